@@ -1,0 +1,36 @@
+cmake_minimum_required(VERSION 3.25)
+project(mezzo VERSION 0.1.0 LANGUAGES C CXX)
+
+option(MEZZO_BUILD_TOOL "Build mezzo-tidy (needs LLVM and Clang 21)" ON)
+option(MEZZO_BUILD_RUNTIME "Build mezzo::runtime (needs LibTorch)" ON)
+option(MEZZO_BUILD_TESTS "Build the tests of the parts that are on" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+
+include(GNUInstallDirs)
+include(cmake/Warnings.cmake)
+
+if(MEZZO_BUILD_RUNTIME)
+  include(cmake/LibTorch.cmake)
+  add_subdirectory(kernels)
+  add_subdirectory(runtime)
+endif()
+
+if(MEZZO_BUILD_TOOL)
+  include(cmake/Clang.cmake)
+  add_subdirectory(matchers)
+  add_subdirectory(rewrites)
+  add_subdirectory(tool)
+endif()
+
+# The tool needs these too, to read the files that it has converted.
+install(DIRECTORY runtime/include/mezzo TYPE INCLUDE)
+
+if(MEZZO_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(test)
+endif()

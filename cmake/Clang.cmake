@@ -1,0 +1,28 @@
+# Finds LLVM and Clang 21, and defines mezzo_clang, which the tool's three folders build against.
+
+find_package(LLVM 21.1 CONFIG QUIET)
+if(LLVM_FOUND)
+  find_package(Clang CONFIG QUIET HINTS ${LLVM_CMAKE_DIR}/../clang)
+endif()
+find_path(MEZZO_CLANG_TIDY_INCLUDE_DIR clang-tidy/ClangTidy.h HINTS ${CLANG_INCLUDE_DIRS})
+if(NOT TARGET clangTidy OR NOT MEZZO_CLANG_TIDY_INCLUDE_DIR)
+  message(FATAL_ERROR "mezzo-tidy needs LLVM and Clang 21 with clang-tidy's headers and libraries "
+    "(conda-forge: clangdev=21). Add their prefix to CMAKE_PREFIX_PATH, or set MEZZO_BUILD_TOOL=OFF.")
+endif()
+
+add_library(mezzo_clang INTERFACE)
+target_include_directories(mezzo_clang INTERFACE ${PROJECT_SOURCE_DIR})
+target_include_directories(mezzo_clang SYSTEM INTERFACE
+  ${LLVM_INCLUDE_DIRS} ${CLANG_INCLUDE_DIRS} ${MEZZO_CLANG_TIDY_INCLUDE_DIR})
+target_compile_features(mezzo_clang INTERFACE cxx_std_17)
+# In LLVM's style a constructor's parameter has the name of its member.
+target_compile_options(mezzo_clang INTERFACE -Wno-shadow)
+if(NOT LLVM_ENABLE_RTTI)
+  target_compile_options(mezzo_clang INTERFACE -fno-rtti)
+endif()
+target_link_libraries(mezzo_clang INTERFACE clangTidy)
+if(CLANG_LINK_CLANG_DYLIB)
+  target_link_libraries(mezzo_clang INTERFACE clang-cpp LLVM)
+else()
+  target_link_libraries(mezzo_clang INTERFACE clangDependencyScanning clangIndex clangTooling)
+endif()

@@ -1,0 +1,17 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+if(MEZZO_BUILD_RUNTIME)
+  add_subdirectory(kernels)
+  add_subdirectory(runtime)
+endif()
+
+if(MEZZO_BUILD_TOOL)
+  add_subdirectory(tool)
+endif()
+
+# These read LibTorch's real headers, or train with it.
+if(MEZZO_BUILD_TOOL AND MEZZO_BUILD_RUNTIME)
+  add_subdirectory(lit)
+  add_subdirectory(e2e)
+endif()
