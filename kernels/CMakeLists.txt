@@ -1,0 +1,42 @@
+add_library(mezzo_kernels STATIC cpu/cpu_backend.cpp cpu/scalar_backend.cpp)
+target_include_directories(mezzo_kernels
+  PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>")
+target_compile_features(mezzo_kernels PUBLIC cxx_std_17)
+# With errno to set, sqrt is a branch and a call.
+target_compile_options(mezzo_kernels PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-fno-math-errno>")
+set_target_properties(mezzo_kernels PROPERTIES
+  POSITION_INDEPENDENT_CODE ON
+  CXX_VISIBILITY_PRESET hidden
+  CUDA_VISIBILITY_PRESET hidden
+  VISIBILITY_INLINES_HIDDEN ON)
+mezzo_enable_warnings(mezzo_kernels)
+
+# The private headers and the settings that they need. The tests use them to reach every variant.
+add_library(mezzo_kernels_internal INTERFACE)
+target_include_directories(mezzo_kernels_internal INTERFACE "${CMAKE_CURRENT_SOURCE_DIR}")
+target_link_libraries(mezzo_kernels PRIVATE mezzo_kernels_internal)
+
+find_package(hwy 1.2 CONFIG QUIET)
+if(hwy_FOUND)
+  target_sources(mezzo_kernels PRIVATE cpu/highway_backend.cpp)
+  target_link_libraries(mezzo_kernels_internal INTERFACE hwy::hwy)
+  # On x86, SSE2, AVX2 and AVX-512 remain. The others add nothing that the kernels use.
+  set(unused_targets "HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR")
+  if(hwy_VERSION VERSION_GREATER_EQUAL 1.3)
+    string(APPEND unused_targets "|HWY_AVX10_2")
+  endif()
+  target_compile_definitions(mezzo_kernels_internal
+    INTERFACE MEZZO_WITH_HIGHWAY "HWY_DISABLED_TARGETS=(${unused_targets})")
+else()
+  message(WARNING
+    "Highway 1.2 or later was not found, so mezzo's CPU kernels will be plain, slower loops. "
+    "GPU kernels are not affected. To use the CPU's vector units, install Highway or set hwy_DIR.")
+endif()
+
+if(MEZZO_WITH_CUDA)
+  find_package(CUDAToolkit REQUIRED)
+  target_sources(mezzo_kernels PRIVATE cuda/cuda_backend.cu)
+  target_compile_features(mezzo_kernels PRIVATE cuda_std_17)
+  set_target_properties(mezzo_kernels PROPERTIES CUDA_RUNTIME_LIBRARY Shared)
+  target_link_libraries(mezzo_kernels PRIVATE CUDA::cudart)
+endif()

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "common/element_types.h"
+#include "mezzo/kernels/backend.h"
+#include "ops/operations.h"
+
+namespace mezzo::kernels {
+
+/// Turns each call into an operation. `Executor` knows where and how to run any of them:
+///   for_each(op, items)                    applies the formula to every element;
+///   measure(op, items, max_norm, summary)  also tallies the values that the formula returns;
+///   run_once(task)                         calls `task()` where the data is.
+template <typename Executor>
+class BackendOn final : public Backend {
+ public:
+  explicit BackendOn(Executor executor) : executor_(std::move(executor)) {}
+
+  void cast(const std::vector<CopyItem>& items, Dtype from, Dtype to) override {
+    visit_element_type(from, [&](auto source) {
+      using Source = decltype(source);
+      visit_element_type(
+          to, [&](auto target) { executor_.for_each(Cast<Source, decltype(target)>{}, items); });
+    });
+  }
+
+  void rescale(const std::vector<GradientItem>& items, Dtype source_type, Factor factor,
+               double max_norm, GradientSummary* summary) override {
+    const auto has_mark = [](const GradientItem& item) { return item.mark != nullptr; };
+    const bool measures = summary != nullptr || std::any_of(items.begin(), items.end(), has_mark);
+    visit_element_type(source_type, [&](auto source) {
+      const Rescale<decltype(source)> op{factor};
+      if (measures) {
+        executor_.measure(op, items, max_norm, summary);
+      } else {
+        executor_.for_each(op, items);
+      }
+    });
+  }
+
+  void clip(const std::vector<GradientItem>& items, const GradientSummary* summary) override {
+    executor_.for_each(Clip{summary}, items);
+  }
+
+  void adam(const std::vector<UpdateItem>& items, Dtype gradient_type, const AdamOptions& options,
+            UpdateGate gate) override {
+    const std::vector<AdamItem> corrected = with_bias_corrections(items, options);
+    visit_element_type(gradient_type, [&](auto gradient) {
+      executor_.for_each(Adam<decltype(gradient)>(options, gate), corrected);
+    });
+  }
+
+  void sgd(const std::vector<UpdateItem>& items, Dtype gradient_type, const SgdOptions& options,
+           UpdateGate gate) override {
+    visit_element_type(gradient_type, [&](auto gradient) {
+      executor_.for_each(Sgd<decltype(gradient)>(options, gate), items);
+    });
+  }
+
+  void restore(const std::vector<CopyItem>& items, const GradientSummary* summary) override {
+    executor_.for_each(Restore{summary}, items);
+  }
+
+  void advance_scale(ScaleWindow* window, const LossScalePolicy& policy, bool opens_window,
+                     GradientSummary* summary) override {
+    executor_.run_once(AdvanceScale{window, policy, opens_window, summary});
+  }
+
+ private:
+  Executor executor_;
+};
+
+}  // namespace mezzo::kernels

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "common/backend_on.h"
+#include "common/tally.h"
+#include "cpu/chunks.h"
+#include "mezzo/kernels/cpu.h"
+
+namespace mezzo::kernels::cpu {
+
+/// Runs operations chunk by chunk on the caller's threads. `Loops` walks one chunk:
+///   for_each(op, item, begin, end)  applies the formula;
+///   measure(op, item, begin, end)   also returns the sum of the squares of its values.
+template <typename Loops>
+class Executor {
+ public:
+  explicit Executor(ParallelFor parallel_for) : parallel_for_(std::move(parallel_for)) {}
+
+  template <typename Op, typename Item>
+  void for_each(Op op, const std::vector<Item>& items) const {
+    if (!op.prepare()) return;
+    const std::vector<Chunk> chunks = split_into_chunks(items);
+    visit_chunks(chunks, parallel_for_, [&](size_t index) {
+      const Chunk& chunk = chunks[index];
+      Loops::for_each(op, items[chunk.item], chunk.begin, chunk.end);
+    });
+  }
+
+  template <typename Op>
+  void measure(Op op, const std::vector<GradientItem>& items, double max_norm,
+               GradientSummary* summary) const {
+    const std::vector<Chunk> chunks = split_into_chunks(items);
+    std::vector<double> chunk_sums(chunks.size());
+    if (op.prepare()) {
+      visit_chunks(chunks, parallel_for_, [&](size_t index) {
+        const Chunk& chunk = chunks[index];
+        chunk_sums[index] = Loops::measure(op, items[chunk.item], chunk.begin, chunk.end);
+      });
+    }
+    Tally tally = empty_tally();
+    size_t next = 0;
+    for (size_t item = 0; item < items.size(); ++item) {
+      double sum = 0;
+      for (; next < chunks.size() && chunks[next].item == item; ++next) sum += chunk_sums[next];
+      tally = merge(tally, close_item(items[item], static_cast<int32_t>(item), sum));
+    }
+    if (summary != nullptr) *summary = summarize(tally, max_norm);
+  }
+
+  template <typename Task>
+  void run_once(const Task& task) const {
+    task();
+  }
+
+ private:
+  ParallelFor parallel_for_;
+};
+
+template <typename Loops>
+std::unique_ptr<Backend> make_backend_with(ParallelFor parallel_for) {
+  return std::make_unique<BackendOn<Executor<Loops>>>(Executor<Loops>(std::move(parallel_for)));
+}
+
+}  // namespace mezzo::kernels::cpu

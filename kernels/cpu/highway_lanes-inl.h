@@ -1,0 +1,97 @@
+// The formulas on Highway vectors. It has no guard, since it is compiled once for each target.
+#include <hwy/highway.h>
+
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+
+#include "common/element_types.h"
+#include "common/kernel_inline.h"
+#include "ops/operations.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace mezzo::kernels::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <typename Floats>
+struct Lanes {
+  using Values = hn::Vec<Floats>;
+  using Words = hn::RebindToUnsigned<Floats>;
+  using HalfWords = hn::Rebind<uint16_t, Floats>;
+  using Halves = hn::Rebind<hwy::float16_t, Floats>;
+
+  HWY_INLINE int64_t width() const { return static_cast<int64_t>(hn::Lanes(Floats())); }
+
+  HWY_INLINE Values all(float value) const { return hn::Set(Floats(), value); }
+
+  HWY_INLINE Values load(const float* source) const { return hn::LoadU(Floats(), source); }
+
+  HWY_INLINE Values load(const Fp16* source) const {
+    const auto halves = hn::BitCast(Halves(), hn::LoadU(HalfWords(), &source->bits));
+    const Values values = hn::PromoteTo(Floats(), halves);
+#if HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2 && !defined(HWY_DISABLE_F16C))
+    return values;
+#else
+    // Highway's software conversion reads inf and NaN as numbers from 65536 up.
+    const auto is_special = hn::Ge(hn::Abs(values), all(65536));
+    return hn::Or(values, hn::IfThenElseZero(is_special, hn::Inf(Floats())));
+#endif
+  }
+
+  HWY_INLINE Values load(const Bf16* source) const {
+    const auto words = hn::PromoteTo(Words(), hn::LoadU(HalfWords(), &source->bits));
+    return hn::BitCast(Floats(), hn::ShiftLeft<16>(words));
+  }
+
+  HWY_INLINE void store(Values values, float* target) const {
+    hn::StoreU(values, Floats(), target);
+  }
+
+  HWY_INLINE void store(Values values, Fp16* target) const {
+    hn::StoreU(hn::BitCast(HalfWords(), hn::DemoteTo(Halves(), values)), HalfWords(),
+               &target->bits);
+  }
+
+  // Rounds in integers, because the AVX512-BF16 instruction behind DemoteTo flushes subnormals.
+  HWY_INLINE void store(Values values, Bf16* target) const {
+    const auto bits = hn::BitCast(Words(), hn::IfThenElse(hn::IsNaN(values), all(NAN), values));
+    const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(Words(), 1));
+    const auto rounded = hn::ShiftRight<16>(hn::Add(hn::Add(bits, hn::Set(Words(), 0x7fff)), odd));
+    hn::StoreU(hn::TruncateTo(HalfWords(), rounded), HalfWords(), &target->bits);
+  }
+
+  HWY_INLINE void copy(const uint8_t* source, uint8_t* target) const {
+    std::memcpy(target, source, hn::Lanes(Floats()));
+  }
+};
+
+template <typename Values>
+HWY_INLINE Values multiply(Values a, Values b) {
+  return hn::Mul(a, b);
+}
+
+template <typename Values>
+HWY_INLINE Values multiply_add(Values a, Values b, Values addend) {
+  return hn::MulAdd(a, b, addend);
+}
+
+template <typename Values>
+HWY_INLINE Values divide(Values a, Values b) {
+  return hn::Div(a, b);
+}
+
+template <typename Values>
+HWY_INLINE Values square_root(Values a) {
+  return hn::Sqrt(a);
+}
+
+template <typename Values>
+HWY_INLINE Values max_or_nan(Values a, Values b) {
+  return hn::IfThenElse(hn::Or(hn::Gt(a, b), hn::IsNaN(a)), a, b);
+}
+
+#include "ops/formulas-inl.h"
+
+}  // namespace mezzo::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

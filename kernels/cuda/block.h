@@ -1,0 +1,34 @@
+// Kernels are written against a `Block`, so that tests can run the same code without a GPU:
+//   index()               the block's place in the launch;
+//   each_thread(phase)    calls `phase(thread)` on every thread, and then waits for all of them;
+//   shared<Value>()       shared memory for one `Value` a thread.
+#pragma once
+
+#include "common/kernel_inline.h"
+
+namespace mezzo::kernels::cuda {
+
+inline constexpr int kBlockThreads = 256;
+
+/// Combines every thread's `gather(thread)`, always in the same order, and has one thread `finish`.
+template <typename Block, typename Gather, typename Combine, typename Finish>
+MEZZO_KERNEL_INLINE void reduce(Block block, const Gather& gather, const Combine& combine,
+                                const Finish& finish) {
+  auto* values = block.template shared<decltype(gather(0))>();
+  block.each_thread([&](int thread) { values[thread] = gather(thread); });
+  for (int half = kBlockThreads / 2; half > 0; half /= 2) {
+    block.each_thread([&](int thread) {
+      if (thread < half) values[thread] = combine(values[thread], values[thread + half]);
+    });
+  }
+  block.each_thread([&](int thread) {
+    if (thread == 0) finish(values[0]);
+  });
+}
+
+template <typename Block, typename Gather, typename Finish>
+MEZZO_KERNEL_INLINE void reduce_sum(Block block, const Gather& gather, const Finish& finish) {
+  reduce(block, gather, [](double a, double b) { return a + b; }, finish);
+}
+
+}  // namespace mezzo::kernels::cuda

@@ -1,0 +1,58 @@
+// Binds the kernels to a real GPU. The other files in this folder also compile for the host.
+#include <cuda_runtime.h>
+
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include "cuda/block.h"
+#include "cuda/executor.h"
+#include "mezzo/kernels/cuda.h"
+
+namespace mezzo::kernels {
+namespace cuda {
+namespace {
+
+struct GpuBlock {
+  MEZZO_KERNEL_INLINE int64_t index() const { return blockIdx.x; }
+
+  template <typename Phase>
+  MEZZO_KERNEL_INLINE void each_thread(const Phase& phase) const {
+    phase(static_cast<int>(threadIdx.x));
+    __syncthreads();
+  }
+
+  template <typename Value>
+  MEZZO_KERNEL_INLINE Value* shared() const {
+    __shared__ Value values[kBlockThreads];
+    return values;
+  }
+};
+
+template <typename Kernel>
+__global__ void run(const Kernel kernel) {
+  kernel(GpuBlock{});
+}
+
+struct Gpu {
+  cudaStream_t stream;
+
+  template <typename Kernel>
+  const char* launch(const Kernel& kernel, int32_t blocks) const {
+    void* arguments[] = {const_cast<Kernel*>(&kernel)};
+    const cudaError_t status =
+        cudaLaunchKernel(run<Kernel>, dim3(blocks), dim3(kBlockThreads), arguments, 0, stream);
+    if (status == cudaSuccess) return nullptr;
+    cudaGetLastError();  // Or LibTorch would report it again, against its own next kernel.
+    return cudaGetErrorString(status);
+  }
+};
+
+}  // namespace
+}  // namespace cuda
+
+std::unique_ptr<Backend> make_cuda_backend(CUstream_st* stream, ScratchAllocator allocate_scratch) {
+  return cuda::make_backend_on(cuda::Gpu{stream}, std::move(allocate_scratch));
+}
+
+}  // namespace mezzo::kernels

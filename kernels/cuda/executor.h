@@ -1,0 +1,95 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "common/backend_on.h"
+#include "common/kernel_inline.h"
+#include "cuda/element_kernels.h"
+#include "cuda/item_table.h"
+#include "cuda/tally_kernels.h"
+#include "mezzo/kernels/cuda.h"
+
+namespace mezzo::kernels::cuda {
+
+template <typename Task>
+struct RunOnceKernel {
+  static constexpr const char* kName = Task::kName;
+
+  Task task;
+
+  template <typename Block>
+  MEZZO_KERNEL_INLINE void operator()(Block block) const {
+    block.each_thread([&](int thread) {
+      if (thread == 0) task();
+    });
+  }
+};
+
+/// Runs operations as a series of launches, and never waits for one. `Device::launch(kernel,
+/// blocks)` queues `kernel(block)` for each block. It returns null, or the reason why it could not.
+template <typename Device>
+class Executor {
+ public:
+  Executor(Device device, ScratchAllocator allocate_scratch)
+      : device_(std::move(device)), allocate_scratch_(std::move(allocate_scratch)) {}
+
+  template <typename Op, typename Item>
+  void for_each(const Op& op, const std::vector<Item>& items) const {
+    visit_tables(items, [&](const ItemTable<Item>& table) {
+      launch(ForEachKernel<Op, Item>{op, table}, table.block_count());
+    });
+  }
+
+  template <typename Op>
+  void measure(const Op& op, const std::vector<GradientItem>& items, double max_norm,
+               GradientSummary* summary) const {
+    // Room for the chunks of any one table. Launches run in order, so the next table reuses it.
+    size_t chunk_count = 0;
+    for (const GradientItem& item : items) chunk_count += chunks_in(item.count);
+    const size_t bytes = chunk_count * sizeof(double) + items.size() * sizeof(Tally);
+    const std::shared_ptr<void> scratch = bytes > 0 ? allocate_scratch_(bytes) : nullptr;
+    auto* chunk_sums = static_cast<double*>(scratch.get());
+    auto* item_tallies = reinterpret_cast<Tally*>(chunk_sums + chunk_count);
+
+    visit_tables(items, [&](const ItemTable<GradientItem>& table) {
+      launch(MeasureKernel<Op>{op, table, chunk_sums}, table.block_count());
+      launch(CloseItemsKernel{table, chunk_sums, item_tallies}, table.size);
+    });
+    if (summary == nullptr) return;
+    launch(SummarizeKernel{item_tallies, static_cast<int64_t>(items.size()), max_norm, summary}, 1);
+  }
+
+  template <typename Task>
+  void run_once(const Task& task) const {
+    launch(RunOnceKernel<Task>{task}, 1);
+  }
+
+ private:
+  template <typename Kernel>
+  void launch(const Kernel& kernel, int64_t blocks) const {
+    static_assert(sizeof(Kernel) <= kMaxArgumentBytes, "raise kOtherArgumentBytes");
+    if (blocks == 0) return;
+    const char* failure = blocks > INT32_MAX ? "its tensors need more blocks than a grid holds"
+                                             : device_.launch(kernel, static_cast<int32_t>(blocks));
+    if (failure == nullptr) return;
+    throw std::runtime_error(std::string("mezzo: cannot launch the CUDA kernel '") + Kernel::kName +
+                             "': " + failure);
+  }
+
+  Device device_;
+  ScratchAllocator allocate_scratch_;
+};
+
+template <typename Device>
+std::unique_ptr<Backend> make_backend_on(Device device, ScratchAllocator allocate_scratch) {
+  return std::make_unique<BackendOn<Executor<Device>>>(
+      Executor<Device>(std::move(device), std::move(allocate_scratch)));
+}
+
+}  // namespace mezzo::kernels::cuda

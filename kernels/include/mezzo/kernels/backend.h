@@ -1,0 +1,124 @@
+// The one interface to mezzo's kernels. Every pointer in an item or argument is in the backend's
+// own memory, needs only the alignment of its element, and may be null if its count is 0. Calls
+// take effect in order; a GPU backend never waits for them.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "mezzo/kernels/loss_scale.h"
+
+namespace mezzo::kernels {
+
+enum class Dtype : int8_t { fp32, fp16, bf16 };
+
+/// `count` elements, or bytes for Backend::restore. Source and target do not overlap.
+struct CopyItem {
+  const void* source = nullptr;
+  void* target = nullptr;
+  int64_t count = 0;
+};
+
+/// What a pass does to a gradient's overflow mark, given the values that the pass produced.
+enum class MarkUpdate : int8_t {
+  keep,
+  replace,        ///< Set if any value is not finite, else cleared.
+  merge,          ///< Set if any value is not finite.
+  clear_if_zero,  ///< Cleared if every value is zero: the program has reset this gradient.
+};
+
+struct GradientItem {
+  const void* source = nullptr;
+  /// Receives the rescaled values. It may be `source`. If null, they are only measured.
+  float* target = nullptr;
+  int64_t count = 0;
+  int32_t* mark = nullptr;  ///< Optional, and not shared with another item.
+  MarkUpdate mark_update = MarkUpdate::keep;
+};
+
+/// What Backend::rescale does to each value. With no `value` it leaves them as they are.
+struct Factor {
+  const float* value = nullptr;
+  bool inverted = false;  ///< Multiply by `1 / *value`.
+};
+
+struct GradientSummary {
+  /// L2 norm over all items. Finite whenever every value is, however large they are.
+  double norm = 0;
+  /// `min(1, max_norm / (norm + 1e-6))`, or NaN if the norm is not finite.
+  float clip_factor = 1;
+  /// The first item whose mark is set, else the first with a non-finite value, else -1.
+  int32_t culprit = -1;
+  /// Set by Backend::advance_scale: this overflow came at the lowest scale.
+  int32_t at_floor = 0;
+};
+
+/// One parameter of an optimizer update. Weights and state are always fp32.
+struct UpdateItem {
+  float* weight = nullptr;
+  const void* gradient = nullptr;
+  float* momentum = nullptr;      ///< Adam's first moment. For SGD, null without momentum.
+  float* variance = nullptr;      ///< Adam's second moment.
+  float* max_variance = nullptr;  ///< Null without AMSGrad.
+  void* rounded = nullptr;        ///< Optional: receives the new weight in the gradient's type.
+  int64_t count = 0;
+  int64_t step = 1;  ///< This update's number, from 1. SGD starts its momentum at 1.
+};
+
+/// Lets the device decide an update. With no `summary` it always runs, unclipped.
+struct UpdateGate {
+  const GradientSummary* summary = nullptr;  ///< Nothing is written if it has a culprit.
+  bool clips = false;  ///< Gradients are read as `gradient * clip_factor`, and left unchanged.
+};
+
+struct AdamOptions {
+  double rate = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+  double weight_decay = 0;
+  bool decoupled_decay = false;  ///< AdamW.
+};
+
+struct SgdOptions {
+  double rate = 1e-3;
+  double momentum = 0;
+  double dampening = 0;
+  double weight_decay = 0;
+  bool nesterov = false;
+};
+
+class Backend {
+ public:
+  Backend() = default;
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  /// Converts between any two types, rounding to nearest even.
+  virtual void cast(const std::vector<CopyItem>& items, Dtype from, Dtype to) = 0;
+
+  /// Rescales gradients, checks that they are finite and takes their norm, in one pass. The result
+  /// does not depend on the number of threads. `summary` is optional.
+  virtual void rescale(const std::vector<GradientItem>& items, Dtype source_type, Factor factor,
+                       double max_norm, GradientSummary* summary) = 0;
+
+  /// Multiplies fp32 sources by `clip_factor` into their targets, which are the same memory.
+  /// Reads and writes no gradient if the factor is 1.
+  virtual void clip(const std::vector<GradientItem>& items, const GradientSummary* summary) = 0;
+
+  /// The update rules of torch::optim::Adam, AdamW and SGD.
+  virtual void adam(const std::vector<UpdateItem>& items, Dtype gradient_type,
+                    const AdamOptions& options, UpdateGate gate) = 0;
+  virtual void sgd(const std::vector<UpdateItem>& items, Dtype gradient_type,
+                   const SgdOptions& options, UpdateGate gate) = 0;
+
+  /// Copies bytes, but only if `summary` has a culprit.
+  virtual void restore(const std::vector<CopyItem>& items, const GradientSummary* summary) = 0;
+
+  /// Runs record_step() on the outcome in `summary`, and stores its result in `at_floor`.
+  virtual void advance_scale(ScaleWindow* window, const LossScalePolicy& policy, bool opens_window,
+                             GradientSummary* summary) = 0;
+};
+
+}  // namespace mezzo::kernels

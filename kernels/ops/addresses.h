@@ -1,0 +1,30 @@
+// Where each kind of item keeps its elements.
+#pragma once
+
+#include <cstdint>
+
+#include "common/kernel_inline.h"
+#include "mezzo/kernels/backend.h"
+
+namespace mezzo::kernels {
+
+/// The bitwise OR of the addresses. It is only as aligned as the least aligned of them.
+template <typename... Pointers>
+MEZZO_KERNEL_INLINE uintptr_t combine_addresses(Pointers... pointers) {
+  return (reinterpret_cast<uintptr_t>(pointers) | ...);
+}
+
+MEZZO_KERNEL_INLINE uintptr_t addresses_of(const CopyItem& item) {
+  return combine_addresses(item.source, item.target);
+}
+
+MEZZO_KERNEL_INLINE uintptr_t addresses_of(const GradientItem& item) {
+  return combine_addresses(item.source, item.target);
+}
+
+MEZZO_KERNEL_INLINE uintptr_t addresses_of(const UpdateItem& item) {
+  return combine_addresses(item.weight, item.gradient, item.momentum, item.variance,
+                           item.max_variance, item.rounded);
+}
+
+}  // namespace mezzo::kernels

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "common/kernel_inline.h"
+#include "mezzo/kernels/backend.h"
+
+namespace mezzo::kernels {
+
+template <typename Source, typename Target>
+struct Cast {
+  static constexpr const char* kName = "cast";
+  using Narrowest = std::conditional_t<(sizeof(Source) < sizeof(Target)), Source, Target>;
+
+  MEZZO_KERNEL_INLINE bool prepare() const { return true; }
+};
+
+struct Restore {
+  static constexpr const char* kName = "restore";
+  using Narrowest = uint8_t;
+
+  const GradientSummary* summary;
+
+  MEZZO_KERNEL_INLINE bool prepare() const { return summary->culprit >= 0; }
+};
+
+}  // namespace mezzo::kernels

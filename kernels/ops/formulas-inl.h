@@ -1,0 +1,89 @@
+// What each operation does to the elements that start at `at`, written once for every backend.
+//
+// Highway needs its own copy for each instruction set, so this file has no guard. It is included
+// after ops/operations.h, inside a namespace that supplies the arithmetic. `lanes` says how many
+// elements move together, and converts them to and from fp32.
+
+template <typename Lanes, typename Source, typename Target>
+MEZZO_KERNEL_INLINE void apply(Lanes lanes, const Cast<Source, Target>& /*op*/,
+                               const CopyItem& item, int64_t at) {
+  lanes.store(lanes.load(static_cast<const Source*>(item.source) + at),
+              static_cast<Target*>(item.target) + at);
+}
+
+template <typename Lanes>
+MEZZO_KERNEL_INLINE void apply(Lanes lanes, const Restore& /*op*/, const CopyItem& item,
+                               int64_t at) {
+  lanes.copy(static_cast<const uint8_t*>(item.source) + at,
+             static_cast<uint8_t*>(item.target) + at);
+}
+
+template <typename Lanes, typename Source>
+MEZZO_KERNEL_INLINE auto apply(Lanes lanes, const Rescale<Source>& op, const GradientItem& item,
+                               int64_t at) {
+  const auto values =
+      multiply(lanes.load(static_cast<const Source*>(item.source) + at), lanes.all(op.multiplier));
+  if (item.target != nullptr) lanes.store(values, item.target + at);
+  return values;
+}
+
+template <typename Lanes>
+MEZZO_KERNEL_INLINE void apply(Lanes lanes, const Clip& op, const GradientItem& item, int64_t at) {
+  apply(lanes, Rescale<float>{{}, op.multiplier}, item, at);
+}
+
+template <typename Lanes, typename Gradient, typename Values>
+MEZZO_KERNEL_INLINE auto read_gradient(Lanes lanes, const Update<Gradient>& op,
+                                       const UpdateItem& item, int64_t at, Values weight) {
+  const auto gradient = multiply(lanes.load(static_cast<const Gradient*>(item.gradient) + at),
+                                 lanes.all(op.clip_factor));
+  // Zero times an infinite weight would be NaN.
+  if (op.l2_decay == 0) return gradient;
+  return multiply_add(weight, lanes.all(op.l2_decay), gradient);
+}
+
+template <typename Gradient, typename Lanes, typename Values>
+MEZZO_KERNEL_INLINE void write_weight(Lanes lanes, const UpdateItem& item, int64_t at,
+                                      Values weight) {
+  lanes.store(weight, item.weight + at);
+  if (item.rounded != nullptr) lanes.store(weight, static_cast<Gradient*>(item.rounded) + at);
+}
+
+template <typename Lanes, typename Gradient>
+MEZZO_KERNEL_INLINE void apply(Lanes lanes, const Adam<Gradient>& op, const AdamItem& item,
+                               int64_t at) {
+  const auto weight = lanes.load(item.weight + at);
+  const auto gradient = read_gradient(lanes, op, item, at, weight);
+  const auto momentum = multiply_add(gradient, lanes.all(op.one_minus_beta1),
+                                     multiply(lanes.load(item.momentum + at), lanes.all(op.beta1)));
+  auto variance = multiply_add(multiply(gradient, lanes.all(op.one_minus_beta2)), gradient,
+                               multiply(lanes.load(item.variance + at), lanes.all(op.beta2)));
+  lanes.store(momentum, item.momentum + at);
+  lanes.store(variance, item.variance + at);
+  if (item.max_variance != nullptr) {
+    variance = max_or_nan(variance, lanes.load(item.max_variance + at));
+    lanes.store(variance, item.max_variance + at);
+  }
+  const auto denominator =
+      multiply_add(square_root(variance), lanes.all(item.root_correction), lanes.all(op.epsilon));
+  write_weight<Gradient>(lanes, item, at,
+                         multiply_add(divide(momentum, denominator), lanes.all(item.step_size),
+                                      multiply(weight, lanes.all(op.weight_kept))));
+}
+
+template <typename Lanes, typename Gradient>
+MEZZO_KERNEL_INLINE void apply(Lanes lanes, const Sgd<Gradient>& op, const UpdateItem& item,
+                               int64_t at) {
+  const auto weight = lanes.load(item.weight + at);
+  auto direction = read_gradient(lanes, op, item, at, weight);
+  if (op.momentum != 0 && item.momentum != nullptr) {
+    auto momentum = direction;
+    if (item.step > 1) {
+      momentum = multiply_add(direction, lanes.all(op.one_minus_dampening),
+                              multiply(lanes.load(item.momentum + at), lanes.all(op.momentum)));
+    }
+    lanes.store(momentum, item.momentum + at);
+    direction = op.nesterov ? multiply_add(momentum, lanes.all(op.momentum), direction) : momentum;
+  }
+  write_weight<Gradient>(lanes, item, at, multiply_add(direction, lanes.all(op.step_size), weight));
+}

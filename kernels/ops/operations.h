@@ -1,0 +1,13 @@
+// An operation is a small struct that is copied to where the data is. It has
+//   kName       for error messages;
+//   Narrowest   the smallest element type that it reads or writes;
+//   prepare()   which reads its inputs from device memory, and returns whether to run at all;
+// and a formula in formulas-inl.h. Its items have a `count` and an addresses_of() overload.
+// To add one, write those and call it from BackendOn. Every backend then has it.
+#pragma once
+
+#include "ops/adam.h"
+#include "ops/advance_scale.h"
+#include "ops/copy.h"
+#include "ops/rescale.h"
+#include "ops/sgd.h"

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "common/kernel_inline.h"
+#include "mezzo/kernels/backend.h"
+
+namespace mezzo::kernels {
+
+template <typename Source>
+struct Rescale {
+  static constexpr const char* kName = "rescale";
+  using Narrowest = Source;
+
+  Factor factor;
+  float multiplier = 1;
+
+  MEZZO_KERNEL_INLINE bool prepare() {
+    if (factor.value != nullptr) multiplier = factor.inverted ? 1 / *factor.value : *factor.value;
+    return true;
+  }
+};
+
+struct Clip {
+  static constexpr const char* kName = "clip";
+  using Narrowest = float;
+
+  const GradientSummary* summary;
+  float multiplier = 1;
+
+  MEZZO_KERNEL_INLINE bool prepare() {
+    multiplier = summary->clip_factor;
+    return multiplier != 1;
+  }
+};
+
+}  // namespace mezzo::kernels

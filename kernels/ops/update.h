@@ -1,0 +1,27 @@
+#pragma once
+
+#include "common/kernel_inline.h"
+#include "mezzo/kernels/backend.h"
+
+namespace mezzo::kernels {
+
+/// What all optimizers share: the gate, clipping, and weight decay that is added to the gradient.
+template <typename Gradient>
+struct Update {
+  using Narrowest = Gradient;
+
+  Update(UpdateGate update_gate, double decay)
+      : gate(update_gate), l2_decay(static_cast<float>(decay)) {}
+
+  UpdateGate gate;
+  float l2_decay;
+  float clip_factor = 1;
+
+  MEZZO_KERNEL_INLINE bool prepare() {
+    if (gate.summary == nullptr) return true;
+    if (gate.clips) clip_factor = gate.summary->clip_factor;
+    return gate.summary->culprit < 0;
+  }
+};
+
+}  // namespace mezzo::kernels

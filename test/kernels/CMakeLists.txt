@@ -1,0 +1,42 @@
+find_package(Threads REQUIRED)
+
+add_executable(mezzo_kernels_test
+  copy_test.cpp
+  huge_test.cpp
+  loss_scale_test.cpp
+  mark_test.cpp
+  rescale_test.cpp
+  scheduling_test.cpp
+  update_test.cpp
+  support/array.cpp
+  support/emulated_cuda.cpp
+  support/kernel_test.cpp
+  support/main.cpp
+  support/numbers.cpp
+  support/real_cuda.cpp
+  support/variants.cpp)
+target_include_directories(mezzo_kernels_test PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
+target_link_libraries(mezzo_kernels_test
+  PRIVATE mezzo_kernels mezzo_kernels_internal GTest::gtest Threads::Threads)
+mezzo_enable_warnings(mezzo_kernels_test)
+
+# A CPU forgives a misaligned vector access, and a GPU does not. This makes the emulation trap.
+set_source_files_properties(support/emulated_cuda.cpp PROPERTIES
+  COMPILE_OPTIONS "-fsanitize=alignment;-fsanitize-undefined-trap-on-error")
+
+if(MEZZO_WITH_CUDA)
+  find_package(CUDAToolkit REQUIRED)
+  target_compile_definitions(mezzo_kernels_test PRIVATE MEZZO_WITH_CUDA)
+  target_link_libraries(mezzo_kernels_test PRIVATE CUDA::cudart)
+endif()
+
+function(mezzo_add_kernel_test name filter)
+  add_test(NAME kernels.${name} COMMAND mezzo_kernels_test "--gtest_filter=${filter}")
+  set_tests_properties(kernels.${name} PROPERTIES SKIP_RETURN_CODE 77 ${ARGN})
+endfunction()
+
+mezzo_add_kernel_test(scheduling "SchedulingTest.*")
+foreach(variant IN ITEMS scalar highway emulated_cuda cuda)
+  mezzo_add_kernel_test(${variant} "*/${variant}*:-HugeTest.*")
+  mezzo_add_kernel_test(${variant}.huge "HugeTest.*/${variant}*" LABELS full RESOURCE_LOCK memory)
+endforeach()

@@ -1,0 +1,154 @@
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <vector>
+
+#include "support/kernel_test.h"
+#include "support/update_rules.h"
+
+namespace mezzo::kernels::test {
+namespace {
+
+constexpr double kTolerance = 2e-6;
+
+struct Parameter {
+  Array weight;
+  Array gradient;
+  Array momentum;
+  Array variance;
+  Array max_variance;
+  Array rounded;
+  int64_t step;
+
+  UpdateItem item() const {
+    return {weight.floats(),       gradient.data, momentum.floats(), variance.floats(),
+            max_variance.floats(), rounded.data,  weight.count,      step};
+  }
+};
+
+struct Snapshot {
+  explicit Snapshot(const Parameter& parameter)
+      : weight(parameter.weight.values()),
+        gradient(parameter.gradient.values()),
+        momentum(parameter.momentum.values()),
+        variance(parameter.variance.values()),
+        max_variance(parameter.max_variance.values()),
+        rounded(parameter.rounded.values()) {}
+
+  template <typename Rule>
+  void advance(const Rule& rule, double clip_factor, int64_t step) {
+    for (size_t i = 0; i < weight.size(); ++i) {
+      State state = {weight[i], momentum[i], variance[i], max_variance[i]};
+      rule.reference(state, gradient[i] * clip_factor, static_cast<double>(step));
+      weight[i] = state.weight;
+      momentum[i] = state.momentum;
+      variance[i] = state.variance;
+      max_variance[i] = state.max_variance;
+    }
+  }
+
+  Values weight;
+  Values gradient;
+  Values momentum;
+  Values variance;
+  Values max_variance;
+  Values rounded;
+};
+
+class UpdateTest : public KernelTest {
+ protected:
+  Parameter random_parameter(Dtype dtype, const Shape& shape, int64_t step, bool has_rounded) {
+    const int64_t count = shape.count;
+    return {array(Dtype::fp32, random_values(count), shape.offset(0)),
+            array(dtype, random_values(count), shape.offset(1)),
+            array(Dtype::fp32, random_values(count), shape.offset(2)),
+            array(Dtype::fp32, random_values(count, 0.1, 2), shape.offset(3)),
+            array(Dtype::fp32, random_values(count, 0.1, 2), shape.offset(4)),
+            array(dtype, Values(has_rounded ? count : 0, 7), shape.offset(5)),
+            step};
+  }
+
+  template <typename Rule>
+  void expect_update(const Rule& rule, const std::vector<Parameter>& parameters,
+                     UpdateGate gate = {}) {
+    std::vector<UpdateItem> items(parameters.size());
+    std::transform(parameters.begin(), parameters.end(), items.begin(),
+                   [](const Parameter& parameter) { return parameter.item(); });
+    std::vector<Snapshot> snapshots(parameters.begin(), parameters.end());
+    rule.run(*backend(), items, parameters[0].gradient.dtype, gate);
+
+    const bool skipped = gate.summary != nullptr && gate.summary->culprit >= 0;
+    const double clip_factor =
+        gate.summary != nullptr && gate.clips ? gate.summary->clip_factor : 1;
+    const double tolerance = skipped ? 0 : kTolerance;
+    for (size_t i = 0; i < parameters.size(); ++i) {
+      const Parameter& actual = parameters[i];
+      Snapshot& expected = snapshots[i];
+      SCOPED_TRACE(testing::Message() << name_of(actual.gradient.dtype) << " item " << i);
+      if (!skipped) expected.advance(rule, clip_factor, actual.step);
+      if (!skipped && actual.rounded.count > 0) expected.rounded = actual.weight.values();
+      ASSERT_TRUE(holds_nearly(actual.weight, expected.weight, tolerance));
+      ASSERT_TRUE(holds_nearly(actual.momentum, expected.momentum, tolerance));
+      ASSERT_TRUE(holds_nearly(actual.variance, expected.variance, tolerance));
+      ASSERT_TRUE(holds_nearly(actual.max_variance, expected.max_variance, tolerance));
+      ASSERT_TRUE(holds(actual.gradient, expected.gradient));
+      ASSERT_TRUE(holds(actual.rounded, expected.rounded));
+    }
+  }
+
+  /// Checks a rule for every dtype, on every shape, on non-finite input and behind every gate.
+  template <typename Rule>
+  void expect_rule(const Rule& rule) {
+    constexpr int64_t kSteps[] = {1, 2, 2, 30, int64_t{1} << 33};
+    for (const Dtype dtype : kDtypes) {
+      std::vector<Parameter> parameters;
+      for (const Shape& shape : awkward_shapes()) {
+        const size_t index = parameters.size();
+        parameters.push_back(random_parameter(dtype, shape, kSteps[index % 5], index % 7 != 0));
+      }
+      expect_update(rule, parameters);
+
+      for (const int64_t step : {1, 3}) {
+        for (Array Parameter::* stream : {&Parameter::weight, &Parameter::gradient,
+                                          &Parameter::momentum, &Parameter::max_variance}) {
+          const Parameter parameter = random_parameter(dtype, {35}, step, true);
+          for (const int64_t first : {1, 32}) {
+            for (int i = 0; i < 3; ++i) (parameter.*stream).set(first + i, kNonFinite[i]);
+          }
+          expect_update(rule, {parameter});
+        }
+      }
+
+      for (const UpdateGate gate :
+           {UpdateGate{summary_with(0.3F, -1), true}, UpdateGate{summary_with(0.3F, -1), false},
+            UpdateGate{summary_with(NAN, 0), true}, UpdateGate{summary_with(1, 5), false},
+            UpdateGate{nullptr, true}}) {
+        expect_update(rule, {random_parameter(dtype, {35}, 2, true)}, gate);
+      }
+    }
+  }
+};
+
+// The rates, decays and epsilons are large, so that each term matters far beyond the tolerance.
+TEST_P(UpdateTest, Adam) { expect_rule(AdamRule{{0.1, 0.9, 0.999, 1e-8}}); }
+TEST_P(UpdateTest, AdamWithDecay) { expect_rule(AdamRule{{0.1, 0.8, 0.9, 0.05, 0.2}}); }
+TEST_P(UpdateTest, AdamW) { expect_rule(AdamRule{{0.1, 0.8, 0.9, 0.05, 0.2, true}}); }
+TEST_P(UpdateTest, AmsGrad) { expect_rule(AdamRule{{0.1, 0.8, 0.9, 0.05, 0.2, true}, true}); }
+TEST_P(UpdateTest, Sgd) { expect_rule(SgdRule{{0.1}}); }
+TEST_P(UpdateTest, SgdWithDampening) { expect_rule(SgdRule{{0.1, 0.9, 0.3, 0.2}}); }
+TEST_P(UpdateTest, SgdWithNesterov) { expect_rule(SgdRule{{0.1, 0.9, 0, 0.2, true}}); }
+
+TEST_P(UpdateTest, AdamStartsFromZeroStateWithGradientsOfAnySize) {
+  Parameter parameter = random_parameter(Dtype::fp32, {35}, 1, false);
+  for (int64_t i = 0; i < 35; ++i) {
+    parameter.gradient.set(i, i % 7 == 0 ? 0 : std::pow(-2.5, -i));
+    parameter.momentum.set(i, 0);
+    parameter.variance.set(i, 0);
+  }
+  for (; parameter.step <= 5; ++parameter.step) expect_update(AdamRule{{1}}, {parameter});
+}
+
+INSTANTIATE_TEST_SUITE_P(, UpdateTest, testing::ValuesIn(all_variants()), name_of_variant);
+
+}  // namespace
+}  // namespace mezzo::kernels::test
