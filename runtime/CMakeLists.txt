@@ -1,0 +1,69 @@
+# at::parallel_for is inline, and silently serial without OpenMP.
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
+# The unit tests link these objects, to reach what the shared library hides.
+add_library(mezzo_runtime_objects OBJECT
+  src/region/casts.cpp
+  src/region/dispatch.cpp
+  src/region/op_rules.cpp
+  src/region/op_traits.cpp
+  src/region/region.cpp
+  src/region/unscaled_backward.cpp
+  src/region/upcast.cpp
+  src/region/weight_copies.cpp
+  src/support/backends.cpp
+  src/support/buffer_journal.cpp
+  src/support/hardware.cpp
+  src/support/model_registry.cpp
+  src/support/settings.cpp
+  src/training/fused_update.cpp
+  src/training/gradients.cpp
+  src/training/graph_survey.cpp
+  src/training/loss_scaler.cpp
+  src/training/overflow_marks.cpp
+  src/training/step_ledger.cpp
+  src/training/step_outcome.cpp
+  src/training/trainer.cpp
+  src/training/training.cpp
+  src/training/true_scale_hooks.cpp)
+target_include_directories(mezzo_runtime_objects PUBLIC include src)
+target_compile_features(mezzo_runtime_objects PUBLIC cxx_std_${MEZZO_TORCH_CXX_STANDARD})
+target_compile_definitions(mezzo_runtime_objects PUBLIC $<$<BOOL:${MEZZO_WITH_CUDA}>:MEZZO_WITH_CUDA>)
+target_link_libraries(mezzo_runtime_objects PUBLIC torch mezzo_kernels OpenMP::OpenMP_CXX)
+target_link_options(mezzo_runtime_objects INTERFACE ${MEZZO_TORCH_LINK_OPTIONS})
+target_precompile_headers(mezzo_runtime_objects PRIVATE <torch/torch.h>)
+set_target_properties(mezzo_runtime_objects PROPERTIES
+  POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+mezzo_enable_warnings(mezzo_runtime_objects)
+
+# Shared, so that a process has one loss scale, and so that a Debug program's copies of LibTorch's
+# inline functions cannot replace the runtime's.
+add_library(mezzo_runtime SHARED)
+add_library(mezzo::runtime ALIAS mezzo_runtime)
+target_include_directories(mezzo_runtime INTERFACE
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_compile_features(mezzo_runtime INTERFACE cxx_std_${MEZZO_TORCH_CXX_STANDARD})
+target_link_libraries(mezzo_runtime PUBLIC torch PRIVATE $<BUILD_INTERFACE:mezzo_runtime_objects>)
+target_link_options(mezzo_runtime
+  INTERFACE ${MEZZO_TORCH_LINK_OPTIONS}
+  PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--no-undefined>)
+set_target_properties(mezzo_runtime PROPERTIES
+  OUTPUT_NAME mezzo
+  EXPORT_NAME runtime
+  SOVERSION ${PROJECT_VERSION_MAJOR}
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
+  INSTALL_RPATH_USE_LINK_PATH ON)
+
+include(CMakePackageConfigHelpers)
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/mezzo)
+configure_package_config_file(${PROJECT_SOURCE_DIR}/cmake/mezzoConfig.cmake.in
+  ${PROJECT_BINARY_DIR}/mezzoConfig.cmake INSTALL_DESTINATION ${package_dir})
+write_basic_package_version_file(${PROJECT_BINARY_DIR}/mezzoConfigVersion.cmake
+  COMPATIBILITY AnyNewerVersion)
+install(TARGETS mezzo_runtime EXPORT mezzoTargets)
+install(EXPORT mezzoTargets NAMESPACE mezzo:: DESTINATION ${package_dir})
+install(FILES ${PROJECT_BINARY_DIR}/mezzoConfig.cmake ${PROJECT_BINARY_DIR}/mezzoConfigVersion.cmake
+  DESTINATION ${package_dir})
+# Lets a project use the build folder as it would an installation.
+export(EXPORT mezzoTargets NAMESPACE mezzo:: FILE ${PROJECT_BINARY_DIR}/mezzoTargets.cmake)

@@ -1,0 +1,83 @@
+// Regions: the parts of a program in which mezzo's op rules apply. They belong to one thread and
+// nest, and the innermost one decides. Under fp32 they do nothing.
+#pragma once
+
+#include <type_traits>
+#include <utility>
+
+#include "mezzo/export.h"
+#include "mezzo/upcast.h"
+
+namespace mezzo {
+namespace detail {
+
+enum class RegionMode { off, lowered, fp32 };
+
+class MEZZO_API RegionGuard {
+ public:
+  explicit RegionGuard(RegionMode mode);
+  RegionGuard(const RegionGuard&) = delete;
+  RegionGuard& operator=(const RegionGuard&) = delete;
+  ~RegionGuard();
+
+  /// Whether the code that receives this region's results must not see 16-bit values.
+  bool upcasts_results() const { return upcasts_results_; }
+
+ private:
+  bool active_ = false;
+  bool upcasts_results_ = false;
+  RegionMode outer_mode_ = RegionMode::off;
+  int outer_graph_task_ = -1;
+  bool key_was_included_ = false;
+  bool key_was_excluded_ = false;
+};
+
+template <class Body>
+auto run_in_region(RegionMode mode, Body&& body) {
+  using Result = std::decay_t<std::invoke_result_t<Body>>;
+  const RegionGuard guard(mode);
+  if constexpr (std::is_void_v<Result>) {
+    std::forward<Body>(body)();
+  } else {
+    Result result = std::forward<Body>(body)();
+    if (guard.upcasts_results()) Upcast::apply(result);
+    return result;
+  }
+}
+
+}  // namespace detail
+
+/// Calls `body` in mixed precision. On leaving the outermost region, 16-bit tensors in its result
+/// become fp32, inside standard containers too, but not inside your own structs.
+template <class Body>
+auto autocast(Body&& body) {
+  return detail::run_in_region(detail::RegionMode::lowered, std::forward<Body>(body));
+}
+
+/// Calls `body` in fp32, even on 16-bit tensors from the region around it.
+template <class Body>
+auto fp32(Body&& body) {
+  return detail::run_in_region(detail::RegionMode::fp32, std::forward<Body>(body));
+}
+
+/// A mixed-precision region that lasts as long as this object. It has no result to upcast: pass
+/// tensors that outlive it through mezzo::upcast.
+class AutocastGuard : detail::RegionGuard {
+ public:
+  AutocastGuard() : RegionGuard(detail::RegionMode::lowered) {}
+};
+
+/// The scope-guard form of mezzo::fp32.
+class Fp32Guard : detail::RegionGuard {
+ public:
+  Fp32Guard() : RegionGuard(detail::RegionMode::fp32) {}
+};
+
+/// Does to `value` what the outermost region does to its result.
+template <class T>
+T upcast(T value) {
+  detail::Upcast::apply(value);
+  return value;
+}
+
+}  // namespace mezzo

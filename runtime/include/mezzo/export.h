@@ -1,0 +1,3 @@
+#pragma once
+
+#define MEZZO_API __attribute__((visibility("default")))

@@ -1,0 +1,88 @@
+// Backward, clipping and the optimizer step. Under fp32 each calls LibTorch's own.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <torch/optim/optimizer.h>
+
+#include <cstdint>
+#include <functional>
+#include <initializer_list>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "mezzo/export.h"
+
+namespace mezzo {
+
+/// A gradient norm that stays on its device. Reading it waits for that device.
+class GradientNorm {
+ public:
+  explicit GradientNorm(std::function<double()> read) : read_(std::move(read)) {}
+  double value() const { return read_(); }
+  operator double() const { return value(); }
+
+ private:
+  std::function<double()> read_;
+};
+
+/// The outcome of a step, true if the update was applied. Reading it waits for the device.
+class StepResult {
+ public:
+  explicit StepResult(std::function<bool()> read_skipped)
+      : read_skipped_(std::move(read_skipped)) {}
+  bool skipped() const { return read_skipped_(); }
+  operator bool() const { return !skipped(); }
+
+ private:
+  std::function<bool()> read_skipped_;
+};
+
+/// `loss.backward(...)`, with the loss scaled under fp16. When it returns, the gradients of
+/// parameters, inputs and retained tensors are fp32 and at their true scale.
+MEZZO_API void backward(const at::Tensor& loss, const at::Tensor& gradient = {},
+                        std::optional<bool> retain_graph = std::nullopt, bool create_graph = false,
+                        std::optional<at::TensorList> inputs = std::nullopt);
+
+/// The same for `torch::autograd::backward(...)`.
+MEZZO_API void backward(const std::vector<at::Tensor>& losses,
+                        const std::vector<at::Tensor>& gradients = {},
+                        std::optional<bool> retain_graph = std::nullopt, bool create_graph = false,
+                        const std::vector<at::Tensor>& inputs = {});
+
+/// `torch::nn::utils::clip_grad_norm_`. If the norm is not finite, every optimizer that holds one
+/// of `parameters` skips its next step. Under fp16 that is routine, so it is never an error.
+MEZZO_API GradientNorm clip_grad_norm_(const std::vector<at::Tensor>& parameters, double max_norm,
+                                       double norm_type = 2.0, bool error_if_nonfinite = false);
+
+inline GradientNorm clip_grad_norm_(std::initializer_list<at::Tensor> parameters, double max_norm,
+                                    double norm_type = 2.0, bool error_if_nonfinite = false) {
+  return mezzo::clip_grad_norm_(std::vector<at::Tensor>(parameters), max_norm, norm_type,
+                                error_if_nonfinite);
+}
+
+inline GradientNorm clip_grad_norm_(const at::Tensor& parameter, double max_norm,
+                                    double norm_type = 2.0, bool error_if_nonfinite = false) {
+  return mezzo::clip_grad_norm_(std::vector<at::Tensor>{parameter}, max_norm, norm_type,
+                                error_if_nonfinite);
+}
+
+/// `optimizer.step()`, unless one of its gradients overflowed: then nothing changes. Throws
+/// mezzo::Error when overflow persists.
+MEZZO_API StepResult step(torch::optim::Optimizer& optimizer);
+
+struct MaxNorm {
+  double value;
+};
+
+/// Clips the L2 norm of all the optimizer's gradients and steps, in fewer passes over memory than
+/// two calls. Afterwards `.grad()` may hold the clipped or the unclipped values.
+MEZZO_API StepResult step(torch::optim::Optimizer& optimizer, MaxNorm max_norm);
+
+/// The scale that the next backward will use; 1 unless the precision is fp16. Waits for the device.
+MEZZO_API double loss_scale();
+
+/// How many calls of mezzo::step were skipped. Waits for the device.
+MEZZO_API int64_t skipped_steps();
+
+}  // namespace mezzo

@@ -1,0 +1,197 @@
+#include "region/casts.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "region/region.h"
+#include "support/backends.h"
+#include "support/settings.h"
+
+namespace mezzo::detail {
+namespace {
+
+bool holds_16_bit(const at::Tensor& tensor) { return is_16_bit(tensor.scalar_type()); }
+
+bool is_fp32_or_lower(const at::Tensor& tensor) {
+  return tensor.scalar_type() == c10::kFloat || holds_16_bit(tensor);
+}
+
+template <class Predicate>
+bool any_tensor(const OpArguments& arguments, Predicate predicate) {
+  bool any = false;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    arguments.for_each_tensor(i, [&](const at::Tensor& tensor) { any = any || predicate(tensor); });
+  }
+  return any;
+}
+
+double largest_value(c10::ScalarType type) {
+  return type == c10::kHalf ? static_cast<float>(std::numeric_limits<c10::Half>::max())
+                            : static_cast<float>(std::numeric_limits<c10::BFloat16>::max());
+}
+
+/// The size of a finite numeric argument, or 0.
+double magnitude_of(const c10::IValue& argument) {
+  if (!argument.isDouble() && !argument.isInt()) return 0;
+  const double magnitude = std::abs(argument.toScalar().toDouble());
+  return std::isfinite(magnitude) ? magnitude : 0;
+}
+
+/// Masks such as -1e9 overflow fp16, and epsilons such as 1e-8 vanish in it.
+bool constants_fit(const OpTraits& op, const OpArguments& arguments, c10::ScalarType type) {
+  const double smallest = type == c10::kHalf ? 0x1p-14 : 0;
+  for (const size_t i : op.constants) {
+    const double magnitude = magnitude_of(arguments[i]);
+    if (magnitude > largest_value(type) || (magnitude > 0 && magnitude < smallest)) return false;
+  }
+  return true;
+}
+
+void widen_argument(OpArguments& arguments, size_t index) {
+  arguments.cast(index, holds_16_bit, [](const at::Tensor& low) { return low.to(c10::kFloat); });
+}
+
+void widen(OpArguments& arguments, size_t first = 0) {
+  for (size_t i = first; i < arguments.size(); ++i) {
+    widen_argument(arguments, i);
+  }
+}
+
+void lower(OpArguments& arguments) {
+  const bool unsuitable = any_tensor(arguments, [](const at::Tensor& tensor) {
+    return tensor.is_complex() || (tensor.is_floating_point() &&
+                                   (!is_fp32_or_lower(tensor) || tensor.layout() != c10::kStrided ||
+                                    !settings().lowers_on(tensor.device())));
+  });
+  if (unsuitable) return widen(arguments);
+
+  const c10::ScalarType type = settings().low_type();
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    int64_t elements = 0;
+    arguments.for_each_tensor(i, [&](const at::Tensor& tensor) { elements += tensor.numel(); });
+    arguments.cast(
+        i,
+        [&](const at::Tensor& tensor) {
+          return is_fp32_or_lower(tensor) && tensor.scalar_type() != type;
+        },
+        [&](const at::Tensor& tensor) {
+          return thread_weight_copies().lower(tensor, type, elements);
+        });
+  }
+}
+
+/// The type of the first 16-bit tensor.
+std::optional<c10::ScalarType> low_type_of(const OpArguments& arguments) {
+  std::optional<c10::ScalarType> type;
+  any_tensor(arguments, [&](const at::Tensor& tensor) {
+    if (holds_16_bit(tensor)) type = tensor.scalar_type();
+    return type.has_value();
+  });
+  return type;
+}
+
+void follow(const OpTraits& op, OpArguments& arguments) {
+  const auto type = low_type_of(arguments);
+  if (!type) return;
+  const bool mixed = any_tensor(arguments, [&](const at::Tensor& tensor) {
+    return tensor.is_floating_point() && tensor.scalar_type() != *type;
+  });
+  if (mixed || !constants_fit(op, arguments, *type)) widen(arguments);
+}
+
+void follow_arithmetic(const OpTraits& op, OpArguments& arguments) {
+  // A zero-dimensional tensor takes no part in type promotion.
+  const bool promotes_itself = any_tensor(arguments, [](const at::Tensor& tensor) {
+    return tensor.scalar_type() == c10::kFloat && tensor.dim() > 0;
+  });
+  if (promotes_itself) return;
+  // `x * x` is a square, which leaves fp16's range from 256 up.
+  const bool is_square = arguments[1].isTensor() && arguments[0].isSameIdentity(arguments[1]);
+  // Whole numbers are often positions or counts, and bf16 holds them only up to 256.
+  const bool has_integers = any_tensor(arguments, [](const at::Tensor& tensor) {
+    return c10::isIntegralType(tensor.scalar_type(), /*includeBool=*/false);
+  });
+  if (is_square || has_integers) return widen(arguments);
+  follow(op, arguments);
+}
+
+bool asks_for_low_type(const OpTraits& op, const OpArguments& arguments) {
+  return op.dtype && !arguments[*op.dtype].isNone() &&
+         arguments[*op.dtype].toScalarType() == settings().low_type();
+}
+
+void ask_for_fp32(const OpTraits& op, OpArguments& arguments) {
+  if (!op.dtype) return widen(arguments);
+  const bool inherits_low_type = arguments[*op.dtype].isNone() && low_type_of(arguments);
+  if (inherits_low_type || asks_for_low_type(op, arguments)) arguments.set(*op.dtype, c10::kFloat);
+}
+
+// In the original, `x.to(h.dtype())` gave fp32 and rounded nothing.
+void refuse_narrowing(const OpTraits& op, OpArguments& arguments) {
+  if (asks_for_low_type(op, arguments) && !holds_16_bit(arguments[0].toTensor())) {
+    arguments.set(*op.dtype, c10::kFloat);
+  }
+}
+
+/// A write cannot change its destination's type, so a constant that is too large saturates.
+void saturate_constants(const OpTraits& op, OpArguments& arguments, c10::ScalarType type) {
+  for (const size_t i : op.constants) {
+    if (magnitude_of(arguments[i]) > largest_value(type)) {
+      arguments.set(i, std::copysign(largest_value(type), arguments[i].toScalar().toDouble()));
+    }
+  }
+}
+
+void match_destination(const OpTraits& op, OpArguments& arguments) {
+  std::optional<c10::ScalarType> type;
+  arguments.for_each_tensor(op.written.front(), [&](const at::Tensor& destination) {
+    if (!type) type = destination.scalar_type();
+  });
+  if (!type) return;
+  const bool is_low = is_16_bit(*type);
+  const bool promotes_itself = op.rule == Rule::arithmetic;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (std::find(op.written.begin(), op.written.end(), i) != op.written.end()) continue;
+    if (is_low) {
+      // nn::Linear adds its bias in place. On the CPU an fp32 bias would cost two more passes.
+      arguments.cast(
+          i,
+          [&](const at::Tensor& source) {
+            return is_fp32_or_lower(source) && source.scalar_type() != *type &&
+                   (!promotes_itself || (is_weight(source) && source.dim() > 0));
+          },
+          [&](const at::Tensor& source) {
+            return thread_weight_copies().lower(source, *type, source.numel());
+          });
+    } else if (!promotes_itself) {
+      widen_argument(arguments, i);
+    }
+  }
+  if (is_low && !promotes_itself) saturate_constants(op, arguments, *type);
+}
+
+}  // namespace
+
+void cast_arguments(const OpTraits& op, RegionMode mode, OpArguments& arguments) {
+  if (op.rule == Rule::untouched) return;
+  if (op.rule == Rule::conversion) return refuse_narrowing(op, arguments);
+  if (!op.written.empty()) return match_destination(op, arguments);
+  if (op.is_view && op.rule != Rule::fp32_view) return;
+  if (op.rule == Rule::fp32_result) return ask_for_fp32(op, arguments);
+  if (mode == RegionMode::fp32) return widen(arguments);
+  switch (op.rule) {
+    case Rule::lower:
+      return lower(arguments);
+    case Rule::follow:
+      return follow(op, arguments);
+    case Rule::arithmetic:
+      return follow_arithmetic(op, arguments);
+    case Rule::batch_norm:
+      return widen(arguments, /*first=*/1);
+    default:
+      return widen(arguments);
+  }
+}
+
+}  // namespace mezzo::detail

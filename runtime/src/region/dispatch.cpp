@@ -1,0 +1,96 @@
+#include "region/dispatch.h"
+
+#include <c10/core/GradMode.h>
+#include <c10/util/SmallVector.h>
+#include <torch/library.h>
+
+#include "region/casts.h"
+#include "region/region.h"
+#include "support/buffer_journal.h"
+#include "support/model_registry.h"
+
+namespace mezzo::detail {
+namespace {
+
+struct BufferWrite : WrittenBuffer {
+  /// For running statistics, the argument's position, and what the op was given in its place.
+  std::optional<size_t> position;
+  at::Tensor stand_in;
+};
+
+using BufferWrites = c10::SmallVector<BufferWrite, 2>;
+
+BufferWrites announce_writes(const OpTraits& op, const OpArguments& arguments) {
+  BufferWrites writes;
+  for (const size_t i : op.written) {
+    arguments.for_each_tensor(i, [&](const at::Tensor& written) {
+      thread_weight_copies().forget(written);
+      if (written.requires_grad()) return;
+      if (WrittenBuffer write = model_registry().buffer_behind(written); write.buffer.defined()) {
+        writes.push_back({std::move(write), std::nullopt, {}});
+      }
+    });
+  }
+  if (op.updates_statistics && !op.statistics.empty() &&
+      arguments[*op.updates_statistics].toBool()) {
+    // In every norm that keeps statistics, the weight comes second.
+    const at::Tensor weight = arguments[1].isTensor() ? arguments[1].toTensor() : at::Tensor();
+    for (const size_t i : op.statistics) {
+      arguments.for_each_tensor(i, [&](const at::Tensor& buffer) {
+        const at::Tensor owner =
+            weight.defined() ? weight : model_registry().buffer_behind(buffer).owner;
+        writes.push_back({{buffer, owner, /*is_statistic=*/true}, i, {}});
+      });
+    }
+  }
+  for (const BufferWrite& write : writes) buffer_journal().before_write(write);
+  return writes;
+}
+
+void finish_writes(const BufferWrites& writes) {
+  for (const BufferWrite& write : writes) {
+    // 16-bit statistics were widened for the op, which updated only the wide copy.
+    if (write.position && !write.stand_in.is_same(write.buffer)) {
+      const c10::NoGradGuard no_grad;
+      write.buffer.copy_(write.stand_in);
+    }
+    buffer_journal().after_write(write.buffer);
+  }
+}
+
+void run_with_rules(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                    torch::jit::Stack* stack) {
+  // The rules apply to the ops that the program calls, not to those inside LibTorch's kernels.
+  const c10::impl::ExcludeDispatchKeyGuard inner_ops(kRegionKey);
+  const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kRegionKey);
+  const RegionMode mode = current_mode();
+  if (mode == RegionMode::off) return op.redispatchBoxed(below, stack);
+
+  const OpTraits& traits = traits_of(op);
+  const size_t count = op.schema().arguments().size();
+  OpArguments arguments(stack->data() + stack->size() - count, count);
+  BufferWrites writes = announce_writes(traits, arguments);
+  cast_arguments(traits, mode, arguments);
+  for (BufferWrite& write : writes) {
+    if (write.position) write.stand_in = arguments[*write.position].toTensor();
+  }
+  // A new call, unlike a redispatch, shows profilers the types that the op really ran in.
+  if (arguments.changed()) {
+    op.callBoxed(stack);
+  } else {
+    op.redispatchBoxed(below, stack);
+  }
+  finish_writes(writes);
+}
+
+}  // namespace
+
+void register_op_rules() {
+  [[maybe_unused]] static const auto* registration = [] {
+    auto* library = new torch::Library(torch::Library::IMPL, "_", kRegionKey, __FILE__, __LINE__);
+    library->fallback(torch::CppFunction::makeFromBoxedFunction<&run_with_rules>());
+    return library;
+  }();
+}
+
+}  // namespace mezzo::detail

@@ -1,0 +1,48 @@
+#include "region/op_traits.h"
+
+#include <unordered_map>
+
+namespace mezzo::detail {
+namespace {
+
+bool is_constant(const c10::Argument& argument) {
+  c10::TypePtr type = argument.type();
+  if (const auto optional = type->cast<c10::OptionalType>()) type = optional->getElementType();
+  return type->kind() == c10::TypeKind::NumberType ||
+         (type->kind() == c10::TypeKind::FloatType && argument.name() == "value");
+}
+
+OpTraits read_traits(const c10::FunctionSchema& schema) {
+  OpTraits traits;
+  traits.rule = rule_for(schema.name(), schema.overload_name());
+  for (size_t i = 0; i < schema.arguments().size(); ++i) {
+    const c10::Argument& argument = schema.arguments()[i];
+    const std::string& name = argument.name();
+    if (name == "running_mean" || name == "running_var") {
+      traits.statistics.push_back(i);
+    } else if (name == "training" || name == "use_input_stats") {
+      traits.updates_statistics = i;
+    } else if (name == "dtype") {
+      traits.dtype = i;
+    } else if (is_constant(argument)) {
+      traits.constants.push_back(i);
+    } else if (const c10::AliasInfo* alias = argument.alias_info()) {
+      if (alias->isWrite()) {
+        traits.written.push_back(i);
+      } else {
+        traits.is_view = true;
+      }
+    }
+  }
+  return traits;
+}
+
+}  // namespace
+
+const OpTraits& traits_of(const c10::OperatorHandle& op) {
+  thread_local std::unordered_map<c10::OperatorHandle, OpTraits> known;
+  const auto found = known.find(op);
+  return found != known.end() ? found->second : known[op] = read_traits(op.schema());
+}
+
+}  // namespace mezzo::detail

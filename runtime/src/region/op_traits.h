@@ -1,0 +1,27 @@
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <optional>
+#include <vector>
+
+#include "region/op_rules.h"
+
+namespace mezzo::detail {
+
+/// An op's rule, and what its schema says about its arguments, by position.
+struct OpTraits {
+  Rule rule = Rule::fp32;
+  bool is_view = false;
+  std::vector<size_t> written;
+  /// Norms write these without saying so, when the argument `updates_statistics` is true.
+  std::vector<size_t> statistics;
+  std::optional<size_t> updates_statistics;
+  std::optional<size_t> dtype;
+  /// Numbers that meet the tensor's values, unlike sizes and probabilities.
+  std::vector<size_t> constants;
+};
+
+const OpTraits& traits_of(const c10::OperatorHandle& op);
+
+}  // namespace mezzo::detail

@@ -1,0 +1,43 @@
+#include "mezzo/upcast.h"
+
+#include <c10/core/GradMode.h>
+
+#include "support/settings.h"
+
+namespace mezzo::detail {
+
+void upcast_tensor(at::Tensor& tensor) {
+  // The other 16-bit type cannot have come from a region, so the program asked for it.
+  if (settings().is_fp32() || !tensor.defined() || tensor.scalar_type() != settings().low_type()) {
+    return;
+  }
+  const c10::AutoGradMode keep_history(tensor.requires_grad());
+  tensor = tensor.to(c10::kFloat);
+}
+
+void upcast_ivalue(c10::IValue& value) {
+  const auto upcast = [](c10::IValue element) {
+    upcast_ivalue(element);
+    return element;
+  };
+  // Lists and dictionaries have reference semantics, so the result gets its own.
+  if (value.isTensor()) {
+    upcast_tensor(value.toTensor());
+  } else if (value.isTuple()) {
+    std::vector<c10::IValue> elements;
+    for (const c10::IValue& element : value.toTupleRef().elements()) {
+      elements.push_back(upcast(element));
+    }
+    value = c10::ivalue::Tuple::createNamed(std::move(elements), value.toTupleRef().type());
+  } else if (value.isList()) {
+    const auto list = value.toList().copy();
+    for (size_t i = 0; i < list.size(); ++i) list.set(i, upcast(list.get(i)));
+    value = list;
+  } else if (value.isGenericDict()) {
+    const auto dictionary = value.toGenericDict().copy();
+    for (const auto& entry : dictionary) entry.setValue(upcast(entry.value()));
+    value = dictionary;
+  }
+}
+
+}  // namespace mezzo::detail

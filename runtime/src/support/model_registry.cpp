@@ -1,0 +1,57 @@
+#include "support/model_registry.h"
+
+#include "mezzo/attach.h"
+#include "support/settings.h"
+
+namespace mezzo {
+namespace detail {
+
+void ModelRegistry::add(const torch::nn::Module& model) {
+  const std::lock_guard lock(mutex_);
+  for (const auto& item : model.named_parameters()) {
+    if (item.value().defined()) parameter_names_[item.value()] = item.key();
+  }
+  add_buffers(model, {});
+}
+
+// A buffer's owner is the first parameter of the nearest module that has any.
+void ModelRegistry::add_buffers(const torch::nn::Module& module, at::Tensor owner) {
+  if (const auto parameters = module.parameters(); !parameters.empty()) owner = parameters.front();
+  for (const at::Tensor& buffer : module.buffers(/*recurse=*/false)) {
+    if (buffer.defined()) buffer_owners_[buffer] = WeakTensor(owner);
+  }
+  for (const auto& child : module.children()) add_buffers(*child, owner);
+}
+
+std::string ModelRegistry::name_of(const at::Tensor& parameter) {
+  const std::lock_guard lock(mutex_);
+  const std::string* name = parameter_names_.find(parameter);
+  return name != nullptr ? *name : "";
+}
+
+WrittenBuffer ModelRegistry::buffer_behind(const at::Tensor& written) {
+  const std::lock_guard lock(mutex_);
+  if (const WeakTensor* owner = buffer_owners_.find(written)) return {written, owner->lock()};
+  WrittenBuffer found;
+  // A view or a `.data()` alias has only its storage in common with the buffer.
+  if (written.has_storage() && written.storage().use_count() > 1) {
+    buffer_owners_.for_each([&](const at::Tensor& buffer, const WeakTensor& owner) {
+      if (buffer.has_storage() && buffer.is_alias_of(written)) found = {buffer, owner.lock()};
+    });
+  }
+  return found;
+}
+
+ModelRegistry& model_registry() {
+  // Never destroyed, like all of the runtime's state: at exit CUDA may be gone already.
+  static auto* instance = new ModelRegistry;
+  return *instance;
+}
+
+}  // namespace detail
+
+void attach(const torch::nn::Module& model) {
+  if (!detail::settings().is_fp32()) detail::model_registry().add(model);
+}
+
+}  // namespace mezzo

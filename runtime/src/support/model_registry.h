@@ -1,0 +1,34 @@
+#pragma once
+
+#include <torch/nn/module.h>
+
+#include <mutex>
+#include <string>
+
+#include "support/buffer_journal.h"
+#include "support/weak_tensor.h"
+
+namespace mezzo::detail {
+
+/// What mezzo::attach has learnt about the program's models.
+class ModelRegistry {
+ public:
+  void add(const torch::nn::Module& model);
+
+  /// Empty if no attached model has this parameter.
+  std::string name_of(const at::Tensor& parameter);
+
+  /// The attached buffer that a write to `written` changes. Its `buffer` is undefined if none does.
+  WrittenBuffer buffer_behind(const at::Tensor& written);
+
+ private:
+  void add_buffers(const torch::nn::Module& module, at::Tensor owner);
+
+  std::mutex mutex_;
+  WeakTensorMap<std::string> parameter_names_;
+  WeakTensorMap<WeakTensor> buffer_owners_;
+};
+
+ModelRegistry& model_registry();
+
+}  // namespace mezzo::detail

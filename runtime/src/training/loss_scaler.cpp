@@ -1,0 +1,27 @@
+#include "training/loss_scaler.h"
+
+#include <cstddef>
+
+#include "support/backends.h"
+
+namespace mezzo::detail {
+
+LossScaler::LossScaler(const kernels::LossScalePolicy& policy)
+    : policy_(policy), window_(kernels::ScaleWindow{kernels::initial_loss_scale(policy), {}, 0}) {}
+
+at::Tensor LossScaler::begin_backward(c10::Device device) {
+  next_step_opens_window_ = true;
+  window_.move_to(device);
+  return window_
+      .float_at(offsetof(kernels::ScaleWindow, current) + offsetof(kernels::LossScale, scale))
+      .clone();
+}
+
+void LossScaler::record_step(const DeviceSummary& summary) {
+  const c10::Device device = summary.bytes().device();
+  window_.move_to(device);
+  Kernels(device)->advance_scale(window_.get(), policy_, next_step_opens_window_, summary.get());
+  next_step_opens_window_ = false;
+}
+
+}  // namespace mezzo::detail

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "mezzo/kernels/loss_scale.h"
+#include "training/gradients.h"
+
+namespace mezzo::detail {
+
+/// Keeps the loss scale on the device that last needed it.
+class LossScaler {
+ public:
+  explicit LossScaler(const kernels::LossScalePolicy& policy);
+
+  /// The scale for one backward pass, as a tensor that later steps leave alone. The next step
+  /// starts a new update.
+  at::Tensor begin_backward(c10::Device device);
+
+  /// Moves the scale, once for all the steps of an update, and sets the summary's `at_floor`.
+  void record_step(const DeviceSummary& summary);
+
+  /// Waits for the device.
+  double scale() const { return window_.read().current.scale; }
+
+ private:
+  kernels::LossScalePolicy policy_;
+  DeviceValue<kernels::ScaleWindow> window_;
+  bool next_step_opens_window_ = true;
+};
+
+}  // namespace mezzo::detail

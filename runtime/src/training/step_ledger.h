@@ -1,0 +1,50 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "support/weak_tensor.h"
+#include "training/step_outcome.h"
+
+namespace mezzo::detail {
+
+/// Counts skipped steps as their outcomes arrive, and stops a run that can no longer learn.
+class StepLedger {
+ public:
+  /// With no loss scale to lower, this many skips in a row of one optimizer end the run.
+  static constexpr int kMostUnscaledSkips = 20;
+
+  /// `min_scale` is 0 if the loss is not scaled.
+  explicit StepLedger(double min_scale) : min_scale_(min_scale) {}
+
+  /// `parameters` are those that the outcome's culprit counts, and not empty.
+  void add(std::shared_ptr<StepOutcome> outcome, const std::vector<at::Tensor>& parameters);
+
+  /// Takes in the outcomes that have arrived, or all of them. Throws mezzo::Error to stop the run.
+  void collect(bool wait);
+
+  int64_t skipped_steps() const { return skipped_steps_; }
+
+ private:
+  struct Step {
+    int64_t number;
+    std::shared_ptr<StepOutcome> outcome;
+    std::vector<WeakTensor> parameters;
+  };
+
+  void take_in(const Step& step);
+
+  double min_scale_;
+  std::deque<Step> pending_;
+  /// An optimizer is known by its first parameter, since the object itself may be rebuilt.
+  WeakTensorMap<int> skips_in_a_row_;
+  int64_t steps_ = 0;
+  int64_t skipped_steps_ = 0;
+};
+
+/// For messages: the parameter's name, or else its place and shape.
+std::string describe_parameter(const at::Tensor& parameter, size_t index);
+
+}  // namespace mezzo::detail

@@ -1,0 +1,19 @@
+add_executable(mezzo_runtime_tests
+  backward_test.cpp
+  buffers_test.cpp
+  clip_test.cpp
+  op_rules_test.cpp
+  overflow_test.cpp
+  region_test.cpp
+  settings_test.cpp
+  step_test.cpp
+  weight_copies_test.cpp)
+target_link_libraries(mezzo_runtime_tests
+  PRIVATE mezzo_runtime_objects GTest::gmock GTest::gtest_main)
+target_precompile_headers(mezzo_runtime_tests PRIVATE <torch/torch.h> <gmock/gmock.h>)
+# The tests spend their time in LibTorch, so optimising them only slows the build.
+target_compile_options(mezzo_runtime_tests PRIVATE -O0)
+
+add_test(NAME runtime.cpu COMMAND mezzo_runtime_tests --gtest_brief=1 --gtest_filter=-*cuda*)
+add_test(NAME runtime.cuda COMMAND mezzo_runtime_tests --gtest_brief=1 --gtest_filter=*cuda*)
+set_tests_properties(runtime.cuda PROPERTIES SKIP_REGULAR_EXPRESSION "no CUDA device")

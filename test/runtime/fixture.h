@@ -1,0 +1,88 @@
+#pragma once
+
+#include <gmock/gmock.h>
+#include <torch/torch.h>
+
+#include <string>
+
+#include "mezzo/mezzo.h"
+#include "support/settings.h"
+#include "training/trainer.h"
+
+namespace mezzo::test {
+
+using torch::Tensor;
+namespace nn = torch::nn;
+namespace optim = torch::optim;
+
+/// Starts the runtime afresh, as a new process with this MEZZO_PRECISION would.
+inline void restart(const std::string& precision, const kernels::LossScalePolicy& policy = {}) {
+  detail::settings() = detail::choose_settings(precision, detail::detect_hardware());
+  detail::default_trainer() =
+      std::make_unique<detail::Trainer>(precision == "fp16" ? std::optional(policy) : std::nullopt);
+  torch::manual_seed(0);
+}
+
+/// Parameters are "device_precision". Tests start at a scale that their small models can bear.
+class OnDevice : public testing::TestWithParam<std::string> {
+ protected:
+  static constexpr float kScale = 1024;
+
+  void SetUp() override {
+    if (device().is_cuda() && !torch::cuda::is_available()) GTEST_SKIP() << "no CUDA device";
+    restart(precision_name(), {kScale});
+  }
+
+  static torch::Device device() { return {GetParam().substr(0, GetParam().find('_'))}; }
+  static std::string precision_name() { return GetParam().substr(GetParam().find('_') + 1); }
+  static bool is_fp16() { return precision_name() == "fp16"; }
+  static torch::Dtype low() { return is_fp16() ? torch::kHalf : torch::kBFloat16; }
+  static double tolerance() { return is_fp16() ? 5e-3 : 4e-2; }
+
+  static Tensor randn(torch::IntArrayRef sizes) { return torch::randn(sizes).to(device()); }
+  static Tensor full(torch::IntArrayRef sizes, double value) {
+    return torch::full(sizes, value, device());
+  }
+  static Tensor parameter(torch::IntArrayRef sizes) { return randn(sizes).requires_grad_(); }
+
+  template <class Holder>
+  static Holder on_device(Holder module) {
+    module->to(device());
+    return module;
+  }
+};
+
+#define MEZZO_TEST_ON(suite, ...)                                 \
+  INSTANTIATE_TEST_SUITE_P(, suite, testing::Values(__VA_ARGS__), \
+                           [](const auto& instance) { return instance.param; })
+#define MEZZO_TEST_EVERYWHERE(suite) \
+  MEZZO_TEST_ON(suite, "cpu_fp16", "cpu_bf16", "cuda_fp16", "cuda_bf16")
+#define MEZZO_TEST_UNDER_FP16(suite) MEZZO_TEST_ON(suite, "cpu_fp16", "cuda_fp16")
+
+/// Compares by relative L2 distance, and by type and shape.
+inline testing::AssertionResult near(const Tensor& actual, const Tensor& expected, double limit) {
+  if (!actual.defined()) return testing::AssertionFailure() << "the tensor is undefined";
+  if (actual.scalar_type() != expected.scalar_type() || actual.sizes() != expected.sizes()) {
+    return testing::AssertionFailure() << actual.toString() << actual.sizes() << ", expected "
+                                       << expected.toString() << expected.sizes();
+  }
+  const auto wide = [](const Tensor& tensor) {
+    return (tensor.is_sparse() ? tensor.to_dense() : tensor).to(torch::kDouble);
+  };
+  const double distance = (wide(actual) - wide(expected)).norm().item<double>();
+  const double size = wide(expected).norm().item<double>();
+  if (distance <= limit * size) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << "distance " << distance << " from a norm of " << size;
+}
+
+template <class Call>
+std::string thrown_by(Call call) {
+  try {
+    call();
+  } catch (const std::exception& error) {
+    return error.what();
+  }
+  return "(did not throw)";
+}
+
+}  // namespace mezzo::test

@@ -1,0 +1,87 @@
+#include "fixture.h"
+#include "region/region.h"
+
+namespace mezzo::test {
+namespace {
+
+class WeightCopies : public OnDevice {
+ protected:
+  template <class Body>
+  static int64_t launches_in(Body body) {
+    const int64_t before = detail::thread_weight_copies().launches();
+    autocast(body);
+    return detail::thread_weight_copies().launches() - before;
+  }
+};
+MEZZO_TEST_EVERYWHERE(WeightCopies);
+
+TEST_P(WeightCopies, AModelIsCastInOneLaunchFromItsSecondRegionOn) {
+  auto model = on_device(nn::Sequential(nn::Linear(4, 4), nn::Linear(4, 4), nn::Linear(4, 4)));
+  const auto twice = [&] { return model->forward(model->forward(randn({2, 3, 4}))); };
+  EXPECT_EQ(launches_in(twice), 6);
+  EXPECT_EQ(launches_in(twice), 1);
+}
+
+TEST_P(WeightCopies, FollowEveryKindOfWrite) {
+  const Tensor weight = full({1, 1}, 1).requires_grad_(), one = full({1, 1}, 1);
+  const auto read = [&] { return one.mm(weight.t()).item<float>(); };
+  autocast([&] {
+    EXPECT_EQ(read(), 1);
+    weight.data().fill_(2);
+    EXPECT_EQ(read(), 2);
+    weight.set_data(full({1, 1}, 3));
+    EXPECT_EQ(read(), 3);
+    fp32([&] { weight.detach()[0].add_(1); });
+    EXPECT_EQ(read(), 4);
+  });
+  if (device().is_cpu()) {
+    *weight.data_ptr<float>() = 5;
+    EXPECT_EQ(autocast(read), 5);
+  }
+}
+
+TEST_P(WeightCopies, ManyUsesAddUpInFp32) {
+  const Tensor weight = full({1, 1}, 1).requires_grad_(), input = full({1, 1}, 1);
+  backward(autocast([&] {
+    Tensor total = full({}, 0);
+    for (int use = 0; use < 2500; ++use) total = total + input.mm(weight).sum();
+    return total;
+  }));
+  EXPECT_EQ(weight.grad().item<float>(), 2500);
+}
+
+TEST_P(WeightCopies, AUseWithoutGradientsDoesNotDetachTheNext) {
+  const Tensor weight = parameter({2, 2}), input = full({1, 2}, 1);
+  backward(autocast([&] {
+    {
+      const torch::NoGradGuard no_grad;
+      EXPECT_FALSE(input.mm(weight).requires_grad());
+    }
+    return input.mm(weight).sum();
+  }));
+  EXPECT_TRUE(near(weight.grad(), full({2, 2}, 1), 0));
+}
+
+TEST_P(WeightCopies, SlicesAndOffsetsReadTheRightElements) {
+  const Tensor flat = randn({40});
+  const Tensor weight = flat.slice(0, 4).view({9, 4}).detach().requires_grad_();
+  const Tensor input = randn({5, 4});
+  const auto forward = [&] { return input.mm(weight.slice(0, 1, 9, 2).t()); };
+  EXPECT_TRUE(near(autocast(forward), forward(), tolerance()));
+}
+
+TEST_P(WeightCopies, KeepNoWeightAlive) {
+  detail::WeakTensor weak;
+  {
+    auto model = on_device(nn::Linear(2, 2));
+    weak = detail::WeakTensor(model->weight);
+    attach(model);
+    optim::Adam optimizer(model->parameters());
+    backward(autocast([&] { return model(randn({2, 2})); }).mean());
+    step(optimizer);
+  }
+  EXPECT_TRUE(weak.expired());
+}
+
+}  // namespace
+}  // namespace mezzo::test
