@@ -1,0 +1,19 @@
+add_library(mezzo_matchers STATIC
+  Expressions.cpp
+  FactCollector.cpp
+  FactsYaml.cpp
+  FunctionFacts.cpp
+  FunctionScanner.cpp
+  GradientUses.cpp
+  Hazards.cpp
+  InactiveCode.cpp
+  LibraryCalls.cpp
+  Losses.cpp
+  SiteText.cpp
+  SourceIndex.cpp
+  TorchApi.cpp
+  TorchTypes.cpp)
+target_link_libraries(mezzo_matchers PUBLIC mezzo_clang)
+target_precompile_headers(mezzo_matchers PRIVATE
+  <clang/ASTMatchers/ASTMatchFinder.h> <clang/Lex/Preprocessor.h>)
+mezzo_enable_warnings(mezzo_matchers)

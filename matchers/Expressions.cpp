@@ -1,0 +1,192 @@
+#include "matchers/Expressions.h"
+
+#include "matchers/TorchTypes.h"
+#include "clang/AST/StmtCXX.h"
+#include "clang/Basic/SourceManager.h"
+
+using namespace clang;
+
+namespace mezzo {
+
+// Bounds the chains of local variables that are followed, which may be cyclic.
+static constexpr int MostLocalsFollowed = 8;
+
+const Expr *asWritten(const Expr *Expression) {
+  while (Expression) {
+    const Expr *Inner = Expression->IgnoreImplicit()->IgnoreParens();
+    if (const auto *Copy = dyn_cast<CXXConstructExpr>(Inner);
+        Copy && Copy->getConstructor()->isCopyOrMoveConstructor())
+      Inner = Copy->getArg(0);
+    if (Inner == Expression)
+      break;
+    Expression = Inner;
+  }
+  return Expression;
+}
+
+bool containsNode(const Stmt *Root,
+                  llvm::function_ref<bool(const Stmt &)> Matches) {
+  return Root && (Matches(*Root) ||
+                  llvm::any_of(Root->children(), [&](const Stmt *Child) {
+                    return containsNode(Child, Matches);
+                  }));
+}
+
+bool isNamedAnyOf(const NamedDecl *Declaration, ArrayRef<StringRef> Names) {
+  return Declaration && Declaration->getIdentifier() &&
+         llvm::is_contained(Names, Declaration->getName());
+}
+
+bool changesInPlace(const CallExpr &Call) {
+  const Expr *Receiver = receiverOf(Call);
+  const FunctionDecl *Method = Call.getDirectCallee();
+  if (!Receiver || !Method || !isTensor(Receiver->getType()))
+    return false;
+  const auto *Operator = dyn_cast<CXXOperatorCallExpr>(&Call);
+  return Operator ? Operator->isAssignmentOp()
+                  : Method->getIdentifier() && Method->getName().ends_with("_");
+}
+
+const VarDecl *localNamedBy(const Expr *Expression) {
+  const auto *Name = dyn_cast_or_null<DeclRefExpr>(asWritten(Expression));
+  const auto *Variable = Name ? dyn_cast<VarDecl>(Name->getDecl()) : nullptr;
+  return Variable && Variable->isLocalVarDecl() && Variable->hasLocalStorage()
+             ? Variable
+             : nullptr;
+}
+
+static bool refersElsewhere(QualType Type) {
+  const CXXRecordDecl *Class = Type->getAsCXXRecordDecl();
+  return Type->isReferenceType() || Type->isPointerType() ||
+         isOrDerivesFrom(Class, "std::shared_ptr") ||
+         isOrDerivesFrom(Class, "torch::nn::ModuleHolder");
+}
+
+static Reach reachOf(const Expr *Target, int Depth) {
+  Target = asWritten(Target);
+  if (isa<CXXThisExpr>(Target) || Depth > MostLocalsFollowed)
+    return Reach::Program;
+  if (const auto *Name = dyn_cast<DeclRefExpr>(Target)) {
+    const ValueDecl *Named = Name->getDecl();
+    if (const auto *Binding = dyn_cast<BindingDecl>(Named))
+      Named = Binding->getDecomposedDecl();
+    const auto *Variable = dyn_cast<VarDecl>(Named);
+    if (!Variable || Variable->isInStdNamespace())
+      return Reach::Function;
+    if (!Variable->hasLocalStorage())
+      return Reach::Program;
+    // A callback may fill in a variable of the code outside the model.
+    const auto *Owner = dyn_cast<CXXMethodDecl>(Variable->getDeclContext());
+    if (Name->refersToEnclosingVariableOrCapture() &&
+        !(Owner && isModule(Owner->getParent())))
+      return Reach::Program;
+    // The hidden iterator of a range-based for loop leads to the range.
+    if (!refersElsewhere(Variable->getType()) && !Variable->isImplicit())
+      return Reach::Function;
+    if (isa<ParmVarDecl>(Variable))
+      return Reach::Caller;
+    return Variable->hasInit() ? reachOf(Variable->getInit(), Depth + 1)
+                               : Reach::Program;
+  }
+  if (const auto *Member = dyn_cast<MemberExpr>(Target))
+    return isa<VarDecl>(Member->getMemberDecl()) ||
+                   refersElsewhere(Member->getMemberDecl()->getType())
+               ? Reach::Program
+               : reachOf(Member->getBase(), Depth);
+  if (const auto *Element = dyn_cast<ArraySubscriptExpr>(Target))
+    return reachOf(Element->getBase(), Depth);
+  if (const auto *Unary = dyn_cast<UnaryOperator>(Target))
+    return reachOf(Unary->getSubExpr(), Depth);
+  const auto *Call = dyn_cast<CallExpr>(Target);
+  // Assigning to a temporary tensor, as in `rows[i] = h`, copies the values.
+  if (!Call || (Call->isPRValue() && isTensor(Call->getType())))
+    return Reach::Function;
+  if (const Expr *Receiver = receiverOf(*Call))
+    return reachOf(Receiver, Depth);
+  // A function such as std::tie leads to its arguments; one with none, to a
+  // static.
+  Reach Farthest = Call->getNumArgs() == 0 ? Reach::Program : Reach::Function;
+  for (const Expr *Argument : Call->arguments())
+    Farthest = std::max(Farthest, reachOf(Argument, Depth));
+  return Farthest;
+}
+
+Reach reachOfAssignmentTo(const Expr *Target) { return reachOf(Target, 0); }
+
+bool isPlainPath(const Expr *Expression, SourceLocation Limit,
+                 const SourceManager &Sources) {
+  Expression = asWritten(Expression);
+  if (const auto *Name = dyn_cast<DeclRefExpr>(Expression))
+    return Sources.isBeforeInTranslationUnit(Name->getDecl()->getLocation(),
+                                             Limit);
+  if (const auto *Member = dyn_cast<MemberExpr>(Expression))
+    return isPlainPath(Member->getBase(), Limit, Sources);
+  if (const auto *Unary = dyn_cast<UnaryOperator>(Expression))
+    return Unary->getOpcode() == UO_Deref &&
+           isPlainPath(Unary->getSubExpr(), Limit, Sources);
+  if (const auto *Operator = dyn_cast<CXXOperatorCallExpr>(Expression))
+    return Operator->getNumArgs() == 1 &&
+           (Operator->getOperator() == OO_Arrow ||
+            Operator->getOperator() == OO_Star) &&
+           isPlainPath(Operator->getArg(0), Limit, Sources);
+  return isa<CXXThisExpr>(Expression);
+}
+
+/// The tensor that a call only reshapes, moves or combines with a number.
+static const Expr *passedThrough(const CallExpr &Call) {
+  if (isa<CXXOperatorCallExpr>(Call) && Call.getNumArgs() == 2) {
+    const bool Left = isTensor(Call.getArg(0)->getType());
+    return Left == isTensor(Call.getArg(1)->getType())
+               ? nullptr
+               : Call.getArg(Left ? 0 : 1);
+  }
+  constexpr StringRef Names[] = {
+      "contiguous", "expand", "flatten",   "permute",   "reshape", "squeeze",
+      "t",          "to",     "transpose", "unsqueeze", "view"};
+  return isNamedAnyOf(Call.getDirectCallee(), Names) ? receiverOf(Call)
+                                                     : nullptr;
+}
+
+bool isDeliberatelyFp32(const Expr *Tensor, TorchApi &Torch) {
+  for (int Followed = 0; Tensor && Followed < MostLocalsFollowed;) {
+    Tensor = asWritten(Tensor);
+    if (const VarDecl *Local = localNamedBy(Tensor)) {
+      Tensor = Local->getInit();
+      ++Followed;
+      continue;
+    }
+    // The operands of einsum come in a braced list.
+    if (isa<CXXConstructExpr, CXXStdInitializerListExpr, InitListExpr>(Tensor))
+      return llvm::any_of(Tensor->children(), [&](const Stmt *Child) {
+        return isDeliberatelyFp32(cast<Expr>(Child), Torch);
+      });
+    const auto *Call = dyn_cast<CallExpr>(Tensor);
+    if (!Call)
+      return false;
+    const Api Meaning = Torch.ofCall(Call);
+    if (Meaning == Api::Range ||
+        (Meaning == Api::TensorTo && Torch.dtypeIn(*Call) == "Float"))
+      return true;
+    Tensor = passedThrough(*Call);
+  }
+  return false;
+}
+
+bool isResultUsed(const Expr &Expression, ArrayRef<const Stmt *> Ancestors) {
+  const Stmt *Child = &Expression;
+  for (const Stmt *Parent : llvm::reverse(Ancestors)) {
+    if (const auto *Cast = dyn_cast<CastExpr>(Parent))
+      return Cast->getCastKind() != CK_ToVoid;
+    if (const auto *Binary = dyn_cast<BinaryOperator>(Parent);
+        Binary && Binary->isCommaOp()) {
+      if (Binary->getLHS() == Child)
+        return false;
+    } else if (!isa<FullExpr, CXXBindTemporaryExpr, ParenExpr>(Parent)) {
+      return isa<Expr, ReturnStmt, CoreturnStmt, DeclStmt>(Parent);
+    }
+    Child = Parent;
+  }
+  return true;
+}
+
+} // namespace mezzo

@@ -1,0 +1,40 @@
+// Questions about the shape of one expression.
+#pragma once
+
+#include "matchers/TorchApi.h"
+
+namespace mezzo {
+
+/// Without parentheses, implicit casts, temporaries and copies.
+const clang::Expr *asWritten(const clang::Expr *Expression);
+
+/// Whether `Matches` holds for `Root` or anything under it.
+bool containsNode(const clang::Stmt *Root,
+                  llvm::function_ref<bool(const clang::Stmt &)> Matches);
+
+bool isNamedAnyOf(const clang::NamedDecl *Declaration,
+                  llvm::ArrayRef<llvm::StringRef> Names);
+
+/// Whether the call writes into the tensor that it is called on.
+bool changesInPlace(const clang::CallExpr &Call);
+
+/// The local variable that `Expression` names, if it is not a parameter.
+const clang::VarDecl *localNamedBy(const clang::Expr *Expression);
+
+/// How far the effect of assigning to an expression reaches, nearest first.
+enum class Reach { Function, Caller, Program };
+Reach reachOfAssignmentTo(const clang::Expr *Target);
+
+/// Whether `Expression` only names an object, as `trainer->model` does, with
+/// variables declared before `Limit`.
+bool isPlainPath(const clang::Expr *Expression, clang::SourceLocation Limit,
+                 const clang::SourceManager &Sources);
+
+/// Whether the tensor is a range of positions, or was cast to fp32 on purpose.
+bool isDeliberatelyFp32(const clang::Expr *Tensor, TorchApi &Torch);
+
+/// `Ancestors` ends with the parent of `Expression`.
+bool isResultUsed(const clang::Expr &Expression,
+                  llvm::ArrayRef<const clang::Stmt *> Ancestors);
+
+} // namespace mezzo

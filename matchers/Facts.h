@@ -1,0 +1,185 @@
+// What one translation unit says about training. Facts are plain data: paths,
+// byte offsets and names. They outlive the AST, and can be stored.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <tuple>
+#include <vector>
+
+namespace mezzo {
+
+/// The bytes [Begin, End) of the file with this real path.
+struct Span {
+  std::string File;
+  unsigned Begin = 0;
+  unsigned End = 0;
+
+  bool contains(const Span &Other) const {
+    return Begin <= Other.Begin && Other.End <= End && File == Other.File;
+  }
+  bool operator==(const Span &Other) const {
+    return Begin == Other.Begin && End == Other.End && File == Other.File;
+  }
+  bool operator!=(const Span &Other) const { return !(*this == Other); }
+  /// In source order, and a span before those inside it.
+  bool operator<(const Span &Other) const {
+    return std::tie(File, Begin, Other.End) <
+           std::tie(Other.File, Other.Begin, End);
+  }
+};
+
+enum class SiteKind {
+  // The call graph.
+  Call,      ///< Of the project function `Callee`.
+  Mention,   ///< `Callee` is handed to other code, which may call it.
+  Contains,  ///< The same, to nn::Functional, so a container may call it.
+  Indirect,  ///< A call through a function pointer or std::function.
+  OtherCall, ///< Any other call in a template, whose text may serve many types.
+
+  // Models.
+  Layer,       ///< A library layer with matrix products or running statistics.
+  Container,   ///< Sequential or AnyModule, which hide the modules that they
+               ///< call.
+  Product,     ///< A matrix product or convolution, written as a function.
+  Hazard,      ///< Code that must not run in a region, for `Reason`.
+  ValueHazard, ///< The same, but only if a model's output flows in.
+  OutStore,    ///< A tensor is put into one of the function's parameters.
+
+  // Losses.
+  LibraryLoss,
+  Reduction, ///< Arithmetic that ends in one number: perhaps a loss.
+  LossTerm,  ///< A local that only the loss with the value `Callee` reads.
+
+  // Training.
+  Backward,
+  Clip,
+  Step,
+  Derivative,   ///< A gradient that the program wants for its own sake.
+  ManualUpdate, ///< A tensor is changed by hand, next to a read of its
+                ///< gradient.
+  Caution,      ///< It converts, but a person should read `Reason`.
+  Probe,        ///< The gradient of an intermediate tensor is asked for.
+  Parameters,   ///< The parameters of the model `Name` are listed.
+  Optimizer,    ///< An optimizer is built.
+  Blocker,      ///< The program cannot be converted, for `Reason`.
+
+  // What a person or an earlier run wrote.
+  Region,
+  Island,
+  Attach,
+};
+
+/// Where the parts of `receiver.method(arguments)` or `function(arguments)`
+/// lie.
+struct CallSyntax {
+  bool HasReceiver = false;
+  bool ThroughPointer = false;
+  bool ReceiverInParentheses = false;
+  unsigned ReceiverEnd = 0;
+  unsigned ArgumentsBegin = 0; ///< Just after the opening parenthesis.
+  bool HasArguments = false;
+  bool ResultIsUsed = false;
+};
+
+enum class GapPosition { AfterStatement, BeforeStatement, AfterBrace };
+
+/// Where a new statement can go.
+struct StatementGap {
+  unsigned Offset = 0;
+  /// The statement, or else the opening brace, whose line sets the indentation.
+  unsigned Neighbour = 0;
+  GapPosition Position = GapPosition::AfterStatement;
+};
+
+struct Site {
+  SiteKind Kind = SiteKind::OtherCall;
+  Span Where;
+  /// Where the outermost loop around it starts, or else where it ends. What
+  /// lies beyond in its function may run after it.
+  unsigned FollowedFrom = 0;
+  std::string Name;
+  std::string Callee;
+  std::string Reason;
+  /// Why this text cannot be rewritten. Empty if it can.
+  std::string Obstacle;
+  /// Structured bindings in this text, which a C++17 lambda must name.
+  std::vector<std::string> Bindings;
+  CallSyntax Syntax;
+  StatementGap Gap;
+  bool IsConverted = false;    ///< It is mezzo's call already.
+  bool WantsFp32 = false;      ///< A product of positions, or of an upcast.
+  bool ReturnsSeveral = false; ///< The result is a container of tensors.
+  // What a call hands over: as its object, as an argument, or inside one.
+  bool PassesTensors = false;
+  bool PassesModel = false;
+  bool PassesOptimizer = false;
+
+  /// Names the site's result in flows.
+  std::string value() const {
+    return Where.File + ":" + std::to_string(Where.Begin) + "-" +
+           std::to_string(Where.End);
+  }
+};
+
+/// A tensor may pass from one variable, member, parameter or result to another.
+struct Flow {
+  std::string From;
+  std::string To;
+};
+
+inline std::string parameterValue(const std::string &Function, unsigned Index) {
+  return Function + "#" + std::to_string(Index);
+}
+
+inline std::string resultValue(const std::string &Function) {
+  return Function + "#result";
+}
+
+/// What a function stores through its reference and pointer parameters.
+inline std::string outputValue(const std::string &Function) {
+  return Function + "#output";
+}
+
+enum class FunctionRole {
+  Plain,
+  Main,
+  ModuleMethod,
+  OptimizerStep,    ///< Overrides Optimizer::step.
+  AutogradFunction, ///< A member of a torch::autograd::Function.
+};
+
+/// A function, template instantiation or lambda, or the initialiser of a
+/// global.
+struct Function {
+  std::string Id; ///< The same in every file that sees it.
+  FunctionRole Role = FunctionRole::Plain;
+  /// False for a function in a header that nothing calls implicitly.
+  bool MayBeRoot = true;
+  bool ReadsModuleTensors = false;
+  bool TakesTensors = false;
+  std::vector<std::string> Overrides;
+  std::vector<Site> Sites;
+  std::vector<Flow> Flows;
+};
+
+struct SourceFile {
+  std::string Path;
+  uint64_t Hash = 0; ///< Of the bytes that the offsets refer to.
+  /// If not, including it ties no two sources together.
+  bool DeclaresFunctions = false;
+};
+
+struct FileFacts {
+  std::string MainFile;
+  bool Compiles = true;
+  /// The main file and the project headers that it includes.
+  std::vector<SourceFile> Sources;
+  std::vector<Function> Functions;
+  /// Project functions that another file must define.
+  std::vector<std::string> Undefined;
+  /// The `forward` of each project module that is put into a container.
+  std::vector<std::string> Contained;
+};
+
+} // namespace mezzo

@@ -1,0 +1,49 @@
+#include "matchers/FunctionFacts.h"
+
+#include "clang/AST/StmtCXX.h"
+
+using namespace clang;
+
+namespace mezzo {
+
+Site &FunctionFacts::add(SiteKind Kind, SourceRange Range,
+                         const Values &Inputs) {
+  Site &Added = Sites.emplace_back();
+  Added.Kind = Kind;
+  Added.Where = File.Index.spanOf(Range);
+  const auto *Loop = llvm::find_if(
+      Ancestors, llvm::IsaPred<ForStmt, CXXForRangeStmt, WhileStmt, DoStmt>);
+  Added.FollowedFrom = Loop == Ancestors.end()
+                           ? Added.Where.End
+                           : File.Index.spanOf((*Loop)->getBeginLoc()).Begin;
+  addFlow(Inputs, Added.value());
+  return Added;
+}
+
+Site &FunctionFacts::addWrappable(SiteKind Kind, const Expr &Expression,
+                                  const Values &Inputs) {
+  Site &Added = add(Kind, Expression.getSourceRange(), Inputs);
+  describeWrapping(Expression, File, Added);
+  if (!Declaration ||
+      llvm::any_of(Ancestors, llvm::IsaPred<CXXDefaultInitExpr>))
+    Added.Obstacle = "it is outside any function";
+  return Added;
+}
+
+void FunctionFacts::addFlow(const Values &From, const std::string &To) {
+  for (const std::string &Source : From)
+    if (Source != To)
+      Result.Flows.push_back({Source, To});
+}
+
+Function FunctionFacts::finish() {
+  for (Site &Found : Sites)
+    if (!Found.Where.File.empty())
+      Result.Sites.push_back(std::move(Found));
+  llvm::stable_sort(Result.Sites, [](const Site &Left, const Site &Right) {
+    return Left.Where < Right.Where;
+  });
+  return std::move(Result);
+}
+
+} // namespace mezzo

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "matchers/SiteText.h"
+
+#include <deque>
+
+namespace mezzo {
+
+/// The names of the variables, members and sites that a tensor may come from.
+using Values = llvm::SmallVector<std::string, 2>;
+
+/// The facts of one function while they are gathered, and where the walk is.
+class FunctionFacts {
+public:
+  /// `Declaration` is null for the initialiser of a global.
+  FunctionFacts(Unit &File, const clang::FunctionDecl *Declaration)
+      : File(File), Declaration(Declaration) {}
+
+  /// Adds a site into which `Inputs` flow. The reference stays valid.
+  Site &add(SiteKind Kind, clang::SourceRange Range, const Values &Inputs = {});
+  /// The same, for an expression that a check may want to wrap.
+  Site &addWrappable(SiteKind Kind, const clang::Expr &Expression,
+                     const Values &Inputs);
+  void addFlow(const Values &From, const std::string &To);
+
+  Function finish();
+
+  Unit &File;
+  const clang::FunctionDecl *const Declaration;
+  Function Result;
+  std::deque<Site> Sites;
+  /// The nodes above the current one, the nearest last.
+  llvm::SmallVector<const clang::Stmt *> Ancestors;
+  /// Lambdas and instantiations that were met, and need a scan of their own.
+  llvm::SmallVector<const clang::FunctionDecl *> Met;
+};
+
+} // namespace mezzo

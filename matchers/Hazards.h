@@ -1,0 +1,14 @@
+// Library calls that a region cannot hold, or that rule out any conversion.
+#pragma once
+
+#include "matchers/FunctionFacts.h"
+
+namespace mezzo {
+
+void recordHazards(Api Meaning, const clang::CallExpr &Call,
+                   const Values &Inputs, FunctionFacts &Facts);
+
+/// For code that runs some of its work on other threads.
+void recordThreads(const clang::Stmt &Launch, FunctionFacts &Facts);
+
+} // namespace mezzo

@@ -1,0 +1,35 @@
+// States how a site is spelled, which is all that an edit needs to know.
+#pragma once
+
+#include "matchers/SourceIndex.h"
+#include "matchers/TorchApi.h"
+#include "matchers/TorchTypes.h"
+
+namespace mezzo {
+
+/// What the scanners of one translation unit share.
+struct Unit {
+  explicit Unit(clang::ASTContext &Context)
+      : Index(Context.getSourceManager(), Context.getLangOpts()),
+        Torch(Context) {}
+
+  SourceIndex Index;
+  TorchApi Torch;
+  TypeContents Types;
+};
+
+/// Fills in what it takes to move `Expression` into a lambda.
+void describeWrapping(const clang::Expr &Expression, Unit &File, Site &Result);
+
+/// Fills in what it takes to turn `Call` into a call of a free function.
+void describeCallSyntax(const clang::CallExpr &Call, Unit &File, Site &Result);
+
+/// For a call of `model.parameters()`, fills in the model's text and a place
+/// for a statement that uses it. `Ancestors` is empty of blocks in a
+/// constructor's initialisers.
+void describeModelUse(const clang::CXXMemberCallExpr &Call,
+                      llvm::ArrayRef<const clang::Stmt *> Ancestors,
+                      const clang::FunctionDecl *Function, Unit &File,
+                      Site &Result);
+
+} // namespace mezzo

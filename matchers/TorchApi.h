@@ -1,0 +1,82 @@
+// What LibTorch's functions, and mezzo's own, mean for mixed precision.
+#pragma once
+
+#include "clang/AST/ASTContext.h"
+#include "clang/AST/ExprCXX.h"
+
+namespace mezzo {
+
+enum class Api {
+  None,
+  // Models.
+  Layer,
+  Container,
+  ScriptedModule,
+  Functional,
+  Product,
+  Loss,
+  Reduction,
+  Range,
+  TensorTo,
+  Parameters,
+  // What a region cannot hold.
+  RawAccess,
+  FromBlob,
+  Save,
+  Inserter,
+  SensitiveInPlace,
+  SetData,
+  AutogradApply,
+  Threads,
+  // Training.
+  Backward,
+  AutogradGrad,
+  ClipNorm,
+  Step,
+  ReadGradient,
+  RequireGradient,
+  ReplaceNan,
+  RetainGradient,
+  RegisterHook,
+  // Other ways to manage precision.
+  ModuleTo,
+  DefaultDtype,
+  StockAutocast,
+  GraphCapture,
+  // mezzo.
+  MezzoRegion,
+  MezzoIsland,
+  MezzoAttach,
+  MezzoBackward,
+  MezzoClip,
+  MezzoStep,
+};
+
+class TorchApi {
+public:
+  explicit TorchApi(clang::ASTContext &Context) : Context(Context) {}
+
+  Api of(const clang::FunctionDecl *Function);
+  /// `None` unless `Expression` is a call.
+  Api ofCall(const clang::Expr *Expression);
+
+  /// The name of the ScalarType that `Expression` is known to be, or empty.
+  llvm::StringRef dtypeOf(const clang::Expr &Expression) const;
+  /// The first such name among a call's arguments.
+  llvm::StringRef dtypeIn(const clang::CallExpr &Call) const;
+
+  /// The `forward` of every module type that a container holds.
+  llvm::SmallVector<const clang::FunctionDecl *> containedForwards() const;
+
+private:
+  clang::ASTContext &Context;
+  llvm::DenseMap<const clang::FunctionDecl *, Api> Known;
+};
+
+/// What a call runs: for the call operator of a module holder, its `forward`.
+const clang::FunctionDecl *calleeOf(const clang::CallExpr &Call);
+
+/// The object of a member or operator call, or null.
+const clang::Expr *receiverOf(const clang::CallExpr &Call);
+
+} // namespace mezzo

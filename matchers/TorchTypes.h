@@ -1,0 +1,41 @@
+// Questions about types, answered by what they are and never by how they are
+// spelled.
+#pragma once
+
+#include "clang/AST/DeclCXX.h"
+
+namespace mezzo {
+
+/// Looks through references and pointers.
+const clang::CXXRecordDecl *classOf(clang::QualType Type);
+
+/// `Name` is qualified, and has no template arguments: `torch::nn::Module`.
+bool isOrDerivesFrom(const clang::CXXRecordDecl *Class, llvm::StringRef Name);
+
+bool isTensor(clang::QualType Type);
+bool isModule(const clang::CXXRecordDecl *Class);
+bool isOptimizer(const clang::CXXRecordDecl *Class);
+
+/// What a value of some type may hold, at any depth.
+class TypeContents {
+public:
+  /// A module's own parameters do not count.
+  bool holdsTensors(clang::QualType Type) { return contentsOf(Type) & Tensors; }
+  bool holdsModule(clang::QualType Type) { return contentsOf(Type) & Module; }
+  bool holdsOptimizer(clang::QualType Type) {
+    return contentsOf(Type) & Optimizer;
+  }
+
+  /// Whether a region that returns this type can reach every tensor in it.
+  bool canBeUpcast(clang::QualType Type);
+
+private:
+  enum : unsigned { Tensors = 1, Module = 2, Optimizer = 4 };
+
+  unsigned contentsOf(clang::QualType Type);
+  unsigned contentsOf(const clang::CXXRecordDecl &Class);
+
+  llvm::DenseMap<const clang::CXXRecordDecl *, unsigned> Known;
+};
+
+} // namespace mezzo
