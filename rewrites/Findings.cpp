@@ -1,0 +1,57 @@
+#include "rewrites/Findings.h"
+
+#include "rewrites/Paths.h"
+#include "rewrites/RuntimeInclude.h"
+#include "clang/Basic/FileManager.h"
+#include "llvm/ADT/StringSet.h"
+
+using namespace clang;
+
+namespace mezzo {
+
+FileID SourceTexts::fileAt(StringRef Path) {
+  const auto [Entry, IsNew] = Loaded.try_emplace(Path);
+  if (IsNew)
+    if (const auto File = Sources.getFileManager().getOptionalFileRef(Path)) {
+      // A copy, so that the text stays as it is when the file is rewritten.
+      if (auto Text = llvm::MemoryBuffer::getFile(Path, /*IsText=*/false, true,
+                                                  /*IsVolatile=*/true)) {
+        Sources.overrideFileContents(*File, std::move(*Text));
+        Entry->second =
+            Sources.createFileID(*File, SourceLocation(), SrcMgr::C_User);
+      }
+    }
+  return Entry->second;
+}
+
+std::string SourceTexts::describe(const Span &Where) {
+  return displayPath(Where.File) + ":" +
+         std::to_string(Sources.getLineNumber(fileAt(Where.File), Where.Begin));
+}
+
+void addIncludes(std::vector<Finding> &Findings, SourceTexts &Texts) {
+  llvm::StringSet<> Done;
+  for (Finding &Next : Findings) {
+    const std::string &File = Next.Source->Subject->Where.File;
+    if (Next.Fix.empty() || !Done.insert(File).second)
+      continue;
+    Next.Include = includeRuntime(Texts.textOf(File), Next.Fix.front().Begin);
+  }
+}
+
+std::map<std::string, Edits> editsByFile(ArrayRef<Finding> Findings) {
+  std::map<std::string, Edits> ByFile;
+  for (const Finding &Next : Findings) {
+    if (Next.Fix.empty())
+      continue;
+    Edits &InFile = ByFile[Next.Source->Subject->Where.File];
+    llvm::append_range(InFile, Next.Fix);
+    if (Next.Include)
+      InFile.push_back(*Next.Include);
+  }
+  for (auto &[File, All] : ByFile)
+    sortEdits(All);
+  return ByFile;
+}
+
+} // namespace mezzo

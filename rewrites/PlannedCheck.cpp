@@ -1,0 +1,50 @@
+#include "rewrites/PlannedCheck.h"
+
+using namespace clang;
+
+namespace mezzo {
+
+static std::string nameOf(const Site &Subject) {
+  if (Subject.Kind == SiteKind::Derivative ||
+      Subject.Kind == SiteKind::Backward)
+    return "this gradient";
+  return Subject.Name.empty() ? "this call"
+                              : "this call of '" + Subject.Name + "'";
+}
+
+Finding PlannedCheck::describe(const Decision &Made, SourceTexts &Texts) const {
+  switch (Made.What) {
+  case Action::Decline:
+    return {&Made, nameOf(*Made.Subject) + " stays in fp32: " + Made.Reason};
+  case Action::Descend:
+    return {&Made, nameOf(*Made.Subject) +
+                       " stays in fp32 between its layers: " + Made.Reason};
+  case Action::Withhold:
+    return {&Made, "the whole program stays in fp32: " + Made.Reason};
+  case Action::Caution:
+    return {&Made, Made.Reason};
+  default:
+    return describeEdit(Made, Texts.textOf(Made.Subject->Where.File));
+  }
+}
+
+void PlannedCheck::report(const Finding &Found, SourceTexts &Texts) {
+  const Decision &Made = *Found.Source;
+  const auto At = [&](unsigned Offset) {
+    return Texts.locationOf(Made.Subject->Where.File, Offset);
+  };
+  {
+    const DiagnosticBuilder Warning = diag(At(Made.Subject->Where.Begin), "%0");
+    Warning << Found.Message;
+    for (const Edit &Change : Found.Fix)
+      Warning << FixItHint::CreateReplacement(
+          CharSourceRange::getCharRange(At(Change.Begin), At(Change.End)),
+          Change.Text);
+  }
+  if (Made.Cause)
+    diag(Texts.locationOf(Made.Cause->Where.File, Made.Cause->Where.Begin),
+         "%0", DiagnosticIDs::Note)
+        << Made.CauseText;
+}
+
+} // namespace mezzo
