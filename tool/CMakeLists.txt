@@ -1,0 +1,29 @@
+add_library(mezzo_tidy STATIC
+  CommandLine.cpp
+  CompileCommands.cpp
+  Conversion.cpp
+  FileWriter.cpp
+  OtherSources.cpp
+  Parsing.cpp
+  Reporter.cpp
+  Summary.cpp
+  UnifiedDiff.cpp)
+target_link_libraries(mezzo_tidy PUBLIC mezzo_rewrites)
+target_precompile_headers(mezzo_tidy REUSE_FROM mezzo_matchers)
+mezzo_enable_warnings(mezzo_tidy)
+set_source_files_properties(CommandLine.cpp PROPERTIES
+  COMPILE_DEFINITIONS MEZZO_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(CompileCommands.cpp PROPERTIES
+  COMPILE_DEFINITIONS MEZZO_CLANG_RESOURCE_DIR="${LLVM_LIBRARY_DIR}/clang/${LLVM_VERSION_MAJOR}")
+
+add_executable(mezzo-tidy TidyMain.cpp)
+target_link_libraries(mezzo-tidy PRIVATE mezzo_tidy)
+set_target_properties(mezzo-tidy PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin
+  INSTALL_RPATH ${LLVM_LIBRARY_DIR})
+mezzo_enable_warnings(mezzo-tidy)
+install(TARGETS mezzo-tidy)
+
+# The tool looks for the runtime's headers in ../include, so the build folder has them too.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/runtime/include/mezzo ${PROJECT_BINARY_DIR}/include/mezzo SYMBOLIC)

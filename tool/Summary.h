@@ -1,0 +1,13 @@
+#pragma once
+
+#include "rewrites/Findings.h"
+#include "rewrites/Plan.h"
+
+namespace mezzo {
+
+/// What was converted, or would be, what stays in fp32, and why.
+void printSummary(llvm::raw_ostream &Out, const Plan &Planned,
+                  llvm::ArrayRef<Finding> Findings, SourceTexts &Texts,
+                  bool WasWritten);
+
+} // namespace mezzo
