@@ -1,0 +1,110 @@
+"""A throwaway CMake project in which programs are converted and built as a user's would be."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+HEADER = """\
+cmake_minimum_required(VERSION 3.25)
+project(workspace LANGUAGES CXX)
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+find_package(Torch REQUIRED)
+find_package(mezzo REQUIRED)
+
+file(CONFIGURE OUTPUT empty.cpp CONTENT "int main() {}")
+add_executable(precompiled ${CMAKE_BINARY_DIR}/empty.cpp)
+target_link_libraries(precompiled PRIVATE torch)
+target_precompile_headers(precompiled PRIVATE <torch/torch.h>)
+"""
+
+PROGRAM = """
+add_executable({name} {sources})
+target_link_libraries({name} PRIVATE torch {libraries})
+target_precompile_headers({name} REUSE_FROM precompiled)
+set_target_properties({name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY bin)
+"""
+
+
+def run_quietly(command: Sequence[str | Path], cwd: Path | None = None) -> str:
+    """Returns the command's stdout. If it fails, shows all its output and exits."""
+    result = subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        words = " ".join(map(str, command))
+        sys.exit(f"{result.stdout}{result.stderr}failed with {result.returncode}: {words}")
+    return result.stdout
+
+
+def has_gpu() -> bool:
+    if shutil.which("nvidia-smi") is None or os.environ.get("MEZZO_DEVICE") == "cpu":
+        return False
+    listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=False)
+    return listed.stdout.startswith("GPU")
+
+
+def read_figures(line: str) -> dict[str, float]:
+    """Reads a line of the form `name value name value`."""
+    words = line.split()
+    return {name: float(value) for name, value in zip(words[::2], words[1::2], strict=True)}
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(len(row[column]) for row in rows) for column in range(len(rows[0]))]
+    for first, *rest in rows:
+        cells = (cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True))
+        print("   ".join([first.ljust(widths[0]), *cells]))
+
+
+class Workspace:
+    """Each program is a copy of some files in a folder of its own name."""
+
+    def __init__(self, folder: Path, mezzo_build: Path) -> None:
+        self.folder = folder
+        self.prefix = folder / "mezzo"
+        self.tidy = self.prefix / "bin" / "mezzo-tidy"
+        self._cmake = HEADER
+        self._sources: dict[str, list[str]] = {}
+        run_quietly(["cmake", "--install", mezzo_build, "--prefix", self.prefix])
+
+    def add(self, name: str, files: Sequence[Path], libraries: str = "") -> None:
+        shutil.rmtree(self.folder / name, ignore_errors=True)
+        (self.folder / name).mkdir()
+        for file in files:
+            shutil.copyfile(file, self.folder / name / file.name)
+        self._sources[name] = [f"{name}/{file.name}" for file in files if file.suffix == ".cpp"]
+        sources = " ".join(self._sources[name])
+        self._cmake += PROGRAM.format(name=name, sources=sources, libraries=libraries)
+
+    def add_cmake(self, text: str) -> None:
+        self._cmake += text
+
+    def configure(self, *options: str) -> None:
+        (self.folder / "CMakeLists.txt").write_text(self._cmake)
+        # The environment's compiler, since its LibTorch needs its standard library.
+        compiler = shutil.which("g++")
+        command = ["cmake", "-B", "build", "-G", "Ninja", f"-DCMAKE_CXX_COMPILER={compiler}"]
+        run_quietly([*command, f"-DCMAKE_PREFIX_PATH={self.prefix}", *options], self.folder)
+
+    def convert(self, name: str, *flags: str) -> subprocess.CompletedProcess[str]:
+        """With no flags, it converts in place."""
+        command: list[str | Path] = [self.tidy, "-p", "build", *(flags or ["--fix"])]
+        command += self._sources[name]
+        result = subprocess.run(
+            command, cwd=self.folder, capture_output=True, text=True, check=False
+        )
+        if result.returncode != 0:
+            sys.exit(f"{result.stdout}{result.stderr}mezzo-tidy could not convert {name}")
+        return result
+
+    def build(self) -> None:
+        jobs = str(os.cpu_count() or 1)
+        run_quietly(["cmake", "--build", "build", "--parallel", jobs], self.folder)
+
+    def program(self, name: str) -> Path:
+        return self.folder / "build" / "bin" / name

@@ -1,0 +1,34 @@
+// Linked into a program, this prints at exit the type of every matrix product that it ran.
+#include <ATen/core/Tensor.h>
+#include <ATen/core/ivalue.h>
+#include <ATen/record_function.h>
+
+#include <cstdio>
+#include <mutex>
+#include <set>
+#include <string>
+
+namespace {
+
+struct Probe {
+  Probe() { at::addGlobalCallback(at::RecordFunctionCallback(nullptr, record).needsOutputs(true)); }
+
+  ~Probe() {
+    for (const std::string& line : seen) std::fprintf(stderr, "product %s\n", line.c_str());
+  }
+
+  static void record(const at::RecordFunction& call, at::ObserverContext* /*context*/);
+
+  std::mutex mutex;
+  const std::set<std::string> products{"aten::addmm", "aten::mm",          "aten::bmm",
+                                       "aten::lstm",  "aten::convolution", "aten::baddbmm"};
+  std::set<std::string> seen;
+} probe;
+
+void Probe::record(const at::RecordFunction& call, at::ObserverContext* /*context*/) {
+  if (probe.products.count(call.name()) == 0 || call.outputs().empty()) return;
+  const std::lock_guard lock(probe.mutex);
+  probe.seen.insert(std::string(call.name()) + " " + c10::toString(call.outputs()[0].toTensor().scalar_type()));
+}
+
+}  // namespace

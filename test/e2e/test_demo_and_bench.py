@@ -1,0 +1,43 @@
+"""The demo and the benchmark run to their reports. Their timings are not judged."""
+
+import os
+import re
+import subprocess
+import sys
+
+from scripts.workspace import ROOT
+
+
+def run_script(script, mezzo_build, *arguments):
+    return subprocess.run(
+        [sys.executable, ROOT / script, "--build-dir", mezzo_build, *arguments],
+        env={**os.environ, "PYTHONPATH": str(ROOT), "MEZZO_PRECISION": "bf16"},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+
+
+def test_the_demo_shows_the_diff_and_compares_both_runs(mezzo_build):
+    result = run_script("scripts/demo.py", mezzo_build, ROOT / "README.md", "--steps", "3")
+    assert result.returncode == 0, result.stderr
+    assert "+    mezzo::step(optimizer);" in result.stdout
+    assert "converted: step 3/3" in result.stdout
+    original, converted = map(float, re.search(r"last steps +(\S+) +(\S+)", result.stdout).groups())
+    assert "precision bf16" in result.stdout
+    assert abs(converted - original) < 0.02 * original
+
+
+def test_the_demo_refuses_a_file_that_is_too_short(mezzo_build, tmp_path):
+    (tmp_path / "short.txt").write_text("a few words")
+    result = run_script("scripts/demo.py", mezzo_build, tmp_path / "short.txt")
+    assert result.returncode == 2 and "too short" in result.stderr
+
+
+def test_the_benchmark_trains_the_same_model_in_every_row(mezzo_build):
+    result = run_script("test/bench/bench.py", mezzo_build, "1", "64", "1", "8", "--rounds", "1")
+    assert result.returncode == 0, result.stderr
+    rows = ["LibTorch fp32", "hand-written AMP", "mezzo bf16"]
+    losses = [float(re.search(f"^{row} .* (\\S+)$", result.stdout, re.M)[1]) for row in rows]
+    assert max(losses) - min(losses) < 0.02 * losses[0]
+    assert "clip and update against hand-written AMP" in result.stdout

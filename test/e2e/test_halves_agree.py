@@ -1,0 +1,25 @@
+"""The tool and the runtime share no code, but two of their lists must say the same."""
+
+import re
+
+from scripts.workspace import ROOT
+
+
+def between(path, start, end):
+    return (ROOT / path).read_text().split(start, 1)[1].split(end, 1)[0]
+
+
+def test_the_tool_knows_every_op_that_the_runtime_lowers():
+    lowered = between("runtime/src/region/op_rules.cpp", "add(Rule::lower", ");")
+    products = between("matchers/TorchApi.cpp", "{Api::Product", "}")
+    names = set(re.findall(r'"(\w+)"', lowered))
+    assert "addmm" in names
+    assert names <= set(re.findall(r'"(\w+)"', products))
+
+
+def test_the_runtime_upcasts_every_result_that_the_tool_accepts():
+    accepted = between("matchers/TorchTypes.cpp", "::canBeUpcast", "return llvm::all_of")
+    header = (ROOT / "runtime/include/mezzo/upcast.h").read_text()
+    upcast = set(re.findall(r"static void apply\((\w+::[\w:]+)", header))
+    assert "std::tuple" in upcast
+    assert set(re.findall(r'"([\w:]+)"', accepted)) == upcast
