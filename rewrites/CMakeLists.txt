@@ -1,6 +1,7 @@
 add_library(mezzo_rewrites STATIC
   AutocastForwardCheck.cpp
   CallGraph.cpp
+  CheckTable.cpp
   Checks.cpp
   Edits.cpp
   Findings.cpp
@@ -11,6 +12,7 @@ add_library(mezzo_rewrites STATIC
   Plan.cpp
   PlannedCheck.cpp
   Program.cpp
+  ProgramPlanner.cpp
   RegionPlanner.cpp
   RuntimeInclude.cpp
   ScaleBackwardCheck.cpp

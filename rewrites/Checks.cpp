@@ -1,24 +1,16 @@
 #include "rewrites/Checks.h"
 
 #include "clang-tidy/ClangTidyDiagnosticConsumer.h"
-#include "rewrites/AutocastForwardCheck.h"
-#include "rewrites/LossPrecisionCheck.h"
-#include "rewrites/ScaleBackwardCheck.h"
+#include "rewrites/CheckTable.h"
 
 using namespace clang;
 
 namespace mezzo {
 
-template <class Check>
-void Checks::addIfEnabled(StringRef Name, tidy::ClangTidyContext &Context) {
-  if (Context.isCheckEnabled(Name))
-    Enabled.push_back(std::make_unique<Check>(Name, &Context, Collector));
-}
-
 Checks::Checks(tidy::ClangTidyContext &Context) {
-  addIfEnabled<AutocastForwardCheck>("mezzo-autocast-forward", Context);
-  addIfEnabled<LossPrecisionCheck>("mezzo-loss-precision", Context);
-  addIfEnabled<ScaleBackwardCheck>("mezzo-scale-backward", Context);
+  for (const CheckEntry &Entry : checkTable())
+    if (Context.isCheckEnabled(Entry.Name))
+      Enabled.push_back(Entry.Make(Entry.Name, &Context, Collector));
 }
 
 std::set<Topic> Checks::topics() const {

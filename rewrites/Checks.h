@@ -21,10 +21,6 @@ public:
   PlannedCheck &checkFor(const Decision &Made) const;
 
 private:
-  template <class Check>
-  void addIfEnabled(llvm::StringRef Name,
-                    clang::tidy::ClangTidyContext &Context);
-
   FactCollector Collector;
   std::vector<std::unique_ptr<PlannedCheck>> Enabled;
 };

@@ -25,9 +25,24 @@ enum class Action {
   Descend,  ///< So does this, but the layers that it calls get regions.
   Withhold, ///< The whole program does, because of this site.
   Caution,
+  Mismatch, ///< As written, this op throws.
 };
 
 inline bool edits(Action What) { return What < Action::Decline; }
+
+/// Whether the edit makes some code run in 16 bits.
+inline bool lowers(Action What) { return What == Action::OpenRegion; }
+
+/// Whether every program that runs the text must want this very edit.
+inline bool needsAgreement(Action What) {
+  return What == Action::ConvertBackward || What == Action::ConvertStep;
+}
+
+/// A place that explains a decision.
+struct Note {
+  Span Where;
+  std::string Text;
+};
 
 /// What happens at one site. It points into the facts.
 struct Decision {
@@ -35,9 +50,7 @@ struct Decision {
   Action What;
   const Site *Subject;
   std::string Reason = {};
-  /// Where the reason lies, if not at the subject, and what is there.
-  const Site *Cause = nullptr;
-  std::string CauseText = {};
+  std::vector<Note> Notes = {};
 };
 
 /// Sites that must not be edited, each with a clause that says why.

@@ -1,8 +1,7 @@
 #include "rewrites/Plan.h"
 
-#include "rewrites/LossPlanner.h"
 #include "rewrites/Paths.h"
-#include "rewrites/ScalingPlanner.h"
+#include "rewrites/ProgramPlanner.h"
 #include "llvm/ADT/StringExtras.h"
 
 #include <deque>
@@ -64,13 +63,7 @@ public:
 private:
   void plan(ProgramPlan &Each) {
     std::vector<Decision> &Decisions = Each.Decisions;
-    const RegionPlan Regions = planRegions(Each.Models, Vetoed);
-    Decisions = Regions.Decisions;
-    append_range(Decisions, planLosses(Each.Models, Regions, Vetoed));
-    append_range(Decisions, planScaling(Each.Models, Vetoed));
-    erase_if(Decisions, [&](const Decision &Made) {
-      return !Request.Topics.count(Made.About) && !isWithholding(Made);
-    });
+    Decisions = planProgram(Each.Models, Request.Wanted, Vetoed);
     if (Each.Whole.IsRequested)
       Needs = std::max(Needs, filesNeededBy(Each));
     if (none_of(Decisions, isWithholding))
@@ -80,10 +73,12 @@ private:
     if (!Each.IsWithheld)
       return;
     // The reason must be seen, whichever checks are on.
-    erase_if(Decisions, std::not_fn(isWithholding));
+    erase_if(Decisions, [](const Decision &Made) {
+      return !isWithholding(Made) && Made.What != Action::Mismatch;
+    });
     for (Decision &Made : Decisions)
-      if (!Request.Topics.count(Made.About))
-        Made.About = *Request.Topics.begin();
+      if (!Request.Wanted.wants(Made.About))
+        Made.About = *Request.Wanted.Topics.begin();
   }
 
   /// Only a file with `main` is sure to belong to no other program. Another
@@ -142,8 +137,7 @@ private:
              Made.Subject->Where == Where;
     });
     // A template may mean something else in the other program.
-    const bool MustAgree = Edit.What == Action::ConvertBackward ||
-                           Edit.What == Action::ConvertStep;
+    const bool MustAgree = needsAgreement(Edit.What);
     const bool Agrees = any_of(Other.Decisions, [&](const Decision &Made) {
       return Made.What == Edit.What && Made.Subject->Where == Where;
     });
@@ -174,7 +168,7 @@ private:
     append_range(Result.Decisions, Each.Decisions);
     Result.SawMain &= Each.Whole.HasMain;
     Result.HasRegions |= any_of(Each.Decisions, [](const Decision &Made) {
-      return Made.What == Action::OpenRegion;
+      return lowers(Made.What);
     });
     for (const Site *Found : Each.Models.Calls.sites()) {
       Result.HasRegions |= Found->Kind == SiteKind::Region;

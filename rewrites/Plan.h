@@ -1,6 +1,6 @@
 #pragma once
 
-#include "rewrites/Decision.h"
+#include "rewrites/Policy.h"
 #include "llvm/ADT/ArrayRef.h"
 
 #include <set>
@@ -11,7 +11,7 @@ struct PlanRequest {
   /// The real paths of the sources that the user named. Only they and the
   /// project headers that they include may change.
   std::set<std::string> Sources;
-  std::set<Topic> Topics = {Topic::Regions, Topic::Losses, Topic::Scaling};
+  Policy Wanted;
   Vetoes Vetoed;
 };
 

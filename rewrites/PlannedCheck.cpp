@@ -22,6 +22,7 @@ Finding PlannedCheck::describe(const Decision &Made, SourceTexts &Texts) const {
   case Action::Withhold:
     return {&Made, "the whole program stays in fp32: " + Made.Reason};
   case Action::Caution:
+  case Action::Mismatch:
     return {&Made, Made.Reason};
   default:
     return describeEdit(Made, Texts.textOf(Made.Subject->Where.File));
@@ -41,10 +42,10 @@ void PlannedCheck::report(const Finding &Found, SourceTexts &Texts) {
           CharSourceRange::getCharRange(At(Change.Begin), At(Change.End)),
           Change.Text);
   }
-  if (Made.Cause)
-    diag(Texts.locationOf(Made.Cause->Where.File, Made.Cause->Where.Begin),
-         "%0", DiagnosticIDs::Note)
-        << Made.CauseText;
+  for (const Note &Each : Made.Notes)
+    diag(Texts.locationOf(Each.Where.File, Each.Where.Begin), "%0",
+         DiagnosticIDs::Note)
+        << Each.Text;
 }
 
 } // namespace mezzo

@@ -95,10 +95,8 @@ private:
           decline(Entry, Hazard ? "it runs code that needs fp32" : Reason);
       if (Models.callsLayers(Entry))
         Declined.What = Action::Descend;
-      if (Hazard) {
-        Declined.Cause = Hazard->Where;
-        Declined.CauseText = Hazard->Reason;
-      }
+      if (Hazard)
+        Declined.Notes = {{Hazard->Where->Where, Hazard->Reason}};
       return true;
     }
     Plan.Decisions.push_back({Topic::Regions, Action::OpenRegion, &Entry});

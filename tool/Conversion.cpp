@@ -41,7 +41,7 @@ public:
              Reporter &Output, Checks &Enabled, std::set<std::string> Sources)
       : Given(Given), Commands(Commands), Output(Output), Enabled(Enabled),
         Parser(Commands, Output.context()),
-        Request{std::move(Sources), Enabled.topics(), {}} {}
+        Request{std::move(Sources), {Enabled.topics()}, {}} {}
 
   Expected<int> run() {
     if (Error Problem = readRequestedSources())

@@ -42,9 +42,8 @@ static bool printFindings(raw_ostream &Out, StringRef Heading,
       Out << "mezzo-tidy: " << Heading << "\n";
     Out << "  " << Texts.describe(Made.Subject->Where) << ": " << Found.Message
         << "\n";
-    if (Made.Cause)
-      Out << "    " << Texts.describe(Made.Cause->Where) << ": "
-          << Made.CauseText << "\n";
+    for (const Note &Each : Made.Notes)
+      Out << "    " << Texts.describe(Each.Where) << ": " << Each.Text << "\n";
   }
   return Any;
 }

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "rewrites/Decision.h"
+
+#include <set>
+
+namespace mezzo {
+
+enum class Style { Autocast, Casts };
+
+/// What the configuration asks of a conversion.
+struct Policy {
+  /// Those of the enabled checks. Not empty.
+  std::set<Topic> Topics = {Topic::Regions, Topic::Losses, Topic::Scaling};
+  Style Preferred = Style::Autocast;
+
+  bool wants(Topic About) const { return Topics.count(About) > 0; }
+};
+
+} // namespace mezzo

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "rewrites/ModelAnalysis.h"
+#include "rewrites/Policy.h"
+
+namespace mezzo {
+
+/// Every decision for one program. Those of a disabled check are left out,
+/// except that a reason to withhold the program is always given.
+std::vector<Decision> planProgram(const ModelAnalysis &Models,
+                                  const Policy &Wanted, const Vetoes &Vetoed);
+
+} // namespace mezzo
