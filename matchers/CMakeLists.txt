@@ -8,11 +8,18 @@ add_library(mezzo_matchers STATIC
   Hazards.cpp
   InactiveCode.cpp
   LibraryCalls.cpp
+  LocalVersions.cpp
   Losses.cpp
+  OpTerms.cpp
+  Signatures.cpp
   SiteText.cpp
   SourceIndex.cpp
+  TensorOps.cpp
+  TermBuilder.cpp
+  TermValues.cpp
   TorchApi.cpp
-  TorchTypes.cpp)
+  TorchTypes.cpp
+  WeightUses.cpp)
 target_link_libraries(mezzo_matchers PUBLIC mezzo_clang)
 target_precompile_headers(mezzo_matchers PRIVATE
   <clang/ASTMatchers/ASTMatchFinder.h> <clang/Lex/Preprocessor.h>)

@@ -132,44 +132,50 @@ bool isPlainPath(const Expr *Expression, SourceLocation Limit,
   return isa<CXXThisExpr>(Expression);
 }
 
-/// The tensor that a call only reshapes, moves or combines with a number.
-static const Expr *passedThrough(const CallExpr &Call) {
-  if (isa<CXXOperatorCallExpr>(Call) && Call.getNumArgs() == 2) {
-    const bool Left = isTensor(Call.getArg(0)->getType());
-    return Left == isTensor(Call.getArg(1)->getType())
-               ? nullptr
-               : Call.getArg(Left ? 0 : 1);
+SmallVector<const FunctionDecl *> callOperatorsOf(const CXXRecordDecl *Class) {
+  SmallVector<const FunctionDecl *> Operators;
+  if (!Class || !Class->hasDefinition())
+    return Operators;
+  const DeclarationName Name =
+      Class->getASTContext().DeclarationNames.getCXXOperatorName(OO_Call);
+  for (const NamedDecl *Member : Class->getDefinition()->lookup(Name)) {
+    if (const auto *Generic = dyn_cast<FunctionTemplateDecl>(Member))
+      llvm::append_range(Operators, Generic->specializations());
+    else if (const auto *Method = dyn_cast<CXXMethodDecl>(Member))
+      Operators.push_back(Method);
   }
-  constexpr StringRef Names[] = {
-      "contiguous", "expand", "flatten",   "permute",   "reshape", "squeeze",
-      "t",          "to",     "transpose", "unsqueeze", "view"};
-  return isNamedAnyOf(Call.getDirectCallee(), Names) ? receiverOf(Call)
-                                                     : nullptr;
+  return Operators;
 }
 
-bool isDeliberatelyFp32(const Expr *Tensor, TorchApi &Torch) {
-  for (int Followed = 0; Tensor && Followed < MostLocalsFollowed;) {
-    Tensor = asWritten(Tensor);
-    if (const VarDecl *Local = localNamedBy(Tensor)) {
-      Tensor = Local->getInit();
-      ++Followed;
-      continue;
-    }
-    // The operands of einsum come in a braced list.
-    if (isa<CXXConstructExpr, CXXStdInitializerListExpr, InitListExpr>(Tensor))
-      return llvm::any_of(Tensor->children(), [&](const Stmt *Child) {
-        return isDeliberatelyFp32(cast<Expr>(Child), Torch);
-      });
-    const auto *Call = dyn_cast<CallExpr>(Tensor);
-    if (!Call)
-      return false;
-    const Api Meaning = Torch.ofCall(Call);
-    if (Meaning == Api::Range ||
-        (Meaning == Api::TensorTo && Torch.dtypeIn(*Call) == "Float"))
-      return true;
-    Tensor = passedThrough(*Call);
-  }
-  return false;
+bool isWritable(QualType Type) {
+  return (Type->isLValueReferenceType() || Type->isPointerType()) &&
+         !Type->getPointeeType().isConstQualified();
+}
+
+bool keepsArguments(const FunctionDecl &Method) {
+  if (Method.getOverloadedOperator() == OO_Equal)
+    return true;
+  const StringRef Name = Method.getIdentifier() ? Method.getName() : "";
+  return Name.starts_with("push") || Name.contains("emplace") ||
+         Name.starts_with("insert") || Name == "assign" || Name == "swap";
+}
+
+ArrayRef<const Expr *> argumentsOf(const CallExpr &Call) {
+  return ArrayRef(Call.getArgs(), Call.getNumArgs())
+      .drop_front(isa<CXXOperatorCallExpr>(Call) && receiverOf(Call) ? 1 : 0);
+}
+
+const CXXRecordDecl *classBuiltBy(const CallExpr &Call) {
+  const FunctionDecl *Callee = Call.getDirectCallee();
+  if (isNamedAnyOf(Callee, {"emplace", "emplace_back"}))
+    return classOf(Call.getType());
+  if (!isNamedAnyOf(Callee, {"make_unique", "make_shared"}) ||
+      !Callee->isFunctionTemplateSpecialization())
+    return nullptr;
+  const TemplateArgument &Built =
+      Callee->getTemplateSpecializationArgs()->get(0);
+  return Built.getKind() == TemplateArgument::Type ? classOf(Built.getAsType())
+                                                   : nullptr;
 }
 
 bool isResultUsed(const Expr &Expression, ArrayRef<const Stmt *> Ancestors) {

@@ -30,8 +30,21 @@ Reach reachOfAssignmentTo(const clang::Expr *Target);
 bool isPlainPath(const clang::Expr *Expression, clang::SourceLocation Limit,
                  const clang::SourceManager &Sources);
 
-/// Whether the tensor is a range of positions, or was cast to fp32 on purpose.
-bool isDeliberatelyFp32(const clang::Expr *Tensor, TorchApi &Torch);
+/// The call operators of a lambda or functor, instantiated if they are generic.
+llvm::SmallVector<const clang::FunctionDecl *>
+callOperatorsOf(const clang::CXXRecordDecl *Class);
+
+/// A call's arguments, without an operator's object.
+llvm::ArrayRef<const clang::Expr *> argumentsOf(const clang::CallExpr &Call);
+
+/// A reference or pointer through which its target can be changed.
+bool isWritable(clang::QualType Type);
+
+/// Whether a library method keeps its arguments in its object.
+bool keepsArguments(const clang::FunctionDecl &Method);
+
+/// The class that `make_unique`, `emplace` and the like construct, or null.
+const clang::CXXRecordDecl *classBuiltBy(const clang::CallExpr &Call);
 
 /// `Ancestors` ends with the parent of `Expression`.
 bool isResultUsed(const clang::Expr &Expression,

@@ -2,6 +2,7 @@
 
 #include "matchers/FunctionScanner.h"
 #include "matchers/InactiveCode.h"
+#include "matchers/TensorOps.h"
 #include "llvm/Support/xxhash.h"
 
 using namespace clang;
@@ -119,8 +120,12 @@ void FactCollector::onEndOfTranslationUnit() {
   for (const VarDecl *Global : Done.Globals)
     if (!Global->isTemplated() && File.Index.isProject(*Global))
       Facts.Functions.push_back(scanGlobal(*Global, File, Done.Functions));
-  for (const FunctionDecl *Forward : File.Torch.containedForwards())
-    if (File.Index.isProject(*Forward)) {
+  for (const CXXRecordDecl *Module : File.Torch.containedModules())
+    for (const FunctionDecl *Forward : forwardsOf(*Module)) {
+      if (!File.Index.isProject(*Forward)) {
+        Facts.ContainsWideModule |= needsFp32(opKindOf(*Forward, File.Torch));
+        continue;
+      }
       Facts.Contained.push_back(File.Index.idOf(*Forward));
       Done.Functions.push_back(Forward);
     }

@@ -2,32 +2,11 @@
 // byte offsets and names. They outlive the AST, and can be stored.
 #pragma once
 
+#include "matchers/Terms.h"
+
 #include <cstdint>
-#include <string>
-#include <tuple>
-#include <vector>
 
 namespace mezzo {
-
-/// The bytes [Begin, End) of the file with this real path.
-struct Span {
-  std::string File;
-  unsigned Begin = 0;
-  unsigned End = 0;
-
-  bool contains(const Span &Other) const {
-    return Begin <= Other.Begin && Other.End <= End && File == Other.File;
-  }
-  bool operator==(const Span &Other) const {
-    return Begin == Other.Begin && End == Other.End && File == Other.File;
-  }
-  bool operator!=(const Span &Other) const { return !(*this == Other); }
-  /// In source order, and a span before those inside it.
-  bool operator<(const Span &Other) const {
-    return std::tie(File, Begin, Other.End) <
-           std::tie(Other.File, Other.Begin, End);
-  }
-};
 
 enum class SiteKind {
   // The call graph.
@@ -38,13 +17,37 @@ enum class SiteKind {
   OtherCall, ///< Any other call in a template, whose text may serve many types.
 
   // Models.
-  Layer,       ///< A library layer with matrix products or running statistics.
-  Container,   ///< Sequential or AnyModule, which hide the modules that they
-               ///< call.
-  Product,     ///< A matrix product or convolution, written as a function.
-  Hazard,      ///< Code that must not run in a region, for `Reason`.
-  ValueHazard, ///< The same, but only if a model's output flows in.
-  OutStore,    ///< A tensor is put into one of the function's parameters.
+  Layer,      ///< A library layer with matrix products or running statistics.
+  LightLayer, ///< One with weights but neither, such as an embedding.
+  Container,  ///< Sequential or AnyModule, which hide the modules that they
+              ///< call.
+  Product,    ///< A matrix product or convolution, written as a function.
+  Argument,   ///< A function's parameter that holds tensors.
+  Operand,    ///< Of a library op.
+  Factory,    ///< Of zeros, ones or noise.
+  ExactBody,  ///< The start of a function that is annotated to stay in fp32.
+
+  // Code that needs fp32, for `Reason`.
+  Hazard,         ///< It must not run in a region at all.
+  Escape,         ///< Its input outlives the region.
+  OutStore,       ///< Its input goes into one of the function's parameters.
+  RawAccess,      ///< Its input's memory is read, as `Name` if that is 16-bit.
+  CustomFunction, ///< The same, and it must run in fp32 itself.
+  InPlace,        ///< It changes its input in a way that 16 bits cannot hold.
+
+  // Hints that a value must be exact.
+  Positions,
+  Upcast,
+  Geometry, ///< A trigonometric function, an inverse or the like.
+
+  // Weights.
+  Parameters,  ///< The parameters of the model `Name` are listed.
+  Weights,     ///< Any other way to a parameter.
+  Trainable,   ///< A tensor is made to require a gradient.
+  GradientUse, ///< A call that has the marked form `Name`.
+  Checkpoint,  ///< The same, for saving and loading.
+  ModelCast,   ///< To the 16-bit type `Name`, or to one chosen at run time.
+  TypeChoice,  ///< The same, for a tensor.
 
   // Losses.
   LibraryLoss,
@@ -55,12 +58,12 @@ enum class SiteKind {
   Backward,
   Clip,
   Step,
-  Derivative,   ///< A gradient that the program wants for its own sake.
+  Derivative,   ///< A call of autograd::grad.
+  Magnitude,    ///< Only the size or the sign of its input counts.
   ManualUpdate, ///< A tensor is changed by hand, next to a read of its
                 ///< gradient.
   Caution,      ///< It converts, but a person should read `Reason`.
   Probe,        ///< The gradient of an intermediate tensor is asked for.
-  Parameters,   ///< The parameters of the model `Name` are listed.
   Optimizer,    ///< An optimizer is built.
   Blocker,      ///< The program cannot be converted, for `Reason`.
 
@@ -75,6 +78,7 @@ enum class SiteKind {
 struct CallSyntax {
   bool HasReceiver = false;
   bool ThroughPointer = false;
+  bool OnThis = false; ///< The receiver is not written.
   bool ReceiverInParentheses = false;
   unsigned ReceiverEnd = 0;
   unsigned ArgumentsBegin = 0; ///< Just after the opening parenthesis.
@@ -108,8 +112,10 @@ struct Site {
   CallSyntax Syntax;
   StatementGap Gap;
   bool IsConverted = false;    ///< It is mezzo's call already.
-  bool WantsFp32 = false;      ///< A product of positions, or of an upcast.
+  bool IsReadRaw = false;      ///< An operand whose memory is used.
+  bool IsForInput = false;     ///< A backward for an input's gradient.
   bool ReturnsSeveral = false; ///< The result is a container of tensors.
+  bool HidesTensors = false;   ///< One that a region cannot upcast.
   // What a call hands over: as its object, as an argument, or inside one.
   bool PassesTensors = false;
   bool PassesModel = false;
@@ -118,14 +124,24 @@ struct Site {
   /// Names the site's result in flows.
   std::string value() const {
     return Where.File + ":" + std::to_string(Where.Begin) + "-" +
-           std::to_string(Where.End);
+           std::to_string(Where.End) + "/" +
+           std::to_string(static_cast<int>(Kind));
   }
+};
+
+/// What happens to a tensor on its way. Each includes those before it.
+enum class Passage {
+  Alias,    ///< Nothing.
+  Reshaped, ///< It is viewed, moved, joined or combined with a number.
+  Computed,
+  Widened, ///< What comes out is not 16-bit, even if it was.
 };
 
 /// A tensor may pass from one variable, member, parameter or result to another.
 struct Flow {
   std::string From;
   std::string To;
+  Passage Via = Passage::Alias;
 };
 
 inline std::string parameterValue(const std::string &Function, unsigned Index) {
@@ -145,9 +161,12 @@ enum class FunctionRole {
   Plain,
   Main,
   ModuleMethod,
+  ModuleSetup,      ///< A module's constructor or `reset`.
   OptimizerStep,    ///< Overrides Optimizer::step.
   AutogradFunction, ///< A member of a torch::autograd::Function.
 };
+
+enum class Annotation { None, Autocast, Fp32 };
 
 /// A function, template instantiation or lambda, or the initialiser of a
 /// global.
@@ -158,9 +177,13 @@ struct Function {
   bool MayBeRoot = true;
   bool ReadsModuleTensors = false;
   bool TakesTensors = false;
+  bool Names16BitType = false;
+  bool IsLambda = false;
+  Annotation Annotated = Annotation::None;
   std::vector<std::string> Overrides;
   std::vector<Site> Sites;
   std::vector<Flow> Flows;
+  Term Body;
 };
 
 struct SourceFile {
@@ -180,6 +203,8 @@ struct FileFacts {
   std::vector<std::string> Undefined;
   /// The `forward` of each project module that is put into a container.
   std::vector<std::string> Contained;
+  /// Whether a library module that needs fp32, as Sigmoid does, is put in one.
+  bool ContainsWideModule = false;
 };
 
 } // namespace mezzo

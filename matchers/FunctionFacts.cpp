@@ -6,6 +6,12 @@ using namespace clang;
 
 namespace mezzo {
 
+Values through(Passage Via, Values Sources) {
+  for (Value &Source : Sources)
+    Source.Via = std::max(Source.Via, Via);
+  return Sources;
+}
+
 Site &FunctionFacts::add(SiteKind Kind, SourceRange Range,
                          const Values &Inputs) {
   Site &Added = Sites.emplace_back();
@@ -31,9 +37,9 @@ Site &FunctionFacts::addWrappable(SiteKind Kind, const Expr &Expression,
 }
 
 void FunctionFacts::addFlow(const Values &From, const std::string &To) {
-  for (const std::string &Source : From)
-    if (Source != To)
-      Result.Flows.push_back({Source, To});
+  for (const Value &Source : From)
+    if (Source.Name != To)
+      Result.Flows.push_back({Source.Name, To, Source.Via});
 }
 
 Function FunctionFacts::finish() {

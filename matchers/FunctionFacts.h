@@ -6,8 +6,25 @@
 
 namespace mezzo {
 
-/// The names of the variables, members and sites that a tensor may come from.
-using Values = llvm::SmallVector<std::string, 2>;
+/// A variable, member or site that a tensor may come from.
+struct Value {
+  std::string Name;
+  Passage Via = Passage::Alias;
+};
+using Values = llvm::SmallVector<Value, 2>;
+
+/// `Sources`, after something that does at least `Via` to them.
+Values through(Passage Via, Values Sources);
+
+struct CallValues {
+  Values Object, Given;
+
+  Values all() const {
+    Values Both = Object;
+    llvm::append_range(Both, Given);
+    return Both;
+  }
+};
 
 /// The facts of one function while they are gathered, and where the walk is.
 class FunctionFacts {
@@ -31,6 +48,8 @@ public:
   std::deque<Site> Sites;
   /// The nodes above the current one, the nearest last.
   llvm::SmallVector<const clang::Stmt *> Ancestors;
+  /// What the walk found for each expression under the current statement.
+  llvm::DenseMap<const clang::Expr *, Values> Walked;
   /// Lambdas and instantiations that were met, and need a scan of their own.
   llvm::SmallVector<const clang::FunctionDecl *> Met;
 };

@@ -3,6 +3,10 @@
 #include "matchers/Expressions.h"
 #include "matchers/Hazards.h"
 #include "matchers/LibraryCalls.h"
+#include "matchers/LocalVersions.h"
+#include "matchers/Signatures.h"
+#include "matchers/TensorOps.h"
+#include "matchers/TermBuilder.h"
 #include "clang/AST/ASTLambda.h"
 
 using namespace clang;
@@ -10,40 +14,10 @@ using namespace clang;
 namespace mezzo {
 namespace {
 
-/// The call operators of a lambda or functor, instantiated if they are generic.
-SmallVector<const FunctionDecl *> callOperatorsOf(const CXXRecordDecl *Class) {
-  SmallVector<const FunctionDecl *> Operators;
-  if (!Class || !Class->hasDefinition())
-    return Operators;
-  const DeclarationName Name =
-      Class->getASTContext().DeclarationNames.getCXXOperatorName(OO_Call);
-  for (const NamedDecl *Member : Class->getDefinition()->lookup(Name)) {
-    if (const auto *Generic = dyn_cast<FunctionTemplateDecl>(Member))
-      llvm::append_range(Operators, Generic->specializations());
-    else if (const auto *Method = dyn_cast<CXXMethodDecl>(Member))
-      Operators.push_back(Method);
-  }
-  return Operators;
-}
-
-bool isWritableParameter(QualType Type) {
-  return (Type->isLValueReferenceType() || Type->isPointerType()) &&
-         !Type->getPointeeType().isConstQualified();
-}
-
-/// Whether a library method keeps its arguments in its object.
-bool keepsArguments(const FunctionDecl &Method) {
-  if (Method.getOverloadedOperator() == OO_Equal)
-    return true;
-  const StringRef Name = Method.getIdentifier() ? Method.getName() : "";
-  return Name.starts_with("push") || Name.contains("emplace") ||
-         Name.starts_with("insert") || Name == "assign" || Name == "swap";
-}
-
 class Scanner {
 public:
   Scanner(Unit &File, const FunctionDecl *Declaration)
-      : Facts(File, Declaration), Library(Facts), File(File) {}
+      : Facts(File, Declaration), Library(Facts), Locals(Facts), File(File) {}
 
   /// Returns where the tensors in `Node`'s value may come from.
   Values walk(const Stmt *Node) {
@@ -52,9 +26,13 @@ public:
     Values Found = visit(*Node);
     const auto *Expression = dyn_cast<Expr>(Node);
     // `object.method` has no type of its own, and stands for the object.
-    if (!Expression || !(File.Types.holdsTensors(Expression->getType()) ||
+    if (!Expression || !(File.Types.carriesDtype(Expression->getType()) ||
                          Expression->hasPlaceholderType()))
       Found.clear();
+    if (!Expression)
+      Facts.Walked.clear();
+    else if (!Found.empty())
+      Facts.Walked[Expression] = Found;
     return Found;
   }
 
@@ -68,9 +46,10 @@ public:
     }
     const Values Initial = walk(Variable.getInit());
     const std::string Name = File.Index.valueOf(Variable);
+    Locals.declare(Variable);
     Facts.addFlow(Initial, Name);
-    if (isWritableParameter(Variable.getType()))
-      flowBack(Name, Initial);
+    if (isWritable(Variable.getType()))
+      flowInto(Initial, {{Name}});
   }
 
   Function finish(SmallVectorImpl<const FunctionDecl *> &Met) {
@@ -135,6 +114,7 @@ private:
 
   void walkCaptures(const LambdaExpr &Lambda) {
     const Descent Down(Facts, Lambda);
+    Locals.capture(Lambda);
     for (const LambdaCapture &Capture : Lambda.captures())
       if (Lambda.isInitCapture(&Capture))
         initialise(*cast<VarDecl>(Capture.getCapturedVar()));
@@ -167,25 +147,33 @@ private:
     }
     if (!isModule(classOf(Name.getType())))
       mentionCallable(Name);
-    if (!File.Types.holdsTensors(Name.getType()))
+    if (!File.Types.carriesDtype(Name.getType()))
       return {};
-    return {File.Index.valueOf(*Name.getDecl())};
+    if (const StringRef Dtype = File.Torch.dtypeOf(Name); !Dtype.empty()) {
+      Facts.Result.Names16BitType |= is16Bit(Dtype);
+      return {};
+    }
+    return {{Locals.nameOf(*Name.getDecl())}};
   }
 
   Values visitMember(const MemberExpr &Member) {
     const auto *Field = dyn_cast<FieldDecl>(Member.getMemberDecl());
     Values Found = walkChildren(Member);
-    if (!Field || !File.Types.holdsTensors(Field->getType()))
+    if (!Field || !File.Types.carriesDtype(Field->getType()))
       return Found;
     if (isModule(dyn_cast<CXXRecordDecl>(Field->getParent())))
-      Facts.Result.ReadsModuleTensors = true;
-    Found.push_back(File.Index.valueOf(*Field));
+      Facts.Result.ReadsModuleTensors |= !isDtype(Field->getType());
+    Found.push_back(
+        {isLayerWeight(*Field)
+             ? Facts.add(SiteKind::Weights, Member.getSourceRange()).value()
+             : File.Index.valueOf(*Field)});
     return Found;
   }
 
-  void flowBack(const std::string &From, const Values &Targets) {
-    for (const std::string &Target : Targets)
-      Facts.addFlow({From}, Target);
+  void flowInto(const Values &Targets, const Values &Stored) {
+    for (const Value &Target : Targets)
+      if (Target.Via < Passage::Widened)
+        Facts.addFlow(through(Target.Via, Stored), Target.Name);
   }
 
   void recordStore(const Expr &Target, const Expr &Where,
@@ -194,7 +182,7 @@ private:
     if (Effect == Reach::Function || Stored.empty())
       return;
     if (Effect == Reach::Program) {
-      Facts.add(SiteKind::ValueHazard, Where.getSourceRange(), Stored).Reason =
+      Facts.add(SiteKind::Escape, Where.getSourceRange(), Stored).Reason =
           "a 16-bit tensor would be stored here, and outlive the region";
       return;
     }
@@ -209,10 +197,12 @@ private:
                           ArrayRef<const Expr *> Arguments,
                           ArrayRef<Values> Passed, const Values &Inputs) {
     const std::string &Id = File.Index.idOf(Callee);
-    Site &Added = Facts.addWrappable(SiteKind::Call, Call, Inputs);
+    // The result may depend on any input, but only the body shows how.
+    Site &Added = Facts.addWrappable(SiteKind::Call, Call,
+                                     through(Passage::Widened, Inputs));
     Added.Callee = Id;
     Added.Name = Callee.getQualifiedNameAsString();
-    Facts.addFlow({resultValue(Id)}, Added.value());
+    Facts.addFlow({{resultValue(Id)}}, Added.value());
     Facts.Met.push_back(&Callee);
 
     const auto NotePassed = [&](QualType Type) {
@@ -228,9 +218,9 @@ private:
       const QualType Type = Callee.getParamDecl(I)->getType();
       NotePassed(Type);
       Facts.addFlow(Passed[I], parameterValue(Id, I));
-      if (isWritableParameter(Type) && File.Types.holdsTensors(Type)) {
-        flowBack(outputValue(Id), Passed[I]);
-        recordStore(*Arguments[I], *Arguments[I], {outputValue(Id)});
+      if (isWritable(Type) && File.Types.holdsTensors(Type)) {
+        flowInto(Passed[I], {{outputValue(Id)}});
+        recordStore(*Arguments[I], *Arguments[I], {{outputValue(Id)}});
       }
     }
     return Added;
@@ -239,9 +229,7 @@ private:
   Values visitCall(const CallExpr &Call) {
     const FunctionDecl *Callee = calleeOf(Call);
     const Expr *Receiver = receiverOf(Call);
-    ArrayRef<const Expr *> Arguments(Call.getArgs(), Call.getNumArgs());
-    if (Receiver && isa<CXXOperatorCallExpr>(Call))
-      Arguments = Arguments.drop_front();
+    const ArrayRef<const Expr *> Arguments = argumentsOf(Call);
 
     Values Object;
     // Calling a lambda by its name is a call, and not also a mention.
@@ -255,60 +243,69 @@ private:
     Values Given;
     for (const Expr *Argument : Arguments)
       llvm::append_range(Given, Passed.emplace_back(walkUnder(Call, Argument)));
-    Values Inputs = Object;
-    llvm::append_range(Inputs, Given);
+    CallValues Flowing{Object, Given};
 
     const Api Meaning = File.Torch.of(Callee);
     if (Callee && File.Index.isProject(*Callee) && !Callee->isImplicit() &&
         !Callee->isDefaulted() && Meaning != Api::Step)
-      return {callProject(*Callee, Call, Arguments, Passed, Inputs).value()};
+      return {{callProject(*Callee, Call, Arguments, Passed, Flowing.all())
+                   .value()}};
+    if (Locals.replaces(Call)) {
+      Facts.addFlow(Given, walkUnder(Call, Receiver).front().Name);
+      return {};
+    }
 
+    recordEffects(Call, Flowing);
     // A library function that is given a callable may return what that does.
     for (const Expr *Argument : Arguments)
       for (const FunctionDecl *Operator :
            callOperatorsOf(classOf(Argument->getType())))
         if (File.Index.isProject(*Operator))
-          Inputs.push_back(resultValue(File.Index.idOf(*Operator)));
-    if (Callee && Receiver) {
-      const bool Keeps = keepsArguments(*Callee);
-      if (Keeps)
-        recordStore(*Receiver, Call, Given);
-      if (Keeps || changesInPlace(Call))
-        for (const std::string &Target : Object)
-          Facts.addFlow(Given, Target);
-    } else if (isNamedAnyOf(Callee, {"swap", "exchange"})) {
-      for (const Expr *Argument : Arguments)
-        recordStore(*Argument, Call, Given);
-    }
-
-    callConstructors(Call, Inputs);
+          Flowing.Given.push_back({resultValue(File.Index.idOf(*Operator))});
+    callConstructors(Call, Flowing.all());
 
     const size_t SitesBefore = Facts.Sites.size();
-    if (const Site *Result = Library.record(Call, Inputs))
-      return {Result->value()};
+    Values Result = Library.record(Call, Flowing);
     if (isIndirect(Call, Meaning)) {
-      Site &Indirect = Facts.addWrappable(SiteKind::Indirect, Call, Inputs);
+      Site &Indirect = Facts.addWrappable(
+          SiteKind::Indirect, Call, through(Passage::Computed, Flowing.all()));
       Indirect.PassesTensors =
           llvm::any_of(Arguments, [&](const Expr *Argument) {
             return File.Types.holdsTensors(Argument->getType());
           });
-      return {Indirect.value()};
+      return {{Indirect.value()}};
     }
-    if (Facts.Sites.size() == SitesBefore && mayMeanOtherThings(Call))
+    const bool HasSite = llvm::any_of(
+        llvm::drop_begin(Facts.Sites, SitesBefore),
+        [](const Site &Added) { return Added.Kind != SiteKind::Operand; });
+    if (!HasSite && mayMeanOtherThings(Call))
       Facts.addWrappable(SiteKind::OtherCall, Call, {});
-    return Inputs;
+    return Result;
+  }
+
+  /// What a library call leaves in its object or its arguments.
+  void recordEffects(const CallExpr &Call, const CallValues &Flowing) {
+    const FunctionDecl *Callee = calleeOf(Call);
+    const Expr *Receiver = receiverOf(Call);
+    if (!Callee)
+      return;
+    if (!Receiver) {
+      if (isNamedAnyOf(Callee, {"swap", "exchange"}))
+        for (const Expr *Argument : Call.arguments()) {
+          recordStore(*Argument, Call, Flowing.Given);
+          flowInto(Facts.Walked.lookup(Argument), Flowing.Given);
+        }
+    } else if (keepsArguments(*Callee) && !opKindOf(Call, File)) {
+      recordStore(*Receiver, Call, Flowing.Given);
+      flowInto(Flowing.Object, Flowing.Given);
+    } else if (changesInPlace(Call)) {
+      flowInto(Flowing.Object, through(Passage::Widened, Flowing.Given));
+    }
   }
 
   /// The library calls a project constructor in `make_unique` and the like.
   void callConstructors(const CallExpr &Call, const Values &Inputs) {
-    const FunctionDecl *Callee = Call.getDirectCallee();
-    const CXXRecordDecl *Built = nullptr;
-    if (isNamedAnyOf(Callee, {"emplace", "emplace_back"}))
-      Built = classOf(Call.getType());
-    else if (isNamedAnyOf(Callee, {"make_unique", "make_shared"}) &&
-             Callee->isFunctionTemplateSpecialization())
-      Built =
-          classOf(Callee->getTemplateSpecializationArgs()->get(0).getAsType());
+    const CXXRecordDecl *Built = classBuiltBy(Call);
     if (!Built || !Built->hasDefinition() || !File.Index.isProject(*Built))
       return;
     for (const CXXConstructorDecl *Constructor :
@@ -361,58 +358,17 @@ private:
   }
 
   LibraryCalls Library;
+  LocalVersions Locals;
   Unit &File;
 };
-
-FunctionRole roleOf(const FunctionDecl &Definition, TorchApi &Torch) {
-  if (Definition.isMain())
-    return FunctionRole::Main;
-  const auto *Method = dyn_cast<CXXMethodDecl>(&Definition);
-  if (!Method || isa<CXXConstructorDecl, CXXDestructorDecl>(Method))
-    return FunctionRole::Plain;
-  if (Torch.of(Method) == Api::Step)
-    return FunctionRole::OptimizerStep;
-  if (isOrDerivesFrom(Method->getParent(), "torch::autograd::Function"))
-    return FunctionRole::AutogradFunction;
-  return isModule(Method->getParent()) ? FunctionRole::ModuleMethod
-                                       : FunctionRole::Plain;
-}
-
-/// Lets a call of any method that `Method` overrides reach the scanned one.
-void linkOverridden(const CXXMethodDecl &Method, FunctionFacts &Facts) {
-  const std::string &Id = Facts.Result.Id;
-  for (const CXXMethodDecl *Base : Method.overridden_methods()) {
-    const std::string &BaseId = Facts.File.Index.idOf(*Base);
-    Facts.Result.Overrides.push_back(BaseId);
-    Facts.addFlow({resultValue(Id)}, resultValue(BaseId));
-    Facts.addFlow({outputValue(Id)}, outputValue(BaseId));
-    for (unsigned I = 0; I < Method.getNumParams(); ++I)
-      Facts.addFlow({parameterValue(BaseId, I)}, parameterValue(Id, I));
-    linkOverridden(*Base, Facts);
-  }
-}
 
 } // namespace
 
 Function scanFunction(const FunctionDecl &Definition, Unit &File,
                       SmallVectorImpl<const FunctionDecl *> &Met) {
   Scanner Walker(File, &Definition);
-  Function &Result = Walker.Facts.Result;
-  Result.Id = File.Index.idOf(Definition);
-  Result.Role = roleOf(Definition, File.Torch);
-  const auto *Method = dyn_cast<CXXMethodDecl>(&Definition);
-  Result.MayBeRoot =
-      File.Index.Sources.isInMainFile(Definition.getLocation()) ||
-      Result.Role == FunctionRole::AutogradFunction ||
-      (Method && !isLambdaCallOperator(Method) &&
-       (Method->isVirtual() || !Method->getIdentifier()));
-  Result.TakesTensors =
-      llvm::any_of(Definition.parameters(), [&](const ParmVarDecl *Parameter) {
-        return File.Types.holdsTensors(Parameter->getType());
-      });
-  if (Method)
-    linkOverridden(*Method, Walker.Facts);
-
+  describeSignature(Definition, Walker.Facts);
+  Walker.Facts.Result.Body = termOf(Definition, File);
   if (const auto *Constructor = dyn_cast<CXXConstructorDecl>(&Definition))
     for (const CXXCtorInitializer *Initialiser : Constructor->inits()) {
       const Values Initial = Walker.walk(Initialiser->getInit());
@@ -427,6 +383,7 @@ Function scanGlobal(const VarDecl &Global, Unit &File,
                     SmallVectorImpl<const FunctionDecl *> &Met) {
   Scanner Walker(File, nullptr);
   Walker.Facts.Result.Id = "initialiser of " + File.Index.valueOf(Global);
+  Walker.Facts.Result.Body = termOf(Global, File);
   Walker.initialise(Global);
   return Walker.finish(Met);
 }

@@ -76,7 +76,7 @@ Site *GradientUses::unsteppedBackwardBefore(const Span &Read) const {
   for (Site &Found : Facts.Sites) {
     if (Found.Kind == SiteKind::Step)
       Backward = nullptr;
-    if (Found.Kind != SiteKind::Backward && Found.Kind != SiteKind::Derivative)
+    if (Found.Kind != SiteKind::Backward)
       continue;
     if (Found.Where.Begin > Read.Begin)
       break;
@@ -95,8 +95,8 @@ void GradientUses::finish() {
             : nullptr;
     if (!Backward)
       Trained.insert(Read.Tensor);
-    else if (!Backward->IsConverted)
-      Backward->Kind = SiteKind::Derivative;
+    else
+      Backward->IsForInput = true;
   }
   for (const Use &Update : Updates)
     if (Trained.count(Update.Tensor))

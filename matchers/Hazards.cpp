@@ -1,84 +1,57 @@
 #include "matchers/Hazards.h"
 
 #include "matchers/Expressions.h"
-
-#include <cmath>
+#include "matchers/TensorOps.h"
 
 using namespace clang;
 
 namespace mezzo {
 
-static bool is16Bit(StringRef Dtype) {
-  return Dtype == "Half" || Dtype == "BFloat16";
-}
-
-/// A typed access to indices or flags is safe, since regions leave those alone.
-static bool readsOnlyIntegers(const FunctionDecl &Accessor) {
+/// The type that an access reads, or null if it is untyped.
+static QualType elementTypeOf(const FunctionDecl &Accessor) {
   const TemplateArgumentList *Arguments =
       Accessor.getTemplateSpecializationArgs();
   return Arguments && Arguments->size() > 0 &&
-         Arguments->get(0).getKind() == TemplateArgument::Type &&
-         Arguments->get(0).getAsType()->isIntegerType();
+                 Arguments->get(0).getKind() == TemplateArgument::Type
+             ? Arguments->get(0).getAsType()
+             : QualType();
 }
 
-static bool takesTypeFromTensor(const Expr *Argument) {
-  const VarDecl *Local = localNamedBy(Argument);
-  return containsNode(
-      Local ? Local->getInit() : Argument, [](const Stmt &Node) {
-        const auto *Call = dyn_cast<CXXMemberCallExpr>(&Node);
-        return Call && isTensor(Call->getObjectType()) &&
-               isNamedAnyOf(Call->getDirectCallee(),
-                            {"options", "dtype", "scalar_type"});
-      });
-}
-
-static bool isBeyondFp16(const Expr *Argument, const ASTContext &Context) {
-  if (!isOrDerivesFrom(classOf(Argument->getType()), "c10::Scalar"))
-    return false;
-  const Expr *Number = Argument->IgnoreUnlessSpelledInSource();
-  Expr::EvalResult Result;
-  if (!Number->getType()->isArithmeticType() ||
-      !Number->EvaluateAsRValue(Result, Context))
-    return false;
-  double Size = 0;
-  if (Result.Val.isInt())
-    Size = std::abs(
-        Result.Val.getInt().roundToDouble(Result.Val.getInt().isSigned()));
-  else if (Result.Val.isFloat() &&
-           !Number->getType()->isSpecificBuiltinType(BuiltinType::LongDouble))
-    Size = std::abs(Result.Val.getFloat().convertToDouble());
-  return std::isfinite(Size) && (Size > 65504 || (Size > 0 && Size < 0x1p-14));
+static void recordRawAccess(const CallExpr &Call, const Values &Tensor,
+                            FunctionFacts &Facts) {
+  const QualType Element = elementTypeOf(*Call.getDirectCallee());
+  // Regions leave indices and flags alone.
+  if (!Element.isNull() && Element->isIntegerType())
+    return;
+  Site &Added = Facts.add(SiteKind::RawAccess, Call.getSourceRange(), Tensor);
+  Added.Reason = "this reads the tensor's memory";
+  if (const CXXRecordDecl *Class = classOf(Element);
+      Class && is16Bit(Class->getName()))
+    Added.Name = Class->getName();
 }
 
 /// Out of place, the op rules would run these in fp32.
-static bool needsFp32InPlace(Api Meaning, const CallExpr &Call) {
-  const FunctionDecl *Callee = Call.getDirectCallee();
+static StringRef inPlaceReasonOf(Api Meaning, const CallExpr &Call) {
   if (Meaning == Api::SensitiveInPlace)
-    return true;
-  // The runtime saturates a mask's fill value.
-  return Callee && changesInPlace(Call) &&
-         !isNamedAnyOf(Callee, {"masked_fill_", "fill_"}) &&
-         llvm::any_of(Call.arguments(), [&](const Expr *Argument) {
-           return isBeyondFp16(Argument, Callee->getASTContext());
-         });
-}
-
-static StringRef hazardOf(Api Meaning, const CallExpr &Call, StringRef Dtype) {
-  if (Meaning == Api::RawAccess && !readsOnlyIntegers(*Call.getDirectCallee()))
-    return "this reads a tensor's memory, whose type a region may change";
-  if (Meaning == Api::FromBlob &&
-      llvm::any_of(Call.arguments(), takesTypeFromTensor))
-    return "this reads memory as another tensor's type, which a region may "
-           "change";
-  if (Meaning == Api::SetData)
-    return "this could give a lasting tensor a 16-bit type";
-  if (Meaning == Api::AutogradApply)
-    return "this custom autograd function expects fp32 tensors";
-  if (Meaning == Api::ScriptedModule)
-    return "this runs a scripted module, which mezzo cannot read";
-  if (is16Bit(Dtype) && isTensor(Call.getType()))
-    return "this chooses a 16-bit type itself";
-  return "";
+    return "this needs fp32, but in place it keeps its tensor's 16-bit type";
+  if (!changesInPlace(Call))
+    return "";
+  if (hasUnfitNumber(Call, /*OrUnknown=*/false))
+    return "fp16 cannot hold this constant, and in place the tensor keeps its "
+           "type";
+  // Masks and epsilons are added, filled in or used as bounds. Factors are not.
+  const FunctionDecl *Callee = Call.getDirectCallee();
+  const bool MayTakeOne =
+      llvm::is_contained({OO_PlusEqual, OO_MinusEqual},
+                         Callee->getOverloadedOperator()) ||
+      isNamedAnyOf(Callee, {"clamp_", "clamp_min_", "clamp_max_", "fill_",
+                            "index_fill_", "index_put_", "masked_fill_"}) ||
+      (isNamedAnyOf(Callee, {"add_", "sub_"}) &&
+       !isTensor(Call.getArg(0)->getType()));
+  return MayTakeOne && hasUnfitNumber(Call, /*OrUnknown=*/true)
+             ? "fp16 may not hold this number, and in place the tensor keeps "
+               "its type"
+             : "";
 }
 
 static StringRef blockerOf(Api Meaning, StringRef Dtype) {
@@ -88,26 +61,20 @@ static StringRef blockerOf(Api Meaning, StringRef Dtype) {
   if (Meaning == Api::GraphCapture)
     return "the program captures a CUDA graph, whose replays would bypass the "
            "overflow check";
-  if (Meaning != Api::ModuleTo && Meaning != Api::DefaultDtype)
-    return "";
-  if (is16Bit(Dtype))
-    return "the program makes its weights 16-bit itself; remove that cast, "
-           "since mezzo keeps them in fp32";
-  return Dtype == "Double" ? "the program uses a model in double precision"
-                           : "";
+  if (Meaning == Api::DefaultDtype && is16Bit(Dtype))
+    return "the program makes every tensor 16-bit by default, so no fp32 "
+           "weights exist; cast the model with 'to' instead";
+  return (Meaning == Api::ModuleTo || Meaning == Api::DefaultDtype) &&
+                 Dtype == "Double"
+             ? "the program uses a model in double precision"
+             : "";
 }
 
 static StringRef cautionOf(Api Meaning, const CallExpr &Call, StringRef Dtype,
                            TorchApi &Torch) {
-  const bool SetsType =
-      Meaning == Api::DefaultDtype ||
-      (Meaning == Api::ModuleTo &&
-       llvm::any_of(Call.arguments(), [](const Expr *Argument) {
-         return Argument->getType()->isEnumeralType();
-       }));
-  if (SetsType && Dtype.empty())
-    return "the weights' type is chosen at run time: mezzo::step refuses "
-           "16-bit weights, and double ones are never lowered";
+  if (Meaning == Api::DefaultDtype && Dtype.empty())
+    return "the default type is chosen at run time: mezzo::step refuses "
+           "weights that start in 16 bits, and double ones are never lowered";
   if (Meaning == Api::ReplaceNan && containsNode(&Call, [&](const Stmt &Node) {
         return Torch.ofCall(dyn_cast<Expr>(&Node)) == Api::ReadGradient;
       }))
@@ -116,31 +83,45 @@ static StringRef cautionOf(Api Meaning, const CallExpr &Call, StringRef Dtype,
   return "";
 }
 
-void recordHazards(Api Meaning, const CallExpr &Call, const Values &Inputs,
+void recordHazards(Api Meaning, const CallExpr &Call, const CallValues &Passed,
                    FunctionFacts &Facts) {
-  const SourceRange Range = Call.getSourceRange();
+  const auto Add = [&](SiteKind Kind, StringRef Reason,
+                       const Values &Inputs = {}) {
+    if (!Reason.empty())
+      Facts.add(Kind, Call.getSourceRange(), Inputs).Reason = Reason;
+  };
   const StringRef Dtype = Facts.File.Torch.dtypeIn(Call);
-  if (Meaning == Api::Threads)
-    recordThreads(Call, Facts);
-  if (const StringRef Reason = hazardOf(Meaning, Call, Dtype); !Reason.empty())
-    Facts.add(SiteKind::Hazard, Range).Reason = Reason;
-  if (const StringRef Reason = blockerOf(Meaning, Dtype); !Reason.empty())
-    Facts.add(SiteKind::Blocker, Range).Reason = Reason;
-  if (const StringRef Reason =
-          cautionOf(Meaning, Call, Dtype, Facts.File.Torch);
-      !Reason.empty())
-    Facts.add(SiteKind::Caution, Range).Reason = Reason;
-  if (Meaning == Api::Inserter &&
-      Facts.File.Types.holdsTensors(Call.getType()) &&
-      reachOfAssignmentTo(Call.getArg(0)) != Reach::Function)
-    Facts.add(SiteKind::Hazard, Range).Reason =
-        "16-bit tensors could be stored here, and outlive the region";
-  if (Meaning == Api::Save)
-    Facts.add(SiteKind::ValueHazard, Range, Inputs).Reason =
-        "a 16-bit tensor would be saved here";
-  if (needsFp32InPlace(Meaning, Call))
-    Facts.add(SiteKind::ValueHazard, Range, Inputs).Reason =
-        "this needs fp32, but in place it keeps its tensor's 16-bit type";
+  Add(SiteKind::Blocker, blockerOf(Meaning, Dtype));
+  Add(SiteKind::Caution, cautionOf(Meaning, Call, Dtype, Facts.File.Torch));
+  Add(SiteKind::InPlace, inPlaceReasonOf(Meaning, Call),
+      receiverOf(Call) ? Passed.Object : Passed.Given);
+  switch (Meaning) {
+  case Api::Threads:
+    return recordThreads(Call, Facts);
+  case Api::RawAccess:
+    return recordRawAccess(Call, Passed.Object, Facts);
+  case Api::FromBlob:
+    return Add(SiteKind::RawAccess, "this reads memory as that tensor's type",
+               Passed.Given);
+  case Api::AutogradApply:
+    Facts.addWrappable(SiteKind::CustomFunction, Call, Passed.Given).Reason =
+        "this custom autograd function expects fp32 tensors";
+    return;
+  case Api::SetData:
+    return Add(SiteKind::Escape,
+               "this would give a lasting tensor a 16-bit type", Passed.Given);
+  case Api::Save:
+    return Add(SiteKind::Escape, "a 16-bit tensor would be saved here",
+               Passed.Given);
+  case Api::Inserter:
+    if (Facts.File.Types.holdsTensors(Call.getType()) &&
+        reachOfAssignmentTo(Call.getArg(0)) != Reach::Function)
+      Add(SiteKind::Hazard,
+          "16-bit tensors could be stored here, and outlive the region");
+    return;
+  default:
+    return;
+  }
 }
 
 void recordThreads(const Stmt &Launch, FunctionFacts &Facts) {

@@ -1,4 +1,4 @@
-// Library calls that a region cannot hold, or that rule out any conversion.
+// Library calls that need fp32, or that rule out any conversion.
 #pragma once
 
 #include "matchers/FunctionFacts.h"
@@ -6,7 +6,7 @@
 namespace mezzo {
 
 void recordHazards(Api Meaning, const clang::CallExpr &Call,
-                   const Values &Inputs, FunctionFacts &Facts);
+                   const CallValues &Passed, FunctionFacts &Facts);
 
 /// For code that runs some of its work on other threads.
 void recordThreads(const clang::Stmt &Launch, FunctionFacts &Facts);

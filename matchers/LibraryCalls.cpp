@@ -3,6 +3,8 @@
 #include "matchers/Expressions.h"
 #include "matchers/Hazards.h"
 #include "matchers/Losses.h"
+#include "matchers/TensorOps.h"
+#include "matchers/WeightUses.h"
 
 using namespace clang;
 
@@ -29,16 +31,78 @@ void LibraryCalls::addReason(SiteKind Kind, const Expr &Where,
   Facts.add(Kind, Where.getSourceRange()).Reason = std::move(Reason);
 }
 
-const Site *LibraryCalls::record(const CallExpr &Call, const Values &Inputs) {
+/// What a call that is no tensor op does to the tensors that it is given.
+static Passage passageOf(Api Meaning) {
+  switch (Meaning) {
+  case Api::MezzoIsland:
+  case Api::MezzoUpcast:
+  case Api::MezzoCast:
+  case Api::AutogradApply:
+  case Api::ReadGradient:
+    return Passage::Widened;
+  case Api::MezzoLower:
+  case Api::MezzoOther:
+    return Passage::Computed;
+  default:
+    return Passage::Alias;
+  }
+}
+
+Values LibraryCalls::record(const CallExpr &Call, const CallValues &Passed) {
   const Api Meaning = File.Torch.ofCall(&Call);
-  recordHazards(Meaning, Call, Inputs, Facts);
-  recordTraining(Meaning, Call, Inputs);
+  const std::optional<OpKind> Op = opKindOf(Call, File);
+  const Values Inputs = Passed.all();
+  recordHazards(Meaning, Call, Passed, Facts);
   Gradients.note(Meaning, Call);
+  if (Op)
+    recordOperands(*Op, Call, Facts);
   if (buildsOptimizer(Call, File.Types))
     Facts.add(SiteKind::Optimizer, Call.getSourceRange(), Inputs);
+  if (const Site *Source = recordWeightUses(Meaning, Call, Passed, Facts))
+    return {{Source->value()}};
+  if (const Site *Derivative = recordTraining(Meaning, Call, Inputs))
+    return {{Derivative->value()}};
+  if (const Site *Layer = recordModelCall(Meaning, Call, Inputs))
+    return {{Layer->value(), passageOf(Meaning)}};
+  const Site *Hint = Op ? recordHint(*Op, Call, Inputs) : nullptr;
   if (const Site *Loss = recordLoss(Call, Inputs))
-    return Loss;
-  return recordModelCall(Meaning, Call, Inputs);
+    return {{Loss->value(), Passage::Widened}};
+
+  Values Result =
+      through(std::max(passageOf(Meaning),
+                       Op ? passageOf(*Op, Call, File) : Passage::Alias),
+              Inputs);
+  // The destination of a write keeps its type, whatever the source's.
+  if (changesInPlace(Call) && Op) {
+    Result = through(Passage::Computed, Passed.Object);
+    llvm::append_range(Result, through(Passage::Widened, Passed.Given));
+  }
+  for (const Site *Source : {Hint, recordTypeChoice(Call, Facts)})
+    if (Source)
+      Result.push_back({Source->value()});
+  return Result;
+}
+
+/// Returns the site if the call's result has to stay exact.
+const Site *LibraryCalls::recordHint(OpKind Op, const CallExpr &Call,
+                                     const Values &Inputs) {
+  const FunctionDecl *Callee = calleeOf(Call);
+  const SourceRange Range = Call.getSourceRange();
+  if (isNamedAnyOf(Callee, {"arange", "linspace", "logspace"}))
+    return &Facts.add(SiteKind::Positions, Range);
+  if (Op == OpKind::Factory)
+    describeArgument(Call, File, Facts.add(SiteKind::Factory, Range));
+  if (Op == OpKind::Convert && File.Torch.dtypeIn(Call) == "Float")
+    return &Facts.add(SiteKind::Upcast, Range, Inputs);
+  if (isNamedAnyOf(Callee, {"affine_grid", "atan2", "cholesky", "cos", "cross",
+                            "det", "inverse", "linalg_cholesky", "linalg_det",
+                            "linalg_inv", "linalg_solve", "logdet", "polar",
+                            "sin", "slogdet", "tan"}))
+    Facts.add(SiteKind::Geometry, Range, Inputs);
+  if (isNamedAnyOf(Callee, {"abs", "linalg_norm", "linalg_vector_norm", "norm",
+                            "pow", "sign", "square"}))
+    Facts.add(SiteKind::Magnitude, Range, Inputs);
+  return nullptr;
 }
 
 void LibraryCalls::record(const CXXConstructExpr &Construction,
@@ -67,48 +131,27 @@ const Site *LibraryCalls::recordModelCall(Api Meaning, const CallExpr &Call,
       isModule(Method->getParent()) &&
       !StringRef(Method->getQualifiedNameAsString()).starts_with("torch::"))
     Meaning = Api::Layer;
+  const auto Add = [&](SiteKind Kind, std::string Name) {
+    Site &Added = Facts.addWrappable(Kind, Call, Inputs);
+    Added.Name = std::move(Name);
+    return &Added;
+  };
 
   switch (Meaning) {
   case Api::Layer:
+    return Add(SiteKind::Layer, layerName(*Callee));
+  case Api::LightLayer:
+    return Add(SiteKind::LightLayer, layerName(*Callee));
   case Api::Container:
-  case Api::ScriptedModule: {
-    Site &Added = Facts.addWrappable(
-        Meaning == Api::Container ? SiteKind::Container : SiteKind::Layer, Call,
-        Inputs);
-    Added.Name =
-        Meaning == Api::ScriptedModule ? "jit::Module" : layerName(*Callee);
-    if (Meaning == Api::ScriptedModule)
-      Added.Obstacle = "it runs a scripted module, which mezzo cannot read";
-    return &Added;
-  }
-  case Api::Product: {
-    Site &Added = Facts.addWrappable(SiteKind::Product, Call, Inputs);
-    Added.Name = Callee->getNameAsString();
-    const auto IsFp32 = [&](const Expr *Operand) {
-      return isDeliberatelyFp32(Operand, File.Torch);
-    };
-    Added.WantsFp32 =
-        IsFp32(receiverOf(Call)) || llvm::any_of(Call.arguments(), IsFp32);
-    return &Added;
-  }
-  case Api::Parameters: {
-    const auto *Member = dyn_cast<CXXMemberCallExpr>(&Call);
-    if (!Member)
-      return nullptr;
-    Site &Added = Facts.add(SiteKind::Parameters, Call.getSourceRange());
-    describeModelUse(*Member, Facts.Ancestors, Facts.Declaration, File, Added);
-    Facts.Result.ReadsModuleTensors = true;
-    return &Added;
-  }
+    return Add(SiteKind::Container, layerName(*Callee));
+  case Api::ScriptedModule:
+    return Add(SiteKind::Layer, "jit::Module");
+  case Api::Product:
+    return Add(SiteKind::Product, Callee->getNameAsString());
   case Api::MezzoRegion:
+    return Add(SiteKind::Region, "mezzo::autocast");
   case Api::MezzoIsland:
-    return &Facts.add(Meaning == Api::MezzoRegion ? SiteKind::Region
-                                                  : SiteKind::Island,
-                      Call.getSourceRange(), Inputs);
-  case Api::MezzoAttach:
-    Facts.add(SiteKind::Attach, Call.getSourceRange()).Name =
-        File.Index.textOf(Call.getArg(0)->getSourceRange());
-    return nullptr;
+    return Add(SiteKind::Island, "mezzo::fp32");
   default:
     return nullptr;
   }
@@ -134,8 +177,9 @@ const Site *LibraryCalls::recordLoss(const CallExpr &Call,
   return &Loss;
 }
 
-void LibraryCalls::recordTraining(Api Meaning, const CallExpr &Call,
-                                  const Values &Inputs) {
+/// Returns the site of a derivative.
+const Site *LibraryCalls::recordTraining(Api Meaning, const CallExpr &Call,
+                                         const Values &Inputs) {
   const SourceRange Range = Call.getSourceRange();
   switch (Meaning) {
   case Api::Backward:
@@ -161,8 +205,14 @@ void LibraryCalls::recordTraining(Api Meaning, const CallExpr &Call,
     Facts.add(SiteKind::Step, Range).IsConverted = true;
     break;
   case Api::AutogradGrad:
-    Facts.add(SiteKind::Derivative, Range, Inputs);
-    break;
+  case Api::MezzoGrad: {
+    Facts.add(SiteKind::Probe, Range, Facts.Walked.lookup(Call.getArg(1)));
+    Site &Added = Facts.add(SiteKind::Derivative, Range,
+                            through(Passage::Widened, Inputs));
+    Added.IsConverted = Meaning == Api::MezzoGrad;
+    describeCallSyntax(Call, File, Added);
+    return &Added;
+  }
   case Api::RegisterHook:
     addReason(SiteKind::Caution, Call,
               "this hook runs inside backward: it gets true-scale gradients, "
@@ -179,20 +229,17 @@ void LibraryCalls::recordTraining(Api Meaning, const CallExpr &Call,
   default:
     break;
   }
+  return nullptr;
 }
 
 void LibraryCalls::recordStep(const CallExpr &Call) {
   Site &Step = Facts.add(SiteKind::Step, Call.getSourceRange());
   describeCallSyntax(Call, File, Step);
   const Expr *Closure = Call.getArg(0)->IgnoreUnlessSpelledInSource();
-  const bool HasClosure =
-      Step.Syntax.HasArguments && !isa<CXXNullPtrLiteralExpr>(Closure) &&
+  Step.Syntax.HasArguments &=
+      !isa<CXXNullPtrLiteralExpr>(Closure) &&
       File.Index.textOf(Call.getArg(0)->getSourceRange()) != "{}";
-  if (HasClosure)
-    Step.Obstacle = "it takes a closure, which mezzo::step cannot run again "
-                    "after an overflow";
-  else if (isResultUsed(Call, Facts.Ancestors))
-    Step.Obstacle = "its result is used, and mezzo::step returns another type";
+  Step.Syntax.ResultIsUsed = isResultUsed(Call, Facts.Ancestors);
 }
 
 } // namespace mezzo

@@ -11,8 +11,8 @@ public:
   explicit LibraryCalls(FunctionFacts &Facts)
       : Facts(Facts), File(Facts.File), Gradients(Facts) {}
 
-  /// Returns the site whose result stands for the call's, if there is one.
-  const Site *record(const clang::CallExpr &Call, const Values &Inputs);
+  /// Returns where the call's result comes from.
+  Values record(const clang::CallExpr &Call, const CallValues &Passed);
   void record(const clang::CXXConstructExpr &Construction,
               const Values &Inputs);
 
@@ -23,8 +23,10 @@ private:
   const Site *recordModelCall(Api Meaning, const clang::CallExpr &Call,
                               const Values &Inputs);
   const Site *recordLoss(const clang::CallExpr &Call, const Values &Inputs);
-  void recordTraining(Api Meaning, const clang::CallExpr &Call,
-                      const Values &Inputs);
+  const Site *recordHint(OpKind Op, const clang::CallExpr &Call,
+                         const Values &Inputs);
+  const Site *recordTraining(Api Meaning, const clang::CallExpr &Call,
+                             const Values &Inputs);
   void recordStep(const clang::CallExpr &Call);
 
   void addReason(SiteKind Kind, const clang::Expr &Where, std::string Reason);

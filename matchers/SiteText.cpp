@@ -36,9 +36,41 @@ static bool assignsOuterTensor(const Expr &Expression, Unit &File) {
   });
 }
 
+static bool canBeMoved(QualType Type) {
+  const CXXRecordDecl *Class = Type->getAsCXXRecordDecl();
+  if (!Class || !Class->hasDefinition() || Class->hasSimpleMoveConstructor() ||
+      Class->hasSimpleCopyConstructor())
+    return true;
+  return llvm::any_of(Class->ctors(), [](const CXXConstructorDecl *Each) {
+    return Each->isCopyOrMoveConstructor() && !Each->isDeleted();
+  });
+}
+
+void describeArgument(const Expr &Expression, Unit &File, Site &Result) {
+  const QualType Type = Expression.getType();
+  Result.ReturnsSeveral = File.Types.holdsTensors(Type) && !isTensor(Type);
+  Result.PassesTensors = isTensor(Type) || isTensorVector(Type);
+  if (!File.Index.spelledSpan(Expression.getSourceRange()))
+    Result.Obstacle = InMacroBody;
+  else if (!File.Types.canBeUpcast(Type))
+    Result.Obstacle = "its tensors are inside an object";
+}
+
+std::optional<StatementGap> gapAtStartOf(const FunctionDecl &Function,
+                                         SourceIndex &Index) {
+  const auto *Body = dyn_cast_or_null<CompoundStmt>(Function.getBody());
+  if (!Body || Function.isImplicit() || Function.isDefaulted() ||
+      !Body->getLBracLoc().isFileID())
+    return std::nullopt;
+  return StatementGap{Index.spanOf(Body->getLBracLoc()).End,
+                      Index.spanOf(Function.getLocation()).Begin,
+                      GapPosition::AfterBrace};
+}
+
 void describeWrapping(const Expr &Expression, Unit &File, Site &Result) {
   const QualType Type = Expression.getType();
   Result.ReturnsSeveral = File.Types.holdsTensors(Type) && !isTensor(Type);
+  Result.HidesTensors = !File.Types.canBeUpcast(Type);
   if (!File.Index.Language.CPlusPlus20)
     addBindings(Expression, File.Index.Sources, Result);
 
@@ -46,10 +78,8 @@ void describeWrapping(const Expr &Expression, Unit &File, Site &Result) {
     Result.Obstacle = InMacroBody;
   else if (Expression.isGLValue())
     Result.Obstacle = "it returns a reference, which a region cannot upcast";
-  else if (!File.Types.canBeUpcast(Type))
-    Result.Obstacle = "it returns '" +
-                      Type.getAsString(PrintingPolicy(File.Index.Language)) +
-                      "', whose tensors a region cannot upcast";
+  else if (!canBeMoved(Type))
+    Result.Obstacle = "its result cannot be moved out of a lambda";
   else if (containsNode(&Expression, [](const Stmt &Node) {
              return isa<CoroutineSuspendExpr, StmtExpr>(Node);
            }))
@@ -96,7 +126,11 @@ void describeCallSyntax(const CallExpr &Call, Unit &File, Site &Result) {
     return;
 
   const auto *Member = dyn_cast<MemberExpr>(Callee);
-  if (!Member || Member->isImplicitAccess() || Member->hasQualifier()) {
+  if (Member && Member->isImplicitAccess() && !Member->hasQualifier()) {
+    Syntax.OnThis = true;
+    return;
+  }
+  if (!Member || Member->hasQualifier()) {
     Result.Obstacle =
         "it is not written as 'object.method(...)'; write mezzo's call by hand";
     return;
@@ -197,15 +231,11 @@ void describeModelUse(const CXXMemberCallExpr &Call,
     const Stmt &Statement = Block == Ancestors.rbegin() ? Call : **(Block - 1);
     Gap = gapBeside(Statement, Index);
     Limit = Statement.getBeginLoc();
-  } else if (const auto *Body = dyn_cast_or_null<CompoundStmt>(
-                 Function ? Function->getBody() : nullptr);
-             Body && !Function->isImplicit() && !Function->isDefaulted() &&
-             Body->getLBracLoc().isFileID() &&
-             Index.spanOf(Body->getLBracLoc()).File == Result.Where.File) {
-    Limit = Body->getLBracLoc();
-    Gap = StatementGap{Index.spanOf(Limit).End,
-                       Index.spanOf(Function->getLocation()).Begin,
-                       GapPosition::AfterBrace};
+  } else if (Function && Function->getBody() &&
+             Index.spanOf(Function->getBody()->getBeginLoc()).File ==
+                 Result.Where.File) {
+    Limit = Function->getBody()->getBeginLoc();
+    Gap = gapAtStartOf(*Function, Index);
   }
 
   const Expr *Model = asWritten(Call.getImplicitObjectArgument());

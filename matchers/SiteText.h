@@ -16,10 +16,22 @@ struct Unit {
   SourceIndex Index;
   TorchApi Torch;
   TypeContents Types;
+  /// For the lambda of a region or island, its captures' versions where it
+  /// runs.
+  llvm::DenseMap<const clang::DeclContext *,
+                 llvm::DenseMap<const clang::ValueDecl *, unsigned>>
+      CapturedVersions;
 };
 
 /// Fills in what it takes to move `Expression` into a lambda.
 void describeWrapping(const clang::Expr &Expression, Unit &File, Site &Result);
+
+/// Fills in what it takes to pass `Expression` through a function.
+void describeArgument(const clang::Expr &Expression, Unit &File, Site &Result);
+
+/// The place for a new first statement, if the body is written out.
+std::optional<StatementGap> gapAtStartOf(const clang::FunctionDecl &Function,
+                                         SourceIndex &Index);
 
 /// Fills in what it takes to turn `Call` into a call of a free function.
 void describeCallSyntax(const clang::CallExpr &Call, Unit &File, Site &Result);

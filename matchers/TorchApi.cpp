@@ -20,14 +20,7 @@ AST_MATCHER_P(NamedDecl, hasBaseNameEnding, StringRef, Suffix) {
   return Node.getIdentifier() && Node.getName().ends_with(Suffix);
 }
 
-AST_MATCHER(Decl, isInTorchNamespace) {
-  StringRef Outermost;
-  for (const DeclContext *Scope = Node.getDeclContext(); Scope;
-       Scope = Scope->getParent())
-    if (const auto *Namespace = dyn_cast<NamespaceDecl>(Scope))
-      Outermost = Namespace->getName();
-  return Outermost == "at" || Outermost == "torch";
-}
+AST_MATCHER(Decl, isInTorchNamespace) { return isInTorch(Node); }
 
 FunctionMatcher methodOf(StringRef Class, const NameMatcher &Name) {
   return functionDecl(cxxMethodDecl(Name, ofClass(isKindOf(Class))));
@@ -52,6 +45,14 @@ forwardOf(const ast_matchers::internal::Matcher<CXXRecordDecl> &Class) {
       ofClass(cxxRecordDecl(isInTorchNamespace(), Class))));
 }
 
+/// A module's or an optimizer's own way to save or load.
+FunctionMatcher archiveMethod(StringRef Name) {
+  return functionDecl(
+      cxxMethodDecl(isVirtual(), isInTorchNamespace()),
+      anyOf(methodOf("torch::nn::Module", hasName(Name)),
+            methodOf("torch::optim::Optimizer", hasName(Name))));
+}
+
 /// The first rule that matches decides.
 std::vector<std::pair<Api, FunctionMatcher>> makeRules() {
   return {
@@ -59,6 +60,9 @@ std::vector<std::pair<Api, FunctionMatcher>> makeRules() {
        forwardOf(matchesName(
            "^::torch::nn::(Linear|Bilinear|Conv|RNN|LSTM|GRU|MultiheadAttention"
            "|Transformer|AdaptiveLogSoftmax|BatchNorm|InstanceNorm)"))},
+      {Api::LightLayer,
+       forwardOf(
+           matchesName("^::torch::nn::(Embedding|LayerNorm|GroupNorm|PReLU)"))},
       {Api::Container, forwardOf(hasAnyName("SequentialImpl", "AnyModule"))},
       {Api::Loss, forwardOf(hasBaseNameEnding("LossImpl"))},
       {Api::Functional, methodOf("torch::nn::FunctionalImpl",
@@ -83,16 +87,31 @@ std::vector<std::pair<Api, FunctionMatcher>> makeRules() {
                  hasAnyName("cross_entropy", "binary_cross_entropy",
                             "binary_cross_entropy_with_logits", "kl_div"))))},
       {Api::Reduction, op(hasAnyName("mean", "sum", "norm"))},
-      {Api::Range, op(hasAnyName("arange", "linspace", "logspace"))},
-      {Api::TensorTo, tensorMethod(hasAnyName("to", "toType"))},
       {Api::Parameters, methodOf("torch::nn::Module",
                                  hasAnyName("parameters", "named_parameters"))},
+
+      {Api::Weights,
+       functionDecl(anyOf(
+           methodOf("torch::optim::OptimizerParamGroup", hasName("params")),
+           methodOf("torch::optim::Optimizer", hasName("parameters")),
+           methodOf("torch::jit::Module",
+                    hasAnyName("parameters", "named_parameters"))))},
+      {Api::Register,
+       methodOf("torch::nn::Module",
+                hasAnyName("register_parameter", "register_module",
+                           "replace_module"))},
+      {Api::BareNorm,
+       functionDecl(cxxMethodDecl(hasAnyName("affine", "elementwise_affine"),
+                                  isInTorchNamespace()))},
 
       {Api::RawAccess, tensorMethod(hasAnyName(
                            "data_ptr", "const_data_ptr", "mutable_data_ptr",
                            "accessor", "packed_accessor32", "packed_accessor64",
                            "generic_packed_accessor", "storage"))},
-      {Api::Save, op(hasAnyName("save", "pickle_save"))},
+      {Api::Save, functionDecl(anyOf(op(hasAnyName("save", "pickle_save")),
+                                     archiveMethod("save")))},
+      {Api::Load,
+       functionDecl(anyOf(hasName("::torch::load"), archiveMethod("load")))},
       {Api::Inserter,
        functionDecl(hasAnyName("::std::back_inserter", "::std::front_inserter",
                                "::std::inserter"))},
@@ -106,7 +125,10 @@ std::vector<std::pair<Api, FunctionMatcher>> makeRules() {
       {Api::Threads,
        functionDecl(hasAnyName("::std::async", "::std::thread::thread",
                                "::std::jthread::jthread", "::at::launch",
-                               "::at::parallel_for", "::at::intraop_launch"))},
+                               "::at::parallel_for", "::at::intraop_launch",
+                               "::std::packaged_task::packaged_task",
+                               "::std::condition_variable::notify_one",
+                               "::std::condition_variable::notify_all"))},
 
       {Api::Backward,
        functionDecl(anyOf(tensorMethod(hasName("backward")),
@@ -114,6 +136,8 @@ std::vector<std::pair<Api, FunctionMatcher>> makeRules() {
       {Api::AutogradGrad, functionDecl(hasName("::torch::autograd::grad"))},
       {Api::ClipNorm,
        functionDecl(hasName("::torch::nn::utils::clip_grad_norm_"))},
+      {Api::ClipValue,
+       functionDecl(hasName("::torch::nn::utils::clip_grad_value_"))},
       {Api::Step,
        functionDecl(
            methodOf("torch::optim::Optimizer", hasName("step")),
@@ -147,9 +171,21 @@ std::vector<std::pair<Api, FunctionMatcher>> makeRules() {
        functionDecl(
            hasAnyName("::mezzo::fp32", "::mezzo::Fp32Guard::Fp32Guard"))},
       {Api::MezzoAttach, functionDecl(hasName("::mezzo::attach"))},
-      {Api::MezzoBackward, functionDecl(hasName("::mezzo::backward"))},
+      {Api::MezzoBackward,
+       functionDecl(
+           hasAnyName("::mezzo::backward", "::mezzo::checked_backward"))},
       {Api::MezzoClip, functionDecl(hasName("::mezzo::clip_grad_norm_"))},
       {Api::MezzoStep, functionDecl(hasName("::mezzo::step"))},
+      {Api::MezzoGrad, functionDecl(hasName("::mezzo::grad"))},
+      {Api::MezzoLowerWeights, functionDecl(hasName("::mezzo::lower_weights"))},
+      {Api::MezzoLower,
+       functionDecl(hasAnyName("::mezzo::lower", "::mezzo::dtype"))},
+      {Api::MezzoUpcast,
+       functionDecl(hasAnyName("::mezzo::upcast", "::mezzo::weight",
+                               "::mezzo::weights"))},
+      {Api::MezzoCast, functionDecl(hasName("::mezzo::cast"))},
+      {Api::MezzoOther,
+       functionDecl(matchesName("^::mezzo::"), unless(cxxMethodDecl()))},
   };
 }
 
@@ -174,21 +210,31 @@ const FunctionDecl *forwardCalledIn(const Stmt *Body) {
   return nullptr;
 }
 
-void addForwards(const CXXRecordDecl *Class, ASTContext &Context,
-                 SmallVectorImpl<const FunctionDecl *> &Forwards) {
-  if (!Class || !Class->hasDefinition())
-    return;
-  const size_t Before = Forwards.size();
-  for (const NamedDecl *Member :
-       Class->getDefinition()->lookup(&Context.Idents.get("forward")))
-    if (const auto *Method = dyn_cast<CXXMethodDecl>(Member))
-      Forwards.push_back(Method);
-  if (Forwards.size() == Before)
-    for (const CXXBaseSpecifier &Base : Class->bases())
-      addForwards(classOf(Base.getType()), Context, Forwards);
+} // namespace
+
+bool isInTorch(const Decl &Declaration) {
+  StringRef Outermost;
+  for (const DeclContext *Scope = Declaration.getDeclContext(); Scope;
+       Scope = Scope->getParent())
+    if (const auto *Namespace = dyn_cast<NamespaceDecl>(Scope))
+      Outermost = Namespace->getName();
+  return Outermost == "at" || Outermost == "torch";
 }
 
-} // namespace
+SmallVector<const FunctionDecl *> forwardsOf(const CXXRecordDecl &Module) {
+  SmallVector<const FunctionDecl *> Forwards;
+  if (!Module.hasDefinition())
+    return Forwards;
+  for (const NamedDecl *Member : Module.getDefinition()->lookup(
+           &Module.getASTContext().Idents.get("forward")))
+    if (const auto *Method = dyn_cast<CXXMethodDecl>(Member))
+      Forwards.push_back(Method);
+  if (Forwards.empty())
+    for (const CXXBaseSpecifier &Base : Module.bases())
+      if (const CXXRecordDecl *Class = classOf(Base.getType()))
+        llvm::append_range(Forwards, forwardsOf(*Class));
+  return Forwards;
+}
 
 Api TorchApi::of(const FunctionDecl *Function) {
   if (!Function)
@@ -231,7 +277,7 @@ StringRef TorchApi::dtypeIn(const CallExpr &Call) const {
   return "";
 }
 
-SmallVector<const FunctionDecl *> TorchApi::containedForwards() const {
+SmallVector<const CXXRecordDecl *> TorchApi::containedModules() const {
   // However a module gets into a container, it ends in an AnyModuleHolder.
   const DeclContext *Namespace = findNamespace(
       findNamespace(Context.getTranslationUnitDecl(), "torch", Context), "nn",
@@ -240,12 +286,13 @@ SmallVector<const FunctionDecl *> TorchApi::containedForwards() const {
       Namespace ? Namespace->lookup(&Context.Idents.get("AnyModuleHolder"))
                       .find_first<ClassTemplateDecl>()
                 : nullptr;
-  SmallVector<const FunctionDecl *> Forwards;
+  SmallVector<const CXXRecordDecl *> Modules;
   if (Holder)
     for (const auto *Instance : Holder->specializations())
-      addForwards(classOf(Instance->getTemplateArgs()[0].getAsType()), Context,
-                  Forwards);
-  return Forwards;
+      if (const auto *Class =
+              classOf(Instance->getTemplateArgs()[0].getAsType()))
+        Modules.push_back(Class);
+  return Modules;
 }
 
 const FunctionDecl *calleeOf(const CallExpr &Call) {

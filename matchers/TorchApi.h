@@ -10,19 +10,22 @@ enum class Api {
   None,
   // Models.
   Layer,
+  LightLayer,
   Container,
   ScriptedModule,
   Functional,
   Product,
   Loss,
   Reduction,
-  Range,
-  TensorTo,
   Parameters,
+  Weights,
+  Register,
+  BareNorm,
   // What a region cannot hold.
   RawAccess,
   FromBlob,
   Save,
+  Load,
   Inserter,
   SensitiveInPlace,
   SetData,
@@ -32,6 +35,7 @@ enum class Api {
   Backward,
   AutogradGrad,
   ClipNorm,
+  ClipValue,
   Step,
   ReadGradient,
   RequireGradient,
@@ -50,6 +54,12 @@ enum class Api {
   MezzoBackward,
   MezzoClip,
   MezzoStep,
+  MezzoGrad,
+  MezzoLowerWeights,
+  MezzoLower,
+  MezzoUpcast,
+  MezzoCast,
+  MezzoOther,
 };
 
 class TorchApi {
@@ -65,13 +75,23 @@ public:
   /// The first such name among a call's arguments.
   llvm::StringRef dtypeIn(const clang::CallExpr &Call) const;
 
-  /// The `forward` of every module type that a container holds.
-  llvm::SmallVector<const clang::FunctionDecl *> containedForwards() const;
+  /// Every module type that a container holds.
+  llvm::SmallVector<const clang::CXXRecordDecl *> containedModules() const;
 
 private:
   clang::ASTContext &Context;
   llvm::DenseMap<const clang::FunctionDecl *, Api> Known;
 };
+
+inline bool is16Bit(llvm::StringRef Dtype) {
+  return Dtype == "Half" || Dtype == "BFloat16";
+}
+
+/// Whether it is declared in LibTorch's `at` or `torch`, at any depth.
+bool isInTorch(const clang::Decl &Declaration);
+
+llvm::SmallVector<const clang::FunctionDecl *>
+forwardsOf(const clang::CXXRecordDecl &Module);
 
 /// What a call runs: for the call operator of a module holder, its `forward`.
 const clang::FunctionDecl *calleeOf(const clang::CallExpr &Call);

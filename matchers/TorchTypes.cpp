@@ -66,6 +66,24 @@ bool isTensor(QualType Type) {
                          "at::TensorBase");
 }
 
+bool isTensorVector(QualType Type) {
+  const CXXRecordDecl *Class = Type.getNonReferenceType()->getAsCXXRecordDecl();
+  return Class && hasQualifiedName(*Class, "std::vector") &&
+         isTensor(typeArgumentsOf(*Class).front());
+}
+
+bool isDtype(QualType Type) {
+  if (Type.isNull())
+    return false;
+  Type = Type.getNonReferenceType();
+  if (const auto *Enum = Type->getAs<EnumType>())
+    return Enum->getDecl()->getName() == "ScalarType";
+  const CXXRecordDecl *Class = Type->getAsCXXRecordDecl();
+  if (Class && hasQualifiedName(*Class, "std::optional"))
+    return isDtype(typeArgumentsOf(*Class).front());
+  return Class && isAnyOf(*Class, {"c10::TensorOptions", "caffe2::TypeMeta"});
+}
+
 bool isModule(const CXXRecordDecl *Class) {
   return isOrDerivesFrom(Class, "torch::nn::Module");
 }

@@ -13,6 +13,9 @@ const clang::CXXRecordDecl *classOf(clang::QualType Type);
 bool isOrDerivesFrom(const clang::CXXRecordDecl *Class, llvm::StringRef Name);
 
 bool isTensor(clang::QualType Type);
+bool isTensorVector(clang::QualType Type);
+/// A ScalarType, TypeMeta or TensorOptions.
+bool isDtype(clang::QualType Type);
 bool isModule(const clang::CXXRecordDecl *Class);
 bool isOptimizer(const clang::CXXRecordDecl *Class);
 
@@ -21,6 +24,10 @@ class TypeContents {
 public:
   /// A module's own parameters do not count.
   bool holdsTensors(clang::QualType Type) { return contentsOf(Type) & Tensors; }
+  /// A tensor's type travels with its options, too.
+  bool carriesDtype(clang::QualType Type) {
+    return holdsTensors(Type) || isDtype(Type);
+  }
   bool holdsModule(clang::QualType Type) { return contentsOf(Type) & Module; }
   bool holdsOptimizer(clang::QualType Type) {
     return contentsOf(Type) & Optimizer;

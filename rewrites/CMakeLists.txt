@@ -1,23 +1,40 @@
 add_library(mezzo_rewrites STATIC
   AutocastForwardCheck.cpp
   CallGraph.cpp
+  CastInputCheck.cpp
+  CastPlanner.cpp
+  CastTracer.cpp
   CheckTable.cpp
+  CheckpointCheck.cpp
   Checks.cpp
+  ConstantRangeCheck.cpp
   Edits.cpp
+  ExactProducts.cpp
+  FactoryDtypeCheck.cpp
   Findings.cpp
   FlowGraph.cpp
-  LossPlanner.cpp
+  Fp32Needs.cpp
+  IslandPlanner.cpp
   LossPrecisionCheck.cpp
+  Mismatches.cpp
   ModelAnalysis.cpp
+  ModelStates.cpp
+  Obstacles.cpp
   Plan.cpp
   PlannedCheck.cpp
   Program.cpp
   ProgramPlanner.cpp
+  RawDataAccessCheck.cpp
   RegionPlanner.cpp
   RuntimeInclude.cpp
   ScaleBackwardCheck.cpp
   ScalingPlanner.cpp
-  UnsteppedBackwards.cpp)
+  TracedValues.cpp
+  TypeTracer.cpp
+  TypedValue.cpp
+  UnsteppedBackwards.cpp
+  WeightPlanner.cpp
+  Wording.cpp)
 target_link_libraries(mezzo_rewrites PUBLIC mezzo_matchers)
 target_precompile_headers(mezzo_rewrites REUSE_FROM mezzo_matchers)
 mezzo_enable_warnings(mezzo_rewrites)

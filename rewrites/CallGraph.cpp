@@ -37,6 +37,7 @@ CallGraph::CallGraph(const Program &Whole) {
     }
   Contained.assign(InContainers.begin(), InContainers.end());
   Callbacks.assign(Mentioned.begin(), Mentioned.end());
+  CalledIndirectly.insert_range(concat<const Function *>(Contained, Callbacks));
 
   for (const Function *Caller : All) {
     FunctionSet Called{Caller};
@@ -61,7 +62,8 @@ void CallGraph::findRoots(bool HasMain) {
   });
   for (const Function *Defined : All) {
     // A model's method that nothing calls is not where the model is entered.
-    const bool IsModelCode = Defined->Role == FunctionRole::ModuleMethod &&
+    const bool IsModelCode = (Defined->Role == FunctionRole::ModuleMethod ||
+                              Defined->Annotated != Annotation::None) &&
                              !Trains.contains(Defined);
     if (Defined->Role == FunctionRole::Main ||
         (!Callers.contains(Defined) && !IsModelCode &&
@@ -78,7 +80,11 @@ ArrayRef<const Function *> CallGraph::targetsOf(const Site &Found) const {
   if (Found.Kind != SiteKind::Call && Found.Kind != SiteKind::Mention &&
       Found.Kind != SiteKind::Contains)
     return {};
-  const auto Known = ById.find(Found.Callee);
+  return named(Found.Callee);
+}
+
+ArrayRef<const Function *> CallGraph::named(StringRef Id) const {
+  const auto Known = ById.find(Id);
   if (Known == ById.end())
     return {};
   return Known->second;
@@ -109,6 +115,13 @@ CallGraph::closureOf(std::vector<const Function *> Starts) const {
   return Starts;
 }
 
+FunctionSet CallGraph::closureOf(FunctionRole Role) const {
+  std::vector<const Function *> Starts;
+  copy_if(Reachable, std::back_inserter(Starts),
+          [&](const Function *Defined) { return Defined->Role == Role; });
+  return {from_range, closureOf(std::move(Starts))};
+}
+
 DenseMap<const Function *, const Site *>
 CallGraph::functionsReaching(SiteFilter Filter) const {
   DenseMap<const Function *, const Site *> Nearest;
@@ -121,7 +134,10 @@ CallGraph::functionsReaching(SiteFilter Filter) const {
     }
   for (size_t I = 0; I < Queue.size(); ++I) {
     const Site *Cause = Nearest[Queue[I]];
-    for (const Function *Caller : Callers.lookup(Queue[I]))
+    const auto Known = Callers.find(Queue[I]);
+    if (Known == Callers.end())
+      continue;
+    for (const Function *Caller : Known->second)
       if (Nearest.try_emplace(Caller, Cause).second)
         Queue.push_back(Caller);
   }

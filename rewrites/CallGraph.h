@@ -31,9 +31,13 @@ public:
   }
   llvm::ArrayRef<const Function *> targetsOf(const Site &Found) const;
 
+  /// The function with this id, and those that override it.
+  llvm::ArrayRef<const Function *> named(llvm::StringRef Id) const;
+  /// The project's code that a Sequential or an AnyModule may run.
+  llvm::ArrayRef<const Function *> contained() const { return Contained; }
+
   bool isCalledIndirectly(const Function &Target) const {
-    return llvm::is_contained(Contained, &Target) ||
-           llvm::is_contained(Callbacks, &Target);
+    return CalledIndirectly.contains(&Target);
   }
 
   /// Whether this calls a project function whose body is not in the program.
@@ -44,6 +48,8 @@ public:
   /// `Starts`, and everything that they may run.
   std::vector<const Function *>
   closureOf(std::vector<const Function *> Starts) const;
+
+  FunctionSet closureOf(FunctionRole Role) const;
 
   /// For each function that has or may run a site that passes `Filter`, the
   /// nearest such site.
@@ -60,6 +66,7 @@ private:
   /// A function, and those that override it.
   llvm::StringMap<std::vector<const Function *>> ById;
   std::vector<const Function *> Contained, Callbacks;
+  FunctionSet CalledIndirectly;
 };
 
 } // namespace mezzo

@@ -8,35 +8,68 @@ using namespace llvm;
 
 namespace mezzo {
 
-static constexpr int64_t AnyLength = int64_t{1} << 32;
+static constexpr int64_t AnyLength = int64_t{1} << 40;
 
-static int64_t lengthOf(const Site &Expression) {
-  return Expression.Where.End - Expression.Where.Begin;
+namespace {
+
+/// Orders the edits of one and the same expression, the innermost first.
+enum Layer { Spelling, Mark, Region, Island, Cast, Layers };
+
+} // namespace
+
+static int64_t sizeOf(const Site &Expression, Layer Depth) {
+  return int64_t{Expression.Where.End - Expression.Where.Begin} * Layers +
+         Depth;
 }
 
-static Edit prependTo(const Site &Expression, std::string Text) {
+static Edit prependTo(const Site &Expression, std::string Text,
+                      Layer Depth = Spelling) {
   return {Expression.Where.Begin, Expression.Where.Begin, std::move(Text),
-          AnyLength - lengthOf(Expression)};
+          AnyLength - sizeOf(Expression, Depth)};
+}
+
+static Edit appendTo(const Site &Expression, std::string Text, Layer Depth) {
+  return {Expression.Where.End, Expression.Where.End, std::move(Text),
+          sizeOf(Expression, Depth) - AnyLength};
 }
 
 Edit appendTo(const Site &Expression, std::string Text) {
-  return {Expression.Where.End, Expression.Where.End, std::move(Text),
-          lengthOf(Expression) - AnyLength};
+  return appendTo(Expression, std::move(Text), Spelling);
+}
+
+Edit replace(const Site &Expression, std::string Text) {
+  Edit Replacement = prependTo(Expression, std::move(Text));
+  Replacement.End = Expression.Where.End;
+  return Replacement;
 }
 
 Edits wrapInLambda(const Site &Expression, StringRef Function) {
+  const Layer Depth = Function.ends_with("autocast") ? Region : Island;
   std::string Opening = Function.str() + "([&";
   for (const std::string &Binding : Expression.Bindings)
     Opening.append(", &").append(Binding).append(" = ").append(Binding);
-  return {prependTo(Expression, Opening + "] { return "),
-          appendTo(Expression, "; })")};
+  return {prependTo(Expression, Opening + "] { return ", Depth),
+          appendTo(Expression, "; })", Depth)};
+}
+
+Edits wrapInCall(const Site &Expression, StringRef Function,
+                 StringRef Argument) {
+  const Layer Depth = Function.contains("weight") ? Mark : Cast;
+  return {prependTo(Expression, Function.str() + "(", Depth),
+          appendTo(Expression,
+                   (Argument.empty() ? "" : ", ") + Argument.str() + ")",
+                   Depth)};
 }
 
 Edits redirectCall(const Site &Call, StringRef Function, bool KeepArguments) {
   const CallSyntax &Syntax = Call.Syntax;
   Edit Opening = prependTo(Call, Function.str() + "(");
   if (!Syntax.HasReceiver) {
-    Opening.End = Syntax.ArgumentsBegin;
+    const bool HasMore = KeepArguments && Syntax.HasArguments;
+    Opening.End =
+        Syntax.OnThis && !HasMore ? Call.Where.End - 1 : Syntax.ArgumentsBegin;
+    if (Syntax.OnThis)
+      Opening.Text += HasMore ? "*this, " : "*this";
     return {Opening};
   }
   Edit Middle{Syntax.ReceiverEnd,

@@ -21,6 +21,12 @@ using Edits = std::vector<Edit>;
 /// Wraps the site as `Function([&] { return SITE; })`.
 Edits wrapInLambda(const Site &Expression, llvm::StringRef Function);
 
+/// Wraps the site as `Function(SITE)` or `Function(SITE, Argument)`.
+Edits wrapInCall(const Site &Expression, llvm::StringRef Function,
+                 llvm::StringRef Argument = "");
+
+Edit replace(const Site &Expression, std::string Text);
+
 /// Makes the site a call of `Function`, with its receiver, if it has one, as
 /// the first argument. Unless `KeepArguments`, that is the only one.
 Edits redirectCall(const Site &Call, llvm::StringRef Function,

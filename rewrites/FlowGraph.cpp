@@ -4,14 +4,20 @@ using namespace llvm;
 
 namespace mezzo {
 
+void FlowGraph::add(StringRef From, StringRef To, Passage Via) {
+  // Each map's keys own the names that the other's edges point to.
+  auto &Source = *Forward.try_emplace(From).first;
+  auto &Target = *Backward.try_emplace(To).first;
+  Source.second.push_back({Target.getKey(), Via});
+  Target.second.push_back({Source.getKey(), Via});
+}
+
 FlowGraph::FlowGraph(const CallGraph &Calls) : Calls(Calls) {
-  const auto Add = [&](const std::string &From, const std::string &To) {
-    Forward[From].push_back(To);
-    Backward[To].push_back(From);
-  };
   for (const Function *Defined : Calls.functions())
-    for (const Flow &Edge : Defined->Flows)
-      Add(Edge.From, Edge.To);
+    for (const Flow &Each : Defined->Flows)
+      add(Each.From, Each.To, Each.Via);
+  for (const Site *Found : Calls.sites())
+    SitesByValue[Found->value()] = Found;
 
   // One file cannot know the targets of these calls. A hub for each kind keeps
   // the number of edges linear. Arguments are left out: through them every
@@ -23,28 +29,37 @@ FlowGraph::FlowGraph(const CallGraph &Calls) : Calls(Calls) {
     for (const Site *Found : Calls.sites())
       if (Found->Kind == Kind && !Calls.targetsOf(*Found).empty()) {
         Targets = Calls.targetsOf(*Found);
-        Add(Result, Found->value());
+        add(Result, Found->value(), Passage::Computed);
       }
     for (const Function *Target : Targets)
-      Add(resultValue(Target->Id), Result);
+      add(resultValue(Target->Id), Result, Passage::Computed);
   }
 }
 
-ValueSet FlowGraph::search(const Edges &Direction, SiteFilter Starts) const {
+ValueSet FlowGraph::search(const Edges &Direction, SiteFilter Starts,
+                           Passage Most, SiteFilter Stops) const {
   ValueSet Reached;
-  std::vector<StringRef> Queue;
-  const auto Reach = [&](StringRef Name) {
-    if (const auto [Entry, IsNew] = Reached.Names.insert(Name); IsNew)
-      Queue.push_back(Entry->getKey());
-  };
+  std::vector<const StringMapEntry<const Site *> *> Queue;
   for (const Site *Found : Calls.sites())
     if (Starts(*Found))
-      Reach(Found->value());
-  while (!Queue.empty()) {
-    const auto Next = Direction.find(Queue.back());
-    Queue.pop_back();
-    if (Next != Direction.end())
-      for_each(Next->second, Reach);
+      if (const auto [Entry, IsNew] =
+              Reached.Origins.try_emplace(Found->value(), Found);
+          IsNew)
+        Queue.push_back(&*Entry);
+  for (size_t I = 0; I < Queue.size(); ++I) {
+    const auto Known = Direction.find(Queue[I]->getKey());
+    if (Known == Direction.end())
+      continue;
+    for (const Edge &Next : Known->second) {
+      if (Next.Via > Most)
+        continue;
+      const auto [Entry, IsNew] =
+          Reached.Origins.try_emplace(Next.To, Queue[I]->second);
+      const Site *Found =
+          IsNew && Stops ? SitesByValue.lookup(Next.To) : nullptr;
+      if (IsNew && !(Found && Stops(*Found)))
+        Queue.push_back(&*Entry);
+    }
   }
   return Reached;
 }

@@ -1,7 +1,5 @@
 #include "rewrites/ModelAnalysis.h"
 
-#include "rewrites/UnsteppedBackwards.h"
-
 using namespace llvm;
 
 namespace mezzo {
@@ -14,8 +12,13 @@ static bool isProduct(const Site &Found) {
   return Found.Kind == SiteKind::Product;
 }
 
-ModelAnalysis::ModelAnalysis(const Program &Whole)
-    : Calls(Whole), Flows(Calls), Unstepped(findUnsteppedBackwards(Calls)) {
+bool isLayerOrProduct(const Site &Found) {
+  return isLayer(Found) || isProduct(Found) ||
+         Found.Kind == SiteKind::LightLayer;
+}
+
+ModelAnalysis::ModelAnalysis(const Program &Linked)
+    : Whole(Linked), Calls(Whole), Flows(Calls) {
   Layers = Calls.functionsReaching(isLayer);
   Products = Calls.functionsReaching(isProduct);
   const Reaching WeightReaders =
@@ -26,8 +29,15 @@ ModelAnalysis::ModelAnalysis(const Program &Whole)
 
   ModelOutputs = Flows.downstreamOf(
       [&](const Site &Found) { return isEntry(Found) || isProduct(Found); });
-  Hazards = Calls.functionsReaching(
-      [&](const Site &Found) { return !hazardAt(Found).empty(); });
+  Parameters = Flows.downstreamOf(
+      [](const Site &Found) {
+        return Found.Kind == SiteKind::Parameters ||
+               Found.Kind == SiteKind::Weights;
+      },
+      Passage::Alias, isLayerOrProduct);
+  Measured = Flows.upstreamOf(
+      [](const Site &Found) { return Found.Kind == SiteKind::Magnitude; },
+      Passage::Reshaped, isLayerOrProduct);
 
   // Outer scopes come first, so the innermost has the last word.
   for (const Site *Scope : Calls.sites())
@@ -49,6 +59,8 @@ bool ModelAnalysis::isEntry(const Site &Found) const {
     return isLayer(Found);
   // A module with products but no tensors of its own is a loss.
   return any_of(Calls.targetsOf(Found), [&](const Function *Target) {
+    if (Target->Annotated == Annotation::Autocast)
+      return true;
     return Target->Role == FunctionRole::ModuleMethod &&
            (Layers.contains(Target) ||
             (Products.contains(Target) && UsesWeights.contains(Target)));
@@ -59,45 +71,12 @@ bool ModelAnalysis::runsProducts(const Site &Found) const {
   return isProduct(Found) || firstReached(Found, Products);
 }
 
-std::string ModelAnalysis::hazardAt(const Site &Found) const {
-  switch (Found.Kind) {
-  case SiteKind::Hazard:
-    return Found.Reason;
-  case SiteKind::ValueHazard:
-    // Flows do not enter containers or callbacks, so anything there counts.
-    return readsModelOutput(Found) ||
-                   Calls.isCalledIndirectly(Calls.ownerOf(Found))
-               ? Found.Reason
-               : "";
-  case SiteKind::Backward:
-  case SiteKind::Step:
-    return "the model trains itself here";
-  case SiteKind::Derivative:
-    return "a derivative is taken here, with no loss scale";
-  case SiteKind::Call:
-    return Calls.isUnseen(Found) && (Found.PassesTensors || Found.PassesModel)
-               ? "the body of '" + Found.Name + "' is not in sight"
-               : "";
-  default:
-    return "";
-  }
-}
-
-std::optional<ModelAnalysis::Hazard>
-ModelAnalysis::hazardIn(const Span &Text) const {
-  for (const Site *Inside : Calls.sitesFrom(Text)) {
-    const Site *Found =
-        hazardAt(*Inside).empty() ? firstReached(*Inside, Hazards) : Inside;
-    if (Found)
-      return Hazard{Found, hazardAt(*Found)};
-    // Deeper in, a parameter leads only to the caller's own variables.
-    for (const Function *Target : Calls.targetsOf(*Inside))
-      for (const Site &Store : Target->Sites)
-        if (Inside->Kind == SiteKind::Call &&
-            Store.Kind == SiteKind::OutStore && readsModelOutput(Store))
-          return Hazard{&Store, Store.Reason};
-  }
-  return std::nullopt;
+bool ModelAnalysis::isAnswer(const Site &Found) const {
+  return Found.Kind == SiteKind::Derivative && !Found.IsConverted &&
+         !Measured.contains(Found) &&
+         none_of(Calls.sitesAt(Found.Where), [&](const Site *Inputs) {
+           return Inputs->Kind == SiteKind::Probe && readsParameter(*Inputs);
+         });
 }
 
 } // namespace mezzo

@@ -2,18 +2,22 @@
 
 #include "rewrites/FlowGraph.h"
 
-#include <optional>
-
 namespace mezzo {
 
-/// Says which calls of a program enter a model, and what would go wrong if a
-/// region were put around one.
+using Reaching = llvm::DenseMap<const Function *, const Site *>;
+
+/// Whether the site is a library's layer or a product: where a region makes
+/// 16-bit values, and where a tensor's identity ends.
+bool isLayerOrProduct(const Site &Found);
+
+/// What a program's sites mean as parts of a model, whatever is planned.
 class ModelAnalysis {
 public:
-  explicit ModelAnalysis(const Program &Whole);
+  explicit ModelAnalysis(const Program &Linked);
   ModelAnalysis(const ModelAnalysis &) = delete;
 
-  /// A layer, or a module's method that reaches one or multiplies by a weight.
+  /// A layer, a function that is annotated as a model, or a module's method
+  /// that reaches a layer or multiplies by a weight.
   bool isEntry(const Site &Found) const;
   bool callsLayers(const Site &Found) const {
     return firstReached(Found, Layers);
@@ -28,38 +32,31 @@ public:
   bool readsModelOutput(const Site &Found) const {
     return ModelOutputs.contains(Found);
   }
-
-  /// Whether this takes a gradient that no optimizer step guards.
-  bool isDerivative(const Site &Found) const {
-    return Found.Kind == SiteKind::Derivative || Unstepped.contains(&Found);
+  /// Whether a parameter itself may, with nothing done to it.
+  bool readsParameter(const Site &Found) const {
+    return Parameters.contains(Found);
   }
 
-  struct Hazard {
-    const Site *Where;
-    std::string Reason;
-  };
-  /// The first reason why this text, with all that it runs, cannot be a region.
-  std::optional<Hazard> hazardIn(const Span &Text) const;
+  /// Whether this derivative is what the model computes, as a force or a term
+  /// of a differential equation is, and no mere penalty or direction.
+  bool isAnswer(const Site &Found) const;
 
   /// The innermost region or island that is written around a site.
   const Site *writtenScopeOf(const Site &Found) const {
     return WrittenScopes.lookup(&Found);
   }
 
+  /// The entry in `Table` of a function that the site may run, or null.
+  const Site *firstReached(const Site &Found, const Reaching &Table) const;
+
+  const Program Whole;
   const CallGraph Calls;
   const FlowGraph Flows;
 
 private:
-  using Reaching = llvm::DenseMap<const Function *, const Site *>;
-
-  const Site *firstReached(const Site &Found, const Reaching &Table) const;
-  /// Empty for a site that is safe in a region.
-  std::string hazardAt(const Site &Found) const;
-
-  ValueSet ModelOutputs;
-  Reaching Layers, Products, Hazards;
+  ValueSet ModelOutputs, Parameters, Measured;
+  Reaching Layers, Products;
   FunctionSet UsesWeights;
-  llvm::DenseSet<const Site *> Unstepped;
   llvm::DenseMap<const Site *, const Site *> WrittenScopes;
 };
 

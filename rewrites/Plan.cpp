@@ -167,9 +167,8 @@ private:
   static void addTo(Plan &Result, const ProgramPlan &Each) {
     append_range(Result.Decisions, Each.Decisions);
     Result.SawMain &= Each.Whole.HasMain;
-    Result.HasRegions |= any_of(Each.Decisions, [](const Decision &Made) {
-      return lowers(Made.What);
-    });
+    Result.HasRegions |= any_of(
+        Each.Decisions, [](const Decision &Made) { return lowers(Made.What); });
     for (const Site *Found : Each.Models.Calls.sites()) {
       Result.HasRegions |= Found->Kind == SiteKind::Region;
       Result.IsPartlyConverted |=

@@ -11,7 +11,10 @@ enum class Style { Autocast, Casts };
 /// What the configuration asks of a conversion.
 struct Policy {
   /// Those of the enabled checks. Not empty.
-  std::set<Topic> Topics = {Topic::Regions, Topic::Losses, Topic::Scaling};
+  std::set<Topic> Topics = {
+      Topic::Regions,   Topic::Losses,     Topic::Scaling,
+      Topic::Inputs,    Topic::Factories,  Topic::RawAccess,
+      Topic::Constants, Topic::Mismatches, Topic::Checkpoints};
   Style Preferred = Style::Autocast;
 
   bool wants(Topic About) const { return Topics.count(About) > 0; }

@@ -1,7 +1,11 @@
 #include "rewrites/ProgramPlanner.h"
 
-#include "rewrites/LossPlanner.h"
+#include "rewrites/CastPlanner.h"
+#include "rewrites/Fp32Needs.h"
+#include "rewrites/IslandPlanner.h"
+#include "rewrites/Mismatches.h"
 #include "rewrites/ScalingPlanner.h"
+#include "rewrites/WeightPlanner.h"
 
 using namespace llvm;
 
@@ -9,10 +13,19 @@ namespace mezzo {
 
 std::vector<Decision> planProgram(const ModelAnalysis &Models,
                                   const Policy &Wanted, const Vetoes &Vetoed) {
-  const RegionPlan Regions = planRegions(Models, Vetoed);
+  const PlanContext Context{Models, Models.Calls, Wanted, Vetoed,
+                            chooseLayout(Models.Calls, Wanted)};
+  const Fp32Needs Needs(Context);
+  const RegionPlan Regions = planRegions(Context, Needs);
   std::vector<Decision> Decisions = Regions.Decisions;
-  append_range(Decisions, planLosses(Models, Regions, Vetoed));
+  append_range(Decisions, planIslands(Context, Regions));
+  append_range(Decisions, Needs.planUpcasts(Regions));
   append_range(Decisions, planScaling(Models, Vetoed));
+  append_range(Decisions, planWeights(Context, Regions));
+  if (Context.Weights.UsesCasts)
+    replaceRegionsByCasts(Context, Regions, Decisions);
+  if (Wanted.wants(Topic::Mismatches))
+    append_range(Decisions, findMismatches(Models));
   erase_if(Decisions, [&](const Decision &Made) {
     return !Wanted.wants(Made.About) && Made.What != Action::Withhold;
   });

@@ -1,5 +1,7 @@
 #include "rewrites/RegionPlanner.h"
 
+#include "rewrites/Fp32Needs.h"
+
 #include <queue>
 
 using namespace llvm;
@@ -11,12 +13,17 @@ bool isKind(const Site *Found, SiteKind Kind) {
   return Found && Found->Kind == Kind;
 }
 
+bool isOptedOut(const Function *Defined) {
+  return Defined->Annotated == Annotation::Fp32;
+}
+
 class RegionPlanner {
 public:
-  RegionPlanner(const ModelAnalysis &Models, const Vetoes &Vetoed)
-      : Models(Models), Calls(Models.Calls), Vetoed(Vetoed),
-        FeedsDerivative(Models.Flows.upstreamOf(
-            [&](const Site &Found) { return Models.isDerivative(Found); })),
+  RegionPlanner(const PlanContext &Context, const Fp32Needs &Needs)
+      : Context(Context), Needs(Needs), Models(Context.Models),
+        Calls(Context.Calls),
+        FeedsAnswer(Models.Flows.upstreamOf(
+            [&](const Site &Found) { return Models.isAnswer(Found); })),
         FeedsBackward(Models.Flows.upstreamOf(SiteKind::Backward)),
         FeedsProbe(Models.Flows.upstreamOf(SiteKind::Probe)) {}
 
@@ -29,30 +36,33 @@ public:
     for (; !Outside.empty(); Outside.pop())
       planFunction(*Outside.front());
     markLowered();
-    keepFp32Products();
     return std::move(Plan);
   }
 
 private:
   /// Why nothing that this entry runs may be 16-bit, or empty.
   std::string reasonToKeep(const Site &Entry) const {
-    if (const auto Veto = Vetoed.find({Topic::Regions, Entry.Where});
-        Veto != Vetoed.end())
+    if (const auto Veto = Context.Vetoed.find({Topic::Regions, Entry.Where});
+        Veto != Context.Vetoed.end())
       return Veto->second;
-    return FeedsDerivative.contains(Entry)
-               ? "it feeds a gradient that is taken with no loss scale"
+    if (Entry.Kind == SiteKind::Call &&
+        all_of(Calls.targetsOf(Entry), isOptedOut))
+      return "its function is annotated 'mezzo: fp32'";
+    return FeedsAnswer.contains(Entry)
+               ? "its derivative is a result of the model"
                : "";
   }
 
   void findKeptFunctions() {
     std::vector<const Function *> Starts;
     for (const Function *Defined : Calls.functions())
-      if (Defined->Role == FunctionRole::AutogradFunction)
+      if (Defined->Role == FunctionRole::AutogradFunction ||
+          isOptedOut(Defined))
         Starts.push_back(Defined);
     for (const Site *Found : Calls.sites())
       if (Found->Kind == SiteKind::Call &&
           (isKind(Models.writtenScopeOf(*Found), SiteKind::Island) ||
-           Vetoed.count({Topic::Regions, Found->Where})))
+           Context.Vetoed.count({Topic::Regions, Found->Where})))
         append_range(Starts, Calls.targetsOf(*Found));
     Kept.insert_range(Calls.closureOf(std::move(Starts)));
   }
@@ -69,10 +79,12 @@ private:
         continue;
       if (Models.isEntry(Found) && !planEntry(Found))
         continue;
-      if (Found.Kind == SiteKind::Product && !Found.WantsFp32 &&
-          FeedsBackward.contains(Found))
+      Plan.Bare.insert(&Found);
+      if (Found.Kind == SiteKind::Product && FeedsBackward.contains(Found) &&
+          !isOptedOut(&Defined))
         decline(Found, "it is not part of a model call that runs in 16 bits; "
-                       "wrap it in 'mezzo::autocast' if it should be");
+                       "if it should be, "
+                       "write '// mezzo: autocast' above its function");
       for (const Function *Target : Calls.targetsOf(Found))
         enterOutside(Target);
     }
@@ -88,34 +100,37 @@ private:
       return false;
     }
     Reason = obstacleTo(Entry);
-    const auto Hazard =
-        Reason.empty() ? Models.hazardIn(Entry.Where) : std::nullopt;
+    const auto Hazard = Reason.empty() ? Needs.hazardIn(Entry) : std::nullopt;
     if (Hazard || !Reason.empty()) {
       Decision &Declined =
           decline(Entry, Hazard ? "it runs code that needs fp32" : Reason);
       if (Models.callsLayers(Entry))
         Declined.What = Action::Descend;
       if (Hazard)
-        Declined.Notes = {{Hazard->Where->Where, Hazard->Reason}};
+        Declined.Notes = {*Hazard};
       return true;
     }
     Plan.Decisions.push_back({Topic::Regions, Action::OpenRegion, &Entry});
     Plan.Lowered.insert_range(Calls.sitesFrom(Entry.Where));
-    keepProductsInArguments(Entry);
+
     return false;
   }
 
-  /// One text serves every instantiation of a template, so all must allow it.
   std::string obstacleTo(const Site &Entry) const {
+    if (std::string Reason = Context.obstacleTo(Entry, Topic::Regions);
+        !Reason.empty())
+      return Reason;
     for (const Site *Twin : Calls.sitesAt(Entry.Where)) {
-      if (!Twin->Obstacle.empty())
-        return Twin->Obstacle;
+      if (Twin->HidesTensors &&
+          !(Twin->Kind == SiteKind::Call && Models.isEntry(*Twin)))
+        return "it returns an object whose tensors a region cannot upcast";
       if (Twin->Kind == SiteKind::Call && Models.runsProducts(*Twin) &&
           !Models.runsLayers(*Twin))
         return "another instantiation of this template calls something that is "
                "not a model";
       // An upcast copy of one result would not be on the path to the others.
-      if (Twin->ReturnsSeveral && FeedsProbe.contains(*Twin))
+      if (Twin->ReturnsSeveral && Twin->Kind != SiteKind::Operand &&
+          FeedsProbe.contains(*Twin))
         return "the program asks for the gradient of one of its results";
     }
     return "";
@@ -126,61 +141,55 @@ private:
         Decision{Topic::Regions, Action::Decline, &Found, std::move(Reason)});
   }
 
-  /// Arguments move into the region with the call, but a product that only
-  /// prepares the input is no part of the model.
-  void keepProductsInArguments(const Site &Entry) {
-    if (Calls.ownerOf(Entry).Role == FunctionRole::ModuleMethod)
-      return;
-    for (const Site *Inside : Calls.sitesFrom(Entry.Where))
-      if (Inside->Kind != SiteKind::Mention && Models.runsProducts(*Inside))
-        keepProduct(*Inside);
-  }
-
-  void keepFp32Products() {
-    for (const Site *Found : Calls.sites())
-      if (Found->WantsFp32 && Plan.Lowered.contains(Found))
-        keepProduct(*Found);
-  }
-
-  void keepProduct(const Site &Product) {
-    const ArrayRef<const Site *> Inside = Calls.sitesFrom(Product.Where);
-    if (!Product.Obstacle.empty() || InIslands.contains(&Product) ||
-        Vetoed.count({Topic::Regions, Product.Where}) ||
-        any_of(Inside,
-               [&](const Site *Part) { return Models.runsLayers(*Part); }))
-      return;
-    Plan.Decisions.push_back({Topic::Regions, Action::KeepProduct, &Product});
-    InIslands.insert_range(Inside);
+  /// `Starts`, and the sites of all that they run, as far as they pass
+  /// `Filter`.
+  SiteSet spread(std::vector<const Site *> Starts, SiteFilter Filter,
+                 FunctionSet &Entered) const {
+    SiteSet Found;
+    while (!Starts.empty()) {
+      const Site &Next = *Starts.back();
+      Starts.pop_back();
+      if (!Filter(Next) || !Found.insert(&Next).second)
+        continue;
+      for (const Function *Target : Calls.targetsOf(Next))
+        if (Entered.insert(Target).second)
+          append_range(Starts, make_pointer_range(Target->Sites));
+    }
+    return Found;
   }
 
   void markLowered() {
-    std::vector<const Site *> Queue;
-    const auto Lower = [&](const Site &Found) {
-      const bool IsKept =
-          InIslands.contains(&Found) ||
-          isKind(Models.writtenScopeOf(Found), SiteKind::Island);
-      if (!IsKept && Plan.Lowered.insert(&Found).second)
-        Queue.push_back(&Found);
-    };
-    const auto Planned = std::exchange(Plan.Lowered, {});
+    std::vector<const Site *> Starts;
     for (const Site *Found : Calls.sites())
-      if (Planned.contains(Found) ||
+      if (Plan.Lowered.contains(Found) ||
           isKind(Models.writtenScopeOf(*Found), SiteKind::Region))
-        Lower(*Found);
-    FunctionSet Inside;
-    while (!Queue.empty()) {
-      const Site &Next = *Queue.back();
-      Queue.pop_back();
-      for (const Function *Target : Calls.targetsOf(Next))
-        if (Inside.insert(Target).second)
-          for_each(Target->Sites, Lower);
-    }
+        Starts.push_back(Found);
+    FunctionSet Visited;
+    Plan.Reached = spread(Starts, [](const Site &) { return true; }, Visited);
+    Plan.Lowered = spread(
+        Starts,
+        [&](const Site &Found) {
+          return Found.Kind == SiteKind::ExactBody ||
+                 (!isKind(Models.writtenScopeOf(Found), SiteKind::Island) &&
+                  !isOptedOut(&Calls.ownerOf(Found)));
+        },
+        Plan.Inside);
+
+    std::set<Span> Outermost;
+    for (const Decision &Made : Plan.Decisions)
+      if (Made.What == Action::OpenRegion)
+        Outermost.insert(Made.Subject->Where);
+    for (const Site *Found : Plan.Lowered)
+      if (Plan.Inside.contains(&Calls.ownerOf(*Found)) ||
+          (Found->Kind != SiteKind::Region && !Outermost.count(Found->Where)))
+        Plan.Nested.insert(Found);
   }
 
+  const PlanContext &Context;
+  const Fp32Needs &Needs;
   const ModelAnalysis &Models;
   const CallGraph &Calls;
-  const Vetoes &Vetoed;
-  const ValueSet FeedsDerivative, FeedsBackward, FeedsProbe;
+  const ValueSet FeedsAnswer, FeedsBackward, FeedsProbe;
 
   RegionPlan Plan;
   /// Functions that may run outside every region, and are still to be planned.
@@ -188,13 +197,12 @@ private:
   FunctionSet SeenOutside;
   /// Those in which a new region would undo someone's wish for fp32.
   FunctionSet Kept;
-  DenseSet<const Site *> InIslands;
 };
 
 } // namespace
 
-RegionPlan planRegions(const ModelAnalysis &Models, const Vetoes &Vetoed) {
-  return RegionPlanner(Models, Vetoed).run();
+RegionPlan planRegions(const PlanContext &Context, const Fp32Needs &Needs) {
+  return RegionPlanner(Context, Needs).run();
 }
 
 } // namespace mezzo

@@ -1,5 +1,8 @@
 #include "rewrites/ScalingPlanner.h"
 
+#include "rewrites/Obstacles.h"
+#include "rewrites/UnsteppedBackwards.h"
+
 #include <set>
 
 using namespace llvm;
@@ -13,33 +16,30 @@ public:
       : Models(Models), Calls(Models.Calls), Vetoed(Vetoed) {}
 
   std::vector<Decision> run() {
-    const FunctionSet InOptimizers = closureOfRole(FunctionRole::OptimizerStep);
+    const FunctionSet InOptimizers =
+        Calls.closureOf(FunctionRole::OptimizerStep);
     const FunctionSet InAutograd =
-        closureOfRole(FunctionRole::AutogradFunction);
+        Calls.closureOf(FunctionRole::AutogradFunction);
     for (const Site *Found : Calls.sites()) {
       const Function *Owner = &Calls.ownerOf(*Found);
       if (Found->Kind == SiteKind::Backward && InAutograd.contains(Owner))
         withhold(*Found, "a backward pass starts inside an autograd function, "
                          "where its gradients could not be unscaled");
       // mezzo::step has already decided by the time an optimizer's own runs.
-      else if (!InOptimizers.contains(Owner))
+      else if (!InOptimizers.contains(Owner) &&
+               !(InAutograd.contains(Owner) &&
+                 Found->Kind == SiteKind::Derivative))
         planSite(*Found);
     }
+    convertBackwards();
     requirePairs();
-    if (!Steps.empty() && !all_of(Steps, isConverted))
+    if (!all_of(concat<const Site *>(Steps, Backwards), isConverted))
       planAttachments();
     return std::move(Decisions);
   }
 
 private:
   static bool isConverted(const Site *Found) { return Found->IsConverted; }
-
-  FunctionSet closureOfRole(FunctionRole Role) const {
-    std::vector<const Function *> Starts;
-    copy_if(Calls.functions(), std::back_inserter(Starts),
-            [&](const Function *Defined) { return Defined->Role == Role; });
-    return {from_range, Calls.closureOf(std::move(Starts))};
-  }
 
   void add(Action What, const Site &Found, std::string Reason = {}) {
     Decisions.push_back({Topic::Scaling, What, &Found, std::move(Reason)});
@@ -50,10 +50,10 @@ private:
   }
 
   void planSite(const Site &Found) {
-    switch (Models.isDerivative(Found) ? SiteKind::Derivative : Found.Kind) {
+    switch (Found.Kind) {
     case SiteKind::Backward:
       Backwards.push_back(&Found);
-      return convert(Found, Action::ConvertBackward, "backward call");
+      return;
     case SiteKind::Step:
       Steps.push_back(&Found);
       return convert(Found, Action::ConvertStep, "optimizer step");
@@ -63,13 +63,14 @@ private:
     case SiteKind::Blocker:
       return withhold(Found, Found.Reason);
     case SiteKind::ManualUpdate:
-      return withhold(Found,
-                      "weights are updated by hand here, so a step that "
-                      "overflows could not be skipped; use an optimizer");
+      UpdatesByHand = true;
+      return;
     case SiteKind::Derivative:
-      return add(Action::Decline, Found,
-                 "it is wanted for its own sake, with no step to skip if it "
-                 "overflows");
+      if (!Models.isAnswer(Found))
+        return convert(Found, Action::ConvertDerivative, "derivative");
+      return add(
+          Action::Decline, Found,
+          "it is a result of the model, and 16 bits would leave little of it");
     case SiteKind::Caution:
       return add(Action::Caution, Found, Found.Reason);
     case SiteKind::Call:
@@ -91,21 +92,8 @@ private:
       add(Action::Decline, Call, "its body is not in sight");
   }
 
-  /// Why this call cannot be rewritten in every instantiation, or empty.
   std::string obstacleTo(const Site &Call) const {
-    if (const auto Veto = Vetoed.find({Topic::Scaling, Call.Where});
-        Veto != Vetoed.end())
-      return Veto->second;
-    if (!Call.Obstacle.empty())
-      return Call.Obstacle;
-    const bool MeansOtherThings =
-        any_of(Calls.sitesAt(Call.Where), [&](const Site *Twin) {
-          return Twin->Kind == SiteKind::Call ||
-                 Twin->Kind == SiteKind::OtherCall;
-        });
-    return MeansOtherThings ? "another instantiation of this template calls "
-                              "something else here"
-                            : "";
+    return obstacleToRedirecting(Call, Topic::Scaling, Calls, Vetoed);
   }
 
   void convert(const Site &Call, Action What, const std::string &Noun) {
@@ -117,11 +105,31 @@ private:
       add(What, Call);
   }
 
+  /// With no step to skip, a backward call has to deal with overflow itself.
+  void convertBackwards() {
+    const DenseSet<const Site *> Unstepped = findUnsteppedBackwards(Calls);
+    std::set<Span> Unguarded;
+    for (const Site *Found : Backwards)
+      if (UpdatesByHand || Steps.empty() || Found->IsForInput ||
+          Unstepped.contains(Found))
+        Unguarded.insert(Found->Where);
+    for (const Site *Found : Backwards)
+      convert(*Found,
+              Unguarded.count(Found->Where) ? Action::CheckBackward
+                                            : Action::ConvertBackward,
+              "backward call");
+  }
+
   void requirePairs() {
     const bool IsExplained = any_of(Decisions, [](const Decision &Made) {
       return Made.What == Action::Withhold;
     });
-    if (Steps.empty() && !all_of(Backwards, isConverted) && !IsExplained)
+    // Code that is not in sight may hold the step, and would be left out.
+    const bool NeedsStep = !Models.Whole.HasMain && !UpdatesByHand &&
+                           !all_of(Backwards, [](const Site *Found) {
+                             return Found->IsConverted || Found->IsForInput;
+                           });
+    if (Steps.empty() && NeedsStep && !IsExplained)
       withhold(*Backwards.front(),
                "no optimizer step is in sight for this backward call, so a "
                "step that overflows could not be skipped");
@@ -130,7 +138,7 @@ private:
                                "sight for this optimizer step");
     // LibTorch's own clip is right on true-scale gradients, only slower.
     for (const Site *Clip : Clips)
-      if (!Steps.empty() && !Clip->IsConverted && obstacleTo(*Clip).empty())
+      if (!Backwards.empty() && !Clip->IsConverted && obstacleTo(*Clip).empty())
         add(Action::ConvertClip, *Clip);
   }
 
@@ -141,7 +149,8 @@ private:
       if (Found->Kind == SiteKind::Attach)
         Attached.emplace(&Calls.ownerOf(*Found), Found->Name);
     for (const Site *Found : Calls.sites())
-      if (Found->Kind == SiteKind::Parameters && Optimized.contains(*Found) &&
+      if (Found->Kind == SiteKind::Parameters &&
+          (Optimized.contains(*Found) || (Steps.empty() && UpdatesByHand)) &&
           obstacleTo(*Found).empty() &&
           Attached.emplace(&Calls.ownerOf(*Found), Found->Name).second)
         add(Action::AttachModel, *Found);
@@ -151,6 +160,7 @@ private:
   const CallGraph &Calls;
   const Vetoes &Vetoed;
   std::vector<const Site *> Backwards, Clips, Steps;
+  bool UpdatesByHand = false;
   std::vector<Decision> Decisions;
 };
 

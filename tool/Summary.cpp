@@ -9,21 +9,43 @@ namespace mezzo {
 
 static void printEdits(raw_ostream &Out, const Plan &Planned) {
   struct Line {
-    Action What;
+    std::vector<Action> Counted;
     StringRef One, Many;
   };
-  constexpr Line Lines[] = {
-      {Action::OpenRegion, "model call in 16 bits", "model calls in 16 bits"},
-      {Action::KeepLoss, "loss kept in fp32", "losses kept in fp32"},
-      {Action::KeepProduct, "product kept in fp32", "products kept in fp32"},
-      {Action::ConvertBackward, "backward call", "backward calls"},
-      {Action::ConvertClip, "gradient clip", "gradient clips"},
-      {Action::ConvertStep, "optimizer step", "optimizer steps"},
-      {Action::AttachModel, "model attached", "models attached"}};
+  const Line Lines[] = {
+      {{Action::OpenRegion, Action::LeaveModel},
+       "model call in 16 bits",
+       "model calls in 16 bits"},
+      {{Action::ConvertModelCast, Action::LowerWeights},
+       "model with 16-bit weights and fp32 masters",
+       "models with 16-bit weights and fp32 masters"},
+      {{Action::LowerOperand, Action::UpcastOperand, Action::LowerFactory,
+        Action::SaturateMask},
+       "explicit cast",
+       "explicit casts"},
+      {{Action::KeepLoss}, "loss kept in fp32", "losses kept in fp32"},
+      {{Action::KeepProduct}, "product kept in fp32", "products kept in fp32"},
+      {{Action::KeepCustomFunction, Action::KeepFunction},
+       "function kept in fp32",
+       "functions kept in fp32"},
+      {{Action::UpcastResult, Action::UpcastArgument},
+       "value upcast inside a model",
+       "values upcast inside a model"},
+      {{Action::ConvertBackward, Action::CheckBackward},
+       "backward call",
+       "backward calls"},
+      {{Action::ConvertDerivative}, "derivative", "derivatives"},
+      {{Action::ConvertClip}, "gradient clip", "gradient clips"},
+      {{Action::ConvertStep}, "optimizer step", "optimizer steps"},
+      {{Action::AttachModel}, "model attached", "models attached"},
+      {{Action::MarkWeight, Action::MarkGradient},
+       "use of a parameter marked",
+       "uses of parameters marked"},
+      {{Action::ConvertCheckpoint}, "save or load", "saves and loads"}};
   for (const Line &Each : Lines)
     if (const auto Count =
             count_if(Planned.Decisions, [&](const Decision &Made) {
-              return Made.What == Each.What;
+              return is_contained(Each.Counted, Made.What);
             }))
       Out << "  " << Count << " " << (Count == 1 ? Each.One : Each.Many)
           << "\n";
@@ -68,6 +90,8 @@ void printSummary(raw_ostream &Out, const Plan &Planned,
       Out,
       "left in fp32:", {Action::Decline, Action::Descend, Action::Withhold},
       Findings, Texts);
+  printFindings(Out, "kept exact inside a model:", {Action::KeepProduct},
+                Findings, Texts);
   printFindings(Out, "to check by hand:", {Action::Caution}, Findings, Texts);
   if (!LeftSome)
     Out << (Planned.HasRegions

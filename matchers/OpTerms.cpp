@@ -1,0 +1,303 @@
+#include "matchers/Expressions.h"
+#include "matchers/TensorOps.h"
+#include "matchers/TermBuilder.h"
+
+using namespace clang;
+
+namespace mezzo {
+
+static Term serving(Role As, Term Operand) {
+  Operand.Serves = As;
+  return Operand;
+}
+
+static QualType writtenTypeOf(const Expr *Argument) {
+  return Argument->IgnoreUnlessSpelledInSource()->getType();
+}
+
+std::optional<Term> TermBuilder::typeIn(const CallExpr &Call) {
+  for (const Expr *Argument : argumentsOf(Call))
+    if (!Argument->isDefaultArgument() && isDtype(writtenTypeOf(Argument)))
+      return serving(Role::Type, value(Argument));
+  return std::nullopt;
+}
+
+/// What a factory makes when it is given no type.
+static StringRef defaultTypeOf(OpKind Kind, const CallExpr &Call) {
+  if (Kind != OpKind::Range ||
+      !isNamedAnyOf(Call.getDirectCallee(), {"arange", "full"}))
+    return "Float";
+  return llvm::any_of(Call.arguments(),
+                      [](const Expr *Argument) {
+                        return writtenTypeOf(Argument)->isRealFloatingType();
+                      })
+             ? "Float"
+             : "";
+}
+
+static bool hasDimensions(const CallExpr &Call) {
+  const FunctionDecl *Callee = Call.getDirectCallee();
+  for (const auto &[Argument, Parameter] :
+       llvm::zip(argumentsOf(Call), Callee->parameters()))
+    if (Parameter->getName().starts_with("size"))
+      return containsNode(Argument, [](const Stmt &Node) {
+        const auto *Integer = dyn_cast<Expr>(&Node);
+        return Integer && Integer->getType()->isIntegerType();
+      });
+  return true;
+}
+
+static StringRef elementTypeOf(const FunctionDecl &Accessor) {
+  const TemplateArgumentList *Arguments =
+      Accessor.getTemplateSpecializationArgs();
+  if (!Arguments || Arguments->size() == 0 ||
+      Arguments->get(0).getKind() != TemplateArgument::Type)
+    return "";
+  const QualType Element = Arguments->get(0).getAsType();
+  if (Element->isSpecificBuiltinType(BuiltinType::Float))
+    return "Float";
+  return Element->isSpecificBuiltinType(BuiltinType::Double) ? "Double" : "";
+}
+
+static Role roleOf(const Operand &Each, OpKind Kind) {
+  const StringRef Name = Each.Parameter ? Each.Parameter->getName() : "";
+  if (Name.contains("mask") || Name == "condition" || Name == "index" ||
+      Name == "indices")
+    return Role::Mask;
+  if (Kind == OpKind::Convert && Each.Parameter)
+    return Role::Type;
+  return Kind == OpKind::IndexedWrite && Each.Parameter ? Role::Source
+                                                        : Role::Input;
+}
+
+Term TermBuilder::op(OpKind Kind, const CallExpr &Call) {
+  const FunctionDecl &Callee = *calleeOf(Call);
+  const SmallVector<Operand> Operands = operandsOf(Call, File);
+  Term Made = makeTerm(TermKind::Op);
+  Made.Name = Callee.getNameAsString();
+  if (const auto *Method = dyn_cast<CXXMethodDecl>(&Callee);
+      Method && Made.Name == "forward")
+    Made.Name = Method->getParent()->getName().split("Impl").first;
+  // The op rules widen these when a number does not fit, and for a square.
+  const bool IsSquare =
+      Operands.size() == 2 && Callee.getOverloadedOperator() == OO_Star &&
+      File.Index.textOf(Operands[0].Value->getSourceRange()) ==
+          File.Index.textOf(Operands[1].Value->getSourceRange());
+  const bool MayBeSentinel =
+      Kind == OpKind::Follow ? Made.Name == "masked_fill"
+                             : Callee.getOverloadedOperator() != OO_Star &&
+                                   Callee.getOverloadedOperator() != OO_Slash;
+  if ((Kind == OpKind::Follow || Kind == OpKind::Arithmetic) &&
+      (IsSquare || hasUnfitNumber(Call, MayBeSentinel)))
+    Kind = OpKind::Wide;
+  Made.Op = Kind;
+
+  if (isLayerCall(Kind))
+    Made.Operands.push_back(value(receiverOf(Call)));
+  for (const Operand &Each : Operands)
+    Made.Operands.push_back(
+        serving(roleOf(Each, Kind),
+                at(Each.Value->getSourceRange(), value(Each.Value))));
+  if (std::optional<Term> Type = typeIn(Call))
+    Made.Operands.push_back(std::move(*Type));
+  if (Kind == OpKind::Factory || Kind == OpKind::Range ||
+      Kind == OpKind::Empty) {
+    Made.Operands.push_back(
+        serving(Role::Default, typeTerm(defaultTypeOf(Kind, Call))));
+    Made.Flag = hasDimensions(Call);
+  }
+  if (Kind == OpKind::Raw)
+    Made.Operands.push_back(
+        serving(Role::Type, typeTerm(elementTypeOf(Callee))));
+  Made.Flag |= Made.Name == "index_put_" || Made.Name == "einsum";
+  // Sizes and the like may be worked out by code that matters.
+  Terms Others;
+  for (const Expr *Argument : argumentsOf(Call))
+    if (!isTracked(writtenTypeOf(Argument)) && !isTracked(Argument->getType()))
+      Others.push_back(value(Argument));
+  Made = at(Call.getSourceRange(), std::move(Made));
+  Term Before = makeTerm(TermKind::Unknown, std::move(Others));
+  return Before.Operands.empty()
+             ? Made
+             : makeTerm(TermKind::Block, {std::move(Before), std::move(Made)});
+}
+
+Term TermBuilder::options(const CallExpr &Call) {
+  const Expr *Receiver = receiverOf(Call);
+  if (isNamedAnyOf(Call.getDirectCallee(), {"dtype"}))
+    if (std::optional<Term> Type = typeIn(Call))
+      return serving(Role::Input, std::move(*Type));
+  if (Receiver)
+    return value(Receiver);
+  return isNamedAnyOf(Call.getDirectCallee(),
+                      {"device", "layout", "requires_grad"})
+             ? typeTerm("Unset")
+             : Term();
+}
+
+TermBuilder::Terms TermBuilder::sharesOf(ArrayRef<const Expr *> Arguments) {
+  Terms All;
+  for (const Expr *Argument : Arguments) {
+    const bool HasOtherName = File.Types.holdsModule(Argument->getType()) &&
+                              !asWritten(Argument)->isPRValue();
+    All.push_back(makeTerm(HasOtherName ? TermKind::Share : TermKind::Unknown,
+                           value(Argument)));
+  }
+  return All;
+}
+
+static const CXXRecordDecl *moduleIn(const CXXRecordDecl *Class) {
+  if (!Class || isModule(Class))
+    return Class;
+  if (const auto *Holder = dyn_cast<ClassTemplateSpecializationDecl>(Class);
+      Holder &&
+      Holder->getTemplateArgs()[0].getKind() == TemplateArgument::Type)
+    return moduleIn(classOf(Holder->getTemplateArgs()[0].getAsType()));
+  return Class->hasDefinition() && Class->getNumBases() == 1
+             ? moduleIn(classOf(Class->bases_begin()->getType()))
+             : nullptr;
+}
+
+/// Whether the input of a container of these reaches a layer as it is.
+static bool startsWithDenseLayer(ArrayRef<const Expr *> Modules, Unit &File) {
+  for (const Expr *Each : Modules) {
+    const CXXRecordDecl *Module = moduleIn(classOf(Each->getType()));
+    const auto Forwards =
+        Module ? forwardsOf(*Module) : SmallVector<const FunctionDecl *>();
+    if (Forwards.empty() || File.Index.isProject(*Forwards.front()))
+      return false;
+    const OpKind Kind = opKindOf(*Forwards.front(), File.Torch);
+    if (Kind != OpKind::View && Kind != OpKind::Follow)
+      return Kind == OpKind::Dense;
+  }
+  return false;
+}
+
+Term TermBuilder::newModel(const CXXRecordDecl &Class, const Expr &Where,
+                           ArrayRef<const Expr *> Arguments) {
+  const CXXRecordDecl *Module = moduleIn(&Class);
+  if (Arguments.size() == 1 && Arguments[0]->getType()->isNullPtrType())
+    return makeTerm(TermKind::Aggregate);
+  // A holder that is given a pointer to its module makes no new one.
+  if (Arguments.size() == 1 && Module != &Class &&
+      moduleIn(classOf(Arguments[0]->getType())) == Module &&
+      !isOrDerivesFrom(Module, "torch::nn::SequentialImpl"))
+    return value(Arguments[0]);
+  Terms Before = sharesOf(Arguments);
+  if (Module && File.Index.isProject(*Module) && Module->hasDefinition())
+    for (const CXXConstructorDecl *Constructor :
+         Module->getDefinition()->ctors())
+      if (Constructor->isUsed() && !Constructor->isCopyOrMoveConstructor() &&
+          Constructor != Function)
+        Before.push_back(
+            makeTerm(TermKind::Call, Term(), File.Index.idOf(*Constructor)));
+  Term Made = at(Where.getSourceRange(),
+                 makeTerm(TermKind::NewModel, std::move(Before)));
+  Made.Flag = isOrDerivesFrom(Module, "torch::nn::SequentialImpl") &&
+              startsWithDenseLayer(Arguments, File);
+  return Made;
+}
+
+std::optional<Term> TermBuilder::modelCall(Api Meaning, const CallExpr &Call) {
+  const FunctionDecl *Callee = calleeOf(Call);
+  const Expr *Receiver = receiverOf(Call);
+  const ArrayRef<const Expr *> Arguments = argumentsOf(Call);
+  if (Meaning == Api::ModuleTo) {
+    std::optional<Term> Type = typeIn(Call);
+    return Type ? at(Call.getSourceRange(),
+                     makeTerm(TermKind::CastModel,
+                              {value(Receiver), std::move(*Type)}))
+                : Term();
+  }
+  if (Meaning == Api::Parameters)
+    return at(Call.getSourceRange(),
+              makeTerm(TermKind::Unknown, value(Receiver)));
+  if (Meaning == Api::Register) {
+    Term Given = makeTerm(TermKind::Registered, value(Arguments[1]));
+    if (const auto *Member = dyn_cast<MemberExpr>(asWritten(Arguments[1])))
+      return store(*Member->getMemberDecl(), std::move(Given),
+                   Call.getSourceRange());
+    return Given;
+  }
+  if (const CXXRecordDecl *Built = classBuiltBy(Call);
+      isModule(Built) && !Receiver)
+    return newModel(*Built, Call, Arguments);
+  if (!Receiver || !File.Types.holdsModule(Receiver->getType()))
+    return std::nullopt;
+  const OverloadedOperatorKind Operator = Callee->getOverloadedOperator();
+  const bool IsOne = isModule(moduleIn(classOf(Receiver->getType())));
+  if (IsOne && Arguments.empty() &&
+      !isNamedAnyOf(classOf(Receiver->getType()),
+                    {"vector", "__normal_iterator"}) &&
+      (Operator == OO_Arrow || Operator == OO_Star ||
+       isNamedAnyOf(Callee, {"as", "get", "ptr", "value"})))
+    return value(Receiver);
+  if (File.Types.holdsModule(Call.getType()) && Operator != OO_Equal &&
+      !isNamedAnyOf(Callee, {"clone"}) && !keepsArguments(*Callee))
+    return makeTerm(TermKind::Submodule, value(Receiver));
+  if (isInTorch(*Callee) &&
+      isNamedAnyOf(Callee, {"extend", "insert", "push_back", "update"}))
+    return makeTerm(TermKind::Unknown, sharesOf(Arguments));
+  return std::nullopt;
+}
+
+std::optional<Term> TermBuilder::mezzoCall(Api Meaning, const CallExpr &Call) {
+  const auto Convert = [&](Term Type) {
+    Term Made = at(
+        Call.getSourceRange(),
+        makeTerm(TermKind::Op,
+                 {value(Call.getArg(0)), serving(Role::Type, std::move(Type))},
+                 "mezzo::" + Call.getDirectCallee()->getNameAsString()));
+    Made.Op = OpKind::Convert;
+    return Made;
+  };
+  switch (Meaning) {
+  case Api::MezzoRegion:
+  case Api::MezzoIsland:
+    return makeTerm(TermKind::Region,
+                    opaque(nullptr, nullptr, argumentsOf(Call)));
+  case Api::MezzoLowerWeights:
+    return at(Call.getSourceRange(),
+              makeTerm(TermKind::CastModel,
+                       {value(Call.getArg(0)), typeTerm("Lowered")}));
+  case Api::MezzoLower:
+    return isDtype(Call.getType()) ? typeTerm("Lowered")
+                                   : Convert(typeTerm("Lowered"));
+  case Api::MezzoUpcast:
+    return Convert(typeTerm("Float"));
+  case Api::MezzoCast:
+    return Convert(value(Call.getArg(1)));
+  case Api::MezzoOther:
+    if (isNamedAnyOf(Call.getDirectCallee(), {"saturate"}))
+      return Convert(typeTerm("Unset"));
+    return std::nullopt;
+  default:
+    return std::nullopt;
+  }
+}
+
+std::optional<Term> TermBuilder::libraryCall(const CallExpr &Call) {
+  const Api Meaning = File.Torch.ofCall(&Call);
+  const Expr *Receiver = receiverOf(Call);
+  if (Meaning == Api::StockAutocast || Meaning == Api::DefaultDtype ||
+      Meaning == Api::SetData)
+    return makeTerm(TermKind::Untyped, valuesOf(argumentsOf(Call)),
+                    Meaning == Api::SetData ? "weights" : "");
+  if (Meaning == Api::BareNorm)
+    return makeTerm(TermKind::BareNorm);
+  if (isDtype(Call.getType()) &&
+      Call.getDirectCallee()->getOverloadedOperator() != OO_Equal &&
+      Meaning != Api::MezzoLower &&
+      (!Receiver || isDtype(Receiver->getType()) ||
+       isTensor(Receiver->getType())))
+    return options(Call);
+  if (Meaning == Api::RequireGradient && Receiver)
+    return value(Receiver);
+  if (const std::optional<OpKind> Kind = opKindOf(Call, File))
+    return op(*Kind, Call);
+  if (std::optional<Term> Known = mezzoCall(Meaning, Call))
+    return Known;
+  return modelCall(Meaning, Call);
+}
+
+} // namespace mezzo

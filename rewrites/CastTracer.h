@@ -1,0 +1,40 @@
+#pragma once
+
+#include "rewrites/PlanContext.h"
+#include "rewrites/TypedValue.h"
+
+namespace mezzo {
+
+/// What is settled before the types are followed.
+struct CastPremises {
+  /// The model calls that are to run on explicit casts.
+  std::set<Span> Entries;
+  /// Regions and islands: no cast is needed in them, and their results are
+  /// fp32.
+  std::set<Span> Opaque;
+  std::set<Span> Upcast;
+  /// The calls of `parameters()` beside which the weights are lowered.
+  std::set<Span> LoweredModels;
+  std::set<Span> LoweredFactories;
+  bool MayLowerFactories = false;
+};
+
+struct CastFindings {
+  /// For an operand's text, its cast.
+  std::map<Span, Action> Casts;
+  /// Factories whose fp32 results promote what a layer reads.
+  std::set<Span> Factories;
+  /// The entries that casts cannot serve, each with the first reason.
+  std::map<Span, Note> Refused;
+  /// The layers and products that were met inside an entry.
+  std::set<Span> Followed;
+  /// The entries whose results are cast already.
+  std::set<Span> Finished;
+  TypeSet WeightTypes = 0;
+};
+
+/// Finds the casts that do in the source what the op rules do in a region.
+CastFindings traceCasts(const PlanContext &Context,
+                        const CastPremises &Premises);
+
+} // namespace mezzo
