@@ -28,6 +28,7 @@ class MEZZO_API RegionGuard {
   bool upcasts_results_ = false;
   RegionMode outer_mode_ = RegionMode::off;
   int outer_graph_task_ = -1;
+  bool outer_evaluates_in_fp32_ = false;
   bool key_was_included_ = false;
   bool key_was_excluded_ = false;
 };
@@ -40,7 +41,7 @@ auto run_in_region(RegionMode mode, Body&& body) {
     std::forward<Body>(body)();
   } else {
     Result result = std::forward<Body>(body)();
-    if (guard.upcasts_results()) Upcast::apply(result);
+    if (guard.upcasts_results()) EachTensor::apply(result, upcast_tensor);
     return result;
   }
 }
@@ -73,10 +74,10 @@ class Fp32Guard : detail::RegionGuard {
   Fp32Guard() : RegionGuard(detail::RegionMode::fp32) {}
 };
 
-/// Does to `value` what the outermost region does to its result.
+/// Does to a copy of `value` what the outermost region does to its result, in a region or not.
 template <class T>
 T upcast(T value) {
-  detail::Upcast::apply(value);
+  detail::EachTensor::apply(value, detail::upcast_tensor);
   return value;
 }
 

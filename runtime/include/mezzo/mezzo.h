@@ -3,6 +3,9 @@
 
 #include "mezzo/attach.h"
 #include "mezzo/autocast.h"
+#include "mezzo/casts.h"
+#include "mezzo/checkpoint.h"
 #include "mezzo/error.h"
 #include "mezzo/precision.h"
 #include "mezzo/training.h"
+#include "mezzo/weights.h"

@@ -50,6 +50,33 @@ MEZZO_API void backward(const std::vector<at::Tensor>& losses,
                         std::optional<bool> retain_graph = std::nullopt, bool create_graph = false,
                         const std::vector<at::Tensor>& inputs = {});
 
+/// mezzo::backward for gradients that no mezzo::step will check. What it adds is always finite:
+/// on overflow it runs again at a lower scale, and if none helps it adds zeros and counts a skipped
+/// step. Waits for the device. Throws mezzo::Error when that persists.
+MEZZO_API void checked_backward(const at::Tensor& loss, const at::Tensor& gradient = {},
+                                std::optional<bool> retain_graph = std::nullopt,
+                                bool create_graph = false,
+                                std::optional<at::TensorList> inputs = std::nullopt);
+
+MEZZO_API void checked_backward(const std::vector<at::Tensor>& losses,
+                                const std::vector<at::Tensor>& gradients = {},
+                                std::optional<bool> retain_graph = std::nullopt,
+                                bool create_graph = false,
+                                const std::vector<at::Tensor>& inputs = {});
+
+/// `torch::autograd::grad`, scaled and checked as in mezzo::checked_backward. The results are fp32
+/// and at their true scale. With `create_graph`, values that no scale makes finite are returned as
+/// they are, for the backward pass through them to find.
+MEZZO_API std::vector<at::Tensor> grad(const std::vector<at::Tensor>& outputs,
+                                       const std::vector<at::Tensor>& inputs,
+                                       const std::vector<at::Tensor>& grad_outputs = {},
+                                       std::optional<bool> retain_graph = std::nullopt,
+                                       bool create_graph = false, bool allow_unused = false);
+
+/// `parameter.grad()` and `parameter.mutable_grad()`: the whole gradient, at its true scale.
+MEZZO_API const at::Tensor& gradient(const at::Tensor& parameter);
+MEZZO_API at::Tensor& mutable_gradient(const at::Tensor& parameter);
+
 /// `torch::nn::utils::clip_grad_norm_`. If the norm is not finite, every optimizer that holds one
 /// of `parameters` skips its next step. Under fp16 that is routine, so it is never an error.
 MEZZO_API GradientNorm clip_grad_norm_(const std::vector<at::Tensor>& parameters, double max_norm,
@@ -67,11 +94,30 @@ inline GradientNorm clip_grad_norm_(const at::Tensor& parameter, double max_norm
                                 error_if_nonfinite);
 }
 
+/// `torch::nn::utils::clip_grad_value_`. It cannot hide an overflow from the step.
+MEZZO_API void clip_grad_value_(const std::vector<at::Tensor>& parameters, double clip_value);
+
+inline void clip_grad_value_(std::initializer_list<at::Tensor> parameters, double clip_value) {
+  mezzo::clip_grad_value_(std::vector<at::Tensor>(parameters), clip_value);
+}
+
+inline void clip_grad_value_(const at::Tensor& parameter, double clip_value) {
+  mezzo::clip_grad_value_(std::vector<at::Tensor>{parameter}, clip_value);
+}
+
 /// `optimizer.step()`, unless one of its gradients overflowed: then nothing changes. Throws
 /// mezzo::Error when overflow persists.
 MEZZO_API StepResult step(torch::optim::Optimizer& optimizer);
 
+/// `optimizer.step(closure)`. While it runs, mezzo::backward acts as mezzo::checked_backward. With
+/// a null closure it is the step above.
+MEZZO_API at::Tensor step(torch::optim::Optimizer& optimizer,
+                          const torch::optim::Optimizer::LossClosure& closure);
+
 struct MaxNorm {
+  /// Explicit, so that `{}` can only be a closure.
+  explicit MaxNorm(double max_norm) : value(max_norm) {}
+
   double value;
 };
 
@@ -82,7 +128,7 @@ MEZZO_API StepResult step(torch::optim::Optimizer& optimizer, MaxNorm max_norm);
 /// The scale that the next backward will use; 1 unless the precision is fp16. Waits for the device.
 MEZZO_API double loss_scale();
 
-/// How many calls of mezzo::step were skipped. Waits for the device.
+/// How many steps were skipped, or checked gradients given up. Waits for the device.
 MEZZO_API int64_t skipped_steps();
 
 }  // namespace mezzo

@@ -1,8 +1,9 @@
-// Finds the tensors in a region's result and gives them back their fp32 type.
+// Finds the tensors inside a value, to change their type.
 #pragma once
 
 #include <ATen/core/Tensor.h>
 #include <ATen/core/ivalue.h>
+#include <c10/util/FunctionRef.h>
 #include <torch/data/example.h>
 #include <torch/nn/modules/adaptive.h>
 #include <torch/nn/utils/rnn.h>
@@ -24,83 +25,86 @@
 
 namespace mezzo::detail {
 
+/// Rebinds a handle. It never writes to the tensor that the handle had.
+using TensorEdit = c10::function_ref<void(at::Tensor&)>;
+
 MEZZO_API void upcast_tensor(at::Tensor& tensor);
-MEZZO_API void upcast_ivalue(c10::IValue& value);
+MEZZO_API void edit_ivalue(c10::IValue& value, TensorEdit edit);
 
 // Overloads in one class can call each other in any order, so containers nest freely.
 // matchers/TorchTypes.cpp has the same list: the tool opens no region around any other result.
-struct Upcast {
+struct EachTensor {
   template <class T>
-  static void apply(T& /*holds_no_tensor*/) {}
+  static void apply(T& /*holds_no_tensor*/, TensorEdit /*edit*/) {}
 
-  static void apply(at::Tensor& tensor) { upcast_tensor(tensor); }
-  static void apply(c10::IValue& value) { upcast_ivalue(value); }
+  static void apply(at::Tensor& tensor, TensorEdit edit) { edit(tensor); }
+  static void apply(c10::IValue& value, TensorEdit edit) { edit_ivalue(value, edit); }
 
   template <class... T>
-  static void apply(std::tuple<T...>& tuple) {
-    std::apply([](auto&... element) { (apply(element), ...); }, tuple);
+  static void apply(std::tuple<T...>& tuple, TensorEdit edit) {
+    std::apply([&](auto&... element) { (apply(element, edit), ...); }, tuple);
   }
   template <class First, class Second>
-  static void apply(std::pair<First, Second>& pair) {
-    apply(pair.first);
-    apply(pair.second);
+  static void apply(std::pair<First, Second>& pair, TensorEdit edit) {
+    apply(pair.first, edit);
+    apply(pair.second, edit);
   }
   template <class T>
-  static void apply(std::optional<T>& optional) {
-    if (optional) apply(*optional);
+  static void apply(std::optional<T>& optional, TensorEdit edit) {
+    if (optional) apply(*optional, edit);
   }
   template <class... T>
-  static void apply(std::variant<T...>& variant) {
-    std::visit([](auto& alternative) { apply(alternative); }, variant);
+  static void apply(std::variant<T...>& variant, TensorEdit edit) {
+    std::visit([&](auto& alternative) { apply(alternative, edit); }, variant);
   }
 
   template <class T, size_t N>
-  static void apply(std::array<T, N>& array) {
-    apply_to_each(array);
+  static void apply(std::array<T, N>& array, TensorEdit edit) {
+    apply_to_each(array, edit);
   }
   template <class... T>
-  static void apply(std::vector<T...>& vector) {
-    apply_to_each(vector);
+  static void apply(std::vector<T...>& vector, TensorEdit edit) {
+    apply_to_each(vector, edit);
   }
   template <class... T>
-  static void apply(std::deque<T...>& deque) {
-    apply_to_each(deque);
+  static void apply(std::deque<T...>& deque, TensorEdit edit) {
+    apply_to_each(deque, edit);
   }
   template <class... T>
-  static void apply(std::list<T...>& list) {
-    apply_to_each(list);
+  static void apply(std::list<T...>& list, TensorEdit edit) {
+    apply_to_each(list, edit);
   }
   template <class... T>
-  static void apply(std::map<T...>& map) {
-    apply_to_each(map);
+  static void apply(std::map<T...>& map, TensorEdit edit) {
+    apply_to_each(map, edit);
   }
   template <class... T>
-  static void apply(std::unordered_map<T...>& map) {
-    apply_to_each(map);
+  static void apply(std::unordered_map<T...>& map, TensorEdit edit) {
+    apply_to_each(map, edit);
   }
 
   template <class Key, class Value>
-  static void apply(torch::OrderedDict<Key, Value>& dictionary) {
-    for (auto& item : dictionary) apply(item.value());
+  static void apply(torch::OrderedDict<Key, Value>& dictionary, TensorEdit edit) {
+    for (auto& item : dictionary) apply(item.value(), edit);
   }
   template <class Data, class Target>
-  static void apply(torch::data::Example<Data, Target>& example) {
-    apply(example.data);
-    if constexpr (!std::is_void_v<Target>) apply(example.target);
+  static void apply(torch::data::Example<Data, Target>& example, TensorEdit edit) {
+    apply(example.data, edit);
+    if constexpr (!std::is_void_v<Target>) apply(example.target, edit);
   }
-  static void apply(torch::nn::ASMoutput& result) { apply(result.output); }
-  static void apply(torch::nn::utils::rnn::PackedSequence& packed) {
+  static void apply(torch::nn::ASMoutput& result, TensorEdit edit) { apply(result.output, edit); }
+  static void apply(torch::nn::utils::rnn::PackedSequence& packed, TensorEdit edit) {
     at::Tensor data = packed.data();
-    apply(data);
+    apply(data, edit);
     packed = torch::nn::utils::rnn::PackedSequence(
         data, packed.batch_sizes(), packed.sorted_indices(), packed.unsorted_indices());
   }
 
  private:
   template <class Container>
-  static void apply_to_each(Container& container) {
+  static void apply_to_each(Container& container, TensorEdit edit) {
     if constexpr (std::is_class_v<typename Container::value_type>) {
-      for (auto& element : container) apply(element);
+      for (auto& element : container) apply(element, edit);
     }
   }
 };

@@ -1,0 +1,108 @@
+// torch::save and torch::load, with files that hold fp32 tensors whatever the weights' type.
+#pragma once
+
+#include <c10/util/FunctionRef.h>
+#include <torch/nn/module.h>
+#include <torch/nn/pimpl.h>
+#include <torch/optim/optimizer.h>
+#include <torch/serialize.h>
+
+#include <memory>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "mezzo/export.h"
+
+namespace mezzo {
+namespace detail {
+
+/// Replaces the 16-bit weights that `archive` holds by their masters.
+MEZZO_API void widen_archive(torch::serialize::OutputArchive& archive);
+
+/// Call `read` while the tensors of the first argument are fp32.
+MEZZO_API void load_into(const torch::nn::Module& model, c10::function_ref<void()> read);
+MEZZO_API void load_into(const torch::optim::Optimizer& optimizer, c10::function_ref<void()> read);
+MEZZO_API void load_into(const at::Tensor& tensor, c10::function_ref<void()> read);
+/// For a type of the program's own, which may hold any parameter.
+MEZZO_API void load_into_any(c10::function_ref<void()> read);
+
+template <class T>
+constexpr bool kSavesItself =
+    std::is_base_of_v<torch::nn::Module, T> || std::is_base_of_v<torch::optim::Optimizer, T>;
+
+template <class T, class = void>
+constexpr bool kPointsToModel = false;
+template <class T>
+constexpr bool kPointsToModel<T, std::void_t<decltype(*std::declval<T&>())>> =
+    kSavesItself<std::decay_t<decltype(*std::declval<T&>())>>;
+
+template <class Value>
+void load_value(Value& value, c10::function_ref<void()> read) {
+  if constexpr (kSavesItself<Value> || std::is_base_of_v<at::Tensor, Value>) {
+    load_into(value, read);
+  } else if constexpr (kPointsToModel<Value>) {
+    // LibTorch has its own error for a null model.
+    value ? load_into(*value, read) : read();
+  } else {
+    load_into_any(read);
+  }
+}
+
+}  // namespace detail
+
+/// `torch::save(value, destination)`.
+template <class Value, class... Destination>
+void save(const Value& value, Destination&&... destination) {
+  torch::serialize::OutputArchive archive(std::make_shared<torch::jit::CompilationUnit>());
+  using torch::operator<<;  // That of a tensor is in neither operand's namespace.
+  archive << value;
+  detail::widen_archive(archive);
+  archive.save_to(std::forward<Destination>(destination)...);
+}
+
+template <class... Destination>
+void save(const std::vector<at::Tensor>& tensors, Destination&&... destination) {
+  torch::serialize::OutputArchive archive(std::make_shared<torch::jit::CompilationUnit>());
+  for (size_t i = 0; i < tensors.size(); ++i) archive.write(std::to_string(i), tensors[i]);
+  detail::widen_archive(archive);
+  archive.save_to(std::forward<Destination>(destination)...);
+}
+
+/// `value.save(archive)`, for a model or an optimizer, or a pointer to one.
+template <class Value>
+void save(const Value& value, torch::serialize::OutputArchive& archive) {
+  if constexpr (detail::kPointsToModel<Value>) {
+    value->save(archive);
+  } else {
+    value.save(archive);
+  }
+  detail::widen_archive(archive);
+}
+
+/// `torch::load(value, source...)`.
+template <class Value, class... Source>
+void load(Value& value, Source&&... source) {
+  detail::load_value(value, [&] { torch::load(value, std::forward<Source>(source)...); });
+}
+
+template <class... Source>
+void load(std::vector<at::Tensor>& tensors, Source&&... source) {
+  // This form only appends new tensors.
+  torch::load(tensors, std::forward<Source>(source)...);
+}
+
+/// `value.load(archive)`, for a model or an optimizer, or a pointer to one.
+template <class Value>
+void load(Value& value, torch::serialize::InputArchive& archive) {
+  detail::load_value(value, [&] {
+    if constexpr (detail::kPointsToModel<Value>) {
+      value->load(archive);
+    } else {
+      value.load(archive);
+    }
+  });
+}
+
+}  // namespace mezzo
