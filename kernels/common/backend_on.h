@@ -45,18 +45,24 @@ class BackendOn final : public Backend {
     executor_.for_each(Clip{summary}, items);
   }
 
-  void adam(const std::vector<UpdateItem>& items, Dtype gradient_type, const AdamOptions& options,
+  void adam(const std::vector<UpdateItem>& items, UpdateTypes types, const AdamOptions& options,
             UpdateGate gate) override {
     const std::vector<AdamItem> corrected = with_bias_corrections(items, options);
-    visit_element_type(gradient_type, [&](auto gradient) {
-      executor_.for_each(Adam<decltype(gradient)>(options, gate), corrected);
+    visit_update_types(types, [&](auto gradient, auto rounded) {
+      executor_.for_each(Adam<decltype(gradient), decltype(rounded)>(options, gate), corrected);
     });
   }
 
-  void sgd(const std::vector<UpdateItem>& items, Dtype gradient_type, const SgdOptions& options,
+  void sgd(const std::vector<UpdateItem>& items, UpdateTypes types, const SgdOptions& options,
            UpdateGate gate) override {
-    visit_element_type(gradient_type, [&](auto gradient) {
-      executor_.for_each(Sgd<decltype(gradient)>(options, gate), items);
+    visit_update_types(types, [&](auto gradient, auto rounded) {
+      executor_.for_each(Sgd<decltype(gradient), decltype(rounded)>(options, gate), items);
+    });
+  }
+
+  void reconcile(const std::vector<MasterItem>& items, Dtype rounded_type) override {
+    visit_element_type(rounded_type, [&](auto rounded) {
+      executor_.for_each(Reconcile<decltype(rounded)>{}, items);
     });
   }
 
@@ -70,6 +76,14 @@ class BackendOn final : public Backend {
   }
 
  private:
+  template <typename Visit>
+  static void visit_update_types(UpdateTypes types, const Visit& visit) {
+    visit_element_type(types.gradient, [&](auto gradient) {
+      using Gradient = decltype(gradient);
+      visit_element_type(types.rounded, [&](auto rounded) { visit(Gradient{}, rounded); });
+    });
+  }
+
   Executor executor_;
 };
 

@@ -61,6 +61,17 @@ struct Lanes {
     write_pack(stored, target);
   }
 
+  /// What a store to `Element` and a load would give.
+  template <typename Element>
+  MEZZO_KERNEL_INLINE Pack<float, Width> round_like(const Pack<float, Width>& values,
+                                                    Element /*type*/) const {
+    return make_pack<Width>([&](int i) {
+      Element rounded;
+      narrow(values.lane[i], rounded);
+      return widen(rounded);
+    });
+  }
+
   MEZZO_KERNEL_INLINE void copy(const uint8_t* source, uint8_t* target) const {
     const auto bytes = *reinterpret_cast<const Pack<uint8_t, Width>*>(source);
     write_pack(bytes, target);
@@ -93,6 +104,16 @@ MEZZO_KERNEL_INLINE auto max_or_nan(const Pack<float, Width>& a, const Pack<floa
   return make_pack<Width>([&](int i) {
     if (a.lane[i] > b.lane[i]) return a.lane[i];
     return a.lane[i] <= b.lane[i] ? b.lane[i] : NAN;
+  });
+}
+
+/// Two NaNs count as the same.
+template <int Width>
+MEZZO_KERNEL_INLINE auto if_same(const Pack<float, Width>& a, const Pack<float, Width>& b,
+                                 const Pack<float, Width>& yes, const Pack<float, Width>& no) {
+  return make_pack<Width>([&](int i) {
+    const bool both_nan = a.lane[i] != a.lane[i] && b.lane[i] != b.lane[i];
+    return a.lane[i] == b.lane[i] || both_nan ? yes.lane[i] : no.lane[i];
   });
 }
 

@@ -61,6 +61,14 @@ struct Lanes {
     hn::StoreU(hn::TruncateTo(HalfWords(), rounded), HalfWords(), &target->bits);
   }
 
+  /// What a store to `Element` and a load would give.
+  template <typename Element>
+  HWY_INLINE Values round_like(Values values, Element /*type*/) const {
+    Element rounded[hn::MaxLanes(Floats())];
+    store(values, rounded);
+    return load(rounded);
+  }
+
   HWY_INLINE void copy(const uint8_t* source, uint8_t* target) const {
     std::memcpy(target, source, hn::Lanes(Floats()));
   }
@@ -89,6 +97,12 @@ HWY_INLINE Values square_root(Values a) {
 template <typename Values>
 HWY_INLINE Values max_or_nan(Values a, Values b) {
   return hn::IfThenElse(hn::Or(hn::Gt(a, b), hn::IsNaN(a)), a, b);
+}
+
+/// Two NaNs count as the same.
+template <typename Values>
+HWY_INLINE Values if_same(Values a, Values b, Values yes, Values no) {
+  return hn::IfThenElse(hn::Or(hn::Eq(a, b), hn::And(hn::IsNaN(a), hn::IsNaN(b))), yes, no);
 }
 
 #include "ops/formulas-inl.h"

@@ -31,12 +31,12 @@ inline std::vector<AdamItem> with_bias_corrections(const std::vector<UpdateItem>
   return corrected;
 }
 
-template <typename Gradient>
-struct Adam : Update<Gradient> {
+template <typename Gradient, typename Rounded>
+struct Adam : Update<Gradient, Rounded> {
   static constexpr const char* kName = "adam";
 
   Adam(const AdamOptions& options, UpdateGate update_gate)
-      : Update<Gradient>(update_gate, options.decoupled_decay ? 0 : options.weight_decay),
+      : Update<Gradient, Rounded>(update_gate, options.decoupled_decay ? 0 : options.weight_decay),
         weight_kept(static_cast<float>(
             options.decoupled_decay ? 1 - options.rate * options.weight_decay : 1)),
         beta1(static_cast<float>(options.beta1)),

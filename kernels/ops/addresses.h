@@ -27,4 +27,8 @@ MEZZO_KERNEL_INLINE uintptr_t addresses_of(const UpdateItem& item) {
                            item.max_variance, item.rounded);
 }
 
+MEZZO_KERNEL_INLINE uintptr_t addresses_of(const MasterItem& item) {
+  return combine_addresses(item.weight, item.rounded, item.agreed);
+}
+
 }  // namespace mezzo::kernels

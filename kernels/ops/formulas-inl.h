@@ -32,8 +32,32 @@ MEZZO_KERNEL_INLINE void apply(Lanes lanes, const Clip& op, const GradientItem& 
   apply(lanes, Rescale<float>{{}, op.multiplier}, item, at);
 }
 
-template <typename Lanes, typename Gradient, typename Values>
-MEZZO_KERNEL_INLINE auto read_gradient(Lanes lanes, const Update<Gradient>& op,
+template <typename Lanes, typename Rounded>
+MEZZO_KERNEL_INLINE void apply(Lanes lanes, const Reconcile<Rounded>& /*op*/,
+                               const MasterItem& item, int64_t at) {
+  auto* rounded = static_cast<Rounded*>(item.rounded);
+  auto* agreed = static_cast<Rounded*>(item.agreed);
+  const auto master = lanes.load(item.weight + at);
+  const auto held = lanes.load(rounded + at);
+  const auto expected =
+      agreed != nullptr ? lanes.load(agreed + at) : lanes.round_like(master, Rounded{});
+  // A NaN that both hold is no write: the master may have been mended since.
+  const auto weight = if_same(held, expected, master, held);
+  lanes.store(weight, item.weight + at);
+  lanes.store(weight, rounded + at);
+  if (agreed != nullptr) lanes.store(weight, agreed + at);
+}
+
+template <typename Rounded, typename Lanes>
+MEZZO_KERNEL_INLINE auto read_weight(Lanes lanes, const UpdateItem& item, int64_t at) {
+  const auto master = lanes.load(item.weight + at);
+  if (item.rounded == nullptr) return master;
+  const auto held = lanes.load(static_cast<const Rounded*>(item.rounded) + at);
+  return if_same(held, lanes.round_like(master, Rounded{}), master, held);
+}
+
+template <typename Lanes, typename Gradient, typename Rounded, typename Values>
+MEZZO_KERNEL_INLINE auto read_gradient(Lanes lanes, const Update<Gradient, Rounded>& op,
                                        const UpdateItem& item, int64_t at, Values weight) {
   const auto gradient = multiply(lanes.load(static_cast<const Gradient*>(item.gradient) + at),
                                  lanes.all(op.clip_factor));
@@ -42,17 +66,17 @@ MEZZO_KERNEL_INLINE auto read_gradient(Lanes lanes, const Update<Gradient>& op,
   return multiply_add(weight, lanes.all(op.l2_decay), gradient);
 }
 
-template <typename Gradient, typename Lanes, typename Values>
+template <typename Rounded, typename Lanes, typename Values>
 MEZZO_KERNEL_INLINE void write_weight(Lanes lanes, const UpdateItem& item, int64_t at,
                                       Values weight) {
   lanes.store(weight, item.weight + at);
-  if (item.rounded != nullptr) lanes.store(weight, static_cast<Gradient*>(item.rounded) + at);
+  if (item.rounded != nullptr) lanes.store(weight, static_cast<Rounded*>(item.rounded) + at);
 }
 
-template <typename Lanes, typename Gradient>
-MEZZO_KERNEL_INLINE void apply(Lanes lanes, const Adam<Gradient>& op, const AdamItem& item,
+template <typename Lanes, typename Gradient, typename Rounded>
+MEZZO_KERNEL_INLINE void apply(Lanes lanes, const Adam<Gradient, Rounded>& op, const AdamItem& item,
                                int64_t at) {
-  const auto weight = lanes.load(item.weight + at);
+  const auto weight = read_weight<Rounded>(lanes, item, at);
   const auto gradient = read_gradient(lanes, op, item, at, weight);
   const auto momentum = multiply_add(gradient, lanes.all(op.one_minus_beta1),
                                      multiply(lanes.load(item.momentum + at), lanes.all(op.beta1)));
@@ -66,15 +90,15 @@ MEZZO_KERNEL_INLINE void apply(Lanes lanes, const Adam<Gradient>& op, const Adam
   }
   const auto denominator =
       multiply_add(square_root(variance), lanes.all(item.root_correction), lanes.all(op.epsilon));
-  write_weight<Gradient>(lanes, item, at,
-                         multiply_add(divide(momentum, denominator), lanes.all(item.step_size),
-                                      multiply(weight, lanes.all(op.weight_kept))));
+  write_weight<Rounded>(lanes, item, at,
+                        multiply_add(divide(momentum, denominator), lanes.all(item.step_size),
+                                     multiply(weight, lanes.all(op.weight_kept))));
 }
 
-template <typename Lanes, typename Gradient>
-MEZZO_KERNEL_INLINE void apply(Lanes lanes, const Sgd<Gradient>& op, const UpdateItem& item,
-                               int64_t at) {
-  const auto weight = lanes.load(item.weight + at);
+template <typename Lanes, typename Gradient, typename Rounded>
+MEZZO_KERNEL_INLINE void apply(Lanes lanes, const Sgd<Gradient, Rounded>& op,
+                               const UpdateItem& item, int64_t at) {
+  const auto weight = read_weight<Rounded>(lanes, item, at);
   auto direction = read_gradient(lanes, op, item, at, weight);
   if (op.momentum != 0 && item.momentum != nullptr) {
     auto momentum = direction;
@@ -85,5 +109,5 @@ MEZZO_KERNEL_INLINE void apply(Lanes lanes, const Sgd<Gradient>& op, const Updat
     lanes.store(momentum, item.momentum + at);
     direction = op.nesterov ? multiply_add(momentum, lanes.all(op.momentum), direction) : momentum;
   }
-  write_weight<Gradient>(lanes, item, at, multiply_add(direction, lanes.all(op.step_size), weight));
+  write_weight<Rounded>(lanes, item, at, multiply_add(direction, lanes.all(op.step_size), weight));
 }

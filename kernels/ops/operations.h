@@ -9,5 +9,6 @@
 #include "ops/adam.h"
 #include "ops/advance_scale.h"
 #include "ops/copy.h"
+#include "ops/reconcile.h"
 #include "ops/rescale.h"
 #include "ops/sgd.h"

@@ -5,12 +5,12 @@
 
 namespace mezzo::kernels {
 
-template <typename Gradient>
-struct Sgd : Update<Gradient> {
+template <typename Gradient, typename Rounded>
+struct Sgd : Update<Gradient, Rounded> {
   static constexpr const char* kName = "sgd";
 
   Sgd(const SgdOptions& options, UpdateGate update_gate)
-      : Update<Gradient>(update_gate, options.weight_decay),
+      : Update<Gradient, Rounded>(update_gate, options.weight_decay),
         step_size(static_cast<float>(-options.rate)),
         momentum(static_cast<float>(options.momentum)),
         one_minus_dampening(static_cast<float>(1 - options.dampening)),

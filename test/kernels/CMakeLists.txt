@@ -5,6 +5,7 @@ add_executable(mezzo_kernels_test
   huge_test.cpp
   loss_scale_test.cpp
   mark_test.cpp
+  reconcile_test.cpp
   rescale_test.cpp
   scheduling_test.cpp
   update_test.cpp

@@ -33,11 +33,15 @@ struct Snapshot {
         momentum(parameter.momentum.values()),
         variance(parameter.variance.values()),
         max_variance(parameter.max_variance.values()),
-        rounded(parameter.rounded.values()) {}
+        rounded(parameter.rounded.values()),
+        rounded_type(parameter.rounded.dtype) {}
 
   template <typename Rule>
   void advance(const Rule& rule, double clip_factor, int64_t step) {
     for (size_t i = 0; i < weight.size(); ++i) {
+      if (!rounded.empty() && rounded[i] != round_to(rounded_type, weight[i])) {
+        weight[i] = rounded[i];
+      }
       State state = {weight[i], momentum[i], variance[i], max_variance[i]};
       rule.reference(state, gradient[i] * clip_factor, static_cast<double>(step));
       weight[i] = state.weight;
@@ -53,18 +57,24 @@ struct Snapshot {
   Values variance;
   Values max_variance;
   Values rounded;
+  Dtype rounded_type;
 };
 
 class UpdateTest : public KernelTest {
  protected:
-  Parameter random_parameter(Dtype dtype, const Shape& shape, int64_t step, bool has_rounded) {
+  /// Every fifth rounded weight has been written to.
+  Parameter random_parameter(UpdateTypes types, const Shape& shape, int64_t step,
+                             bool has_rounded) {
     const int64_t count = shape.count;
-    return {array(Dtype::fp32, random_values(count), shape.offset(0)),
-            array(dtype, random_values(count), shape.offset(1)),
+    const Array weight = array(Dtype::fp32, random_values(count), shape.offset(0));
+    Values rounded = has_rounded ? weight.values() : Values();
+    for (size_t i = 0; i < rounded.size(); i += 5) rounded[i] = 3;
+    return {weight,
+            array(types.gradient, random_values(count), shape.offset(1)),
             array(Dtype::fp32, random_values(count), shape.offset(2)),
             array(Dtype::fp32, random_values(count, 0.1, 2), shape.offset(3)),
             array(Dtype::fp32, random_values(count, 0.1, 2), shape.offset(4)),
-            array(dtype, Values(has_rounded ? count : 0, 7), shape.offset(5)),
+            array(types.rounded, rounded, shape.offset(5)),
             step};
   }
 
@@ -75,7 +85,7 @@ class UpdateTest : public KernelTest {
     std::transform(parameters.begin(), parameters.end(), items.begin(),
                    [](const Parameter& parameter) { return parameter.item(); });
     std::vector<Snapshot> snapshots(parameters.begin(), parameters.end());
-    rule.run(*backend(), items, parameters[0].gradient.dtype, gate);
+    rule.run(*backend(), items, {parameters[0].gradient.dtype, parameters[0].rounded.dtype}, gate);
 
     const bool skipped = gate.summary != nullptr && gate.summary->culprit >= 0;
     const double clip_factor =
@@ -100,20 +110,26 @@ class UpdateTest : public KernelTest {
   template <typename Rule>
   void expect_rule(const Rule& rule) {
     constexpr int64_t kSteps[] = {1, 2, 2, 30, int64_t{1} << 33};
-    for (const Dtype dtype : kDtypes) {
+    for (const UpdateTypes types :
+         {UpdateTypes{Dtype::fp32, Dtype::fp32}, UpdateTypes{Dtype::fp32, Dtype::fp16},
+          UpdateTypes{Dtype::fp32, Dtype::bf16}, UpdateTypes{Dtype::fp16, Dtype::fp16},
+          UpdateTypes{Dtype::bf16, Dtype::bf16}}) {
       std::vector<Parameter> parameters;
       for (const Shape& shape : awkward_shapes()) {
         const size_t index = parameters.size();
-        parameters.push_back(random_parameter(dtype, shape, kSteps[index % 5], index % 7 != 0));
+        parameters.push_back(random_parameter(types, shape, kSteps[index % 5], index % 7 != 0));
       }
       expect_update(rule, parameters);
 
       for (const int64_t step : {1, 3}) {
         for (Array Parameter::* stream : {&Parameter::weight, &Parameter::gradient,
                                           &Parameter::momentum, &Parameter::max_variance}) {
-          const Parameter parameter = random_parameter(dtype, {35}, step, true);
+          const Parameter parameter = random_parameter(types, {35}, step, true);
           for (const int64_t first : {1, 32}) {
-            for (int i = 0; i < 3; ++i) (parameter.*stream).set(first + i, kNonFinite[i]);
+            for (int i = 0; i < 3; ++i) {
+              (parameter.*stream).set(first + i, kNonFinite[i]);
+              if (stream == &Parameter::weight) parameter.rounded.set(first + i, kNonFinite[i]);
+            }
           }
           expect_update(rule, {parameter});
         }
@@ -123,7 +139,7 @@ class UpdateTest : public KernelTest {
            {UpdateGate{summary_with(0.3F, -1), true}, UpdateGate{summary_with(0.3F, -1), false},
             UpdateGate{summary_with(NAN, 0), true}, UpdateGate{summary_with(1, 5), false},
             UpdateGate{nullptr, true}}) {
-        expect_update(rule, {random_parameter(dtype, {35}, 2, true)}, gate);
+        expect_update(rule, {random_parameter(types, {35}, 2, true)}, gate);
       }
     }
   }
@@ -139,7 +155,7 @@ TEST_P(UpdateTest, SgdWithDampening) { expect_rule(SgdRule{{0.1, 0.9, 0.3, 0.2}}
 TEST_P(UpdateTest, SgdWithNesterov) { expect_rule(SgdRule{{0.1, 0.9, 0, 0.2, true}}); }
 
 TEST_P(UpdateTest, AdamStartsFromZeroStateWithGradientsOfAnySize) {
-  Parameter parameter = random_parameter(Dtype::fp32, {35}, 1, false);
+  Parameter parameter = random_parameter({}, {35}, 1, false);
   for (int64_t i = 0; i < 35; ++i) {
     parameter.gradient.set(i, i % 7 == 0 ? 0 : std::pow(-2.5, -i));
     parameter.momentum.set(i, 0);

@@ -20,11 +20,12 @@ struct AdamRule {
   AdamOptions options;
   bool amsgrad = false;
 
-  void run(Backend& backend, std::vector<UpdateItem> items, Dtype dtype, UpdateGate gate) const {
+  void run(Backend& backend, std::vector<UpdateItem> items, UpdateTypes types,
+           UpdateGate gate) const {
     for (UpdateItem& item : items) {
       if (!amsgrad) item.max_variance = nullptr;
     }
-    backend.adam(items, dtype, options, gate);
+    backend.adam(items, types, options, gate);
   }
 
   void reference(State& state, double gradient, double step) const {
@@ -48,12 +49,13 @@ struct AdamRule {
 struct SgdRule {
   SgdOptions options;
 
-  void run(Backend& backend, std::vector<UpdateItem> items, Dtype dtype, UpdateGate gate) const {
+  void run(Backend& backend, std::vector<UpdateItem> items, UpdateTypes types,
+           UpdateGate gate) const {
     for (UpdateItem& item : items) {
       item.variance = item.max_variance = nullptr;
       if (options.momentum == 0) item.momentum = nullptr;
     }
-    backend.sgd(items, dtype, options, gate);
+    backend.sgd(items, types, options, gate);
   }
 
   void reference(State& state, double gradient, double step) const {

@@ -60,9 +60,25 @@ struct UpdateItem {
   float* momentum = nullptr;      ///< Adam's first moment. For SGD, null without momentum.
   float* variance = nullptr;      ///< Adam's second moment.
   float* max_variance = nullptr;  ///< Null without AMSGrad.
-  void* rounded = nullptr;        ///< Optional: receives the new weight in the gradient's type.
+  /// Optional: the weight as the program holds it. An element that is not `weight`, rounded, was
+  /// written since the last update, and is what this one starts from. It receives the new weight.
+  void* rounded = nullptr;
   int64_t count = 0;
   int64_t step = 1;  ///< This update's number, from 1. SGD starts its momentum at 1.
+};
+
+struct UpdateTypes {
+  Dtype gradient = Dtype::fp32;
+  Dtype rounded = Dtype::fp32;
+};
+
+/// An fp32 master and its rounded form, either of which may have been written.
+struct MasterItem {
+  float* weight = nullptr;
+  void* rounded = nullptr;
+  /// What `rounded` held when the two last agreed. If null, `weight` has not been written since.
+  void* agreed = nullptr;
+  int64_t count = 0;
 };
 
 /// Lets the device decide an update. With no `summary` it always runs, unclipped.
@@ -108,10 +124,14 @@ class Backend {
   virtual void clip(const std::vector<GradientItem>& items, const GradientSummary* summary) = 0;
 
   /// The update rules of torch::optim::Adam, AdamW and SGD.
-  virtual void adam(const std::vector<UpdateItem>& items, Dtype gradient_type,
+  virtual void adam(const std::vector<UpdateItem>& items, UpdateTypes types,
                     const AdamOptions& options, UpdateGate gate) = 0;
-  virtual void sgd(const std::vector<UpdateItem>& items, Dtype gradient_type,
+  virtual void sgd(const std::vector<UpdateItem>& items, UpdateTypes types,
                    const SgdOptions& options, UpdateGate gate) = 0;
+
+  /// Gives each master the elements that were written to its rounded form, then rounds it into
+  /// `rounded` and `agreed`.
+  virtual void reconcile(const std::vector<MasterItem>& items, Dtype rounded_type) = 0;
 
   /// Copies bytes, but only if `summary` has a culprit.
   virtual void restore(const std::vector<CopyItem>& items, const GradientSummary* summary) = 0;
