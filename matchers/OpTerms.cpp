@@ -22,17 +22,16 @@ std::optional<Term> TermBuilder::typeIn(const CallExpr &Call) {
   return std::nullopt;
 }
 
-/// What a factory makes when it is given no type.
-static StringRef defaultTypeOf(OpKind Kind, const CallExpr &Call) {
-  if (Kind != OpKind::Range ||
-      !isNamedAnyOf(Call.getDirectCallee(), {"arange", "full"}))
-    return "Float";
-  return llvm::any_of(Call.arguments(),
-                      [](const Expr *Argument) {
-                        return writtenTypeOf(Argument)->isRealFloatingType();
-                      })
-             ? "Float"
-             : "";
+static bool takesRealNumber(const CallExpr &Call) {
+  return llvm::any_of(Call.arguments(), [](const Expr *Argument) {
+    return writtenTypeOf(Argument)->isRealFloatingType();
+  });
+}
+
+/// What a factory makes when it is given no type. Empty if that is not certain.
+static StringRef defaultTypeOf(const CallExpr &Call) {
+  const bool FollowsNumbers = isNamedAnyOf(Call.getDirectCallee(), {"arange", "full", "randint", "randperm"});
+  return !FollowsNumbers || takesRealNumber(Call) ? "Float" : "";
 }
 
 static bool hasDimensions(const CallExpr &Call) {
@@ -61,9 +60,10 @@ static StringRef elementTypeOf(const FunctionDecl &Accessor) {
 
 static Role roleOf(const Operand &Each, OpKind Kind) {
   const StringRef Name = Each.Parameter ? Each.Parameter->getName() : "";
-  if (Name.contains("mask") || Name == "condition" || Name == "index" ||
-      Name == "indices")
+  if (Name.contains("mask") || Name == "condition")
     return Role::Mask;
+  if (Name == "index" || Name == "indices" || Kind == OpKind::Lookup)
+    return Name == "per_sample_weights" ? Role::Source : Role::Index;
   if (Kind == OpKind::Convert && Each.Parameter)
     return Role::Type;
   return Kind == OpKind::IndexedWrite && Each.Parameter ? Role::Source
@@ -103,13 +103,14 @@ Term TermBuilder::op(OpKind Kind, const CallExpr &Call) {
   if (Kind == OpKind::Factory || Kind == OpKind::Range ||
       Kind == OpKind::Empty) {
     Made.Operands.push_back(
-        serving(Role::Default, typeTerm(defaultTypeOf(Kind, Call))));
+        serving(Role::Default, typeTerm(defaultTypeOf(Call))));
     Made.Flag = hasDimensions(Call);
   }
   if (Kind == OpKind::Raw)
     Made.Operands.push_back(
         serving(Role::Type, typeTerm(elementTypeOf(Callee))));
-  Made.Flag |= Made.Name == "index_put_" || Made.Name == "einsum";
+  Made.Flag |= Made.Name == "index_put_" || Made.Name == "einsum" ||
+               (Kind == OpKind::Arithmetic && (takesRealNumber(Call) || Callee.getOverloadedOperator() == OO_Slash));
   // Sizes and the like may be worked out by code that matters.
   Terms Others;
   for (const Expr *Argument : argumentsOf(Call))
@@ -120,6 +121,32 @@ Term TermBuilder::op(OpKind Kind, const CallExpr &Call) {
   return Before.Operands.empty()
              ? Made
              : makeTerm(TermKind::Block, {std::move(Before), std::move(Made)});
+}
+
+Term TermBuilder::exampleOf(const CXXRecordDecl *Dataset, bool IsStacked) {
+  const auto *Instance = dyn_cast_or_null<ClassTemplateSpecializationDecl>(Dataset);
+  const auto Argument = [&](unsigned Index) { return classOf(Instance->getTemplateArgs()[Index].getAsType()); };
+  if (Instance && isInTorch(*Instance) && isNamedAnyOf(Instance, {"StatelessDataLoader"}))
+    return exampleOf(Argument(0), IsStacked);
+  if (Instance && isInTorch(*Instance) && isNamedAnyOf(Instance, {"MapDataset"})) {
+    const bool Stacks = isOrDerivesFrom(Argument(1), "torch::data::transforms::Stack");
+    // Its statistics are fp32, so fp32 images stay as they are.
+    const bool Normalises = isOrDerivesFrom(Argument(1), "torch::data::transforms::Normalize") &&
+                            isOrDerivesFrom(Argument(0), "torch::data::datasets::MNIST");
+    return Stacks || Normalises ? exampleOf(Argument(0), IsStacked || Stacks) : Term();
+  }
+  if (!IsStacked || !Dataset || !Dataset->hasDefinition())
+    return {};
+  if (isInTorch(*Dataset) && isNamedAnyOf(Dataset, {"MNIST"})) {
+    Term Example = makeTerm(TermKind::Aggregate, {typeTerm("Float"), typeTerm("Long")});
+    Example.Operands[0].Key = "0";
+    Example.Operands[1].Key = "1";
+    return Example;
+  }
+  for (const CXXMethodDecl *Method : Dataset->getDefinition()->methods())
+    if (isNamedAnyOf(Method, {"get"}) && Method->size_overridden_methods() > 0 && File.Index.isProject(*Method))
+      return makeTerm(TermKind::Call, Term(), File.Index.idOf(*Method));
+  return {};
 }
 
 Term TermBuilder::options(const CallExpr &Call) {

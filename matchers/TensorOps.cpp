@@ -52,13 +52,13 @@ static llvm::StringMap<OpKind> makeOpTable() {
   Add(OpKind::Reduction, {"amax", "amin", "logsumexp", "mean", "norm", "std", "sum", "var"});
   Add(OpKind::Strict, {"binary_cross_entropy", "dot", "BCELoss"});
   Add(OpKind::Factory, {"eye", "ones", "rand", "randn", "zeros"});
-  Add(OpKind::Range, {"arange", "full", "linspace", "logspace"});
+  Add(OpKind::Range, {"arange", "full", "linspace", "logspace", "randint", "randperm"});
   Add(OpKind::Like, {
       "empty_like", "full_like", "new_empty", "new_full", "new_ones", "new_zeros", "ones_like",
       "rand_like", "randn_like", "zeros_like"});
   Add(OpKind::Integral, {
       "all", "any", "argmax", "argmin", "argsort", "eq", "ge", "gt", "isfinite", "isinf",
-      "isnan", "le", "logical_and", "logical_not", "logical_or", "lt", "ne", "nonzero"});
+      "isnan", "le", "logical_and", "logical_not", "logical_or", "lt", "ne", "nonzero", "one_hot"});
   // clang-format on
   return Table;
 }

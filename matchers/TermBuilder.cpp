@@ -125,6 +125,8 @@ Term TermBuilder::rangeLoop(const CXXForRangeStmt &Loop) {
       makeTerm(File.Types.holdsModule(Variable.getType()) ? TermKind::Submodule
                                                           : TermKind::Element,
                value(Range));
+  if (isOrDerivesFrom(classOf(Range->getType()), "torch::data::DataLoaderBase"))
+    Next = exampleOf(classOf(Range->getType()));
   return makeTerm(
       TermKind::Unknown,
       {statement(Loop.getInit()),

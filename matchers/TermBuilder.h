@@ -54,6 +54,8 @@ private:
   std::optional<Term> mezzoCall(Api Meaning, const clang::CallExpr &Call);
   Term op(OpKind Kind, const clang::CallExpr &Call);
   Term options(const clang::CallExpr &Call);
+  /// A batch of a loader or dataset, where its transforms keep the types.
+  Term exampleOf(const clang::CXXRecordDecl *Dataset, bool IsStacked = false);
   /// The type among the arguments, if one is given.
   std::optional<Term> typeIn(const clang::CallExpr &Call);
   Term newModel(const clang::CXXRecordDecl &Class, const clang::Expr &Where,

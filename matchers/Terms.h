@@ -96,6 +96,7 @@ enum class TermKind {
 enum class Role {
   Input,
   Mask,
+  Index,
   Source,  ///< Of an indexed write.
   Type,    ///< The type that is asked for.
   Default, ///< The type if none is.
@@ -112,7 +113,7 @@ struct Term {
   Role Serves = Role::Input;
   /// Of a factory: its result has dimensions. Of a new container: its first
   /// layer with weights reads the input as it is. Of a field: it holds many
-  /// modules. Of an indexed write or a product: it accepts some mixed types.
+  /// modules. Of an indexed write or a product: it accepts some mixed types. Of arithmetic: it makes floats of integers.
   bool Flag = false;
   std::vector<Term> Operands;
 };

@@ -44,6 +44,13 @@ static void recordModelCast(const CallExpr &Call, FunctionFacts &Facts) {
   Site &Added = Facts.add(SiteKind::ModelCast, Call.getSourceRange());
   Added.Name = Dtype;
   describeCallSyntax(Call, Facts.File, Added);
+  Site Model;
+  Model.Where = Added.Where;
+  if (const auto *Member = dyn_cast<CXXMemberCallExpr>(&Call))
+    describeModelUse(*Member, Facts.Ancestors, Facts.Declaration, Facts.File, Model);
+  Added.Callee = Model.Name;
+  // mezzo takes a holder or a smart pointer as it is.
+  Added.Syntax.ThroughPointer &= Model.Name.empty() || Model.Name.front() == '*';
 }
 
 static void recordCheckpoint(const CallExpr &Call, const CallValues &Passed,

@@ -21,7 +21,7 @@ public:
 
   void run() {
     readDecisions();
-    // Each round only removes entries or adds factories, so this ends.
+    // Each round removes an entry, or tries or drops a factory, so this ends.
     do
       Found = traceCasts(Context, Premises);
     while (refuseEntries() || lowerFactories());
@@ -99,13 +99,17 @@ private:
     return nullptr;
   }
 
+  /// Tries each factory once, and keeps it lowered if that spares a later cast.
   bool lowerFactories() {
-    const size_t Before = Premises.LoweredFactories.size();
-    for (const Span &Where : Found.Factories)
+    bool HasChanged = false;
+    for (const auto &[Where, Operand] : TriedFactories)
+      if (Found.Casts.count(Operand))
+        HasChanged |= Premises.LoweredFactories.erase(Where) > 0;
+    for (const auto &[Where, Operand] : Found.Factories)
       if (const Site *Factory = siteAt(Where, SiteKind::Factory);
-          Factory && Context.canWrap(*Factory, Topic::Factories))
-        Premises.LoweredFactories.insert(Where);
-    return Premises.LoweredFactories.size() > Before;
+          Factory && Context.canWrap(*Factory, Topic::Factories) && TriedFactories.try_emplace(Where, Operand).second)
+        HasChanged |= Premises.LoweredFactories.insert(Where).second;
+    return HasChanged;
   }
 
   void add(Topic About, Action What, const Site &Subject) {
@@ -155,6 +159,7 @@ private:
   CastPremises Premises;
   CastFindings Found;
   std::map<Span, Note> Refused;
+  std::map<Span, Span> TriedFactories;
 };
 
 } // namespace

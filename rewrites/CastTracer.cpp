@@ -19,6 +19,7 @@ public:
 
   CastFindings run() {
     trace();
+    Found.WeightTypes = Named & types::Low;
     return std::move(Found);
   }
 
@@ -36,6 +37,9 @@ private:
     TypedValue Weights = TypeTracer::weightsOf(Model, AsBuilt);
     if (!Entry && isLow(Weights.Types) && Context.Weights.HasMasters)
       Weights.Types = types::Float;
+    // A run has one 16-bit type, whichever the program names.
+    if (isLow(Weights.Types))
+      Weights.Types = types::Lowered;
     return Weights;
   }
 
@@ -103,7 +107,7 @@ private:
     if (Premises.MayLowerFactories && Origin && Origin->Op == OpKind::Factory &&
         (Value.Types & types::Float) && Made.contains(Origin) &&
         !Accumulators.contains(Origin))
-      Found.Factories.insert(Origin->Where);
+      Found.Factories.try_emplace(Origin->Where, Operand.Where);
     demand(Action::LowerOperand, Operand);
     Value = TypedValue::madeBy(Operand, types::Lowered, Value.HasDimensions);
   }
@@ -144,12 +148,11 @@ private:
       return;
     if (!isLow(Operands.front().Types))
       return refuse(Op, "these weights are not known to be 16-bit");
-    Found.WeightTypes |= Operands.front().Types;
-    Operands.front().Types = types::Lowered;
+    
     for (auto [Operand, Value] : drop_begin(zip(Op.Operands, Operands)))
       if (Operand.Serves == Role::Mask)
         saturate(Operand, Value);
-      else if (Op.Op != OpKind::Lookup)
+      else if (Operand.Serves != Role::Index)
         lower(Operand, Value);
     if (Op.Op == OpKind::Container)
       inspectContainer(Op, Operands.front());

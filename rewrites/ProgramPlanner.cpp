@@ -18,8 +18,14 @@ std::vector<Decision> planProgram(const ModelAnalysis &Models,
   const Fp32Needs Needs(Context);
   const RegionPlan Regions = planRegions(Context, Needs);
   std::vector<Decision> Decisions = Regions.Decisions;
-  append_range(Decisions, planIslands(Context, Regions));
-  append_range(Decisions, Needs.planUpcasts(Regions));
+  std::set<Span> InIslands;
+  for (const Decision &Island : planIslands(Context, Regions)) {
+    InIslands.insert(Island.Subject->Where);
+    Decisions.push_back(Island);
+  }
+  // An island upcasts its result, and so does a region inside one.
+  copy_if(Needs.planUpcasts(Regions), std::back_inserter(Decisions),
+          [&](const Decision &Upcast) { return !InIslands.count(Upcast.Subject->Where); });
   append_range(Decisions, planScaling(Models, Vetoed));
   append_range(Decisions, planWeights(Context, Regions));
   if (Context.Weights.UsesCasts)

@@ -148,6 +148,9 @@ private:
     for (const Site *Found : Calls.sites())
       if (Found->Kind == SiteKind::Attach)
         Attached.emplace(&Calls.ownerOf(*Found), Found->Name);
+      // mezzo::lower_weights attaches too.
+      else if (Found->Kind == SiteKind::ModelCast && !Found->Name.empty())
+        Attached.emplace(&Calls.ownerOf(*Found), Found->Callee);
     for (const Site *Found : Calls.sites())
       if (Found->Kind == SiteKind::Parameters &&
           (Optimized.contains(*Found) || (Steps.empty() && UpdatesByHand)) &&

@@ -195,7 +195,9 @@ static TypedValue ownResultOf(const Term &Op, ArrayRef<TypedValue> Inputs) {
     for (const TypedValue &Next : drop_begin(Inputs))
       First = promoted(Op, First, Next);
     First.HasDimensions |= Op.Op == OpKind::Join;
-    return Op.Op == OpKind::Join ? First : asFloating(First);
+    if (First.Types == types::Integral && Op.Flag)
+      return TypedValue::madeBy(Op, types::Float, First.HasDimensions);
+    return Op.Op == OpKind::Join || (First.Types == types::Integral && Op.Name != "div") ? First : asFloating(First);
   case OpKind::Product:
     First.HasDimensions &= Op.Name != "einsum" && Op.Name != "tensordot";
     return all_of(Inputs,
@@ -221,7 +223,7 @@ TypedValue resultOf(const Term &Op, ArrayRef<TypedValue> Operands) {
       Asked = Value.Types;
     else if (Operand.Serves == Role::Default)
       Default = Value.Types;
-    else if (Operand.Serves != Role::Mask)
+    else if (Operand.Serves == Role::Input || Operand.Serves == Role::Source)
       Inputs.push_back(Value);
   }
   TypedValue Result = Default ? TypedValue::madeBy(Op, Default, Op.Flag)

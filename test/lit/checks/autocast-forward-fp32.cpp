@@ -12,11 +12,11 @@ struct Rotary : nn::Module {
   Tensor forward(Tensor x) {
     auto positions = torch::arange(x.size(0), x.options());
     auto angles = torch::einsum("i,j->ij", {positions, frequencies});
-    // WARN: :[[@LINE-1]]:19: warning: this product of positions or of an explicit upcast
+    // WARN: :[[@LINE-1]]:19: warning: this call of 'einsum' reads positions
     // FIX: auto angles = mezzo::fp32([&] { return torch::einsum("i,j->ij", {positions, frequencies}); });
     auto h = net(x) * angles.cos();
     return h.to(torch::kFloat).t().mm(h).mm(h);
-    // WARN: :[[@LINE-1]]:12: warning: this product of positions or of an explicit upcast
+    // WARN: :[[@LINE-1]]:12: warning: this call of 'mm' reads a tensor that was upcast on purpose
     // FIX: return mezzo::fp32([&] { return h.to(torch::kFloat).t().mm(h); }).mm(h);
   }
 };
@@ -28,7 +28,7 @@ Tensor exact(Net& net, Tensor x) { return net(x); }
 void run(Rotary& rotary, Net net, Tensor points, Tensor pose) {
   rotary.forward(points.mm(pose));
   // WARN: :[[@LINE-1]]:3: warning: this call of 'Rotary::forward' can run
-  // WARN: :[[@LINE-2]]:18: warning: this product prepares the model's input
+  // WARN: :[[@LINE-2]]:18: warning: this call of 'mm' only prepares the model's input
   // FIX: mezzo::autocast([&] { return rotary.forward(mezzo::fp32([&] { return points.mm(pose); })); });
   mezzo::fp32([&] { return net(points) + exact(net, points); });
   // FIX-NEXT: mezzo::fp32([&] { return net(points) + exact(net, points); });

@@ -35,7 +35,7 @@ Tensor helper(Net& net, const Tensor& x) { return net(x); }
 
 struct Policy : nn::Module {
   Net body;
-  Tensor weight;
+  Tensor weight = register_parameter("weight", torch::eye(2));
   std::map<std::string, Tensor> score(const Tensor& x) { return {{"value", helper(body, x)}}; }
   Tensor project(const Tensor& x) { return x.mm(weight); }
   Tensor squash(const Tensor& x) { return x.tanh(); }

@@ -16,7 +16,7 @@ struct Model : nn::Module {
   Tensor module(Tensor x, Tensor y) {
     return criterion(net(x), y);
     // WARN: :[[@LINE-1]]:12: warning: this loss
-    // WARN: :[[@LINE-2]]:22: warning: this part of the model is inside an fp32 loss
+    // WARN: :[[@LINE-2]]:22: warning: this part of the model is inside an fp32 island
     // FIX: return mezzo::fp32([&] { return criterion(mezzo::autocast([&] { return net(x); }), y); });
   }
 

@@ -1,40 +1,47 @@
-// A gradient that no step consumes gets no loss scale, so its forward pass stays in fp32.
-// RUN: %convert
+// RUN: %fixes
 #include "net.h"
 
 Tensor saliency(Net net, Tensor image) {
   image.requires_grad_();
   net(image).max().backward();
-  // WARN-DAG: :[[@LINE-1]]:3: warning: this gradient stays in fp32
-  // WARN-DAG: :[[@LINE-2]]:3: warning: {{.*}} it feeds a gradient that is taken with no loss scale
-  // FIX: {{^}}  net(image).max().backward();
+  // FIX: mezzo::checked_backward(mezzo::autocast([&] { return net(image); }).max());
   return image.grad();
+  // FIX-NEXT: return image.grad();
 }
 
-void adversarial(Net net, optim::Adam& optimizer, Tensor clean, Tensor other) {
-  auto x = clean.clone().requires_grad_();
-  net(x).sum().backward();
-  // WARN-COUNT-2: :[[@LINE-1]]:3: warning: {{.*}} stays in fp32
-  // FIX: {{^}}  net(x).sum().backward();
-  x = x + 0.1 * x.grad().sign();
-  other.sum().backward(), optimizer.step();
-  // WARN-COUNT-2: :[[@LINE-1]]:{{.*}} warning:
-  // FIX: mezzo::backward(other.sum()), mezzo::step(optimizer);
-  for (auto& p : net->parameters()) p.copy_(clean);
-  for (auto& p : net->parameters()) std::cout << p.grad();
-}
-
-void train(Net critic, optim::Adam& optimizer, Tensor real, Tensor mixed, Tensor loose) {
+void penalise(Net critic, optim::Adam& optimizer, Tensor mixed) {
   auto score = critic(mixed);
-  // WARN: :[[@LINE-1]]:16: warning: {{.*}} it feeds a gradient that is taken with no loss scale
-  // FIX: auto score = critic(mixed);
+  // FIX: auto score = mezzo::autocast([&] { return critic(mixed); });
   auto slope = torch::autograd::grad({score.sum()}, {mixed}, {}, true, true)[0];
-  // WARN: :[[@LINE-1]]:16: warning: this gradient stays in fp32
-  auto loss = critic(real).mean() + slope.norm() + real.mm(loose).sum();
-  // WARN: :[[@LINE-1]]:15: warning: this call of 'NetImpl::forward' can run
-  // WARN: :[[@LINE-2]]:52: warning: this call of 'mm' stays in fp32: it is not part of a model call
-  // FIX: auto loss = mezzo::autocast([&] { return critic(real); }).mean()
-  loss.backward(), optimizer.step();
-  // WARN-COUNT-2: :[[@LINE-1]]:{{.*}} warning:
-  // FIX: mezzo::backward(loss), mezzo::step(optimizer);
+  // WARN: :[[@LINE-1]]:16: warning: a 16-bit derivative needs a loss scale; call 'mezzo::grad'
+  // FIX-NEXT: auto slope = mezzo::grad({score.sum()}, {mixed}, {}, true, true)[0];
+  (slope.flatten(1).norm(2, 1) - 1).pow(2).mean().backward(), optimizer.step();
+}
+
+void adapt(Net net, Tensor x) {
+  auto steps = torch::autograd::grad({net(x).sum()}, net->parameters());
+  // FIX: auto steps = mezzo::grad({mezzo::autocast([&] { return net(x); }).sum()}, net->parameters());
+}
+
+void solve(Net field, optim::Adam& optimizer, Tensor x, Tensor edge) {
+  auto u = field(x);
+  // WARN: :[[@LINE-1]]:12: warning: {{.*}} stays in fp32: its derivative is a result of the model
+  // FIX: auto u = field(x);
+  auto slope = torch::autograd::grad({u.sum()}, {x}, {}, true, true)[0];
+  // WARN: :[[@LINE-1]]:16: warning: this gradient stays in fp32: it is a result of the model
+  // FIX-NEXT: auto slope = torch::autograd::grad(
+  ((slope - u).pow(2).mean() + field(edge).sum()).backward(), optimizer.step();
+  // FIX-NEXT: mezzo::backward((slope - u).pow(2).mean() + mezzo::autocast([&] { return field(edge); }).sum())
+}
+
+void closures(Net net, optim::LBFGS& lbfgs, Tensor x) {
+  auto loss = lbfgs.step([&] {
+    // FIX: auto loss = mezzo::step(lbfgs, [&] {
+    auto trial = net(x).sum();
+    trial.backward();
+    // FIX: mezzo::backward(trial);
+    return trial;
+  });
+  loss = lbfgs.step();
+  // FIX: loss = mezzo::step(lbfgs, nullptr);
 }

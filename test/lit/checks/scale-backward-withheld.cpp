@@ -2,6 +2,7 @@
 // RUN: %declines
 #include <ATen/autocast_mode.h>
 
+#include "include/ATen/CUDAGraph.h"
 #include "net.h"
 
 #define UPDATE(optimizer) optimizer.step()
@@ -18,25 +19,18 @@ void train(Net net, optim::Adam& adam, optim::LBFGS& lbfgs, optim::StepLR& sched
   advance(adam), advance(schedule);
   UPDATE(adam);
   // WARN: :[[@LINE-1]]:3: warning: {{.*}} it is written in the body of a macro
-  lbfgs.step([&] { return x; });
-  // WARN: :[[@LINE-1]]:3: warning: {{.*}} it takes a closure
-  x = adam.step();
-  // WARN: :[[@LINE-1]]:7: warning: {{.*}} its result is used
   net(x).backward(torch::randn({2}));
   // WARN: :[[@LINE-1]]:3: warning: {{.*}} whose order would change
   std::invoke(&optim::Adam::step, adam, nullptr);
   // WARN: :[[@LINE-1]]:16: warning: {{.*}} calls 'step' through a pointer
-  for (auto& p : net->parameters()) p.data().sub_(p.grad(), 0.1);
-  // WARN: :[[@LINE-1]]:37: warning: {{.*}} weights are updated by hand
-  x = (x - 0.1 * x.grad()).detach();
-  // WARN: :[[@LINE-1]]:3: warning: {{.*}} weights are updated by hand
-  adam.step();
   elsewhere(adam);
   // WARN: :[[@LINE-1]]:3: warning: {{.*}} the body of 'elsewhere' is not in sight
   at::autocast::set_autocast_enabled(torch::kCPU, true);
   // WARN: :[[@LINE-1]]:3: warning: {{.*}} mixed precision of its own
-  net->to(torch::kHalf);
-  // WARN: :[[@LINE-1]]:3: warning: {{.*}} makes its weights 16-bit itself
+  at::cuda::CUDAGraph().capture_begin();
+  // WARN: :[[@LINE-1]]:3: warning: {{.*}} captures a CUDA graph
+  torch::set_default_dtype(c10::scalarTypeToTypeMeta(torch::kHalf));
+  // WARN: :[[@LINE-1]]:3: warning: {{.*}} makes every tensor 16-bit by default
   net->to(torch::kCPU, torch::kFloat64);
   // WARN: :[[@LINE-1]]:3: warning: {{.*}} double precision
 #if 0

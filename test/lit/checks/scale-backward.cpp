@@ -61,7 +61,8 @@ void clip_forms(Net net) {
   // WARN: :[[@LINE-1]]:21: warning:
   // FIX: std::printf("%f", mezzo::clip_grad_norm_(net->parameters(), 1.0, 1).value());
   clip_grad_value_(net->parameters(), 1.0);
-  // FIX-NEXT: {{^}}  clip_grad_value_(net->parameters(), 1.0);
+  // WARN: :[[@LINE-1]]:3: warning:
+  // FIX-NEXT: {{^}}  mezzo::clip_grad_value_(net->parameters(), 1.0);
 }
 
 struct Trainer {

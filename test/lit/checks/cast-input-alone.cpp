@@ -1,0 +1,12 @@
+// With no other check on, the casts are to the program's own type.
+// RUN: %inputs
+// RUN: %tidy --diff '--checks=-*,mezzo-cast-input' %s -- %flags | FileCheck %s
+// RUN: %tidy --diff '--checks=-*,mezzo-dtype-mismatch' %s -- %flags | FileCheck %s
+#include "net.h"
+
+int main() {
+  nn::Linear layer(2, 2);
+  layer->to(torch::kBFloat16);
+  layer(torch::ones({2}));
+  // CHECK: {{^}}+  mezzo::cast(layer(mezzo::cast(torch::ones({2}), torch::kBFloat16)), torch::kFloat);
+}

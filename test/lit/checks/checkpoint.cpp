@@ -1,0 +1,22 @@
+// RUN: %fixes
+#include "net.h"
+
+void train(Net net, optim::Adam& optimizer, Tensor x, std::stringstream& stream) {
+  net(x).sum().backward(), optimizer.step();
+  torch::save(net, "net.pt");
+  // WARN: :[[@LINE-1]]:3: warning: a checkpoint must hold fp32 weights, however they are stored; call 'mezzo::save' [mezzo-checkpoint]
+  // FIX: {{^}}  mezzo::save(net, "net.pt");
+  torch::load(net, stream, torch::kCPU);
+  // FIX-NEXT: {{^}}  mezzo::load(net, stream, torch::kCPU);
+  torch::save(optimizer, stream);
+  // FIX-NEXT: {{^}}  mezzo::save(optimizer, stream);
+  torch::save(net->parameters(), "weights.pt");
+  // FIX-NEXT: {{^}}  mezzo::save(net->parameters(), "weights.pt");
+  torch::load(net->fc->weight, "weight.pt");
+  // FIX-NEXT: {{^}}  mezzo::load(net->fc->weight, "weight.pt");
+  torch::serialize::OutputArchive archive;
+  net->save(archive);
+  // FIX: {{^}}  mezzo::save(*net, archive);
+  torch::save(x, "sample.pt");
+  // FIX-NEXT: {{^}}  torch::save(x, "sample.pt");
+}
