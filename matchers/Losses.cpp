@@ -9,7 +9,8 @@ namespace mezzo {
 
 static bool isArithmeticOperator(const Stmt &Node) {
   const auto *Operator = dyn_cast<CXXOperatorCallExpr>(&Node);
-  return Operator && isTensor(Operator->getType()) &&
+  // Dereferencing an iterator is spelled the same.
+  return Operator && isTensor(Operator->getType()) && Operator->isPRValue() &&
          llvm::is_contained({OO_Plus, OO_Minus, OO_Star, OO_Slash},
                             Operator->getOperator());
 }

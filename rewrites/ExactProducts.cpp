@@ -51,7 +51,8 @@ ExactProducts::ExactProducts(const PlanContext &Context,
     else if (Angles.contains(*Found))
       Reasons[Found] =
           "gives angles or a matrix to invert, which 16 bits would spoil";
-    else if (!Learned.contains(*Found) &&
+    // With no main, the code that builds the model may be out of sight.
+    else if (!Learned.contains(*Found) && Models.Whole.HasMain &&
              Calls.ownerOf(*Found).Annotated != Annotation::Autocast)
       Reasons[Found] =
           "involves nothing that is learned, so it is taken for geometry";

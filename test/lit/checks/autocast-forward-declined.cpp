@@ -4,6 +4,8 @@
 // SUMMARY: left in fp32:
 // SUMMARY-NEXT: this call of 'Odd::half' stays in fp32 between its layers: it runs code that needs fp32
 // SUMMARY-NEXT: this chooses a 16-bit type itself
+#include <future>
+
 #include "net.h"
 
 #define RUN_TWICE(model, x) model(model(x)) + 1

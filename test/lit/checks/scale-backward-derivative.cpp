@@ -34,7 +34,7 @@ void solve(Net field, optim::Adam& optimizer, Tensor x, Tensor edge) {
   // FIX-NEXT: mezzo::backward((slope - u).pow(2).mean() + mezzo::autocast([&] { return field(edge); }).sum())
 }
 
-void closures(Net net, optim::LBFGS& lbfgs, Tensor x) {
+void closures(Net net, optim::LBFGS& lbfgs, optim::Adam& adam, Tensor x) {
   auto loss = lbfgs.step([&] {
     // FIX: auto loss = mezzo::step(lbfgs, [&] {
     auto trial = net(x).sum();
@@ -42,6 +42,6 @@ void closures(Net net, optim::LBFGS& lbfgs, Tensor x) {
     // FIX: mezzo::backward(trial);
     return trial;
   });
-  loss = lbfgs.step();
-  // FIX: loss = mezzo::step(lbfgs, nullptr);
+  loss = adam.step();
+  // FIX: loss = mezzo::step(adam, nullptr);
 }
