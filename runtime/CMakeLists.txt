@@ -5,27 +5,40 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 add_library(mezzo_runtime_objects OBJECT
   src/region/casts.cpp
   src/region/dispatch.cpp
+  src/region/masks.cpp
   src/region/op_rules.cpp
   src/region/op_traits.cpp
   src/region/region.cpp
+  src/region/scripted_backward.cpp
   src/region/unscaled_backward.cpp
   src/region/upcast.cpp
   src/region/weight_copies.cpp
+  src/region/widening.cpp
   src/support/backends.cpp
   src/support/buffer_journal.cpp
   src/support/hardware.cpp
   src/support/model_registry.cpp
   src/support/settings.cpp
+  src/training/checked_pass.cpp
+  src/training/closure_step.cpp
   src/training/fused_update.cpp
   src/training/gradients.cpp
   src/training/graph_survey.cpp
   src/training/loss_scaler.cpp
   src/training/overflow_marks.cpp
+  src/training/own_step.cpp
   src/training/step_ledger.cpp
   src/training/step_outcome.cpp
   src/training/trainer.cpp
   src/training/training.cpp
-  src/training/true_scale_hooks.cpp)
+  src/training/true_scale_hooks.cpp
+  src/weights/checkpoint.cpp
+  src/weights/explicit_casts.cpp
+  src/weights/lower_weights.cpp
+  src/weights/master_alias.cpp
+  src/weights/master_block.cpp
+  src/weights/masters.cpp
+  src/weights/program_type.cpp)
 target_include_directories(mezzo_runtime_objects PUBLIC include src)
 target_compile_features(mezzo_runtime_objects PUBLIC cxx_std_${MEZZO_TORCH_CXX_STANDARD})
 target_compile_definitions(mezzo_runtime_objects PUBLIC $<$<BOOL:${MEZZO_WITH_CUDA}>:MEZZO_WITH_CUDA>)

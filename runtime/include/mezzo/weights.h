@@ -47,6 +47,8 @@ class MEZZO_API MasterLoans {
   struct Loan {
     at::Tensor parameter;
     at::Tensor alias;
+    /// The alias as it was lent.
+    at::Tensor lent;
     bool required_grad;
   };
 

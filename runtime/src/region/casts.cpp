@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
+#include "region/masks.h"
 #include "region/region.h"
+#include "region/widening.h"
 #include "support/backends.h"
 #include "support/settings.h"
 
@@ -26,11 +27,6 @@ bool any_tensor(const OpArguments& arguments, Predicate predicate) {
   return any;
 }
 
-double largest_value(c10::ScalarType type) {
-  return type == c10::kHalf ? static_cast<float>(std::numeric_limits<c10::Half>::max())
-                            : static_cast<float>(std::numeric_limits<c10::BFloat16>::max());
-}
-
 /// The size of a finite numeric argument, or 0.
 double magnitude_of(const c10::IValue& argument) {
   if (!argument.isDouble() && !argument.isInt()) return 0;
@@ -49,7 +45,7 @@ bool constants_fit(const OpTraits& op, const OpArguments& arguments, c10::Scalar
 }
 
 void widen_argument(OpArguments& arguments, size_t index) {
-  arguments.cast(index, holds_16_bit, [](const at::Tensor& low) { return low.to(c10::kFloat); });
+  arguments.cast(index, holds_16_bit, to_fp32);
 }
 
 void widen(OpArguments& arguments, size_t first = 0) {
@@ -58,7 +54,30 @@ void widen(OpArguments& arguments, size_t first = 0) {
   }
 }
 
-void lower(OpArguments& arguments) {
+/// For an op that is about to round its mask to `type`.
+void saturate_mask_argument(const OpTraits& op, OpArguments& arguments, c10::ScalarType type) {
+  if (!op.mask) return;
+  const c10::IValue& argument = arguments[*op.mask];
+  const double limit = largest_value(type);
+  if (!argument.isTensor()) {
+    // Adding a number that large is no mask, since it would hide everything.
+    if (!op.mask_factor && magnitude_of(argument) > limit && argument.toScalar().toDouble() < 0) {
+      arguments.set(*op.mask, -mask_value(type));
+    }
+    return;
+  }
+  at::Tensor mask = argument.toTensor();
+  if (!mask.defined() || is_weight(mask)) return;
+  if (op.mask_factor && magnitude_of(arguments[*op.mask_factor]) > limit) {
+    mask = mask.to(c10::kFloat) * arguments[*op.mask_factor].toScalar();
+    arguments.set(*op.mask_factor, 1);
+  }
+  if (mask.scalar_type() == type) return;
+  arguments.set(*op.mask, op.subtracts_mask ? -saturate_mask(-mask, type, limit)
+                                            : saturate_mask(mask, type, limit));
+}
+
+void lower(const OpTraits& op, OpArguments& arguments) {
   const bool unsuitable = any_tensor(arguments, [](const at::Tensor& tensor) {
     return tensor.is_complex() || (tensor.is_floating_point() &&
                                    (!is_fp32_or_lower(tensor) || tensor.layout() != c10::kStrided ||
@@ -67,6 +86,7 @@ void lower(OpArguments& arguments) {
   if (unsuitable) return widen(arguments);
 
   const c10::ScalarType type = settings().low_type();
+  saturate_mask_argument(op, arguments, type);
   for (size_t i = 0; i < arguments.size(); ++i) {
     int64_t elements = 0;
     arguments.for_each_tensor(i, [&](const at::Tensor& tensor) { elements += tensor.numel(); });
@@ -150,6 +170,7 @@ void match_destination(const OpTraits& op, OpArguments& arguments) {
   });
   if (!type) return;
   const bool is_low = is_16_bit(*type);
+  if (is_low) saturate_mask_argument(op, arguments, *type);
   const bool promotes_itself = op.rule == Rule::arithmetic;
   for (size_t i = 0; i < arguments.size(); ++i) {
     if (std::find(op.written.begin(), op.written.end(), i) != op.written.end()) continue;
@@ -173,6 +194,13 @@ void match_destination(const OpTraits& op, OpArguments& arguments) {
 
 }  // namespace
 
+bool makes_scores(const OpTraits& op, const OpArguments& arguments) {
+  if (!op.may_make_scores) return false;
+  const at::Tensor& keys = arguments[1].toTensor();
+  const bool is_plain = keys.layout() == c10::kStrided && !keys.is_nested() && keys.dim() == 3;
+  return is_plain && keys.stride(1) == 1;
+}
+
 void cast_arguments(const OpTraits& op, RegionMode mode, OpArguments& arguments) {
   if (op.rule == Rule::untouched) return;
   if (op.rule == Rule::conversion) return refuse_narrowing(op, arguments);
@@ -182,7 +210,7 @@ void cast_arguments(const OpTraits& op, RegionMode mode, OpArguments& arguments)
   if (mode == RegionMode::fp32) return widen(arguments);
   switch (op.rule) {
     case Rule::lower:
-      return lower(arguments);
+      return lower(op, arguments);
     case Rule::follow:
       return follow(op, arguments);
     case Rule::arithmetic:

@@ -6,6 +6,10 @@
 
 namespace mezzo::detail {
 
+/// Whether this is `q.bmm(k.transpose(1, 2))`. Its result becomes fp32 at once, and not at the
+/// softmax, because nn::MultiheadAttention refuses to apply a padding mask to 16-bit scores.
+bool makes_scores(const OpTraits& op, const OpArguments& arguments);
+
 /// Casts a call's arguments as its rule asks, in a region of the given mode.
 void cast_arguments(const OpTraits& op, RegionMode mode, OpArguments& arguments);
 

@@ -6,6 +6,9 @@
 
 #include "region/casts.h"
 #include "region/region.h"
+#include "region/scripted_backward.h"
+#include "region/widening.h"
+#include "support/backends.h"
 #include "support/buffer_journal.h"
 #include "support/model_registry.h"
 
@@ -63,12 +66,21 @@ void run_with_rules(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   // The rules apply to the ops that the program calls, not to those inside LibTorch's kernels.
   const c10::impl::ExcludeDispatchKeyGuard inner_ops(kRegionKey);
   const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kRegionKey);
-  const RegionMode mode = current_mode();
+  RegionMode mode = current_mode();
+  if (mode == RegionMode::off && !getenv("NOJIT") && in_scripted_backward())
+    mode = RegionMode::fp32;
   if (mode == RegionMode::off) return op.redispatchBoxed(below, stack);
 
   const OpTraits& traits = traits_of(op);
   const size_t count = op.schema().arguments().size();
   OpArguments arguments(stack->data() + stack->size() - count, count);
+  if (traits.rule == Rule::lookup && traits.written.empty() &&
+      is_16_bit(arguments[0].toTensor().scalar_type())) {
+    at::Tensor rows = embedding_in_fp32(arguments);
+    torch::jit::drop(*stack, count);
+    return stack->push_back(std::move(rows));
+  }
+  const bool widens_result = makes_scores(traits, arguments);
   BufferWrites writes = announce_writes(traits, arguments);
   cast_arguments(traits, mode, arguments);
   for (BufferWrite& write : writes) {
@@ -81,6 +93,9 @@ void run_with_rules(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
     op.redispatchBoxed(below, stack);
   }
   finish_writes(writes);
+  if (widens_result && is_16_bit(stack->back().toTensor().scalar_type())) {
+    stack->back() = stack->back().toTensor().to(c10::kFloat);
+  }
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "region/op_traits.h"
 
+#include <string_view>
 #include <unordered_map>
 
 namespace mezzo::detail {
@@ -10,6 +11,19 @@ bool is_constant(const c10::Argument& argument) {
   if (const auto optional = type->cast<c10::OptionalType>()) type = optional->getElementType();
   return type->kind() == c10::TypeKind::NumberType ||
          (type->kind() == c10::TypeKind::FloatType && argument.name() == "value");
+}
+
+void find_mask(const c10::FunctionSchema& schema, OpTraits& traits) {
+  static const std::unordered_map<std::string_view, const char*> mask_names{
+      {"aten::add_", "other"},        {"aten::sub_", "other"},
+      {"aten::baddbmm", "self"},      {"aten::fill_", "value"},
+      {"aten::index_fill_", "value"}, {"aten::masked_fill_", "value"},
+      {"aten::index_put_", "values"}, {"aten::scaled_dot_product_attention", "attn_mask"}};
+  const auto found = mask_names.find(schema.name());
+  if (found == mask_names.end()) return;
+  traits.mask = schema.argumentIndexWithName(found->second);
+  traits.subtracts_mask = schema.name() == "aten::sub_";
+  if (traits.rule == Rule::arithmetic) traits.mask_factor = schema.argumentIndexWithName("alpha");
 }
 
 OpTraits read_traits(const c10::FunctionSchema& schema) {
@@ -34,6 +48,8 @@ OpTraits read_traits(const c10::FunctionSchema& schema) {
       }
     }
   }
+  find_mask(schema, traits);
+  traits.may_make_scores = schema.name() == "aten::bmm" && schema.overload_name().empty();
   return traits;
 }
 

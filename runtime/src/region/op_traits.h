@@ -20,6 +20,13 @@ struct OpTraits {
   std::optional<size_t> dtype;
   /// Numbers that meet the tensor's values, unlike sizes and probabilities.
   std::vector<size_t> constants;
+  /// A tensor or number that may be a mask: it is added to scores, or written over them.
+  std::optional<size_t> mask;
+  /// The number that the op multiplies `mask` by, and whether it subtracts the product.
+  std::optional<size_t> mask_factor;
+  bool subtracts_mask = false;
+  /// `bmm`, which computes nn::MultiheadAttention's scores.
+  bool may_make_scores = false;
 };
 
 const OpTraits& traits_of(const c10::OperatorHandle& op);

@@ -1,5 +1,6 @@
 #include "region/region.h"
 
+#include <c10/core/GradMode.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 #include <torch/csrc/autograd/edge.h>
 #include <torch/csrc/autograd/function.h>
@@ -7,6 +8,7 @@
 
 #include "region/dispatch.h"
 #include "support/settings.h"
+#include "weights/masters.h"
 
 namespace mezzo::detail {
 namespace {
@@ -14,9 +16,19 @@ namespace {
 struct ThreadState {
   RegionMode mode = RegionMode::off;
   int graph_task = -1;
+  /// MEZZO_EVAL_PRECISION turned a region around this one to fp32, and so turns this one.
+  bool evaluates_in_fp32 = false;
 };
 
 thread_local ThreadState thread_state;
+
+bool evaluates_in_fp32(RegionMode asked) {
+  if (!settings().evaluates_in_fp32) return false;
+  const RegionMode outer = current_mode();
+  if (outer != RegionMode::off && thread_state.evaluates_in_fp32) return true;
+  return asked == RegionMode::lowered && outer != RegionMode::lowered &&
+         !c10::GradMode::is_enabled();
+}
 
 }  // namespace
 
@@ -33,14 +45,18 @@ WeightCopies& thread_weight_copies() {
 RegionGuard::RegionGuard(RegionMode mode) {
   if (settings().is_fp32()) return;
   register_op_rules();
+  if (mode != RegionMode::off && current_mode() == RegionMode::off) masters().reconcile_watched();
+  const bool evaluates = mode != RegionMode::off && evaluates_in_fp32(mode);
+  if (evaluates) mode = RegionMode::fp32;
   active_ = true;
+  outer_evaluates_in_fp32_ = thread_state.evaluates_in_fp32;
   upcasts_results_ = mode == RegionMode::fp32 || current_mode() != RegionMode::lowered;
   outer_mode_ = thread_state.mode;
   outer_graph_task_ = thread_state.graph_task;
   key_was_included_ = c10::impl::tls_is_dispatch_key_included(kRegionKey);
   key_was_excluded_ = c10::impl::tls_is_dispatch_key_excluded(kRegionKey);
 
-  thread_state = {mode, torch::autograd::get_current_graph_task_id()};
+  thread_state = {mode, torch::autograd::get_current_graph_task_id(), evaluates};
   c10::impl::tls_set_dispatch_key_included(kRegionKey, mode != RegionMode::off);
   c10::impl::tls_set_dispatch_key_excluded(kRegionKey, mode == RegionMode::off);
   // With the rules off, writes to weights go unseen.
@@ -49,7 +65,7 @@ RegionGuard::RegionGuard(RegionMode mode) {
 
 RegionGuard::~RegionGuard() {
   if (!active_) return;
-  thread_state = {outer_mode_, outer_graph_task_};
+  thread_state = {outer_mode_, outer_graph_task_, outer_evaluates_in_fp32_};
   c10::impl::tls_set_dispatch_key_included(kRegionKey, key_was_included_);
   c10::impl::tls_set_dispatch_key_excluded(kRegionKey, key_was_excluded_);
   if (outer_mode_ == RegionMode::off) thread_weight_copies().release();

@@ -8,6 +8,7 @@
 #include "region/unscaled_backward.h"
 #include "support/backends.h"
 #include "support/settings.h"
+#include "support/views.h"
 
 namespace mezzo::detail {
 namespace {
@@ -21,21 +22,8 @@ at::Tensor base_of(const at::Tensor& tensor) {
   return tensor.is_view() ? at::Tensor(tensor._base()) : tensor;
 }
 
-int64_t storage_elements(const at::Tensor& weight) {
-  return static_cast<int64_t>(weight.storage().nbytes() / sizeof(float));
-}
-
 bool can_be_copied(const at::Tensor& weight) {
   return weight.defined() && has_kernels(weight.device()) && is_flat_fp32(weight, weight.device());
-}
-
-/// Reads `data` with the shape and strides that `tensor` has in its own storage.
-at::Tensor same_view_of(c10::Storage data, const at::Tensor& tensor, c10::ScalarType type) {
-  auto view = at::detail::make_tensor<c10::TensorImpl>(
-      c10::TensorImpl::VIEW, std::move(data), tensor.key_set(), c10::scalarTypeToTypeMeta(type));
-  view.unsafeGetTensorImpl()->set_sizes_and_strides(tensor.sizes(), tensor.strides(),
-                                                    tensor.storage_offset());
-  return view;
 }
 
 /// To autograd this is a cast of `weight`. The engine converts the gradient back to fp32.
@@ -104,9 +92,7 @@ void WeightCopies::copy_group_of(const at::Tensor& weight, c10::ScalarType type)
       }
     }
   }
-  Kernels(weight.device())
-      ->cast(items, kernels::Dtype::fp32,
-             type == c10::kHalf ? kernels::Dtype::fp16 : kernels::Dtype::bf16);
+  Kernels(weight.device())->cast(items, kernels::Dtype::fp32, kernel_type(type));
   ++launches_;
   for (const Copy& copy : made) copies_.emplace(copy.source.unsafeGetStorageImpl(), copy);
 }

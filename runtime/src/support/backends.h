@@ -17,6 +17,11 @@ bool is_flat_fp32(const at::Tensor& tensor, c10::Device device);
 
 inline bool is_16_bit(c10::ScalarType type) { return type == c10::kHalf || type == c10::kBFloat16; }
 
+/// `type` is a 16-bit one.
+inline kernels::Dtype kernel_type(c10::ScalarType type) {
+  return type == c10::kHalf ? kernels::Dtype::fp16 : kernels::Dtype::bf16;
+}
+
 c10::Stream current_stream(c10::Device device);
 
 /// The kernels of one device, on LibTorch's current stream or thread pool.

@@ -2,13 +2,15 @@
 
 #include <c10/core/GradMode.h>
 
+#include <algorithm>
+
 #include "support/backends.h"
 
 namespace mezzo::detail {
 
 bool BufferJournal::Entry::describes(const at::Tensor& buffer) const {
-  return saved.defined() && memory == buffer.const_data_ptr() && version == buffer._version() &&
-         saved.sizes() == buffer.sizes();
+  return saved.defined() && memory == buffer.const_data_ptr() &&
+         (ignores_version || version == buffer._version()) && saved.sizes() == buffer.sizes();
 }
 
 void BufferJournal::before_write(const WrittenBuffer& write) {
@@ -27,13 +29,50 @@ void BufferJournal::after_write(const at::Tensor& buffer) {
   if (Entry* entry = entries_.find(buffer)) entry->version = buffer._version();
 }
 
+void BufferJournal::guard(const WrittenBuffer& write) {
+  const std::lock_guard lock(mutex_);
+  guards_[write.buffer] = {WeakTensor(write.owner), write.is_statistic};
+  before_write(write);
+  if (Entry* entry = entries_.find(write.buffer)) entry->ignores_version = !write.is_statistic;
+}
+
+void BufferJournal::renew_guards() {
+  const std::lock_guard lock(mutex_);
+  guards_.for_each([&](const at::Tensor& buffer, const Guard& kept) {
+    guard({buffer, kept.owner.lock(), kept.is_statistic});
+  });
+}
+
 void BufferJournal::judge(const std::vector<at::Tensor>& parameters,
                           const DeviceValue<kernels::GradientSummary>& summary) {
   const std::lock_guard lock(mutex_);
   if (entries_.size() == 0) return;
   ++steps_;
   for (const at::Tensor& parameter : parameters) last_steps_[parameter] = steps_;
+  apply_verdict(summary, [&](const at::Tensor& owner) {
+    const int64_t* owners_step = owner.defined() ? last_steps_.find(owner) : nullptr;
+    return owners_step == nullptr || *owners_step == steps_;
+  });
+}
 
+void BufferJournal::judge_check(const std::vector<at::Tensor>& leaves, bool failed,
+                                c10::Device device) {
+  const std::lock_guard lock(mutex_);
+  if (entries_.size() == 0) return;
+  kernels::GradientSummary verdict;
+  verdict.culprit = failed ? 0 : -1;
+  DeviceValue<kernels::GradientSummary> summary(verdict);
+  summary.move_to(device);
+  apply_verdict(summary, [&](const at::Tensor& owner) {
+    if (!owner.defined()) return failed || steps_ == 0;
+    const auto is_owner = [&](const at::Tensor& leaf) { return leaf.is_same(owner); };
+    return last_steps_.find(owner) == nullptr ||
+           (failed && std::any_of(leaves.begin(), leaves.end(), is_owner));
+  });
+}
+
+void BufferJournal::apply_verdict(const DeviceValue<kernels::GradientSummary>& summary,
+                                  c10::function_ref<bool(const at::Tensor&)> is_ours) {
   const c10::Device device = summary.bytes().device();
   std::vector<kernels::CopyItem> ours, statistics;
   std::vector<kernels::GradientItem> statistics_values;
@@ -46,9 +85,7 @@ void BufferJournal::judge(const std::vector<at::Tensor>& parameters,
       statistics_values.push_back({buffer.const_data_ptr(), nullptr, buffer.numel()});
     }
     const at::Tensor owner = entry.owner.lock();
-    const int64_t* owners_step =
-        owner.defined() && owner.requires_grad() ? last_steps_.find(owner) : nullptr;
-    if (owners_step != nullptr && *owners_step != steps_) return;
+    if (!is_ours(owner.defined() && owner.requires_grad() ? owner : at::Tensor())) return;
     entry.judged = true;
     if (buffer.device() == device && buffer.strides() == entry.saved.strides()) {
       ours.push_back(undo);
@@ -64,6 +101,7 @@ void BufferJournal::judge(const std::vector<at::Tensor>& parameters,
     kernels->rescale(statistics_values, kernels::Dtype::fp32, {}, /*max_norm=*/0, health.get());
     kernels->restore(statistics, health.get());
   }
+  renew_guards();
 }
 
 void BufferJournal::start_update() {

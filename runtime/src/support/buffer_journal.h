@@ -1,5 +1,7 @@
 #pragma once
 
+#include <c10/util/FunctionRef.h>
+
 #include <mutex>
 #include <vector>
 
@@ -24,11 +26,21 @@ class BufferJournal {
   void before_write(const WrittenBuffer& write);
   void after_write(const at::Tensor& buffer);
 
+  /// For a norm's buffer that may be written with no region to announce it: its value is kept from
+  /// now, and again after each verdict.
+  void guard(const WrittenBuffer& write);
+  /// Keeps the present values of guarded buffers that were loaded or moved.
+  void renew_guards();
+
   /// If the step that `summary` describes is skipped, puts back the buffers that `parameters` own,
   /// and those that no optimizer does. Statistics that are no longer finite go back in any case:
   /// the forward pass that overflowed may have had no backward.
   void judge(const std::vector<at::Tensor>& parameters,
              const DeviceValue<kernels::GradientSummary>& summary);
+
+  /// The same for a checked backward pass over `leaves`. If it passed, buffers that a step has
+  /// judged before are left for their next one.
+  void judge_check(const std::vector<at::Tensor>& leaves, bool failed, c10::Device device);
 
   /// Makes the writes that a step has already judged final.
   void start_update();
@@ -41,13 +53,25 @@ class BufferJournal {
     int64_t version = 0;
     WeakTensor owner;
     bool is_statistic = false;
+    /// A norm's own forward pass bumps the version of its batch count.
+    bool ignores_version = false;
     bool judged = false;
 
     bool describes(const at::Tensor& buffer) const;
   };
 
-  std::mutex mutex_;
+  struct Guard {
+    WeakTensor owner;
+    bool is_statistic = false;
+  };
+
+  /// `is_ours(owner)` says whether this verdict is on an entry. Its owner may be undefined.
+  void apply_verdict(const DeviceValue<kernels::GradientSummary>& summary,
+                     c10::function_ref<bool(const at::Tensor&)> is_ours);
+
+  std::recursive_mutex mutex_;
   WeakTensorMap<Entry> entries_;
+  WeakTensorMap<Guard> guards_;
   /// For each parameter, the number of the last step that held it.
   WeakTensorMap<int64_t> last_steps_;
   int64_t steps_ = 0;

@@ -1,7 +1,6 @@
 #include "support/model_registry.h"
 
 #include "mezzo/attach.h"
-#include "support/settings.h"
 
 namespace mezzo {
 namespace detail {
@@ -50,8 +49,7 @@ ModelRegistry& model_registry() {
 
 }  // namespace detail
 
-void attach(const torch::nn::Module& model) {
-  if (!detail::settings().is_fp32()) detail::model_registry().add(model);
-}
+// It reads no setting: the program may yet name a 16-bit type, and so change the precision.
+void attach(const torch::nn::Module& model) { detail::model_registry().add(model); }
 
 }  // namespace mezzo

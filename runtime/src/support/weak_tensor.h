@@ -50,6 +50,16 @@ class WeakTensorMap {
     }
   }
 
+  void erase(const at::Tensor& tensor) { entries_.erase(tensor.unsafeGetTensorImpl()); }
+
+  /// Drops the values of tensors that are gone. Adding entries does so now and then.
+  void sweep() {
+    for (auto entry = entries_.begin(); entry != entries_.end();) {
+      entry = entry->second.tensor.expired() ? entries_.erase(entry) : std::next(entry);
+    }
+    next_sweep_ = std::max(kFirstSweep, 2 * entries_.size());
+  }
+
   size_t size() const { return entries_.size(); }
 
  private:
@@ -58,13 +68,6 @@ class WeakTensorMap {
     Value value;
   };
   static constexpr size_t kFirstSweep = 64;
-
-  void sweep() {
-    for (auto entry = entries_.begin(); entry != entries_.end();) {
-      entry = entry->second.tensor.expired() ? entries_.erase(entry) : std::next(entry);
-    }
-    next_sweep_ = std::max(kFirstSweep, 2 * entries_.size());
-  }
 
   std::unordered_map<const c10::TensorImpl*, Entry> entries_;
   size_t next_sweep_ = kFirstSweep;

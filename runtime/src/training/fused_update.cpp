@@ -5,11 +5,14 @@
 #include <torch/optim/adamw.h>
 #include <torch/optim/sgd.h>
 
+#include <algorithm>
 #include <typeinfo>
 
 #include "support/backends.h"
+#include "support/settings.h"
 #include "training/provisional_step_count.h"
 #include "training/rounds.h"
+#include "weights/masters.h"
 
 namespace mezzo::detail {
 namespace {
@@ -45,9 +48,9 @@ struct AdamRule {
   }
 
   static void launch(const Kernels& kernels, const std::vector<kernels::UpdateItem>& items,
-                     const Options& options, kernels::UpdateGate gate) {
+                     kernels::UpdateTypes types, const Options& options, kernels::UpdateGate gate) {
     const auto [beta1, beta2] = options.betas();
-    kernels->adam(items, kernels::Dtype::fp32,
+    kernels->adam(items, types,
                   {options.lr(), beta1, beta2, options.eps(), options.weight_decay(),
                    /*decoupled_decay=*/std::is_same_v<Options, optim::AdamWOptions>},
                   gate);
@@ -78,8 +81,8 @@ struct SgdRule {
   }
 
   static void launch(const Kernels& kernels, const std::vector<kernels::UpdateItem>& items,
-                     const Options& options, kernels::UpdateGate gate) {
-    kernels->sgd(items, kernels::Dtype::fp32,
+                     kernels::UpdateTypes types, const Options& options, kernels::UpdateGate gate) {
+    kernels->sgd(items, types,
                  {options.lr(), options.momentum(), options.dampening(), options.weight_decay(),
                   options.nesterov()},
                  gate);
@@ -99,6 +102,13 @@ bool lines_up_with(const at::Tensor& tensor, const at::Tensor& parameter) {
   return true;
 }
 
+/// The fp32 values that a step updates.
+at::Tensor weights_of(const at::Tensor& parameter) {
+  if (parameter.scalar_type() != settings().low_type()) return parameter;
+  const at::Tensor master = masters().find(parameter);
+  return master.defined() ? master : parameter;
+}
+
 enum class Readiness { ready, needs_new_state, unsuitable };
 
 template <class Rule>
@@ -109,7 +119,8 @@ Readiness readiness_of(optim::Optimizer& optimizer, c10::Device device) {
     if (options == nullptr) return Readiness::unsuitable;
     for (const at::Tensor& parameter : group.params()) {
       if (!parameter.grad().defined()) continue;
-      if (!is_flat_fp32(parameter, device) || !lines_up_with(parameter.grad(), parameter)) {
+      if (!is_flat_fp32(weights_of(parameter), device) ||
+          !lines_up_with(parameter.grad(), parameter)) {
         return Readiness::unsuitable;
       }
       if (!Rule::has_state(*options)) continue;
@@ -133,7 +144,9 @@ kernels::UpdateItem prepare_item(optim::Optimizer& optimizer, const typename Rul
                                  const at::Tensor& parameter,
                                  const std::shared_ptr<StepOutcome>& pending) {
   kernels::UpdateItem item;
-  item.weight = parameter.data_ptr<float>();
+  const at::Tensor weights = weights_of(parameter);
+  item.weight = weights.data_ptr<float>();
+  if (!weights.is_same(parameter)) item.rounded = parameter.data_ptr();
   item.gradient = parameter.grad().const_data_ptr();
   item.count = parameter.numel();
   // Autograd must notice a backward through changed weights exactly when it does in the original.
@@ -142,7 +155,7 @@ kernels::UpdateItem prepare_item(optim::Optimizer& optimizer, const typename Rul
 
   StateSlot& slot = optimizer.state()[parameter.unsafeGetTensorImpl()];
   const bool is_new = slot == nullptr;
-  if (is_new) slot = Rule::create_state(options, parameter);
+  if (is_new) slot = Rule::create_state(options, weights);
   item.step = Rule::step_number(slot, is_new, pending);
   const StateTensors state = Rule::tensors(options, static_cast<typename Rule::State&>(*slot));
   item.momentum = state[0].data_ptr<float>();
@@ -171,8 +184,13 @@ bool try_update(optim::Optimizer& optimizer, c10::Device device, kernels::Update
         items.push_back(prepare_item<Rule>(optimizer, options, parameter, pending));
       }
     }
-    launch_in_rounds(items, &kernels::UpdateItem::weight,
-                     [&](const auto& round) { Rule::launch(kernels, round, options, gate); });
+    kernels::UpdateTypes types;
+    if (std::any_of(items.begin(), items.end(), [](const auto& item) { return item.rounded; })) {
+      types.rounded = kernel_type(settings().low_type());
+    }
+    launch_in_rounds(items, &kernels::UpdateItem::weight, [&](const auto& round) {
+      Rule::launch(kernels, round, types, options, gate);
+    });
   }
   return true;
 }

@@ -12,7 +12,8 @@ namespace mezzo::detail {
 /// Steps an Adam, AdamW or SGD on mezzo's kernels, with its state where LibTorch keeps it.
 ///
 /// Returns false, having done nothing, for any other optimizer or subclass, or if a tensor is not
-/// dense fp32 on `device`. It waits for `outcome` only when the step has to create state.
+/// dense fp32 on `device`. A 16-bit parameter's master stands in for it. It waits for `outcome`
+/// only when the step has to create state.
 bool try_fused_update(torch::optim::Optimizer& optimizer, c10::Device device,
                       kernels::UpdateGate gate, const std::shared_ptr<StepOutcome>& outcome);
 

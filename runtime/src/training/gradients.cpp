@@ -18,8 +18,7 @@ at::Tensor stored_values(const at::Tensor& gradient) {
   return gradient.layout() == c10::kStrided ? gradient : gradient.values();
 }
 
-void multiply_gradient(const at::Tensor& leaf, const at::Tensor& factor) {
-  at::Tensor& gradient = leaf.mutable_grad();
+void multiply_gradient(at::Tensor& gradient, const at::Tensor& factor) {
   const c10::AutoGradMode keep_history(gradient.requires_grad());
   if (gradient.requires_grad() || gradient.layout() != c10::kStrided) {
     // A sparse gradient may share its values with another.
@@ -39,7 +38,11 @@ c10::Device home_device_of(const std::vector<at::Tensor>& leaves) {
 }
 
 void Gradients::add(const at::Tensor& leaf, int32_t* mark, kernels::MarkUpdate mark_update) {
-  entries_.push_back({leaf, mark, mark_update});
+  entries_.push_back({leaf, &leaf.mutable_grad(), mark, mark_update});
+}
+
+void Gradients::add_value(at::Tensor& gradient) {
+  entries_.push_back({{}, &gradient, nullptr, kernels::MarkUpdate::keep});
 }
 
 bool Gradients::kernels_can_take(const at::Tensor& gradient) const {
@@ -51,7 +54,7 @@ bool Gradients::kernels_can_take(const at::Tensor& gradient) const {
 void Gradients::separate_shared_memory() {
   std::vector<at::Tensor*> shared;
   for (const Entry& entry : entries_) {
-    at::Tensor& gradient = entry.leaf.mutable_grad();
+    at::Tensor& gradient = *entry.gradient;
     if (gradient.layout() != c10::kStrided || gradient.requires_grad()) continue;
     if (!gradient.is_non_overlapping_and_dense()) {
       gradient = gradient.clone();
@@ -78,7 +81,7 @@ std::vector<kernels::GradientItem> Gradients::items(bool writes,
   std::vector<kernels::GradientItem> items;
   items.reserve(entries_.size());
   for (const Entry& entry : entries_) {
-    const at::Tensor& gradient = entry.leaf.grad();
+    const at::Tensor& gradient = *entry.gradient;
     if (kernels_can_take(gradient)) {
       auto* values = gradient.data_ptr<float>();
       items.push_back(
@@ -97,7 +100,7 @@ void Gradients::rescale(const at::Tensor& scale, bool divide) {
   if (entries_.empty()) return;
   for (const Entry& entry : entries_) {
     // A true-scale gradient would underflow in 16 bits.
-    at::Tensor& gradient = entry.leaf.mutable_grad();
+    at::Tensor& gradient = *entry.gradient;
     if (is_16_bit(gradient.scalar_type())) gradient = gradient.to(c10::kFloat);
   }
   kernels::Factor factor;
@@ -105,8 +108,8 @@ void Gradients::rescale(const at::Tensor& scale, bool divide) {
     factor = {scale.const_data_ptr<float>(), divide};
     separate_shared_memory();
     for (const Entry& entry : entries_) {
-      if (!kernels_can_take(entry.leaf.grad())) {
-        multiply_gradient(entry.leaf, divide ? scale.reciprocal() : scale);
+      if (!kernels_can_take(*entry.gradient)) {
+        multiply_gradient(*entry.gradient, divide ? scale.reciprocal() : scale);
       }
     }
   }
@@ -126,11 +129,11 @@ DeviceSummary Gradients::measure(double max_norm) const {
 void Gradients::clip(const DeviceSummary& summary) const {
   std::vector<kernels::GradientItem> batch;
   for (const Entry& entry : entries_) {
-    const at::Tensor& gradient = entry.leaf.grad();
+    const at::Tensor& gradient = *entry.gradient;
     if (kernels_can_take(gradient)) {
       batch.push_back({gradient.data_ptr(), gradient.data_ptr<float>(), gradient.numel()});
     } else {
-      multiply_gradient(entry.leaf,
+      multiply_gradient(*entry.gradient,
                         summary.float_at(offsetof(kernels::GradientSummary, clip_factor)));
     }
   }

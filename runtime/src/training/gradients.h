@@ -27,6 +27,9 @@ class Gradients {
   void add(const at::Tensor& leaf, int32_t* mark = nullptr,
            kernels::MarkUpdate mark_update = kernels::MarkUpdate::keep);
 
+  /// A gradient that belongs to no leaf. It may be replaced, and must outlive this object.
+  void add_value(at::Tensor& gradient);
+
   /// Updates the marks, after multiplying or dividing by `scale` if it is defined.
   void rescale(const at::Tensor& scale, bool divide);
 
@@ -37,7 +40,8 @@ class Gradients {
 
  private:
   struct Entry {
-    at::Tensor leaf;
+    at::Tensor leaf;  ///< Keeps `gradient` alive, if it is a leaf's.
+    at::Tensor* gradient;
     int32_t* mark;
     kernels::MarkUpdate mark_update;
   };

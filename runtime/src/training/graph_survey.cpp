@@ -4,37 +4,82 @@
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
 
-namespace mezzo::detail {
+#include "region/scripted_backward.h"
 
-GraphSurvey survey_graph(const std::vector<at::Tensor>& roots) {
-  using torch::autograd::Edge;
-  using torch::autograd::Node;
-  GraphSurvey survey;
+namespace mezzo::detail {
+namespace {
+
+using torch::autograd::Edge;
+using torch::autograd::Node;
+using torch::autograd::impl::gradient_edge;
+
+/// Calls `visit(edge)` once for each node, with the first edge that reaches it.
+template <class Visit>
+void for_each_node(const std::vector<at::Tensor>& roots, Visit visit) {
   ska::flat_hash_set<const Node*> seen;
   std::vector<const Node*> unvisited;
   const auto reach = [&](const Edge& edge) {
-    Node* node = edge.function.get();
+    const Node* node = edge.function.get();
     if (node == nullptr || !seen.insert(node).second) return;
-    if (!node->tensor_pre_hooks().empty() || !node->retains_grad_hooks().empty()) {
-      survey.hooked.push_back(edge);
-    }
-    if (node->num_outputs() > 0) {
-      unvisited.push_back(node);
-    } else if (const auto* leaf = dynamic_cast<const torch::autograd::AccumulateGrad*>(node)) {
-      survey.leaves.push_back(leaf->variable);
-    }
+    visit(edge);
+    unvisited.push_back(node);
   };
   // The accumulator of a root that is itself a leaf lives only as long as its edge.
   std::vector<Edge> root_edges;
-  for (const at::Tensor& root : roots) {
-    reach(root_edges.emplace_back(torch::autograd::impl::gradient_edge(root)));
-  }
+  for (const at::Tensor& root : roots) reach(root_edges.emplace_back(gradient_edge(root)));
   while (!unvisited.empty()) {
     const Node* node = unvisited.back();
     unvisited.pop_back();
     for (const Edge& edge : node->next_edges()) reach(edge);
   }
+}
+
+}  // namespace
+
+GraphSurvey survey_graph(const std::vector<at::Tensor>& roots) {
+  GraphSurvey survey;
+  ska::flat_hash_set<const c10::TensorImpl*> leaves;
+  for_each_node(roots, [&](const Edge& edge) {
+    Node* node = edge.function.get();
+    const auto* accumulator = node->num_outputs() == 0
+                                  ? dynamic_cast<const torch::autograd::AccumulateGrad*>(node)
+                                  : nullptr;
+    if (accumulator != nullptr) {
+      // A leaf whose type has changed has a new accumulator, and older graphs keep the old one.
+      if (!leaves.insert(accumulator->variable.unsafeGetTensorImpl()).second) return;
+      survey.leaves.push_back(accumulator->variable);
+    }
+    if (is_scripted_backward(*node)) survey.has_scripted_nodes = true;
+    if (!node->tensor_pre_hooks().empty() || !node->retains_grad_hooks().empty()) {
+      survey.hooked.push_back(edge);
+    }
+  });
   return survey;
+}
+
+void release_graph(const std::vector<at::Tensor>& roots, const std::vector<at::Tensor>& inputs) {
+  if (inputs.empty()) {
+    return for_each_node(roots, [](const Edge& edge) { edge.function->release_variables(); });
+  }
+  ska::flat_hash_map<const Node*, std::vector<Node*>> consumers;
+  for_each_node(roots, [&](const Edge& edge) {
+    for (const Edge& next : edge.function->next_edges()) {
+      if (next.is_valid()) consumers[next.function.get()].push_back(edge.function.get());
+    }
+  });
+  std::vector<const Node*> unvisited;
+  unvisited.reserve(inputs.size());
+  for (const at::Tensor& input : inputs) unvisited.push_back(gradient_edge(input).function.get());
+  while (!unvisited.empty()) {
+    const auto found = consumers.find(unvisited.back());
+    unvisited.pop_back();
+    if (found == consumers.end()) continue;
+    for (Node* node : found->second) {
+      node->release_variables();
+      unvisited.push_back(node);
+    }
+    consumers.erase(found);
+  }
 }
 
 }  // namespace mezzo::detail

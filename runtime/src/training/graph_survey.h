@@ -13,8 +13,14 @@ struct GraphSurvey {
   std::vector<at::Tensor> leaves;
   /// Edges to the nodes with a `register_hook` or `retain_grad`, each node once.
   std::vector<torch::autograd::Edge> hooked;
+  /// Whether TorchScript differentiated part of the graph itself.
+  bool has_scripted_nodes = false;
 };
 
 GraphSurvey survey_graph(const std::vector<at::Tensor>& roots);
+
+/// Frees what a backward pass that does not retain the graph frees: the saved tensors of the nodes
+/// between `roots` and `inputs`, or of all nodes if there are no inputs.
+void release_graph(const std::vector<at::Tensor>& roots, const std::vector<at::Tensor>& inputs);
 
 }  // namespace mezzo::detail

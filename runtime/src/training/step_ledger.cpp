@@ -2,10 +2,22 @@
 
 #include <c10/util/StringUtil.h>
 
+#include <algorithm>
+
 #include "mezzo/error.h"
 #include "support/model_registry.h"
 
 namespace mezzo::detail {
+namespace {
+
+constexpr const char* kScaledAdvice =
+    "Check the inputs for very large or non-finite values, or set MEZZO_PRECISION=bf16, which has "
+    "the range of fp32.";
+constexpr const char* kUnscaledAdvice =
+    "bf16 has the range of fp32, so check the data and the learning rate; MEZZO_PRECISION=fp32 "
+    "runs the original.";
+
+}  // namespace
 
 std::string describe_parameter(const at::Tensor& parameter, size_t index) {
   if (!parameter.defined()) return c10::str("parameter ", index);
@@ -19,6 +31,23 @@ void StepLedger::add(std::shared_ptr<StepOutcome> outcome,
                      const std::vector<at::Tensor>& parameters) {
   pending_.push_back({++steps_, std::move(outcome),
                       std::vector<WeakTensor>(parameters.begin(), parameters.end())});
+}
+
+void StepLedger::add_failed_check(const std::vector<at::Tensor>& leaves,
+                                  const std::string& culprit) {
+  ++skipped_steps_;
+  int streak = 0;
+  for (const at::Tensor& leaf : leaves) streak = std::max(streak, ++failed_checks_in_a_row_[leaf]);
+  if (streak < kMostUnscaledSkips) return;
+  const bool scales = min_scale_ != 0;
+  throw Error(c10::str("the gradient of ", culprit, " is not finite",
+                       scales ? " at any loss scale" : "", ", and the last ", streak,
+                       " backward passes all gave zeros instead.\n",
+                       scales ? kScaledAdvice : kUnscaledAdvice));
+}
+
+void StepLedger::add_passed_check(const std::vector<at::Tensor>& leaves) {
+  for (const at::Tensor& leaf : leaves) failed_checks_in_a_row_.erase(leaf);
 }
 
 void StepLedger::collect(bool wait) {
@@ -45,14 +74,12 @@ void StepLedger::take_in(const Step& step) {
                     describe_parameter(step.parameters[summary.culprit].lock(), summary.culprit));
   };
   if (summary.at_floor != 0) {
-    throw Error(c10::str(culprit(), " overflows at the lowest loss scale (", min_scale_,
-                         ").\nCheck the inputs for very large or non-finite values, or set "
-                         "MEZZO_PRECISION=bf16, which has the range of fp32."));
+    throw Error(c10::str(culprit(), " overflows at the lowest loss scale (", min_scale_, ").\n",
+                         kScaledAdvice));
   }
   if (min_scale_ == 0 && streak >= kMostUnscaledSkips) {
     throw Error(c10::str(culprit(), " is not finite, and the last ", streak,
-                         " steps were all skipped.\nbf16 has the range of fp32, so check the data "
-                         "and the learning rate; MEZZO_PRECISION=fp32 runs the original."));
+                         " steps were all skipped.\n", kUnscaledAdvice));
   }
 }
 

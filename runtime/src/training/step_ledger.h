@@ -13,14 +13,19 @@ namespace mezzo::detail {
 /// Counts skipped steps as their outcomes arrive, and stops a run that can no longer learn.
 class StepLedger {
  public:
-  /// With no loss scale to lower, this many skips in a row of one optimizer end the run.
+  /// With no loss scale to lower, this many skips in a row of one optimizer end the run. So do this
+  /// many failed checks in a row of one leaf.
   static constexpr int kMostUnscaledSkips = 20;
 
   /// `min_scale` is 0 if the loss is not scaled.
-  explicit StepLedger(double min_scale) : min_scale_(min_scale) {}
+  void set_min_scale(double min_scale) { min_scale_ = min_scale; }
 
   /// `parameters` are those that the outcome's culprit counts, and not empty.
   void add(std::shared_ptr<StepOutcome> outcome, const std::vector<at::Tensor>& parameters);
+
+  /// For a checked backward pass over `leaves`. Throws mezzo::Error to stop the run.
+  void add_failed_check(const std::vector<at::Tensor>& leaves, const std::string& culprit);
+  void add_passed_check(const std::vector<at::Tensor>& leaves);
 
   /// Takes in the outcomes that have arrived, or all of them. Throws mezzo::Error to stop the run.
   void collect(bool wait);
@@ -36,10 +41,11 @@ class StepLedger {
 
   void take_in(const Step& step);
 
-  double min_scale_;
+  double min_scale_ = 0;
   std::deque<Step> pending_;
   /// An optimizer is known by its first parameter, since the object itself may be rebuilt.
   WeakTensorMap<int> skips_in_a_row_;
+  WeakTensorMap<int> failed_checks_in_a_row_;
   int64_t steps_ = 0;
   int64_t skipped_steps_ = 0;
 };

@@ -1,53 +1,55 @@
 #include "training/trainer.h"
 
-#include <ATen/ops/ones_like.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/graph_task.h>
 
+#include <cmath>
 #include <limits>
 
 #include "mezzo/error.h"
+#include "region/scripted_backward.h"
 #include "region/unscaled_backward.h"
 #include "region/weight_copies.h"
-#include "support/backends.h"
 #include "support/buffer_journal.h"
+#include "support/optimizers.h"
 #include "support/settings.h"
 #include "training/fused_update.h"
 #include "training/graph_survey.h"
+#include "training/own_step.h"
+#include "training/set_aside_gradients.h"
 #include "training/true_scale_hooks.h"
+#include "weights/masters.h"
 
 namespace mezzo::detail {
 namespace {
 
-void scale_seeds(const std::vector<at::Tensor>& roots, const at::Tensor& scale,
-                 std::vector<at::Tensor>& seeds) {
-  for (size_t i = 0; i < roots.size(); ++i) {
-    const at::Tensor seed = seeds[i].defined() ? seeds[i] : at::ones_like(roots[i]);
-    seeds[i] = seed * scale.to(seed.device());
-  }
-}
-
 std::vector<at::Tensor> parameters_with_gradients(const torch::optim::Optimizer& optimizer) {
   std::vector<at::Tensor> parameters;
-  for (const auto& group : optimizer.param_groups()) {
-    for (const at::Tensor& parameter : group.params()) {
-      if (!parameter.grad().defined()) continue;
-      if (is_16_bit(parameter.scalar_type())) {
-        throw Error(describe_parameter(parameter, parameters.size()) +
-                    " has 16-bit weights, in which small updates vanish.\nKeep the model in fp32: "
-                    "regions make their own 16-bit copies.");
-      }
-      parameters.push_back(parameter);
-    }
+  for (const at::Tensor& parameter : parameters_of(optimizer)) {
+    if (!parameter.grad().defined()) continue;
+    require_master(parameter, parameters.size());
+    parameters.push_back(parameter);
   }
   return parameters;
 }
 
+GraphSurvey prepare_graph(const BackwardCall& call) {
+  GraphSurvey graph = survey_graph(call.roots);
+  // A parameter that has left 16 bits still asks for fp32 gradients until it is looked up.
+  for (const at::Tensor& leaf : graph.leaves) {
+    if (leaf.scalar_type() == c10::kDouble) masters().find(leaf);
+  }
+  masters().reconcile_watched();
+  return graph;
+}
+
 }  // namespace
 
-Trainer::Trainer(const std::optional<kernels::LossScalePolicy>& policy)
-    : ledger_(policy ? policy->min_scale : 0) {
-  if (policy) scaler_.emplace(*policy);
+void Trainer::set_policy(const std::optional<kernels::LossScalePolicy>& policy) {
+  const std::lock_guard lock(mutex_);
+  scaler_ = policy ? std::optional<LossScaler>(*policy) : std::nullopt;
+  checked_backward_ = checked_grad_ = CheckedPass(policy);
+  ledger_.set_min_scale(policy ? policy->min_scale : 0);
 }
 
 std::unique_lock<std::recursive_mutex> Trainer::take_turn(const char* caller) {
@@ -59,17 +61,15 @@ std::unique_lock<std::recursive_mutex> Trainer::take_turn(const char* caller) {
   return std::unique_lock(mutex_);
 }
 
-void Trainer::backward(const std::vector<at::Tensor>& roots, std::vector<at::Tensor> seeds,
-                       const std::function<void(const std::vector<at::Tensor>&)>& run) {
+void Trainer::backward(const BackwardCall& call, const Backward& run) {
+  if (checking_ > 0) return checked_backward(call, run);
   const auto turn = take_turn("mezzo::backward");
+  last_backward_was_checked_ = false;
   buffer_journal().start_update();
-  const GraphSurvey graph = survey_graph(roots);
+  const GraphSurvey graph = prepare_graph(call);
   const c10::Device home = home_device_of(graph.leaves);
-  at::Tensor scale;
-  if (scaler_) {
-    scale = scaler_->begin_backward(home);
-    scale_seeds(roots, scale, seeds);
-  }
+  const at::Tensor scale = scaler_ ? scaler_->begin_backward(home) : at::Tensor();
+  const std::vector<at::Tensor> seeds = call.scaled_seeds(scale);
 
   // Earlier gradients join the scale and leave it with the new ones. The scale is a power of two,
   // so this is exact, and unlike setting them aside it needs no memory and keeps their identity.
@@ -79,8 +79,9 @@ void Trainer::backward(const std::vector<at::Tensor>& roots, std::vector<at::Ten
   };
   try {
     const ScaledBackwardScope scope;
+    const ScriptedBackwardScope scripts(graph.has_scripted_nodes);
     const TrueScaleHooks hooks(graph.hooked, scale);
-    run(seeds);
+    run(seeds, call.retains_graph);
   } catch (...) {
     unscale();
     throw;
@@ -88,36 +89,108 @@ void Trainer::backward(const std::vector<at::Tensor>& roots, std::vector<at::Ten
   unscale();
 }
 
-StepResult Trainer::step(torch::optim::Optimizer& optimizer, std::optional<double> max_norm) {
-  const auto turn = take_turn("mezzo::step");
-  const std::vector<at::Tensor> parameters = parameters_with_gradients(optimizer);
-  if (parameters.empty()) {
-    optimizer.step();
-    return StepResult([] { return false; });
+void Trainer::checked_backward(const BackwardCall& call, const Backward& run) {
+  const auto turn = take_turn("mezzo::checked_backward");
+  last_backward_was_checked_ = true;
+  const GraphSurvey graph = prepare_graph(call);
+  const c10::Device home = home_device_of(graph.leaves);
+  // A later step must not skip for the mark of a gradient that has been cleared since.
+  marks_.before_backward(graph.leaves, home).rescale({}, /*divide=*/false);
+  CheckedGradients gradients;
+  {
+    SetAsideGradients earlier(graph.leaves);
+    const auto source = [&](const std::vector<at::Tensor>& seeds, bool retain_graph) {
+      run(seeds, retain_graph);
+      return earlier.take_new();
+    };
+    gradients = checked_backward_.run(call, graph, source, OnFailure::zero, ceiling_for(call));
+    earlier.add(gradients.values, call.creates_graph);
   }
+  marks_.after_backward(graph.leaves, home).rescale({}, /*divide=*/false);
+  record_check(graph.leaves, graph.leaves, gradients.culprit);
+}
 
-  const c10::Device home = home_device_of(parameters);
-  const Gradients gradients = marks_.at_step(parameters, home);
+std::vector<at::Tensor> Trainer::grad(const BackwardCall& call, const GradientSource& run) {
+  const auto turn = take_turn("mezzo::grad");
+  const GraphSurvey graph = prepare_graph(call);
+  // A result with a graph goes into a loss, whose own backward pass will be checked.
+  const OnFailure on_failure = call.creates_graph ? OnFailure::keep : OnFailure::zero;
+  CheckedGradients gradients = checked_grad_.run(call, graph, run, on_failure, ceiling_for(call));
+  if (!call.creates_graph) record_check(graph.leaves, call.inputs, gradients.culprit);
+  return std::move(gradients.values);
+}
+
+// A later pass through the gradients' graph runs at its own scale divided by this one's, so the two
+// share the room.
+float Trainer::ceiling_for(const BackwardCall& call) const {
+  if (!call.creates_graph || !scaler_) return std::numeric_limits<float>::infinity();
+  const double later = last_backward_was_checked_ ? checked_backward_.scale() : scaler_->scale();
+  return std::ldexp(1.0F, std::ilogb(later) / 2);
+}
+
+void Trainer::record_check(const std::vector<at::Tensor>& leaves,
+                           const std::vector<at::Tensor>& targets, std::optional<size_t> culprit) {
+  buffer_journal().start_update();
+  buffer_journal().judge_check(leaves, culprit.has_value(), home_device_of(leaves));
+  if (!culprit) return ledger_.add_passed_check(leaves);
+  ++failures_;
+  ledger_.add_failed_check(leaves, *culprit < targets.size()
+                                       ? describe_parameter(targets[*culprit], *culprit)
+                                       : "a retained tensor");
+}
+
+Trainer::Verdict Trainer::judge(const std::vector<at::Tensor>& parameters,
+                                std::optional<double> max_norm) {
+  const Gradients gradients = marks_.at_step(parameters, home_device_of(parameters));
   const DeviceSummary summary =
       gradients.measure(max_norm.value_or(std::numeric_limits<double>::infinity()));
   if (scaler_) scaler_->record_step(summary);
   const auto outcome = std::make_shared<StepOutcome>(summary);
   ledger_.add(outcome, parameters);
   buffer_journal().judge(parameters, summary);
+  return {gradients, summary, outcome};
+}
 
-  const kernels::UpdateGate gate{summary.get(), /*clips=*/max_norm.has_value()};
-  if (!try_fused_update(optimizer, home, gate, outcome) && !outcome->skipped()) {
-    if (max_norm) gradients.clip(summary);
-    optimizer.step();
+StepResult Trainer::step(torch::optim::Optimizer& optimizer, std::optional<double> max_norm,
+                         at::Tensor* returned) {
+  const auto turn = take_turn("mezzo::step");
+  const auto run_own_step = [&] {
+    const at::Tensor result = own_step(optimizer);
+    if (returned != nullptr) *returned = result;
+  };
+  const std::vector<at::Tensor> parameters = parameters_with_gradients(optimizer);
+  if (parameters.empty()) {
+    run_own_step();
+    return StepResult([] { return false; });
+  }
+
+  const Verdict verdict = judge(parameters, max_norm);
+  const kernels::UpdateGate gate{verdict.summary.get(), /*clips=*/max_norm.has_value()};
+  const bool fused = masters().update_both([&] {
+    return try_fused_update(optimizer, home_device_of(parameters), gate, verdict.outcome);
+  });
+  if (!fused && !verdict.outcome->skipped()) {
+    if (max_norm) verdict.gradients.clip(verdict.summary);
+    run_own_step();
   }
   WeightCopies::weights_changed();
   ledger_.collect(/*wait=*/false);
-  return StepResult([outcome] { return outcome->skipped(); });
+  return StepResult([outcome = verdict.outcome] { return outcome->skipped(); });
+}
+
+bool Trainer::admits_step(const torch::optim::Optimizer& optimizer) {
+  const auto turn = take_turn("mezzo::step");
+  const std::vector<at::Tensor> parameters = parameters_with_gradients(optimizer);
+  if (parameters.empty()) return true;
+  const bool skipped = judge(parameters, std::nullopt).outcome->skipped();
+  ledger_.collect(/*wait=*/true);
+  return !skipped;
 }
 
 double Trainer::loss_scale() {
   const auto turn = take_turn("mezzo::loss_scale");
-  return scaler_ ? scaler_->scale() : 1;
+  if (!scaler_) return 1;
+  return last_backward_was_checked_ ? checked_backward_.scale() : scaler_->scale();
 }
 
 int64_t Trainer::skipped_steps() {
@@ -126,9 +199,12 @@ int64_t Trainer::skipped_steps() {
   return ledger_.skipped_steps();
 }
 
+std::optional<kernels::LossScalePolicy> default_policy() {
+  return settings().scales_loss() ? std::optional(kernels::LossScalePolicy()) : std::nullopt;
+}
+
 std::unique_ptr<Trainer>& default_trainer() {
-  static auto* instance = new std::unique_ptr<Trainer>(std::make_unique<Trainer>(
-      settings().scales_loss() ? std::optional(kernels::LossScalePolicy()) : std::nullopt));
+  static auto* instance = new std::unique_ptr<Trainer>(std::make_unique<Trainer>(default_policy()));
   return *instance;
 }
 

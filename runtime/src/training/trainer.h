@@ -1,11 +1,14 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
 
 #include "mezzo/training.h"
+#include "training/backward_call.h"
+#include "training/checked_pass.h"
 #include "training/loss_scaler.h"
 #include "training/overflow_marks.h"
 #include "training/step_ledger.h"
@@ -16,27 +19,74 @@ namespace mezzo::detail {
 /// knows no model or optimizer. Threads take turns.
 class Trainer {
  public:
+  /// LibTorch's backward for a BackwardCall, from other seeds.
+  using Backward = std::function<void(const std::vector<at::Tensor>& seeds, bool retain_graph)>;
+
+  /// While one lives, backward() is checked_backward(): on every thread, since a closure may share
+  /// out its work.
+  class Checking {
+   public:
+    explicit Checking(Trainer& trainer) : trainer_(trainer), failures_before_(trainer.failures_) {
+      ++trainer_.checking_;
+    }
+    Checking(const Checking&) = delete;
+    Checking& operator=(const Checking&) = delete;
+    ~Checking() { --trainer_.checking_; }
+
+    bool any_failed() const { return trainer_.failures_ != failures_before_; }
+
+   private:
+    Trainer& trainer_;
+    int64_t failures_before_;
+  };
+
   /// With no policy the loss is not scaled, but gradients are still checked.
-  explicit Trainer(const std::optional<kernels::LossScalePolicy>& policy);
+  explicit Trainer(const std::optional<kernels::LossScalePolicy>& policy) { set_policy(policy); }
 
-  /// Calls `run(seeds)`, which must be LibTorch's backward from `roots`. An undefined seed is 1.
-  void backward(const std::vector<at::Tensor>& roots, std::vector<at::Tensor> seeds,
-                const std::function<void(const std::vector<at::Tensor>&)>& run);
+  /// Starts the loss scales afresh.
+  void set_policy(const std::optional<kernels::LossScalePolicy>& policy);
 
-  StepResult step(torch::optim::Optimizer& optimizer, std::optional<double> max_norm);
+  void backward(const BackwardCall& call, const Backward& run);
+  void checked_backward(const BackwardCall& call, const Backward& run);
+  std::vector<at::Tensor> grad(const BackwardCall& call, const GradientSource& run);
+
+  /// `returned` receives what the optimizer's own step returns, if that is called.
+  StepResult step(torch::optim::Optimizer& optimizer, std::optional<double> max_norm,
+                  at::Tensor* returned = nullptr);
+  /// All of a step but the update. Waits for the device.
+  bool admits_step(const torch::optim::Optimizer& optimizer);
 
   double loss_scale();
   int64_t skipped_steps();
 
  private:
+  struct Verdict {
+    Gradients gradients;
+    DeviceSummary summary;
+    std::shared_ptr<StepOutcome> outcome;
+  };
+
   std::unique_lock<std::recursive_mutex> take_turn(const char* caller);
+  Verdict judge(const std::vector<at::Tensor>& parameters, std::optional<double> max_norm);
+  float ceiling_for(const BackwardCall& call) const;
+  void record_check(const std::vector<at::Tensor>& leaves, const std::vector<at::Tensor>& targets,
+                    std::optional<size_t> culprit);
 
   // An optimizer's own step may call mezzo::step on one that it wraps.
   std::recursive_mutex mutex_;
   std::optional<LossScaler> scaler_;
+  // Apart, since a mean loss and the seeds that `grad` is given can differ by orders of magnitude.
+  CheckedPass checked_backward_{std::nullopt};
+  CheckedPass checked_grad_{std::nullopt};
+  bool last_backward_was_checked_ = false;
+  std::atomic<int> checking_{0};
+  std::atomic<int64_t> failures_{0};
   OverflowMarks marks_;
   StepLedger ledger_;
 };
+
+/// For the process's precision.
+std::optional<kernels::LossScalePolicy> default_policy();
 
 /// The one behind the free functions.
 std::unique_ptr<Trainer>& default_trainer();

@@ -15,8 +15,8 @@ using torch::autograd::variable_list;
 using HookPointer = std::unique_ptr<FunctionPreHook>;
 
 struct TrueScaleHook : FunctionPreHook {
-  TrueScaleHook(HookPointer hook, at::Tensor loss_scale)
-      : wrapped(std::move(hook)), scale(std::move(loss_scale)) {}
+  TrueScaleHook(HookPointer hook, at::Tensor loss_scale, HeldGradient* holder)
+      : wrapped(std::move(hook)), scale(std::move(loss_scale)), held(holder) {}
 
   variable_list operator()(const variable_list& scaled) override {
     variable_list given;
@@ -24,6 +24,10 @@ struct TrueScaleHook : FunctionPreHook {
     for (const at::Tensor& gradient : scaled) {
       given.push_back(gradient.defined() ? to_true_scale(gradient) : gradient);
       versions.push_back(gradient.defined() ? given.back()._version() : 0);
+    }
+    if (held != nullptr) {
+      held->gradients = given;
+      return scaled;
     }
     variable_list returned = (*wrapped)(given);
     for (size_t i = 0; i < scaled.size(); ++i) {
@@ -49,28 +53,32 @@ struct TrueScaleHook : FunctionPreHook {
 
   HookPointer wrapped;
   at::Tensor scale;
+  HeldGradient* held;
 };
 
 template <class Visit>
 void for_each_hook(const std::vector<torch::autograd::Edge>& hooked, Visit visit) {
   for (const torch::autograd::Edge& edge : hooked) {
-    for (HookPointer& hook : edge.function->tensor_pre_hooks()) visit(hook);
-    for (auto& [output, hook] : edge.function->retains_grad_hooks()) visit(hook);
+    for (HookPointer& hook : edge.function->tensor_pre_hooks()) visit(hook, /*retains=*/false);
+    for (auto& [output, hook] : edge.function->retains_grad_hooks()) visit(hook, /*retains=*/true);
   }
 }
 
 }  // namespace
 
 TrueScaleHooks::TrueScaleHooks(const std::vector<torch::autograd::Edge>& hooked,
-                               const at::Tensor& scale)
+                               const at::Tensor& scale, HeldGradients* held)
     : hooked_(hooked) {
-  for_each_hook(hooked_, [&](HookPointer& hook) {
-    if (hook) hook = std::make_unique<TrueScaleHook>(std::move(hook), scale);
+  for_each_hook(hooked_, [&](HookPointer& hook, bool retains) {
+    if (!hook) return;
+    HeldGradient* holder =
+        retains && held != nullptr ? &held->emplace_back(HeldGradient{hook.get(), {}}) : nullptr;
+    hook = std::make_unique<TrueScaleHook>(std::move(hook), scale, holder);
   });
 }
 
 TrueScaleHooks::~TrueScaleHooks() {
-  for_each_hook(hooked_, [](HookPointer& hook) {
+  for_each_hook(hooked_, [](HookPointer& hook, bool /*retains*/) {
     if (auto* wrapper = dynamic_cast<TrueScaleHook*>(hook.get())) {
       hook = HookPointer(std::move(wrapper->wrapped));
     }

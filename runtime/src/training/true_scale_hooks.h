@@ -3,16 +3,26 @@
 #include <torch/csrc/autograd/edge.h>
 #include <torch/csrc/autograd/variable.h>
 
+#include <deque>
 #include <vector>
 
 namespace mezzo::detail {
+
+/// What a `retain_grad` hook would have been given. Empty if the pass did not reach it.
+struct HeldGradient {
+  torch::autograd::FunctionPreHook* hook;
+  std::vector<at::Tensor> gradients;
+};
+using HeldGradients = std::deque<HeldGradient>;
 
 /// While it lives, tensor hooks and `retain_grad` see fp32 gradients at their true scale, and the
 /// rest of the graph still sees scaled ones.
 class TrueScaleHooks {
  public:
-  /// `scale` is undefined if the loss is not scaled.
-  TrueScaleHooks(const std::vector<torch::autograd::Edge>& hooked, const at::Tensor& scale);
+  /// `scale` is undefined if the loss is not scaled. With `held`, retained gradients go there
+  /// instead of to their tensors.
+  TrueScaleHooks(const std::vector<torch::autograd::Edge>& hooked, const at::Tensor& scale,
+                 HeldGradients* held = nullptr);
   TrueScaleHooks(const TrueScaleHooks&) = delete;
   TrueScaleHooks& operator=(const TrueScaleHooks&) = delete;
   ~TrueScaleHooks();

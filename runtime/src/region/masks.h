@@ -1,0 +1,17 @@
+// Additive masks such as -1e9 become -inf in 16 bits, and a row that is masked throughout then has
+// a softmax of NaN, where fp32 gives an even one.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+namespace mezzo::detail {
+
+double largest_value(c10::ScalarType type);
+
+/// The size of a mask in the 16-bit `type`. Two of them and any likely score stay finite.
+double mask_value(c10::ScalarType type);
+
+/// `mask`, with its finite values below `-limit` raised to `-mask_value(type)`.
+at::Tensor saturate_mask(const at::Tensor& mask, c10::ScalarType type, double limit);
+
+}  // namespace mezzo::detail

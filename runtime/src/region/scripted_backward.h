@@ -1,0 +1,29 @@
+// After a few calls TorchScript differentiates a graph itself, above the casts that a region makes.
+// Its backward then meets 16-bit and fp32 tensors in one op, so it runs under the rules of fp32.
+#pragma once
+
+#include <c10/core/impl/LocalDispatchKeySet.h>
+
+#include <optional>
+
+namespace torch::autograd {
+struct Node;
+}  // namespace torch::autograd
+
+namespace mezzo::detail {
+
+bool is_scripted_backward(const torch::autograd::Node& node);
+
+/// Whether this thread is running such a node.
+bool in_scripted_backward();
+
+/// Shows the ops of a backward pass to the op rules, which otherwise it need not pay for.
+class ScriptedBackwardScope {
+ public:
+  explicit ScriptedBackwardScope(bool has_scripted_nodes);
+
+ private:
+  std::optional<c10::impl::ForceDispatchKeyGuard> keys_;
+};
+
+}  // namespace mezzo::detail

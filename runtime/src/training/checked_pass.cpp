@@ -1,0 +1,101 @@
+#include "training/checked_pass.h"
+
+#include <ATen/ops/full.h>
+#include <ATen/ops/zeros_like.h>
+#include <c10/core/GradMode.h>
+
+#include <algorithm>
+
+#include "region/scripted_backward.h"
+#include "region/unscaled_backward.h"
+#include "training/gradients.h"
+#include "training/true_scale_hooks.h"
+
+namespace mezzo::detail {
+namespace {
+
+struct Attempt {
+  CheckedGradients gradients;
+  HeldGradients retained;
+};
+
+Attempt attempt(const BackwardCall& call, const GraphSurvey& graph, const GradientSource& source,
+                std::optional<float> loss_scale) {
+  const c10::Device home = home_device_of(graph.leaves);
+  at::Tensor scale;
+  if (loss_scale) scale = at::full({}, *loss_scale, at::TensorOptions(c10::kFloat).device(home));
+  Attempt result;
+  std::vector<at::Tensor>& values = result.gradients.values;
+  {
+    const ScaledBackwardScope scope;
+    const ScriptedBackwardScope scripts(graph.has_scripted_nodes);
+    const TrueScaleHooks hooks(graph.hooked, scale, &result.retained);
+    values = source(call.scaled_seeds(scale), call.retains_graph || loss_scale.has_value());
+  }
+
+  const c10::AutoGradMode keep_history(call.creates_graph);
+  Gradients gradients(home);
+  std::vector<size_t> positions;
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (!values[i].defined()) continue;
+    gradients.add_value(values[i]);
+    positions.push_back(i);
+  }
+  gradients.rescale(scale, /*divide=*/true);
+  for (HeldGradient& held : result.retained) {
+    for (at::Tensor& gradient : held.gradients) {
+      if (!gradient.defined()) continue;
+      gradients.add_value(gradient);
+      positions.push_back(values.size());
+    }
+  }
+  if (const int32_t culprit = gradients.measure().read().culprit; culprit >= 0) {
+    result.gradients.culprit = positions[culprit];
+  }
+  return result;
+}
+
+void replace_by_zeros(std::vector<at::Tensor>& gradients) {
+  for (at::Tensor& gradient : gradients) {
+    if (gradient.defined()) gradient = at::zeros_like(gradient);
+  }
+}
+
+}  // namespace
+
+CheckedPass::CheckedPass(const std::optional<kernels::LossScalePolicy>& policy) : policy_(policy) {
+  if (policy) state_ = kernels::initial_loss_scale(*policy);
+}
+
+CheckedGradients CheckedPass::run(const BackwardCall& call, const GraphSurvey& graph,
+                                  const GradientSource& source, OnFailure on_failure,
+                                  float ceiling) {
+  std::optional<float> first;
+  if (policy_) first = std::max(std::min(state_.scale, ceiling), policy_->min_scale);
+  std::optional<float> scale = first;
+  Attempt last = attempt(call, graph, source, scale);
+  while (last.gradients.culprit && scale && *scale > policy_->min_scale) {
+    scale = std::max(*scale / 2, policy_->min_scale);
+    // Frees the gradients before the next are made.
+    last = {};
+    last = attempt(call, graph, source, scale);
+  }
+
+  const bool failed = last.gradients.culprit.has_value();
+  // A failure at every scale says nothing about the scale.
+  if (policy_ && !failed) {
+    if (scale != first) state_ = {*scale, policy_->hysteresis, /*clean_updates=*/0};
+    state_ = kernels::after_clean_update(state_, *policy_);
+  }
+  const bool zeroes = failed && on_failure == OnFailure::zero;
+  if (zeroes) replace_by_zeros(last.gradients.values);
+  const c10::AutoGradMode keep_history(call.creates_graph);
+  for (HeldGradient& held : last.retained) {
+    if (zeroes) replace_by_zeros(held.gradients);
+    if (!held.gradients.empty()) (*held.hook)(held.gradients);
+  }
+  if (policy_ && !call.retains_graph) release_graph(call.roots, call.inputs);
+  return std::move(last.gradients);
+}
+
+}  // namespace mezzo::detail

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <torch/optim/optimizer.h>
+
+namespace mezzo::detail {
+
+/// `optimizer.step(closure)`. Its 16-bit parameters hold their masters meanwhile, except while
+/// `closure` runs.
+at::Tensor own_step(torch::optim::Optimizer& optimizer,
+                    const torch::optim::Optimizer::LossClosure& closure = nullptr);
+
+/// Throws mezzo::Error for a 16-bit parameter that has no master.
+void require_master(const at::Tensor& parameter, size_t index);
+
+}  // namespace mezzo::detail

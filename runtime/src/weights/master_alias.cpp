@@ -1,0 +1,79 @@
+// mezzo::weight.
+#include "weights/master_alias.h"
+
+#include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/variable.h>
+
+#include "mezzo/weights.h"
+#include "support/views.h"
+#include "weights/masters.h"
+
+namespace mezzo::detail {
+namespace {
+
+namespace impl = torch::autograd::impl;
+
+/// Shares the parameter's gradient and the node that adds to it. A cast would do for reading, but
+/// it rounds the gradient, and autograd treats writes to a leaf differently.
+class AliasMeta : public torch::autograd::AutogradMeta {
+ public:
+  explicit AliasMeta(const at::Tensor& parameter) : parameter_(parameter) {
+    if (!parameter.requires_grad() || !parameter.is_leaf()) return;
+    requires_grad_ = true;
+    grad_accumulator_ = accumulator_ = impl::grad_accumulator(parameter);
+  }
+
+  const at::Tensor& grad() const override { return parameter_.grad(); }
+  at::Tensor& mutable_grad() override { return parameter_.mutable_grad(); }
+
+ private:
+  at::Tensor parameter_;
+  /// LibTorch's own pointer is weak.
+  std::shared_ptr<torch::autograd::Node> accumulator_;
+};
+
+void move_hooks(const at::Tensor& alias, const at::Tensor& parameter) {
+  const auto hooks = impl::get_autograd_meta(alias)->cpp_hooks_list_;
+  if (!hooks) return;
+  for (const auto& hook : *hooks) {
+    if (!hook) continue;
+    parameter.register_hook(
+        [hook](const at::Tensor& gradient) { return at::Tensor(hook(gradient)); });
+  }
+}
+
+}  // namespace
+
+at::Tensor master_alias(const at::Tensor& parameter, bool pins) {
+  at::Tensor alias = masters().lend(parameter, pins);
+  if (!alias.defined() || parameter.is_inference()) return alias;
+  impl::set_version_counter(alias, impl::version_counter(parameter));
+  alias.unsafeGetTensorImpl()->set_autograd_meta(std::make_unique<AliasMeta>(parameter));
+  return alias;
+}
+
+at::Tensor MasterLoans::lend(const at::Tensor& parameter, bool pins) {
+  if (!masters().in_use()) return parameter;
+  masters().adopt_if_cloned(parameter);
+  at::Tensor alias = master_alias(parameter, pins);
+  if (!alias.defined()) return parameter;
+  loans_.push_back(
+      {parameter, alias, same_view_of(alias.storage(), alias, c10::kFloat), alias.requires_grad()});
+  return alias;
+}
+
+void MasterLoans::end() {
+  for (const Loan& loan : loans_) {
+    if (is_same_view(loan.alias, loan.lent)) {
+      masters().read(loan.parameter);
+    } else {
+      masters().rebind(loan.parameter, loan.alias.variable_data());
+    }
+    if (loan.alias.requires_grad() != loan.required_grad) {
+      loan.parameter.set_requires_grad(!loan.required_grad);
+    }
+    if (loan.alias.requires_grad()) move_hooks(loan.alias, loan.parameter);
+  }
+}
+
+}  // namespace mezzo::detail

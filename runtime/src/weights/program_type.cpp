@@ -1,0 +1,15 @@
+#include "weights/program_type.h"
+
+#include "region/weight_copies.h"
+#include "support/settings.h"
+#include "training/trainer.h"
+
+namespace mezzo::detail {
+
+void follow_program_type(c10::ScalarType type) {
+  if (!fix_precision_as(type == c10::kHalf ? Precision::fp16 : Precision::bf16)) return;
+  default_trainer()->set_policy(default_policy());
+  WeightCopies::weights_changed();
+}
+
+}  // namespace mezzo::detail
