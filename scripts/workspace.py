@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -70,14 +70,20 @@ class Workspace:
         self.tidy = self.prefix / "bin" / "mezzo-tidy"
         self._cmake = HEADER
         self._sources: dict[str, list[str]] = {}
+        self._earlier: dict[Path, tuple[bytes, int]] = {}
         run_quietly(["cmake", "--install", mezzo_build, "--prefix", self.prefix])
 
     def add(self, name: str, files: Sequence[Path], libraries: str = "") -> None:
+        self.add_files(name, {file.name: file.read_bytes() for file in files}, libraries)
+
+    def add_files(self, name: str, files: Mapping[str, bytes], libraries: str = "") -> None:
+        for file in (self.folder / name).glob("*"):
+            self._earlier[file] = file.read_bytes(), file.stat().st_mtime_ns
         shutil.rmtree(self.folder / name, ignore_errors=True)
         (self.folder / name).mkdir()
-        for file in files:
-            shutil.copyfile(file, self.folder / name / file.name)
-        self._sources[name] = [f"{name}/{file.name}" for file in files if file.suffix == ".cpp"]
+        for file_name, contents in files.items():
+            (self.folder / name / file_name).write_bytes(contents)
+        self._sources[name] = [f"{name}/{file}" for file in files if file.endswith(".cpp")]
         sources = " ".join(self._sources[name])
         self._cmake += PROGRAM.format(name=name, sources=sources, libraries=libraries)
 
@@ -91,20 +97,30 @@ class Workspace:
         command = ["cmake", "-B", "build", "-G", "Ninja", f"-DCMAKE_CXX_COMPILER={compiler}"]
         run_quietly([*command, f"-DCMAKE_PREFIX_PATH={self.prefix}", *options], self.folder)
 
+    def run_tidy(self, name: str, *flags: str | Path) -> subprocess.CompletedProcess[str]:
+        command = [self.tidy, *flags, *self._sources[name]]
+        return subprocess.run(command, cwd=self.folder, capture_output=True, text=True, check=False)
+
     def convert(self, name: str, *flags: str) -> subprocess.CompletedProcess[str]:
         """With no flags, it converts in place."""
-        command: list[str | Path] = [self.tidy, "-p", "build", *(flags or ["--fix"])]
-        command += self._sources[name]
-        result = subprocess.run(
-            command, cwd=self.folder, capture_output=True, text=True, check=False
-        )
+        result = self.run_tidy(name, "-p", "build", *(flags or ["--fix"]))
         if result.returncode != 0:
             sys.exit(f"{result.stdout}{result.stderr}mezzo-tidy could not convert {name}")
         return result
 
-    def build(self) -> None:
-        jobs = str(os.cpu_count() or 1)
-        run_quietly(["cmake", "--build", "build", "--parallel", jobs], self.folder)
+    def try_build(self, *targets: str) -> subprocess.CompletedProcess[str]:
+        """Builds all that it can of the targets, or of the whole project."""
+        # A file that ends up as the last run left it need not be compiled again.
+        for file, (contents, modified) in self._earlier.items():
+            if file.exists() and file.read_bytes() == contents:
+                os.utime(file, ns=(modified, modified))
+        command = ["ninja", "-C", "build", "-k", "0", "-j", str(os.cpu_count() or 1), *targets]
+        return subprocess.run(command, cwd=self.folder, capture_output=True, text=True, check=False)
+
+    def build(self, *targets: str) -> None:
+        result = self.try_build(*targets)
+        if result.returncode != 0:
+            sys.exit(f"{result.stdout}{result.stderr}could not build {self.folder}")
 
     def program(self, name: str) -> Path:
         return self.folder / "build" / "bin" / name
