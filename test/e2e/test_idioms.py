@@ -1,0 +1,134 @@
+"""Converts the idioms of real LibTorch code, and trains each case beside its original.
+
+The cases are in programs/idioms. To run one by hand: build/test/e2e/lab/build/bin/PROGRAM CASE.
+"""
+
+import math
+import re
+from dataclasses import replace
+
+import pytest
+from lab import CASTS, MISMATCH, PROGRAMS, TYPE_NAMES, Program, both_16_bit_types
+
+CASE = re.compile(r"^namespace (\w+) \{$.*?^\}  // namespace \1$", re.MULTILINE | re.DOTALL)
+
+# Each of these has a product that must stay in fp32, beside others that must not.
+HAS_FP32_PRODUCT = {"opted_out", "custom_function", "geometry", "angles"}
+# Here a product belongs to the code that needs fp32 or to the code around it. Either is right.
+MAY_HAVE_FP32_PRODUCT = {"determinant"}
+# Only in these may the summary list something as left in fp32.
+MAY_BE_REPORTED = {"opted_out", "custom_function", "untyped_pointer"}
+# These test what follows an overflow, so under fp16 they must have one.
+OVERFLOWS = {
+    "averaged_gradients",
+    "batch_norm_overflow",
+    "cleared_by_model",
+    "own_statistics",
+    "skipped_step",
+    "value_clip",
+}
+# fp16 also skips some steps while it finds its loss scale.
+TOLERANCE = {"fp16": 0.1, "bf16": 0.05}
+
+
+def lines_of_cases(text):
+    def line_at(offset):
+        return text.count("\n", 0, offset) + 1
+
+    return {
+        case[1]: range(line_at(case.start()), line_at(case.end()) + 1)
+        for case in CASE.finditer(text)
+    }
+
+
+def idiom_program(name, *other_files):
+    paths = [PROGRAMS / "idioms" / file for file in [f"{name}.cpp", "cases.h", *other_files]]
+    return replace(Program.of(name, *paths), cases=tuple(lines_of_cases(paths[0].read_text())))
+
+
+WEIGHTS = idiom_program("weights")
+ORIGINALS = [
+    idiom_program("entries"),
+    idiom_program("escapes", "elsewhere.cpp", "elsewhere.h"),
+    idiom_program("constants"),
+    idiom_program("losses"),
+    idiom_program("optimizers"),
+    idiom_program("updates"),
+    WEIGHTS,
+    idiom_program("threads"),
+]
+CONVERSIONS = [(original.converted(), ()) for original in ORIGINALS] + [
+    (original.converted("casts", CASTS), pytest.mark.full) for original in ORIGINALS
+]
+
+every_program = pytest.mark.parametrize(
+    "program", [pytest.param(each, marks=marks, id=each.name) for each, marks in CONVERSIONS]
+)
+
+
+def cases_in(programs):
+    return pytest.mark.parametrize(
+        "program, case",
+        [
+            pytest.param(program, case, marks=marks, id=f"{program.name}-{case}")
+            for program, marks in programs
+            for case in program.cases
+        ],
+    )
+
+
+@cases_in((original, ()) for original in ORIGINALS)
+def test_the_original_learns(lab, program, case):
+    original = lab.run(program).case(case)
+    assert original.final_figures()["loss"] < 0.8 * original.history()[0]
+
+
+@cases_in(CONVERSIONS)
+def test_fp32_is_the_original(lab, program, case):
+    converted = lab.run(program).case(case)
+    assert converted.rows() and converted.stdout == lab.run(program.original).case(case).stdout
+    assert converted.product_types() == {"Float"}
+
+
+@both_16_bit_types
+@cases_in(CONVERSIONS)
+def test_16_bits_train_like_the_original(lab, program, case, precision):
+    expected = lab.run(program.original).case(case).final_figures()
+    converted = lab.run(program, precision).case(case)
+    assert converted.final_figures() == pytest.approx(expected, rel=TOLERANCE[precision], abs=0)
+
+    types = converted.product_types() - ({"Float"} if case in MAY_HAVE_FP32_PRODUCT else set())
+    assert types == {TYPE_NAMES[precision]} | ({"Float"} if case in HAS_FP32_PRODUCT else set())
+    if case in OVERFLOWS and precision == "fp16":
+        assert not all(map(math.isfinite, converted.history("grad"))), "nothing overflowed"
+    else:
+        assert len(converted.messages()) == 1, "the runtime should only name the precision"
+
+
+@both_16_bit_types
+@pytest.mark.uses(WEIGHTS.converted())
+def test_evaluation_of_weights_can_stay_in_fp32(lab, precision):
+    expected = lab.run(WEIGHTS).case("evaluation").final_figures()
+    converted = lab.run(WEIGHTS.converted(), precision, "evaluation", MEZZO_EVAL_PRECISION="fp32")
+    assert converted.final_figures() == pytest.approx(expected, rel=TOLERANCE[precision])
+    assert converted.product_types() == {TYPE_NAMES[precision], "Float"}
+
+
+@every_program
+def test_nothing_else_is_left_in_fp32(lab, program):
+    main_file, text = program.files[0]
+    lines = lines_of_cases(text.decode())
+    allowed = {(main_file, line) for case in MAY_BE_REPORTED for line in lines.get(case, [])}
+    assert [
+        each for each in lab.conversion(program).left_in_fp32() if each[:2] not in allowed
+    ] == []
+
+
+@every_program
+def test_a_correct_program_has_no_mismatch(lab, program):
+    assert MISMATCH not in lab.conversion(program).diagnostics
+
+
+@every_program
+def test_a_second_fix_changes_nothing(lab, program):
+    lab.check_that_a_second_fix_changes_nothing(program)
