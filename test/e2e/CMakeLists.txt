@@ -1,15 +1,25 @@
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 
 function(mezzo_add_pytest name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" MARKED "FILES;PROPERTIES")
+  list(TRANSFORM arg_FILES PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+  if(arg_MARKED)
+    list(APPEND arg_FILES -m ${arg_MARKED})
+  endif()
   add_test(NAME e2e.${name}
-    COMMAND Python3::Interpreter -m pytest -q -rs -p no:cacheprovider
-      ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py --mezzo-build=${PROJECT_BINARY_DIR}
+    COMMAND Python3::Interpreter -m pytest -q -rfEs -p no:cacheprovider
+      ${arg_FILES} --mezzo-build=${PROJECT_BINARY_DIR}
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(e2e.${name} PROPERTIES TIMEOUT 3600 ${ARGN})
+  set_tests_properties(e2e.${name} PROPERTIES TIMEOUT 3600 ${arg_PROPERTIES})
 endfunction()
 
-mezzo_add_pytest(training)
-mezzo_add_pytest(builds LABELS full)
-mezzo_add_pytest(dev_script)
-mezzo_add_pytest(halves_agree)
-mezzo_add_pytest(demo_and_bench LABELS full)
+# One process, so that these share a workspace, its precompiled headers and its originals.
+set(training test_training.py test_idioms.py test_half_weights.py test_generated.py)
+mezzo_add_pytest(training FILES ${training} MARKED "not full" PROPERTIES RESOURCE_LOCK lab)
+mezzo_add_pytest(more_training FILES ${training} MARKED full
+  PROPERTIES RESOURCE_LOCK lab LABELS full)
+
+mezzo_add_pytest(builds FILES test_builds.py PROPERTIES LABELS full)
+mezzo_add_pytest(dev_script FILES test_dev_script.py)
+mezzo_add_pytest(halves_agree FILES test_halves_agree.py)
+mezzo_add_pytest(demo_and_bench FILES test_demo_and_bench.py PROPERTIES LABELS full)
