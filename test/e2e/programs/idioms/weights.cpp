@@ -156,14 +156,14 @@ void run() {
 // Weights are clamped after each step by routes that bump no version counter.
 namespace clamped_weights {
 void run() {
-  Mlp net;
-  SGD optimizer(net->parameters(), 0.2);
-  for (const Sample& s : samples(80)) {
+  nn::Linear net(4, 2);
+  SGD optimizer(net->parameters(), 0.15);
+  for (const Sample& s : samples()) {
     const auto output = net(s.x);
     descend(optimizer, torch::mse_loss(output, s.y), {{"output", magnitude(output)}});
-    net->last->weight.data().clamp_(-0.25, 0.25);
-    float* weights = net->first->weight.data_ptr<float>();
-    for (int i = 0; i < 32; ++i) weights[i] = std::clamp(weights[i], -0.5F, 0.5F);
+    net->weight.data()[0].clamp_(-0.5, 0.5);
+    float* weights = net->weight.data_ptr<float>();
+    for (int i = 4; i < 8; ++i) weights[i] = std::clamp(weights[i], -0.5F, 0.5F);
   }
 }
 }  // namespace clamped_weights
