@@ -205,7 +205,7 @@ Tensor outputOf(const Tensor& result) { return result; }
 Tensor outputOf(const std::pair<Tensor, Tensor>& result) { return result.first; }
 
 template <class Model>
-void fit(Model model) {
+void fit(Model&& model) {
   SGD optimizer(model->parameters(), 0.15);
   for (const Sample& s : samples()) {
     const Tensor output = outputOf(model->forward(s.x));

@@ -13,8 +13,8 @@ void run() {
   for (const Sample& s : samples()) {
     const auto halves = s.x.chunk(2);
     std::vector<Tensor> outputs(2);
-    std::vector<std::thread> workers;
-    for (int i = 0; i < 2; ++i) workers.emplace_back([&, i] { outputs[i] = net->forward(halves[i]); });
+    std::vector<std::thread> workers(2);
+    for (int i = 0; i < 2; ++i) workers[i] = std::thread([&, i] { outputs[i] = net->forward(halves[i]); });
     for (auto& worker : workers) worker.join();
     descend(optimizer, torch::mse_loss(torch::cat(outputs), s.y), {{"output", rawMagnitude(outputs[0])}});
   }

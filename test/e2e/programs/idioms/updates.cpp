@@ -22,6 +22,7 @@ void run() {
   Mlp net;
   const auto parameters = net->parameters();
   std::vector<Tensor> velocities;
+  velocities.reserve(parameters.size());
   for (const auto& parameter : parameters) velocities.push_back(torch::zeros_like(parameter));
   for (const Sample& s : samples()) {
     const auto loss = 4 * torch::mse_loss(net(s.x), s.y);
