@@ -1,4 +1,5 @@
-# Finds LLVM and Clang 21, and defines mezzo_clang, which the tool's three folders build against.
+# Finds LLVM and Clang 21. The tool's three folders compile against mezzo_clang. Only programs link
+# mezzo_clang_libraries: the plugin takes them from the clang-tidy that loads it.
 
 find_package(LLVM 21.1 CONFIG QUIET)
 if(LLVM_FOUND)
@@ -20,9 +21,13 @@ target_compile_options(mezzo_clang INTERFACE -Wno-shadow)
 if(NOT LLVM_ENABLE_RTTI)
   target_compile_options(mezzo_clang INTERFACE -fno-rtti)
 endif()
-target_link_libraries(mezzo_clang INTERFACE clangTidy)
+set_target_properties(mezzo_clang PROPERTIES INTERFACE_POSITION_INDEPENDENT_CODE ON)
+
+add_library(mezzo_clang_libraries INTERFACE)
+target_link_libraries(mezzo_clang_libraries INTERFACE clangTidy)
 if(CLANG_LINK_CLANG_DYLIB)
-  target_link_libraries(mezzo_clang INTERFACE clang-cpp LLVM)
+  target_link_libraries(mezzo_clang_libraries INTERFACE clang-cpp LLVM)
 else()
-  target_link_libraries(mezzo_clang INTERFACE clangDependencyScanning clangIndex clangTooling)
+  target_link_libraries(mezzo_clang_libraries INTERFACE
+    clangDependencyScanning clangFormat clangIndex clangTooling)
 endif()

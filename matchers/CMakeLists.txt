@@ -1,4 +1,4 @@
-add_library(mezzo_matchers STATIC
+add_library(mezzo_matchers OBJECT
   Expressions.cpp
   FactCollector.cpp
   FactsYaml.cpp

@@ -1,7 +1,10 @@
 #include "rewrites/Checks.h"
 
 #include "clang-tidy/ClangTidyDiagnosticConsumer.h"
+#include "matchers/SourceIndex.h"
 #include "rewrites/CheckTable.h"
+#include "rewrites/RuntimeNamespace.h"
+#include "rewrites/StyleOption.h"
 
 using namespace clang;
 
@@ -9,30 +12,66 @@ namespace mezzo {
 
 Checks::Checks(tidy::ClangTidyContext &Context) {
   for (const CheckEntry &Entry : checkTable())
-    if (Context.isCheckEnabled(Entry.Name))
-      Enabled.push_back(Entry.Make(Entry.Name, &Context, Collector));
+    All.push_back(Entry.Make(Entry.Name, &Context, Collector));
 }
 
-std::set<Topic> Checks::topics() const {
-  std::set<Topic> Topics;
-  for (const auto &Check : Enabled)
-    Topics.insert(Check->topic());
-  return Topics;
+void Checks::watch(Preprocessor &Preprocessor) {
+  for (const auto &Check : All)
+    Check->registerPPCallbacks(Preprocessor.getSourceManager(), &Preprocessor,
+                               &Preprocessor);
+}
+
+FileFacts Checks::collect(ASTContext &Context) {
+  SourceIndex Index(Context.getSourceManager(), Context.getLangOpts());
+  std::vector<Decl *> Project;
+  for (Decl *Declared : Context.getTranslationUnitDecl()->noload_decls())
+    if (Index.isProject(*Declared))
+      Project.push_back(Declared);
+
+  ast_matchers::MatchFinder Finder;
+  for (const auto &Check : All)
+    Check->registerMatchers(&Finder);
+  // Other checks may share this AST.
+  const std::vector<Decl *> Everything(Context.getTraversalScope());
+  Context.setTraversalScope(Project);
+  Finder.matchAST(Context);
+  Context.setTraversalScope(Everything);
+  return std::move(Collector.take().front());
+}
+
+llvm::Expected<Policy>
+Checks::policyOf(const tidy::ClangTidyOptions &Options) const {
+  llvm::Expected<Style> Preferred = readStyle(Options);
+  if (!Preferred)
+    return Preferred.takeError();
+  Policy Wanted;
+  Wanted.Preferred = *Preferred;
+  Wanted.Topics.clear();
+  const tidy::GlobList Enabled(Options.Checks.value_or(""));
+  for (const auto &Check : All)
+    if (Enabled.contains(Check->name()))
+      Wanted.Topics.insert(Check->topic());
+  return Wanted;
+}
+
+Proposal Checks::propose(ArrayRef<FileFacts> Files, PlanRequest Request,
+                         Filters &Hiding, SourceTexts &Texts) const {
+  Request.ReasonAgainst = [&](const Decision &Edit) {
+    return clauseFor(
+               Hiding.exclusionOf(checkFor(Edit).name(), Edit.Subject->Where))
+        .str();
+  };
+  Proposal Result{makePlan(Files, Request), {}};
+  for (const Decision &Made : Result.Planned.Decisions)
+    Result.Findings.push_back(checkFor(Made).describe(Made, Texts));
+  addIncludes(Result.Findings, Texts);
+  qualifyHiddenRuntime(Result.Findings, Files, Texts);
+  return Result;
 }
 
 PlannedCheck &Checks::checkFor(const Decision &Made) const {
   return **llvm::find_if(
-      Enabled, [&](const auto &Check) { return Check->topic() == Made.About; });
-}
-
-std::vector<Finding> Checks::describe(const Plan &Planned,
-                                      SourceTexts &Texts) const {
-  std::vector<Finding> Findings;
-  Findings.reserve(Planned.Decisions.size());
-  for (const Decision &Made : Planned.Decisions)
-    Findings.push_back(checkFor(Made).describe(Made, Texts));
-  addIncludes(Findings, Texts);
-  return Findings;
+      All, [&](const auto &Check) { return Check->topic() == Made.About; });
 }
 
 } // namespace mezzo

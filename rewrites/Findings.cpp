@@ -11,22 +11,18 @@ namespace mezzo {
 
 FileID SourceTexts::fileAt(StringRef Path) {
   const auto [Entry, IsNew] = Loaded.try_emplace(Path);
-  if (IsNew)
-    if (const auto File = Sources.getFileManager().getOptionalFileRef(Path)) {
-      // A copy, so that the text stays as it is when the file is rewritten.
-      if (auto Text = llvm::MemoryBuffer::getFile(Path, /*IsText=*/false, true,
-                                                  /*IsVolatile=*/true)) {
-        Sources.overrideFileContents(*File, std::move(*Text));
-        Entry->second =
+  if (!IsNew)
+    return Entry->second;
+  if (const auto File = Sources.getFileManager().getOptionalFileRef(Path))
+    if (const FileID Opened =
             Sources.createFileID(*File, SourceLocation(), SrcMgr::C_User);
-      }
-    }
+        Sources.getBufferOrNone(Opened))
+      Entry->second = Opened;
   return Entry->second;
 }
 
 std::string SourceTexts::describe(const Span &Where) {
-  return displayPath(Where.File) + ":" +
-         std::to_string(Sources.getLineNumber(fileAt(Where.File), Where.Begin));
+  return displayPath(Where.File) + ":" + std::to_string(lineOf(Where));
 }
 
 void addIncludes(std::vector<Finding> &Findings, SourceTexts &Texts) {
@@ -39,8 +35,8 @@ void addIncludes(std::vector<Finding> &Findings, SourceTexts &Texts) {
   }
 }
 
-std::map<std::string, Edits> editsByFile(ArrayRef<Finding> Findings) {
-  std::map<std::string, Edits> ByFile;
+EditsByFile editsByFile(ArrayRef<Finding> Findings) {
+  EditsByFile ByFile;
   for (const Finding &Next : Findings) {
     if (Next.Fix.empty())
       continue;

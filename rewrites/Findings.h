@@ -16,7 +16,7 @@ struct Finding {
   std::optional<Edit> Include = {};
 };
 
-/// The project's files, loaded again once their ASTs are gone.
+/// The project's files by path. Each is read once.
 class SourceTexts {
 public:
   explicit SourceTexts(clang::SourceManager &Sources) : Sources(Sources) {}
@@ -29,8 +29,12 @@ public:
   clang::SourceLocation locationOf(llvm::StringRef Path, unsigned Offset) {
     return Sources.getComposedLoc(fileAt(Path), Offset);
   }
+  unsigned lineOf(const Span &Where) {
+    return Sources.getLineNumber(fileAt(Where.File), Where.Begin);
+  }
   /// As `path:line`.
   std::string describe(const Span &Where);
+  clang::SourceManager &sources() { return Sources; }
 
 private:
   clang::SourceManager &Sources;
@@ -40,7 +44,10 @@ private:
 /// Adds the runtime's `#include` to the first fix in each file that lacks it.
 void addIncludes(std::vector<Finding> &Findings, SourceTexts &Texts);
 
-/// All the fixes, by path, sorted for applyEdits().
-std::map<std::string, Edits> editsByFile(llvm::ArrayRef<Finding> Findings);
+/// Each file's are sorted for applyEdits().
+using EditsByFile = std::map<std::string, Edits>;
+
+/// All the fixes.
+EditsByFile editsByFile(llvm::ArrayRef<Finding> Findings);
 
 } // namespace mezzo

@@ -29,18 +29,20 @@ Finding PlannedCheck::describe(const Decision &Made, SourceTexts &Texts) const {
   }
 }
 
-void PlannedCheck::report(const Finding &Found, SourceTexts &Texts) {
+void PlannedCheck::report(const Finding &Found, const EditsByFile &Fix,
+                          SourceTexts &Texts) {
   const Decision &Made = *Found.Source;
-  const auto At = [&](unsigned Offset) {
-    return Texts.locationOf(Made.Subject->Where.File, Offset);
-  };
   {
-    const DiagnosticBuilder Warning = diag(At(Made.Subject->Where.Begin), "%0");
+    const Span &Where = Made.Subject->Where;
+    const DiagnosticBuilder Warning =
+        diag(Texts.locationOf(Where.File, Where.Begin), "%0");
     Warning << Found.Message;
-    for (const Edit &Change : Found.Fix)
-      Warning << FixItHint::CreateReplacement(
-          CharSourceRange::getCharRange(At(Change.Begin), At(Change.End)),
-          Change.Text);
+    for (const auto &[Path, Sorted] : Fix)
+      for (const Edit &Change : Sorted)
+        Warning << FixItHint::CreateReplacement(
+            CharSourceRange::getCharRange(Texts.locationOf(Path, Change.Begin),
+                                          Texts.locationOf(Path, Change.End)),
+            Change.Text);
   }
   for (const Note &Each : Made.Notes)
     diag(Texts.locationOf(Each.Where.File, Each.Where.Begin), "%0",

@@ -29,8 +29,8 @@ public:
   /// Words a decision on this check's topic, and works out its edits.
   Finding describe(const Decision &Made, SourceTexts &Texts) const;
 
-  /// Emits the diagnostic, with its fix-its and note.
-  void report(const Finding &Found, SourceTexts &Texts);
+  /// Emits the diagnostic and its notes, with `Fix` in place of its own.
+  void report(const Finding &Found, const EditsByFile &Fix, SourceTexts &Texts);
 
 protected:
   /// For the decisions that edit. `Source` is the text of the subject's file.

@@ -18,9 +18,13 @@ struct Program {
   bool IsComplete = true;
 };
 
-/// One program for each `main`, and one for the requested files that no `main`
-/// reaches. Programs may share files, and unrelated ones may share names.
+/// Which of the files that no `main` reaches make up a program of their own.
+enum class Orphans { Requested, All };
+
+/// One program for each `main`, and one for the orphans. Programs may share
+/// files, and unrelated ones may share names.
 std::vector<Program> linkPrograms(llvm::ArrayRef<FileFacts> Files,
-                                  const std::set<std::string> &Requested);
+                                  const std::set<std::string> &Requested,
+                                  Orphans Kept = Orphans::Requested);
 
 } // namespace mezzo

@@ -1,28 +1,43 @@
 add_library(mezzo_tidy STATIC
   CommandLine.cpp
   CompileCommands.cpp
+  CompilerFlags.cpp
+  Configuration.cpp
+  ConfigurationQueries.cpp
   Conversion.cpp
   FileWriter.cpp
+  Fixes.cpp
+  LoadedChecks.cpp
   OtherSources.cpp
   Parsing.cpp
+  Project.cpp
   Reporter.cpp
   Summary.cpp
-  UnifiedDiff.cpp)
-target_link_libraries(mezzo_tidy PUBLIC mezzo_rewrites)
+  UnifiedDiff.cpp
+  Workers.cpp)
+target_link_libraries(mezzo_tidy PUBLIC mezzo_matchers mezzo_rewrites mezzo_clang_libraries)
 target_precompile_headers(mezzo_tidy REUSE_FROM mezzo_matchers)
 mezzo_enable_warnings(mezzo_tidy)
 set_source_files_properties(CommandLine.cpp PROPERTIES
   COMPILE_DEFINITIONS MEZZO_VERSION="${PROJECT_VERSION}")
-set_source_files_properties(CompileCommands.cpp PROPERTIES
+set_source_files_properties(CompilerFlags.cpp PROPERTIES
   COMPILE_DEFINITIONS MEZZO_CLANG_RESOURCE_DIR="${LLVM_LIBRARY_DIR}/clang/${LLVM_VERSION_MAJOR}")
 
 add_executable(mezzo-tidy TidyMain.cpp)
 target_link_libraries(mezzo-tidy PRIVATE mezzo_tidy)
 set_target_properties(mezzo-tidy PROPERTIES
+  ENABLE_EXPORTS ON  # for --load
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin
   INSTALL_RPATH ${LLVM_LIBRARY_DIR})
 mezzo_enable_warnings(mezzo-tidy)
+
+add_library(mezzo-tidy-plugin MODULE Plugin.cpp)
+target_link_libraries(mezzo-tidy-plugin PRIVATE mezzo_matchers mezzo_rewrites)
+set_target_properties(mezzo-tidy-plugin PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+mezzo_enable_warnings(mezzo-tidy-plugin)
+
 install(TARGETS mezzo-tidy)
+install(TARGETS mezzo-tidy-plugin DESTINATION ${CMAKE_INSTALL_LIBDIR})
 
 # The tool looks for the runtime's headers in ../include, so the build folder has them too.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include)

@@ -1,27 +1,37 @@
 #pragma once
 
 #include "clang-tidy/ClangTidyOptions.h"
-#include "clang/Tooling/CompilationDatabase.h"
 #include "llvm/Support/Error.h"
 
 namespace mezzo {
 
+enum class Task { Convert, ListChecks, DumpConfig, VerifyConfig, DumpFacts };
+
 struct CommandLine {
+  Task Asked = Task::Convert;
   std::vector<std::string> Sources;
+
   std::string BuildPath;
-  /// The flags after `--`, if there is one.
-  std::unique_ptr<clang::tooling::CompilationDatabase> FixedCommand;
+  /// The words after `--`, if there is one.
+  std::optional<std::vector<std::string>> FixedCommand;
   std::vector<std::string> ExtraArgs, ExtraArgsBefore;
-  /// The `.clang-tidy` of the first source, with the flags on top.
-  clang::tidy::ClangTidyOptions Options;
-  bool Fix = false;
+
+  /// At most one of these is set.
+  std::optional<std::string> Config, ConfigFile;
+  /// The flags that override a configuration.
+  clang::tidy::ClangTidyOptions Overrides;
+  clang::tidy::ClangTidyGlobalOptions Global;
+  bool AllowNoChecks = false;
+
+  bool Fix = false, FixErrors = false, FixNotes = false;
   bool Diff = false;
+  std::string ExportPath;
+
+  unsigned Jobs = 1;
   bool Quiet = false;
-  bool ListChecks = false;
-  bool DumpFacts = false;
 };
 
-/// Exits after `--help`, `--version` or a flag that it does not know.
+/// Loads the plugins. Exits after `--help`, `--version` or an unknown flag.
 llvm::Expected<CommandLine> parseCommandLine(int Count, const char **Arguments);
 
 } // namespace mezzo

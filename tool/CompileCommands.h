@@ -1,12 +1,50 @@
 #pragma once
 
-#include "tool/CommandLine.h"
+#include "tool/Configuration.h"
+#include "clang/Tooling/CompilationDatabase.h"
+
+#include <map>
 
 namespace mezzo {
 
+/// Why mezzo-tidy does not read this source, as in "which is CUDA", or empty.
+llvm::StringRef reasonToSkip(llvm::StringRef Source);
+
 /// The project's compile commands, made fit for the Clang inside mezzo-tidy
-/// whichever compiler they were written for.
-llvm::Expected<std::unique_ptr<clang::tooling::CompilationDatabase>>
-loadCompileCommands(CommandLine &Given);
+/// whichever compiler they were written for. Sources go by their real paths.
+class CompileCommands : public clang::tooling::CompilationDatabase {
+public:
+  static llvm::Expected<std::unique_ptr<CompileCommands>>
+  load(const CommandLine &Given, Configuration &Settings);
+
+  std::vector<clang::tooling::CompileCommand>
+  getCompileCommands(llvm::StringRef Source) const override;
+  /// Those in the database that exist, sorted.
+  std::vector<std::string> getAllFiles() const override { return Listed; }
+
+  /// The configuration above the source, or above the link that stands for it.
+  llvm::Expected<const clang::tidy::ClangTidyOptions &>
+  optionsFor(llvm::StringRef Source) const;
+
+  /// Whether a build system passed the whole command for one of its sources.
+  bool isOneStepOfABuild() const { return !FixedCompiler.empty(); }
+
+private:
+  CompileCommands(const CommandLine &Given, Configuration &Settings)
+      : Given(Given), Settings(Settings) {}
+
+  void useFixedCommand(std::vector<std::string> Command);
+  llvm::Error findDatabase();
+  void indexSources();
+  std::string spellingOf(llvm::StringRef Source) const;
+
+  const CommandLine &Given;
+  Configuration &Settings;
+  std::unique_ptr<CompilationDatabase> Original;
+  std::string FixedCompiler;
+  std::vector<std::string> Listed;
+  /// By real path. A link's own folder is where its includes are looked for.
+  llvm::StringMap<std::string> Spellings;
+};
 
 } // namespace mezzo

@@ -2,18 +2,16 @@
 
 #include "matchers/FactsYaml.h"
 #include "rewrites/Paths.h"
-#include "tool/CompileCommands.h"
 #include "tool/FileWriter.h"
-#include "tool/OtherSources.h"
-#include "tool/Parsing.h"
+#include "tool/Fixes.h"
+#include "tool/Project.h"
 #include "tool/Reporter.h"
 #include "tool/Summary.h"
 #include "tool/UnifiedDiff.h"
-#include "llvm/Support/Path.h"
-#include "llvm/Support/xxhash.h"
+#include "llvm/ADT/StringExtras.h"
 
 using namespace llvm;
-using clang::tooling::CompilationDatabase;
+using namespace clang::tidy;
 
 namespace mezzo {
 namespace {
@@ -27,197 +25,263 @@ Expected<std::set<std::string>> realPathsOf(ArrayRef<std::string> Sources) {
                                Problem.message());
     if (sys::fs::is_directory(Real))
       return createStringError(Source + " is a folder; name the source files");
-    if (sys::path::extension(Real) == ".cu")
-      errs() << "mezzo-tidy: skipping " << Source << ", which is CUDA\n";
+    if (const StringRef Reason = reasonToSkip(Real); !Reason.empty())
+      errs() << "mezzo-tidy: skipping " << Source << ", " << Reason << "\n";
     else
       Paths.insert(Real.str().str());
   }
   return Paths;
 }
 
+Reach reachOf(const CommandLine &Given, const CompileCommands &Commands) {
+  if (Commands.isOneStepOfABuild())
+    return Reach::OneUnit;
+  // run-clang-tidy names one source at a time, and applies what was exported.
+  return Given.Fix || Given.Diff ? Reach::NamedSources : Reach::WholePrograms;
+}
+
+Error leavingAllFiles(Error Problem) {
+  if (!Problem)
+    return Error::success();
+  return createStringError(toString(std::move(Problem)) +
+                           "; no file was changed");
+}
+
 class Conversion {
 public:
-  Conversion(const CommandLine &Given, const CompilationDatabase &Commands,
-             Reporter &Output, Checks &Enabled, std::set<std::string> Sources)
-      : Given(Given), Commands(Commands), Output(Output), Enabled(Enabled),
-        Parser(Commands, Output.context()),
-        Request{std::move(Sources), {Enabled.topics()}, {}} {}
+  Conversion(const CommandLine &Given, const CompileCommands &Commands,
+             std::set<std::string> Named)
+      : Given(Given), Extent(reachOf(Given, Commands)),
+        Sources(Given, Commands, std::move(Named)),
+        Context(std::make_unique<DefaultOptionsProvider>(Given.Global,
+                                                         ClangTidyOptions())),
+        Own(Context) {}
 
   Expected<int> run() {
-    if (Error Problem = readRequestedSources())
+    if (Error Problem = Sources.readNamed())
       return Problem;
-    if (Given.DumpFacts) {
-      for (const FileFacts &File : Facts)
+    Others = Sources.diagnostics();
+    for (const FileFacts &File : Sources.facts())
+      if (!File.Compiles && !Given.FixErrors)
+        return refuse(displayPath(File.MainFile) + " does not compile");
+    if (Given.Asked == Task::DumpFacts) {
+      for (const FileFacts &File : Sources.facts())
         outs() << toYaml(File);
       return 0;
     }
-    readOtherSources();
-    if (Error Problem = checkSourcesAreUnchanged())
-      return Problem;
-    planAroundSuppressions();
 
-    const std::map<std::string, Edits> Changes = editsByFile(Findings);
-    bool HasErrors = false;
-    if (Given.Diff) {
-      for (const auto &[Path, Sorted] : Changes)
-        outs() << unifiedDiff(displayPath(Path), Output.texts().textOf(Path),
-                              Sorted);
-      outs().flush();
-    } else {
-      for (const Finding *Found : Shown)
-        Output.report(*Found, Enabled.checkFor(*Found->Source));
-      HasErrors = Output.print();
-    }
-    if (Given.Fix)
-      if (Error Problem = write(Changes))
-        return Problem;
+    if (Error Problem = plan())
+      return Problem;
+    describeFindings();
+    if (any_of(Others, isError) && !Given.FixErrors)
+      return refuse("there are errors");
+    if (Error Problem = gatherChanges())
+      return Problem;
+
+    unsigned Promoted = 0;
+    if (Given.Diff)
+      printPatch();
+    else
+      Promoted = printDiagnostics(withOthers(Shown), firstOptions());
+    if (Error Problem = deliver())
+      return Problem;
     if (!Given.Quiet)
-      printSummary(errs(), Planned, Findings, Output.texts(), Given.Fix);
-    return HasErrors ? 1 : 0;
+      summarize(Promoted);
+    return Promoted > 0 ? 1 : 0;
   }
 
 private:
-  void read(const std::set<std::string> &Sources, StringRef Why = "") {
-    for (const auto &[Index, Source] : enumerate(Sources)) {
-      if (!Given.Quiet && (Sources.size() > 1 || !Facts.empty()))
-        errs() << "[" << Index + 1 << "/" << Sources.size() << "] Reading "
-               << displayPath(Source) << Why << "\n";
-      append_range(Facts,
-                   Parser.collectFacts(Source, Enabled, Output.consumer()));
-    }
+  const ClangTidyOptions &firstOptions() const {
+    return Sources.optionsOf(*Sources.named().begin());
   }
 
-  Error readRequestedSources() {
-    read(Request.Sources);
-    Output.print();
-    for (const FileFacts &File : Facts)
-      if (!File.Compiles)
-        return createStringError(displayPath(File.MainFile) +
-                                 " does not compile, so no file was changed");
-    return Error::success();
+  TidyDiagnostics withOthers(TidyDiagnostics Diagnostics) const {
+    append_range(Diagnostics, Others);
+    sortDiagnostics(Diagnostics);
+    return Diagnostics;
   }
 
-  void readOtherSources() {
-    if (makePlan(Facts, Request).Needs == OtherFiles::None)
-      return;
-    OtherSources Others(Commands, Request.Sources);
-    for (auto Related = Others.takeRelatedTo(Facts); !Related.empty();
-         Related = Others.takeRelatedTo(Facts))
-      read(Related, ", which shares a header");
-    if (makePlan(Facts, Request).Needs == OtherFiles::All)
-      read(Others.takeAll(), ", in case it is part of the program");
-    Output.discard();
-    for (const FileFacts &File : Facts)
-      if (!File.Compiles)
-        errs() << "mezzo-tidy: " << displayPath(File.MainFile)
-               << " does not compile, so the headers that it includes stay as "
-                  "they are\n";
+  /// Reports the errors, and exports them with no fix.
+  Error refuse(const Twine &Cause) {
+    printDiagnostics(withOthers({}), firstOptions());
+    return joinErrors(createStringError(Cause + ", so no file was changed"),
+                      exportFixes(withOthers({})));
   }
 
-  /// Facts are offsets, so they are void if a file was edited meanwhile.
-  Error checkSourcesAreUnchanged() {
-    for (const FileFacts &File : Facts)
-      for (const SourceFile &Source : File.Sources)
-        if (Output.texts().fileAt(Source.Path).isInvalid() ||
-            xxh3_64bits(Output.texts().textOf(Source.Path)) != Source.Hash)
-          return createStringError(displayPath(Source.Path) +
-                                   " changed while mezzo-tidy was running, so "
-                                   "no file was changed");
-    return Error::success();
-  }
-
-  /// clang-tidy drops silenced diagnostics one by one, which could leave half a
-  /// conversion. So a silenced edit becomes a veto, and the plan is made again.
-  void planAroundSuppressions() {
-    for (size_t Known = -1; Known != Request.Vetoed.size();) {
-      Known = Request.Vetoed.size();
-      Planned = makePlan(Facts, Request);
-      Findings = Enabled.describe(Planned, Output.texts());
-      Shown.clear();
-      for (const Finding &Found : Findings) {
-        const Decision &Made = *Found.Source;
-        const Span &Where = Made.Subject->Where;
-        if (Output.isShown(Found, Enabled.checkFor(Made),
-                           Request.Sources.count(Where.File)))
-          Shown.push_back(&Found);
-        else if (edits(Made.What))
-          Request.Vetoed.try_emplace({Made.About, Where},
-                                     "NOLINT or the header filter excludes it");
+  /// Reads other sources for as long as the plan depends on them.
+  Error plan() {
+    for (bool HasNewFacts = true; HasNewFacts;) {
+      PlanRequest Request;
+      Request.Sources = Sources.named();
+      Request.Extent = Extent;
+      Hiding.emplace(Given.Global, Sources.texts());
+      for (const FileFacts &File : Sources.facts()) {
+        const ClangTidyOptions &Options = Sources.optionsOf(File.MainFile);
+        Request.WantedBy[File.MainFile] = cantFail(Own.policyOf(Options));
+        Hiding->add(File, Options,
+                    Extent == Reach::WholePrograms ||
+                        Sources.named().count(File.MainFile));
       }
+      Proposed = Own.propose(Sources.facts(), std::move(Request), *Hiding,
+                             Sources.texts());
+      if (Error Problem =
+              Sources.readOthers(Proposed.Planned.Needs).moveInto(HasNewFacts))
+        return Problem;
     }
+    return Error::success();
   }
 
-  Error write(const std::map<std::string, Edits> &Changes) {
-    std::map<std::string, std::string> Converted;
+  void describeFindings() {
+    StringSet<> InNamedSources;
+    for (const FileFacts &File : Sources.facts())
+      if (Sources.named().count(File.MainFile))
+        for (const SourceFile &Source : File.Sources)
+          InNamedSources.insert(Source.Path);
+
+    for (const Finding &Found : Proposed.Findings) {
+      const Decision &Made = *Found.Source;
+      const Span &Where = Made.Subject->Where;
+      const StringRef Check = Own.checkFor(Made).name();
+      if (Hiding->exclusionOf(Check, Where) != Exclusion::None) {
+        ++Suppressed;
+        continue;
+      }
+      Exported.push_back(
+          toDiagnostic(Found, Check, Hiding->isPromotedToError(Check, Where)));
+      // Each other source's own run shows the rest.
+      if (Extent != Reach::WholePrograms || Made.What == Action::Withhold ||
+          InNamedSources.contains(Where.File))
+        Shown.push_back(Exported.back());
+    }
+    for (const clang::tooling::Diagnostic &Unmatched : Hiding->noLintErrors())
+      Others
+          .emplace_back(Unmatched.DiagnosticName, ClangTidyError::Error, "",
+                        /*IsWarningAsError=*/false)
+          .Message = Unmatched.Message;
+  }
+
+  Error gatherChanges() {
+    Changes = editsByFile(Proposed.Findings);
+    sortDiagnostics(Others);
+    Fixed = addOtherFixes(Changes, Others, Given.FixNotes, Sources.texts()) +
+            count_if(Proposed.Findings,
+                     [](const Finding &Found) { return !Found.Fix.empty(); });
+    // What is exported, clang-apply-replacements formats.
+    if (!Given.Fix && !Given.Diff)
+      return Error::success();
+    StringMap<StringRef> FormatStyles;
+    for (const FileFacts &File : Sources.facts())
+      for (const SourceFile &Source : File.Sources)
+        FormatStyles.try_emplace(Source.Path,
+                                 *Sources.optionsOf(File.MainFile).FormatStyle);
+    for (auto &[Path, Sorted] : Changes)
+      if (const auto Known = FormatStyles.find(Path);
+          Known != FormatStyles.end())
+        if (Error Problem =
+                withFormatting(Sorted, Path, Sources.texts().textOf(Path),
+                               Known->second)
+                    .moveInto(Sorted))
+          return leavingAllFiles(std::move(Problem));
+    return Error::success();
+  }
+
+  void printPatch() {
+    for (const auto &[Path, Sorted] : Changes)
+      outs() << unifiedDiff(displayPath(Path), Sources.texts().textOf(Path),
+                            Sorted);
+    outs().flush();
+  }
+
+  /// Exported fixes are vetted like written ones, since nothing vets them
+  /// later.
+  Error deliver() {
+    if (const std::error_code Problem = outs().error()) {
+      outs().clear_error();
+      return leavingAllFiles(createStringError(
+          "cannot write to standard output: " + Problem.message()));
+    }
+    if (!Given.Fix && Given.ExportPath.empty())
+      return Error::success();
     std::vector<FileChange> Files;
     for (const auto &[Path, Sorted] : Changes) {
-      const StringRef Before = Output.texts().textOf(Path);
-      Converted[Path] = applyEdits(Before, Sorted);
-      Files.push_back({Path, Before.str(), Converted[Path]});
+      const StringRef Before = Sources.texts().textOf(Path);
+      Files.push_back({Path, Before.str(), applyEdits(Before, Sorted)});
     }
-    if (Error Problem = checkResultCompiles(Converted))
+    Contents Converted;
+    for (const FileChange &File : Files)
+      Converted[File.Path] = File.After;
+    if (Error Problem = Sources.checkCompilesWith(Converted))
       return Problem;
-    if (Error Problem = writeAll(Files))
-      return createStringError(toString(std::move(Problem)) +
-                               "; no file was changed");
-    return Error::success();
+
+    Error Problem = checkWritable(Files);
+    if (!Problem)
+      Problem = exportFixes(withOthers(Exported));
+    if (!Problem && Given.Fix)
+      Problem = writeAll(Files);
+    return leavingAllFiles(std::move(Problem));
   }
 
-  Error
-  checkResultCompiles(const std::map<std::string, std::string> &Converted) {
-    std::set<std::string> Affected;
-    for (const FileFacts &File : Facts)
-      for (const SourceFile &Source : File.Sources)
-        if (Converted.count(Source.Path))
-          Affected.insert(File.MainFile);
-    for (const std::string &Source : Affected)
-      if (const std::string Errors = Parser.errorsWith(Source, Converted);
-          !Errors.empty())
-        return createStringError(
-            displayPath(Source) +
-            " would not compile once converted, so no file "
-            "was changed. --diff shows the edits.\n" +
-            StringRef(Errors).rtrim());
-    return Error::success();
+  Error exportFixes(TidyDiagnostics Diagnostics) {
+    if (Given.ExportPath.empty() || Diagnostics.empty())
+      return Error::success();
+    return writeWhole(Given.ExportPath,
+                      exportDiagnostics(std::move(Diagnostics), Changes,
+                                        Sources.texts(),
+                                        *Sources.named().begin()));
+  }
+
+  void summarize(unsigned Promoted) {
+    const auto Warnings = [](unsigned Count) {
+      return std::to_string(Count) + (Count == 1 ? " warning" : " warnings");
+    };
+    if (Suppressed > 0)
+      errs() << "Suppressed " << Warnings(Suppressed) << ".\n";
+    if (Promoted > 0)
+      errs() << Warnings(Promoted) << " treated as "
+             << (Promoted == 1 ? "error" : "errors") << "\n";
+    if (Given.Fix && Fixed > 0)
+      errs() << "mezzo-tidy applied " << Fixed << " suggested "
+             << (Fixed == 1 ? "fix" : "fixes") << ".\n";
+    printSummary(errs(), Proposed.Planned, Proposed.Findings, Sources.texts(),
+                 Given.Fix);
+    if (const auto &Unnamed = Proposed.Planned.Unnamed; !Unnamed.empty())
+      errs() << "mezzo-tidy: for --fix, also name "
+             << join(to_vector(map_range(Unnamed, displayPath)), " ") << "\n";
+    for (const FileFacts &File : Sources.facts())
+      if (!File.Compiles && Sources.named().count(File.MainFile))
+        errs() << "mezzo-tidy: " << displayPath(File.MainFile)
+               << " did not compile, so it was not converted; run again once "
+                  "it does\n";
   }
 
   const CommandLine &Given;
-  const CompilationDatabase &Commands;
-  Reporter &Output;
-  Checks &Enabled;
-  SourceParser Parser;
-  PlanRequest Request;
+  const Reach Extent;
+  Project Sources;
+  ClangTidyContext Context;
+  Checks Own;
 
-  // Each of these points into the one before.
-  std::vector<FileFacts> Facts;
-  Plan Planned;
-  std::vector<Finding> Findings;
-  std::vector<const Finding *> Shown;
+  std::optional<Filters> Hiding;
+  Proposal Proposed;
+  /// mezzo's findings, and those of them that this run prints.
+  TidyDiagnostics Exported, Shown;
+  /// From the compiler, plugins and unmatched NOLINTs.
+  TidyDiagnostics Others;
+  EditsByFile Changes;
+  unsigned Suppressed = 0, Fixed = 0;
 };
 
 } // namespace
 
-Expected<int> runConversion(CommandLine Given) {
-  Reporter Output(Given.Options);
-  Checks Enabled(Output.context());
-  if (Enabled.enabled().empty())
-    return createStringError(
-        "no checks are enabled; mezzo's are named 'mezzo-*'");
-  if (Given.ListChecks) {
-    outs() << "Enabled checks:\n";
-    for (const auto &Check : Enabled.enabled())
-      outs() << "    " << Check->name() << "\n";
+Expected<int> runConversion(const CommandLine &Given, Configuration &Settings) {
+  auto Named = realPathsOf(Given.Sources);
+  if (!Named)
+    return Named.takeError();
+  if (Named->empty())
     return 0;
-  }
-
-  auto Sources = realPathsOf(Given.Sources);
-  if (!Sources)
-    return Sources.takeError();
-  auto Commands = loadCompileCommands(Given);
+  auto Commands = CompileCommands::load(Given, Settings);
   if (!Commands)
     return Commands.takeError();
-  return Conversion(Given, **Commands, Output, Enabled, std::move(*Sources))
-      .run();
+  return Conversion(Given, **Commands, std::move(*Named)).run();
 }
 
 } // namespace mezzo

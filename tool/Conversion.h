@@ -1,11 +1,12 @@
 #pragma once
 
-#include "tool/CommandLine.h"
+#include "tool/Configuration.h"
 
 namespace mezzo {
 
 /// One run of mezzo-tidy: facts, plan, diagnostics, edits. Returns the exit
-/// code. After an error no file has changed.
-llvm::Expected<int> runConversion(CommandLine Given);
+/// code. After an error no source has changed.
+llvm::Expected<int> runConversion(const CommandLine &Given,
+                                  Configuration &Settings);
 
 } // namespace mezzo

@@ -11,8 +11,15 @@ struct FileChange {
   std::string After;
 };
 
-/// Changes every file or none, and keeps their modes. It fails if a file is
-/// read-only, or no longer holds `Before`.
+/// Fails if a file is read-only, or no longer holds `Before`.
+llvm::Error checkWritable(llvm::ArrayRef<FileChange> Changes);
+
+/// Changes every file or none, and keeps their modes and hard links. It fails
+/// where checkWritable() does.
 llvm::Error writeAll(llvm::ArrayRef<FileChange> Changes);
+
+/// Creates or replaces one file, and never leaves part of the text in it. `-`
+/// is stdout.
+llvm::Error writeWhole(llvm::StringRef Path, llvm::StringRef Text);
 
 } // namespace mezzo

@@ -1,5 +1,7 @@
 #include "tool/OtherSources.h"
 
+#include "rewrites/Paths.h"
+#include "tool/Workers.h"
 #include "clang/Tooling/DependencyScanning/DependencyScanningTool.h"
 #include "llvm/Support/Path.h"
 
@@ -12,7 +14,7 @@ namespace mezzo {
 static bool isCxxSource(StringRef Path) {
   return is_contained<StringRef>({".cpp", ".cc", ".cxx", ".c++", ".C"},
                                  sys::path::extension(Path)) &&
-         !sys::path::filename(Path).starts_with("cmake_pch");
+         reasonToSkip(Path).empty();
 }
 
 /// The words of a Makefile rule, in which a backslash escapes a space.
@@ -30,54 +32,77 @@ static std::vector<std::string> wordsOf(StringRef Rule) {
   return Words;
 }
 
-OtherSources::OtherSources(const CompilationDatabase &Commands,
-                           const std::set<std::string> &Parsed) {
-  DependencyScanningService Service(ScanningMode::DependencyDirectivesScan,
-                                    ScanningOutputFormat::Make);
+/// Absolute paths, or nothing if the source cannot be preprocessed.
+static std::optional<std::vector<std::string>>
+filesReadBy(ArrayRef<CompileCommand> Commands,
+            DependencyScanningService &Service) {
   DependencyScanningTool Scanner(Service);
-  StringMap<std::string> RealPaths;
-  const auto RealPathOf = [&](StringRef Folder, StringRef Path) {
-    SmallString<256> Absolute(Path), Real;
-    sys::fs::make_absolute(Folder, Absolute);
-    const auto [Entry, IsNew] = RealPaths.try_emplace(Absolute);
-    if (IsNew && !sys::fs::real_path(Absolute, Real))
-      Entry->second = Real.str();
-    return Entry->second;
-  };
-
-  for (const std::string &Listed : Commands.getAllFiles()) {
-    const std::string Source = RealPathOf("", Listed);
-    if (!isCxxSource(Source) || Parsed.count(Source))
-      continue;
-    Headers &Included = Remaining[Source];
-    for (const CompileCommand &Each : Commands.getCompileCommands(Listed)) {
-      auto Rule = Scanner.getDependencyFile(Each.CommandLine, Each.Directory);
-      Included.AreKnown &= !errorToBool(Rule.takeError());
-      if (Included.AreKnown)
-        for (const std::string &Word : wordsOf(*Rule))
-          Included.RealPaths.insert(RealPathOf(Each.Directory, Word));
+  std::vector<std::string> Files;
+  for (const CompileCommand &Each : Commands) {
+    const auto Rule = expectedToOptional(
+        Scanner.getDependencyFile(Each.CommandLine, Each.Directory));
+    if (!Rule)
+      return std::nullopt;
+    for (const std::string &Word : wordsOf(*Rule)) {
+      SmallString<256> Path(Word);
+      sys::fs::make_absolute(Each.Directory, Path);
+      Files.emplace_back(Path);
     }
   }
+  return Files;
 }
 
-std::set<std::string> OtherSources::takeRelatedTo(ArrayRef<FileFacts> Known) {
-  std::set<std::string> Related;
-  for (const auto &[Source, Included] : Remaining)
-    for (const FileFacts &File : Known)
-      for (const SourceFile &Shared : File.Sources)
-        if (!Included.AreKnown || (Shared.DeclaresFunctions &&
-                                   Included.RealPaths.contains(Shared.Path)))
-          Related.insert(Source);
-  for (const std::string &Source : Related)
-    Remaining.erase(Source);
-  return Related;
+OtherSources::OtherSources(const CompileCommands &Commands,
+                           const std::set<std::string> &Parsed, unsigned Jobs) {
+  for (const std::string &Source : Commands.getAllFiles()) {
+    if (sys::path::extension(Source) == ".cu")
+      errs() << "mezzo-tidy: skipping " << displayPath(Source) << ", "
+             << reasonToSkip(Source) << "\n";
+    if (isCxxSource(Source) && !Parsed.count(Source))
+      Sources.push_back(Source);
+  }
+
+  DependencyScanningService Service(ScanningMode::DependencyDirectivesScan,
+                                    ScanningOutputFormat::Make);
+  StringMap<SmallString<0>> RealPaths;
+  std::mutex Lock;
+  Workers{Jobs}.run(Sources, "", "", [&](size_t Index) {
+    const auto Files =
+        filesReadBy(Commands.getCompileCommands(Sources[Index]), Service);
+    const std::lock_guard Guard(Lock);
+    if (!Files)
+      return Unscanned.push_back(Index);
+    for (const std::string &Path : *Files) {
+      const auto [Real, IsNew] = RealPaths.try_emplace(Path);
+      if (IsNew)
+        std::ignore = sys::fs::real_path(Path, Real->second);
+      Includers[Real->second].push_back(Index);
+    }
+  });
 }
 
-std::set<std::string> OtherSources::takeAll() {
-  const auto Sources = make_first_range(Remaining);
-  std::set<std::string> All(Sources.begin(), Sources.end());
-  Remaining.clear();
-  return All;
+std::vector<std::string> OtherSources::take(std::vector<unsigned> Indices) {
+  sort(Indices);
+  std::vector<std::string> Taken;
+  for (const unsigned Index : Indices)
+    if (!Sources[Index].empty())
+      Taken.push_back(std::exchange(Sources[Index], {}));
+  return Taken;
+}
+
+std::vector<std::string>
+OtherSources::takeRelatedTo(ArrayRef<FileFacts> Known) {
+  std::vector<unsigned> Related = std::exchange(Unscanned, {});
+  for (const FileFacts &File : Known)
+    for (const SourceFile &Shared : File.Sources)
+      if (Shared.DeclaresFunctions)
+        append_range(Related, std::exchange(Includers[Shared.Path], {}));
+  return take(std::move(Related));
+}
+
+std::vector<std::string> OtherSources::takeAll() {
+  const auto All = seq<unsigned>(Sources.size());
+  return take({All.begin(), All.end()});
 }
 
 } // namespace mezzo

@@ -1,10 +1,8 @@
 #pragma once
 
 #include "matchers/Facts.h"
-#include "clang/Tooling/CompilationDatabase.h"
-#include "llvm/ADT/StringSet.h"
+#include "tool/CompileCommands.h"
 
-#include <map>
 #include <set>
 
 namespace mezzo {
@@ -13,21 +11,23 @@ namespace mezzo {
 /// parse takes seconds, but finding a source's headers takes milliseconds.
 class OtherSources {
 public:
-  OtherSources(const clang::tooling::CompilationDatabase &Commands,
-               const std::set<std::string> &Parsed);
+  /// Prints a note for each CUDA source, which may hold code that matters.
+  OtherSources(const CompileCommands &Commands,
+               const std::set<std::string> &Parsed, unsigned Jobs);
 
   /// Removes and returns those that include a header with some of the
-  /// functions in `Known`.
-  std::set<std::string> takeRelatedTo(llvm::ArrayRef<FileFacts> Known);
-  std::set<std::string> takeAll();
+  /// functions in `Known`, and those whose headers could not be found.
+  std::vector<std::string> takeRelatedTo(llvm::ArrayRef<FileFacts> Known);
+  std::vector<std::string> takeAll();
 
 private:
-  struct Headers {
-    bool AreKnown = true;
-    llvm::StringSet<> RealPaths;
-  };
+  std::vector<std::string> take(std::vector<unsigned> Indices);
 
-  std::map<std::string, Headers> Remaining;
+  /// Sorted. One that was taken is empty.
+  std::vector<std::string> Sources;
+  /// Indices into those, by the real path of a file that they include.
+  llvm::StringMap<std::vector<unsigned>> Includers;
+  std::vector<unsigned> Unscanned;
 };
 
 } // namespace mezzo

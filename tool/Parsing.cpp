@@ -1,7 +1,9 @@
 #include "tool/Parsing.h"
 
-#include "clang-tidy/ClangTidyDiagnosticConsumer.h"
 #include "matchers/SourceIndex.h"
+#include "rewrites/Checks.h"
+#include "rewrites/PortableEdits.h"
+#include "tool/LoadedChecks.h"
 #include "clang/Frontend/CompilerInstance.h"
 #include "clang/Frontend/FrontendAction.h"
 #include "clang/Frontend/TextDiagnosticPrinter.h"
@@ -13,20 +15,10 @@ using namespace clang;
 namespace mezzo {
 namespace {
 
-using Contents = std::map<std::string, std::string>;
-
-class ProjectConsumer : public ASTConsumer {
+class SkippingConsumer : public ASTConsumer {
 public:
-  ProjectConsumer(CompilerInstance &Compiler, Checks *Enabled)
-      : Index(Compiler.getSourceManager(), Compiler.getLangOpts()) {
-    if (!Enabled)
-      return;
-    for (const auto &Check : Enabled->enabled()) {
-      Check->registerMatchers(&Finder);
-      Check->registerPPCallbacks(Compiler.getSourceManager(),
-                                 &Compiler.getPreprocessor(), nullptr);
-    }
-  }
+  explicit SkippingConsumer(CompilerInstance &Compiler)
+      : Index(Compiler.getSourceManager(), Compiler.getLangOpts()) {}
 
   // A library template may be all that instantiates some project code.
   bool shouldSkipFunctionBody(Decl *Function) override {
@@ -35,48 +27,66 @@ public:
              Function->getAsFunction()->isTemplateInstantiation());
   }
 
-  void HandleTranslationUnit(ASTContext &Context) override {
-    std::vector<Decl *> Scope;
-    for (Decl *Declared : Context.getTranslationUnitDecl()->noload_decls())
-      if (Index.isProject(*Declared))
-        Scope.push_back(Declared);
-    Context.setTraversalScope(Scope);
-    Finder.matchAST(Context);
-  }
-
 private:
   SourceIndex Index;
-  ast_matchers::MatchFinder Finder;
 };
 
-class ProjectAction : public ASTFrontendAction {
+class CheckingConsumer : public SkippingConsumer {
 public:
-  ProjectAction(tidy::ClangTidyContext &Context, Checks *Enabled)
-      : Context(Context), Enabled(Enabled) {}
-
-  std::unique_ptr<ASTConsumer> CreateASTConsumer(CompilerInstance &Compiler,
-                                                 StringRef) override {
+  CheckingConsumer(CompilerInstance &Compiler, tidy::ClangTidyContext &Context,
+                   std::vector<FileFacts> &Facts)
+      : SkippingConsumer(Compiler), Own(Context), Facts(Facts) {
     Context.setSourceManager(&Compiler.getSourceManager());
     Context.setASTContext(&Compiler.getASTContext());
     if (const auto Folder =
             Compiler.getVirtualFileSystem().getCurrentWorkingDirectory())
       Context.setCurrentBuildDirectory(*Folder);
-    return std::make_unique<ProjectConsumer>(Compiler, Enabled);
+    Preprocessor &Directives = Compiler.getPreprocessor();
+    Own.watch(Directives);
+    Loaded = loadedChecks().createChecksForLanguage(&Context);
+    for (const auto &Check : Loaded) {
+      Check->registerMatchers(&LoadedMatchers);
+      Check->registerPPCallbacks(Compiler.getSourceManager(), &Directives,
+                                 &Directives);
+    }
+  }
+
+  void HandleTranslationUnit(ASTContext &Context) override {
+    Facts.push_back(Own.collect(Context));
+    if (!Loaded.empty())
+      LoadedMatchers.matchAST(Context);
   }
 
 private:
-  tidy::ClangTidyContext &Context;
-  Checks *Enabled;
+  Checks Own;
+  std::vector<FileFacts> &Facts;
+  std::vector<std::unique_ptr<tidy::ClangTidyCheck>> Loaded;
+  ast_matchers::MatchFinder LoadedMatchers;
+};
+
+using ConsumerMaker =
+    llvm::function_ref<std::unique_ptr<ASTConsumer>(CompilerInstance &)>;
+
+class ConsumerAction : public ASTFrontendAction {
+public:
+  explicit ConsumerAction(ConsumerMaker Make) : Make(Make) {}
+
+  std::unique_ptr<ASTConsumer> CreateASTConsumer(CompilerInstance &Compiler,
+                                                 StringRef) override {
+    return Make(Compiler);
+  }
+
+private:
+  ConsumerMaker Make;
 };
 
 class ActionFactory : public tooling::FrontendActionFactory {
 public:
-  ActionFactory(tidy::ClangTidyContext &Context, Checks *Enabled,
-                const Contents &Replaced)
-      : Context(Context), Enabled(Enabled), Replaced(Replaced) {}
+  ActionFactory(ConsumerMaker Make, const Contents &Replaced)
+      : Make(Make), Replaced(Replaced) {}
 
   std::unique_ptr<FrontendAction> create() override {
-    return std::make_unique<ProjectAction>(Context, Enabled);
+    return std::make_unique<ConsumerAction>(Make);
   }
 
   bool runInvocation(std::shared_ptr<CompilerInvocation> Invocation,
@@ -89,50 +99,95 @@ public:
     for (const auto &[Path, Text] : Replaced)
       Invocation->getPreprocessorOpts().addRemappedFile(
           Path, llvm::MemoryBuffer::getMemBuffer(Text, Path).release());
-    // Clang judges a parse by the consumer's count, which outlives one file.
+    // Clang judges a parse by the consumer's count, which outlives one command.
     Errors->clear();
     return FrontendActionFactory::runInvocation(std::move(Invocation), Files,
                                                 std::move(Containers), Errors);
   }
 
 private:
-  tidy::ClangTidyContext &Context;
-  Checks *Enabled;
+  ConsumerMaker Make;
   const Contents &Replaced;
 };
 
-} // namespace
-
-bool SourceParser::parse(const std::string &Source, Checks *Enabled,
-                         const Contents &Replaced, DiagnosticConsumer &Errors) {
+/// Returns whether the source compiles.
+bool runClang(const tooling::CompilationDatabase &Commands,
+              const std::string &Source, const Contents &Replaced,
+              DiagnosticConsumer &Errors, ConsumerMaker Make) {
+  // This file system has a working directory of its own.
   tooling::ClangTool Tool(Commands, {Source},
                           std::make_shared<PCHContainerOperations>(),
                           llvm::vfs::createPhysicalFileSystem());
   Tool.setDiagnosticConsumer(&Errors);
   Tool.setPrintErrorMessage(false);
-  ActionFactory Factory(Context, Enabled, Replaced);
+  ActionFactory Factory(Make, Replaced);
   return Tool.run(&Factory) == 0;
 }
 
-std::vector<FileFacts> SourceParser::collectFacts(const std::string &Source,
-                                                  Checks &Enabled,
-                                                  DiagnosticConsumer &Errors) {
-  const bool Compiles = parse(Source, &Enabled, {}, Errors);
-  std::vector<FileFacts> Facts = Enabled.takeFacts();
-  if (Facts.empty())
-    Facts.emplace_back().MainFile = Source;
-  for (FileFacts &Each : Facts)
-    Each.Compiles &= Compiles;
-  return Facts;
+void useRealPaths(tooling::DiagnosticMessage &Message, StringRef Folder) {
+  const auto RealPathOf = [&](StringRef Path) {
+    SmallString<256> Absolute(Path), Real;
+    llvm::sys::fs::make_absolute(Folder, Absolute);
+    return Path.empty() || llvm::sys::fs::real_path(Absolute, Real)
+               ? Path.str()
+               : Real.str().str();
+  };
+  Message.FilePath = RealPathOf(Message.FilePath);
+  for (tooling::FileByteRange &Range : Message.Ranges)
+    Range.FilePath = RealPathOf(Range.FilePath);
+  llvm::StringMap<tooling::Replacements> Fix;
+  for (const auto &InFile : Message.Fix) {
+    const std::string Path = RealPathOf(InFile.getKey());
+    Fix[Path] = toReplacements(Path, toEdits(InFile.getValue()));
+  }
+  Message.Fix = std::move(Fix);
 }
 
-std::string SourceParser::errorsWith(const std::string &Source,
-                                     const Contents &Replaced) {
+} // namespace
+
+ParsedSource parseSource(const tooling::CompilationDatabase &Commands,
+                         const std::string &Source,
+                         const tidy::ClangTidyOptions &Options,
+                         const tidy::ClangTidyGlobalOptions &Global) {
+  tidy::ClangTidyContext Context(
+      std::make_unique<tidy::DefaultOptionsProvider>(Global, Options));
+  tidy::ClangTidyDiagnosticConsumer Consumer(Context);
+  DiagnosticOptions EngineOptions;
+  DiagnosticsEngine Engine(new DiagnosticIDs, EngineOptions, &Consumer,
+                           /*ShouldOwnClient=*/false);
+  Context.setDiagnosticsEngine(nullptr, &Engine);
+  Context.setCurrentFile(Source);
+
+  ParsedSource Parsed;
+  const bool Compiles =
+      runClang(Commands, Source, {}, Consumer, [&](CompilerInstance &Compiler) {
+        return std::make_unique<CheckingConsumer>(Compiler, Context,
+                                                  Parsed.Facts);
+      });
+  if (Parsed.Facts.empty())
+    Parsed.Facts.emplace_back().MainFile = Source;
+  for (FileFacts &Each : Parsed.Facts)
+    Each.Compiles &= Compiles;
+  Parsed.Diagnostics = Consumer.take();
+  for (tidy::ClangTidyError &Each : Parsed.Diagnostics) {
+    useRealPaths(Each.Message, Each.BuildDirectory);
+    for (tooling::DiagnosticMessage &Note : Each.Notes)
+      useRealPaths(Note, Each.BuildDirectory);
+  }
+  return Parsed;
+}
+
+std::string errorsWith(const tooling::CompilationDatabase &Commands,
+                       const std::string &Source, const Contents &Replaced) {
   std::string Text;
   llvm::raw_string_ostream Stream(Text);
   DiagnosticOptions Options;
   TextDiagnosticPrinter Errors(Stream, Options);
-  return parse(Source, nullptr, Replaced, Errors) ? "" : Text + "\n";
+  const bool Compiles = runClang(
+      Commands, Source, Replaced, Errors, [](CompilerInstance &Compiler) {
+        return std::make_unique<SkippingConsumer>(Compiler);
+      });
+  return Compiles ? "" : Text + "\n";
 }
 
 } // namespace mezzo

@@ -1,36 +1,35 @@
+// Runs Clang over one source. It skips the bodies of library functions that are
+// not templates. Threads may call these at once.
 #pragma once
 
-#include "rewrites/Checks.h"
+#include "clang-tidy/ClangTidyDiagnosticConsumer.h"
+#include "matchers/Facts.h"
 #include "clang/Tooling/CompilationDatabase.h"
+
+#include <map>
 
 namespace mezzo {
 
-/// Runs Clang over project sources. It skips the bodies of library functions
-/// that are not templates, and matches only the project's declarations.
-class SourceParser {
-public:
-  SourceParser(const clang::tooling::CompilationDatabase &Commands,
-               clang::tidy::ClangTidyContext &Context)
-      : Commands(Commands), Context(Context) {}
+using TidyDiagnostics = std::vector<clang::tidy::ClangTidyError>;
 
-  /// One entry for each compile command of `Source`; at least one. Clang's
-  /// errors go to `Errors`.
-  std::vector<FileFacts> collectFacts(const std::string &Source,
-                                      Checks &Enabled,
-                                      clang::DiagnosticConsumer &Errors);
-
-  /// What Clang says of `Source` with these files' contents replaced. Empty if
-  /// it compiles.
-  std::string errorsWith(const std::string &Source,
-                         const std::map<std::string, std::string> &Replaced);
-
-private:
-  bool parse(const std::string &Source, Checks *Enabled,
-             const std::map<std::string, std::string> &Replaced,
-             clang::DiagnosticConsumer &Errors);
-
-  const clang::tooling::CompilationDatabase &Commands;
-  clang::tidy::ClangTidyContext &Context;
+struct ParsedSource {
+  /// One entry for each compile command; at least one.
+  std::vector<FileFacts> Facts;
+  /// Clang's errors, and what the checks of plugins found. Paths are real.
+  TidyDiagnostics Diagnostics;
 };
+
+ParsedSource parseSource(const clang::tooling::CompilationDatabase &Commands,
+                         const std::string &Source,
+                         const clang::tidy::ClangTidyOptions &Options,
+                         const clang::tidy::ClangTidyGlobalOptions &Global);
+
+/// By real path. A null must follow each text.
+using Contents = std::map<llvm::StringRef, llvm::StringRef>;
+
+/// What Clang says of `Source` with these files' contents replaced. Empty if it
+/// compiles.
+std::string errorsWith(const clang::tooling::CompilationDatabase &Commands,
+                       const std::string &Source, const Contents &Replaced);
 
 } // namespace mezzo

@@ -1,54 +1,95 @@
 #include "tool/Reporter.h"
 
-using namespace clang;
+#include "clang-tidy/ClangTidy.h"
+#include "rewrites/PortableEdits.h"
+#include "llvm/Support/Path.h"
+
+using namespace llvm;
 using namespace clang::tidy;
+using clang::tooling::DiagnosticMessage;
 
 namespace mezzo {
 
-Reporter::Reporter(ClangTidyOptions Options)
-    : Context(std::make_unique<DefaultOptionsProvider>(ClangTidyGlobalOptions(),
-                                                       std::move(Options))),
-      // Wraps nest, which clang-tidy would take for a conflict.
-      Consumer(Context, nullptr, /*RemoveIncompatibleErrors=*/false),
-      Engine(new DiagnosticIDs, EngineOptions, &Consumer,
-             /*ShouldOwnClient=*/false),
-      Files(FileSystemOptions()), Sources(Engine, Files), Texts(Sources) {
-  Context.setDiagnosticsEngine(std::make_unique<DiagnosticOptions>(), &Engine);
+static DiagnosticMessage messageAt(const Span &Where, StringRef Text) {
+  DiagnosticMessage Message(Text);
+  Message.FilePath = Where.File;
+  Message.FileOffset = Where.Begin;
+  return Message;
 }
 
-void Reporter::report(const Finding &Found, PlannedCheck &Check) {
-  // No file has an include location here, so to clang-tidy none is a header.
-  Context.setSourceManager(&Sources);
-  Consumer.BeginSourceFile(Context.getLangOpts());
-  Check.report(Found, Texts);
-  Consumer.EndSourceFile();
+ClangTidyError toDiagnostic(const Finding &Found, StringRef Check,
+                            bool IsPromotedToError) {
+  const Span &Where = Found.Source->Subject->Where;
+  ClangTidyError Reported(Check, ClangTidyError::Warning,
+                          sys::path::parent_path(Where.File),
+                          IsPromotedToError);
+  Reported.Message = messageAt(Where, Found.Message);
+  if (Edits Fix = Found.Fix; !Fix.empty()) {
+    sortEdits(Fix);
+    Reported.Message.Fix[Where.File] = toReplacements(Where.File, Fix);
+  }
+  for (const Note &Each : Found.Source->Notes)
+    Reported.Notes.push_back(messageAt(Each.Where, Each.Text));
+  return Reported;
 }
 
-bool Reporter::isShown(const Finding &Found, PlannedCheck &Check,
-                       bool IsInSource) {
-  const auto Matches = [&](const std::optional<std::string> &Pattern) {
-    return Pattern && !Pattern->empty() &&
-           llvm::Regex(*Pattern).match(Found.Source->Subject->Where.File);
+bool isError(const ClangTidyError &Reported) {
+  return Reported.DiagLevel == ClangTidyError::Error;
+}
+
+void sortDiagnostics(TidyDiagnostics &All) {
+  const auto Key = [](const ClangTidyError &Each) {
+    return std::tie(Each.Message.FilePath, Each.Message.FileOffset,
+                    Each.DiagnosticName, Each.Message.Message);
   };
-  const ClangTidyOptions &Options = Context.getOptions();
-  if (!IsInSource && (!Matches(Options.HeaderFilterRegex) ||
-                      Matches(Options.ExcludeHeaderFilterRegex)))
-    return false;
-  report(Found, Check);
-  return llvm::any_of(Consumer.take(), [&](const ClangTidyError &Kept) {
-    return Kept.DiagnosticName == Check.name();
+  stable_sort(All, [&](const auto &Left, const auto &Right) {
+    return Key(Left) < Key(Right);
   });
+  All.erase(
+      unique(All, [&](const auto &Left,
+                      const auto &Right) { return Key(Left) == Key(Right); }),
+      All.end());
 }
 
-bool Reporter::print() {
-  const std::vector<ClangTidyError> Reported = Consumer.take();
+static void printCount(size_t Count, StringRef Noun) {
+  if (Count > 0)
+    errs() << Count << " " << Noun << (Count == 1 ? "" : "s")
+           << " generated.\n";
+}
+
+unsigned printDiagnostics(const TidyDiagnostics &Sorted,
+                          const ClangTidyOptions &Options) {
+  const size_t Errors = count_if(Sorted, isError);
+  printCount(Sorted.size() - Errors, "warning");
+  printCount(Errors, "error");
+  ClangTidyContext Context(std::make_unique<DefaultOptionsProvider>(
+      ClangTidyGlobalOptions(), Options));
   unsigned Promoted = 0;
-  handleErrors(Reported, Context, FB_NoFix, Promoted,
-               llvm::vfs::createPhysicalFileSystem());
-  llvm::outs().flush();
-  return Promoted > 0 || llvm::any_of(Reported, [](const ClangTidyError &Each) {
-           return Each.DiagLevel == ClangTidyError::Error;
-         });
+  handleErrors(Sorted, Context, FB_NoFix, Promoted,
+               vfs::createPhysicalFileSystem());
+  outs().flush();
+  return Promoted;
+}
+
+std::string exportDiagnostics(TidyDiagnostics Sorted,
+                              const EditsByFile &Changes, SourceTexts &Texts,
+                              StringRef MainSource) {
+  DiagnosticMessage *Carrier = nullptr;
+  for (ClangTidyError &Each : Sorted) {
+    if (!Carrier && getFixIt(Each, /*AnyFix=*/true))
+      Carrier = &Each.Message;
+    Each.Message.Fix.clear();
+    for (DiagnosticMessage &Note : Each.Notes)
+      Note.Fix.clear();
+  }
+  if (Carrier)
+    for (const auto &[Path, InFile] : Changes)
+      Carrier->Fix[Path] =
+          toReplacements(Path, makeRepeatable(InFile, Texts.textOf(Path)));
+  std::string Yaml;
+  raw_string_ostream Out(Yaml);
+  exportReplacements(MainSource, Sorted, Out);
+  return Yaml;
 }
 
 } // namespace mezzo

@@ -1,37 +1,30 @@
+// Diagnostics in clang-tidy's own form, for its printer and its YAML.
 #pragma once
 
-#include "clang-tidy/ClangTidy.h"
-#include "rewrites/Checks.h"
-#include "clang/Basic/FileManager.h"
+#include "rewrites/Findings.h"
+#include "tool/Parsing.h"
 
 namespace mezzo {
 
-/// Passes diagnostics through clang-tidy's own filters and printer.
-class Reporter {
-public:
-  explicit Reporter(clang::tidy::ClangTidyOptions Options);
+/// With the finding's own edits as its fix, which are only to be shown.
+clang::tidy::ClangTidyError toDiagnostic(const Finding &Found,
+                                         llvm::StringRef Check,
+                                         bool IsPromotedToError);
 
-  clang::tidy::ClangTidyContext &context() { return Context; }
-  clang::DiagnosticConsumer &consumer() { return Consumer; }
-  SourceTexts &texts() { return Texts; }
+bool isError(const clang::tidy::ClangTidyError &Reported);
 
-  /// Whether the finding would be shown, and not be silenced by NOLINT or the
-  /// header filter. `IsInSource` is false for a header.
-  bool isShown(const Finding &Found, PlannedCheck &Check, bool IsInSource);
-  void report(const Finding &Found, PlannedCheck &Check);
+/// By path and offset, and each once.
+void sortDiagnostics(TidyDiagnostics &All);
 
-  /// Prints what was reported. Returns whether any of it is an error.
-  bool print();
-  void discard() { Consumer.take(); }
+/// To stdout, and their counts to stderr. Returns how many warnings were
+/// promoted to errors.
+unsigned printDiagnostics(const TidyDiagnostics &Sorted,
+                          const clang::tidy::ClangTidyOptions &Options);
 
-private:
-  clang::tidy::ClangTidyContext Context;
-  clang::tidy::ClangTidyDiagnosticConsumer Consumer;
-  clang::DiagnosticOptions EngineOptions;
-  clang::DiagnosticsEngine Engine;
-  clang::FileManager Files;
-  clang::SourceManager Sources;
-  SourceTexts Texts;
-};
+/// YAML for clang-apply-replacements. One diagnostic carries all of `Changes`,
+/// since that is the only unit that other tools keep or drop whole.
+std::string exportDiagnostics(TidyDiagnostics Sorted,
+                              const EditsByFile &Changes, SourceTexts &Texts,
+                              llvm::StringRef MainSource);
 
 } // namespace mezzo

@@ -1,18 +1,61 @@
+#include "tool/ConfigurationQueries.h"
 #include "tool/Conversion.h"
+#include "tool/LoadedChecks.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/PrettyStackTrace.h"
 #include "llvm/Support/WithColor.h"
 
+#include <csignal>
+
+using namespace llvm;
+using namespace mezzo;
+
+static Expected<int> run(CommandLine Given) {
+  // A question needs no source: it is then about the working directory.
+  if (Given.Sources.empty())
+    Given.Sources = {"-"};
+  Configuration Settings(Given);
+  bool HasChecks = false;
+  for (const std::string &Source : Given.Sources) {
+    auto Options = Settings.optionsFor(Source);
+    if (!Options)
+      return Options.takeError();
+    HasChecks |= !checkNames(*Options->Checks).empty();
+  }
+
+  const std::string &First = Given.Sources.front();
+  if (Given.Asked == Task::DumpConfig) {
+    dumpConfiguration(cantFail(Settings.optionsFor(First)));
+    return 0;
+  }
+  if (Given.Asked == Task::VerifyConfig) {
+    auto Layers = Settings.layersFor(First);
+    if (!Layers)
+      return Layers.takeError();
+    Layers->push_back({Given.Overrides, "the command line"});
+    return verifyConfiguration(*Layers) ? 0 : 1;
+  }
+  if (!HasChecks && !Given.AllowNoChecks)
+    return createStringError(
+        "no checks are enabled; mezzo's are named 'mezzo-*'");
+  if (Given.Asked == Task::ListChecks) {
+    listChecks(cantFail(Settings.optionsFor(First)));
+    return 0;
+  }
+  return HasChecks ? runConversion(Given, Settings) : 0;
+}
+
 int main(int Count, const char **Arguments) {
-  const llvm::InitLLVM Llvm(Count, Arguments);
-  llvm::setBugReportMsg(
+  const InitLLVM Llvm(Count, Arguments);
+  setBugReportMsg(
       "mezzo-tidy crashed. Please report it, with this backtrace.\n");
-  auto Given = mezzo::parseCommandLine(Count, Arguments);
-  llvm::Expected<int> ExitCode =
-      Given ? mezzo::runConversion(std::move(*Given)) : Given.takeError();
+  // A file size limit is a failed write, which LLVM would take for a crash.
+  std::signal(SIGXFSZ, SIG_IGN);
+  Expected<CommandLine> Given = parseCommandLine(Count, Arguments);
+  Expected<int> ExitCode = Given ? run(std::move(*Given)) : Given.takeError();
   if (ExitCode)
     return *ExitCode;
-  llvm::WithColor::error(llvm::errs(), "mezzo-tidy")
+  WithColor::error(errs(), "mezzo-tidy")
       << toString(ExitCode.takeError()) << "\n";
   return 1;
 }

@@ -54,10 +54,12 @@ std::vector<Change> changesOf(StringRef Source, ArrayRef<StringRef> Lines,
     // An inserted line touches a neighbour that does not change.
     const std::vector<StringRef> Split = splitLines(Text);
     ArrayRef<StringRef> New = Split;
-    for (; Next.First < Next.End && New.front() == Lines[Next.First];
+    for (; Next.First < Next.End && !New.empty() &&
+           New.front() == Lines[Next.First];
          ++Next.First)
       New = New.drop_front();
-    for (; Next.First < Next.End && New.back() == Lines[Next.End - 1];
+    for (; Next.First < Next.End && !New.empty() &&
+           New.back() == Lines[Next.End - 1];
          --Next.End)
       New = New.drop_back();
     Next.NewLines.assign(New.begin(), New.end());

@@ -3,7 +3,7 @@ find_program(MEZZO_FILECHECK FileCheck REQUIRED
   HINTS ${LLVM_TOOLS_BINARY_DIR} ${LLVM_TOOLS_BINARY_DIR}/../libexec/llvm)
 find_program(MEZZO_CLANGXX clang++ REQUIRED HINTS ${LLVM_TOOLS_BINARY_DIR})
 
-# The tests use LibTorch's own headers, not a stand-in. Precompiled, they cost a second a run.
+# The checks' tests use LibTorch's own headers. Precompiled, they cost a second a run.
 set(torch_flags -std=c++17 -isystem ${TORCH_INSTALL_PREFIX}/include/torch/csrc/api/include
   -idirafter ${TORCH_INSTALL_PREFIX}/include)
 file(CONFIGURE OUTPUT precompiled.h CONTENT "#include <torch/script.h>\n#include <torch/torch.h>\n")
@@ -13,11 +13,17 @@ add_custom_command(OUTPUT torch.pch
   DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/precompiled.h)
 add_custom_target(mezzo_lit_header ALL DEPENDS torch.pch)
 
+add_library(mezzo_other_plugin MODULE Inputs/plugin.cpp)
+target_link_libraries(mezzo_other_plugin PRIVATE mezzo_clang)
+target_compile_options(mezzo_other_plugin PRIVATE -O0)
+
 list(JOIN torch_flags " " torch_flags)
 cmake_path(GET MEZZO_FILECHECK PARENT_PATH llvm_test_tools)
 foreach(suite checks driver programs)
   add_test(NAME lit.${suite} COMMAND ${MEZZO_LIT} --succinct --verbose --no-progress-bar
     --param tidy=$<TARGET_FILE:mezzo-tidy> --param output=${CMAKE_CURRENT_BINARY_DIR}
+    --param plugin=$<TARGET_FILE:mezzo-tidy-plugin> --param llvm=${LLVM_TOOLS_BINARY_DIR}
+    --param other_plugin=$<TARGET_FILE:mezzo_other_plugin>
     --param tools=${llvm_test_tools} "--param=flags=${torch_flags}"
     ${CMAKE_CURRENT_SOURCE_DIR}/${suite})
 endforeach()

@@ -7,6 +7,9 @@
 %declines  The same for a program that must be left exactly as it is.
 %split     Unpacks the test's files into a folder and enters it. %unchanged checks that they are
            still as they were, and %database lists some in build/compile_commands.json.
+%standin   Flags for a tiny stand-in for LibTorch, with its own net.h. They go with %mezzo, which is
+           mezzo-tidy with no .clang-tidy, or %plain_tidy, or %hosted, the plugin in clang-tidy.
+%restore   Puts the unpacked files back as they were.
 """
 
 import os
@@ -20,7 +23,9 @@ config.test_format = lit.formats.ShTest(execute_external=False)
 config.suffixes = [".cpp", ".test"]
 config.excludes = ["Inputs"]
 config.test_exec_root = parameters["output"]
-config.environment["PATH"] = os.pathsep.join([parameters["tools"], os.environ["PATH"]])
+config.environment["PATH"] = os.pathsep.join(
+    [parameters["tools"], parameters["llvm"], os.environ["PATH"]]
+)
 
 precompiled = f"--extra-arg=-include-pch --extra-arg={parameters['output']}/torch.pch"
 fix_copy = (
@@ -37,6 +42,12 @@ config.substitutions += [
     ("%warnings", "FileCheck %s --check-prefix=WARN --implicit-check-not=warning:"),
     ("%tidy", f"{parameters['tidy']} --config={{}} {precompiled}"),
     ("%plain_tidy", parameters["tidy"]),
+    ("%mezzo", f"{parameters['tidy']} --config={{}}"),
+    ("%hosted", "clang-tidy -load=%plugin --config={} '--checks=-*,mezzo-*'"),
+    ("%plugin", parameters["plugin"]),
+    ("%other_plugin", parameters["other_plugin"]),
+    ("%standin", f"-std=c++17 -isystem {os.path.dirname(__file__)}/Inputs/standin/include"),
+    ("%restore", "cp -r %t.before/. %t"),
     ("%torch_include", parameters["flags"].split()[-1]),
     ("%flags", f"{parameters['flags']} -I%t.inputs"),
     ("%database", f"python3 {os.path.dirname(__file__)}/Inputs/database.py {shutil.which('g++')}"),

@@ -1,0 +1,41 @@
+#include "tool/LoadedChecks.h"
+
+#include "clang-tidy/ClangTidyModuleRegistry.h"
+#include "clang-tidy/GlobList.h"
+#include "rewrites/CheckTable.h"
+
+using namespace llvm;
+using namespace clang::tidy;
+
+namespace mezzo {
+
+static ClangTidyCheckFactories findLoadedChecks() {
+  ClangTidyCheckFactories Registered, Foreign;
+  for (const auto &Module : ClangTidyModuleRegistry::entries())
+    Module.instantiate()->addCheckFactories(Registered);
+  for (const auto &Check : Registered)
+    if (none_of(checkTable(), [&](const CheckEntry &Own) {
+          return Own.Name == Check.getKey();
+        }))
+      Foreign.registerCheckFactory(Check.getKey(), Check.getValue());
+  return Foreign;
+}
+
+const ClangTidyCheckFactories &loadedChecks() {
+  static const ClangTidyCheckFactories Loaded = findLoadedChecks();
+  return Loaded;
+}
+
+std::vector<StringRef> checkNames(StringRef Globs) {
+  std::vector<StringRef> Names;
+  for (const CheckEntry &Own : checkTable())
+    Names.push_back(Own.Name);
+  for (const auto &Check : loadedChecks())
+    Names.push_back(Check.getKey());
+  const GlobList Enabled(Globs);
+  erase_if(Names, [&](StringRef Name) { return !Enabled.contains(Name); });
+  sort(Names);
+  return Names;
+}
+
+} // namespace mezzo

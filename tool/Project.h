@@ -1,0 +1,59 @@
+#pragma once
+
+#include "rewrites/Checks.h"
+#include "tool/OtherSources.h"
+#include "tool/Parsing.h"
+#include "tool/Workers.h"
+#include "clang/Basic/FileManager.h"
+
+namespace mezzo {
+
+/// The sources that have been parsed so far: their facts, and the text that
+/// those refer to. Reading more moves the facts.
+class Project {
+public:
+  /// `Named` holds real paths.
+  Project(const CommandLine &Given, const CompileCommands &Commands,
+          std::set<std::string> Named);
+
+  llvm::Error readNamed();
+  /// Returns false if all of those had been read before.
+  llvm::Expected<bool> readOthers(OtherFiles Needed);
+
+  const std::set<std::string> &named() const { return Named; }
+  llvm::ArrayRef<FileFacts> facts() const { return Facts; }
+  /// Those of the named sources.
+  const TidyDiagnostics &diagnostics() const { return Diagnostics; }
+  SourceTexts &texts() { return Texts; }
+  /// For a source that has been read.
+  const clang::tidy::ClangTidyOptions &optionsOf(llvm::StringRef Source) const {
+    return llvm::cantFail(Commands.optionsFor(Source));
+  }
+
+  /// Parses again each source that one of the `Converted` files is part of.
+  llvm::Error checkCompilesWith(const Contents &Converted) const;
+
+private:
+  llvm::Error read(llvm::ArrayRef<std::string> Sources, llvm::StringRef Why);
+  llvm::Error checkCanBeParsed(llvm::StringRef Source) const;
+  llvm::Error loadTextsOf(const FileFacts &File);
+
+  const CommandLine &Given;
+  const CompileCommands &Commands;
+  const std::set<std::string> Named;
+  const Workers Pool;
+  std::optional<OtherSources> Others;
+
+  std::vector<FileFacts> Facts;
+  /// How many of them have had their headers' other includers read.
+  size_t Followed = 0;
+  TidyDiagnostics Diagnostics;
+
+  clang::DiagnosticOptions EngineOptions;
+  clang::DiagnosticsEngine Engine;
+  clang::FileManager Files;
+  clang::SourceManager Buffers;
+  SourceTexts Texts;
+};
+
+} // namespace mezzo
