@@ -4,6 +4,7 @@ project(mezzo VERSION 0.1.0 LANGUAGES C CXX)
 option(MEZZO_BUILD_TOOL "Build mezzo-tidy (needs LLVM and Clang 21)" ON)
 option(MEZZO_BUILD_RUNTIME "Build mezzo::runtime (needs LibTorch)" ON)
 option(MEZZO_BUILD_TESTS "Build the tests of the parts that are on" OFF)
+option(MEZZO_UNITY_BUILD "Compile several sources at a time" ON)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -34,3 +35,12 @@ if(MEZZO_BUILD_TESTS)
   enable_testing()
   add_subdirectory(test)
 endif()
+
+# Most of a source's compile time goes on Clang's or LibTorch's templates, which a batch shares.
+foreach(target mezzo_matchers mezzo_rewrites mezzo_tidy mezzo_tool_tests mezzo_runtime_objects
+    mezzo_runtime_tests)
+  if(TARGET ${target})
+    set_target_properties(${target} PROPERTIES
+      UNITY_BUILD ${MEZZO_UNITY_BUILD} UNITY_BUILD_BATCH_SIZE 11)
+  endif()
+endforeach()

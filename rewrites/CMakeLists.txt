@@ -1,4 +1,4 @@
-add_library(mezzo_rewrites STATIC
+add_library(mezzo_rewrites OBJECT
   AutocastForwardCheck.cpp
   CallGraph.cpp
   CastInputCheck.cpp
@@ -11,6 +11,7 @@ add_library(mezzo_rewrites STATIC
   Edits.cpp
   ExactProducts.cpp
   FactoryDtypeCheck.cpp
+  Filters.cpp
   Findings.cpp
   FlowGraph.cpp
   Fp32Needs.cpp
@@ -22,13 +23,17 @@ add_library(mezzo_rewrites STATIC
   Obstacles.cpp
   Plan.cpp
   PlannedCheck.cpp
+  PortableEdits.cpp
   Program.cpp
   ProgramPlanner.cpp
   RawDataAccessCheck.cpp
   RegionPlanner.cpp
   RuntimeInclude.cpp
+  RuntimeNamespace.cpp
   ScaleBackwardCheck.cpp
   ScalingPlanner.cpp
+  SharedCode.cpp
+  StyleOption.cpp
   TracedValues.cpp
   TypeTracer.cpp
   TypedValue.cpp

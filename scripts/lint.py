@@ -53,10 +53,17 @@ def batch_text(files: list[Path]) -> str:
     return "\n".join(lines)
 
 
+def sources_of(compiled: Path) -> list[Path]:
+    """The files of a unity build's batch, or else the file itself."""
+    if compiled.parent.name != "Unity":
+        return [compiled]
+    return [Path(name) for name in re.findall(r'#include "(.*)"', compiled.read_text())]
+
+
 def clang_tidy_commands() -> list[Command]:
     """LibTorch's and Clang's headers take most of a minute, so each target reads them once."""
     database = json.loads((ROOT / "build" / "compile_commands.json").read_text())
-    entries = {Path(entry["file"]): entry for entry in database}
+    entries = {file: entry for entry in database for file in sources_of(Path(entry["file"]))}
     batches: dict[str, list[Path]] = defaultdict(list)
     flags: dict[str, list[str]] = defaultdict(list)
     for file in cxx_files(".cpp"):
