@@ -42,6 +42,9 @@ MEZZO_KERNEL_INLINE void write_pack(const Pack<Element, Width>& pack, Element* t
   *reinterpret_cast<Pack<Element, Width>*>(target) = pack;
 }
 
+/// Equal, or both NaN.
+MEZZO_KERNEL_INLINE bool same(float a, float b) { return a == b || (a != a && b != b); }
+
 template <int Width>
 struct Lanes {
   MEZZO_KERNEL_INLINE Pack<float, Width> all(float value) const {
@@ -70,6 +73,14 @@ struct Lanes {
       narrow(values.lane[i], rounded);
       return widen(rounded);
     });
+  }
+
+  MEZZO_KERNEL_INLINE bool all_same(const Pack<float, Width>& a,
+                                    const Pack<float, Width>& b) const {
+    for (int i = 0; i < Width; ++i) {
+      if (!same(a.lane[i], b.lane[i])) return false;
+    }
+    return true;
   }
 
   MEZZO_KERNEL_INLINE void copy(const uint8_t* source, uint8_t* target) const {
@@ -107,14 +118,11 @@ MEZZO_KERNEL_INLINE auto max_or_nan(const Pack<float, Width>& a, const Pack<floa
   });
 }
 
-/// Two NaNs count as the same.
 template <int Width>
 MEZZO_KERNEL_INLINE auto if_same(const Pack<float, Width>& a, const Pack<float, Width>& b,
                                  const Pack<float, Width>& yes, const Pack<float, Width>& no) {
-  return make_pack<Width>([&](int i) {
-    const bool both_nan = a.lane[i] != a.lane[i] && b.lane[i] != b.lane[i];
-    return a.lane[i] == b.lane[i] || both_nan ? yes.lane[i] : no.lane[i];
-  });
+  return make_pack<Width>(
+      [&](int i) { return same(a.lane[i], b.lane[i]) ? yes.lane[i] : no.lane[i]; });
 }
 
 /// Never overflows or underflows.

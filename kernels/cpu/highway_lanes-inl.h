@@ -14,6 +14,12 @@ namespace mezzo::kernels::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+/// Equal, or both NaN.
+template <typename Values>
+HWY_INLINE auto same(Values a, Values b) {
+  return hn::Or(hn::Eq(a, b), hn::And(hn::IsNaN(a), hn::IsNaN(b)));
+}
+
 template <typename Floats>
 struct Lanes {
   using Values = hn::Vec<Floats>;
@@ -69,6 +75,8 @@ struct Lanes {
     return load(rounded);
   }
 
+  HWY_INLINE bool all_same(Values a, Values b) const { return hn::AllTrue(Floats(), same(a, b)); }
+
   HWY_INLINE void copy(const uint8_t* source, uint8_t* target) const {
     std::memcpy(target, source, hn::Lanes(Floats()));
   }
@@ -99,10 +107,9 @@ HWY_INLINE Values max_or_nan(Values a, Values b) {
   return hn::IfThenElse(hn::Or(hn::Gt(a, b), hn::IsNaN(a)), a, b);
 }
 
-/// Two NaNs count as the same.
 template <typename Values>
 HWY_INLINE Values if_same(Values a, Values b, Values yes, Values no) {
-  return hn::IfThenElse(hn::Or(hn::Eq(a, b), hn::And(hn::IsNaN(a), hn::IsNaN(b))), yes, no);
+  return hn::IfThenElse(same(a, b), yes, no);
 }
 
 #include "ops/formulas-inl.h"

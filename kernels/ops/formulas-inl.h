@@ -37,15 +37,18 @@ MEZZO_KERNEL_INLINE void apply(Lanes lanes, const Reconcile<Rounded>& /*op*/,
                                const MasterItem& item, int64_t at) {
   auto* rounded = static_cast<Rounded*>(item.rounded);
   auto* agreed = static_cast<Rounded*>(item.agreed);
-  const auto master = lanes.load(item.weight + at);
+  auto master = lanes.load(item.weight + at);
   const auto held = lanes.load(rounded + at);
   const auto expected =
       agreed != nullptr ? lanes.load(agreed + at) : lanes.round_like(master, Rounded{});
-  // A NaN that both hold is no write: the master may have been mended since.
-  const auto weight = if_same(held, expected, master, held);
-  lanes.store(weight, item.weight + at);
-  lanes.store(weight, rounded + at);
-  if (agreed != nullptr) lanes.store(weight, agreed + at);
+  // Only changes are stored: another thread of the program may be writing to either side.
+  if (!lanes.all_same(held, expected)) {
+    master = if_same(held, expected, master, held);
+    lanes.store(master, item.weight + at);
+  }
+  const auto fresh = lanes.round_like(master, Rounded{});
+  if (!lanes.all_same(fresh, held)) lanes.store(fresh, rounded + at);
+  if (agreed != nullptr && !lanes.all_same(fresh, expected)) lanes.store(fresh, agreed + at);
 }
 
 template <typename Rounded, typename Lanes>
