@@ -1,10 +1,19 @@
 add_executable(mezzo_runtime_tests
   backward_test.cpp
   buffers_test.cpp
+  checked_backward_test.cpp
+  checkpoint_test.cpp
   clip_test.cpp
+  closure_test.cpp
+  explicit_casts_test.cpp
+  idioms_test.cpp
+  lower_weights_test.cpp
+  marks_test.cpp
+  masks_test.cpp
   op_rules_test.cpp
   overflow_test.cpp
   region_test.cpp
+  scripted_test.cpp
   settings_test.cpp
   step_test.cpp
   weight_copies_test.cpp)

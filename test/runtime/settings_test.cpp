@@ -1,3 +1,6 @@
+#include <cstdlib>
+#include <sstream>
+
 #include "fixture.h"
 
 namespace mezzo::test {
@@ -43,6 +46,81 @@ TEST(Settings, OneLineNamesTheChoiceAndWarnsOfEmulation) {
 TEST(Settings, ABadValueIsRefusedWithTheValidOnes) {
   EXPECT_EQ(thrown_by([] { choose_settings("half", {}); }),
             "mezzo: MEZZO_PRECISION is 'half'; the valid values are auto, fp32, fp16 and bf16");
+}
+
+TEST(Settings, ABadEvaluationPrecisionIsRefusedWithTheValidOnes) {
+  EXPECT_TRUE(detail::asks_for_fp32_evaluation("fp32"));
+  EXPECT_FALSE(detail::asks_for_fp32_evaluation("auto"));
+  EXPECT_EQ(
+      thrown_by([] { detail::asks_for_fp32_evaluation("fp16"); }),
+      "mezzo: MEZZO_EVAL_PRECISION is 'fp16'; the valid values are auto (as in training) and fp32");
+}
+
+TEST(Settings, UnderAutoTheProgramsFirstTypeWinsEvenLate) {
+  restart("auto");
+  const nn::Linear layer(2, 2);
+  backward(autocast([&] { return layer.ptr()->forward(torch::ones({2})); }).sum());
+  lower_weights(layer, torch::kHalf);
+  EXPECT_EQ(precision(), Precision::fp16);
+  EXPECT_EQ(loss_scale(), 65536);
+  EXPECT_EQ(layer->weight.scalar_type(), torch::kHalf);
+  EXPECT_EQ(mezzo::dtype(torch::kBFloat16), torch::kHalf);
+
+  restart("auto");
+  EXPECT_EQ(mezzo::dtype(torch::kBFloat16), torch::kBFloat16);
+  restart("bf16");
+  EXPECT_EQ(mezzo::dtype(torch::kHalf), torch::kBFloat16);
+}
+
+TEST(Settings, WeightsOfTheRunsTypeFixItAndLowerOnTheCpuIfTheyAreThere) {
+  restart("bf16");
+  detail::settings() = choose_settings("auto", {kPlainCpu, kBf16Gpu});
+  const nn::Linear layer(2, 2);
+  lower_weights(layer);
+  EXPECT_EQ(lower(torch::ones({2})).scalar_type(), layer->weight.scalar_type());
+  EXPECT_EQ(mezzo::dtype(torch::kHalf), torch::kBFloat16);
+}
+
+TEST(SettingsDeathTest, AProgramThatNamesItsTypeFirstGetsOneLine) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto program = [] {
+    unsetenv("MEZZO_PRECISION");
+    setenv("MEZZO_EVAL_PRECISION", "fp32", /*overwrite=*/1);
+    const nn::Linear layer(2, 2);
+    attach(layer);
+    lower_weights(layer, torch::kHalf);
+    autocast([] {});
+    std::_Exit(0);
+  };
+  EXPECT_EXIT(program(), testing::ExitedWithCode(0),
+              "^mezzo: precision fp16 .auto, the program's own type.[^\n]*evaluation in fp32\n$");
+}
+
+TEST(Settings, UnderFp32TheCallsFor16BitWeightsChangeNothing) {
+  const auto train = [](bool converted) {
+    restart("fp32");
+    nn::Linear model(3, 1);
+    const Tensor x = torch::randn({5, 3}).requires_grad_(), mask = torch::full({5, 1}, -1e9);
+    if (converted) lower_weights(model, torch::kCPU, torch::kHalf);
+    optim::LBFGS optimizer(model->parameters(), optim::LBFGSOptions().max_iter(3));
+    const auto closure = [&] {
+      optimizer.zero_grad();
+      const Tensor input = converted ? lower(x).to(mezzo::dtype(torch::kHalf)) : x;
+      const Tensor fit = (model(input) + 1e-9 * (converted ? saturate(mask) : mask)).sin().sum();
+      const auto slope =
+          (converted ? mezzo::grad : torch::autograd::grad)({fit}, {x}, {}, true, true, false);
+      Tensor loss =
+          fit + slope[0].norm() + (converted ? weight(model->weight) : model->weight).norm();
+      converted ? checked_backward(loss) : loss.backward();
+      return loss;
+    };
+    const Tensor loss = converted ? step(optimizer, closure) : optimizer.step(closure);
+    std::stringstream file;
+    converted ? mezzo::save(model, file) : torch::save(model, file);
+    converted ? mezzo::load(model, file) : torch::load(model, file);
+    return torch::cat({loss.view(1), nn::utils::parameters_to_vector(model->parameters())});
+  };
+  EXPECT_TRUE(train(true).equal(train(false)));
 }
 
 TEST(Settings, Fp32IsBitIdenticalToLibTorch) {

@@ -58,7 +58,8 @@ void widen(OpArguments& arguments, size_t first = 0) {
 void saturate_mask_argument(const OpTraits& op, OpArguments& arguments, c10::ScalarType type) {
   if (!op.mask) return;
   const c10::IValue& argument = arguments[*op.mask];
-  const double limit = largest_value(type);
+  // In fp16, activations and masks overlap, so only what would be infinite is taken for a mask.
+  const double limit = type == c10::kHalf ? largest_value(type) : mask_value(type);
   if (!argument.isTensor()) {
     // Adding a number that large is no mask, since it would hide everything.
     if (!op.mask_factor && magnitude_of(argument) > limit && argument.toScalar().toDouble() < 0) {

@@ -67,8 +67,7 @@ void run_with_rules(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   const c10::impl::ExcludeDispatchKeyGuard inner_ops(kRegionKey);
   const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kRegionKey);
   RegionMode mode = current_mode();
-  if (mode == RegionMode::off && !getenv("NOJIT") && in_scripted_backward())
-    mode = RegionMode::fp32;
+  if (mode == RegionMode::off && in_scripted_backward()) mode = RegionMode::fp32;
   if (mode == RegionMode::off) return op.redispatchBoxed(below, stack);
 
   const OpTraits& traits = traits_of(op);
