@@ -3,7 +3,10 @@
 #include <gmock/gmock.h>
 #include <torch/torch.h>
 
+#include <functional>
+#include <memory>
 #include <string>
+#include <vector>
 
 #include "mezzo/mezzo.h"
 #include "support/settings.h"
@@ -73,6 +76,14 @@ inline testing::AssertionResult near(const Tensor& actual, const Tensor& expecte
   const double size = wide(expected).norm().item<double>();
   if (distance <= limit * size) return testing::AssertionSuccess();
   return testing::AssertionFailure() << "distance " << distance << " from a norm of " << size;
+}
+
+using Parameters = std::vector<Tensor>;
+using MakeOptimizer = std::function<std::unique_ptr<optim::Optimizer>(const Parameters&)>;
+
+template <class Optimizer, class Options>
+MakeOptimizer maker(const Options& options) {
+  return [options](const Parameters& all) { return std::make_unique<Optimizer>(all, options); };
 }
 
 template <class Call>

@@ -6,13 +6,6 @@ namespace mezzo::test {
 namespace {
 
 using testing::HasSubstr;
-using Parameters = std::vector<Tensor>;
-using MakeOptimizer = std::function<std::unique_ptr<optim::Optimizer>(const Parameters&)>;
-
-template <class Optimizer, class Options>
-MakeOptimizer maker(Options options) {
-  return [options](const Parameters& of) { return std::make_unique<Optimizer>(of, options); };
-}
 
 struct OwnSgd : optim::SGD {
   using SGD::SGD;

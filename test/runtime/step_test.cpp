@@ -6,14 +6,6 @@
 namespace mezzo::test {
 namespace {
 
-using Parameters = std::vector<Tensor>;
-using MakeOptimizer = std::function<std::unique_ptr<optim::Optimizer>(const Parameters&)>;
-
-template <class Optimizer, class Options>
-MakeOptimizer maker(const Options& options) {
-  return [options](const Parameters& all) { return std::make_unique<Optimizer>(all, options); };
-}
-
 std::vector<MakeOptimizer> fused_optimizers() {
   return {maker<optim::SGD>(optim::SGDOptions(0.1)),
           maker<optim::SGD>(optim::SGDOptions(0.1).momentum(0.9).dampening(0.3).weight_decay(0.1)),
