@@ -53,8 +53,9 @@ TEST_P(Closure, LbfgsAndSgdFollowTheOriginalInEveryLayout) {
     EXPECT_EQ(skipped_steps(), 0);
   };
   for (const Layout layout : {fp32_weights, region, casts, guard}) {
-    run(layout, [](auto of) { return optim::SGD(of, 0.1); });
-    run(layout, [](auto of) { return optim::LBFGS(of, optim::LBFGSOptions(0.5).max_iter(3)); });
+    run(layout, [](const auto& of) { return optim::SGD(of, 0.1); });
+    run(layout,
+        [](const auto& of) { return optim::LBFGS(of, optim::LBFGSOptions(0.5).max_iter(3)); });
   }
 }
 

@@ -16,6 +16,7 @@ TEST_P(Idioms, ThreadsShareAModelOfEitherLayout) {
     if (lowers) lower_weights(model);
     const Tensor first = model->parameters()[0];
     std::vector<std::thread> threads;
+    threads.reserve(4);
     for (int i = 0; i < 4; ++i) {
       threads.emplace_back([&, i] {
         for (int pass = 0; pass < 3; ++pass) {

@@ -69,7 +69,7 @@ TEST_P(Masks, InLibTorchsAttention) {
 }
 
 TEST_P(Masks, TrueInfinitiesStay) {
-  const Tensor x = randn({4, 4}), mask = full({4, 4}, -INFINITY);
+  const Tensor x = randn({4, 4}), mask = full({4, 4}, -HUGE_VAL);
   EXPECT_TRUE(autocast([&] { return scores(x).add_(mask); }).equal(mask));
 }
 
