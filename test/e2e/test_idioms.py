@@ -17,7 +17,7 @@ HAS_FP32_PRODUCT = {"opted_out", "custom_function", "geometry", "angles"}
 # Here a product belongs to the code that needs fp32 or to the code around it. Either is right.
 MAY_HAVE_FP32_PRODUCT = {"determinant"}
 # Only in these may the summary list something as left in fp32.
-MAY_BE_REPORTED = {"opted_out", "custom_function", "untyped_pointer"}
+MAY_BE_REPORTED = {"opted_out", "custom_function", "untyped_pointer", "workers_in_forward"}
 # These test what follows an overflow, so under fp16 they must have one.
 OVERFLOWS = {
     "averaged_gradients",
