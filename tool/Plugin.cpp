@@ -29,6 +29,18 @@ EditsByFile wholeFixOf(ArrayRef<Finding> Findings, SourceTexts &Texts) {
   return Fix;
 }
 
+/// A diagnostic is the only unit that clang-tidy keeps or drops whole, so one
+/// carries the conversion. It must be new, since a repeat is dropped as well.
+const Finding *carrierAmong(ArrayRef<Finding> Findings) {
+  static std::set<std::pair<Span, std::string>> Reported;
+  const Finding *Carrier = nullptr;
+  for (const Finding &Found : Findings)
+    if (Reported.emplace(Found.Source->Subject->Where, Found.Message).second &&
+        !Found.Fix.empty() && !Carrier)
+      Carrier = &Found;
+  return Carrier;
+}
+
 /// The checks share one plan, so the first that is enabled works for them all.
 class LeadingCheck : public ClangTidyCheck {
 public:
@@ -79,10 +91,9 @@ public:
   }
 
 private:
-  /// A diagnostic is the only unit that clang-tidy keeps or drops whole, so the
-  /// first with a fix carries the conversion.
   void report(const Proposal &Proposed, Filters &Hiding, SourceTexts &Texts) {
-    EditsByFile Fix = wholeFixOf(Proposed.Findings, Texts);
+    const EditsByFile Fix = wholeFixOf(Proposed.Findings, Texts);
+    const Finding *Carrier = carrierAmong(Proposed.Findings);
     for (const Finding &Found : Proposed.Findings) {
       const Decision &Made = *Found.Source;
       PlannedCheck &Check = All.checkFor(Made);
@@ -95,9 +106,7 @@ private:
         Check.diag("%0: %1")
             << Texts.describe(Made.Subject->Where) << Found.Message;
       else if (Cause == Exclusion::None || Cause == Exclusion::NoLint)
-        Check.report(Found,
-                     Found.Fix.empty() ? EditsByFile() : std::exchange(Fix, {}),
-                     Texts);
+        Check.report(Found, &Found == Carrier ? Fix : EditsByFile(), Texts);
     }
   }
 
