@@ -35,7 +35,8 @@ bool declaresRuntimeName(StringRef Source) {
     if (Tokens[First - 1] == "namespace") {
       if (First < 2 || Tokens[First - 2] != "using")
         return true;
-    } else if (!llvm::is_contained({"::", "/", "."}, Tokens[I + 1])) {
+    } else if (Tokens[I - 1] != "::" &&
+               !llvm::is_contained({"::", "/", "."}, Tokens[I + 1])) {
       return true;
     }
   }

@@ -11,6 +11,7 @@ add_library(mezzo_tidy STATIC
   OtherSources.cpp
   Parsing.cpp
   Project.cpp
+  ReplacedFiles.cpp
   Reporter.cpp
   Summary.cpp
   UnifiedDiff.cpp

@@ -7,7 +7,6 @@
 #include "clang/Frontend/CompilerInstance.h"
 #include "clang/Frontend/FrontendAction.h"
 #include "clang/Frontend/TextDiagnosticPrinter.h"
-#include "clang/Lex/PreprocessorOptions.h"
 #include "clang/Tooling/Tooling.h"
 
 using namespace clang;
@@ -82,8 +81,7 @@ private:
 
 class ActionFactory : public tooling::FrontendActionFactory {
 public:
-  ActionFactory(ConsumerMaker Make, const Contents &Replaced)
-      : Make(Make), Replaced(Replaced) {}
+  explicit ActionFactory(ConsumerMaker Make) : Make(Make) {}
 
   std::unique_ptr<FrontendAction> create() override {
     return std::make_unique<ConsumerAction>(Make);
@@ -96,9 +94,6 @@ public:
     Invocation->getFrontendOpts().SkipFunctionBodies = true;
     // This is what makes Clang count the errors aloud.
     Invocation->getDiagnosticOpts().ShowCarets = false;
-    for (const auto &[Path, Text] : Replaced)
-      Invocation->getPreprocessorOpts().addRemappedFile(
-          Path, llvm::MemoryBuffer::getMemBuffer(Text, Path).release());
     // Clang judges a parse by the consumer's count, which outlives one command.
     Errors->clear();
     return FrontendActionFactory::runInvocation(std::move(Invocation), Files,
@@ -107,20 +102,18 @@ public:
 
 private:
   ConsumerMaker Make;
-  const Contents &Replaced;
 };
 
 /// Returns whether the source compiles.
 bool runClang(const tooling::CompilationDatabase &Commands,
               const std::string &Source, const Contents &Replaced,
               DiagnosticConsumer &Errors, ConsumerMaker Make) {
-  // This file system has a working directory of its own.
   tooling::ClangTool Tool(Commands, {Source},
                           std::make_shared<PCHContainerOperations>(),
-                          llvm::vfs::createPhysicalFileSystem());
+                          diskWith(Replaced));
   Tool.setDiagnosticConsumer(&Errors);
   Tool.setPrintErrorMessage(false);
-  ActionFactory Factory(Make, Replaced);
+  ActionFactory Factory(Make);
   return Tool.run(&Factory) == 0;
 }
 

@@ -4,9 +4,8 @@
 
 #include "clang-tidy/ClangTidyDiagnosticConsumer.h"
 #include "matchers/Facts.h"
+#include "tool/ReplacedFiles.h"
 #include "clang/Tooling/CompilationDatabase.h"
-
-#include <map>
 
 namespace mezzo {
 
@@ -23,9 +22,6 @@ ParsedSource parseSource(const clang::tooling::CompilationDatabase &Commands,
                          const std::string &Source,
                          const clang::tidy::ClangTidyOptions &Options,
                          const clang::tidy::ClangTidyGlobalOptions &Global);
-
-/// By real path. A null must follow each text.
-using Contents = std::map<llvm::StringRef, llvm::StringRef>;
 
 /// What Clang says of `Source` with these files' contents replaced. Empty if it
 /// compiles.

@@ -9,7 +9,7 @@
            still as they were, and %database lists some in build/compile_commands.json.
 %standin   Flags for a tiny stand-in for LibTorch, with its own net.h. They go with %mezzo, which is
            mezzo-tidy with no .clang-tidy, or %plain_tidy, or %hosted, the plugin in clang-tidy.
-%restore   Puts the unpacked files back as they were.
+%restore   Puts the unpacked files back as they were. %same_as compares them with another folder.
 """
 
 import os
@@ -54,5 +54,6 @@ config.substitutions += [
     ("%split", "%inputs && rm -rf %t %t.before && split-file %s %t && cp -r %t %t.before && cd %t"),
     # A copy, since a conversion may edit the headers that a test includes.
     ("%inputs", f"rm -rf %t.inputs && cp -r {os.path.dirname(__file__)}/Inputs %t.inputs"),
-    ("%unchanged", f"{shutil.which('diff')} -r -x build %t %t.before"),
+    ("%unchanged", "%same_as %t.before"),
+    ("%same_as", f"{shutil.which('diff')} -r -x build %t"),
 ]
