@@ -33,9 +33,9 @@ Edits makeRepeatable(ArrayRef<Edit> Sorted, StringRef Source) {
     if (Last.Begin != Last.End && !Last.Text.empty())
       continue;
     // YAML cannot carry part of a character, or one that is not UTF-8.
-    if (Last.End < Source.size() && isASCII(Source[Last.End]))
+    if (Last.End < Source.size() && llvm::isASCII(Source[Last.End]))
       Last.Text += Source[Last.End++];
-    else if (Last.Begin > 0 && isASCII(Source[Last.Begin - 1]))
+    else if (Last.Begin > 0 && llvm::isASCII(Source[Last.Begin - 1]))
       Last.Text.insert(0, 1, Source[--Last.Begin]);
   }
   return joinTouching(Widened);
