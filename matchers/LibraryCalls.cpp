@@ -164,7 +164,9 @@ const Site *LibraryCalls::recordLoss(const CallExpr &Call,
   const bool IsLibraryLoss = containsNode(&Call, [&](const Stmt &Node) {
     return File.Torch.ofCall(dyn_cast<Expr>(&Node)) == Api::Loss;
   });
-  const auto Terms = termsOf(Call, *Facts.Declaration->getBody());
+  if (!Uses)
+    countUses(*Facts.Declaration->getBody(), Uses.emplace());
+  const auto Terms = termsOf(Call, *Uses);
   if (!IsLibraryLoss && Terms.empty() && !hasLowArithmetic(&Call))
     return nullptr;
   const Site &Loss = Facts.addWrappable(IsLibraryLoss ? SiteKind::LibraryLoss

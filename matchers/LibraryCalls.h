@@ -1,6 +1,7 @@
 #pragma once
 
 #include "matchers/GradientUses.h"
+#include "matchers/Losses.h"
 
 namespace mezzo {
 
@@ -34,6 +35,7 @@ private:
   FunctionFacts &Facts;
   Unit &File;
   GradientUses Gradients;
+  std::optional<UseCounts> Uses;
 };
 
 } // namespace mezzo

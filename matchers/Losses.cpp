@@ -46,9 +46,7 @@ bool hasLowArithmetic(const Expr *Expression) {
   });
 }
 
-using UseCounts = llvm::MapVector<const VarDecl *, unsigned>;
-
-static void countUses(const Stmt &Root, UseCounts &Counts) {
+void countUses(const Stmt &Root, UseCounts &Counts) {
   containsNode(&Root, [&](const Stmt &Node) {
     if (const auto *Name = dyn_cast<DeclRefExpr>(&Node))
       if (const VarDecl *Local = localNamedBy(Name))
@@ -57,15 +55,14 @@ static void countUses(const Stmt &Root, UseCounts &Counts) {
   });
 }
 
-SmallVector<const Expr *> termsOf(const Expr &Loss, const Stmt &Body) {
-  UseCounts InFunction, InLoss;
-  countUses(Body, InFunction);
+SmallVector<const Expr *> termsOf(const Expr &Loss, const UseCounts &InFunction) {
+  UseCounts InLoss;
   countUses(Loss, InLoss);
   SmallVector<const Expr *> Terms;
   llvm::SmallPtrSet<const VarDecl *, 8> Taken;
   const auto IsNewTerm = [&](const UseCounts::value_type &Entry) {
     const VarDecl *Local = Entry.first;
-    return !Taken.contains(Local) && Entry.second == InFunction[Local] &&
+    return !Taken.contains(Local) && Entry.second == InFunction.lookup(Local) &&
            isTensor(Local->getType()) && hasLowArithmetic(Local->getInit());
   };
   // The uses in one term may complete another, so each search starts afresh.

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "matchers/TorchApi.h"
+#include "llvm/ADT/MapVector.h"
 
 namespace mezzo {
 
@@ -14,9 +15,12 @@ bool isScalarLoss(const clang::Expr *Expression, TorchApi &Torch);
 /// bits. Other maths is fp32 by the op rules.
 bool hasLowArithmetic(const clang::Expr *Expression);
 
-/// The initialisers with such arithmetic of the locals in `Body` that only
-/// `Loss` reads, directly or through one another.
-llvm::SmallVector<const clang::Expr *> termsOf(const clang::Expr &Loss,
-                                               const clang::Stmt &Body);
+/// How often each local variable is named.
+using UseCounts = llvm::MapVector<const clang::VarDecl *, unsigned>;
+void countUses(const clang::Stmt &Root, UseCounts &Counts);
+
+/// The initialisers with such arithmetic of the locals that only `Loss` reads,
+/// directly or through one another.
+llvm::SmallVector<const clang::Expr *> termsOf(const clang::Expr &Loss, const UseCounts &InFunction);
 
 } // namespace mezzo

@@ -98,6 +98,9 @@ Term TermBuilder::op(OpKind Kind, const CallExpr &Call) {
     Made.Operands.push_back(
         serving(roleOf(Each, Kind),
                 at(Each.Value->getSourceRange(), value(Each.Value))));
+  for (const Operand &Each : Operands)
+    Made.Flag |= Kind == OpKind::Dense && Each.Parameter && Each.Parameter->getName().contains("padding_mask") &&
+                 !isa<CXXTemporaryObjectExpr>(Each.Value);
   if (std::optional<Term> Type = typeIn(Call))
     Made.Operands.push_back(std::move(*Type));
   if (Kind == OpKind::Factory || Kind == OpKind::Range ||

@@ -111,9 +111,13 @@ struct Term {
   /// In an aggregate, its key. As an argument, the variable that it may change.
   std::string Key;
   Role Serves = Role::Input;
-  /// Of a factory: its result has dimensions. Of a new container: its first
-  /// layer with weights reads the input as it is. Of a field: it holds many
-  /// modules. Of an indexed write or a product: it accepts some mixed types. Of arithmetic: it makes floats of integers.
+  /// What it means depends on the kind:
+  /// - a factory: its result has dimensions;
+  /// - arithmetic: it makes floats of integers;
+  /// - a product or an indexed write: it accepts some mixed types;
+  /// - a dense layer: it is given a padding mask;
+  /// - a new container: its first layer with weights reads the input as it is;
+  /// - a field: it holds many modules.
   bool Flag = false;
   std::vector<Term> Operands;
 };

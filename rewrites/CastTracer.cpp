@@ -146,6 +146,8 @@ private:
     Found.Followed.insert(Op.Where);
     if (Op.Op == OpKind::RunningNorm && Context.Weights.HasMasters)
       return;
+    if (Op.Op == OpKind::Dense && Op.Flag)
+      return refuse(Op, "LibTorch takes a padding mask only for fp32 scores");
     if (!isLow(Operands.front().Types))
       return refuse(Op, "these weights are not known to be 16-bit");
     

@@ -81,4 +81,9 @@ T upcast(T value) {
   return value;
 }
 
+/// The type that mezzo::upcast gives a tensor of this type.
+constexpr c10::ScalarType upcast(c10::ScalarType type) {
+  return type == c10::kHalf || type == c10::kBFloat16 ? c10::kFloat : type;
+}
+
 }  // namespace mezzo
