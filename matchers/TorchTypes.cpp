@@ -96,12 +96,18 @@ unsigned TypeContents::contentsOf(QualType Type) {
   const CXXRecordDecl *Class = classOf(Type);
   if (!Class)
     return 0;
-  // The entry ends the recursion in a type that refers to itself.
-  if (const auto [Entry, IsNew] = Known.try_emplace(Class->getCanonicalDecl());
-      !IsNew)
+  const CXXRecordDecl *Key = Class->getCanonicalDecl();
+  if (const auto Entry = Known.find(Key); Entry != Known.end())
+    return Entry->second;
+  // In a type that refers to itself, only the outermost answer is complete.
+  const bool IsOutermost = Visited.empty();
+  if (const auto [Entry, IsNew] = Visited.try_emplace(Key, isModule(Class) ? Module : 0U); !IsNew)
     return Entry->second;
   const unsigned Contents = contentsOf(*Class);
-  return Known[Class->getCanonicalDecl()] = Contents;
+  (IsOutermost ? Known : Visited)[Key] = Contents;
+  if (IsOutermost)
+    Visited.clear();
+  return Contents;
 }
 
 unsigned TypeContents::contentsOf(const CXXRecordDecl &Class) {

@@ -37,12 +37,12 @@ public:
   bool canBeUpcast(clang::QualType Type);
 
 private:
-  enum : unsigned { Tensors = 1, Module = 2, Optimizer = 4 };
+  static constexpr unsigned Tensors = 1, Module = 2, Optimizer = 4;
 
   unsigned contentsOf(clang::QualType Type);
   unsigned contentsOf(const clang::CXXRecordDecl &Class);
 
-  llvm::DenseMap<const clang::CXXRecordDecl *, unsigned> Known;
+  llvm::DenseMap<const clang::CXXRecordDecl *, unsigned> Known, Visited;
 };
 
 } // namespace mezzo

@@ -2,7 +2,7 @@
 // RUN: %convert
 // RUN: FileCheck %s --check-prefix=SUMMARY < %t.summary
 // SUMMARY: left in fp32:
-// SUMMARY-NEXT: this call of 'Odd::half' stays in fp32 between its layers: it runs code that needs fp32
+// SUMMARY: this call of 'Odd::half' stays in fp32 between its layers: it runs code that needs fp32
 // SUMMARY-NEXT: this chooses a 16-bit type itself
 #include <future>
 

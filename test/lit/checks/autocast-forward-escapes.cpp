@@ -6,6 +6,7 @@
 
 struct Pair { Tensor mean, spread; };
 struct Context { std::vector<Tensor>* cache; };
+struct Link { std::shared_ptr<Link> next; Tensor value; };
 Tensor last;
 
 struct Model : nn::Module {
@@ -36,6 +37,8 @@ struct Model : nn::Module {
   // FIX-NEXT: { last = mezzo::upcast(a(x)); }
   void cached(Tensor x, Context context) { context.cache->push_back(a(x)); }
   // FIX-NEXT: push_back(mezzo::upcast(a(x)));
+  std::shared_ptr<Link> linked(Link from) { return std::make_shared<Link>(Link{{}, a(from.value)}); }
+  // FIX-NEXT: Link{{[{][{]}}}, mezzo::upcast(a(from.value))}
   void swapped(Tensor x) { auto h = a(x); std::swap(trace[0], h); }
   // FIX-NEXT: auto h = mezzo::upcast(a(x));
   void saved(Tensor x) { torch::save(a(x), "h.pt"); }
@@ -61,7 +64,7 @@ struct Model : nn::Module {
 
 void run(Model& model, Tensor x, Tensor y) {
   model.member(x), model.submodule(x), model.global(x), model.cached(x, {}), model.swapped(x);
-  model.saved(x), model.rewritten(x), model.harmless(x);
+  model.saved(x), model.rewritten(x), model.harmless(x), model.linked({});
   model.out(x, y);
   // FIX: mezzo::autocast([&] { return model.out(x, y); });
   Pair both = model.pair(x);
