@@ -46,9 +46,10 @@ enum class SiteKind {
   Trainable,   ///< A tensor is made to require a gradient.
   GradientUse, ///< A call that has the marked form `Name`.
   Checkpoint,  ///< The same, for saving and loading.
-  /// Of the model `Callee`, to the 16-bit type `Name` or one chosen at run time.
+  /// Of the model `Callee`, to the 16-bit type `Name` or one chosen at run
+  /// time.
   ModelCast,
-  TypeChoice,  ///< The same, for a tensor.
+  TypeChoice, ///< The same, for a tensor.
 
   // Losses.
   LibraryLoss,

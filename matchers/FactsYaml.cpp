@@ -170,7 +170,7 @@ template <> struct ScalarEnumerationTraits<mezzo::Role> {
   static void enumeration(IO &Io, mezzo::Role &Value) {
     MEZZO_CASE(Input);
     MEZZO_CASE(Mask);
- MEZZO_CASE(Index);
+    MEZZO_CASE(Index);
     MEZZO_CASE(Source);
     MEZZO_CASE(Type);
     MEZZO_CASE(Default);

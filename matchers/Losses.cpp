@@ -55,7 +55,8 @@ void countUses(const Stmt &Root, UseCounts &Counts) {
   });
 }
 
-SmallVector<const Expr *> termsOf(const Expr &Loss, const UseCounts &InFunction) {
+SmallVector<const Expr *> termsOf(const Expr &Loss,
+                                  const UseCounts &InFunction) {
   UseCounts InLoss;
   countUses(Loss, InLoss);
   SmallVector<const Expr *> Terms;

@@ -21,6 +21,7 @@ void countUses(const clang::Stmt &Root, UseCounts &Counts);
 
 /// The initialisers with such arithmetic of the locals that only `Loss` reads,
 /// directly or through one another.
-llvm::SmallVector<const clang::Expr *> termsOf(const clang::Expr &Loss, const UseCounts &InFunction);
+llvm::SmallVector<const clang::Expr *> termsOf(const clang::Expr &Loss,
+                                               const UseCounts &InFunction);
 
 } // namespace mezzo

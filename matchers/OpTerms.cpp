@@ -30,7 +30,8 @@ static bool takesRealNumber(const CallExpr &Call) {
 
 /// What a factory makes when it is given no type. Empty if that is not certain.
 static StringRef defaultTypeOf(const CallExpr &Call) {
-  const bool FollowsNumbers = isNamedAnyOf(Call.getDirectCallee(), {"arange", "full", "randint", "randperm"});
+  const bool FollowsNumbers = isNamedAnyOf(
+      Call.getDirectCallee(), {"arange", "full", "randint", "randperm"});
   return !FollowsNumbers || takesRealNumber(Call) ? "Float" : "";
 }
 
@@ -99,7 +100,8 @@ Term TermBuilder::op(OpKind Kind, const CallExpr &Call) {
         serving(roleOf(Each, Kind),
                 at(Each.Value->getSourceRange(), value(Each.Value))));
   for (const Operand &Each : Operands)
-    Made.Flag |= Kind == OpKind::Dense && Each.Parameter && Each.Parameter->getName().contains("padding_mask") &&
+    Made.Flag |= Kind == OpKind::Dense && Each.Parameter &&
+                 Each.Parameter->getName().contains("padding_mask") &&
                  !isa<CXXTemporaryObjectExpr>(Each.Value);
   if (std::optional<Term> Type = typeIn(Call))
     Made.Operands.push_back(std::move(*Type));
@@ -112,8 +114,10 @@ Term TermBuilder::op(OpKind Kind, const CallExpr &Call) {
   if (Kind == OpKind::Raw)
     Made.Operands.push_back(
         serving(Role::Type, typeTerm(elementTypeOf(Callee))));
-  Made.Flag |= Made.Name == "index_put_" || Made.Name == "einsum" ||
-               (Kind == OpKind::Arithmetic && (takesRealNumber(Call) || Callee.getOverloadedOperator() == OO_Slash));
+  Made.Flag |=
+      Made.Name == "index_put_" || Made.Name == "einsum" ||
+      (Kind == OpKind::Arithmetic &&
+       (takesRealNumber(Call) || Callee.getOverloadedOperator() == OO_Slash));
   // Sizes and the like may be worked out by code that matters.
   Terms Others;
   for (const Expr *Argument : argumentsOf(Call))
@@ -127,27 +131,37 @@ Term TermBuilder::op(OpKind Kind, const CallExpr &Call) {
 }
 
 Term TermBuilder::exampleOf(const CXXRecordDecl *Dataset, bool IsStacked) {
-  const auto *Instance = dyn_cast_or_null<ClassTemplateSpecializationDecl>(Dataset);
-  const auto Argument = [&](unsigned Index) { return classOf(Instance->getTemplateArgs()[Index].getAsType()); };
-  if (Instance && isInTorch(*Instance) && isNamedAnyOf(Instance, {"StatelessDataLoader"}))
+  const auto *Instance =
+      dyn_cast_or_null<ClassTemplateSpecializationDecl>(Dataset);
+  const auto Argument = [&](unsigned Index) {
+    return classOf(Instance->getTemplateArgs()[Index].getAsType());
+  };
+  if (Instance && isInTorch(*Instance) &&
+      isNamedAnyOf(Instance, {"StatelessDataLoader"}))
     return exampleOf(Argument(0), IsStacked);
-  if (Instance && isInTorch(*Instance) && isNamedAnyOf(Instance, {"MapDataset"})) {
-    const bool Stacks = isOrDerivesFrom(Argument(1), "torch::data::transforms::Stack");
+  if (Instance && isInTorch(*Instance) &&
+      isNamedAnyOf(Instance, {"MapDataset"})) {
+    const bool Stacks =
+        isOrDerivesFrom(Argument(1), "torch::data::transforms::Stack");
     // Its statistics are fp32, so fp32 images stay as they are.
-    const bool Normalises = isOrDerivesFrom(Argument(1), "torch::data::transforms::Normalize") &&
-                            isOrDerivesFrom(Argument(0), "torch::data::datasets::MNIST");
-    return Stacks || Normalises ? exampleOf(Argument(0), IsStacked || Stacks) : Term();
+    const bool Normalises =
+        isOrDerivesFrom(Argument(1), "torch::data::transforms::Normalize") &&
+        isOrDerivesFrom(Argument(0), "torch::data::datasets::MNIST");
+    return Stacks || Normalises ? exampleOf(Argument(0), IsStacked || Stacks)
+                                : Term();
   }
   if (!IsStacked || !Dataset || !Dataset->hasDefinition())
     return {};
   if (isInTorch(*Dataset) && isNamedAnyOf(Dataset, {"MNIST"})) {
-    Term Example = makeTerm(TermKind::Aggregate, {typeTerm("Float"), typeTerm("Long")});
+    Term Example =
+        makeTerm(TermKind::Aggregate, {typeTerm("Float"), typeTerm("Long")});
     Example.Operands[0].Key = "0";
     Example.Operands[1].Key = "1";
     return Example;
   }
   for (const CXXMethodDecl *Method : Dataset->getDefinition()->methods())
-    if (isNamedAnyOf(Method, {"get"}) && Method->size_overridden_methods() > 0 && File.Index.isProject(*Method))
+    if (isNamedAnyOf(Method, {"get"}) &&
+        Method->size_overridden_methods() > 0 && File.Index.isProject(*Method))
       return makeTerm(TermKind::Call, Term(), File.Index.idOf(*Method));
   return {};
 }

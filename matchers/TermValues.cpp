@@ -191,7 +191,8 @@ Term TermBuilder::assignment(const Expr *Target, Term Assigned) {
     return makeTerm(TermKind::Insert, std::move(Assigned),
                     File.Index.valueOf(*Container));
   }
-  return makeTerm(TermKind::Unknown, {std::move(Assigned), value(Target), forget(Target)});
+  return makeTerm(TermKind::Unknown,
+                  {std::move(Assigned), value(Target), forget(Target)});
 }
 
 Term TermBuilder::opaque(const FunctionDecl *Callee, const Expr *Object,

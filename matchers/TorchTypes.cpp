@@ -101,7 +101,9 @@ unsigned TypeContents::contentsOf(QualType Type) {
     return Entry->second;
   // In a type that refers to itself, only the outermost answer is complete.
   const bool IsOutermost = Visited.empty();
-  if (const auto [Entry, IsNew] = Visited.try_emplace(Key, isModule(Class) ? Module : 0U); !IsNew)
+  if (const auto [Entry, IsNew] =
+          Visited.try_emplace(Key, isModule(Class) ? Module : 0U);
+      !IsNew)
     return Entry->second;
   const unsigned Contents = contentsOf(*Class);
   (IsOutermost ? Known : Visited)[Key] = Contents;

@@ -47,10 +47,12 @@ static void recordModelCast(const CallExpr &Call, FunctionFacts &Facts) {
   Site Model;
   Model.Where = Added.Where;
   if (const auto *Member = dyn_cast<CXXMemberCallExpr>(&Call))
-    describeModelUse(*Member, Facts.Ancestors, Facts.Declaration, Facts.File, Model);
+    describeModelUse(*Member, Facts.Ancestors, Facts.Declaration, Facts.File,
+                     Model);
   Added.Callee = Model.Name;
   // mezzo takes a holder or a smart pointer as it is.
-  Added.Syntax.ThroughPointer &= Model.Name.empty() || Model.Name.front() == '*';
+  Added.Syntax.ThroughPointer &=
+      Model.Name.empty() || Model.Name.front() == '*';
 }
 
 static void recordCheckpoint(const CallExpr &Call, const CallValues &Passed,

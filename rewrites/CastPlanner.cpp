@@ -107,7 +107,8 @@ private:
         HasChanged |= Premises.LoweredFactories.erase(Where) > 0;
     for (const auto &[Where, Operand] : Found.Factories)
       if (const Site *Factory = siteAt(Where, SiteKind::Factory);
-          Factory && Context.canWrap(*Factory, Topic::Factories) && TriedFactories.try_emplace(Where, Operand).second)
+          Factory && Context.canWrap(*Factory, Topic::Factories) &&
+          TriedFactories.try_emplace(Where, Operand).second)
         HasChanged |= Premises.LoweredFactories.insert(Where).second;
     return HasChanged;
   }

@@ -150,7 +150,7 @@ private:
       return refuse(Op, "LibTorch takes a padding mask only for fp32 scores");
     if (!isLow(Operands.front().Types))
       return refuse(Op, "these weights are not known to be 16-bit");
-    
+
     for (auto [Operand, Value] : drop_begin(zip(Op.Operands, Operands)))
       if (Operand.Serves == Role::Mask)
         saturate(Operand, Value);

@@ -22,7 +22,8 @@ struct CastPremises {
 struct CastFindings {
   /// For an operand's text, its cast.
   std::map<Span, Action> Casts;
-  /// Factories whose fp32 results promote an operand of a layer, and that operand.
+  /// Factories whose fp32 results promote an operand of a layer, and that
+  /// operand.
   std::map<Span, Span> Factories;
   /// The entries that casts cannot serve, each with the first reason.
   std::map<Span, Note> Refused;

@@ -25,7 +25,9 @@ std::vector<Decision> planProgram(const ModelAnalysis &Models,
   }
   // An island upcasts its result, and so does a region inside one.
   copy_if(Needs.planUpcasts(Regions), std::back_inserter(Decisions),
-          [&](const Decision &Upcast) { return !InIslands.count(Upcast.Subject->Where); });
+          [&](const Decision &Upcast) {
+            return !InIslands.count(Upcast.Subject->Where);
+          });
   append_range(Decisions, planScaling(Models, Vetoed));
   append_range(Decisions, planWeights(Context, Regions));
   if (Context.Weights.UsesCasts)

@@ -197,7 +197,10 @@ static TypedValue ownResultOf(const Term &Op, ArrayRef<TypedValue> Inputs) {
     First.HasDimensions |= Op.Op == OpKind::Join;
     if (First.Types == types::Integral && Op.Flag)
       return TypedValue::madeBy(Op, types::Float, First.HasDimensions);
-    return Op.Op == OpKind::Join || (First.Types == types::Integral && Op.Name != "div") ? First : asFloating(First);
+    return Op.Op == OpKind::Join ||
+                   (First.Types == types::Integral && Op.Name != "div")
+               ? First
+               : asFloating(First);
   case OpKind::Product:
     First.HasDimensions &= Op.Name != "einsum" && Op.Name != "tensordot";
     return all_of(Inputs,
