@@ -15,7 +15,8 @@ CASE = re.compile(r"^namespace (\w+) \{$.*?^\}  // namespace \1$", re.MULTILINE 
 # Each of these has a product that must stay in fp32, beside others that must not.
 HAS_FP32_PRODUCT = {"opted_out", "custom_function", "geometry", "angles"}
 # Here a product belongs to the code that needs fp32 or to the code around it. Either is right.
-MAY_HAVE_FP32_PRODUCT = {"determinant"}
+# TorchScript compiles part of a scripted module's backward, which then runs in fp32.
+MAY_HAVE_FP32_PRODUCT = {"determinant", "scripted_module"}
 # Only in these may the summary list something as left in fp32.
 MAY_BE_REPORTED = {"opted_out", "custom_function", "untyped_pointer", "workers_in_forward"}
 # These test what follows an overflow, so under fp16 they must have one.

@@ -6,6 +6,7 @@
 #include <c10/util/FunctionRef.h>
 #include <torch/data/example.h>
 #include <torch/nn/modules/adaptive.h>
+#include <torch/nn/modules/container/any_value.h>
 #include <torch/nn/utils/rnn.h>
 #include <torch/ordered_dict.h>
 
@@ -91,6 +92,13 @@ struct EachTensor {
   static void apply(torch::data::Example<Data, Target>& example, TensorEdit edit) {
     apply(example.data, edit);
     if constexpr (!std::is_void_v<Target>) apply(example.target, edit);
+  }
+  // Its type is erased, so only what LibTorch's own layers return can be tried, and lists.
+  static void apply(torch::nn::AnyValue& value, TensorEdit edit) {
+    using Two = std::tuple<at::Tensor, at::Tensor>;
+    const auto each = [&](auto*... held) { ((held ? apply(*held, edit) : void()), ...); };
+    each(value.try_get<at::Tensor>(), value.try_get<Two>(), value.try_get<std::tuple<at::Tensor, Two>>(),
+         value.try_get<std::vector<at::Tensor>>());
   }
   static void apply(torch::nn::ASMoutput& result, TensorEdit edit) { apply(result.output, edit); }
   static void apply(torch::nn::utils::rnn::PackedSequence& packed, TensorEdit edit) {

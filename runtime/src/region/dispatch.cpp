@@ -86,7 +86,7 @@ void run_with_rules(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
     if (write.position) write.stand_in = arguments[*write.position].toTensor();
   }
   // A new call, unlike a redispatch, shows profilers the types that the op really ran in.
-  if (arguments.changed()) {
+  if (arguments.changed() || widens_result) {
     op.callBoxed(stack);
   } else {
     op.redispatchBoxed(below, stack);

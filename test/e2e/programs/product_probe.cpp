@@ -11,12 +11,13 @@
 namespace {
 
 struct Probe {
-  Probe() { at::addGlobalCallback(at::RecordFunctionCallback(nullptr, record).needsOutputs(true)); }
+  Probe() { at::addGlobalCallback(at::RecordFunctionCallback(start, record).needsOutputs(true)); }
 
   ~Probe() {
     for (const std::string& line : seen) std::fprintf(stderr, "product %s\n", line.c_str());
   }
 
+  static std::unique_ptr<at::ObserverContext> start(const at::RecordFunction& call);
   static void record(const at::RecordFunction& call, at::ObserverContext* /*context*/);
 
   std::mutex mutex;
@@ -25,8 +26,17 @@ struct Probe {
   std::set<std::string> seen;
 } probe;
 
+// A region calls an op again with the types that it chose, so only the innermost call counts.
+thread_local const at::RecordFunction* innermost = nullptr;
+
+std::unique_ptr<at::ObserverContext> Probe::start(const at::RecordFunction& call) {
+  if (probe.products.count(call.name()) > 0) innermost = &call;
+  return nullptr;
+}
+
 void Probe::record(const at::RecordFunction& call, at::ObserverContext* /*context*/) {
-  if (probe.products.count(call.name()) == 0 || call.outputs().empty()) return;
+  if (&call != innermost || call.outputs().empty()) return;
+  innermost = nullptr;
   const std::lock_guard lock(probe.mutex);
   probe.seen.insert(std::string(call.name()) + " " + c10::toString(call.outputs()[0].toTensor().scalar_type()));
 }

@@ -342,7 +342,7 @@ void run() {
 namespace replaced_gradient {
 void run() {
   Mlp net;
-  SGD optimizer(net->parameters(), 0.3);
+  SGD optimizer(net->parameters(), 0.1);
   const auto start = net->first->weight.detach().clone();
   for (const Sample& s : samples()) {
     const auto loss = torch::mse_loss(net(s.x), s.y);
