@@ -50,6 +50,7 @@ enum class SiteKind {
   /// time.
   ModelCast,
   TypeChoice, ///< The same, for a tensor.
+  TypeTest,   ///< A comparison with a 16-bit type.
 
   // Losses.
   LibraryLoss,
@@ -60,7 +61,8 @@ enum class SiteKind {
   Backward,
   Clip,
   Step,
-  Derivative,   ///< A call of autograd::grad.
+  Derivative, ///< A call of autograd::grad.
+  Detach,
   Magnitude,    ///< Only the size or the sign of its input counts.
   ManualUpdate, ///< A tensor is changed by hand, next to a read of its
                 ///< gradient.
@@ -113,8 +115,9 @@ struct Site {
   std::vector<std::string> Bindings;
   CallSyntax Syntax;
   StatementGap Gap;
-  bool IsConverted = false;    ///< It is mezzo's call already.
-  bool IsReadRaw = false;      ///< An operand whose memory is used.
+  bool IsConverted = false; ///< It is mezzo's call already.
+  /// An operand whose memory is used, or an access that names no type.
+  bool IsReadRaw = false;
   bool IsForInput = false;     ///< A backward for an input's gradient.
   bool ReturnsSeveral = false; ///< The result is a container of tensors.
   bool HidesTensors = false;   ///< One that a region cannot upcast.

@@ -48,6 +48,7 @@ template <> struct ScalarEnumerationTraits<mezzo::SiteKind> {
     MEZZO_CASE(Checkpoint);
     MEZZO_CASE(ModelCast);
     MEZZO_CASE(TypeChoice);
+    MEZZO_CASE(TypeTest);
     MEZZO_CASE(LibraryLoss);
     MEZZO_CASE(Reduction);
     MEZZO_CASE(LossTerm);
@@ -55,6 +56,7 @@ template <> struct ScalarEnumerationTraits<mezzo::SiteKind> {
     MEZZO_CASE(Clip);
     MEZZO_CASE(Step);
     MEZZO_CASE(Derivative);
+    MEZZO_CASE(Detach);
     MEZZO_CASE(Magnitude);
     MEZZO_CASE(ManualUpdate);
     MEZZO_CASE(Caution);

@@ -7,6 +7,7 @@
 #include "matchers/Signatures.h"
 #include "matchers/TensorOps.h"
 #include "matchers/TermBuilder.h"
+#include "matchers/WeightUses.h"
 #include "clang/AST/ASTLambda.h"
 
 using namespace clang;
@@ -150,7 +151,8 @@ private:
     if (!File.Types.carriesDtype(Name.getType()))
       return {};
     if (const StringRef Dtype = File.Torch.dtypeOf(Name); !Dtype.empty()) {
-      Facts.Result.Names16BitType |= is16Bit(Dtype);
+      if (is16Bit(Dtype))
+        record16BitType(Name, Facts);
       return {};
     }
     return {{Locals.nameOf(*Name.getDecl())}};
@@ -345,6 +347,8 @@ private:
       llvm::append_range(
           Inputs, Passed.emplace_back(walkUnder(Construction, Argument)));
     Library.record(Construction, Inputs);
+    if (const Site *Choice = recordTypeChoice(Construction, Facts))
+      Inputs.push_back({Choice->value()});
     if (isOrDerivesFrom(classOf(Construction.getType()),
                         "torch::nn::Functional"))
       for (Site &Inside : llvm::drop_begin(Facts.Sites, SitesBefore))

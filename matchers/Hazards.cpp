@@ -25,6 +25,7 @@ static void recordRawAccess(const CallExpr &Call, const Values &Tensor,
     return;
   Site &Added = Facts.add(SiteKind::RawAccess, Call.getSourceRange(), Tensor);
   Added.Reason = "this reads the tensor's memory";
+  Added.IsReadRaw = Element.isNull();
   if (const CXXRecordDecl *Class = classOf(Element);
       Class && is16Bit(Class->getName()))
     Added.Name = Class->getName();
@@ -100,9 +101,13 @@ void recordHazards(Api Meaning, const CallExpr &Call, const CallValues &Passed,
     return recordThreads(Call, Facts);
   case Api::RawAccess:
     return recordRawAccess(Call, Passed.Object, Facts);
-  case Api::FromBlob:
-    return Add(SiteKind::RawAccess, "this reads memory as that tensor's type",
-               Passed.Given);
+  case Api::FromBlob: {
+    Site &Added =
+        Facts.add(SiteKind::RawAccess, Call.getSourceRange(), Passed.Given);
+    Added.Reason = "this reads memory as that tensor's type";
+    Added.IsReadRaw = true;
+    return;
+  }
   case Api::AutogradApply:
     Facts.addWrappable(SiteKind::CustomFunction, Call, Passed.Given).Reason =
         "this custom autograd function expects fp32 tensors";

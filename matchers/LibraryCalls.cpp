@@ -51,11 +51,11 @@ static Passage passageOf(Api Meaning) {
 Values LibraryCalls::record(const CallExpr &Call, const CallValues &Passed) {
   const Api Meaning = File.Torch.ofCall(&Call);
   const std::optional<OpKind> Op = opKindOf(Call, File);
-  const Values Inputs = Passed.all();
+  Values Inputs = Passed.all();
   recordHazards(Meaning, Call, Passed, Facts);
   Gradients.note(Meaning, Call);
   if (Op)
-    recordOperands(*Op, Call, Facts);
+    llvm::append_range(Inputs, recordOperands(*Op, Call, Facts));
   if (buildsOptimizer(Call, File.Types))
     Facts.add(SiteKind::Optimizer, Call.getSourceRange(), Inputs);
   if (const Site *Source = recordWeightUses(Meaning, Call, Passed, Facts))
@@ -64,6 +64,11 @@ Values LibraryCalls::record(const CallExpr &Call, const CallValues &Passed) {
     return {{Derivative->value()}};
   if (const Site *Layer = recordModelCall(Meaning, Call, Inputs))
     return {{Layer->value(), passageOf(Meaning)}};
+  if (Op && isNamedAnyOf(calleeOf(Call), {"detach"}))
+    return {{Facts
+                 .add(SiteKind::Detach, Call.getSourceRange(),
+                      through(Passage::Reshaped, Inputs))
+                 .value()}};
   const Site *Hint = Op ? recordHint(*Op, Call, Inputs) : nullptr;
   if (const Site *Loss = recordLoss(Call, Inputs))
     return {{Loss->value(), Passage::Widened}};
@@ -99,7 +104,8 @@ const Site *LibraryCalls::recordHint(OpKind Op, const CallExpr &Call,
                             "linalg_inv", "linalg_solve", "logdet", "polar",
                             "sin", "slogdet", "tan"}))
     Facts.add(SiteKind::Geometry, Range, Inputs);
-  if (isNamedAnyOf(Callee, {"abs", "linalg_norm", "linalg_vector_norm", "norm",
+  if (isSquare(Call, File) ||
+      isNamedAnyOf(Callee, {"abs", "linalg_norm", "linalg_vector_norm", "norm",
                             "pow", "sign", "square"}))
     Facts.add(SiteKind::Magnitude, Range, Inputs);
   return nullptr;

@@ -80,16 +80,12 @@ Term TermBuilder::op(OpKind Kind, const CallExpr &Call) {
       Method && Made.Name == "forward")
     Made.Name = Method->getParent()->getName().split("Impl").first;
   // The op rules widen these when a number does not fit, and for a square.
-  const bool IsSquare =
-      Operands.size() == 2 && Callee.getOverloadedOperator() == OO_Star &&
-      File.Index.textOf(Operands[0].Value->getSourceRange()) ==
-          File.Index.textOf(Operands[1].Value->getSourceRange());
   const bool MayBeSentinel =
       Kind == OpKind::Follow ? Made.Name == "masked_fill"
                              : Callee.getOverloadedOperator() != OO_Star &&
                                    Callee.getOverloadedOperator() != OO_Slash;
   if ((Kind == OpKind::Follow || Kind == OpKind::Arithmetic) &&
-      (IsSquare || hasUnfitNumber(Call, MayBeSentinel)))
+      (isSquare(Call, File) || hasUnfitNumber(Call, MayBeSentinel)))
     Kind = OpKind::Wide;
   Made.Op = Kind;
 
@@ -171,6 +167,10 @@ Term TermBuilder::options(const CallExpr &Call) {
   if (isNamedAnyOf(Call.getDirectCallee(), {"dtype"}))
     if (std::optional<Term> Type = typeIn(Call))
       return serving(Role::Input, std::move(*Type));
+  // As in `dtype<double>()`.
+  if (Call.getDirectCallee()->isFunctionTemplateSpecialization() &&
+      isNamedAnyOf(Call.getDirectCallee(), {"dtype"}))
+    return {};
   if (Receiver)
     return value(Receiver);
   return isNamedAnyOf(Call.getDirectCallee(),
@@ -190,13 +190,18 @@ TermBuilder::Terms TermBuilder::sharesOf(ArrayRef<const Expr *> Arguments) {
   return All;
 }
 
+/// The module that this is, or that it holds or points to.
 static const CXXRecordDecl *moduleIn(const CXXRecordDecl *Class) {
   if (!Class || isModule(Class))
     return Class;
-  if (const auto *Holder = dyn_cast<ClassTemplateSpecializationDecl>(Class);
-      Holder &&
-      Holder->getTemplateArgs()[0].getKind() == TemplateArgument::Type)
-    return moduleIn(classOf(Holder->getTemplateArgs()[0].getAsType()));
+  if (const auto *Holder = dyn_cast<ClassTemplateSpecializationDecl>(Class)) {
+    const TemplateArgument &First = Holder->getTemplateArgs()[0];
+    const CXXRecordDecl *Held = First.getKind() == TemplateArgument::Type
+                                    ? classOf(First.getAsType())
+                                    : nullptr;
+    if (isModule(Held))
+      return Held;
+  }
   return Class->hasDefinition() && Class->getNumBases() == 1
              ? moduleIn(classOf(Class->bases_begin()->getType()))
              : nullptr;
@@ -228,6 +233,17 @@ Term TermBuilder::newModel(const CXXRecordDecl &Class, const Expr &Where,
       !isOrDerivesFrom(Module, "torch::nn::SequentialImpl"))
     return value(Arguments[0]);
   Terms Before = sharesOf(Arguments);
+  // Options may bring a tensor that becomes the weights.
+  if (Module && !File.Index.isProject(*Module) &&
+      llvm::any_of(Arguments, [](const Expr *Argument) {
+        return !isOrDerivesFrom(classOf(Argument->getType()),
+                                "torch::nn::ModuleHolder") &&
+               containsNode(Argument, [](const Stmt &Node) {
+                 const auto *Part = dyn_cast<Expr>(&Node);
+                 return Part && isTensor(Part->getType());
+               });
+      }))
+    Before.push_back(makeTerm(TermKind::Untyped, Terms(), "weights"));
   if (Module && File.Index.isProject(*Module) && Module->hasDefinition())
     for (const CXXConstructorDecl *Constructor :
          Module->getDefinition()->ctors())
@@ -323,10 +339,11 @@ std::optional<Term> TermBuilder::mezzoCall(Api Meaning, const CallExpr &Call) {
 std::optional<Term> TermBuilder::libraryCall(const CallExpr &Call) {
   const Api Meaning = File.Torch.ofCall(&Call);
   const Expr *Receiver = receiverOf(Call);
-  if (Meaning == Api::StockAutocast || Meaning == Api::DefaultDtype ||
-      Meaning == Api::SetData)
-    return makeTerm(TermKind::Untyped, valuesOf(argumentsOf(Call)),
-                    Meaning == Api::SetData ? "weights" : "");
+  if (Meaning == Api::StockAutocast || Meaning == Api::DefaultDtype)
+    return makeTerm(TermKind::Untyped);
+  if (Meaning == Api::SetData)
+    return makeTerm(TermKind::Untyped,
+                    {value(Call.getArg(0)), forget(Receiver)}, "weights");
   if (Meaning == Api::BareNorm)
     return makeTerm(TermKind::BareNorm);
   if (isDtype(Call.getType()) &&

@@ -122,6 +122,8 @@ static bool isOp(const FunctionDecl &Callee, Unit &File) {
                                Meaning) &&
            !StringRef(Callee.getQualifiedNameAsString())
                 .starts_with("torch::data::");
+  if (isOrDerivesFrom(Method->getParent(), "torch::serialize::OutputArchive"))
+    return isNamedAnyOf(Method, {"write"});
   if (!isOrDerivesFrom(Method->getParent(), "at::TensorBase"))
     return llvm::is_contained({Api::Layer, Api::LightLayer, Api::Container,
                                Api::AutogradApply},
@@ -209,6 +211,14 @@ Passage passageOf(OpKind Op, const CallExpr &Call, Unit &File) {
     return Op != OpKind::Other && needsFp32(Op) ? Passage::Widened
                                                 : Passage::Computed;
   }
+}
+
+bool isSquare(const CallExpr &Call, Unit &File) {
+  const auto *Operator = dyn_cast<CXXOperatorCallExpr>(&Call);
+  return Operator && Operator->getOperator() == OO_Star &&
+         Call.getNumArgs() == 2 &&
+         File.Index.textOf(Call.getArg(0)->getSourceRange()) ==
+             File.Index.textOf(Call.getArg(1)->getSourceRange());
 }
 
 static bool isUnfit(const Expr &Number, const ASTContext &Context,

@@ -30,6 +30,9 @@ llvm::SmallVector<Operand> operandsOf(const clang::CallExpr &Call, Unit &File);
 /// What the op does to the tensors that flow through it.
 Passage passageOf(OpKind Op, const clang::CallExpr &Call, Unit &File);
 
+/// Whether it is written `x * x`.
+bool isSquare(const clang::CallExpr &Call, Unit &File);
+
 /// Whether a number that the op takes is beyond fp16's range. With
 /// `OrUnknown`, a real number that is not a constant counts too.
 bool hasUnfitNumber(const clang::CallExpr &Call, bool OrUnknown);

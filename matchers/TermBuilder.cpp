@@ -37,8 +37,14 @@ Term TermBuilder::at(SourceRange Where, Term Placed) {
   return Placed;
 }
 
+/// Whether the condition tests a type, or a flag that the caller may set by
+/// one.
 static bool asksForType(const Stmt *Condition) {
   return containsNode(Condition, [](const Stmt &Node) {
+    if (const auto *Name = dyn_cast<DeclRefExpr>(&Node);
+        Name && isa<ParmVarDecl>(Name->getDecl()) &&
+        (Name->getType()->isBooleanType() || Name->getType()->isEnumeralType()))
+      return true;
     const auto *Call = dyn_cast<CallExpr>(&Node);
     const auto *Expression = dyn_cast<Expr>(&Node);
     return (Expression && isDtype(Expression->getType())) ||
@@ -121,20 +127,23 @@ Term TermBuilder::rangeLoop(const CXXForRangeStmt &Loop) {
   const Expr *Range = Loop.getRangeInit();
   if (Variable.getType()->isReferenceType())
     Referents[&Variable] = Range;
+  const std::string Whole =
+      File.Index.valueOf(*cast<VarDecl>(Loop.getRangeStmt()->getSingleDecl()));
   Term Next =
-      makeTerm(File.Types.holdsModule(Variable.getType()) ? TermKind::Submodule
-                                                          : TermKind::Element,
-               value(Range));
-  if (isOrDerivesFrom(classOf(Range->getType()), "torch::data::DataLoaderBase"))
-    Next = exampleOf(classOf(Range->getType()));
-  return makeTerm(
-      TermKind::Unknown,
-      {statement(Loop.getInit()),
-       makeTerm(TermKind::Loop,
-                makeTerm(TermKind::Unknown,
-                         {makeTerm(TermKind::Assign, std::move(Next),
-                                   File.Index.valueOf(Variable)),
-                          statement(Loop.getBody())}))});
+      isOrDerivesFrom(classOf(Range->getType()), "torch::data::DataLoaderBase")
+          ? exampleOf(classOf(Range->getType()))
+          : makeTerm(File.Types.holdsModule(Variable.getType())
+                         ? TermKind::Submodule
+                         : TermKind::Element,
+                     makeTerm(TermKind::Variable, Terms(), Whole));
+  Term Body =
+      makeTerm(TermKind::Unknown, {makeTerm(TermKind::Assign, std::move(Next),
+                                            File.Index.valueOf(Variable)),
+                                   statement(Loop.getBody())});
+  return makeTerm(TermKind::Unknown,
+                  {statement(Loop.getInit()),
+                   makeTerm(TermKind::Assign, value(Range), Whole),
+                   makeTerm(TermKind::Loop, std::move(Body))});
 }
 
 Term TermBuilder::statement(const Stmt *Node) {

@@ -142,10 +142,13 @@ Term TermBuilder::forget(const Expr *Target) {
                     Referent == Target ? Term() : forget(Referent),
                     File.Index.valueOf(*Named));
   }
-  if (const auto *Member = dyn_cast<MemberExpr>(Target))
-    return File.Index.isProject(*Member->getMemberDecl())
-               ? store(*Member->getMemberDecl(), {})
+  if (const auto *Member = dyn_cast<MemberExpr>(Target)) {
+    if (File.Index.isProject(*Member->getMemberDecl()))
+      return store(*Member->getMemberDecl(), {});
+    return File.Types.holdsModule(Member->getBase()->getType())
+               ? makeTerm(TermKind::Untyped, Terms(), "weights")
                : forget(Member->getBase());
+  }
   if (const auto *Element = dyn_cast<ArraySubscriptExpr>(Target))
     return forget(Element->getBase());
   const auto *Call = dyn_cast<CallExpr>(Target);
@@ -207,14 +210,15 @@ Term TermBuilder::opaque(const FunctionDecl *Callee, const Expr *Object,
         (!Callee || (Index < Callee->getNumParams() &&
                      isWritable(Callee->getParamDecl(Index)->getType()))))
       All.push_back(forget(Argument));
-    // The library may call it, on anything.
+    // The library may call it on anything, at any later time.
     for (const FunctionDecl *Operator :
          callOperatorsOf(classOf(Argument->getType())))
       if (File.Index.isProject(*Operator) &&
           !isModule(classOf(Argument->getType())))
-        All.push_back(
+        All.push_back(makeTerm(
+            TermKind::Unchecked,
             makeTerm(TermKind::Loop, makeTerm(TermKind::Call, Term(),
-                                              File.Index.idOf(*Operator))));
+                                              File.Index.idOf(*Operator)))));
   }
   return makeTerm(TermKind::Unknown, std::move(All));
 }

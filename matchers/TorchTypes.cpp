@@ -114,7 +114,8 @@ unsigned TypeContents::contentsOf(QualType Type) {
 
 unsigned TypeContents::contentsOf(const CXXRecordDecl &Class) {
   if (isOrDerivesFrom(&Class, "at::TensorBase") ||
-      isAnyOf(Class, {"c10::IValue", "torch::nn::AnyValue", "std::any", "std::function"}))
+      isAnyOf(Class, {"c10::IValue", "torch::nn::AnyValue", "std::any",
+                      "std::function"}))
     return Tensors;
   if (isOptimizer(&Class))
     return Optimizer;
@@ -143,8 +144,9 @@ bool TypeContents::canBeUpcast(QualType Type) {
   if (!Class)
     return false;
   // The types that <mezzo/upcast.h> looks into.
-  if (isAnyOf(*Class, {"at::Tensor", "c10::IValue", "torch::nn::ASMoutput", "torch::nn::AnyValue",
-                       "torch::nn::utils::rnn::PackedSequence"}))
+  if (isAnyOf(*Class,
+              {"at::Tensor", "c10::IValue", "torch::nn::ASMoutput",
+               "torch::nn::AnyValue", "torch::nn::utils::rnn::PackedSequence"}))
     return true;
   SmallVector<QualType> Elements = typeArgumentsOf(*Class);
   // Only leading arguments are elements. The rest are allocators and the like.

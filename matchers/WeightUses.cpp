@@ -8,8 +8,8 @@ using namespace clang;
 namespace mezzo {
 
 /// The argument that is a ScalarType as it is written, or null.
-static const Expr *scalarTypeIn(const CallExpr &Call) {
-  for (const Expr *Argument : argumentsOf(Call))
+static const Expr *scalarTypeIn(ArrayRef<const Expr *> Arguments) {
+  for (const Expr *Argument : Arguments)
     if (const Expr *Written = Argument->IgnoreUnlessSpelledInSource();
         !Argument->isDefaultArgument() &&
         Written->getType()->isEnumeralType() && isDtype(Written->getType()))
@@ -17,17 +17,16 @@ static const Expr *scalarTypeIn(const CallExpr &Call) {
   return nullptr;
 }
 
-const Site *recordTypeChoice(const CallExpr &Call, FunctionFacts &Facts) {
+static Site *addTypeChoice(ArrayRef<const Expr *> Arguments,
+                           FunctionFacts &Facts) {
   Unit &File = Facts.File;
-  const Expr *Chosen = scalarTypeIn(Call);
-  const FunctionDecl *Callee = Call.getDirectCallee();
-  if (!Chosen || isa<CallExpr>(Chosen) ||
-      !(isTensor(Call.getType()) ? opKindOf(Call, File).has_value()
-                                 : isNamedAnyOf(Callee, {"dtype"}) &&
-                                       isOrDerivesFrom(classOf(Call.getType()),
-                                                       "c10::TensorOptions")))
+  const Expr *Chosen = scalarTypeIn(Arguments);
+  // A library's call gives a tensor's own type, or mezzo's.
+  const auto *Query = dyn_cast_or_null<CallExpr>(Chosen);
+  if (!Chosen || (Query && !(Query->getDirectCallee() &&
+                             File.Index.isProject(*Query->getDirectCallee()))))
     return nullptr;
-  const StringRef Dtype = File.Torch.dtypeOf(*Chosen);
+  const StringRef Dtype = Query ? "" : File.Torch.dtypeOf(*Chosen);
   if (!Dtype.empty() && !is16Bit(Dtype))
     return nullptr;
   Site &Added = Facts.add(SiteKind::TypeChoice, Chosen->getSourceRange());
@@ -36,8 +35,44 @@ const Site *recordTypeChoice(const CallExpr &Call, FunctionFacts &Facts) {
   return &Added;
 }
 
+static bool isOptions(QualType Type) {
+  return isOrDerivesFrom(classOf(Type), "c10::TensorOptions");
+}
+
+const Site *recordTypeChoice(const CallExpr &Call, FunctionFacts &Facts) {
+  const FunctionDecl *Callee = Call.getDirectCallee();
+  const bool TakesType =
+      isTensor(Call.getType())
+          ? opKindOf(Call, Facts.File).has_value()
+          : isNamedAnyOf(Callee, {"dtype"}) && isOptions(Call.getType());
+  Site *Added = TakesType ? addTypeChoice(argumentsOf(Call), Facts) : nullptr;
+  if (Added && isNamedAnyOf(Callee, {"from_blob", "view"}))
+    Added->Obstacle = "it says how bytes are to be read";
+  return Added;
+}
+
+const Site *recordTypeChoice(const CXXConstructExpr &Options,
+                             FunctionFacts &Facts) {
+  return isOptions(Options.getType())
+             ? addTypeChoice({Options.getArgs(), Options.getNumArgs()}, Facts)
+             : nullptr;
+}
+
+void record16BitType(const Expr &Constant, FunctionFacts &Facts) {
+  Facts.Result.Names16BitType = true;
+  const auto Parent = llvm::find_if_not(llvm::reverse(Facts.Ancestors),
+                                        llvm::IsaPred<ImplicitCastExpr>);
+  if (Parent == Facts.Ancestors.rend())
+    return;
+  const auto *Builtin = dyn_cast<BinaryOperator>(*Parent);
+  const auto *Overloaded = dyn_cast<CXXOperatorCallExpr>(*Parent);
+  if ((Builtin && Builtin->isEqualityOp()) ||
+      (Overloaded && Overloaded->isComparisonOp()))
+    Facts.add(SiteKind::TypeTest, Constant.getSourceRange());
+}
+
 static void recordModelCast(const CallExpr &Call, FunctionFacts &Facts) {
-  const Expr *Chosen = scalarTypeIn(Call);
+  const Expr *Chosen = scalarTypeIn(argumentsOf(Call));
   const StringRef Dtype = Chosen ? Facts.File.Torch.dtypeOf(*Chosen) : "";
   if (!Chosen || (!Dtype.empty() && !is16Bit(Dtype)))
     return;
@@ -58,6 +93,12 @@ static void recordModelCast(const CallExpr &Call, FunctionFacts &Facts) {
 static void recordCheckpoint(const CallExpr &Call, const CallValues &Passed,
                              FunctionFacts &Facts) {
   const FunctionDecl &Callee = *Call.getDirectCallee();
+  if (isNamedAnyOf(&Callee, {"read", "try_read"})) {
+    Facts.add(SiteKind::Checkpoint, Call.getSourceRange(), Passed.Given)
+        .Obstacle = "it reads straight into a parameter; read into another "
+                    "tensor, and 'copy_' that";
+    return;
+  }
   // An override that calls its base's is reached through mezzo's call already.
   if (const auto *Member =
           dyn_cast<MemberExpr>(Call.getCallee()->IgnoreImplicit());
@@ -90,6 +131,17 @@ static const Site &addSource(SiteKind Kind, const CallExpr &Call,
     if (Each.Via == Passage::Alias)
       Facts.addFlow({{Added.value()}}, Each.Name);
   return Added;
+}
+
+/// As `weights[0]` does, for a ParameterList or a ParameterDict.
+static bool readsParameterContainer(const CallExpr &Call, Unit &File) {
+  const Expr *Receiver = receiverOf(Call);
+  const FunctionDecl *Callee = Call.getDirectCallee();
+  return Receiver && Callee && isInTorch(*Callee) &&
+         File.Types.holdsModule(Receiver->getType()) &&
+         File.Types.holdsTensors(Call.getType()) &&
+         (Callee->getOverloadedOperator() == OO_Subscript ||
+          isNamedAnyOf(Callee, {"at", "begin", "get", "values"}));
 }
 
 const Site *recordWeightUses(Api Meaning, const CallExpr &Call,
@@ -132,7 +184,7 @@ const Site *recordWeightUses(Api Meaning, const CallExpr &Call,
   case Api::MezzoLowerWeights: {
     Site &Added = Facts.add(SiteKind::ModelCast, Call.getSourceRange());
     Added.IsConverted = true;
-    Added.Syntax.HasArguments = scalarTypeIn(Call) != nullptr;
+    Added.Syntax.HasArguments = scalarTypeIn(argumentsOf(Call)) != nullptr;
     Added.Name = Facts.File.Torch.dtypeIn(Call);
     [[fallthrough]];
   }
@@ -140,6 +192,14 @@ const Site *recordWeightUses(Api Meaning, const CallExpr &Call,
     Facts.add(SiteKind::Attach, Call.getSourceRange()).Name =
         Facts.File.Index.textOf(Call.getArg(0)->getSourceRange());
     return nullptr;
+  case Api::LightLayer:
+    Facts.Result.ReadsModuleTensors = true;
+    return nullptr;
+  case Api::None:
+    if (!readsParameterContainer(Call, Facts.File))
+      return nullptr;
+    Facts.Result.ReadsModuleTensors = true;
+    return &Facts.add(SiteKind::Weights, Call.getSourceRange());
   default:
     return nullptr;
   }
@@ -160,12 +220,16 @@ static bool isKeptByReference(const CallExpr &Call,
   return false;
 }
 
-void recordOperands(OpKind Op, const CallExpr &Call, FunctionFacts &Facts) {
+Values recordOperands(OpKind Op, const CallExpr &Call, FunctionFacts &Facts) {
   const Api Meaning = Facts.File.Torch.ofCall(&Call);
   // These read only their operand's shape, or have a converted form.
-  if (Op == OpKind::Query ||
+  const bool AsksForType =
+      isNamedAnyOf(calleeOf(Call), {"dtype", "element_size", "nbytes",
+                                    "options", "scalar_type"});
+  if ((Op == OpKind::Query && !AsksForType) ||
       (Meaning == Api::Save && isNamedAnyOf(calleeOf(Call), {"save"})))
-    return;
+    return {};
+  Values Sites;
   for (const Operand &Each : operandsOf(Call, Facts.File)) {
     Site &Added = Facts.add(SiteKind::Operand, Each.Value->getSourceRange(),
                             Facts.Walked.lookup(Each.Value));
@@ -181,7 +245,9 @@ void recordOperands(OpKind Op, const CallExpr &Call, FunctionFacts &Facts) {
                            !calleeOf(Call)->isFunctionTemplateSpecialization();
     if (NeedsName || isKeptByReference(Call, Facts.Ancestors))
       Added.Obstacle = "the op takes or returns it by reference";
+    Sites.push_back({Added.value()});
   }
+  return Sites;
 }
 
 } // namespace mezzo

@@ -37,7 +37,7 @@ add_library(mezzo_rewrites OBJECT
   TracedValues.cpp
   TypeTracer.cpp
   TypedValue.cpp
-  UnsteppedBackwards.cpp
+  Unfollowed.cpp
   WeightPlanner.cpp
   Wording.cpp)
 target_link_libraries(mezzo_rewrites PUBLIC mezzo_matchers)

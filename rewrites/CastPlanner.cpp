@@ -146,7 +146,8 @@ private:
     }
     for (const auto &[Where, Cast] : Found.Casts)
       add(Cast == Action::SaturateMask ? Topic::Constants : Inputs, Cast,
-          *siteAt(Where, SiteKind::Operand));
+          **find_if(Calls.sitesAt(Where),
+                    [](const Site *Each) { return takesCast(*Each); }));
     for (const Span &Where : Premises.LoweredFactories)
       add(Topic::Factories, Action::LowerFactory,
           *siteAt(Where, SiteKind::Factory));

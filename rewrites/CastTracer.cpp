@@ -88,8 +88,8 @@ private:
 
   void demand(Action Cast, const Term &Operand, Topic About = Topic::Inputs) {
     const ArrayRef<const Site *> Here = Calls.sitesAt(Operand.Where);
-    const auto *Editable = find_if(
-        Here, [](const Site *Each) { return Each->Kind == SiteKind::Operand; });
+    const auto *Editable =
+        find_if(Here, [](const Site *Each) { return takesCast(*Each); });
     const std::string Obstacle = Editable == Here.end()
                                      ? "it is not written out"
                                      : Context.obstacleTo(**Editable, About);
@@ -196,8 +196,14 @@ private:
       Found.Followed.insert(Op.Where);
     for (auto [Operand, Value] : zip(Op.Operands, Operands)) {
       if (Operand.Serves == Role::Type && (Value.Types & types::Low) &&
-          Op.Op == OpKind::Range)
-        refuse(Op, "this takes a 16-bit type, which would round its values");
+          needsFp32(Op.Op)) {
+        // Zeros and ones lose nothing on their way through 16 bits.
+        if (Op.Op != OpKind::Factory)
+          refuse(Op, "this takes a 16-bit type, which would round its values");
+        else if (!Found.Finished.count(Op.Where))
+          demand(Action::UpcastOperand, Op);
+        Value = widened(Value);
+      }
       if (Operand.Serves != Role::Input)
         continue;
       if (Op.Op == OpKind::Product)

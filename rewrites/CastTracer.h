@@ -34,6 +34,10 @@ struct CastFindings {
   TypeSet WeightTypes = 0;
 };
 
+inline bool takesCast(const Site &Found) {
+  return Found.Kind == SiteKind::Operand || Found.Kind == SiteKind::Factory;
+}
+
 /// Finds the casts that do in the source what the op rules do in a region.
 CastFindings traceCasts(const PlanContext &Context,
                         const CastPremises &Premises);

@@ -30,10 +30,15 @@ std::vector<Decision> planProgram(const ModelAnalysis &Models,
           });
   append_range(Decisions, planScaling(Models, Vetoed));
   append_range(Decisions, planWeights(Context, Regions));
-  if (Context.Weights.UsesCasts)
+  const std::vector<Decision> Mismatches = Wanted.wants(Topic::Mismatches)
+                                               ? findMismatches(Models)
+                                               : std::vector<Decision>();
+  append_range(Decisions, Mismatches);
+  // Alone, mezzo-dtype-mismatch has nothing to say of a correct program.
+  if (Context.Weights.UsesCasts &&
+      (Wanted.wants(Topic::Inputs) || Wanted.wants(Topic::Factories) ||
+       !Mismatches.empty()))
     replaceRegionsByCasts(Context, Regions, Decisions);
-  if (Wanted.wants(Topic::Mismatches))
-    append_range(Decisions, findMismatches(Models));
   erase_if(Decisions, [&](const Decision &Made) {
     return !Wanted.wants(Made.About) && Made.What != Action::Withhold;
   });

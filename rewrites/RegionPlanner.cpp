@@ -23,7 +23,9 @@ public:
       : Context(Context), Needs(Needs), Models(Context.Models),
         Calls(Context.Calls),
         FeedsAnswer(Models.Flows.upstreamOf(
-            [&](const Site &Found) { return Models.isAnswer(Found); })),
+            [&](const Site &Found) { return Models.isAnswer(Found); },
+            Passage::Widened,
+            [](const Site &Found) { return Found.Kind == SiteKind::Detach; })),
         FeedsBackward(Models.Flows.upstreamOf(SiteKind::Backward)),
         FeedsProbe(Models.Flows.upstreamOf(SiteKind::Probe)) {}
 

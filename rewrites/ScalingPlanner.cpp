@@ -1,7 +1,7 @@
 #include "rewrites/ScalingPlanner.h"
 
 #include "rewrites/Obstacles.h"
-#include "rewrites/UnsteppedBackwards.h"
+#include "rewrites/Unfollowed.h"
 
 #include <set>
 
@@ -68,9 +68,9 @@ private:
     case SiteKind::Derivative:
       if (!Models.isAnswer(Found))
         return convert(Found, Action::ConvertDerivative, "derivative");
-      return add(
-          Action::Decline, Found,
-          "it is a result of the model, and 16 bits would leave little of it");
+      return add(Action::Decline, Found,
+                 "it is a result of the model, and 16 bits would leave little "
+                 "of it; write 'mezzo::grad' if it is not");
     case SiteKind::Caution:
       return add(Action::Caution, Found, Found.Reason);
     case SiteKind::Call:
@@ -107,7 +107,8 @@ private:
 
   /// With no step to skip, a backward call has to deal with overflow itself.
   void convertBackwards() {
-    const DenseSet<const Site *> Unstepped = findUnsteppedBackwards(Calls);
+    const DenseSet<const Site *> Unstepped =
+        findUnfollowed(Calls, SiteKind::Backward, SiteKind::Step);
     std::set<Span> Unguarded;
     for (const Site *Found : Backwards)
       if (UpdatesByHand || Steps.empty() || Found->IsForInput ||

@@ -181,7 +181,7 @@ TypedValue TypeTracer::evaluateValue(const Term &Node,
     inspect(Node, Operands);
     return resultOf(Node, Operands);
   default: {
-    TypedValue Anything;
+    TypedValue Anything = unknown();
     for (const TypedValue &Operand : Operands)
       Anything.Types |= Operand.Types & types::Low;
     return Anything;

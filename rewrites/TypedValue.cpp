@@ -202,7 +202,8 @@ static TypedValue ownResultOf(const Term &Op, ArrayRef<TypedValue> Inputs) {
                ? First
                : asFloating(First);
   case OpKind::Product:
-    First.HasDimensions &= Op.Name != "einsum" && Op.Name != "tensordot";
+    First.HasDimensions &= !is_contained<StringRef>(
+        {"einsum", "linalg_matmul", "matmul", "tensordot"}, Op.Name);
     return all_of(Inputs,
                   [&](const TypedValue &Each) {
                     return Each.Types == First.Types;

@@ -1,9 +1,16 @@
 #include "rewrites/WeightPlanner.h"
 
+#include "rewrites/Unfollowed.h"
+
 using namespace llvm;
 
 namespace mezzo {
 namespace {
+
+/// A cast after all training is for an export or for inference, and stays.
+SiteSet findFinalCasts(const CallGraph &Calls) {
+  return findUnfollowed(Calls, SiteKind::ModelCast, SiteKind::Backward);
+}
 
 class WeightPlanner {
 public:
@@ -19,6 +26,13 @@ public:
     if (!Trains && !Weights.HasMasters)
       return {};
     findCodeAfterSetup();
+    FeedsNeed = Models.Flows.upstreamOf(
+        [&](const Site &Found) {
+          return Regions.Reached.contains(&Found) &&
+                 Found.Kind >= SiteKind::Escape &&
+                 Found.Kind <= SiteKind::InPlace;
+        },
+        Passage::Computed, isLayerOrProduct);
     if (Weights.HalvesWeights && Weights.HasMasters)
       replaceOwnCasts();
     if (Weights.HasMasters)
@@ -70,18 +84,35 @@ private:
     const bool ChoosesAtRunTime = any_of(Calls.sites(), [](const Site *Found) {
       return Found->Kind == SiteKind::ModelCast && Found->Name.empty();
     });
+    const SiteSet Final = findFinalCasts(Calls);
+    const ValueSet Was16Bit = Models.Flows.downstreamOf([&](const Site &Found) {
+      return Models.isEntry(Found) || Models.readsParameter(Found) ||
+             (Found.Kind == SiteKind::TypeChoice &&
+              FeedsTraining.contains(Found));
+    });
+    const ValueSet Upcast = Models.Flows.downstreamOf(
+        [](const Site &Found) { return Found.Kind == SiteKind::Upcast; },
+        Passage::Reshaped, isLayerOrProduct);
     for (const Site *Found : Calls.sites()) {
-      if (Found->Kind == SiteKind::ModelCast && !Found->IsConverted)
+      if (Found->Kind == SiteKind::TypeTest)
+        Decisions.push_back({Topic::Scaling, Action::Caution, Found,
+                             "this tests for a 16-bit type, but a converted "
+                             "model's inputs and results are fp32"});
+      if (Found->Kind == SiteKind::ModelCast && !Found->IsConverted &&
+          !Final.contains(Found))
         redirect(Topic::Scaling, Action::ConvertModelCast, *Found, "cast");
       if (Found->Kind == SiteKind::TypeChoice &&
           FeedsTraining.contains(*Found) &&
           (ChoosesAtRunTime || !Found->Name.empty()))
         require({Topic::Scaling, Action::DropTypeChoice, Found},
                 Context.obstacleTo(*Found, Topic::Scaling), "type");
-      if (Found->Kind == SiteKind::RawAccess && !Found->Name.empty())
+      if (Found->Kind == SiteKind::RawAccess &&
+          (!Found->Name.empty() ||
+           (Found->IsReadRaw && Was16Bit.contains(*Found) &&
+            !Upcast.contains(*Found))))
         Decisions.push_back({Topic::Scaling, Action::Withhold, Found,
-                             "this reads 16-bit memory, but a converted "
-                             "model's results are fp32"});
+                             "this uses the memory of a tensor that is 16-bit "
+                             "now, and would be fp32 once converted"});
     }
   }
 
@@ -112,7 +143,8 @@ private:
             .empty())
       Decisions.push_back({Topic::Scaling, Action::MarkGradient, &Found});
     if (Found.Kind != SiteKind::Operand || !Found.PassesTensors ||
-        !(Found.IsReadRaw || Regions.Bare.contains(&Found)) ||
+        !(Found.IsReadRaw || Regions.Bare.contains(&Found) ||
+          FeedsNeed.contains(Found)) ||
         !Models.readsParameter(Found))
       return;
     if (const std::string Obstacle = Context.obstacleTo(Found, Topic::Scaling);
@@ -131,6 +163,8 @@ private:
   const Layout &Weights;
   const FunctionSet InOptimizers;
   FunctionSet AfterSetup;
+  /// Inside a region, what goes on to code that needs fp32.
+  ValueSet FeedsNeed;
   std::vector<Decision> Decisions;
 };
 
@@ -139,10 +173,11 @@ private:
 Layout chooseLayout(const CallGraph &Calls, const Policy &Wanted) {
   const bool Names16BitType =
       any_of(Calls.functions(), std::mem_fn(&Function::Names16BitType));
+  const SiteSet Final = findFinalCasts(Calls);
   Layout Chosen;
   bool WantsCasts = Wanted.Preferred == Style::Casts, IsLowered = false;
   for (const Site *Found : Calls.sites()) {
-    if (Found->Kind != SiteKind::ModelCast)
+    if (Found->Kind != SiteKind::ModelCast || Final.contains(Found))
       continue;
     IsLowered |= Found->IsConverted;
     // With no type, it is the call that the casts style writes.

@@ -58,7 +58,9 @@ static bool printFindings(raw_ostream &Out, StringRef Heading,
   bool Any = false;
   for (const Finding &Found : Findings) {
     const Decision &Made = *Found.Source;
-    if (!is_contained(Kinds, Made.What))
+    // A region needs explaining only where casts were asked for.
+    if (!is_contained(Kinds, Made.What) ||
+        (Made.What == Action::OpenRegion && Made.Reason.empty()))
       continue;
     if (!std::exchange(Any, true))
       Out << "mezzo-tidy: " << Heading << "\n";
@@ -91,6 +93,8 @@ void printSummary(raw_ostream &Out, const Plan &Planned,
       "left in fp32:", {Action::Decline, Action::Descend, Action::Withhold},
       Findings, Texts);
   printFindings(Out, "kept exact inside a model:", {Action::KeepProduct},
+                Findings, Texts);
+  printFindings(Out, "in a region, not on casts:", {Action::OpenRegion},
                 Findings, Texts);
   printFindings(Out, "to check by hand:", {Action::Caution}, Findings, Texts);
   if (!LeftSome)

@@ -38,6 +38,23 @@ TEST_P(Overflow, ASkippedStepChangesNothing) {
   }
 }
 
+TEST_P(Overflow, AProgramThatGuardsItsOwnStepStillFindsAScale) {
+  for (const bool set_to_none : {true, false}) {
+    restart(precision_name());
+    const Tensor weight = full({1, 1}, 1).requires_grad_();
+    optim::SGD optimizer({weight}, 1e-3);
+    int steps = 0;
+    for (int i = 0; i < 12; ++i) {
+      optimizer.zero_grad(set_to_none);
+      backward(100 * autocast([&] { return weight.mm(full({1, 1}, 1)); }).sum());
+      if (std::isfinite(clip_grad_norm_(weight, 1e9).value())) steps += step(optimizer);
+    }
+    // 100 fits fp16 from a scale of 512, and the first overflow leaves the scale alone.
+    EXPECT_EQ(steps, is_fp16() ? 4 : 12);
+    EXPECT_NEAR(weight.item<double>(), 1 - 0.1 * steps, 1e-5);
+  }
+}
+
 TEST_P(Overflow, AnUnfusedOptimizerIsNotCalled) {
   const Tensor weight = parameter({2});
   optim::RMSprop optimizer({weight});

@@ -134,5 +134,11 @@ TEST_P(Region, WorksInInferenceMode) {
   EXPECT_TRUE(near(autocast([&] { return model->forward(input); }), expected, tolerance()));
 }
 
+TEST(Upcast, OfATypeIsThatOfItsTensors) {
+  EXPECT_EQ(upcast(torch::kHalf), torch::kFloat);
+  EXPECT_EQ(upcast(torch::kBFloat16), torch::kFloat);
+  EXPECT_EQ(upcast(torch::kDouble), torch::kDouble);
+}
+
 }  // namespace
 }  // namespace mezzo::test

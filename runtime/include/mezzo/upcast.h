@@ -97,8 +97,8 @@ struct EachTensor {
   static void apply(torch::nn::AnyValue& value, TensorEdit edit) {
     using Two = std::tuple<at::Tensor, at::Tensor>;
     const auto each = [&](auto*... held) { ((held ? apply(*held, edit) : void()), ...); };
-    each(value.try_get<at::Tensor>(), value.try_get<Two>(), value.try_get<std::tuple<at::Tensor, Two>>(),
-         value.try_get<std::vector<at::Tensor>>());
+    each(value.try_get<at::Tensor>(), value.try_get<Two>(),
+         value.try_get<std::tuple<at::Tensor, Two>>(), value.try_get<std::vector<at::Tensor>>());
   }
   static void apply(torch::nn::ASMoutput& result, TensorEdit edit) { apply(result.output, edit); }
   static void apply(torch::nn::utils::rnn::PackedSequence& packed, TensorEdit edit) {

@@ -17,6 +17,12 @@ at::Tensor LossScaler::begin_backward(c10::Device device) {
       .clone();
 }
 
+void LossScaler::record_abandoned_update() {
+  kernels::GradientSummary overflowed;
+  overflowed.culprit = 0;
+  record_step(DeviceSummary(overflowed));
+}
+
 void LossScaler::record_step(const DeviceSummary& summary) {
   const c10::Device device = summary.bytes().device();
   window_.move_to(device);

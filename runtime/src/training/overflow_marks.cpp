@@ -12,6 +12,28 @@ int32_t* OverflowMarks::Record::mark_on(c10::Device device) {
   return mark.data_ptr<int32_t>();
 }
 
+bool OverflowMarks::was_overflow_discarded(const std::vector<at::Tensor>& leaves) {
+  bool discarded = false;
+  for (const at::Tensor& leaf : leaves) {
+    Record* record = records_.find(leaf);
+    if (record == nullptr || !record->mark.defined() || record->step != 0) continue;
+    const at::Tensor& gradient = leaf.grad();
+    if (gradient.defined() && gradient._version() == record->version_after_backward) continue;
+    if (record->mark.item<int32_t>() == 0) continue;
+    if (gradient.defined() && (gradient.layout() != c10::kStrided || gradient.any().item<bool>()))
+      continue;
+    record->mark.zero_();
+    discarded = true;
+  }
+  return discarded;
+}
+
+void OverflowMarks::note_versions(const std::vector<at::Tensor>& leaves) {
+  for (const at::Tensor& leaf : leaves) {
+    if (leaf.grad().defined()) records_[leaf].version_after_backward = leaf.grad()._version();
+  }
+}
+
 Gradients OverflowMarks::before_backward(const std::vector<at::Tensor>& leaves, c10::Device home) {
   Gradients gradients(home);
   for (const at::Tensor& leaf : leaves) {

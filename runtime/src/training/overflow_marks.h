@@ -11,9 +11,14 @@ namespace mezzo::detail {
 /// infinity finite. Marks are per leaf, so that in a GAN each optimizer sees only its own.
 class OverflowMarks {
  public:
+  /// Whether the program threw away an overflowed gradient that no step saw, as one does that tests
+  /// the norm itself. It waits for the device only if a gradient was changed since its backward.
+  bool was_overflow_discarded(const std::vector<at::Tensor>& leaves);
   /// The gradients that `leaves` already have. Measuring them clears the marks of zeroed ones.
   Gradients before_backward(const std::vector<at::Tensor>& leaves, c10::Device home);
   Gradients after_backward(const std::vector<at::Tensor>& leaves, c10::Device home);
+  /// Once those have been unscaled.
+  void note_versions(const std::vector<at::Tensor>& leaves);
   /// Every parameter must have a gradient.
   Gradients at_step(const std::vector<at::Tensor>& parameters, c10::Device home);
 
@@ -21,6 +26,7 @@ class OverflowMarks {
   struct Record {
     at::Tensor mark;
     bool had_gradient = false;
+    int64_t version_after_backward = 0;
     /// The last step that saw this leaf, or 0 if a backward has come since, and what it saw.
     int64_t step = 0;
     WeakTensor stepped_gradient;

@@ -68,6 +68,9 @@ void Trainer::backward(const BackwardCall& call, const Backward& run) {
   buffer_journal().start_update();
   const GraphSurvey graph = prepare_graph(call);
   const c10::Device home = home_device_of(graph.leaves);
+  if (scaler_ && scaler_->awaits_step() && marks_.was_overflow_discarded(graph.leaves)) {
+    scaler_->record_abandoned_update();
+  }
   const at::Tensor scale = scaler_ ? scaler_->begin_backward(home) : at::Tensor();
   const std::vector<at::Tensor> seeds = call.scaled_seeds(scale);
 
@@ -76,6 +79,7 @@ void Trainer::backward(const BackwardCall& call, const Backward& run) {
   marks_.before_backward(graph.leaves, home).rescale(scale, /*divide=*/false);
   const auto unscale = [&] {
     marks_.after_backward(graph.leaves, home).rescale(scale, /*divide=*/true);
+    marks_.note_versions(graph.leaves);
   };
   try {
     const ScaledBackwardScope scope;

@@ -32,6 +32,9 @@ struct Model : nn::Module {
     // FIX-NEXT: attention(h, h, h, Tensor(), false, mezzo::saturate(mask))
     auto sums = torch::zeros({2, 2}).index_add_(0, batch.labels, h);
     // FIX-NEXT: torch::zeros({2, 2}).index_add_(0, batch.labels, mezzo::upcast(h));
+    const auto& same = h;
+    sums += same.exp() + torch::zeros({2}, h.options()).fill_(-1e9);
+    // FIX: sums += mezzo::upcast(same).exp() + mezzo::upcast(torch::zeros({2}, h.options())).fill_(-1e9);
     auto weights = (h + 1e-8).log() * spread.exp();
     // FIX-NEXT: (mezzo::upcast(h) + 1e-8).log() * mezzo::upcast(spread).exp();
     return stack->forward(weights.mm(sums));
@@ -41,7 +44,9 @@ struct Model : nn::Module {
 
 int main() {
   Model model;
-  optim::SGD optimizer(model.parameters(), 0.1);
+  std::vector<Tensor> decayed;
+  for (auto& item : model.named_parameters()) decayed.push_back(item.value());
+  optim::SGD optimizer(decayed, 0.1);
   // FIX: mezzo::lower_weights(model);
   const Batch batch{torch::zeros({2}, torch::kLong), torch::ones({2, 2}), torch::zeros({2}, torch::kLong)};
   torch::cross_entropy_loss(model.forward(batch, torch::zeros({2, 2})), batch.labels).backward();

@@ -79,8 +79,31 @@ void models() {
   lookup->forward(torch::zeros({1}, torch::kLong)), plain->forward(ones());
 }
 
+void read(const Tensor& values, bool is_double) {
+  if (is_double) values.data_ptr<double>();
+  else values.data_ptr<float>();
+}
+
+void doubles() {
+  const auto wide = torch::ones({2}, torch::kDouble);
+  read(wide, true), read(ones(), false);
+  wide.dot(torch::ones({2}, torch::TensorOptions().dtype<double>())), (ones() * wide.matmul(wide)).dot(ones());
+  Tensor x = ones();
+  x.set_data(wide);
+  x.dot(wide);
+  nn::Linear later(2, 2);
+  const std::function<void()> run = [&] { later(wide); };
+  later->to(torch::kDouble);
+  run();
+  nn::Linear rebound(2, 2);
+  rebound->weight = rebound->weight.to(torch::kDouble);
+  rebound(wide);
+  nn::Embedding table(nn::EmbeddingOptions(2, 1)._weight(wide.view({2, 1})));
+  table(torch::arange(2)).flatten().dot(wide);
+}
+
 int main(int count, char**) {
-  changed_elsewhere(), paths(count > 1), promotion(), models();
+  changed_elsewhere(), paths(count > 1), promotion(), models(), doubles();
   halved()(ones());
   // CHECK: :[[@LINE-1]]:3: warning: 'Linear' will throw
 }

@@ -18,12 +18,20 @@ void penalise(Net critic, optim::Adam& optimizer, Tensor mixed) {
   (slope.flatten(1).norm(2, 1) - 1).pow(2).mean().backward(), optimizer.step();
 }
 
+void by_product(Net critic, Tensor x) {
+  auto slope = torch::autograd::grad({critic(x).sum()}, {x})[0];
+  // FIX: auto slope = mezzo::grad(
+  (slope * slope).sum(1).sqrt();
+}
+
 void adapt(Net net, Tensor x) {
   auto steps = torch::autograd::grad({net(x).sum()}, net->parameters());
   // FIX: auto steps = mezzo::grad({mezzo::autocast([&] { return net(x); }).sum()}, net->parameters());
 }
 
-void solve(Net field, optim::Adam& optimizer, Tensor x, Tensor edge) {
+void solve(Net field, optim::Adam& optimizer, Tensor edge) {
+  auto x = field(edge).detach();
+  // FIX: auto x = mezzo::autocast([&] { return field(edge); }).detach();
   auto u = field(x);
   // WARN: :[[@LINE-1]]:12: warning: {{.*}} stays in fp32: its derivative is a result of the model
   // FIX: auto u = field(x);

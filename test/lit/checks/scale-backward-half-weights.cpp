@@ -26,6 +26,8 @@ int main(int count, char**) {
   auto target = torch::ones({1, 2}, torch::kHalf) + torch::ones({1, 2}).to(chosen);
   // FIX-NEXT: torch::ones({1, 2}, torch::kFloat) + torch::ones({1, 2}).to(mezzo::upcast(chosen));
   torch::mse_loss(net(x), target).backward(), optimizer.step();
+  TORCH_CHECK(x.scalar_type() == torch::kHalf);
+  // WARN: :[[@LINE-1]]:{{.*}} warning: this tests for a 16-bit type
   torch::save(net, "net.pt");
   torch::save(torch::ones({2}).to(torch::kHalf), "small.pt");
   // FIX: torch::save(torch::ones({2}).to(torch::kHalf), "small.pt");

@@ -5,12 +5,15 @@
 struct Model : nn::Module {
   nn::Linear fc = register_module("fc", nn::Linear(2, 2));
   Tensor gain = register_parameter("gain", torch::ones({2}));
+  Tensor kept;
   Model() { nn::init::zeros_(fc->bias); }
   // FIX: Model() { nn::init::zeros_(fc->bias); }
   Tensor forward(Tensor x) { return fc(x) * gain; }
   // FIX-NEXT: { return fc(x) * gain; }
   Tensor peek(Tensor x) { return fc(x) * *gain.data_ptr<float>(); }
   // FIX-NEXT: { return fc(x) * *mezzo::weight(gain).data_ptr<float>(); }
+  Tensor keep(Tensor x) { kept = gain.t() * 2; return fc(x) * gain; }
+  // FIX-NEXT: { kept = mezzo::weight(gain).t() * 2; return fc(x) * gain; }
   Tensor penalty() { return gain.pow(2).sum(); }
   // FIX-NEXT: { return mezzo::weight(gain).pow(2).sum(); }
 };
@@ -20,8 +23,9 @@ void follow(Tensor& average, const Tensor& weight) { average.mul_(0.99).add_(wei
 // FIX: { average.mul_(0.99).add_(mezzo::weight(weight), 0.01); }
 
 void train(Model& model, optim::SGD& optimizer, Tensor x, Tensor average) {
-  (model.forward(x).sum() + model.peek(x) + model.penalty()).backward();
+  (model.forward(x).sum() + model.peek(x) + model.keep(x) + model.penalty()).backward();
   int64_t count = 0;
+  torch::serialize::OutputArchive archive;
   for (auto& p : model.parameters()) {
     count += p.numel();
     // FIX: count += p.numel();
@@ -30,6 +34,8 @@ void train(Model& model, optim::SGD& optimizer, Tensor x, Tensor average) {
     p.mutable_grad() = p.grad() / 2;
     // FIX-NEXT: mezzo::mutable_gradient(p) = mezzo::gradient(p) / 2;
     follow(average, p);
+    archive.write("p", torch::zeros(p.sizes(), p.options())), archive.write("q", p);
+    // FIX: torch::zeros(p.sizes(), mezzo::weight(p).options())), archive.write("q", mezzo::weight(p));
   }
   optimizer.step();
   model.fc->weight.data().clamp_(-1, 1);
