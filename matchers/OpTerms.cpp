@@ -230,7 +230,7 @@ Term TermBuilder::newModel(const CXXRecordDecl &Class, const Expr &Where,
   // A holder that is given a pointer to its module makes no new one.
   if (Arguments.size() == 1 && Module != &Class &&
       moduleIn(classOf(Arguments[0]->getType())) == Module &&
-      !isOrDerivesFrom(Module, "torch::nn::SequentialImpl"))
+      isOrDerivesFrom(classOf(Arguments[0]->getType()), "std::shared_ptr"))
     return value(Arguments[0]);
   Terms Before = sharesOf(Arguments);
   // Options may bring a tensor that becomes the weights.

@@ -33,8 +33,8 @@ struct Model : nn::Module {
     auto sums = torch::zeros({2, 2}).index_add_(0, batch.labels, h);
     // FIX-NEXT: torch::zeros({2, 2}).index_add_(0, batch.labels, mezzo::upcast(h));
     const auto& same = h;
-    sums += same.exp() + torch::zeros({2}, h.options()).fill_(-1e9);
-    // FIX: sums += mezzo::upcast(same).exp() + mezzo::upcast(torch::zeros({2}, h.options())).fill_(-1e9);
+    sums += same.exp() + torch::zeros({2}, h.options());
+    // FIX: sums += mezzo::upcast(same).exp() + mezzo::upcast(torch::zeros({2}, h.options()));
     auto weights = (h + 1e-8).log() * spread.exp();
     // FIX-NEXT: (mezzo::upcast(h) + 1e-8).log() * mezzo::upcast(spread).exp();
     return stack->forward(weights.mm(sums));
