@@ -62,36 +62,36 @@ static bool refersElsewhere(QualType Type) {
          isOrDerivesFrom(Class, "torch::nn::ModuleHolder");
 }
 
-static Reach reachOf(const Expr *Target, int Depth) {
+static StoreReach reachOf(const Expr *Target, int Depth) {
   Target = asWritten(Target);
   if (isa<CXXThisExpr>(Target) || Depth > MostLocalsFollowed)
-    return Reach::Program;
+    return StoreReach::Program;
   if (const auto *Name = dyn_cast<DeclRefExpr>(Target)) {
     const ValueDecl *Named = Name->getDecl();
     if (const auto *Binding = dyn_cast<BindingDecl>(Named))
       Named = Binding->getDecomposedDecl();
     const auto *Variable = dyn_cast<VarDecl>(Named);
     if (!Variable || Variable->isInStdNamespace())
-      return Reach::Function;
+      return StoreReach::Function;
     if (!Variable->hasLocalStorage())
-      return Reach::Program;
+      return StoreReach::Program;
     // A callback may fill in a variable of the code outside the model.
     const auto *Owner = dyn_cast<CXXMethodDecl>(Variable->getDeclContext());
     if (Name->refersToEnclosingVariableOrCapture() &&
         !(Owner && isModule(Owner->getParent())))
-      return Reach::Program;
+      return StoreReach::Program;
     // The hidden iterator of a range-based for loop leads to the range.
     if (!refersElsewhere(Variable->getType()) && !Variable->isImplicit())
-      return Reach::Function;
+      return StoreReach::Function;
     if (isa<ParmVarDecl>(Variable))
-      return Reach::Caller;
+      return StoreReach::Caller;
     return Variable->hasInit() ? reachOf(Variable->getInit(), Depth + 1)
-                               : Reach::Program;
+                               : StoreReach::Program;
   }
   if (const auto *Member = dyn_cast<MemberExpr>(Target))
     return isa<VarDecl>(Member->getMemberDecl()) ||
                    refersElsewhere(Member->getMemberDecl()->getType())
-               ? Reach::Program
+               ? StoreReach::Program
                : reachOf(Member->getBase(), Depth);
   if (const auto *Element = dyn_cast<ArraySubscriptExpr>(Target))
     return reachOf(Element->getBase(), Depth);
@@ -100,18 +100,21 @@ static Reach reachOf(const Expr *Target, int Depth) {
   const auto *Call = dyn_cast<CallExpr>(Target);
   // Assigning to a temporary tensor, as in `rows[i] = h`, copies the values.
   if (!Call || (Call->isPRValue() && isTensor(Call->getType())))
-    return Reach::Function;
+    return StoreReach::Function;
   if (const Expr *Receiver = receiverOf(*Call))
     return reachOf(Receiver, Depth);
   // A function such as std::tie leads to its arguments; one with none, to a
   // static.
-  Reach Farthest = Call->getNumArgs() == 0 ? Reach::Program : Reach::Function;
+  StoreReach Farthest =
+      Call->getNumArgs() == 0 ? StoreReach::Program : StoreReach::Function;
   for (const Expr *Argument : Call->arguments())
     Farthest = std::max(Farthest, reachOf(Argument, Depth));
   return Farthest;
 }
 
-Reach reachOfAssignmentTo(const Expr *Target) { return reachOf(Target, 0); }
+StoreReach reachOfAssignmentTo(const Expr *Target) {
+  return reachOf(Target, 0);
+}
 
 bool isPlainPath(const Expr *Expression, SourceLocation Limit,
                  const SourceManager &Sources) {

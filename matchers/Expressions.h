@@ -22,8 +22,8 @@ bool changesInPlace(const clang::CallExpr &Call);
 const clang::VarDecl *localNamedBy(const clang::Expr *Expression);
 
 /// How far the effect of assigning to an expression reaches, nearest first.
-enum class Reach { Function, Caller, Program };
-Reach reachOfAssignmentTo(const clang::Expr *Target);
+enum class StoreReach { Function, Caller, Program };
+StoreReach reachOfAssignmentTo(const clang::Expr *Target);
 
 /// Whether `Expression` only names an object, as `trainer->model` does, with
 /// variables declared before `Limit`.

@@ -180,10 +180,10 @@ private:
 
   void recordStore(const Expr &Target, const Expr &Where,
                    const Values &Stored) {
-    const Reach Effect = reachOfAssignmentTo(&Target);
-    if (Effect == Reach::Function || Stored.empty())
+    const StoreReach Effect = reachOfAssignmentTo(&Target);
+    if (Effect == StoreReach::Function || Stored.empty())
       return;
-    if (Effect == Reach::Program) {
+    if (Effect == StoreReach::Program) {
       Facts.add(SiteKind::Escape, Where.getSourceRange(), Stored).Reason =
           "a 16-bit tensor would be stored here, and outlive the region";
       return;

@@ -120,7 +120,7 @@ void recordHazards(Api Meaning, const CallExpr &Call, const CallValues &Passed,
                Passed.Given);
   case Api::Inserter:
     if (Facts.File.Types.holdsTensors(Call.getType()) &&
-        reachOfAssignmentTo(Call.getArg(0)) != Reach::Function)
+        reachOfAssignmentTo(Call.getArg(0)) != StoreReach::Function)
       Add(SiteKind::Hazard,
           "16-bit tensors could be stored here, and outlive the region");
     return;

@@ -47,7 +47,7 @@ static bool hasDimensions(const CallExpr &Call) {
   return true;
 }
 
-static StringRef elementTypeOf(const FunctionDecl &Accessor) {
+static StringRef dtypeReadBy(const FunctionDecl &Accessor) {
   const TemplateArgumentList *Arguments =
       Accessor.getTemplateSpecializationArgs();
   if (!Arguments || Arguments->size() == 0 ||
@@ -108,8 +108,7 @@ Term TermBuilder::op(OpKind Kind, const CallExpr &Call) {
     Made.Flag = hasDimensions(Call);
   }
   if (Kind == OpKind::Raw)
-    Made.Operands.push_back(
-        serving(Role::Type, typeTerm(elementTypeOf(Callee))));
+    Made.Operands.push_back(serving(Role::Type, typeTerm(dtypeReadBy(Callee))));
   Made.Flag |=
       Made.Name == "index_put_" || Made.Name == "einsum" ||
       (Kind == OpKind::Arithmetic &&

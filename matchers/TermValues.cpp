@@ -174,7 +174,7 @@ Term TermBuilder::assignment(const Expr *Target, Term Assigned) {
     return store(*Variable, std::move(Assigned), Target->getSourceRange());
   const bool IsOwn = Variable && !Name->refersToEnclosingVariableOrCapture();
   if (File.Types.holdsModule(Target->getType()) &&
-      !(IsOwn && !Variable->getType()->isReferenceType()))
+      (!IsOwn || Variable->getType()->isReferenceType()))
     return makeTerm(TermKind::Unknown,
                     {makeTerm(TermKind::Share, std::move(Assigned)),
                      makeTerm(TermKind::Share, value(Target))});

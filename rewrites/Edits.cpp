@@ -13,22 +13,22 @@ static constexpr int64_t AnyLength = int64_t{1} << 40;
 namespace {
 
 /// Orders the edits of one and the same expression, the innermost first.
-enum Layer { Spelling, Mark, Region, Island, Cast, Layers };
+enum Nesting { Spelling, Mark, Region, Island, Cast, Nestings };
 
 } // namespace
 
-static int64_t sizeOf(const Site &Expression, Layer Depth) {
-  return int64_t{Expression.Where.End - Expression.Where.Begin} * Layers +
+static int64_t sizeOf(const Site &Expression, Nesting Depth) {
+  return int64_t{Expression.Where.End - Expression.Where.Begin} * Nestings +
          Depth;
 }
 
 static Edit prependTo(const Site &Expression, std::string Text,
-                      Layer Depth = Spelling) {
+                      Nesting Depth = Spelling) {
   return {Expression.Where.Begin, Expression.Where.Begin, std::move(Text),
           AnyLength - sizeOf(Expression, Depth)};
 }
 
-static Edit appendTo(const Site &Expression, std::string Text, Layer Depth) {
+static Edit appendTo(const Site &Expression, std::string Text, Nesting Depth) {
   return {Expression.Where.End, Expression.Where.End, std::move(Text),
           sizeOf(Expression, Depth) - AnyLength};
 }
@@ -44,7 +44,7 @@ Edit replace(const Site &Expression, std::string Text) {
 }
 
 Edits wrapInLambda(const Site &Expression, StringRef Function) {
-  const Layer Depth = Function.ends_with("autocast") ? Region : Island;
+  const Nesting Depth = Function.ends_with("autocast") ? Region : Island;
   std::string Opening = Function.str() + "([&";
   for (const std::string &Binding : Expression.Bindings)
     Opening.append(", &").append(Binding).append(" = ").append(Binding);
@@ -54,7 +54,7 @@ Edits wrapInLambda(const Site &Expression, StringRef Function) {
 
 Edits wrapInCall(const Site &Expression, StringRef Function,
                  StringRef Argument) {
-  const Layer Depth = Function.contains("weight") ? Mark : Cast;
+  const Nesting Depth = Function.contains("weight") ? Mark : Cast;
   return {prependTo(Expression, Function.str() + "(", Depth),
           appendTo(Expression,
                    (Argument.empty() ? "" : ", ") + Argument.str() + ")",

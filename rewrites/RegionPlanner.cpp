@@ -124,7 +124,7 @@ private:
       return Reason;
     for (const Site *Twin : Calls.sitesAt(Entry.Where)) {
       if (Twin->HidesTensors &&
-          !(Twin->Kind == SiteKind::Call && Models.isEntry(*Twin)))
+          (Twin->Kind != SiteKind::Call || !Models.isEntry(*Twin)))
         return "it returns an object whose tensors a region cannot upcast";
       if (Twin->Kind == SiteKind::Call && Models.runsProducts(*Twin) &&
           !Models.runsLayers(*Twin))

@@ -27,8 +27,8 @@ public:
                          "where its gradients could not be unscaled");
       // mezzo::step has already decided by the time an optimizer's own runs.
       else if (!InOptimizers.contains(Owner) &&
-               !(InAutograd.contains(Owner) &&
-                 Found->Kind == SiteKind::Derivative))
+               (!InAutograd.contains(Owner) ||
+                Found->Kind != SiteKind::Derivative))
         planSite(*Found);
     }
     convertBackwards();

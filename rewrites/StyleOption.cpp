@@ -36,7 +36,7 @@ Expected<Style> readStyle(const ClangTidyOptions &Options) {
     const Style Value =
         Text == spellingOf(Style::Casts) ? Style::Casts : Style::Autocast;
     if (Text != spellingOf(Value))
-      return createStringError("invalid configuration value '" + Text +
+      return createStringError(Twine("invalid configuration value '") + Text +
                                "' for option '" + Key +
                                "'; expected 'autocast' or 'casts'");
     Settings.push_back(

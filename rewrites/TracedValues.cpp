@@ -97,8 +97,9 @@ TypedValue TypeTracer::readField(const Term &Node,
 
 TypedValue TypeTracer::callLayer(const Term &Node,
                                  MutableArrayRef<TypedValue> Operands) {
-  const TypedValue Module = Operands.front();
-  TypedValue &Weights = Operands.front() = weightsOf(Module, types::Float);
+  TypedValue &Weights = Operands.front();
+  const TypedValue Module =
+      std::exchange(Weights, weightsOf(Weights, types::Float));
   Weights.Model = Module.Model;
   Weights.StartsWithDenseLayer = Module.StartsWithDenseLayer;
   inspect(Node, Operands);
