@@ -1,7 +1,7 @@
 """Converts, builds and runs the programs of the training tests, with the installed mezzo.
 
 The programs are Debug builds and the runtime a Release build. They stay in test/e2e/lab under the
-build folder, and a later session compiles only what has changed. To test one program alone:
+build folder, and a later run compiles only what has changed. To test one program alone:
 
     ./dev run python -m pytest test/e2e/test_idioms.py --mezzo-build=build -m "not full" -k entries
 """
