@@ -1,5 +1,6 @@
 #include "matchers/SourceIndex.h"
 
+#include "clang/AST/ASTLambda.h"
 #include "clang/Index/USRGeneration.h"
 #include "clang/Lex/Lexer.h"
 #include "llvm/Support/FileSystem.h"
@@ -85,8 +86,10 @@ const std::string &SourceIndex::idOf(const FunctionDecl &Function) {
   const auto [Entry, IsNew] = FunctionIds.try_emplace(&First);
   if (IsNew) {
     SmallString<128> Usr;
-    // A USR tells static functions apart only by their file's base name.
-    if (index::generateUSRForDecl(&First, Usr) || !First.isExternallyVisible())
+    // A USR tells static functions apart only by their file's base name, and
+    // the lambdas of an inline function not at all.
+    if (index::generateUSRForDecl(&First, Usr) ||
+        !First.isExternallyVisible() || isLambdaCallOperator(&First))
       Usr += " in " + placeOf(First);
     Entry->second = Usr.str();
   }
