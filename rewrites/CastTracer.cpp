@@ -161,6 +161,13 @@ private:
   }
 
   void inspectWrite(const Term &Op, MutableArrayRef<TypedValue> Operands) {
+    const Term *Written = &Op.Operands.front();
+    while (Written->Kind == TermKind::Op && !Written->Operands.empty() &&
+           (Written->Op == OpKind::View || Written->Op == OpKind::Pick ||
+            Written->Op == OpKind::Write))
+      Written = &Written->Operands.front();
+    if (Written->Kind == TermKind::Field)
+      refuse(Op, "a skipped step can undo this write only inside a region");
     const TypedValue &Target = Operands.front();
     if (!Target.Trail.empty() &&
         Accumulators.insert(Target.Trail.front().At).second)

@@ -135,8 +135,8 @@ TypedValue TypeTracer::evaluateValue(const Term &Node,
   case TermKind::Store: {
     TypedValue &Field =
         Fields.try_emplace(Node.Name, TypedValue::of(0)).first->second;
-    if (Field.IsRegistered && SetupDepth == 0 &&
-        !Operands.front().Model.empty())
+    // A part or a parameter that is replaced has a type of its own.
+    if (Field.IsRegistered && SetupDepth == 0)
       doubtAllModels();
     HasChanged |= Field.join(Operands.front().passing(Node));
     return Operands.front();
