@@ -1,4 +1,5 @@
 add_library(mezzo_matchers OBJECT
+  ContainerTerms.cpp
   Expressions.cpp
   FactCollector.cpp
   FactsYaml.cpp
@@ -11,9 +12,11 @@ add_library(mezzo_matchers OBJECT
   LocalVersions.cpp
   Losses.cpp
   OpTerms.cpp
+  ScannedCalls.cpp
   Signatures.cpp
   SiteText.cpp
   SourceIndex.cpp
+  StorageTerms.cpp
   TensorOps.cpp
   TermBuilder.cpp
   TermValues.cpp

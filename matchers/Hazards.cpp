@@ -7,16 +7,6 @@ using namespace clang;
 
 namespace mezzo {
 
-/// The type that an access reads, or null if it is untyped.
-static QualType elementTypeOf(const FunctionDecl &Accessor) {
-  const TemplateArgumentList *Arguments =
-      Accessor.getTemplateSpecializationArgs();
-  return Arguments && Arguments->size() > 0 &&
-                 Arguments->get(0).getKind() == TemplateArgument::Type
-             ? Arguments->get(0).getAsType()
-             : QualType();
-}
-
 static void recordRawAccess(const CallExpr &Call, const Values &Tensor,
                             FunctionFacts &Facts) {
   const QualType Element = elementTypeOf(*Call.getDirectCallee());

@@ -48,12 +48,9 @@ static bool hasDimensions(const CallExpr &Call) {
 }
 
 static StringRef dtypeReadBy(const FunctionDecl &Accessor) {
-  const TemplateArgumentList *Arguments =
-      Accessor.getTemplateSpecializationArgs();
-  if (!Arguments || Arguments->size() == 0 ||
-      Arguments->get(0).getKind() != TemplateArgument::Type)
+  const QualType Element = elementTypeOf(Accessor);
+  if (Element.isNull())
     return "";
-  const QualType Element = Arguments->get(0).getAsType();
   if (Element->isSpecificBuiltinType(BuiltinType::Float))
     return "Float";
   return Element->isSpecificBuiltinType(BuiltinType::Double) ? "Double" : "";

@@ -155,6 +155,15 @@ bool isLayerWeight(const FieldDecl &Field) {
           Field.getName().contains("bias"));
 }
 
+QualType elementTypeOf(const FunctionDecl &Accessor) {
+  const TemplateArgumentList *Arguments =
+      Accessor.getTemplateSpecializationArgs();
+  return Arguments && Arguments->size() > 0 &&
+                 Arguments->get(0).getKind() == TemplateArgument::Type
+             ? Arguments->get(0).getAsType()
+             : QualType();
+}
+
 static void addOperands(const Expr *Argument, const ParmVarDecl *Parameter,
                         Unit &File, SmallVectorImpl<Operand> &Found) {
   if (!Argument || Argument->isDefaultArgument())

@@ -17,6 +17,9 @@ std::optional<OpKind> opKindOf(const clang::CallExpr &Call, Unit &File);
 /// Whether it is a library layer's `weight`, `bias` or the like.
 bool isLayerWeight(const clang::FieldDecl &Field);
 
+/// The type that a raw access reads, or null if it is untyped.
+clang::QualType elementTypeOf(const clang::FunctionDecl &Accessor);
+
 struct Operand {
   const clang::Expr *Value;
   /// Null for the object.

@@ -14,11 +14,9 @@ public:
   TermBuilder(Unit &File, const clang::FunctionDecl *Function)
       : File(File), Function(Function) {}
 
-  // Control, in TermBuilder.cpp.
   Term statement(const clang::Stmt *Node);
   Term declaration(const clang::VarDecl &Variable);
 
-  // Storage, in TermValues.cpp.
   Term value(const clang::Expr *Expression);
   Term store(const clang::ValueDecl &Field, Term Stored,
              clang::SourceRange Where = {});
@@ -26,22 +24,33 @@ public:
 private:
   using Terms = std::vector<Term>;
 
+  // Control, in TermBuilder.cpp.
   Term block(const clang::CompoundStmt &Block);
   Term branch(const clang::Expr *Condition, const clang::Stmt *Then,
               const clang::Stmt *Else);
   Term rangeLoop(const clang::CXXForRangeStmt &Loop);
 
+  // Variables and fields, in StorageTerms.cpp.
   Term name(const clang::DeclRefExpr &Name);
   Term member(const clang::MemberExpr &Member);
+  Term assignment(const clang::Expr *Target, Term Assigned);
+  /// Says that whatever `Target` refers to may change unseen.
+  Term forget(const clang::Expr *Target);
+
+  // Vectors, tuples, maps and the like, in ContainerTerms.cpp.
+  static bool isContainer(const clang::CXXRecordDecl *Class);
   Term list(const clang::InitListExpr &List);
+  Term newContainer(const clang::CXXConstructorDecl &Constructor,
+                    llvm::ArrayRef<const clang::Expr *> Arguments);
+  std::optional<Term> containerCall(const clang::CallExpr &Call);
+  /// A literal string or a constant index, or else empty.
+  std::string keyOf(const clang::Expr *Key) const;
+
+  // Calls and other expressions, in TermValues.cpp.
   Term construction(const clang::CXXConstructExpr &Construction);
   Term call(const clang::CallExpr &Call);
   Term projectCall(const clang::FunctionDecl &Callee, const clang::Expr &Call,
                    Term Object, llvm::ArrayRef<const clang::Expr *> Arguments);
-  std::optional<Term> containerCall(const clang::CallExpr &Call);
-  Term assignment(const clang::Expr *Target, Term Assigned);
-  /// Says that whatever `Target` refers to may change unseen.
-  Term forget(const clang::Expr *Target);
   /// A library's function, which may change what it takes by reference.
   Term opaque(const clang::FunctionDecl *Callee, const clang::Expr *Object,
               llvm::ArrayRef<const clang::Expr *> Arguments);

@@ -1,6 +1,7 @@
 #include "rewrites/CastPlanner.h"
 
 #include "rewrites/CastTracer.h"
+#include "rewrites/Fp32Needs.h"
 
 using namespace llvm;
 
@@ -14,10 +15,8 @@ public:
       : Context(Context), Calls(Context.Calls), Regions(Regions),
         Decisions(Decisions),
         // Alone, mezzo-dtype-mismatch makes the fixes of mezzo-cast-input.
-        Inputs(Context.Wanted.wants(Topic::Inputs) ||
-                       Context.Wanted.wants(Topic::Factories)
-                   ? Topic::Inputs
-                   : Topic::Mismatches) {}
+        Inputs(Context.Wanted.wantsCastChecks() ? Topic::Inputs
+                                                : Topic::Mismatches) {}
 
   void run() {
     readDecisions();
@@ -52,8 +51,7 @@ private:
     // Only layers are known to feed code that needs fp32.
     Premises.MayLowerFactories = Context.Wanted.wants(Topic::Factories) &&
                                  none_of(Regions.Reached, [](const Site *Each) {
-                                   return Each->Kind >= SiteKind::Escape &&
-                                          Each->Kind <= SiteKind::InPlace;
+                                   return isTypeSensitive(*Each);
                                  });
   }
 
@@ -75,13 +73,14 @@ private:
     SiteSet InIslands;
     for (const Span &Where : Premises.Opaque)
       InIslands.insert_range(Calls.sitesFrom(Where));
-    const Reaching Doubts = Calls.functionsReaching(
-        [&](const Site &Part) { return !doubtAbout(Part, InIslands).empty(); });
+    const auto IsDoubtful = [&](const Site &Part) {
+      return !doubtAbout(Part, InIslands).empty();
+    };
+    const Reaching Doubts = Calls.functionsReaching(IsDoubtful);
     for (const Span &Entry : Premises.Entries)
       for (const Site *Part : Calls.sitesFrom(Entry))
-        if (const Site *Doubt = doubtAbout(*Part, InIslands).empty()
-                                    ? Context.Models.firstReached(*Part, Doubts)
-                                    : Part)
+        if (const Site *Doubt =
+                Context.Models.selfOrFirstReached(*Part, IsDoubtful, Doubts))
           Found.Refused.try_emplace(
               Entry, Note{Doubt->Where, doubtAbout(*Doubt, InIslands).str()});
     for (const auto &[Entry, Reason] : Found.Refused) {

@@ -16,19 +16,26 @@ static Topic topicOf(const Site &Need) {
   return Need.Kind == SiteKind::InPlace ? Topic::Constants : Topic::Regions;
 }
 
+bool isTypeSensitive(const Site &Found) {
+  return is_contained({SiteKind::Escape, SiteKind::OutStore,
+                       SiteKind::RawAccess, SiteKind::CustomFunction,
+                       SiteKind::InPlace},
+                      Found.Kind);
+}
+
 static bool isNeed(const Site &Found) {
-  return is_contained({SiteKind::Escape, SiteKind::RawAccess,
-                       SiteKind::CustomFunction, SiteKind::InPlace},
-                      Found.Kind) &&
+  return isTypeSensitive(Found) && Found.Kind != SiteKind::OutStore &&
          Found.Name.empty();
 }
 
 Fp32Needs::Fp32Needs(const PlanContext &Context)
     : Context(Context), Models(Context.Models) {
   const auto EndsSearch = [&](const Site &Found) { return endsSearch(Found); };
-  MayBe16Bit = Models.Flows.downstreamOf(
-      [&](const Site &Found) { return isProducer(Found); }, Passage::Computed,
-      EndsSearch);
+  if (!all_of(UpcastTopics,
+              [&](Topic About) { return Context.Wanted.wants(About); }))
+    MayBe16Bit = Models.Flows.downstreamOf(
+        [&](const Site &Found) { return isProducer(Found); }, Passage::Computed,
+        EndsSearch);
   Stays16Bit = Models.Flows.downstreamOf(
       [&](const Site &Found) { return isProducer(Found) && !canUpcast(Found); },
       Passage::Computed, EndsSearch);
@@ -108,10 +115,9 @@ std::vector<const Site *> Fp32Needs::outStoresOf(const Site &Found) const {
 
 std::optional<Note> Fp32Needs::hazardIn(const Site &Entry) const {
   for (const Site *Inside : Context.Calls.sitesFrom(Entry.Where)) {
-    const Site *Found = hazardAt(*Inside).empty()
-                            ? Models.firstReached(*Inside, Hazards)
-                            : Inside;
-    if (Found)
+    if (const Site *Found = Models.selfOrFirstReached(
+            *Inside, [&](const Site &Each) { return !hazardAt(Each).empty(); },
+            Hazards))
       return Note{Found->Where, hazardAt(*Found)};
     for (const Site *Store : outStoresOf(*Inside))
       if (isUnmet(*Store))

@@ -6,6 +6,10 @@
 
 namespace mezzo {
 
+/// Whether the site stores a tensor, reads its memory or changes it in place,
+/// and so cares for its type. Not every such site is a need.
+bool isTypeSensitive(const Site &Found);
+
 /// Code that must not meet a 16-bit tensor: raw pointers, stores that outlive a
 /// region, constants applied in place.
 ///
@@ -36,6 +40,7 @@ private:
   const PlanContext &Context;
   const ModelAnalysis &Models;
   /// What may be 16-bit as the program is, and what would be after any edit.
+  /// The first is filled in only if some check that upcasts is off.
   ValueSet MayBe16Bit, Stays16Bit;
   Reaching Hazards;
 };

@@ -1,5 +1,7 @@
 #include "rewrites/ModelAnalysis.h"
 
+#include "rewrites/Unfollowed.h"
+
 using namespace llvm;
 
 namespace mezzo {
@@ -38,6 +40,7 @@ ModelAnalysis::ModelAnalysis(const Program &Linked)
   Measured = Flows.upstreamOf(
       [](const Site &Found) { return Found.Kind == SiteKind::Magnitude; },
       Passage::Reshaped, isLayerOrProduct);
+  FinalCasts = findUnfollowed(Calls, SiteKind::ModelCast, SiteKind::Backward);
 
   // Outer scopes come first, so the innermost has the last word.
   for (const Site *Scope : Calls.sites())

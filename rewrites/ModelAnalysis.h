@@ -41,6 +41,12 @@ public:
   /// of a differential equation is, and no mere penalty or direction.
   bool isAnswer(const Site &Found) const;
 
+  /// Whether this casts a model after all training, for an export or for
+  /// inference. Such a cast stays.
+  bool isFinalCast(const Site &Found) const {
+    return FinalCasts.contains(&Found);
+  }
+
   /// The innermost region or island that is written around a site.
   const Site *writtenScopeOf(const Site &Found) const {
     return WrittenScopes.lookup(&Found);
@@ -48,6 +54,11 @@ public:
 
   /// The entry in `Table` of a function that the site may run, or null.
   const Site *firstReached(const Site &Found, const Reaching &Table) const;
+  /// The site itself if it passes `Filter`, from which `Table` was made.
+  const Site *selfOrFirstReached(const Site &Found, SiteFilter Filter,
+                                 const Reaching &Table) const {
+    return Filter(Found) ? &Found : firstReached(Found, Table);
+  }
 
   const Program Whole;
   const CallGraph Calls;
@@ -57,6 +68,7 @@ private:
   ValueSet ModelOutputs, Parameters, Measured;
   Reaching Layers, Products;
   FunctionSet UsesWeights;
+  llvm::DenseSet<const Site *> FinalCasts;
   llvm::DenseMap<const Site *, const Site *> WrittenScopes;
 };
 

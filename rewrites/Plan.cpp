@@ -1,5 +1,6 @@
 #include "rewrites/Plan.h"
 
+#include "rewrites/Mismatches.h"
 #include "rewrites/Paths.h"
 #include "rewrites/ProgramPlanner.h"
 #include "rewrites/SharedCode.h"
@@ -61,6 +62,8 @@ public:
                       IsWhole ? Orphans::All : Orphans::Requested)) {
       ProgramPlan &Each = Programs.emplace_back(std::move(Linked));
       Each.IsEligible = IsWhole || Each.Whole.IsRequested;
+      if (policyOf(Each.Whole).wants(Topic::Mismatches))
+        Each.Mismatches = findMismatches(Each.Models);
     }
     Groups.grow(Programs.size());
     for (const FileFacts &File : Files)
@@ -124,7 +127,7 @@ private:
     if (Each.IsWithheld)
       return;
     std::vector<Decision> &Decisions = Each.Decisions;
-    Decisions = planProgram(Each.Models, Wanted, Vetoed);
+    Decisions = planProgram(Each.Models, Wanted, Each.Mismatches, Vetoed);
     Each.Needs = std::max(Each.Needs, filesNeededBy(Each));
     if (none_of(Decisions, isWithholding))
       withholdIfOnlyPartCanChange(Each);

@@ -18,6 +18,10 @@ struct Policy {
   Style Preferred = Style::Autocast;
 
   bool wants(Topic About) const { return Topics.count(About) > 0; }
+  /// Whether a check that writes explicit casts is on.
+  bool wantsCastChecks() const {
+    return wants(Topic::Inputs) || wants(Topic::Factories);
+  }
 };
 
 } // namespace mezzo

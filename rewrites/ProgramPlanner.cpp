@@ -3,7 +3,6 @@
 #include "rewrites/CastPlanner.h"
 #include "rewrites/Fp32Needs.h"
 #include "rewrites/IslandPlanner.h"
-#include "rewrites/Mismatches.h"
 #include "rewrites/ScalingPlanner.h"
 #include "rewrites/WeightPlanner.h"
 
@@ -12,9 +11,11 @@ using namespace llvm;
 namespace mezzo {
 
 std::vector<Decision> planProgram(const ModelAnalysis &Models,
-                                  const Policy &Wanted, const Vetoes &Vetoed) {
+                                  const Policy &Wanted,
+                                  ArrayRef<Decision> Mismatches,
+                                  const Vetoes &Vetoed) {
   const PlanContext Context{Models, Models.Calls, Wanted, Vetoed,
-                            chooseLayout(Models.Calls, Wanted)};
+                            chooseLayout(Models, Wanted)};
   const Fp32Needs Needs(Context);
   const RegionPlan Regions = planRegions(Context, Needs);
   std::vector<Decision> Decisions = Regions.Decisions;
@@ -30,14 +31,10 @@ std::vector<Decision> planProgram(const ModelAnalysis &Models,
           });
   append_range(Decisions, planScaling(Models, Vetoed));
   append_range(Decisions, planWeights(Context, Regions));
-  const std::vector<Decision> Mismatches = Wanted.wants(Topic::Mismatches)
-                                               ? findMismatches(Models)
-                                               : std::vector<Decision>();
   append_range(Decisions, Mismatches);
   // Alone, mezzo-dtype-mismatch has nothing to say of a correct program.
   if (Context.Weights.UsesCasts &&
-      (Wanted.wants(Topic::Inputs) || Wanted.wants(Topic::Factories) ||
-       !Mismatches.empty()))
+      (Wanted.wantsCastChecks() || !Mismatches.empty()))
     replaceRegionsByCasts(Context, Regions, Decisions);
   erase_if(Decisions, [&](const Decision &Made) {
     return !Wanted.wants(Made.About) && Made.What != Action::Withhold;

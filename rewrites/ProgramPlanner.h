@@ -8,6 +8,8 @@ namespace mezzo {
 /// Every decision for one program. Those of a disabled check are left out,
 /// except that a reason to withhold the program is always given.
 std::vector<Decision> planProgram(const ModelAnalysis &Models,
-                                  const Policy &Wanted, const Vetoes &Vetoed);
+                                  const Policy &Wanted,
+                                  llvm::ArrayRef<Decision> Mismatches,
+                                  const Vetoes &Vetoed);
 
 } // namespace mezzo

@@ -21,6 +21,8 @@ struct ProgramPlan {
 
   Program Whole;
   ModelAnalysis Models;
+  /// No veto changes these, so they are found once.
+  std::vector<Decision> Mismatches;
   std::vector<Decision> Decisions;
   OtherFiles Needs = OtherFiles::None;
   /// Whether it may be converted at all.

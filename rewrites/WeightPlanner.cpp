@@ -1,16 +1,11 @@
 #include "rewrites/WeightPlanner.h"
 
-#include "rewrites/Unfollowed.h"
+#include "rewrites/Fp32Needs.h"
 
 using namespace llvm;
 
 namespace mezzo {
 namespace {
-
-/// A cast after all training is for an export or for inference, and stays.
-SiteSet findFinalCasts(const CallGraph &Calls) {
-  return findUnfollowed(Calls, SiteKind::ModelCast, SiteKind::Backward);
-}
 
 class WeightPlanner {
 public:
@@ -28,9 +23,7 @@ public:
     findCodeAfterSetup();
     FeedsNeed = Models.Flows.upstreamOf(
         [&](const Site &Found) {
-          return Regions.Reached.contains(&Found) &&
-                 Found.Kind >= SiteKind::Escape &&
-                 Found.Kind <= SiteKind::InPlace;
+          return Regions.Reached.contains(&Found) && isTypeSensitive(Found);
         },
         Passage::Computed, isLayerOrProduct);
     if (Weights.HalvesWeights && Weights.HasMasters)
@@ -84,7 +77,6 @@ private:
     const bool ChoosesAtRunTime = any_of(Calls.sites(), [](const Site *Found) {
       return Found->Kind == SiteKind::ModelCast && Found->Name.empty();
     });
-    const SiteSet Final = findFinalCasts(Calls);
     const ValueSet Was16Bit = Models.Flows.downstreamOf([&](const Site &Found) {
       return Models.isEntry(Found) || Models.readsParameter(Found) ||
              (Found.Kind == SiteKind::TypeChoice &&
@@ -99,7 +91,7 @@ private:
                              "this tests for a 16-bit type, but a converted "
                              "model's inputs and results are fp32"});
       if (Found->Kind == SiteKind::ModelCast && !Found->IsConverted &&
-          !Final.contains(Found))
+          !Models.isFinalCast(*Found))
         redirect(Topic::Scaling, Action::ConvertModelCast, *Found, "cast");
       if (Found->Kind == SiteKind::TypeChoice &&
           FeedsTraining.contains(*Found) &&
@@ -170,14 +162,14 @@ private:
 
 } // namespace
 
-Layout chooseLayout(const CallGraph &Calls, const Policy &Wanted) {
+Layout chooseLayout(const ModelAnalysis &Models, const Policy &Wanted) {
+  const CallGraph &Calls = Models.Calls;
   const bool Names16BitType =
       any_of(Calls.functions(), std::mem_fn(&Function::Names16BitType));
-  const SiteSet Final = findFinalCasts(Calls);
   Layout Chosen;
   bool WantsCasts = Wanted.Preferred == Style::Casts, IsLowered = false;
   for (const Site *Found : Calls.sites()) {
-    if (Found->Kind != SiteKind::ModelCast || Final.contains(Found))
+    if (Found->Kind != SiteKind::ModelCast || Models.isFinalCast(*Found))
       continue;
     IsLowered |= Found->IsConverted;
     // With no type, it is the call that the casts style writes.

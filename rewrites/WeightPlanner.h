@@ -4,7 +4,7 @@
 
 namespace mezzo {
 
-Layout chooseLayout(const CallGraph &Calls, const Policy &Wanted);
+Layout chooseLayout(const ModelAnalysis &Models, const Policy &Wanted);
 
 /// What 16-bit weights need. Marks and checkpoints are planned for fp32 weights
 /// too, since a config can change the layout at run time.
