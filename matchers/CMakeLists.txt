@@ -1,4 +1,5 @@
 add_library(mezzo_matchers OBJECT
+  Calls.cpp
   ContainerTerms.cpp
   Expressions.cpp
   FactCollector.cpp

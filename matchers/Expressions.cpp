@@ -163,11 +163,6 @@ bool keepsArguments(const FunctionDecl &Method) {
          Name.starts_with("insert") || Name == "assign" || Name == "swap";
 }
 
-ArrayRef<const Expr *> argumentsOf(const CallExpr &Call) {
-  return ArrayRef(Call.getArgs(), Call.getNumArgs())
-      .drop_front(isa<CXXOperatorCallExpr>(Call) && receiverOf(Call) ? 1 : 0);
-}
-
 const CXXRecordDecl *classBuiltBy(const CallExpr &Call) {
   const FunctionDecl *Callee = Call.getDirectCallee();
   if (isNamedAnyOf(Callee, {"emplace", "emplace_back"}))

@@ -34,9 +34,6 @@ bool isPlainPath(const clang::Expr *Expression, clang::SourceLocation Limit,
 llvm::SmallVector<const clang::FunctionDecl *>
 callOperatorsOf(const clang::CXXRecordDecl *Class);
 
-/// A call's arguments, without an operator's object.
-llvm::ArrayRef<const clang::Expr *> argumentsOf(const clang::CallExpr &Call);
-
 /// A reference or pointer through which its target can be changed.
 bool isWritable(clang::QualType Type);
 

@@ -118,9 +118,11 @@ struct Site {
   bool IsConverted = false; ///< It is mezzo's call already.
   /// An operand whose memory is used, or an access that names no type.
   bool IsReadRaw = false;
-  bool IsForInput = false;     ///< A backward for an input's gradient.
-  bool ReturnsSeveral = false; ///< The result is a container of tensors.
-  bool HidesTensors = false;   ///< One that a region cannot upcast.
+  bool IsForInput = false;      ///< A backward for an input's gradient.
+  bool ReturnsSeveral = false;  ///< The result is a container of tensors.
+  bool HidesTensors = false;    ///< One that a region cannot upcast.
+  bool IsParenthesised = false; ///< Its text could be a call's argument list.
+  bool SparesArguments = false; ///< A region that opens after they are made.
   // What a call hands over: as its object, as an argument, or inside one.
   bool PassesTensors = false;
   bool PassesModel = false;

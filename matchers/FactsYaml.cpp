@@ -228,6 +228,8 @@ template <> struct MappingTraits<mezzo::Site> {
     MEZZO_UNLESS_DEFAULT(IsForInput);
     MEZZO_UNLESS_DEFAULT(ReturnsSeveral);
     MEZZO_UNLESS_DEFAULT(HidesTensors);
+    MEZZO_UNLESS_DEFAULT(IsParenthesised);
+    MEZZO_UNLESS_DEFAULT(SparesArguments);
     MEZZO_UNLESS_DEFAULT(PassesTensors);
     MEZZO_UNLESS_DEFAULT(PassesModel);
     MEZZO_UNLESS_DEFAULT(PassesOptimizer);

@@ -110,6 +110,11 @@ void Scanner::mention(const FunctionDecl &Mentioned, const Expr &Where) {
 }
 
 void Scanner::mentionCallable(const Expr &Callable) {
+  // The compiler's own copy constructor hands its source to no one.
+  const auto *Copier = dyn_cast_or_null<CXXConstructorDecl>(Facts.Declaration);
+  if (&Callable == Called ||
+      (Copier && Copier->isImplicit() && Copier->isCopyOrMoveConstructor()))
+    return;
   for (const FunctionDecl *Operator :
        callOperatorsOf(classOf(Callable.getType())))
     mention(*Operator, Callable);

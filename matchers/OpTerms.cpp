@@ -186,23 +186,6 @@ TermBuilder::Terms TermBuilder::sharesOf(ArrayRef<const Expr *> Arguments) {
   return All;
 }
 
-/// The module that this is, or that it holds or points to.
-static const CXXRecordDecl *moduleIn(const CXXRecordDecl *Class) {
-  if (!Class || isModule(Class))
-    return Class;
-  if (const auto *Holder = dyn_cast<ClassTemplateSpecializationDecl>(Class)) {
-    const TemplateArgument &First = Holder->getTemplateArgs()[0];
-    const CXXRecordDecl *Held = First.getKind() == TemplateArgument::Type
-                                    ? classOf(First.getAsType())
-                                    : nullptr;
-    if (isModule(Held))
-      return Held;
-  }
-  return Class->hasDefinition() && Class->getNumBases() == 1
-             ? moduleIn(classOf(Class->bases_begin()->getType()))
-             : nullptr;
-}
-
 /// Whether the input of a container of these reaches a layer as it is.
 static bool startsWithDenseLayer(ArrayRef<const Expr *> Modules, Unit &File) {
   for (const Expr *Each : Modules) {

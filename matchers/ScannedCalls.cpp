@@ -3,6 +3,7 @@
 #include "matchers/TensorOps.h"
 #include "matchers/WeightUses.h"
 #include "clang/AST/ASTLambda.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace clang;
 
@@ -64,18 +65,40 @@ const Site &Scanner::callProject(const FunctionDecl &Callee, const Expr &Call,
 }
 
 Values Scanner::visitCall(const CallExpr &Call) {
+  Values Result = visitAsDirectCall(Call);
+  if (!isEngineCall(Call))
+    return Result;
+  Site &Region = Facts.addWrappable(SiteKind::Region, Call, Result);
+  Region.Name = "mezzo::Engine";
+  Region.SparesArguments = true;
+  return {{Region.value()}};
+}
+
+Values Scanner::walkObjectOf(const CallExpr &Call) {
+  const FunctionDecl *Callee = calleeOf(Call);
+  const Expr *Receiver = receiverOf(Call);
+  if (!Receiver) {
+    if (!Callee)
+      walkUnder(Call, Call.getCallee());
+    return {};
+  }
+  if (Callee && isLambdaCallOperator(Callee) &&
+      isa<DeclRefExpr>(asWritten(Receiver)))
+    return {};
+  const llvm::SaveAndRestore Calling(
+      Called, Callee && Callee->getOverloadedOperator() == OO_Call
+                  ? asWritten(Receiver)
+                  : nullptr);
+  return walkUnder(Call,
+                   isa<CXXMemberCallExpr>(Call) ? Call.getCallee() : Receiver);
+}
+
+Values Scanner::visitAsDirectCall(const CallExpr &Call) {
   const FunctionDecl *Callee = calleeOf(Call);
   const Expr *Receiver = receiverOf(Call);
   const ArrayRef<const Expr *> Arguments = argumentsOf(Call);
 
-  Values Object;
-  // Calling a lambda by its name is a call, and not also a mention.
-  if (Receiver && !(Callee && isLambdaCallOperator(Callee) &&
-                    isa<DeclRefExpr>(asWritten(Receiver))))
-    Object = walkUnder(Call, isa<CXXMemberCallExpr>(Call) ? Call.getCallee()
-                                                          : Receiver);
-  else if (!Callee)
-    walkUnder(Call, Call.getCallee());
+  const Values Object = walkObjectOf(Call);
   SmallVector<Values> Passed;
   Values Given;
   for (const Expr *Argument : Arguments)
@@ -152,10 +175,11 @@ void Scanner::callConstructors(const CallExpr &Call, const Values &Inputs) {
 }
 
 bool Scanner::isIndirect(const CallExpr &Call, Api Meaning) const {
-  const FunctionDecl *Callee = Call.getDirectCallee();
+  const FunctionDecl *Callee = calleeOf(Call);
   return !Callee || Meaning == Api::Functional ||
-         (Callee->getOverloadedOperator() == OO_Call &&
-          isOrDerivesFrom(classOf(Call.getArg(0)->getType()), "std::function"));
+         (Callee->getOverloadedOperator() == OO_Call && receiverOf(Call) &&
+          isOrDerivesFrom(classOf(receiverOf(Call)->getType()),
+                          "std::function"));
 }
 
 bool Scanner::mayMeanOtherThings(const CallExpr &Call) const {

@@ -40,6 +40,9 @@ private:
 
   // Calls and what they store, in ScannedCalls.cpp.
   Values visitCall(const clang::CallExpr &Call);
+  /// As if no engine stood between the caller and its model.
+  Values visitAsDirectCall(const clang::CallExpr &Call);
+  Values walkObjectOf(const clang::CallExpr &Call);
   Values visitConstruction(const clang::CXXConstructExpr &Construction);
   /// Records a call of a project function, and the flows through its signature.
   const Site &callProject(const clang::FunctionDecl &Callee,
@@ -60,6 +63,8 @@ private:
   LibraryCalls Library;
   LocalVersions Locals;
   Unit &File;
+  /// The lambda or functor that is being called, and so is not handed on.
+  const clang::Expr *Called = nullptr;
 };
 
 } // namespace mezzo

@@ -46,10 +46,23 @@ static bool canBeMoved(QualType Type) {
   });
 }
 
+static bool isParenthesised(const Expr &Expression, SourceIndex &Index) {
+  const auto *Outer = dyn_cast<ParenExpr>(&Expression);
+  if (!Outer || !Index.spelledSpan(Outer->getLParen()) ||
+      !Index.spelledSpan(Outer->getRParen()))
+    return false;
+  const Expr *Inner = Outer->getSubExpr()->IgnoreImplicit();
+  const auto *Builtin = dyn_cast<BinaryOperator>(Inner);
+  const auto *Overloaded = dyn_cast<CXXOperatorCallExpr>(Inner);
+  return !(Builtin && Builtin->isCommaOp()) &&
+         !(Overloaded && Overloaded->getOperator() == OO_Comma);
+}
+
 void describeArgument(const Expr &Expression, Unit &File, Site &Result) {
   const QualType Type = Expression.getType();
   Result.ReturnsSeveral = File.Types.holdsTensors(Type) && !isTensor(Type);
   Result.PassesTensors = isTensor(Type) || isTensorVector(Type);
+  Result.IsParenthesised = isParenthesised(Expression, File.Index);
   if (!File.Index.spelledSpan(Expression.getSourceRange()))
     Result.Obstacle = InMacroBody;
   else if (!File.Types.canBeUpcast(Type))

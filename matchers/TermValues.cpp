@@ -136,7 +136,8 @@ Term TermBuilder::value(const Expr *Expression) {
                : Made;
   };
   if (const auto *Call = dyn_cast<CallExpr>(Node))
-    return Placed(call(*Call));
+    return Placed(isEngineCall(*Call) ? makeTerm(TermKind::Region, call(*Call))
+                                      : call(*Call));
   if (const auto *Name = dyn_cast<DeclRefExpr>(Node))
     return Placed(name(*Name));
   if (const auto *Member = dyn_cast<MemberExpr>(Node))

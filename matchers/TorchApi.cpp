@@ -53,6 +53,10 @@ FunctionMatcher archiveMethod(StringRef Name) {
             methodOf("torch::optim::Optimizer", hasName(Name))));
 }
 
+FunctionMatcher engineMethod(StringRef Name) {
+  return methodOf("mezzo::EngineBase", hasName(Name));
+}
+
 /// The first rule that matches decides.
 std::vector<std::pair<Api, FunctionMatcher>> makeRules() {
   return {
@@ -167,17 +171,20 @@ std::vector<std::pair<Api, FunctionMatcher>> makeRules() {
        methodOf("at::cuda::CUDAGraph", hasName("capture_begin"))},
 
       {Api::MezzoRegion,
-       functionDecl(hasAnyName("::mezzo::autocast",
-                               "::mezzo::AutocastGuard::AutocastGuard"))},
+       functionDecl(anyOf(hasAnyName("::mezzo::autocast",
+                                     "::mezzo::AutocastGuard::AutocastGuard"),
+                          engineMethod("run")))},
       {Api::MezzoIsland,
        functionDecl(
            hasAnyName("::mezzo::fp32", "::mezzo::Fp32Guard::Fp32Guard"))},
       {Api::MezzoAttach, functionDecl(hasName("::mezzo::attach"))},
       {Api::MezzoBackward,
        functionDecl(
-           hasAnyName("::mezzo::backward", "::mezzo::checked_backward"))},
+           anyOf(hasAnyName("::mezzo::backward", "::mezzo::checked_backward"),
+                 engineMethod("backward")))},
       {Api::MezzoClip, functionDecl(hasName("::mezzo::clip_grad_norm_"))},
-      {Api::MezzoStep, functionDecl(hasName("::mezzo::step"))},
+      {Api::MezzoStep,
+       functionDecl(anyOf(hasName("::mezzo::step"), engineMethod("step")))},
       {Api::MezzoGrad, functionDecl(hasName("::mezzo::grad"))},
       {Api::MezzoLowerWeights, functionDecl(hasName("::mezzo::lower_weights"))},
       {Api::MezzoLower,
@@ -196,20 +203,6 @@ const DeclContext *findNamespace(const DeclContext *Scope, StringRef Name,
   return Scope ? Scope->lookup(&Context.Idents.get(Name))
                      .find_first<NamespaceDecl>()
                : nullptr;
-}
-
-/// The method named `forward` that `Body` calls.
-const FunctionDecl *forwardCalledIn(const Stmt *Body) {
-  if (!Body)
-    return nullptr;
-  if (const auto *Call = dyn_cast<CXXMemberCallExpr>(Body))
-    if (const CXXMethodDecl *Method = Call->getMethodDecl();
-        Method && Method->getIdentifier() && Method->getName() == "forward")
-      return Method;
-  for (const Stmt *Child : Body->children())
-    if (const FunctionDecl *Found = forwardCalledIn(Child))
-      return Found;
-  return nullptr;
 }
 
 } // namespace
@@ -295,23 +288,6 @@ SmallVector<const CXXRecordDecl *> TorchApi::containedModules() const {
               classOf(Instance->getTemplateArgs()[0].getAsType()))
         Modules.push_back(Class);
   return Modules;
-}
-
-const FunctionDecl *calleeOf(const CallExpr &Call) {
-  const FunctionDecl *Callee = Call.getDirectCallee();
-  const auto *Method = dyn_cast_or_null<CXXMethodDecl>(Callee);
-  if (Method && Method->getOverloadedOperator() == OO_Call &&
-      Method->getParent()->getName() == "ModuleHolder")
-    if (const FunctionDecl *Forward = forwardCalledIn(Method->getBody()))
-      return Forward;
-  return Callee;
-}
-
-const Expr *receiverOf(const CallExpr &Call) {
-  if (const auto *Member = dyn_cast<CXXMemberCallExpr>(&Call))
-    return Member->getImplicitObjectArgument();
-  const auto *Method = dyn_cast_or_null<CXXMethodDecl>(Call.getDirectCallee());
-  return Method && isa<CXXOperatorCallExpr>(Call) ? Call.getArg(0) : nullptr;
 }
 
 } // namespace mezzo

@@ -1,6 +1,7 @@
 // What LibTorch's functions, and mezzo's own, mean for mixed precision.
 #pragma once
 
+#include "matchers/Calls.h"
 #include "clang/AST/ASTContext.h"
 #include "clang/AST/ExprCXX.h"
 
@@ -92,11 +93,5 @@ bool isInTorch(const clang::Decl &Declaration);
 
 llvm::SmallVector<const clang::FunctionDecl *>
 forwardsOf(const clang::CXXRecordDecl &Module);
-
-/// What a call runs: for the call operator of a module holder, its `forward`.
-const clang::FunctionDecl *calleeOf(const clang::CallExpr &Call);
-
-/// The object of a member or operator call, or null.
-const clang::Expr *receiverOf(const clang::CallExpr &Call);
 
 } // namespace mezzo

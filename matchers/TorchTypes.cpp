@@ -88,6 +88,22 @@ bool isModule(const CXXRecordDecl *Class) {
   return isOrDerivesFrom(Class, "torch::nn::Module");
 }
 
+const CXXRecordDecl *moduleIn(const CXXRecordDecl *Class) {
+  if (!Class || isModule(Class))
+    return Class;
+  if (const auto *Holder = dyn_cast<ClassTemplateSpecializationDecl>(Class)) {
+    const TemplateArgument &First = Holder->getTemplateArgs()[0];
+    const CXXRecordDecl *Held = First.getKind() == TemplateArgument::Type
+                                    ? classOf(First.getAsType())
+                                    : nullptr;
+    if (isModule(Held))
+      return Held;
+  }
+  return Class->hasDefinition() && Class->getNumBases() == 1
+             ? moduleIn(classOf(Class->bases_begin()->getType()))
+             : nullptr;
+}
+
 bool isOptimizer(const CXXRecordDecl *Class) {
   return isOrDerivesFrom(Class, "torch::optim::Optimizer");
 }

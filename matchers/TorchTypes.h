@@ -19,6 +19,9 @@ bool isDtype(clang::QualType Type);
 bool isModule(const clang::CXXRecordDecl *Class);
 bool isOptimizer(const clang::CXXRecordDecl *Class);
 
+/// The module that this is, or that it holds or points to. Null if none.
+const clang::CXXRecordDecl *moduleIn(const clang::CXXRecordDecl *Class);
+
 /// What a value of some type may hold, at any depth.
 class TypeContents {
 public:

@@ -21,6 +21,7 @@ add_library(mezzo_rewrites OBJECT
   ModelAnalysis.cpp
   ModelStates.cpp
   Obstacles.cpp
+  PlainBackwards.cpp
   Plan.cpp
   PlannedCheck.cpp
   PortableEdits.cpp

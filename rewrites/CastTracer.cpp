@@ -197,7 +197,8 @@ private:
     if ((Op.Op == OpKind::Write || Op.Op == OpKind::IndexedWrite) &&
         !Operands.empty())
       return inspectWrite(Op, Operands);
-    if (Op.Op == OpKind::Factory)
+    // One in the entry's arguments makes an input, as any other code might.
+    if (Op.Op == OpKind::Factory && !Entry->contains(Op.Where))
       Made.insert(&Op);
     if (Op.Op == OpKind::Product)
       Found.Followed.insert(Op.Where);

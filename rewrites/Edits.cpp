@@ -55,10 +55,20 @@ Edits wrapInLambda(const Site &Expression, StringRef Function) {
 Edits wrapInCall(const Site &Expression, StringRef Function,
                  StringRef Argument) {
   const Nesting Depth = Function.contains("weight") ? Mark : Cast;
-  return {prependTo(Expression, Function.str() + "(", Depth),
-          appendTo(Expression,
-                   (Argument.empty() ? "" : ", ") + Argument.str() + ")",
-                   Depth)};
+  const std::string More = (Argument.empty() ? "" : ", ") + Argument.str();
+  Edit Opening = prependTo(Expression, Function.str() + "(", Depth);
+  Edit Closing = appendTo(Expression, More + ")", Depth);
+  if (!Expression.IsParenthesised)
+    return {Opening, Closing};
+  // A cast takes the parentheses over. One text may get a mark as well, so
+  // that goes inside them.
+  --Closing.Begin;
+  ++Opening.End;
+  if (Depth == Mark) {
+    --Closing.End;
+    ++Opening.Begin;
+  }
+  return {Opening, Closing};
 }
 
 Edits redirectCall(const Site &Call, StringRef Function, bool KeepArguments) {

@@ -19,21 +19,13 @@ ExactProducts::ExactProducts(const PlanContext &Context,
   const auto Spread = [&](SiteFilter Sources) {
     return Flows.downstreamOf(Sources, Passage::Reshaped, isLayerOrProduct);
   };
-  const ValueSet Learned = Flows.downstreamOf([&](const Site &Found) {
-    return is_contained({SiteKind::Parameters, SiteKind::Weights,
-                         SiteKind::Trainable, SiteKind::Layer,
-                         SiteKind::LightLayer, SiteKind::Container},
-                        Found.Kind) ||
-           (Found.Kind == SiteKind::Argument &&
-            Calls.isCalledIndirectly(Calls.ownerOf(Found)));
-  });
   const ValueSet Positions = Spread([&](const Site &Found) {
     return Found.Kind == SiteKind::Positions && IsInModel(Found);
   });
   // On a model's input, `to(kFloat)` only turns bytes or doubles into floats.
   const ValueSet Upcast = Spread([&](const Site &Found) {
     return Found.Kind == SiteKind::Upcast && IsInModel(Found) &&
-           Learned.contains(Found);
+           Models.dependsOnWeights(Found);
   });
   const ValueSet Angles = Flows.upstreamOf(
       [](const Site &Found) { return Found.Kind == SiteKind::Geometry; },
@@ -51,8 +43,7 @@ ExactProducts::ExactProducts(const PlanContext &Context,
     else if (Angles.contains(*Found))
       Reasons[Found] =
           "gives angles or a matrix to invert, which 16 bits would spoil";
-    // With no main, the code that builds the model may be out of sight.
-    else if (!Learned.contains(*Found) && Models.Whole.HasMain &&
+    else if (Models.isFixed(*Found) &&
              Calls.ownerOf(*Found).Annotated != Annotation::Autocast)
       Reasons[Found] =
           "involves nothing that is learned, so it is taken for geometry";

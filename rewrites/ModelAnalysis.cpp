@@ -37,6 +37,14 @@ ModelAnalysis::ModelAnalysis(const Program &Linked)
                Found.Kind == SiteKind::Weights;
       },
       Passage::Alias, isLayerOrProduct);
+  Learned = Flows.downstreamOf([&](const Site &Found) {
+    return is_contained({SiteKind::Parameters, SiteKind::Weights,
+                         SiteKind::Trainable, SiteKind::Layer,
+                         SiteKind::LightLayer, SiteKind::Container},
+                        Found.Kind) ||
+           (Found.Kind == SiteKind::Argument &&
+            Calls.isCalledIndirectly(Calls.ownerOf(Found)));
+  });
   Measured = Flows.upstreamOf(
       [](const Site &Found) { return Found.Kind == SiteKind::Magnitude; },
       Passage::Reshaped, isLayerOrProduct);
@@ -46,7 +54,10 @@ ModelAnalysis::ModelAnalysis(const Program &Linked)
   for (const Site *Scope : Calls.sites())
     if (Scope->Kind == SiteKind::Region || Scope->Kind == SiteKind::Island)
       for (const Site *Inside : Calls.sitesFrom(Scope->Where))
-        WrittenScopes[Inside] = Scope;
+        if (!Scope->SparesArguments ||
+            (Inside->Where == Scope->Where &&
+             &Calls.ownerOf(*Inside) == &Calls.ownerOf(*Scope)))
+          WrittenScopes[Inside] = Scope;
 }
 
 const Site *ModelAnalysis::firstReached(const Site &Found,

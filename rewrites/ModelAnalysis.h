@@ -37,6 +37,16 @@ public:
     return Parameters.contains(Found);
   }
 
+  /// Whether anything that is learned may flow into this.
+  bool dependsOnWeights(const Site &Found) const {
+    return Learned.contains(Found);
+  }
+  /// Whether it is certain that nothing does. With no main, the code that
+  /// builds the model may be out of sight.
+  bool isFixed(const Site &Found) const {
+    return Whole.HasMain && !dependsOnWeights(Found);
+  }
+
   /// Whether this derivative is what the model computes, as a force or a term
   /// of a differential equation is, and no mere penalty or direction.
   bool isAnswer(const Site &Found) const;
@@ -65,7 +75,7 @@ public:
   const FlowGraph Flows;
 
 private:
-  ValueSet ModelOutputs, Parameters, Measured;
+  ValueSet ModelOutputs, Parameters, Learned, Measured;
   Reaching Layers, Products;
   FunctionSet UsesWeights;
   llvm::DenseSet<const Site *> FinalCasts;

@@ -83,13 +83,26 @@ private:
         continue;
       Plan.Bare.insert(&Found);
       if (Found.Kind == SiteKind::Product && FeedsBackward.contains(Found) &&
-          !isOptedOut(&Defined))
-        decline(Found, "it is not part of a model call that runs in 16 bits; "
-                       "if it should be, "
-                       "write '// mezzo: autocast' above its function");
+          !Models.isFixed(Found) && !isOptedOut(&Defined))
+        declineProduct(Found);
       for (const Function *Target : Calls.targetsOf(Found))
         enterOutside(Target);
     }
+  }
+
+  void declineProduct(const Site &Product) {
+    const Function &Owner = Calls.ownerOf(Product);
+    // Neither main nor a training loop can be a region.
+    const bool CanBeModel = Owner.Role != FunctionRole::Main &&
+                            none_of(Owner.Sites, [](const Site &Found) {
+                              return Found.Kind == SiteKind::Backward ||
+                                     Found.Kind == SiteKind::Step;
+                            });
+    decline(Product,
+            std::string("it is not part of a model call that runs in 16 bits; "
+                        "if it should be, ") +
+                (CanBeModel ? "write '// mezzo: autocast' above its function"
+                            : "wrap it in 'mezzo::autocast'"));
   }
 
   /// Returns whether to go on into the functions that the entry calls.

@@ -41,7 +41,8 @@ static Finding describeWeights(const Decision &Made, llvm::StringRef Source) {
   };
   switch (Made.What) {
   case Action::AttachModel:
-    return Insertion("mezzo needs this model's buffers to undo a skipped step",
+    return Insertion("mezzo must know this model, to name its weights in "
+                     "messages and to restore any buffers after a skipped step",
                      "mezzo::attach");
   case Action::LowerWeights:
     return Insertion("this model's weights can be 16-bit, with fp32 masters",

@@ -1,6 +1,7 @@
 #include "rewrites/ScalingPlanner.h"
 
 #include "rewrites/Obstacles.h"
+#include "rewrites/PlainBackwards.h"
 #include "rewrites/Unfollowed.h"
 
 #include <set>
@@ -32,8 +33,11 @@ public:
         planSite(*Found);
     }
     convertBackwards();
+    planCautions();
     requirePairs();
-    if (!all_of(concat<const Site *>(Steps, Backwards), isConverted))
+    if (!all_of(concat<const Site *>(Steps, Backwards), [&](const Site *Found) {
+          return Found->IsConverted || Unscaled.contains(Found);
+        }))
       planAttachments();
     return std::move(Decisions);
   }
@@ -72,7 +76,8 @@ private:
                  "it is a result of the model, and 16 bits would leave little "
                  "of it; write 'mezzo::grad' if it is not");
     case SiteKind::Caution:
-      return add(Action::Caution, Found, Found.Reason);
+      Cautions.push_back(&Found);
+      return;
     case SiteKind::Call:
       return planUnseenCall(Found);
     default:
@@ -88,7 +93,8 @@ private:
                "the body of '" + Call.Name +
                    "' is not in sight, and may call backward or step; add "
                    "its file to the run or to the compilation database");
-    else if (Call.PassesModel)
+    else if (const Site *Scope = Models.writtenScopeOf(Call);
+             Call.PassesModel && !(Scope && Scope->Kind == SiteKind::Region))
       add(Action::Decline, Call, "its body is not in sight");
   }
 
@@ -114,11 +120,39 @@ private:
       if (UpdatesByHand || Steps.empty() || Found->IsForInput ||
           Unstepped.contains(Found))
         Unguarded.insert(Found->Where);
-    for (const Site *Found : Backwards)
-      convert(*Found,
-              Unguarded.count(Found->Where) ? Action::CheckBackward
-                                            : Action::ConvertBackward,
-              "backward call");
+    const std::set<Span> Plain =
+        Unguarded.empty() ? std::set<Span>() : findPlainBackwards(Models);
+    for (const Site *Found : Backwards) {
+      if (!Unguarded.count(Found->Where))
+        convert(*Found, Action::ConvertBackward, "backward call");
+      else if (Plain.count(Found->Where))
+        Unscaled.insert(Found);
+      else
+        convert(*Found, Action::CheckBackward, "backward call");
+    }
+  }
+
+  /// A custom function sees no scale if only unscaled passes run it.
+  void planCautions() {
+    if (Cautions.empty())
+      return;
+    const ValueSet FeedsUnscaled = Models.Flows.upstreamOf(
+        [&](const Site &Found) { return Unscaled.contains(&Found); });
+    const ValueSet FeedsScaled =
+        Models.Flows.upstreamOf([&](const Site &Found) {
+          return Found.Kind == SiteKind::Derivative ||
+                 (Found.Kind == SiteKind::Backward &&
+                  !Unscaled.contains(&Found));
+        });
+    for (const Site *Caution : Cautions) {
+      const auto Feeds = [&](const ValueSet &Feeding) {
+        return any_of(Calls.sitesFrom(Caution->Where), [&](const Site *Part) {
+          return Feeding.contains(*Part);
+        });
+      };
+      if (Feeds(FeedsScaled) || !Feeds(FeedsUnscaled))
+        add(Action::Caution, *Caution, Caution->Reason);
+    }
   }
 
   void requirePairs() {
@@ -149,7 +183,8 @@ private:
     for (const Site *Found : Calls.sites())
       if (Found->Kind == SiteKind::Attach)
         Attached.emplace(&Calls.ownerOf(*Found), Found->Name);
-      // mezzo::lower_weights attaches too.
+      // mezzo::lower_weights attaches too, unless its type turns out to be
+      // fp32.
       else if (Found->Kind == SiteKind::ModelCast && !Found->Name.empty())
         Attached.emplace(&Calls.ownerOf(*Found), Found->Callee);
     for (const Site *Found : Calls.sites())
@@ -163,7 +198,9 @@ private:
   const ModelAnalysis &Models;
   const CallGraph &Calls;
   const Vetoes &Vetoed;
-  std::vector<const Site *> Backwards, Clips, Steps;
+  std::vector<const Site *> Backwards, Cautions, Clips, Steps;
+  /// The backward calls that stay as they are.
+  DenseSet<const Site *> Unscaled;
   bool UpdatesByHand = false;
   std::vector<Decision> Decisions;
 };

@@ -12,7 +12,7 @@ void inspect(Net net, Tensor x) { net(x).sum().backward(); }
 
 struct Holder {
   explicit Holder(Net given) : optimizer(given->parameters()), net(std::move(given)) {}
-  // WARN: :[[@LINE-1]]:42: warning: mezzo needs this model's buffers
+  // WARN: :[[@LINE-1]]:42: warning: mezzo must know this model
   // FIX: { mezzo::attach(this->net); }
   optim::Adam optimizer;
   Net net;

@@ -67,7 +67,7 @@ void clip_forms(Net net) {
 
 struct Trainer {
   explicit Trainer(Net given) : net(given), optimizer(net->parameters()) {
-    // WARN: :[[@LINE-1]]:55: warning: mezzo needs this model's buffers
+    // WARN: :[[@LINE-1]]:55: warning: mezzo must know this model
     // FIX: optimizer(net->parameters()) {
     // FIX-NEXT: {{^}}    mezzo::attach(net);
     net->train();
