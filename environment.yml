@@ -13,6 +13,8 @@ dependencies:
   # [cuda] - cuda-libraries-dev
   # [cuda] - cuda-nvtx-dev
   - libhwy>=1.2
+  - nlohmann_json>=3.11
+  - xxhash>=0.8
   - clangdev=21
   - llvmdev=21
   - clang-tools=21
@@ -25,6 +27,8 @@ dependencies:
   - lit
   - python=3.12
   - pytest
+  - tensorboard  # With safetensors, the real readers of what the runtime writes.
+  - safetensors
   - ruff
   - mypy
   - shellcheck

@@ -13,6 +13,14 @@ struct LossScalePolicy {
   float max_scale = 16777216;  ///< A higher `initial_scale` takes its place.
   int32_t growth_interval = 1000;
   int32_t hysteresis = 2;  ///< The scale falls from this overflow on, counted since it last grew.
+  bool consecutive_hysteresis = false;  ///< Counted since the last clean update instead.
+  /// As in DeepSpeed, the first growth comes one update after a whole interval.
+  bool delays_growth = true;
+
+  static LossScalePolicy fixed(float scale) { return {scale, scale, scale}; }
+  MEZZO_HOST_DEVICE bool is_fixed() const {
+    return min_scale == initial_scale && max_scale == initial_scale;
+  }
 };
 
 struct LossScale {
@@ -44,8 +52,9 @@ MEZZO_HOST_DEVICE inline LossScale after_overflow(LossScale state, const LossSca
 
 MEZZO_HOST_DEVICE inline LossScale after_clean_update(LossScale state,
                                                       const LossScalePolicy& policy) {
-  // As in DeepSpeed, the first growth comes one update after a whole interval.
-  if (state.clean_updates > 0 && state.clean_updates % policy.growth_interval == 0) {
+  if (policy.consecutive_hysteresis) state.credit = policy.hysteresis;
+  const int64_t counted = state.clean_updates + (policy.delays_growth ? 0 : 1);
+  if (counted > 0 && counted % policy.growth_interval == 0) {
     const float ceiling =
         policy.max_scale > policy.initial_scale ? policy.max_scale : policy.initial_scale;
     state.scale = state.scale * 2 < ceiling ? state.scale * 2 : ceiling;
@@ -66,7 +75,7 @@ MEZZO_HOST_DEVICE inline bool record_step(ScaleWindow& window, const LossScalePo
   const LossScale before = window.at_opening;
   window.current =
       window.overflowed != 0 ? after_overflow(before, policy) : after_clean_update(before, policy);
-  return overflowed && before.credit <= 1 && before.scale <= policy.min_scale;
+  return overflowed && !policy.is_fixed() && before.credit <= 1 && before.scale <= policy.min_scale;
 }
 
 }  // namespace mezzo::kernels

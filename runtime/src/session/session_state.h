@@ -1,0 +1,31 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "mezzo/kernels/loss_scale.h"
+
+namespace mezzo::detail {
+
+/// What a run needs in order to go on, beside its model, optimizer and random state.
+struct SessionState {
+  int64_t global_steps = 0;  ///< Updates, applied or skipped.
+  int64_t skipped_steps = 0;
+  int64_t global_samples = 0;
+  std::optional<kernels::LossScale> loss_scale;
+
+  int64_t scheduled_updates = 0;  ///< The schedule's position.
+  /// The rate that each parameter group had before the schedule. Empty without one.
+  std::vector<double> base_rates;
+  bool program_sets_rates = false;
+
+  int64_t accumulation_steps = 1;
+  int64_t pending_steps = 0;  ///< Micro-batches since the last update.
+  /// Their fp32 gradients, for each of the optimizer's parameters in order. Some may be undefined.
+  std::vector<at::Tensor> pending_gradients;
+};
+
+}  // namespace mezzo::detail
