@@ -1,0 +1,36 @@
+// The engine's checkpoints. docs/checkpoints.md has the guarantees and the format.
+#pragma once
+
+#include <torch/nn/module.h>
+#include <torch/optim/optimizer.h>
+
+#include <string>
+
+#include "mezzo/client_state.h"
+#include "session/session_state.h"
+
+namespace mezzo::detail {
+
+/// Returns the checkpoint's path. An empty `tag` is "global_step<n>". `optimizer` may be null.
+std::string save_checkpoint(const std::string& folder, const std::string& tag,
+                            const torch::nn::Module& model,
+                            const torch::optim::Optimizer* optimizer, const SessionState& session,
+                            const ClientState& client_state);
+
+/// An empty `tag` follows `latest`. `optimizer` may be null. If this throws, nothing has changed.
+///
+/// `session` comes in as the running one's state, and keeps its `accumulation_steps`. It gets:
+/// - the counters, unless `module_only`;
+/// - the loss scale and the pending micro-batches with the optimizer's state. The scale is replaced
+///   only if both sides have one. Without that state no micro-batch is pending;
+/// - the schedule's position, base rates and `program_sets_rates` with `scheduler_state`. Base rates
+///   are replaced only if both sides have them.
+LoadedCheckpoint load_checkpoint(const std::string& folder, const std::string& tag,
+                                 torch::nn::Module& model, torch::optim::Optimizer* optimizer,
+                                 SessionState& session, const LoadOptions& options);
+
+/// Writes fp32 weights and the buffers: as safetensors if `path` ends in ".safetensors", and else
+/// for `torch::load(model, path)`. An earlier file is replaced all at once.
+void export_weights(const torch::nn::Module& model, const std::string& path);
+
+}  // namespace mezzo::detail
