@@ -1,0 +1,20 @@
+#pragma once
+
+#include <torch/optim/optimizer.h>
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "config/config.h"
+
+namespace mezzo::detail {
+
+std::unique_ptr<torch::optim::Optimizer> make_optimizer(const config::Optimizer& wanted,
+                                                        std::vector<at::Tensor> parameters);
+
+/// Sets those that are given. Returns false for options that have no betas.
+bool set_betas(torch::optim::OptimizerOptions& options, std::optional<double> beta1,
+               std::optional<double> beta2);
+
+}  // namespace mezzo::detail
