@@ -1,6 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <memory>
+#include <stdexcept>
 #include <utility>
 #include <vector>
 
@@ -13,6 +15,9 @@ namespace mezzo::kernels {
 /// Turns each call into an operation. `Executor` knows where and how to run any of them:
 ///   for_each(op, items)                    applies the formula to every element;
 ///   measure(op, items, max_norm, summary)  also tallies the values that the formula returns;
+///   measure_pairs(op, items)               applies a formula that yields two values, and calls
+///                                          `op.close(item, sums)` with each item's SquareSums;
+///   scratch<Value>(count)                  lends memory for the calls made while it is held;
 ///   run_once(task)                         calls `task()` where the data is.
 template <typename Executor>
 class BackendOn final : public Backend {
@@ -75,12 +80,43 @@ class BackendOn final : public Backend {
     executor_.run_once(AdvanceScale{window, policy, opens_window, summary});
   }
 
+  void adagrad(const std::vector<UpdateItem>& items, UpdateTypes types,
+               const AdagradOptions& options, UpdateGate gate) override {
+    const std::vector<AdagradItem> decayed = with_decayed_rates(items, options);
+    visit_update_types(types, [&](auto gradient, auto rounded) {
+      executor_.for_each(Adagrad<decltype(gradient), decltype(rounded)>(options, gate), decayed);
+    });
+  }
+
+  void lion(const std::vector<UpdateItem>& items, UpdateTypes types, const LionOptions& options,
+            UpdateGate gate) override {
+    visit_update_types(types, [&](auto gradient, auto rounded) {
+      executor_.for_each(Lion<decltype(gradient), decltype(rounded)>(options, gate), items);
+    });
+  }
+
+  void lamb(const std::vector<UpdateItem>& items, UpdateTypes types, const LambOptions& options,
+            UpdateGate gate) override {
+    const std::shared_ptr<float> ratios = executor_.template scratch<float>(items.size());
+    const std::vector<LambItem> prepared = with_trust_ratios(items, options, ratios.get());
+    visit_update_types(types, [&](auto gradient, auto rounded) {
+      using Rounded = decltype(rounded);
+      executor_.measure_pairs(LambMoments<decltype(gradient), Rounded>(options, gate), prepared);
+      executor_.for_each(LambStep<Rounded>(options, gate), prepared);
+    });
+  }
+
  private:
+  // Five pairs of the nine, since each is compiled for every rule and instruction set.
   template <typename Visit>
   static void visit_update_types(UpdateTypes types, const Visit& visit) {
-    visit_element_type(types.gradient, [&](auto gradient) {
-      using Gradient = decltype(gradient);
-      visit_element_type(types.rounded, [&](auto rounded) { visit(Gradient{}, rounded); });
+    if (types.gradient != Dtype::fp32 && types.gradient != types.rounded) {
+      throw std::invalid_argument(
+          "mezzo: an update's gradients must be fp32, or of the type of its rounded weights");
+    }
+    visit_element_type(types.rounded, [&](auto rounded) {
+      if (types.gradient == Dtype::fp32) return visit(float{}, rounded);
+      visit(rounded, rounded);
     });
   }
 

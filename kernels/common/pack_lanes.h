@@ -8,6 +8,7 @@
 
 #include "common/element_types.h"
 #include "common/kernel_inline.h"
+#include "common/square_sums.h"
 #include "ops/operations.h"
 
 namespace mezzo::kernels::packed {
@@ -90,6 +91,11 @@ struct Lanes {
 };
 
 template <int Width>
+MEZZO_KERNEL_INLINE auto add(const Pack<float, Width>& a, const Pack<float, Width>& b) {
+  return make_pack<Width>([&](int i) { return a.lane[i] + b.lane[i]; });
+}
+
+template <int Width>
 MEZZO_KERNEL_INLINE auto multiply(const Pack<float, Width>& a, const Pack<float, Width>& b) {
   return make_pack<Width>([&](int i) { return a.lane[i] * b.lane[i]; });
 }
@@ -119,6 +125,12 @@ MEZZO_KERNEL_INLINE auto max_or_nan(const Pack<float, Width>& a, const Pack<floa
 }
 
 template <int Width>
+MEZZO_KERNEL_INLINE auto sign_or_nan(const Pack<float, Width>& a) {
+  return make_pack<Width>(
+      [&](int i) { return fabsf(a.lane[i]) > 0 ? copysignf(1, a.lane[i]) : a.lane[i]; });
+}
+
+template <int Width>
 MEZZO_KERNEL_INLINE auto if_same(const Pack<float, Width>& a, const Pack<float, Width>& b,
                                  const Pack<float, Width>& yes, const Pack<float, Width>& no) {
   return make_pack<Width>(
@@ -140,5 +152,15 @@ MEZZO_KERNEL_INLINE double sum_of_squares(const Pack<float, Width>& values) {
 }
 
 #include "ops/formulas-inl.h"
+
+/// Applies a formula that yields two values.
+template <int Width, typename Op, typename Item>
+MEZZO_KERNEL_INLINE SquareSums measure_pair(Lanes<Width> lanes, const Op& op, const Item& item,
+                                            int64_t at) {
+  Pack<float, Width> first;
+  Pack<float, Width> second;
+  apply(lanes, op, item, at, first, second);
+  return {sum_of_squares(first), sum_of_squares(second)};
+}
 
 }  // namespace mezzo::kernels::packed

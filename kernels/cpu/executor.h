@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "common/backend_on.h"
+#include "common/square_sums.h"
 #include "common/tally.h"
 #include "cpu/chunks.h"
 #include "mezzo/kernels/cpu.h"
@@ -14,8 +15,9 @@
 namespace mezzo::kernels::cpu {
 
 /// Runs operations chunk by chunk on the caller's threads. `Loops` walks one chunk:
-///   for_each(op, item, begin, end)  applies the formula;
-///   measure(op, item, begin, end)   also returns the sum of the squares of its values.
+///   for_each(op, item, begin, end)      applies the formula;
+///   measure(op, item, begin, end)       also returns the sum of the squares of its values;
+///   measure_pair(op, item, begin, end)  does so for a formula that yields two.
 template <typename Loops>
 class Executor {
  public:
@@ -50,6 +52,31 @@ class Executor {
       tally = merge(tally, close_item(items[item], static_cast<int32_t>(item), sum));
     }
     if (summary != nullptr) *summary = summarize(tally, max_norm);
+  }
+
+  template <typename Op, typename Item>
+  void measure_pairs(Op op, const std::vector<Item>& items) const {
+    if (!op.prepare()) return;
+    const std::vector<Chunk> chunks = split_into_chunks(items);
+    std::vector<SquareSums> chunk_sums(chunks.size());
+    visit_chunks(chunks, parallel_for_, [&](size_t index) {
+      const Chunk& chunk = chunks[index];
+      chunk_sums[index] = Loops::measure_pair(op, items[chunk.item], chunk.begin, chunk.end);
+    });
+    size_t next = 0;
+    for (size_t item = 0; item < items.size(); ++item) {
+      SquareSums sums = {};
+      for (; next < chunks.size() && chunks[next].item == item; ++next) {
+        sums = merge(sums, chunk_sums[next]);
+      }
+      op.close(items[item], sums);
+    }
+  }
+
+  template <typename Value>
+  std::shared_ptr<Value> scratch(size_t count) const {
+    const auto values = std::make_shared<std::vector<Value>>(count);
+    return {values, values->data()};
   }
 
   template <typename Task>

@@ -61,6 +61,31 @@ struct VectorLoops {
     }
     return sum;
   }
+
+  template <typename Op, typename Item>
+  static SquareSums measure_pair(Op op, Item item, int64_t begin, int64_t end) {
+    const int64_t width = Vector().width();
+    auto first_sums = hn::Zero(Doubles());
+    auto second_sums = hn::Zero(Doubles());
+    int64_t at = begin;
+    for (; at + width <= end; at += width) {
+      Vector::Values first;
+      Vector::Values second;
+      apply(Vector(), op, item, at, first, second);
+      first_sums = hn::Add(first_sums, squares(first));
+      second_sums = hn::Add(second_sums, squares(second));
+    }
+    SquareSums sums = {hn::ReduceSum(Doubles(), first_sums), hn::ReduceSum(Doubles(), second_sums)};
+    for (; at < end; ++at) {
+      Single::Values first;
+      Single::Values second;
+      apply(Single(), op, item, at, first, second);
+      const double first_value = hn::GetLane(first);
+      const double second_value = hn::GetLane(second);
+      sums = merge(sums, {first_value * first_value, second_value * second_value});
+    }
+    return sums;
+  }
 };
 
 std::unique_ptr<Backend> make_target_backend(ParallelFor parallel_for) {

@@ -83,6 +83,11 @@ struct Lanes {
 };
 
 template <typename Values>
+HWY_INLINE Values add(Values a, Values b) {
+  return hn::Add(a, b);
+}
+
+template <typename Values>
 HWY_INLINE Values multiply(Values a, Values b) {
   return hn::Mul(a, b);
 }
@@ -105,6 +110,13 @@ HWY_INLINE Values square_root(Values a) {
 template <typename Values>
 HWY_INLINE Values max_or_nan(Values a, Values b) {
   return hn::IfThenElse(hn::Or(hn::Gt(a, b), hn::IsNaN(a)), a, b);
+}
+
+template <typename Values>
+HWY_INLINE Values sign_or_nan(Values a) {
+  const hn::DFromV<Values> floats;
+  return hn::IfThenElse(hn::Gt(hn::Abs(a), hn::Zero(floats)), hn::CopySign(hn::Set(floats, 1), a),
+                        a);
 }
 
 template <typename Values>

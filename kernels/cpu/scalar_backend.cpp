@@ -24,6 +24,15 @@ struct ScalarLoops {
     }
     return sum;
   }
+
+  template <typename Op, typename Item>
+  static SquareSums measure_pair(Op op, Item item, int64_t begin, int64_t end) {
+    SquareSums sums = {};
+    for (int64_t at = begin; at < end; ++at) {
+      sums = merge(sums, packed::measure_pair(packed::Lanes<1>{}, op, item, at));
+    }
+    return sums;
+  }
 };
 
 }  // namespace

@@ -12,6 +12,7 @@
 #include "common/kernel_inline.h"
 #include "cuda/element_kernels.h"
 #include "cuda/item_table.h"
+#include "cuda/pair_kernels.h"
 #include "cuda/tally_kernels.h"
 #include "mezzo/kernels/cuda.h"
 
@@ -63,6 +64,21 @@ class Executor {
     });
     if (summary == nullptr) return;
     launch(SummarizeKernel{item_tallies, static_cast<int64_t>(items.size()), max_norm, summary}, 1);
+  }
+
+  template <typename Op, typename Item>
+  void measure_pairs(const Op& op, const std::vector<Item>& items) const {
+    visit_tables(items, [&](const ItemTable<Item>& table) {
+      const std::shared_ptr<SquareSums> chunk_sums = scratch<SquareSums>(table.block_count());
+      launch(MeasurePairKernel<Op, Item>{op, table, chunk_sums.get()}, table.block_count());
+      launch(ClosePairsKernel<Op, Item>{op, table, chunk_sums.get()}, table.size);
+    });
+  }
+
+  template <typename Value>
+  std::shared_ptr<Value> scratch(size_t count) const {
+    if (count == 0) return nullptr;
+    return std::static_pointer_cast<Value>(allocate_scratch_(count * sizeof(Value)));
   }
 
   template <typename Task>

@@ -76,15 +76,25 @@ MEZZO_KERNEL_INLINE void write_weight(Lanes lanes, const UpdateItem& item, int64
   if (item.rounded != nullptr) lanes.store(weight, static_cast<Rounded*>(item.rounded) + at);
 }
 
+template <typename Lanes, typename Values>
+MEZZO_KERNEL_INLINE Values average(Lanes lanes, MovingAverage weights, Values past, Values value) {
+  return multiply_add(value, lanes.all(weights.added), multiply(past, lanes.all(weights.kept)));
+}
+
+template <typename Lanes, typename Values>
+MEZZO_KERNEL_INLINE Values average_square(Lanes lanes, MovingAverage weights, Values past,
+                                          Values value) {
+  return multiply_add(multiply(value, lanes.all(weights.added)), value,
+                      multiply(past, lanes.all(weights.kept)));
+}
+
 template <typename Lanes, typename Gradient, typename Rounded>
 MEZZO_KERNEL_INLINE void apply(Lanes lanes, const Adam<Gradient, Rounded>& op, const AdamItem& item,
                                int64_t at) {
   const auto weight = read_weight<Rounded>(lanes, item, at);
   const auto gradient = read_gradient(lanes, op, item, at, weight);
-  const auto momentum = multiply_add(gradient, lanes.all(op.one_minus_beta1),
-                                     multiply(lanes.load(item.momentum + at), lanes.all(op.beta1)));
-  auto variance = multiply_add(multiply(gradient, lanes.all(op.one_minus_beta2)), gradient,
-                               multiply(lanes.load(item.variance + at), lanes.all(op.beta2)));
+  const auto momentum = average(lanes, op.momentum, lanes.load(item.momentum + at), gradient);
+  auto variance = average_square(lanes, op.variance, lanes.load(item.variance + at), gradient);
   lanes.store(momentum, item.momentum + at);
   lanes.store(variance, item.variance + at);
   if (item.max_variance != nullptr) {
@@ -113,4 +123,63 @@ MEZZO_KERNEL_INLINE void apply(Lanes lanes, const Sgd<Gradient, Rounded>& op,
     direction = op.nesterov ? multiply_add(momentum, lanes.all(op.momentum), direction) : momentum;
   }
   write_weight<Rounded>(lanes, item, at, multiply_add(direction, lanes.all(op.step_size), weight));
+}
+
+template <typename Lanes, typename Gradient, typename Rounded>
+MEZZO_KERNEL_INLINE void apply(Lanes lanes, const Adagrad<Gradient, Rounded>& op,
+                               const AdagradItem& item, int64_t at) {
+  const auto weight = read_weight<Rounded>(lanes, item, at);
+  const auto gradient = read_gradient(lanes, op, item, at, weight);
+  const auto sum = multiply_add(gradient, gradient, lanes.load(item.variance + at));
+  lanes.store(sum, item.variance + at);
+  const auto direction = divide(gradient, add(square_root(sum), lanes.all(op.epsilon)));
+  write_weight<Rounded>(lanes, item, at,
+                        multiply_add(direction, lanes.all(item.step_size), weight));
+}
+
+template <typename Lanes, typename Gradient, typename Rounded>
+MEZZO_KERNEL_INLINE void apply(Lanes lanes, const Lion<Gradient, Rounded>& op,
+                               const UpdateItem& item, int64_t at) {
+  const auto weight = read_weight<Rounded>(lanes, item, at);
+  const auto gradient = read_gradient(lanes, op, item, at, weight);
+  const auto momentum = lanes.load(item.momentum + at);
+  const auto direction = sign_or_nan(average(lanes, op.direction, momentum, gradient));
+  lanes.store(average(lanes, op.momentum, momentum, gradient), item.momentum + at);
+  write_weight<Rounded>(lanes, item, at,
+                        multiply_add(direction, lanes.all(op.step_size),
+                                     multiply(weight, lanes.all(op.weight_kept))));
+}
+
+template <typename Lanes, typename Values>
+MEZZO_KERNEL_INLINE Values lamb_direction(Lanes lanes, LambDirection rule, Values weight,
+                                          Values momentum, Values variance) {
+  const auto root = square_root(add(variance, lanes.all(rule.inner_epsilon)));
+  const auto direction = divide(momentum, add(root, lanes.all(rule.outer_epsilon)));
+  if (rule.weight_decay == 0) return direction;
+  return multiply_add(weight, lanes.all(rule.weight_decay), direction);
+}
+
+// Yields its pair through references, since a struct cannot hold scalable vectors.
+template <typename Lanes, typename Gradient, typename Rounded, typename Values>
+MEZZO_KERNEL_INLINE void apply(Lanes lanes, const LambMoments<Gradient, Rounded>& op,
+                               const LambItem& item, int64_t at, Values& weight,
+                               Values& direction) {
+  weight = read_weight<Rounded>(lanes, item, at);
+  const auto gradient = read_gradient(lanes, op, item, at, weight);
+  const auto momentum = average(lanes, op.momentum, lanes.load(item.momentum + at), gradient);
+  const auto variance =
+      average_square(lanes, op.variance, lanes.load(item.variance + at), gradient);
+  lanes.store(momentum, item.momentum + at);
+  lanes.store(variance, item.variance + at);
+  direction = lamb_direction(lanes, op.direction, weight, momentum, variance);
+}
+
+template <typename Lanes, typename Rounded>
+MEZZO_KERNEL_INLINE void apply(Lanes lanes, const LambStep<Rounded>& op, const LambItem& item,
+                               int64_t at) {
+  const auto weight = read_weight<Rounded>(lanes, item, at);
+  const auto direction = lamb_direction(lanes, op.direction, weight, lanes.load(item.momentum + at),
+                                        lanes.load(item.variance + at));
+  const auto step_size = lanes.all(item.step_size * *item.trust_ratio);
+  write_weight<Rounded>(lanes, item, at, multiply_add(direction, step_size, weight));
 }

@@ -6,9 +6,12 @@
 // To add one, write those and call it from BackendOn. Every backend then has it.
 #pragma once
 
+#include "ops/adagrad.h"
 #include "ops/adam.h"
 #include "ops/advance_scale.h"
 #include "ops/copy.h"
+#include "ops/lamb.h"
+#include "ops/lion.h"
 #include "ops/reconcile.h"
 #include "ops/rescale.h"
 #include "ops/sgd.h"

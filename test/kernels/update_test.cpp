@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <stdexcept>
 #include <vector>
 
 #include "support/kernel_test.h"
@@ -38,16 +39,21 @@ struct Snapshot {
 
   template <typename Rule>
   void advance(const Rule& rule, double clip_factor, int64_t step) {
+    std::vector<State> states;
+    Values clipped;
     for (size_t i = 0; i < weight.size(); ++i) {
       if (!rounded.empty() && rounded[i] != round_to(rounded_type, weight[i])) {
         weight[i] = rounded[i];
       }
-      State state = {weight[i], momentum[i], variance[i], max_variance[i]};
-      rule.reference(state, gradient[i] * clip_factor, static_cast<double>(step));
-      weight[i] = state.weight;
-      momentum[i] = state.momentum;
-      variance[i] = state.variance;
-      max_variance[i] = state.max_variance;
+      states.push_back({weight[i], momentum[i], variance[i], max_variance[i]});
+      clipped.push_back(gradient[i] * clip_factor);
+    }
+    apply_reference(rule, states, clipped, static_cast<double>(step));
+    for (size_t i = 0; i < weight.size(); ++i) {
+      weight[i] = states[i].weight;
+      momentum[i] = states[i].momentum;
+      variance[i] = states[i].variance;
+      max_variance[i] = states[i].max_variance;
     }
   }
 
@@ -76,6 +82,12 @@ class UpdateTest : public KernelTest {
             array(Dtype::fp32, random_values(count, 0.1, 2), shape.offset(4)),
             array(types.rounded, rounded, shape.offset(5)),
             step};
+  }
+
+  /// About to take its first step, with the same values in every element.
+  Parameter uniform_parameter(double weight, double gradient, int64_t count = 35) {
+    const auto filled = [&](double value) { return array(Dtype::fp32, Values(count, value)); };
+    return {filled(weight), filled(gradient), filled(0), filled(0), filled(0), {}, 1};
   }
 
   template <typename Rule>
@@ -153,6 +165,69 @@ TEST_P(UpdateTest, AmsGrad) { expect_rule(AdamRule{{0.1, 0.8, 0.9, 0.05, 0.2, tr
 TEST_P(UpdateTest, Sgd) { expect_rule(SgdRule{{0.1}}); }
 TEST_P(UpdateTest, SgdWithDampening) { expect_rule(SgdRule{{0.1, 0.9, 0.3, 0.2}}); }
 TEST_P(UpdateTest, SgdWithNesterov) { expect_rule(SgdRule{{0.1, 0.9, 0, 0.2, true}}); }
+TEST_P(UpdateTest, Adagrad) { expect_rule(AdagradRule{{0.1}}); }
+TEST_P(UpdateTest, AdagradWithDecays) { expect_rule(AdagradRule{{0.1, 0.3, 0.05, 0.2}}); }
+TEST_P(UpdateTest, Lion) { expect_rule(LionRule{{0.1}}); }
+TEST_P(UpdateTest, LionWithDecay) { expect_rule(LionRule{{0.1, 0.6, 0.8, 0.2}}); }
+TEST_P(UpdateTest, Lamb) { expect_rule(LambRule{{0.1}}); }
+TEST_P(UpdateTest, LambWithDecay) { expect_rule(LambRule{{0.1, 0.8, 0.9, 0.05, 0.2}}); }
+
+TEST_P(UpdateTest, LambWithNarrowBoundsAndEpsilonInsideAndNoCorrection) {
+  expect_rule(LambRule{{0.1, 0.8, 0.9, 0.05, 0.2, 1.1, 1.3, false, true}});
+}
+
+TEST_P(UpdateTest, AdamWithoutCorrection) {
+  expect_rule(AdamRule{{0.1, 0.8, 0.9, 0.05, 0.2, false, false}});
+}
+
+TEST_P(UpdateTest, LionTakesTheSignOfZeroAsZeroAndOfTinyValuesAsOne) {
+  for (const double gradient : {0.0, -0.0, 1e-30, -1e-30}) {
+    const Parameter parameter = uniform_parameter(1, gradient);
+    backend()->lion({parameter.item()}, {}, {0.25}, {});
+    const double expected = gradient == 0 ? 1 : 1 - std::copysign(0.25, gradient);
+    EXPECT_TRUE(holds(parameter.weight, Values(35, expected))) << gradient;
+  }
+}
+
+TEST_P(UpdateTest, LambGivesEachTensorItsOwnRatio) {
+  struct Case {
+    double weight;
+    double gradient;
+    double expected;
+  };
+  // With no averaging each direction is 1 or 0, so the ratio is the weight: within the bounds,
+  // above, below, with a zero norm on each side, and with squares that overflow fp32.
+  const std::vector<Case> cases = {{3, 7, 1.5},  {100, 7, 98}, {0.5, 7, -0.5},
+                                   {0, 7, -0.5}, {3, 0, 3},    {0x1p100, 7, 0x1p100}};
+  std::vector<Parameter> parameters;
+  std::vector<UpdateItem> items;
+  for (const Case& one : cases) {
+    parameters.push_back(uniform_parameter(one.weight, one.gradient));
+    items.push_back(parameters.back().item());
+  }
+  backend()->lamb(items, {}, {0.5, 0, 0, 1e-20, 0, /*min_trust_ratio=*/2, 4}, {});
+  for (size_t i = 0; i < cases.size(); ++i) {
+    EXPECT_TRUE(holds_nearly(parameters[i].weight, Values(35, cases[i].expected), kTolerance)) << i;
+  }
+}
+
+TEST_P(UpdateTest, LambDoesNotDependOnTheNumberOfThreads) {
+  const Values weight = random_values(100003);
+  const Values gradient = random_values(100003);
+  const auto weight_after = [&](int threads) {
+    Parameter parameter = uniform_parameter(0, 0, 100003);
+    parameter.weight = array(Dtype::fp32, weight);
+    parameter.gradient = array(Dtype::fp32, gradient);
+    backend(threads)->lamb({parameter.item()}, {}, {1}, {});
+    return parameter.weight;
+  };
+  const Values expected = weight_after(1).values();
+  for (const int threads : {2, 5}) EXPECT_TRUE(holds(weight_after(threads), expected));
+}
+
+TEST_P(UpdateTest, RefusesGradientsAndWeightsOfDifferent16BitTypes) {
+  EXPECT_THROW(backend()->sgd({}, {Dtype::fp16, Dtype::bf16}, {}, {}), std::invalid_argument);
+}
 
 TEST_P(UpdateTest, AdamStartsFromZeroStateWithGradientsOfAnySize) {
   Parameter parameter = random_parameter({}, {35}, 1, false);

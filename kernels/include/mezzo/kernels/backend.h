@@ -57,8 +57,8 @@ struct GradientSummary {
 struct UpdateItem {
   float* weight = nullptr;
   const void* gradient = nullptr;
-  float* momentum = nullptr;      ///< Adam's first moment. For SGD, null without momentum.
-  float* variance = nullptr;      ///< Adam's second moment.
+  float* momentum = nullptr;      ///< The first moment. Null for Adagrad, and SGD without it.
+  float* variance = nullptr;      ///< The second moment, or Adagrad's sum of squares.
   float* max_variance = nullptr;  ///< Null without AMSGrad.
   /// Optional: the weight as the program holds it. An element that is not `weight`, rounded, was
   /// written since the last update, and is what this one starts from. It receives the new weight.
@@ -67,6 +67,7 @@ struct UpdateItem {
   int64_t step = 1;  ///< This update's number, from 1. SGD starts its momentum at 1.
 };
 
+/// `gradient` is fp32 or the same as `rounded`. An update throws for any other pair.
 struct UpdateTypes {
   Dtype gradient = Dtype::fp32;
   Dtype rounded = Dtype::fp32;
@@ -94,6 +95,7 @@ struct AdamOptions {
   double epsilon = 1e-8;
   double weight_decay = 0;
   bool decoupled_decay = false;  ///< AdamW.
+  bool bias_correction = true;
 };
 
 struct SgdOptions {
@@ -102,6 +104,32 @@ struct SgdOptions {
   double dampening = 0;
   double weight_decay = 0;
   bool nesterov = false;
+};
+
+struct AdagradOptions {
+  double rate = 1e-2;
+  double rate_decay = 0;
+  double epsilon = 1e-10;
+  double weight_decay = 0;
+};
+
+struct LionOptions {
+  double rate = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double weight_decay = 0;
+};
+
+struct LambOptions {
+  double rate = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+  double weight_decay = 0;
+  double min_trust_ratio = 0.01;
+  double max_trust_ratio = 10;
+  bool bias_correction = true;
+  bool epsilon_inside_sqrt = false;
 };
 
 class Backend {
@@ -139,6 +167,15 @@ class Backend {
   /// Runs record_step() on the outcome in `summary`, and stores its result in `at_floor`.
   virtual void advance_scale(ScaleWindow* window, const LossScalePolicy& policy, bool opens_window,
                              GradientSummary* summary) = 0;
+
+  /// The update rules of torch::optim::Adagrad, mezzo::optim::Lion and mezzo::optim::Lamb. Lamb's
+  /// norms span one item each, and do not depend on the number of threads.
+  virtual void adagrad(const std::vector<UpdateItem>& items, UpdateTypes types,
+                       const AdagradOptions& options, UpdateGate gate) = 0;
+  virtual void lion(const std::vector<UpdateItem>& items, UpdateTypes types,
+                    const LionOptions& options, UpdateGate gate) = 0;
+  virtual void lamb(const std::vector<UpdateItem>& items, UpdateTypes types,
+                    const LambOptions& options, UpdateGate gate) = 0;
 };
 
 }  // namespace mezzo::kernels
