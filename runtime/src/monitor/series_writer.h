@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace mezzo::detail {
+
+/// One format of a Monitor's output. Every call throws LogFileError if it cannot write.
+class SeriesWriter {
+ public:
+  SeriesWriter() = default;
+  SeriesWriter(const SeriesWriter&) = delete;
+  SeriesWriter& operator=(const SeriesWriter&) = delete;
+  virtual ~SeriesWriter() = default;
+
+  virtual void record(std::string_view series, double value, int64_t x) = 0;
+  virtual void flush() = 0;
+};
+
+/// A file a series, named and headed as DeepSpeed's are. Later runs append to it.
+std::unique_ptr<SeriesWriter> make_csv_writer(const std::string& folder);
+
+/// One new event file.
+std::unique_ptr<SeriesWriter> make_tensorboard_writer(const std::string& folder);
+
+}  // namespace mezzo::detail
