@@ -1,5 +1,5 @@
 // Optimizers that DeepSpeed has and LibTorch lacks. mezzo::step runs them on fused kernels, and
-// their own step() in LibTorch's ops.
+// their own step() in LibTorch's ops. A parameter that a group lists twice is updated once.
 #pragma once
 
 #include <torch/arg.h>

@@ -10,6 +10,7 @@
 
 namespace mezzo::detail {
 
+/// A parameter that is listed more than once is updated once, as in DeepSpeed.
 std::unique_ptr<torch::optim::Optimizer> make_optimizer(const config::Optimizer& wanted,
                                                         std::vector<at::Tensor> parameters);
 

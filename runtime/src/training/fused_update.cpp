@@ -1,93 +1,18 @@
 #include "training/fused_update.h"
 
-#include <ATen/ops/zeros_like.h>
-#include <torch/optim/adam.h>
-#include <torch/optim/adamw.h>
-#include <torch/optim/sgd.h>
-
-#include <algorithm>
+#include <map>
 #include <typeinfo>
 
+#include "optim/adagrad_state.h"
+#include "optim/fused_rules.h"
+#include "optim/uncorrected_adam.h"
 #include "support/backends.h"
-#include "support/settings.h"
 #include "training/provisional_step_count.h"
 #include "training/rounds.h"
 #include "weights/masters.h"
 
 namespace mezzo::detail {
 namespace {
-
-namespace optim = torch::optim;
-using StateSlot = std::unique_ptr<optim::OptimizerParamState>;
-using StateTensors = c10::SmallVector<at::Tensor, 3>;
-
-template <class OptionsType, class StateType>
-struct AdamRule {
-  using Options = OptionsType;
-  using State = StateType;
-  static constexpr bool kBumpsVersion = true;
-
-  static bool has_state(const Options& /*options*/) { return true; }
-
-  static StateTensors tensors(const Options& options, const State& state) {
-    StateTensors tensors{state.exp_avg(), state.exp_avg_sq()};
-    if (options.amsgrad()) tensors.push_back(state.max_exp_avg_sq());
-    return tensors;
-  }
-
-  static StateSlot create_state(const Options& options, const at::Tensor& parameter) {
-    auto state = std::make_unique<State>();
-    state->exp_avg(at::zeros_like(parameter)).exp_avg_sq(at::zeros_like(parameter));
-    if (options.amsgrad()) state->max_exp_avg_sq(at::zeros_like(parameter));
-    return state;
-  }
-
-  static int64_t step_number(StateSlot& slot, bool /*is_new*/,
-                             const std::shared_ptr<StepOutcome>& pending) {
-    return count_step<State>(slot, pending);
-  }
-
-  static void launch(const Kernels& kernels, const std::vector<kernels::UpdateItem>& items,
-                     kernels::UpdateTypes types, const Options& options, kernels::UpdateGate gate) {
-    const auto [beta1, beta2] = options.betas();
-    kernels->adam(items, types,
-                  {options.lr(), beta1, beta2, options.eps(), options.weight_decay(),
-                   /*decoupled_decay=*/std::is_same_v<Options, optim::AdamWOptions>},
-                  gate);
-  }
-};
-
-struct SgdRule {
-  using Options = optim::SGDOptions;
-  using State = optim::SGDParamState;
-  // LibTorch's SGD writes through `.data()`.
-  static constexpr bool kBumpsVersion = false;
-
-  static bool has_state(const Options& options) { return options.momentum() != 0; }
-
-  static StateTensors tensors(const Options& /*options*/, const State& state) {
-    return {state.momentum_buffer()};
-  }
-
-  static StateSlot create_state(const Options& /*options*/, const at::Tensor& parameter) {
-    auto state = std::make_unique<State>();
-    state->momentum_buffer(at::zeros_like(parameter));
-    return state;
-  }
-
-  static int64_t step_number(StateSlot& /*slot*/, bool is_new,
-                             const std::shared_ptr<StepOutcome>& /*pending*/) {
-    return is_new ? 1 : 2;
-  }
-
-  static void launch(const Kernels& kernels, const std::vector<kernels::UpdateItem>& items,
-                     kernels::UpdateTypes types, const Options& options, kernels::UpdateGate gate) {
-    kernels->sgd(items, types,
-                 {options.lr(), options.momentum(), options.dampening(), options.weight_decay(),
-                  options.nesterov()},
-                 gate);
-  }
-};
 
 /// Whether element i of one is in the same place as element i of the other.
 bool lines_up_with(const at::Tensor& tensor, const at::Tensor& parameter) {
@@ -104,7 +29,7 @@ bool lines_up_with(const at::Tensor& tensor, const at::Tensor& parameter) {
 
 /// The fp32 values that a step updates.
 at::Tensor weights_of(const at::Tensor& parameter) {
-  if (parameter.scalar_type() != settings().low_type()) return parameter;
+  if (!is_16_bit(parameter.scalar_type())) return parameter;
   const at::Tensor master = masters().find(parameter);
   return master.defined() ? master : parameter;
 }
@@ -112,7 +37,7 @@ at::Tensor weights_of(const at::Tensor& parameter) {
 enum class Readiness { ready, needs_new_state, unsuitable };
 
 template <class Rule>
-Readiness readiness_of(optim::Optimizer& optimizer, c10::Device device) {
+Readiness readiness_of(torch::optim::Optimizer& optimizer, c10::Device device) {
   Readiness readiness = Readiness::ready;
   for (const auto& group : optimizer.param_groups()) {
     const auto* options = dynamic_cast<const typename Rule::Options*>(&group.options());
@@ -131,17 +56,22 @@ Readiness readiness_of(optim::Optimizer& optimizer, c10::Device device) {
       }
       const auto* state = dynamic_cast<const typename Rule::State*>(slot->second.get());
       if (state == nullptr) return Readiness::unsuitable;
-      for (const at::Tensor& tensor : Rule::tensors(*options, *state)) {
-        if (!lines_up_with(tensor, parameter)) return Readiness::unsuitable;
+      const StateTensors tensors = Rule::tensors(*options, *state);
+      for (const at::Tensor* tensor : {tensors.momentum, tensors.variance, tensors.max_variance}) {
+        if (tensor != nullptr && !lines_up_with(*tensor, parameter)) return Readiness::unsuitable;
       }
     }
   }
   return readiness;
 }
 
+float* floats_or_null(const at::Tensor* tensor) {
+  return tensor != nullptr ? tensor->data_ptr<float>() : nullptr;
+}
+
 template <class Rule>
-kernels::UpdateItem prepare_item(optim::Optimizer& optimizer, const typename Rule::Options& options,
-                                 const at::Tensor& parameter,
+kernels::UpdateItem prepare_item(torch::optim::Optimizer& optimizer,
+                                 const typename Rule::Options& options, const at::Tensor& parameter,
                                  const std::shared_ptr<StepOutcome>& pending) {
   kernels::UpdateItem item;
   const at::Tensor weights = weights_of(parameter);
@@ -153,19 +83,24 @@ kernels::UpdateItem prepare_item(optim::Optimizer& optimizer, const typename Rul
   if (Rule::kBumpsVersion) parameter.unsafeGetTensorImpl()->bump_version();
   if (!Rule::has_state(options)) return item;
 
-  StateSlot& slot = optimizer.state()[parameter.unsafeGetTensorImpl()];
+  using State = typename Rule::State;
+  auto& slot = optimizer.state()[parameter.unsafeGetTensorImpl()];
   const bool is_new = slot == nullptr;
-  if (is_new) slot = Rule::create_state(options, weights);
-  item.step = Rule::step_number(slot, is_new, pending);
-  const StateTensors state = Rule::tensors(options, static_cast<typename Rule::State&>(*slot));
-  item.momentum = state[0].data_ptr<float>();
-  if (state.size() > 1) item.variance = state[1].data_ptr<float>();
-  if (state.size() > 2) item.max_variance = state[2].data_ptr<float>();
+  if (is_new) slot = Rule::new_state(options, weights);
+  if constexpr (Rule::kCountsSteps) {
+    item.step = count_step<State>(slot, pending);
+  } else {
+    item.step = is_new ? 1 : 2;
+  }
+  const StateTensors tensors = Rule::tensors(options, static_cast<const State&>(*slot));
+  item.momentum = floats_or_null(tensors.momentum);
+  item.variance = floats_or_null(tensors.variance);
+  item.max_variance = floats_or_null(tensors.max_variance);
   return item;
 }
 
 template <class Rule>
-bool try_update(optim::Optimizer& optimizer, c10::Device device, kernels::UpdateGate gate,
+bool try_update(torch::optim::Optimizer& optimizer, c10::Device device, kernels::UpdateGate gate,
                 std::shared_ptr<StepOutcome> pending) {
   const Readiness readiness = readiness_of<Rule>(optimizer, device);
   if (readiness == Readiness::unsuitable) return false;
@@ -177,38 +112,46 @@ bool try_update(optim::Optimizer& optimizer, c10::Device device, kernels::Update
   const Kernels kernels(device);
   for (const auto& group : optimizer.param_groups()) {
     const auto& options = static_cast<const typename Rule::Options&>(group.options());
-    std::vector<kernels::UpdateItem> items;
-    items.reserve(group.params().size());
+    std::map<c10::ScalarType, UpdateItems> items_by_type;
     for (const at::Tensor& parameter : group.params()) {
-      if (parameter.grad().defined()) {
-        items.push_back(prepare_item<Rule>(optimizer, options, parameter, pending));
-      }
+      if (!parameter.grad().defined()) continue;
+      items_by_type[parameter.scalar_type()].push_back(
+          prepare_item<Rule>(optimizer, options, parameter, pending));
     }
-    kernels::UpdateTypes types;
-    if (std::any_of(items.begin(), items.end(), [](const auto& item) { return item.rounded; })) {
-      types.rounded = kernel_type(settings().low_type());
+    for (const auto& [type, items] : items_by_type) {
+      kernels::UpdateTypes types;
+      if (is_16_bit(type)) types.rounded = kernel_type(type);
+      launch_in_rounds(items, &kernels::UpdateItem::weight, [&](const auto& round) {
+        Rule::launch(kernels, round, types, options, gate);
+      });
     }
-    launch_in_rounds(items, &kernels::UpdateItem::weight, [&](const auto& round) {
-      Rule::launch(kernels, round, types, options, gate);
-    });
   }
   return true;
 }
 
+template <bool CorrectsBias>
+using L2AdamRule = AdamRule<torch::optim::AdamOptions, torch::optim::AdamParamState, CorrectsBias>;
+template <bool CorrectsBias>
+using AdamWRule = AdamRule<torch::optim::AdamWOptions, torch::optim::AdamWParamState, CorrectsBias>;
+
 }  // namespace
 
-bool try_fused_update(optim::Optimizer& optimizer, c10::Device device, kernels::UpdateGate gate,
-                      const std::shared_ptr<StepOutcome>& outcome) {
+bool try_fused_update(torch::optim::Optimizer& optimizer, c10::Device device,
+                      kernels::UpdateGate gate, const std::shared_ptr<StepOutcome>& outcome) {
+  const auto update_by = [&](auto rule) {
+    return try_update<decltype(rule)>(optimizer, device, gate, outcome);
+  };
   const std::type_info& type = typeid(optimizer);
-  if (type == typeid(optim::Adam)) {
-    return try_update<AdamRule<optim::AdamOptions, optim::AdamParamState>>(optimizer, device, gate,
-                                                                           outcome);
-  }
-  if (type == typeid(optim::AdamW)) {
-    return try_update<AdamRule<optim::AdamWOptions, optim::AdamWParamState>>(optimizer, device,
-                                                                             gate, outcome);
-  }
-  return type == typeid(optim::SGD) && try_update<SgdRule>(optimizer, device, gate, outcome);
+  if (type == typeid(torch::optim::Adam)) return update_by(L2AdamRule<true>());
+  if (type == typeid(torch::optim::AdamW)) return update_by(AdamWRule<true>());
+  if (type == typeid(UncorrectedAdam)) return update_by(L2AdamRule<false>());
+  if (type == typeid(UncorrectedAdamW)) return update_by(AdamWRule<false>());
+  if (type == typeid(torch::optim::SGD)) return update_by(SgdRule());
+  if (type == typeid(mezzo::optim::Lion)) return update_by(LionRule());
+  if (type == typeid(mezzo::optim::Lamb)) return update_by(LambRule());
+  if (type != typeid(torch::optim::Adagrad)) return false;
+  if (masters().in_use()) widen_adagrad_state(optimizer);
+  return update_by(AdagradRule());
 }
 
 }  // namespace mezzo::detail

@@ -1,30 +1,16 @@
 #include "training/own_step.h"
 
-#include <torch/optim/adagrad.h>
-
 #include <utility>
 #include <vector>
 
 #include "mezzo/error.h"
+#include "optim/adagrad_state.h"
 #include "support/backends.h"
 #include "support/optimizers.h"
 #include "training/step_ledger.h"
 #include "weights/masters.h"
 
 namespace mezzo::detail {
-namespace {
-
-// Adagrad alone makes its state when it is built, in the type that the parameters have then.
-void widen_adagrad_state(torch::optim::Optimizer& optimizer) {
-  for (auto& [key, slot] : optimizer.state()) {
-    auto* state = dynamic_cast<torch::optim::AdagradParamState*>(slot.get());
-    if (state != nullptr && is_16_bit(state->sum().scalar_type())) {
-      state->sum(state->sum().to(c10::kFloat));
-    }
-  }
-}
-
-}  // namespace
 
 at::Tensor own_step(torch::optim::Optimizer& optimizer,
                     const torch::optim::Optimizer::LossClosure& closure) {

@@ -1,4 +1,4 @@
-// LibTorch keeps Adam's step count on the host, which on a GPU does not yet know whether the step
+// Optimizers keep their step counts on the host, which on a GPU does not yet know whether the step
 // is skipped. The count is raised anyway, and lowered again before it is next used or saved.
 #pragma once
 
@@ -10,7 +10,7 @@
 
 namespace mezzo::detail {
 
-/// `State` is AdamParamState or AdamWParamState, and to LibTorch this is one.
+/// `State` is a parameter's state that has a `step()`, and to LibTorch this is one.
 template <class State>
 class ProvisionalState : public State {
  public:

@@ -1,0 +1,20 @@
+// Options and state are saved in LibTorch's layout: a field an entry, under the accessor's name.
+#pragma once
+
+#include <torch/serialize/archive.h>
+
+namespace mezzo::detail {
+
+template <class Value>
+void archive_field(torch::serialize::OutputArchive& archive, const char* name, const Value& value) {
+  archive.write(name, c10::IValue(value));
+}
+
+template <class Value>
+void archive_field(torch::serialize::InputArchive& archive, const char* name, Value& value) {
+  c10::IValue stored;
+  archive.read(name, stored);
+  value = stored.to<Value>();
+}
+
+}  // namespace mezzo::detail

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <ATen/core/grad_mode.h>
+#include <torch/optim/optimizer.h>
+
+#include <string>
+
+#include "mezzo/error.h"
+#include "optim/option_checks.h"
+
+namespace mezzo::detail {
+
+/// The frame of a `step()` in LibTorch's ops. For each parameter that has a gradient it calls
+/// `update(options, state, parameter, gradient)`, and before the first `new_state(options,
+/// parameter)`. The gradient is dense.
+template <class Options, class State, class NewState, class Update>
+at::Tensor plain_step(torch::optim::Optimizer& optimizer, const char* name,
+                      const torch::optim::Optimizer::LossClosure& closure, NewState new_state,
+                      Update update) {
+  at::Tensor loss;
+  if (closure) {
+    const at::AutoGradMode with_gradients(true);
+    loss = closure();
+  }
+  const at::NoGradGuard no_gradients;
+  for (auto& group : optimizer.param_groups()) {
+    const auto& options = OptionChecks(name).options_of<Options>(group);
+    for (at::Tensor& parameter : group.params()) {
+      const at::Tensor& gradient = parameter.grad();
+      if (!gradient.defined()) continue;
+      if (parameter.is_complex()) {
+        throw Error(std::string(name) +
+                    ": a parameter is complex. Keep its two parts in a real tensor.");
+      }
+      auto& slot = optimizer.state()[parameter.unsafeGetTensorImpl()];
+      if (!slot) slot = new_state(options, parameter);
+      update(options, dynamic_cast<State&>(*slot), parameter,
+             gradient.layout() == c10::kStrided ? gradient : gradient.to_dense());
+    }
+  }
+  return loss;
+}
+
+}  // namespace mezzo::detail
