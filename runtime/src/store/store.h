@@ -21,10 +21,9 @@ std::string save_checkpoint(const std::string& folder, const std::string& tag,
 ///
 /// `session` comes in as the running one's state, and keeps its `accumulation_steps`. It gets:
 /// - the counters, unless `module_only`;
-/// - the loss scale and the pending micro-batches with the optimizer's state. The scale is replaced
-///   only if both sides have one. Without that state no micro-batch is pending;
-/// - the schedule's position, base rates and `program_sets_rates` with `scheduler_state`. Base rates
-///   are replaced only if both sides have them.
+/// - with `optimizer_state`, the pending micro-batches, and the loss scale if both sides have one.
+///   Otherwise no micro-batch is pending afterwards, even with `module_only`;
+/// - with `scheduler_state`, the schedule's position, `program_sets_rates`, and any base rates.
 LoadedCheckpoint load_checkpoint(const std::string& folder, const std::string& tag,
                                  torch::nn::Module& model, torch::optim::Optimizer* optimizer,
                                  SessionState& session, const LoadOptions& options);

@@ -1,0 +1,12 @@
+// Client state, on its way to and from a checkpoint.
+#pragma once
+
+#include "mezzo/client_state.h"
+#include "store/tensors.h"
+
+namespace mezzo::detail::store {
+
+Record store_client_state(const ClientState& state, TensorList& list);
+ClientState read_client_state(const Record& record, TensorReader& reader);
+
+}  // namespace mezzo::detail::store

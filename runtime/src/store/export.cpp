@@ -1,0 +1,78 @@
+#include <ATen/ops/view_as_real.h>
+
+#include <exception>
+
+#include "mezzo/checkpoint.h"
+#include "store/named_weights.h"
+#include "store/refusal.h"
+#include "store/store.h"
+#include "support/backends.h"
+#include "weights/plain_ops.h"
+
+namespace mezzo::detail {
+namespace store {
+namespace {
+
+// A tied weight is written under each name, so that Python's load_state_dict finds them all.
+void export_safetensors(const torch::nn::Module& model, OutputFile& file) {
+  std::vector<NamedTensor> tensors;
+  for (const Weight& weight : weights_of_model(model)) {
+    at::Tensor values = precise_values(weight.tensor);
+    if (values.is_complex() && values.scalar_type() != c10::kComplexFloat) {
+      values = at::view_as_real(values.resolve_conj());
+    }
+    const c10::ScalarType type = values.scalar_type();
+    tensors.push_back({unescaped(weight.name), values, is_16_bit(type) ? c10::kFloat : type});
+  }
+  write_safetensors(file, std::move(tensors));
+}
+
+void export_archive(const torch::nn::Module& model, OutputFile& file) {
+  torch::serialize::OutputArchive archive(std::make_shared<torch::jit::CompilationUnit>());
+  mezzo::save(model, archive);
+  // LibTorch's writer goes on writing in its destructor, where a failure would end the process.
+  std::exception_ptr failure;
+  archive.save_to([&](const void* bytes, size_t count) {
+    try {
+      if (!failure) file.write({static_cast<const char*>(bytes), count});
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    return count;
+  });
+  if (failure) std::rethrow_exception(failure);
+}
+
+void export_to(const torch::nn::Module& model, const Path& path) {
+  namespace fs = std::filesystem;
+  // A link is written through, as it is by torch::save.
+  const Path target = fs::weakly_canonical(fs::absolute(path));
+  if (!target.has_filename() || (fs::exists(target) && !fs::is_regular_file(target))) {
+    refuse("that is not the name of a regular file.");
+  }
+  const Path folder = target.parent_path(), draft = target.string() + ".mezzo-saving";
+  make_folders(folder);
+  const FolderLock lock(folder, FolderLock::For::writing);
+  fs::remove(draft);
+  try {
+    const PlainOps plain;
+    OutputFile file(draft);
+    (path.extension() == ".safetensors" ? export_safetensors : export_archive)(model, file);
+    file.finish();
+    fs::rename(draft, target);
+  } catch (...) {
+    std::error_code ignored;
+    fs::remove(draft, ignored);
+    throw;
+  }
+  sync_folder(folder);
+}
+
+}  // namespace
+}  // namespace store
+
+void export_weights(const torch::nn::Module& model, const std::string& path) {
+  store::attempt("export the weights to '" + path + "'", [&] { store::export_to(model, path); });
+}
+
+}  // namespace mezzo::detail

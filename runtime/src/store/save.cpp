@@ -1,0 +1,45 @@
+#include "store/client_record.h"
+#include "store/folder.h"
+#include "store/optimizer_state.h"
+#include "store/random_state.h"
+#include "store/refusal.h"
+#include "store/store.h"
+#include "weights/plain_ops.h"
+
+namespace mezzo::detail {
+
+std::string save_checkpoint(const std::string& folder, const std::string& tag,
+                            const torch::nn::Module& model,
+                            const torch::optim::Optimizer* optimizer, const SessionState& session,
+                            const ClientState& client_state) {
+  const std::string name = tag.empty() ? c10::str("global_step", session.global_steps) : tag;
+  const std::string path = (store::Path(folder) / name).string();
+  store::attempt("save the checkpoint '" + path + "'", [&] {
+    if (folder.empty()) store::refuse("its folder has an empty name.");
+    store::check_tag(name);
+    const PlainOps plain;
+    store::Manifest manifest;
+    store::TensorList model_tensors, state_tensors;
+    store::Weights weights = store::weights_of_model(model);
+    const store::Weights outside = store::weights_outside(weights, optimizer);
+    manifest.model = store::store_weights(weights, model_tensors);
+    manifest.outside_parameters = store::store_weights(outside, state_tensors);
+    weights.insert(weights.end(), outside.begin(), outside.end());
+    if (optimizer != nullptr) {
+      manifest.optimizer =
+          store::store_optimizer(*optimizer, weights, session.pending_gradients, state_tensors);
+    }
+    manifest.session = session;
+    manifest.random = store::store_random_state(weights, state_tensors);
+    manifest.client = store::store_client_state(client_state, state_tensors);
+
+    store::make_folders(folder);
+    store::StagedCheckpoint checkpoint(folder, name);
+    checkpoint.write("model", model_tensors, manifest);
+    checkpoint.write("state", state_tensors, manifest);
+    checkpoint.publish(manifest);
+  });
+  return path;
+}
+
+}  // namespace mezzo::detail
