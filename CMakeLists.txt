@@ -19,6 +19,7 @@ if(MEZZO_BUILD_RUNTIME)
   include(cmake/LibTorch.cmake)
   add_subdirectory(kernels)
   add_subdirectory(runtime)
+  add_subdirectory(tool/run)
 endif()
 
 if(MEZZO_BUILD_TOOL)

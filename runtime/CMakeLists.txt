@@ -3,6 +3,12 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 # The unit tests link these objects, to reach what the shared library hides.
 add_library(mezzo_runtime_objects OBJECT
+  src/engine/config_reader.cpp
+  src/engine/engine.cpp
+  src/engine/engine_state.cpp
+  src/recompute/recompute.cpp
+  src/recompute/replay.cpp
+  src/recompute/subgraph.cpp
   src/region/casts.cpp
   src/region/dispatch.cpp
   src/region/masks.cpp
@@ -14,11 +20,21 @@ add_library(mezzo_runtime_objects OBJECT
   src/region/upcast.cpp
   src/region/weight_copies.cpp
   src/region/widening.cpp
+  src/session/accumulator.cpp
+  src/session/attach.cpp
+  src/session/clipping.cpp
+  src/session/rate_keeper.cpp
+  src/session/reporter.cpp
+  src/session/session.cpp
+  src/session/training.cpp
+  src/support/active_settings.cpp
   src/support/backends.cpp
   src/support/buffer_journal.cpp
+  src/support/environment.cpp
   src/support/hardware.cpp
   src/support/model_registry.cpp
   src/support/settings.cpp
+  src/support/stopwatch.cpp
   src/training/checked_pass.cpp
   src/training/closure_step.cpp
   src/training/fused_update.cpp
@@ -30,7 +46,6 @@ add_library(mezzo_runtime_objects OBJECT
   src/training/step_ledger.cpp
   src/training/step_outcome.cpp
   src/training/trainer.cpp
-  src/training/training.cpp
   src/training/true_scale_hooks.cpp
   src/weights/checkpoint.cpp
   src/weights/explicit_casts.cpp
@@ -38,11 +53,16 @@ add_library(mezzo_runtime_objects OBJECT
   src/weights/master_alias.cpp
   src/weights/master_block.cpp
   src/weights/masters.cpp
-  src/weights/program_type.cpp)
+  src/weights/program_type.cpp
+  src/weights/statistics.cpp)
+add_subdirectory(src/config)
+add_subdirectory(src/monitor)
+add_subdirectory(src/optim)
+add_subdirectory(src/store)
 target_include_directories(mezzo_runtime_objects PUBLIC include src)
 target_compile_features(mezzo_runtime_objects PUBLIC cxx_std_${MEZZO_TORCH_CXX_STANDARD})
 target_compile_definitions(mezzo_runtime_objects PUBLIC $<$<BOOL:${MEZZO_WITH_CUDA}>:MEZZO_WITH_CUDA>)
-target_link_libraries(mezzo_runtime_objects PUBLIC torch mezzo_kernels OpenMP::OpenMP_CXX)
+target_link_libraries(mezzo_runtime_objects PUBLIC torch mezzo_config mezzo_kernels OpenMP::OpenMP_CXX)
 target_link_options(mezzo_runtime_objects INTERFACE ${MEZZO_TORCH_LINK_OPTIONS})
 target_precompile_headers(mezzo_runtime_objects PRIVATE <torch/torch.h>)
 set_target_properties(mezzo_runtime_objects PROPERTIES

@@ -2,6 +2,7 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 if(MEZZO_BUILD_RUNTIME)
+  add_subdirectory(config)
   add_subdirectory(kernels)
   add_subdirectory(runtime)
 endif()

@@ -11,6 +11,8 @@
 namespace mezzo {
 namespace detail {
 
+class Stopwatch;
+
 enum class RegionMode { off, lowered, fp32 };
 
 class MEZZO_API RegionGuard {
@@ -24,6 +26,7 @@ class MEZZO_API RegionGuard {
   bool upcasts_results() const { return upcasts_results_; }
 
  private:
+  Stopwatch* stopwatch_ = nullptr;
   bool active_ = false;
   bool upcasts_results_ = false;
   RegionMode outer_mode_ = RegionMode::off;
@@ -49,7 +52,7 @@ auto run_in_region(RegionMode mode, Body&& body) {
 }  // namespace detail
 
 /// Calls `body` in mixed precision. On leaving the outermost region, 16-bit tensors in its result
-/// become fp32, inside standard containers too, but not inside your own structs.
+/// become fp32, inside standard containers and plain structs too.
 template <class Body>
 auto autocast(Body&& body) {
   return detail::run_in_region(detail::RegionMode::lowered, std::forward<Body>(body));

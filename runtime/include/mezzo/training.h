@@ -1,4 +1,4 @@
-// Backward, clipping and the optimizer step. Under fp32 each calls LibTorch's own.
+// Backward, clipping and the optimizer step. Under fp32 with no config each is LibTorch's own.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -31,8 +31,12 @@ class StepResult {
  public:
   explicit StepResult(std::function<bool()> read_skipped)
       : read_skipped_(std::move(read_skipped)) {}
-  bool skipped() const { return read_skipped_(); }
-  operator bool() const { return !skipped(); }
+  /// For a step that only added its gradients to those of a later update.
+  static StepResult accumulated() { return StepResult(nullptr); }
+
+  /// Whether it was an update, and overflowed.
+  bool skipped() const { return read_skipped_ && read_skipped_(); }
+  operator bool() const { return read_skipped_ && !read_skipped_(); }
 
  private:
   std::function<bool()> read_skipped_;

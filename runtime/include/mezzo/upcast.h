@@ -23,6 +23,7 @@
 #include <vector>
 
 #include "mezzo/export.h"
+#include "mezzo/fields.h"
 
 namespace mezzo::detail {
 
@@ -33,10 +34,13 @@ MEZZO_API void upcast_tensor(at::Tensor& tensor);
 MEZZO_API void edit_ivalue(c10::IValue& value, TensorEdit edit);
 
 // Overloads in one class can call each other in any order, so containers nest freely.
-// matchers/TorchTypes.cpp has the same list: the tool opens no region around any other result.
+// matchers/TorchTypes.cpp has the same list, less structs: the tool opens no region around any other
+// result.
 struct EachTensor {
   template <class T>
-  static void apply(T& /*holds_no_tensor*/, TensorEdit /*edit*/) {}
+  static void apply(T& value, TensorEdit edit) {
+    for_each_field(value, [&](auto& field) { apply(field, edit); });
+  }
 
   static void apply(at::Tensor& tensor, TensorEdit edit) { edit(tensor); }
   static void apply(c10::IValue& value, TensorEdit edit) { edit_ivalue(value, edit); }

@@ -4,6 +4,7 @@
 #include <c10/util/SmallVector.h>
 #include <torch/library.h>
 
+#include "recompute/replay.h"
 #include "region/casts.h"
 #include "region/region.h"
 #include "region/scripted_backward.h"
@@ -23,6 +24,7 @@ struct BufferWrite : WrittenBuffer {
 
 using BufferWrites = c10::SmallVector<BufferWrite, 2>;
 
+/// Drops the copies of weights that the op writes, and lists the buffers that it does.
 BufferWrites announce_writes(const OpTraits& op, const OpArguments& arguments) {
   BufferWrites writes;
   for (const size_t i : op.written) {
@@ -46,7 +48,9 @@ BufferWrites announce_writes(const OpTraits& op, const OpArguments& arguments) {
       });
     }
   }
-  for (const BufferWrite& write : writes) buffer_journal().before_write(write);
+  if (BufferUndo* undo = BufferUndo::current()) {
+    for (const BufferWrite& write : writes) undo->before_write(write.buffer);
+  }
   return writes;
 }
 
@@ -68,11 +72,15 @@ void run_with_rules(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kRegionKey);
   RegionMode mode = current_mode();
   if (mode == RegionMode::off && in_scripted_backward()) mode = RegionMode::fp32;
-  if (mode == RegionMode::off) return op.redispatchBoxed(below, stack);
+  if (mode == RegionMode::off && BufferUndo::current() == nullptr) return op.redispatchBoxed(below, stack);
 
   const OpTraits& traits = traits_of(op);
   const size_t count = op.schema().arguments().size();
   OpArguments arguments(stack->data() + stack->size() - count, count);
+  if (mode == RegionMode::off) {
+    announce_writes(traits, arguments);
+    return op.redispatchBoxed(below, stack);
+  }
   if (traits.rule == Rule::lookup && traits.written.empty() &&
       is_16_bit(arguments[0].toTensor().scalar_type())) {
     at::Tensor rows = embedding_in_fp32(arguments);
@@ -81,6 +89,7 @@ void run_with_rules(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   }
   const bool widens_result = makes_scores(traits, arguments);
   BufferWrites writes = announce_writes(traits, arguments);
+  for (const BufferWrite& write : writes) buffer_journal().before_write(write);
   cast_arguments(traits, mode, arguments);
   for (BufferWrite& write : writes) {
     if (write.position) write.stand_in = arguments[*write.position].toTensor();

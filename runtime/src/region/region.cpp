@@ -43,7 +43,16 @@ WeightCopies& thread_weight_copies() {
 }
 
 RegionGuard::RegionGuard(RegionMode mode) {
-  if (settings().is_fp32()) return;
+  if (settings().stopwatch && mode != RegionMode::off && c10::GradMode::is_enabled() &&
+      torch::autograd::get_current_graph_task_id() == -1) {
+    stopwatch_ = settings().stopwatch.get();
+    stopwatch_->start(Phase::forward);
+  }
+  if (settings().is_fp32()) {
+    // An fp32 engine may be called from inside another's region, with its 16-bit tensors.
+    if (current_mode() == RegionMode::off) return;
+    if (mode == RegionMode::lowered) mode = RegionMode::fp32;
+  }
   register_op_rules();
   if (mode != RegionMode::off && current_mode() == RegionMode::off) masters().reconcile_watched();
   const bool evaluates = mode != RegionMode::off && evaluates_in_fp32(mode);
@@ -64,6 +73,7 @@ RegionGuard::RegionGuard(RegionMode mode) {
 }
 
 RegionGuard::~RegionGuard() {
+  if (stopwatch_ != nullptr) stopwatch_->stop();
   if (!active_) return;
   thread_state = {outer_mode_, outer_graph_task_, outer_evaluates_in_fp32_};
   c10::impl::tls_set_dispatch_key_included(kRegionKey, key_was_included_);

@@ -3,6 +3,8 @@
 
 #include <c10/core/DispatchKey.h>
 
+#include <optional>
+
 #include "mezzo/autocast.h"
 #include "region/weight_copies.h"
 
@@ -16,5 +18,17 @@ constexpr c10::DispatchKey kRegionKey = c10::DispatchKey::AutocastPrivateUse1;
 RegionMode current_mode();
 
 WeightCopies& thread_weight_copies();
+
+/// A scope guard may span a whole training step, but the op rules are for forward alone.
+class OutsideRegions {
+ public:
+  /// It reads the settings only if there is a region to leave.
+  OutsideRegions() {
+    if (current_mode() != RegionMode::off) guard_.emplace(RegionMode::off);
+  }
+
+ private:
+  std::optional<RegionGuard> guard_;
+};
 
 }  // namespace mezzo::detail

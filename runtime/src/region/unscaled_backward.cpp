@@ -3,28 +3,35 @@
 #include <atomic>
 #include <cstdio>
 
-#include "support/settings.h"
+
 
 namespace mezzo::detail {
 namespace {
 
 std::atomic<int> active_scopes{0};
+std::atomic<int> scopes_with_scale{0};
 
 }  // namespace
 
-ScaledBackwardScope::ScaledBackwardScope() { ++active_scopes; }
+ScaledBackwardScope::ScaledBackwardScope(bool has_scale) : has_scale_(has_scale) {
+  ++active_scopes;
+  if (has_scale_) ++scopes_with_scale;
+}
 
-ScaledBackwardScope::~ScaledBackwardScope() { --active_scopes; }
+ScaledBackwardScope::~ScaledBackwardScope() {
+  --active_scopes;
+  if (has_scale_) --scopes_with_scale;
+}
 
 bool ScaledBackwardScope::is_active() { return active_scopes > 0; }
 
-void warn_if_backward_is_unscaled() {
+void warn_if_backward_is_unscaled(c10::ScalarType type) {
   static std::atomic<bool> warned{false};
-  if (!settings().scales_loss() || ScaledBackwardScope::is_active() || warned.exchange(true))
+  if (type != c10::kHalf || scopes_with_scale > 0 || warned.exchange(true))
     return;
   std::fputs(
       "mezzo: warning: a backward pass ran through an fp16 region with no loss scale, so small "
-      "gradients become zero. Call mezzo::backward, or set MEZZO_PRECISION=bf16.\n",
+      "gradients become zero. Call mezzo::backward or that of the engine which ran it, or set MEZZO_PRECISION=bf16.\n",
       stderr);
 }
 

@@ -2,21 +2,26 @@
 // with no error.
 #pragma once
 
+#include <c10/core/ScalarType.h>
+
 namespace mezzo::detail {
 
 /// Marks the time in which mezzo::backward runs. Autograd has threads of its own, so this is
 /// process-wide.
 class ScaledBackwardScope {
  public:
-  ScaledBackwardScope();
+  explicit ScaledBackwardScope(bool has_scale);
   ScaledBackwardScope(const ScaledBackwardScope&) = delete;
   ScaledBackwardScope& operator=(const ScaledBackwardScope&) = delete;
   ~ScaledBackwardScope();
 
   static bool is_active();
+
+ private:
+  bool has_scale_;
 };
 
-/// Warns once in a process.
-void warn_if_backward_is_unscaled();
+/// Warns once in a process. `type` is that of a gradient inside the region.
+void warn_if_backward_is_unscaled(c10::ScalarType type);
 
 }  // namespace mezzo::detail

@@ -36,7 +36,7 @@ struct LoweredWeight : torch::autograd::Function<LoweredWeight> {
 
   static torch::autograd::variable_list backward(torch::autograd::AutogradContext* /*context*/,
                                                  const torch::autograd::variable_list& gradients) {
-    warn_if_backward_is_unscaled();
+    if (gradients[0].defined()) warn_if_backward_is_unscaled(gradients[0].scalar_type());
     return {gradients[0], {}, {}};
   }
 };

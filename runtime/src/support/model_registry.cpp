@@ -1,9 +1,8 @@
 #include "support/model_registry.h"
 
-#include "mezzo/attach.h"
+#include <algorithm>
 
-namespace mezzo {
-namespace detail {
+namespace mezzo::detail {
 
 void ModelRegistry::add(const torch::nn::Module& model) {
   const std::lock_guard lock(mutex_);
@@ -11,6 +10,15 @@ void ModelRegistry::add(const torch::nn::Module& model) {
     if (item.value().defined()) parameter_names_[item.value()] = item.key();
   }
   add_buffers(model, {});
+}
+
+void ModelRegistry::add_buffers_of(const torch::nn::Module& module) {
+  const std::vector<at::Tensor> buffers = module.buffers();
+  const std::lock_guard lock(mutex_);
+  const auto is_new = [&](const at::Tensor& buffer) {
+    return buffer.defined() && buffer_owners_.find(buffer) == nullptr;
+  };
+  if (std::any_of(buffers.begin(), buffers.end(), is_new)) add_buffers(module, {});
 }
 
 // A buffer's owner is the first parameter of the nearest module that has any.
@@ -47,9 +55,4 @@ ModelRegistry& model_registry() {
   return *instance;
 }
 
-}  // namespace detail
-
-// It reads no setting: the program may yet name a 16-bit type, and so change the precision.
-void attach(const torch::nn::Module& model) { detail::model_registry().add(model); }
-
-}  // namespace mezzo
+}  // namespace mezzo::detail

@@ -14,6 +14,8 @@ namespace mezzo::detail {
 class ModelRegistry {
  public:
   void add(const torch::nn::Module& model);
+  /// For a part of a model. It does nothing if they are all known.
+  void add_buffers_of(const torch::nn::Module& module);
 
   /// Empty if no attached model has this parameter.
   std::string name_of(const at::Tensor& parameter);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <c10/util/flat_hash_map.h>
 #include <torch/optim/optimizer.h>
 
 #include <vector>
@@ -13,6 +14,30 @@ inline std::vector<at::Tensor> parameters_of(const torch::optim::Optimizer& opti
     parameters.insert(parameters.end(), group.params().begin(), group.params().end());
   }
   return parameters;
+}
+
+/// Undefined if it has none.
+inline at::Tensor first_parameter_of(const torch::optim::Optimizer& optimizer) {
+  for (const auto& group : optimizer.param_groups()) {
+    if (!group.params().empty()) return group.params().front();
+  }
+  return {};
+}
+
+/// LibTorch lists a tied parameter once for each use, and an absent one as undefined.
+inline std::vector<at::Tensor> distinct(const std::vector<at::Tensor>& parameters) {
+  ska::flat_hash_set<const c10::TensorImpl*> seen(2 * parameters.size());
+  std::vector<at::Tensor> each_once;
+  for (const at::Tensor& parameter : parameters) {
+    if (parameter.defined() && seen.insert(parameter.unsafeGetTensorImpl()).second) {
+      each_once.push_back(parameter);
+    }
+  }
+  return each_once;
+}
+
+inline std::vector<at::Tensor> distinct_parameters_of(const torch::optim::Optimizer& optimizer) {
+  return distinct(parameters_of(optimizer));
 }
 
 }  // namespace mezzo::detail

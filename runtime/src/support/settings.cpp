@@ -1,14 +1,12 @@
+// How settings are chosen. active_settings.cpp says whose apply.
 #include "support/settings.h"
 
 #include <cstdio>
-#include <cstdlib>
-#include <mutex>
-#include <utility>
 
 #include "mezzo/error.h"
+#include "support/environment.h"
 
-namespace mezzo {
-namespace detail {
+namespace mezzo::detail {
 namespace {
 
 std::string name_of(Precision precision) {
@@ -21,7 +19,7 @@ bool is_native(Precision precision, const Processor& processor) {
   return precision == Precision::fp16 ? processor.has_fp16 : processor.has_bf16;
 }
 
-Precision parse(std::string_view request) {
+Precision parse_precision(std::string_view request) {
   for (const Precision precision : {Precision::fp32, Precision::fp16, Precision::bf16}) {
     if (request == name_of(precision)) return precision;
   }
@@ -29,66 +27,99 @@ Precision parse(std::string_view request) {
               "'; the valid values are auto, fp32, fp16 and bf16");
 }
 
-Settings choose_automatically(const Hardware& hardware, const Processor& processor) {
-  Settings chosen;
-  chosen.can_change = true;
-  if (processor.has_bf16) {
-    chosen.precision = Precision::bf16;
-  } else if (hardware.gpu) {
-    chosen.precision = Precision::fp16;
-  }
-  chosen.lowers_on_cpu = is_native(chosen.precision, hardware.cpu);
-  chosen.announcement = "mezzo: precision " + name_of(chosen.precision) + " (auto, for " +
-                        processor.name + (chosen.is_fp32() ? ", which has no bf16 unit)" : ")");
-  if (!chosen.lowers_on_cpu) chosen.announcement += "; work on the CPU stays fp32";
-  return chosen;
+const Processor& main_processor(const Hardware& hardware) {
+  return hardware.gpu ? *hardware.gpu : hardware.cpu;
 }
 
-std::string announcement_of(Precision precision, const char* reason, const Processor& processor) {
+std::string announcement_of(Precision precision, const std::string& reason,
+                            const Processor& processor) {
   std::string line = "mezzo: precision " + name_of(precision) + " (" + reason + ")";
   if (is_native(precision, processor)) return line;
   return line + "; warning: " + processor.name + " only emulates it, so expect a slower run";
 }
 
-const Processor& main_processor(const Hardware& hardware) {
-  return hardware.gpu ? *hardware.gpu : hardware.cpu;
-}
-
-std::string_view variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
-struct ProcessSettings {
-  ProcessSettings() : chosen(choose_settings(variable("MEZZO_PRECISION"), detect_hardware())) {
-    chosen.evaluates_in_fp32 = asks_for_fp32_evaluation(variable("MEZZO_EVAL_PRECISION"));
-  }
-
-  /// Prints the first line, and later ones only for a change.
-  void announce(bool changed) {
-    if (std::exchange(announced, true) && !changed) return;
-    std::fprintf(stderr, "%s%s\n", chosen.announcement.c_str(),
-                 chosen.evaluates_in_fp32 && !chosen.is_fp32() ? "; evaluation in fp32" : "");
-  }
-
-  std::mutex mutex;
+Settings as_asked(Precision precision, const std::string& reason, const Hardware& hardware) {
   Settings chosen;
-  bool announced = false;
-};
+  chosen.precision = precision;
+  chosen.announcement = announcement_of(precision, reason, main_processor(hardware));
+  return chosen;
+}
 
-ProcessSettings& process_settings() {
-  static auto* instance = new ProcessSettings;
-  return *instance;
+/// fp32 unless the main processor has a unit for `wanted`.
+Settings if_native(Precision wanted, const Hardware& hardware) {
+  const Processor& processor = main_processor(hardware);
+  Settings chosen;
+  if (is_native(wanted, processor)) chosen.precision = wanted;
+  chosen.lowers_on_cpu = is_native(chosen.precision, hardware.cpu);
+  chosen.announcement = "mezzo: precision " + name_of(chosen.precision) + " (auto, for " +
+                        processor.name +
+                        (chosen.is_fp32() ? ", which has no " + name_of(wanted) + " unit)" : ")");
+  if (!chosen.lowers_on_cpu) chosen.announcement += "; work on the CPU stays fp32";
+  return chosen;
+}
+
+Settings choose_automatically(const Hardware& hardware) {
+  const bool is_older_gpu = hardware.gpu && !hardware.gpu->has_bf16;
+  Settings chosen = if_native(is_older_gpu ? Precision::fp16 : Precision::bf16, hardware);
+  chosen.can_change = true;
+  return chosen;
+}
+
+Settings as_configured(const config::Config& config, const Hardware& hardware) {
+  using Request = config::PrecisionRequest;
+  switch (config.precision) {
+    case Request::fp32:
+      return as_asked(Precision::fp32, config.name + " enables neither fp16 nor bf16", hardware);
+    case Request::fp16:
+      return as_asked(Precision::fp16, config.name, hardware);
+    case Request::bf16:
+      return as_asked(Precision::bf16, config.name, hardware);
+    case Request::device_default:
+      return as_asked(hardware.gpu ? Precision::fp16 : Precision::bf16, config.name, hardware);
+    case Request::fp16_if_native:
+      return if_native(Precision::fp16, hardware);
+    case Request::bf16_if_native:
+      return if_native(Precision::bf16, hardware);
+    case Request::automatic:
+      break;
+  }
+  return choose_automatically(hardware);
 }
 
 }  // namespace
 
-Settings choose_settings(std::string_view request, const Hardware& hardware) {
-  const Processor& processor = main_processor(hardware);
-  if (request.empty() || request == "auto") return choose_automatically(hardware, processor);
+void Settings::take_type(c10::ScalarType programs_own, const Hardware& hardware) {
+  can_change = false;
+  precision = programs_own == c10::kHalf ? Precision::fp16 : Precision::bf16;
+  lowers_on_cpu = !hardware.gpu || is_native(precision, hardware.cpu);
+  announcement =
+      announcement_of(precision, "auto, the program's own type", main_processor(hardware));
+}
+
+void Settings::lower_on_cpu(const Hardware& hardware) {
+  lowers_on_cpu = true;
+  announcement = announcement_of(precision, "auto, with 16-bit weights on the CPU", hardware.cpu);
+}
+
+void Settings::announce() const {
+  std::fprintf(stderr, "%s%s\n", announcement.c_str(),
+               evaluates_in_fp32 && !is_fp32() ? "; evaluation in fp32" : "");
+}
+
+Settings choose_settings(std::string_view request, const Hardware& hardware,
+                         const config::Config* config) {
   Settings chosen;
-  chosen.precision = parse(request);
-  chosen.announcement = announcement_of(chosen.precision, "MEZZO_PRECISION", processor);
+  if (!request.empty() && request != "auto") {
+    chosen = as_asked(parse_precision(request), "MEZZO_PRECISION", hardware);
+  } else {
+    chosen = config != nullptr ? as_configured(*config, hardware) : choose_automatically(hardware);
+  }
+  if (config == nullptr) return chosen;
+  chosen.has_config = true;
+  if (config->logging.wall_clock_breakdown) chosen.stopwatch = std::make_shared<Stopwatch>();
+  if (hardware.gpu && (config->zero.offloads_optimizer || config->zero.offloads_parameters)) {
+    chosen.announcement += "; warning: nothing is offloaded, so the model must fit on the GPU";
+  }
   return chosen;
 }
 
@@ -98,43 +129,10 @@ bool asks_for_fp32_evaluation(std::string_view request) {
               "'; the valid values are auto (as in training) and fp32");
 }
 
-Settings& settings() {
-  static Settings& instance = []() -> Settings& {
-    ProcessSettings& process = process_settings();
-    const std::lock_guard lock(process.mutex);
-    process.announce(/*changed=*/false);
-    return process.chosen;
-  }();
-  return instance;
+Settings choose_settings_here(const config::Config* config) {
+  Settings chosen = choose_settings(variable("MEZZO_PRECISION"), detect_hardware(), config);
+  chosen.evaluates_in_fp32 = asks_for_fp32_evaluation(variable("MEZZO_EVAL_PRECISION"));
+  return chosen;
 }
 
-bool fix_precision_as(Precision programs_own) {
-  ProcessSettings& process = process_settings();
-  const std::lock_guard lock(process.mutex);
-  Settings& chosen = process.chosen;
-  if (!std::exchange(chosen.can_change, false)) return false;
-  const bool changed = std::exchange(chosen.precision, programs_own) != programs_own;
-  const Hardware hardware = detect_hardware();
-  chosen.lowers_on_cpu = !hardware.gpu || is_native(programs_own, hardware.cpu);
-  chosen.announcement =
-      announcement_of(programs_own, "auto, the program's own type", main_processor(hardware));
-  process.announce(changed);
-  return changed;
-}
-
-void fix_precision(bool has_weights_on_cpu) {
-  ProcessSettings& process = process_settings();
-  const std::lock_guard lock(process.mutex);
-  Settings& chosen = process.chosen;
-  chosen.can_change = false;
-  if (!has_weights_on_cpu || std::exchange(chosen.lowers_on_cpu, true)) return;
-  chosen.announcement = announcement_of(chosen.precision, "auto, with 16-bit weights on the CPU",
-                                        detect_hardware().cpu);
-  process.announce(/*changed=*/true);
-}
-
-}  // namespace detail
-
-Precision precision() { return detail::settings().precision; }
-
-}  // namespace mezzo
+}  // namespace mezzo::detail

@@ -27,7 +27,7 @@ Attempt attempt(const BackwardCall& call, const GraphSurvey& graph, const Gradie
   Attempt result;
   std::vector<at::Tensor>& values = result.gradients.values;
   {
-    const ScaledBackwardScope scope;
+    const ScaledBackwardScope scope(scale.defined());
     const ScriptedBackwardScope scripts(graph.has_scripted_nodes);
     const TrueScaleHooks hooks(graph.hooked, scale, &result.retained);
     values = source(call.scaled_seeds(scale), call.retains_graph || loss_scale.has_value());

@@ -5,6 +5,7 @@
 
 #include <typeinfo>
 
+#include "mezzo/optim.h"
 #include "region/region.h"
 #include "support/optimizers.h"
 #include "training/own_step.h"
@@ -12,29 +13,21 @@
 namespace mezzo::detail {
 namespace {
 
-namespace optim = torch::optim;
+
 
 /// Worse than any real loss, yet finite, so that a line search can interpolate back from it.
 constexpr double kRejectedLoss = 1e30;
 
-/// Also thrown through the optimizer's step, to leave it. So it is no std::exception.
-struct Evaluation {
-  at::Tensor loss;
-  bool failed;
-};
-
-/// Whether `step(closure)` is `closure()` and then `step()`.
-bool evaluates_once(const optim::Optimizer& optimizer) {
-  const std::type_info& type = typeid(optimizer);
-  return type == typeid(optim::SGD) || type == typeid(optim::Adam) ||
-         type == typeid(optim::AdamW) || type == typeid(optim::RMSprop) ||
-         type == typeid(optim::Adagrad);
+Evaluation evaluate_checked(Trainer& trainer, const torch::optim::Optimizer::LossClosure& closure) {
+  const Trainer::Checking checking(trainer);
+  at::Tensor loss = closure();
+  return {loss, checking.any_failed()};
 }
 
-at::Tensor step_with_evaluations(optim::Optimizer& optimizer,
+at::Tensor step_with_evaluations(torch::optim::Optimizer& optimizer,
                                  const std::function<Evaluation()>& evaluate) {
   const bool had_state = !optimizer.state().empty();
-  const bool searches = dynamic_cast<const optim::LBFGS*>(&optimizer) != nullptr;
+  const bool searches = dynamic_cast<const torch::optim::LBFGS*>(&optimizer) != nullptr;
   bool is_first = true;
   try {
     return own_step(optimizer, [&] {
@@ -55,32 +48,36 @@ at::Tensor step_with_evaluations(optim::Optimizer& optimizer,
 
 }  // namespace
 
-at::Tensor closure_step(Trainer& trainer, optim::Optimizer& optimizer,
-                        const optim::Optimizer::LossClosure& closure) {
-  const RegionMode callers_mode = current_mode();
-  const RegionGuard outside(RegionMode::off);
-  const auto evaluate = [&]() -> Evaluation {
-    const Trainer::Checking checking(trainer);
-    const RegionGuard callers_region(callers_mode);
-    at::Tensor loss = closure();
-    return {loss, checking.any_failed()};
-  };
-  const auto evaluate_with_gradients = [&] {
-    const c10::AutoGradMode with_gradients(true);
-    return evaluate();
-  };
+bool evaluates_once(const torch::optim::Optimizer& optimizer) {
+  const std::type_info& type = typeid(optimizer);
+  return type == typeid(torch::optim::SGD) || type == typeid(torch::optim::Adam) ||
+         type == typeid(torch::optim::AdamW) || type == typeid(torch::optim::RMSprop) ||
+         type == typeid(torch::optim::Adagrad) || type == typeid(optim::Lion) ||
+         type == typeid(optim::Lamb);
+}
 
-  if (evaluates_once(optimizer)) {
-    const Evaluation evaluation = evaluate_with_gradients();
-    if (!evaluation.failed) trainer.step(optimizer, std::nullopt);
-    return evaluation.loss;
-  }
+Evaluation evaluate_closure(Trainer& trainer, const torch::optim::Optimizer::LossClosure& closure) {
+  const c10::AutoGradMode with_gradients(true);
+  return evaluate_checked(trainer, closure);
+}
+
+at::Tensor closure_step(Trainer& trainer, torch::optim::Optimizer& optimizer,
+                        const torch::optim::Optimizer::LossClosure& closure) {
+  const RegionMode callers_mode = current_mode();
+  const OutsideRegions outside;
+  const auto evaluate = [&] {
+    const RegionGuard callers_region(callers_mode);
+    return evaluate_checked(trainer, closure);
+  };
   const std::vector<at::Tensor> parameters = parameters_of(optimizer);
   for (size_t i = 0; i < parameters.size(); ++i) {
     if (parameters[i].requires_grad()) require_master(parameters[i], i);
   }
   // An optimizer may start from the gradients that it finds, as sharpness-aware ones do.
-  if (!trainer.admits_step(optimizer)) return evaluate_with_gradients().loss;
+  if (!trainer.admits_step(optimizer)) {
+    const c10::AutoGradMode with_gradients(true);
+    return evaluate().loss;
+  }
   at::Tensor loss = step_with_evaluations(optimizer, evaluate);
   WeightCopies::weights_changed();
   return loss;

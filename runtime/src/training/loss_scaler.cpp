@@ -1,5 +1,6 @@
 #include "training/loss_scaler.h"
 
+#include <algorithm>
 #include <cstddef>
 
 #include "support/backends.h"
@@ -15,6 +16,14 @@ at::Tensor LossScaler::begin_backward(c10::Device device) {
   return window_
       .float_at(offsetof(kernels::ScaleWindow, current) + offsetof(kernels::LossScale, scale))
       .clone();
+}
+
+void LossScaler::set_state(kernels::LossScale state) {
+  state.scale = std::clamp(state.scale, policy_.min_scale,
+                           std::max(policy_.max_scale, policy_.initial_scale));
+  state.credit = std::min(state.credit, policy_.hysteresis);
+  window_ = DeviceValue(kernels::ScaleWindow{state, {}, 0});
+  next_step_opens_window_ = true;
 }
 
 void LossScaler::record_abandoned_update() {

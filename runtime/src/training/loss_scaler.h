@@ -23,7 +23,11 @@ class LossScaler {
   void record_abandoned_update();
 
   /// Waits for the device.
-  double scale() const { return window_.read().current.scale; }
+  kernels::LossScale state() const { return window_.read().current; }
+  double scale() const { return state().scale; }
+
+  /// `state` may come from a run with another policy, and is brought within this one's bounds.
+  void set_state(kernels::LossScale state);
 
  private:
   kernels::LossScalePolicy policy_;

@@ -1,14 +1,32 @@
 #include "training/overflow_marks.h"
 
+#include <ATen/ops/_foreach_add.h>
+#include <ATen/ops/_foreach_zero.h>
 #include <ATen/ops/zeros.h>
+#include <ATen/ops/zeros_like.h>
+
+#include <utility>
 
 namespace mezzo::detail {
 
 using kernels::MarkUpdate;
 
+namespace {
+
+void move_marks(const std::vector<at::Tensor>& sources, const std::vector<at::Tensor>& targets) {
+  if (sources.empty()) return;
+  at::_foreach_add_(targets, sources);
+  at::_foreach_zero_(sources);
+}
+
+}  // namespace
+
 int32_t* OverflowMarks::Record::mark_on(c10::Device device) {
   if (!mark.defined()) mark = at::zeros({1}, at::TensorOptions(c10::kInt).device(device));
-  if (mark.device() != device) mark = mark.to(device);
+  if (mark.device() != device) {
+    mark = mark.to(device);
+    if (carried.defined()) carried = carried.to(device);
+  }
   return mark.data_ptr<int32_t>();
 }
 
@@ -54,6 +72,35 @@ Gradients OverflowMarks::after_backward(const std::vector<at::Tensor>& leaves, c
                   record.had_gradient ? MarkUpdate::merge : MarkUpdate::replace);
   }
   return gradients;
+}
+
+void OverflowMarks::carry(const std::vector<at::Tensor>& parameters) {
+  ++steps_;
+  std::vector<at::Tensor> marks, carried;
+  for (const at::Tensor& parameter : parameters) {
+    Record* record = records_.find(parameter);
+    // A mark is stale if no backward pass has come since the last step, or its gradient is gone.
+    if (record == nullptr || !record->mark.defined() || record->step != 0) continue;
+    record->step = steps_;
+    if (!parameter.grad().defined()) continue;
+    if (!record->carried.defined()) record->carried = at::zeros_like(record->mark);
+    record->is_carrying = true;
+    marks.push_back(record->mark);
+    carried.push_back(record->carried);
+  }
+  move_marks(marks, carried);
+}
+
+void OverflowMarks::take_back(const std::vector<at::Tensor>& parameters) {
+  std::vector<at::Tensor> marks, carried;
+  for (const at::Tensor& parameter : parameters) {
+    Record* record = records_.find(parameter);
+    if (record == nullptr || !std::exchange(record->is_carrying, false)) continue;
+    record->step = 0;
+    marks.push_back(record->mark);
+    carried.push_back(record->carried);
+  }
+  move_marks(carried, marks);
 }
 
 Gradients OverflowMarks::at_step(const std::vector<at::Tensor>& parameters, c10::Device home) {

@@ -22,9 +22,15 @@ class OverflowMarks {
   /// Every parameter must have a gradient.
   Gradients at_step(const std::vector<at::Tensor>& parameters, c10::Device home);
 
+ /// Moves the marks aside, with gradients that wait for a later step. The program may clear its own.
+  void carry(const std::vector<at::Tensor>& parameters);
+  void take_back(const std::vector<at::Tensor>& parameters);
+
  private:
   struct Record {
     at::Tensor mark;
+    at::Tensor carried;
+    bool is_carrying = false;
     bool had_gradient = false;
     int64_t version_after_backward = 0;
     /// The last step that saw this leaf, or 0 if a backward has come since, and what it saw.

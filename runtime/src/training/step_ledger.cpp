@@ -6,18 +6,9 @@
 
 #include "mezzo/error.h"
 #include "support/model_registry.h"
+#include "support/settings.h"
 
 namespace mezzo::detail {
-namespace {
-
-constexpr const char* kScaledAdvice =
-    "Check the inputs for very large or non-finite values, or set MEZZO_PRECISION=bf16, which has "
-    "the range of fp32.";
-constexpr const char* kUnscaledAdvice =
-    "bf16 has the range of fp32, so check the data and the learning rate; MEZZO_PRECISION=fp32 "
-    "runs the original.";
-
-}  // namespace
 
 std::string describe_parameter(const at::Tensor& parameter, size_t index) {
   if (!parameter.defined()) return c10::str("parameter ", index);
@@ -25,6 +16,26 @@ std::string describe_parameter(const at::Tensor& parameter, size_t index) {
   if (!name.empty()) return "'" + name + "'";
   return c10::str("parameter ", index, " (shape ", parameter.sizes(),
                   ", in no model given to mezzo::attach)");
+}
+
+const char* StepLedger::advice() const {
+  if (policy_ && policy_->is_fixed()) {
+    return "Lower fp16.loss_scale, set it to 0 for a dynamic scale, or set MEZZO_PRECISION=bf16, "
+           "which has the range of fp32.";
+  }
+  if (policy_) {
+    return "Check the inputs for very large or non-finite values, or set MEZZO_PRECISION=bf16, "
+           "which has the range of fp32.";
+  }
+  if (settings().is_fp32()) return "This run is in fp32, so check the data and the learning rate.";
+  return "bf16 has the range of fp32, so check the data and the learning rate; "
+         "MEZZO_PRECISION=fp32 runs the original.";
+}
+
+void StepLedger::resume(int64_t steps) {
+  pending_.clear();
+  skips_in_a_row_ = {};
+  steps_ = steps;
 }
 
 void StepLedger::add(std::shared_ptr<StepOutcome> outcome,
@@ -39,11 +50,11 @@ void StepLedger::add_failed_check(const std::vector<at::Tensor>& leaves,
   int streak = 0;
   for (const at::Tensor& leaf : leaves) streak = std::max(streak, ++failed_checks_in_a_row_[leaf]);
   if (streak < kMostUnscaledSkips) return;
-  const bool scales = min_scale_ != 0;
+  
   throw Error(c10::str("the gradient of ", culprit, " is not finite",
-                       scales ? " at any loss scale" : "", ", and the last ", streak,
+                       policy_ ? " at any loss scale" : "", ", and the last ", streak,
                        " backward passes all gave zeros instead.\n",
-                       scales ? kScaledAdvice : kUnscaledAdvice));
+                       advice()));
 }
 
 void StepLedger::add_passed_check(const std::vector<at::Tensor>& leaves) {
@@ -74,12 +85,11 @@ void StepLedger::take_in(const Step& step) {
                     describe_parameter(step.parameters[summary.culprit].lock(), summary.culprit));
   };
   if (summary.at_floor != 0) {
-    throw Error(c10::str(culprit(), " overflows at the lowest loss scale (", min_scale_, ").\n",
-                         kScaledAdvice));
+    throw Error(c10::str(culprit(), " overflows at the lowest loss scale (", policy_->min_scale, ").\n", advice()));
   }
-  if (min_scale_ == 0 && streak >= kMostUnscaledSkips) {
+  if ((!policy_ || policy_->is_fixed()) && streak >= kMostUnscaledSkips) {
     throw Error(c10::str(culprit(), " is not finite, and the last ", streak,
-                         " steps were all skipped.\n", kUnscaledAdvice));
+                         " steps were all skipped.\n", advice()));
   }
 }
 

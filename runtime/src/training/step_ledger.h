@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,8 +18,11 @@ class StepLedger {
   /// many failed checks in a row of one leaf.
   static constexpr int kMostUnscaledSkips = 20;
 
-  /// `min_scale` is 0 if the loss is not scaled.
-  void set_min_scale(double min_scale) { min_scale_ = min_scale; }
+  /// Nothing if the loss is not scaled.
+  void set_policy(const std::optional<kernels::LossScalePolicy>& policy) { policy_ = policy; }
+
+  /// Goes on from a checkpoint. Earlier steps can no longer stop the run.
+  void resume(int64_t steps);
 
   /// `parameters` are those that the outcome's culprit counts, and not empty.
   void add(std::shared_ptr<StepOutcome> outcome, const std::vector<at::Tensor>& parameters);
@@ -40,8 +44,9 @@ class StepLedger {
   };
 
   void take_in(const Step& step);
+  const char* advice() const;
 
-  double min_scale_ = 0;
+  std::optional<kernels::LossScalePolicy> policy_;
   std::deque<Step> pending_;
   /// An optimizer is known by its first parameter, since the object itself may be rebuilt.
   WeakTensorMap<int> skips_in_a_row_;

@@ -11,6 +11,7 @@
 #include "region/unscaled_backward.h"
 #include "region/weight_copies.h"
 #include "support/buffer_journal.h"
+#include "support/environment.h"
 #include "support/optimizers.h"
 #include "support/settings.h"
 #include "training/fused_update.h"
@@ -49,7 +50,7 @@ void Trainer::set_policy(const std::optional<kernels::LossScalePolicy>& policy) 
   const std::lock_guard lock(mutex_);
   scaler_ = policy ? std::optional<LossScaler>(*policy) : std::nullopt;
   checked_backward_ = checked_grad_ = CheckedPass(policy);
-  ledger_.set_min_scale(policy ? policy->min_scale : 0);
+  ledger_.set_policy(policy);
 }
 
 std::unique_lock<std::recursive_mutex> Trainer::take_turn(const char* caller) {
@@ -64,6 +65,7 @@ std::unique_lock<std::recursive_mutex> Trainer::take_turn(const char* caller) {
 void Trainer::backward(const BackwardCall& call, const Backward& run) {
   if (checking_ > 0) return checked_backward(call, run);
   const auto turn = take_turn("mezzo::backward");
+  const Lap lap(settings().stopwatch.get(), Phase::backward);
   last_backward_was_checked_ = false;
   buffer_journal().start_update();
   const GraphSurvey graph = prepare_graph(call);
@@ -82,7 +84,7 @@ void Trainer::backward(const BackwardCall& call, const Backward& run) {
     marks_.note_versions(graph.leaves);
   };
   try {
-    const ScaledBackwardScope scope;
+    const ScaledBackwardScope scope(scale.defined());
     const ScriptedBackwardScope scripts(graph.has_scripted_nodes);
     const TrueScaleHooks hooks(graph.hooked, scale);
     run(seeds, call.retains_graph);
@@ -95,6 +97,7 @@ void Trainer::backward(const BackwardCall& call, const Backward& run) {
 
 void Trainer::checked_backward(const BackwardCall& call, const Backward& run) {
   const auto turn = take_turn("mezzo::checked_backward");
+  const Lap lap(settings().stopwatch.get(), Phase::backward);
   last_backward_was_checked_ = true;
   const GraphSurvey graph = prepare_graph(call);
   const c10::Device home = home_device_of(graph.leaves);
@@ -155,7 +158,7 @@ Trainer::Verdict Trainer::judge(const std::vector<at::Tensor>& parameters,
   return {gradients, summary, outcome};
 }
 
-StepResult Trainer::step(torch::optim::Optimizer& optimizer, std::optional<double> max_norm,
+std::shared_ptr<StepOutcome> Trainer::step(torch::optim::Optimizer& optimizer, std::optional<double> max_norm,
                          at::Tensor* returned) {
   const auto turn = take_turn("mezzo::step");
   const auto run_own_step = [&] {
@@ -165,7 +168,7 @@ StepResult Trainer::step(torch::optim::Optimizer& optimizer, std::optional<doubl
   const std::vector<at::Tensor> parameters = parameters_with_gradients(optimizer);
   if (parameters.empty()) {
     run_own_step();
-    return StepResult([] { return false; });
+    return nullptr;
   }
 
   const Verdict verdict = judge(parameters, max_norm);
@@ -179,7 +182,7 @@ StepResult Trainer::step(torch::optim::Optimizer& optimizer, std::optional<doubl
   }
   WeightCopies::weights_changed();
   ledger_.collect(/*wait=*/false);
-  return StepResult([outcome = verdict.outcome] { return outcome->skipped(); });
+  return verdict.outcome;
 }
 
 bool Trainer::admits_step(const torch::optim::Optimizer& optimizer) {
@@ -189,6 +192,28 @@ bool Trainer::admits_step(const torch::optim::Optimizer& optimizer) {
   const bool skipped = judge(parameters, std::nullopt).outcome->skipped();
   ledger_.collect(/*wait=*/true);
   return !skipped;
+}
+
+void Trainer::carry_marks(const std::vector<at::Tensor>& parameters) {
+  const auto turn = take_turn("mezzo::step");
+  marks_.carry(parameters);
+}
+
+void Trainer::take_back_marks(const std::vector<at::Tensor>& parameters) {
+  const auto turn = take_turn("mezzo::step");
+  marks_.take_back(parameters);
+}
+
+std::optional<kernels::LossScale> Trainer::scale_state() {
+  const auto turn = take_turn("save_checkpoint");
+  return scaler_ ? std::optional(scaler_->state()) : std::nullopt;
+}
+
+void Trainer::resume(int64_t steps, const std::optional<kernels::LossScale>& scale) {
+  const auto turn = take_turn("load_checkpoint");
+  if (scaler_ && scale) scaler_->set_state(*scale);
+  marks_ = {};
+  ledger_.resume(steps);
 }
 
 double Trainer::loss_scale() {
@@ -203,8 +228,18 @@ int64_t Trainer::skipped_steps() {
   return ledger_.skipped_steps();
 }
 
+StepResult result_of(std::shared_ptr<StepOutcome> outcome) {
+  return StepResult([outcome = std::move(outcome)] { return outcome && outcome->skipped(); });
+}
+
+std::optional<kernels::LossScalePolicy> policy_for(const Settings& chosen,
+                                                   const config::Config* config) {
+  if (!chosen.scales_loss()) return std::nullopt;
+  return config != nullptr ? config->loss_scale : kernels::LossScalePolicy();
+}
+
 std::optional<kernels::LossScalePolicy> default_policy() {
-  return settings().scales_loss() ? std::optional(kernels::LossScalePolicy()) : std::nullopt;
+  return policy_for(settings(), process_config());
 }
 
 std::unique_ptr<Trainer>& default_trainer() {

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "mezzo/training.h"
+#include "support/settings.h"
 #include "training/backward_call.h"
 #include "training/checked_pass.h"
 #include "training/loss_scaler.h"
@@ -50,14 +51,24 @@ class Trainer {
   void checked_backward(const BackwardCall& call, const Backward& run);
   std::vector<at::Tensor> grad(const BackwardCall& call, const GradientSource& run);
 
-  /// `returned` receives what the optimizer's own step returns, if that is called.
-  StepResult step(torch::optim::Optimizer& optimizer, std::optional<double> max_norm,
-                  at::Tensor* returned = nullptr);
+  /// `returned` receives what the optimizer's own step returns, if that is called. The outcome is
+  /// null if no parameter has a gradient.
+  std::shared_ptr<StepOutcome> step(torch::optim::Optimizer& optimizer,
+                                    std::optional<double> max_norm, at::Tensor* returned = nullptr);
   /// All of a step but the update. Waits for the device.
   bool admits_step(const torch::optim::Optimizer& optimizer);
 
+  /// For gradients that are set aside for a later step, and for when they come back.
+  void carry_marks(const std::vector<at::Tensor>& parameters);
+  void take_back_marks(const std::vector<at::Tensor>& parameters);
+
+  bool scales_loss() const { return scaler_.has_value(); }
   double loss_scale();
   int64_t skipped_steps();
+
+  std::optional<kernels::LossScale> scale_state();
+  /// Goes on from a checkpoint, and forgets what it knew about gradients.
+  void resume(int64_t steps, const std::optional<kernels::LossScale>& scale);
 
  private:
   struct Verdict {
@@ -85,7 +96,13 @@ class Trainer {
   StepLedger ledger_;
 };
 
-/// For the process's precision.
+StepResult result_of(std::shared_ptr<StepOutcome> outcome);
+
+/// Nothing unless the settings scale the loss. `config` may be null.
+std::optional<kernels::LossScalePolicy> policy_for(const Settings& chosen,
+                                                   const config::Config* config);
+
+/// For the process's precision and config.
 std::optional<kernels::LossScalePolicy> default_policy();
 
 /// The one behind the free functions.

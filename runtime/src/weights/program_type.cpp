@@ -7,7 +7,7 @@
 namespace mezzo::detail {
 
 void follow_program_type(c10::ScalarType type) {
-  if (!fix_precision_as(type == c10::kHalf ? Precision::fp16 : Precision::bf16)) return;
+  if (!fix_precision_as(type)) return;
   default_trainer()->set_policy(default_policy());
   WeightCopies::weights_changed();
 }

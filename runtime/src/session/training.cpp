@@ -1,4 +1,5 @@
-// The public training calls: LibTorch's own under fp32, else the default trainer's.
+// The public backward and step: LibTorch's own under plain fp32, else the default trainer's, inside
+// the default session if there is a config.
 #include "mezzo/training.h"
 
 #include <torch/csrc/autograd/autograd.h>
@@ -6,28 +7,28 @@
 #include <torch/csrc/autograd/graph_task.h>
 #include <torch/nn/utils/clip_grad.h>
 
-#include <cmath>
+#include <algorithm>
+#include <atomic>
 
-#include "mezzo/autocast.h"
+#include "mezzo/error.h"
+#include "region/region.h"
+#include "session/session.h"
+#include "support/environment.h"
 #include "support/optimizers.h"
 #include "support/settings.h"
 #include "training/closure_step.h"
-#include "training/gradients.h"
 #include "training/trainer.h"
 
 namespace mezzo {
 namespace {
 
 using detail::BackwardCall;
+using detail::default_session;
 using detail::default_trainer;
+using detail::OutsideRegions;
 using detail::settings;
 using detail::Trainer;
 using Tensors = std::vector<at::Tensor>;
-
-/// A scope guard may span a whole training step, but the op rules are for forward alone.
-struct OutsideRegions : detail::RegionGuard {
-  OutsideRegions() : RegionGuard(detail::RegionMode::off) {}
-};
 
 BackwardCall call_of(const Tensors& roots, const Tensors& seeds, at::TensorList inputs,
                      std::optional<bool> retain_graph, bool create_graph) {
@@ -37,13 +38,21 @@ BackwardCall call_of(const Tensors& roots, const Tensors& seeds, at::TensorList 
 
 /// For a call that is wrong, LibTorch's own error is the best one.
 bool is_left_to_libtorch(const BackwardCall& call) {
-  if (settings().is_fp32() || call.roots.size() != call.seeds.size()) return true;
+  if (settings().is_plain() || call.roots.size() != call.seeds.size()) return true;
   for (size_t i = 0; i < call.roots.size(); ++i) {
     const at::Tensor& root = call.roots[i];
     if (!root.defined() || !root.requires_grad()) return true;
     if (!call.seeds[i].defined() && (root.numel() != 1 || root.is_complex())) return true;
   }
   return false;
+}
+
+void warn_that_no_step_follows(const detail::Session& session) {
+  static std::atomic<bool> warned{false};
+  if (session.step_keys().empty() || warned.exchange(true)) return;
+  detail::print_warning(session.config().name + " sets " + session.step_keys() +
+                        ", which act in mezzo::step. An update that is written by hand, after "
+                        "mezzo::checked_backward, goes without them.");
 }
 
 /// Trainer::backward or Trainer::checked_backward.
@@ -55,6 +64,10 @@ void run_backward(Pass pass, const BackwardCall& call, const Trainer::Backward& 
   // LibTorch would do this later, too late for the hooks to be found.
   for (const at::Tensor& input : call.inputs) {
     if (input.requires_grad()) input.retain_grad();
+  }
+  if (default_session()) {
+    default_session()->before_backward();
+    if (pass == &Trainer::checked_backward) warn_that_no_step_follows(*default_session());
   }
   std::invoke(pass, *default_trainer(), call, run);
 }
@@ -78,13 +91,43 @@ void backward_of_many(Pass pass, const Tensors& losses, const Tensors& gradients
                });
 }
 
-GradientNorm known_norm(double norm) {
-  return GradientNorm([norm] { return norm; });
-}
-
 StepResult plain_step(torch::optim::Optimizer& optimizer) {
   optimizer.step();
-  return StepResult([] { return false; });
+  return detail::result_of(nullptr);
+}
+
+StepResult configured_step(torch::optim::Optimizer& optimizer, std::optional<double> max_norm,
+                           at::Tensor* returned = nullptr) {
+  const OutsideRegions outside;
+  const auto update = [&](std::optional<double> files_norm) {
+    if (files_norm) max_norm = std::min(*files_norm, max_norm.value_or(*files_norm));
+    return default_trainer()->step(optimizer, max_norm, returned);
+  };
+  if (default_session()) return default_session()->step(optimizer, update);
+  return detail::result_of(update(std::nullopt));
+}
+
+at::Tensor configured_closure_step(torch::optim::Optimizer& optimizer,
+                                   const torch::optim::Optimizer::LossClosure& closure) {
+  Trainer& trainer = *default_trainer();
+  if (detail::evaluates_once(optimizer)) {
+    const detail::Evaluation evaluation = detail::evaluate_closure(trainer, closure);
+    if (!evaluation.failed) configured_step(optimizer, std::nullopt);
+    return evaluation.loss;
+  }
+  detail::Session* session = default_session().get();
+  if (session == nullptr) return detail::closure_step(trainer, optimizer, closure);
+  if (!session->step_keys().empty()) {
+    throw Error(session->config().name + " sets " + session->step_keys() +
+                ", which need one gradient a step, but this optimizer may call its closure many "
+                "times.\nRemove those keys.");
+  }
+  at::Tensor loss;
+  session->step(optimizer, [&](std::optional<double> /*max_norm*/) {
+    loss = detail::closure_step(trainer, optimizer, closure);
+    return std::shared_ptr<detail::StepOutcome>();
+  });
+  return loss;
 }
 
 }  // namespace
@@ -129,58 +172,23 @@ const at::Tensor& gradient(const at::Tensor& parameter) { return parameter.grad(
 
 at::Tensor& mutable_gradient(const at::Tensor& parameter) { return parameter.mutable_grad(); }
 
-void clip_grad_value_(const Tensors& parameters, double clip_value) {
-  torch::nn::utils::clip_grad_value_(parameters, clip_value);
-}
-
-GradientNorm clip_grad_norm_(const Tensors& parameters, double max_norm, double norm_type,
-                             bool error_if_nonfinite) {
-  const OutsideRegions outside;
-  const bool must_be_finite = error_if_nonfinite && !settings().scales_loss();
-  if (settings().is_fp32() || norm_type != 2 || must_be_finite) {
-    const double norm =
-        torch::nn::utils::clip_grad_norm_(parameters, max_norm, norm_type, must_be_finite);
-    // An infinite norm has made the finite gradients zero. The kernel makes them NaN.
-    if (!settings().is_fp32() && std::isinf(norm)) {
-      for (const at::Tensor& parameter : parameters) {
-        if (parameter.grad().defined()) parameter.grad().data().mul_(std::nan(""));
-      }
-    }
-    return known_norm(norm);
-  }
-
-  detail::Gradients gradients(detail::home_device_of(parameters));
-  for (const at::Tensor& parameter : parameters) {
-    if (parameter.grad().defined()) gradients.add(parameter);
-  }
-  const detail::DeviceSummary summary = gradients.measure(max_norm);
-  gradients.clip(summary);
-  return GradientNorm([summary] { return summary.read().norm; });
-}
-
 StepResult step(torch::optim::Optimizer& optimizer) {
-  if (settings().is_fp32()) return plain_step(optimizer);
-  const OutsideRegions outside;
-  return default_trainer()->step(optimizer, std::nullopt);
+  return settings().is_plain() ? plain_step(optimizer) : configured_step(optimizer, std::nullopt);
 }
 
 at::Tensor step(torch::optim::Optimizer& optimizer,
                 const torch::optim::Optimizer::LossClosure& closure) {
-  if (settings().is_fp32()) return optimizer.step(closure);
-  if (closure) return detail::closure_step(*default_trainer(), optimizer, closure);
-  const OutsideRegions outside;
+  if (settings().is_plain()) return optimizer.step(closure);
+  if (closure) return configured_closure_step(optimizer, closure);
   at::Tensor returned;
-  default_trainer()->step(optimizer, std::nullopt, &returned);
+  configured_step(optimizer, std::nullopt, &returned);
   return returned;
 }
 
 StepResult step(torch::optim::Optimizer& optimizer, MaxNorm max_norm) {
-  if (settings().is_fp32()) {
-    torch::nn::utils::clip_grad_norm_(detail::parameters_of(optimizer), max_norm.value);
-    return plain_step(optimizer);
-  }
-  const OutsideRegions outside;
-  return default_trainer()->step(optimizer, max_norm.value);
+  if (!settings().is_plain()) return configured_step(optimizer, max_norm.value);
+  torch::nn::utils::clip_grad_norm_(detail::parameters_of(optimizer), max_norm.value);
+  return plain_step(optimizer);
 }
 
 double loss_scale() { return default_trainer()->loss_scale(); }

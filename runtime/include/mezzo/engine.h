@@ -1,0 +1,163 @@
+// Training from a DeepSpeed config, for programs that are written against mezzo.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <torch/nn/module.h>
+#include <torch/optim/optimizer.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <type_traits>
+#include <utility>
+
+#include "mezzo/autocast.h"
+#include "mezzo/client_state.h"
+#include "mezzo/config.h"
+#include "mezzo/export.h"
+#include "mezzo/precision.h"
+#include "mezzo/shared.h"
+#include "mezzo/training.h"
+
+namespace mezzo {
+namespace detail {
+
+struct EngineState;
+struct Settings;
+
+/// Gives this thread an engine's precision, outside any region that it was in.
+class MEZZO_API EngineScope {
+ public:
+  explicit EngineScope(EngineState& engine);
+  EngineScope(const EngineScope&) = delete;
+  EngineScope& operator=(const EngineScope&) = delete;
+  ~EngineScope();
+
+ private:
+  std::optional<RegionGuard> outside_;
+  Settings* outer_;
+};
+
+/// The program's optimizer, however it holds it.
+struct OptimizerRef {
+  template <class Held, class = std::enable_if_t<std::is_base_of_v<
+                            torch::optim::Optimizer, Pointee<Held>>>>
+  OptimizerRef(Held&& held) : pointer(share(std::forward<Held>(held))) {}
+
+  std::shared_ptr<torch::optim::Optimizer> pointer;
+};
+
+}  // namespace detail
+
+/// All of an engine that does not depend on its model's type. Getters wait for the device.
+class MEZZO_API EngineBase {
+ public:
+  EngineBase(EngineBase&&) noexcept;
+  EngineBase& operator=(EngineBase&&) noexcept;
+  ~EngineBase();
+
+  /// Calls `body` in a region of this engine's precision, for methods other than `forward`.
+  template <class Body>
+  auto run(Body&& body) const {
+    const detail::EngineScope scope(state());
+    return mezzo::autocast(std::forward<Body>(body));
+  }
+
+  /// Takes a micro-batch's undivided loss, and returns it divided by the accumulation steps. The
+  /// parameters of other engines get no gradient.
+  at::Tensor backward(const at::Tensor& loss, bool retain_graph = false);
+
+  /// Call it for every micro-batch. At a boundary it clips, updates and moves the schedule. It
+  /// always clears `.grad()`.
+  StepResult step();
+
+  /// Drops the gradients since the last update.
+  void zero_grad();
+
+  /// Whether the next step() updates.
+  bool is_gradient_accumulation_boundary() const;
+  /// Decides that in place of the count, until it is given `std::nullopt`.
+  void set_gradient_accumulation_boundary(std::optional<bool> is_boundary);
+
+  Precision precision() const;
+  int64_t gradient_accumulation_steps() const;
+  /// Nothing if the config leaves the batch to the program.
+  std::optional<int64_t> micro_batch_size() const;
+
+  /// The scale of the next backward pass; 1 unless the precision is fp16.
+  double loss_scale() const;
+  /// Of the last update's gradient, before the config's clip. 0 before the first.
+  double gradient_norm() const;
+  /// That of the next update.
+  double learning_rate(size_t group = 0) const;
+  /// Updates so far, skipped ones included.
+  int64_t global_steps() const;
+  int64_t skipped_steps() const;
+  /// Nothing if the config leaves the batch to the program.
+  std::optional<int64_t> global_samples() const;
+
+  torch::optim::Optimizer& optimizer() const;
+
+  /// Returns the checkpoint's path. The default tag is "global_step<n>".
+  std::string save_checkpoint(const std::string& folder, const std::string& tag = "",
+                              const ClientState& client_state = {}) const;
+  /// With no tag it loads the latest. If it throws, nothing has changed.
+  LoadedCheckpoint load_checkpoint(const std::string& folder, const std::string& tag = "",
+                                   const LoadOptions& options = {});
+  /// fp32 weights, as safetensors if `path` ends in ".safetensors", and else for `torch::load`.
+  void export_weights(const std::string& path) const;
+
+ protected:
+  EngineBase(std::shared_ptr<torch::nn::Module> model, const Config& config,
+             std::optional<detail::OptimizerRef> optimizer);
+
+  
+
+ private:
+  detail::EngineState& state() const;
+
+  std::unique_ptr<detail::EngineState> state_;
+};
+
+template <class Model>
+class Engine : public EngineBase {
+ public:
+  Engine(const std::shared_ptr<Model>& model, const Config& config,
+         std::optional<detail::OptimizerRef> optimizer)
+      : EngineBase(model, config, std::move(optimizer)), model_(model.get()) {}
+
+  /// The model's `forward`, in a region. Its arguments are passed on as they are.
+  template <class... Arguments>
+  auto forward(Arguments&&... arguments) const {
+    return run([&] { return model_->forward(std::forward<Arguments>(arguments)...); });
+  }
+
+  template <class... Arguments>
+  auto operator()(Arguments&&... arguments) const {
+    return forward(std::forward<Arguments>(arguments)...);
+  }
+
+  Model& module() const { return *model_; }
+  void train(bool on = true) const { model_->train(on); }
+  void eval() const { model_->eval(); }
+
+ private:
+  Model* model_;
+};
+
+/// An engine with the config's optimizer, or with none, for evaluation. Move the model to its
+/// device first. A holder or `shared_ptr` is shared; any other model must outlive the engine.
+template <class Held>
+Engine<detail::Pointee<Held>> initialize(Held&& model, const Config& config) {
+  return {detail::share(std::forward<Held>(model)), config, std::nullopt};
+}
+
+/// The same with the program's optimizer, which wins over the config's. It is held likewise.
+template <class Held>
+Engine<detail::Pointee<Held>> initialize(Held&& model, detail::OptimizerRef optimizer,
+                                         const Config& config) {
+  return {detail::share(std::forward<Held>(model)), config, std::move(optimizer)};
+}
+
+}  // namespace mezzo

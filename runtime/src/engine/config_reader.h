@@ -1,0 +1,16 @@
+#pragma once
+
+#include "config/config.h"
+#include "mezzo/config.h"
+
+namespace mezzo::detail {
+
+struct ConfigReader {
+  /// Prints the warnings.
+  static config::Config read(const Config& source, bool has_optimizer);
+
+  /// Whether MEZZO_CONFIG names some other file, for a converted part of the program.
+  static bool differs_from_environment(const Config& source);
+};
+
+}  // namespace mezzo::detail

@@ -1,0 +1,130 @@
+#include "engine/engine_state.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "engine/config_reader.h"
+#include "mezzo/error.h"
+#include "mezzo/weights.h"
+#include "optim/from_config.h"
+#include "session/owners.h"
+#include "support/backends.h"
+#include "support/model_registry.h"
+#include "support/optimizers.h"
+#include "training/graph_survey.h"
+#include "weights/masters.h"
+#include "weights/statistics.h"
+
+namespace mezzo::detail {
+namespace {
+
+std::shared_ptr<torch::nn::Module> required_model(std::shared_ptr<torch::nn::Module> model) {
+  if (!model) throw Error("mezzo::initialize was given a null model");
+  return model;
+}
+
+std::optional<c10::ScalarType> low_type_among(const std::vector<at::Tensor>& parameters) {
+  for (const at::Tensor& parameter : parameters) {
+    if (is_16_bit(parameter.scalar_type())) return parameter.scalar_type();
+  }
+  return std::nullopt;
+}
+
+Settings settings_for(const config::Config& config, const std::vector<at::Tensor>& parameters) {
+  Settings chosen = choose_settings_here(&config);
+  const std::optional<c10::ScalarType> programs_own = low_type_among(parameters);
+  if (chosen.can_change && programs_own) chosen.take_type(*programs_own, detect_hardware());
+  chosen.can_change = false;
+  return chosen;
+}
+
+/// For a model that the program halved itself. Only layers that get masters can stay so.
+void adopt_16_bit_weights(torch::nn::Module& model, const std::vector<at::Tensor>& parameters) {
+  for (const at::Tensor& parameter : parameters) {
+    if (!is_16_bit(parameter.scalar_type())) continue;
+    parameter.set_data(parameter.variable_data().to(c10::kFloat));
+    masters().find(parameter);  // Gives back the bits that an earlier master had.
+  }
+  for (const at::Tensor& buffer : model.buffers()) {
+    if (buffer.defined() && is_16_bit(buffer.scalar_type())) buffer.set_data(buffer.to(c10::kFloat));
+  }
+  lower_weights(model);
+}
+
+}  // namespace
+
+EngineState::EngineState(std::shared_ptr<torch::nn::Module> own_model, const Config& source,
+                         std::shared_ptr<torch::optim::Optimizer> own_optimizer)
+    : model(required_model(std::move(own_model))),
+      model_parameters(distinct(model->parameters())),
+      optimizer(std::move(own_optimizer)),
+      config(ConfigReader::read(source, optimizer != nullptr)),
+      settings(settings_for(config, model_parameters)),
+      trainer(policy_for(settings, &config)),
+      session(std::make_shared<Session>(config, trainer, Session::Caller::engine,
+                                        settings.stopwatch)) {
+  const SettingsScope scope(settings);
+  settings.announce();
+  model_registry().add(*model);
+  if (low_type_among(model_parameters)) adopt_16_bit_weights(*model, model_parameters);
+  if (settings.is_fp32()) guard_statistics(*model);
+  if (!optimizer && config.optimizer) {
+    optimizer = make_optimizer(*config.optimizer, model_parameters);
+  }
+  if (optimizer) {
+    if (!first_parameter_of(*optimizer).defined()) {
+      throw Error(
+          "mezzo::initialize found no parameters to train.\nRegister the model's layers with "
+          "register_module, and give them to the optimizer.");
+    }
+    claim_parameters();
+    session->progress(*optimizer, /*wait=*/true);  // Sets the first rates.
+  }
+  if (!ConfigReader::differs_from_environment(source)) offer_process_settings(settings);
+}
+
+torch::optim::Optimizer& EngineState::required_optimizer() const {
+  if (optimizer) return *optimizer;
+  throw Error("this engine can only evaluate: " + config.name +
+              " has no \"optimizer\".\nAdd one, or call mezzo::initialize(model, optimizer, "
+              "config).");
+}
+
+void EngineState::claim_parameters() {
+  const std::vector<at::Tensor> parameters = parameters_of(*optimizer);
+  if (std::exchange(claimed_, parameters.size()) != parameters.size()) {
+    owners().claim(distinct(parameters), session);
+  }
+}
+
+std::vector<at::Tensor> EngineState::inputs_for(const at::Tensor& loss) const {
+  if (!owners().has_other_than(*session)) return {};
+  ska::flat_hash_set<const c10::TensorImpl*> own;
+  for (const at::Tensor& parameter : parameters_of(*optimizer)) {
+    own.insert(parameter.unsafeGetTensorImpl());
+  }
+  std::vector<at::Tensor> leaves = survey_graph({loss}).leaves;
+  const auto foreign = std::remove_if(leaves.begin(), leaves.end(), [&](const at::Tensor& leaf) {
+    return own.count(leaf.unsafeGetTensorImpl()) == 0 && owners().of(leaf) != nullptr;
+  });
+  if (foreign == leaves.end()) return {};
+  if (foreign == leaves.begin()) {
+    throw Error(
+        "this loss depends only on the parameters of other engines.\nCall backward on the engine "
+        "whose model should learn from it.");
+  }
+  leaves.erase(foreign, leaves.end());
+  return leaves;
+}
+
+void EngineState::clear_gradients() const {
+  for (const at::Tensor& parameter : parameters_of(required_optimizer())) {
+    if (parameter.defined()) parameter.mutable_grad().reset();
+  }
+  // Nothing else would ever clear those that no optimizer holds.
+  for (const at::Tensor& parameter : model_parameters) {
+    if (parameter.grad().defined() && !owners().of(parameter)) parameter.mutable_grad().reset();
+  }
+}
+
+}  // namespace mezzo::detail

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <torch/nn/module.h>
+#include <torch/optim/optimizer.h>
+
+#include <memory>
+#include <vector>
+
+#include "config/config.h"
+#include "mezzo/config.h"
+#include "session/session.h"
+#include "support/settings.h"
+#include "training/trainer.h"
+
+namespace mezzo::detail {
+
+/// An engine's parts. It shares none with another engine.
+struct EngineState {
+  /// `own_optimizer` may be null.
+  EngineState(std::shared_ptr<torch::nn::Module> own_model, const Config& source,
+              std::shared_ptr<torch::optim::Optimizer> own_optimizer);
+
+  /// Throws mezzo::Error if there is none.
+  torch::optim::Optimizer& required_optimizer() const;
+  /// Tells other engines and the free clips whose parameters these are.
+  void claim_parameters();
+  /// The leaves that `loss` should give gradients to. Empty for all of them.
+  std::vector<at::Tensor> inputs_for(const at::Tensor& loss) const;
+  void clear_gradients() const;
+
+  std::shared_ptr<torch::nn::Module> model;
+  std::vector<at::Tensor> model_parameters;
+  std::shared_ptr<torch::optim::Optimizer> optimizer;
+  config::Config config;
+  Settings settings;
+  Trainer trainer;
+  std::shared_ptr<Session> session;
+  bool awaits_step = false;
+
+ private:
+  size_t claimed_ = 0;
+};
+
+}  // namespace mezzo::detail

@@ -1,0 +1,189 @@
+// Note [Recomputation]
+// The first call builds its graph as usual. One node then takes that graph's place, with an edge to
+// everything that the graph led to: arguments, parameters and captured tensors. So the rest of
+// mezzo sees every leaf, and `grad`, `inputs` and `create_graph` work as they do without it.
+#include "mezzo/recompute.h"
+
+
+#include <torch/csrc/autograd/functions/accumulate_grad.h>
+#include <torch/csrc/autograd/functions/utils.h>
+#include <torch/csrc/autograd/saved_variable.h>
+
+#include <unordered_set>
+
+#include "mezzo/error.h"
+#include "recompute/replay.h"
+#include "recompute/subgraph.h"
+#include "support/model_registry.h"
+
+
+namespace mezzo::detail {
+
+class Recording {
+ public:
+  Recording(std::vector<at::Tensor> arguments, const torch::nn::Module* module)
+      : context_(arguments), watched_(std::move(arguments)) {
+    // The replay sees writes to the buffers of attached models.
+    if (module != nullptr) model_registry().add_buffers_of(*module);
+    note_versions();
+  }
+
+  /// Returns the edges that the results' graph led to, each once.
+  torch::autograd::edge_list finish(const std::vector<at::Tensor>& results,
+                                    std::function<std::vector<at::Tensor>()> replay);
+  bool made(const at::Tensor& result) const {
+    return result.defined() && span_.contains(result.grad_fn().get());
+  }
+
+  /// `seeds` has a gradient for each of the results that the call made.
+  std::vector<at::Tensor> gradients(const torch::autograd::edge_list& boundary,
+                                    const std::vector<at::Tensor>& seeds) const;
+
+ private:
+  void note_versions();
+  void check_versions(const char* when) const;
+
+  CallContext context_;
+  NodeSpan span_;
+  std::function<std::vector<at::Tensor>()> replay_;
+  
+  /// The arguments and the leaves, which the replay must find as they were.
+  std::vector<at::Tensor> watched_;
+  std::vector<int64_t> versions_;
+  /// Of the results that the call made.
+  std::vector<std::pair<size_t, std::vector<int64_t>>> places_and_shapes_;
+};
+
+namespace {
+
+[[noreturn]] void refuse_replay() {
+  throw Error(
+      "the body of mezzo::checkpoint did something else when it was called again.\nPass tensors as "
+      "arguments, capture none by reference, and do not branch on state that changes.");
+}
+
+class RecomputeBackward : public torch::autograd::Node {
+ public:
+  RecomputeBackward(torch::autograd::edge_list boundary, std::unique_ptr<Recording> recording)
+      : Node(std::move(boundary)), recording_(std::move(recording)) {}
+
+  std::string name() const override { return "mezzo::checkpoint"; }
+
+  void release_variables() override {
+    const std::lock_guard lock(mutex_);
+    recording_.reset();
+  }
+
+ private:
+  torch::autograd::variable_list apply(torch::autograd::variable_list&& seeds) override {
+    std::unique_lock lock(mutex_);
+    const std::shared_ptr<const Recording> recording = recording_;
+    lock.unlock();
+    TORCH_CHECK(recording, torch::autograd::ERR_BACKWARD_TWICE);
+    return recording->gradients(next_edges(), seeds);
+  }
+
+  std::shared_ptr<const Recording> recording_;
+};
+
+// LibTorch has held its nodes by both kinds of pointer.
+template <class Pointer, class... Arguments>
+Pointer make_recompute_node(Arguments&&... arguments) {
+  if constexpr (std::is_same_v<Pointer, std::shared_ptr<torch::autograd::Node>>) {
+    return Pointer(new RecomputeBackward(std::forward<Arguments>(arguments)...));
+  } else {
+    return c10::make_intrusive<RecomputeBackward>(std::forward<Arguments>(arguments)...);
+  }
+}
+
+}  // namespace
+
+void Recording::note_versions() {
+  for (size_t i = versions_.size(); i < watched_.size(); ++i) {
+    versions_.push_back(watched_[i].defined() && !watched_[i].is_inference() ? watched_[i]._version()
+                                                                             : -1);
+  }
+}
+
+void Recording::check_versions(const char* when) const {
+  for (size_t i = 0; i < watched_.size(); ++i) {
+    if (versions_[i] == -1 || watched_[i]._version() == versions_[i]) continue;
+    throw Error(c10::str("a tensor of shape ", watched_[i].sizes(),
+                         " that mezzo::checkpoint reads was changed in place ", when,
+                         ", so the body cannot be called again.\nChange a clone of it."));
+  }
+}
+
+torch::autograd::edge_list Recording::finish(const std::vector<at::Tensor>& results,
+                                             std::function<std::vector<at::Tensor>()> replay) {
+  replay_ = std::move(replay);
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (made(results[i])) places_and_shapes_.emplace_back(i, results[i].sizes().vec());
+  }
+  torch::autograd::edge_list boundary;
+  std::unordered_set<torch::autograd::Edge> seen;
+  for (const torch::autograd::Edge* exit : exits_of(results, span_)) {
+    if (!seen.insert(*exit).second) continue;
+    boundary.push_back(*exit);
+    if (const auto* leaf = dynamic_cast<torch::autograd::AccumulateGrad*>(exit->function.get())) {
+      watched_.push_back(leaf->variable);
+    }
+  }
+  note_versions();
+  if (!boundary.empty()) check_versions("by the body");
+  return boundary;
+}
+
+std::vector<at::Tensor> Recording::gradients(const torch::autograd::edge_list& boundary,
+                                             const std::vector<at::Tensor>& seeds) const {
+  check_versions("before the backward pass");
+  const BufferUndo undo;
+  const NodeSpan span;
+  std::vector<at::Tensor> results;
+  context_.enter([&] { results = replay_(); });
+
+  std::vector<at::Tensor> roots, root_seeds;
+  for (size_t i = 0; i < seeds.size(); ++i) {
+    const auto& [place, shape] = places_and_shapes_[i];
+    if (place >= results.size() || !results[place].defined() || results[place].sizes() != shape ||
+        !span.contains(results[place].grad_fn().get())) {
+      refuse_replay();
+    }
+    if (!seeds[i].defined()) continue;
+    roots.push_back(results[place]);
+    root_seeds.push_back(seeds[i]);
+  }
+  const std::vector<torch::autograd::Edge*> exits = exits_of(results, span);
+  std::unordered_set<torch::autograd::Edge> reached;
+  for (const torch::autograd::Edge* exit : exits) reached.insert(*exit);
+  if (reached != std::unordered_set<torch::autograd::Edge>(boundary.begin(), boundary.end())) {
+    refuse_replay();
+  }
+  if (roots.empty()) return std::vector<at::Tensor>(boundary.size());
+  return gradients_at(boundary, exits, roots, root_seeds, c10::GradMode::is_enabled());
+}
+
+Recorder::Recorder(std::vector<at::Tensor> arguments, const torch::nn::Module* module)
+    : recording_(std::make_unique<Recording>(std::move(arguments), module)) {}
+
+Recorder::~Recorder() = default;
+
+std::vector<at::Tensor> Recorder::finish(std::vector<at::Tensor> results,
+                                         std::function<std::vector<at::Tensor>()> replay) {
+  torch::autograd::edge_list boundary = recording_->finish(results, std::move(replay));
+  if (boundary.empty()) return results;
+  std::vector<at::Tensor*> made;
+  for (at::Tensor& result : results) {
+    if (recording_->made(result)) made.push_back(&result);
+  }
+  const auto node = make_recompute_node<decltype(torch::autograd::Edge::function)>(
+      std::move(boundary), std::move(recording_));
+  for (at::Tensor* result : made) {
+    // Not `detach()`, whose result would keep its base and so the graph.
+    *result = result->tensor_data();
+    torch::autograd::set_history(*result, node);
+  }
+  return results;
+}
+
+}  // namespace mezzo::detail

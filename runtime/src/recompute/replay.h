@@ -1,0 +1,58 @@
+// What makes a second call of some code compute what the first did, and change nothing.
+#pragma once
+
+#include <ATen/core/Generator.h>
+#include <ATen/core/Tensor.h>
+#include <c10/util/FunctionRef.h>
+
+#include <utility>
+#include <vector>
+
+#include "mezzo/autocast.h"
+#include "support/settings.h"
+
+namespace mezzo::detail {
+
+/// The default generators of the CPU and of some tensors' devices.
+class RandomState {
+ public:
+  explicit RandomState(const std::vector<at::Tensor>& tensors);
+  /// Gives the generators this state, and takes theirs.
+  void swap();
+
+ private:
+  std::vector<std::pair<at::Generator, at::Tensor>> states_;
+};
+
+/// While one lives, the buffers that its thread writes are remembered. They go back afterwards.
+class BufferUndo {
+ public:
+  BufferUndo();
+  BufferUndo(const BufferUndo&) = delete;
+  BufferUndo& operator=(const BufferUndo&) = delete;
+  ~BufferUndo();
+
+  /// The innermost on this thread, or null.
+  static BufferUndo* current();
+  void before_write(const at::Tensor& buffer);
+
+ private:
+  BufferUndo* outer_;
+  std::vector<std::pair<at::Tensor, at::Tensor>> saved_;
+};
+
+/// The precision, region and random state of the place where it is made.
+class CallContext {
+ public:
+  explicit CallContext(const std::vector<at::Tensor>& tensors);
+
+  /// Calls `body` as if from there, on any thread.
+  void enter(c10::function_ref<void()> body) const;
+
+ private:
+  Settings settings_;
+  RegionMode mode_;
+  RandomState random_;
+};
+
+}  // namespace mezzo::detail

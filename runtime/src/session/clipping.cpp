@@ -1,0 +1,94 @@
+// The public clips. With accumulation they act once for each update, on the whole gradient.
+#include <torch/nn/utils/clip_grad.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <utility>
+
+#include "mezzo/training.h"
+#include "region/region.h"
+#include "session/owners.h"
+#include "session/session.h"
+#include "support/settings.h"
+#include "training/gradients.h"
+
+namespace mezzo {
+namespace {
+
+using detail::Session;
+
+struct ClipTargets {
+  /// Those whose gradient is whole. The others still have micro-batches to come.
+  std::vector<at::Tensor> due;
+  /// Whether LibTorch's own clip is all that is wanted.
+  bool is_plain = false;
+  /// Whether gradients that are not finite are routine.
+  bool scales_loss = false;
+};
+
+ClipTargets clip_targets_of(const std::vector<at::Tensor>& parameters) {
+  std::vector<std::pair<std::shared_ptr<Session>, std::vector<at::Tensor>>> shares;
+  for (const at::Tensor& parameter : parameters) {
+    const std::shared_ptr<Session> owner = detail::owners().of(parameter);
+    auto share = std::find_if(shares.begin(), shares.end(),
+                              [&](const auto& each) { return each.first == owner; });
+    if (share == shares.end()) share = shares.insert(share, {owner, {}});
+    share->second.push_back(parameter);
+  }
+  ClipTargets targets;
+  targets.is_plain = shares.empty() || (shares.size() == 1 && !shares.front().first &&
+                                        detail::settings().is_plain());
+  for (auto& [owner, share] : shares) {
+    Session* session = owner ? owner.get() : detail::default_session().get();
+    targets.scales_loss |= session ? session->scales_loss() : detail::settings().scales_loss();
+    if (session != nullptr) share = session->prepare_clip(share);
+    targets.due.insert(targets.due.end(), share.begin(), share.end());
+  }
+  return targets;
+}
+
+GradientNorm clip_in_libtorch(const std::vector<at::Tensor>& parameters, double max_norm,
+                              double norm_type, bool must_be_finite, bool is_plain) {
+  const double norm =
+      torch::nn::utils::clip_grad_norm_(parameters, max_norm, norm_type, must_be_finite);
+  // An infinite norm has made the finite gradients zero. The kernel makes them NaN.
+  if (!is_plain && std::isinf(norm)) {
+    for (const at::Tensor& parameter : parameters) {
+      if (parameter.grad().defined()) parameter.grad().data().mul_(std::nan(""));
+    }
+  }
+  return GradientNorm([norm] { return norm; });
+}
+
+}  // namespace
+
+void clip_grad_value_(const std::vector<at::Tensor>& parameters, double clip_value) {
+  const detail::OutsideRegions outside;
+  torch::nn::utils::clip_grad_value_(clip_targets_of(parameters).due, clip_value);
+}
+
+GradientNorm clip_grad_norm_(const std::vector<at::Tensor>& parameters, double max_norm,
+                             double norm_type, bool error_if_nonfinite) {
+  const detail::OutsideRegions outside;
+  ClipTargets targets = clip_targets_of(parameters);
+  if (targets.due.empty()) {
+    // The program still gets a norm, of what its gradients hold so far.
+    targets.due = parameters;
+    max_norm = std::numeric_limits<double>::infinity();
+  }
+  const bool must_be_finite = error_if_nonfinite && !targets.scales_loss;
+  if (targets.is_plain || norm_type != 2 || must_be_finite) {
+    return clip_in_libtorch(targets.due, max_norm, norm_type, must_be_finite, targets.is_plain);
+  }
+
+  detail::Gradients gradients(detail::home_device_of(targets.due));
+  for (const at::Tensor& parameter : targets.due) {
+    if (parameter.grad().defined()) gradients.add(parameter);
+  }
+  const detail::DeviceSummary summary = gradients.measure(max_norm);
+  gradients.clip(summary);
+  return GradientNorm([summary] { return summary.read().norm; });
+}
+
+}  // namespace mezzo

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+
+#include "training/step_outcome.h"
+
+namespace mezzo::detail {
+
+/// Counts one optimizer's updates. On a GPU, whether the last few were skipped is not yet known.
+struct Progress {
+  int64_t global_steps = 0;
+  int64_t global_samples = 0;
+  int64_t pending_steps = 0;
+  // These three leave out the updates in `unsettled`.
+  int64_t skipped_steps = 0;
+  int64_t scheduled_updates = 0;
+  std::optional<double> gradient_norm;
+  std::deque<std::shared_ptr<StepOutcome>> unsettled;
+
+  /// `outcome` is null for an update that nothing judged.
+  void add_update(std::shared_ptr<StepOutcome> outcome) {
+    ++global_steps;
+    if (outcome) {
+      unsettled.push_back(std::move(outcome));
+    } else {
+      ++scheduled_updates;
+    }
+    settle(/*wait=*/false);
+  }
+
+  void settle(bool wait) {
+    while (!unsettled.empty() && (wait || unsettled.front()->has_arrived())) {
+      const kernels::GradientSummary summary = unsettled.front()->wait();
+      unsettled.pop_front();
+      ++(summary.culprit >= 0 ? skipped_steps : scheduled_updates);
+      gradient_norm = summary.norm;
+    }
+  }
+};
+
+}  // namespace mezzo::detail

@@ -1,0 +1,105 @@
+// Note [Sessions]
+// A Trainer turns a gradient into an update. A Session is what a config adds around that: which
+// steps update, with what rate and clip, and what is logged. An engine has one of its own, and a
+// converted program has one if MEZZO_CONFIG is set.
+#pragma once
+
+#include <c10/util/FunctionRef.h>
+
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "config/config.h"
+#include "session/accumulator.h"
+#include "session/progress.h"
+#include "session/rate_keeper.h"
+#include "session/reporter.h"
+#include "session/session_state.h"
+#include "training/trainer.h"
+
+namespace mezzo::detail {
+
+class Session {
+ public:
+  /// An engine divides the loss by the accumulation steps, and clears the gradients. A converted
+  /// program's gradients are its own to read and clear, so their sum is kept apart and divided.
+  enum class Caller { engine, converted_program };
+
+  /// Makes one update, clipped to the norm if there is one. Its outcome may be null.
+  using Update = c10::function_ref<std::shared_ptr<StepOutcome>(std::optional<double> max_norm)>;
+
+  /// `config` and `trainer` must outlive it.
+  Session(const config::Config& config, Trainer& trainer, Caller caller,
+          std::shared_ptr<Stopwatch> stopwatch);
+
+  const config::Config& config() const { return config_; }
+  bool scales_loss() const { return trainer_.scales_loss(); }
+  /// The keys that make a step differ from the program's own, for messages. Empty if none does.
+  std::string step_keys() const;
+
+  /// For a converted program.
+  void before_backward();
+  /// For an engine, with the loss that it has divided.
+  void before_backward(const torch::optim::Optimizer& optimizer, const at::Tensor& loss);
+
+  /// Returns those of `parameters` whose next step updates them, and gives them their whole
+  /// gradient. A clip must leave the others alone.
+  std::vector<at::Tensor> prepare_clip(const std::vector<at::Tensor>& parameters);
+
+  StepResult step(torch::optim::Optimizer& optimizer, Update update);
+
+  bool next_step_updates(const torch::optim::Optimizer& optimizer);
+  /// Overrides the count of micro-batches, until it is given nothing.
+  void force_boundary(std::optional<bool> updates);
+  /// Drops the micro-batches since the last update.
+  void discard(const torch::optim::Optimizer& optimizer);
+
+  /// With `wait` every outcome is in it, and the optimizer has its next rates.
+  Progress progress(torch::optim::Optimizer& optimizer, bool wait);
+  SessionState state(torch::optim::Optimizer& optimizer);
+  void restore(torch::optim::Optimizer& optimizer, const SessionState& state);
+
+ private:
+  /// An optimizer is known by its first parameter, since the object itself may be rebuilt.
+  struct Track {
+    int number;
+    Progress progress;
+    RateKeeper rates;
+  };
+
+  /// Who last stepped a parameter.
+  struct Holder {
+    std::shared_ptr<Track> track;
+    const void* optimizer = nullptr;  ///< Only compared.
+    /// Since the optimizer last changed, if it has.
+    std::optional<int64_t> steps_held;
+  };
+
+  const std::shared_ptr<Track>& track_of(const torch::optim::Optimizer& optimizer);
+  void hold(const std::vector<at::Tensor>& parameters, const torch::optim::Optimizer& optimizer);
+  bool never_accumulates() const;
+  bool is_due(int64_t pending_steps) const;
+  void complete(const std::vector<at::Tensor>& parameters);
+  void set_rates(Track& track, torch::optim::Optimizer& optimizer, bool wait);
+  void report(Track& track, torch::optim::Optimizer& optimizer);
+
+  const config::Config& config_;
+  Trainer& trainer_;
+  Caller caller_;
+  std::shared_ptr<Stopwatch> stopwatch_;
+  // An optimizer's own step may call mezzo::step on one that it wraps.
+  std::recursive_mutex mutex_;
+  bool is_updating_ = false;
+  std::optional<bool> forced_boundary_;
+  int track_count_ = 0;
+  WeakTensorMap<std::shared_ptr<Track>> tracks_;
+  WeakTensorMap<Holder> holders_;
+  Accumulator accumulator_;
+  Reporter reporter_;
+};
+
+/// The one behind the free functions. Null without MEZZO_CONFIG.
+std::unique_ptr<Session>& default_session();
+
+}  // namespace mezzo::detail

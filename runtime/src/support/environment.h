@@ -1,0 +1,20 @@
+// What the process's environment variables ask for.
+#pragma once
+
+#include <string_view>
+
+#include "config/config.h"
+
+namespace mezzo::detail {
+
+/// Empty if it is unset.
+std::string_view variable(const char* name);
+
+inline std::string_view config_variable() { return variable("MEZZO_CONFIG"); }
+
+/// The file that MEZZO_CONFIG names, read on first use, or null.
+const config::Config* process_config();
+
+void print_warning(std::string_view text);
+
+}  // namespace mezzo::detail

@@ -1,0 +1,24 @@
+#include "weights/statistics.h"
+
+#include "support/buffer_journal.h"
+#include "support/model_registry.h"
+#include "weights/plain_ops.h"
+
+namespace mezzo::detail {
+
+bool keeps_statistics(const torch::nn::Module& module) {
+  return module.named_buffers(/*recurse=*/false).contains("running_mean");
+}
+
+void guard_statistics(const torch::nn::Module& model) {
+  for (const auto& child : model.children()) guard_statistics(*child);
+  if (!keeps_statistics(model)) return;
+  const PlainOps plain;
+  for (const auto& item : model.named_buffers(/*recurse=*/false)) {
+    WrittenBuffer write = model_registry().buffer_behind(item.value());
+    write.is_statistic = item.key() == "running_mean" || item.key() == "running_var";
+    if (write.is_statistic || item.key() == "num_batches_tracked") buffer_journal().guard(write);
+  }
+}
+
+}  // namespace mezzo::detail

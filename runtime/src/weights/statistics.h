@@ -1,0 +1,14 @@
+#pragma once
+
+#include <torch/nn/module.h>
+
+namespace mezzo::detail {
+
+/// Whether this very module is a norm with running statistics.
+bool keeps_statistics(const torch::nn::Module& module);
+
+/// Lets a skipped step put back the statistics of a model that may run with no region to see the
+/// writes. One overflow would otherwise make them infinite for good. The model must be attached.
+void guard_statistics(const torch::nn::Module& model);
+
+}  // namespace mezzo::detail
