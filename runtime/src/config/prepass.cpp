@@ -13,6 +13,10 @@ bool is_in_word(char c) {
   return is_letter(c) || (c >= '0' && c <= '9') || c == '.' || c == '+' || c == '-';
 }
 
+bool is_one_of(std::string_view token, std::string_view marks) {
+  return marks.find(token[0]) != std::string_view::npos;
+}
+
 bool needs_quotes(std::string_view word) {
   const bool has_sign = word.size() > 1 && (word[0] == '-' || word[0] == '+');
   return is_letter(word[has_sign ? 1 : 0]) && word != "true" && word != "false" && word != "null";
@@ -57,6 +61,7 @@ std::string to_strict_json(std::string_view text, Report& report) {
   }
   std::string json;
   std::string_view previous = "[";
+  size_t previous_end = 0;
   size_t spare_comma = std::string::npos;  // Where the last token is, if a comma after a value.
   while (!text.empty()) {
     const size_t filler = filler_length(text);
@@ -71,12 +76,15 @@ std::string to_strict_json(std::string_view text, Report& report) {
     }
     const std::string_view token = text.substr(0, token_length(text));
     text.remove_prefix(token.size());
-    if ((token == "}" || token == "]") && spare_comma != std::string::npos) json[spare_comma] = ' ';
-    const bool follows_value = previous != "[" && previous != "{" && previous != ",";
+    if (is_one_of(token, "]}") && spare_comma != std::string::npos) json[spare_comma] = ' ';
+    const bool follows_value = !is_one_of(previous, "[{,:");
+    const bool starts_line = json.find('\n', previous_end) != std::string::npos;
+    if (follows_value && starts_line && !is_one_of(token, "]},:")) json += ',';
     spare_comma = token == "," && follows_value ? json.size() : std::string::npos;
     const char* quote = needs_quotes(token) ? "\"" : "";
     json.append(quote).append(token).append(quote);
     previous = token;
+    previous_end = json.size();
   }
   return json;
 }

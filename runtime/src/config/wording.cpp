@@ -9,7 +9,7 @@ namespace {
 
 constexpr size_t longest_quotation = 80;
 
-/// Swapping two neighbours counts as one edit.
+/// Swapping two neighbours costs 1 and replacing a letter 2, so a word left out beats another word.
 size_t edit_distance(const std::string& a, const std::string& b) {
   std::vector<size_t> older(b.size() + 1), previous(b.size() + 1), row(b.size() + 1);
   std::iota(row.begin(), row.end(), size_t{0});
@@ -18,7 +18,7 @@ size_t edit_distance(const std::string& a, const std::string& b) {
     previous.swap(row);
     row[0] = i;
     for (size_t j = 1; j <= b.size(); ++j) {
-      const size_t replaced = previous[j - 1] + (a[i - 1] == b[j - 1] ? 0 : 1);
+      const size_t replaced = previous[j - 1] + (a[i - 1] == b[j - 1] ? 0 : 2);
       row[j] = std::min({previous[j] + 1, row[j - 1] + 1, replaced});
       if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1]) {
         row[j] = std::min(row[j], older[j - 2] + 1);
@@ -74,7 +74,7 @@ std::string nearest(std::string_view word, const Names& choices) {
 }
 
 std::optional<std::string> likely_meant(std::string_view word, const Names& choices) {
-  const size_t allowed = std::max<size_t>(1, std::min(word.size(), longest_quotation) / 3);
+  const size_t allowed = std::max<size_t>(2, std::min(word.size(), longest_quotation) / 3);
   std::string best = nearest(word, choices);
   if (distance_ignoring_case(word, best) > allowed) return std::nullopt;
   return best;

@@ -1,0 +1,142 @@
+#include "reading.h"
+
+namespace mezzo::config::test {
+namespace {
+
+Context on_ranks(int ranks) {
+  Context context;
+  context.world_size = ranks;
+  return context;
+}
+
+std::string batch_keys(const std::string& samples, const std::string& micro,
+                       const std::string& steps) {
+  return "{train_batch_size: " + samples + ", train_micro_batch_size_per_gpu: " + micro +
+         ", gradient_accumulation_steps: " + steps + "}";
+}
+
+Optimizer optimizer_of(const std::string& type, const std::string& params = "") {
+  return load(typed("optimizer", type, params)).optimizer.value();
+}
+
+TEST(Batch, WhatIsNotStatedIsDerived) {
+  const auto derived = [](const char* samples, const char* micro, const char* steps) {
+    const Batch batch = load(batch_keys(samples, micro, steps), on_ranks(2)).batch;
+    return std::vector<int64_t>{batch.samples.value_or(0), batch.micro_batch.value_or(0),
+                                batch.accumulation_steps};
+  };
+  EXPECT_THAT(derived("24", "4", "3"), ElementsAre(24, 4, 3));
+  EXPECT_THAT(derived("24", "4", "null"), ElementsAre(24, 4, 3));
+  EXPECT_THAT(derived("24", "auto", "3"), ElementsAre(24, 4, 3));
+  EXPECT_THAT(derived("auto", "4", "3"), ElementsAre(24, 4, 3));
+  EXPECT_THAT(derived("24", "null", "null"), ElementsAre(24, 12, 1));
+  EXPECT_THAT(derived("null", "4", "auto"), ElementsAre(8, 4, 1));
+  EXPECT_THAT(derived("null", "null", "3"), ElementsAre(0, 0, 3));
+  EXPECT_THAT(derived("auto", "auto", "auto"), ElementsAre(0, 0, 1));
+}
+
+TEST(Batch, SizesThatDisagreeAreRefused) {
+  EXPECT_THAT(refusal(batch_keys("128", "64", "1")),
+              AllOf(HasSubstr("written for 2 ranks"), HasSubstr("set it to 64")));
+  EXPECT_THAT(refusal(batch_keys("8", "4", "2"), on_ranks(4)), HasSubstr("written for 1 rank."));
+  EXPECT_THAT(refusal(batch_keys("8", "3", "null")),
+              AllOf(HasSubstr("8 is not a multiple"), HasSubstr("set it to 9")));
+  EXPECT_THAT(refusal(batch_keys("8", "null", "null"), on_ranks(3)), HasSubstr("of 3 ranks"));
+  EXPECT_THAT(refusal(batch_keys("null", "2e9", "2e9"), on_ranks(8)), HasSubstr("64 bits"));
+}
+
+TEST(Precision, FollowsTheSections) {
+  using Request = PrecisionRequest;
+  for (const auto& [text, request] : std::vector<std::pair<std::string, Request>>{
+           {"{}", Request::fp32},
+           {"{fp16: {enabled: false}}", Request::fp32},
+           {"{fp16: {enabled: true}, bf16: {enabled: auto}}", Request::fp16},
+           {"{bfloat16: {enabled: true}, fp16: {enabled: auto}}", Request::bf16},
+           {"{fp16: {enabled: auto}, bf16: {enabled: auto}}", Request::automatic},
+           {"{fp16: {enabled: auto}, bf16: {enabled: false}}", Request::fp16_if_native},
+           {"{bf16: {enabled: auto}}", Request::bf16_if_native},
+           {"{torch_autocast: {enabled: true}}", Request::device_default},
+           {"{torch_autocast: {enabled: true}, bf16: {enabled: true}}", Request::bf16},
+           {"{torch_autocast: {enabled: true, dtype: half}}", Request::fp16},
+           {"{torch_autocast: {enabled: true, dtype: torch.bfloat16}}", Request::bf16},
+           {"{torch_autocast: {enabled: false, dtype: half}}", Request::fp32},
+       }) {
+    EXPECT_EQ(load(text).precision, request) << text;
+  }
+}
+
+TEST(Clipping, IsOnOnlyIfTheFileSetsALimit) {
+  EXPECT_EQ(load("{gradient_clipping: 0.5}").gradient_clipping, 0.5);
+  for (const char* off : {"null", "0", "auto", "inf"}) {
+    EXPECT_FALSE(load(with_key("gradient_clipping", off)).gradient_clipping) << off;
+  }
+}
+
+TEST(Optimizer, AdamDecouplesDecayUnlessTold) {
+  EXPECT_EQ(optimizer_of("Adam").type, OptimizerType::adamw);
+  EXPECT_EQ(optimizer_of("adam", "adam_w_mode: false").type, OptimizerType::adam);
+  EXPECT_EQ(optimizer_of("AdamW", "adam_w_mode: false").type, OptimizerType::adamw);
+  EXPECT_EQ(optimizer_of("AdamW").weight_decay, 0);
+  EXPECT_EQ(optimizer_of("Adam", "torch_adam: true").weight_decay, 0.01);
+  EXPECT_EQ(optimizer_of("Adam", "torch_adam: true, weight_decay: 0").weight_decay, 0);
+  EXPECT_EQ(optimizer_of("Adam", "torch_adam: true, adam_w_mode: false").weight_decay, 0);
+}
+
+TEST(Optimizer, EveryParameterArrives) {
+  const auto described = [](const char* type, const char* params) {
+    return describe(load(typed("optimizer", type, params)));
+  };
+  EXPECT_THAT(described("AdamW",
+                        "lr: 2, weight_decay: 3, betas: [0.5, \"0.25\"], eps: 4, bias_correction: "
+                        "false, amsgrad: true"),
+              HasSubstr("AdamW\n  lr: 2\n  weight_decay: 3\n  betas: [0.5, 0.25]\n  eps: 4\n  "
+                        "bias_correction: false\n  amsgrad: true\n"));
+  EXPECT_THAT(
+      described("sgd", "momentum: 0.5, dampening: 0.25"),
+      HasSubstr("SGD\n  lr: 0.001\n  weight_decay: 0\n  momentum: 0.5\n  dampening: 0.25\n"));
+  EXPECT_TRUE(optimizer_of("SGD", "momentum: 0.5, nesterov: true").nesterov);
+  EXPECT_THAT(described("Adagrad", "lr_decay: 2, initial_accumulator_value: 3"),
+              HasSubstr("Adagrad\n  lr: 0.01\n  weight_decay: 0\n  eps: 1e-10\n  lr_decay: 2\n  "
+                        "initial_accumulator_value: 3\n"));
+  EXPECT_THAT(described("Lion", ""),
+              HasSubstr("Lion\n  lr: 0.001\n  weight_decay: 0\n  betas: [0.9, 0.999]\n"));
+  EXPECT_THAT(described("LAMB", "max_coeff: 3, min_coeff: 2, eps_inside_sqrt: true"),
+              HasSubstr("max_coeff: 3\n  min_coeff: 2\n  eps_inside_sqrt: true\n"));
+}
+
+TEST(Optimizer, TheProgramsOwnWins) {
+  Context context;
+  context.has_optimizer = true;
+  const Config config = load(typed("optimizer", "OneBitAdam", "freeze_step: 1"), context);
+  EXPECT_FALSE(config.optimizer);
+  EXPECT_THAT(config.warnings, ElementsAre(HasSubstr("the program's own optimizer wins")));
+  EXPECT_THAT(refusal("{optimizer: {params: 3}}", context), HasSubstr("expected a section"));
+  EXPECT_THAT(load("{}", context).warnings, IsEmpty());
+}
+
+TEST(Zero, ReadsOldAndNewForms) {
+  EXPECT_EQ(load("{zero_optimization: true}").zero.stage, 1);
+  EXPECT_EQ(load("{zero_optimization: false}").zero.stage, 0);
+  for (const std::string keys :
+       {"cpu_offload: true, cpu_offload_param: true", "cpu_offload: true, cpu_offload_params: true",
+        "offload_optimizer: {device: cpu}, offload_param: {device: CPU}"}) {
+    const auto at_stage = [&](const char* stage) {
+      return load("{zero_optimization: {" + keys + ", stage: " + stage + "}}").zero;
+    };
+    EXPECT_TRUE(at_stage("3").offloads_parameters) << keys;
+    EXPECT_FALSE(at_stage("2").offloads_parameters) << keys;
+    EXPECT_TRUE(at_stage("1").offloads_optimizer) << keys;
+    EXPECT_FALSE(at_stage("0").offloads_optimizer) << keys;
+  }
+}
+
+TEST(Logging, MonitorsWriteUnderTheJobsName) {
+  const Logging logging =
+      load(R"({tensorboard: {enabled: true, output_path: "logs/"}, csv_monitor: {job_name: j}})")
+          .logging;
+  EXPECT_EQ(logging.tensorboard->folder, "logs/DeepSpeedJobName");
+  EXPECT_FALSE(logging.csv);
+}
+
+}  // namespace
+}  // namespace mezzo::config::test

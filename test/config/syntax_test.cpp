@@ -1,0 +1,101 @@
+#include "config/parser.h"
+#include "reading.h"
+
+namespace mezzo::config::test {
+namespace {
+
+TEST(Syntax, AcceptsWhatPeopleWrite) {
+  for (const std::string text : {
+           "// a\n{\"train_batch_size\": 8} // b",
+           "# it's \"a\n{\"train_batch_size\": 8 # b\r}",
+           "{/* a\n * // b */\"train_batch_size\"/**/: 8/*/ c */}",
+           R"({"train_batch_size": 8, "x": [1, 2, ], /* a */ })",
+           "\xEF\xBB\xBF{\"train_batch_size\": 8}",
+           "{\xC2\xA0\"train_batch_size\": 8} // caf\xE9",
+           "{\"a\"\n:\n[1\n{}]\n\"train_batch_size\": 8 // b\n\"c\": 1\n,}",
+           R"({"train_batch_size": "8"})",
+           R"({"train_batch_size": " 0.8e1 "})",
+           R"({"train_batch_size": 8.000000e+00})",
+           R"({train_batch_size: 8, gradient_accumulation_steps: auto, fp16: null})",
+       }) {
+    EXPECT_EQ(load(text).batch.samples, 8) << text;
+  }
+}
+
+TEST(Syntax, LeavesStringsAlone) {
+  const Config config = load(
+      R"({"csv_monitor": {"enabled": true, "output_path": "s3://a#b/*,]\"inf\\", "job_name": "j"}})");
+  EXPECT_EQ(config.logging.csv->folder, R"(s3://a#b/*,]"inf\/j)");
+}
+
+TEST(Syntax, ReadsUtf16InBothOrders) {
+  const std::u16string text =
+      u"{csv_monitor: {enabled: true, job_name: \"\u00e9\u20ac\U0001F600\"}}";
+  for (const bool big_endian : {false, true}) {
+    for (const std::u16string& marked : {text, u"\uFEFF" + text}) {
+      EXPECT_EQ(load(utf16(marked, big_endian)).logging.csv->folder, "\u00e9\u20ac\U0001F600");
+    }
+  }
+}
+
+TEST(Syntax, ReadsFlagsInManySpellings) {
+  for (const char* on : {"true", "\"true\"", "True", "\"yes\"", "1", "\"1\""}) {
+    EXPECT_TRUE(load(with_key("wall_clock_breakdown", on)).logging.wall_clock_breakdown) << on;
+  }
+  for (const char* off : {"false", "\"false\"", "False", "\"no\"", "0", "null"}) {
+    EXPECT_FALSE(load(with_key("wall_clock_breakdown", off)).logging.wall_clock_breakdown) << off;
+  }
+}
+
+TEST(Syntax, InfinityIsNever) {
+  for (const char* infinity : {"inf", "inf,", "Infinity", "\"inf\"", "+inf"}) {
+    EXPECT_EQ(load(with_key("steps_per_print", infinity)).logging.steps_per_print, 0) << infinity;
+  }
+}
+
+TEST(Syntax, IntegersHaveSixtyFourBits) {
+  EXPECT_EQ(load("{steps_per_print: 5e10}").logging.steps_per_print, 50'000'000'000);
+  EXPECT_EQ(load("{steps_per_print: 9223372036854775807}").logging.steps_per_print, INT64_MAX);
+  EXPECT_THAT(refusal("{steps_per_print: 9223372036854775808}"), HasSubstr("a whole number"));
+}
+
+TEST(Syntax, NamesTheLineOfAFlaw) {
+  for (const auto& [text, message] : std::vector<Expected>{
+           {"", "ds.json: it is empty"},
+           {" // only this\n", "ds.json: it is empty"},
+           {"[1]", "ds.json:1: expected a config in braces, not [1]"},
+           {"{\n\n\"a\": 1 \"b\": 2}", "ds.json:3: a comma is missing"},
+           {"/*\r\n\r\n*/{\ra: 1,,}", "ds.json:4: not JSON"},
+           {"{,}", "ds.json:1: not JSON"},
+           {"{a: 1/**/2}", "ds.json:1: a comma is missing"},
+           {"{\na: {}", "ds.json:2: the file ends before"},
+           {"{}\n}", "ds.json:2: not JSON"},
+           {"{\n/* a\n}", "ds.json:2: this comment has no closing */"},
+           {"{\na: \"b\n}", "ds.json:2: a string on this line has no closing quote"},
+           {"{\n'a': 1}", "ds.json:2: not JSON: unexpected character"},
+           {R"({a: "C:\logs"})", "write a backslash"},
+           {"{\na: \"caf\xE9\"}", "ds.json:2: this line is not UTF-8"},
+           {"{a: 1e999}", "ds.json:1: not JSON: number overflow"},
+           {std::string("{}\0{", 4), "NUL"},
+           {"\xFF\xFE{", "half a character"},
+           {"{fp16: {enabled: true,\nenabled: true}}",
+            "ds.json:2: fp16.enabled: duplicate key; it is also on line 1"},
+       }) {
+    EXPECT_THAT(refusal(text), HasSubstr(message)) << text;
+  }
+}
+
+TEST(Syntax, LimitsSizeAndDepth) {
+  const auto nested = [](size_t depth) {
+    return "{a: " + std::string(depth - 1, '[') + std::string(depth - 1, ']') + "}";
+  };
+  EXPECT_EQ(refusal(nested(64)), "accepted");
+  EXPECT_THAT(refusal(nested(65)), HasSubstr("more than 64 levels"));
+  EXPECT_THAT(refusal(nested(100'000)), HasSubstr("more than 64 levels"));
+  const std::string largest = "{}#" + std::string(max_file_bytes - 3, ' ');
+  EXPECT_EQ(refusal(largest), "accepted");
+  EXPECT_THAT(refusal(largest + " "), HasSubstr("larger than 1 MB"));
+}
+
+}  // namespace
+}  // namespace mezzo::config::test
