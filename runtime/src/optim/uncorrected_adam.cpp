@@ -10,12 +10,12 @@ namespace {
 
 template <class Options, class State>
 void uncorrected_update(const Options& options, State& state, at::Tensor& parameter,
-                        at::Tensor gradient) {
-  if constexpr (std::is_same_v<Options, torch::optim::AdamWOptions>) {
-    parameter.mul_(1 - options.lr() * options.weight_decay());
-  } else if (options.weight_decay() != 0) {
-    gradient = gradient.add(parameter, options.weight_decay());
-  }
+                        const at::Tensor& loss_gradient) {
+  constexpr bool kDecoupled = std::is_same_v<Options, torch::optim::AdamWOptions>;
+  const double decay = options.weight_decay();
+  const at::Tensor gradient =
+      kDecoupled || decay == 0 ? loss_gradient : loss_gradient.add(parameter, decay);
+  if (kDecoupled) parameter.mul_(1 - options.lr() * decay);
   const auto [beta1, beta2] = options.betas();
   ++state.step();
   state.exp_avg().mul_(beta1).add_(gradient, 1 - beta1);
