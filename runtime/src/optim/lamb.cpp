@@ -9,7 +9,7 @@
 #include "optim/distinct.h"
 #include "optim/new_state.h"
 #include "optim/option_checks.h"
-#include "optim/plain_step.h"
+#include "optim/step_in_ops.h"
 
 namespace mezzo::optim {
 namespace {
@@ -98,8 +98,8 @@ at::Tensor Lamb::step(LossClosure closure) {
   const auto new_state = [](const LambOptions& /*options*/, const at::Tensor& parameter) {
     return detail::new_moments<LambParamState>(parameter);
   };
-  return detail::plain_step<LambOptions, LambParamState>(*this, "Lamb", closure, new_state,
-                                                         lamb_update);
+  return detail::step_in_ops<LambOptions, LambParamState>(*this, "Lamb", closure, new_state,
+                                                          lamb_update);
 }
 
 void Lamb::save(torch::serialize::OutputArchive& archive) const {

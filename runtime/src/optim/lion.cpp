@@ -9,7 +9,7 @@
 #include "optim/distinct.h"
 #include "optim/new_state.h"
 #include "optim/option_checks.h"
-#include "optim/plain_step.h"
+#include "optim/step_in_ops.h"
 
 namespace mezzo::optim {
 namespace {
@@ -72,8 +72,8 @@ at::Tensor Lion::step(LossClosure closure) {
   const auto new_state = [](const LionOptions& /*options*/, const at::Tensor& parameter) {
     return detail::new_lion_state(parameter);
   };
-  return detail::plain_step<LionOptions, LionParamState>(*this, "Lion", closure, new_state,
-                                                         lion_update);
+  return detail::step_in_ops<LionOptions, LionParamState>(*this, "Lion", closure, new_state,
+                                                          lion_update);
 }
 
 void Lion::save(torch::serialize::OutputArchive& archive) const {

@@ -3,7 +3,7 @@
 #include <type_traits>
 
 #include "optim/new_state.h"
-#include "optim/plain_step.h"
+#include "optim/step_in_ops.h"
 
 namespace mezzo::detail {
 namespace {
@@ -27,8 +27,8 @@ void uncorrected_update(const Options& options, State& state, at::Tensor& parame
 template <class Options, class State>
 at::Tensor uncorrected_step(torch::optim::Optimizer& optimizer, const char* name,
                             const torch::optim::Optimizer::LossClosure& closure) {
-  return plain_step<Options, State>(optimizer, name, closure, new_adam_state<State, Options>,
-                                    uncorrected_update<Options, State>);
+  return step_in_ops<Options, State>(optimizer, name, closure, new_adam_state<State, Options>,
+                                     uncorrected_update<Options, State>);
 }
 
 }  // namespace

@@ -14,9 +14,9 @@ namespace mezzo::detail {
 /// `update(options, state, parameter, gradient)`, and before the first `new_state(options,
 /// parameter)`. The gradient is dense.
 template <class Options, class State, class NewState, class Update>
-at::Tensor plain_step(torch::optim::Optimizer& optimizer, const char* name,
-                      const torch::optim::Optimizer::LossClosure& closure, NewState new_state,
-                      Update update) {
+at::Tensor step_in_ops(torch::optim::Optimizer& optimizer, const char* name,
+                       const torch::optim::Optimizer::LossClosure& closure, NewState new_state,
+                       Update update) {
   at::Tensor loss;
   if (closure) {
     const at::AutoGradMode with_gradients(true);
