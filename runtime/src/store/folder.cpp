@@ -193,6 +193,8 @@ void StagedCheckpoint::write(const std::string& role, const TensorList& tensors,
 
 void StagedCheckpoint::publish(const Manifest& manifest) {
   write_new_file(draft_ / kManifestName, manifest_text(manifest));
+  // One that would be refused must not take the place of a good one.
+  read_manifest(draft_);
   write_new_file(staging_ / kLatestName, tag_);
   const Path target = folder_ / tag_;
   if (has_manifest(target)) {
