@@ -56,7 +56,10 @@ class Collector {
   }
 
   void report_unknown(const Value& value, const std::string& section, const std::string& spelling) {
-    const std::string advice = advice_on(value.name, section, table_);
+    // Advice is slow to find, and a file with this many strays is some other JSON.
+    constexpr int most_advised = 200;
+    const std::string advice =
+        ++unknown_keys_ <= most_advised ? advice_on(value.name, section, table_) : "";
     if (section.empty() && source_ == Source::file) {
       report_.warn(value.line, spelling, "unknown key, ignored" + advice);
     } else {
@@ -94,6 +97,7 @@ class Collector {
   const KeyTable& table_;
   Report& report_;
   Entries entries_;
+  int unknown_keys_ = 0;
 };
 
 }  // namespace
