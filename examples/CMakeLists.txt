@@ -1,4 +1,5 @@
-# Ordinary fp32 LibTorch programs, as a project of their own. To try mezzo on a copy of this folder:
+# Ordinary fp32 LibTorch programs, and one written against the engine, as a project of their own.
+# To try mezzo on a copy of this folder:
 #   cmake -B build -G Ninja -DCMAKE_PREFIX_PATH=MEZZO_PREFIX
 #   mezzo-tidy -p build --fix convnet/train.cpp && cmake --build build --target convnet
 cmake_minimum_required(VERSION 3.25)
@@ -8,7 +9,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 find_package(Torch REQUIRED)
 find_package(mezzo REQUIRED)
 
-foreach(example convnet gpt graph_gru image_gpt lstm_batch mlp_mse)
+foreach(example convnet engine gpt graph_gru image_gpt lstm_batch mlp_mse)
   add_executable(${example} ${example}/train.cpp)
   target_link_libraries(${example} PRIVATE torch mezzo::runtime)
 endforeach()

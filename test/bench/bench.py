@@ -47,6 +47,7 @@ def build(mezzo_build: Path, on_gpu: bool) -> Workspace:
     workspace = Workspace(mezzo_build / "bench", mezzo_build)
     workspace.add("libtorch", [HERE / "gpt_libtorch.cpp", HERE / "gpt.h"])
     workspace.add("converted", [HERE / "gpt_plain.cpp", HERE / "gpt.h"], "mezzo::runtime")
+    workspace.add("engine", [HERE / "gpt_engine.cpp", HERE / "gpt.h"], "mezzo::runtime")
     workspace.configure(
         "-DCMAKE_BUILD_TYPE=Release", f"-DCMAKE_CXX_FLAGS={'-DWITH_CUDA' if on_gpu else ''}"
     )
@@ -119,6 +120,9 @@ def main() -> None:
             ratio_row("clip and update", amp, ours, "update_ms", "4x"),
         ]
     )
+    engine = read_figures(run([workspace.program("engine")], shape, precision)[0])
+    median, low, high = (f"{engine[figure] - 1:+.1%}" for figure in ["median", "low", "high"])
+    print(f"\nthe engine adds {median} to a step ({low} to {high}); the target is under 2%")
     if emulated:
         print(f"\nThis processor emulates {precision}, so only the update's ratio means much.")
 

@@ -63,6 +63,8 @@ class Program:
     flags: tuple[str, ...] = ()
     # Converted as a user would: from the project's whole database, with no precompiled header.
     unaided: bool = False
+    # It calls mezzo itself, and is not converted.
+    by_hand: bool = False
 
     @staticmethod
     def of(name: str, *paths: Path) -> "Program":
@@ -157,7 +159,7 @@ class Lab:
 
         # Most tests ask for these, and would otherwise wait for them one at a time.
         for program in programs:
-            if program not in self._build_errors:
+            if program not in self._build_errors and not program.by_hand:
                 for precision in TYPE_NAMES if program.original else ["fp32"]:
                     self._start(program, precision, (), "cpu", {})
         self._second_fix = {program: self._pool.submit(self._fix, program) for program in converted}
@@ -178,13 +180,14 @@ class Lab:
         precision: str = "fp32",
         *arguments: str,
         device: str = "cpu",
+        folder: Path | None = None,
         **variables: str,
     ) -> Run:
         if program.original:
             self.conversion(program)
         if program in self._build_errors:
             pytest.fail(self._build_errors[program], pytrace=False)
-        return self._start(program, precision, arguments, device, variables).result()
+        return self._start(program, precision, arguments, device, variables, folder).result()
 
     def check_that_a_second_fix_changes_nothing(self, program: Program) -> None:
         first = self.conversion(program)
@@ -202,7 +205,7 @@ class Lab:
     def _configure(self, programs: list[Program]) -> None:
         self._workspace.add_cmake(SUPPORT)
         for program in programs:
-            libraries = ["mezzo::runtime", "probe"] if program.original else []
+            libraries = ["mezzo::runtime", "probe"] if program.original or program.by_hand else []
             libraries += ["each_case"] if program.cases else []
             self._workspace.add_files(program.name, dict(program.files), " ".join(libraries))
             if program.define:
@@ -242,8 +245,9 @@ class Lab:
         arguments: tuple[str, ...],
         device: str,
         variables: dict[str, str],
+        folder: Path | None = None,
     ) -> Future[Run]:
-        key = (program, precision, arguments, device, *variables.items())
+        key = (program, precision, arguments, device, folder, *variables.items())
         if key not in self._runs:
             # The models are too small for a second thread, and the runs share the cores.
             variables = {"MEZZO_PRECISION": precision, "OMP_NUM_THREADS": "1", **variables}
@@ -252,15 +256,15 @@ class Lab:
             if program.cases and not arguments:
                 arguments = ("--each", *program.cases)
             command = [str(self._workspace.program(program.name)), *arguments]
-            self._runs[key] = self._pool.submit(_execute, command, variables)
+            self._runs[key] = self._pool.submit(_execute, command, variables, folder)
         return self._runs[key]
 
 
-def _execute(command: list[str], variables: dict[str, str]) -> Run:
-    with tempfile.TemporaryDirectory() as folder:
+def _execute(command: list[str], variables: dict[str, str], folder: Path | None) -> Run:
+    with tempfile.TemporaryDirectory() as scratch:
         result = subprocess.run(
             command,
-            cwd=folder,
+            cwd=folder or scratch,
             env={**os.environ, **variables},
             capture_output=True,
             text=True,

@@ -51,7 +51,7 @@ def test_the_runtime_builds_without_llvm_or_highway(tmp_path, mezzo_build):
         "-DCMAKE_DISABLE_FIND_PACKAGE_hwy=ON",
         "-DCMAKE_BUILD_TYPE=None",
     )
-    assert not (prefix / "bin").exists()
+    assert [program.name for program in (prefix / "bin").iterdir()] == ["mezzo-run"]
 
     # As on a GPU host with no LLVM: converted elsewhere, built against this runtime.
     workspace = Workspace(tmp_path / "project", tmp_path / "build")
@@ -73,5 +73,5 @@ def test_the_examples_project_converts_as_cxx20(tmp_path, mezzo_build):
     )
     tidy = prefix / "bin" / "mezzo-tidy"
     run_quietly([tidy, "-p", "build", "--fix", "lstm_batch/train.cpp"], project)
-    run_quietly(["cmake", "--build", "build", "--target", "lstm_batch"], project)
+    run_quietly(["cmake", "--build", "build", "--target", "lstm_batch", "engine"], project)
     train_in_bf16(project / "build" / "lstm_batch")

@@ -41,3 +41,4 @@ def test_the_benchmark_trains_the_same_model_in_every_row(mezzo_build):
     losses = [float(re.search(f"^{row} .* (\\S+)$", result.stdout, re.M)[1]) for row in rows]
     assert max(losses) - min(losses) < 0.02 * losses[0]
     assert "clip and update against hand-written AMP" in result.stdout
+    assert re.search(r"^the engine adds [-+][\d.]+% to a step", result.stdout, re.M)

@@ -1,22 +1,37 @@
 add_executable(mezzo_runtime_tests
+  accumulation_test.cpp
   backward_test.cpp
   buffers_test.cpp
   checked_backward_test.cpp
   checkpoint_test.cpp
   clip_test.cpp
   closure_test.cpp
+  converted_config_test.cpp
+  engine_defects_test.cpp
+  engine_resume_test.cpp
+  engine_test.cpp
   explicit_casts_test.cpp
   idioms_test.cpp
   lower_weights_test.cpp
   marks_test.cpp
   masks_test.cpp
+  monitor_test.cpp
   op_rules_test.cpp
+  optimizers_test.cpp
   overflow_test.cpp
+  recompute_test.cpp
   region_test.cpp
   scripted_test.cpp
   settings_test.cpp
   step_test.cpp
+  store_crash_test.cpp
+  store_faults.cpp
+  store_refusal_test.cpp
+  store_resume_test.cpp
+  store_version1_test.cpp
   weight_copies_test.cpp)
+target_compile_definitions(mezzo_runtime_tests
+  PRIVATE MEZZO_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 target_link_libraries(mezzo_runtime_tests
   PRIVATE mezzo_runtime_objects GTest::gmock GTest::gtest_main)
 target_precompile_headers(mezzo_runtime_tests PRIVATE <torch/torch.h> <gmock/gmock.h>)

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "mezzo/mezzo.h"
+#include "session/session.h"
 #include "support/settings.h"
 #include "training/trainer.h"
 
@@ -20,6 +21,7 @@ namespace optim = torch::optim;
 
 /// Starts the runtime afresh, as a new process with this MEZZO_PRECISION would.
 inline void restart(const std::string& precision, const kernels::LossScalePolicy& policy = {}) {
+  detail::default_session() = nullptr;
   detail::settings() = detail::choose_settings(precision, detail::detect_hardware());
   detail::default_trainer() =
       std::make_unique<detail::Trainer>(precision == "fp16" ? std::optional(policy) : std::nullopt);

@@ -41,8 +41,8 @@ class MEZZO_API EngineScope {
 
 /// The program's optimizer, however it holds it.
 struct OptimizerRef {
-  template <class Held, class = std::enable_if_t<std::is_base_of_v<
-                            torch::optim::Optimizer, Pointee<Held>>>>
+  template <class Held,
+            class = std::enable_if_t<std::is_base_of_v<torch::optim::Optimizer, Pointee<Held>>>>
   OptimizerRef(Held&& held) : pointer(share(std::forward<Held>(held))) {}
 
   std::shared_ptr<torch::optim::Optimizer> pointer;
@@ -111,8 +111,6 @@ class MEZZO_API EngineBase {
  protected:
   EngineBase(std::shared_ptr<torch::nn::Module> model, const Config& config,
              std::optional<detail::OptimizerRef> optimizer);
-
-  
 
  private:
   detail::EngineState& state() const;

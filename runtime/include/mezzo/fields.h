@@ -43,19 +43,19 @@ struct Fields {
 // Each `{}` initialises exactly one member, even an array. `AnyField` finds a further member that
 // has no default constructor, and so would be missed.
 #define MEZZO_BRACES(...) __VA_ARGS__
-#define MEZZO_FIELDS(count, braces, ...)                                           \
-  template <class Struct>                                                          \
+#define MEZZO_FIELDS(count, braces, ...)                                             \
+  template <class Struct>                                                            \
   struct Fields<count, Struct, std::void_t<decltype(Struct{MEZZO_BRACES braces})>> { \
-    static constexpr bool fit = true;                                              \
-    template <class Same, class = decltype(Same{MEZZO_BRACES braces, AnyField()})> \
-    static std::false_type are_all(int);                                           \
-    template <class Same>                                                          \
-    static std::true_type are_all(...);                                            \
-    template <class Visit>                                                         \
-    static void visit(Struct& value, const Visit& each) {                          \
-      auto& [__VA_ARGS__] = value;                                                 \
-      each(__VA_ARGS__);                                                           \
-    }                                                                              \
+    static constexpr bool fit = true;                                                \
+    template <class Same, class = decltype(Same{MEZZO_BRACES braces, AnyField()})>   \
+    static std::false_type are_all(int);                                             \
+    template <class Same>                                                            \
+    static std::true_type are_all(...);                                              \
+    template <class Visit>                                                           \
+    static void visit(Struct& value, const Visit& each) {                            \
+      auto& [__VA_ARGS__] = value;                                                   \
+      each(__VA_ARGS__);                                                             \
+    }                                                                                \
   }
 MEZZO_FIELDS(1, ({}), a);
 MEZZO_FIELDS(2, ({}, {}), a, b);

@@ -147,8 +147,8 @@ double EngineBase::gradient_norm() const {
 double EngineBase::learning_rate(size_t group) const {
   const auto& groups = optimizer().param_groups();
   if (group >= groups.size()) {
-    throw Error(c10::str("there is no parameter group ", group, ": the optimizer has ",
-                         groups.size()));
+    throw Error(
+        c10::str("there is no parameter group ", group, ": the optimizer has ", groups.size()));
   }
   return groups[group].options().get_lr();
 }

@@ -46,7 +46,8 @@ void adopt_16_bit_weights(torch::nn::Module& model, const std::vector<at::Tensor
     masters().find(parameter);  // Gives back the bits that an earlier master had.
   }
   for (const at::Tensor& buffer : model.buffers()) {
-    if (buffer.defined() && is_16_bit(buffer.scalar_type())) buffer.set_data(buffer.to(c10::kFloat));
+    if (buffer.defined() && is_16_bit(buffer.scalar_type()))
+      buffer.set_data(buffer.to(c10::kFloat));
   }
   lower_weights(model);
 }
@@ -61,8 +62,8 @@ EngineState::EngineState(std::shared_ptr<torch::nn::Module> own_model, const Con
       config(ConfigReader::read(source, optimizer != nullptr)),
       settings(settings_for(config, model_parameters)),
       trainer(policy_for(settings, &config)),
-      session(std::make_shared<Session>(config, trainer, Session::Caller::engine,
-                                        settings.stopwatch)) {
+      session(
+          std::make_shared<Session>(config, trainer, Session::Caller::engine, settings.stopwatch)) {
   const SettingsScope scope(settings);
   settings.announce();
   model_registry().add(*model);

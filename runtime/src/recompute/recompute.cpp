@@ -4,7 +4,6 @@
 // mezzo sees every leaf, and `grad`, `inputs` and `create_graph` work as they do without it.
 #include "mezzo/recompute.h"
 
-
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
 #include <torch/csrc/autograd/functions/utils.h>
 #include <torch/csrc/autograd/saved_variable.h>
@@ -15,7 +14,6 @@
 #include "recompute/replay.h"
 #include "recompute/subgraph.h"
 #include "support/model_registry.h"
-
 
 namespace mezzo::detail {
 
@@ -36,8 +34,7 @@ class Recording {
   }
 
   /// `seeds` has a gradient for each of the results that the call made.
-  std::vector<at::Tensor> gradients(const torch::autograd::edge_list& boundary,
-                                    const std::vector<at::Tensor>& seeds) const;
+  std::vector<at::Tensor> gradients(const std::vector<at::Tensor>& seeds) const;
 
  private:
   void note_versions();
@@ -46,7 +43,9 @@ class Recording {
   CallContext context_;
   NodeSpan span_;
   std::function<std::vector<at::Tensor>()> replay_;
-  
+  /// Apart from the node's own edges, which an enclosing replay leads elsewhere.
+  torch::autograd::edge_list boundary_;
+
   /// The arguments and the leaves, which the replay must find as they were.
   std::vector<at::Tensor> watched_;
   std::vector<int64_t> versions_;
@@ -80,7 +79,7 @@ class RecomputeBackward : public torch::autograd::Node {
     const std::shared_ptr<const Recording> recording = recording_;
     lock.unlock();
     TORCH_CHECK(recording, torch::autograd::ERR_BACKWARD_TWICE);
-    return recording->gradients(next_edges(), seeds);
+    return recording->gradients(seeds);
   }
 
   std::shared_ptr<const Recording> recording_;
@@ -100,8 +99,8 @@ Pointer make_recompute_node(Arguments&&... arguments) {
 
 void Recording::note_versions() {
   for (size_t i = versions_.size(); i < watched_.size(); ++i) {
-    versions_.push_back(watched_[i].defined() && !watched_[i].is_inference() ? watched_[i]._version()
-                                                                             : -1);
+    versions_.push_back(
+        watched_[i].defined() && !watched_[i].is_inference() ? watched_[i]._version() : -1);
   }
 }
 
@@ -120,22 +119,20 @@ torch::autograd::edge_list Recording::finish(const std::vector<at::Tensor>& resu
   for (size_t i = 0; i < results.size(); ++i) {
     if (made(results[i])) places_and_shapes_.emplace_back(i, results[i].sizes().vec());
   }
-  torch::autograd::edge_list boundary;
   std::unordered_set<torch::autograd::Edge> seen;
   for (const torch::autograd::Edge* exit : exits_of(results, span_)) {
     if (!seen.insert(*exit).second) continue;
-    boundary.push_back(*exit);
+    boundary_.push_back(*exit);
     if (const auto* leaf = dynamic_cast<torch::autograd::AccumulateGrad*>(exit->function.get())) {
       watched_.push_back(leaf->variable);
     }
   }
   note_versions();
-  if (!boundary.empty()) check_versions("by the body");
-  return boundary;
+  if (!boundary_.empty()) check_versions("by the body");
+  return boundary_;
 }
 
-std::vector<at::Tensor> Recording::gradients(const torch::autograd::edge_list& boundary,
-                                             const std::vector<at::Tensor>& seeds) const {
+std::vector<at::Tensor> Recording::gradients(const std::vector<at::Tensor>& seeds) const {
   check_versions("before the backward pass");
   const BufferUndo undo;
   const NodeSpan span;
@@ -156,11 +153,11 @@ std::vector<at::Tensor> Recording::gradients(const torch::autograd::edge_list& b
   const std::vector<torch::autograd::Edge*> exits = exits_of(results, span);
   std::unordered_set<torch::autograd::Edge> reached;
   for (const torch::autograd::Edge* exit : exits) reached.insert(*exit);
-  if (reached != std::unordered_set<torch::autograd::Edge>(boundary.begin(), boundary.end())) {
+  if (reached != std::unordered_set<torch::autograd::Edge>(boundary_.begin(), boundary_.end())) {
     refuse_replay();
   }
-  if (roots.empty()) return std::vector<at::Tensor>(boundary.size());
-  return gradients_at(boundary, exits, roots, root_seeds, c10::GradMode::is_enabled());
+  if (roots.empty()) return std::vector<at::Tensor>(boundary_.size());
+  return gradients_at(boundary_, exits, roots, root_seeds, c10::GradMode::is_enabled());
 }
 
 Recorder::Recorder(std::vector<at::Tensor> arguments, const torch::nn::Module* module)

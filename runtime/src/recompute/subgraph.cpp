@@ -66,7 +66,8 @@ std::vector<at::Tensor> gradients_at(const torch::autograd::edge_list& boundary,
   std::vector<at::Tensor> stand_ins;
   std::unordered_map<torch::autograd::Edge, torch::autograd::Edge> detours;
   for (const torch::autograd::Edge& edge : boundary) {
-    detours[edge] = torch::autograd::impl::gradient_edge(stand_ins.emplace_back(stand_in_for(edge)));
+    detours[edge] =
+        torch::autograd::impl::gradient_edge(stand_ins.emplace_back(stand_in_for(edge)));
   }
   torch::autograd::edge_list originals;
   const auto lead_back = c10::make_scope_exit([&] {
@@ -75,8 +76,9 @@ std::vector<at::Tensor> gradients_at(const torch::autograd::edge_list& boundary,
   for (torch::autograd::Edge* exit : exits) {
     *exit = detours.at(originals.emplace_back(*exit));
   }
-  const ScriptedBackwardScope scripts(survey_graph(roots).has_scripted_nodes );
-  return torch::autograd::grad(roots, stand_ins, seeds, /*retain_graph=*/creates_graph, creates_graph,
+  const ScriptedBackwardScope scripts(survey_graph(roots).has_scripted_nodes);
+  return torch::autograd::grad(roots, stand_ins, seeds, /*retain_graph=*/creates_graph,
+                               creates_graph,
                                /*allow_unused=*/true);
 }
 

@@ -72,7 +72,8 @@ void run_with_rules(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kRegionKey);
   RegionMode mode = current_mode();
   if (mode == RegionMode::off && in_scripted_backward()) mode = RegionMode::fp32;
-  if (mode == RegionMode::off && BufferUndo::current() == nullptr) return op.redispatchBoxed(below, stack);
+  if (mode == RegionMode::off && BufferUndo::current() == nullptr)
+    return op.redispatchBoxed(below, stack);
 
   const OpTraits& traits = traits_of(op);
   const size_t count = op.schema().arguments().size();

@@ -3,8 +3,6 @@
 #include <atomic>
 #include <cstdio>
 
-
-
 namespace mezzo::detail {
 namespace {
 
@@ -27,11 +25,11 @@ bool ScaledBackwardScope::is_active() { return active_scopes > 0; }
 
 void warn_if_backward_is_unscaled(c10::ScalarType type) {
   static std::atomic<bool> warned{false};
-  if (type != c10::kHalf || scopes_with_scale > 0 || warned.exchange(true))
-    return;
+  if (type != c10::kHalf || scopes_with_scale > 0 || warned.exchange(true)) return;
   std::fputs(
       "mezzo: warning: a backward pass ran through an fp16 region with no loss scale, so small "
-      "gradients become zero. Call mezzo::backward or that of the engine which ran it, or set MEZZO_PRECISION=bf16.\n",
+      "gradients become zero. Call mezzo::backward or that of the engine which ran it, or set "
+      "MEZZO_PRECISION=bf16.\n",
       stderr);
 }
 

@@ -37,8 +37,8 @@ ClipTargets clip_targets_of(const std::vector<at::Tensor>& parameters) {
     share->second.push_back(parameter);
   }
   ClipTargets targets;
-  targets.is_plain = shares.empty() || (shares.size() == 1 && !shares.front().first &&
-                                        detail::settings().is_plain());
+  targets.is_plain = shares.empty() ||
+                     (shares.size() == 1 && !shares.front().first && detail::settings().is_plain());
   for (auto& [owner, share] : shares) {
     Session* session = owner ? owner.get() : detail::default_session().get();
     targets.scales_loss |= session ? session->scales_loss() : detail::settings().scales_loss();

@@ -19,7 +19,9 @@ class Owners {
   void claim(const std::vector<at::Tensor>& parameters, const std::shared_ptr<Session>& session) {
     const std::lock_guard lock(mutex_);
     for (const at::Tensor& parameter : parameters) sessions_[parameter] = session;
-    const auto is_gone_or_same = [&](const auto& each) { return each.expired() || each.lock() == session; };
+    const auto is_gone_or_same = [&](const auto& each) {
+      return each.expired() || each.lock() == session;
+    };
     all_.erase(std::remove_if(all_.begin(), all_.end(), is_gone_or_same), all_.end());
     all_.push_back(session);
   }

@@ -66,7 +66,8 @@ bool Session::is_due(int64_t pending_steps) const {
   return forced_boundary_.value_or(pending_steps + 1 >= config_.batch.accumulation_steps);
 }
 
-// Backward and clips take no lock then, since a closure's threads may run them in the middle of a step.
+// Backward and clips take no lock then, since a closure's threads may run them in the middle of a
+// step.
 bool Session::never_accumulates() const {
   return caller_ == Caller::converted_program && config_.batch.accumulation_steps == 1;
 }

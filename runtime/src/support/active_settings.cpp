@@ -47,7 +47,9 @@ Settings& settings() {
   return instance;
 }
 
-Settings* SettingsScope::exchange(Settings* chosen) { return std::exchange(scoped_settings, chosen); }
+Settings* SettingsScope::exchange(Settings* chosen) {
+  return std::exchange(scoped_settings, chosen);
+}
 
 SettingsScope::SettingsScope(Settings& chosen) : outer_(exchange(&chosen)) {}
 

@@ -13,8 +13,6 @@
 namespace mezzo::detail {
 namespace {
 
-
-
 /// Worse than any real loss, yet finite, so that a line search can interpolate back from it.
 constexpr double kRejectedLoss = 1e30;
 

@@ -22,7 +22,8 @@ class OverflowMarks {
   /// Every parameter must have a gradient.
   Gradients at_step(const std::vector<at::Tensor>& parameters, c10::Device home);
 
- /// Moves the marks aside, with gradients that wait for a later step. The program may clear its own.
+  /// Moves the marks aside, with gradients that wait for a later step. The program may clear its
+  /// own.
   void carry(const std::vector<at::Tensor>& parameters);
   void take_back(const std::vector<at::Tensor>& parameters);
 

@@ -50,11 +50,10 @@ void StepLedger::add_failed_check(const std::vector<at::Tensor>& leaves,
   int streak = 0;
   for (const at::Tensor& leaf : leaves) streak = std::max(streak, ++failed_checks_in_a_row_[leaf]);
   if (streak < kMostUnscaledSkips) return;
-  
+
   throw Error(c10::str("the gradient of ", culprit, " is not finite",
                        policy_ ? " at any loss scale" : "", ", and the last ", streak,
-                       " backward passes all gave zeros instead.\n",
-                       advice()));
+                       " backward passes all gave zeros instead.\n", advice()));
 }
 
 void StepLedger::add_passed_check(const std::vector<at::Tensor>& leaves) {
@@ -85,7 +84,8 @@ void StepLedger::take_in(const Step& step) {
                     describe_parameter(step.parameters[summary.culprit].lock(), summary.culprit));
   };
   if (summary.at_floor != 0) {
-    throw Error(c10::str(culprit(), " overflows at the lowest loss scale (", policy_->min_scale, ").\n", advice()));
+    throw Error(c10::str(culprit(), " overflows at the lowest loss scale (", policy_->min_scale,
+                         ").\n", advice()));
   }
   if ((!policy_ || policy_->is_fixed()) && streak >= kMostUnscaledSkips) {
     throw Error(c10::str(culprit(), " is not finite, and the last ", streak,

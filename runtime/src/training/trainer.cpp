@@ -158,8 +158,8 @@ Trainer::Verdict Trainer::judge(const std::vector<at::Tensor>& parameters,
   return {gradients, summary, outcome};
 }
 
-std::shared_ptr<StepOutcome> Trainer::step(torch::optim::Optimizer& optimizer, std::optional<double> max_norm,
-                         at::Tensor* returned) {
+std::shared_ptr<StepOutcome> Trainer::step(torch::optim::Optimizer& optimizer,
+                                           std::optional<double> max_norm, at::Tensor* returned) {
   const auto turn = take_turn("mezzo::step");
   const auto run_own_step = [&] {
     const at::Tensor result = own_step(optimizer);

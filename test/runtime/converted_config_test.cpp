@@ -1,0 +1,112 @@
+// The rest of what MEZZO_CONFIG does to a converted program.
+#include "configured.h"
+
+namespace mezzo::test {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::Not;
+
+constexpr const char* kRamp = R"("scheduler": {"type": "WarmupLR", "params":
+    {"warmup_type": "linear", "warmup_num_steps": 4}})";
+
+class ConvertedConfig : public Configured {
+ protected:
+  /// The gradient is 1, so the weight falls by the rate.
+  double rate_used(optim::Optimizer& optimizer, double factor = 1) {
+    const Tensor weight = optimizer.param_groups()[0].params()[0];
+    const double before = weight.item<double>();
+    optimizer.zero_grad();
+    backward(weight.sum() * factor);
+    mezzo::step(optimizer);
+    return before - weight.item<double>();
+  }
+
+  static Parameters zero() { return {full({1}, 0).requires_grad_()}; }
+};
+MEZZO_TEST_AT_EVERY_PRECISION(ConvertedConfig);
+
+TEST_P(ConvertedConfig, TheProgramsOptimizerWinsAndOnlyTheFileThatSaysSoClips) {
+  convert_with(R"("optimizer": {"type": "Adam", "params": {"lr": 5}})");
+  optim::SGD optimizer(zero(), 1);
+  EXPECT_EQ(rate_used(optimizer, 8), 8);
+  convert_with(R"("gradient_clipping": 2)");
+  EXPECT_NEAR(rate_used(optimizer, 8), 2, 1e-5);
+}
+
+TEST_P(ConvertedConfig, TheScheduleHoldsOnASkippedStep) {
+  convert_with(kRamp);
+  optim::SGD optimizer(zero(), 1);
+  std::vector<double> rates;
+  for (int step = 0; step < 8; ++step)
+    rates.push_back(rate_used(optimizer, step == 3 ? kInfinity : 1));
+  EXPECT_THAT(rates, ElementsAre(0, 0, 0.25, 0, 0.5, 0.75, 1, 1));
+}
+
+TEST_P(ConvertedConfig, TheScheduleGoesOnWithARebuiltOptimizerAndYieldsToTheProgramsOwn) {
+  convert_with(kRamp);
+  const Parameters weight = zero();
+  optim::SGD first(weight, 1), second(weight, 1);
+  for (int step = 0; step < 3; ++step) rate_used(first);
+  EXPECT_EQ(rate_used(second), 0.5);
+  second.param_groups()[0].options().set_lr(4);
+  testing::internal::CaptureStderr();
+  EXPECT_EQ(rate_used(second), 4);
+  EXPECT_EQ(rate_used(second), 4);
+  EXPECT_EQ(testing::internal::GetCapturedStderr(),
+            "mezzo: warning: the program sets its own learning rate, so the scheduler in ds.json "
+            "stops after 4 updates\n");
+}
+
+TEST_P(ConvertedConfig, PrintsAndRecordsEachUpdate) {
+  convert_with(std::string(kRamp) + R"(, "steps_per_print": 2, "train_batch_size": 6,
+      "gradient_accumulation_steps": 2,
+      "csv_monitor": {"enabled": true, "job_name": "job", "output_path": ")" +
+               folder() + "\"}");
+  optim::SGD optimizer(zero(), 1);
+  testing::internal::CaptureStderr();
+  for (int step = 0; step < 6; ++step) rate_used(optimizer, 3);
+  EXPECT_EQ(testing::internal::GetCapturedStderr(),
+            std::string("mezzo: step 2: skipped 0, lr 0.25, ") +
+                (is_fp16() ? "loss scale 1024, " : "") + "gradient norm 3\n");
+  EXPECT_EQ(contents_of("job/Train_Samples_lr.csv"), "step,lr\n6,0\n12,0.25\n18,0.5\n");
+  EXPECT_EQ(contents_of("job/Train_Samples_loss_scale.csv").empty(), !is_fp16());
+}
+
+TEST_P(ConvertedConfig, TimesEachPhase) {
+  convert_with(R"("wall_clock_breakdown": true)");
+  optim::SGD optimizer(model->parameters(), 0.1);
+  testing::internal::CaptureStderr();
+  backward(loss_in_region());
+  mezzo::step(optimizer);
+  const std::string line = testing::internal::GetCapturedStderr();
+  EXPECT_THAT(line,
+              testing::ContainsRegex("forward [0-9.]+ ms, backward [0-9.]+ ms, step [0-9.]+ ms"));
+  EXPECT_THAT(line, Not(HasSubstr(" 0.00 ms")));
+}
+
+TEST(ConfiguredPrecision, TheVariableOverridesTheFileAndAutoAsksTheHardware) {
+  const auto chosen = [](const char* variable, const std::string& text, detail::Hardware hardware) {
+    const config::Config read = config::read_text("ds.json", text, {});
+    return detail::choose_settings(variable, hardware, &read).precision;
+  };
+  const detail::Processor plain{"plain"}, newer{"newer", true, true}, older{"older", true, false};
+  const std::string fp16 = R"({"fp16": {"enabled": true}})";
+  const std::string both = R"({"fp16": {"enabled": "auto"}, "bf16": {"enabled": "auto"}})";
+  const std::string only_bf16 = R"({"bf16": {"enabled": "auto"}})";
+  const std::string autocast = R"({"torch_autocast": {"enabled": true}})";
+  EXPECT_EQ(chosen("", fp16, {plain, {}}), Precision::fp16);
+  EXPECT_EQ(chosen("auto", fp16, {plain, newer}), Precision::fp16);
+  EXPECT_EQ(chosen("bf16", fp16, {plain, {}}), Precision::bf16);
+  EXPECT_EQ(chosen("", "{}", {plain, newer}), Precision::fp32);
+  EXPECT_EQ(chosen("", both, {plain, newer}), Precision::bf16);
+  EXPECT_EQ(chosen("", both, {plain, older}), Precision::fp16);
+  EXPECT_EQ(chosen("", both, {plain, {}}), Precision::fp32);
+  EXPECT_EQ(chosen("", only_bf16, {plain, older}), Precision::fp32);
+  EXPECT_EQ(chosen("", autocast, {plain, newer}), Precision::fp16);
+  EXPECT_EQ(chosen("", autocast, {plain, {}}), Precision::bf16);
+}
+
+}  // namespace
+}  // namespace mezzo::test

@@ -1,0 +1,121 @@
+#include "configured.h"
+
+namespace mezzo::test {
+namespace {
+
+using testing::HasSubstr;
+
+class Recompute : public Configured {
+ protected:
+  static nn::Sequential noisy_block() {
+    torch::manual_seed(3);
+    return on_device(nn::Sequential(nn::Linear(4, 8), nn::BatchNorm1d(8), nn::Dropout(0.5),
+                                    nn::Tanh(), nn::Linear(8, 4)));
+  }
+
+  static Tensor gradients_of(const nn::Module& module) {
+    std::vector<Tensor> gradients;
+    for (const Tensor& each : module.parameters()) gradients.push_back(each.grad());
+    return flat(gradients);
+  }
+};
+MEZZO_TEST_AT_EVERY_PRECISION(Recompute);
+
+TEST_P(Recompute, GivesTheSameGradientsBuffersAndRandomNumbers) {
+  const auto outcome = [&](bool recomputes) {
+    nn::Sequential block = noisy_block();
+    const Tensor output = autocast([&] {
+      Tensor h = x;
+      for (int layer = 0; layer < 2; ++layer)
+        h = recomputes ? checkpoint(block, h) : block->forward(h);
+      return h;
+    });
+    const Tensor between = randn({3});
+    backward(output.square().mean());
+    return std::pair(gradients_of(*block),
+                     flat({output, flat(block->buffers()), between, randn({3})}));
+  };
+  const auto [gradients, rest] = outcome(true);
+  const auto [true_gradients, true_rest] = outcome(false);
+  EXPECT_TRUE(near(gradients, true_gradients, 1e-6));
+  EXPECT_TRUE(rest.equal(true_rest));
+}
+
+TEST_P(Recompute, KeepsNoActivationAndReplaysInTheEnginesPrecision) {
+  restart(is_fp16() ? "bf16" : "fp16");
+  auto engine = initialize(model, config(R"("optimizer": {"type": "SGD", "params": {"lr": 1}})"));
+  std::vector<torch::Dtype> types;
+  std::optional<c10::weak_intrusive_ptr<c10::StorageImpl>> activation;
+  const auto body = [&](const Tensor& input) {
+    const Tensor product = model->at<nn::LinearImpl>(0).forward(input);
+    const Tensor hidden = product.tanh();
+    types.push_back(product.scalar_type());
+    activation = hidden.storage().getWeakStorageImpl();
+    return model->at<nn::LinearImpl>(2).forward(hidden);
+  };
+  const Tensor output = engine.run([&] { return checkpoint(body, x); });
+  EXPECT_TRUE(activation->expired());
+  engine.backward(torch::mse_loss(output, y));
+  engine.step();
+  EXPECT_TRUE(activation->expired());
+  const torch::Dtype expected = precision_name() == "fp32" ? torch::kFloat : low();
+  EXPECT_THAT(types, testing::ElementsAre(expected, expected));
+  optim::SGD reference(original->parameters(), 1);
+  step_original(reference);
+  EXPECT_TRUE(moved_alike(limit()));
+}
+
+TEST_P(Recompute, FollowsCapturedAndRelatedTensorsAndRunsTheirHooksOnce) {
+  const Tensor leaf = full({2}, 3).requires_grad_(), captured = full({2}, 5).requires_grad_();
+  int calls = 0;
+  leaf.register_hook([&](const Tensor& /*gradient*/) { ++calls; });
+  const Tensor square = leaf * leaf;
+  const auto [product, unused, same, count] = checkpoint(
+      [captured](const Tensor& a, std::vector<Tensor> b, int factor) {
+        b[0] = b[0] * factor;
+        return std::tuple(a * b[0] * captured, a.exp(), a, a.argmax());
+      },
+      leaf, std::vector{square}, 2);
+  EXPECT_TRUE(same.is_same(leaf));
+  backward(product.sum() / 1024);
+  EXPECT_TRUE(leaf.grad().equal(full({2}, 270.0 / 1024)));
+  EXPECT_TRUE(captured.grad().equal(full({2}, 54.0 / 1024)));
+  EXPECT_EQ(calls, 1);
+  EXPECT_THAT(thrown_by([&, last = unused] { last.sum().backward(); }), HasSubstr("second time"));
+}
+
+TEST_P(Recompute, NestsAndHasSecondDerivatives) {
+  const Tensor leaf = full({1}, 2).requires_grad_();
+  const auto square = [](const Tensor& a) { return a * a; };
+  const Tensor cube = checkpoint([=](const Tensor& a) { return checkpoint(square, a) * a; }, leaf);
+  const Tensor slope = grad({cube}, {leaf}, {}, true, /*create_graph=*/true)[0];
+  EXPECT_EQ(slope.item<float>(), 12);
+  backward(slope + cube);
+  EXPECT_EQ(leaf.grad().item<float>(), 24);
+}
+
+TEST_P(Recompute, WorksWith16BitWeights) {
+  lower_weights(model);
+  backward(torch::mse_loss(upcast(checkpoint(model, lower(x))), y));
+  original_loss().backward();
+  EXPECT_TRUE(near(gradients_of(*model), gradients_of(*original), limit()));
+}
+
+TEST_P(Recompute, RefusesABodyThatCannotBeCalledAgain) {
+  const Tensor leaf = parameter({2});
+  EXPECT_THAT(
+      thrown_by([&] { checkpoint([](const Tensor& a) { return a.relu_() * 2; }, leaf * 2); }),
+      HasSubstr("in place by the body"));
+
+  const Tensor input = leaf * 2;
+  const Tensor output = checkpoint([](const Tensor& a) { return a.sin(); }, input);
+  input.add_(1);
+  EXPECT_THAT(thrown_by([&] { backward(output.sum()); }), HasSubstr("before the backward pass"));
+
+  Tensor h = leaf * 2;
+  h = checkpoint([&] { return h.sin(); });
+  EXPECT_THAT(thrown_by([&] { backward(h.sum()); }), HasSubstr("capture none by reference"));
+}
+
+}  // namespace
+}  // namespace mezzo::test
