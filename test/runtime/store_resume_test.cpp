@@ -392,7 +392,7 @@ TEST_F(StoreContents, OtherOptimizersGoThroughTheirOwnSave) {
   const auto build = [](double start) {
     Job job{module_with({{"w", torch::arange(3.0) + start}})};
     job.optimizer = std::make_unique<optim::LBFGS>(
-        job.model->parameters(), optim::LBFGSOptions(0.1 * start).max_iter(3).history_size(2));
+        job.model->parameters(), optim::LBFGSOptions(0.1 * start).max_iter(3).history_size(1));
     return job;
   };
   const auto descend = [](const Job& job) {

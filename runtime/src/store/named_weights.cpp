@@ -33,7 +33,7 @@ bool have_same_values(const at::Tensor& a, const at::Tensor& b) {
 /// What can fail is done here, before anything is written.
 at::Tensor in_layout_of(const at::Tensor& target, const at::Tensor& values) {
   if (target.layout() == c10::kStrided) return values;
-  const at::Tensor moved = values.to(target.device(), target.scalar_type());
+  at::Tensor moved = values.to(target.device(), target.scalar_type());
   if (target.is_sparse()) return moved;
   if (target.layout() != c10::kSparseBsr && target.layout() != c10::kSparseBsc) {
     return moved.to_sparse(target.layout());
