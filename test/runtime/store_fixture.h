@@ -142,8 +142,8 @@ struct Job {
     const kernels::LossScale scale = session.loss_scale.value_or(kernels::LossScale{});
     std::string bits = testing::PrintToString(std::make_tuple(
         session.global_steps, session.skipped_steps, session.global_samples, scale.scale,
-        scale.credit, scale.clean_updates, session.scheduled_updates, session.base_rates,
-        session.program_sets_rates, session.accumulation_steps, session.pending_steps));
+        scale.credit, scale.clean_updates, session.scheduled_updates, session.program_sets_rates,
+        session.accumulation_steps, session.pending_steps));
     for (const Tensor& gradient : session.pending_gradients) bits += bits_of(gradient);
     return bits;
   }
@@ -167,12 +167,15 @@ inline Job small_job(int seed,
   job.optimizer = make(job.model->parameters());
   job.step();
   job.optimizer->zero_grad();
-  job.session = {
-      10 + seed,     seed,
-      100 + seed,    kernels::LossScale{64.0F * static_cast<float>(seed), seed, 5 + seed},
-      7 + seed,      {0.25 * seed},
-      seed % 2 == 1, 4,
-      seed % 4,      {Tensor(), torch::randn({2, 3})}};
+  job.session = {10 + seed,
+                 seed,
+                 100 + seed,
+                 kernels::LossScale{64.0F * static_cast<float>(seed), seed, 5 + seed},
+                 7 + seed,
+                 seed % 2 == 1,
+                 4,
+                 seed % 4,
+                 {Tensor(), torch::randn({2, 3})}};
   return job;
 }
 

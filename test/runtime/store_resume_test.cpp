@@ -127,6 +127,7 @@ TEST_P(StoreResume, MovesBetweenDevicesPrecisionsAndMemoryFormats) {
 
 TEST_P(StoreResume, RandomNumbersGoOn) {
   Job job{module_with({{"w", randn({1})}})};
+  job.optimizer = std::make_unique<optim::SGD>(job.model->parameters(), optim::SGDOptions(0.1));
   const auto draw = [] { return bits_of(torch::randn(3)) + bits_of(torch::randn(3, device())); };
   job.save(scratch.path);
   const std::string expected = draw();
@@ -279,18 +280,52 @@ TEST_F(StoreContents, ClientState) {
 }
 
 TEST_F(StoreContents, TagsAndLatest) {
-  Job job = small_job(1);
+  Job job = small_job(4);
   EXPECT_FALSE(has_checkpoint(folder));
-  EXPECT_EQ(job.save(folder, "", {{"epoch", 1}}), folder / "global_step11");
+  EXPECT_EQ(job.save(folder, "", {{"epoch", 1}}), folder / "global_step14");
   EXPECT_TRUE(has_checkpoint(folder));
   job.save(folder, "best", {{"epoch", 2}});
   const LoadedCheckpoint latest = job.load(folder);
   EXPECT_EQ(latest.tag, "best");
   EXPECT_EQ(latest.path, folder / "best");
   EXPECT_EQ(latest.client_state.get<int>("epoch"), 2);
-  write_file(folder / "latest", "global_step11\n");
+  write_file(folder / "latest", "global_step14\n");
   EXPECT_EQ(job.load(folder).client_state.get<int>("epoch"), 1);
   EXPECT_EQ(job.load(folder, "best").client_state.get<int>("epoch"), 2);
+}
+
+TEST_F(StoreContents, SaveWithinAnAccumulationLeavesThatOfTheLastUpdate) {
+  Job job = small_job(4);
+  job.save(folder);
+  job.session.pending_steps = 2;
+  EXPECT_EQ(job.save(folder), folder / "global_step14_micro2");
+  job.load(folder, "global_step14");
+  EXPECT_EQ(job.session.pending_steps, 0);
+  EXPECT_EQ(job.load(folder).tag, "global_step14_micro2");
+  EXPECT_EQ(job.session.pending_steps, 2);
+}
+
+TEST_F(StoreContents, RandomStateComesOnlyWithTheOptimizers) {
+  small_job(1).save(folder);
+  const std::string saved_draw = bits_of(torch::randn(3));
+  Job job = small_job(2);
+  const auto draw_after_load = [&](const LoadOptions& options) {
+    torch::manual_seed(9);
+    job.load(folder, "", options);
+    return bits_of(torch::randn(3));
+  };
+  torch::manual_seed(9);
+  const std::string own_draw = bits_of(torch::randn(3));
+
+  EXPECT_EQ(draw_after_load({}), saved_draw);
+  for (const auto option :
+       {&LoadOptions::random_state, &LoadOptions::optimizer_state, &LoadOptions::module_only}) {
+    LoadOptions options;
+    options.*option = !(options.*option);
+    EXPECT_EQ(draw_after_load(options), own_draw);
+  }
+  job.optimizer.reset();
+  EXPECT_EQ(draw_after_load({}), own_draw);
 }
 
 TEST_F(StoreContents, OptionsSelectParts) {
@@ -320,12 +355,13 @@ TEST_F(StoreContents, OptionsSelectParts) {
   EXPECT_EQ(job.session.pending_steps, 0);
   EXPECT_EQ(job.session.global_steps, 11);
   EXPECT_EQ(job.session.scheduled_updates, 8);
+  EXPECT_FALSE(job.session.program_sets_rates);
 
   job = load_with(&LoadOptions::scheduler_state);
   EXPECT_TRUE(job.optimizer_bits() == saved.optimizer_bits());
   EXPECT_EQ(job.session.loss_scale->scale, 64);
   EXPECT_EQ(job.session.scheduled_updates, 9);
-  EXPECT_THAT(job.session.base_rates, testing::ElementsAre(0.5));
+  EXPECT_TRUE(job.session.program_sets_rates);
 
   EXPECT_EQ(load_with(&LoadOptions::strict).session_bits(), saved.session_bits());
 }

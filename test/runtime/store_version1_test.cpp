@@ -29,7 +29,7 @@ TEST_F(StoreVersion1, OpensWhole) {
     SCOPED_TRACE(kind);
     Job expected = version1_job(make, 1);
     expected.step();
-    expected.session = {12,   2, 96, kernels::LossScale{512, 2, 5},  10, {0.25},
+    expected.session = {12,   2, 96, kernels::LossScale{512, 2, 5},  10,
                         true, 4, 3,  {torch::ones({2, 3}), Tensor()}};
     torch::manual_seed(5);
     const Tensor next_random = torch::rand(3);

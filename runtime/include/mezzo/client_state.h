@@ -118,6 +118,8 @@ struct LoadOptions {
   bool scheduler_state = true;  // load_lr_scheduler_states
   /// Parameters, buffers and client state, and nothing else.
   bool module_only = false;  // load_module_only
+  /// The process's default generators. They are restored only with the optimizer's state.
+  bool random_state = true;
 };
 
 struct LoadedCheckpoint {

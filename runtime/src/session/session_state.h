@@ -18,8 +18,6 @@ struct SessionState {
   std::optional<kernels::LossScale> loss_scale;
 
   int64_t scheduled_updates = 0;  ///< The schedule's position.
-  /// The rate that each parameter group had before the schedule. Empty without one.
-  std::vector<double> base_rates;
   bool program_sets_rates = false;
 
   int64_t accumulation_steps = 1;

@@ -24,15 +24,12 @@ SessionState resumed_session(SessionState session, const SessionState& saved,
   session.global_steps = saved.global_steps;
   session.skipped_steps = saved.skipped_steps;
   session.global_samples = saved.global_samples;
-  if (options.scheduler_state) {
-    session.scheduled_updates = saved.scheduled_updates;
-    session.program_sets_rates = saved.program_sets_rates;
-    if (!saved.base_rates.empty()) session.base_rates = saved.base_rates;
-  }
+  if (options.scheduler_state) session.scheduled_updates = saved.scheduled_updates;
   if (options.optimizer_state && session.loss_scale && saved.loss_scale) {
     session.loss_scale = saved.loss_scale;
   }
   if (pending_gradients == nullptr) return session;
+  session.program_sets_rates = saved.program_sets_rates;
   if (saved.pending_steps > 0 && saved.accumulation_steps != session.accumulation_steps) {
     refuse("it was saved after ", saved.pending_steps, " of ", saved.accumulation_steps,
            " micro-batches, and this run accumulates ", session.accumulation_steps,
@@ -65,12 +62,13 @@ ClientState load_folder(const Path& checkpoint, torch::nn::Module& model,
   if (loads_optimizer) {
     new_optimizer.emplace(*optimizer, weights, *manifest.optimizer, reader, options.strict);
   }
-  std::optional<RandomUpdate> new_random;
   if (!options.module_only) {
     // The optimizer has already been asked whether these are the right ones.
     new_weights.prepare(outside, manifest.outside_parameters, reader, /*strict=*/false);
-    new_random.emplace(weights, manifest.random, reader);
   }
+  // Loading a teacher, or weights to fine-tune, must not rewind the process's generators.
+  std::optional<RandomUpdate> new_random;
+  if (loads_optimizer && options.random_state) new_random.emplace(weights, manifest.random, reader);
   SessionState new_session =
       resumed_session(session, manifest.session,
                       new_optimizer ? &new_optimizer->pending_gradients() : nullptr, options);

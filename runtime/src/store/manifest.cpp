@@ -144,19 +144,17 @@ OptimizerRecord optimizer_from(const Json& json) {
 }
 
 Json session_json(const SessionState& session) {
-  Json scale, rates = Json::array();
+  Json scale;
   if (session.loss_scale) {
     scale = {{"scale", session.loss_scale->scale},
              {"credit", session.loss_scale->credit},
              {"clean_updates", session.loss_scale->clean_updates}};
   }
-  for (const double rate : session.base_rates) rates.push_back(real_json(rate));
   return {{"global_steps", session.global_steps},
           {"skipped_steps", session.skipped_steps},
           {"global_samples", session.global_samples},
           {"loss_scale", std::move(scale)},
           {"scheduled_updates", session.scheduled_updates},
-          {"base_rates", std::move(rates)},
           {"program_sets_rates", session.program_sets_rates},
           {"accumulation_steps", session.accumulation_steps},
           {"pending_steps", session.pending_steps}};
@@ -183,9 +181,6 @@ SessionState session_from(const Json& json) {
   session.pending_steps = counter("pending_steps");
   session.program_sets_rates = json.at("program_sets_rates").get<bool>();
   if (!json.at("loss_scale").is_null()) session.loss_scale = loss_scale_from(json.at("loss_scale"));
-  for (const Json& rate : elements_of(json.at("base_rates"))) {
-    session.base_rates.push_back(real_from(rate));
-  }
   return session;
 }
 

@@ -7,12 +7,22 @@
 #include "weights/plain_ops.h"
 
 namespace mezzo::detail {
+namespace {
+
+/// A save in the middle of an accumulation must not replace the one from the last update.
+std::string default_tag(const SessionState& session) {
+  std::string tag = "global_step" + std::to_string(session.global_steps);
+  if (session.pending_steps > 0) tag += "_micro" + std::to_string(session.pending_steps);
+  return tag;
+}
+
+}  // namespace
 
 std::string save_checkpoint(const std::string& folder, const std::string& tag,
                             const torch::nn::Module& model,
                             const torch::optim::Optimizer* optimizer, const SessionState& session,
                             const ClientState& client_state) {
-  const std::string name = tag.empty() ? c10::str("global_step", session.global_steps) : tag;
+  const std::string name = tag.empty() ? default_tag(session) : tag;
   const std::string path = (store::Path(folder) / name).string();
   store::attempt("save the checkpoint '" + path + "'", [&] {
     if (folder.empty()) store::refuse("its folder has an empty name.");

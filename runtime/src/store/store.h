@@ -11,7 +11,8 @@
 
 namespace mezzo::detail {
 
-/// Returns the checkpoint's path. An empty `tag` is "global_step<n>". `optimizer` may be null.
+/// Returns the checkpoint's path. An empty `tag` is "global_step<n>", or in the middle of an
+/// accumulation "global_step<n>_micro<pending_steps>". `optimizer` may be null.
 std::string save_checkpoint(const std::string& folder, const std::string& tag,
                             const torch::nn::Module& model,
                             const torch::optim::Optimizer* optimizer, const SessionState& session,
@@ -21,9 +22,10 @@ std::string save_checkpoint(const std::string& folder, const std::string& tag,
 ///
 /// `session` comes in as the running one's state, and keeps its `accumulation_steps`. It gets:
 /// - the counters, unless `module_only`;
-/// - with `optimizer_state`, the pending micro-batches, and the loss scale if both sides have one.
+/// - with `optimizer_state`, the loss scale if both sides have one;
+/// - if the optimizer's state is loaded, `program_sets_rates` and the pending micro-batches.
 ///   Otherwise no micro-batch is pending afterwards, even with `module_only`;
-/// - with `scheduler_state`, the schedule's position, `program_sets_rates`, and any base rates.
+/// - with `scheduler_state`, the schedule's position.
 LoadedCheckpoint load_checkpoint(const std::string& folder, const std::string& tag,
                                  torch::nn::Module& model, torch::optim::Optimizer* optimizer,
                                  SessionState& session, const LoadOptions& options);
