@@ -21,6 +21,26 @@ TEST(Auto, TakesTheProgramsValue) {
             PrecisionRequest::bf16);
 }
 
+TEST(Auto, TheProgramCanSupplyAList) {
+  const Context context = supplying("optimizer.params.betas", "[0.9, 0.95]");
+  for (const char* params : {"betas: auto", "", "betas: [0.9, 0.95]"}) {
+    const Config config = load(typed("optimizer", "Adam", params), context);
+    EXPECT_THAT(config.optimizer->betas, ElementsAre(0.9, 0.95)) << params;
+    EXPECT_THAT(config.warnings, IsEmpty());
+  }
+  EXPECT_THAT(refusal(typed("optimizer", "Adam", "betas: [0.9, 0.99]"), context),
+              HasSubstr("but the program sets [0.9, 0.95]"));
+}
+
+TEST(Auto, TheProgramCanSupplyAString) {
+  const Context context = supplying("csv_monitor.job_name", R"("a \"b\" // c\\d, #1")");
+  EXPECT_EQ(load("{csv_monitor: {enabled: true, job_name: auto}}", context).logging.csv->folder,
+            R"(a "b" // c\d, #1)");
+  EXPECT_EQ(
+      load(typed("optimizer", "auto"), supplying("optimizer.type", R"("Lion")")).optimizer->type,
+      OptimizerType::lion);
+}
+
 TEST(Auto, TheProgramCanSupplyAWholeSection) {
   const Config config =
       load("{}", supplying("optimizer", R"({"type": "SGD", "params": {"momentum": 0.5}})"));

@@ -1,3 +1,5 @@
+#include <cstdlib>
+
 #include "reading.h"
 
 namespace mezzo::config::test {
@@ -136,6 +138,21 @@ TEST(Logging, MonitorsWriteUnderTheJobsName) {
           .logging;
   EXPECT_EQ(logging.tensorboard->folder, "logs/DeepSpeedJobName");
   EXPECT_FALSE(logging.csv);
+}
+
+TEST(Logging, ALeadingTildeIsTheHomeFolder) {
+  const auto writing_to = [](const std::string& path) {
+    return "{csv_monitor: {enabled: true, job_name: j, output_path: \"" + path + "\"}}";
+  };
+  const char* home = std::getenv("HOME");
+  const std::string own_home = home != nullptr ? home : "";
+  ::setenv("HOME", "/home/a", 1);
+  EXPECT_EQ(load(writing_to("~/logs")).logging.csv->folder, "/home/a/logs/j");
+  EXPECT_EQ(load(writing_to("~")).logging.csv->folder, "/home/a/j");
+  EXPECT_EQ(load(writing_to("~b/~/c")).logging.csv->folder, "~b/~/c/j");
+  ::unsetenv("HOME");
+  EXPECT_THAT(refusal(writing_to("~/logs")), HasSubstr("HOME is not set"));
+  if (home != nullptr) ::setenv("HOME", own_home.c_str(), 1);
 }
 
 }  // namespace

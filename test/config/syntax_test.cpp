@@ -72,7 +72,7 @@ TEST(Syntax, NamesTheLineOfAFlaw) {
            {"{}\n}", "ds.json:2: not JSON"},
            {"{\n/* a\n}", "ds.json:2: this comment has no closing */"},
            {"{\na: \"b\n}", "ds.json:2: a string on this line has no closing quote"},
-           {"{\n'a': 1}", "ds.json:2: not JSON: unexpected character"},
+           {"{\n'a': 1}", "ds.json:2: not JSON: unexpected"},
            {R"({a: "C:\logs"})", "write a backslash"},
            {"{\na: \"caf\xE9\"}", "ds.json:2: this line is not UTF-8"},
            {"{a: 1e999}", "ds.json:1: not JSON: number overflow"},
@@ -83,6 +83,32 @@ TEST(Syntax, NamesTheLineOfAFlaw) {
        }) {
     EXPECT_THAT(refusal(text), HasSubstr(message)) << text;
   }
+}
+
+TEST(Syntax, ShowsWhatItDidNotExpect) {
+  const std::string hint = "; strings take straight double quotes";
+  for (const auto& [text, message] : std::vector<Expected>{
+           {".5", R"(".5")"},
+           {"1_000", R"("1_000")"},
+           {"1.0f", R"("1.0f")"},
+           {"${BS}", R"("$")"},
+           {"\u200B1", R"("\u200b1")"},
+           {"\xE9", R"("\ufffd")"},
+           {"'fp16'", R"("'")" + hint},
+           {"\u201Cfp16\u201D", "\"\u201C\"" + hint},
+       }) {
+    EXPECT_EQ(refusal(with_key("a", text)), "mezzo: ds.json:1: not JSON: unexpected " + message);
+  }
+}
+
+TEST(Syntax, TextInPlaceOfAPathPointsToFromJson) {
+  const auto refused = [](const std::string& path) {
+    return error_of([&] { read_file(path, {}); });
+  };
+  for (const std::string& text : {std::string("{}"), "\n{" + std::string(5000, ' ') + "}"}) {
+    EXPECT_THAT(refused(text), HasSubstr("mezzo::Config::from_json"));
+  }
+  EXPECT_THAT(refused("absent.json"), testing::EndsWith("No such file or directory"));
 }
 
 TEST(Syntax, LimitsSizeAndDepth) {

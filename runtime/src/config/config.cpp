@@ -6,6 +6,7 @@
 
 #include "config/parser.h"
 #include "config/sections.h"
+#include "config/wording.h"
 #include "mezzo/error.h"
 
 namespace mezzo::config {
@@ -15,6 +16,11 @@ struct CloseConfigFile {
   void operator()(std::FILE* file) const { std::fclose(file); }
 };
 
+bool looks_like_json(const std::string& path) {
+  const size_t start = path.find_first_not_of(" \t\r\n");
+  return start != std::string::npos && path[start] == '{';
+}
+
 /// Stops one byte past the limit, since a pipe or a device may never end.
 std::string read_up_to_limit(const std::string& path) {
   const auto unreadable = [&] {
@@ -22,6 +28,10 @@ std::string read_up_to_limit(const std::string& path) {
     return Error("cannot read the config '" + path + "': " + cause);
   };
   const std::unique_ptr<std::FILE, CloseConfigFile> file(std::fopen(path.c_str(), "rb"));
+  if (!file && (errno == ENOENT || errno == ENAMETOOLONG) && looks_like_json(path)) {
+    throw Error("cannot read the config '" + printable(path) +
+                "': there is no such file; for JSON text, use mezzo::Config::from_json");
+  }
   if (!file) throw unreadable();
   std::string bytes(max_file_bytes + 1, '\0');
   bytes.resize(std::fread(bytes.data(), 1, bytes.size(), file.get()));

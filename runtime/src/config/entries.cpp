@@ -5,8 +5,25 @@
 namespace mezzo::config {
 namespace {
 
+/// The optimizer or scheduler types that take `name`, if `section` holds the parameters of either.
+Names types_that_take(const std::string& name, const std::string& section) {
+  const bool of_optimizer = section == "optimizer.params";
+  if (!of_optimizer && section != "scheduler.params") return {};
+  Names takers;
+  for (const std::string& type : of_optimizer ? optimizer_types() : scheduler_types()) {
+    const KeyTable table = of_optimizer ? KeyTable(type, "") : KeyTable("", type);
+    const Key* key = table.find(section, name);
+    if (key != nullptr && !key->is_refused) takers.push_back(type);
+  }
+  return takers;
+}
+
 /// Where an unknown key belongs, or what it should be called. Empty if there is no good guess.
 std::string advice_on(const std::string& name, const std::string& section, const KeyTable& table) {
+  if (name == "max_grad_norm") return R"(; use the top-level "gradient_clipping")";
+  if (const Names takers = types_that_take(name, section); !takers.empty()) {
+    return " for this type; it is a parameter of " + either(takers);
+  }
   Names siblings;
   Names homes;
   for (const Key& key : table.keys()) {

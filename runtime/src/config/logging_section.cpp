@@ -1,3 +1,5 @@
+#include <cstdlib>
+
 #include "config/sections.h"
 
 namespace mezzo::config {
@@ -10,6 +12,14 @@ std::optional<Output> monitor_output(Document& document, const std::string& sect
   const Value* job = document.find(section + ".job_name");
   std::string folder = path != nullptr ? path->text : "";
   if (!folder.empty() && folder.back() != '/') folder += '/';
+  if (folder.rfind("~/", 0) == 0) {
+    const char* home = std::getenv("HOME");
+    if (home != nullptr && *home != '\0') {
+      folder.replace(0, 1, home);
+    } else {
+      document.fault(section + ".output_path", R"(starts with "~", but HOME is not set)");
+    }
+  }
   folder += job != nullptr ? job->text : "DeepSpeedJobName";
   if (folder.find('\0') != std::string::npos)
     document.fault(section, "its path has a NUL character");

@@ -14,8 +14,30 @@
 namespace mezzo::config {
 namespace {
 
+/// The word or sign at which the parser gave up, after reading `read` characters.
+std::string stray_text(const std::string& json, size_t read) {
+  constexpr const char* delimiters = " \n,:[]{}\"";
+  constexpr size_t most_bytes = 40;
+  // After the "f" of 1.0f, it has read one more character in the hope of "false".
+  const size_t inside = json.find_last_not_of(delimiters, read - 1);
+  const size_t start = json.find_last_of(delimiters, inside) + 1;
+  return json.substr(start, std::min(json.find_first_of(delimiters, start) - start, most_bytes));
+}
+
+std::string stray_fault(const std::string& stray) {
+  const Names quotes{"'", "\u2018", "\u2019", "\u201C", "\u201D", "\u201E"};
+  const bool is_quote = std::any_of(quotes.begin(), quotes.end(), [&](const std::string& quote) {
+    return stray.rfind(quote, 0) == 0;
+  });
+  // Other characters outside ASCII are escaped, since they may be invisible.
+  const std::string shown = nlohmann::json(stray).dump(-1, ' ', /*ensure_ascii=*/!is_quote,
+                                                       nlohmann::json::error_handler_t::replace);
+  return "not JSON: unexpected " + shown +
+         (is_quote ? "; strings take straight double quotes" : "");
+}
+
 /// nlohmann's explanation, without its position, which is off after the pre-pass, or the raw bytes.
-std::string syntax_fault(std::string what) {
+std::string syntax_fault(std::string what, const std::string& json, size_t read) {
   const size_t dash = what.find(" - ");
   what.erase(0, dash != std::string::npos ? dash + 3 : what.find("] ") + 2);
   what = printable(what.substr(0, what.find("; last read")));
@@ -26,8 +48,7 @@ std::string syntax_fault(std::string what) {
   if (says("literal; expected '}'") || says("literal; expected ']'")) {
     return "a comma is missing before this";
   }
-  if (says("invalid literal"))
-    return "not JSON: unexpected character; strings take \"straight\" quotes";
+  if (says("invalid literal")) return stray_fault(stray_text(json, read));
   if (says("after backslash")) return R"(not JSON: write a backslash in a string as \\)";
   return "not JSON: " + what;
 }
@@ -73,8 +94,8 @@ class TreeBuilder {
     return true;
   }
 
-  bool parse_error(size_t, const std::string&, const std::exception& error) {
-    report_.stop(line(), syntax_fault(error.what()));
+  bool parse_error(size_t read, const std::string&, const std::exception& error) {
+    report_.stop(line(), syntax_fault(error.what(), json_, read));
   }
 
  private:
