@@ -22,6 +22,7 @@ add_executable(mezzo_runtime_tests
   recompute_test.cpp
   region_test.cpp
   scripted_test.cpp
+  session_test.cpp
   settings_test.cpp
   step_test.cpp
   store_crash_test.cpp

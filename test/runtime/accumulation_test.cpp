@@ -95,7 +95,66 @@ TEST_P(Accumulation, ABackwardAfterTheClipCountsLikeAnyOther) {
   EXPECT_EQ(weight.item<float>(), -3);
 }
 
-TEST_P(Accumulation, AProgramThatGivesUpAnUpdateStartsAWholeNewOne) {
+TEST_P(Accumulation, AnEditAfterTheClipCountsOnce) {
+  const Tensor weight = full({1}, 0).requires_grad_();
+  optim::SGD optimizer({weight}, 1);
+  for (int step = 0; step < 4; ++step) {
+    optimizer.zero_grad();
+    backward(weight.sum());
+    clip_grad_norm_(weight, 100);
+    weight.grad().mul_(0.5).add_(2);
+    mezzo::step(optimizer);
+  }
+  EXPECT_EQ(weight.item<float>(), -2.5);
+}
+
+TEST_P(Accumulation, AClipThatOnlyAnEarlyMicroBatchAsksForIsStillMade) {
+  const Tensor weight = full({1}, 0).requires_grad_();
+  optim::SGD optimizer({weight}, 1);
+  for (int step = 0; step < 8; ++step) {
+    optimizer.zero_grad();
+    backward(weight.sum() * (step == 0 ? 40 : 2));
+    if (step == 0) clip_grad_norm_(weight, 1);
+    mezzo::step(optimizer);
+  }
+  EXPECT_NEAR(weight.item<float>(), -1 - 2, 1e-5);
+}
+
+TEST_P(Accumulation, AGradientThatNoStepTakesIsClippedAtOnce) {
+  const Tensor input = full({1}, 0).requires_grad_();
+  backward(input.sum() * 8);
+  clip_grad_value_(input, 2);
+  EXPECT_EQ(input.grad().item<float>(), 2);
+}
+
+TEST_P(Accumulation, OptimizersThatAlternateUnderOneClipBothUpdate) {
+  for (const bool set_to_none : {true, false}) {
+    const Parameters weights{full({1}, 0).requires_grad_(), full({1}, 0).requires_grad_()};
+    optim::SGD even({weights[0]}, 1), odd({weights[1]}, 1);
+    for (int step = 0; step < 16; ++step) {
+      even.zero_grad(set_to_none);
+      odd.zero_grad(set_to_none);
+      backward(weights[step % 2].sum() * step);
+      clip_grad_norm_(weights, 100);
+      mezzo::step(step % 2 == 0 ? even : odd);
+    }
+    EXPECT_EQ(weights[0].item<float>(), -3 - 11);
+    EXPECT_EQ(weights[1].item<float>(), -4 - 12);
+  }
+}
+
+TEST_P(Accumulation, AMicroBatchThatTheProgramPassesOverIsAllThatIsLost) {
+  const Tensor weight = full({1}, 0).requires_grad_();
+  optim::SGD optimizer({weight}, 1);
+  for (const double gradient : {1.0, 50.0, 2.0, 3.0, kInfinity, 6.0}) {
+    optimizer.zero_grad();
+    backward(weight.sum() * gradient);
+    if (clip_grad_norm_(weight, 100) < 10) mezzo::step(optimizer);
+  }
+  EXPECT_EQ(weight.item<float>(), -3);
+}
+
+TEST_P(Accumulation, AProgramThatGivesUpAnOverflowedUpdateStartsAWholeNewOne) {
   const Tensor weight = full({1}, 0).requires_grad_();
   optim::SGD optimizer({weight}, 1);
   for (int step = 0; step < 8; ++step) {

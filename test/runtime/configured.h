@@ -54,6 +54,13 @@ class Configured : public Twins {
     optimizer.step();
   }
 
+  template <class Call>
+  static std::string printed_by(const Call& call) {
+    testing::internal::CaptureStderr();
+    call();
+    return testing::internal::GetCapturedStderr();
+  }
+
   static std::string folder() {
     return testing::TempDir() + "mezzo_configured_" + std::to_string(getpid());
   }

@@ -38,9 +38,9 @@ TEST_P(ConvertedConfig, TheProgramsOptimizerWinsAndOnlyTheFileThatSaysSoClips) {
 TEST_P(ConvertedConfig, TheScheduleHoldsOnASkippedStep) {
   convert_with(kRamp);
   optim::SGD optimizer(zero(), 1);
-  std::vector<double> rates;
+  std::vector<double> rates(8);
   for (int step = 0; step < 8; ++step)
-    rates.push_back(rate_used(optimizer, step == 3 ? kInfinity : 1));
+    rates[step] = rate_used(optimizer, step == 3 ? kInfinity : 1);
   EXPECT_THAT(rates, ElementsAre(0, 0, 0.25, 0, 0.5, 0.75, 1, 1));
 }
 
@@ -50,7 +50,9 @@ TEST_P(ConvertedConfig, TheScheduleGoesOnWithARebuiltOptimizerAndYieldsToTheProg
   optim::SGD first(weight, 1), second(weight, 1);
   for (int step = 0; step < 3; ++step) rate_used(first);
   EXPECT_EQ(rate_used(second), 0.5);
-  second.param_groups()[0].options().set_lr(4);
+  // As a multiplying scheduler does: from the program's rate, and not the warm-up's.
+  optim::OptimizerOptions& options = second.param_groups()[0].options();
+  options.set_lr(4 * options.get_lr());
   testing::internal::CaptureStderr();
   EXPECT_EQ(rate_used(second), 4);
   EXPECT_EQ(rate_used(second), 4);
@@ -87,7 +89,8 @@ TEST_P(ConvertedConfig, TimesEachPhase) {
 }
 
 TEST(ConfiguredPrecision, TheVariableOverridesTheFileAndAutoAsksTheHardware) {
-  const auto chosen = [](const char* variable, const std::string& text, detail::Hardware hardware) {
+  const auto chosen = [](const char* variable, const std::string& text,
+                         const detail::Hardware& hardware) {
     const config::Config read = config::read_text("ds.json", text, {});
     return detail::choose_settings(variable, hardware, &read).precision;
   };

@@ -44,13 +44,32 @@ TEST_P(EngineResume, IsBitIdenticalAtABoundaryAndInsideAGroup) {
       const std::vector<double> expected = run_steps(whole, stop, 30);
 
       auto resumed = start_run(optimizer, 2);
-      EXPECT_EQ(resumed.load_checkpoint(folder()).tag, "global_step4");
+      EXPECT_EQ(resumed.load_checkpoint(folder()).tag,
+                stop == 12 ? "global_step4" : "global_step4_micro2");
       EXPECT_EQ(run_steps(resumed, stop, 30), expected) << optimizer << ' ' << stop;
       EXPECT_TRUE(masters_of(resumed.module()).equal(masters_of(whole.module())));
       EXPECT_TRUE(flat(resumed.module().buffers()).equal(flat(whole.module().buffers())));
       EXPECT_EQ(resumed.skipped_steps(), 2);
     }
   }
+}
+
+TEST_P(EngineResume, SaysSoIfItKeepsTheOldRateAndTakesANewOne) {
+  auto saved = start_run("SGD", 1);
+  run_steps(saved, 6, 18);
+  saved.save_checkpoint(folder());
+  auto unscheduled = initialize(saved.module(), config(R"("gradient_accumulation_steps": 3,
+      "optimizer": {"type": "SGD", "params": {"lr": 0.5}})"));
+  EXPECT_THAT(printed_by([&] { unscheduled.load_checkpoint(folder()); }),
+              testing::HasSubstr("not the 0.5"));
+  EXPECT_EQ(unscheduled.learning_rate(), 0.01);
+
+  auto resumed = start_run("SGD", 2);
+  resumed.load_checkpoint(folder());
+  resumed.optimizer().param_groups()[0].options().set_lr(0.02);
+  run_steps(saved, 21, 24);
+  run_steps(resumed, 21, 24);
+  EXPECT_DOUBLE_EQ(resumed.learning_rate(), 2 * saved.learning_rate());
 }
 
 TEST_P(EngineResume, GoesBackInTheSameProcessAndExportsForTorchLoad) {

@@ -88,6 +88,7 @@ TEST_P(EngineUse, TheProgramsOptimizerClipAndZeroGradAllWork) {
       model, optimizer, config(std::string(kPlainSgd) + R"(, "gradient_accumulation_steps": 4)"));
   for (int step = 0; step < 8; ++step) {
     optimizer.zero_grad();
+    engine.zero_grad();
     EXPECT_EQ(engine.is_gradient_accumulation_boundary(), step % 4 == 3);
     engine.backward(part_loss(engine, step % 4, 4));
     clip_grad_norm_(model->parameters(), 0.05);
@@ -159,6 +160,7 @@ TEST_P(EngineUse, AForcedBoundaryAppliesAPartialGroupAndZeroGradDropsOne) {
                            config(R"("gradient_accumulation_steps": 4)"));
   engine.backward(layer->weight.sum() * kInfinity);
   engine.step();
+  engine.backward(layer->weight.sum());
   engine.zero_grad();
   engine.backward(layer->weight.sum());
   engine.step();
@@ -166,6 +168,54 @@ TEST_P(EngineUse, AForcedBoundaryAppliesAPartialGroupAndZeroGradDropsOne) {
   EXPECT_EQ(engine.backward(layer->weight.sum() + 4).item<float>(), 1);
   EXPECT_TRUE(engine.step());
   EXPECT_EQ(layer->weight.item<float>(), -0.5);
+
+  engine.set_gradient_accumulation_boundary(std::nullopt);
+  engine.backward(layer->weight.sum());
+  EXPECT_FALSE(engine.step());
+  engine.set_gradient_accumulation_boundary(true);
+  EXPECT_TRUE(engine.step()) << "the tail of an epoch is flushed with no further backward";
+  EXPECT_EQ(layer->weight.item<float>(), -0.75);
+}
+
+TEST_P(EngineUse, ItOwesNothingToAnEarlierOrLaterEngineOnItsOptimizer) {
+  optim::SGD reference(original->parameters(), 1), optimizer(model->parameters(), 1);
+  const Config source =
+      config(R"("gradient_accumulation_steps": 2, "scheduler": {"type": "WarmupLR",
+      "params": {"warmup_num_steps": 2, "warmup_type": "linear"}})");
+  initialize(model, optimizer, source);
+  Engine<nn::Sequential> engine = initialize(model, optimizer, source);
+  const auto later = initialize(model, optimizer, config(R"("gradient_accumulation_steps": 9)"));
+  for (int step = 0; step < 6; ++step) {
+    engine.backward(part_loss(engine, step % 2, 2));
+    clip_grad_norm_(model->parameters(), 0.1);
+    engine.step();
+  }
+  reference.param_groups()[0].options().set_lr(0.5);  // After two updates at 0.
+  step_original(reference, 0.1);
+  EXPECT_TRUE(moved_alike(limit()));
+}
+
+TEST_P(EngineUse, ItLeavesGradientsForAnOptimizerOfTheProgramsOwn) {
+  optim::SGD reference(original->parameters(), 1);
+  optim::SGD first(model[0]->parameters(), 1), rest(model[2]->parameters(), 1);
+  auto engine = initialize(model, first, config(""));
+  train(engine, 1);
+  rest.step();
+  step_original(reference);
+  EXPECT_TRUE(moved_alike(limit()));
+}
+
+TEST_P(EngineUse, LikelyMistakesAreWarnedOf) {
+  optim::SGD strangers(original->parameters(), 1);
+  EXPECT_THAT(printed_by([&] { initialize(model, strangers, config("")); }),
+              HasSubstr("none of the model's"));
+  auto engine =
+      initialize(model, config(std::string(kPlainSgd) + R"(, "gradient_accumulation_steps": 3)"));
+  EXPECT_THAT(printed_by([&] {
+                for (int step = 0; step < 3; ++step) engine.backward(engine(x).mean());
+              }),
+              HasSubstr("3 times with no step"));
+  EXPECT_THAT(thrown_by([&] { mezzo::step(engine.optimizer()); }), HasSubstr("Call Engine::step"));
 }
 
 TEST_P(EngineUse, TwoEnginesTrainAGanIndependently) {
@@ -244,8 +294,14 @@ TEST_P(EngineUse, TheProgramFillsInWhatIsAuto) {
   EXPECT_THAT(thrown_by([&] { initialize(model, source); }), HasSubstr("total_num_steps"));
   source.set("scheduler.params.total_num_steps", 4).set("optimizer.params.lr", 0.25);
   auto engine = initialize(model, source.set("scheduler.params.warmup_num_steps", 2));
-  train(engine, 2);
-  EXPECT_EQ(engine.learning_rate(), 0.25);
+  train(engine, 3);
+  EXPECT_NEAR(engine.learning_rate(), 0.125, 1e-4);
+
+  source = config(R"("optimizer": {"type": "auto", "params": {"lr": 0.1, "betas": "auto"}})");
+  source.set("optimizer.type", "Lion").set("optimizer.params.betas", {0.5, 0.75});
+  const auto lion = initialize(model, source.set("optimizer.params.lr", 0.1F));
+  EXPECT_EQ(dynamic_cast<mezzo::optim::LionOptions&>(lion.optimizer().defaults()).betas(),
+            std::tuple(0.5, 0.75));
 }
 
 TEST_P(EngineUse, MisuseIsRefusedWithTheCause) {

@@ -89,7 +89,7 @@ MakeOptimizer maker(const Options& options) {
 }
 
 template <class Call>
-std::string thrown_by(Call call) {
+std::string thrown_by(const Call& call) {
   try {
     call();
   } catch (const std::exception& error) {

@@ -112,6 +112,14 @@ TEST_P(Recompute, RefusesABodyThatCannotBeCalledAgain) {
   input.add_(1);
   EXPECT_THAT(thrown_by([&] { backward(output.sum()); }), HasSubstr("before the backward pass"));
 
+  EXPECT_THAT(thrown_by([&] { checkpoint([](Tensor& out) { return out = out * 2; }, leaf); }),
+              HasSubstr("assigned to an argument"));
+  EXPECT_THAT(thrown_by([&] { checkpoint([](const Tensor& a) { return a.dim(); }, leaf); }),
+              HasSubstr("no tensor"));
+  const Tensor trained = checkpoint(model, x);
+  model->eval();
+  EXPECT_THAT(thrown_by([&] { backward(trained.mean()); }), HasSubstr("train() and eval()"));
+
   Tensor h = leaf * 2;
   h = checkpoint([&] { return h.sin(); });
   EXPECT_THAT(thrown_by([&] { backward(h.sum()); }), HasSubstr("capture none by reference"));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <initializer_list>
 #include <map>
 #include <optional>
 #include <string>
@@ -25,8 +26,7 @@ class MEZZO_API Config {
   /// The file that MEZZO_CONFIG names, or else `fallback`.
   static Config from_environment(Config fallback);
 
-  /// Gives a number or a bool to a key that is "auto" or absent, such as
-  /// "scheduler.params.total_num_steps".
+  /// Gives a value to a key that is "auto" or absent, such as "scheduler.params.total_num_steps".
   template <class Number, std::enable_if_t<std::is_arithmetic_v<Number>, int> = 0>
   Config& set(const std::string& key, Number value) {
     if constexpr (std::is_same_v<Number, bool>) {
@@ -38,10 +38,14 @@ class MEZZO_API Config {
     }
     return *this;
   }
+  Config& set(const std::string& key, std::initializer_list<double> list);
+  Config& set(const std::string& key, const std::string& text);
 
  private:
   friend detail::ConfigReader;
 
+  /// The shortest that gives the number back, so that `0.1f` is 0.1.
+  static std::string text_of(float value);
   static std::string text_of(double value);
 
   std::string name_;

@@ -55,7 +55,7 @@ class MEZZO_API EngineBase {
  public:
   EngineBase(EngineBase&&) noexcept;
   EngineBase& operator=(EngineBase&&) noexcept;
-  ~EngineBase();
+  virtual ~EngineBase();
 
   /// Calls `body` in a region of this engine's precision, for methods other than `forward`.
   template <class Body>
@@ -69,10 +69,11 @@ class MEZZO_API EngineBase {
   at::Tensor backward(const at::Tensor& loss, bool retain_graph = false);
 
   /// Call it for every micro-batch. At a boundary it clips, updates and moves the schedule. It
-  /// always clears `.grad()`.
+  /// always clears the optimizer's gradients.
   StepResult step();
 
-  /// Drops the gradients since the last update.
+  /// Between backward() and step() it drops every micro-batch since the last update. At other times
+  /// it only clears `.grad()`.
   void zero_grad();
 
   /// Whether the next step() updates.
@@ -118,12 +119,20 @@ class MEZZO_API EngineBase {
   std::unique_ptr<detail::EngineState> state_;
 };
 
+/// `Model` is a module's class, or the holder that TORCH_MODULE makes for it.
 template <class Model>
 class Engine : public EngineBase {
  public:
-  Engine(const std::shared_ptr<Model>& model, const Config& config,
+  using Module = detail::Pointee<Model>;
+  static_assert(std::is_base_of_v<torch::nn::Module, Module>,
+                "An engine needs a torch::nn::Module. Put an AnyModule in a Sequential.");
+
+  Engine(const std::shared_ptr<Module>& model, const Config& config,
          std::optional<detail::OptimizerRef> optimizer)
       : EngineBase(model, config, std::move(optimizer)), model_(model.get()) {}
+
+  template <class Other, class = std::enable_if_t<std::is_same_v<detail::Pointee<Other>, Module>>>
+  Engine(Engine<Other>&& other) : Engine(&other.module(), std::move(other)) {}
 
   /// The model's `forward`, in a region. Its arguments are passed on as they are.
   template <class... Arguments>
@@ -136,12 +145,14 @@ class Engine : public EngineBase {
     return forward(std::forward<Arguments>(arguments)...);
   }
 
-  Model& module() const { return *model_; }
+  Module& module() const { return *model_; }
   void train(bool on = true) const { model_->train(on); }
   void eval() const { model_->eval(); }
 
  private:
-  Model* model_;
+  Engine(Module* model, EngineBase&& rest) : EngineBase(std::move(rest)), model_(model) {}
+
+  Module* model_;
 };
 
 /// An engine with the config's optimizer, or with none, for evaluation. Move the model to its

@@ -32,7 +32,9 @@ class MEZZO_API Recorder {
   ~Recorder();
 
   /// Returns `results` with a history that holds no activation, and calls `replay` for them.
+  /// `arguments` are as the call left them.
   std::vector<at::Tensor> finish(std::vector<at::Tensor> results,
+                                 const std::vector<at::Tensor>& arguments,
                                  std::function<std::vector<at::Tensor>()> replay);
 
  private:
@@ -46,22 +48,18 @@ std::vector<at::Tensor> tensors_in(Value& value) {
   return tensors;
 }
 
-template <class Body, class... Arguments>
-auto recomputed(Body body, const torch::nn::Module* module, Arguments... arguments) {
-  if (!c10::GradMode::is_enabled()) return body(arguments...);
-  // Each call gets copies, since it may assign to its parameters.
-  using Kept = std::pair<Body, std::tuple<Arguments...>>;
-  const auto kept = std::make_shared<Kept>(std::move(body), std::tuple<Arguments...>(arguments...));
-  const auto call = [kept] {
-    std::tuple<Arguments...> copies = kept->second;
-    return std::apply(kept->first, copies);
-  };
-  Recorder recorder(tensors_in(kept->second), module);
-  auto result = call();
-  std::vector<at::Tensor> results = recorder.finish(tensors_in(result), [call] {
-    auto replayed = call();
-    return tensors_in(replayed);
-  });
+template <class Body, class Arguments>
+auto recomputed(Body body, const torch::nn::Module* module, Arguments arguments) {
+  if (!c10::GradMode::is_enabled()) return std::apply(body, arguments);
+  const auto kept = std::make_shared<std::pair<Body, Arguments>>(std::move(body), arguments);
+  Recorder recorder(tensors_in(arguments), module);
+  auto result = std::apply(kept->first, arguments);
+  std::vector<at::Tensor> results =
+      recorder.finish(tensors_in(result), tensors_in(arguments), [kept] {
+        Arguments copies = kept->second;
+        auto replayed = std::apply(kept->first, copies);
+        return tensors_in(replayed);
+      });
   auto next = results.begin();
   EachTensor::apply(result, [&](at::Tensor& tensor) { tensor = std::move(*next++); });
   return result;
@@ -76,13 +74,13 @@ auto recomputed(Body body, const torch::nn::Module* module, Arguments... argumen
 /// variable by reference.
 template <class Body, class... Arguments>
 auto checkpoint(Body&& body, Arguments&&... arguments) {
+  std::tuple<std::decay_t<Arguments>...> copies(std::forward<Arguments>(arguments)...);
   if constexpr (std::is_base_of_v<torch::nn::Module, detail::Pointee<Body>>) {
     const auto module = detail::share(std::forward<Body>(body));
     const auto forward = [module](auto&... each) { return module->forward(each...); };
-    return detail::recomputed(forward, module.get(), std::forward<Arguments>(arguments)...);
+    return detail::recomputed(forward, module.get(), std::move(copies));
   } else {
-    return detail::recomputed(std::forward<Body>(body), nullptr,
-                              std::forward<Arguments>(arguments)...);
+    return detail::recomputed(std::forward<Body>(body), nullptr, std::move(copies));
   }
 }
 

@@ -2,10 +2,21 @@
 
 #include <array>
 #include <charconv>
+#include <iomanip>
+#include <sstream>
 
 #include "support/environment.h"
 
 namespace mezzo {
+namespace {
+
+template <class Number>
+std::string shortest_digits(Number value) {
+  std::array<char, 32> text{};
+  return {text.data(), std::to_chars(text.data(), text.data() + text.size(), value).ptr};
+}
+
+}  // namespace
 
 Config Config::from_json(std::string text) {
   Config config("the config text");
@@ -20,10 +31,23 @@ Config Config::from_environment(Config fallback) {
   return fallback;
 }
 
-std::string Config::text_of(double value) {
-  std::array<char, 32> text{};
-  return {text.data(), std::to_chars(text.data(), text.data() + text.size(), value).ptr};
+Config& Config::set(const std::string& key, std::initializer_list<double> list) {
+  std::string text;
+  for (const double value : list) text += (text.empty() ? "" : ", ") + text_of(value);
+  values_[key] = "[" + text + "]";
+  return *this;
 }
+
+Config& Config::set(const std::string& key, const std::string& text) {
+  std::ostringstream quoted;
+  quoted << std::quoted(text);
+  values_[key] = quoted.str();
+  return *this;
+}
+
+std::string Config::text_of(float value) { return shortest_digits(value); }
+
+std::string Config::text_of(double value) { return shortest_digits(value); }
 
 namespace detail {
 

@@ -8,6 +8,7 @@
 #include "region/region.h"
 #include "store/store.h"
 #include "support/backends.h"
+#include "support/environment.h"
 
 namespace mezzo {
 namespace detail {
@@ -47,6 +48,16 @@ Progress progress_of(EngineState& engine, bool wait) {
 
 SessionState session_state_of(EngineState& engine) {
   return engine.optimizer ? engine.session->state(*engine.optimizer) : SessionState();
+}
+
+void warn_if_rate_was_replaced(const EngineState& engine, const LoadedCheckpoint& loaded) {
+  if (!engine.config.optimizer) return;
+  const double rate = engine.optimizer->param_groups().front().options().get_lr();
+  if (rate == engine.config.optimizer->rate) return;
+  print_warning(c10::str("the learning rate is ", rate, " after loading '", loaded.path,
+                         "', and not the ", engine.config.optimizer->rate, " in ",
+                         engine.config.name,
+                         ". To change it, call set_lr on the optimizer's groups now."));
 }
 
 /// What a call other than forward runs in.
@@ -89,7 +100,7 @@ at::Tensor EngineBase::backward(const at::Tensor& loss, bool retain_graph) {
   const detail::BackwardCall call{
       {divided}, {at::Tensor()}, engine.inputs_for(divided), retain_graph};
   engine.session->before_backward(optimizer, divided);
-  engine.awaits_step = true;
+
   engine.trainer.backward(call, [&](const std::vector<at::Tensor>& seeds, bool retain) {
     torch::autograd::backward(call.roots, seeds, retain, /*create_graph=*/false, call.inputs);
   });
@@ -100,7 +111,9 @@ StepResult EngineBase::step() {
   detail::EngineState& engine = state();
   const detail::TrainingScope scope(engine);
   torch::optim::Optimizer& optimizer = engine.required_optimizer();
-  if (!std::exchange(engine.awaits_step, false)) {
+  const bool flushes = engine.session->forces_update() &&
+                       detail::progress_of(engine, /*wait=*/false).pending_steps > 0;
+  if (!engine.session->awaits_step() && !flushes) {
     throw Error(
         "Engine::step was called with no Engine::backward before it.\nAn engine takes gradients "
         "from its own backward alone. To train two models on one loss, give one engine a module "
@@ -116,8 +129,8 @@ void EngineBase::zero_grad() {
   detail::EngineState& engine = state();
   const detail::TrainingScope scope(engine);
   engine.clear_gradients();
-  engine.session->discard(engine.required_optimizer());
-  engine.awaits_step = false;
+  // Only then did `.grad()` hold the earlier micro-batches.
+  if (engine.session->awaits_step()) engine.session->discard(*engine.optimizer);
 }
 
 bool EngineBase::is_gradient_accumulation_boundary() const {
@@ -150,7 +163,7 @@ double EngineBase::learning_rate(size_t group) const {
     throw Error(
         c10::str("there is no parameter group ", group, ": the optimizer has ", groups.size()));
   }
-  return groups[group].options().get_lr();
+  return state().session->rate(optimizer(), group);
 }
 
 int64_t EngineBase::global_steps() const {
@@ -166,16 +179,13 @@ std::optional<int64_t> EngineBase::global_samples() const {
   return detail::progress_of(state(), /*wait=*/false).global_samples;
 }
 
-torch::optim::Optimizer& EngineBase::optimizer() const {
-  if (state().config.scheduler) detail::progress_of(state(), /*wait=*/true);
-  return state().required_optimizer();
-}
+torch::optim::Optimizer& EngineBase::optimizer() const { return state().required_optimizer(); }
 
 std::string EngineBase::save_checkpoint(const std::string& folder, const std::string& tag,
                                         const ClientState& client_state) const {
   detail::EngineState& engine = state();
   const detail::TrainingScope scope(engine);
-  if (engine.awaits_step) {
+  if (engine.session->awaits_step()) {
     throw Error(
         "save_checkpoint was called between backward and step, so the checkpoint would lack this "
         "micro-batch.\nSave after the step.");
@@ -191,8 +201,9 @@ LoadedCheckpoint EngineBase::load_checkpoint(const std::string& folder, const st
   detail::SessionState session = detail::session_state_of(engine);
   LoadedCheckpoint loaded =
       detail::load_checkpoint(folder, tag, *engine.model, engine.optimizer.get(), session, options);
-  if (engine.optimizer) engine.session->restore(*engine.optimizer, session);
-  engine.awaits_step = false;
+  if (!engine.optimizer) return loaded;
+  engine.session->restore(*engine.optimizer, session);
+  detail::warn_if_rate_was_replaced(engine, loaded);
   return loaded;
 }
 

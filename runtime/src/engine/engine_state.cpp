@@ -1,6 +1,7 @@
 #include "engine/engine_state.h"
 
 #include <algorithm>
+#include <atomic>
 #include <utility>
 
 #include "engine/config_reader.h"
@@ -9,6 +10,7 @@
 #include "optim/from_config.h"
 #include "session/owners.h"
 #include "support/backends.h"
+#include "support/environment.h"
 #include "support/model_registry.h"
 #include "support/optimizers.h"
 #include "training/graph_survey.h"
@@ -52,36 +54,49 @@ void adopt_16_bit_weights(torch::nn::Module& model, const std::vector<at::Tensor
   lower_weights(model);
 }
 
+void warn_of_unscaled_crossing() {
+  static std::atomic<bool> warned{false};
+  if (warned.exchange(true)) return;
+  print_warning(
+      "an engine with no loss scale takes its gradient through the model of an fp16 engine, so "
+      "small gradients become zero. Give both fp16, or neither.");
+}
+
 }  // namespace
 
 EngineState::EngineState(std::shared_ptr<torch::nn::Module> own_model, const Config& source,
                          std::shared_ptr<torch::optim::Optimizer> own_optimizer)
     : model(required_model(std::move(own_model))),
-      model_parameters(distinct(model->parameters())),
+
       optimizer(std::move(own_optimizer)),
       config(ConfigReader::read(source, optimizer != nullptr)),
-      settings(settings_for(config, model_parameters)),
+      settings(settings_for(config, distinct(model->parameters()))),
       trainer(policy_for(settings, &config)),
       session(
           std::make_shared<Session>(config, trainer, Session::Caller::engine, settings.stopwatch)) {
   const SettingsScope scope(settings);
   settings.announce();
+  const std::vector<at::Tensor> model_parameters = distinct(model->parameters());
   model_registry().add(*model);
   if (low_type_among(model_parameters)) adopt_16_bit_weights(*model, model_parameters);
   if (settings.is_fp32()) guard_statistics(*model);
-  if (!optimizer && config.optimizer) {
-    optimizer = make_optimizer(*config.optimizer, model_parameters);
-  }
-  if (optimizer) {
-    if (!first_parameter_of(*optimizer).defined()) {
-      throw Error(
-          "mezzo::initialize found no parameters to train.\nRegister the model's layers with "
-          "register_module, and give them to the optimizer.");
-    }
-    claim_parameters();
-    session->progress(*optimizer, /*wait=*/true);  // Sets the first rates.
-  }
+  if (optimizer || config.optimizer) take_optimizer(model_parameters);
   if (!ConfigReader::differs_from_environment(source)) offer_process_settings(settings);
+}
+
+void EngineState::take_optimizer(const std::vector<at::Tensor>& model_parameters) {
+  if (!optimizer) optimizer = make_optimizer(*config.optimizer, model_parameters);
+  if (!first_parameter_of(*optimizer).defined()) {
+    throw Error(
+        "mezzo::initialize found no parameters to train.\nRegister the model's layers with "
+        "register_module, and give them to the optimizer.");
+  }
+  if (config.scheduler) session->rate(*optimizer, 0);  // Checks it against the groups.
+  claim_parameters();
+  const auto is_trained = [&](const at::Tensor& each) { return owners().of(each) == session; };
+  if (std::none_of(model_parameters.begin(), model_parameters.end(), is_trained)) {
+    print_warning("the optimizer given to mezzo::initialize holds none of the model's parameters");
+  }
 }
 
 torch::optim::Optimizer& EngineState::required_optimizer() const {
@@ -91,22 +106,18 @@ torch::optim::Optimizer& EngineState::required_optimizer() const {
               "config).");
 }
 
-void EngineState::claim_parameters() {
-  const std::vector<at::Tensor> parameters = parameters_of(*optimizer);
-  if (std::exchange(claimed_, parameters.size()) != parameters.size()) {
-    owners().claim(distinct(parameters), session);
-  }
+void EngineState::claim_parameters() const {
+  owners().claim(distinct_parameters_of(*optimizer), session);
 }
 
 std::vector<at::Tensor> EngineState::inputs_for(const at::Tensor& loss) const {
   if (!owners().has_other_than(*session)) return {};
-  ska::flat_hash_set<const c10::TensorImpl*> own;
-  for (const at::Tensor& parameter : parameters_of(*optimizer)) {
-    own.insert(parameter.unsafeGetTensorImpl());
-  }
   std::vector<at::Tensor> leaves = survey_graph({loss}).leaves;
   const auto foreign = std::remove_if(leaves.begin(), leaves.end(), [&](const at::Tensor& leaf) {
-    return own.count(leaf.unsafeGetTensorImpl()) == 0 && owners().of(leaf) != nullptr;
+    const std::shared_ptr<Session> owner = owners().of(leaf);
+    if (!owner || owner == session) return false;
+    if (owner->scales_loss() && !session->scales_loss()) warn_of_unscaled_crossing();
+    return true;
   });
   if (foreign == leaves.end()) return {};
   if (foreign == leaves.begin()) {
@@ -121,10 +132,6 @@ std::vector<at::Tensor> EngineState::inputs_for(const at::Tensor& loss) const {
 void EngineState::clear_gradients() const {
   for (const at::Tensor& parameter : parameters_of(required_optimizer())) {
     if (parameter.defined()) parameter.mutable_grad().reset();
-  }
-  // Nothing else would ever clear those that no optimizer holds.
-  for (const at::Tensor& parameter : model_parameters) {
-    if (parameter.grad().defined() && !owners().of(parameter)) parameter.mutable_grad().reset();
   }
 }
 

@@ -22,23 +22,22 @@ struct EngineState {
 
   /// Throws mezzo::Error if there is none.
   torch::optim::Optimizer& required_optimizer() const;
-  /// Tells other engines and the free clips whose parameters these are.
-  void claim_parameters();
+  /// Tells other engines and the free functions whose parameters these are.
+  void claim_parameters() const;
   /// The leaves that `loss` should give gradients to. Empty for all of them.
   std::vector<at::Tensor> inputs_for(const at::Tensor& loss) const;
   void clear_gradients() const;
 
   std::shared_ptr<torch::nn::Module> model;
-  std::vector<at::Tensor> model_parameters;
+
   std::shared_ptr<torch::optim::Optimizer> optimizer;
   config::Config config;
   Settings settings;
   Trainer trainer;
   std::shared_ptr<Session> session;
-  bool awaits_step = false;
 
  private:
-  size_t claimed_ = 0;
+  void take_optimizer(const std::vector<at::Tensor>& model_parameters);
 };
 
 }  // namespace mezzo::detail

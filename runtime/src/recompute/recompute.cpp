@@ -8,6 +8,7 @@
 #include <torch/csrc/autograd/functions/utils.h>
 #include <torch/csrc/autograd/saved_variable.h>
 
+#include <algorithm>
 #include <unordered_set>
 
 #include "mezzo/error.h"
@@ -20,12 +21,17 @@ namespace mezzo::detail {
 class Recording {
  public:
   Recording(std::vector<at::Tensor> arguments, const torch::nn::Module* module)
-      : context_(arguments), watched_(std::move(arguments)) {
+      : context_(arguments),
+        module_(module),
+        was_training_(module != nullptr && module->is_training()),
+        watched_(std::move(arguments)) {
     // The replay sees writes to the buffers of attached models.
     if (module != nullptr) model_registry().add_buffers_of(*module);
     note_versions();
   }
 
+  /// Throws if the call has assigned to an argument, since its caller would not see that.
+  void check_arguments(const std::vector<at::Tensor>& arguments) const;
   /// Returns the edges that the results' graph led to, each once.
   torch::autograd::edge_list finish(const std::vector<at::Tensor>& results,
                                     std::function<std::vector<at::Tensor>()> replay);
@@ -41,6 +47,9 @@ class Recording {
   void check_versions(const char* when) const;
 
   CallContext context_;
+  /// `replay_` keeps it alive, if the program has let it be shared.
+  const torch::nn::Module* module_;
+  bool was_training_;
   NodeSpan span_;
   std::function<std::vector<at::Tensor>()> replay_;
   /// Apart from the node's own edges, which an enclosing replay leads elsewhere.
@@ -113,9 +122,25 @@ void Recording::check_versions(const char* when) const {
   }
 }
 
+void Recording::check_arguments(const std::vector<at::Tensor>& arguments) const {
+  const auto is_same = [](const at::Tensor& a, const at::Tensor& b) { return a.is_same(b); };
+  if (std::equal(arguments.begin(), arguments.end(), watched_.begin(), watched_.end(), is_same))
+    return;
+  throw Error(
+      "the body of mezzo::checkpoint assigned to an argument, which is a copy.\nReturn that tensor "
+      "instead.");
+}
+
 torch::autograd::edge_list Recording::finish(const std::vector<at::Tensor>& results,
                                              std::function<std::vector<at::Tensor>()> replay) {
+  if (results.empty()) {
+    throw Error(
+        "mezzo::checkpoint found no tensor in its body's result, so it could free nothing.\nReturn "
+        "a "
+        "tensor, a standard container or a plain struct.");
+  }
   replay_ = std::move(replay);
+  context_.end_first_call();
   for (size_t i = 0; i < results.size(); ++i) {
     if (made(results[i])) places_and_shapes_.emplace_back(i, results[i].sizes().vec());
   }
@@ -134,6 +159,11 @@ torch::autograd::edge_list Recording::finish(const std::vector<at::Tensor>& resu
 
 std::vector<at::Tensor> Recording::gradients(const std::vector<at::Tensor>& seeds) const {
   check_versions("before the backward pass");
+  if (module_ != nullptr && module_->is_training() != was_training_) {
+    throw Error(
+        "a module was switched between train() and eval() after mezzo::checkpoint called it, so it "
+        "cannot be called again.\nSwitch it after the backward pass.");
+  }
   const BufferUndo undo;
   const NodeSpan span;
   std::vector<at::Tensor> results;
@@ -166,7 +196,9 @@ Recorder::Recorder(std::vector<at::Tensor> arguments, const torch::nn::Module* m
 Recorder::~Recorder() = default;
 
 std::vector<at::Tensor> Recorder::finish(std::vector<at::Tensor> results,
+                                         const std::vector<at::Tensor>& arguments,
                                          std::function<std::vector<at::Tensor>()> replay) {
+  recording_->check_arguments(arguments);
   torch::autograd::edge_list boundary = recording_->finish(results, std::move(replay));
   if (boundary.empty()) return results;
   std::vector<at::Tensor*> made;

@@ -5,10 +5,13 @@
 #include <c10/util/ScopeExit.h>
 
 #include <algorithm>
+#include <atomic>
+#include <cstring>
 #include <mutex>
 
 #include "region/dispatch.h"
 #include "region/region.h"
+#include "support/environment.h"
 #include "weights/plain_ops.h"
 
 namespace mezzo::detail {
@@ -16,31 +19,65 @@ namespace {
 
 thread_local BufferUndo* innermost_undo = nullptr;
 
+/// Returns the state that `generator` had. An undefined `state` leaves it so.
+at::Tensor exchange_state(at::Generator generator, const at::Tensor& state = {}) {
+  const PlainOps plain;
+  const std::lock_guard lock(generator.mutex());
+  at::Tensor had = generator.get_state();
+  if (state.defined()) generator.set_state(state);
+  return had;
+}
+
+bool is_same_state(const at::Tensor& a, const at::Tensor& b) {
+  return a.nbytes() == b.nbytes() &&
+         std::memcmp(a.const_data_ptr(), b.const_data_ptr(), a.nbytes()) == 0;
+}
+
+void warn_of_other_draws() {
+  static std::atomic<bool> warned{false};
+  if (warned.exchange(true)) return;
+  print_warning(
+      "the body of mezzo::checkpoint may have got other random numbers when it was called again, "
+      "which makes its gradients wrong. Give a data loader's threads generators of their own, and "
+      "call eval() only after the backward pass.");
+}
+
 }  // namespace
 
 RandomState::RandomState(const std::vector<at::Tensor>& tensors) {
-  std::vector<c10::Device> devices{c10::kCPU};
+  std::vector<c10::Device> devices;
   for (const at::Tensor& tensor : tensors) {
-    if (tensor.defined() && tensor.is_cuda() &&
+    if (tensor.defined() && (tensor.is_cuda() || tensor.is_cpu()) &&
         std::find(devices.begin(), devices.end(), tensor.device()) == devices.end()) {
       devices.push_back(tensor.device());
     }
   }
-  // The tensors that a lambda captures cannot be seen.
-  if (devices.size() == 1 && at::hasCUDA()) devices.emplace_back(c10::kCUDA);
-  const PlainOps plain;
+  // A body may draw on the CPU for any device, and a lambda's captures cannot be seen.
+  const auto is_cpu = [](c10::Device device) { return device.is_cpu(); };
+  if (at::hasCUDA() && std::all_of(devices.begin(), devices.end(), is_cpu))
+    devices.emplace_back(c10::kCUDA);
+  if (std::none_of(devices.begin(), devices.end(), is_cpu)) devices.emplace_back(c10::kCPU);
   for (const c10::Device device : devices) {
-    at::Generator generator = at::globalContext().defaultGenerator(device);
-    const std::lock_guard lock(generator.mutex());
-    states_.emplace_back(generator, generator.get_state());
+    const at::Generator& generator = at::globalContext().defaultGenerator(device);
+    draws_.push_back({generator, exchange_state(generator), {}});
   }
 }
 
-void RandomState::swap() {
-  const PlainOps plain;
-  for (auto& [generator, state] : states_) {
-    const std::lock_guard lock(generator.mutex());
-    generator.set_state(std::exchange(state, generator.get_state()));
+void RandomState::end_first_call() {
+  for (Draws& each : draws_) each.after = exchange_state(each.generator);
+  const auto is_unmoved = [](const Draws& each) { return is_same_state(each.before, each.after); };
+  draws_.erase(std::remove_if(draws_.begin(), draws_.end(), is_unmoved), draws_.end());
+}
+
+void RandomState::replay(c10::function_ref<void()> body) const {
+  std::vector<at::Tensor> found;
+  const auto put_back = c10::make_scope_exit([&] {
+    for (size_t i = 0; i < found.size(); ++i) exchange_state(draws_[i].generator, found[i]);
+  });
+  for (const Draws& each : draws_) found.push_back(exchange_state(each.generator, each.before));
+  body();
+  for (const Draws& each : draws_) {
+    if (!is_same_state(exchange_state(each.generator), each.after)) warn_of_other_draws();
   }
 }
 
@@ -68,9 +105,6 @@ CallContext::CallContext(const std::vector<at::Tensor>& tensors)
 }
 
 void CallContext::enter(c10::function_ref<void()> body) const {
-  RandomState random = random_;
-  random.swap();
-  const auto swap_back = c10::make_scope_exit([&] { random.swap(); });
   Settings chosen = settings_;
   const SettingsScope scope(chosen);
   const c10::AutoGradMode with_gradients(true);
@@ -80,7 +114,7 @@ void CallContext::enter(c10::function_ref<void()> body) const {
   const c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
   const c10::impl::ForceDispatchKeyGuard seen(keys.included_.add(kRegionKey),
                                               keys.excluded_.remove(kRegionKey));
-  body();
+  random_.replay(body);
 }
 
 }  // namespace mezzo::detail

@@ -13,15 +13,24 @@
 
 namespace mezzo::detail {
 
-/// The default generators of the CPU and of some tensors' devices.
+/// What one call drew from the default generators of the CPU and of some tensors' devices.
 class RandomState {
  public:
   explicit RandomState(const std::vector<at::Tensor>& tensors);
-  /// Gives the generators this state, and takes theirs.
-  void swap();
+  /// Forgets the generators that have not moved, since other threads may be drawing from them.
+  void end_first_call();
+
+  /// Calls `body` with the same numbers, and leaves the generators as it found them.
+  void replay(c10::function_ref<void()> body) const;
 
  private:
-  std::vector<std::pair<at::Generator, at::Tensor>> states_;
+  struct Draws {
+    at::Generator generator;
+    at::Tensor before;
+    at::Tensor after;
+  };
+
+  std::vector<Draws> draws_;
 };
 
 /// While one lives, the buffers that its thread writes are remembered. They go back afterwards.
@@ -45,6 +54,8 @@ class BufferUndo {
 class CallContext {
  public:
   explicit CallContext(const std::vector<at::Tensor>& tensors);
+
+  void end_first_call() { random_.end_first_call(); }
 
   /// Calls `body` as if from there, on any thread.
   void enter(c10::function_ref<void()> body) const;

@@ -21,20 +21,30 @@ bool has_one_owner(const at::Tensor& gradient) {
          gradient.is_non_overlapping_and_dense();
 }
 
+/// LibTorch adds sparse to dense, but not dense to sparse. The model may also have moved.
+at::Tensor plus(const at::Tensor& sum, const at::Tensor& gradient) {
+  const at::Tensor moved = sum.to(gradient.device());
+  return moved.is_sparse() ? gradient + moved : moved + gradient;
+}
+
 }  // namespace
 
 void Accumulator::add(const std::vector<at::Tensor>& parameters, bool takes) {
   const c10::NoGradGuard no_grad;
   std::vector<at::Tensor> sums, terms;
   for (const at::Tensor& parameter : parameters) {
+    if (at::Tensor* next = next_sums_.find(parameter)) {
+      set_sum(parameter, *next);
+      next_sums_.erase(parameter);
+      continue;
+    }
     at::Tensor& gradient = parameter.mutable_grad();
     if (!gradient.defined()) continue;
     at::Tensor& sum = sums_[parameter];
     if (!sum.defined()) {
       sum = takes && has_one_owner(gradient) ? gradient : gradient.clone();
     } else if (sum.is_sparse() || gradient.is_sparse() || sum.device() != gradient.device()) {
-      sum = sum.to(gradient.device());
-      sum = sum.is_sparse() ? gradient + sum : sum + gradient;
+      sum = plus(sum, gradient);
     } else {
       sums.push_back(sum);
       terms.push_back(gradient);
@@ -56,41 +66,68 @@ void Accumulator::lend(const std::vector<at::Tensor>& parameters) {
 void Accumulator::complete(const std::vector<at::Tensor>& parameters) {
   std::vector<at::Tensor> open, wholes;
   for (const at::Tensor& parameter : parameters) {
-    if (completed_.find(parameter) == nullptr) open.push_back(parameter);
+    next_sums_.erase(parameter);
+    if (previews_.find(parameter) == nullptr) open.push_back(parameter);
   }
   add(open, /*takes=*/true);
   lend(open);
-  if (divisor_ == 1) return;
+  forget(parameters);
   for (const at::Tensor& parameter : open) {
-    if (parameter.grad().defined()) wholes.push_back(parameter.grad());
+    if (divisor_ != 1 && parameter.grad().defined()) wholes.push_back(parameter.grad());
   }
   if (!wholes.empty()) at::_foreach_div_(wholes, divisor_);
-  for (const at::Tensor& parameter : open) {
-    if (parameter.grad().defined()) completed_[parameter] = parameter.grad()._version();
-  }
-}
-
-std::vector<at::Tensor> Accumulator::reopen() {
-  std::vector<at::Tensor> parameters;
-  bool all_cleared = true;
-  completed_.for_each([&](const at::Tensor& parameter, int64_t version) {
-    parameters.push_back(parameter);
-    all_cleared = all_cleared && was_cleared(parameter.grad(), version);
-  });
-  completed_ = {};
-  if (all_cleared) return parameters;
-  const c10::NoGradGuard no_grad;
-  for (const at::Tensor& parameter : parameters) {
-    if (parameter.grad().defined()) parameter.grad().mul_(divisor_);
-  }
-  return {};
 }
 
 void Accumulator::forget(const std::vector<at::Tensor>& parameters) {
   for (const at::Tensor& parameter : parameters) {
     sums_.erase(parameter);
-    completed_.erase(parameter);
+    next_sums_.erase(parameter);
+    previews_.erase(parameter);
   }
+}
+
+at::Tensor Accumulator::sum_and_gradient_of(const at::Tensor& parameter) {
+  const c10::NoGradGuard no_grad;
+  const at::Tensor sum = sum_of(parameter);
+  const at::Tensor& gradient = parameter.grad();
+  if (sum.defined() && gradient.defined()) return plus(sum, gradient);
+  if (sum.defined()) return sum.clone();
+  return gradient.defined() ? gradient.clone() : at::Tensor();
+}
+
+void Accumulator::snapshot(const std::vector<at::Tensor>& parameters) {
+  for (const at::Tensor& parameter : parameters) {
+    if (!parameter.grad().defined() || next_sums_.find(parameter) != nullptr) continue;
+    next_sums_[parameter] = sum_and_gradient_of(parameter);
+  }
+}
+
+void Accumulator::preview(const std::vector<at::Tensor>& parameters) {
+  for (const at::Tensor& parameter : parameters) {
+    if (previews_.find(parameter) != nullptr) continue;
+    const at::Tensor total = sum_and_gradient_of(parameter);
+    if (!total.defined()) continue;
+    parameter.mutable_grad() = total.div_(divisor_);
+    previews_[parameter] = total._version();
+  }
+}
+
+std::vector<at::Tensor> Accumulator::reopen() {
+  const c10::NoGradGuard no_grad;
+  std::vector<at::Tensor> overflowed;
+  previews_.for_each([&](const at::Tensor& parameter, int64_t version) {
+    const at::Tensor sum = sum_of(parameter);
+    if (!was_cleared(parameter.grad(), version)) {
+      // The gradient now stands for all the micro-batches.
+      parameter.grad().mul_(divisor_);
+      sums_.erase(parameter);
+    } else if (sum.defined() && !sum.to_dense().isfinite().all().item<bool>()) {
+      overflowed.push_back(parameter);
+    }
+  });
+  previews_ = {};
+  next_sums_ = {};
+  return overflowed;
 }
 
 at::Tensor Accumulator::sum_of(const at::Tensor& parameter) {

@@ -19,23 +19,33 @@ class Accumulator {
   void add(const std::vector<at::Tensor>& parameters, bool takes);
   /// Hands the sums to parameters that have no gradient, for a backward pass to add to in place.
   void lend(const std::vector<at::Tensor>& parameters);
-
-  /// Gives each parameter its whole gradient, unless it has it already.
+  /// Gives each parameter its whole gradient, and forgets its sum.
   void complete(const std::vector<at::Tensor>& parameters);
-  /// Undoes the division, before a further backward pass. If the program has cleared those
-  /// gradients instead, it returns their parameters.
-  std::vector<at::Tensor> reopen();
   void forget(const std::vector<at::Tensor>& parameters);
+
+  // A clip comes before it is known that a step will follow, so these two leave the sums alone.
+
+  /// The next add() takes the gradients as they are now.
+  void snapshot(const std::vector<at::Tensor>& parameters);
+  /// Gives each parameter its whole gradient ahead of complete().
+  void preview(const std::vector<at::Tensor>& parameters);
+  /// For a backward pass that comes in place of that step. Returns the parameters whose preview the
+  /// program has cleared, and whose sum is not finite.
+  std::vector<at::Tensor> reopen();
 
   /// Undefined if there is none.
   at::Tensor sum_of(const at::Tensor& parameter);
   void set_sum(const at::Tensor& parameter, const at::Tensor& sum);
 
  private:
+  /// A tensor of its own. Undefined if there is neither.
+  at::Tensor sum_and_gradient_of(const at::Tensor& parameter);
+
   int64_t divisor_;
   WeakTensorMap<at::Tensor> sums_;
-  /// The version of each whole gradient that no step has used yet.
-  WeakTensorMap<int64_t> completed_;
+  WeakTensorMap<at::Tensor> next_sums_;
+  /// The version of each previewed gradient.
+  WeakTensorMap<int64_t> previews_;
 };
 
 }  // namespace mezzo::detail

@@ -19,7 +19,7 @@ namespace {
 using detail::Session;
 
 struct ClipTargets {
-  /// Those whose gradient is whole. The others still have micro-batches to come.
+  /// All but an engine's, while its gradient has micro-batches to come.
   std::vector<at::Tensor> due;
   /// Whether LibTorch's own clip is all that is wanted.
   bool is_plain = false;
@@ -27,9 +27,10 @@ struct ClipTargets {
   bool scales_loss = false;
 };
 
-ClipTargets clip_targets_of(const std::vector<at::Tensor>& parameters) {
+ClipTargets clip_targets_of(const std::vector<at::Tensor>& parameters, const detail::Clip& clip) {
   std::vector<std::pair<std::shared_ptr<Session>, std::vector<at::Tensor>>> shares;
   for (const at::Tensor& parameter : parameters) {
+    if (!parameter.defined()) continue;
     const std::shared_ptr<Session> owner = detail::owners().of(parameter);
     auto share = std::find_if(shares.begin(), shares.end(),
                               [&](const auto& each) { return each.first == owner; });
@@ -42,7 +43,7 @@ ClipTargets clip_targets_of(const std::vector<at::Tensor>& parameters) {
   for (auto& [owner, share] : shares) {
     Session* session = owner ? owner.get() : detail::default_session().get();
     targets.scales_loss |= session ? session->scales_loss() : detail::settings().scales_loss();
-    if (session != nullptr) share = session->prepare_clip(share);
+    if (session != nullptr && !session->prepare_clip(share, clip)) continue;
     targets.due.insert(targets.due.end(), share.begin(), share.end());
   }
   return targets;
@@ -65,13 +66,18 @@ GradientNorm clip_in_libtorch(const std::vector<at::Tensor>& parameters, double 
 
 void clip_grad_value_(const std::vector<at::Tensor>& parameters, double clip_value) {
   const detail::OutsideRegions outside;
-  torch::nn::utils::clip_grad_value_(clip_targets_of(parameters).due, clip_value);
+  const detail::Clip clip{detail::Clip::Kind::by_value,
+                          [=](const auto& all) { mezzo::clip_grad_value_(all, clip_value); }};
+  torch::nn::utils::clip_grad_value_(clip_targets_of(parameters, clip).due, clip_value);
 }
 
 GradientNorm clip_grad_norm_(const std::vector<at::Tensor>& parameters, double max_norm,
                              double norm_type, bool error_if_nonfinite) {
   const detail::OutsideRegions outside;
-  ClipTargets targets = clip_targets_of(parameters);
+  const detail::Clip clip{detail::Clip::Kind::by_norm, [=](const auto& all) {
+                            mezzo::clip_grad_norm_(all, max_norm, norm_type);
+                          }};
+  ClipTargets targets = clip_targets_of(parameters, clip);
   if (targets.due.empty()) {
     // The program still gets a norm, of what its gradients hold so far.
     targets.due = parameters;

@@ -3,51 +3,66 @@
 #include <algorithm>
 #include <utility>
 
+#include "config/schedule.h"
 #include "optim/from_config.h"
 #include "support/environment.h"
 
 namespace mezzo::detail {
+namespace {
 
-// An optimizer that was rebuilt is back at its base rate, which is no change of mind.
-bool RateKeeper::program_changed_a_rate(const torch::optim::Optimizer& optimizer) const {
-  const auto& groups = optimizer.param_groups();
-  for (size_t i = 0; i < std::min(groups.size(), written_.size()); ++i) {
-    const double rate = groups[i].options().get_lr();
-    if (rate != written_[i] && rate != base_rates_[i]) return true;
-  }
-  return false;
+std::vector<double> rates_of(const torch::optim::Optimizer& optimizer) {
+  std::vector<double> rates;
+  for (const auto& group : optimizer.param_groups()) rates.push_back(group.options().get_lr());
+  return rates;
 }
 
-void RateKeeper::apply(torch::optim::Optimizer& optimizer, int64_t updates) {
-  if (!is_on()) return;
-  if (program_changed_a_rate(optimizer)) {
+}  // namespace
+
+RateKeeper::Loan::Loan(torch::optim::Optimizer& optimizer, std::vector<double> own_rates)
+    : optimizer_(optimizer), own_rates_(std::move(own_rates)) {}
+
+RateKeeper::Loan::~Loan() {
+  for (size_t i = 0; i < own_rates_.size(); ++i) {
+    optimizer_.param_groups()[i].options().set_lr(own_rates_[i]);
+  }
+}
+
+// A group that was added or removed is no change.
+bool RateKeeper::were_changed(const std::vector<double>& rates) const {
+  const auto [before, now] =
+      std::mismatch(own_rates_.begin(), own_rates_.end(), rates.begin(), rates.end());
+  return before != own_rates_.end() && now != rates.end();
+}
+
+bool RateKeeper::program_sets_rates(const torch::optim::Optimizer& optimizer) const {
+  return program_sets_rates_ || (is_on() && were_changed(rates_of(optimizer)));
+}
+
+RateKeeper::Loan RateKeeper::lend(torch::optim::Optimizer& optimizer, int64_t updates) {
+  if (!is_on()) return {optimizer, {}};
+  std::vector<double> rates = rates_of(optimizer);
+  if (were_changed(rates)) {
     program_sets_rates_ = true;
     print_warning("the program sets its own learning rate, so the scheduler in " + config_->name +
                   " stops after " + std::to_string(updates) + " updates");
-    return;
+    return {optimizer, {}};
   }
-  auto& groups = optimizer.param_groups();
-  if (!schedule_ || base_rates_.size() != groups.size()) {
-    base_rates_.resize(std::min(base_rates_.size(), groups.size()));
-    while (base_rates_.size() < groups.size()) {
-      base_rates_.push_back(groups[base_rates_.size()].options().get_lr());
-    }
-    schedule_.emplace(*config_->scheduler, base_rates_);
+  own_rates_ = std::move(rates);
+  const config::Schedule schedule(*config_->scheduler, own_rates_);
+  for (size_t i = 0; i < own_rates_.size(); ++i) {
+    const config::Schedule::Setting setting = schedule.at(updates, i);
+    torch::optim::OptimizerOptions& options = optimizer.param_groups()[i].options();
+    options.set_lr(setting.rate);
+    set_betas(options, setting.beta1, setting.beta2);
   }
-  written_.clear();
-  for (size_t i = 0; i < groups.size(); ++i) {
-    const config::Schedule::Setting setting = schedule_->at(updates, i);
-    groups[i].options().set_lr(setting.rate);
-    set_betas(groups[i].options(), setting.beta1, setting.beta2);
-    written_.push_back(groups[i].options().get_lr());
-  }
+  return {optimizer, own_rates_};
 }
 
-void RateKeeper::restore(std::vector<double> base_rates, bool program_sets_rates) {
-  base_rates_ = std::move(base_rates);
-  program_sets_rates_ = program_sets_rates;
-  schedule_.reset();
-  written_.clear();
+double RateKeeper::rate(const torch::optim::Optimizer& optimizer, int64_t updates,
+                        size_t group) const {
+  const std::vector<double> rates = rates_of(optimizer);
+  if (!is_on() || were_changed(rates)) return rates[group];
+  return config::Schedule(*config_->scheduler, rates).at(updates, group).rate;
 }
 
 }  // namespace mezzo::detail

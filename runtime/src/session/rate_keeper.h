@@ -2,36 +2,49 @@
 
 #include <torch/optim/optimizer.h>
 
-#include <optional>
 #include <vector>
 
 #include "config/config.h"
-#include "config/schedule.h"
 
 namespace mezzo::detail {
 
-/// Writes the config's schedule into an optimizer, until the program sets a rate itself.
+/// Gives each update the rates of the config's schedule, until the program sets a rate itself.
+///
+/// Between updates the optimizer holds the program's own rates. Otherwise its scheduler, a saved
+/// file or a second engine would take a rate from the warm-up for the peak.
 class RateKeeper {
  public:
-  explicit RateKeeper(const config::Config& config) : config_(&config) {}
+  /// An optimizer has the scheduled rates while this lives.
+  class Loan {
+   public:
+    Loan(torch::optim::Optimizer& optimizer, std::vector<double> own_rates);
+    Loan(const Loan&) = delete;
+    Loan& operator=(const Loan&) = delete;
+    ~Loan();
+
+   private:
+    torch::optim::Optimizer& optimizer_;
+    std::vector<double> own_rates_;
+  };
+
+  explicit RateKeeper(const config::Config& config, bool program_sets_rates = false)
+      : config_(&config), program_sets_rates_(program_sets_rates) {}
 
   bool is_on() const { return config_->scheduler != nullptr && !program_sets_rates_; }
+  /// Also if the next update has yet to notice.
+  bool program_sets_rates(const torch::optim::Optimizer& optimizer) const;
 
-  /// Sets the rates for the update that follows `updates` applied ones.
-  void apply(torch::optim::Optimizer& optimizer, int64_t updates);
-
-  const std::vector<double>& base_rates() const { return base_rates_; }
-  bool program_sets_rates() const { return program_sets_rates_; }
-  void restore(std::vector<double> base_rates, bool program_sets_rates);
+  /// These two are for the update that follows `updates` applied ones.
+  [[nodiscard]] Loan lend(torch::optim::Optimizer& optimizer, int64_t updates);
+  double rate(const torch::optim::Optimizer& optimizer, int64_t updates, size_t group) const;
 
  private:
-  bool program_changed_a_rate(const torch::optim::Optimizer& optimizer) const;
+  bool were_changed(const std::vector<double>& rates) const;
 
   const config::Config* config_;
-  std::optional<config::Schedule> schedule_;
-  std::vector<double> base_rates_;
-  std::vector<double> written_;
-  bool program_sets_rates_ = false;
+  bool program_sets_rates_;
+  /// The program's, at the last update.
+  std::vector<double> own_rates_;
 };
 
 }  // namespace mezzo::detail

@@ -32,6 +32,7 @@ class Reporter {
 
   /// The next report has the sum of these.
   void add_loss(const at::Tensor& loss);
+  void drop_losses() { loss_.reset(); }
   void report(const UpdateReport& update);
 
  private:

@@ -40,7 +40,7 @@ const std::shared_ptr<Session::Track>& Session::track_of(const torch::optim::Opt
 void Session::hold(const std::vector<at::Tensor>& parameters,
                    const torch::optim::Optimizer& optimizer) {
   const int64_t steps = config_.batch.accumulation_steps;
-  if (steps == 1 && !config_.scheduler) return;
+  if (never_accumulates() && !config_.scheduler) return;
   const std::shared_ptr<Track>& track = track_of(optimizer);
   for (size_t i = 0; i < parameters.size(); ++i) {
     Holder& holder = holders_[parameters[i]];
@@ -75,48 +75,74 @@ bool Session::never_accumulates() const {
 void Session::before_backward() {
   if (never_accumulates()) return;
   const std::lock_guard lock(mutex_);
-  for (const at::Tensor& parameter : accumulator_.reopen()) {
-    // The program saw the whole gradient, and gave up the update.
-    if (const Holder* holder = holders_.find(parameter)) holder->track->progress.pending_steps = 0;
+  // A program that will not step on a gradient that is not finite would wait for ever.
+  for (const at::Tensor& overflowed : accumulator_.reopen()) {
+    const std::shared_ptr<Track> track = holders_[overflowed].track;
+    if (!track || track->progress.pending_steps == 0) continue;
+    std::vector<at::Tensor> parameters;
+    holders_.for_each([&](const at::Tensor& parameter, const Holder& holder) {
+      if (holder.track == track) parameters.push_back(parameter);
+    });
+    drop_pending(*track, parameters);
   }
 }
 
 void Session::before_backward(const torch::optim::Optimizer& optimizer, const at::Tensor& loss) {
   const std::lock_guard lock(mutex_);
+  const int64_t steps = config_.batch.accumulation_steps;
+  if (++backward_calls_ == steps && steps > 1 && !forced_boundary_ &&
+      !std::exchange(warned_of_missing_steps_, true)) {
+    print_warning("Engine::backward was called " + std::to_string(steps) +
+                  " times with no step between, which counts as one micro-batch. If they are "
+                  "several, call step after each: the engine accumulates by itself.");
+  }
   reporter_.add_loss(loss);
   if (track_of(optimizer)->progress.pending_steps > 0) {
     accumulator_.lend(distinct_parameters_of(optimizer));
   }
 }
 
-void Session::complete(const std::vector<at::Tensor>& parameters) {
-  accumulator_.complete(parameters);
+void Session::drop_pending(Track& track, const std::vector<at::Tensor>& parameters) {
+  track.progress.pending_steps = 0;
+  accumulator_.forget(parameters);
+  deferred_clips_.forget(parameters);
+  reporter_.drop_losses();
+  // The next backward pass lowers the scale if any of them is set.
   trainer_.take_back_marks(parameters);
 }
 
-std::vector<at::Tensor> Session::prepare_clip(const std::vector<at::Tensor>& parameters) {
-  if (never_accumulates()) return parameters;
+bool Session::prepare_clip(const std::vector<at::Tensor>& parameters, const Clip& clip) {
+  if (never_accumulates()) return true;
   const std::lock_guard lock(mutex_);
-  if (is_updating_) return parameters;
-  const auto pending_steps_of = [&](const at::Tensor& parameter) -> std::optional<int64_t> {
-    const Holder* holder = holders_.find(parameter);
-    if (holder == nullptr) return std::nullopt;
-    return holder->track->progress.pending_steps;
-  };
-  // A parameter that no optimizer has stepped is clipped when those beside it are.
-  std::optional<int64_t> otherwise;
-  for (size_t i = 0; !otherwise && i < parameters.size(); ++i) {
-    otherwise = pending_steps_of(parameters[i]);
-  }
-  std::vector<at::Tensor> due, accumulated;
+  if (is_updating_) return true;
+  // An optimizer with no gradient at all has no part in this iteration.
+  std::vector<const Track*> active;
   for (const at::Tensor& parameter : parameters) {
-    const std::optional<int64_t> pending_steps = pending_steps_of(parameter);
-    if (!is_due(pending_steps.value_or(otherwise.value_or(0)))) continue;
-    due.push_back(parameter);
-    if (pending_steps > 0) accumulated.push_back(parameter);
+    const Holder* holder = holders_.find(parameter);
+    if (holder == nullptr || !(caller_ == Caller::engine || parameter.grad().defined())) continue;
+    if (active.empty() || active.back() != holder->track.get())
+      active.push_back(holder->track.get());
   }
-  complete(distinct(accumulated));
-  return due;
+  std::vector<at::Tensor> early, whole, due;
+  for (const at::Tensor& parameter : parameters) {
+    const Holder* holder = holders_.find(parameter);
+    const Track* track = holder != nullptr ? holder->track.get() : nullptr;
+    if (track != nullptr && std::find(active.begin(), active.end(), track) == active.end())
+      continue;
+    const int64_t pending_steps = track != nullptr ? track->progress.pending_steps : 0;
+    (is_due(pending_steps) ? due : early).push_back(parameter);
+    if (is_due(pending_steps) && pending_steps > 0) whole.push_back(parameter);
+  }
+  deferred_clips_.cancel(due, clip.kind);
+  if (!early.empty()) deferred_clips_.defer(early, clip);
+  if (caller_ == Caller::engine) {
+    accumulator_.complete(distinct(whole));
+    return early.empty();
+  }
+  // The program gets what it asked for, since it may read these or update them by hand.
+  accumulator_.snapshot(early);
+  accumulator_.preview(whole);
+  return true;
 }
 
 StepResult Session::step(torch::optim::Optimizer& optimizer, Update update) {
@@ -128,8 +154,9 @@ StepResult Session::step(torch::optim::Optimizer& optimizer, Update update) {
   hold(parameters, optimizer);
   const std::shared_ptr<Track> track = track_of(optimizer);
   Progress& progress = track->progress;
-  if (const auto samples = config_.batch.samples) {
-    progress.global_samples += *samples / config_.batch.accumulation_steps;
+  const bool has_batch = backward_calls_.exchange(0) > 0 || caller_ == Caller::converted_program;
+  if (has_batch && config_.batch.samples) {
+    progress.global_samples += *config_.batch.samples / config_.batch.accumulation_steps;
   }
   if (!is_due(progress.pending_steps)) {
     ++progress.pending_steps;
@@ -138,35 +165,36 @@ StepResult Session::step(torch::optim::Optimizer& optimizer, Update update) {
     return StepResult::accumulated();
   }
 
-  if (std::exchange(progress.pending_steps, 0) > 0) complete(parameters);
-  accumulator_.forget(parameters);
-  if (track->rates.is_on()) set_rates(*track, optimizer, /*wait=*/true);
-  is_updating_ = true;
-  const auto updated = c10::make_scope_exit([&] { is_updating_ = false; });
-  const std::shared_ptr<StepOutcome> outcome = update(config_.gradient_clipping);
+  if (progress.pending_steps > 0) {
+    deferred_clips_.run(parameters);
+    accumulator_.complete(parameters);
+    trainer_.take_back_marks(parameters);
+    progress.pending_steps = 0;
+  }
+  const std::shared_ptr<StepOutcome> outcome = run_update(*track, optimizer, update);
   progress.add_update(outcome);
-  set_rates(*track, optimizer, /*wait=*/false);
   lap.reset();
   if (reporter_.wants(progress.global_steps)) report(*track, optimizer);
   return result_of(outcome);
 }
 
-// Without waiting, the updates that are still in flight are taken to be applied.
-void Session::set_rates(Track& track, torch::optim::Optimizer& optimizer, bool wait) {
-  Progress& progress = track.progress;
-  progress.settle(wait);
-  track.rates.apply(optimizer,
-                    progress.scheduled_updates + static_cast<int64_t>(progress.unsettled.size()));
+std::shared_ptr<StepOutcome> Session::run_update(Track& track, torch::optim::Optimizer& optimizer,
+                                                 Update update) {
+  track.progress.settle(/*wait=*/track.rates.is_on());
+  const RateKeeper::Loan rates = track.rates.lend(optimizer, track.progress.scheduled_updates);
+  is_updating_ = true;
+  const auto updated = c10::make_scope_exit([&] { is_updating_ = false; });
+  return update(config_.gradient_clipping);
 }
 
-void Session::report(Track& track, torch::optim::Optimizer& optimizer) {
-  set_rates(track, optimizer, /*wait=*/true);
+void Session::report(Track& track, const torch::optim::Optimizer& optimizer) {
+  track.progress.settle(/*wait=*/true);
   UpdateReport update;
   update.optimizer_number = track.number;
   update.step = track.progress.global_steps;
   update.skipped_steps = track.progress.skipped_steps;
   if (config_.batch.samples) update.samples = track.progress.global_samples;
-  update.rate = optimizer.param_groups().front().options().get_lr();
+  update.rate = rate(optimizer, 0);
   if (scales_loss()) update.loss_scale = trainer_.loss_scale();
   update.gradient_norm = track.progress.gradient_norm;
   reporter_.report(update);
@@ -184,32 +212,34 @@ void Session::force_boundary(std::optional<bool> updates) {
 
 void Session::discard(const torch::optim::Optimizer& optimizer) {
   const std::lock_guard lock(mutex_);
-  const std::vector<at::Tensor> parameters = distinct_parameters_of(optimizer);
-  accumulator_.forget(parameters);
-  // They go with the gradients, and the next backward pass lowers the scale if any is set.
-  trainer_.take_back_marks(parameters);
-  track_of(optimizer)->progress.pending_steps = 0;
+  drop_pending(*track_of(optimizer), distinct_parameters_of(optimizer));
+  backward_calls_ = 0;
 }
 
-Progress Session::progress(torch::optim::Optimizer& optimizer, bool wait) {
+Progress Session::progress(const torch::optim::Optimizer& optimizer, bool wait) {
+  const std::lock_guard lock(mutex_);
+  Progress& progress = track_of(optimizer)->progress;
+  progress.settle(wait);
+  return progress;
+}
+
+double Session::rate(const torch::optim::Optimizer& optimizer, size_t group) {
   const std::lock_guard lock(mutex_);
   Track& track = *track_of(optimizer);
-  if (wait) set_rates(track, optimizer, wait);
-  return track.progress;
+  track.progress.settle(/*wait=*/track.rates.is_on());
+  return track.rates.rate(optimizer, track.progress.scheduled_updates, group);
 }
 
-SessionState Session::state(torch::optim::Optimizer& optimizer) {
+SessionState Session::state(const torch::optim::Optimizer& optimizer) {
   const std::lock_guard lock(mutex_);
   const Progress now = progress(optimizer, /*wait=*/true);
-  const RateKeeper& rates = track_of(optimizer)->rates;
   SessionState state;
   state.global_steps = now.global_steps;
   state.skipped_steps = now.skipped_steps;
   state.global_samples = now.global_samples;
   state.loss_scale = trainer_.scale_state();
   state.scheduled_updates = now.scheduled_updates;
-  state.base_rates = rates.base_rates();
-  state.program_sets_rates = rates.program_sets_rates();
+  state.program_sets_rates = track_of(optimizer)->rates.program_sets_rates(optimizer);
   state.accumulation_steps = config_.batch.accumulation_steps;
   state.pending_steps = now.pending_steps;
   for (const at::Tensor& parameter : parameters_of(optimizer)) {
@@ -218,10 +248,11 @@ SessionState Session::state(torch::optim::Optimizer& optimizer) {
   return state;
 }
 
-void Session::restore(torch::optim::Optimizer& optimizer, const SessionState& state) {
+void Session::restore(const torch::optim::Optimizer& optimizer, const SessionState& state) {
   const std::lock_guard lock(mutex_);
   const std::vector<at::Tensor> parameters = parameters_of(optimizer);
   hold(distinct(parameters), optimizer);
+  discard(optimizer);
   Track& track = *track_of(optimizer);
   track.progress = {};
   track.progress.global_steps = state.global_steps;
@@ -229,10 +260,8 @@ void Session::restore(torch::optim::Optimizer& optimizer, const SessionState& st
   track.progress.global_samples = state.global_samples;
   track.progress.scheduled_updates = state.scheduled_updates;
   track.progress.pending_steps = state.pending_steps;
-  track.rates.restore(state.base_rates, state.program_sets_rates);
-  set_rates(track, optimizer, /*wait=*/false);
+  track.rates = RateKeeper(config_, state.program_sets_rates);
   trainer_.resume(state.global_steps, state.loss_scale);
-  accumulator_.forget(parameters);
   for (size_t i = 0; i < std::min(parameters.size(), state.pending_gradients.size()); ++i) {
     accumulator_.set_sum(parameters[i], state.pending_gradients[i]);
   }

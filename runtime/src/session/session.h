@@ -6,12 +6,14 @@
 
 #include <c10/util/FunctionRef.h>
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <optional>
 
 #include "config/config.h"
 #include "session/accumulator.h"
+#include "session/deferred_clips.h"
 #include "session/progress.h"
 #include "session/rate_keeper.h"
 #include "session/reporter.h"
@@ -43,22 +45,27 @@ class Session {
   /// For an engine, with the loss that it has divided.
   void before_backward(const torch::optim::Optimizer& optimizer, const at::Tensor& loss);
 
-  /// Returns those of `parameters` whose next step updates them, and gives them their whole
-  /// gradient. A clip must leave the others alone.
-  std::vector<at::Tensor> prepare_clip(const std::vector<at::Tensor>& parameters);
+  /// Whether an engine's backward has come since its last step.
+  bool awaits_step() const { return backward_calls_ > 0; }
+
+  /// Arranges that `clip` counts once, on the whole gradient. Returns whether it should act now.
+  bool prepare_clip(const std::vector<at::Tensor>& parameters, const Clip& clip);
 
   StepResult step(torch::optim::Optimizer& optimizer, Update update);
 
   bool next_step_updates(const torch::optim::Optimizer& optimizer);
   /// Overrides the count of micro-batches, until it is given nothing.
   void force_boundary(std::optional<bool> updates);
+  bool forces_update() const { return forced_boundary_.value_or(false); }
   /// Drops the micro-batches since the last update.
   void discard(const torch::optim::Optimizer& optimizer);
 
-  /// With `wait` every outcome is in it, and the optimizer has its next rates.
-  Progress progress(torch::optim::Optimizer& optimizer, bool wait);
-  SessionState state(torch::optim::Optimizer& optimizer);
-  void restore(torch::optim::Optimizer& optimizer, const SessionState& state);
+  /// With `wait` every outcome is in it.
+  Progress progress(const torch::optim::Optimizer& optimizer, bool wait);
+  /// That of the next update.
+  double rate(const torch::optim::Optimizer& optimizer, size_t group);
+  SessionState state(const torch::optim::Optimizer& optimizer);
+  void restore(const torch::optim::Optimizer& optimizer, const SessionState& state);
 
  private:
   /// An optimizer is known by its first parameter, since the object itself may be rebuilt.
@@ -80,9 +87,10 @@ class Session {
   void hold(const std::vector<at::Tensor>& parameters, const torch::optim::Optimizer& optimizer);
   bool never_accumulates() const;
   bool is_due(int64_t pending_steps) const;
-  void complete(const std::vector<at::Tensor>& parameters);
-  void set_rates(Track& track, torch::optim::Optimizer& optimizer, bool wait);
-  void report(Track& track, torch::optim::Optimizer& optimizer);
+  void drop_pending(Track& track, const std::vector<at::Tensor>& parameters);
+  std::shared_ptr<StepOutcome> run_update(Track& track, torch::optim::Optimizer& optimizer,
+                                          Update update);
+  void report(Track& track, const torch::optim::Optimizer& optimizer);
 
   const config::Config& config_;
   Trainer& trainer_;
@@ -92,10 +100,13 @@ class Session {
   std::recursive_mutex mutex_;
   bool is_updating_ = false;
   std::optional<bool> forced_boundary_;
+  std::atomic<int64_t> backward_calls_{0};
+  bool warned_of_missing_steps_ = false;
   int track_count_ = 0;
   WeakTensorMap<std::shared_ptr<Track>> tracks_;
   WeakTensorMap<Holder> holders_;
   Accumulator accumulator_;
+  DeferredClips deferred_clips_;
   Reporter reporter_;
 };
 

@@ -12,6 +12,7 @@
 
 #include "mezzo/error.h"
 #include "region/region.h"
+#include "session/owners.h"
 #include "session/session.h"
 #include "support/environment.h"
 #include "support/optimizers.h"
@@ -91,13 +92,23 @@ void backward_of_many(Pass pass, const Tensors& losses, const Tensors& gradients
                });
 }
 
+void refuse_an_engines_step(const torch::optim::Optimizer& optimizer) {
+  const auto owner = detail::owners().of(detail::first_parameter_of(optimizer));
+  if (!owner || !owner->awaits_step()) return;
+  throw Error(
+      "mezzo::step was given an engine's optimizer after Engine::backward.\nCall Engine::step, "
+      "which also counts micro-batches and moves the scale and the schedule.");
+}
+
 StepResult plain_step(torch::optim::Optimizer& optimizer) {
+  refuse_an_engines_step(optimizer);
   optimizer.step();
   return detail::result_of(nullptr);
 }
 
 StepResult configured_step(torch::optim::Optimizer& optimizer, std::optional<double> max_norm,
                            at::Tensor* returned = nullptr) {
+  refuse_an_engines_step(optimizer);
   const OutsideRegions outside;
   const auto update = [&](std::optional<double> files_norm) {
     if (files_norm) max_norm = std::min(*files_norm, max_norm.value_or(*files_norm));

@@ -29,6 +29,7 @@ void LossScaler::set_state(kernels::LossScale state) {
 void LossScaler::record_abandoned_update() {
   kernels::GradientSummary overflowed;
   overflowed.culprit = 0;
+  next_step_opens_window_ = true;
   record_step(DeviceSummary(overflowed));
 }
 

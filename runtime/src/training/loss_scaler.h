@@ -17,8 +17,6 @@ class LossScaler {
   /// Moves the scale, once for all the steps of an update, and sets the summary's `at_floor`.
   void record_step(const DeviceSummary& summary);
 
-  /// Whether a backward pass has come since the last step.
-  bool awaits_step() const { return next_step_opens_window_; }
   /// For an update that overflowed, and that the program gave up without a step.
   void record_abandoned_update();
 

@@ -70,7 +70,7 @@ void Trainer::backward(const BackwardCall& call, const Backward& run) {
   buffer_journal().start_update();
   const GraphSurvey graph = prepare_graph(call);
   const c10::Device home = home_device_of(graph.leaves);
-  if (scaler_ && scaler_->awaits_step() && marks_.was_overflow_discarded(graph.leaves)) {
+  if (std::exchange(awaits_step_, true) && scaler_ && marks_.was_overflow_discarded(graph.leaves)) {
     scaler_->record_abandoned_update();
   }
   const at::Tensor scale = scaler_ ? scaler_->begin_backward(home) : at::Tensor();
@@ -151,6 +151,7 @@ Trainer::Verdict Trainer::judge(const std::vector<at::Tensor>& parameters,
   const Gradients gradients = marks_.at_step(parameters, home_device_of(parameters));
   const DeviceSummary summary =
       gradients.measure(max_norm.value_or(std::numeric_limits<double>::infinity()));
+  awaits_step_ = false;
   if (scaler_) scaler_->record_step(summary);
   const auto outcome = std::make_shared<StepOutcome>(summary);
   ledger_.add(outcome, parameters);
@@ -196,6 +197,7 @@ bool Trainer::admits_step(const torch::optim::Optimizer& optimizer) {
 
 void Trainer::carry_marks(const std::vector<at::Tensor>& parameters) {
   const auto turn = take_turn("mezzo::step");
+  awaits_step_ = false;
   marks_.carry(parameters);
 }
 

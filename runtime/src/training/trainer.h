@@ -90,6 +90,8 @@ class Trainer {
   CheckedPass checked_backward_{std::nullopt};
   CheckedPass checked_grad_{std::nullopt};
   bool last_backward_was_checked_ = false;
+  /// Whether a backward pass has come since the last step, even one that only accumulated.
+  bool awaits_step_ = false;
   std::atomic<int> checking_{0};
   std::atomic<int64_t> failures_{0};
   OverflowMarks marks_;
