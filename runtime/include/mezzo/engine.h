@@ -100,7 +100,7 @@ class MEZZO_API EngineBase {
 
   torch::optim::Optimizer& optimizer() const;
 
-  /// Returns the checkpoint's path. The default tag is "global_step<n>".
+  /// Returns the checkpoint's path. The default tag counts the updates, as in "global_step40".
   std::string save_checkpoint(const std::string& folder, const std::string& tag = "",
                               const ClientState& client_state = {}) const;
   /// With no tag it loads the latest. If it throws, nothing has changed.
