@@ -1,5 +1,6 @@
 #include "matchers/Expressions.h"
 #include "matchers/TermBuilder.h"
+#include "llvm/ADT/StringExtras.h"
 
 using namespace clang;
 

@@ -55,7 +55,7 @@ static bool isParenthesised(const Expr &Expression, SourceIndex &Index) {
   const auto *Builtin = dyn_cast<BinaryOperator>(Inner);
   const auto *Overloaded = dyn_cast<CXXOperatorCallExpr>(Inner);
   return !(Builtin && Builtin->isCommaOp()) &&
-         !(Overloaded && Overloaded->getOperator() == OO_Comma);
+         (!Overloaded || Overloaded->getOperator() != OO_Comma);
 }
 
 void describeArgument(const Expr &Expression, Unit &File, Site &Result) {

@@ -94,7 +94,7 @@ private:
                    "' is not in sight, and may call backward or step; add "
                    "its file to the run or to the compilation database");
     else if (const Site *Scope = Models.writtenScopeOf(Call);
-             Call.PassesModel && !(Scope && Scope->Kind == SiteKind::Region))
+             Call.PassesModel && (!Scope || Scope->Kind != SiteKind::Region))
       add(Action::Decline, Call, "its body is not in sight");
   }
 

@@ -94,6 +94,9 @@ class Workspace:
         (self.folder / "CMakeLists.txt").write_text(self._cmake)
         # The environment's compiler, since its LibTorch needs its standard library.
         compiler = shutil.which("g++")
+        cache = self.folder / "build" / "CMakeCache.txt"
+        if cache.exists() and f"={compiler}\n" not in cache.read_text():
+            shutil.rmtree(cache.parent)  # It was made in an earlier environment.
         command = ["cmake", "-B", "build", "-G", "Ninja", f"-DCMAKE_CXX_COMPILER={compiler}"]
         run_quietly([*command, f"-DCMAKE_PREFIX_PATH={self.prefix}", *options], self.folder)
 

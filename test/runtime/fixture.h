@@ -80,6 +80,12 @@ inline testing::AssertionResult near(const Tensor& actual, const Tensor& expecte
   return testing::AssertionFailure() << "distance " << distance << " from a norm of " << size;
 }
 
+/// As from a GPU that the host is ahead of.
+struct OutcomeInFlight : detail::StepOutcome {
+  using StepOutcome::StepOutcome;
+  bool has_arrived() const override { return false; }
+};
+
 using Parameters = std::vector<Tensor>;
 using MakeOptimizer = std::function<std::unique_ptr<optim::Optimizer>(const Parameters&)>;
 

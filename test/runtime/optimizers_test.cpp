@@ -124,12 +124,6 @@ std::vector<config::Optimizer> optimizer_configs() {
   return all;
 }
 
-/// As on a GPU, where the host queues the update before it knows.
-struct OutcomeInFlight : detail::StepOutcome {
-  using StepOutcome::StepOutcome;
-  bool has_arrived() const override { return false; }
-};
-
 class Optimizers : public OnDevice {
  protected:
   using TakeStep = std::function<void(optim::Optimizer&)>;

@@ -6,11 +6,6 @@
 namespace mezzo::test {
 namespace {
 
-struct OutcomeInFlight : detail::StepOutcome {
-  using StepOutcome::StepOutcome;
-  bool has_arrived() const override { return false; }
-};
-
 class LateSession : public testing::Test {
  protected:
   void start(const std::string& text) {

@@ -156,10 +156,6 @@ TEST_P(Step, SixteenBitWeightsAreRefused) {
 }
 
 TEST_P(Step, AnOutcomeThatArrivesLateStillLeavesTheCountRight) {
-  struct Late : detail::StepOutcome {
-    using StepOutcome::StepOutcome;
-    bool has_arrived() const override { return false; }
-  };
   const Tensor weight = parameter({2}), twin = weight.detach().clone().requires_grad_();
   optim::Adam optimizer({weight, weight}, 0.1), reference({twin, twin}, 0.1);
   backward(weight.sum() + twin.sum());
@@ -168,7 +164,7 @@ TEST_P(Step, AnOutcomeThatArrivesLateStillLeavesTheCountRight) {
   };
   const auto late_step = [&](bool skipped) {
     const auto verdict = summary(skipped ? 0 : -1);
-    auto outcome = std::make_shared<Late>(verdict);
+    auto outcome = std::make_shared<OutcomeInFlight>(verdict);
     EXPECT_TRUE(detail::try_fused_update(optimizer, weight.device(), {verdict.get()}, outcome));
     if (!skipped) reference.step();
     return outcome;

@@ -119,7 +119,7 @@ bool Session::prepare_clip(const std::vector<at::Tensor>& parameters, const Clip
   std::vector<const Track*> active;
   for (const at::Tensor& parameter : parameters) {
     const Holder* holder = holders_.find(parameter);
-    if (holder == nullptr || !(caller_ == Caller::engine || parameter.grad().defined())) continue;
+    if (holder == nullptr || (caller_ != Caller::engine && !parameter.grad().defined())) continue;
     if (active.empty() || active.back() != holder->track.get())
       active.push_back(holder->track.get());
   }
