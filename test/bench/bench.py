@@ -122,7 +122,7 @@ def main() -> None:
     )
     engine = read_figures(run([workspace.program("engine")], shape, precision)[0])
     median, low, high = (f"{engine[figure] - 1:+.1%}" for figure in ["median", "low", "high"])
-    print(f"\nthe engine adds {median} to a step ({low} to {high}); the target is under 2%")
+    print(f"\nthe engine adds {median} to a step (quartiles {low}, {high}); target: under 2%")
     if emulated:
         print(f"\nThis processor emulates {precision}, so only the update's ratio means much.")
 

@@ -38,13 +38,16 @@ int main(int argc, char** argv) {
     engine.step();
   };
   std::vector<double> ratios;
-  for (int round = 0; round < 8; ++round) {
+  double elapsed = 0;
+  for (int round = 0; round < 8 || elapsed < 20e3; ++round) {
     // In this order, a drift in the machine's speed cancels.
     double hand = millisecondsOf(byHand), engines = millisecondsOf(byEngine);
     engines += millisecondsOf(byEngine);
     hand += millisecondsOf(byHand);
+    elapsed += hand + engines;
     if (round > 0) ratios.push_back(engines / hand);
   }
   std::sort(ratios.begin(), ratios.end());
-  std::printf("median %.4f low %.4f high %.4f\n", ratios[ratios.size() / 2], ratios.front(), ratios.back());
+  const auto quartile = [&](size_t number) { return ratios[ratios.size() * number / 4]; };
+  std::printf("median %.4f low %.4f high %.4f rounds %zu\n", quartile(2), quartile(1), quartile(3), ratios.size());
 }
