@@ -1,5 +1,6 @@
 # at::parallel_for is inline, and silently serial without OpenMP.
 find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(nlohmann_json 3.11 REQUIRED)
 
 # The unit tests link these objects, to reach what the shared library hides.
 add_library(mezzo_runtime_objects OBJECT

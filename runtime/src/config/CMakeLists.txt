@@ -1,5 +1,3 @@
-find_package(nlohmann_json 3.11 REQUIRED)
-
 # Free of LibTorch, so that mezzo-run starts at once and the tests build quickly.
 add_library(mezzo_config STATIC
   batch_section.cpp

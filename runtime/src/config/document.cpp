@@ -8,13 +8,6 @@
 namespace mezzo::config {
 namespace {
 
-std::string spelled_as_in(const Names& types, const std::string& type) {
-  for (const std::string& known : types) {
-    if (lowercase(known) == lowercase(type)) return known;
-  }
-  return "";
-}
-
 /// `value` inside the sections that `path` names.
 Value nested_at(std::string path, Value value) {
   while (true) {

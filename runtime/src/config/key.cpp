@@ -50,10 +50,9 @@ std::optional<Value> as_dtype(const Value& value) {
 }
 
 std::optional<Value> as_choice(const Value& value, const Names& choices) {
-  for (const std::string& choice : choices) {
-    if (lowercase(choice) == lowercase(value.text)) return Value::of_text(choice);
-  }
-  return std::nullopt;
+  std::string choice = spelled_as_in(choices, value.text);
+  if (choice.empty()) return std::nullopt;
+  return Value::of_text(std::move(choice));
 }
 
 std::string expected_choice(const Value& value, const Names& listed, const Names& spellings) {

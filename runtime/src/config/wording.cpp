@@ -42,6 +42,13 @@ std::string lowercase(std::string_view text) {
   return lower;
 }
 
+std::string spelled_as_in(const Names& choices, std::string_view word) {
+  for (const std::string& choice : choices) {
+    if (lowercase(choice) == lowercase(word)) return choice;
+  }
+  return "";
+}
+
 std::string printable(std::string_view text) {
   size_t length = std::min(text.size(), longest_quotation);
   while (length < text.size() && (text[length] & 0xC0) == 0x80) ++length;  // Whole characters.

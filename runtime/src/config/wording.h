@@ -11,6 +11,9 @@ namespace mezzo::config {
 using Names = std::vector<std::string>;
 
 std::string lowercase(std::string_view text);
+
+/// The one of `choices` that is `word` in any case. Empty if there is none.
+std::string spelled_as_in(const Names& choices, std::string_view word);
 /// Short enough for a message, and without control characters.
 std::string printable(std::string_view text);
 std::string in_quotes(std::string_view text);

@@ -1,22 +1,13 @@
 #include "engine/config_reader.h"
 
-#include <array>
-#include <charconv>
 #include <iomanip>
 #include <sstream>
 
+#include "support/digits.h"
 #include "support/environment.h"
+#include "support/warnings.h"
 
 namespace mezzo {
-namespace {
-
-template <class Number>
-std::string shortest_digits(Number value) {
-  std::array<char, 32> text{};
-  return {text.data(), std::to_chars(text.data(), text.data() + text.size(), value).ptr};
-}
-
-}  // namespace
 
 Config Config::from_json(std::string text) {
   Config config("the config text");
@@ -45,9 +36,9 @@ Config& Config::set(const std::string& key, const std::string& text) {
   return *this;
 }
 
-std::string Config::text_of(float value) { return shortest_digits(value); }
+std::string Config::text_of(float value) { return detail::shortest_digits(value); }
 
-std::string Config::text_of(double value) { return shortest_digits(value); }
+std::string Config::text_of(double value) { return detail::shortest_digits(value); }
 
 namespace detail {
 

@@ -7,8 +7,7 @@
 #include "mezzo/error.h"
 #include "region/region.h"
 #include "store/store.h"
-#include "support/backends.h"
-#include "support/environment.h"
+#include "support/warnings.h"
 
 namespace mezzo {
 namespace detail {
@@ -95,7 +94,7 @@ at::Tensor EngineBase::backward(const at::Tensor& loss, bool retain_graph) {
   engine.claim_parameters();
 
   const c10::AutoGradMode keep_history(true);
-  at::Tensor divided = detail::is_16_bit(loss.scalar_type()) ? loss.to(c10::kFloat) : loss;
+  at::Tensor divided = loss.to(upcast(loss.scalar_type()));
   if (gradient_accumulation_steps() > 1) divided = divided / gradient_accumulation_steps();
   const detail::BackwardCall call{
       {divided}, {at::Tensor()}, engine.inputs_for(divided), retain_graph};

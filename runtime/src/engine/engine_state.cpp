@@ -1,7 +1,6 @@
 #include "engine/engine_state.h"
 
 #include <algorithm>
-#include <atomic>
 #include <utility>
 
 #include "engine/config_reader.h"
@@ -10,9 +9,9 @@
 #include "optim/from_config.h"
 #include "session/owners.h"
 #include "support/backends.h"
-#include "support/environment.h"
 #include "support/model_registry.h"
 #include "support/optimizers.h"
+#include "support/warnings.h"
 #include "training/graph_survey.h"
 #include "weights/masters.h"
 #include "weights/statistics.h"
@@ -55,9 +54,8 @@ void adopt_16_bit_weights(torch::nn::Module& model, const std::vector<at::Tensor
 }
 
 void warn_of_unscaled_crossing() {
-  static std::atomic<bool> warned{false};
-  if (warned.exchange(true)) return;
-  print_warning(
+  static WarningOnce warning;
+  warning.print(
       "an engine with no loss scale takes its gradient through the model of an fp16 engine, so "
       "small gradients become zero. Give both fp16, or neither.");
 }

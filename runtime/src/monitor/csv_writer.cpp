@@ -1,11 +1,10 @@
 #include <algorithm>
-#include <array>
-#include <charconv>
 #include <functional>
 #include <map>
 
 #include "monitor/log_file.h"
 #include "monitor/series_writer.h"
+#include "support/digits.h"
 
 namespace mezzo::detail {
 namespace {
@@ -22,19 +21,12 @@ std::string csv_header(std::string_view series) {
   return "step," + std::string(series) + '\n';
 }
 
-/// The shortest text that reads back as `number`, whatever the locale.
-template <class Number>
-std::string csv_cell(Number number) {
-  std::array<char, 32> text{};
-  return {text.data(), std::to_chars(text.data(), text.data() + text.size(), number).ptr};
-}
-
 class CsvWriter final : public SeriesWriter {
  public:
   explicit CsvWriter(const std::string& folder) : folder_(make_log_folder(folder)) {}
 
   void record(std::string_view series, double value, int64_t x) override {
-    file_for(series).add(csv_cell(x) + ',' + csv_cell(value) + '\n');
+    file_for(series).add(shortest_digits(x) + ',' + shortest_digits(value) + '\n');
   }
 
   void flush() override {

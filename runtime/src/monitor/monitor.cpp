@@ -1,11 +1,11 @@
 #include "monitor/monitor.h"
 
-#include <cstdio>
 #include <string>
 
 #include "mezzo/error.h"
 #include "monitor/log_file.h"
 #include "monitor/series_writer.h"
+#include "support/warnings.h"
 
 namespace mezzo::detail {
 namespace {
@@ -29,8 +29,7 @@ void write_or_drop(std::vector<std::unique_ptr<SeriesWriter>>& writers, Write wr
       write(**writer);
       ++writer;
     } catch (const LogFileError& error) {
-      std::fprintf(stderr, "mezzo: warning: %s. Training goes on without this monitor.\n",
-                   error.what());
+      print_warning(std::string(error.what()) + ". Training goes on without this monitor.");
       writer = writers.erase(writer);
     }
   }

@@ -4,22 +4,11 @@
 
 #include <torch/optim/optimizer.h>
 
-#include <unordered_set>
-#include <utility>
 #include <vector>
 
-namespace mezzo::detail {
+#include "support/optimizers.h"
 
-/// Keeps the first mention of each.
-inline void drop_repeats(std::vector<at::Tensor>& parameters) {
-  std::unordered_set<const c10::TensorImpl*> seen;
-  std::vector<at::Tensor> distinct;
-  for (at::Tensor& parameter : parameters) {
-    if (seen.insert(parameter.unsafeGetTensorImpl()).second)
-      distinct.push_back(std::move(parameter));
-  }
-  parameters = std::move(distinct);
-}
+namespace mezzo::detail {
 
 inline std::vector<torch::optim::OptimizerParamGroup> without_repeats(
     std::vector<torch::optim::OptimizerParamGroup> groups) {

@@ -135,9 +135,8 @@ torch::autograd::edge_list Recording::finish(const std::vector<at::Tensor>& resu
                                              std::function<std::vector<at::Tensor>()> replay) {
   if (results.empty()) {
     throw Error(
-        "mezzo::checkpoint found no tensor in its body's result, so it could free nothing.\nReturn "
-        "a "
-        "tensor, a standard container or a plain struct.");
+        "mezzo::checkpoint found no tensor in its body's result, so it could free nothing.\n"
+        "Return a tensor, a standard container or a plain struct.");
   }
   replay_ = std::move(replay);
   context_.end_first_call();

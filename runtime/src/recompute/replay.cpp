@@ -5,13 +5,12 @@
 #include <c10/util/ScopeExit.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cstring>
-#include <mutex>
 
 #include "region/dispatch.h"
 #include "region/region.h"
-#include "support/environment.h"
+#include "support/generators.h"
+#include "support/warnings.h"
 #include "weights/plain_ops.h"
 
 namespace mezzo::detail {
@@ -19,24 +18,14 @@ namespace {
 
 thread_local BufferUndo* innermost_undo = nullptr;
 
-/// Returns the state that `generator` had. An undefined `state` leaves it so.
-at::Tensor exchange_state(at::Generator generator, const at::Tensor& state = {}) {
-  const PlainOps plain;
-  const std::lock_guard lock(generator.mutex());
-  at::Tensor had = generator.get_state();
-  if (state.defined()) generator.set_state(state);
-  return had;
-}
-
 bool is_same_state(const at::Tensor& a, const at::Tensor& b) {
   return a.nbytes() == b.nbytes() &&
          std::memcmp(a.const_data_ptr(), b.const_data_ptr(), a.nbytes()) == 0;
 }
 
 void warn_of_other_draws() {
-  static std::atomic<bool> warned{false};
-  if (warned.exchange(true)) return;
-  print_warning(
+  static WarningOnce warning;
+  warning.print(
       "the body of mezzo::checkpoint may have got other random numbers when it was called again, "
       "which makes its gradients wrong. Give a data loader's threads generators of their own, and "
       "call eval() only after the backward pass.");

@@ -1,7 +1,8 @@
 #include "region/unscaled_backward.h"
 
 #include <atomic>
-#include <cstdio>
+
+#include "support/warnings.h"
 
 namespace mezzo::detail {
 namespace {
@@ -24,13 +25,12 @@ ScaledBackwardScope::~ScaledBackwardScope() {
 bool ScaledBackwardScope::is_active() { return active_scopes > 0; }
 
 void warn_if_backward_is_unscaled(c10::ScalarType type) {
-  static std::atomic<bool> warned{false};
-  if (type != c10::kHalf || scopes_with_scale > 0 || warned.exchange(true)) return;
-  std::fputs(
-      "mezzo: warning: a backward pass ran through an fp16 region with no loss scale, so small "
-      "gradients become zero. Call mezzo::backward or that of the engine which ran it, or set "
-      "MEZZO_PRECISION=bf16.\n",
-      stderr);
+  static WarningOnce warning;
+  if (type != c10::kHalf || scopes_with_scale > 0) return;
+  warning.print(
+      "a backward pass ran through an fp16 region with no loss scale, so small gradients become "
+      "zero. Call mezzo::backward or that of the engine which ran it, or set "
+      "MEZZO_PRECISION=bf16.");
 }
 
 }  // namespace mezzo::detail

@@ -5,7 +5,7 @@
 
 #include "config/schedule.h"
 #include "optim/from_config.h"
-#include "support/environment.h"
+#include "support/warnings.h"
 
 namespace mezzo::detail {
 namespace {

@@ -90,11 +90,11 @@ void Session::before_backward() {
 void Session::before_backward(const torch::optim::Optimizer& optimizer, const at::Tensor& loss) {
   const std::lock_guard lock(mutex_);
   const int64_t steps = config_.batch.accumulation_steps;
-  if (++backward_calls_ == steps && steps > 1 && !forced_boundary_ &&
-      !std::exchange(warned_of_missing_steps_, true)) {
-    print_warning("Engine::backward was called " + std::to_string(steps) +
-                  " times with no step between, which counts as one micro-batch. If they are "
-                  "several, call step after each: the engine accumulates by itself.");
+  if (++backward_calls_ == steps && steps > 1 && !forced_boundary_) {
+    missing_steps_warning_.print(
+        "Engine::backward was called " + std::to_string(steps) +
+        " times with no step between, which counts as one micro-batch. If they are "
+        "several, call step after each: the engine accumulates by itself.");
   }
   reporter_.add_loss(loss);
   if (track_of(optimizer)->progress.pending_steps > 0) {

@@ -18,6 +18,7 @@
 #include "session/rate_keeper.h"
 #include "session/reporter.h"
 #include "session/session_state.h"
+#include "support/warnings.h"
 #include "training/trainer.h"
 
 namespace mezzo::detail {
@@ -101,7 +102,7 @@ class Session {
   bool is_updating_ = false;
   std::optional<bool> forced_boundary_;
   std::atomic<int64_t> backward_calls_{0};
-  bool warned_of_missing_steps_ = false;
+  WarningOnce missing_steps_warning_;
   int track_count_ = 0;
   WeakTensorMap<std::shared_ptr<Track>> tracks_;
   WeakTensorMap<Holder> holders_;

@@ -8,15 +8,14 @@
 #include <torch/nn/utils/clip_grad.h>
 
 #include <algorithm>
-#include <atomic>
 
 #include "mezzo/error.h"
 #include "region/region.h"
 #include "session/owners.h"
 #include "session/session.h"
-#include "support/environment.h"
 #include "support/optimizers.h"
 #include "support/settings.h"
+#include "support/warnings.h"
 #include "training/closure_step.h"
 #include "training/trainer.h"
 
@@ -49,11 +48,11 @@ bool is_left_to_libtorch(const BackwardCall& call) {
 }
 
 void warn_that_no_step_follows(const detail::Session& session) {
-  static std::atomic<bool> warned{false};
-  if (session.step_keys().empty() || warned.exchange(true)) return;
-  detail::print_warning(session.config().name + " sets " + session.step_keys() +
-                        ", which act in mezzo::step. An update that is written by hand, after "
-                        "mezzo::checked_backward, goes without them.");
+  static detail::WarningOnce warning;
+  if (session.step_keys().empty()) return;
+  warning.print(session.config().name + " sets " + session.step_keys() +
+                ", which act in mezzo::step. An update that is written by hand, after "
+                "mezzo::checked_backward, goes without them.");
 }
 
 /// Trainer::backward or Trainer::checked_backward.

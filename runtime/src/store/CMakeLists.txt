@@ -1,16 +1,11 @@
 # Both are used as headers alone, so neither reaches the installed package.
-find_path(MEZZO_JSON_INCLUDE_DIR nlohmann/json.hpp)
-if(NOT MEZZO_JSON_INCLUDE_DIR)
-  message(FATAL_ERROR "Checkpoints need nlohmann/json.hpp. Install nlohmann-json3-dev (Debian) or "
-    "nlohmann_json (conda-forge), or set MEZZO_JSON_INCLUDE_DIR.")
-endif()
+target_link_libraries(mezzo_runtime_objects PRIVATE nlohmann_json::nlohmann_json)
 find_path(MEZZO_XXHASH_INCLUDE_DIR xxhash.h)
 if(NOT MEZZO_XXHASH_INCLUDE_DIR)
   message(FATAL_ERROR "Checkpoints need xxhash.h, 0.8 or later. Install libxxhash-dev (Debian) or "
     "xxhash (conda-forge), or set MEZZO_XXHASH_INCLUDE_DIR.")
 endif()
-target_include_directories(mezzo_runtime_objects SYSTEM PRIVATE
-  ${MEZZO_JSON_INCLUDE_DIR} ${MEZZO_XXHASH_INCLUDE_DIR})
+target_include_directories(mezzo_runtime_objects SYSTEM PRIVATE ${MEZZO_XXHASH_INCLUDE_DIR})
 
 target_sources(mezzo_runtime_objects PRIVATE
   checksum.cpp

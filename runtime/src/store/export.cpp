@@ -2,11 +2,11 @@
 
 #include <exception>
 
+#include "mezzo/autocast.h"
 #include "mezzo/checkpoint.h"
 #include "store/named_weights.h"
 #include "store/refusal.h"
 #include "store/store.h"
-#include "support/backends.h"
 #include "weights/plain_ops.h"
 
 namespace mezzo::detail {
@@ -21,8 +21,7 @@ void export_safetensors(const torch::nn::Module& model, OutputFile& file) {
     if (values.is_complex() && values.scalar_type() != c10::kComplexFloat) {
       values = at::view_as_real(values.resolve_conj());
     }
-    const c10::ScalarType type = values.scalar_type();
-    tensors.push_back({unescaped(weight.name), values, is_16_bit(type) ? c10::kFloat : type});
+    tensors.push_back({unescaped(weight.name), values, upcast(values.scalar_type())});
   }
   write_safetensors(file, std::move(tensors));
 }

@@ -7,9 +7,9 @@
 #include <set>
 #include <type_traits>
 
+#include "mezzo/autocast.h"
 #include "store/own_archive.h"
 #include "store/refusal.h"
-#include "support/backends.h"
 #include "support/optimizers.h"
 #include "weights/masters.h"
 
@@ -259,8 +259,7 @@ void OptimizerUpdate::prepare_gradients(const OptimizerRecord& saved, const Para
     if (names.empty()) continue;
     at::Tensor& values = read[{state_key(parameter), names.front()}];
     if (!values.defined() && !names.front().empty()) {
-      const c10::ScalarType type = parameter.scalar_type();
-      values = read_like(parameter, is_16_bit(type) ? c10::kFloat : type, names.front(), reader);
+      values = read_like(parameter, upcast(parameter.scalar_type()), names.front(), reader);
     }
     gradient = values;
     names.pop_front();

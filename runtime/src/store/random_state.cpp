@@ -5,9 +5,9 @@
 
 #include <algorithm>
 #include <cstring>
-#include <mutex>
 
 #include "store/refusal.h"
+#include "support/generators.h"
 
 namespace mezzo::detail::store {
 namespace {
@@ -24,9 +24,7 @@ std::vector<c10::Device> cuda_devices_of(const Weights& weights) {
 }
 
 at::Tensor generator_state(c10::Device device) {
-  at::Generator generator = at::globalContext().defaultGenerator(device);
-  const std::lock_guard lock(generator.mutex());
-  return generator.get_state();
+  return exchange_state(at::globalContext().defaultGenerator(device));
 }
 
 /// LibTorch checks these two fields only apart, and together they can lead past its table.
@@ -76,10 +74,7 @@ RandomUpdate::RandomUpdate(const Weights& weights, const RandomRecord& saved,
 }
 
 void RandomUpdate::apply() {
-  for (auto& [generator, state] : states_) {
-    const std::lock_guard lock(generator.mutex());
-    generator.set_state(state);
-  }
+  for (const auto& [generator, state] : states_) exchange_state(generator, state);
 }
 
 }  // namespace mezzo::detail::store

@@ -8,9 +8,9 @@
 
 #include <algorithm>
 
+#include "mezzo/autocast.h"
 #include "store/checksum.h"
 #include "store/refusal.h"
-#include "support/backends.h"
 
 namespace mezzo::detail::store {
 namespace {
@@ -24,7 +24,7 @@ std::string TensorList::add(const std::string& name, const at::Tensor& tensor) {
 }
 
 std::string TensorList::add_widened(const std::string& name, const at::Tensor& tensor) {
-  return add_as(name, tensor, is_16_bit(tensor.scalar_type()) ? c10::kFloat : tensor.scalar_type());
+  return add_as(name, tensor, upcast(tensor.scalar_type()));
 }
 
 std::string TensorList::add_bytes(const std::string& name, std::string_view bytes) {

@@ -1,8 +1,9 @@
 #include "support/environment.h"
 
-#include <cstdio>
 #include <cstdlib>
 #include <string>
+
+#include "support/warnings.h"
 
 namespace mezzo::detail {
 
@@ -22,10 +23,6 @@ const config::Config* process_config() {
     return read;
   }();
   return instance;
-}
-
-void print_warning(std::string_view text) {
-  std::fprintf(stderr, "mezzo: warning: %.*s\n", static_cast<int>(text.size()), text.data());
 }
 
 }  // namespace mezzo::detail

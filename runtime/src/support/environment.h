@@ -15,6 +15,4 @@ inline std::string_view config_variable() { return variable("MEZZO_CONFIG"); }
 /// The file that MEZZO_CONFIG names, read on first use, or null.
 const config::Config* process_config();
 
-void print_warning(std::string_view text);
-
 }  // namespace mezzo::detail

@@ -3,6 +3,8 @@
 #include <c10/util/flat_hash_map.h>
 #include <torch/optim/optimizer.h>
 
+#include <algorithm>
+#include <utility>
 #include <vector>
 
 namespace mezzo::detail {
@@ -24,16 +26,24 @@ inline at::Tensor first_parameter_of(const torch::optim::Optimizer& optimizer) {
   return {};
 }
 
-/// LibTorch lists a tied parameter once for each use, and an absent one as undefined.
-inline std::vector<at::Tensor> distinct(const std::vector<at::Tensor>& parameters) {
+/// Keeps the first mention of each. LibTorch lists a tied parameter once for each use.
+inline void drop_repeats(std::vector<at::Tensor>& parameters) {
   ska::flat_hash_set<const c10::TensorImpl*> seen(2 * parameters.size());
   std::vector<at::Tensor> each_once;
-  for (const at::Tensor& parameter : parameters) {
-    if (parameter.defined() && seen.insert(parameter.unsafeGetTensorImpl()).second) {
-      each_once.push_back(parameter);
-    }
+  for (at::Tensor& parameter : parameters) {
+    if (seen.insert(parameter.unsafeGetTensorImpl()).second)
+      each_once.push_back(std::move(parameter));
   }
-  return each_once;
+  parameters = std::move(each_once);
+}
+
+/// Without repeats, and without the undefined tensors that stand for absent parameters.
+inline std::vector<at::Tensor> distinct(std::vector<at::Tensor> parameters) {
+  drop_repeats(parameters);
+  const auto is_absent = [](const at::Tensor& parameter) { return !parameter.defined(); };
+  parameters.erase(std::remove_if(parameters.begin(), parameters.end(), is_absent),
+                   parameters.end());
+  return parameters;
 }
 
 inline std::vector<at::Tensor> distinct_parameters_of(const torch::optim::Optimizer& optimizer) {
