@@ -12,9 +12,11 @@ dependencies:
   # [cuda] - cuda-nvrtc-dev
   # [cuda] - cuda-libraries-dev
   # [cuda] - cuda-nvtx-dev
+  # [cuda] - nccl
   - libhwy>=1.2
   - nlohmann_json>=3.11
   - xxhash>=0.8
+  - mpich>=4.2  # Between CPU ranks.
   - clangdev=21
   - llvmdev=21
   - clang-tools=21
