@@ -179,7 +179,7 @@ TEST(Keys, WhatHasNoEffectWarns) {
 TEST(Keys, TuningKeysChangeNothing) {
   const Config tuned = load(R"({
     prescale_gradients: true, gradient_predivide_factor: 2, dump_state: true, log_level: info,
-    communication_data_type: FP32, data_types: {grad_accum_dtype: torch.float32},
+    seq_parallel_communication_data_type: FP32, data_types: {grad_accum_dtype: torch.float32},
     activation_checkpointing: {partition_activations: true, number_checkpoints: null},
     checkpoint: {tag_validation: FAIL}, aio: {block_size: 1048576},
     timers: {throughput: {enabled: false}},

@@ -132,6 +132,78 @@ TEST(Zero, ReadsOldAndNewForms) {
   }
 }
 
+Zero zero_with(const std::string& keys) { return load("{zero_optimization: {" + keys + "}}").zero; }
+
+TEST(Zero, ReadsEachSizeWithOrWithoutItsPrefix) {
+  struct Size {
+    std::string key;
+    int64_t Zero::* field;
+    int64_t usual;
+  };
+  std::vector<Size> sizes = {{"reduce_bucket_size", &Zero::reduce_bucket, 1 << 23},
+                             {"allgather_bucket_size", &Zero::gather_bucket, 1 << 23}};
+  for (const std::string prefix : {"", "stage3_"}) {
+    sizes.insert(sizes.end(),
+                 {{prefix + "prefetch_bucket_size", &Zero::prefetch, 50'000'000},
+                  {prefix + "param_persistence_threshold", &Zero::parameter_persistence, 100'000},
+                  {prefix + "model_persistence_threshold", &Zero::model_persistence, INT64_MAX},
+                  {prefix + "max_live_parameters", &Zero::max_live, 1'000'000'000},
+                  {prefix + "max_reuse_distance", &Zero::reuse_distance, 1'000'000'000}});
+  }
+  for (const auto& [key, field, usual] : sizes) {
+    EXPECT_EQ(zero_with("").*field, usual) << key;
+    EXPECT_EQ(zero_with(key + ": auto").*field, usual) << key;
+    EXPECT_EQ(zero_with(key + ": 5e10").*field, 50'000'000'000) << key;
+    EXPECT_EQ(zero_with(key + ": inf").*field, INT64_MAX) << key;
+  }
+}
+
+TEST(Zero, OnlyABucketCannotBeZero) {
+  const Config config =
+      load("{zero_optimization: {reduce_bucket_size: 0, stage3_max_reuse_distance: 0}}");
+  EXPECT_EQ(config.zero.reuse_distance, 0);
+  EXPECT_EQ(config.zero.reduce_bucket, 1 << 23);
+  EXPECT_THAT(config.warnings, ElementsAre(HasSubstr("reduce_bucket_size: a bucket cannot be")));
+}
+
+TEST(Zero, OverlapsAndPinsUnlessToldNotTo) {
+  EXPECT_TRUE(zero_with("stage: 1, overlap_comm: auto").overlaps);
+  EXPECT_FALSE(zero_with("stage: 3, overlap_comm: false").overlaps);
+  for (const std::string section : {"offload_optimizer", "offload_param"}) {
+    const auto pins_with = [&](const std::string& keys) {
+      return zero_with("stage: 3, " + section + ": {" + keys + "}").pins_memory;
+    };
+    EXPECT_TRUE(pins_with("device: cpu"));
+    EXPECT_FALSE(pins_with("device: cpu, pin_memory: false"));
+    EXPECT_TRUE(pins_with("device: none, pin_memory: false"));
+  }
+}
+
+TEST(Zero, ReadsTheCommunicationType) {
+  const auto type_of = [](const std::string& name) {
+    return load(with_key("communication_data_type", name)).zero.communication_type;
+  };
+  EXPECT_EQ(type_of("half"), kernels::Dtype::fp16);
+  EXPECT_EQ(type_of("bfloat16"), kernels::Dtype::bf16);
+  EXPECT_EQ(type_of("FP32"), kernels::Dtype::fp32);
+  EXPECT_EQ(type_of("auto"), std::nullopt);
+}
+
+TEST(Zero, DescribesOnlyWhatAppliesAtTheStage) {
+  using ::testing::Not;
+  EXPECT_THAT(describe(load("{}")),
+              AllOf(HasSubstr("  overlap_comm: true\n  reduce_bucket_size: 8388608\n"
+                              "communication_data_type: fp32\n"),
+                    Not(HasSubstr("pin_memory"))));
+  EXPECT_THAT(describe(load("{zero_optimization: {stage: 2, allgather_bucket_size: 6}}")),
+              HasSubstr("allgather_bucket_size: 6\ncommunication_data_type: the weights' type\n"));
+  EXPECT_THAT(describe(load(R"({communication_data_type: bf16, zero_optimization: {
+                stage: 3, max_reuse_distance: 0, offload_param: {device: cpu}}})")),
+              AllOf(HasSubstr("  pin_memory: true\n"),
+                    HasSubstr("stage3_model_persistence_threshold: unlimited\n"),
+                    HasSubstr("stage3_max_reuse_distance: 0\ncommunication_data_type: bf16\n")));
+}
+
 TEST(Logging, MonitorsWriteUnderTheJobsName) {
   const Logging logging =
       load(R"({tensorboard: {enabled: true, output_path: "logs/"}, csv_monitor: {job_name: j}})")

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "mezzo/kernels/backend.h"
 #include "mezzo/kernels/loss_scale.h"
 
 namespace mezzo::config {
@@ -62,10 +63,23 @@ struct Logging {
   std::optional<Output> tensorboard;
 };
 
+/// Sizes count elements. `inf` in the file is INT64_MAX.
 struct Zero {
   int stage = 0;
   bool offloads_optimizer = false;
   bool offloads_parameters = false;
+  /// Both are at least 1. DeepSpeed's default, 5e8, would leave nothing to overlap.
+  int64_t reduce_bucket = 1 << 23;
+  int64_t gather_bucket = 1 << 23;
+  int64_t prefetch = 50'000'000;
+  int64_t parameter_persistence = 100'000;
+  int64_t model_persistence = INT64_MAX;
+  int64_t max_live = 1'000'000'000;
+  int64_t reuse_distance = 1'000'000'000;
+  bool overlaps = true;
+  bool pins_memory = true;  ///< False if either section that offloads says so.
+  /// Of gradients. If unset, the weights' type at stages 1 to 3, and fp32 at stage 0.
+  std::optional<kernels::Dtype> communication_type;
 };
 
 struct Scheduler;  // See config/schedule.h.

@@ -30,6 +30,12 @@ const char* precision_in_words(PrecisionRequest request) {
   return "fp32";
 }
 
+const char* communication_in_words(const Zero& zero) {
+  if (!zero.communication_type) return zero.stage == 0 ? "fp32" : "the weights' type";
+  if (zero.communication_type == kernels::Dtype::fp16) return "fp16";
+  return zero.communication_type == kernels::Dtype::bf16 ? "bf16" : "fp32";
+}
+
 class Description {
  public:
   explicit Description(const Config& config) : config_(config) {}
@@ -47,9 +53,7 @@ class Description {
     line("gradient_clipping", clipping ? show(*clipping) : "none but the program's own");
     optimizer();
     scheduler();
-    line("zero_optimization", "stage " + std::to_string(config_.zero.stage));
-    detail("offload_optimizer", config_.zero.offloads_optimizer ? "cpu" : "none");
-    detail("offload_param", config_.zero.offloads_parameters ? "cpu" : "none");
+    zero();
     const Logging& logging = config_.logging;
     line("steps_per_print", logging.steps_per_print > 0 ? size(logging.steps_per_print) : "never");
     line("wall_clock_breakdown", logging.wall_clock_breakdown ? "true" : "false");
@@ -148,6 +152,30 @@ class Description {
         number("initial_accumulator_value", settings.initial_accumulator);
         break;
     }
+  }
+
+  void zero() {
+    const Zero& settings = config_.zero;
+    const auto size = [&](const char* name, int64_t elements) {
+      detail(name, elements == INT64_MAX ? "unlimited" : std::to_string(elements));
+    };
+    line("zero_optimization", "stage " + std::to_string(settings.stage));
+    detail("offload_optimizer", settings.offloads_optimizer ? "cpu" : "none");
+    detail("offload_param", settings.offloads_parameters ? "cpu" : "none");
+    if (settings.offloads_optimizer || settings.offloads_parameters) {
+      flag("pin_memory", settings.pins_memory);
+    }
+    flag("overlap_comm", settings.overlaps);
+    size("reduce_bucket_size", settings.reduce_bucket);
+    if (settings.stage > 0) size("allgather_bucket_size", settings.gather_bucket);
+    if (settings.stage == 3) {
+      size("stage3_prefetch_bucket_size", settings.prefetch);
+      size("stage3_param_persistence_threshold", settings.parameter_persistence);
+      size("stage3_model_persistence_threshold", settings.model_persistence);
+      size("stage3_max_live_parameters", settings.max_live);
+      size("stage3_max_reuse_distance", settings.reuse_distance);
+    }
+    line("communication_data_type", communication_in_words(settings));
   }
 
   void scheduler() {
