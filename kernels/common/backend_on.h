@@ -15,20 +15,18 @@ namespace mezzo::kernels {
 /// Turns each call into an operation. `Executor` knows where and how to run any of them:
 ///   for_each(op, items)                    applies the formula to every element;
 ///   measure(op, items, max_norm, summary)  also tallies the values that the formula returns;
-///   measure_pairs(op, items)               applies a formula that yields two values, and calls
-///                                          `op.close(item, sums)` with each item's SquareSums;
+///   measure_each(op, items, sums)          instead stores each item's sum of their squares;
+///   measure_pairs(op, items, sums)         stores two an item, for a formula that yields two;
 ///   scratch<Value>(count)                  lends memory for the calls made while it is held;
-///   run_once(task)                         calls `task()` where the data is.
+///   run_tasks(task, count)                 calls `task(index)` for each index, where the data is.
 template <typename Executor>
 class BackendOn final : public Backend {
  public:
   explicit BackendOn(Executor executor) : executor_(std::move(executor)) {}
 
   void cast(const std::vector<CopyItem>& items, Dtype from, Dtype to) override {
-    visit_element_type(from, [&](auto source) {
-      using Source = decltype(source);
-      visit_element_type(
-          to, [&](auto target) { executor_.for_each(Cast<Source, decltype(target)>{}, items); });
+    visit_element_types(from, to, [&](auto source, auto target) {
+      executor_.for_each(Cast<decltype(source), decltype(target)>{}, items);
     });
   }
 
@@ -77,7 +75,7 @@ class BackendOn final : public Backend {
 
   void advance_scale(ScaleWindow* window, const LossScalePolicy& policy, bool opens_window,
                      GradientSummary* summary) override {
-    executor_.run_once(AdvanceScale{window, policy, opens_window, summary});
+    executor_.run_tasks(AdvanceScale{window, policy, opens_window, summary}, 1);
   }
 
   void adagrad(const std::vector<UpdateItem>& items, UpdateTypes types,
@@ -97,16 +95,70 @@ class BackendOn final : public Backend {
 
   void lamb(const std::vector<UpdateItem>& items, UpdateTypes types, const LambOptions& options,
             UpdateGate gate) override {
-    const std::shared_ptr<float> ratios = executor_.template scratch<float>(items.size());
-    const std::vector<LambItem> prepared = with_trust_ratios(items, options, ratios.get());
+    const std::shared_ptr<double> sums = executor_.template scratch<double>(2 * items.size());
+    lamb_moments(items, types, options, gate, sums.get());
+    lamb_step(items, types, options, gate, sums.get());
+  }
+
+  void lamb_moments(const std::vector<UpdateItem>& items, UpdateTypes types,
+                    const LambOptions& options, UpdateGate gate, double* sums) override {
     visit_update_types(types, [&](auto gradient, auto rounded) {
-      using Rounded = decltype(rounded);
-      executor_.measure_pairs(LambMoments<decltype(gradient), Rounded>(options, gate), prepared);
-      executor_.for_each(LambStep<Rounded>(options, gate), prepared);
+      executor_.measure_pairs(LambMoments<decltype(gradient), decltype(rounded)>(options, gate),
+                              items, sums);
+    });
+  }
+
+  void lamb_step(const std::vector<UpdateItem>& items, UpdateTypes types,
+                 const LambOptions& options, UpdateGate gate, const double* sums) override {
+    const std::shared_ptr<float> ratios = executor_.template scratch<float>(items.size());
+    executor_.run_tasks(
+        TrustRatios{sums, ratios.get(), options.min_trust_ratio, options.max_trust_ratio},
+        static_cast<int64_t>(items.size()));
+    const std::vector<LambItem> prepared = with_trust_ratios(items, options, ratios.get());
+    visit_element_type(types.rounded, [&](auto rounded) {
+      executor_.for_each(LambStep<decltype(rounded)>(options, gate), prepared);
+    });
+  }
+
+  void rmsprop(const std::vector<UpdateItem>& items, UpdateTypes types,
+               const RmsPropOptions& options, UpdateGate gate) override {
+    visit_update_types(types, [&](auto gradient, auto rounded) {
+      executor_.for_each(RmsProp<decltype(gradient), decltype(rounded)>(options, gate), items);
+    });
+  }
+
+  void pack(const std::vector<CopyItem>& items, Dtype from, Dtype to, float factor) override {
+    visit_element_types(from, to, [&](auto source, auto target) {
+      executor_.for_each(ScaledCast<decltype(source), decltype(target)>{factor}, items);
+    });
+  }
+
+  void accumulate(const std::vector<CopyItem>& items, Dtype from, Dtype to, ShardSum sum) override {
+    if (sum.terms < 1)
+      throw std::invalid_argument("mezzo: a sum of shards needs at least one term");
+    visit_element_types(from, to, [&](auto source, auto target) {
+      using Source = decltype(source);
+      executor_.for_each(Accumulate<Source, decltype(target)>{sum},
+                         with_stride<Source>(items, sum));
+    });
+  }
+
+  void square_sums(const std::vector<GradientItem>& items, Dtype type, double* sums) override {
+    std::vector<GradientItem> read_only = items;
+    for (GradientItem& item : read_only) item.target = nullptr;
+    visit_element_type(type, [&](auto source) {
+      executor_.measure_each(Rescale<decltype(source)>{}, read_only, sums);
     });
   }
 
  private:
+  template <typename Visit>
+  static void visit_element_types(Dtype from, Dtype to, const Visit& visit) {
+    visit_element_type(from, [&](auto source) {
+      visit_element_type(to, [&](auto target) { visit(source, target); });
+    });
+  }
+
   // Five pairs of the nine, since each is compiled for every rule and instruction set.
   template <typename Visit>
   static void visit_update_types(UpdateTypes types, const Visit& visit) {

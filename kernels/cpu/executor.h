@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -36,26 +37,33 @@ class Executor {
   template <typename Op>
   void measure(Op op, const std::vector<GradientItem>& items, double max_norm,
                GradientSummary* summary) const {
-    const std::vector<Chunk> chunks = split_into_chunks(items);
-    std::vector<double> chunk_sums(chunks.size());
-    if (op.prepare()) {
-      visit_chunks(chunks, parallel_for_, [&](size_t index) {
-        const Chunk& chunk = chunks[index];
-        chunk_sums[index] = Loops::measure(op, items[chunk.item], chunk.begin, chunk.end);
-      });
-    }
+    std::vector<double> sums(items.size());
+    measure_each(op, items, sums.data());
     Tally tally = empty_tally();
-    size_t next = 0;
     for (size_t item = 0; item < items.size(); ++item) {
-      double sum = 0;
-      for (; next < chunks.size() && chunks[next].item == item; ++next) sum += chunk_sums[next];
-      tally = merge(tally, close_item(items[item], static_cast<int32_t>(item), sum));
+      tally = merge(tally, close_item(items[item], static_cast<int32_t>(item), sums[item]));
     }
     if (summary != nullptr) *summary = summarize(tally, max_norm);
   }
 
+  template <typename Op>
+  void measure_each(Op op, const std::vector<GradientItem>& items, double* sums) const {
+    std::fill_n(sums, items.size(), 0);
+    if (!op.prepare()) return;
+    const std::vector<Chunk> chunks = split_into_chunks(items);
+    std::vector<double> chunk_sums(chunks.size());
+    visit_chunks(chunks, parallel_for_, [&](size_t index) {
+      const Chunk& chunk = chunks[index];
+      chunk_sums[index] = Loops::measure(op, items[chunk.item], chunk.begin, chunk.end);
+    });
+    for (size_t index = 0; index < chunks.size(); ++index) {
+      sums[chunks[index].item] += chunk_sums[index];
+    }
+  }
+
   template <typename Op, typename Item>
-  void measure_pairs(Op op, const std::vector<Item>& items) const {
+  void measure_pairs(Op op, const std::vector<Item>& items, double* sums) const {
+    std::fill_n(sums, 2 * items.size(), 0);
     if (!op.prepare()) return;
     const std::vector<Chunk> chunks = split_into_chunks(items);
     std::vector<SquareSums> chunk_sums(chunks.size());
@@ -63,13 +71,9 @@ class Executor {
       const Chunk& chunk = chunks[index];
       chunk_sums[index] = Loops::measure_pair(op, items[chunk.item], chunk.begin, chunk.end);
     });
-    size_t next = 0;
-    for (size_t item = 0; item < items.size(); ++item) {
-      SquareSums sums = {};
-      for (; next < chunks.size() && chunks[next].item == item; ++next) {
-        sums = merge(sums, chunk_sums[next]);
-      }
-      op.close(items[item], sums);
+    for (size_t index = 0; index < chunks.size(); ++index) {
+      sums[2 * chunks[index].item] += chunk_sums[index].first;
+      sums[2 * chunks[index].item + 1] += chunk_sums[index].second;
     }
   }
 
@@ -80,8 +84,8 @@ class Executor {
   }
 
   template <typename Task>
-  void run_once(const Task& task) const {
-    task();
+  void run_tasks(const Task& task, int64_t count) const {
+    for (int64_t index = 0; index < count; ++index) task(index);
   }
 
  private:

@@ -19,15 +19,17 @@
 namespace mezzo::kernels::cuda {
 
 template <typename Task>
-struct RunOnceKernel {
+struct TasksKernel {
   static constexpr const char* kName = Task::kName;
 
   Task task;
+  int64_t count;
 
   template <typename Block>
   MEZZO_KERNEL_INLINE void operator()(Block block) const {
     block.each_thread([&](int thread) {
-      if (thread == 0) task();
+      const int64_t index = block.index() * kBlockThreads + thread;
+      if (index < count) task(index);
     });
   }
 };
@@ -66,12 +68,21 @@ class Executor {
     launch(SummarizeKernel{item_tallies, static_cast<int64_t>(items.size()), max_norm, summary}, 1);
   }
 
+  template <typename Op>
+  void measure_each(const Op& op, const std::vector<GradientItem>& items, double* sums) const {
+    visit_tables(items, [&](const ItemTable<GradientItem>& table) {
+      const std::shared_ptr<double> chunk_sums = scratch<double>(table.block_count());
+      launch(MeasureKernel<Op>{op, table, chunk_sums.get()}, table.block_count());
+      launch(SumItemsKernel{table, chunk_sums.get(), sums}, table.size);
+    });
+  }
+
   template <typename Op, typename Item>
-  void measure_pairs(const Op& op, const std::vector<Item>& items) const {
+  void measure_pairs(const Op& op, const std::vector<Item>& items, double* sums) const {
     visit_tables(items, [&](const ItemTable<Item>& table) {
       const std::shared_ptr<SquareSums> chunk_sums = scratch<SquareSums>(table.block_count());
       launch(MeasurePairKernel<Op, Item>{op, table, chunk_sums.get()}, table.block_count());
-      launch(ClosePairsKernel<Op, Item>{op, table, chunk_sums.get()}, table.size);
+      launch(SumPairsKernel<Item>{table, chunk_sums.get(), sums}, table.size);
     });
   }
 
@@ -82,8 +93,8 @@ class Executor {
   }
 
   template <typename Task>
-  void run_once(const Task& task) const {
-    launch(RunOnceKernel<Task>{task}, 1);
+  void run_tasks(const Task& task, int64_t count) const {
+    launch(TasksKernel<Task>{task, count}, (count + kBlockThreads - 1) / kBlockThreads);
   }
 
  private:

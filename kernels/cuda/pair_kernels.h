@@ -31,11 +31,12 @@ struct MeasurePairKernel {
   template <typename Block>
   MEZZO_KERNEL_INLINE void operator()(Block block) const {
     Op prepared = op;
-    if (!prepared.prepare()) return;
+    const bool runs = prepared.prepare();
     const Chunk chunk = table.chunk_of(block.index());
     const Item item = table.items[chunk.slot];
     const auto thread_sums = [&](int thread) {
       SquareSums sums = {};
+      if (!runs) return sums;
       walk_chunk<Op>(item, chunk, thread, [&](auto lanes, int64_t at) {
         sums = merge(sums, packed::measure_pair(lanes, prepared, item, at));
       });
@@ -46,19 +47,17 @@ struct MeasurePairKernel {
   }
 };
 
-/// One block an item: adds up its chunks, for the operation's close().
-template <typename Op, typename Item>
-struct ClosePairsKernel {
-  static constexpr const char* kName = "close_pairs";
+/// One block an item: adds up its chunks.
+template <typename Item>
+struct SumPairsKernel {
+  static constexpr const char* kName = "sum_pairs";
 
-  Op op;
   ItemTable<Item> table;
   const SquareSums* chunk_sums;
+  double* item_sums;
 
   template <typename Block>
   MEZZO_KERNEL_INLINE void operator()(Block block) const {
-    Op prepared = op;
-    if (!prepared.prepare()) return;
     const auto slot = static_cast<int32_t>(block.index());
     const int64_t begin = table.first_block[slot];
     const int64_t end = table.first_block[slot + 1];
@@ -69,8 +68,11 @@ struct ClosePairsKernel {
       }
       return sums;
     };
-    reduce_pair(block, thread_sums,
-                [&](const SquareSums& sums) { prepared.close(table.items[slot], sums); });
+    reduce_pair(block, thread_sums, [&](const SquareSums& sums) {
+      const int64_t index = table.items_before + slot;
+      item_sums[2 * index] = sums.first;
+      item_sums[2 * index + 1] = sums.second;
+    });
   }
 };
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+
 #include "common/kernel_inline.h"
 #include "mezzo/kernels/backend.h"
 #include "mezzo/kernels/loss_scale.h"
@@ -15,7 +17,7 @@ struct AdvanceScale {
   bool opens_window;
   GradientSummary* summary;
 
-  MEZZO_KERNEL_INLINE void operator()() const {
+  MEZZO_KERNEL_INLINE void operator()(int64_t /*index*/) const {
     summary->at_floor = record_step(*window, policy, opens_window, summary->culprit >= 0) ? 1 : 0;
   }
 };

@@ -8,10 +8,13 @@
 
 namespace mezzo::kernels {
 
+template <typename First, typename Second>
+using Narrower = std::conditional_t<(sizeof(First) < sizeof(Second)), First, Second>;
+
 template <typename Source, typename Target>
 struct Cast {
   static constexpr const char* kName = "cast";
-  using Narrowest = std::conditional_t<(sizeof(Source) < sizeof(Target)), Source, Target>;
+  using Narrowest = Narrower<Source, Target>;
 
   MEZZO_KERNEL_INLINE bool prepare() const { return true; }
 };

@@ -11,6 +11,31 @@ MEZZO_KERNEL_INLINE void apply(Lanes lanes, const Cast<Source, Target>& /*op*/,
               static_cast<Target*>(item.target) + at);
 }
 
+template <typename Lanes, typename Source, typename Target>
+MEZZO_KERNEL_INLINE void apply(Lanes lanes, const ScaledCast<Source, Target>& op,
+                               const CopyItem& item, int64_t at) {
+  auto values = lanes.all(0);
+  if (item.source != nullptr) {
+    values = multiply(lanes.load(static_cast<const Source*>(item.source) + at),
+                      lanes.all(op.multiplier));
+  }
+  lanes.store(values, static_cast<Target*>(item.target) + at);
+}
+
+template <typename Lanes, typename Source, typename Target>
+MEZZO_KERNEL_INLINE void apply(Lanes lanes, const Accumulate<Source, Target>& op,
+                               const TermsItem& item, int64_t at) {
+  const auto* first = static_cast<const Source*>(item.source) + at;
+  auto* target = static_cast<Target*>(item.target) + at;
+  auto sum = lanes.load(first);
+  for (int32_t term = 1; term < op.sum.terms; ++term) {
+    sum = add(sum, lanes.load(first + term * op.sum.stride));
+  }
+  sum = multiply(sum, lanes.all(op.multiplier));
+  if (op.sum.adds) sum = add(sum, lanes.load(target));
+  lanes.store(sum, target);
+}
+
 template <typename Lanes>
 MEZZO_KERNEL_INLINE void apply(Lanes lanes, const Restore& /*op*/, const CopyItem& item,
                                int64_t at) {
@@ -138,6 +163,26 @@ MEZZO_KERNEL_INLINE void apply(Lanes lanes, const Adagrad<Gradient, Rounded>& op
 }
 
 template <typename Lanes, typename Gradient, typename Rounded>
+MEZZO_KERNEL_INLINE void apply(Lanes lanes, const RmsProp<Gradient, Rounded>& op,
+                               const UpdateItem& item, int64_t at) {
+  const auto weight = read_weight<Rounded>(lanes, item, at);
+  const auto gradient = read_gradient(lanes, op, item, at, weight);
+  auto variance = average_square(lanes, op.smoothing, lanes.load(item.variance + at), gradient);
+  lanes.store(variance, item.variance + at);
+  if (item.max_variance != nullptr) {
+    const auto mean = average(lanes, op.smoothing, lanes.load(item.max_variance + at), gradient);
+    lanes.store(mean, item.max_variance + at);
+    variance = multiply_add(multiply(mean, lanes.all(-1)), mean, variance);
+  }
+  auto direction = divide(gradient, add(square_root(variance), lanes.all(op.epsilon)));
+  if (item.momentum != nullptr) {
+    direction = multiply_add(lanes.load(item.momentum + at), lanes.all(op.momentum), direction);
+    lanes.store(direction, item.momentum + at);
+  }
+  write_weight<Rounded>(lanes, item, at, multiply_add(direction, lanes.all(op.step_size), weight));
+}
+
+template <typename Lanes, typename Gradient, typename Rounded>
 MEZZO_KERNEL_INLINE void apply(Lanes lanes, const Lion<Gradient, Rounded>& op,
                                const UpdateItem& item, int64_t at) {
   const auto weight = read_weight<Rounded>(lanes, item, at);
@@ -162,7 +207,7 @@ MEZZO_KERNEL_INLINE Values lamb_direction(Lanes lanes, LambDirection rule, Value
 // Yields its pair through references, since a struct cannot hold scalable vectors.
 template <typename Lanes, typename Gradient, typename Rounded, typename Values>
 MEZZO_KERNEL_INLINE void apply(Lanes lanes, const LambMoments<Gradient, Rounded>& op,
-                               const LambItem& item, int64_t at, Values& weight,
+                               const UpdateItem& item, int64_t at, Values& weight,
                                Values& direction) {
   weight = read_weight<Rounded>(lanes, item, at);
   const auto gradient = read_gradient(lanes, op, item, at, weight);

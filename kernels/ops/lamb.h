@@ -3,10 +3,10 @@
 #pragma once
 
 #include <cmath>
+#include <cstdint>
 #include <vector>
 
 #include "common/kernel_inline.h"
-#include "common/square_sums.h"
 #include "mezzo/kernels/backend.h"
 #include "ops/moments.h"
 #include "ops/update.h"
@@ -14,13 +14,14 @@
 namespace mezzo::kernels {
 
 struct LambItem : UpdateItem {
-  float step_size = 0;           ///< `-rate * sqrt(1 - beta2^step) / (1 - beta1^step)`
-  float* trust_ratio = nullptr;  ///< Written by the first pass, for the second.
+  float step_size = 0;  ///< `-rate * sqrt(1 - beta2^step) / (1 - beta1^step)`
+  const float* trust_ratio = nullptr;
 };
 
-/// `trust_ratios` has room for one value an item.
+/// `trust_ratios` has one value an item.
 inline std::vector<LambItem> with_trust_ratios(const std::vector<UpdateItem>& items,
-                                               const LambOptions& options, float* trust_ratios) {
+                                               const LambOptions& options,
+                                               const float* trust_ratios) {
   std::vector<LambItem> prepared;
   prepared.reserve(items.size());
   BiasCorrection correction(options);
@@ -53,24 +54,32 @@ struct LambMoments : Update<Gradient, Rounded> {
       : Update<Gradient, Rounded>(update_gate, /*decay=*/0),
         momentum(options.beta1),
         variance(options.beta2),
-        direction(options),
-        min_ratio(static_cast<float>(options.min_trust_ratio)),
-        max_ratio(static_cast<float>(options.max_trust_ratio)) {}
+        direction(options) {}
 
   MovingAverage momentum;
   MovingAverage variance;
   LambDirection direction;
-  float min_ratio;
-  float max_ratio;
+};
 
-  MEZZO_KERNEL_INLINE void close(const LambItem& item, const SquareSums& sums) const {
+/// A task for each item, which turns its two sums of squares into its trust ratio.
+struct TrustRatios {
+  static constexpr const char* kName = "trust_ratios";
+
+  const double* sums;
+  float* ratios;
+  double min_ratio;
+  double max_ratio;
+
+  MEZZO_KERNEL_INLINE void operator()(int64_t item) const {
+    const double of_weight = sums[2 * item];
+    const double of_direction = sums[2 * item + 1];
     double ratio = 1;
-    if (sums.first != 0 && sums.second != 0) {
-      ratio = sqrt(sums.first / sums.second);
+    if (of_weight != 0 && of_direction != 0) {
+      ratio = sqrt(of_weight / of_direction);
       if (ratio > max_ratio) ratio = max_ratio;
       if (ratio < min_ratio) ratio = min_ratio;
     }
-    *item.trust_ratio = static_cast<float>(ratio);
+    ratios[item] = static_cast<float>(ratio);
   }
 };
 

@@ -5,6 +5,11 @@
 
 namespace mezzo::kernels {
 
+MEZZO_KERNEL_INLINE float multiplier_of(Factor factor) {
+  if (factor.value == nullptr) return 1;
+  return factor.inverted ? 1 / *factor.value : *factor.value;
+}
+
 template <typename Source>
 struct Rescale {
   static constexpr const char* kName = "rescale";
@@ -14,7 +19,7 @@ struct Rescale {
   float multiplier = 1;
 
   MEZZO_KERNEL_INLINE bool prepare() {
-    if (factor.value != nullptr) multiplier = factor.inverted ? 1 / *factor.value : *factor.value;
+    multiplier = multiplier_of(factor);
     return true;
   }
 };

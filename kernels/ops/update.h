@@ -1,16 +1,15 @@
 #pragma once
 
-#include <type_traits>
-
 #include "common/kernel_inline.h"
 #include "mezzo/kernels/backend.h"
+#include "ops/copy.h"
 
 namespace mezzo::kernels {
 
 /// What all optimizers share: the gate, clipping, and weight decay that is added to the gradient.
 template <typename Gradient, typename Rounded>
 struct Update {
-  using Narrowest = std::conditional_t<(sizeof(Gradient) < sizeof(Rounded)), Gradient, Rounded>;
+  using Narrowest = Narrower<Gradient, Rounded>;
 
   Update(UpdateGate update_gate, double decay)
       : gate(update_gate), l2_decay(static_cast<float>(decay)) {}

@@ -1,6 +1,7 @@
 find_package(Threads REQUIRED)
 
 add_executable(mezzo_kernels_test
+  buckets_test.cpp
   copy_test.cpp
   huge_test.cpp
   loss_scale_test.cpp

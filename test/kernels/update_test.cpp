@@ -2,6 +2,7 @@
 #include <cmath>
 #include <cstdint>
 #include <stdexcept>
+#include <utility>
 #include <vector>
 
 #include "support/kernel_test.h"
@@ -78,7 +79,8 @@ class UpdateTest : public KernelTest {
     return {weight,
             array(types.gradient, random_values(count), shape.offset(1)),
             array(Dtype::fp32, random_values(count), shape.offset(2)),
-            array(Dtype::fp32, random_values(count, 0.1, 2), shape.offset(3)),
+            array(Dtype::fp32, random_values(count, lowest_variance, lowest_variance + 1.9),
+                  shape.offset(3)),
             array(Dtype::fp32, random_values(count, 0.1, 2), shape.offset(4)),
             array(types.rounded, rounded, shape.offset(5)),
             step};
@@ -155,6 +157,8 @@ class UpdateTest : public KernelTest {
       }
     }
   }
+
+  double lowest_variance = 0.1;
 };
 
 // The rates, decays and epsilons are large, so that each term matters far beyond the tolerance.
@@ -167,6 +171,8 @@ TEST_P(UpdateTest, SgdWithDampening) { expect_rule(SgdRule{{0.1, 0.9, 0.3, 0.2}}
 TEST_P(UpdateTest, SgdWithNesterov) { expect_rule(SgdRule{{0.1, 0.9, 0, 0.2, true}}); }
 TEST_P(UpdateTest, Adagrad) { expect_rule(AdagradRule{{0.1}}); }
 TEST_P(UpdateTest, AdagradWithDecays) { expect_rule(AdagradRule{{0.1, 0.3, 0.05, 0.2}}); }
+TEST_P(UpdateTest, RmsProp) { expect_rule(RmsPropRule{{0.1}}); }
+TEST_P(UpdateTest, RmsPropWithMomentum) { expect_rule(RmsPropRule{{0.1, 0.8, 0.05, 0.2, 0.7}}); }
 TEST_P(UpdateTest, Lion) { expect_rule(LionRule{{0.1}}); }
 TEST_P(UpdateTest, LionWithDecay) { expect_rule(LionRule{{0.1, 0.6, 0.8, 0.2}}); }
 TEST_P(UpdateTest, Lamb) { expect_rule(LambRule{{0.1}}); }
@@ -174,6 +180,11 @@ TEST_P(UpdateTest, LambWithDecay) { expect_rule(LambRule{{0.1, 0.8, 0.9, 0.05, 0
 
 TEST_P(UpdateTest, LambWithNarrowBoundsAndEpsilonInsideAndNoCorrection) {
   expect_rule(LambRule{{0.1, 0.8, 0.9, 0.05, 0.2, 1.1, 1.3, false, true}});
+}
+
+TEST_P(UpdateTest, CenteredRmsProp) {
+  lowest_variance = 5;  // Above the square of any mean, as in a real run.
+  expect_rule(RmsPropRule{{0.1, 0.8, 0.05, 0.2, 0.7}, /*centered=*/true});
 }
 
 TEST_P(UpdateTest, AdamWithoutCorrection) {
@@ -223,6 +234,44 @@ TEST_P(UpdateTest, LambDoesNotDependOnTheNumberOfThreads) {
   };
   const Values expected = weight_after(1).values();
   for (const int threads : {2, 5}) EXPECT_TRUE(holds(weight_after(threads), expected));
+}
+
+TEST_P(UpdateTest, LambMomentsGivesEachItemItsSumsOrZerosBehindAShutGate) {
+  std::vector<UpdateItem> items;
+  for (const Shape& shape : awkward_shapes()) {
+    items.push_back(uniform_parameter(/*weight=*/3, /*gradient=*/8, shape.count).item());
+  }
+  // With no averaging each direction is 1, and the decay adds 3.
+  const LambOptions options = {0.5, 0, 0, 0, /*weight_decay=*/1};
+  for (const int32_t culprit : {0, -1}) {
+    double* sums = doubles(2 * items.size());
+    backend()->lamb_moments(items, {}, options, {summary_with(1, culprit)}, sums);
+    for (size_t i = 0; i < items.size(); ++i) {
+      const double count = culprit < 0 ? static_cast<double>(items[i].count) : 0;
+      ASSERT_EQ(sums[2 * i], 9 * count) << i;
+      ASSERT_EQ(sums[2 * i + 1], 16 * count) << i;
+    }
+  }
+}
+
+TEST_P(UpdateTest, LambInShardsThatShareTheirSumsIsLambOnTheWhole) {
+  const LambRule rule{{0.1, 0.8, 0.9, 0.05, 0.2}};
+  const Parameter whole = random_parameter({}, {1001}, 2, false);
+  Snapshot expected(whole);
+  expected.advance(rule, 1, whole.step);
+  std::vector<UpdateItem> shards;
+  for (const auto& [begin, end] : {std::pair(0, 3), std::pair(3, 3), std::pair(3, 1001)}) {
+    shards.push_back({whole.weight.floats() + begin, whole.gradient.floats() + begin,
+                      whole.momentum.floats() + begin, whole.variance.floats() + begin, nullptr,
+                      nullptr, end - begin, whole.step});
+  }
+  double* sums = doubles(6);
+  backend()->lamb_moments(shards, {}, rule.options, {}, sums);
+  for (int i = 0; i < 2; ++i) {
+    sums[i] = sums[i + 2] = sums[i + 4] = sums[i] + sums[i + 2] + sums[i + 4];
+  }
+  backend()->lamb_step(shards, {}, rule.options, {}, sums);
+  EXPECT_TRUE(holds_nearly(whole.weight, expected.weight, kTolerance));
 }
 
 TEST_P(UpdateTest, RefusesGradientsAndWeightsOfDifferent16BitTypes) {

@@ -12,6 +12,7 @@
 #include <ATen/ops/zeros_like.h>
 #include <torch/optim/adagrad.h>
 #include <torch/optim/adamw.h>
+#include <torch/optim/rmsprop.h>
 #include <torch/optim/sgd.h>
 
 #include <memory>
@@ -113,6 +114,29 @@ struct AdagradRule : FusedRule<torch::optim::AdagradOptions, torch::optim::Adagr
   }
 };
 
+struct RmsPropRule : FusedRule<torch::optim::RMSpropOptions, torch::optim::RMSpropParamState> {
+  static auto new_state(const Options& options, const at::Tensor& weights) {
+    auto state = std::make_unique<State>();
+    state->square_avg(at::zeros_like(weights));
+    if (options.momentum() > 0) state->momentum_buffer(at::zeros_like(weights));
+    if (options.centered()) state->grad_avg(at::zeros_like(weights));
+    return state;
+  }
+
+  static StateTensors tensors(const Options& options, const State& state) {
+    return {options.momentum() > 0 ? &state.momentum_buffer() : nullptr, &state.square_avg(),
+            options.centered() ? &state.grad_avg() : nullptr};
+  }
+
+  static void launch(const Kernels& kernels, const UpdateItems& items, kernels::UpdateTypes types,
+                     const Options& options, kernels::UpdateGate gate) {
+    kernels->rmsprop(
+        items, types,
+        {options.lr(), options.alpha(), options.eps(), options.weight_decay(), options.momentum()},
+        gate);
+  }
+};
+
 struct LionRule : FusedRule<mezzo::optim::LionOptions, mezzo::optim::LionParamState> {
   static constexpr bool kCountsSteps = false;
 
@@ -140,14 +164,22 @@ struct LambRule : FusedRule<mezzo::optim::LambOptions, mezzo::optim::LambParamSt
     return {&state.exp_avg(), &state.exp_avg_sq()};
   }
 
+  static kernels::LambOptions kernel_options(const Options& options) {
+    const auto [beta1, beta2] = options.betas();
+    return {options.lr(),
+            beta1,
+            beta2,
+            options.eps(),
+            options.weight_decay(),
+            options.min_coeff(),
+            options.max_coeff(),
+            options.bias_correction(),
+            options.eps_inside_sqrt()};
+  }
+
   static void launch(const Kernels& kernels, const UpdateItems& items, kernels::UpdateTypes types,
                      const Options& options, kernels::UpdateGate gate) {
-    const auto [beta1, beta2] = options.betas();
-    kernels->lamb(
-        items, types,
-        {options.lr(), beta1, beta2, options.eps(), options.weight_decay(), options.min_coeff(),
-         options.max_coeff(), options.bias_correction(), options.eps_inside_sqrt()},
-        gate);
+    kernels->lamb(items, types, kernel_options(options), gate);
   }
 };
 

@@ -53,6 +53,12 @@ void* KernelTest::allocate(size_t bytes, size_t offset) {
   return start;
 }
 
+double* KernelTest::doubles(size_t count) {
+  auto* values = static_cast<double*>(allocate(count * sizeof(double)));
+  std::fill_n(values, count, kNan);
+  return values;
+}
+
 Array KernelTest::array(Dtype dtype, const Values& values, int offset) {
   const Array result = {dtype, allocate(values.size() * size_of(dtype), offset * size_of(dtype)),
                         static_cast<int64_t>(values.size())};

@@ -47,6 +47,9 @@ class KernelTest : public testing::TestWithParam<Variant> {
     return new (allocate(sizeof(Value))) Value(value);
   }
 
+  /// They start as NaN, so that one that is not written cannot pass.
+  double* doubles(size_t count);
+
   Array array(Dtype dtype, const Values& values, int offset = 0);
   Values random_values(int64_t count, double low = -2, double high = 2);
 

@@ -92,6 +92,36 @@ struct AdagradRule {
   }
 };
 
+struct RmsPropRule {
+  RmsPropOptions options;
+  bool centered = false;
+
+  void run(Backend& backend, std::vector<UpdateItem> items, UpdateTypes types,
+           UpdateGate gate) const {
+    for (UpdateItem& item : items) {
+      if (options.momentum == 0) item.momentum = nullptr;
+      if (!centered) item.max_variance = nullptr;
+    }
+    backend.rmsprop(items, types, options, gate);
+  }
+
+  void reference(State& state, double gradient, double /*step*/) const {
+    if (options.weight_decay != 0) gradient += options.weight_decay * state.weight;
+    state.variance = options.alpha * state.variance + (1 - options.alpha) * gradient * gradient;
+    double spread = state.variance;
+    if (centered) {
+      double& mean = state.max_variance;
+      mean = options.alpha * mean + (1 - options.alpha) * gradient;
+      spread -= mean * mean;
+    }
+    double direction = gradient / (std::sqrt(spread) + options.epsilon);
+    if (options.momentum != 0) {
+      direction = state.momentum = options.momentum * state.momentum + direction;
+    }
+    state.weight -= options.rate * direction;
+  }
+};
+
 struct LionRule {
   LionOptions options;
 

@@ -36,10 +36,18 @@ struct GradientItem {
   MarkUpdate mark_update = MarkUpdate::keep;
 };
 
-/// What Backend::rescale does to each value. With no `value` it leaves them as they are.
+/// What a pass multiplies each value by. With no `value` it leaves them as they are.
 struct Factor {
   const float* value = nullptr;
   bool inverted = false;  ///< Multiply by `1 / *value`.
+};
+
+/// What Backend::accumulate adds up for each element.
+struct ShardSum {
+  int32_t terms = 1;   ///< At least 1.
+  int64_t stride = 0;  ///< Elements from one term to the next.
+  Factor factor;       ///< For the sum of the terms.
+  bool adds = false;   ///< Whether the target's old value is then added.
 };
 
 struct GradientSummary {
@@ -57,9 +65,9 @@ struct GradientSummary {
 struct UpdateItem {
   float* weight = nullptr;
   const void* gradient = nullptr;
-  float* momentum = nullptr;      ///< The first moment. Null for Adagrad, and SGD without it.
+  float* momentum = nullptr;      ///< The first moment. Null where the rule has none.
   float* variance = nullptr;      ///< The second moment, or Adagrad's sum of squares.
-  float* max_variance = nullptr;  ///< Null without AMSGrad.
+  float* max_variance = nullptr;  ///< For AMSGrad, or centered RMSprop's mean. Else null.
   /// Optional: the weight as the program holds it. An element that is not `weight`, rounded, was
   /// written since the last update, and is what this one starts from. It receives the new weight.
   void* rounded = nullptr;
@@ -111,6 +119,15 @@ struct AdagradOptions {
   double rate_decay = 0;
   double epsilon = 1e-10;
   double weight_decay = 0;
+};
+
+/// An item has momentum if it has a buffer for it, and is centered if it has a `max_variance`.
+struct RmsPropOptions {
+  double rate = 1e-2;
+  double alpha = 0.99;
+  double epsilon = 1e-8;
+  double weight_decay = 0;
+  double momentum = 0;
 };
 
 struct LionOptions {
@@ -176,6 +193,29 @@ class Backend {
                     const LionOptions& options, UpdateGate gate) = 0;
   virtual void lamb(const std::vector<UpdateItem>& items, UpdateTypes types,
                     const LambOptions& options, UpdateGate gate) = 0;
+
+  /// The halves of lamb(), between which the shards of a tensor add up their `sums`. Each item has
+  /// two: of the squares of its weight, then of its direction. They are 0 if the gate is shut.
+  virtual void lamb_moments(const std::vector<UpdateItem>& items, UpdateTypes types,
+                            const LambOptions& options, UpdateGate gate, double* sums) = 0;
+  virtual void lamb_step(const std::vector<UpdateItem>& items, UpdateTypes types,
+                         const LambOptions& options, UpdateGate gate, const double* sums) = 0;
+
+  /// The update rule of torch::optim::RMSprop.
+  virtual void rmsprop(const std::vector<UpdateItem>& items, UpdateTypes types,
+                       const RmsPropOptions& options, UpdateGate gate) = 0;
+
+  /// Converts `source * factor`, into a bucket or out of one. A null source gives zeros.
+  virtual void pack(const std::vector<CopyItem>& items, Dtype from, Dtype to, float factor) = 0;
+
+  /// Adds up the terms that start at each source, in order and in fp32. If the types are the same,
+  /// a target may be one of its own terms.
+  virtual void accumulate(const std::vector<CopyItem>& items, Dtype from, Dtype to,
+                          ShardSum sum) = 0;
+
+  /// Gives each item the sum of the squares of its source, which is finite if every value is. The
+  /// results do not depend on the number of threads. Targets and marks are left alone.
+  virtual void square_sums(const std::vector<GradientItem>& items, Dtype type, double* sums) = 0;
 };
 
 }  // namespace mezzo::kernels
