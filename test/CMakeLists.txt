@@ -4,6 +4,7 @@ include(GoogleTest)
 if(MEZZO_BUILD_RUNTIME)
   add_subdirectory(config)
   add_subdirectory(kernels)
+  add_subdirectory(run)
   add_subdirectory(runtime)
 endif()
 

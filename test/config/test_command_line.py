@@ -66,12 +66,18 @@ def test_a_pipe_has_the_size_limit_too() -> None:
     "arguments",
     [
         "",
-        "a.json",
         "--check-config",
         "--check-config a --check-config b",
+        "--check-config a program",
         "--check-config a -n 0",
         "--check-config a -n 2x",
         "--check-config a -n 99999999999",
+        "-n 2",
+        "-n",
+        "--ranks 2 true",
+        "--timeout 0 true",
+        "--timeout 5m true",
+        "--timeout=nan true",
     ],
 )
 def test_bad_usage(arguments: str) -> None:

@@ -1,7 +1,20 @@
-add_executable(mezzo-run RunMain.cpp)
-target_link_libraries(mezzo-run PRIVATE mezzo_config)
+add_executable(mezzo-run
+  CommandLine.cpp
+  Cores.cpp
+  Descendants.cpp
+  Descriptor.cpp
+  Foreground.cpp
+  Job.cpp
+  Labeller.cpp
+  PmiServer.cpp
+  RankProcess.cpp
+  RunMain.cpp)
+find_package(Threads REQUIRED)
+target_link_libraries(mezzo-run PRIVATE mezzo_config mezzo_transport Threads::Threads)
 target_compile_definitions(mezzo-run PRIVATE MEZZO_VERSION="${PROJECT_VERSION}")
-set_target_properties(mezzo-run PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set_target_properties(mezzo-run PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin
+  UNITY_BUILD ${MEZZO_UNITY_BUILD} UNITY_BUILD_BATCH_SIZE 11)
 mezzo_enable_warnings(mezzo-run)
 
 install(TARGETS mezzo-run)

@@ -1,0 +1,62 @@
+#include "transport/common/faults.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <sstream>
+
+namespace mezzo::transport {
+namespace {
+
+std::string waited(const std::string& call, Seconds timeout) {
+  std::ostringstream text;
+  text << "waited " << timeout.count() << " s in " << call;
+  return text.str();
+}
+
+}  // namespace
+
+std::string name_ranks(const std::vector<int>& ranks) {
+  constexpr size_t kMostNamed = 16;
+  const size_t named = std::min(ranks.size(), kMostNamed);
+  std::string text = ranks.size() == 1 ? "rank " : "ranks ";
+  for (size_t i = 0; i < named; ++i) {
+    if (i > 0) text += i + 1 == ranks.size() ? " and " : ", ";
+    text += std::to_string(ranks[i]);
+  }
+  if (named < ranks.size()) text += " and " + std::to_string(ranks.size() - named) + " more";
+  return text;
+}
+
+std::string stall_message(const std::string& suspects, const std::string& call, Seconds timeout) {
+  return suspects + " stalled: the others " + waited(call, timeout) +
+         ".\nIf so long a pause is normal, raise MEZZO_TIMEOUT (in seconds).";
+}
+
+std::string deadlock_message(const std::string& call, Seconds timeout) {
+  return "this rank " + waited(call, timeout) +
+         ", and all the others are waiting too.\nCheck that every rank makes the same calls in the "
+         "same order, and that the network works.";
+}
+
+std::string early_end_message(int ended_rank) {
+  return name_ranks({ended_rank}) +
+         " ended while the others wait for it.\nEvery rank must take the same number of steps, "
+         "and make the same calls to mezzo.";
+}
+
+void print_fault(const std::string& message) {
+  // Another thread may hold the lock, and be stuck.
+  if (ftrylockfile(stdout) == 0) {
+    std::fflush(stdout);
+    funlockfile(stdout);
+  }
+  std::fputs(("mezzo: " + message + "\n").c_str(), stderr);
+}
+
+void end_process(const std::string& message) {
+  print_fault(message);
+  std::_Exit(kFailedExit);
+}
+
+}  // namespace mezzo::transport

@@ -1,0 +1,28 @@
+// How a job that cannot go on is worded and ended.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "transport/variables.h"
+
+namespace mezzo::transport {
+
+constexpr int kFailedExit = 1;
+/// How long ranks have to answer a roll call.
+constexpr Seconds kRollCallTime{2};
+
+/// "rank 3", "ranks 1 and 3", or the first few and a count.
+std::string name_ranks(const std::vector<int>& ranks);
+
+/// `suspects` as name_ranks gives them, and `call` as in "all_gather".
+std::string stall_message(const std::string& suspects, const std::string& call, Seconds timeout);
+/// For a time-out with no rank to blame.
+std::string deadlock_message(const std::string& call, Seconds timeout);
+std::string early_end_message(int ended_rank);
+
+void print_fault(const std::string& message);
+/// Runs no exit handlers: they would wait for the other ranks.
+[[noreturn]] void end_process(const std::string& message);
+
+}  // namespace mezzo::transport

@@ -1,0 +1,88 @@
+#include "CommandLine.h"
+
+#include "transport/variables.h"
+
+#include <charconv>
+
+namespace mezzo::run {
+
+const char *const Usage =
+    R"(usage: mezzo-run [-n RANKS] [OPTION...] PROGRAM [ARGUMENT...]
+       mezzo-run [-n RANKS] --check-config FILE
+
+Starts the ranks of a job on this machine. Rank 0 has stdin and stdout, and
+every rank's stderr is labelled. When one rank fails, the others end.
+
+  -n RANKS             The number of ranks (default 1).
+  --timeout SECONDS    How long ranks wait for one that stalls. It sets
+                       MEZZO_TIMEOUT (default 1800).
+  --all-stdout         Also print the other ranks' stdout, labelled.
+  --check-config FILE  Check a DeepSpeed config and print its effective
+                       settings, without training.
+  -h, --help           Print this text.
+  --version            Print the version.
+
+Exit status: that of the rank that failed, or 128 plus the signal that killed
+it; 1 if the config is refused; 2 for bad usage; 126 or 127 if the program
+cannot be started.
+)";
+
+static int parseRanks(const std::string &Text) {
+  int Ranks = 0;
+  const char *End = Text.data() + Text.size();
+  if (std::from_chars(Text.data(), End, Ranks).ptr != End || Ranks < 1)
+    throw UsageError("-n needs a whole number of at least 1, not '" + Text +
+                     "'");
+  return Ranks;
+}
+
+static void checkCombination(const Request &Asked) {
+  if (Asked.WantsHelp || Asked.WantsVersion)
+    return;
+  if (Asked.Timeout && !transport::parse_timeout(*Asked.Timeout))
+    throw UsageError("--timeout needs a number of seconds above 0, not '" +
+                     *Asked.Timeout + "'");
+  if (Asked.ConfigToCheck && !Asked.Command.empty())
+    throw UsageError("unexpected argument '" + Asked.Command[0] +
+                     "': --check-config runs no program");
+  if (!Asked.ConfigToCheck && Asked.Command.empty())
+    throw UsageError("the program to run is missing");
+}
+
+Request parseArguments(const std::vector<std::string> &Arguments) {
+  Request Result;
+  auto Next = Arguments.begin();
+  while (Next != Arguments.end() && Next->rfind('-', 0) == 0) {
+    const std::string &Argument = *Next++;
+    if (Argument == "--")
+      break;
+    const size_t Equals = Argument.find('=');
+    const std::string Option = Argument.substr(0, Equals);
+    const auto TakeValue = [&] {
+      if (Equals != std::string::npos)
+        return Argument.substr(Equals + 1);
+      if (Next == Arguments.end())
+        throw UsageError(Option + " needs a value");
+      return *Next++;
+    };
+    if (Argument == "-h" || Argument == "--help")
+      Result.WantsHelp = true;
+    else if (Argument == "--version")
+      Result.WantsVersion = true;
+    else if (Argument == "--all-stdout")
+      Result.ShowsAllStdout = true;
+    else if (Option == "-n")
+      Result.Ranks = parseRanks(TakeValue());
+    else if (Option == "--timeout")
+      Result.Timeout = TakeValue();
+    else if (Option == "--check-config" && !Result.ConfigToCheck)
+      Result.ConfigToCheck = TakeValue();
+    else
+      throw UsageError("unexpected argument '" + Argument + "'");
+  }
+  Result.Command.assign(Next, Arguments.end());
+  checkCombination(Result);
+  return Result;
+}
+
+} // namespace mezzo::run

@@ -1,0 +1,30 @@
+// What mezzo-run's arguments ask for.
+#pragma once
+
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace mezzo::run {
+
+extern const char *const Usage;
+
+struct UsageError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+struct Request {
+  /// The program and its arguments.
+  std::vector<std::string> Command;
+  std::optional<std::string> ConfigToCheck;
+  std::optional<std::string> Timeout;
+  int Ranks = 1;
+  bool ShowsAllStdout = false;
+  bool WantsHelp = false;
+  bool WantsVersion = false;
+};
+
+Request parseArguments(const std::vector<std::string> &Arguments);
+
+} // namespace mezzo::run

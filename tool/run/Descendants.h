@@ -1,0 +1,14 @@
+// Leaving no process behind.
+#pragma once
+
+#include <chrono>
+
+namespace mezzo::run {
+
+/// From now on, orphans anywhere below this process become its children.
+void adoptOrphans();
+
+/// Gives the processes below this one some time to end, then kills them.
+void endDescendants(std::chrono::milliseconds Patience = {});
+
+} // namespace mezzo::run
