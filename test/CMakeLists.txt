@@ -6,6 +6,7 @@ if(MEZZO_BUILD_RUNTIME)
   add_subdirectory(kernels)
   add_subdirectory(run)
   add_subdirectory(runtime)
+  add_subdirectory(zero)
 endif()
 
 if(MEZZO_BUILD_TOOL)

@@ -108,7 +108,8 @@ class Run:
         return figures
 
     def product_types(self) -> set[str]:
-        return set(re.findall(r"^product \S+ (\S+)$", self.stderr, re.MULTILINE))
+        # mezzo-run puts a rank's label before it.
+        return set(re.findall(r"\bproduct aten::\S+ (\S+)$", self.stderr, re.MULTILINE))
 
     def messages(self) -> list[str]:
         return re.findall(r"^mezzo:.*", self.stderr, re.MULTILINE)
@@ -181,13 +182,19 @@ class Lab:
         *arguments: str,
         device: str = "cpu",
         folder: Path | None = None,
+        launcher: tuple[str, ...] = (),
         **variables: str,
     ) -> Run:
         if program.original:
             self.conversion(program)
         if program in self._build_errors:
             pytest.fail(self._build_errors[program], pytrace=False)
-        return self._start(program, precision, arguments, device, variables, folder).result()
+        run = self._start(program, precision, arguments, device, variables, folder, launcher)
+        return run.result()
+
+    def on_ranks(self, count: int) -> tuple[str, ...]:
+        """A `launcher` for run()."""
+        return str(self._workspace.prefix / "bin" / "mezzo-run"), "-n", str(count)
 
     def check_that_a_second_fix_changes_nothing(self, program: Program) -> None:
         first = self.conversion(program)
@@ -246,8 +253,9 @@ class Lab:
         device: str,
         variables: dict[str, str],
         folder: Path | None = None,
+        launcher: tuple[str, ...] = (),
     ) -> Future[Run]:
-        key = (program, precision, arguments, device, folder, *variables.items())
+        key = (program, precision, arguments, device, folder, launcher, *variables.items())
         if key not in self._runs:
             # The models are too small for a second thread, and the runs share the cores.
             variables = {"MEZZO_PRECISION": precision, "OMP_NUM_THREADS": "1", **variables}
@@ -255,7 +263,7 @@ class Lab:
                 variables["CUDA_VISIBLE_DEVICES"] = ""
             if program.cases and not arguments:
                 arguments = ("--each", *program.cases)
-            command = [str(self._workspace.program(program.name)), *arguments]
+            command = [*launcher, str(self._workspace.program(program.name)), *arguments]
             self._runs[key] = self._pool.submit(_execute, command, variables, folder)
         return self._runs[key]
 

@@ -1,0 +1,126 @@
+// Memory and traffic, against the formulas in the ZeRO paper.
+#include <malloc.h>
+
+#include <cstdio>
+
+#include "on_ranks.h"
+#include "ranks/exchange.h"
+
+namespace mezzo::test::zero {
+namespace {
+
+double bytes_in_use() {
+  const struct mallinfo2 heap = mallinfo2();
+  return static_cast<double>(heap.uordblks + heap.hblkhd);
+}
+
+class Costs : public OnRanks {
+ protected:
+  void SetUp() override {
+    OnRanks::SetUp();
+    if (IsSkipped()) return;
+    if (world_size() == 1) GTEST_SKIP() << "nothing is sharded";
+    make_optimizer = adam;
+  }
+
+  void print(const char* unit, double measured, double formula) const {
+    if (rank() != 0) return;
+    std::printf("%d ranks, %s, accumulation %d: %.2f %s a parameter, formula %.2f\n", world_size(),
+                GetParam().c_str(), accumulation_steps, measured, unit, formula);
+  }
+};
+
+class Traffic : public Costs {
+ protected:
+  void expect_at_most(double formula) {
+    make_middle = [] { return deep_layers(4, 33); };
+    start();
+    // The first updates learn the order of use.
+    job->train(0, 2 * accumulation_steps);
+    barrier();
+    const int64_t before = detail::exchange().elements_moved();
+    job->train(2 * accumulation_steps, 6 * accumulation_steps);
+    barrier();
+    const double measured = static_cast<double>(detail::exchange().elements_moved() - before) / 4 /
+                            static_cast<double>(parameter_count(job->model));
+    print("elements", measured, formula);
+    EXPECT_LE(measured, 1.02 * formula) << "padding aside";
+    EXPECT_GE(measured, 1.98) << "each gradient goes out, and each weight comes back";
+  }
+};
+
+TEST_P(Traffic, OfAnUpdate) { expect_at_most(is("stage3") ? 3 : 2); }
+
+TEST_P(Traffic, OfThreeMicroBatches) {
+  accumulation_steps = 3;
+  expect_at_most(is("stage1") ? 2 : is("stage2") ? 3 + 1 : 3 * 3);
+}
+
+MEZZO_TEST_VARIANTS(Traffic, variants({"bf16"}, {"stage1", "stage2", "stage3"}, kCallers),
+                    variants({"fp32", "bf16"},
+                             kOffloads + Words{"stage1", "stage2", "stage3", "stage3_prefetch",
+                                               "stage3_defaults"},
+                             kCallers));
+
+class Memory : public Costs {
+ protected:
+  struct Footprint {
+    double parameters, bytes;
+  };
+
+  /// The most that is held after a backward pass or a step, when no activation is left.
+  Footprint footprint(int depth) {
+    barrier();
+    const double before = bytes_in_use();
+    Job measured = make_job(make_net(device(), [&] { return deep_layers(depth, 256); }));
+    double most = 0;
+    for (int number = 0; number < 2 * accumulation_steps; ++number) {
+      measured.backward(measured.loss(number));
+      barrier();
+      most = std::max(most, bytes_in_use());
+      measured.step_and_clear();
+      barrier();
+      most = std::max(most, bytes_in_use());
+    }
+    return {static_cast<double>(parameter_count(measured.model)), most - before};
+  }
+
+  void expect_within_a_tenth_of(double formula) {
+    start();
+    footprint(1);  // Fills LibTorch's caches.
+    // Buckets and a gathered layer are the same for both, and cancel.
+    const Footprint small = footprint(4), large = footprint(20);
+    const double measured = (large.bytes - small.bytes) / (large.parameters - small.parameters);
+    print("bytes", measured, formula);
+    EXPECT_LE(measured, 1.1 * formula);
+    EXPECT_GE(measured, 12.0 / world_size()) << "masters and moments must be seen";
+  }
+
+  static double formula() {
+    const double ranks = world_size();
+    return is("stage1") ? 4 + 12 / ranks : is("stage2") ? 2 + 14 / ranks : 16 / ranks;
+  }
+};
+
+TEST_P(Memory, OfModelState) { expect_within_a_tenth_of(formula()); }
+
+TEST_P(Memory, OfModelStateWithAccumulation) {
+  accumulation_steps = 2;
+  const double gradient_bytes = is("stage1") ? 2 : 2.0 / world_size();
+  // The sum is fp32, and a converted program keeps the micro-batch's own gradient beside it.
+  expect_within_a_tenth_of(formula() + (is("engine") ? 1 : 2) * gradient_bytes);
+}
+
+/// malloc knows only the host's memory.
+Words on_cpu(Words names) {
+  const auto is_cuda = [](const std::string& name) { return name.rfind("cuda", 0) == 0; };
+  names.erase(std::remove_if(names.begin(), names.end(), is_cuda), names.end());
+  return names;
+}
+
+const Words kLayerBuckets{"stage1_layerwise", "stage2_layerwise", "stage3_layerwise"};
+MEZZO_TEST_VARIANTS(Memory, on_cpu(variants({"bf16"}, kLayerBuckets, {"engine"})),
+                    on_cpu(variants({"bf16"}, kLayerBuckets, kCallers)));
+
+}  // namespace
+}  // namespace mezzo::test::zero

@@ -1,0 +1,107 @@
+// Masters, fp32 sums, and agreement on overflow.
+#include "on_ranks.h"
+
+namespace mezzo::test::zero {
+namespace {
+
+class SixteenBits : public OnRanks {
+ protected:
+  static constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+  /// Only the last rank sees it, and only in an element whose owner is the first.
+  Tensor loss_that_overflows(int number) {
+    return job->loss(number) + weight(job->model->offsets)[0][0] * (is_last_rank() ? kInfinity : 0);
+  }
+
+  double scale() { return job->engine ? job->engine->loss_scale() : loss_scale(); }
+  int64_t skipped() { return job->engine ? job->engine->skipped_steps() : skipped_steps(); }
+};
+
+TEST_P(SixteenBits, ShardedParametersAreLoweredAfterTheirMastersAreTaken) {
+  start();
+  const torch::Dtype low = is("fp16") ? torch::kHalf : torch::kBFloat16;
+  for (const Tensor& parameter : job->model->parameters()) {
+    EXPECT_EQ(parameter.scalar_type(), is_sharded() ? low : torch::kFloat);
+  }
+  EXPECT_TRUE(near(values_of(job->model), initial, 0));
+}
+
+TEST_P(SixteenBits, UpdatesBelowOneRoundingAddUp) {
+  make_optimizer = maker<optim::SGD>(optim::SGDOptions(2e-4));
+  start();
+  train_both(0, 4);
+  EXPECT_TRUE(followed());
+}
+
+TEST_P(SixteenBits, MicroBatchesAreSummedInFp32) {
+  constexpr double kSmall = 1.0 / 4096;
+  make_optimizer = maker<optim::SGD>(optim::SGDOptions(4));
+  accumulation_steps = 4;
+  start();
+  const auto before = weight(job->model->gain).item<double>();
+  // In 16 bits their sum is 0.
+  for (const double slope : {1.0, kSmall, kSmall, -1.0}) {
+    job->backward(slope * weight(job->model->gain));
+    job->step_and_clear();
+  }
+  EXPECT_NEAR(before - weight(job->model->gain).item<double>(), 2 * kSmall, 0.05 * kSmall);
+}
+
+TEST_P(SixteenBits, AnOverflowOnOneRankMakesAllSkip) {
+  make_optimizer = adam;
+  start();
+  train_both(0, 1);
+  const Tensor before = values_of(job->model);
+  for (const bool clips : {false, true}) {
+    job->backward(loss_that_overflows(50));
+    if (clips) EXPECT_FALSE(std::isfinite(job->clip(1)));
+    EXPECT_FALSE(job->step_and_clear());
+  }
+  EXPECT_TRUE(near(values_of(job->model), before, 0));
+  EXPECT_EQ(skipped(), 2);
+  EXPECT_EQ(scale(), is("fp16") ? kScale / 2 : 1);
+  train_both(1, 3);
+  EXPECT_TRUE(followed());
+}
+
+TEST_P(SixteenBits, AnOverflowInOneMicroBatchOnOneRankDropsTheUpdate) {
+  accumulation_steps = 2;
+  start();
+  job->backward(loss_that_overflows(50));
+  job->step_and_clear();
+  job->train(51, 52);
+  EXPECT_EQ(skipped(), 1);
+  EXPECT_TRUE(near(values_of(job->model), initial, 0));
+  train_both(0, 4);
+  EXPECT_TRUE(followed());
+}
+
+TEST_P(SixteenBits, ASkippedStepPutsBackEveryRanksStatistics) {
+  make_middle = batch_norm_layer;
+  start();
+  job->train(0, 1);
+  const Tensor& mean = norm_of(job->model).running_mean;
+  const Tensor before = mean.clone();
+  job->backward(loss_that_overflows(50));
+  EXPECT_FALSE(mean.equal(before));
+  EXPECT_FALSE(job->step_and_clear());
+  EXPECT_TRUE(near(mean, before, 0));
+}
+
+// Each rank's scaled gradient is 40,960, which fp16 holds, as it does their mean but not their sum.
+TEST_P(SixteenBits, TheReductionItselfDoesNotOverflow) {
+  make_optimizer = maker<optim::SGD>(optim::SGDOptions(0.01));
+  start();
+  const auto before = weight(job->model->gain).item<double>();
+  job->backward(40 * weight(job->model->gain));
+  EXPECT_TRUE(job->step_and_clear());
+  EXPECT_NEAR(before - weight(job->model->gain).item<double>(), 0.4, 0.4 * limit());
+}
+
+MEZZO_TEST_VARIANTS(SixteenBits,
+                    variants({"fp16"}, kStages, {"converted"}) +
+                        variants({"bf16"}, {"stage2", "stage3_offload"}, {"engine"}),
+                    variants({"fp16", "bf16"}, kStages + kOffloads, kCallers));
+
+}  // namespace
+}  // namespace mezzo::test::zero
