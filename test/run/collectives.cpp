@@ -1,18 +1,17 @@
-// One rank of a test job: `collectives [--gpu] COMMAND`, where COMMAND is one of
+// One rank of a test job: `collectives [--gpu] COMMAND`. Beside those in scenario.h, COMMAND may be
 //
-//   place                    print the launcher, rank, world size and local rank
-//   values                   check the result of every collective
-//   huge                     the same with rows over 2 GiB
-//   hold                     connect, print "ready", and go on until rank 0's stdin ends
-//   before ACTION RANK...    these ranks misbehave before they connect
-//   after ACTION RANK...     or after. ACTION may also be `close` or `differ`.
+//   place     print the launcher, rank, world size and local rank
+//   values    check the result of every collective
+//   huge      gather and broadcast rows over 2 GiB, on the CPU
+//   own-mpi   start MPI first, from the library that the next word names
+
+#include <dlfcn.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdint>
 #include <cstring>
 #include <iostream>
-#include <limits>
 #include <string>
 #include <thread>
 #include <vector>
@@ -120,7 +119,7 @@ void check_reduce_scatter(const Job& job, size_t count, Dtype type) {
 }
 
 void check_values(const Job& job) {
-  for (const size_t size : {0, 1, 64, 4099, (4 << 20) + 3}) {
+  for (const size_t size : {0, 1, 64, 4099, (1 << 20) + 3}) {
     check_exchange(job, size);
     check_all_gather(job, size);
     check_broadcast(job, size);
@@ -131,45 +130,49 @@ void check_values(const Job& job) {
   expect(!transport::program_started_mpi(), "mezzo's MPI was taken for the program's");
 }
 
+// One buffer for each rank is all the memory that it takes.
 void check_huge(const Job& job) {
-  constexpr size_t kBytes = (size_t{2} << 30) + 5;
-  check_all_gather(job, kBytes);
-  check_broadcast(job, kBytes);
+  constexpr size_t kRowBytes = (size_t{2} << 30) + 5;
+  std::vector<uint8_t> rows(job.place.world_size * kRowBytes, 1 + job.place.rank);
+  const auto holds = [&](int row, int value) {
+    const uint8_t* start = rows.data() + row * kRowBytes;
+    return std::all_of(start, start + kRowBytes, [&](uint8_t byte) { return byte == value; });
+  };
+  job.link->all_gather(rows.data(), kRowBytes, nullptr);
+  for (int row = 0; row < job.place.world_size; ++row) expect(holds(row, 1 + row), "all_gather");
+  if (job.place.rank == 0) std::fill(rows.begin(), rows.end(), 99);
+  job.link->broadcast(rows.data(), rows.size(), nullptr);
+  expect(holds(job.place.world_size - 1, 99), "broadcast");
 }
 
-void hold(const Job& job) {
-  std::cout << "ready\n" << std::flush;
-  if (job.place.rank == 0) std::cin.ignore(std::numeric_limits<std::streamsize>::max());
-  job.agree();
+void start_own_mpi(const std::string& library) {
+  void* mpi = dlopen(library.c_str(), RTLD_NOW | RTLD_GLOBAL);
+  expect(mpi != nullptr && !transport::program_started_mpi(), "MPI before it is started");
+  reinterpret_cast<int (*)(int*, char***)>(dlsym(mpi, "MPI_Init"))(nullptr, nullptr);
+  expect(transport::program_started_mpi(), "MPI after it is started");
 }
 
-void run_with_fault(Job& job, const std::vector<std::string>& words) {
-  const std::string& action = words.at(1);
-  const bool is_chosen =
-      std::count(words.begin() + 2, words.end(), std::to_string(job.place.rank)) > 0;
-  if (is_chosen && words[0] == "before") misbehave(action);
+void take_part(Job& job, const Scenario& scenario) {
+  if (scenario.command() == "own-mpi") start_own_mpi(scenario.word(1));
+  scenario.before_connecting();
   job.connect();
   job.agree();
-  if (is_chosen) {
-    misbehave(action);
-    if (action == "close") return;
-    if (action == "differ") check_all_gather(job, sizeof(int));
-  }
-  job.agree();
+  scenario.after_connecting();
+  if (scenario.command() == "values") check_values(job);
+  if (scenario.command() == "huge") check_huge(job);
+  if (scenario.does("differ")) check_all_gather(job, sizeof(int));
+  if (!scenario.does("close")) job.agree();
+  job.link->close();
+  scenario.report_success();
 }
 
-void run(Job& job, const std::vector<std::string>& words) {
-  const std::string& command = words.at(0);
-  if (command == "before" || command == "after") {
-    run_with_fault(job, words);
-  } else {
-    job.connect();
-    if (command == "values") check_values(job);
-    if (command == "huge") check_huge(job);
-    if (command == "hold") hold(job);
+void print_place(const transport::Place& place) {
+  constexpr std::array kLaunchers{"none", "mezzo-run", "mpirun", "slurm", "torchrun"};
+  std::string line = kLaunchers.at(static_cast<size_t>(place.launcher));
+  for (const int number : {place.rank, place.world_size, place.local_rank}) {
+    line += " " + std::to_string(number);
   }
-  job.link->close();
-  std::cout << "ok " << job.place.rank << " of " << job.place.world_size << '\n';
+  std::cout << line + "\n";
 }
 
 int run_or_explain(std::vector<std::string> words) try {
@@ -178,11 +181,9 @@ int run_or_explain(std::vector<std::string> words) try {
   job.on_gpu = words.at(0) == "--gpu";
   if (job.on_gpu) words.erase(words.begin());
   if (words.at(0) == "place") {
-    constexpr std::array kLaunchers{"none", "mezzo-run", "mpirun", "slurm", "torchrun"};
-    std::cout << kLaunchers.at(static_cast<size_t>(job.place.launcher)) << ' ' << job.place.rank
-              << ' ' << job.place.world_size << ' ' << job.place.local_rank << '\n';
+    print_place(job.place);
   } else {
-    run(job, words);
+    take_part(job, Scenario(words, job.place));
   }
   return 0;
 } catch (const Error& error) {

@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <sstream>
+#include <thread>
 
 namespace mezzo::transport {
 namespace {
@@ -57,6 +58,11 @@ void print_fault(const std::string& message) {
 void end_process(const std::string& message) {
   print_fault(message);
   std::_Exit(kFailedExit);
+}
+
+void end_in_turn(const std::string& message) {
+  std::this_thread::sleep_for(Seconds(2));
+  end_process(message);
 }
 
 }  // namespace mezzo::transport

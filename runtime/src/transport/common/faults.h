@@ -11,6 +11,8 @@ namespace mezzo::transport {
 constexpr int kFailedExit = 1;
 /// How long ranks have to answer a roll call.
 constexpr Seconds kRollCallTime{2};
+/// What MPI or NCCL may take to start or stop, beside the wait for other ranks.
+constexpr Seconds kSetUpTime{20};
 
 /// "rank 3", "ranks 1 and 3", or the first few and a count.
 std::string name_ranks(const std::vector<int>& ranks);
@@ -24,5 +26,8 @@ std::string early_end_message(int ended_rank);
 void print_fault(const std::string& message);
 /// Runs no exit handlers: they would wait for the other ranks.
 [[noreturn]] void end_process(const std::string& message);
+/// For a fault that most often means that another rank has died. It waits a little, so that the
+/// launcher sees that death first, and names it.
+[[noreturn]] void end_in_turn(const std::string& message);
 
 }  // namespace mezzo::transport

@@ -6,7 +6,6 @@
 #include <array>
 #include <cstdlib>
 #include <fstream>
-#include <thread>
 
 #include "mezzo/error.h"
 #include "transport/common/faults.h"
@@ -16,16 +15,11 @@
 namespace mezzo::transport {
 namespace {
 
-using namespace std::chrono_literals;
-
 #ifdef MPICH_VERSION
 constexpr bool kIsMpich = true;
 #else
 constexpr bool kIsMpich = false;
 #endif
-
-// Time for MPI's own work, beside the wait for other ranks.
-constexpr Seconds kSetUpTime = 20s;
 
 std::string library_name() {
   std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
@@ -101,9 +95,7 @@ void check_mpi(int code) {
   std::array<char, MPI_MAX_ERROR_STRING> text{};
   int length = 0;
   MPI_Error_string(code, text.data(), &length);
-  // Most often another rank has died. The launcher should see that first, and name it.
-  std::this_thread::sleep_for(2s);
-  end_process(std::string("MPI failed: ") + text.data());
+  end_in_turn(std::string("MPI failed: ") + text.data());
 }
 
 void abort_job(const Place& place, const std::string& message) {

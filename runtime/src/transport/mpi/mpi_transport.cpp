@@ -17,7 +17,9 @@ namespace {
 using namespace std::chrono_literals;
 
 // MPI counts in `int`, and each piece that arrives shows a waiting rank that data is flowing.
-constexpr size_t kPieceBytes = size_t{4} << 20;
+constexpr size_t kPieceBytes = size_t{512} << 10;
+// Where one process may not read another's memory, each poll moves only a few kilobytes.
+constexpr int kPollsBetweenPauses = 64;
 // Up to here one hop to every rank beats MPI's tree, whose every hop may find a rank asleep.
 constexpr int kMostRanksForOneHop = 8;
 
@@ -102,16 +104,16 @@ class MpiTransport final : public Transport {
   // `target`. Each rank starts with another peer, so that they do not all queue at one.
   void post_rows(const Call& call, const char* source, size_t source_stride, void* target,
                  size_t row_bytes) {
-    for (int distance = 1; distance < size_; ++distance) {
-      const int from = (rank_ + size_ - distance) % size_;
-      const int to = (rank_ + distance) % size_;
-      for_each_piece(row_bytes, [&](size_t offset, int count) {
-        check_mpi(MPI_Isend(source + to * source_stride + offset, count, MPI_BYTE, to, call.tag,
-                            MPI_COMM_WORLD, new_request()));
+    for_each_piece(row_bytes, [&](size_t offset, int count) {
+      for (int distance = 1; distance < size_; ++distance) {
+        const int from = (rank_ + size_ - distance) % size_;
+        const int to = (rank_ + distance) % size_;
         check_mpi(MPI_Irecv(static_cast<char*>(target) + from * row_bytes + offset, count, MPI_BYTE,
                             from, call.tag, MPI_COMM_WORLD, new_request()));
-      });
-    }
+        check_mpi(MPI_Isend(source + to * source_stride + offset, count, MPI_BYTE, to, call.tag,
+                            MPI_COMM_WORLD, new_request()));
+      }
+    });
   }
 
   // MPI_Wait would spin. Testing one request moves all of them on.
@@ -130,7 +132,9 @@ class MpiTransport final : public Transport {
 
   static bool is_done(MPI_Request& request) {
     int done = 0;
-    check_mpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE));
+    for (int poll = 0; poll < kPollsBetweenPauses && done == 0; ++poll) {
+      check_mpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE));
+    }
     return done != 0;
   }
 

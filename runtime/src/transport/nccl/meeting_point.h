@@ -1,0 +1,26 @@
+// Where the ranks' key-value store is, under each launcher.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "transport/place.h"
+
+namespace mezzo::transport {
+
+struct MeetingPoint {
+  std::string host;
+  /// With 0 rank 0 takes a free one, and tells the others through the launcher.
+  uint16_t port = 0;
+  /// Else rank 0 serves it.
+  bool is_torchruns = false;
+
+  bool is_loopback() const { return host == "127.0.0.1"; }
+};
+
+/// Throws mezzo::Error if the launcher does not say, and neither does MASTER_ADDR.
+MeetingPoint find_meeting_point(const Place& place, bool has_launcher_link);
+
+std::string host_name();
+
+}  // namespace mezzo::transport
