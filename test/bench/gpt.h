@@ -9,13 +9,21 @@
 
 #ifdef WITH_CUDA
 #include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAFunctions.h>
 constexpr auto kDevice = torch::kCUDA;
 inline void synchronize() { torch::cuda::synchronize(); }
-inline double peakGiB() { return c10::cuda::CUDACachingAllocator::getDeviceStats(0).allocated_bytes[0].peak / 0x1p30; }
+inline void chooseDevice(int localRank) {
+  at::globalContext().lazyInitDevice(kDevice);
+  c10::cuda::set_device(static_cast<c10::DeviceIndex>(localRank % c10::cuda::device_count()));
+}
+inline double peakGiB() {
+  return c10::cuda::CUDACachingAllocator::getDeviceStats(c10::cuda::current_device()).allocated_bytes[0].peak / 0x1p30;
+}
 #else
 #include <sys/resource.h>
 constexpr auto kDevice = torch::kCPU;
 inline void synchronize() {}
+inline void chooseDevice(int /*localRank*/) {}
 inline double peakGiB() {
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);

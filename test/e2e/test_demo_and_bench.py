@@ -7,6 +7,9 @@ import sys
 
 from scripts.workspace import ROOT
 
+BENCH = "test/bench/bench.py"
+TINY_RUN = ["1", "64", "1", "8", "--rounds", "1"]
+
 
 def run_script(script, mezzo_build, *arguments):
     return subprocess.run(
@@ -35,10 +38,33 @@ def test_the_demo_refuses_a_file_that_is_too_short(mezzo_build, tmp_path):
 
 
 def test_the_benchmark_trains_the_same_model_in_every_row(mezzo_build):
-    result = run_script("test/bench/bench.py", mezzo_build, "1", "64", "1", "8", "--rounds", "1")
+    result = run_script(BENCH, mezzo_build, *TINY_RUN, "--only", "precision")
     assert result.returncode == 0, result.stderr
     rows = ["LibTorch fp32", "hand-written AMP", "mezzo bf16"]
     losses = [float(re.search(f"^{row} .* (\\S+)$", result.stdout, re.M)[1]) for row in rows]
     assert max(losses) - min(losses) < 0.02 * losses[0]
     assert "clip and update against hand-written AMP" in result.stdout
     assert re.search(r"^the engine adds [-+][\d.]+% to a step", result.stdout, re.M)
+
+
+def test_the_benchmark_trains_as_deepspeed_does_at_every_stage(mezzo_build):
+    result = run_script(BENCH, mezzo_build, *TINY_RUN, "--only", "zero")
+    assert result.returncode == 0, result.stderr
+    for stage in range(4):
+        theirs, ours = (
+            float(re.search(f"^stage {stage}, {side} .* (\\S+)$", result.stdout, re.M)[1])
+            for side in ["DeepSpeed", "mezzo"]
+        )
+        # DeepSpeed's loss is in bf16, whose values near 10 are 1/16 apart.
+        assert abs(ours - theirs) < 1 / 16
+        assert re.search(f"^stage {stage} +[\\d.]+x", result.stdout, re.M)
+
+
+def test_the_docs_hold_the_projection_that_the_benchmark_prints(mezzo_build):
+    result = run_script(BENCH, mezzo_build, "--only", "projection")
+    assert result.returncode == 0, result.stderr
+    rows = [re.split(r"  +", line) for line in result.stdout.splitlines() if line[:1].isdigit()]
+    assert len(rows) == 12
+    page = (ROOT / "docs" / "performance.md").read_text()
+    for row in rows:
+        assert f"| {' | '.join(row)} |" in page

@@ -1,0 +1,85 @@
+"""Installs real DeepSpeed on first use, and runs gpt_deepspeed.py on its ranks."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from contest import HERE
+
+from scripts.workspace import ROOT, has_gpu, run_quietly
+
+
+def peer_environment() -> dict[str, str]:
+    """The variables inside peer-environment.yml."""
+    script = 'set -euo pipefail; source "$1"; enter_environment "$2"; env -0'
+    files = [ROOT / "scripts" / "environment.sh", HERE / "peer-environment.yml"]
+    entered = subprocess.run(
+        ["bash", "-c", script, "bash", *files], stdout=subprocess.PIPE, text=True, check=False
+    )
+    if entered.returncode != 0:
+        sys.exit("could not install DeepSpeed; `--only precision` runs without it")
+    variables = dict(line.split("=", 1) for line in entered.stdout.split("\0") if line)
+    return variables | {
+        "DS_ACCELERATOR": "cuda" if has_gpu() else "cpu",
+        "TORCH_EXTENSIONS_DIR": f"{variables['CONDA_PREFIX']}/torch-extensions",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "NCCL_SOCKET_IFNAME": "lo",
+    }
+
+
+def wait_for_all_or_a_failure(processes: Sequence[subprocess.Popen[bytes]]) -> None:
+    while None in (codes := [process.poll() for process in processes]) and not any(codes):
+        time.sleep(0.2)
+
+
+class DeepSpeed:
+    def __init__(self) -> None:
+        self._environment = peer_environment()
+        self._python = Path(self._environment["CONDA_PREFIX"]) / "bin" / "python"
+        self._gpus = len(run_quietly(["nvidia-smi", "-L"]).splitlines()) if has_gpu() else 0
+
+    def version(self) -> str:
+        script = "from importlib.metadata import version; print(version('deepspeed'))"
+        return run_quietly([self._python, "-c", script]).strip()
+
+    def run(self, config: Path, shape: list[int], ranks: int, settings: Mapping[str, str]) -> str:
+        """Returns all that the ranks printed."""
+        processes: list[subprocess.Popen[bytes]] = []
+        with tempfile.TemporaryDirectory() as folder:
+            logs = [Path(folder, f"{rank}.log") for rank in range(ranks)]
+            command = [self._python, HERE / "gpt_deepspeed.py", config, Path(folder, "rendezvous")]
+            try:
+                for rank, log in enumerate(logs):
+                    with log.open("w") as file:
+                        process = subprocess.Popen(
+                            [*command, *map(str, shape)],
+                            env={**self._environment, **settings, **self._place(rank, ranks)},
+                            stdout=file,
+                            stderr=file,
+                        )
+                    processes.append(process)
+                wait_for_all_or_a_failure(processes)
+            finally:
+                for process in processes:
+                    process.kill()
+                    process.wait()
+            output = "".join(log.read_text() for log in logs)
+        if any(process.returncode for process in processes):
+            sys.exit(f"{output}DeepSpeed failed with {config}")
+        return output
+
+    def _place(self, rank: int, ranks: int) -> dict[str, str]:
+        place = {
+            "RANK": str(rank),
+            "LOCAL_RANK": str(rank % (self._gpus or ranks)),
+            "WORLD_SIZE": str(ranks),
+            "LOCAL_SIZE": str(ranks),
+        }
+        if 0 < self._gpus < ranks:
+            # NCCL refuses two ranks on one card, unless it takes them for different hosts.
+            place["NCCL_HOSTID"] = f"{os.getpid()}-{rank}"
+        return place
