@@ -170,7 +170,7 @@ TEST(Zero, OverlapsAndPinsUnlessToldNotTo) {
   EXPECT_TRUE(zero_with("stage: 1, overlap_comm: auto").overlaps);
   EXPECT_FALSE(zero_with("stage: 3, overlap_comm: false").overlaps);
   for (const std::string section : {"offload_optimizer", "offload_param"}) {
-    const auto pins_with = [&](const std::string& keys) {
+    const auto pins_with = [&](const char* keys) {
       return zero_with("stage: 3, " + section + ": {" + keys + "}").pins_memory;
     };
     EXPECT_TRUE(pins_with("device: cpu"));

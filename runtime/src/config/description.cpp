@@ -4,6 +4,7 @@
 
 #include "config/schedule.h"
 #include "config/value.h"
+#include "config/wording.h"
 
 namespace mezzo::config {
 namespace {
