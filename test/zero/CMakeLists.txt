@@ -4,7 +4,7 @@ find_package(MPI QUIET COMPONENTS C)
 
 # It needs only the public headers, so it serves the tests and the programs alike.
 add_library(mezzo_zero_job STATIC job.cpp net.cpp)
-target_include_directories(mezzo_zero_job PUBLIC ${PROJECT_SOURCE_DIR}/runtime/include ../runtime)
+target_include_directories(mezzo_zero_job PUBLIC . ../runtime ${PROJECT_SOURCE_DIR}/runtime/include)
 target_compile_features(mezzo_zero_job PUBLIC cxx_std_${MEZZO_TORCH_CXX_STANDARD})
 target_compile_options(mezzo_zero_job PUBLIC -O0)
 target_link_libraries(mezzo_zero_job PUBLIC torch OpenMP::OpenMP_CXX)
