@@ -7,6 +7,7 @@ add_executable(mezzo_runtime_tests
   clip_test.cpp
   closure_test.cpp
   converted_config_test.cpp
+  data_test.cpp
   engine_defects_test.cpp
   engine_resume_test.cpp
   engine_test.cpp
