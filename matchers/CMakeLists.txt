@@ -1,6 +1,8 @@
 add_library(mezzo_matchers OBJECT
+  Archives.cpp
   Calls.cpp
   ContainerTerms.cpp
+  Devices.cpp
   Expressions.cpp
   FactCollector.cpp
   FactsYaml.cpp
@@ -10,6 +12,7 @@ add_library(mezzo_matchers OBJECT
   Hazards.cpp
   InactiveCode.cpp
   LibraryCalls.cpp
+  Loaders.cpp
   LocalVersions.cpp
   Losses.cpp
   OpTerms.cpp

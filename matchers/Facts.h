@@ -46,6 +46,8 @@ enum class SiteKind {
   Trainable,   ///< A tensor is made to require a gradient.
   GradientUse, ///< A call that has the marked form `Name`.
   Checkpoint,  ///< The same, for saving and loading.
+  /// An archive is written out. Weights may be in it if `PassesModel`.
+  ArchiveFile,
   /// Of the model `Callee`, to the 16-bit type `Name` or one chosen at run
   /// time.
   ModelCast,
@@ -70,6 +72,16 @@ enum class SiteKind {
   Probe,        ///< The gradient of an intermediate tensor is asked for.
   Optimizer,    ///< An optimizer is built.
   Blocker,      ///< The program cannot be converted, for `Reason`.
+
+  // Data and devices.
+  /// The name in a call that makes a data loader of the type `Name`. With a
+  /// `Reason`, its data cannot be shared out.
+  Loader,
+  Pass,   ///< One begins over a loader, of the type `Name` if that is known.
+  Batch,  ///< A loader's iterator is read.
+  Device, ///< One that may be a GPU. `Name` is its index, `?` or empty.
+  DeviceTest, ///< A comparison with a GPU that has no index.
+  RankQuery,
 
   // What a person or an earlier run wrote.
   Region,
@@ -106,6 +118,9 @@ struct Site {
   /// Where the outermost loop around it starts, or else where it ends. What
   /// lies beyond in its function may run after it.
   unsigned FollowedFrom = 0;
+  /// The innermost loop around it in its function. Both are 0 if there is none.
+  unsigned LoopBegin = 0;
+  unsigned LoopEnd = 0;
   std::string Name;
   std::string Callee;
   std::string Reason;
@@ -122,6 +137,8 @@ struct Site {
   bool ReturnsSeveral = false;  ///< The result is a container of tensors.
   bool HidesTensors = false;    ///< One that a region cannot upcast.
   bool IsParenthesised = false; ///< Its text could be a call's argument list.
+  bool IsArgumentList = false;  ///< It is what a constructor is given.
+  bool TakesShare = false;      ///< A loader that reads only its rank's part.
   bool SparesArguments = false; ///< A region that opens after they are made.
   // What a call hands over: as its object, as an argument, or inside one.
   bool PassesTensors = false;

@@ -46,6 +46,7 @@ template <> struct ScalarEnumerationTraits<mezzo::SiteKind> {
     MEZZO_CASE(Trainable);
     MEZZO_CASE(GradientUse);
     MEZZO_CASE(Checkpoint);
+    MEZZO_CASE(ArchiveFile);
     MEZZO_CASE(ModelCast);
     MEZZO_CASE(TypeChoice);
     MEZZO_CASE(TypeTest);
@@ -63,6 +64,12 @@ template <> struct ScalarEnumerationTraits<mezzo::SiteKind> {
     MEZZO_CASE(Probe);
     MEZZO_CASE(Optimizer);
     MEZZO_CASE(Blocker);
+    MEZZO_CASE(Loader);
+    MEZZO_CASE(Pass);
+    MEZZO_CASE(Batch);
+    MEZZO_CASE(Device);
+    MEZZO_CASE(DeviceTest);
+    MEZZO_CASE(RankQuery);
     MEZZO_CASE(Region);
     MEZZO_CASE(Island);
     MEZZO_CASE(Attach);
@@ -219,6 +226,8 @@ template <> struct MappingTraits<mezzo::Site> {
     MEZZO_FIELD(Bindings);
     MEZZO_FIELD(Syntax);
     MEZZO_FIELD(Gap);
+    MEZZO_UNLESS_DEFAULT(LoopBegin);
+    MEZZO_UNLESS_DEFAULT(LoopEnd);
     MEZZO_UNLESS_DEFAULT(Name);
     MEZZO_UNLESS_DEFAULT(Callee);
     MEZZO_UNLESS_DEFAULT(Reason);
@@ -229,6 +238,8 @@ template <> struct MappingTraits<mezzo::Site> {
     MEZZO_UNLESS_DEFAULT(ReturnsSeveral);
     MEZZO_UNLESS_DEFAULT(HidesTensors);
     MEZZO_UNLESS_DEFAULT(IsParenthesised);
+    MEZZO_UNLESS_DEFAULT(IsArgumentList);
+    MEZZO_UNLESS_DEFAULT(TakesShare);
     MEZZO_UNLESS_DEFAULT(SparesArguments);
     MEZZO_UNLESS_DEFAULT(PassesTensors);
     MEZZO_UNLESS_DEFAULT(PassesModel);

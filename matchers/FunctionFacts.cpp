@@ -17,11 +17,17 @@ Site &FunctionFacts::add(SiteKind Kind, SourceRange Range,
   Site &Added = Sites.emplace_back();
   Added.Kind = Kind;
   Added.Where = File.Index.spanOf(Range);
-  const auto *Loop = llvm::find_if(
-      Ancestors, llvm::IsaPred<ForStmt, CXXForRangeStmt, WhileStmt, DoStmt>);
-  Added.FollowedFrom = Loop == Ancestors.end()
-                           ? Added.Where.End
-                           : File.Index.spanOf((*Loop)->getBeginLoc()).Begin;
+  Added.FollowedFrom = Added.Where.End;
+  const auto IsLoop =
+      llvm::IsaPred<ForStmt, CXXForRangeStmt, WhileStmt, DoStmt>;
+  if (const auto *Outermost = llvm::find_if(Ancestors, IsLoop);
+      Outermost != Ancestors.end()) {
+    Added.FollowedFrom = File.Index.spanOf((*Outermost)->getBeginLoc()).Begin;
+    const Span Innermost = File.Index.spanOf(
+        (*llvm::find_if(llvm::reverse(Ancestors), IsLoop))->getSourceRange());
+    Added.LoopBegin = Innermost.Begin;
+    Added.LoopEnd = Innermost.End;
+  }
   addFlow(Inputs, Added.value());
   return Added;
 }

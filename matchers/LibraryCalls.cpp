@@ -1,7 +1,10 @@
 #include "matchers/LibraryCalls.h"
 
+#include "matchers/Archives.h"
+#include "matchers/Devices.h"
 #include "matchers/Expressions.h"
 #include "matchers/Hazards.h"
+#include "matchers/Loaders.h"
 #include "matchers/Losses.h"
 #include "matchers/TensorOps.h"
 #include "matchers/WeightUses.h"
@@ -53,6 +56,8 @@ Values LibraryCalls::record(const CallExpr &Call, const CallValues &Passed) {
   const std::optional<OpKind> Op = opKindOf(Call, File);
   Values Inputs = Passed.all();
   recordHazards(Meaning, Call, Passed, Facts);
+  recordArchiveUse(Meaning, Call, Passed, Facts);
+  recordDeviceUse(Call, Facts);
   Gradients.note(Meaning, Call);
   if (Op)
     llvm::append_range(Inputs, recordOperands(*Op, Call, Facts));
@@ -60,6 +65,8 @@ Values LibraryCalls::record(const CallExpr &Call, const CallValues &Passed) {
     Facts.add(SiteKind::Optimizer, Call.getSourceRange(), Inputs);
   if (const Site *Source = recordWeightUses(Meaning, Call, Passed, Facts))
     return {{Source->value()}};
+  if (const Site *Data = recordLoaderUse(Meaning, Call, Inputs, Facts))
+    return {{Data->value()}};
   if (const Site *Derivative = recordTraining(Meaning, Call, Inputs))
     return {{Derivative->value()}};
   if (const Site *Layer = recordModelCall(Meaning, Call, Inputs))
@@ -115,6 +122,7 @@ void LibraryCalls::record(const CXXConstructExpr &Construction,
                           const Values &Inputs) {
   if (isOptimizer(Construction.getConstructor()->getParent()))
     Facts.add(SiteKind::Optimizer, Construction.getSourceRange(), Inputs);
+  recordDeviceUse(Construction, Facts);
   const Api Meaning = File.Torch.of(Construction.getConstructor());
   if (Meaning == Api::Threads)
     recordThreads(Construction, Facts);

@@ -8,9 +8,6 @@ using namespace clang;
 
 namespace mezzo {
 
-static constexpr const char *InMacroBody =
-    "it is written in the body of a macro";
-
 static void addBindings(const Expr &Expression, const SourceManager &Sources,
                         Site &Result) {
   containsNode(&Expression, [&](const Stmt &Node) {

@@ -7,6 +7,9 @@
 
 namespace mezzo {
 
+inline constexpr const char *InMacroBody =
+    "it is written in the body of a macro";
+
 /// What the scanners of one translation unit share.
 struct Unit {
   explicit Unit(clang::ASTContext &Context)

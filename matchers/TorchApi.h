@@ -27,6 +27,8 @@ enum class Api {
   FromBlob,
   Save,
   Load,
+  ArchiveWrite,
+  ArchiveSaveTo,
   Inserter,
   SensitiveInPlace,
   SetData,
@@ -43,6 +45,10 @@ enum class Api {
   ReplaceNan,
   RetainGradient,
   RegisterHook,
+  // Data.
+  MakeLoader,
+  BeginPass,
+  ReadBatch,
   // Other ways to manage precision.
   ModuleTo,
   DefaultDtype,
@@ -60,6 +66,10 @@ enum class Api {
   MezzoLower,
   MezzoUpcast,
   MezzoCast,
+  MezzoLoader,
+  MezzoDevice,
+  MezzoRank,
+  MezzoShard,
   MezzoOther,
 };
 

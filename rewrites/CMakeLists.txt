@@ -8,6 +8,8 @@ add_library(mezzo_rewrites OBJECT
   CheckpointCheck.cpp
   Checks.cpp
   ConstantRangeCheck.cpp
+  DataParallelCheck.cpp
+  DevicePlanner.cpp
   Edits.cpp
   ExactProducts.cpp
   FactoryDtypeCheck.cpp
@@ -16,6 +18,7 @@ add_library(mezzo_rewrites OBJECT
   FlowGraph.cpp
   Fp32Needs.cpp
   IslandPlanner.cpp
+  LoaderPlanner.cpp
   LossPrecisionCheck.cpp
   Mismatches.cpp
   ModelAnalysis.cpp

@@ -4,6 +4,9 @@
 namespace mezzo {
 
 Finding describeCheckpoint(const Decision &Made, llvm::StringRef) {
+  if (Made.What == Action::WriteOnce)
+    return {&Made, "every rank would write this checkpoint; call 'mezzo::save'",
+            redirectCall(*Made.Subject, "mezzo::save")};
   const std::string Function = "mezzo::" + Made.Subject->Name;
   return {
       &Made,

@@ -47,9 +47,8 @@ Checks::policyOf(const tidy::ClangTidyOptions &Options) const {
   Policy Wanted;
   Wanted.Preferred = *Preferred;
   Wanted.Topics.clear();
-  const tidy::GlobList Enabled(Options.Checks.value_or(""));
-  for (const auto &Check : All)
-    if (Enabled.contains(Check->name()))
+  for (const auto &[Entry, Check] : llvm::zip_equal(checkTable(), All))
+    if (Entry.isEnabledBy(Options.Checks.value_or("")))
       Wanted.Topics.insert(Check->topic());
   return Wanted;
 }

@@ -16,7 +16,8 @@ enum class Topic {
   RawAccess,
   Constants,
   Mismatches,
-  Checkpoints
+  Checkpoints,
+  Ranks
 };
 
 enum class Action {
@@ -47,6 +48,10 @@ enum class Action {
   MarkWeight,
   MarkGradient,
   ConvertCheckpoint,
+  // Several ranks.
+  WriteOnce,
+  ShareLoader,
+  UseOwnDevice,
   // Explicit casts, in place of a region.
   LowerOperand,
   UpcastOperand,
@@ -73,7 +78,7 @@ inline bool needsAgreement(Action What) {
   return What == Action::ConvertBackward || What == Action::CheckBackward ||
          What == Action::ConvertStep || What == Action::ConvertModelCast ||
          What == Action::LowerWeights || What == Action::LowerOperand ||
-         What == Action::LowerFactory;
+         What == Action::LowerFactory || What == Action::ShareLoader;
 }
 
 /// A place that explains a decision.

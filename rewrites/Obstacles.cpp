@@ -24,6 +24,15 @@ std::string obstacleToWrapping(const Site &Expression, Topic About,
   return "";
 }
 
+std::string obstacleToRespelling(const Site &Text, Topic About,
+                                 const CallGraph &Calls, const Vetoes &Vetoed) {
+  for (const Site *Twin : Calls.sitesAt(Text.Where))
+    if (std::string Own = ownObstacle(*Twin, About, Vetoed);
+        Twin->Kind == Text.Kind && !Own.empty())
+      return Own;
+  return "";
+}
+
 std::string obstacleToRedirecting(const Site &Call, Topic About,
                                   const CallGraph &Calls,
                                   const Vetoes &Vetoed) {

@@ -11,6 +11,11 @@ namespace mezzo {
 std::string obstacleToWrapping(const Site &Expression, Topic About,
                                const CallGraph &Calls, const Vetoes &Vetoed);
 
+/// Why an edit that leaves the text's value and type alone cannot be made, or
+/// empty.
+std::string obstacleToRespelling(const Site &Text, Topic About,
+                                 const CallGraph &Calls, const Vetoes &Vetoed);
+
 /// Why the call cannot become a call of mezzo's, or empty.
 std::string obstacleToRedirecting(const Site &Call, Topic About,
                                   const CallGraph &Calls, const Vetoes &Vetoed);

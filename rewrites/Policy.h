@@ -10,7 +10,7 @@ enum class Style { Autocast, Casts };
 
 /// What the configuration asks of a conversion.
 struct Policy {
-  /// Those of the enabled checks. Not empty.
+  /// Those of the enabled checks. Not empty. These are on by default.
   std::set<Topic> Topics = {
       Topic::Regions,   Topic::Losses,     Topic::Scaling,
       Topic::Inputs,    Topic::Factories,  Topic::RawAccess,

@@ -1,8 +1,10 @@
 #include "rewrites/ProgramPlanner.h"
 
 #include "rewrites/CastPlanner.h"
+#include "rewrites/DevicePlanner.h"
 #include "rewrites/Fp32Needs.h"
 #include "rewrites/IslandPlanner.h"
+#include "rewrites/LoaderPlanner.h"
 #include "rewrites/ScalingPlanner.h"
 #include "rewrites/WeightPlanner.h"
 
@@ -31,6 +33,10 @@ std::vector<Decision> planProgram(const ModelAnalysis &Models,
           });
   append_range(Decisions, planScaling(Models, Vetoed));
   append_range(Decisions, planWeights(Context, Regions));
+  if (Wanted.wants(Topic::Ranks)) {
+    append_range(Decisions, planLoaders(Context));
+    append_range(Decisions, planDevices(Context));
+  }
   append_range(Decisions, Mismatches);
   // Alone, mezzo-dtype-mismatch has nothing to say of a correct program.
   if (Context.Weights.UsesCasts &&

@@ -1,6 +1,5 @@
 #include "rewrites/StyleOption.h"
 
-#include "clang-tidy/GlobList.h"
 #include "rewrites/CheckTable.h"
 
 using namespace llvm;
@@ -61,9 +60,8 @@ Expected<Style> readStyle(const ClangTidyOptions &Options) {
 
 void storeStyle(Style Chosen, const ClangTidyOptions &Options,
                 ClangTidyOptions::OptionMap &Stored) {
-  const clang::tidy::GlobList Enabled(Options.Checks.value_or(""));
   for (const CheckEntry &Entry : checkTable())
-    if (Enabled.contains(Entry.Name)) {
+    if (Entry.isEnabledBy(Options.Checks.value_or(""))) {
       Stored[(Entry.Name + ".Style").str()] = spellingOf(Chosen);
       return;
     }

@@ -130,6 +130,11 @@ private:
          Models.readsParameter(Found)))
       redirect(Topic::Checkpoints, Action::ConvertCheckpoint, Found,
                "checkpoint");
+    if (Found.Kind == SiteKind::ArchiveFile &&
+        (Found.PassesModel || Models.readsParameter(Found)) &&
+        obstacleToRedirecting(Found, Topic::Checkpoints, Calls, Context.Vetoed)
+            .empty())
+      Decisions.push_back({Topic::Checkpoints, Action::WriteOnce, &Found});
     if (Found.Kind == SiteKind::GradientUse && Models.readsParameter(Found) &&
         obstacleToRedirecting(Found, Topic::Scaling, Calls, Context.Vetoed)
             .empty())

@@ -10,6 +10,7 @@ Finding describeAutocastForward(const Decision &Made, llvm::StringRef Source);
 Finding describeCastInput(const Decision &Made, llvm::StringRef Source);
 Finding describeCheckpoint(const Decision &Made, llvm::StringRef Source);
 Finding describeConstantRange(const Decision &Made, llvm::StringRef Source);
+Finding describeDataParallel(const Decision &Made, llvm::StringRef Source);
 Finding describeFactoryDtype(const Decision &Made, llvm::StringRef Source);
 Finding describeLossPrecision(const Decision &Made, llvm::StringRef Source);
 Finding describeRawDataAccess(const Decision &Made, llvm::StringRef Source);

@@ -47,7 +47,7 @@ bool belongsToClangTidy(StringRef Name) {
 
 class Verifier {
 public:
-  Verifier() : Names(checkNames("*")) {
+  Verifier() : Names(allCheckNames()) {
     ClangTidyOptions Everything;
     Everything.Checks = "*";
     optionsOfLoadedChecks(Everything, &KeySet);

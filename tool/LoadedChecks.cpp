@@ -26,15 +26,23 @@ const ClangTidyCheckFactories &loadedChecks() {
   return Loaded;
 }
 
-std::vector<StringRef> checkNames(StringRef Globs) {
+std::vector<StringRef> allCheckNames() {
   std::vector<StringRef> Names;
   for (const CheckEntry &Own : checkTable())
     Names.push_back(Own.Name);
   for (const auto &Check : loadedChecks())
     Names.push_back(Check.getKey());
+  sort(Names);
+  return Names;
+}
+
+std::vector<StringRef> checkNames(StringRef Globs) {
+  std::vector<StringRef> Names = allCheckNames();
   const GlobList Enabled(Globs);
   erase_if(Names, [&](StringRef Name) { return !Enabled.contains(Name); });
-  sort(Names);
+  for (const CheckEntry &Own : checkTable())
+    if (!Own.isEnabledBy(Globs))
+      erase(Names, Own.Name);
   return Names;
 }
 

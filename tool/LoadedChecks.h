@@ -9,5 +9,6 @@ const clang::tidy::ClangTidyCheckFactories &loadedChecks();
 
 /// Of mezzo's checks and those, the names that `Globs` enable, sorted.
 std::vector<llvm::StringRef> checkNames(llvm::StringRef Globs);
+std::vector<llvm::StringRef> allCheckNames();
 
 } // namespace mezzo

@@ -41,7 +41,15 @@ static void printEdits(raw_ostream &Out, const Plan &Planned) {
       {{Action::MarkWeight, Action::MarkGradient},
        "use of a parameter marked",
        "uses of parameters marked"},
-      {{Action::ConvertCheckpoint}, "save or load", "saves and loads"}};
+      {{Action::ConvertCheckpoint, Action::WriteOnce},
+       "save or load",
+       "saves and loads"},
+      {{Action::ShareLoader},
+       "data loader shared out",
+       "data loaders shared out"},
+      {{Action::UseOwnDevice},
+       "device for each rank",
+       "devices for each rank"}};
   for (const Line &Each : Lines)
     if (const auto Count =
             count_if(Planned.Decisions, [&](const Decision &Made) {

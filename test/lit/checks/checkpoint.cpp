@@ -19,4 +19,23 @@ void train(Net net, optim::Adam& optimizer, Tensor x, std::stringstream& stream)
   // FIX: {{^}}  mezzo::save(*net, archive);
   torch::save(x, "sample.pt");
   // FIX-NEXT: {{^}}  torch::save(x, "sample.pt");
+  archive.save_to("net.pt");
+  // WARN: :[[@LINE-1]]:3: warning: every rank would write this checkpoint; call 'mezzo::save' [mezzo-checkpoint]
+  // FIX-NEXT: {{^}}  mezzo::save(archive, "net.pt");
+
+  torch::serialize::OutputArchive outer, byHand, samples;
+  outer.write("net", archive);
+  outer.save_to("nested.pt");
+  // FIX: {{^}}  mezzo::save(outer, "nested.pt");
+  byHand.write("bias", net->fc->bias);
+  byHand.save_to("bias.pt");
+  // FIX: {{^}}  mezzo::save(byHand, "bias.pt");
+  samples.write("x", x);
+  samples.save_to("samples.pt");
+  // FIX: {{^}}  samples.save_to("samples.pt");
+}
+
+void finish(torch::serialize::OutputArchive* filled, const std::string& path) {
+  filled->save_to(path);
+  // FIX: {{^}}  mezzo::save(*filled, path);
 }
