@@ -18,8 +18,22 @@
 namespace mezzo {
 namespace detail {
 
-/// Replaces the 16-bit weights that `archive` holds by their masters.
+/// Replaces the 16-bit weights that `archive` holds by their masters, and shards by whole tensors.
 MEZZO_API void widen_archive(torch::serialize::OutputArchive& archive);
+
+/// Widens and writes it, on one of the ranks that name this path.
+MEZZO_API void save_to_file(torch::serialize::OutputArchive& archive, const std::string& path);
+
+template <class... Destination>
+void save_archive(torch::serialize::OutputArchive& archive, Destination&&... destination) {
+  if constexpr (sizeof...(Destination) == 1 &&
+                (std::is_convertible_v<Destination, std::string> && ...)) {
+    save_to_file(archive, std::forward<Destination>(destination)...);
+  } else {
+    widen_archive(archive);
+    archive.save_to(std::forward<Destination>(destination)...);
+  }
+}
 
 /// Call `read` while the tensors of the first argument are fp32.
 MEZZO_API void load_into(const torch::nn::Module& model, c10::function_ref<void()> read);
@@ -58,16 +72,20 @@ void save(const Value& value, Destination&&... destination) {
   torch::serialize::OutputArchive archive(std::make_shared<torch::jit::CompilationUnit>());
   using torch::operator<<;  // That of a tensor is in neither operand's namespace.
   archive << value;
-  detail::widen_archive(archive);
-  archive.save_to(std::forward<Destination>(destination)...);
+  detail::save_archive(archive, std::forward<Destination>(destination)...);
 }
 
 template <class... Destination>
 void save(const std::vector<at::Tensor>& tensors, Destination&&... destination) {
   torch::serialize::OutputArchive archive(std::make_shared<torch::jit::CompilationUnit>());
   for (size_t i = 0; i < tensors.size(); ++i) archive.write(std::to_string(i), tensors[i]);
-  detail::widen_archive(archive);
-  archive.save_to(std::forward<Destination>(destination)...);
+  detail::save_archive(archive, std::forward<Destination>(destination)...);
+}
+
+/// `archive.save_to(destination)`.
+template <class Destination>
+void save(torch::serialize::OutputArchive& archive, Destination&& destination) {
+  detail::save_archive(archive, std::forward<Destination>(destination));
 }
 
 /// `value.save(archive)`, for a model or an optimizer, or a pointer to one.

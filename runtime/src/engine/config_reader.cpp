@@ -3,9 +3,9 @@
 #include <iomanip>
 #include <sstream>
 
+#include "ranks/job.h"
 #include "support/digits.h"
 #include "support/environment.h"
-#include "support/warnings.h"
 
 namespace mezzo {
 
@@ -43,12 +43,14 @@ std::string Config::text_of(double value) { return detail::shortest_digits(value
 namespace detail {
 
 config::Config ConfigReader::read(const Config& source, bool has_optimizer) {
+  ask_for_ranks();
   config::Context context;
+  context.world_size = place().world_size;
   context.has_optimizer = has_optimizer;
   context.values = source.values_;
   config::Config read = source.text_ ? config::read_text(source.name_, *source.text_, context)
                                      : config::read_file(source.name_, context);
-  for (const std::string& warning : read.warnings) print_warning(warning);
+  print_warnings_of(read);
   return read;
 }
 

@@ -8,6 +8,9 @@
 #include "region/region.h"
 #include "store/store.h"
 #include "support/warnings.h"
+#include "zero/adoption.h"
+#include "zero/roll_call.h"
+#include "zero/roster.h"
 
 namespace mezzo {
 namespace detail {
@@ -59,6 +62,10 @@ void warn_if_rate_was_replaced(const EngineState& engine, const LoadedCheckpoint
                          ". To change it, call set_lr on the optimizer's groups now."));
 }
 
+void align_ranks(std::string_view activity) {
+  if (roster().in_use()) take_roll_call(activity);
+}
+
 /// What a call other than forward runs in.
 struct TrainingScope {
   explicit TrainingScope(EngineState& engine) : settings(engine.settings) {}
@@ -96,8 +103,9 @@ at::Tensor EngineBase::backward(const at::Tensor& loss, bool retain_graph) {
   const c10::AutoGradMode keep_history(true);
   at::Tensor divided = loss.to(upcast(loss.scalar_type()));
   if (gradient_accumulation_steps() > 1) divided = divided / gradient_accumulation_steps();
-  const detail::BackwardCall call{
-      {divided}, {at::Tensor()}, engine.inputs_for(divided), retain_graph};
+  detail::BackwardCall call{{divided}, {at::Tensor()}, engine.inputs_for(divided), retain_graph};
+  call.accumulates = gradient_accumulation_steps() > 1;
+  call.may_stay_local = !engine.session->next_step_updates(optimizer);
   engine.session->before_backward(optimizer, divided);
 
   engine.trainer.backward(call, [&](const std::vector<at::Tensor>& seeds, bool retain) {
@@ -118,6 +126,7 @@ StepResult EngineBase::step() {
         "from its own backward alone. To train two models on one loss, give one engine a module "
         "that holds both.");
   }
+  detail::prepare_step(optimizer, engine.config.zero);
   const auto clear = c10::make_scope_exit([&] { engine.clear_gradients(); });
   return engine.session->step(optimizer, [&](std::optional<double> max_norm) {
     return engine.trainer.step(optimizer, max_norm);
@@ -189,6 +198,7 @@ std::string EngineBase::save_checkpoint(const std::string& folder, const std::st
         "save_checkpoint was called between backward and step, so the checkpoint would lack this "
         "micro-batch.\nSave after the step.");
   }
+  detail::align_ranks("is in save_checkpoint");
   return detail::save_checkpoint(folder, tag, *engine.model, engine.optimizer.get(),
                                  detail::session_state_of(engine), client_state);
 }
@@ -197,6 +207,7 @@ LoadedCheckpoint EngineBase::load_checkpoint(const std::string& folder, const st
                                              const LoadOptions& options) {
   detail::EngineState& engine = state();
   const detail::TrainingScope scope(engine);
+  detail::align_ranks("is in load_checkpoint");
   detail::SessionState session = detail::session_state_of(engine);
   LoadedCheckpoint loaded =
       detail::load_checkpoint(folder, tag, *engine.model, engine.optimizer.get(), session, options);

@@ -15,6 +15,8 @@
 #include "training/graph_survey.h"
 #include "weights/masters.h"
 #include "weights/statistics.h"
+#include "zero/adoption.h"
+#include "zero/roster.h"
 
 namespace mezzo::detail {
 namespace {
@@ -26,6 +28,8 @@ std::shared_ptr<torch::nn::Module> required_model(std::shared_ptr<torch::nn::Mod
 
 std::optional<c10::ScalarType> low_type_among(const std::vector<at::Tensor>& parameters) {
   for (const at::Tensor& parameter : parameters) {
+    const std::shared_ptr<Member> member = roster().find_sharded(parameter);
+    if (member && member->block->was_lowered_unasked()) continue;
     if (is_16_bit(parameter.scalar_type())) return parameter.scalar_type();
   }
   return std::nullopt;
@@ -39,10 +43,10 @@ Settings settings_for(const config::Config& config, const std::vector<at::Tensor
   return chosen;
 }
 
-/// For a model that the program halved itself. Only layers that get masters can stay so.
-void adopt_16_bit_weights(torch::nn::Module& model, const std::vector<at::Tensor>& parameters) {
+/// For a model that the program halved itself. Only layers that get masters can be so again.
+void widen_16_bit_weights(torch::nn::Module& model, const std::vector<at::Tensor>& parameters) {
   for (const at::Tensor& parameter : parameters) {
-    if (!is_16_bit(parameter.scalar_type())) continue;
+    if (!is_16_bit(parameter.scalar_type()) || is_sharded(parameter)) continue;
     parameter.set_data(parameter.variable_data().to(c10::kFloat));
     masters().find(parameter);  // Gives back the bits that an earlier master had.
   }
@@ -50,7 +54,6 @@ void adopt_16_bit_weights(torch::nn::Module& model, const std::vector<at::Tensor
     if (buffer.defined() && is_16_bit(buffer.scalar_type()))
       buffer.set_data(buffer.to(c10::kFloat));
   }
-  lower_weights(model);
 }
 
 void warn_of_unscaled_crossing() {
@@ -76,7 +79,10 @@ EngineState::EngineState(std::shared_ptr<torch::nn::Module> own_model, const Con
   settings.announce();
   const std::vector<at::Tensor> model_parameters = distinct(model->parameters());
   model_registry().add(*model);
-  if (low_type_among(model_parameters)) adopt_16_bit_weights(*model, model_parameters);
+  const bool is_halved = low_type_among(model_parameters).has_value();
+  if (is_halved) widen_16_bit_weights(*model, model_parameters);
+  adopt_model(*model, config.zero, Claim::engine);
+  if (is_halved) lower_weights(*model);
   if (settings.is_fp32()) guard_statistics(*model);
   if (optimizer || config.optimizer) take_optimizer(model_parameters);
   if (!ConfigReader::differs_from_environment(source)) offer_process_settings(settings);
@@ -90,6 +96,7 @@ void EngineState::take_optimizer(const std::vector<at::Tensor>& model_parameters
         "register_module, and give them to the optimizer.");
   }
   if (config.scheduler) session->rate(*optimizer, 0);  // Checks it against the groups.
+  prepare_step(*optimizer, config.zero);
   claim_parameters();
   const auto is_trained = [&](const at::Tensor& each) { return owners().of(each) == session; };
   if (std::none_of(model_parameters.begin(), model_parameters.end(), is_trained)) {

@@ -1,5 +1,7 @@
 #include "session/accumulator.h"
 
+#include "zero/roster.h"
+
 #include <ATen/ops/_foreach_add.h>
 #include <ATen/ops/_foreach_div.h>
 #include <c10/core/GradMode.h>
@@ -32,7 +34,7 @@ at::Tensor plus(const at::Tensor& sum, const at::Tensor& gradient) {
 void Accumulator::add(const std::vector<at::Tensor>& parameters, bool takes) {
   const c10::NoGradGuard no_grad;
   std::vector<at::Tensor> sums, terms;
-  for (const at::Tensor& parameter : parameters) {
+  for (const at::Tensor& parameter : shards_.add(parameters, takes)) {
     if (at::Tensor* next = next_sums_.find(parameter)) {
       set_sum(parameter, *next);
       next_sums_.erase(parameter);
@@ -55,7 +57,7 @@ void Accumulator::add(const std::vector<at::Tensor>& parameters, bool takes) {
 }
 
 void Accumulator::lend(const std::vector<at::Tensor>& parameters) {
-  for (const at::Tensor& parameter : parameters) {
+  for (const at::Tensor& parameter : shards_.lend(parameters)) {
     at::Tensor* sum = sums_.find(parameter);
     if (sum == nullptr || parameter.grad().defined()) continue;
     parameter.mutable_grad() = std::move(*sum);
@@ -65,7 +67,7 @@ void Accumulator::lend(const std::vector<at::Tensor>& parameters) {
 
 void Accumulator::complete(const std::vector<at::Tensor>& parameters) {
   std::vector<at::Tensor> open, wholes;
-  for (const at::Tensor& parameter : parameters) {
+  for (const at::Tensor& parameter : shards_.complete(parameters)) {
     next_sums_.erase(parameter);
     if (previews_.find(parameter) == nullptr) open.push_back(parameter);
   }
@@ -79,6 +81,7 @@ void Accumulator::complete(const std::vector<at::Tensor>& parameters) {
 }
 
 void Accumulator::forget(const std::vector<at::Tensor>& parameters) {
+  shards_.forget(parameters);
   for (const at::Tensor& parameter : parameters) {
     sums_.erase(parameter);
     next_sums_.erase(parameter);
@@ -96,14 +99,14 @@ at::Tensor Accumulator::sum_and_gradient_of(const at::Tensor& parameter) {
 }
 
 void Accumulator::snapshot(const std::vector<at::Tensor>& parameters) {
-  for (const at::Tensor& parameter : parameters) {
+  for (const at::Tensor& parameter : shards_.snapshot(parameters)) {
     if (!parameter.grad().defined() || next_sums_.find(parameter) != nullptr) continue;
     next_sums_[parameter] = sum_and_gradient_of(parameter);
   }
 }
 
 void Accumulator::preview(const std::vector<at::Tensor>& parameters) {
-  for (const at::Tensor& parameter : parameters) {
+  for (const at::Tensor& parameter : shards_.preview(parameters)) {
     if (previews_.find(parameter) != nullptr) continue;
     const at::Tensor total = sum_and_gradient_of(parameter);
     if (!total.defined()) continue;
@@ -114,7 +117,7 @@ void Accumulator::preview(const std::vector<at::Tensor>& parameters) {
 
 std::vector<at::Tensor> Accumulator::reopen() {
   const c10::NoGradGuard no_grad;
-  std::vector<at::Tensor> overflowed;
+  std::vector<at::Tensor> overflowed = shards_.reopen();
   previews_.for_each([&](const at::Tensor& parameter, int64_t version) {
     const at::Tensor sum = sum_of(parameter);
     if (!was_cleared(parameter.grad(), version)) {
@@ -132,10 +135,11 @@ std::vector<at::Tensor> Accumulator::reopen() {
 
 at::Tensor Accumulator::sum_of(const at::Tensor& parameter) {
   const at::Tensor* sum = sums_.find(parameter);
-  return sum != nullptr ? *sum : at::Tensor();
+  return sum != nullptr ? *sum : shards_.sum_of(parameter);
 }
 
 void Accumulator::set_sum(const at::Tensor& parameter, const at::Tensor& sum) {
+  if (is_sharded(parameter)) return shards_.set_sum(parameter, sum);
   sums_.erase(parameter);
   if (sum.defined()) sums_[parameter] = sum.to(parameter.device());
 }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "support/weak_tensor.h"
+#include "zero/shard_sums.h"
 
 namespace mezzo::detail {
 
@@ -12,7 +13,7 @@ namespace mezzo::detail {
 class Accumulator {
  public:
   /// A whole gradient is the sum divided by `divisor`.
-  explicit Accumulator(int64_t divisor) : divisor_(divisor) {}
+  explicit Accumulator(int64_t divisor) : divisor_(divisor), shards_(divisor) {}
 
   /// Adds each parameter's gradient to its sum. With `takes` the parameter loses it, which saves a
   /// copy.
@@ -42,6 +43,7 @@ class Accumulator {
   at::Tensor sum_and_gradient_of(const at::Tensor& parameter);
 
   int64_t divisor_;
+  ShardSums shards_;
   WeakTensorMap<at::Tensor> sums_;
   WeakTensorMap<at::Tensor> next_sums_;
   /// The version of each previewed gradient.

@@ -1,14 +1,17 @@
 #include "mezzo/attach.h"
 
+#include "session/session.h"
 #include "support/environment.h"
 #include "support/model_registry.h"
 #include "support/settings.h"
 #include "weights/statistics.h"
+#include "zero/adoption.h"
 
 namespace mezzo {
 
 void attach(const torch::nn::Module& model) {
   detail::model_registry().add(model);
+  detail::adopt_model(model, detail::default_zero_options(), detail::Claim::model);
   // Without a config it reads no setting: the program may yet name a 16-bit type.
   if (!detail::config_variable().empty() && detail::settings().is_fp32()) {
     detail::guard_statistics(model);

@@ -1,5 +1,7 @@
 #include "session/reporter.h"
 
+#include "ranks/job.h"
+
 #include <cstdio>
 #include <locale>
 #include <sstream>
@@ -11,7 +13,7 @@ namespace mezzo::detail {
 Reporter::Reporter(const config::Logging& logging, std::shared_ptr<Stopwatch> stopwatch)
     : steps_per_print_(logging.steps_per_print),
       stopwatch_(std::move(stopwatch)),
-      monitor_(logging) {}
+      monitor_(speaks_for_job() ? logging : config::Logging()) {}
 
 void Reporter::add_loss(const at::Tensor& loss) {
   if (!monitor_.is_on()) return;
@@ -50,6 +52,7 @@ void Reporter::report(const UpdateReport& update) {
     }
   }
   monitor_.flush();
+  if (!speaks_for_job()) return;
   if (prints(update.step) || (stopwatch_ && steps_per_print_ == 0)) {
     std::fprintf(stderr, "%s\n", line.str().c_str());
   }

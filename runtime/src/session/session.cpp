@@ -6,9 +6,11 @@
 #include <utility>
 
 #include "mezzo/error.h"
+#include "ranks/job.h"
 #include "support/environment.h"
 #include "support/optimizers.h"
 #include "support/settings.h"
+#include "zero/averaging.h"
 
 namespace mezzo::detail {
 
@@ -139,6 +141,8 @@ bool Session::prepare_clip(const std::vector<at::Tensor>& parameters, const Clip
     accumulator_.complete(distinct(whole));
     return early.empty();
   }
+  // Acting now would take the reduction that stage 1 saves.
+  if (due.empty() && has_local_parts(early)) return false;
   // The program gets what it asked for, since it may read these or update them by hand.
   accumulator_.snapshot(early);
   accumulator_.preview(whole);
@@ -233,6 +237,12 @@ double Session::rate(const torch::optim::Optimizer& optimizer, size_t group) {
 SessionState Session::state(const torch::optim::Optimizer& optimizer) {
   const std::lock_guard lock(mutex_);
   const Progress now = progress(optimizer, /*wait=*/true);
+  if (now.pending_steps > 0 && is_distributed()) {
+    const std::vector<at::Tensor> parameters = distinct_parameters_of(optimizer);
+    accumulator_.lend(parameters);
+    settle_gradients(parameters);
+    accumulator_.add(parameters, /*takes=*/true);
+  }
   SessionState state;
   state.global_steps = now.global_steps;
   state.skipped_steps = now.skipped_steps;
@@ -274,6 +284,11 @@ std::unique_ptr<Session>& default_session() {
           : std::make_unique<Session>(*process_config(), *default_trainer(),
                                       Session::Caller::converted_program, settings().stopwatch));
   return *instance;
+}
+
+const config::Zero& default_zero_options() {
+  static const config::Zero without_config;
+  return default_session() ? default_session()->config().zero : without_config;
 }
 
 }  // namespace mezzo::detail

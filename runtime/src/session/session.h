@@ -114,4 +114,7 @@ class Session {
 /// The one behind the free functions. Null without MEZZO_CONFIG.
 std::unique_ptr<Session>& default_session();
 
+/// Its config's, or stage 0.
+const config::Zero& default_zero_options();
+
 }  // namespace mezzo::detail

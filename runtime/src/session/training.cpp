@@ -18,6 +18,7 @@
 #include "support/warnings.h"
 #include "training/closure_step.h"
 #include "training/trainer.h"
+#include "zero/adoption.h"
 
 namespace mezzo {
 namespace {
@@ -58,7 +59,7 @@ void warn_that_no_step_follows(const detail::Session& session) {
 /// Trainer::backward or Trainer::checked_backward.
 using Pass = void (Trainer::*)(const BackwardCall&, const Trainer::Backward&);
 
-void run_backward(Pass pass, const BackwardCall& call, const Trainer::Backward& run) {
+void run_backward(Pass pass, BackwardCall call, const Trainer::Backward& run) {
   if (is_left_to_libtorch(call)) return run(call.seeds, call.retains_graph);
   const OutsideRegions outside;
   // LibTorch would do this later, too late for the hooks to be found.
@@ -67,6 +68,7 @@ void run_backward(Pass pass, const BackwardCall& call, const Trainer::Backward& 
   }
   if (default_session()) {
     default_session()->before_backward();
+    call.accumulates = default_session()->config().batch.accumulation_steps > 1;
     if (pass == &Trainer::checked_backward) warn_that_no_step_follows(*default_session());
   }
   std::invoke(pass, *default_trainer(), call, run);
@@ -109,6 +111,7 @@ StepResult configured_step(torch::optim::Optimizer& optimizer, std::optional<dou
                            at::Tensor* returned = nullptr) {
   refuse_an_engines_step(optimizer);
   const OutsideRegions outside;
+  detail::prepare_step(optimizer, detail::default_zero_options());
   const auto update = [&](std::optional<double> files_norm) {
     if (files_norm) max_norm = std::min(*files_norm, max_norm.value_or(*files_norm));
     return default_trainer()->step(optimizer, max_norm, returned);
@@ -125,6 +128,7 @@ at::Tensor configured_closure_step(torch::optim::Optimizer& optimizer,
     if (!evaluation.failed) configured_step(optimizer, std::nullopt);
     return evaluation.loss;
   }
+  detail::prepare_step(optimizer, detail::default_zero_options());
   detail::Session* session = default_session().get();
   if (session == nullptr) return detail::closure_step(trainer, optimizer, closure);
   if (!session->step_keys().empty()) {

@@ -4,6 +4,7 @@
 
 #include "mezzo/autocast.h"
 #include "mezzo/checkpoint.h"
+#include "ranks/collectives.h"
 #include "store/named_weights.h"
 #include "store/refusal.h"
 #include "store/store.h"
@@ -71,7 +72,9 @@ void export_to(const torch::nn::Module& model, const Path& path) {
 }  // namespace store
 
 void export_weights(const torch::nn::Module& model, const std::string& path) {
-  store::attempt("export the weights to '" + path + "'", [&] { store::export_to(model, path); });
+  write_on_one_rank(path, [&] {
+    store::attempt("export the weights to '" + path + "'", [&] { store::export_to(model, path); });
+  });
 }
 
 }  // namespace mezzo::detail

@@ -1,6 +1,9 @@
 #include <optional>
 #include <utility>
 
+#include "ranks/collectives.h"
+#include "ranks/job.h"
+#include "ranks/request.h"
 #include "store/client_record.h"
 #include "store/folder.h"
 #include "store/optimizer_state.h"
@@ -41,10 +44,30 @@ SessionState resumed_session(SessionState session, const SessionState& saved,
   return session;
 }
 
-ClientState load_folder(const Path& checkpoint, torch::nn::Module& model,
-                        torch::optim::Optimizer* optimizer, SessionState& session,
-                        const LoadOptions& options) {
-  const PlainOps plain;
+/// A checkpoint that has been read and checked. Nothing changes until it is applied.
+class PreparedLoad {
+ public:
+  PreparedLoad(const Path& checkpoint, const torch::nn::Module& model,
+               torch::optim::Optimizer* optimizer, const SessionState& running,
+               const LoadOptions& options);
+
+  /// Only its first part can still refuse.
+  void apply();
+
+  SessionState session;
+  ClientState client_state;
+
+ private:
+  Weights weights_;
+  WeightUpdate new_weights_;
+  std::optional<OptimizerUpdate> new_optimizer_;
+  std::optional<RandomUpdate> new_random_;
+};
+
+PreparedLoad::PreparedLoad(const Path& checkpoint, const torch::nn::Module& model,
+                           torch::optim::Optimizer* optimizer, const SessionState& running,
+                           const LoadOptions& options)
+    : weights_(weights_of_model(model)) {
   const Manifest manifest = read_manifest(checkpoint);
   TensorReader reader(checkpoint, manifest);
   const bool loads_optimizer =
@@ -53,39 +76,38 @@ ClientState load_folder(const Path& checkpoint, torch::nn::Module& model,
     refuse("it was saved with no optimizer.\nSet LoadOptions::optimizer_state to false.");
   }
 
-  Weights weights = weights_of_model(model);
-  const Weights outside = weights_outside(weights, optimizer);
-  WeightUpdate new_weights;
-  new_weights.prepare(weights, manifest.model, reader, options.strict);
-  weights.insert(weights.end(), outside.begin(), outside.end());
-  std::optional<OptimizerUpdate> new_optimizer;
+  const Weights outside = weights_outside(weights_, optimizer);
+  new_weights_.prepare(weights_, manifest.model, reader, options.strict);
+  weights_.insert(weights_.end(), outside.begin(), outside.end());
   if (loads_optimizer) {
-    new_optimizer.emplace(*optimizer, weights, *manifest.optimizer, reader, options.strict);
+    new_optimizer_.emplace(*optimizer, weights_, *manifest.optimizer, reader, options.strict);
   }
   if (!options.module_only) {
     // The optimizer has already been asked whether these are the right ones.
-    new_weights.prepare(outside, manifest.outside_parameters, reader, /*strict=*/false);
+    new_weights_.prepare(outside, manifest.outside_parameters, reader, /*strict=*/false);
   }
-  // Loading a teacher, or weights to fine-tune, must not rewind the process's generators.
-  std::optional<RandomUpdate> new_random;
-  if (loads_optimizer && options.random_state) new_random.emplace(weights, manifest.random, reader);
-  SessionState new_session =
-      resumed_session(session, manifest.session,
-                      new_optimizer ? &new_optimizer->pending_gradients() : nullptr, options);
-  ClientState client_state = read_client_state(manifest.client, reader);
+  // Loading a teacher, or weights to fine-tune, must not rewind the process's generators. A rank
+  // that the saving job did not have keeps its own.
+  const auto rank = static_cast<size_t>(team_rank());
+  if (loads_optimizer && options.random_state && rank < manifest.random.size()) {
+    new_random_.emplace(weights_, manifest.random[rank], reader);
+  }
+  session =
+      resumed_session(running, manifest.session,
+                      new_optimizer_ ? &new_optimizer_->pending_gradients() : nullptr, options);
+  client_state = read_client_state(manifest.client, reader);
   reader.verify_unread();
+}
 
-  // Nothing has changed so far, and only the first of these can still refuse.
-  if (new_optimizer) new_optimizer->apply();
-  new_weights.apply();
-  for (const Weight& weight : weights) {
+void PreparedLoad::apply() {
+  if (new_optimizer_) new_optimizer_->apply();
+  new_weights_.apply();
+  for (const Weight& weight : weights_) {
     if (weight.tensor.is_leaf() && weight.tensor.grad().defined()) {
       weight.tensor.mutable_grad().reset();
     }
   }
-  if (new_random) new_random->apply();
-  session = std::move(new_session);
-  return client_state;
+  if (new_random_) new_random_->apply();
 }
 
 }  // namespace
@@ -94,20 +116,29 @@ ClientState load_folder(const Path& checkpoint, torch::nn::Module& model,
 LoadedCheckpoint load_checkpoint(const std::string& folder, const std::string& tag,
                                  torch::nn::Module& model, torch::optim::Optimizer* optimizer,
                                  SessionState& session, const LoadOptions& options) {
-  return store::attempt("load a checkpoint from '" + folder + "'", [&] {
-    if (!std::filesystem::is_directory(folder)) {
-      store::refuse("there is no such folder.\nTo start afresh when nothing has been saved, ask ",
-                    "mezzo::has_checkpoint first.");
-    }
-    const store::FolderLock lock(folder, store::FolderLock::For::reading);
-    LoadedCheckpoint loaded;
-    loaded.tag = store::find_tag(folder, tag);
-    loaded.path = (store::Path(folder) / loaded.tag).string();
-    loaded.client_state = store::attempt("load the checkpoint '" + loaded.path + "'", [&] {
-      return store::load_folder(loaded.path, model, optimizer, session, options);
+  const PlainOps plain;
+  LoadedCheckpoint loaded;
+  std::optional<store::PreparedLoad> prepared;
+  const auto on_checkpoint = [&](const auto& work) {
+    store::attempt("load the checkpoint '" + loaded.path + "'", work);
+  };
+  succeed_or_fail_together("loads a checkpoint", [&] {
+    store::attempt("load a checkpoint from '" + folder + "'", [&] {
+      if (!std::filesystem::is_directory(folder)) {
+        store::refuse("there is no such folder.\nTo start afresh when nothing has been saved, ask ",
+                      "mezzo::has_checkpoint first.");
+      }
+      const store::FolderLock lock(folder, store::FolderLock::For::reading);
+      loaded.tag = store::find_tag(folder, tag);
+      loaded.path = (store::Path(folder) / loaded.tag).string();
+      on_checkpoint([&] { prepared.emplace(loaded.path, model, optimizer, session, options); });
     });
-    return loaded;
   });
+  wait_for_ranks("loads a checkpoint", digest(loaded.tag));
+  on_checkpoint([&] { prepared->apply(); });
+  session = std::move(prepared->session);
+  loaded.client_state = std::move(prepared->client_state);
+  return loaded;
 }
 
 }  // namespace mezzo::detail

@@ -192,9 +192,13 @@ Manifest manifest_from(const Json& json) {
   json.at("outside_parameters").get_to(manifest.outside_parameters);
   if (!json.at("optimizer").is_null()) manifest.optimizer = optimizer_from(json.at("optimizer"));
   manifest.session = session_from(json.at("session"));
-  const Json& first_rank = json.at("random").at(0);
-  first_rank.at("cpu").get_to(manifest.random.cpu);
-  first_rank.at("cuda").get_to(manifest.random.cuda);
+  const Json& ranks = json.at("random");
+  // There is at least one.
+  for (size_t rank = 0; rank == 0 || rank < ranks.size(); ++rank) {
+    RandomRecord& random = manifest.random.emplace_back();
+    ranks.at(rank).at("cpu").get_to(random.cpu);
+    ranks.at(rank).at("cuda").get_to(random.cuda);
+  }
   manifest.client = record_from(json.at("client"));
   return manifest;
 }
@@ -202,7 +206,10 @@ Manifest manifest_from(const Json& json) {
 }  // namespace
 
 std::string manifest_text(const Manifest& manifest) {
-  const Json random = {{"cpu", manifest.random.cpu}, {"cuda", manifest.random.cuda}};
+  Json random = Json::array();
+  for (const RandomRecord& rank : manifest.random) {
+    random.push_back({{"cpu", rank.cpu}, {"cuda", rank.cuda}});
+  }
   const Json json = {
       {"format", kFormatName},
       {"version", kFormatVersion},
@@ -212,7 +219,7 @@ std::string manifest_text(const Manifest& manifest) {
       {"outside_parameters", manifest.outside_parameters},
       {"optimizer", manifest.optimizer ? optimizer_json(*manifest.optimizer) : Json()},
       {"session", session_json(manifest.session)},
-      {"random", Json::array({random})},
+      {"random", random},
       {"client", record_json(manifest.client)}};
   const std::string whole = json.dump(1);
   const std::string rest = whole.substr(whole.find('\n') + 1) + "\n";

@@ -65,8 +65,8 @@ struct Manifest {
   WeightNames model;
   WeightNames outside_parameters;
   std::optional<OptimizerRecord> optimizer;
-  SessionState session;  ///< Without its gradients.
-  RandomRecord random;
+  SessionState session;              ///< Without its gradients.
+  std::vector<RandomRecord> random;  ///< One for each rank that saved.
   Record client;
 };
 

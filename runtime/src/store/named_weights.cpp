@@ -10,6 +10,8 @@
 #include "support/buffer_journal.h"
 #include "support/optimizers.h"
 #include "weights/masters.h"
+#include "zero/roster.h"
+#include "zero/whole_values.h"
 
 namespace mezzo::detail::store {
 namespace {
@@ -27,11 +29,12 @@ ViewKey view_key(const at::Tensor& tensor) {
 }
 
 bool have_same_values(const at::Tensor& a, const at::Tensor& b) {
-  return a.is_same(b) || bytes_of(a.to_dense()) == bytes_of(b.to_dense());
+  return a.is_same(b) ||
+         bytes_of(with_own_memory(a).to_dense()) == bytes_of(with_own_memory(b).to_dense());
 }
 
 /// What can fail is done here, before anything is written.
-at::Tensor in_layout_of(const at::Tensor& target, const at::Tensor& values) {
+at::Tensor in_sparse_layout_of(const at::Tensor& target, const at::Tensor& values) {
   if (target.layout() == c10::kStrided) return values;
   at::Tensor moved = values.to(target.device(), target.scalar_type());
   if (target.is_sparse()) return moved;
@@ -44,7 +47,7 @@ at::Tensor in_layout_of(const at::Tensor& target, const at::Tensor& values) {
 }
 
 void overwrite(const Weight& weight, at::Tensor values) {
-  at::Tensor target = weight.tensor;
+  at::Tensor target = is_sharded(weight.tensor) ? precise_values(weight.tensor) : weight.tensor;
   std::optional<c10::InferenceMode> inference;
   if (target.is_inference()) inference.emplace();
   if (target.is_sparse()) return target.set_data(values);
@@ -93,6 +96,7 @@ Weights weights_outside(const Weights& model, const torch::optim::Optimizer* opt
 }
 
 at::Tensor precise_values(const at::Tensor& tensor) {
+  if (const auto member = roster().find_sharded(tensor)) return member->precise_values(tensor);
   const at::Tensor master = masters().read(tensor);
   return master.defined() ? master : tensor;
 }
@@ -137,9 +141,10 @@ void WeightUpdate::prepare(const Weights& weights, const WeightNames& saved, Ten
                                    type_and_shape(target), " here)"));
       continue;
     }
+    values = held_like(target, values);
     const auto [first, is_new] = first_writes.emplace(view_key(target), writes_.size());
     if (is_new) {
-      writes_.emplace_back(weight, in_layout_of(target, values));
+      writes_.emplace_back(weight, in_sparse_layout_of(target, values));
     } else if (const std::string& other = writes_[first->second].first.name;
                !have_same_values(stored.at(saved.at(other)), values)) {
       untied.push_back(other + " and " + weight.name);

@@ -12,6 +12,8 @@
 #include "store/refusal.h"
 #include "support/optimizers.h"
 #include "weights/masters.h"
+#include "zero/roster.h"
+#include "zero/whole_values.h"
 
 namespace mezzo::detail::store {
 namespace {
@@ -57,6 +59,7 @@ at::Tensor read_like(const at::Tensor& parameter, c10::ScalarType type, const st
     refuse("it is for another optimizer: '", name, "' is ", type_and_shape(values),
            ", and its parameter is ", type_and_shape(parameter), ".", kWithoutOptimizer);
   }
+  if (is_sharded(parameter)) return held_like(parameter, values);
   if (values.is_sparse() || parameter.layout() != c10::kStrided ||
       values.strides() == parameter.strides()) {
     return values.to(parameter.device(), type);

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "ranks/collectives.h"
+#include "ranks/job.h"
 #include "store/refusal.h"
 #include "support/generators.h"
 
@@ -41,13 +43,21 @@ bool stays_in_table(const at::Tensor& cpu_state) {
 
 }  // namespace
 
-RandomRecord store_random_state(const Weights& weights, TensorList& list) {
-  RandomRecord record{list.add("random/0/cpu", generator_state(c10::kCPU)), {}};
+std::vector<RandomRecord> store_random_state(const Weights& weights, TensorList& list) {
+  std::vector<RandomRecord> records(team_size());
+  const auto store = [&](c10::Device device, const std::string& name) {
+    const at::Tensor states = tensors_of_ranks("saves its random state", generator_state(device));
+    for (int rank = 0; rank < team_size(); ++rank) {
+      RandomRecord& record = records[rank];
+      (device.is_cpu() ? record.cpu : record.cuda.emplace_back()) =
+          list.add(c10::str("random/", rank, "/", name), states[rank]);
+    }
+  };
+  store(c10::kCPU, "cpu");
   for (const c10::Device device : cuda_devices_of(weights)) {
-    record.cuda.push_back(
-        list.add(c10::str("random/0/cuda", record.cuda.size()), generator_state(device)));
+    store(device, c10::str("cuda", records.front().cuda.size()));
   }
-  return record;
+  return records;
 }
 
 RandomUpdate::RandomUpdate(const Weights& weights, const RandomRecord& saved,

@@ -10,7 +10,8 @@
 
 namespace mezzo::detail::store {
 
-RandomRecord store_random_state(const Weights& weights, TensorList& list);
+/// Those of every rank, so all ranks call it.
+std::vector<RandomRecord> store_random_state(const Weights& weights, TensorList& list);
 
 /// Reads and checks new states, and changes nothing until they are applied.
 class RandomUpdate {

@@ -9,6 +9,7 @@
 
 #include "store/checksum.h"
 #include "store/json.h"
+#include "support/stand_in.h"
 
 namespace mezzo::detail::store {
 namespace {
@@ -133,7 +134,7 @@ FileDigest write_safetensors(OutputFile& file, std::vector<NamedTensor> tensors)
   file.write(header);
   FileDigest digest{header.size(), checksum_of(header), {}};
   for (const NamedTensor& entry : tensors) {
-    at::Tensor values = entry.tensor.to(c10::kCPU);
+    at::Tensor values = with_own_memory(entry.tensor).to(c10::kCPU);
     if (values.layout() != c10::kStrided) values = values.to_dense();
     values = values.to(entry.type).resolve_conj().resolve_neg().contiguous();
     file.write(bytes_of(values));

@@ -1,3 +1,6 @@
+#include "ranks/collectives.h"
+#include "ranks/job.h"
+#include "ranks/request.h"
 #include "store/client_record.h"
 #include "store/folder.h"
 #include "store/optimizer_state.h"
@@ -24,23 +27,24 @@ std::string save_checkpoint(const std::string& folder, const std::string& tag,
                             const ClientState& client_state) {
   const std::string name = tag.empty() ? default_tag(session) : tag;
   const std::string path = (store::Path(folder) / name).string();
-  store::attempt("save the checkpoint '" + path + "'", [&] {
+  const PlainOps plain;
+  store::Manifest manifest;
+  store::TensorList model_tensors, state_tensors;
+  store::Weights weights = store::weights_of_model(model);
+  const store::Weights outside = store::weights_outside(weights, optimizer);
+  store::Weights all_weights = weights;
+  all_weights.insert(all_weights.end(), outside.begin(), outside.end());
+  manifest.random = store::store_random_state(all_weights, state_tensors);
+  const auto write = [&] {
     if (folder.empty()) store::refuse("its folder has an empty name.");
     store::check_tag(name);
-    const PlainOps plain;
-    store::Manifest manifest;
-    store::TensorList model_tensors, state_tensors;
-    store::Weights weights = store::weights_of_model(model);
-    const store::Weights outside = store::weights_outside(weights, optimizer);
     manifest.model = store::store_weights(weights, model_tensors);
     manifest.outside_parameters = store::store_weights(outside, state_tensors);
-    weights.insert(weights.end(), outside.begin(), outside.end());
     if (optimizer != nullptr) {
       manifest.optimizer =
-          store::store_optimizer(*optimizer, weights, session.pending_gradients, state_tensors);
+          store::store_optimizer(*optimizer, all_weights, session.pending_gradients, state_tensors);
     }
     manifest.session = session;
-    manifest.random = store::store_random_state(weights, state_tensors);
     manifest.client = store::store_client_state(client_state, state_tensors);
 
     store::make_folders(folder);
@@ -48,6 +52,11 @@ std::string save_checkpoint(const std::string& folder, const std::string& tag,
     checkpoint.write("model", model_tensors, manifest);
     checkpoint.write("state", state_tensors, manifest);
     checkpoint.publish(manifest);
+  };
+  // Rank 0 reads the shards one tensor at a time, and the others serve them while they wait.
+  wait_for_ranks("saves a checkpoint", digest(path));
+  succeed_or_fail_together("saves a checkpoint", [&] {
+    if (team_rank() == 0) store::attempt("save the checkpoint '" + path + "'", write);
   });
   return path;
 }

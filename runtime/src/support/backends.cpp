@@ -4,6 +4,7 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include "mezzo/kernels/cpu.h"
+#include "support/stand_in.h"
 
 #ifdef MEZZO_WITH_CUDA
 #include <c10/cuda/CUDACachingAllocator.h>
@@ -41,11 +42,23 @@ bool has_kernels(c10::Device device) {
 bool is_flat_fp32(const at::Tensor& tensor, c10::Device device) {
   return tensor.defined() && tensor.scalar_type() == c10::kFloat && tensor.device() == device &&
          tensor.layout() == c10::kStrided && !tensor.is_nested() && !tensor.is_neg() &&
-         !tensor._is_zerotensor() && tensor.is_non_overlapping_and_dense();
+         !tensor._is_zerotensor() && !is_stand_in(tensor) && tensor.is_non_overlapping_and_dense();
 }
 
 c10::Stream current_stream(c10::Device device) {
   return c10::impl::VirtualGuardImpl(device.type()).getStream(device);
+}
+
+void* native_stream([[maybe_unused]] c10::Device device) {
+#ifdef MEZZO_WITH_CUDA
+  if (device.is_cuda()) return c10::cuda::getCurrentCUDAStream(device.index()).stream();
+#endif
+  return nullptr;
+}
+
+c10::Stream side_stream(c10::Device device) {
+  return c10::impl::VirtualGuardImpl(device.type())
+      .getStreamFromGlobalPool(device, /*isHighPriority=*/true);
 }
 
 Kernels::Kernels(c10::Device device) : device_guard_(device), backend_(make_backend(device)) {}

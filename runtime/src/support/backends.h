@@ -17,12 +17,17 @@ bool is_flat_fp32(const at::Tensor& tensor, c10::Device device);
 
 inline bool is_16_bit(c10::ScalarType type) { return type == c10::kHalf || type == c10::kBFloat16; }
 
-/// `type` is a 16-bit one.
+/// `type` is fp32 or a 16-bit one.
 inline kernels::Dtype kernel_type(c10::ScalarType type) {
+  if (type == c10::kFloat) return kernels::Dtype::fp32;
   return type == c10::kHalf ? kernels::Dtype::fp16 : kernels::Dtype::bf16;
 }
 
 c10::Stream current_stream(c10::Device device);
+/// The current one as a `cudaStream_t`, or null on the CPU.
+void* native_stream(c10::Device device);
+/// Another stream of a GPU, whose work goes ahead of the usual ones'.
+c10::Stream side_stream(c10::Device device);
 
 /// The kernels of one device, on LibTorch's current stream or thread pool.
 class Kernels {

@@ -102,6 +102,7 @@ void Settings::lower_on_cpu(const Hardware& hardware) {
 }
 
 void Settings::announce() const {
+  if (!speaks_for_job()) return;
   std::fprintf(stderr, "%s%s\n", announcement.c_str(),
                evaluates_in_fp32 && !is_fp32() ? "; evaluation in fp32" : "");
 }
@@ -117,9 +118,6 @@ Settings choose_settings(std::string_view request, const Hardware& hardware,
   if (config == nullptr) return chosen;
   chosen.has_config = true;
   if (config->logging.wall_clock_breakdown) chosen.stopwatch = std::make_shared<Stopwatch>();
-  if (hardware.gpu && (config->zero.offloads_optimizer || config->zero.offloads_parameters)) {
-    chosen.announcement += "; warning: nothing is offloaded, so the model must fit on the GPU";
-  }
   return chosen;
 }
 

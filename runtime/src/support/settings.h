@@ -9,6 +9,7 @@
 
 #include "config/config.h"
 #include "mezzo/precision.h"
+#include "ranks/job.h"
 #include "support/hardware.h"
 #include "support/stopwatch.h"
 
@@ -29,7 +30,7 @@ struct Settings {
 
   bool is_fp32() const { return precision == Precision::fp32; }
   /// Whether every call is LibTorch's own.
-  bool is_plain() const { return is_fp32() && !has_config; }
+  bool is_plain() const { return is_fp32() && !has_config && !is_distributed(); }
   bool scales_loss() const { return precision == Precision::fp16; }
   bool lowers_on(c10::Device device) const {
     return device.is_cuda() || (device.is_cpu() && lowers_on_cpu);

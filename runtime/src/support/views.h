@@ -21,8 +21,25 @@ inline at::Tensor same_view_of(c10::Storage data, const at::Tensor& tensor, c10:
 }
 
 inline bool is_same_view(const at::Tensor& a, const at::Tensor& b) {
-  return a.scalar_type() == b.scalar_type() && a.is_alias_of(b) && a.sizes() == b.sizes() &&
-         a.strides() == b.strides() && a.storage_offset() == b.storage_offset();
+  return a.scalar_type() == b.scalar_type() && a.has_storage() && b.has_storage() &&
+         a.storage().unsafeGetStorageImpl() == b.storage().unsafeGetStorageImpl() &&
+         a.sizes() == b.sizes() && a.strides() == b.strides() &&
+         a.storage_offset() == b.storage_offset();
+}
+
+/// Whether element i of one is in the same place as element i of the other.
+inline bool has_same_layout(const at::Tensor& a, const at::Tensor& b) {
+  if (a.sizes() != b.sizes()) return false;
+  for (int64_t dimension = 0; dimension < a.dim(); ++dimension) {
+    if (a.size(dimension) > 1 && a.stride(dimension) != b.stride(dimension)) return false;
+  }
+  return true;
+}
+
+/// Null if `flat` is undefined.
+inline void* address_in(const at::Tensor& flat, int64_t element) {
+  if (!flat.defined()) return nullptr;
+  return static_cast<char*>(flat.data_ptr()) + element * flat.element_size();
 }
 
 }  // namespace mezzo::detail

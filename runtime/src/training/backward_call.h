@@ -16,6 +16,10 @@ struct BackwardCall {
   std::vector<at::Tensor> inputs;
   bool retains_graph = false;
   bool creates_graph = false;
+  /// Whether an update takes several micro-batches, so that stage 1 need not reduce each.
+  bool accumulates = false;
+  /// Whether the gradients are an engine's, and no update follows. Ranks then keep their own.
+  bool may_stay_local = false;
 
   /// `scale` is undefined if the loss is not scaled.
   std::vector<at::Tensor> scaled_seeds(const at::Tensor& scale) const {

@@ -55,13 +55,13 @@ Attempt attempt(const BackwardCall& call, const GraphSurvey& graph, const Gradie
   return result;
 }
 
+}  // namespace
+
 void replace_by_zeros(std::vector<at::Tensor>& gradients) {
   for (at::Tensor& gradient : gradients) {
     if (gradient.defined()) gradient = at::zeros_like(gradient);
   }
 }
-
-}  // namespace
 
 CheckedPass::CheckedPass(const std::optional<kernels::LossScalePolicy>& policy) : policy_(policy) {
   if (policy) state_ = kernels::initial_loss_scale(*policy);

@@ -23,6 +23,8 @@ struct CheckedGradients {
   std::optional<size_t> culprit;
 };
 
+void replace_by_zeros(std::vector<at::Tensor>& gradients);
+
 /// What becomes of gradients that no scale makes finite.
 enum class OnFailure { zero, keep };
 

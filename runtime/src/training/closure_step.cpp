@@ -6,6 +6,8 @@
 #include <typeinfo>
 
 #include "mezzo/optim.h"
+#include "mezzo/ranks.h"
+#include "ranks/job.h"
 #include "region/region.h"
 #include "support/optimizers.h"
 #include "training/own_step.h"
@@ -36,7 +38,9 @@ at::Tensor step_with_evaluations(torch::optim::Optimizer& optimizer,
       if (evaluation.failed && searches) {
         return at::full_like(evaluation.loss, kRejectedLoss, c10::kDouble);
       }
-      return evaluation.loss;
+      // Ranks must search alike.
+      return is_distributed() && evaluation.loss.defined() ? average(evaluation.loss)
+                                                           : evaluation.loss;
     });
   } catch (const Evaluation& first) {
     if (!had_state) optimizer.state().clear();

@@ -1,12 +1,11 @@
 #include "training/fused_update.h"
 
 #include <map>
-#include <typeinfo>
 
 #include "optim/adagrad_state.h"
-#include "optim/fused_rules.h"
-#include "optim/uncorrected_adam.h"
 #include "support/backends.h"
+#include "support/views.h"
+#include "training/fused_rule_of.h"
 #include "training/provisional_step_count.h"
 #include "training/rounds.h"
 #include "weights/masters.h"
@@ -14,17 +13,8 @@
 namespace mezzo::detail {
 namespace {
 
-/// Whether element i of one is in the same place as element i of the other.
 bool lines_up_with(const at::Tensor& tensor, const at::Tensor& parameter) {
-  if (!is_flat_fp32(tensor, parameter.device()) || tensor.sizes() != parameter.sizes()) {
-    return false;
-  }
-  for (int64_t dimension = 0; dimension < tensor.dim(); ++dimension) {
-    if (tensor.size(dimension) > 1 && tensor.stride(dimension) != parameter.stride(dimension)) {
-      return false;
-    }
-  }
-  return true;
+  return is_flat_fp32(tensor, parameter.device()) && has_same_layout(tensor, parameter);
 }
 
 /// The fp32 values that a step updates.
@@ -129,29 +119,14 @@ bool try_update(torch::optim::Optimizer& optimizer, c10::Device device, kernels:
   return true;
 }
 
-template <bool CorrectsBias>
-using L2AdamRule = AdamRule<torch::optim::AdamOptions, torch::optim::AdamParamState, CorrectsBias>;
-template <bool CorrectsBias>
-using AdamWRule = AdamRule<torch::optim::AdamWOptions, torch::optim::AdamWParamState, CorrectsBias>;
-
 }  // namespace
 
 bool try_fused_update(torch::optim::Optimizer& optimizer, c10::Device device,
                       kernels::UpdateGate gate, const std::shared_ptr<StepOutcome>& outcome) {
-  const auto update_by = [&](auto rule) {
-    return try_update<decltype(rule)>(optimizer, device, gate, outcome);
-  };
-  const std::type_info& type = typeid(optimizer);
-  if (type == typeid(torch::optim::Adam)) return update_by(L2AdamRule<true>());
-  if (type == typeid(torch::optim::AdamW)) return update_by(AdamWRule<true>());
-  if (type == typeid(UncorrectedAdam)) return update_by(L2AdamRule<false>());
-  if (type == typeid(UncorrectedAdamW)) return update_by(AdamWRule<false>());
-  if (type == typeid(torch::optim::SGD)) return update_by(SgdRule());
-  if (type == typeid(mezzo::optim::Lion)) return update_by(LionRule());
-  if (type == typeid(mezzo::optim::Lamb)) return update_by(LambRule());
-  if (type != typeid(torch::optim::Adagrad)) return false;
   if (masters().in_use()) widen_adagrad_state(optimizer);
-  return update_by(AdagradRule());
+  return with_fused_rule(optimizer, [&](auto rule) {
+    return try_update<decltype(rule)>(optimizer, device, gate, outcome);
+  });
 }
 
 }  // namespace mezzo::detail

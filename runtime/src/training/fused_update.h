@@ -9,8 +9,8 @@
 
 namespace mezzo::detail {
 
-/// Steps an Adam, AdamW, SGD, Adagrad, Lion or Lamb on mezzo's kernels, with its state where its
-/// own step() keeps it.
+/// Steps an Adam, AdamW, SGD, Adagrad, RMSprop, Lion or Lamb on mezzo's kernels, with its state
+/// where its own step() keeps it.
 ///
 /// Returns false, having done nothing, for any other optimizer or subclass, or if a tensor is not
 /// dense fp32 on `device`. A 16-bit parameter's master stands in for it. It waits for `outcome`

@@ -8,6 +8,7 @@
 
 #include "support/backends.h"
 #include "training/rounds.h"
+#include "zero/spread_gradient.h"
 
 namespace mezzo::detail {
 namespace {
@@ -38,7 +39,7 @@ c10::Device home_device_of(const std::vector<at::Tensor>& leaves) {
 }
 
 void Gradients::add(const at::Tensor& leaf, int32_t* mark, kernels::MarkUpdate mark_update) {
-  entries_.push_back({leaf, &leaf.mutable_grad(), mark, mark_update});
+  entries_.push_back({leaf, &leaf.mutable_grad(), mark, mark_update, spread_gradient_of(leaf)});
 }
 
 void Gradients::add_value(at::Tensor& gradient) {
@@ -76,13 +77,27 @@ void Gradients::separate_shared_memory() {
   }
 }
 
+SpreadGradients Gradients::sharded() const {
+  SpreadGradients gradients;
+  for (const Entry& entry : entries_) {
+    if (entry.sharded) gradients.push_back(entry.sharded);
+  }
+  return gradients;
+}
+
 std::vector<kernels::GradientItem> Gradients::items(bool writes,
                                                     std::vector<at::Tensor>& stand_ins) const {
   std::vector<kernels::GradientItem> items;
   items.reserve(entries_.size());
+  const float* next_norm = nullptr;
+  if (const SpreadGradients slices = sharded(); !slices.empty()) {
+    next_norm = stand_ins.emplace_back(norms_of(slices, home_)).const_data_ptr<float>();
+  }
   for (const Entry& entry : entries_) {
     const at::Tensor& gradient = *entry.gradient;
-    if (kernels_can_take(gradient)) {
+    if (entry.sharded) {
+      items.push_back({next_norm++, nullptr, 1});
+    } else if (kernels_can_take(gradient)) {
       auto* values = gradient.data_ptr<float>();
       items.push_back(
           {values, writes ? values : nullptr, gradient.numel(), entry.mark, entry.mark_update});
@@ -127,16 +142,18 @@ DeviceSummary Gradients::measure(double max_norm) const {
 }
 
 void Gradients::clip(const DeviceSummary& summary) const {
+  const at::Tensor factor = summary.float_at(offsetof(kernels::GradientSummary, clip_factor));
   std::vector<kernels::GradientItem> batch;
   for (const Entry& entry : entries_) {
+    if (entry.sharded) continue;
     const at::Tensor& gradient = *entry.gradient;
     if (kernels_can_take(gradient)) {
       batch.push_back({gradient.data_ptr(), gradient.data_ptr<float>(), gradient.numel()});
     } else {
-      multiply_gradient(*entry.gradient,
-                        summary.float_at(offsetof(kernels::GradientSummary, clip_factor)));
+      multiply_gradient(*entry.gradient, factor);
     }
   }
+  multiply_each(sharded(), factor);
   const Kernels kernels(home_);
   launch_in_rounds(batch, &kernels::GradientItem::target,
                    [&](const auto& round) { kernels->clip(round, summary.get()); });

@@ -3,12 +3,15 @@
 #include <ATen/core/Tensor.h>
 
 #include <limits>
+#include <memory>
 #include <vector>
 
 #include "mezzo/kernels/backend.h"
 #include "support/device_value.h"
 
 namespace mezzo::detail {
+
+class SpreadGradient;
 
 using DeviceSummary = DeviceValue<kernels::GradientSummary>;
 
@@ -18,7 +21,8 @@ c10::Device home_device_of(const std::vector<at::Tensor>& leaves);
 /// The gradients of some leaves, as one batch for the kernels.
 ///
 /// LibTorch rescales those that the kernels cannot take (sparse, double, differentiable, or on
-/// another device), and their norms stand in for them. So one summary always covers them all.
+/// another device), and their norms stand in for them. So does a sharded one's norm over all ranks,
+/// which are then all to call measure(). So one summary always covers them all.
 class Gradients {
  public:
   explicit Gradients(c10::Device home) : home_(home) {}
@@ -44,10 +48,12 @@ class Gradients {
     at::Tensor* gradient;
     int32_t* mark;
     kernels::MarkUpdate mark_update;
+    std::shared_ptr<SpreadGradient> sharded = nullptr;
   };
 
   bool kernels_can_take(const at::Tensor& gradient) const;
   void separate_shared_memory();
+  std::vector<std::shared_ptr<SpreadGradient>> sharded() const;
   std::vector<kernels::GradientItem> items(bool writes, std::vector<at::Tensor>& stand_ins) const;
 
   c10::Device home_;

@@ -4,6 +4,8 @@
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
 
+#include <algorithm>
+
 #include "region/scripted_backward.h"
 
 namespace mezzo::detail {
@@ -12,6 +14,11 @@ namespace {
 using torch::autograd::Edge;
 using torch::autograd::Node;
 using torch::autograd::impl::gradient_edge;
+
+const torch::autograd::AccumulateGrad* as_accumulator(const Node* node) {
+  if (node == nullptr || node->num_outputs() != 0) return nullptr;
+  return dynamic_cast<const torch::autograd::AccumulateGrad*>(node);
+}
 
 /// Calls `visit(edge)` once for each node, with the first edge that reaches it.
 template <class Visit>
@@ -41,10 +48,7 @@ GraphSurvey survey_graph(const std::vector<at::Tensor>& roots) {
   ska::flat_hash_set<const c10::TensorImpl*> leaves;
   for_each_node(roots, [&](const Edge& edge) {
     Node* node = edge.function.get();
-    const auto* accumulator = node->num_outputs() == 0
-                                  ? dynamic_cast<const torch::autograd::AccumulateGrad*>(node)
-                                  : nullptr;
-    if (accumulator != nullptr) {
+    if (const auto* accumulator = as_accumulator(node)) {
       // A leaf whose type has changed has a new accumulator, and older graphs keep the old one.
       if (!leaves.insert(accumulator->variable.unsafeGetTensorImpl()).second) return;
       survey.leaves.push_back(accumulator->variable);
@@ -55,6 +59,30 @@ GraphSurvey survey_graph(const std::vector<at::Tensor>& roots) {
     }
   });
   return survey;
+}
+
+// Autograd runs the latest node first, so a leaf is finished by the earliest that uses it.
+std::vector<at::Tensor> leaves_by_arrival(const std::vector<at::Tensor>& roots) {
+  std::vector<at::Tensor> leaves;
+  ska::flat_hash_map<const c10::TensorImpl*, uint64_t> first_uses;
+  const auto note_use = [&](const Node* node, uint64_t user) {
+    const auto* accumulator = as_accumulator(node);
+    if (accumulator == nullptr) return;
+    const auto [first, is_new] =
+        first_uses.emplace(accumulator->variable.unsafeGetTensorImpl(), user);
+    if (is_new) leaves.push_back(accumulator->variable);
+    first->second = std::min(first->second, user);
+  };
+  for_each_node(roots, [&](const Edge& edge) {
+    note_use(edge.function.get(), UINT64_MAX);
+    for (const Edge& next : edge.function->next_edges()) {
+      note_use(next.function.get(), edge.function->sequence_nr());
+    }
+  });
+  std::stable_sort(leaves.begin(), leaves.end(), [&](const at::Tensor& a, const at::Tensor& b) {
+    return first_uses[a.unsafeGetTensorImpl()] > first_uses[b.unsafeGetTensorImpl()];
+  });
+  return leaves;
 }
 
 void release_graph(const std::vector<at::Tensor>& roots, const std::vector<at::Tensor>& inputs) {

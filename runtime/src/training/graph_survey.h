@@ -19,6 +19,9 @@ struct GraphSurvey {
 
 GraphSurvey survey_graph(const std::vector<at::Tensor>& roots);
 
+/// The leaves, in the order in which a backward pass is likely to finish their gradients.
+std::vector<at::Tensor> leaves_by_arrival(const std::vector<at::Tensor>& roots);
+
 /// Frees what a backward pass that does not retain the graph frees: the saved tensors of the nodes
 /// between `roots` and `inputs`, or of all nodes if there are no inputs.
 void release_graph(const std::vector<at::Tensor>& roots, const std::vector<at::Tensor>& inputs);

@@ -20,15 +20,21 @@
 #include "training/set_aside_gradients.h"
 #include "training/true_scale_hooks.h"
 #include "weights/masters.h"
+#include "zero/averaging.h"
+#include "zero/roster.h"
+#include "zero/sharded_update.h"
+#include "zero/shared_pass.h"
 
 namespace mezzo::detail {
 namespace {
+
+constexpr size_t kCulpritOnAnotherRank = std::numeric_limits<size_t>::max();
 
 std::vector<at::Tensor> parameters_with_gradients(const torch::optim::Optimizer& optimizer) {
   std::vector<at::Tensor> parameters;
   for (const at::Tensor& parameter : parameters_of(optimizer)) {
     if (!parameter.grad().defined()) continue;
-    require_master(parameter, parameters.size());
+    if (!is_sharded(parameter)) require_master(parameter, parameters.size());
     parameters.push_back(parameter);
   }
   return parameters;
@@ -68,11 +74,13 @@ void Trainer::backward(const BackwardCall& call, const Backward& run) {
   const Lap lap(settings().stopwatch.get(), Phase::backward);
   last_backward_was_checked_ = false;
   buffer_journal().start_update();
-  const GraphSurvey graph = prepare_graph(call);
+  GraphSurvey graph = prepare_graph(call);
   const c10::Device home = home_device_of(graph.leaves);
-  if (std::exchange(awaits_step_, true) && scaler_ && marks_.was_overflow_discarded(graph.leaves)) {
-    scaler_->record_abandoned_update();
-  }
+  PassIntent intent;
+  intent.looks_for_overflow = std::exchange(awaits_step_, true) && scaler_;
+  intent.found_overflow = intent.looks_for_overflow && marks_.was_overflow_discarded(graph.leaves);
+  SharedPass ranks(call, graph.leaves, intent);
+  if (ranks.found_overflow()) scaler_->record_abandoned_update();
   const at::Tensor scale = scaler_ ? scaler_->begin_backward(home) : at::Tensor();
   const std::vector<at::Tensor> seeds = call.scaled_seeds(scale);
 
@@ -87,7 +95,9 @@ void Trainer::backward(const BackwardCall& call, const Backward& run) {
     const ScaledBackwardScope scope(scale.defined());
     const ScriptedBackwardScope scripts(graph.has_scripted_nodes);
     const TrueScaleHooks hooks(graph.hooked, scale);
+    ranks.start(scale, /*overlaps=*/true);
     run(seeds, call.retains_graph);
+    ranks.finish();
   } catch (...) {
     unscale();
     throw;
@@ -101,8 +111,14 @@ void Trainer::checked_backward(const BackwardCall& call, const Backward& run) {
   last_backward_was_checked_ = true;
   const GraphSurvey graph = prepare_graph(call);
   const c10::Device home = home_device_of(graph.leaves);
+  BackwardCall at_once = call;
+  at_once.accumulates = false;
+  std::vector<at::Tensor> whole_leaves = graph.leaves;
+  SharedPass ranks(at_once, whole_leaves);
   // A later step must not skip for the mark of a gradient that has been cleared since.
-  marks_.before_backward(graph.leaves, home).rescale({}, /*divide=*/false);
+  marks_.before_backward(whole_leaves, home).rescale({}, /*divide=*/false);
+  // Each rank may need a scale of its own, so they share only what is left after the last attempt.
+  ranks.start({}, /*overlaps=*/false);
   CheckedGradients gradients;
   {
     SetAsideGradients earlier(graph.leaves);
@@ -111,9 +127,14 @@ void Trainer::checked_backward(const BackwardCall& call, const Backward& run) {
       return earlier.take_new();
     };
     gradients = checked_backward_.run(call, graph, source, OnFailure::zero, ceiling_for(call));
-    earlier.add(gradients.values, call.creates_graph);
+    if (ranks.on_any_rank(gradients.culprit.has_value()) && !gradients.culprit) {
+      replace_by_zeros(gradients.values);
+      gradients.culprit = kCulpritOnAnotherRank;
+    }
+    earlier.add(std::exchange(gradients.values, {}), call.creates_graph);
   }
-  marks_.after_backward(graph.leaves, home).rescale({}, /*divide=*/false);
+  ranks.finish();
+  marks_.after_backward(whole_leaves, home).rescale({}, /*divide=*/false);
   record_check(graph.leaves, graph.leaves, gradients.culprit);
 }
 
@@ -141,13 +162,16 @@ void Trainer::record_check(const std::vector<at::Tensor>& leaves,
   buffer_journal().judge_check(leaves, culprit.has_value(), home_device_of(leaves));
   if (!culprit) return ledger_.add_passed_check(leaves);
   ++failures_;
+  const char* unnamed =
+      *culprit == kCulpritOnAnotherRank ? "a tensor on another rank" : "a retained tensor";
   ledger_.add_failed_check(leaves, *culprit < targets.size()
                                        ? describe_parameter(targets[*culprit], *culprit)
-                                       : "a retained tensor");
+                                       : unnamed);
 }
 
 Trainer::Verdict Trainer::judge(const std::vector<at::Tensor>& parameters,
                                 std::optional<double> max_norm) {
+  settle_gradients(parameters);
   const Gradients gradients = marks_.at_step(parameters, home_device_of(parameters));
   const DeviceSummary summary =
       gradients.measure(max_norm.value_or(std::numeric_limits<double>::infinity()));
@@ -173,13 +197,20 @@ std::shared_ptr<StepOutcome> Trainer::step(torch::optim::Optimizer& optimizer,
   }
 
   const Verdict verdict = judge(parameters, max_norm);
-  const kernels::UpdateGate gate{verdict.summary.get(), /*clips=*/max_norm.has_value()};
-  const bool fused = masters().update_both([&] {
-    return try_fused_update(optimizer, home_device_of(parameters), gate, verdict.outcome);
-  });
-  if (!fused && !verdict.outcome->skipped()) {
-    if (max_norm) verdict.gradients.clip(verdict.summary);
-    run_own_step();
+  const std::vector<at::Tensor> sharded = sharded_among(parameters);
+  if (!sharded.empty()) {
+    update_shards(optimizer, verdict.summary, max_norm.has_value(), verdict.outcome);
+  }
+  if (sharded.size() < parameters.size()) {
+    const SetAsideGradients already_used(distinct(sharded));
+    const kernels::UpdateGate gate{verdict.summary.get(), /*clips=*/max_norm.has_value()};
+    const bool fused = masters().update_both([&] {
+      return try_fused_update(optimizer, home_device_of(parameters), gate, verdict.outcome);
+    });
+    if (!fused && !verdict.outcome->skipped()) {
+      if (max_norm) verdict.gradients.clip(verdict.summary);
+      run_own_step();
+    }
   }
   WeightCopies::weights_changed();
   ledger_.collect(/*wait=*/false);

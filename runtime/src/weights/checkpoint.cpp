@@ -1,13 +1,17 @@
 #include "mezzo/checkpoint.h"
 
+#include <filesystem>
 #include <utility>
 
 #include "mezzo/upcast.h"
+#include "ranks/collectives.h"
 #include "support/buffer_journal.h"
 #include "support/optimizers.h"
 #include "support/settings.h"
 #include "weights/masters.h"
 #include "weights/plain_ops.h"
+#include "zero/roster.h"
+#include "zero/whole_values.h"
 
 namespace mezzo::detail {
 namespace {
@@ -29,19 +33,19 @@ bool has_run_type(const at::Tensor& tensor) {
   return tensor.defined() && !settings().is_fp32() && tensor.scalar_type() == settings().low_type();
 }
 
-void widen_tensor(at::Tensor& tensor) {
-  at::Tensor wide = masters().read(tensor);
-  if (!wide.defined() && has_run_type(tensor)) wide = tensor.to(c10::kFloat);
+void widen_tensor(at::Tensor& tensor, bool to_host) {
+  at::Tensor wide = is_stand_in(tensor) ? whole_copy_of(tensor, to_host) : masters().read(tensor);
+  if (!wide.defined() && masters().in_use() && has_run_type(tensor)) wide = tensor.to(c10::kFloat);
   if (wide.defined()) tensor = wide.set_requires_grad(tensor.requires_grad());
 }
 
-void widen_slots(c10::ivalue::Object& object) {
+void edit_slots(c10::ivalue::Object& object, TensorEdit edit) {
   for (size_t i = 0; i < object.slots().size(); ++i) {
     c10::IValue value = object.getSlot(i);
     if (value.isModule()) {
-      widen_slots(*value.toObject());
+      edit_slots(*value.toObject(), edit);
     } else {
-      edit_ivalue(value, widen_tensor);
+      edit_ivalue(value, edit);
       object.setSlot(i, std::move(value));
     }
   }
@@ -77,34 +81,73 @@ void load_tensors(const std::vector<at::Tensor>& tensors, c10::function_ref<void
   buffer_journal().renew_guards();
 }
 
+void load_values(const std::vector<at::Tensor>& tensors, c10::function_ref<void()> read) {
+  load_on_all_ranks(tensors, [&] { masters().in_use() ? load_tensors(tensors, read) : read(); });
+}
+
+/// Whether sharded tensors are too large to be whole on a GPU. If they fit, they stay there, so
+/// that the file loads as the original program's would.
+bool must_go_to_host(c10::ivalue::Object& contents) {
+  constexpr int64_t kMostElementsOnDevice = int64_t{1} << 29;
+  int64_t elements = 0;
+  edit_slots(contents, [&](at::Tensor& each) { elements += is_stand_in(each) ? each.numel() : 0; });
+  return elements > kMostElementsOnDevice;
+}
+
+/// A rank may be killed at any time, because another has failed.
+void replace_file(OutputArchive& archive, const std::string& path) {
+  namespace fs = std::filesystem;
+  std::error_code failure;
+  const fs::path target = fs::weakly_canonical(path, failure);
+  if (failure || (fs::exists(target) && !fs::is_regular_file(target))) return archive.save_to(path);
+  const std::string draft = target.string() + ".mezzo-saving";
+  try {
+    archive.save_to(draft);
+    fs::rename(draft, target);
+  } catch (...) {
+    fs::remove(draft, failure);
+    throw;
+  }
+}
+
 }  // namespace
 
 void widen_archive(OutputArchive& archive) {
-  if (!masters().in_use()) return;
+  if (!masters().in_use() && !roster().in_use()) return;
   const PlainOps plain;
-  widen_slots(*contents_of(archive)._ivalue());
+  c10::ivalue::Object& contents = *contents_of(archive)._ivalue();
+  const bool to_host = must_go_to_host(contents);
+  edit_slots(contents, [&](at::Tensor& tensor) { widen_tensor(tensor, to_host); });
+}
+
+void save_to_file(OutputArchive& archive, const std::string& path) {
+  write_on_one_rank(path, [&] {
+    widen_archive(archive);
+    is_distributed() ? replace_file(archive, path) : archive.save_to(path);
+  });
 }
 
 void load_into(const torch::nn::Module& model, c10::function_ref<void()> read) {
-  if (!masters().in_use()) return read();
+  if (!masters().in_use() && !roster().in_use()) return read();
   std::vector<at::Tensor> tensors = model.parameters();
   for (const at::Tensor& buffer : model.buffers()) tensors.push_back(buffer);
-  load_tensors(tensors, read);
+  load_values(tensors, read);
 }
 
 void load_into(const torch::optim::Optimizer& optimizer, c10::function_ref<void()> read) {
-  if (!masters().in_use()) return read();
-  load_tensors(parameters_of(optimizer), read);
+  load_values(parameters_of(optimizer), read);
 }
 
 void load_into(const at::Tensor& tensor, c10::function_ref<void()> read) {
-  if (!masters().in_use()) return read();
-  load_tensors({tensor}, read);
+  load_values({tensor}, read);
 }
 
 void load_into_any(c10::function_ref<void()> read) {
-  if (!masters().in_use()) return read();
-  load_tensors(masters().lowered_parameters(), read);
+  std::vector<at::Tensor> parameters = masters().lowered_parameters();
+  for (const std::shared_ptr<Member>& member : roster().members()) {
+    parameters.push_back(member->parameter.lock());
+  }
+  load_values(distinct(parameters), read);
 }
 
 }  // namespace mezzo::detail

@@ -2,37 +2,28 @@
 #include <vector>
 
 #include "mezzo/weights.h"
+#include "session/session.h"
 #include "support/backends.h"
 #include "support/model_registry.h"
 #include "support/settings.h"
 #include "weights/masters.h"
 #include "weights/program_type.h"
 #include "weights/statistics.h"
+#include "zero/adoption.h"
 
 namespace mezzo {
-namespace {
-
-// LibTorch's norms take 16-bit input beside fp32 statistics only if their weights are fp32 too.
-void collect_lowerable(const torch::nn::Module& module, std::vector<at::Tensor>& parameters) {
-  if (!detail::keeps_statistics(module)) {
-    const std::vector<at::Tensor> own = module.parameters(/*recurse=*/false);
-    parameters.insert(parameters.end(), own.begin(), own.end());
-  }
-  for (const auto& child : module.children()) collect_lowerable(*child, parameters);
-}
-
-}  // namespace
 
 void lower_weights(detail::ModelRef model) {
   if (model.module == nullptr) return;
-  std::vector<at::Tensor> parameters;
-  collect_lowerable(*model.module, parameters);
+  const std::vector<at::Tensor> parameters = detail::lowerable_parameters_of(*model.module);
   // A type that the program names later would no longer match this model.
   detail::fix_precision(
       std::any_of(parameters.begin(), parameters.end(),
                   [](const at::Tensor& parameter) { return parameter.is_cpu(); }));
-  if (detail::settings().is_fp32()) return;
   detail::model_registry().add(*model.module);
+  detail::adopt_model(*model.module, detail::default_zero_options(), detail::Claim::model,
+                      detail::Lowering::asked);
+  if (detail::settings().is_fp32()) return;
   detail::masters().lower(parameters, detail::settings().low_type());
   detail::guard_statistics(*model.module);
 }

@@ -7,6 +7,8 @@
 #include "mezzo/weights.h"
 #include "support/views.h"
 #include "weights/masters.h"
+#include "weights/plain_ops.h"
+#include "zero/roster.h"
 
 namespace mezzo::detail {
 namespace {
@@ -42,10 +44,22 @@ void move_hooks(const at::Tensor& alias, const at::Tensor& parameter) {
   }
 }
 
+void rebind_sharded(const at::Tensor& parameter, const at::Tensor& master,
+                    const at::Tensor& values) {
+  const PlainOps plain;
+  if (values.sizes() == master.sizes()) {
+    master.copy_(values);
+  } else {
+    parameter.set_data(values);
+  }
+}
+
 }  // namespace
 
 at::Tensor master_alias(const at::Tensor& parameter, bool pins) {
-  at::Tensor alias = masters().lend(parameter, pins);
+  const std::shared_ptr<Member> sharded = roster().find_sharded(parameter);
+  at::Tensor alias = sharded && sharded->master ? sharded->precise_values(parameter)
+                                                : masters().lend(parameter, pins);
   if (!alias.defined() || parameter.is_inference()) return alias;
   impl::set_version_counter(alias, impl::version_counter(parameter));
   alias.unsafeGetTensorImpl()->set_autograd_meta(std::make_unique<AliasMeta>(parameter));
@@ -53,7 +67,7 @@ at::Tensor master_alias(const at::Tensor& parameter, bool pins) {
 }
 
 at::Tensor MasterLoans::lend(const at::Tensor& parameter, bool pins) {
-  if (!masters().in_use()) return parameter;
+  if (!masters().in_use() && !is_stand_in(parameter)) return parameter;
   masters().adopt_if_cloned(parameter);
   at::Tensor alias = master_alias(parameter, pins);
   if (!alias.defined()) return parameter;
@@ -66,6 +80,8 @@ void MasterLoans::end() {
   for (const Loan& loan : loans_) {
     if (is_same_view(loan.alias, loan.lent)) {
       masters().read(loan.parameter);
+    } else if (is_sharded(loan.parameter)) {
+      rebind_sharded(loan.parameter, loan.lent, loan.alias.variable_data());
     } else {
       masters().rebind(loan.parameter, loan.alias.variable_data());
     }

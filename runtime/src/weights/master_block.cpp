@@ -17,11 +17,6 @@ at::Tensor part_of(const at::Tensor& flat, const MasterBlock::Span& span) {
   return flat.slice(0, span.begin, span.end);
 }
 
-void* address_in(const at::Tensor& flat, int64_t element) {
-  if (!flat.defined()) return nullptr;
-  return static_cast<char*>(flat.data_ptr()) + element * flat.element_size();
-}
-
 }  // namespace
 
 MasterBlock::MasterBlock(const at::Tensor& values, c10::ScalarType type) {

@@ -5,6 +5,7 @@
 
 #include "support/backends.h"
 #include "support/settings.h"
+#include "support/stand_in.h"
 #include "support/views.h"
 #include "weights/plain_ops.h"
 
@@ -13,6 +14,7 @@ namespace {
 
 bool can_have_master(const at::Tensor& tensor) {
   return tensor.defined() && tensor.layout() == c10::kStrided && !tensor.is_nested() &&
+         !is_stand_in(tensor) &&
          (tensor.scalar_type() == c10::kFloat || is_16_bit(tensor.scalar_type()));
 }
 
@@ -106,6 +108,11 @@ void Masters::rebind(const at::Tensor& parameter, const at::Tensor& values) {
     parameter.set_data(values);
     if (record != nullptr) forget(parameter);
   }
+}
+
+void Masters::release(const at::Tensor& parameter) {
+  const std::lock_guard lock(mutex_);
+  records_.erase(parameter);
 }
 
 void Masters::reconcile_watched() {

@@ -36,6 +36,8 @@ class Masters {
   at::Tensor lend(const at::Tensor& parameter, bool pins);
   /// What `set_data(values)` does to an fp32 parameter.
   void rebind(const at::Tensor& parameter, const at::Tensor& values);
+  /// For a parameter whose masters are about to be kept elsewhere.
+  void release(const at::Tensor& parameter);
 
   /// Passes on writes to the masters that the program can reach.
   void reconcile_watched();

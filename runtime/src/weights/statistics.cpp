@@ -10,6 +10,15 @@ bool keeps_statistics(const torch::nn::Module& module) {
   return module.named_buffers(/*recurse=*/false).contains("running_mean");
 }
 
+std::vector<at::Tensor> lowerable_parameters_of(const torch::nn::Module& model) {
+  std::vector<at::Tensor> parameters;
+  if (!keeps_statistics(model)) parameters = model.parameters(/*recurse=*/false);
+  for (const auto& child : model.children()) {
+    for (at::Tensor& each : lowerable_parameters_of(*child)) parameters.push_back(std::move(each));
+  }
+  return parameters;
+}
+
 void guard_statistics(const torch::nn::Module& model) {
   for (const auto& child : model.children()) guard_statistics(*child);
   if (!keeps_statistics(model)) return;

@@ -7,6 +7,10 @@ namespace mezzo::detail {
 /// Whether this very module is a norm with running statistics.
 bool keeps_statistics(const torch::nn::Module& module);
 
+/// All but those of such norms, which take 16-bit input beside fp32 statistics only if their
+/// weights are fp32 too.
+std::vector<at::Tensor> lowerable_parameters_of(const torch::nn::Module& model);
+
 /// Lets a skipped step put back the statistics of a model that may run with no region to see the
 /// writes. One overflow would otherwise make them infinite for good. The model must be attached.
 void guard_statistics(const torch::nn::Module& model);

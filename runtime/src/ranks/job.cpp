@@ -1,0 +1,63 @@
+#include "ranks/job.h"
+
+#include <c10/core/impl/VirtualGuardImpl.h>
+#include <torch/cuda.h>
+
+#include <atomic>
+
+#include "mezzo/error.h"
+#include "support/backends.h"
+#include "support/environment.h"
+#include "transport/transport.h"
+
+namespace mezzo::detail {
+namespace {
+
+std::atomic<bool> ranks_were_asked_for{false};
+std::atomic<bool> has_connected{false};
+std::atomic<bool> has_own_mpi{false};
+
+// A program that says `torch::kCUDA` must get its rank's GPU before it first calls mezzo.
+[[maybe_unused]] const bool is_gpu_chosen = []() noexcept {
+  try {
+    if (place().local_rank == 0 || !is_distributed()) return false;
+    const c10::Device own = device_of_rank();
+    if (own.is_cuda()) c10::impl::VirtualGuardImpl(own.type()).setDevice(own);
+    return own.is_cuda();
+  } catch (const std::exception&) {
+    return false;  // The first call meets the same fault, and can report it.
+  }
+}();
+
+}  // namespace
+
+const transport::Place& place() {
+  static const transport::Place found = transport::find_place();
+  return found;
+}
+
+bool is_distributed() {
+  if (place().world_size == 1) return false;
+  if (has_connected) return true;
+  const bool is_wanted = ranks_were_asked_for || !config_variable().empty() ||
+                         place().launcher == transport::Launcher::mezzo_run;
+  return is_wanted && !communicates_itself();
+}
+
+void ask_for_ranks() { ranks_were_asked_for = true; }
+
+bool communicates_itself() {
+  if (place().world_size == 1 || has_connected) return false;
+  if (!has_own_mpi) has_own_mpi = transport::program_started_mpi();
+  return has_own_mpi;
+}
+
+void note_connection() { has_connected = true; }
+
+c10::Device device_of_rank() {
+  if (!has_kernels(c10::kCUDA) || !torch::cuda::is_available()) return c10::kCPU;
+  const auto count = static_cast<int>(torch::cuda::device_count());
+  return {c10::kCUDA, static_cast<c10::DeviceIndex>(place().local_rank % count)};
+}
+
+}  // namespace mezzo::detail

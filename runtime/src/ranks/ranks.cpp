@@ -1,0 +1,62 @@
+#include "mezzo/ranks.h"
+
+#include <ATen/ops/scalar_tensor.h>
+
+#include "mezzo/autocast.h"
+#include "mezzo/error.h"
+#include "ranks/collectives.h"
+#include "ranks/job.h"
+#include "weights/plain_ops.h"
+
+namespace mezzo {
+namespace {
+
+const transport::Place& asked_place() {
+  detail::ask_for_ranks();
+  return detail::place();
+}
+
+void require_own_connection(const char* call) {
+  detail::ask_for_ranks();
+  if (!detail::communicates_itself()) return;
+  throw Error(std::string(call) +
+              " cannot be used in a program that has started MPI itself.\nUse MPI's own call.");
+}
+
+}  // namespace
+
+int rank() { return asked_place().rank; }
+
+int world_size() { return asked_place().world_size; }
+
+int local_rank() { return asked_place().local_rank; }
+
+c10::Device device() {
+  detail::ask_for_ranks();
+  return detail::device_of_rank();
+}
+
+c10::Device device(c10::Device named) {
+  if (world_size() == 1 || !named.is_cuda()) return named;
+  return device().is_cuda() ? device() : named;
+}
+
+void barrier() {
+  require_own_connection("mezzo::barrier");
+  detail::wait_for_ranks("is in mezzo::barrier");
+}
+
+at::Tensor average(const at::Tensor& value) {
+  require_own_connection("mezzo::average");
+  if (!value.defined()) throw Error("mezzo::average was given an undefined tensor");
+  const detail::PlainOps plain;
+  const bool is_whole_number = c10::isIntegralType(value.scalar_type(), /*includeBool=*/true);
+  const c10::ScalarType type = is_whole_number ? c10::kDouble : upcast(value.scalar_type());
+  return detail::tensors_of_ranks("is in mezzo::average", value.to_dense().to(type)).mean(0);
+}
+
+double average(double value) {
+  return average(at::scalar_tensor(value, c10::kDouble)).item<double>();
+}
+
+}  // namespace mezzo

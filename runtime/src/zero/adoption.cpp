@@ -1,0 +1,148 @@
+#include "zero/adoption.h"
+
+#include <tuple>
+#include <unordered_set>
+
+#include "mezzo/error.h"
+#include "ranks/collectives.h"
+#include "support/buffer_journal.h"
+#include "support/optimizers.h"
+#include "support/settings.h"
+#include "weights/masters.h"
+#include "weights/plain_ops.h"
+#include "weights/statistics.h"
+#include "zero/placement.h"
+#include "zero/roll_call.h"
+#include "zero/roster.h"
+#include "zero/sharded_update.h"
+
+namespace mezzo::detail {
+namespace {
+
+auto fields_of(const config::Zero& zero) {
+  return std::tie(zero.stage, zero.offloads_optimizer, zero.offloads_parameters, zero.reduce_bucket,
+                  zero.gather_bucket, zero.prefetch, zero.parameter_persistence,
+                  zero.model_persistence, zero.max_live, zero.reuse_distance, zero.overlaps,
+                  zero.pins_memory, zero.communication_type);
+}
+
+uint64_t digest_of_settings(const config::Zero& zero, c10::ScalarType type) {
+  uint64_t key = 0;
+  for (const int64_t value : {int64_t{zero.stage}, zero.parameter_persistence,
+                              zero.model_persistence, static_cast<int64_t>(type)}) {
+    key = digest(key, value);
+  }
+  return key;
+}
+
+bool takes_members(const config::Zero& options) {
+  if (options.stage > 0 && communicates_itself()) {
+    throw Error(
+        "this program has started MPI itself, so it may average or send gradients, and at ZeRO "
+        "stage " +
+        std::to_string(options.stage) +
+        " each rank has only a shard of them.\nRemove its MPI calls, since mezzo keeps the ranks "
+        "in step, or set zero_optimization.stage to 0.");
+  }
+  return is_distributed() || shards_parameters(options);
+}
+
+bool can_be_member(const at::Tensor& parameter) {
+  return parameter.is_leaf() && !parameter.is_inference() && !parameter.is_meta();
+}
+
+void copy_from_first(std::string_view activity, uint64_t key, const std::vector<at::Tensor>& all) {
+  std::vector<at::Tensor> tensors;
+  for (const at::Tensor& tensor : all) {
+    if (tensor.layout() == c10::kStrided && !tensor.is_nested() && can_be_member(tensor) &&
+        !is_stand_in(tensor)) {
+      tensors.push_back(tensor);
+    }
+  }
+  const std::vector<at::Tensor> widened = masters().widen(tensors);
+  copy_from_first_rank(activity, key, tensors);
+  masters().narrow(widened);
+}
+
+/// Layers that mezzo::shard has cut wait in fp32 for the settings of the run.
+c10::ScalarType sharded_type(const config::Zero& options, Claim claim) {
+  if (claim == Claim::layer || !shards_parameters(options)) return c10::kFloat;
+  fix_precision(device_of_rank().is_cpu());
+  return settings().is_fp32() ? c10::kFloat : settings().low_type();
+}
+
+}  // namespace
+
+void adopt_model(const torch::nn::Module& model, const config::Zero& options, Claim claim,
+                 Lowering lowering) {
+  if (!takes_members(options) && !roster().in_use()) return;
+  const PlainOps plain;
+  const c10::ScalarType low_type = sharded_type(options, claim);
+  std::unordered_set<const c10::TensorImpl*> lowerable;
+  for (const at::Tensor& parameter : lowerable_parameters_of(model)) {
+    lowerable.insert(parameter.unsafeGetTensorImpl());
+  }
+
+  std::vector<at::Tensor> newcomers;
+  std::vector<Placement> placements;
+  for (const at::Tensor& parameter : distinct(model.parameters())) {
+    if (!can_be_member(parameter)) continue;
+    const c10::ScalarType type =
+        lowerable.count(parameter.unsafeGetTensorImpl()) != 0 ? low_type : c10::kFloat;
+    std::shared_ptr<Member> member = roster().find(parameter);
+    if (!member && !takes_members(options)) continue;
+    const bool is_new = !member;
+    if (is_new) {
+      member = roster().add(parameter);
+      newcomers.push_back(parameter);
+    }
+    if (member->is_sharded() && lowering == Lowering::asked) {
+      member->block->set_lowered_unasked(false);
+    }
+    if (claim < member->claim) continue;
+    const bool is_as_asked = !is_new && fields_of(member->options) == fields_of(options) &&
+                             (!member->is_sharded() || (parameter.scalar_type() == type &&
+                                                        !member->has_left_block(parameter)));
+    member->claim = claim;
+    if (is_as_asked) continue;
+    member->options = options;
+    placements.push_back({parameter, member, type, lowering == Lowering::unasked});
+  }
+  if (placements.empty()) return;
+
+  if (!newcomers.empty()) {
+    for (const at::Tensor& buffer : distinct(model.buffers())) newcomers.push_back(buffer);
+  }
+  copy_from_first("attaches a model", digest_of_settings(options, low_type), newcomers);
+  place_parameters(placements);
+  buffer_journal().renew_guards();
+  placements.clear();
+  take_roll_call("attaches a model");
+}
+
+void prepare_parameters(std::string_view activity, const std::vector<at::Tensor>& parameters,
+                        const config::Zero& options) {
+  std::vector<at::Tensor> newcomers;
+  std::vector<Placement> placements;
+  const bool adopts = takes_members(options);
+  for (const at::Tensor& parameter : adopts ? distinct(parameters) : std::vector<at::Tensor>()) {
+    if (!can_be_member(parameter) || roster().find(parameter)) continue;
+    const std::shared_ptr<Member> member = roster().add(parameter);
+    member->options = options;
+    newcomers.push_back(parameter);
+    placements.push_back({parameter, member, parameter.scalar_type()});
+  }
+  if (!placements.empty()) {
+    copy_from_first(activity, digest_of_settings(options, c10::kFloat), newcomers);
+    place_parameters(placements);
+  }
+  if (roster().in_use()) take_roll_call(activity);
+}
+
+void prepare_step(const torch::optim::Optimizer& optimizer, const config::Zero& options) {
+  if (!takes_members(options) && !roster().in_use()) return;
+  prepare_parameters("is in a step", parameters_of(optimizer), options);
+  require_shardable(optimizer);
+}
+
+}  // namespace mezzo::detail

@@ -1,0 +1,29 @@
+// Gradients of replicated members, and those that a deferred pass has left unaveraged.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "zero/member.h"
+#include "zero/reducer.h"
+
+namespace mezzo::detail {
+
+/// How a member's gradient travels in a pass. Nothing if no bucket can take it.
+/// `is_scaled` says that it has a loss scale, without which fp16 will not do.
+std::optional<Share> share_of(const Member& member, const at::Tensor& parameter, bool is_scaled);
+
+/// Gives a replicated parameter a dense fp32 gradient in its own layout, and returns that flat.
+at::Tensor flat_gradient_of(const at::Tensor& parameter);
+
+/// For a replicated parameter that no bucket can take.
+void average_alone(const at::Tensor& parameter);
+
+/// Makes the gradients of `parameters` those of the whole batch. It follows a roll call, and costs
+/// nothing if they already are.
+void settle_gradients(const std::vector<at::Tensor>& parameters);
+
+/// Whether settle_gradients() would have to send a sharded one.
+bool has_local_parts(const std::vector<at::Tensor>& parameters);
+
+}  // namespace mezzo::detail

@@ -1,0 +1,93 @@
+#include "zero/gather.h"
+
+#include <ATen/ops/empty.h>
+
+#include <map>
+
+#include "ranks/exchange.h"
+#include "support/backends.h"
+#include "support/views.h"
+
+namespace mezzo::detail {
+namespace {
+
+/// From here on, a collective's latency costs less than packing.
+constexpr int64_t kTravelsAloneFrom = 1 << 16;
+
+void gather_in_place(Wire& wire, const Piece& piece) {
+  const at::Tensor own = piece.partition.own_slice(piece.whole);
+  if (own.const_data_ptr() != piece.slice.const_data_ptr()) {
+    own.copy_(piece.slice, /*non_blocking=*/true);
+  }
+  wire.all_gather(piece.whole.narrow(0, 0, piece.partition.padded_size()));
+}
+
+void gather_bucket(Wire& wire, const std::vector<const Piece*>& pieces) {
+  const c10::Device device = exchange().device();
+  const Piece& first = *pieces.front();
+  if (pieces.size() == 1 && first.whole.defined() && first.whole.device() == device &&
+      first.whole.numel() >= first.partition.padded_size()) {
+    return gather_in_place(wire, first);
+  }
+  int64_t row = 0;
+  for (const Piece* piece : pieces) row += piece->partition.stride();
+  const at::Tensor rows = at::empty({row * team_size()}, first.slice.options().device(device));
+
+  std::vector<kernels::CopyItem> packed, unpacked;
+  std::vector<std::pair<at::Tensor, at::Tensor>> unpacked_elsewhere;
+  int64_t column = 0;
+  for (const Piece* piece : pieces) {
+    const Partition& partition = piece->partition;
+    const int64_t own = team_rank() * row + column;
+    if (piece->slice.device() == device) {
+      packed.push_back(
+          {piece->slice.const_data_ptr(), address_in(rows, own), piece->slice.numel()});
+    } else {
+      rows.narrow(0, own, piece->slice.numel()).copy_(piece->slice, /*non_blocking=*/true);
+    }
+    for (int rank = 0; piece->whole.defined() && rank < partition.ranks(); ++rank) {
+      const int64_t from = rank * row + column, to = partition.begin(rank);
+      const int64_t count = partition.count(rank);
+      if (piece->whole.device() == device) {
+        unpacked.push_back({address_in(rows, from), address_in(piece->whole, to), count});
+      } else {
+        unpacked_elsewhere.emplace_back(rows.narrow(0, from, count),
+                                        piece->whole.narrow(0, to, count));
+      }
+    }
+    column += partition.stride();
+  }
+  const Kernels kernels(device);
+  const kernels::Dtype type = kernel_type(rows.scalar_type());
+  kernels->cast(packed, type, type);
+  wire.all_gather(rows);
+  kernels->cast(unpacked, type, type);
+  for (const auto& [source, target] : unpacked_elsewhere) target.copy_(source);
+}
+
+}  // namespace
+
+void gather(Wire& wire, const std::vector<Piece>& pieces, int64_t bucket_size) {
+  struct Bucket {
+    std::vector<const Piece*> pieces;
+    int64_t size = 0;
+  };
+  std::map<c10::ScalarType, Bucket> buckets;
+  for (const Piece& piece : pieces) {
+    const int64_t size = piece.partition.padded_size();
+    if (size >= kTravelsAloneFrom) {
+      gather_bucket(wire, {&piece});
+      continue;
+    }
+    Bucket& bucket = buckets[piece.slice.scalar_type()];
+    if (bucket.size > 0 && bucket.size + size > bucket_size) {
+      gather_bucket(wire, bucket.pieces);
+      bucket = {};
+    }
+    bucket.pieces.push_back(&piece);
+    bucket.size += size;
+  }
+  for (const auto& [type, bucket] : buckets) gather_bucket(wire, bucket.pieces);
+}
+
+}  // namespace mezzo::detail

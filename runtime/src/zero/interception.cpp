@@ -1,0 +1,152 @@
+#include "zero/interception.h"
+
+#include <c10/util/ScopeExit.h>
+#include <c10/util/SmallVector.h>
+#include <torch/csrc/autograd/graph_task.h>
+#include <torch/library.h>
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "mezzo/error.h"
+#include "region/op_arguments.h"
+#include "region/op_traits.h"
+#include "region/region.h"
+#include "support/settings.h"
+#include "zero/spread.h"
+
+namespace mezzo::detail {
+namespace {
+
+enum class Access {
+  values,
+  shape,     ///< It makes a new tensor like its argument.
+  alias,     ///< It makes a view, or asks a question. If it has to copy, it calls another op.
+  zeroes,    ///< `zero_`
+  rebinds,   ///< `set_`
+  transfer,  ///< One of LibTorch's own collectives.
+};
+
+Access read_access(const c10::OperatorHandle& op) {
+  // clang-format off
+  static const std::unordered_set<std::string_view> factories{
+      "aten::empty_like", "aten::full_like", "aten::ones_like", "aten::rand_like",
+      "aten::randint_like", "aten::randn_like", "aten::zeros_like", "aten::new_empty",
+      "aten::new_empty_strided", "aten::new_full", "aten::new_ones", "aten::new_zeros"};
+  static const std::unordered_set<std::string_view> aliases{
+      "aten::_has_compatible_shallow_copy_type", "aten::_unsafe_view", "aten::cudnn_is_acceptable",
+      "aten::data", "aten::is_same_size", "aten::requires_grad_", "aten::result_type",
+      "aten::retain_grad", "aten::size", "aten::stride", "aten::type_as", "aten::unsafe_chunk",
+      "aten::unsafe_split", "aten::unsafe_split_with_sizes"};
+  // clang-format on
+  const std::string& name = op.schema().name();
+  if (name == "aten::zero_") return Access::zeroes;
+  if (name == "aten::set_") return Access::rebinds;
+  if (name.find("c10d") != std::string::npos) return Access::transfer;
+  if (factories.count(name) != 0) return Access::shape;
+  const bool is_view = traits_of(op).is_view && traits_of(op).written.empty();
+  if (is_view || op.hasTag(at::Tag::inplace_view) || aliases.count(name) != 0) return Access::alias;
+  return Access::values;
+}
+
+Access access_of(const c10::OperatorHandle& op) {
+  thread_local std::unordered_map<c10::OperatorHandle, Access> known;
+  const auto found = known.find(op);
+  return found != known.end() ? found->second : known[op] = read_access(op);
+}
+
+struct Operand {
+  std::shared_ptr<Spread> spread;
+  bool is_written = false;
+};
+using Operands = c10::SmallVector<Operand, 4>;
+
+Operands operands_of(const c10::OperatorHandle& op, const OpArguments& arguments) {
+  const std::vector<size_t>& written = traits_of(op).written;
+  Operands operands;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    arguments.for_each_tensor(i, [&](const at::Tensor& tensor) {
+      std::shared_ptr<Spread> spread = spreads().behind(tensor);
+      if (!spread) return;
+      auto* operand = std::find_if(operands.begin(), operands.end(),
+                                   [&](const Operand& each) { return each.spread == spread; });
+      if (operand == operands.end()) operand = &operands.emplace_back(Operand{std::move(spread)});
+      operand->is_written |= std::find(written.begin(), written.end(), i) != written.end();
+    });
+  }
+  return operands;
+}
+
+/// Whether code that expects fp32 weights, with no region to cast for it, has met 16-bit ones.
+bool needs_widening(const Operands& operands) {
+  if (current_mode() != RegionMode::off || torch::autograd::get_current_graph_task_id() != -1) {
+    return false;
+  }
+  const auto is_lowered = [](const Operand& each) { return each.spread->was_lowered_unasked(); };
+  return std::any_of(operands.begin(), operands.end(), is_lowered);
+}
+
+// LibTorch would take the bytes of an fp32 file for 16-bit values.
+void refuse_another_type(const OpArguments& arguments) {
+  if (arguments.size() < 2 || !arguments[1].isTensor()) return;
+  if (arguments[0].toTensor().scalar_type() == arguments[1].toTensor().scalar_type()) return;
+  throw Error(
+      "a sharded model has 16-bit weights, and was given the memory of a tensor of another "
+      "type.\nCall mezzo::load in place of torch::load.");
+}
+
+void run_on_whole_values(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                         torch::jit::Stack* stack) {
+  const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kStandInKey);
+  const Access access = access_of(op);
+  if (access == Access::alias) return op.redispatchBoxed(below, stack);
+  const size_t count = op.schema().arguments().size();
+  const OpArguments arguments(stack->data() + stack->size() - count, count);
+  const Operands operands = operands_of(op, arguments);
+  if (operands.empty()) return op.redispatchBoxed(below, stack);
+  if (access == Access::transfer) {
+    throw Error("the program sends a sharded tensor itself, with " + op.schema().name() +
+                ".\nmezzo already keeps the ranks in step. Remove that, or use ZeRO stage 0.");
+  }
+  if (access == Access::rebinds) {
+    refuse_another_type(arguments);
+    return op.redispatchBoxed(below, stack);
+  }
+  // Its argument is also its result.
+  if (access == Access::zeroes) {
+    Spread& spread = *operands.front().spread;
+    if (arguments[0].toTensor().numel() == spread.window().size() && spread.clear()) return;
+  }
+
+  size_t acquired = 0;
+  const auto release = c10::make_scope_exit([&] {
+    for (size_t i = 0; i < acquired; ++i) operands[i].spread->release();
+  });
+  for (; access != Access::shape && acquired < operands.size(); ++acquired) {
+    operands[acquired].spread->acquire();
+  }
+  {
+    const c10::impl::ExcludeDispatchKeyGuard inner_ops(kStandInKey);
+    if (needs_widening(operands)) {
+      const RegionGuard in_fp32(RegionMode::fp32);
+      op.callBoxed(stack);
+    } else {
+      op.redispatchBoxed(below, stack);
+    }
+  }
+  for (const Operand& operand : operands) {
+    if (operand.is_written && access != Access::shape) operand.spread->commit();
+  }
+}
+
+}  // namespace
+
+void intercept_stand_ins() {
+  [[maybe_unused]] static const auto* registration = [] {
+    auto* library = new torch::Library(torch::Library::IMPL, "_", kStandInKey, __FILE__, __LINE__);
+    library->fallback(torch::CppFunction::makeFromBoxedFunction<&run_on_whole_values>());
+    return library;
+  }();
+}
+
+}  // namespace mezzo::detail

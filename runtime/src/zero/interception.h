@@ -1,0 +1,8 @@
+#pragma once
+
+namespace mezzo::detail {
+
+/// Opens the windows of stand-ins around every op that needs their values. Later calls do nothing.
+void intercept_stand_ins();
+
+}  // namespace mezzo::detail

@@ -1,0 +1,33 @@
+// Slices follow the order of a parameter's memory, so its gradient and state must too.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/empty_strided.h>
+
+#include "support/backends.h"
+#include "support/views.h"
+
+namespace mezzo::detail {
+
+/// Whether the kernels can take `tensor` as one run of fp32 or 16-bit elements.
+inline bool can_be_sliced(const at::Tensor& tensor) {
+  return tensor.layout() == c10::kStrided && !tensor.is_nested() && !tensor.is_neg() &&
+         (tensor.scalar_type() == c10::kFloat || is_16_bit(tensor.scalar_type())) &&
+         has_kernels(tensor.device()) && tensor.is_non_overlapping_and_dense();
+}
+
+/// The elements of such a tensor, with no history.
+inline at::Tensor flat_view(const at::Tensor& tensor) {
+  return tensor.variable_data().as_strided({tensor.numel()}, {1});
+}
+
+/// `values` as an ordinary fp32 tensor with the layout of `parameter`. It copies only if it must.
+inline at::Tensor in_layout_of(const at::Tensor& parameter, const at::Tensor& values,
+                               c10::Device device) {
+  if (is_flat_fp32(values, device) && has_same_layout(values, parameter)) return values;
+  return at::empty_strided(parameter.sizes(), parameter.strides(),
+                           at::TensorOptions(c10::kFloat).device(device))
+      .copy_(values.to_dense());
+}
+
+}  // namespace mezzo::detail

@@ -1,0 +1,54 @@
+#include "zero/offload.h"
+
+#include <ATen/ops/empty.h>
+#include <c10/core/StreamGuard.h>
+
+#include <mutex>
+#include <unordered_map>
+
+#include "support/backends.h"
+
+namespace mezzo::detail {
+namespace {
+
+/// One for each direction, since a GPU can copy both ways at once.
+c10::Stream copy_stream(c10::Device gpu, bool to_host) {
+  static std::mutex mutex;
+  static std::unordered_map<int, c10::Stream> streams;
+  const std::lock_guard lock(mutex);
+  const int key = 2 * gpu.index() + (to_host ? 1 : 0);
+  if (streams.count(key) == 0) streams.emplace(key, side_stream(gpu));
+  return streams.at(key);
+}
+
+}  // namespace
+
+at::Tensor Home::empty(int64_t count, c10::ScalarType type) const {
+  return at::empty({count}, at::TensorOptions(type).device(device).pinned_memory(is_pinned));
+}
+
+void Transfer::start() {
+  c10::OptionalStreamGuard stream;
+  for (const auto& [target, source] : copies_) {
+    const c10::Device gpu = target.is_cpu() ? source.device() : target.device();
+    if (!gpu.is_cpu() && !stream.current_stream()) {
+      const c10::Stream own = copy_stream(gpu, target.is_cpu());
+      c10::Event produced(gpu.type());
+      produced.record(current_stream(gpu));
+      produced.block(own);
+      stream.reset_stream(own);
+    }
+    target.copy_(source, /*non_blocking=*/true);
+  }
+  if (!stream.current_stream()) return;
+  copied_.emplace(stream.current_stream()->device_type());
+  copied_->record(*stream.current_stream());
+}
+
+void Transfer::finish() {
+  if (copied_) copied_->synchronize();
+  copied_.reset();
+  copies_.clear();
+}
+
+}  // namespace mezzo::detail

@@ -1,0 +1,47 @@
+// Memory on the host for a GPU's shards, and the copies between the two.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <c10/core/Event.h>
+
+#include <optional>
+#include <utility>
+#include <vector>
+
+namespace mezzo::detail {
+
+/// Where one kind of shard lives.
+struct Home {
+  /// `own` is the parameter's device.
+  static Home of(c10::Device own, bool is_offloaded, bool pins_memory) {
+    return {is_offloaded ? c10::Device(c10::kCPU) : own, is_offloaded,
+            is_offloaded && pins_memory && own.is_cuda()};
+  }
+
+  at::Tensor empty(int64_t count, c10::ScalarType type) const;
+  at::Tensor copy_of(const at::Tensor& flat, c10::ScalarType type) const {
+    return empty(flat.numel(), type).copy_(flat);
+  }
+
+  c10::Device device = c10::kCPU;
+  /// Also for a parameter on the CPU, which then takes the same path as one on a GPU.
+  bool is_offloaded = false;
+  bool is_pinned = false;
+};
+
+/// Copies that run on a stream of their own, after the work that the current one has been given.
+class Transfer {
+ public:
+  void add(at::Tensor target, at::Tensor source) {
+    copies_.emplace_back(std::move(target), std::move(source));
+  }
+  void start();
+  /// Afterwards the host and the current stream may use both sides.
+  void finish();
+
+ private:
+  std::vector<std::pair<at::Tensor, at::Tensor>> copies_;
+  std::optional<c10::Event> copied_;
+};
+
+}  // namespace mezzo::detail

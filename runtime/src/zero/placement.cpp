@@ -1,0 +1,172 @@
+#include "zero/placement.h"
+
+#include <ATen/ops/where.h>
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "weights/masters.h"
+#include "weights/plain_ops.h"
+#include "zero/layout.h"
+#include "zero/residency.h"
+
+namespace mezzo::detail {
+namespace {
+
+/// The parameters of one storage, by offset.
+using Sharers = std::vector<const Placement*>;
+
+int64_t end_of(const at::Tensor& parameter) {
+  return parameter.storage_offset() + parameter.numel();
+}
+
+std::vector<Sharers> group_by_storage(const std::vector<Placement>& placements) {
+  std::vector<Sharers> groups;
+  std::unordered_map<const void*, size_t> numbers;
+  for (const Placement& placement : placements) {
+    const at::Tensor& parameter = placement.parameter;
+    const void* key = parameter.unsafeGetTensorImpl();
+    if (parameter.has_storage()) key = parameter.storage().unsafeGetStorageImpl();
+    const auto [number, is_new] = numbers.try_emplace(key, groups.size());
+    if (is_new) groups.emplace_back();
+    groups[number->second].push_back(&placement);
+  }
+  for (Sharers& group : groups) {
+    std::stable_sort(group.begin(), group.end(), [](const Placement* a, const Placement* b) {
+      return a->parameter.storage_offset() < b->parameter.storage_offset();
+    });
+  }
+  return groups;
+}
+
+bool can_be_sharded(const Sharers& group) {
+  const at::Tensor* last = nullptr;
+  for (const Placement* placement : group) {
+    const at::Tensor& parameter = placement->parameter;
+    if (!shards_parameters(placement->member->options) || !can_be_sliced(parameter) ||
+        parameter.numel() == 0) {
+      return false;
+    }
+    const bool is_apart = last == nullptr || end_of(*last) <= parameter.storage_offset();
+    if (!is_apart && (last->storage_offset() != parameter.storage_offset() ||
+                      last->numel() != parameter.numel())) {
+      return false;
+    }
+    last = &parameter;
+  }
+  return true;
+}
+
+at::Tensor own_fp32_slice(const Placement& placement) {
+  const at::Tensor& parameter = placement.parameter;
+  const Member& member = *placement.member;
+  if (member.is_sharded() && !member.has_left_block(parameter)) {
+    return member.shard->precise_values();
+  }
+  const at::Tensor master = masters().read(parameter);
+  const at::Tensor whole = master.defined() ? master : with_own_memory(parameter);
+  at::Tensor slice = Partition(whole.numel()).own_slice(flat_view(whole)).to(c10::kFloat);
+  if (!member.master || member.shard->partition.size() != whole.numel()) return slice;
+  // It has moved, and took only its rounded values along.
+  const at::Tensor old = member.shard->precise_values().to(slice.device());
+  return at::where(slice.eq(old.to(member.shard->held.scalar_type())), old, slice);
+}
+
+/// A resident fp32 block keeps the memory that it has, so that earlier pointers stay good.
+at::Tensor memory_to_keep(const Sharers& group, c10::ScalarType type) {
+  const at::Tensor& first = group.front()->parameter;
+  if (type != c10::kFloat || first.scalar_type() != type || is_stand_in(first)) return {};
+  const int64_t size = end_of(group.back()->parameter) - first.storage_offset();
+  return first.variable_data().as_strided({size}, {1});
+}
+
+/// A gradient from before is in another layout, or belongs to other shards.
+void take_gradient_along(const at::Tensor& parameter) {
+  at::Tensor& gradient = parameter.mutable_grad();
+  if (gradient.defined()) gradient = with_own_memory(gradient);
+}
+
+std::shared_ptr<WeightBlock> shard_group(const Sharers& group, int64_t& persistent_elements) {
+  const Placement& first = *group.front();
+  const config::Zero& options = first.member->options;
+  const int64_t start = first.parameter.storage_offset();
+  const int64_t size = end_of(group.back()->parameter) - start;
+  c10::ScalarType type = first.type;
+  std::vector<WeightBlock::Span> spans;
+  std::vector<size_t> span_numbers;
+  for (const Placement* placement : group) {
+    if (placement->type != type) type = c10::kFloat;
+    const int64_t offset = placement->parameter.storage_offset() - start;
+    if (spans.empty() || spans.back().offset != offset) {
+      spans.push_back({offset, placement->parameter.numel(), own_fp32_slice(*placement)});
+    }
+    span_numbers.push_back(spans.size() - 1);
+  }
+  const bool persists = size <= options.parameter_persistence &&
+                        size <= options.model_persistence - persistent_elements;
+  if (persists) persistent_elements += size;
+  const bool is_resident = options.stage < 3 || persists;
+  auto block = spreads().make<WeightBlock>(
+      spans, at::TensorOptions(type).device(first.parameter.device()), options, is_resident,
+      is_resident ? memory_to_keep(group, type) : at::Tensor());
+  block->set_lowered_unasked(is_16_bit(type) && first.is_lowered_unasked);
+
+  for (size_t i = 0; i < group.size(); ++i) {
+    const at::Tensor& parameter = group[i]->parameter;
+    Member& member = *group[i]->member;
+    take_gradient_along(parameter);
+    masters().release(parameter);
+    member.block = block;
+    member.shard = &block->shard(span_numbers[i]);
+    member.master = is_16_bit(type) ? spreads().make<SpreadMaster>(block, *member.shard) : nullptr;
+    parameter.set_data(block->window().stand_in(parameter, member.shard->offset));
+    parameter.set_grad_dtype(c10::kFloat);
+  }
+  return block;
+}
+
+void replicate_group(const Sharers& group) {
+  const Placement* last = nullptr;
+  const WeightShard* last_shard = nullptr;
+  for (const Placement* placement : group) {
+    const at::Tensor& parameter = placement->parameter;
+    Member& member = *placement->member;
+    if (!member.is_sharded()) continue;
+    take_gradient_along(parameter);
+    if (member.shard == last_shard) {
+      parameter.set_data(
+          last->parameter.variable_data().as_strided(parameter.sizes(), parameter.strides()));
+    } else if (!member.has_left_block(parameter)) {
+      parameter.set_data(with_own_memory(member.precise_values(parameter)));
+    }
+    last = placement;
+    last_shard = std::exchange(member.shard, nullptr);
+    member.block = nullptr;
+    member.master = nullptr;
+    member.unstepped = nullptr;
+  }
+}
+
+}  // namespace
+
+bool shards_parameters(const config::Zero& options) {
+  return options.stage > 0 &&
+         (is_distributed() || options.offloads_optimizer || options.offloads_parameters);
+}
+
+void place_parameters(const std::vector<Placement>& placements) {
+  const PlainOps plain;
+  residency().drop_all();
+  std::vector<std::shared_ptr<WeightBlock>> blocks;
+  int64_t persistent_elements = 0;
+  for (const Sharers& group : group_by_storage(placements)) {
+    if (can_be_sharded(group)) {
+      blocks.push_back(shard_group(group, persistent_elements));
+    } else {
+      replicate_group(group);
+    }
+  }
+  WeightBlock::refresh(blocks);
+}
+
+}  // namespace mezzo::detail

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "zero/member.h"
+
+namespace mezzo::detail {
+
+struct Placement {
+  at::Tensor parameter;
+  std::shared_ptr<Member> member;
+  /// That of the weights, if it is sharded.
+  c10::ScalarType type;
+  bool is_lowered_unasked = false;
+};
+
+/// Whether these options shard anything in this job. One rank has only offloading to gain.
+bool shards_parameters(const config::Zero& options);
+
+/// Shards or replicates each parameter as its member's options now ask, from wherever its values
+/// are. Those that cannot be cut, such as doubles, stay replicated. All ranks call it.
+void place_parameters(const std::vector<Placement>& placements);
+
+}  // namespace mezzo::detail

@@ -1,0 +1,220 @@
+#include "zero/reducer.h"
+
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "support/backends.h"
+#include "support/views.h"
+#include "zero/layout.h"
+
+namespace mezzo::detail {
+namespace {
+
+/// More would only hold memory.
+constexpr size_t kBucketsUnderWay = 2;
+
+/// A reduce-scatter and then a gather, which is also how NCCL's own ring does it.
+void all_reduce(Wire& wire, const at::Tensor& rows, const at::Tensor& terms, int64_t row) {
+  wire.reduce_scatter(rows, terms);
+  const kernels::Dtype type = kernel_type(rows.scalar_type());
+  Kernels(rows.device())
+      ->accumulate({{terms.const_data_ptr(), address_in(rows, team_rank() * row), row}}, type, type,
+                   {wire.terms(), row, {}, /*adds=*/false});
+  wire.all_gather(rows);
+}
+
+}  // namespace
+
+Reducer::Reducer(std::vector<Share> shares, at::Tensor factor)
+    : shares_(std::move(shares)), places_(shares_.size()), factor_(std::move(factor)) {
+  if (factor_.defined()) factor_ = factor_.to(exchange().device());
+  plan_buckets();
+}
+
+void Reducer::plan_buckets() {
+  std::map<std::pair<c10::ScalarType, bool>, size_t> open;
+  for (size_t i = 0; i < shares_.size(); ++i) {
+    const Share& share = shares_[i];
+    const Partition partition(share.size);
+    auto [last, is_new] = open.try_emplace({share.type, share.gradient != nullptr});
+    if (is_new ||
+        buckets_[last->second].row * team_size() + partition.padded_size() > share.bucket_size) {
+      last->second = buckets_.size();
+      buckets_.emplace_back();
+    }
+    Bucket& bucket = buckets_[last->second];
+    bucket.shares.push_back(i);
+    places_[i].column = std::exchange(bucket.row, bucket.row + partition.stride());
+  }
+  std::sort(buckets_.begin(), buckets_.end(),
+            [](const Bucket& a, const Bucket& b) { return a.shares.back() < b.shares.back(); });
+  for (size_t i = 0; i < buckets_.size(); ++i) {
+    buckets_[i].missing = buckets_[i].shares.size();
+    for (const size_t share : buckets_[i].shares) places_[share].bucket = i;
+  }
+}
+
+void Reducer::offer(size_t share, const at::Tensor& flat) {
+  const c10::Device device = exchange().device();
+  Place& place = places_[share];
+  Bucket& bucket = buckets_[place.bucket];
+  const c10::ScalarType type = shares_[share].type;
+  if (!bucket.rows.defined()) {
+    bucket.rows = at::empty({bucket.row * team_size()}, at::TensorOptions(type).device(device));
+  }
+  const at::Tensor source = flat.defined() ? flat.to(device) : flat;
+  const Partition partition(shares_[share].size);
+  std::vector<kernels::CopyItem> items;
+  for (int rank = 0; rank < partition.ranks(); ++rank) {
+    const int64_t start = rank * bucket.row + place.column, count = partition.count(rank);
+    items.push_back(
+        {address_in(source, partition.begin(rank)), address_in(bucket.rows, start), count});
+    if (count == partition.stride()) continue;
+    items.push_back({nullptr, address_in(bucket.rows, start + count), partition.stride() - count});
+  }
+  // Divided first, so that a 16-bit sum cannot overflow where the mean would not.
+  Kernels(device)->pack(items, kernel_type(source.defined() ? source.scalar_type() : type),
+                        kernel_type(type), 1.0F / static_cast<float>(team_size()));
+  place.was_offered = true;
+  --bucket.missing;
+  while (sent_ < buckets_.size() && buckets_[sent_].missing == 0) {
+    receive_until(sent_ + 1 - std::min(sent_ + 1, kBucketsUnderWay));
+    send(buckets_[sent_++]);
+  }
+}
+
+void Reducer::send(Bucket& bucket) {
+  bucket.terms = at::empty({bucket.row * exchange().terms()}, bucket.rows.options());
+  const bool is_whole = shares_[bucket.shares.front()].gradient == nullptr;
+  const uint64_t key = digest(bucket.row, static_cast<int64_t>(bucket.rows.scalar_type()));
+  bucket.ticket = exchange().submit(
+      "averages gradients", key,
+      [is_whole, rows = bucket.rows, terms = bucket.terms, row = bucket.row](Wire& wire) {
+        is_whole ? all_reduce(wire, rows, terms, row) : wire.reduce_scatter(rows, terms);
+      });
+}
+
+void Reducer::receive_until(size_t end) {
+  for (; received_ < end; ++received_) {
+    Bucket& bucket = buckets_[received_];
+    bucket.ticket.wait();
+    if (shares_[bucket.shares.front()].gradient) {
+      bucket.rows.reset();
+      accumulate_slices(bucket);
+    } else {
+      unpack_wholes(bucket);
+    }
+    bucket.rows.reset();
+    bucket.terms.reset();
+  }
+}
+
+void Reducer::unpack_wholes(const Bucket& bucket) const {
+  const c10::Device device = bucket.rows.device();
+  std::vector<kernels::CopyItem> items;
+  std::vector<std::pair<at::Tensor, at::Tensor>> elsewhere;
+  for (const size_t i : bucket.shares) {
+    at::Tensor flat = flat_view(shares_[i].parameter.grad());
+    if (flat.device() != device) {
+      elsewhere.emplace_back(flat, at::empty({flat.numel()}, flat.options().device(device)));
+      flat = elsewhere.back().second;
+    }
+    const Partition partition(shares_[i].size);
+    for (int rank = 0; rank < partition.ranks(); ++rank) {
+      items.push_back({address_in(bucket.rows, rank * bucket.row + places_[i].column),
+                       address_in(flat, partition.begin(rank)), partition.count(rank)});
+    }
+  }
+  Kernels(device)->cast(items, kernel_type(bucket.rows.scalar_type()), kernels::Dtype::fp32);
+  for (const auto& [target, source] : elsewhere) target.copy_(source);
+}
+
+void Reducer::accumulate_slices(const Bucket& bucket) {
+  finish_offloading();
+  const c10::Device device = bucket.terms.device();
+  std::vector<kernels::CopyItem> narrow, wide, added;
+  for (const size_t i : bucket.shares) {
+    const Share& share = shares_[i];
+    SpreadGradient& gradient = *share.gradient;
+    ScaledValues& slice = gradient.parts.slice;
+    const int64_t count = gradient.partition.own_count();
+    const void* terms = address_in(bucket.terms, places_[i].column);
+    const bool goes_elsewhere = gradient.home.is_offloaded || gradient.home.device != device;
+    if (slice.values.defined() && !goes_elsewhere) {
+      slice.widen();
+      added.push_back({terms, slice.values.data_ptr(), count});
+      continue;
+    }
+    const c10::ScalarType type = share.may_stay_narrow ? share.type : c10::kFloat;
+    const at::Tensor values = at::empty({count}, bucket.terms.options().dtype(type));
+    (share.may_stay_narrow ? narrow : wide).push_back({terms, values.data_ptr(), count});
+    const at::Tensor factor =
+        share.may_stay_narrow ? factor_on(gradient.home.device) : at::Tensor();
+    if (goes_elsewhere) {
+      offloaded_.emplace_back(&gradient, ScaledValues{gradient.home.empty(count, type), factor});
+      offloading_.add(offloaded_.back().second.values, values);
+    } else {
+      slice = {values, factor};
+    }
+  }
+  const Kernels kernels(device);
+  const kernels::Dtype type = kernel_type(bucket.terms.scalar_type());
+  const kernels::Factor factor{factor_.defined() ? factor_.const_data_ptr<float>() : nullptr};
+  const int terms = exchange().terms();
+  kernels->accumulate(narrow, type, type, {terms, bucket.row, {}, /*adds=*/false});
+  kernels->accumulate(wide, type, kernels::Dtype::fp32, {terms, bucket.row, factor, false});
+  kernels->accumulate(added, type, kernels::Dtype::fp32, {terms, bucket.row, factor, true});
+  offloading_.start();
+}
+
+void Reducer::finish_offloading() {
+  offloading_.finish();
+  for (auto& [gradient, arrived] : offloaded_) {
+    ScaledValues& slice = gradient->parts.slice;
+    if (slice.values.defined()) {
+      slice.add(arrived);
+    } else {
+      slice = std::move(arrived);
+    }
+  }
+  offloaded_.clear();
+}
+
+const at::Tensor& Reducer::factor_on(c10::Device device) {
+  if (!factor_.defined() || factor_.device() == device) return factor_;
+  if (!factor_elsewhere_.defined()) factor_elsewhere_ = factor_.to(device);
+  return factor_elsewhere_;
+}
+
+void Reducer::finish() {
+  receive_until(buckets_.size());
+  finish_offloading();
+}
+
+void reduce_local_parts(const SpreadGradients& gradients) {
+  std::vector<Share> shares;
+  for (const std::shared_ptr<SpreadGradient>& gradient : gradients) {
+    if (!std::exchange(gradient->parts.has_local, false)) continue;
+    // They have no loss scale by now, so fp16 would not do.
+    const bool is_narrow = gradient->communication_type == kernels::Dtype::bf16;
+    shares.push_back({gradient->partition.size(),
+                      is_narrow ? c10::kBFloat16 : c10::kFloat,
+                      gradient->bucket_size,
+                      gradient,
+                      {},
+                      /*may_stay_narrow=*/false});
+  }
+  if (shares.empty()) return;
+  Reducer reducer(shares, {});
+  for (size_t i = 0; i < shares.size(); ++i) {
+    ScaledValues local = std::exchange(shares[i].gradient->parts.local, {});
+    local.widen();
+    reducer.offer(i, local.values);
+  }
+  reducer.finish();
+}
+
+}  // namespace mezzo::detail

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "ranks/exchange.h"
+#include "zero/spread_gradient.h"
+
+namespace mezzo::detail {
+
+/// One gradient to average over the ranks.
+struct Share {
+  int64_t size = 0;
+  /// That in which it travels.
+  c10::ScalarType type = c10::kFloat;
+  int64_t bucket_size = 0;
+  /// Gets this rank's slice added to its own. If it is null, `parameter` gets the whole average.
+  std::shared_ptr<SpreadGradient> gradient;
+  at::Tensor parameter;
+  /// Whether the slice may stay in `type`, if it is the first.
+  bool may_stay_narrow = false;
+};
+
+/// Averages gradients in buckets. Each leaves as soon as it and those before it are full, so that
+/// it travels while backward goes on. All ranks must list the same shares.
+class Reducer {
+ public:
+  /// What is offered must be multiplied by `factor` to be true, if that is defined.
+  Reducer(std::vector<Share> shares, at::Tensor factor);
+
+  /// Once for each share, in any order. `flat` is undefined for zeros, and is not kept.
+  void offer(size_t share, const at::Tensor& flat);
+  bool was_offered(size_t share) const { return places_[share].was_offered; }
+  /// Once all have been offered.
+  void finish();
+
+ private:
+  struct Place {
+    size_t bucket = 0;
+    int64_t column = 0;
+    bool was_offered = false;
+  };
+
+  struct Bucket {
+    std::vector<size_t> shares;
+    int64_t row = 0;
+    size_t missing = 0;
+    /// A row for each rank, and what comes back of them.
+    at::Tensor rows;
+    at::Tensor terms;
+    Ticket ticket;
+  };
+
+  void plan_buckets();
+  void send(Bucket& bucket);
+  void receive_until(size_t end);
+  void unpack_wholes(const Bucket& bucket) const;
+  void accumulate_slices(const Bucket& bucket);
+  void finish_offloading();
+  const at::Tensor& factor_on(c10::Device device);
+
+  std::vector<Share> shares_;
+  std::vector<Place> places_;
+  std::vector<Bucket> buckets_;
+  size_t sent_ = 0;
+  size_t received_ = 0;
+  at::Tensor factor_;
+  at::Tensor factor_elsewhere_;
+  /// Slices on their way to the host, and the gradients that they are then added to.
+  Transfer offloading_;
+  std::vector<std::pair<SpreadGradient*, ScaledValues>> offloaded_;
+};
+
+/// Moves the mean of the local parts into the slices. All ranks call it.
+void reduce_local_parts(const SpreadGradients& gradients);
+
+}  // namespace mezzo::detail

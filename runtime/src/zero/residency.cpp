@@ -1,0 +1,111 @@
+#include "zero/residency.h"
+
+#include <torch/csrc/autograd/graph_task.h>
+
+#include <algorithm>
+
+namespace mezzo::detail {
+namespace {
+
+void remove_block(std::vector<std::shared_ptr<WeightBlock>>& blocks,
+                  const std::shared_ptr<WeightBlock>& block) {
+  blocks.erase(std::remove(blocks.begin(), blocks.end(), block), blocks.end());
+}
+
+}  // namespace
+
+void Residency::use(const std::shared_ptr<WeightBlock>& block, bool builds_graph) {
+  if (block.get() == last_used_ && block->is_gathered()) return;
+  last_used_ = block.get();
+  const config::Zero& options = block->options();
+  const bool is_in_backward = torch::autograd::get_current_graph_task_id() != -1;
+  if (builds_graph || is_in_backward) {
+    trace_.record({block, block->number(), block->window().size(), is_in_backward});
+  }
+  remove_block(finished_, block);
+  remove_block(prefetched_, block);
+  drop_each(finished_);
+
+  const std::optional<size_t> found = trace_.find(block->number(), position_);
+  if (found == position_ && position_ < prefetched_until_) {
+    prefetched_elements_ -= block->window().size();
+  } else if (found) {
+    drop_each(prefetched_);
+    prefetched_until_ = *found + 1;
+    prefetched_elements_ = 0;
+  }
+  start_gathering(block);
+  // With nothing to go by, the next use is at most a forward and a backward pass away.
+  const int64_t distance = found ? trace_.expected()[*found].distance_to_next
+                                 : 2 * WeightBlock::elements_gathered_on_use();
+  if (distance > options.reuse_distance || gathered_elements_ > options.max_live) {
+    finished_.push_back(block);
+  }
+  if (!found) return;
+  position_ = *found + 1;
+  prefetch(options, builds_graph || is_in_backward);
+}
+
+void Residency::prefetch(const config::Zero& options, bool backward_follows) {
+  const std::vector<UseTrace::Use>& uses = trace_.expected();
+  for (; prefetched_until_ < uses.size(); ++prefetched_until_) {
+    const UseTrace::Use& use = uses[prefetched_until_];
+    if (prefetched_elements_ >= options.prefetch) return;
+    if (use.is_in_backward && !backward_follows) return;
+    // It has yet to be dropped after an earlier use.
+    if (use.previous && *use.previous + 1 >= position_ &&
+        uses[*use.previous].distance_to_next > options.reuse_distance) {
+      return;
+    }
+    if (const std::shared_ptr<WeightBlock> block = use.block.lock();
+        block && !block->is_gathered()) {
+      if (gathered_elements_ + use.size > options.max_live) return;
+      start_gathering(block);
+      prefetched_.push_back(block);
+    }
+    prefetched_elements_ += use.size;
+  }
+}
+
+void Residency::start_gathering(const std::shared_ptr<WeightBlock>& block) {
+  if (block->is_gathered()) return;
+  block->start_gathering();
+  gathered_[block.get()] = block;
+  gathered_elements_ += block->window().size();
+}
+
+void Residency::drop(WeightBlock& block) {
+  if (!block.is_gathered() || !block.drop()) return;
+  gathered_elements_ -= block.window().size();
+  gathered_.erase(&block);
+}
+
+void Residency::drop_each(std::vector<std::shared_ptr<WeightBlock>>& blocks) {
+  for (const std::shared_ptr<WeightBlock>& block : blocks) drop(*block);
+  const auto is_gone = [](const auto& block) { return !block->is_gathered(); };
+  blocks.erase(std::remove_if(blocks.begin(), blocks.end(), is_gone), blocks.end());
+}
+
+void Residency::drop_all() {
+  const std::lock_guard lock(window_mutex());
+  prefetched_.clear();
+  finished_.clear();
+  for (const auto& [address, block] : gathered_) finished_.push_back(block);
+  drop_each(finished_);
+  position_ = prefetched_until_ = 0;
+  prefetched_elements_ = 0;
+  last_used_ = nullptr;
+}
+
+void Residency::end_pass() {
+  const std::lock_guard lock(window_mutex());
+  drop_all();
+  trace_.end_pass();
+}
+
+Residency& residency() {
+  static auto* instance = new Residency;
+  return *instance;
+}
+
+}  // namespace mezzo::detail

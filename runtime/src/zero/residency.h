@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "zero/use_trace.h"
+#include "zero/weight_block.h"
+
+namespace mezzo::detail {
+
+/// Decides which stage 3 blocks are whole on this rank: those in use, those about to be, and those
+/// that will be again within the reuse distance. Ranks need not decide alike.
+class Residency {
+ public:
+  /// Afterwards `block` is gathered, or on its way.
+  void use(const std::shared_ptr<WeightBlock>& block, bool builds_graph);
+
+  void drop(WeightBlock& block);
+  /// For when slices are about to change.
+  void drop_all();
+  void end_pass();
+
+ private:
+  void start_gathering(const std::shared_ptr<WeightBlock>& block);
+  void drop_each(std::vector<std::shared_ptr<WeightBlock>>& blocks);
+  void prefetch(const config::Zero& options, bool backward_follows);
+
+  UseTrace trace_;
+  /// In the expected pass: the next use, and the first that prefetching has not reached.
+  size_t position_ = 0;
+  size_t prefetched_until_ = 0;
+  int64_t prefetched_elements_ = 0;
+
+  std::unordered_map<const WeightBlock*, std::shared_ptr<WeightBlock>> gathered_;
+  int64_t gathered_elements_ = 0;
+  /// A block goes only when another is needed, since the next op often uses it again.
+  std::vector<std::shared_ptr<WeightBlock>> finished_;
+  std::vector<std::shared_ptr<WeightBlock>> prefetched_;
+  const WeightBlock* last_used_ = nullptr;
+};
+
+Residency& residency();
+
+}  // namespace mezzo::detail

@@ -1,0 +1,29 @@
+// Between mezzo's calls the program clears gradients, sets them, and moves or drops parameters, and
+// mezzo sees none of it. So each backward pass, clip and step begins by looking at every member,
+// and the ranks compare what they find.
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "zero/member.h"
+
+namespace mezzo::detail {
+
+/// What a rank knows about the backward pass that it is about to run.
+struct PassIntent {
+  /// The members that will get a gradient, the first to come first.
+  std::vector<std::shared_ptr<Member>> order;
+  /// Whether to look for gradients that overflowed, and were cleared with no step.
+  bool looks_for_overflow = false;
+  bool found_overflow = false;
+};
+
+/// Afterwards a sharded member's `.grad()` is a SpreadGradient or nothing, and a member has a
+/// gradient on all ranks or on none. Returns the intents of all ranks, merged.
+PassIntent take_roll_call(std::string_view activity, const PassIntent& mine = {});
+
+int64_t roll_calls_taken();
+
+}  // namespace mezzo::detail

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "zero/member.h"
+
+namespace mezzo::detail {
+
+/// The members, in an order that is the same on every rank. It keeps no parameter alive.
+class Roster {
+ public:
+  /// False until there is a member. Nothing else in this folder need be called before then.
+  bool in_use() const { return in_use_; }
+
+  /// Null if it is none.
+  std::shared_ptr<Member> find(const at::Tensor& parameter);
+  /// Also null if it is replicated, or has left its block.
+  std::shared_ptr<Member> find_sharded(const at::Tensor& parameter);
+  std::vector<std::shared_ptr<Member>> members();
+
+  std::shared_ptr<Member> add(const at::Tensor& parameter);
+  /// For members whose parameters are gone on every rank.
+  void remove(const std::vector<std::shared_ptr<Member>>& gone);
+
+ private:
+  std::atomic<bool> in_use_{false};
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<Member>> members_;
+  WeakTensorMap<std::weak_ptr<Member>> by_parameter_;
+};
+
+Roster& roster();
+
+inline bool is_sharded(const at::Tensor& parameter) {
+  return is_stand_in(parameter) && roster().find_sharded(parameter) != nullptr;
+}
+
+std::vector<at::Tensor> sharded_among(const std::vector<at::Tensor>& parameters);
+
+}  // namespace mezzo::detail

@@ -1,0 +1,172 @@
+#include "zero/shard_sums.h"
+
+#include <ATen/ops/scalar_tensor.h>
+
+#include "ranks/collectives.h"
+#include "weights/plain_ops.h"
+#include "zero/reducer.h"
+#include "zero/roster.h"
+#include "zero/spread_state.h"
+
+namespace mezzo::detail {
+
+template <class Visit>
+ShardSums::Tensors ShardSums::for_each_sharded(const Tensors& parameters, Visit visit) {
+  if (!roster().in_use()) return parameters;
+  const PlainOps plain;
+  Tensors others;
+  for (const at::Tensor& parameter : parameters) {
+    if (const std::shared_ptr<Member> member = roster().find(parameter);
+        member && member->is_sharded()) {
+      visit(parameter, *member, entries_[parameter]);
+    } else {
+      others.push_back(parameter);
+    }
+  }
+  return others;
+}
+
+ShardSums::Tensors ShardSums::add(const Tensors& parameters, bool takes) {
+  return for_each_sharded(
+      parameters, [&](const at::Tensor& parameter, Member& member, Entry& entry) {
+        member.unstepped = nullptr;
+        if (entry.unclipped) {
+          (entry.sum ? *entry.sum : entry.sum.emplace()).add(*std::exchange(entry.unclipped, {}));
+          return;
+        }
+        const std::shared_ptr<SpreadGradient> gradient = spread_gradient_of(parameter);
+        if (!gradient) return;
+        if (takes && !entry.sum) {
+          entry.sum = std::exchange(gradient->parts, {});
+          entry.sum->slice.widen();
+          entry.sum->local.widen();
+        } else {
+          (entry.sum ? *entry.sum : entry.sum.emplace()).add(gradient->parts);
+        }
+        if (takes) parameter.mutable_grad().reset();
+      });
+}
+
+ShardSums::Tensors ShardSums::lend(const Tensors& parameters) {
+  return for_each_sharded(
+      parameters, [](const at::Tensor& parameter, Member& member, Entry& entry) {
+        if (!entry.sum || parameter.grad().defined()) return;
+        member.give_gradient(parameter, *std::exchange(entry.sum, std::nullopt));
+      });
+}
+
+ShardSums::Tensors ShardSums::complete(const Tensors& parameters) {
+  SpreadGradients wholes;
+  Tensors others =
+      for_each_sharded(parameters, [&](const at::Tensor& parameter, Member& member, Entry& entry) {
+        std::optional<GradientParts> sum = std::exchange(entry, {}).sum;
+        if (previews_.find(parameter) != nullptr) return previews_.erase(parameter);
+        std::shared_ptr<SpreadGradient> gradient = spread_gradient_of(parameter);
+        if (sum && !gradient) gradient = member.give_gradient(parameter);
+        if (!gradient) return;
+        if (sum) {
+          sum->add(gradient->parts);
+          gradient->parts = std::move(*sum);
+        }
+        wholes.push_back(gradient);
+      });
+  multiply(wholes, 1.0 / static_cast<double>(divisor_));
+  if (previews_.size() == 0) previewed_.clear();
+  return others;
+}
+
+void ShardSums::forget(const Tensors& parameters) {
+  for (const at::Tensor& parameter : parameters) {
+    entries_.erase(parameter);
+    previews_.erase(parameter);
+  }
+}
+
+std::optional<GradientParts> ShardSums::sum_and_gradient_of(const at::Tensor& parameter) {
+  const std::optional<GradientParts>& sum = entries_[parameter].sum;
+  const std::shared_ptr<SpreadGradient> gradient = spread_gradient_of(parameter);
+  if (!sum && !gradient) return std::nullopt;
+  GradientParts total;
+  if (sum) total.add(*sum);
+  if (gradient) total.add(gradient->parts);
+  return total;
+}
+
+ShardSums::Tensors ShardSums::snapshot(const Tensors& parameters) {
+  return for_each_sharded(parameters, [&](const at::Tensor& parameter, Member&, Entry& entry) {
+    const std::shared_ptr<SpreadGradient> gradient = spread_gradient_of(parameter);
+    if (!gradient || entry.unclipped) return;
+    reduce_local_parts({gradient});
+    entry.unclipped = gradient->parts;
+  });
+}
+
+ShardSums::Tensors ShardSums::preview(const Tensors& parameters) {
+  SpreadGradients wholes;
+  Tensors others =
+      for_each_sharded(parameters, [&](const at::Tensor& parameter, Member& member, Entry&) {
+        if (previews_.find(parameter) != nullptr) return;
+        std::optional<GradientParts> total = sum_and_gradient_of(parameter);
+        if (!total) return;
+        std::shared_ptr<SpreadGradient> gradient = spread_gradient_of(parameter);
+        if (!gradient) gradient = member.give_gradient(parameter);
+        gradient->parts = std::move(*total);
+        previews_[parameter] = wholes.emplace_back(gradient);
+        previewed_.emplace_back(parameter);
+      });
+  multiply(wholes, 1.0 / static_cast<double>(divisor_));
+  return others;
+}
+
+ShardSums::Tensors ShardSums::reopen() {
+  const PlainOps plain;
+  Tensors cleared;
+  SpreadGradients kept;
+  bool has_overflowed = false;
+  for (const WeakTensor& each : std::exchange(previewed_, {})) {
+    const at::Tensor parameter = each.lock();
+    const std::weak_ptr<SpreadGradient>* preview = previews_.find(parameter);
+    if (preview == nullptr) continue;
+    const std::shared_ptr<SpreadGradient> gradient = spread_gradient_of(parameter);
+    Entry& entry = entries_[parameter];
+    if (gradient && gradient == preview->lock() && !gradient->was_zeroed()) {
+      // The gradient now stands for all the micro-batches.
+      kept.push_back(gradient);
+      entry.sum.reset();
+    } else {
+      cleared.push_back(parameter);
+      has_overflowed = has_overflowed || (entry.sum && !entry.sum->is_finite());
+    }
+  }
+  previews_ = {};
+  entries_.for_each([](const at::Tensor& /*parameter*/, Entry& entry) { entry.unclipped.reset(); });
+  if (cleared.empty() && kept.empty()) return {};
+  has_overflowed = on_any_rank("is in mezzo::backward, with no step since a clip", has_overflowed);
+  multiply(kept, static_cast<double>(divisor_));
+  return has_overflowed ? cleared : Tensors();
+}
+
+at::Tensor ShardSums::sum_of(const at::Tensor& parameter) {
+  const Entry* entry = entries_.find(parameter);
+  if (entry == nullptr || !entry->sum) return {};
+  const PlainOps plain;
+  const Member& member = *roster().find(parameter);
+  ScaledValues slice = entry->sum->slice;
+  slice.widen();
+  return SpreadState::stand_in_for(parameter, member, slice.values);
+}
+
+void ShardSums::set_sum(const at::Tensor& parameter, const at::Tensor& sum) {
+  entries_.erase(parameter);
+  if (!sum.defined()) return;
+  const PlainOps plain;
+  at::Tensor stand_in = sum;
+  const at::Tensor& slice = SpreadState::slice_of(stand_in, parameter, *roster().find(parameter));
+  entries_[parameter].sum.emplace().slice.values = slice.clone();
+}
+
+void ShardSums::multiply(const SpreadGradients& gradients, double factor) const {
+  if (divisor_ != 1 && !gradients.empty()) multiply_each(gradients, at::scalar_tensor(factor));
+}
+
+}  // namespace mezzo::detail

@@ -1,0 +1,222 @@
+#include "zero/sharded_update.h"
+
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <deque>
+#include <unordered_set>
+
+#include "mezzo/error.h"
+#include "ranks/collectives.h"
+#include "support/optimizers.h"
+#include "training/fused_rule_of.h"
+#include "training/provisional_step_count.h"
+#include "training/step_ledger.h"
+#include "weights/plain_ops.h"
+#include "zero/residency.h"
+#include "zero/roster.h"
+#include "zero/spread_state.h"
+
+namespace mezzo::detail {
+namespace {
+
+/// Slices that one launch can update. Every rank forms the same ones, even of empty slices.
+struct UpdateBatch {
+  /// The first slice's. The others have its type, device and factor.
+  ScaledValues gradient;
+  c10::ScalarType weight_type;
+  bool is_staged;
+  int64_t elements = 0;
+  UpdateItems items = {};
+  /// Of offloaded weights. The next batch's come while this one is updated, and the last one's go.
+  Transfer arrival = {};
+  Transfer departure = {};
+};
+
+class UpdateBatches {
+ public:
+  /// Two updates of one tied parameter must not be in one launch.
+  bool holds(const WeightShard& shard) const { return shards_.count(&shard) != 0; }
+
+  void add(const Member& member, const ScaledValues& gradient, kernels::UpdateItem item) {
+    const WeightShard& shard = *member.shard;
+    shards_.insert(&shard);
+    const bool is_staged = shard.staged.defined();
+    const auto takes = [&](const UpdateBatch& batch) {
+      return batch.weight_type == shard.held.scalar_type() && batch.is_staged == is_staged &&
+             batch.gradient.values.scalar_type() == gradient.values.scalar_type() &&
+             batch.gradient.values.device() == gradient.values.device() &&
+             batch.gradient.factor.is_same(gradient.factor) &&
+             (!is_staged || batch.elements < member.options.gather_bucket);
+    };
+    const auto found = std::find_if(batches_.rbegin(), batches_.rend(), takes);
+    UpdateBatch& batch =
+        found != batches_.rend()
+            ? *found
+            : batches_.emplace_back(UpdateBatch{gradient, shard.held.scalar_type(), is_staged});
+    item.weight = shard.master.data_ptr<float>();
+    item.gradient = gradient.values.const_data_ptr();
+    item.count = shard.master.numel();
+    // For a resident block this is the rank's own part of the buffer that is gathered next.
+    if (member.master) item.rounded = (is_staged ? shard.staged : shard.held).data_ptr();
+    batch.items.push_back(item);
+    batch.elements += shard.partition.size();
+    if (!is_staged) return;
+    batch.arrival.add(shard.staged, shard.held);
+    batch.departure.add(shard.held, shard.staged);
+  }
+
+  template <class Launch>
+  void run(Launch launch) {
+    for (UpdateBatch& batch : batches_) batch.arrival.start();
+    for (UpdateBatch& batch : batches_) {
+      batch.arrival.finish();
+      launch(batch);
+      batch.departure.start();
+    }
+    for (UpdateBatch& batch : batches_) batch.departure.finish();
+    batches_.clear();
+    shards_.clear();
+  }
+
+ private:
+  std::deque<UpdateBatch> batches_;
+  std::unordered_set<const WeightShard*> shards_;
+};
+
+/// The kernels multiply each gradient by the clip factor, so the gradient's own factor joins it.
+DeviceSummary gate_for(const ScaledValues& gradient, const DeviceSummary& summary, bool clips) {
+  DeviceSummary gate(gradient.values.device());
+  gate.bytes().copy_(summary.bytes());
+  const at::Tensor factor = gate.float_at(offsetof(kernels::GradientSummary, clip_factor));
+  if (!clips) factor.fill_(1);
+  if (gradient.factor.defined()) factor.mul_(gradient.factor);
+  return gate;
+}
+
+template <class Rule>
+void launch_batch(const UpdateBatch& batch, const typename Rule::Options& options,
+                  const DeviceSummary& summary) {
+  const at::Tensor& values = batch.gradient.values;
+  const Kernels kernels(values.device());
+  const kernels::UpdateTypes types{kernel_type(values.scalar_type()),
+                                   kernel_type(batch.weight_type)};
+  const kernels::UpdateGate gate{summary.get(), /*clips=*/true};
+  if constexpr (std::is_same_v<Rule, LambRule>) {
+    const at::Tensor sums = at::empty({2 * static_cast<int64_t>(batch.items.size())},
+                                      values.options().dtype(c10::kDouble));
+    const kernels::LambOptions lamb = Rule::kernel_options(options);
+    kernels->lamb_moments(batch.items, types, lamb, gate, sums.data_ptr<double>());
+    const at::Tensor of_tensors = tensors_of_ranks("takes Lamb's norms", sums).sum(0);
+    kernels->lamb_step(batch.items, types, lamb, gate, of_tensors.const_data_ptr<double>());
+  } else {
+    Rule::launch(kernels, batch.items, types, options, gate);
+  }
+}
+
+template <class Wanted, class Given>
+Wanted& checked_cast(Given& given) {
+  if (auto* wanted = dynamic_cast<Wanted*>(&given)) return *wanted;
+  throw Error("a sharded optimizer was given a " + c10::demangle(typeid(given).name()) +
+              " in place of its own options or state.\nKeep its own types, or use ZeRO stage 0.");
+}
+
+/// `pending` is null once the step is known to go ahead.
+template <class Rule>
+kernels::UpdateItem state_for(torch::optim::Optimizer& optimizer,
+                              const typename Rule::Options& options, const at::Tensor& parameter,
+                              const Member& member, const std::shared_ptr<StepOutcome>& pending) {
+  kernels::UpdateItem item;
+  if (!Rule::has_state(options)) return item;
+  using State = typename Rule::State;
+  auto& slot = optimizer.state()[parameter.unsafeGetTensorImpl()];
+  const bool is_new = slot == nullptr;
+  if (is_new) slot = Rule::new_state(options, member.shard->master);
+  checked_cast<State>(*slot);
+  item.step = is_new ? 1 : 2;
+  if constexpr (Rule::kCountsSteps) item.step = count_step<State>(slot, pending);
+
+  const auto floats_of = [&](const at::Tensor* place) -> float* {
+    if (place == nullptr) return nullptr;
+    auto& tensor = const_cast<at::Tensor&>(*place);
+    if (is_new) tensor = SpreadState::stand_in_for(parameter, member, tensor);
+    return SpreadState::slice_of(tensor, parameter, member).data_ptr<float>();
+  };
+  const StateTensors tensors = Rule::tensors(options, static_cast<const State&>(*slot));
+  item.momentum = floats_of(tensors.momentum);
+  item.variance = floats_of(tensors.variance);
+  item.max_variance = floats_of(tensors.max_variance);
+  return item;
+}
+
+template <class Rule>
+bool needs_new_state(const torch::optim::Optimizer& optimizer) {
+  for (const auto& group : optimizer.param_groups()) {
+    if (!Rule::has_state(checked_cast<const typename Rule::Options>(group.options()))) continue;
+    for (const at::Tensor& parameter : group.params()) {
+      const bool has_state = optimizer.state().count(parameter.unsafeGetTensorImpl()) != 0;
+      if (!has_state && parameter.grad().defined()) return true;
+    }
+  }
+  return false;
+}
+
+template <class Rule>
+void update_with(torch::optim::Optimizer& optimizer, const DeviceSummary& summary, bool clips,
+                 std::shared_ptr<StepOutcome> pending) {
+  // A skipped step must not leave new state behind. Whether to wait must not hang on timing, which
+  // differs between ranks.
+  if (needs_new_state<Rule>(optimizer) || summary.bytes().is_cpu()) {
+    if (pending->skipped()) return;
+    pending = nullptr;
+  }
+  residency().drop_all();
+  std::vector<std::shared_ptr<WeightBlock>> blocks;
+  std::unordered_set<const WeightBlock*> listed;
+  for (const auto& group : optimizer.param_groups()) {
+    const auto& options = checked_cast<const typename Rule::Options>(group.options());
+    const auto launch = [&](const UpdateBatch& batch) {
+      launch_batch<Rule>(batch, options, gate_for(batch.gradient, summary, clips));
+    };
+    UpdateBatches batches;
+    for (const at::Tensor& parameter : group.params()) {
+      const std::shared_ptr<SpreadGradient> gradient = spread_gradient_of(parameter);
+      const std::shared_ptr<Member> member = roster().find_sharded(parameter);
+      if (!gradient || !member) continue;
+      if (batches.holds(*member->shard)) batches.run(launch);
+      batches.add(*member, gradient->filled_slice(),
+                  state_for<Rule>(optimizer, options, parameter, *member, pending));
+      if (Rule::kBumpsVersion) parameter.unsafeGetTensorImpl()->bump_version();
+      if (listed.insert(member->block.get()).second) blocks.push_back(member->block);
+    }
+    batches.run(launch);
+  }
+  WeightBlock::refresh(blocks);
+}
+
+}  // namespace
+
+void require_shardable(const torch::optim::Optimizer& optimizer) {
+  if (!roster().in_use() || with_fused_rule(optimizer, [](auto /*rule*/) { return true; })) return;
+  const std::vector<at::Tensor> parameters = parameters_of(optimizer);
+  if (std::none_of(parameters.begin(), parameters.end(), is_sharded)) return;
+  throw Error("the optimizer " + c10::demangle(typeid(optimizer).name()) +
+              " cannot be sharded: mezzo does not know its state, or whether it needs whole "
+              "tensors.\nUse ZeRO stage 0, or Adam, AdamW, SGD, Adagrad, RMSprop, Lion or Lamb.");
+}
+
+void update_shards(torch::optim::Optimizer& optimizer, const DeviceSummary& summary, bool clips,
+                   const std::shared_ptr<StepOutcome>& outcome) {
+  const PlainOps plain;
+  for (const at::Tensor& parameter : parameters_of(optimizer)) {
+    if (const std::shared_ptr<Member> member = roster().find(parameter))
+      member->unstepped = nullptr;
+  }
+  with_fused_rule(optimizer, [&](auto rule) {
+    update_with<decltype(rule)>(optimizer, summary, clips, outcome);
+    return true;
+  });
+}
+
+}  // namespace mezzo::detail

@@ -1,0 +1,166 @@
+#include "zero/shared_pass.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "mezzo/error.h"
+#include "ranks/collectives.h"
+#include "training/graph_survey.h"
+#include "training/step_ledger.h"
+#include "weights/plain_ops.h"
+#include "zero/averaging.h"
+#include "zero/layout.h"
+#include "zero/residency.h"
+#include "zero/roster.h"
+
+namespace mezzo::detail {
+namespace {
+
+constexpr const char* kActivity = "is in mezzo::backward";
+
+std::vector<std::shared_ptr<Member>> members_reached_by(const BackwardCall& call) {
+  std::unordered_set<const c10::TensorImpl*> inputs;
+  for (const at::Tensor& input : call.inputs) inputs.insert(input.unsafeGetTensorImpl());
+  std::vector<std::shared_ptr<Member>> members;
+  for (const at::Tensor& leaf : leaves_by_arrival(call.roots)) {
+    const bool is_wanted = inputs.empty() || inputs.count(leaf.unsafeGetTensorImpl()) != 0;
+    std::shared_ptr<Member> member = roster().find(leaf);
+    if (member && is_wanted && leaf.requires_grad()) members.push_back(std::move(member));
+  }
+  return members;
+}
+
+bool is_deferred(const Member& member, const BackwardCall& call) {
+  if (!is_distributed()) return !member.is_sharded();
+  // A sum of shards is smaller than a whole gradient, which is what stage 2 is for.
+  if (member.is_sharded()) return member.options.stage == 1 && call.accumulates;
+  return call.may_stay_local;
+}
+
+}  // namespace
+
+SharedPass::SharedPass(const BackwardCall& call, std::vector<at::Tensor>& leaves, PassIntent intent)
+    : call_(call), found_overflow_(intent.found_overflow) {
+  if (!roster().in_use()) return;
+  intent.order = members_reached_by(call);
+  // A pass for an input's gradient alone is this rank's own affair.
+  is_shared_ = !intent.order.empty() || call.inputs.empty();
+  const PassIntent merged = is_shared_ ? take_roll_call(kActivity, intent) : intent;
+  found_overflow_ = merged.found_overflow;
+
+  const std::unordered_set<std::shared_ptr<Member>> mine(intent.order.begin(), intent.order.end());
+  leaves.erase(std::remove_if(leaves.begin(), leaves.end(), is_sharded), leaves.end());
+  std::unordered_set<const c10::TensorImpl*> listed;
+  for (const at::Tensor& leaf : leaves) listed.insert(leaf.unsafeGetTensorImpl());
+  for (const std::shared_ptr<Member>& member : merged.order) {
+    Entry& entry = entries_.emplace_back();
+    entry.member = member;
+    entry.parameter = member->parameter.lock();
+    entry.is_deferred = is_deferred(*member, call);
+    entry.is_used_here = mine.count(member) != 0;
+    if (!member->is_sharded()) {
+      if (listed.count(entry.parameter.unsafeGetTensorImpl()) == 0)
+        leaves.push_back(entry.parameter);
+    } else if (call.creates_graph) {
+      throw Error(describe_parameter(entry.parameter, 0) +
+                  " is sharded, so its .grad() can have no graph.\nTake that gradient with "
+                  "mezzo::grad, or use ZeRO stage 0.");
+    }
+  }
+}
+
+SharedPass::~SharedPass() {
+  for (Entry& entry : entries_) {
+    entry.member->on_gradient = nullptr;
+    if (entry.gradient) {
+      entry.parameter.mutable_grad() = std::move(entry.stand_in);
+    } else if (!entry.member->is_sharded()) {
+      entry.member->note_averaged(entry.parameter.grad());
+    }
+  }
+}
+
+bool SharedPass::on_any_rank(bool mine) const {
+  return is_shared_ ? detail::on_any_rank(kActivity, mine) : mine;
+}
+
+void SharedPass::start(const at::Tensor& scale, bool overlaps) {
+  if (entries_.empty()) return;
+  const PlainOps plain;
+  if (scale.defined()) factor_ = scale.reciprocal();
+  std::vector<Share> shares;
+  for (Entry& entry : entries_) {
+    Member& member = *entry.member;
+    if (member.is_sharded()) {
+      entry.gradient = spread_gradient_of(entry.parameter);
+      if (!entry.gradient) entry.gradient = member.give_gradient(entry.parameter);
+      entry.stand_in = std::exchange(entry.parameter.mutable_grad(), at::Tensor());
+      member.unstepped = entry.gradient;
+    } else {
+      member.owes_average = entry.is_deferred && is_distributed();
+    }
+    std::optional<Share> share = share_of(member, entry.parameter, scale.defined());
+    if (share && !entry.is_deferred) {
+      share->gradient = entry.gradient;
+      entry.share = shares.size();
+      shares.push_back(std::move(*share));
+    }
+    // A sharded gradient is taken at once in any case, since that is what frees its memory.
+    const bool is_taken_at_once = overlaps && (member.options.overlaps || member.is_sharded());
+    member.on_gradient = [this, &entry, is_taken_at_once] {
+      if (is_taken_at_once) take(entry);
+    };
+  }
+  reducer_.emplace(std::move(shares), factor_);
+  for (Entry& entry : entries_) {
+    if (overlaps && !entry.is_used_here) take(entry);
+  }
+}
+
+void SharedPass::take(Entry& entry) {
+  const std::lock_guard lock(mutex_);
+  const PlainOps plain;
+  if (std::exchange(entry.was_taken, true)) {
+    throw Error(describe_parameter(entry.parameter, 0) +
+                " got a second gradient in one backward pass, after the first had left for the "
+                "other ranks.\nDo not call backward from inside another, or change a model's type "
+                "between forward and backward.");
+  }
+  at::Tensor flat;
+  if (entry.gradient) {
+    const at::Tensor own = std::exchange(entry.parameter.mutable_grad(), at::Tensor());
+    if (own.defined()) flat = flat_view(in_layout_of(entry.parameter, own, own.device()));
+  } else if (is_distributed() && can_be_sliced(entry.parameter)) {
+    flat = flat_gradient_of(entry.parameter);
+  }
+  if (entry.is_used_here) twins_.note_gradient(flat);
+  if (entry.share) reducer_->offer(*entry.share, flat);
+  if (entry.gradient && entry.is_deferred) keep_local(entry, flat);
+}
+
+void SharedPass::keep_local(Entry& entry, const at::Tensor& flat) const {
+  GradientParts& parts = entry.gradient->parts;
+  parts.has_local = true;
+  if (!flat.defined()) return;
+  const at::Tensor factor = factor_.defined() ? factor_.to(flat.device()) : factor_;
+  if (parts.local.values.defined()) return parts.local.add({flat, factor});
+  const c10::ScalarType type = share_of(*entry.member, entry.parameter, factor.defined())->type;
+  parts.local = {flat.to(type, /*non_blocking=*/false, /*copy=*/true), factor};
+}
+
+void SharedPass::finish() {
+  if (!roster().in_use()) return;
+  for (Entry& entry : entries_) {
+    if (!entry.was_taken) take(entry);
+  }
+  const PlainOps plain;
+  residency().end_pass();
+  if (entries_.empty()) return;
+  reducer_->finish();
+  for (const Entry& entry : entries_) {
+    if (!entry.share && !entry.is_deferred) average_alone(entry.parameter);
+  }
+  twins_.compare(call_.roots);
+}
+
+}  // namespace mezzo::detail

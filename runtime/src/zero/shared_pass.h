@@ -1,0 +1,65 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "training/backward_call.h"
+#include "zero/reducer.h"
+#include "zero/roll_call.h"
+#include "zero/twin_batches.h"
+
+namespace mezzo::detail {
+
+/// The ranks' part in one backward pass: it averages each member's gradient as it comes. With no
+/// members it does nothing.
+class SharedPass {
+ public:
+  /// Takes a roll call, to which it adds the order of the pass. `leaves` become those whose
+  /// `.grad()` is an ordinary tensor, with the replicated members that only other ranks use.
+  SharedPass(const BackwardCall& call, std::vector<at::Tensor>& leaves, PassIntent intent = {});
+  SharedPass(const SharedPass&) = delete;
+  SharedPass& operator=(const SharedPass&) = delete;
+  /// The gradients are back in place even if the pass has thrown.
+  ~SharedPass();
+
+  /// On any rank.
+  bool found_overflow() const { return found_overflow_; }
+  bool on_any_rank(bool mine) const;
+
+  /// `scale` is undefined if the loss is not scaled. Without `overlaps`, nothing is taken from the
+  /// parameters until finish().
+  void start(const at::Tensor& scale, bool overlaps);
+  /// Replicated gradients are then averaged and still scaled, and sharded ones are complete.
+  void finish();
+
+ private:
+  struct Entry {
+    std::shared_ptr<Member> member;
+    at::Tensor parameter;
+    /// For a sharded member, and the stand-in that `.grad()` is to have again.
+    std::shared_ptr<SpreadGradient> gradient;
+    at::Tensor stand_in;
+    /// Its number in the reducer, unless it is deferred or goes alone.
+    std::optional<size_t> share;
+    bool is_deferred = false;
+    bool is_used_here = false;
+    bool was_taken = false;
+  };
+
+  void take(Entry& entry);
+  void keep_local(Entry& entry, const at::Tensor& flat) const;
+
+  const BackwardCall& call_;
+  bool is_shared_ = false;
+  bool found_overflow_ = false;
+  std::vector<Entry> entries_;
+  at::Tensor factor_;
+  std::optional<Reducer> reducer_;
+  TwinBatchCheck twins_;
+  /// Autograd has a thread for each device.
+  std::mutex mutex_;
+};
+
+}  // namespace mezzo::detail

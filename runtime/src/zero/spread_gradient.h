@@ -1,0 +1,73 @@
+// Note [Sharded gradients]
+// `.grad()` of a sharded parameter is a stand-in for a SpreadGradient, and that is the only record
+// of it. So `zero_grad()`, which mezzo does not see, clears it as it would any gradient. There are
+// no overflow marks. Instead, a value that is not finite stays so through every write but `zero_`.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "config/config.h"
+#include "zero/offload.h"
+#include "zero/scaled_values.h"
+#include "zero/spread.h"
+
+namespace mezzo::detail {
+
+/// The gradient is the ranks' slices, side by side, plus the mean of their local parts.
+struct GradientParts {
+  ScaledValues slice;
+  /// Whole, and this rank's alone. Stage 1 keeps it so while it accumulates.
+  ScaledValues local;
+  /// The same on all ranks, though some may have no values in theirs.
+  bool has_local = false;
+
+  void add(const GradientParts& other);
+  /// Waits for the device.
+  bool is_finite() const;
+};
+
+class SpreadGradient : public Spread {
+ public:
+  SpreadGradient(const at::Tensor& parameter, const config::Zero& zero, Home own_home);
+
+  /// Makes a new one the parameter's `.grad()`.
+  static std::shared_ptr<SpreadGradient> give(const at::Tensor& parameter, const config::Zero& zero,
+                                              Home own_home, GradientParts parts = {});
+
+  /// Noted, but not acted on until all ranks agree: another may be reading the old values.
+  bool was_zeroed() const { return was_zeroed_; }
+  void apply_zeroing();
+  /// The slice, with memory even if it is all zeros.
+  ScaledValues& filled_slice();
+  void clamp(double limit);
+
+  bool clear() override { return was_zeroed_ = true; }
+  std::vector<Piece> pieces(const at::Tensor& whole) const override;
+
+  const Partition partition;
+  const Home home;
+  const int64_t bucket_size;
+  const std::optional<kernels::Dtype> communication_type;
+  GradientParts parts;
+
+ private:
+  void open(bool builds_graph) override;
+  void keep_writes() override;
+  void replace_slice(const at::Tensor& values);
+
+  bool was_zeroed_ = false;
+};
+
+using SpreadGradients = std::vector<std::shared_ptr<SpreadGradient>>;
+
+/// Null if the parameter has no gradient, or an ordinary one.
+std::shared_ptr<SpreadGradient> spread_gradient_of(const at::Tensor& parameter);
+
+/// The L2 norm of each over all ranks, as fp32 on `device`. None may have a local part.
+at::Tensor norms_of(const SpreadGradients& gradients, c10::Device device);
+
+/// Multiplies slices and local parts by a scalar tensor, with no pass over their memory.
+void multiply_each(const SpreadGradients& gradients, const at::Tensor& factor);
+
+}  // namespace mezzo::detail

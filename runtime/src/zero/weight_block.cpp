@@ -1,0 +1,141 @@
+#include "zero/weight_block.h"
+
+#include <ATen/ops/where.h>
+
+#include <atomic>
+
+#include "zero/residency.h"
+
+namespace mezzo::detail {
+namespace {
+
+std::atomic<int64_t> gathered_on_use{0};
+
+Window window_for(const WeightBlock::Span& last, at::TensorOptions options) {
+  return {last.offset + last.size, options.dtype().toScalarType(), options.device(),
+          "this parameter"};
+}
+
+}  // namespace
+
+at::Tensor WeightShard::precise_values() const {
+  if (held.scalar_type() == c10::kFloat) return held;
+  const at::Tensor written = held.to(master.device());
+  return at::where(written.eq(master.to(held.scalar_type())), master, written);
+}
+
+WeightBlock::WeightBlock(const std::vector<Span>& spans, at::TensorOptions type_and_device,
+                         const config::Zero& options, bool is_resident, at::Tensor memory)
+    : Spread(window_for(spans.back(), type_and_device),
+             spans.back().offset + Partition(spans.back().size).padded_size()),
+      options_(options),
+      is_resident_(is_resident),
+      optimizer_home_(
+          Home::of(type_and_device.device(), options.offloads_optimizer, options.pins_memory)) {
+  const c10::ScalarType type = type_and_device.dtype().toScalarType();
+  const Home home = Home::of(type_and_device.device(), options.offloads_parameters && !is_resident,
+                             options.pins_memory);
+  if (is_resident) {
+    window_.open(memory.defined() ? std::move(memory) : new_memory().zero_());
+  } else {
+    gathered_on_use += window_.size();
+  }
+  // Only what crosses to the GPU gains from being pinned.
+  const Home master_home{optimizer_home_.device};
+  for (const Span& span : spans) {
+    WeightShard& shard =
+        shards_.emplace_back(WeightShard{Partition(span.size), span.offset, {}, {}, {}});
+    shard.held =
+        is_resident
+            ? shard.partition.own_slice(window_.memory().slice(0, span.offset)).copy_(span.values)
+            : home.copy_of(span.values, type);
+    const bool is_apart = home.is_offloaded != optimizer_home_.is_offloaded;
+    if (is_apart) shard.staged = optimizer_home_.copy_of(shard.held, type);
+    shard.master = type != c10::kFloat ? master_home.copy_of(span.values, c10::kFloat)
+                   : is_apart          ? shard.staged
+                                       : shard.held;
+  }
+}
+
+WeightBlock::~WeightBlock() {
+  if (!is_resident_) gathered_on_use -= window_.size();
+}
+
+int64_t WeightBlock::elements_gathered_on_use() { return gathered_on_use; }
+
+std::vector<Piece> WeightBlock::pieces(const at::Tensor& whole) const {
+  std::vector<Piece> pieces;
+  for (const WeightShard& shard : shards_) {
+    // Only the last has room for its padding.
+    const int64_t end =
+        &shard == &shards_.back() ? INT64_MAX : shard.offset + shard.partition.size();
+    pieces.push_back(
+        {shard.partition, shard.held, whole.defined() ? whole.slice(0, shard.offset, end) : whole});
+  }
+  return pieces;
+}
+
+void WeightBlock::assign(WeightShard& shard, const at::Tensor& flat) {
+  const std::lock_guard lock(window_mutex());
+  arrival_.wait();
+  if (is_gathered()) {
+    const int64_t size = shard.partition.size();
+    window_.memory().narrow(0, shard.offset, size).copy_(flat.narrow(0, 0, size));
+  }
+  shard.master.copy_(shard.partition.own_slice(flat));
+  shard.held.copy_(shard.master);
+}
+
+void WeightBlock::refresh(const std::vector<std::shared_ptr<WeightBlock>>& blocks) {
+  std::vector<Piece> pieces;
+  uint64_t key = 0;
+  int64_t bucket_size = 0;
+  for (const std::shared_ptr<WeightBlock>& block : blocks) {
+    if (!block->is_resident_) continue;
+    for (Piece& piece : block->pieces(block->window_.memory())) pieces.push_back(std::move(piece));
+    key = digest(key, static_cast<int64_t>(block->number()));
+    bucket_size = block->options_.gather_bucket;
+  }
+  if (pieces.empty()) return;
+  const auto work = [&](Wire& wire) { gather(wire, pieces, bucket_size); };
+  exchange().submit("gathers updated weights", key, work).wait();
+}
+
+void WeightBlock::start_gathering() {
+  window_.open(new_memory());
+  arrival_ = exchange().read(number(), window_.memory());
+}
+
+bool WeightBlock::drop() {
+  if (is_in_use()) return false;
+  arrival_.wait();
+  window_.close();
+  return true;
+}
+
+void WeightBlock::open(bool builds_graph) {
+  if (is_resident_) return;
+  residency().use(std::static_pointer_cast<WeightBlock>(shared_from_this()), builds_graph);
+  arrival_.wait();
+}
+
+void WeightBlock::done_with_op() {
+  if (std::exchange(is_stale_, false)) residency().drop(*this);
+}
+
+void WeightBlock::keep_writes() {
+  if (is_resident_) return;
+  for (const WeightShard& shard : shards_) {
+    shard.held.copy_(shard.partition.own_slice(window_.memory().slice(0, shard.offset)));
+  }
+  is_stale_ = true;
+}
+
+SpreadMaster::SpreadMaster(std::shared_ptr<WeightBlock> block, WeightShard& shard)
+    : Spread({shard.partition.size(), c10::kFloat, block->window().options().device(),
+              "this parameter's fp32 master"},
+             shard.partition.padded_size()),
+      block_(std::move(block)),
+      shard_(shard) {}
+
+}  // namespace mezzo::detail

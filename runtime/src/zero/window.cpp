@@ -1,0 +1,55 @@
+#include "zero/window.h"
+
+#include <c10/core/InferenceMode.h>
+
+#include <string>
+#include <utility>
+
+namespace mezzo::detail {
+namespace {
+
+// LibTorch can make a storage refuse its pointer, but has no call to undo that. An explicit
+// instantiation may name a private member.
+bool& refuses_pointer(c10::StorageImpl& storage);
+
+template <bool c10::StorageImpl::* Flag>
+struct StorageAccess {
+  friend bool& refuses_pointer(c10::StorageImpl& storage) { return storage.*Flag; }
+};
+template struct StorageAccess<&c10::StorageImpl::throw_on_immutable_data_ptr_>;
+
+}  // namespace
+
+Window::Window(int64_t size, c10::ScalarType type, c10::Device device, const char* contents)
+    : size_(size),
+      type_(type),
+      storage_(c10::Storage::use_byte_size_t(), size * c10::elementSize(type),
+               at::DataPtr(nullptr, device)) {
+  storage_.unsafeGetStorageImpl()->release_data_and_set_meta_custom_data_ptr_error_msg_(
+      std::string("mezzo: ") + contents +
+      " is sharded, and has memory only while a LibTorch op runs on it.\nTake the pointer from its "
+      "clone(), write to it with copy_, save it with mezzo::save, or use a lower ZeRO stage.");
+}
+
+at::Tensor Window::stand_in(const at::Tensor& model, int64_t offset) const {
+  const c10::InferenceMode no_inference(false);
+  at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
+      c10::Storage(storage_), c10::DispatchKeySet(options().computeDispatchKey()).add(kStandInKey),
+      c10::scalarTypeToTypeMeta(type_));
+  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(model.sizes(), model.strides(), offset);
+  return tensor;
+}
+
+void Window::open(at::Tensor memory) {
+  memory_ = std::move(memory);
+  refuses_pointer(*storage_.unsafeGetStorageImpl()) = false;
+  storage_.set_data_ptr_noswap(at::DataPtr(memory_.data_ptr(), storage_.device()));
+}
+
+void Window::close() {
+  refuses_pointer(*storage_.unsafeGetStorageImpl()) = true;
+  storage_.set_data_ptr_noswap(at::DataPtr(nullptr, storage_.device()));
+  memory_.reset();
+}
+
+}  // namespace mezzo::detail
