@@ -1,5 +1,6 @@
 #include "zero/interception.h"
 
+#include <ATen/ops/empty.h>
 #include <c10/util/ScopeExit.h>
 #include <c10/util/SmallVector.h>
 #include <torch/csrc/autograd/graph_task.h>
@@ -86,13 +87,20 @@ bool needs_widening(const Operands& operands) {
   return std::any_of(operands.begin(), operands.end(), is_lowered);
 }
 
-// LibTorch would take the bytes of an fp32 file for 16-bit values.
-void refuse_another_type(const OpArguments& arguments) {
-  if (arguments.size() < 2 || !arguments[1].isTensor()) return;
-  if (arguments[0].toTensor().scalar_type() == arguments[1].toTensor().scalar_type()) return;
-  throw Error(
-      "a sharded model has 16-bit weights, and was given the memory of a tensor of another "
-      "type.\nCall mezzo::load in place of torch::load.");
+/// For `set_`, which would ask a closed window for its pointer.
+void leave_window(const OpArguments& arguments) {
+  const at::Tensor& self = arguments[0].toTensor();
+  if (arguments.size() > 1 && arguments[1].isTensor()) {
+    const at::Tensor& source = arguments[1].toTensor();
+    if (is_stand_in(source)) return;
+    // LibTorch would take the bytes of an fp32 file for 16-bit values.
+    if (source.scalar_type() != self.scalar_type()) {
+      throw Error(
+          "a sharded model has 16-bit weights, and was given the memory of a tensor of another "
+          "type.\nCall mezzo::load in place of torch::load.");
+    }
+  }
+  self.unsafeGetTensorImpl()->set_storage_keep_dtype(at::empty({0}, self.options()).storage());
 }
 
 void run_on_whole_values(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
@@ -109,7 +117,7 @@ void run_on_whole_values(const c10::OperatorHandle& op, c10::DispatchKeySet keys
                 ".\nmezzo already keeps the ranks in step. Remove that, or use ZeRO stage 0.");
   }
   if (access == Access::rebinds) {
-    refuse_another_type(arguments);
+    leave_window(arguments);
     return op.redispatchBoxed(below, stack);
   }
   // Its argument is also its result.

@@ -1,8 +1,10 @@
 #include "zero/reducer.h"
 
 #include <ATen/ops/empty.h>
+#include <ATen/ops/full.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <utility>
 
@@ -16,13 +18,23 @@ namespace {
 /// More would only hold memory.
 constexpr size_t kBucketsUnderWay = 2;
 
+/// Gradients are divided before they are sent, so that a 16-bit sum cannot overflow where the mean
+/// would not. By a power of two that is exact, and the sum then makes up the difference.
+float early_divisor() { return std::exp2(std::ceil(std::log2(static_cast<float>(team_size())))); }
+
+kernels::Factor factor_in(const at::Tensor& scalar) {
+  return {scalar.defined() ? scalar.const_data_ptr<float>() : nullptr};
+}
+
 /// A reduce-scatter and then a gather, which is also how NCCL's own ring does it.
-void all_reduce(Wire& wire, const at::Tensor& rows, const at::Tensor& terms, int64_t row) {
+void all_reduce(Wire& wire, const at::Tensor& rows, const at::Tensor& terms,
+                const at::Tensor& to_mean) {
+  const int64_t row = rows.numel() / team_size();
   wire.reduce_scatter(rows, terms);
   const kernels::Dtype type = kernel_type(rows.scalar_type());
   Kernels(rows.device())
       ->accumulate({{terms.const_data_ptr(), address_in(rows, team_rank() * row), row}}, type, type,
-                   {wire.terms(), row, {}, /*adds=*/false});
+                   {wire.terms(), row, factor_in(to_mean), /*adds=*/false});
   wire.all_gather(rows);
 }
 
@@ -31,6 +43,11 @@ void all_reduce(Wire& wire, const at::Tensor& rows, const at::Tensor& terms, int
 Reducer::Reducer(std::vector<Share> shares, at::Tensor factor)
     : shares_(std::move(shares)), places_(shares_.size()), factor_(std::move(factor)) {
   if (factor_.defined()) factor_ = factor_.to(exchange().device());
+  to_true_mean_ = factor_;
+  if (const float rest = early_divisor() / static_cast<float>(team_size()); rest != 1) {
+    to_mean_ = at::full({}, rest, at::TensorOptions(c10::kFloat).device(exchange().device()));
+    to_true_mean_ = factor_.defined() ? factor_ * to_mean_ : to_mean_;
+  }
   plan_buckets();
 }
 
@@ -75,9 +92,8 @@ void Reducer::offer(size_t share, const at::Tensor& flat) {
     if (count == partition.stride()) continue;
     items.push_back({nullptr, address_in(bucket.rows, start + count), partition.stride() - count});
   }
-  // Divided first, so that a 16-bit sum cannot overflow where the mean would not.
   Kernels(device)->pack(items, kernel_type(source.defined() ? source.scalar_type() : type),
-                        kernel_type(type), 1.0F / static_cast<float>(team_size()));
+                        kernel_type(type), 1 / early_divisor());
   place.was_offered = true;
   --bucket.missing;
   while (sent_ < buckets_.size() && buckets_[sent_].missing == 0) {
@@ -92,8 +108,8 @@ void Reducer::send(Bucket& bucket) {
   const uint64_t key = digest(bucket.row, static_cast<int64_t>(bucket.rows.scalar_type()));
   bucket.ticket = exchange().submit(
       "averages gradients", key,
-      [is_whole, rows = bucket.rows, terms = bucket.terms, row = bucket.row](Wire& wire) {
-        is_whole ? all_reduce(wire, rows, terms, row) : wire.reduce_scatter(rows, terms);
+      [is_whole, rows = bucket.rows, terms = bucket.terms, to_mean = to_mean_](Wire& wire) {
+        is_whole ? all_reduce(wire, rows, terms, to_mean) : wire.reduce_scatter(rows, terms);
       });
 }
 
@@ -162,9 +178,9 @@ void Reducer::accumulate_slices(const Bucket& bucket) {
   }
   const Kernels kernels(device);
   const kernels::Dtype type = kernel_type(bucket.terms.scalar_type());
-  const kernels::Factor factor{factor_.defined() ? factor_.const_data_ptr<float>() : nullptr};
+  const kernels::Factor factor = factor_in(to_true_mean_);
   const int terms = exchange().terms();
-  kernels->accumulate(narrow, type, type, {terms, bucket.row, {}, /*adds=*/false});
+  kernels->accumulate(narrow, type, type, {terms, bucket.row, factor_in(to_mean_), false});
   kernels->accumulate(wide, type, kernels::Dtype::fp32, {terms, bucket.row, factor, false});
   kernels->accumulate(added, type, kernels::Dtype::fp32, {terms, bucket.row, factor, true});
   offloading_.start();

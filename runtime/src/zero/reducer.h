@@ -66,6 +66,9 @@ class Reducer {
   size_t received_ = 0;
   at::Tensor factor_;
   at::Tensor factor_elsewhere_;
+  /// What a sum is multiplied by, without `factor_` and with it. Undefined for 1.
+  at::Tensor to_mean_;
+  at::Tensor to_true_mean_;
   /// Slices on their way to the host, and the gradients that they are then added to.
   Transfer offloading_;
   std::vector<std::pair<SpreadGradient*, ScaledValues>> offloaded_;
