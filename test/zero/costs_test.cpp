@@ -5,6 +5,7 @@
 
 #include "on_ranks.h"
 #include "ranks/exchange.h"
+#include "zero/roll_call.h"
 
 namespace mezzo::test::zero {
 namespace {
@@ -70,7 +71,7 @@ class Memory : public Costs {
 
   /// The most that is held after a backward pass or a step, when no activation is left.
   Footprint footprint(int depth) {
-    barrier();
+    detail::take_roll_call("measures memory");  // Frees the shards of the last model.
     const double before = bytes_in_use();
     Job measured = make_job(make_net(device(), [&] { return deep_layers(depth, 256); }));
     double most = 0;
@@ -93,7 +94,9 @@ class Memory : public Costs {
     const double measured = (large.bytes - small.bytes) / (large.parameters - small.parameters);
     print("bytes", measured, formula);
     EXPECT_LE(measured, 1.1 * formula);
-    EXPECT_GE(measured, 12.0 / world_size()) << "masters and moments must be seen";
+    // Stage 1 does better than its formula, unless it accumulates.
+    const bool is_like_stage2 = is("stage1") && accumulation_steps == 1;
+    EXPECT_GE(measured, 0.9 * (is_like_stage2 ? 2 + 14.0 / world_size() : formula));
   }
 
   static double formula() {

@@ -90,8 +90,9 @@ void disagree(const Arguments& arguments) {
       {"load_checkpoint", [&] { job.engine->load_checkpoint(kRun); }}};
   job.train(0, 1);
   job.engine ? save_at(job, 1) : mezzo::save(job.model, "model.pt");
+  if (rank() == 0 && job.engine) calls.at(call)();
   job.backward(job.loss(1));
-  if (rank() == 0) calls.at(call)();
+  if (rank() == 0 && !job.engine) calls.at(call)();
   job.step_and_clear();
   job.train(2, 4);
 }

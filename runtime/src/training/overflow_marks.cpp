@@ -7,6 +7,8 @@
 
 #include <utility>
 
+#include "support/stand_in.h"
+
 namespace mezzo::detail {
 
 using kernels::MarkUpdate;
@@ -36,6 +38,7 @@ bool OverflowMarks::was_overflow_discarded(const std::vector<at::Tensor>& leaves
     Record* record = records_.find(leaf);
     if (record == nullptr || !record->mark.defined() || record->step != 0) continue;
     const at::Tensor& gradient = leaf.grad();
+    if (is_stand_in(gradient)) continue;
     if (gradient.defined() && gradient._version() == record->version_after_backward) continue;
     if (record->mark.item<int32_t>() == 0) continue;
     if (gradient.defined() && (gradient.layout() != c10::kStrided || gradient.any().item<bool>()))

@@ -18,6 +18,7 @@ target_sources(mezzo_runtime_objects PRIVATE
   spread_gradient.cpp
   spread_state.cpp
   twin_batches.cpp
+  unaveraged_gradient.cpp
   use_trace.cpp
   weight_block.cpp
   whole_values.cpp

@@ -1,6 +1,5 @@
 #include "zero/averaging.h"
 
-#include <ATen/ops/zeros.h>
 #include <ATen/ops/zeros_like.h>
 
 #include <algorithm>
@@ -34,8 +33,8 @@ std::optional<Share> share_of(const Member& member, const at::Tensor& parameter,
   c10::ScalarType type = member.is_sharded() ? parameter.scalar_type() : c10::kFloat;
   if (member.options.communication_type) type = scalar_type_of(*member.options.communication_type);
   if (type == c10::kHalf && !is_scaled) type = c10::kFloat;
-  return Share{parameter.numel(), type,      member.options.reduce_bucket,
-               nullptr,           parameter, is_16_bit(type) && type == parameter.scalar_type()};
+  return Share{parameter.numel(), type, member.options.reduce_bucket, nullptr,
+               is_16_bit(type) && type == parameter.scalar_type()};
 }
 
 at::Tensor flat_gradient_of(const at::Tensor& parameter) {
@@ -55,6 +54,7 @@ void settle_gradients(const std::vector<at::Tensor>& parameters) {
   const PlainOps plain;
   SpreadGradients sharded;
   std::vector<Share> shares;
+  std::vector<at::Tensor> wholes;
   std::vector<std::pair<std::shared_ptr<Member>, at::Tensor>> replicated;
   for (const at::Tensor& parameter : distinct(parameters)) {
     const std::shared_ptr<Member> member = roster().find(parameter);
@@ -67,6 +67,7 @@ void settle_gradients(const std::vector<at::Tensor>& parameters) {
     if (!std::exchange(member->owes_average, false) || !is_distributed()) continue;
     if (std::optional<Share> share = share_of(*member, parameter, /*is_scaled=*/false)) {
       shares.push_back(std::move(*share));
+      wholes.push_back(flat_gradient_of(parameter));
     } else {
       average_alone(parameter);
     }
@@ -75,9 +76,9 @@ void settle_gradients(const std::vector<at::Tensor>& parameters) {
 
   Reducer reducer(shares, {});
   for (size_t i = 0; i < shares.size(); ++i) {
-    const at::Tensor flat = flat_gradient_of(shares[i].parameter);
+    const at::Tensor& flat = wholes[i];
     // Only this rank has marked its overflow. As NaN, it outlasts a clamp on the others too.
-    reducer.offer(i, flat.addcmul(flat, at::zeros({}, flat.options())));
+    reducer.offer(i, flat.add_(flat * 0));
   }
   reducer.finish();
   for (const auto& [member, parameter] : replicated) member->note_averaged(parameter.grad());

@@ -10,7 +10,6 @@
 
 #include "support/backends.h"
 #include "support/views.h"
-#include "zero/layout.h"
 
 namespace mezzo::detail {
 namespace {
@@ -94,7 +93,7 @@ void Reducer::offer(size_t share, const at::Tensor& flat) {
   }
   Kernels(device)->pack(items, kernel_type(source.defined() ? source.scalar_type() : type),
                         kernel_type(type), 1 / early_divisor());
-  place.was_offered = true;
+  if (!shares_[share].gradient) place.whole = flat;
   --bucket.missing;
   while (sent_ < buckets_.size() && buckets_[sent_].missing == 0) {
     receive_until(sent_ + 1 - std::min(sent_ + 1, kBucketsUnderWay));
@@ -133,7 +132,7 @@ void Reducer::unpack_wholes(const Bucket& bucket) const {
   std::vector<kernels::CopyItem> items;
   std::vector<std::pair<at::Tensor, at::Tensor>> elsewhere;
   for (const size_t i : bucket.shares) {
-    at::Tensor flat = flat_view(shares_[i].parameter.grad());
+    at::Tensor flat = places_[i].whole;
     if (flat.device() != device) {
       elsewhere.emplace_back(flat, at::empty({flat.numel()}, flat.options().device(device)));
       flat = elsewhere.back().second;
@@ -216,12 +215,8 @@ void reduce_local_parts(const SpreadGradients& gradients) {
     if (!std::exchange(gradient->parts.has_local, false)) continue;
     // They have no loss scale by now, so fp16 would not do.
     const bool is_narrow = gradient->communication_type == kernels::Dtype::bf16;
-    shares.push_back({gradient->partition.size(),
-                      is_narrow ? c10::kBFloat16 : c10::kFloat,
-                      gradient->bucket_size,
-                      gradient,
-                      {},
-                      /*may_stay_narrow=*/false});
+    shares.push_back({gradient->partition.size(), is_narrow ? c10::kBFloat16 : c10::kFloat,
+                      gradient->bucket_size, gradient, /*may_stay_narrow=*/false});
   }
   if (shares.empty()) return;
   Reducer reducer(shares, {});

@@ -14,9 +14,8 @@ struct Share {
   /// That in which it travels.
   c10::ScalarType type = c10::kFloat;
   int64_t bucket_size = 0;
-  /// Gets this rank's slice added to its own. If it is null, `parameter` gets the whole average.
-  std::shared_ptr<SpreadGradient> gradient;
-  at::Tensor parameter;
+  /// Gets this rank's slice added to its own. If it is null, what was offered becomes the mean.
+  std::shared_ptr<SpreadGradient> gradient = nullptr;
   /// Whether the slice may stay in `type`, if it is the first.
   bool may_stay_narrow = false;
 };
@@ -28,9 +27,9 @@ class Reducer {
   /// What is offered must be multiplied by `factor` to be true, if that is defined.
   Reducer(std::vector<Share> shares, at::Tensor factor);
 
-  /// Once for each share, in any order. `flat` is undefined for zeros, and is not kept.
+  /// Once for each share, in any order. For a sharded one, `flat` is undefined for zeros, and is
+  /// not kept.
   void offer(size_t share, const at::Tensor& flat);
-  bool was_offered(size_t share) const { return places_[share].was_offered; }
   /// Once all have been offered.
   void finish();
 
@@ -38,7 +37,8 @@ class Reducer {
   struct Place {
     size_t bucket = 0;
     int64_t column = 0;
-    bool was_offered = false;
+    /// For a share that is not sharded.
+    at::Tensor whole;
   };
 
   struct Bucket {

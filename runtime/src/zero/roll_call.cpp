@@ -13,6 +13,7 @@
 #include "zero/layout.h"
 #include "zero/placement.h"
 #include "zero/roster.h"
+#include "zero/unaveraged_gradient.h"
 
 namespace mezzo::detail {
 namespace {
@@ -46,6 +47,7 @@ int64_t answer_for(const Member& member) {
   const at::Tensor parameter = member.parameter.lock();
   if (!parameter.defined()) return kIsGone;
   const int64_t position = member.has_left_block(parameter) ? kHasMoved : kHasStayed;
+  if (member.owes_average) UnaveragedGradient::uncover(parameter);
   const at::Tensor& gradient = parameter.grad();
   if (!gradient.defined()) return position | kNoGradient;
   if (!member.is_sharded()) {

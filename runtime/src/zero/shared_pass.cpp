@@ -12,6 +12,7 @@
 #include "zero/layout.h"
 #include "zero/residency.h"
 #include "zero/roster.h"
+#include "zero/unaveraged_gradient.h"
 
 namespace mezzo::detail {
 namespace {
@@ -74,6 +75,8 @@ SharedPass::~SharedPass() {
     entry.member->on_gradient = nullptr;
     if (entry.gradient) {
       entry.parameter.mutable_grad() = std::move(entry.stand_in);
+    } else if (entry.member->owes_average) {
+      UnaveragedGradient::cover(entry.parameter);
     } else if (!entry.member->is_sharded()) {
       entry.member->note_averaged(entry.parameter.grad());
     }

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "zero/member.h"
+
+namespace mezzo::detail {
+
+/// Stands in for a replicated gradient that an engine has kept local, until the next roll call. If
+/// the program reads it after all, the ranks average it then.
+class UnaveragedGradient : public Spread {
+ public:
+  UnaveragedGradient(const at::Tensor& parameter, at::Tensor gradient);
+
+  static void cover(const at::Tensor& parameter);
+  /// Gives the parameter its ordinary gradient again, if it still has such a stand-in.
+  static void uncover(const at::Tensor& parameter);
+
+  /// Every rank has all of it.
+  std::vector<Piece> pieces(const at::Tensor& /*whole*/) const override { return {}; }
+
+ private:
+  void open(bool builds_graph) override;
+  void done_with_op() override {}
+  void keep_writes() override {}
+  bool is_whole_on_each_rank() const override { return true; }
+
+  at::Tensor gradient_;
+};
+
+}  // namespace mezzo::detail
