@@ -3,6 +3,7 @@
 import json
 import shlex
 import subprocess
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -54,6 +55,14 @@ def ip(*arguments: str) -> str:
     return subprocess.run(["ip", *arguments], capture_output=True, text=True, check=True).stdout
 
 
+def wait_for_link(namespace: str) -> None:
+    """The kernel takes up to a second to notice, and until then UCX ignores the link."""
+    deadline = time.monotonic() + 60
+    while "state UP" not in ip("-n", namespace, "link", "show", LINK):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
 @contextmanager
 def two_hosts(folder: Path) -> Iterator[Hosts]:
     """Skips the test where namespaces cannot be made."""
@@ -75,4 +84,6 @@ def two_hosts(folder: Path) -> Iterator[Hosts]:
             ip("-n", name, "address", "add", f"{address}/24", "dev", LINK)
             ip("-n", name, "link", "set", LINK, "up")
             ip("-n", name, "link", "set", "lo", "up")
+        for name in names:
+            wait_for_link(name)
         yield hosts

@@ -16,6 +16,11 @@
 namespace mezzo::test {
 namespace {
 
+double median(std::vector<double> values) {
+  std::sort(values.begin(), values.end());
+  return values[values.size() / 2];
+}
+
 template <class Work>
 double median_seconds(int rounds, const Work& work) {
   std::vector<double> times(rounds);
@@ -24,14 +29,28 @@ double median_seconds(int rounds, const Work& work) {
     work();
     time = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
-  std::sort(times.begin(), times.end());
-  return times[times.size() / 2];
+  return median(times);
 }
 
 double thread_seconds() {
   timespec used{};
   clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
   return static_cast<double>(used.tv_sec) + 1e-9 * static_cast<double>(used.tv_nsec);
+}
+
+// From the last rank's arrival until this one goes on. They share a clock.
+double median_delay(transport::Transport& link, const transport::Place& place) {
+  using Clock = std::chrono::steady_clock;
+  std::vector<double> delays(201);
+  std::vector<Clock::time_point> arrivals(place.world_size);
+  for (double& delay : delays) {
+    if (place.rank > 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    const Clock::time_point now = Clock::now();
+    link.exchange(&now, arrivals.data(), sizeof now);
+    const Clock::time_point last = *std::max_element(arrivals.begin(), arrivals.end());
+    delay = std::chrono::duration<double>(Clock::now() - last).count();
+  }
+  return median(delays);
 }
 
 void measure() {
@@ -51,6 +70,7 @@ void measure() {
     for (int i = 0; i < kBurst; ++i) exchange();
   });
   std::printf("exchange of 64 bytes: %.1f us\n", 1e6 * burst / kBurst);
+  std::printf("delay after waiting 1 ms: %.0f us\n", 1e6 * median_delay(*link, place));
   print_rate("all_gather", place.world_size - 1,
              [&] { link->all_gather(rows.data(), kRowBytes, nullptr); });
   print_rate("reduce_scatter", place.world_size, [&] {

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
-from jobs import COLLECTIVES, finish, needs_mpi, slurm_variables
+from jobs import COLLECTIVES, SECONDS_TO_END, finish, needs_mpi, slurm_variables, wait_until
 
 pytestmark = needs_mpi
 
@@ -49,6 +49,7 @@ def test_mpirun_names_a_stalled_rank(jobs, when):
     result = jobs.run(*command, MEZZO_TIMEOUT=2, **NO_NETWORK)
     assert result.code != 0
     assert "mezzo: rank 1 stalled" in result.stderr
+    wait_until(lambda: not jobs.processes(), SECONDS_TO_END)
 
 
 def test_slurms_variables(jobs):
@@ -109,3 +110,4 @@ def test_a_stalled_rank_on_another_host_is_named(jobs, hosts, when):
     result = jobs.run(*hosts.mpirun(1, COLLECTIVES, when, "stop", "1"), MEZZO_TIMEOUT=2)
     assert result.code != 0
     assert "mezzo: rank 1 stalled" in result.stderr
+    wait_until(lambda: not jobs.processes(), SECONDS_TO_END)

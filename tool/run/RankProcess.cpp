@@ -46,6 +46,9 @@ static void setVariables(const Request &Asked, int Rank, int Threads, int Pmi) {
     setNumber("OMP_NUM_THREADS", Threads);
   // UCX would take SIGHUP as a request for its debug log.
   setenv("UCX_DEBUG_SIGNO", "0", 0);
+  // Where ranks may not read each other's memory, tensors pass through a queue
+  // of 64 such cells. MPICH's own size suits ranks that never sleep.
+  setenv("MPIR_CVAR_CH4_SHM_POSIX_IQUEUE_CELL_SIZE", "65536", 0);
   keepToThisMachine();
 }
 

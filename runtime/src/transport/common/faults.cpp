@@ -1,6 +1,9 @@
 #include "transport/common/faults.h"
 
+#include <sys/socket.h>
+
 #include <algorithm>
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <sstream>
@@ -8,6 +11,16 @@
 
 namespace mezzo::transport {
 namespace {
+
+std::atomic<int> abort_socket = -1;
+
+void ask_launcher_to_abort() {
+  if (abort_socket < 0) return;
+  // mpirun drops the output that it has not yet passed on.
+  std::this_thread::sleep_for(Seconds(0.5));
+  const std::string request = "cmd=abort exitcode=" + std::to_string(kFailedExit) + "\n";
+  send(abort_socket, request.data(), request.size(), MSG_NOSIGNAL);
+}
 
 std::string waited(const std::string& call, Seconds timeout) {
   std::ostringstream text;
@@ -46,6 +59,8 @@ std::string early_end_message(int ended_rank) {
          "and make the same calls to mezzo.";
 }
 
+void abort_through(int launcher_socket) { abort_socket = launcher_socket; }
+
 void print_fault(const std::string& message) {
   // Another thread may hold the lock, and be stuck.
   if (ftrylockfile(stdout) == 0) {
@@ -57,6 +72,7 @@ void print_fault(const std::string& message) {
 
 void end_process(const std::string& message) {
   print_fault(message);
+  ask_launcher_to_abort();
   std::_Exit(kFailedExit);
 }
 

@@ -23,6 +23,10 @@ std::string stall_message(const std::string& suspects, const std::string& call, 
 std::string deadlock_message(const std::string& call, Seconds timeout);
 std::string early_end_message(int ended_rank);
 
+/// From now on end_process also asks MPICH's mpirun, through this socket, to end the job. Unasked,
+/// it leaves the ranks on other machines running.
+void abort_through(int launcher_socket);
+
 void print_fault(const std::string& message);
 /// Runs no exit handlers: they would wait for the other ranks.
 [[noreturn]] void end_process(const std::string& message);

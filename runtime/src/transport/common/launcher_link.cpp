@@ -33,6 +33,7 @@ std::optional<LauncherLink> LauncherLink::open(const Joining& joining) {
     throw Error("the launcher's socket (PMI_FD=" + std::to_string(socket) +
                 ") is closed.\nA script that starts the program must leave it open.");
   }
+  if (is_hydra) abort_through(socket);
   return LauncherLink(joining, socket);
 }
 

@@ -18,9 +18,10 @@ Seconds WaitClock::read() {
   return total_;
 }
 
+// It never yields: a thread that computes on the same core would keep it for milliseconds, whereas
+// a sleeper gets it back on waking.
 void pause_after(Seconds waited) {
-  if (waited < 5us) return;
-  if (waited < 50us) return std::this_thread::yield();
+  if (waited < 10us) return;
   std::this_thread::sleep_for(std::clamp<Seconds>(waited / 8, 20us, 2ms));
 }
 

@@ -99,7 +99,7 @@ void check_mpi(int code) {
 }
 
 void abort_job(const Place& place, const std::string& message) {
-  // Other launchers end the job when one process fails.
+  // By default srun lets the other tasks go on when one fails.
   if (place.launcher != Launcher::slurm) end_process(message);
   print_fault(message);
   MPI_Abort(MPI_COMM_WORLD, kFailedExit);
