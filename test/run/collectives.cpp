@@ -150,6 +150,7 @@ void start_own_mpi(const std::string& library) {
   expect(mpi != nullptr && !transport::program_started_mpi(), "MPI before it is started");
   reinterpret_cast<int (*)(int*, char***)>(dlsym(mpi, "MPI_Init"))(nullptr, nullptr);
   expect(transport::program_started_mpi(), "MPI after it is started");
+  std::atexit([] { reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "MPI_Finalize"))(); });
 }
 
 void take_part(Job& job, const Scenario& scenario) {

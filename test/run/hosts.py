@@ -37,7 +37,7 @@ class Hosts:
         """The command line that runs `command` on both hosts under MPICH's mpirun."""
         return self.on(
             0,
-            *["mpirun", "-launcher", "ssh", "-launcher-exec", self.remote_shell],
+            *["mpirun", "-launcher", "ssh", "-launcher-exec", str(self.remote_shell)],
             *["-hosts", ",".join(ADDRESSES), "-ppn", str(ranks_per_host)],
             *["-n", str(2 * ranks_per_host)],
             # UCX would notice that the hosts share their memory.

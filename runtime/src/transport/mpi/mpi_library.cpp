@@ -48,7 +48,9 @@ void check_world(const Place& place) {
   check_mpi(MPI_Comm_rank(MPI_COMM_WORLD, &rank));
   check_mpi(MPI_Comm_size(MPI_COMM_WORLD, &size));
   // Under a launcher that it does not know, MPI makes each process a world of its own.
-  if (rank != place.rank || size != place.world_size) refuse_launcher(place);
+  if (rank == place.rank && size == place.world_size) return;
+  unlink_shared_memory();
+  refuse_launcher(place);
 }
 
 }  // namespace
