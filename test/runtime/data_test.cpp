@@ -50,12 +50,12 @@ class RanksInTurn {
   explicit RanksInTurn(size_t count) : count_(count) {}
 
   template <class Sampler>
-  auto loader(size_t rank, size_t examples, Sampler sampler, DataLoaderOptions options) {
+  auto loader(size_t rank, size_t examples, Sampler&& sampler, DataLoaderOptions options) {
     auto from_first_rank = [this, rank, heard = size_t{0}](const Indices& own) mutable {
       if (rank == 0) said_.push_back(own);
       return said_.at(heard++);
     };
-    return detail::make_shared_loader(Numbers(examples), std::move(sampler), options,
+    return detail::make_shared_loader(Numbers(examples), std::forward<Sampler>(sampler), options,
                                       {rank, count_, from_first_rank});
   }
 

@@ -18,6 +18,8 @@
 #include "mezzo/error.h"
 #include "mezzo/ranks.h"
 
+// Samplers are moved, as in LibTorch's loader, though its own can only be copied.
+// NOLINTBEGIN(performance-unnecessary-value-param)
 namespace mezzo {
 namespace detail {
 
@@ -207,3 +209,4 @@ detail::LoaderPointer<Dataset, Sampler> make_data_loader(
 }
 
 }  // namespace mezzo
+// NOLINTEND(performance-unnecessary-value-param)
