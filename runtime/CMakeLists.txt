@@ -27,6 +27,7 @@ add_library(mezzo_runtime_objects OBJECT
   src/session/rate_keeper.cpp
   src/session/reporter.cpp
   src/session/session.cpp
+  src/session/tracks.cpp
   src/session/training.cpp
   src/support/active_settings.cpp
   src/support/backends.cpp

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from hosts import two_hosts
 
 from scripts.workspace import read_figures
 
@@ -123,6 +124,17 @@ def test_a_checkpoint_passes_through_every_stage_and_rank_count(jobs):
     legs = [(3, 3, 3), (2, 1, 7), (1, 0, 10), (4, 2, 14)]
     firsts = [jobs.resume(ranks, stage, end) for ranks, stage, end in legs]
     assert firsts == [0, 3, 7, 10]
+
+
+@pytest.mark.parametrize("stage", [3, *(pytest.param(n, marks=pytest.mark.full) for n in range(3))])
+def test_two_hosts_train_and_save_as_one_process_would(jobs, stage):
+    settings = config(stage, **ACCUMULATION)
+    with two_hosts(jobs.folder) as hosts:
+        command = hosts.mpirun(2, os.environ["MEZZO_SCENARIOS"], "resume", "6")
+        [row] = jobs.launch(command, settings).rows()
+        assert hosts.bytes_sent() > 10_000
+    assert row["error"] < 1e-5
+    assert jobs.resume(1, 0, 8) == 6
 
 
 @pytest.mark.full

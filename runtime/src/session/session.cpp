@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "mezzo/error.h"
 #include "ranks/job.h"
 #include "support/environment.h"
 #include "support/optimizers.h"
@@ -20,6 +19,7 @@ Session::Session(const config::Config& config, Trainer& trainer, Caller caller,
       trainer_(trainer),
       caller_(caller),
       stopwatch_(std::move(stopwatch)),
+      tracks_(config),
       accumulator_(caller == Caller::engine ? 1 : config.batch.accumulation_steps),
       reporter_(config.logging, stopwatch_) {}
 
@@ -32,36 +32,10 @@ std::string Session::step_keys() const {
   return keys;
 }
 
-const std::shared_ptr<Session::Track>& Session::track_of(const torch::optim::Optimizer& optimizer) {
-  std::shared_ptr<Track>& track = tracks_[first_parameter_of(optimizer)];
-  if (!track) track = std::make_shared<Track>(Track{++track_count_, {}, RateKeeper(config_)});
-  return track;
-}
-
-// One change of optimizer is a rebuild or a new phase. Two close together are a shared parameter.
 void Session::hold(const std::vector<at::Tensor>& parameters,
                    const torch::optim::Optimizer& optimizer) {
-  const int64_t steps = config_.batch.accumulation_steps;
   if (never_accumulates() && !config_.scheduler) return;
-  const std::shared_ptr<Track>& track = track_of(optimizer);
-  for (size_t i = 0; i < parameters.size(); ++i) {
-    Holder& holder = holders_[parameters[i]];
-    if (holder.steps_held) ++*holder.steps_held;
-    const bool matters = steps > 1 || holder.track == track;
-    if (holder.optimizer != nullptr && holder.optimizer != &optimizer && matters) {
-      if (holder.steps_held && *holder.steps_held <= steps) {
-        throw Error(describe_parameter(parameters[i], i) +
-                    " is in two optimizers that take turns, and the accumulation or schedule in " +
-                    config_.name +
-                    " cannot tell their steps apart.\nGive each optimizer a mezzo::Engine, or "
-                    "remove gradient_accumulation_steps and scheduler.");
-      }
-      holder.steps_held = 0;
-    }
-    if (holder.track && holder.track != track) accumulator_.set_sum(parameters[i], {});
-    holder.track = track;
-    holder.optimizer = &optimizer;
-  }
+  for (const at::Tensor& each : tracks_.hold(parameters, optimizer)) accumulator_.set_sum(each, {});
 }
 
 bool Session::is_due(int64_t pending_steps) const {
@@ -79,13 +53,10 @@ void Session::before_backward() {
   const std::lock_guard lock(mutex_);
   // A program that will not step on a gradient that is not finite would wait for ever.
   for (const at::Tensor& overflowed : accumulator_.reopen()) {
-    const std::shared_ptr<Track> track = holders_[overflowed].track;
-    if (!track || track->progress.pending_steps == 0) continue;
-    std::vector<at::Tensor> parameters;
-    holders_.for_each([&](const at::Tensor& parameter, const Holder& holder) {
-      if (holder.track == track) parameters.push_back(parameter);
-    });
-    drop_pending(*track, parameters);
+    Track* track = tracks_.holder_of(overflowed);
+    if (track != nullptr && track->progress.pending_steps > 0) {
+      drop_pending(*track, tracks_.held_by(*track));
+    }
   }
 }
 
@@ -99,7 +70,7 @@ void Session::before_backward(const torch::optim::Optimizer& optimizer, const at
         "several, call step after each: the engine accumulates by itself.");
   }
   reporter_.add_loss(loss);
-  if (track_of(optimizer)->progress.pending_steps > 0) {
+  if (tracks_.of(optimizer)->progress.pending_steps > 0) {
     accumulator_.lend(distinct_parameters_of(optimizer));
   }
 }
@@ -120,15 +91,13 @@ bool Session::prepare_clip(const std::vector<at::Tensor>& parameters, const Clip
   // An optimizer with no gradient at all has no part in this iteration.
   std::vector<const Track*> active;
   for (const at::Tensor& parameter : parameters) {
-    const Holder* holder = holders_.find(parameter);
-    if (holder == nullptr || (caller_ != Caller::engine && !parameter.grad().defined())) continue;
-    if (active.empty() || active.back() != holder->track.get())
-      active.push_back(holder->track.get());
+    const Track* track = tracks_.holder_of(parameter);
+    if (track == nullptr || (caller_ != Caller::engine && !parameter.grad().defined())) continue;
+    if (active.empty() || active.back() != track) active.push_back(track);
   }
   std::vector<at::Tensor> early, whole, due;
   for (const at::Tensor& parameter : parameters) {
-    const Holder* holder = holders_.find(parameter);
-    const Track* track = holder != nullptr ? holder->track.get() : nullptr;
+    const Track* track = tracks_.holder_of(parameter);
     if (track != nullptr && std::find(active.begin(), active.end(), track) == active.end())
       continue;
     const int64_t pending_steps = track != nullptr ? track->progress.pending_steps : 0;
@@ -156,7 +125,7 @@ StepResult Session::step(torch::optim::Optimizer& optimizer, Update update) {
 
   std::optional<Lap> lap(std::in_place, stopwatch_.get(), Phase::step);
   hold(parameters, optimizer);
-  const std::shared_ptr<Track> track = track_of(optimizer);
+  const std::shared_ptr<Track> track = tracks_.of(optimizer);
   Progress& progress = track->progress;
   const bool has_batch = backward_calls_.exchange(0) > 0 || caller_ == Caller::converted_program;
   if (has_batch && config_.batch.samples) {
@@ -206,7 +175,7 @@ void Session::report(Track& track, const torch::optim::Optimizer& optimizer) {
 
 bool Session::next_step_updates(const torch::optim::Optimizer& optimizer) {
   const std::lock_guard lock(mutex_);
-  return is_due(track_of(optimizer)->progress.pending_steps);
+  return is_due(tracks_.of(optimizer)->progress.pending_steps);
 }
 
 void Session::force_boundary(std::optional<bool> updates) {
@@ -216,20 +185,20 @@ void Session::force_boundary(std::optional<bool> updates) {
 
 void Session::discard(const torch::optim::Optimizer& optimizer) {
   const std::lock_guard lock(mutex_);
-  drop_pending(*track_of(optimizer), distinct_parameters_of(optimizer));
+  drop_pending(*tracks_.of(optimizer), distinct_parameters_of(optimizer));
   backward_calls_ = 0;
 }
 
 Progress Session::progress(const torch::optim::Optimizer& optimizer, bool wait) {
   const std::lock_guard lock(mutex_);
-  Progress& progress = track_of(optimizer)->progress;
+  Progress& progress = tracks_.of(optimizer)->progress;
   progress.settle(wait);
   return progress;
 }
 
 double Session::rate(const torch::optim::Optimizer& optimizer, size_t group) {
   const std::lock_guard lock(mutex_);
-  Track& track = *track_of(optimizer);
+  Track& track = *tracks_.of(optimizer);
   track.progress.settle(/*wait=*/track.rates.is_on());
   return track.rates.rate(optimizer, track.progress.scheduled_updates, group);
 }
@@ -249,7 +218,7 @@ SessionState Session::state(const torch::optim::Optimizer& optimizer) {
   state.global_samples = now.global_samples;
   state.loss_scale = trainer_.scale_state();
   state.scheduled_updates = now.scheduled_updates;
-  state.program_sets_rates = track_of(optimizer)->rates.program_sets_rates(optimizer);
+  state.program_sets_rates = tracks_.of(optimizer)->rates.program_sets_rates(optimizer);
   state.accumulation_steps = config_.batch.accumulation_steps;
   state.pending_steps = now.pending_steps;
   for (const at::Tensor& parameter : parameters_of(optimizer)) {
@@ -263,7 +232,7 @@ void Session::restore(const torch::optim::Optimizer& optimizer, const SessionSta
   const std::vector<at::Tensor> parameters = parameters_of(optimizer);
   hold(distinct(parameters), optimizer);
   discard(optimizer);
-  Track& track = *track_of(optimizer);
+  Track& track = *tracks_.of(optimizer);
   track.progress = {};
   track.progress.global_steps = state.global_steps;
   track.progress.skipped_steps = state.skipped_steps;

@@ -15,9 +15,9 @@
 #include "session/accumulator.h"
 #include "session/deferred_clips.h"
 #include "session/progress.h"
-#include "session/rate_keeper.h"
 #include "session/reporter.h"
 #include "session/session_state.h"
+#include "session/tracks.h"
 #include "support/warnings.h"
 #include "training/trainer.h"
 
@@ -69,22 +69,6 @@ class Session {
   void restore(const torch::optim::Optimizer& optimizer, const SessionState& state);
 
  private:
-  /// An optimizer is known by its first parameter, since the object itself may be rebuilt.
-  struct Track {
-    int number;
-    Progress progress;
-    RateKeeper rates;
-  };
-
-  /// Who last stepped a parameter.
-  struct Holder {
-    std::shared_ptr<Track> track;
-    const void* optimizer = nullptr;  ///< Only compared.
-    /// Since the optimizer last changed, if it has.
-    std::optional<int64_t> steps_held;
-  };
-
-  const std::shared_ptr<Track>& track_of(const torch::optim::Optimizer& optimizer);
   void hold(const std::vector<at::Tensor>& parameters, const torch::optim::Optimizer& optimizer);
   bool never_accumulates() const;
   bool is_due(int64_t pending_steps) const;
@@ -103,9 +87,7 @@ class Session {
   std::optional<bool> forced_boundary_;
   std::atomic<int64_t> backward_calls_{0};
   WarningOnce missing_steps_warning_;
-  int track_count_ = 0;
-  WeakTensorMap<std::shared_ptr<Track>> tracks_;
-  WeakTensorMap<Holder> holders_;
+  Tracks tracks_;
   Accumulator accumulator_;
   DeferredClips deferred_clips_;
   Reporter reporter_;

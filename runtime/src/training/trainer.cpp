@@ -95,7 +95,7 @@ void Trainer::backward(const BackwardCall& call, const Backward& run) {
     const ScaledBackwardScope scope(scale.defined());
     const ScriptedBackwardScope scripts(graph.has_scripted_nodes);
     const TrueScaleHooks hooks(graph.hooked, scale);
-    ranks.start(scale, /*overlaps=*/true);
+    ranks.start(scale, /*as_they_come=*/true);
     run(seeds, call.retains_graph);
     ranks.finish();
   } catch (...) {
@@ -118,7 +118,7 @@ void Trainer::checked_backward(const BackwardCall& call, const Backward& run) {
   // A later step must not skip for the mark of a gradient that has been cleared since.
   marks_.before_backward(whole_leaves, home).rescale({}, /*divide=*/false);
   // Each rank may need a scale of its own, so they share only what is left after the last attempt.
-  ranks.start({}, /*overlaps=*/false);
+  ranks.start({}, /*as_they_come=*/false);
   CheckedGradients gradients;
   {
     SetAsideGradients earlier(graph.leaves);

@@ -33,8 +33,10 @@ std::optional<Share> share_of(const Member& member, const at::Tensor& parameter,
   c10::ScalarType type = member.is_sharded() ? parameter.scalar_type() : c10::kFloat;
   if (member.options.communication_type) type = scalar_type_of(*member.options.communication_type);
   if (type == c10::kHalf && !is_scaled) type = c10::kFloat;
-  return Share{parameter.numel(), type, member.options.reduce_bucket, nullptr,
-               is_16_bit(type) && type == parameter.scalar_type()};
+  Share share{parameter.numel(), type, member.options.reduce_bucket};
+  share.may_stay_narrow = is_16_bit(type) && type == parameter.scalar_type();
+  share.overlaps = member.options.overlaps;
+  return share;
 }
 
 at::Tensor flat_gradient_of(const at::Tensor& parameter) {

@@ -97,7 +97,9 @@ void Reducer::offer(size_t share, const at::Tensor& flat) {
   --bucket.missing;
   while (sent_ < buckets_.size() && buckets_[sent_].missing == 0) {
     receive_until(sent_ + 1 - std::min(sent_ + 1, kBucketsUnderWay));
-    send(buckets_[sent_++]);
+    Bucket& full = buckets_[sent_++];
+    send(full);
+    if (!shares_[full.shares.front()].overlaps) receive_until(sent_);
   }
 }
 

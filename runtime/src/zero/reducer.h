@@ -18,6 +18,8 @@ struct Share {
   std::shared_ptr<SpreadGradient> gradient = nullptr;
   /// Whether the slice may stay in `type`, if it is the first.
   bool may_stay_narrow = false;
+  /// Whether the caller may go on while its bucket travels.
+  bool overlaps = true;
 };
 
 /// Averages gradients in buckets. Each leaves as soon as it and those before it are full, so that

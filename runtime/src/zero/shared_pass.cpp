@@ -87,7 +87,7 @@ bool SharedPass::on_any_rank(bool mine) const {
   return is_shared_ ? detail::on_any_rank(kActivity, mine) : mine;
 }
 
-void SharedPass::start(const at::Tensor& scale, bool overlaps) {
+void SharedPass::start(const at::Tensor& scale, bool as_they_come) {
   if (entries_.empty()) return;
   const PlainOps plain;
   if (scale.defined()) factor_ = scale.reciprocal();
@@ -108,15 +108,13 @@ void SharedPass::start(const at::Tensor& scale, bool overlaps) {
       entry.share = shares.size();
       shares.push_back(std::move(*share));
     }
-    // A sharded gradient is taken at once in any case, since that is what frees its memory.
-    const bool is_taken_at_once = overlaps && (member.options.overlaps || member.is_sharded());
-    member.on_gradient = [this, &entry, is_taken_at_once] {
-      if (is_taken_at_once) take(entry);
+    member.on_gradient = [this, &entry, as_they_come] {
+      if (as_they_come) take(entry);
     };
   }
   reducer_.emplace(std::move(shares), factor_);
   for (Entry& entry : entries_) {
-    if (overlaps && !entry.is_used_here) take(entry);
+    if (as_they_come && !entry.is_used_here) take(entry);
   }
 }
 

@@ -28,9 +28,9 @@ class SharedPass {
   bool found_overflow() const { return found_overflow_; }
   bool on_any_rank(bool mine) const;
 
-  /// `scale` is undefined if the loss is not scaled. Without `overlaps`, nothing is taken from the
-  /// parameters until finish().
-  void start(const at::Tensor& scale, bool overlaps);
+  /// `scale` is undefined if the loss is not scaled. Without `as_they_come`, nothing is taken from
+  /// the parameters until finish().
+  void start(const at::Tensor& scale, bool as_they_come);
   /// Replicated gradients are then averaged and still scaled, and sharded ones are complete.
   void finish();
 
