@@ -245,6 +245,35 @@ TEST_P(Optimizers, AdagradBuiltOn16BitWeightsStartsFromTheExactAccumulator) {
   EXPECT_TRUE(near(fp32_values(weight), full({2}, 1 - 1 / std::sqrt(1.7)), 1e-6));
 }
 
+TEST_P(Optimizers, FusedRmsPropLeavesWhatLibTorchsLeaves) {
+  for (const double momentum : {0.0, 0.5}) {
+    for (const bool centered : {false, true}) {
+      const auto options = optim::RMSpropOptions(0.1).momentum(momentum).centered(centered);
+      Tensor ours = parameter({37}), theirs = ours.detach().clone().requires_grad_();
+      optim::RMSprop our_optimizer({ours}, options), their_optimizer({theirs}, options);
+      const int64_t our_version = ours._version(), their_version = theirs._version();
+      for (int round = 0; round < 3; ++round) {
+        ours.mutable_grad() = theirs.mutable_grad() = randn({37});
+        fused(our_optimizer);
+        plain(their_optimizer);
+      }
+      EXPECT_TRUE(near(ours, theirs, 1e-5));
+      EXPECT_EQ(ours._version() - our_version, theirs._version() - their_version);
+      using State = optim::RMSpropParamState;
+      const auto& actual = dynamic_cast<State&>(*our_optimizer.state().begin()->second);
+      const auto& expected = dynamic_cast<State&>(*their_optimizer.state().begin()->second);
+      EXPECT_EQ(actual.step(), expected.step());
+      for (const auto& [got, wanted] :
+           {std::pair(actual.square_avg(), expected.square_avg()),
+            std::pair(actual.momentum_buffer(), expected.momentum_buffer()),
+            std::pair(actual.grad_avg(), expected.grad_avg())}) {
+        ASSERT_EQ(got.defined(), wanted.defined());
+        EXPECT_TRUE(!got.defined() || near(got, wanted, 1e-5));
+      }
+    }
+  }
+}
+
 TEST_P(Optimizers, SparseGradientsFallBackToTheOwnStep) {
   for (const config::Optimizer& wanted : optimizer_configs()) {
     if (wanted.type != OptimizerType::lion && wanted.type != OptimizerType::lamb) continue;

@@ -57,7 +57,10 @@ TEST_P(Overflow, AProgramThatGuardsItsOwnStepStillFindsAScale) {
 
 TEST_P(Overflow, AnUnfusedOptimizerIsNotCalled) {
   const Tensor weight = parameter({2});
-  optim::RMSprop optimizer({weight});
+  struct OwnAdam : optim::Adam {
+    using Adam::Adam;
+  };
+  OwnAdam optimizer({weight});
   overflow(weight);
   EXPECT_FALSE(step(optimizer));
   EXPECT_TRUE(optimizer.state().empty());

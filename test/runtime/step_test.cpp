@@ -7,12 +7,17 @@ namespace mezzo::test {
 namespace {
 
 std::vector<MakeOptimizer> fused_optimizers() {
-  return {maker<optim::SGD>(optim::SGDOptions(0.1)),
-          maker<optim::SGD>(optim::SGDOptions(0.1).momentum(0.9).dampening(0.3).weight_decay(0.1)),
-          maker<optim::SGD>(optim::SGDOptions(0.1).momentum(0.9).nesterov(true)),
-          maker<optim::Adam>(optim::AdamOptions(0.1).weight_decay(0.1)),
-          maker<optim::Adam>(optim::AdamOptions(0.1).amsgrad(true).betas({0.5, 0.6})),
-          maker<optim::AdamW>(optim::AdamWOptions(0.1).weight_decay(0.3).eps(1e-3))};
+  return {
+      maker<optim::SGD>(optim::SGDOptions(0.1)),
+      maker<optim::SGD>(optim::SGDOptions(0.1).momentum(0.9).dampening(0.3).weight_decay(0.1)),
+      maker<optim::SGD>(optim::SGDOptions(0.1).momentum(0.9).nesterov(true)),
+      maker<optim::Adam>(optim::AdamOptions(0.1).weight_decay(0.1)),
+      maker<optim::Adam>(optim::AdamOptions(0.1).amsgrad(true).betas({0.5, 0.6})),
+      maker<optim::AdamW>(optim::AdamWOptions(0.1).weight_decay(0.3).eps(1e-3)),
+      maker<optim::RMSprop>(optim::RMSpropOptions(0.01)),
+      maker<optim::RMSprop>(
+          optim::RMSpropOptions(0.01).alpha(0.8).eps(0.1).momentum(0.5).weight_decay(0.2).centered(
+              true))};
 }
 
 class Step : public OnDevice {
@@ -74,7 +79,10 @@ TEST_P(Step, FusedOptimizersFollowLibTorch) {
 }
 
 TEST_P(Step, OtherOptimizersUseTheirOwnStep) {
-  expect_same_training(maker<optim::RMSprop>(optim::RMSpropOptions(0.01).momentum(0.5)));
+  struct OwnRmsProp : optim::RMSprop {
+    using RMSprop::RMSprop;
+  };
+  expect_same_training(maker<OwnRmsProp>(optim::RMSpropOptions(0.01).momentum(0.5)));
   struct Counting : optim::Adam {
     using Adam::Adam;
     Tensor step(LossClosure closure = nullptr) override {
@@ -90,7 +98,7 @@ TEST_P(Step, OtherOptimizersUseTheirOwnStep) {
   EXPECT_EQ(optimizer.calls, 1);
 }
 
-TEST_P(Step, AdamAdamWAndSgdReallyAreFused) {
+TEST_P(Step, LibTorchsOptimizersReallyAreFused) {
   for (const MakeOptimizer& make : fused_optimizers()) {
     const Tensor weight = parameter({3, 1, 2});
     backward(weight.sum());
