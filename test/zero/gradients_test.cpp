@@ -50,6 +50,17 @@ TEST_P(Gradients, AreWholeInTheMiddleOfAnAccumulation) {
   EXPECT_TRUE(followed());
 }
 
+TEST_P(Gradients, OneThatIsKeptPastItsStepKeepsItsValues) {
+  start();
+  backward_on_both(0);
+  const Tensor kept = job->model->input->weight.grad();
+  const Tensor expected = reference->model->input->weight.grad();
+  step_both();
+  train_both(1, 2);
+  EXPECT_TRUE(near(kept, expected, limit()));
+  barrier();
+}
+
 TEST_P(Gradients, MayBeEditedReplacedAndDropped) {
   start();
   for (int number = 0; number < 2; ++number) {

@@ -147,6 +147,19 @@ TEST_P(Models, AnLstmTrains) {
                    values_of(reference->model->middle->parameters()), limit() / 2));
 }
 
+// Each rank would rewrite the rows of its own batch.
+TEST_P(Models, AnEmbeddingsMaxNormIsRefusedOnShardedWeights) {
+  if (!is_sharded() || world_size() == 1) GTEST_SKIP() << "no weight is shared";
+  start();
+  const auto look_up = [&] {
+    nn::functional::embedding(torch::zeros({1}, device()).to(torch::kLong),
+                              job->model->branch->weight,
+                              nn::functional::EmbeddingFuncOptions().max_norm(0.01));
+  };
+  EXPECT_THAT(thrown_by(look_up), HasSubstr("max_norm"));
+  EXPECT_TRUE(near(values_of(job->model), initial, 0));
+}
+
 TEST_P(Models, BatchNormStatisticsAreEachRanksOwn) {
   make_middle = batch_norm_layer;
   start();
@@ -207,6 +220,14 @@ TEST_P(Attaching, IsOptional) {
     each.step_and_clear();
     each.train(1, 3);
   });
+  EXPECT_TRUE(followed());
+}
+
+TEST_P(Attaching, IsOptionalUnderAccumulationToo) {
+  attaches = false;
+  accumulation_steps = 2;
+  start();
+  train_both(0, 6);
   EXPECT_TRUE(followed());
 }
 

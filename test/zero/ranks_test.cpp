@@ -1,6 +1,7 @@
 // The public helpers, and ranks with no config.
 #include <unistd.h>
 
+#include "mezzo/data.h"
 #include "on_ranks.h"
 
 namespace mezzo::test::zero {
@@ -26,6 +27,18 @@ TEST_P(Ranks, ABarrierWaitsForAll) {
   std::filesystem::create_directory(shared / std::to_string(rank()));
   barrier();
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(shared), {}), world_size());
+}
+
+TEST_P(Ranks, ALoaderDealsOutEveryExampleOnceWhateverTheSeeds) {
+  constexpr int64_t kExamples = 36;
+  torch::manual_seed(rank());
+  const auto loader = mezzo::make_data_loader(
+      torch::data::datasets::TensorDataset(torch::arange(kExamples)), /*options=*/3);
+  const Tensor seen = torch::zeros({kExamples});
+  for (const auto& batch : *loader) {
+    for (const auto& example : batch) seen[example.data.item<int64_t>()] += world_size();
+  }
+  EXPECT_TRUE(near(average(seen), torch::ones({kExamples}), 1e-6));
 }
 
 TEST_P(Ranks, WithNoConfigTheyTrainTogetherOnFp32Weights) {

@@ -76,6 +76,17 @@ TEST_P(SixteenBits, AnOverflowInOneMicroBatchOnOneRankDropsTheUpdate) {
   EXPECT_TRUE(followed());
 }
 
+TEST_P(SixteenBits, AnOverflowOutlastsAGradientThatReplacesIt) {
+  start();
+  job->backward(loss_that_overflows(50));
+  const Tensor& offsets = job->model->offsets;
+  mutable_gradient(offsets) = mezzo::gradient(offsets).clamp(-1, 1);
+  EXPECT_FALSE(job->step_and_clear());
+  EXPECT_TRUE(near(values_of(job->model), initial, 0));
+  train_both(0, 2);
+  EXPECT_TRUE(followed());
+}
+
 TEST_P(SixteenBits, ASkippedStepPutsBackEveryRanksStatistics) {
   make_middle = batch_norm_layer;
   start();

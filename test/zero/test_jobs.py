@@ -131,9 +131,9 @@ def test_two_hosts_train_and_save_as_one_process_would(jobs, stage):
     settings = config(stage, **ACCUMULATION)
     with two_hosts(jobs.folder) as hosts:
         command = hosts.mpirun(2, os.environ["MEZZO_SCENARIOS"], "resume", "6")
-        [row] = jobs.launch(command, settings).rows()
+        rows = jobs.launch(command, settings).rows()
         assert hosts.bytes_sent() > 10_000
-    assert row["error"] < 1e-5
+    assert [row["error"] for row in rows] == pytest.approx([0] * 4, abs=1e-5)
     assert jobs.resume(1, 0, 8) == 6
 
 

@@ -106,6 +106,55 @@ TEST_P(Weights, OneRankAloneMaySaveThem) {
   EXPECT_TRUE(followed());
 }
 
+TEST_P(Weights, OneRankMaySaveAveragedOnesWhileTheOthersSwapThemBack) {
+  start();
+  train_both(0, 2);
+  const std::string file = folder() / "averaged.pt";
+  const Net averaged = make_net(device(), normed_layer, /*seed=*/7);
+  const Parameters parameters = job->model->parameters();
+  {
+    const torch::NoGradGuard no_grad;
+    std::vector<Tensor> trained;
+    for (size_t i = 0; i < parameters.size(); ++i) {
+      trained.push_back(weight(parameters[i]).clone());
+      weight(parameters[i]).copy_(averaged->parameters()[i]);
+    }
+    if (rank() == 0) mezzo::save(job->model, file);
+    for (size_t i = 0; i < parameters.size(); ++i) weight(parameters[i]).copy_(trained[i]);
+  }
+  barrier();
+  Net loaded = make_model();
+  torch::load(loaded, file);
+  EXPECT_TRUE(near(values_of(loaded), values_of(averaged), 0));
+  train_both(2, 3);
+  EXPECT_TRUE(followed());
+}
+
+TEST_P(Weights, OneThatLeavesItsShardIsStillSavedInFull) {
+  start();
+  job->train(0, 2);
+  const Tensor trained = values_of(job->model);
+  // What `model->to(torch::kCPU)` does on a GPU.
+  for (const Tensor& parameter : job->model->parameters()) {
+    parameter.set_data(parameter.detach().to(device(), parameter.scalar_type(), false, true));
+  }
+  std::stringstream stream;
+  mezzo::save(job->model, stream);
+  Net loaded = make_model();
+  torch::load(loaded, stream);
+  EXPECT_TRUE(near(values_of(loaded), trained, 0));
+}
+
+TEST_P(Weights, NoRawPointerLeadsToThoseThatAnEvaluationLeftGathered) {
+  if (!is_sharded() || !is("stage3") || is("defaults")) GTEST_SKIP() << "they stay whole";
+  start();
+  train_both(0, 1);
+  expect_same_evaluation();
+  for (const nn::Linear& layer : {job->model->input, job->model->branch}) {
+    EXPECT_THAT(thrown_by([&] { layer->weight.data_ptr(); }), HasSubstr("sharded"));
+  }
+}
+
 TEST_P(Weights, ASaveOverAnEarlierFileIsCompleteOnEveryRanksReturn) {
   start();
   const std::string file = folder() / "model.pt";

@@ -1,12 +1,9 @@
 // A data loader that gives each rank its share of every pass over the data.
 #pragma once
 
-#include <ATen/ops/tensor.h>
 #include <torch/data/dataloader.h>
 #include <torch/data/samplers.h>
 
-#include <cmath>
-#include <cstdint>
 #include <deque>
 #include <functional>
 #include <memory>
@@ -16,6 +13,7 @@
 #include <vector>
 
 #include "mezzo/error.h"
+#include "mezzo/export.h"
 #include "mezzo/ranks.h"
 
 // Samplers are moved, as in LibTorch's loader, though its own can only be copied.
@@ -33,17 +31,7 @@ struct Seat {
   std::function<Indices(const Indices&)> from_first_rank;
 };
 
-inline Indices from_first_rank(const Indices& own) {
-  // The mean is rank 0's value if the others add nothing. A double holds any index exactly.
-  const double weight = rank() == 0 ? world_size() : 0;
-  const auto count = static_cast<size_t>(std::llround(average(weight * double(own.size()))));
-  if (count == 0) return {};
-  std::vector<double> terms(count);
-  for (size_t i = 0; i < count && rank() == 0; ++i) terms[i] = weight * double(own[i]);
-  const at::Tensor means = average(at::tensor(terms, at::kDouble)).round().to(at::kLong).cpu();
-  const auto* first = means.const_data_ptr<int64_t>();
-  return {first, first + count};
-}
+MEZZO_API Indices indices_of_first_rank(const Indices& own);
 
 /// Takes one batch for each rank from a sampler, and cuts their union into equal shares. Rank 0's
 /// sampler decides, since no seed could make every kind of sampler agree. The others run too, so
@@ -195,9 +183,9 @@ detail::LoaderPointer<Dataset, Sampler> make_data_loader(Dataset dataset, Sample
   if (world_size() == 1) {
     return torch::data::make_data_loader(std::move(dataset), std::move(sampler), options);
   }
-  return detail::make_shared_loader(
-      std::move(dataset), std::move(sampler), options,
-      {static_cast<size_t>(rank()), static_cast<size_t>(world_size()), detail::from_first_rank});
+  return detail::make_shared_loader(std::move(dataset), std::move(sampler), options,
+                                    {static_cast<size_t>(rank()), static_cast<size_t>(world_size()),
+                                     detail::indices_of_first_rank});
 }
 
 template <class Sampler = torch::data::samplers::RandomSampler, class Dataset>

@@ -199,6 +199,7 @@ std::string EngineBase::save_checkpoint(const std::string& folder, const std::st
         "micro-batch.\nSave after the step.");
   }
   detail::align_ranks("is in save_checkpoint");
+  if (engine.optimizer) engine.session->average_pending(*engine.optimizer);
   return detail::save_checkpoint(folder, tag, *engine.model, engine.optimizer.get(),
                                  detail::session_state_of(engine), client_state);
 }

@@ -62,7 +62,7 @@ bool on_any_rank(std::string_view activity, bool mine) {
   return std::find(all.begin(), all.end(), 1) != all.end();
 }
 
-at::Tensor tensors_of_ranks(std::string_view activity, const at::Tensor& mine) {
+at::Tensor tensors_of_ranks(std::string_view activity, const at::Tensor& mine, uint64_t key) {
   const PlainOps plain;
   if (!is_distributed()) return mine.detach().unsqueeze(0);
   std::vector<int64_t> sizes = mine.sizes().vec();
@@ -70,7 +70,7 @@ at::Tensor tensors_of_ranks(std::string_view activity, const at::Tensor& mine) {
   const at::Tensor rows = at::empty(sizes, mine.options().device(exchange().device()));
   rows[team_rank()].copy_(mine);
   const auto work = [rows](Wire& wire) { wire.all_gather(rows); };
-  exchange().submit(activity, digest_of_form(0, mine), work).wait();
+  exchange().submit(activity, digest_of_form(key, mine), work).wait();
   return rows.to(mine.device());
 }
 

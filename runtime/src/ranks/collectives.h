@@ -16,11 +16,11 @@ void wait_for_ranks(std::string_view activity, uint64_t key = 0);
 std::vector<int64_t> values_of_ranks(std::string_view activity, const std::vector<int64_t>& mine);
 bool on_any_rank(std::string_view activity, bool mine);
 
-/// Each rank's `mine`, stacked on its device.
-at::Tensor tensors_of_ranks(std::string_view activity, const at::Tensor& mine);
+/// Each rank's `mine`, stacked on its device. `key` is a digest of anything else that must be
+/// alike.
+at::Tensor tensors_of_ranks(std::string_view activity, const at::Tensor& mine, uint64_t key = 0);
 
-/// Gives strided `tensors` the values that rank 0 has. `key` is a digest of anything else that must
-/// be alike.
+/// Gives strided `tensors` the values that rank 0 has.
 void copy_from_first_rank(std::string_view activity, uint64_t key,
                           const std::vector<at::Tensor>& tensors);
 

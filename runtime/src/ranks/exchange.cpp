@@ -56,6 +56,13 @@ void Ticket::wait() {
   errand->whole.reset();
 }
 
+Ticket::~Ticket() {
+  try {
+    wait();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): every later request throws it too.
+  }
+}
+
 Exchange::Exchange() : device_(device_of_rank()) {}
 
 int Exchange::terms() {
@@ -86,8 +93,12 @@ void Exchange::leave(int status) {
     // The program has caught the error, but the job has failed all the same.
     if (failure_) end_process(Error(*failure_).what());
   }
+  const auto errand = std::make_shared<Errand>();
+  errand->request = {Request::Kind::joint, "has ended", 0};
+  errand->work = [](Wire& wire) { wire.close(); };
   try {
-    submit("has ended", 0, [](Wire& wire) { wire.close(); }).wait();
+    // By now LibTorch has freed this thread's record of its current stream.
+    enqueue(errand, /*uses_stream=*/false).wait();
   } catch (const Error& error) {
     end_process(error.what());
   }
@@ -128,9 +139,9 @@ void Exchange::give_up(const std::string& reason) {
   throw Error(reason);
 }
 
-Ticket Exchange::enqueue(std::shared_ptr<Errand> errand) {
+Ticket Exchange::enqueue(std::shared_ptr<Errand> errand, bool uses_stream) {
   start();
-  errand->submitted = event_on_current_stream(device_);
+  if (uses_stream) errand->submitted = event_on_current_stream(device_);
   {
     const std::lock_guard lock(mutex_);
     if (failure_) throw Error(*failure_);
@@ -168,7 +179,7 @@ void Exchange::run_thread(std::promise<void>& connected) {
       if (errand->submitted) errand->submitted->block(current_stream(device_));
       while (!has_failed && !take_round(*errand)) {
       }
-      errand->queued = event_on_current_stream(device_);
+      if (errand->submitted) errand->queued = event_on_current_stream(device_);
     } catch (const std::exception& error) {
       // The others are in the middle of a collective, and only the launcher can end them.
       end_process(error.what());

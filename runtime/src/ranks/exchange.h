@@ -28,6 +28,15 @@ struct Meeting {
 /// A request on its way. It keeps the work's tensors alive.
 class Ticket {
  public:
+  Ticket() = default;
+  Ticket(Ticket&&) = default;
+  Ticket& operator=(Ticket&& other) noexcept {
+    std::swap(errand_, other.errand_);
+    return *this;
+  }
+  /// It waits, since the other ranks may still be writing to those tensors.
+  ~Ticket();
+
   /// Afterwards the current stream may use the results. Throws mezzo::Error if the ranks disagree.
   /// It does nothing for an empty ticket, which this one then is.
   void wait();
@@ -66,7 +75,7 @@ class Exchange {
 
   Exchange();
   void start();
-  Ticket enqueue(std::shared_ptr<Errand> errand);
+  Ticket enqueue(std::shared_ptr<Errand> errand, bool uses_stream = true);
   void run_thread(std::promise<void>& connected);
   /// Returns whether `errand` is done.
   bool take_round(Errand& errand);

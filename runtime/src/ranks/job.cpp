@@ -17,13 +17,17 @@ std::atomic<bool> ranks_were_asked_for{false};
 std::atomic<bool> has_connected{false};
 std::atomic<bool> has_own_mpi{false};
 
+void make_own_gpu_current() {
+  if (place().local_rank == 0 || !is_distributed()) return;
+  const c10::Device own = device_of_rank();
+  if (own.is_cuda()) c10::impl::VirtualGuardImpl(own.type()).setDevice(own);
+}
+
 // A program that says `torch::kCUDA` must get its rank's GPU before it first calls mezzo.
-[[maybe_unused]] const bool is_gpu_chosen = []() noexcept {
+[[maybe_unused]] const bool was_gpu_chosen = []() noexcept {
   try {
-    if (place().local_rank == 0 || !is_distributed()) return false;
-    const c10::Device own = device_of_rank();
-    if (own.is_cuda()) c10::impl::VirtualGuardImpl(own.type()).setDevice(own);
-    return own.is_cuda();
+    make_own_gpu_current();
+    return true;
   } catch (const std::exception&) {
     return false;  // The first call meets the same fault, and can report it.
   }
@@ -44,7 +48,9 @@ bool is_distributed() {
   return is_wanted && !communicates_itself();
 }
 
-void ask_for_ranks() { ranks_were_asked_for = true; }
+void ask_for_ranks() {
+  if (!ranks_were_asked_for.exchange(true)) make_own_gpu_current();
+}
 
 bool communicates_itself() {
   if (place().world_size == 1 || has_connected) return false;

@@ -1,8 +1,10 @@
 #include "mezzo/ranks.h"
 
+#include <ATen/ops/from_blob.h>
 #include <ATen/ops/scalar_tensor.h>
 
 #include "mezzo/autocast.h"
+#include "mezzo/data.h"
 #include "mezzo/error.h"
 #include "ranks/collectives.h"
 #include "ranks/job.h"
@@ -57,6 +59,18 @@ at::Tensor average(const at::Tensor& value) {
 
 double average(double value) {
   return average(at::scalar_tensor(value, c10::kDouble)).item<double>();
+}
+
+detail::Indices detail::indices_of_first_rank(const Indices& own) {
+  constexpr std::string_view kActivity = "draws batches from a mezzo::make_data_loader";
+  require_own_connection("mezzo::make_data_loader");
+  const PlainOps plain;
+  const int64_t count = values_of_ranks(kActivity, {static_cast<int64_t>(own.size())}).front();
+  Indices first = own;
+  first.resize(count);
+  static_assert(sizeof(size_t) == sizeof(int64_t));
+  copy_from_first_rank(kActivity, 0, {at::from_blob(first.data(), {count}, c10::kLong)});
+  return first;
 }
 
 }  // namespace mezzo

@@ -19,7 +19,7 @@ namespace {
 struct BufferWrite : WrittenBuffer {
   /// For running statistics, the argument's position, and what the op was given in its place.
   std::optional<size_t> position;
-  at::Tensor stand_in;
+  at::Tensor given;
 };
 
 using BufferWrites = c10::SmallVector<BufferWrite, 2>;
@@ -57,9 +57,9 @@ BufferWrites announce_writes(const OpTraits& op, const OpArguments& arguments) {
 void finish_writes(const BufferWrites& writes) {
   for (const BufferWrite& write : writes) {
     // 16-bit statistics were widened for the op, which updated only the wide copy.
-    if (write.position && !write.stand_in.is_same(write.buffer)) {
+    if (write.position && !write.given.is_same(write.buffer)) {
       const c10::NoGradGuard no_grad;
-      write.buffer.copy_(write.stand_in);
+      write.buffer.copy_(write.given);
     }
     buffer_journal().after_write(write.buffer);
   }
@@ -93,7 +93,7 @@ void run_with_rules(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   for (const BufferWrite& write : writes) buffer_journal().before_write(write);
   cast_arguments(traits, mode, arguments);
   for (BufferWrite& write : writes) {
-    if (write.position) write.stand_in = arguments[*write.position].toTensor();
+    if (write.position) write.given = arguments[*write.position].toTensor();
   }
   // A new call, unlike a redispatch, shows profilers the types that the op really ran in.
   if (arguments.changed() || widens_result) {

@@ -112,6 +112,7 @@ bool Session::prepare_clip(const std::vector<at::Tensor>& parameters, const Clip
   }
   // Acting now would take the reduction that stage 1 saves.
   if (due.empty() && has_local_parts(early)) return false;
+  settle_whole_gradients(early);
   // The program gets what it asked for, since it may read these or update them by hand.
   accumulator_.snapshot(early);
   accumulator_.preview(whole);
@@ -133,6 +134,8 @@ StepResult Session::step(torch::optim::Optimizer& optimizer, Update update) {
   }
   if (!is_due(progress.pending_steps)) {
     ++progress.pending_steps;
+    // A converted program's sum is of averages, since its next backward pass leaves it out.
+    if (caller_ == Caller::converted_program) settle_whole_gradients(parameters);
     trainer_.carry_marks(parameters);
     accumulator_.add(parameters, /*takes=*/caller_ == Caller::engine);
     return StepResult::accumulated();
@@ -203,15 +206,18 @@ double Session::rate(const torch::optim::Optimizer& optimizer, size_t group) {
   return track.rates.rate(optimizer, track.progress.scheduled_updates, group);
 }
 
+void Session::average_pending(const torch::optim::Optimizer& optimizer) {
+  const std::lock_guard lock(mutex_);
+  if (!is_distributed() || tracks_.of(optimizer)->progress.pending_steps == 0) return;
+  const std::vector<at::Tensor> parameters = distinct_parameters_of(optimizer);
+  accumulator_.lend(parameters);
+  settle_gradients(parameters);
+  accumulator_.add(parameters, /*takes=*/true);
+}
+
 SessionState Session::state(const torch::optim::Optimizer& optimizer) {
   const std::lock_guard lock(mutex_);
   const Progress now = progress(optimizer, /*wait=*/true);
-  if (now.pending_steps > 0 && is_distributed()) {
-    const std::vector<at::Tensor> parameters = distinct_parameters_of(optimizer);
-    accumulator_.lend(parameters);
-    settle_gradients(parameters);
-    accumulator_.add(parameters, /*takes=*/true);
-  }
   SessionState state;
   state.global_steps = now.global_steps;
   state.skipped_steps = now.skipped_steps;

@@ -65,6 +65,8 @@ class Session {
   Progress progress(const torch::optim::Optimizer& optimizer, bool wait);
   /// That of the next update.
   double rate(const torch::optim::Optimizer& optimizer, size_t group);
+  /// Makes an engine's micro-batches so far the same on all ranks, so that they can be saved.
+  void average_pending(const torch::optim::Optimizer& optimizer);
   SessionState state(const torch::optim::Optimizer& optimizer);
   void restore(const torch::optim::Optimizer& optimizer, const SessionState& state);
 

@@ -96,7 +96,7 @@ Weights weights_outside(const Weights& model, const torch::optim::Optimizer* opt
 }
 
 at::Tensor precise_values(const at::Tensor& tensor) {
-  if (const auto member = roster().find_sharded(tensor)) return member->precise_values(tensor);
+  if (at::Tensor sharded = sharded_masters_of(tensor); sharded.defined()) return sharded;
   const at::Tensor master = masters().read(tensor);
   return master.defined() ? master : tensor;
 }

@@ -86,26 +86,25 @@ SpreadGradients Gradients::sharded() const {
 }
 
 std::vector<kernels::GradientItem> Gradients::items(bool writes,
-                                                    std::vector<at::Tensor>& stand_ins) const {
+                                                    std::vector<at::Tensor>& norms) const {
   std::vector<kernels::GradientItem> items;
   items.reserve(entries_.size());
-  const float* next_norm = nullptr;
-  if (const SpreadGradients slices = sharded(); !slices.empty()) {
-    next_norm = stand_ins.emplace_back(norms_of(slices, home_)).const_data_ptr<float>();
-  }
+  const SpreadGradients slices = sharded();
+  const Norms of_slices = slices.empty() ? Norms() : norms_of(slices, home_);
+  norms.push_back(of_slices.values);
+  auto position = of_slices.positions.begin();
   for (const Entry& entry : entries_) {
     const at::Tensor& gradient = *entry.gradient;
     if (entry.sharded) {
-      items.push_back({next_norm++, nullptr, 1});
+      items.push_back({of_slices.values.const_data_ptr<float>() + *position++, nullptr, 1});
     } else if (kernels_can_take(gradient)) {
       auto* values = gradient.data_ptr<float>();
       items.push_back(
           {values, writes ? values : nullptr, gradient.numel(), entry.mark, entry.mark_update});
     } else {
       const at::Tensor norm = at::linalg_vector_norm(stored_values(gradient.detach()));
-      stand_ins.push_back(norm.to(home_, c10::kFloat));
-      items.push_back(
-          {stand_ins.back().const_data_ptr(), nullptr, 1, entry.mark, entry.mark_update});
+      norms.push_back(norm.to(home_, c10::kFloat));
+      items.push_back({norms.back().const_data_ptr(), nullptr, 1, entry.mark, entry.mark_update});
     }
   }
   return items;
@@ -128,15 +127,15 @@ void Gradients::rescale(const at::Tensor& scale, bool divide) {
       }
     }
   }
-  std::vector<at::Tensor> stand_ins;
-  auto batch = items(/*writes=*/scale.defined(), stand_ins);
+  std::vector<at::Tensor> norms;
+  auto batch = items(/*writes=*/scale.defined(), norms);
   Kernels(home_)->rescale(batch, kernels::Dtype::fp32, factor, /*max_norm=*/0, nullptr);
 }
 
 DeviceSummary Gradients::measure(double max_norm) const {
   DeviceSummary summary(home_);
-  std::vector<at::Tensor> stand_ins;
-  auto batch = items(/*writes=*/false, stand_ins);
+  std::vector<at::Tensor> norms;
+  auto batch = items(/*writes=*/false, norms);
   Kernels(home_)->rescale(batch, kernels::Dtype::fp32, {}, max_norm, summary.get());
   return summary;
 }

@@ -54,7 +54,7 @@ class Gradients {
   bool kernels_can_take(const at::Tensor& gradient) const;
   void separate_shared_memory();
   std::vector<std::shared_ptr<SpreadGradient>> sharded() const;
-  std::vector<kernels::GradientItem> items(bool writes, std::vector<at::Tensor>& stand_ins) const;
+  std::vector<kernels::GradientItem> items(bool writes, std::vector<at::Tensor>& norms) const;
 
   c10::Device home_;
   std::vector<Entry> entries_;

@@ -55,6 +55,7 @@ GraphSurvey prepare_graph(const BackwardCall& call) {
 void Trainer::set_policy(const std::optional<kernels::LossScalePolicy>& policy) {
   const std::lock_guard lock(mutex_);
   scaler_ = policy ? std::optional<LossScaler>(*policy) : std::nullopt;
+  found_overflow_ = false;
   checked_backward_ = checked_grad_ = CheckedPass(policy);
   ledger_.set_policy(policy);
 }
@@ -78,9 +79,13 @@ void Trainer::backward(const BackwardCall& call, const Backward& run) {
   const c10::Device home = home_device_of(graph.leaves);
   PassIntent intent;
   intent.looks_for_overflow = std::exchange(awaits_step_, true) && scaler_;
-  intent.found_overflow = intent.looks_for_overflow && marks_.was_overflow_discarded(graph.leaves);
+  if (intent.looks_for_overflow) found_overflow_ |= marks_.was_overflow_discarded(graph.leaves);
+  intent.found_overflow = found_overflow_;
   SharedPass ranks(call, graph.leaves, intent);
-  if (ranks.found_overflow()) scaler_->record_abandoned_update();
+  if (ranks.found_overflow()) {
+    scaler_->record_abandoned_update();
+    found_overflow_ = false;
+  }
   const at::Tensor scale = scaler_ ? scaler_->begin_backward(home) : at::Tensor();
   const std::vector<at::Tensor> seeds = call.scaled_seeds(scale);
 
@@ -175,6 +180,7 @@ Trainer::Verdict Trainer::judge(const std::vector<at::Tensor>& parameters,
   const Gradients gradients = marks_.at_step(parameters, home_device_of(parameters));
   const DeviceSummary summary =
       gradients.measure(max_norm.value_or(std::numeric_limits<double>::infinity()));
+  if (sharded_among(parameters).size() < parameters.size()) agree_on_culprit(summary);
   awaits_step_ = false;
   if (scaler_) scaler_->record_step(summary);
   const auto outcome = std::make_shared<StepOutcome>(summary);

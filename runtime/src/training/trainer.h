@@ -92,6 +92,8 @@ class Trainer {
   bool last_backward_was_checked_ = false;
   /// Whether a backward pass has come since the last step, even one that only accumulated.
   bool awaits_step_ = false;
+  /// One that the program threw away. It waits here for a pass that all ranks make.
+  bool found_overflow_ = false;
   std::atomic<int> checking_{0};
   std::atomic<int64_t> failures_{0};
   OverflowMarks marks_;

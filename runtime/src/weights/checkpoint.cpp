@@ -34,7 +34,8 @@ bool has_run_type(const at::Tensor& tensor) {
 }
 
 void widen_tensor(at::Tensor& tensor, bool to_host) {
-  at::Tensor wide = is_stand_in(tensor) ? whole_copy_of(tensor, to_host) : masters().read(tensor);
+  at::Tensor wide = whole_copy_of(tensor, to_host);
+  if (!wide.defined()) wide = masters().read(tensor);
   if (!wide.defined() && masters().in_use() && has_run_type(tensor)) wide = tensor.to(c10::kFloat);
   if (wide.defined()) tensor = wide.set_requires_grad(tensor.requires_grad());
 }
@@ -128,7 +129,6 @@ void save_to_file(OutputArchive& archive, const std::string& path) {
 }
 
 void load_into(const torch::nn::Module& model, c10::function_ref<void()> read) {
-  if (!masters().in_use() && !roster().in_use()) return read();
   std::vector<at::Tensor> tensors = model.parameters();
   for (const at::Tensor& buffer : model.buffers()) tensors.push_back(buffer);
   load_values(tensors, read);
@@ -136,6 +136,7 @@ void load_into(const torch::nn::Module& model, c10::function_ref<void()> read) {
 
 void load_into(const torch::optim::Optimizer& optimizer, c10::function_ref<void()> read) {
   load_values(parameters_of(optimizer), read);
+  bring_state_home(optimizer);
 }
 
 void load_into(const at::Tensor& tensor, c10::function_ref<void()> read) {

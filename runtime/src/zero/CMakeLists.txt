@@ -14,6 +14,7 @@ target_sources(mezzo_runtime_objects PRIVATE
   shard_sums.cpp
   sharded_update.cpp
   shared_pass.cpp
+  spare_buffers.cpp
   spread.cpp
   spread_gradient.cpp
   spread_state.cpp

@@ -15,6 +15,7 @@
 #include "zero/roll_call.h"
 #include "zero/roster.h"
 #include "zero/sharded_update.h"
+#include "zero/spare_buffers.h"
 
 namespace mezzo::detail {
 namespace {
@@ -118,6 +119,7 @@ void adopt_model(const torch::nn::Module& model, const config::Zero& options, Cl
   buffer_journal().renew_guards();
   placements.clear();
   take_roll_call("attaches a model");
+  release_spare_memory();
 }
 
 void prepare_parameters(std::string_view activity, const std::vector<at::Tensor>& parameters,

@@ -3,10 +3,10 @@
 #include <ATen/ops/zeros_like.h>
 
 #include <algorithm>
+#include <cstddef>
 
 #include "mezzo/autocast.h"
 #include "ranks/collectives.h"
-#include "support/optimizers.h"
 #include "weights/plain_ops.h"
 #include "zero/layout.h"
 #include "zero/roster.h"
@@ -33,7 +33,7 @@ std::optional<Share> share_of(const Member& member, const at::Tensor& parameter,
   c10::ScalarType type = member.is_sharded() ? parameter.scalar_type() : c10::kFloat;
   if (member.options.communication_type) type = scalar_type_of(*member.options.communication_type);
   if (type == c10::kHalf && !is_scaled) type = c10::kFloat;
-  Share share{parameter.numel(), type, member.options.reduce_bucket};
+  Share share{member.number, parameter.numel(), type, member.options.reduce_bucket};
   share.may_stay_narrow = is_16_bit(type) && type == parameter.scalar_type();
   share.overlaps = member.options.overlaps;
   return share;
@@ -55,35 +55,42 @@ void settle_gradients(const std::vector<at::Tensor>& parameters) {
   if (!roster().in_use()) return;
   const PlainOps plain;
   SpreadGradients sharded;
-  std::vector<Share> shares;
-  std::vector<at::Tensor> wholes;
-  std::vector<std::pair<std::shared_ptr<Member>, at::Tensor>> replicated;
-  for (const at::Tensor& parameter : distinct(parameters)) {
-    const std::shared_ptr<Member> member = roster().find(parameter);
-    if (!member || !parameter.grad().defined()) continue;
-    if (member->is_sharded()) {
-      sharded.push_back(spread_gradient_of(parameter));
-      continue;
-    }
-    replicated.emplace_back(member, parameter);
-    if (!std::exchange(member->owes_average, false) || !is_distributed()) continue;
-    if (std::optional<Share> share = share_of(*member, parameter, /*is_scaled=*/false)) {
-      shares.push_back(std::move(*share));
-      wholes.push_back(flat_gradient_of(parameter));
-    } else {
-      average_alone(parameter);
-    }
+  for (const at::Tensor& parameter : parameters) {
+    if (auto gradient = spread_gradient_of(parameter)) sharded.push_back(std::move(gradient));
   }
   reduce_local_parts(sharded);
+  settle_whole_gradients(parameters);
+}
 
-  Reducer reducer(shares, {});
-  for (size_t i = 0; i < shares.size(); ++i) {
-    const at::Tensor& flat = wholes[i];
-    // Only this rank has marked its overflow. As NaN, it outlasts a clamp on the others too.
-    reducer.offer(i, flat.add_(flat * 0));
+void settle_whole_gradients(const std::vector<at::Tensor>& parameters) {
+  if (!roster().in_use()) return;
+  const PlainOps plain;
+  std::vector<Share> shares;
+  std::vector<at::Tensor> wholes;
+  for (const at::Tensor& parameter : parameters) {
+    const std::shared_ptr<Member> member = roster().find(parameter);
+    if (!member || member->is_sharded() || !parameter.grad().defined()) continue;
+    if (std::exchange(member->owes_average, false) && is_distributed()) {
+      if (std::optional<Share> share = share_of(*member, parameter, /*is_scaled=*/false)) {
+        shares.push_back(std::move(*share));
+        wholes.push_back(flat_gradient_of(parameter));
+      } else {
+        average_alone(parameter);
+      }
+    }
+    member->note_averaged(parameter.grad());
   }
+  Reducer reducer(shares, {});
+  for (size_t i = 0; i < shares.size(); ++i) reducer.offer(i, wholes[i]);
   reducer.finish();
-  for (const auto& [member, parameter] : replicated) member->note_averaged(parameter.grad());
+}
+
+void agree_on_culprit(const DeviceSummary& summary) {
+  if (!is_distributed()) return;
+  const PlainOps plain;
+  const at::Tensor culprit = summary.bytes().view(c10::kInt).select(
+      0, offsetof(kernels::GradientSummary, culprit) / sizeof(int32_t));
+  culprit.copy_(tensors_of_ranks("judges a step", culprit).amax(0));
 }
 
 bool has_local_parts(const std::vector<at::Tensor>& parameters) {

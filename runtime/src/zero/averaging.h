@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "training/gradients.h"
 #include "zero/member.h"
 #include "zero/reducer.h"
 
@@ -22,6 +23,12 @@ void average_alone(const at::Tensor& parameter);
 /// Makes the gradients of `parameters` those of the whole batch. It follows a roll call, and costs
 /// nothing if they already are.
 void settle_gradients(const std::vector<at::Tensor>& parameters);
+/// The same for the replicated ones alone.
+void settle_whole_gradients(const std::vector<at::Tensor>& parameters);
+
+/// A gradient that was averaged late has its overflow mark on one rank, and the program may have
+/// made its values finite since.
+void agree_on_culprit(const DeviceSummary& summary);
 
 /// Whether settle_gradients() would have to send a sharded one.
 bool has_local_parts(const std::vector<at::Tensor>& parameters);

@@ -1,12 +1,11 @@
 #include "zero/gather.h"
 
-#include <ATen/ops/empty.h>
-
 #include <map>
 
 #include "ranks/exchange.h"
 #include "support/backends.h"
 #include "support/views.h"
+#include "zero/spare_buffers.h"
 
 namespace mezzo::detail {
 namespace {
@@ -31,7 +30,7 @@ void gather_bucket(Wire& wire, const std::vector<const Piece*>& pieces) {
   }
   int64_t row = 0;
   for (const Piece* piece : pieces) row += piece->partition.stride();
-  const at::Tensor rows = at::empty({row * team_size()}, first.slice.options().device(device));
+  const at::Tensor rows = spare_buffer(row * team_size(), first.slice.options().device(device));
 
   std::vector<kernels::CopyItem> packed, unpacked;
   std::vector<std::pair<at::Tensor, at::Tensor>> unpacked_elsewhere;

@@ -25,6 +25,7 @@ enum class Access {
   alias,     ///< It makes a view, or asks a question. If it has to copy, it calls another op.
   zeroes,    ///< `zero_`
   rebinds,   ///< `set_`
+  renorms,   ///< An embedding's `max_norm`, which writes the rows of this rank's batch.
   transfer,  ///< One of LibTorch's own collectives.
 };
 
@@ -43,6 +44,7 @@ Access read_access(const c10::OperatorHandle& op) {
   const std::string& name = op.schema().name();
   if (name == "aten::zero_") return Access::zeroes;
   if (name == "aten::set_") return Access::rebinds;
+  if (name == "aten::embedding_renorm_") return Access::renorms;
   if (name.find("c10d") != std::string::npos) return Access::transfer;
   if (factories.count(name) != 0) return Access::shape;
   const bool is_view = traits_of(op).is_view && traits_of(op).written.empty();
@@ -115,6 +117,11 @@ void run_on_whole_values(const c10::OperatorHandle& op, c10::DispatchKeySet keys
   if (access == Access::transfer) {
     throw Error("the program sends a sharded tensor itself, with " + op.schema().name() +
                 ".\nmezzo already keeps the ranks in step. Remove that, or use ZeRO stage 0.");
+  }
+  if (access == Access::renorms && is_distributed()) {
+    throw Error(
+        "an embedding has max_norm, so each rank would rewrite other rows of it.\nRemove max_norm, "
+        "and call renorm_(2, 0, max_norm) on its weight after each step.");
   }
   if (access == Access::rebinds) {
     leave_window(arguments);

@@ -18,6 +18,8 @@ enum class Claim { first_step, layer, model, engine };
 /// *replicated*: whole and ordinary on every rank, with a gradient that mezzo averages.
 struct Member {
   WeakTensor parameter;
+  /// The same on all ranks.
+  uint64_t number = 0;
   config::Zero options;
   Claim claim = Claim::first_step;
   /// Set during a backward pass of mezzo's, which it tells that the gradient is there.

@@ -24,7 +24,7 @@ c10::Stream copy_stream(c10::Device gpu, bool to_host) {
 }  // namespace
 
 at::Tensor Home::empty(int64_t count, c10::ScalarType type) const {
-  return at::empty({count}, at::TensorOptions(type).device(device).pinned_memory(is_pinned));
+  return at::empty({count}, options(type));
 }
 
 void Transfer::start() {

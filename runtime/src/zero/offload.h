@@ -18,6 +18,9 @@ struct Home {
             is_offloaded && pins_memory && own.is_cuda()};
   }
 
+  at::TensorOptions options(c10::ScalarType type) const {
+    return at::TensorOptions(type).device(device).pinned_memory(is_pinned);
+  }
   at::Tensor empty(int64_t count, c10::ScalarType type) const;
   at::Tensor copy_of(const at::Tensor& flat, c10::ScalarType type) const {
     return empty(flat.numel(), type).copy_(flat);

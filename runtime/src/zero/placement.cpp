@@ -1,7 +1,5 @@
 #include "zero/placement.h"
 
-#include <ATen/ops/where.h>
-
 #include <algorithm>
 #include <unordered_map>
 
@@ -68,8 +66,8 @@ at::Tensor own_fp32_slice(const Placement& placement) {
   at::Tensor slice = Partition(whole.numel()).own_slice(flat_view(whole)).to(c10::kFloat);
   if (!member.master || member.shard->partition.size() != whole.numel()) return slice;
   // It has moved, and took only its rounded values along.
-  const at::Tensor old = member.shard->precise_values().to(slice.device());
-  return at::where(slice.eq(old.to(member.shard->held.scalar_type())), old, slice);
+  const WeightShard& old = *member.shard;
+  return with_writes(old.precise_values().to(slice.device()), slice, old.held.scalar_type());
 }
 
 /// A resident fp32 block keeps the memory that it has, so that earlier pointers stay good.

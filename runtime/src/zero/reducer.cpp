@@ -10,6 +10,7 @@
 
 #include "support/backends.h"
 #include "support/views.h"
+#include "zero/spare_buffers.h"
 
 namespace mezzo::detail {
 namespace {
@@ -79,7 +80,7 @@ void Reducer::offer(size_t share, const at::Tensor& flat) {
   Bucket& bucket = buckets_[place.bucket];
   const c10::ScalarType type = shares_[share].type;
   if (!bucket.rows.defined()) {
-    bucket.rows = at::empty({bucket.row * team_size()}, at::TensorOptions(type).device(device));
+    bucket.rows = spare_buffer(bucket.row * team_size(), at::TensorOptions(type).device(device));
   }
   const at::Tensor source = flat.defined() ? flat.to(device) : flat;
   const Partition partition(shares_[share].size);
@@ -104,9 +105,10 @@ void Reducer::offer(size_t share, const at::Tensor& flat) {
 }
 
 void Reducer::send(Bucket& bucket) {
-  bucket.terms = at::empty({bucket.row * exchange().terms()}, bucket.rows.options());
+  bucket.terms = spare_buffer(bucket.row * exchange().terms(), bucket.rows.options());
   const bool is_whole = shares_[bucket.shares.front()].gradient == nullptr;
-  const uint64_t key = digest(bucket.row, static_cast<int64_t>(bucket.rows.scalar_type()));
+  uint64_t key = digest(bucket.row, static_cast<int64_t>(bucket.rows.scalar_type()));
+  for (const size_t i : bucket.shares) key = digest(key, static_cast<int64_t>(shares_[i].number));
   bucket.ticket = exchange().submit(
       "averages gradients", key,
       [is_whole, rows = bucket.rows, terms = bucket.terms, to_mean = to_mean_](Wire& wire) {
@@ -166,12 +168,16 @@ void Reducer::accumulate_slices(const Bucket& bucket) {
       continue;
     }
     const c10::ScalarType type = share.may_stay_narrow ? share.type : c10::kFloat;
-    const at::Tensor values = at::empty({count}, bucket.terms.options().dtype(type));
+    const auto new_slice = [&](at::TensorOptions options) {
+      return share.recycles_slice ? spare_buffer(count, options) : at::empty({count}, options);
+    };
+    const at::Tensor values = new_slice(bucket.terms.options().dtype(type));
     (share.may_stay_narrow ? narrow : wide).push_back({terms, values.data_ptr(), count});
     const at::Tensor factor =
         share.may_stay_narrow ? factor_on(gradient.home.device) : at::Tensor();
     if (goes_elsewhere) {
-      offloaded_.emplace_back(&gradient, ScaledValues{gradient.home.empty(count, type), factor});
+      offloaded_.emplace_back(&gradient,
+                              ScaledValues{new_slice(gradient.home.options(type)), factor});
       offloading_.add(offloaded_.back().second.values, values);
     } else {
       slice = {values, factor};
@@ -217,8 +223,11 @@ void reduce_local_parts(const SpreadGradients& gradients) {
     if (!std::exchange(gradient->parts.has_local, false)) continue;
     // They have no loss scale by now, so fp16 would not do.
     const bool is_narrow = gradient->communication_type == kernels::Dtype::bf16;
-    shares.push_back({gradient->partition.size(), is_narrow ? c10::kBFloat16 : c10::kFloat,
-                      gradient->bucket_size, gradient, /*may_stay_narrow=*/false});
+    shares.push_back({gradient->number(), gradient->partition.size(),
+                      is_narrow ? c10::kBFloat16 : c10::kFloat, gradient->bucket_size, gradient,
+                      /*may_stay_narrow=*/false});
+    // A spare one would lie idle beside the next whole gradient.
+    shares.back().recycles_slice = false;
   }
   if (shares.empty()) return;
   Reducer reducer(shares, {});

@@ -10,6 +10,8 @@ namespace mezzo::detail {
 
 /// One gradient to average over the ranks.
 struct Share {
+  /// The same on all ranks.
+  uint64_t number = 0;
   int64_t size = 0;
   /// That in which it travels.
   c10::ScalarType type = c10::kFloat;
@@ -20,6 +22,7 @@ struct Share {
   bool may_stay_narrow = false;
   /// Whether the caller may go on while its bucket travels.
   bool overlaps = true;
+  bool recycles_slice = true;
 };
 
 /// Averages gradients in buckets. Each leaves as soon as it and those before it are full, so that

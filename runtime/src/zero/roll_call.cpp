@@ -13,6 +13,7 @@
 #include "zero/layout.h"
 #include "zero/placement.h"
 #include "zero/roster.h"
+#include "zero/spare_buffers.h"
 #include "zero/unaveraged_gradient.h"
 
 namespace mezzo::detail {
@@ -63,7 +64,8 @@ int64_t answer_for(const Member& member) {
 bool dropped_an_overflow(Member& member, bool looks) {
   const std::shared_ptr<SpreadGradient> last = member.unstepped;
   if (!last) return false;
-  if (last == spread_gradient_of(member.parameter.lock()) && !last->was_zeroed()) return false;
+  const at::Tensor parameter = member.parameter.lock();
+  if (parameter.defined() && parameter.grad().defined() && !last->was_zeroed()) return false;
   member.unstepped = nullptr;
   return looks && !last->parts.is_finite();
 }
@@ -97,7 +99,13 @@ void take_in_gradient(Member& member, const at::Tensor& parameter, const Tally& 
     if (gradient.defined() && !spread) {
       parts.local.values = flat_view(in_layout_of(parameter, gradient, parameter.device()));
     }
-    member.give_gradient(parameter, std::move(parts));
+    // What was made from an overflowed gradient is one too.
+    if (const auto& last = member.unstepped;
+        last && last->parts.slice.values.defined() && last->partition.size() == parameter.numel()) {
+      parts.slice.values = last->parts.slice.true_values().mul_(0);
+    }
+    const auto given = member.give_gradient(parameter, std::move(parts));
+    if (member.unstepped) member.unstepped = given;
   } else if (spread) {
     spread->apply_zeroing();
   }
@@ -165,8 +173,10 @@ PassIntent call_members(std::string_view activity, const PassIntent& mine) {
 PassIntent take_roll_call(std::string_view activity, const PassIntent& mine) {
   const PlainOps plain;
   ++roll_calls;
+  const size_t members_before = roster().members().size();
   PassIntent merged = call_members(activity, mine);
   spreads().sweep();
+  if (roster().members().size() < members_before) release_spare_memory();
   return merged;
 }
 

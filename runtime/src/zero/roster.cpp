@@ -57,6 +57,7 @@ std::shared_ptr<Member> Roster::add(const at::Tensor& parameter) {
   torch::autograd::impl::set_post_acc_grad_hooks(parameter, std::make_unique<GradientHook>(member));
   const std::lock_guard lock(mutex_);
   in_use_ = true;
+  member->number = next_number_++;
   members_.push_back(member);
   by_parameter_[parameter] = member;
   return member;

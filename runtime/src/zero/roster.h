@@ -28,6 +28,7 @@ class Roster {
  private:
   std::atomic<bool> in_use_{false};
   std::mutex mutex_;
+  uint64_t next_number_ = 0;
   std::vector<std::shared_ptr<Member>> members_;
   WeakTensorMap<std::weak_ptr<Member>> by_parameter_;
 };

@@ -12,6 +12,12 @@ struct ScaledValues {
   /// An fp32 scalar on the same device, which many gradients may share. Undefined for 1.
   at::Tensor factor;
 
+  /// Whether one launch can take both.
+  bool is_like(const ScaledValues& other) const {
+    return values.scalar_type() == other.values.scalar_type() &&
+           values.device() == other.values.device() && factor.is_same(other.factor);
+  }
+
   /// fp32, in memory of their own.
   at::Tensor true_values() const;
   /// Makes the values true and fp32, so that they can be added to.

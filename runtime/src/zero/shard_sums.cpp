@@ -27,24 +27,26 @@ ShardSums::Tensors ShardSums::for_each_sharded(const Tensors& parameters, Visit 
 }
 
 ShardSums::Tensors ShardSums::add(const Tensors& parameters, bool takes) {
-  return for_each_sharded(
-      parameters, [&](const at::Tensor& parameter, Member& member, Entry& entry) {
-        member.unstepped = nullptr;
-        if (entry.unclipped) {
-          (entry.sum ? *entry.sum : entry.sum.emplace()).add(*std::exchange(entry.unclipped, {}));
-          return;
-        }
-        const std::shared_ptr<SpreadGradient> gradient = spread_gradient_of(parameter);
-        if (!gradient) return;
-        if (takes && !entry.sum) {
-          entry.sum = std::exchange(gradient->parts, {});
-          entry.sum->slice.widen();
-          entry.sum->local.widen();
-        } else {
-          (entry.sum ? *entry.sum : entry.sum.emplace()).add(gradient->parts);
-        }
-        if (takes) parameter.mutable_grad().reset();
-      });
+  return for_each_sharded(parameters, [&](const at::Tensor& parameter, Member& member,
+                                          Entry& entry) {
+    member.unstepped = nullptr;
+    if (entry.unclipped) {
+      (entry.sum ? *entry.sum : entry.sum.emplace()).add(*std::exchange(entry.unclipped, {}));
+      return;
+    }
+    const std::shared_ptr<SpreadGradient> gradient = spread_gradient_of(parameter);
+    if (!gradient) return;
+    // The window itself has the other reference.
+    const at::Tensor& stand_in = parameter.grad();
+    if (takes && !entry.sum && stand_in.use_count() == 1 && stand_in.storage().use_count() == 2) {
+      entry.sum = gradient->give_away();
+      entry.sum->slice.widen();
+      entry.sum->local.widen();
+    } else {
+      (entry.sum ? *entry.sum : entry.sum.emplace()).add(gradient->parts);
+    }
+    if (takes) parameter.mutable_grad().reset();
+  });
 }
 
 ShardSums::Tensors ShardSums::lend(const Tensors& parameters) {

@@ -45,9 +45,7 @@ class UpdateBatches {
     const bool is_staged = shard.staged.defined();
     const auto takes = [&](const UpdateBatch& batch) {
       return batch.weight_type == shard.held.scalar_type() && batch.is_staged == is_staged &&
-             batch.gradient.values.scalar_type() == gradient.values.scalar_type() &&
-             batch.gradient.values.device() == gradient.values.device() &&
-             batch.gradient.factor.is_same(gradient.factor) &&
+             batch.gradient.is_like(gradient) &&
              (!is_staged || batch.elements < member.options.gather_bucket);
     };
     const auto found = std::find_if(batches_.rbegin(), batches_.rend(), takes);

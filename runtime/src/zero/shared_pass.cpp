@@ -41,13 +41,13 @@ bool is_deferred(const Member& member, const BackwardCall& call) {
 }  // namespace
 
 SharedPass::SharedPass(const BackwardCall& call, std::vector<at::Tensor>& leaves, PassIntent intent)
-    : call_(call), found_overflow_(intent.found_overflow) {
+    : call_(call), found_overflow_(intent.found_overflow && !is_distributed()) {
   if (!roster().in_use()) return;
   intent.order = members_reached_by(call);
   // A pass for an input's gradient alone is this rank's own affair.
   is_shared_ = !intent.order.empty() || call.inputs.empty();
   const PassIntent merged = is_shared_ ? take_roll_call(kActivity, intent) : intent;
-  found_overflow_ = merged.found_overflow;
+  if (is_shared_) found_overflow_ = merged.found_overflow;
 
   const std::unordered_set<std::shared_ptr<Member>> mine(intent.order.begin(), intent.order.end());
   leaves.erase(std::remove_if(leaves.begin(), leaves.end(), is_sharded), leaves.end());
@@ -105,6 +105,7 @@ void SharedPass::start(const at::Tensor& scale, bool as_they_come) {
     std::optional<Share> share = share_of(member, entry.parameter, scale.defined());
     if (share && !entry.is_deferred) {
       share->gradient = entry.gradient;
+      share->may_stay_narrow &= !call_.may_stay_local;  // The next pass will add to it.
       entry.share = shares.size();
       shares.push_back(std::move(*share));
     }

@@ -24,7 +24,7 @@ class SharedPass {
   /// The gradients are back in place even if the pass has thrown.
   ~SharedPass();
 
-  /// On any rank.
+  /// On any rank. False if the other ranks have no part in this pass.
   bool found_overflow() const { return found_overflow_; }
   bool on_any_rank(bool mine) const;
 

@@ -1,13 +1,12 @@
 #include "zero/spread.h"
 
-#include <ATen/ops/empty.h>
-
 #include <limits>
 
 #include "mezzo/error.h"
 #include "ranks/collectives.h"
 #include "weights/plain_ops.h"
 #include "zero/interception.h"
+#include "zero/spare_buffers.h"
 
 namespace mezzo::detail {
 
@@ -22,11 +21,14 @@ void Spread::acquire() {
     --users_;
     throw;
   }
+  if (users_ == 1 && !is_whole_on_each_rank()) window_.allow_pointers(true);
 }
 
 void Spread::release() {
   const std::lock_guard lock(window_mutex());
-  if (--users_ == 0) done_with_op();
+  if (--users_ > 0) return;
+  if (!is_whole_on_each_rank()) window_.allow_pointers(false);
+  done_with_op();
 }
 
 void Spread::commit() {
@@ -44,7 +46,7 @@ void Spread::open(bool /*builds_graph*/) {
   window_.open(std::move(memory));
 }
 
-at::Tensor Spread::new_memory() const { return at::empty({padded_size_}, window_.options()); }
+at::Tensor Spread::new_memory() const { return spare_buffer(padded_size_, window_.options()); }
 
 std::recursive_mutex& window_mutex() {
   static auto* instance = new std::recursive_mutex;
@@ -98,7 +100,7 @@ void Spreads::serve(Wire& wire, uint64_t number, const at::Tensor& whole) {
   Spreads& self = spreads();
   std::unique_lock lock(self.mutex_);
   const auto found = self.by_number_.find(number);
-  if (found == self.by_number_.end()) {
+  if (found == self.by_number_.end() || found->second->was_given_away()) {
     throw Error(
         "the ranks disagree: another rank reads a sharded tensor that this one has dropped.\nKeep "
         "a clone() of it, or keep it on every rank.");

@@ -33,6 +33,9 @@ class Spread : public std::enable_shared_from_this<Spread> {
   /// Whether these are 16-bit weights that the program takes for fp32 ones.
   virtual bool was_lowered_unasked() const { return false; }
 
+  /// Whether this rank, which has no stand-in for it any more, has put its slice to another use.
+  virtual bool was_given_away() const { return false; }
+
   /// Called on the exchange's thread, so it changes nothing. `whole` is as in Piece.
   virtual std::vector<Piece> pieces(const at::Tensor& whole) const = 0;
 
@@ -46,6 +49,7 @@ class Spread : public std::enable_shared_from_this<Spread> {
   virtual void keep_writes() = 0;
   virtual bool is_whole_on_each_rank() const { return false; }
 
+  int64_t padded_size() const { return padded_size_; }
   at::Tensor new_memory() const;
   bool is_in_use() const { return users_ > 0; }
 

@@ -1,13 +1,13 @@
 #include "zero/spread_gradient.h"
 
+#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
-#include <ATen/ops/tensor.h>
+#include <ATen/ops/full.h>
 #include <ATen/ops/where.h>
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
 #include <map>
-#include <tuple>
 
 #include "ranks/collectives.h"
 #include "support/backends.h"
@@ -20,8 +20,8 @@ namespace {
 /// Slices that one launch can measure.
 struct SliceGroup {
   const ScaledValues* first;
-  std::vector<kernels::GradientItem> items;
-  std::vector<int64_t> positions;
+  std::vector<kernels::GradientItem> items = {};
+  std::vector<size_t> members = {};
 };
 
 at::Tensor square_sums_of(const SliceGroup& group) {
@@ -108,25 +108,32 @@ std::shared_ptr<SpreadGradient> spread_gradient_of(const at::Tensor& parameter) 
   return spreads().whole_behind<SpreadGradient>(parameter.grad(), parameter);
 }
 
-at::Tensor norms_of(const SpreadGradients& gradients, c10::Device device) {
+Norms norms_of(const SpreadGradients& gradients, c10::Device device) {
   const PlainOps plain;
-  std::map<std::tuple<c10::DeviceType, c10::ScalarType, const void*>, SliceGroup> groups;
+  std::vector<SliceGroup> groups;
   for (size_t i = 0; i < gradients.size(); ++i) {
     const ScaledValues& slice = gradients[i]->filled_slice();
-    SliceGroup& group = groups[{slice.values.device().type(), slice.values.scalar_type(),
-                                slice.factor.unsafeGetTensorImpl()}];
-    group.first = &slice;
+    const auto alike = std::find_if(groups.rbegin(), groups.rend(), [&](const SliceGroup& group) {
+      return group.first->is_like(slice);
+    });
+    SliceGroup& group = alike != groups.rend() ? *alike : groups.emplace_back(SliceGroup{&slice});
     group.items.push_back({slice.values.const_data_ptr(), nullptr, slice.values.numel()});
-    group.positions.push_back(static_cast<int64_t>(i));
+    group.members.push_back(i);
   }
-  const at::Tensor sums = at::empty({static_cast<int64_t>(gradients.size())},
-                                    at::TensorOptions(c10::kDouble).device(device));
-  for (const auto& [key, group] : groups) {
-    const at::Tensor of_group = square_sums_of(group).to(device);
-    groups.size() == 1 ? sums.copy_(of_group)
-                       : sums.index_copy_(0, at::tensor(group.positions).to(device), of_group);
+  Norms norms{{}, std::vector<int64_t>(gradients.size())};
+  std::vector<at::Tensor> sums;
+  int64_t position = 0;
+  uint64_t key = 0;
+  for (const SliceGroup& group : groups) {
+    sums.push_back(square_sums_of(group).to(device));
+    for (const size_t i : group.members) {
+      norms.positions[i] = position++;
+      key = digest(key, static_cast<int64_t>(gradients[i]->number()));
+    }
   }
-  return tensors_of_ranks("takes the norm of gradients", sums).sum(0).sqrt().to(c10::kFloat);
+  const at::Tensor all = tensors_of_ranks("takes the norm of gradients", at::cat(sums), key);
+  norms.values = all.sum(0).sqrt().to(c10::kFloat);
+  return norms;
 }
 
 void multiply_each(const SpreadGradients& gradients, const at::Tensor& factor) {
@@ -140,7 +147,10 @@ void multiply_each(const SpreadGradients& gradients, const at::Tensor& factor) {
           products[{part->factor.unsafeGetTensorImpl(), part->values.device().type()}];
       if (!product.defined()) {
         old = part->factor;
-        product = factor.to(part->values.device(), c10::kFloat, false, /*copy=*/true);
+        const at::TensorOptions options = part->values.options().dtype(c10::kFloat);
+        // A copy from the host would wait for the GPU.
+        product = factor.is_cpu() ? at::full({}, factor.item(), options)
+                                  : factor.to(options, false, /*copy=*/true);
         if (old.defined()) product.mul_(old);
       }
       part->factor = product;

@@ -42,6 +42,12 @@ class SpreadGradient : public Spread {
   ScaledValues& filled_slice();
   void clamp(double limit);
 
+  GradientParts give_away() {
+    was_given_away_ = true;
+    return std::exchange(parts, {});
+  }
+
+  bool was_given_away() const override { return was_given_away_; }
   bool clear() override { return was_zeroed_ = true; }
   std::vector<Piece> pieces(const at::Tensor& whole) const override;
 
@@ -57,6 +63,7 @@ class SpreadGradient : public Spread {
   void replace_slice(const at::Tensor& values);
 
   bool was_zeroed_ = false;
+  bool was_given_away_ = false;
 };
 
 using SpreadGradients = std::vector<std::shared_ptr<SpreadGradient>>;
@@ -64,8 +71,14 @@ using SpreadGradients = std::vector<std::shared_ptr<SpreadGradient>>;
 /// Null if the parameter has no gradient, or an ordinary one.
 std::shared_ptr<SpreadGradient> spread_gradient_of(const at::Tensor& parameter);
 
-/// The L2 norm of each over all ranks, as fp32 on `device`. None may have a local part.
-at::Tensor norms_of(const SpreadGradients& gradients, c10::Device device);
+struct Norms {
+  /// fp32, in an order of their own.
+  at::Tensor values;
+  std::vector<int64_t> positions;
+};
+
+/// The L2 norm of each over all ranks, on `device`. None may have a local part.
+Norms norms_of(const SpreadGradients& gradients, c10::Device device);
 
 /// Multiplies slices and local parts by a scalar tensor, with no pass over their memory.
 void multiply_each(const SpreadGradients& gradients, const at::Tensor& factor);

@@ -26,10 +26,11 @@ void UnaveragedGradient::uncover(const at::Tensor& parameter) {
 void UnaveragedGradient::open(bool /*builds_graph*/) {
   if (window_.memory().defined()) return;
   const at::Tensor flat = flat_view(gradient_);
-  Reducer reducer({{flat.numel(), c10::kFloat, flat.numel()}}, {});
+  Reducer reducer({{number(), flat.numel(), c10::kFloat, flat.numel()}}, {});
   reducer.offer(0, flat);
   reducer.finish();
   window_.open(flat);
+  window_.allow_pointers(true);
 }
 
 }  // namespace mezzo::detail

@@ -1,6 +1,7 @@
 #include "zero/weight_block.h"
 
 #include <ATen/ops/where.h>
+#include <ATen/ops/zeros.h>
 
 #include <atomic>
 
@@ -18,10 +19,14 @@ Window window_for(const WeightBlock::Span& last, at::TensorOptions options) {
 
 }  // namespace
 
+at::Tensor with_writes(const at::Tensor& masters, const at::Tensor& held,
+                       c10::ScalarType rounded_type) {
+  const at::Tensor written = held.to(masters.device());
+  return at::where(written.eq(masters.to(rounded_type)), masters, written);
+}
+
 at::Tensor WeightShard::precise_values() const {
-  if (held.scalar_type() == c10::kFloat) return held;
-  const at::Tensor written = held.to(master.device());
-  return at::where(written.eq(master.to(held.scalar_type())), master, written);
+  return held.scalar_type() == c10::kFloat ? held : with_writes(master, held, held.scalar_type());
 }
 
 WeightBlock::WeightBlock(const std::vector<Span>& spans, at::TensorOptions type_and_device,
@@ -36,7 +41,9 @@ WeightBlock::WeightBlock(const std::vector<Span>& spans, at::TensorOptions type_
   const Home home = Home::of(type_and_device.device(), options.offloads_parameters && !is_resident,
                              options.pins_memory);
   if (is_resident) {
-    window_.open(memory.defined() ? std::move(memory) : new_memory().zero_());
+    window_.open(memory.defined() ? std::move(memory)
+                                  : at::zeros({padded_size()}, type_and_device));
+    window_.allow_pointers(true);
   } else {
     gathered_on_use += window_.size();
   }
@@ -137,5 +144,20 @@ SpreadMaster::SpreadMaster(std::shared_ptr<WeightBlock> block, WeightShard& shar
              shard.partition.padded_size()),
       block_(std::move(block)),
       shard_(shard) {}
+
+// Ranks write to a resident block in their own time, so only the reader's writes may count.
+std::vector<Piece> SpreadMaster::pieces(const at::Tensor& whole) const {
+  return {
+      {shard_.partition, block_->is_resident() ? shard_.master : shard_.precise_values(), whole}};
+}
+
+void SpreadMaster::open(bool builds_graph) {
+  if (window_.memory().defined()) return;
+  Spread::open(builds_graph);
+  if (!block_->is_resident()) return;
+  const at::Tensor masters = window_.memory().narrow(0, 0, window_.size());
+  const at::Tensor held = block_->window().memory().narrow(0, shard_.offset, window_.size());
+  masters.copy_(with_writes(masters, held, held.scalar_type()));
+}
 
 }  // namespace mezzo::detail

@@ -9,6 +9,10 @@
 
 namespace mezzo::detail {
 
+/// `masters`, apart from the elements that the program has since written to `held`.
+at::Tensor with_writes(const at::Tensor& masters, const at::Tensor& held,
+                       c10::ScalarType rounded_type);
+
 /// This rank's slice of one parameter.
 struct WeightShard {
   Partition partition;
@@ -87,11 +91,10 @@ class SpreadMaster : public Spread {
  public:
   SpreadMaster(std::shared_ptr<WeightBlock> block, WeightShard& shard);
 
-  std::vector<Piece> pieces(const at::Tensor& whole) const override {
-    return {{shard_.partition, shard_.precise_values(), whole}};
-  }
+  std::vector<Piece> pieces(const at::Tensor& whole) const override;
 
  private:
+  void open(bool builds_graph) override;
   void keep_writes() override { block_->assign(shard_, window_.memory()); }
 
   std::shared_ptr<WeightBlock> block_;

@@ -40,16 +40,17 @@ at::Tensor Window::stand_in(const at::Tensor& model, int64_t offset) const {
   return tensor;
 }
 
-void Window::open(at::Tensor memory) {
-  memory_ = std::move(memory);
-  refuses_pointer(*storage_.unsafeGetStorageImpl()) = false;
-  storage_.set_data_ptr_noswap(at::DataPtr(memory_.data_ptr(), storage_.device()));
-}
+void Window::open(at::Tensor memory) { memory_ = std::move(memory); }
 
 void Window::close() {
-  refuses_pointer(*storage_.unsafeGetStorageImpl()) = true;
-  storage_.set_data_ptr_noswap(at::DataPtr(nullptr, storage_.device()));
+  allow_pointers(false);
   memory_.reset();
+}
+
+void Window::allow_pointers(bool allows) {
+  refuses_pointer(*storage_.unsafeGetStorageImpl()) = !allows;
+  storage_.set_data_ptr_noswap(
+      at::DataPtr(allows ? memory_.data_ptr() : nullptr, storage_.device()));
 }
 
 }  // namespace mezzo::detail

@@ -28,6 +28,9 @@ class Window {
   /// `memory` is flat, and at least as large as the window.
   void open(at::Tensor memory);
   void close();
+  /// Until it is told so, an open window still refuses: its memory may be on its way, or about to
+  /// go.
+  void allow_pointers(bool allows);
   /// Undefined while it is closed.
   const at::Tensor& memory() const { return memory_; }
 
