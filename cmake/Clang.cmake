@@ -29,5 +29,5 @@ if(CLANG_LINK_CLANG_DYLIB)
   target_link_libraries(mezzo_clang_libraries INTERFACE clang-cpp LLVM)
 else()
   target_link_libraries(mezzo_clang_libraries INTERFACE
-    clangDependencyScanning clangFormat clangIndex clangTooling)
+    clangDependencyScanning clangFormat clangIndex clangTooling clangToolingInclusionsStdlib)
 endif()

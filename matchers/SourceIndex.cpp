@@ -35,15 +35,28 @@ bool SourceIndex::isProject(SourceLocation Location) {
   return Entry->second;
 }
 
+bool SourceIndex::isLibrary(FileEntryRef Header,
+                            SrcMgr::CharacteristicKind Kind) const {
+  return SrcMgr::isSystem(Kind) || isLibraryPath(realPathOf(Header));
+}
+
+bool SourceIndex::needsBodyOf(const Decl &Function) {
+  return Function.isTemplated() || isProject(Function) ||
+         (Function.getAsFunction() &&
+          Function.getAsFunction()->isTemplateInstantiation());
+}
+
+std::string SourceIndex::realPathOf(FileEntryRef File) const {
+  SmallString<256> Path(File.getName()), Real;
+  Sources.getFileManager().makeAbsolutePath(Path);
+  return (llvm::sys::fs::real_path(Path, Real) ? Path : Real).str().str();
+}
+
 const std::string &SourceIndex::pathOf(FileID File) {
   const auto [Entry, IsNew] = Paths.try_emplace(File);
   if (const OptionalFileEntryRef Ref = Sources.getFileEntryRefForID(File);
-      IsNew && Ref) {
-    SmallString<256> Path(Ref->getName()), Real;
-    Sources.getFileManager().makeAbsolutePath(Path);
-    Entry->second =
-        llvm::sys::fs::real_path(Path, Real) ? Path.str() : Real.str();
-  }
+      IsNew && Ref)
+    Entry->second = realPathOf(*Ref);
   return Entry->second;
 }
 

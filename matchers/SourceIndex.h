@@ -23,6 +23,12 @@ public:
   bool isProject(const clang::Decl &Declaration) {
     return isProject(Declaration.getLocation());
   }
+  /// For a header that is about to be included.
+  bool isLibrary(clang::FileEntryRef Header,
+                 clang::SrcMgr::CharacteristicKind Kind) const;
+  /// Whether to parse a function's body. Of a library's, only a template's can
+  /// matter: it may be all that instantiates some project code.
+  bool needsBodyOf(const clang::Decl &Function);
 
   /// The text of a token range, unless part of it is in a macro's body.
   std::optional<Span> spelledSpan(clang::SourceRange Tokens);
@@ -40,6 +46,7 @@ public:
   const clang::LangOptions &Language;
 
 private:
+  std::string realPathOf(clang::FileEntryRef File) const;
   Span toSpan(clang::CharSourceRange Characters);
   std::string placeOf(const clang::Decl &Declaration);
 

@@ -15,11 +15,16 @@ add_library(mezzo_tidy STATIC
   Reporter.cpp
   Summary.cpp
   UnifiedDiff.cpp
-  Workers.cpp)
+  Workers.cpp
+  cache/Actions.cpp
+  cache/HeaderCache.cpp
+  cache/Opening.cpp
+  cache/Precompiled.cpp
+  cache/Recipe.cpp)
 target_link_libraries(mezzo_tidy PUBLIC mezzo_matchers mezzo_rewrites mezzo_clang_libraries)
 target_precompile_headers(mezzo_tidy REUSE_FROM mezzo_matchers)
 mezzo_enable_warnings(mezzo_tidy)
-set_source_files_properties(CommandLine.cpp PROPERTIES
+set_source_files_properties(CommandLine.cpp cache/Recipe.cpp PROPERTIES
   COMPILE_DEFINITIONS MEZZO_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(CompilerFlags.cpp PROPERTIES
   COMPILE_DEFINITIONS MEZZO_CLANG_RESOURCE_DIR="${LLVM_LIBRARY_DIR}/clang/${LLVM_VERSION_MAJOR}")

@@ -2,6 +2,8 @@
 
 #include "llvm/Config/llvm-config.h"
 #include "llvm/Support/CommandLine.h"
+#include "llvm/Support/Path.h"
+#include "llvm/Support/Process.h"
 #include "llvm/Support/Threading.h"
 #define DONT_GET_PLUGIN_LOADER_OPTION
 #include "llvm/Support/PluginLoader.h"
@@ -31,6 +33,13 @@ cl::list<std::string> ExtraArgsBefore(
 cl::opt<unsigned>
     Jobs("j", cl::Prefix, cl::init(1), cl::value_desc("count"), Ours,
          cl::desc("Sources to parse at once (default: 1; 0: one a core)"));
+cl::opt<std::string>
+    CacheFolder("cache-dir", cl::value_desc("folder"), Ours,
+                cl::desc("Where to keep LibTorch's headers compiled (default: "
+                         "$MEZZO_CACHE_DIR, or else ~/.cache/mezzo-tidy)"));
+cl::opt<unsigned>
+    CacheSize("cache-size", cl::init(1024), cl::value_desc("MB"), Ours,
+              cl::desc("The most to keep there (default: 1024; 0: no cache)"));
 
 // What to look for.
 cl::opt<std::string> CheckGlobs(
@@ -117,6 +126,18 @@ Task task() {
   return DumpFacts ? Task::DumpFacts : Task::Convert;
 }
 
+CacheSettings cacheSettings() {
+  SmallString<256> Folder(
+      ifGiven(CacheFolder)
+          .value_or(sys::Process::GetEnv("MEZZO_CACHE_DIR").value_or("")));
+  if (Folder.empty()) {
+    if (!sys::path::cache_directory(Folder))
+      return {};
+    sys::path::append(Folder, "mezzo-tidy");
+  }
+  return {Folder.str().str(), uint64_t{CacheSize} << 20};
+}
+
 void copyTo(CommandLine &Parsed) {
   Parsed.Asked = task();
   Parsed.Sources = Sources;
@@ -139,6 +160,7 @@ void copyTo(CommandLine &Parsed) {
   Parsed.Diff = Diff;
   Parsed.ExportPath = ExportFixes;
   Parsed.Jobs = hardware_concurrency(Jobs).compute_thread_count();
+  Parsed.Cache = cacheSettings();
   Parsed.Quiet = Quiet;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "clang-tidy/ClangTidyOptions.h"
+#include "tool/cache/CacheSettings.h"
 #include "llvm/Support/Error.h"
 
 namespace mezzo {
@@ -28,6 +29,7 @@ struct CommandLine {
   std::string ExportPath;
 
   unsigned Jobs = 1;
+  CacheSettings Cache;
   bool Quiet = false;
 };
 

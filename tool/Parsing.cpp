@@ -19,11 +19,8 @@ public:
   explicit SkippingConsumer(CompilerInstance &Compiler)
       : Index(Compiler.getSourceManager(), Compiler.getLangOpts()) {}
 
-  // A library template may be all that instantiates some project code.
   bool shouldSkipFunctionBody(Decl *Function) override {
-    return !Function->isTemplated() && !Index.isProject(*Function) &&
-           !(Function->getAsFunction() &&
-             Function->getAsFunction()->isTemplateInstantiation());
+    return !Index.needsBodyOf(*Function);
   }
 
 private:
@@ -81,7 +78,10 @@ private:
 
 class ActionFactory : public tooling::FrontendActionFactory {
 public:
-  explicit ActionFactory(ConsumerMaker Make) : Make(Make) {}
+  ActionFactory(ConsumerMaker Make, HeaderCache *Cache)
+      : Make(Make), Cache(Cache) {}
+
+  bool UsedCache = false;
 
   std::unique_ptr<FrontendAction> create() override {
     return std::make_unique<ConsumerAction>(Make);
@@ -96,25 +96,42 @@ public:
     Invocation->getDiagnosticOpts().ShowCarets = false;
     // Clang judges a parse by the consumer's count, which outlives one command.
     Errors->clear();
+    IntrusiveRefCntPtr<FileManager> WithHeaders;
+    if (FileSystem Disk =
+            Cache ? Cache->precompileFor(*Invocation,
+                                         Files->getVirtualFileSystemPtr())
+                  : nullptr) {
+      WithHeaders =
+          new FileManager(Files->getFileSystemOpts(), std::move(Disk));
+      Files = WithHeaders.get();
+      UsedCache = true;
+    }
     return FrontendActionFactory::runInvocation(std::move(Invocation), Files,
                                                 std::move(Containers), Errors);
   }
 
 private:
   ConsumerMaker Make;
+  HeaderCache *Cache;
 };
 
-/// Returns whether the source compiles.
-bool runClang(const tooling::CompilationDatabase &Commands,
-              const std::string &Source, const Contents &Replaced,
-              DiagnosticConsumer &Errors, ConsumerMaker Make) {
+/// Errors are reported only from a plain parse, so that the cache can neither
+/// cause nor reword one.
+enum class Outcome { Compiles, Fails, FailsWithCache };
+
+Outcome runClang(const tooling::CompilationDatabase &Commands,
+                 const std::string &Source, const Contents &Replaced,
+                 HeaderCache *Cache, DiagnosticConsumer &Errors,
+                 ConsumerMaker Make) {
   tooling::ClangTool Tool(Commands, {Source},
                           std::make_shared<PCHContainerOperations>(),
                           diskWith(Replaced));
   Tool.setDiagnosticConsumer(&Errors);
   Tool.setPrintErrorMessage(false);
-  ActionFactory Factory(Make);
-  return Tool.run(&Factory) == 0;
+  ActionFactory Factory(Make, Cache);
+  if (Tool.run(&Factory) == 0)
+    return Outcome::Compiles;
+  return Factory.UsedCache ? Outcome::FailsWithCache : Outcome::Fails;
 }
 
 void useRealPaths(tooling::DiagnosticMessage &Message, StringRef Folder) {
@@ -141,7 +158,8 @@ void useRealPaths(tooling::DiagnosticMessage &Message, StringRef Folder) {
 ParsedSource parseSource(const tooling::CompilationDatabase &Commands,
                          const std::string &Source,
                          const tidy::ClangTidyOptions &Options,
-                         const tidy::ClangTidyGlobalOptions &Global) {
+                         const tidy::ClangTidyGlobalOptions &Global,
+                         HeaderCache *Cache) {
   tidy::ClangTidyContext Context(
       std::make_unique<tidy::DefaultOptionsProvider>(Global, Options));
   tidy::ClangTidyDiagnosticConsumer Consumer(Context);
@@ -152,15 +170,20 @@ ParsedSource parseSource(const tooling::CompilationDatabase &Commands,
   Context.setCurrentFile(Source);
 
   ParsedSource Parsed;
-  const bool Compiles =
-      runClang(Commands, Source, {}, Consumer, [&](CompilerInstance &Compiler) {
-        return std::make_unique<CheckingConsumer>(Compiler, Context,
-                                                  Parsed.Facts);
-      });
+  // A plugin's checks may watch every directive.
+  if (!loadedChecks().createChecks(&Context).empty())
+    Cache = nullptr;
+  const Outcome Result = runClang(Commands, Source, {}, Cache, Consumer,
+                                  [&](CompilerInstance &Compiler) {
+                                    return std::make_unique<CheckingConsumer>(
+                                        Compiler, Context, Parsed.Facts);
+                                  });
+  if (Result == Outcome::FailsWithCache)
+    return parseSource(Commands, Source, Options, Global, nullptr);
   if (Parsed.Facts.empty())
     Parsed.Facts.emplace_back().MainFile = Source;
   for (FileFacts &Each : Parsed.Facts)
-    Each.Compiles &= Compiles;
+    Each.Compiles &= Result == Outcome::Compiles;
   Parsed.Diagnostics = Consumer.take();
   for (tidy::ClangTidyError &Each : Parsed.Diagnostics) {
     useRealPaths(Each.Message, Each.BuildDirectory);
@@ -171,16 +194,20 @@ ParsedSource parseSource(const tooling::CompilationDatabase &Commands,
 }
 
 std::string errorsWith(const tooling::CompilationDatabase &Commands,
-                       const std::string &Source, const Contents &Replaced) {
+                       const std::string &Source, const Contents &Replaced,
+                       HeaderCache *Cache) {
   std::string Text;
   llvm::raw_string_ostream Stream(Text);
   DiagnosticOptions Options;
   TextDiagnosticPrinter Errors(Stream, Options);
-  const bool Compiles = runClang(
-      Commands, Source, Replaced, Errors, [](CompilerInstance &Compiler) {
-        return std::make_unique<SkippingConsumer>(Compiler);
-      });
-  return Compiles ? "" : Text + "\n";
+  const Outcome Result =
+      runClang(Commands, Source, Replaced, Cache, Errors,
+               [](CompilerInstance &Compiler) {
+                 return std::make_unique<SkippingConsumer>(Compiler);
+               });
+  if (Result == Outcome::FailsWithCache)
+    return errorsWith(Commands, Source, Replaced, nullptr);
+  return Result == Outcome::Compiles ? "" : Text + "\n";
 }
 
 } // namespace mezzo

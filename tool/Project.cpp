@@ -10,7 +10,7 @@ namespace mezzo {
 Project::Project(const CommandLine &Given, const CompileCommands &Commands,
                  std::set<std::string> Named)
     : Given(Given), Commands(Commands), Named(std::move(Named)),
-      Pool{Given.Jobs, !Given.Quiet},
+      Pool{Given.Jobs, !Given.Quiet}, Cache(Given.Cache, !Given.Quiet),
       Engine(new clang::DiagnosticIDs, EngineOptions,
              new clang::IgnoringDiagConsumer),
       Files(clang::FileSystemOptions()),
@@ -56,8 +56,8 @@ Error Project::read(ArrayRef<std::string> Sources, StringRef Why) {
       return Problem;
   std::vector<ParsedSource> Parsed(Sources.size());
   Pool.run(Sources, "Processing file", Why, [&](size_t I) {
-    Parsed[I] =
-        parseSource(Commands, Sources[I], optionsOf(Sources[I]), Given.Global);
+    Parsed[I] = parseSource(Commands, Sources[I], optionsOf(Sources[I]),
+                            Given.Global, &Cache);
   });
 
   for (auto [Source, Result] : zip_equal(Sources, Parsed)) {
@@ -85,7 +85,7 @@ Error Project::loadTextsOf(const FileFacts &File) {
   return Error::success();
 }
 
-Error Project::checkCompilesWith(const Contents &Converted) const {
+Error Project::checkCompilesWith(const Contents &Converted) {
   std::map<std::string, Contents> Seen;
   for (const FileFacts &File : Facts)
     for (const SourceFile &Source : File.Sources)
@@ -96,7 +96,7 @@ Error Project::checkCompilesWith(const Contents &Converted) const {
   const auto Affected = to_vector(make_first_range(Seen));
   std::vector<std::string> Errors(Affected.size());
   Pool.run(Affected, "Checking the converted", "", [&](size_t I) {
-    Errors[I] = errorsWith(Commands, Affected[I], Seen.at(Affected[I]));
+    Errors[I] = errorsWith(Commands, Affected[I], Seen.at(Affected[I]), &Cache);
   });
   for (const auto [Source, Text] : zip_equal(Affected, Errors))
     if (!Text.empty())

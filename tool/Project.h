@@ -31,7 +31,7 @@ public:
   }
 
   /// Parses again each source that one of the `Converted` files is part of.
-  llvm::Error checkCompilesWith(const Contents &Converted) const;
+  llvm::Error checkCompilesWith(const Contents &Converted);
 
 private:
   llvm::Error read(llvm::ArrayRef<std::string> Sources, llvm::StringRef Why);
@@ -42,6 +42,7 @@ private:
   const CompileCommands &Commands;
   const std::set<std::string> Named;
   const Workers Pool;
+  HeaderCache Cache;
   std::optional<OtherSources> Others;
 
   std::vector<FileFacts> Facts;

@@ -1,13 +1,14 @@
-"""Times a GPT that mezzo-tidy converted beside its peers, and projects ZeRO to many GPUs."""
+"""Times a converted GPT and mezzo-tidy beside their peers, and projects ZeRO to many GPUs."""
 
 import argparse
 from pathlib import Path
 
 import precision
 import projection
+import tidy
 import zero
 
-PARTS = ["precision", "zero", "projection"]
+PARTS = ["precision", "zero", "projection", "tool"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -21,18 +22,19 @@ def parse_arguments() -> argparse.Namespace:
         "--only",
         choices=PARTS,
         help="precision: beside LibTorch; zero: beside DeepSpeed, which it installs; "
-        "projection: to 8, 64 and 512 GPUs",
+        "projection: to 8, 64 and 512 GPUs; tool: mezzo-tidy beside clang-tidy",
     )
     parser.add_argument("--ranks", type=int, default=2, help="for zero; default: 2")
     parser.add_argument(
         "--stage", type=int, choices=range(4), action="append", help="for zero; default: all"
     )
+    parser.add_argument("--files", type=int, default=20, help="for tool; default: 20")
     arguments = parser.parse_args()
     shape = arguments.shape
     if shape and (len(shape) != 4 or min(shape) < 1 or shape[1] % 64 or shape[3] > 1024):
         parser.error("give LAYERS WIDTH BATCH LENGTH; WIDTH a multiple of 64, LENGTH up to 1024")
-    if min(arguments.rounds, arguments.ranks) < 1:
-        parser.error("--rounds and --ranks must be at least 1")
+    if min(arguments.rounds, arguments.ranks, arguments.files) < 1:
+        parser.error("--rounds, --ranks and --files must be at least 1")
     return arguments
 
 
@@ -50,6 +52,9 @@ def main() -> None:
         print()
     if "projection" in parts:
         projection.show()
+        print()
+    if "tool" in parts:
+        tidy.compare(arguments.build_dir, arguments.rounds, arguments.files)
 
 
 if __name__ == "__main__":

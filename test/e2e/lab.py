@@ -39,15 +39,6 @@ target_compile_definitions(probe PRIVATE NDEBUG)
 
 add_library(each_case OBJECT "{PROGRAMS / "each_case.cpp"}")
 target_link_options(each_case INTERFACE LINKER:--wrap=main)
-
-# For mezzo-tidy, which then parses a file in one second and not ten.
-file(CONFIGURE OUTPUT clang.h CONTENT "#include <torch/torch.h>")
-add_custom_command(OUTPUT clang.pch
-  COMMAND clang++ -std=gnu++17 -w -fpch-instantiate-templates -x c++-header -c clang.h -o clang.pch
-    -isystem ${{TORCH_INSTALL_PREFIX}}/include/torch/csrc/api/include
-    -idirafter ${{TORCH_INSTALL_PREFIX}}/include
-  DEPENDS ${{CMAKE_BINARY_DIR}}/clang.h ${{TORCH_LIBRARY}})
-add_custom_target(clang_header DEPENDS clang.pch)
 """
 
 
@@ -61,8 +52,8 @@ class Program:
     # Set for a converted program: the one that it must train like.
     original: "Program | None" = None
     flags: tuple[str, ...] = ()
-    # Converted as a user would: from the project's whole database, with no precompiled header.
-    unaided: bool = False
+    # Converted as a user would: from the project's whole database.
+    shares_database: bool = False
     # It calls mezzo itself, and is not converted.
     by_hand: bool = False
 
@@ -154,7 +145,7 @@ class Lab:
         self._runs: dict[tuple[object, ...], Future[Run]] = {}
 
         self._configure(programs)
-        self._workspace.build("clang_header", "precompiled", "probe")
+        self._workspace.build("precompiled", "probe")
         self._first_fix = dict(zip(converted, self._pool.map(self._fix, converted), strict=True))
         self._build_errors = self._build(programs)
 
@@ -228,9 +219,7 @@ class Lab:
             (folder / "compile_commands.json").write_text(json.dumps(own))
 
     def _tidy(self, program: Program, *flags: str) -> Conversion:
-        header = self._folder / "build" / "clang.pch"
-        aided = ["-p", program.name, "--extra-arg=-include-pch", f"--extra-arg={header}"]
-        database = ["-p", "build"] if program.unaided else aided
+        database = ["-p", "build" if program.shares_database else program.name]
         result = self._workspace.run_tidy(program.name, *database, *program.flags, *flags)
         folder = self._folder / program.name
         files = {name: (folder / name).read_bytes() for name, _ in program.files}

@@ -60,6 +60,13 @@ def test_the_benchmark_trains_as_deepspeed_does_at_every_stage(mezzo_build):
         assert re.search(f"^stage {stage} +[\\d.]+x", result.stdout, re.M)
 
 
+def test_the_benchmark_times_the_tool_warm_and_cold(mezzo_build):
+    result = run_script(BENCH, mezzo_build, "--only", "tool", "--rounds", "1", "--files", "1")
+    assert result.returncode == 0, result.stderr
+    for row in ["warm cache", "no cache", r"cold, -j\d+"]:
+        assert re.search(f"{row} +[\\d.]+ +[\\d.]+ +[\\d.]+x", result.stdout)
+
+
 def test_the_docs_hold_the_projection_that_the_benchmark_prints(mezzo_build):
     result = run_script(BENCH, mezzo_build, "--only", "projection")
     assert result.returncode == 0, result.stderr

@@ -8,7 +8,7 @@ from lab import EXAMPLES, PROGRAMS, TYPE_NAMES, Program, both_16_bit_types, ever
 UNDERFLOW = Program.of("underflow", PROGRAMS / "underflow.cpp").converted()
 UNSCALED = UNDERFLOW.original.converted("unscaled", "--checks=-mezzo-scale-backward")
 TRAINER = Program.of("trainer", *sorted((PROGRAMS / "trainer").iterdir())).converted()
-MLP = replace(EXAMPLES["mlp_mse"].converted(), unaided=True)
+MLP = replace(EXAMPLES["mlp_mse"].converted(), shares_database=True)
 OTHER_EXAMPLES = [each.converted() for each in EXAMPLES.values() if each != MLP.original]
 
 every_program = pytest.mark.parametrize(

@@ -1,17 +1,10 @@
 find_program(MEZZO_LIT lit REQUIRED)
 find_program(MEZZO_FILECHECK FileCheck REQUIRED
   HINTS ${LLVM_TOOLS_BINARY_DIR} ${LLVM_TOOLS_BINARY_DIR}/../libexec/llvm)
-find_program(MEZZO_CLANGXX clang++ REQUIRED HINTS ${LLVM_TOOLS_BINARY_DIR})
 
-# The checks' tests use LibTorch's own headers. Precompiled, they cost a second a run.
+# The checks' tests use LibTorch's own headers.
 set(torch_flags -std=c++17 -isystem ${TORCH_INSTALL_PREFIX}/include/torch/csrc/api/include
   -idirafter ${TORCH_INSTALL_PREFIX}/include)
-file(CONFIGURE OUTPUT precompiled.h CONTENT "#include <torch/script.h>\n#include <torch/torch.h>\n")
-add_custom_command(OUTPUT torch.pch
-  COMMAND ${MEZZO_CLANGXX} ${torch_flags} -w -fpch-instantiate-templates
-    -x c++-header -c precompiled.h -o torch.pch
-  DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/precompiled.h)
-add_custom_target(mezzo_lit_header ALL DEPENDS torch.pch)
 
 add_library(mezzo_other_plugin MODULE Inputs/plugin.cpp)
 target_link_libraries(mezzo_other_plugin PRIVATE mezzo_clang)

@@ -1,14 +1,14 @@
 # ruff: noqa: F821 (lit provides `config` and `lit_config`)
 """Substitutions for the tool's tests.
 
-%tidy      mezzo-tidy, with LibTorch precompiled. End its sources with `-- %flags`.
+%tidy      mezzo-tidy with no .clang-tidy. For the real LibTorch, end its sources with `-- %flags`.
 %convert   Converts a copy of the test. WARN lines must match every warning, FIX lines the result,
            and a second run must change nothing.
 %declines  The same for a program that must be left exactly as it is.
 %split     Unpacks the test's files into a folder and enters it. %unchanged checks that they are
            still as they were, and %database lists some in build/compile_commands.json.
-%standin   Flags for a tiny stand-in for LibTorch, with its own net.h. They go with %mezzo, which is
-           mezzo-tidy with no .clang-tidy, or %plain_tidy, or %hosted, the plugin in clang-tidy.
+%standin   Flags for a tiny stand-in for LibTorch, with its own net.h. They also go with
+           %plain_tidy, which reads .clang-tidy, and %hosted, the plugin in clang-tidy.
 %restore   Puts the unpacked files back as they were. %same_as compares them with another folder.
 """
 
@@ -23,11 +23,11 @@ config.test_format = lit.formats.ShTest(execute_external=False)
 config.suffixes = [".cpp", ".test"]
 config.excludes = ["Inputs"]
 config.test_exec_root = parameters["output"]
+config.environment["MEZZO_CACHE_DIR"] = f"{parameters['output']}/header-cache"
 config.environment["PATH"] = os.pathsep.join(
     [parameters["tools"], parameters["llvm"], os.environ["PATH"]]
 )
 
-precompiled = f"--extra-arg=-include-pch --extra-arg={parameters['output']}/torch.pch"
 fix_copy = (
     "%inputs && cp %s %t.cpp && %tidy --fix %t.cpp -- %flags > %t.out 2> %t.summary"
     " && grep -E '(warning|note|error):' %t.out | %warnings"
@@ -40,9 +40,8 @@ config.substitutions += [
     ),
     ("%declines", f"{fix_copy} && cmp %s %t.cpp"),
     ("%warnings", "FileCheck %s --check-prefix=WARN --implicit-check-not=warning:"),
-    ("%tidy", f"{parameters['tidy']} --config={{}} {precompiled}"),
+    ("%tidy", f"{parameters['tidy']} --config={{}}"),
     ("%plain_tidy", parameters["tidy"]),
-    ("%mezzo", f"{parameters['tidy']} --config={{}}"),
     ("%hosted", "clang-tidy -load=%plugin --config={} '--checks=-*,mezzo-*'"),
     ("%plugin", parameters["plugin"]),
     ("%other_plugin", parameters["other_plugin"]),

@@ -10,7 +10,7 @@ target_compile_options(mezzo_tool_tests PRIVATE -O0)
 add_test(NAME tool.units COMMAND mezzo_tool_tests --gtest_brief=1)
 
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
-foreach(name files scaling)
+foreach(name cache files scaling)
   add_test(NAME tool.${name}
     COMMAND Python3::Interpreter -m pytest -q -s -p no:cacheprovider
       ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py --tidy=$<TARGET_FILE:mezzo-tidy>

@@ -97,7 +97,8 @@ def test_hard_links_stay_one_file(tidy, flags):
 
 def test_a_file_that_is_edited_during_the_run_stops_it(tidy, flags):
     first = write("a.cpp")
-    write("b.cpp", b"#include <gate.h>\n")
+    # After some code, since the directives that open a source are read twice.
+    write("b.cpp", b"int code;\n#include <gate.h>\n")
     os.mkfifo("gate.h")
     command = [*tidy, "--fix", "a.cpp", "b.cpp", "--", *flags, "-isystem", "."]
     with subprocess.Popen(command, stderr=subprocess.PIPE) as process:

@@ -1,0 +1,161 @@
+#include "tool/cache/HeaderCache.h"
+
+#include "clang/Lex/HeaderSearchOptions.h"
+#include "clang/Lex/PreprocessorOptions.h"
+#include "llvm/ADT/ScopeExit.h"
+#include "llvm/Support/CachePruning.h"
+#include "llvm/Support/Process.h"
+
+using namespace llvm;
+
+namespace mezzo {
+namespace {
+
+constexpr StringRef AstPath = "/mezzo-tidy-library.pch";
+
+/// Flags under which a header's meaning is more than its text and its command.
+bool hasForeignInputs(const clang::CompilerInvocation &Invocation) {
+  const clang::PreprocessorOptions &Options = Invocation.getPreprocessorOpts();
+  const clang::HeaderSearchOptions &Search = Invocation.getHeaderSearchOpts();
+  return !Options.ImplicitPCHInclude.empty() ||
+         !Options.MacroIncludes.empty() || !Search.VFSOverlayFiles.empty() ||
+         !Search.PrebuiltModulePaths.empty() ||
+         !sys::path::is_absolute(Search.Sysroot);
+}
+
+/// Lets one process build what several want. Without a lock each builds its
+/// own, which only costs time.
+auto lockFor(const std::string &Path) {
+  int Lock = -1;
+  if (!sys::fs::openFileForWrite(Path + ".lock", Lock, sys::fs::CD_OpenAlways))
+    (void)sys::fs::lockFile(Lock);
+  return make_scope_exit([Lock] {
+    if (Lock >= 0)
+      (void)sys::Process::SafelyCloseFileDescriptor(Lock);
+  });
+}
+
+/// A reader sees all of the old file, or all of the new one.
+Error replaceFile(const std::string &Path, StringRef Bytes) {
+  Expected<sys::fs::TempFile> Staged =
+      sys::fs::TempFile::create(Path + ".%%%%%%");
+  if (!Staged)
+    return Staged.takeError();
+  raw_fd_ostream Stream(Staged->FD, /*shouldClose=*/false, /*unbuffered=*/true);
+  Stream << Bytes;
+  const std::error_code Problem = Stream.error();
+  Stream.clear_error();
+  return Problem ? joinErrors(errorCodeToError(Problem), Staged->discard())
+                 : Staged->keep(Path);
+}
+
+/// The least recently used go first.
+void prune(const CacheSettings &Settings) {
+  CachePruningPolicy Policy;
+  Policy.Interval = std::chrono::seconds(0);
+  Policy.Expiration = std::chrono::hours(24 * 30);
+  Policy.MaxSizeBytes = Settings.MaxBytes;
+  pruneCache(Settings.Folder, Policy);
+}
+
+} // namespace
+
+FileSystem HeaderCache::precompileFor(clang::CompilerInvocation &Invocation,
+                                      const FileSystem &Disk) {
+  if (Settings.MaxBytes == 0 || hasForeignInputs(Invocation))
+    return nullptr;
+  const Opening Source = readOpening(Invocation, Disk);
+  if (Source.Headers.empty() || !isUsable())
+    return nullptr;
+  Recipe Wanted(Invocation, Source.Headers, *Disk);
+  while (Wanted.addMacrosFor(entryFor(Wanted))) {
+  }
+  const Precompiled &Found = entryFor(Wanted);
+  if (!Found.suits(Source, Wanted.projectFolders()))
+    return nullptr;
+
+  clang::PreprocessorOptions &Options = Invocation.getPreprocessorOpts();
+  Options.ImplicitPCHInclude = AstPath;
+  // Clang's own checks know less than those above.
+  Options.DisablePCHOrModuleValidation =
+      clang::DisableValidationForModuleKind::PCH;
+  const auto InMemory = makeIntrusiveRefCnt<vfs::InMemoryFileSystem>();
+  InMemory->addFile(AstPath, 0,
+                    MemoryBuffer::getMemBuffer(
+                        Found.Ast, AstPath, /*RequiresNullTerminator=*/false));
+  const auto Both = makeIntrusiveRefCnt<vfs::OverlayFileSystem>(Disk);
+  Both->pushOverlay(InMemory);
+  return Both;
+}
+
+bool HeaderCache::isUsable() {
+  const std::lock_guard Lock(Mutex);
+  if (!HasFolder) {
+    std::error_code Problem = sys::fs::create_directories(
+        Settings.Folder, /*IgnoreExisting=*/true, sys::fs::owner_all);
+    if (!Problem && !sys::fs::is_directory(Settings.Folder))
+      Problem = std::make_error_code(std::errc::not_a_directory);
+    HasFolder = !Problem;
+    if (Problem)
+      say("going on with no cache, since '" + Settings.Folder +
+          "' cannot be made: " + Problem.message());
+  }
+  return *HasFolder;
+}
+
+const Precompiled &HeaderCache::entryFor(const Recipe &Wanted) {
+  // pruneCache() touches only names with this prefix.
+  const std::string Path = Settings.Folder + "/llvmcache-" + Wanted.key();
+  std::unique_lock Lock(Mutex);
+  Entry &Found = Entries[Path];
+  Lock.unlock();
+  std::call_once(Found.Filled, [&] {
+    if (load(Path, Found))
+      return;
+    const auto Building = lockFor(Path);
+    if (!load(Path, Found))
+      build(Wanted, Path, Found);
+  });
+  return Found.Contents;
+}
+
+bool HeaderCache::load(const std::string &Path, Entry &Into) {
+  int File = -1;
+  if (sys::fs::openFileForRead(Path, File))
+    return false;
+  // Many file systems do not note a read.
+  (void)sys::fs::setLastAccessAndModificationTime(
+      File, std::chrono::system_clock::now());
+  auto Bytes = MemoryBuffer::getOpenFile(File, Path, /*FileSize=*/-1,
+                                         /*RequiresNullTerminator=*/false);
+  (void)sys::Process::SafelyCloseFileDescriptor(File);
+  const std::optional<Precompiled> Contents =
+      Bytes ? Precompiled::fromBytes((*Bytes)->getBuffer()) : std::nullopt;
+  if (!Contents || !Contents->isCurrent())
+    return false;
+  Into.Bytes = std::move(*Bytes);
+  Into.Contents = *Contents;
+  return true;
+}
+
+void HeaderCache::build(const Recipe &Wanted, const std::string &Path,
+                        Entry &Into) {
+  const std::string Bytes = Wanted.precompile();
+  if (Error Problem = replaceFile(Path, Bytes))
+    say("cannot keep the compiled headers in '" + Settings.Folder +
+        "': " + toString(std::move(Problem)));
+  // From the file it takes no memory of its own.
+  if (!load(Path, Into)) {
+    Into.Bytes = MemoryBuffer::getMemBufferCopy(Bytes);
+    Into.Contents =
+        Precompiled::fromBytes(Into.Bytes->getBuffer()).value_or(Precompiled());
+  }
+  prune(Settings);
+}
+
+void HeaderCache::say(const Twine &Message) const {
+  if (ShowsProgress)
+    errs() << ("mezzo-tidy: " + Message + "\n").str();
+}
+
+} // namespace mezzo

@@ -1,0 +1,45 @@
+// Nearly all of a parse goes to LibTorch's headers, so they are compiled once
+// and kept on disk. Threads and processes may share a cache.
+#pragma once
+
+#include "tool/cache/CacheSettings.h"
+#include "tool/cache/Precompiled.h"
+#include "tool/cache/Recipe.h"
+
+#include <map>
+#include <mutex>
+
+namespace mezzo {
+
+class HeaderCache {
+public:
+  HeaderCache(CacheSettings Settings, bool ShowsProgress)
+      : Settings(std::move(Settings)), ShowsProgress(ShowsProgress) {}
+
+  /// Makes `Invocation` load its first library headers precompiled, and returns
+  /// the file system that it must then run on. Null, and no change, if that
+  /// might alter what the source means.
+  FileSystem precompileFor(clang::CompilerInvocation &Invocation,
+                           const FileSystem &Disk);
+
+private:
+  struct Entry {
+    std::once_flag Filled;
+    std::unique_ptr<llvm::MemoryBuffer> Bytes;
+    Precompiled Contents;
+  };
+
+  bool isUsable();
+  const Precompiled &entryFor(const Recipe &Wanted);
+  static bool load(const std::string &Path, Entry &Into);
+  void build(const Recipe &Wanted, const std::string &Path, Entry &Into);
+  void say(const llvm::Twine &Message) const;
+
+  const CacheSettings Settings;
+  const bool ShowsProgress;
+  std::mutex Mutex;
+  std::optional<bool> HasFolder;
+  std::map<std::string, Entry> Entries;
+};
+
+} // namespace mezzo

@@ -1,0 +1,33 @@
+// The directives with which a source begins, in whatever files they are, up to
+// its first token of project code. Only headers that it includes can be read
+// ahead of the source with no change of meaning.
+#pragma once
+
+#include "tool/cache/Actions.h"
+
+namespace mezzo {
+
+struct LibraryInclude {
+  /// As it was spelled, without brackets or quotes.
+  std::string Name;
+  llvm::sys::fs::UniqueID File;
+};
+
+struct Opening {
+  /// In order, up to LibTorch's. Those that may as well come later are left
+  /// out, so that more sources agree.
+  std::vector<LibraryInclude> Headers;
+  /// What the project defines or undefines before the last of them, and what it
+  /// finds undefined.
+  std::vector<std::string> SetMacros, MissedMacros;
+};
+
+/// It has no headers unless LibTorch comes before all project code.
+Opening readOpening(const clang::CompilerInvocation &Invocation,
+                    FileSystem Disk);
+
+/// The folders that LibTorch's and mezzo's headers are in.
+inline constexpr llvm::StringRef TorchFolders[] = {"torch", "ATen", "c10",
+                                                   "mezzo"};
+
+} // namespace mezzo
