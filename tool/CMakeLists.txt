@@ -16,11 +16,11 @@ add_library(mezzo_tidy STATIC
   Summary.cpp
   UnifiedDiff.cpp
   Workers.cpp
-  cache/Actions.cpp
   cache/HeaderCache.cpp
   cache/Opening.cpp
   cache/Precompiled.cpp
-  cache/Recipe.cpp)
+  cache/Recipe.cpp
+  cache/SilentRun.cpp)
 target_link_libraries(mezzo_tidy PUBLIC mezzo_matchers mezzo_rewrites mezzo_clang_libraries)
 target_precompile_headers(mezzo_tidy REUSE_FROM mezzo_matchers)
 mezzo_enable_warnings(mezzo_tidy)

@@ -65,15 +65,18 @@ using ConsumerMaker =
 
 class ConsumerAction : public ASTFrontendAction {
 public:
-  explicit ConsumerAction(ConsumerMaker Make) : Make(Make) {}
+  ConsumerAction(ConsumerMaker Make, unsigned Counter)
+      : Make(Make), Counter(Counter) {}
 
   std::unique_ptr<ASTConsumer> CreateASTConsumer(CompilerInstance &Compiler,
                                                  StringRef) override {
+    Compiler.getPreprocessor().setCounterValue(Counter);
     return Make(Compiler);
   }
 
 private:
   ConsumerMaker Make;
+  unsigned Counter;
 };
 
 class ActionFactory : public tooling::FrontendActionFactory {
@@ -84,7 +87,7 @@ public:
   bool UsedCache = false;
 
   std::unique_ptr<FrontendAction> create() override {
-    return std::make_unique<ConsumerAction>(Make);
+    return std::make_unique<ConsumerAction>(Make, Counter);
   }
 
   bool runInvocation(std::shared_ptr<CompilerInvocation> Invocation,
@@ -96,15 +99,16 @@ public:
     Invocation->getDiagnosticOpts().ShowCarets = false;
     // Clang judges a parse by the consumer's count, which outlives one command.
     Errors->clear();
+    const std::optional<Resumption> Cached =
+        Cache ? Cache->precompileFor(*Invocation,
+                                     Files->getVirtualFileSystemPtr())
+              : std::nullopt;
+    UsedCache |= Cached.has_value();
+    Counter = Cached ? Cached->Counter : 0;
     IntrusiveRefCntPtr<FileManager> WithHeaders;
-    if (FileSystem Disk =
-            Cache ? Cache->precompileFor(*Invocation,
-                                         Files->getVirtualFileSystemPtr())
-                  : nullptr) {
-      WithHeaders =
-          new FileManager(Files->getFileSystemOpts(), std::move(Disk));
+    if (Cached) {
+      WithHeaders = new FileManager(Files->getFileSystemOpts(), Cached->Disk);
       Files = WithHeaders.get();
-      UsedCache = true;
     }
     return FrontendActionFactory::runInvocation(std::move(Invocation), Files,
                                                 std::move(Containers), Errors);
@@ -113,6 +117,7 @@ public:
 private:
   ConsumerMaker Make;
   HeaderCache *Cache;
+  unsigned Counter = 0;
 };
 
 /// Errors are reported only from a plain parse, so that the cache can neither

@@ -136,10 +136,14 @@ def test_libtorch_need_not_be_a_system_library(project):
         "#if 0\n#elif 0 || \\\n  LIBRARY_VERSION < 2\n#define OLD_LIBRARY\n#endif\n",
         "#define VERSION LIBRARY_VERSION\n#if VERSION < 2\n#define OLD_LIBRARY\n#endif\n",
         "torch::Tensor too_early;\n",
-        "#pragma pack(1)\n",
+        "#pragma pack(1)  // Once, against a warning.\n",
+        "#include <c10/extra.h>\n#ifdef EXTRA\n#define LIBRARY_SWITCH\n#endif\n",
+        "#include <unguarded.h>\n",
     ],
 )
 def test_what_would_notice_or_change_the_headers_is_parsed_plainly(project, opening):
+    write("library/c10/extra.h", "#pragma once\n#define EXTRA\n")
+    write("library/unguarded.h", "#ifdef SEEN\n#define OLD_LIBRARY\n#endif\n#define SEEN\n")
     assert project.trains()
     write("train.cpp", opening + TORCH + BODY)
     assert not project.uses_cache()
@@ -162,6 +166,32 @@ def test_a_flag_has_an_entry_of_its_own_if_the_library_can_see_it(project):
     assert len(project.entries()) == 2
     assert project.trains(flags=["-std=c++20"])
     assert len(project.entries()) == 3
+
+
+def test_macros_that_other_flags_imply_count(project):
+    write("train.cpp", TORCH + "#ifdef __OPTIMIZE__\n#define OLD_LIBRARY\n#endif\n" + BODY)
+    assert not project.trains(flags=["-O2"])
+    assert project.trains()
+    assert project.trains(flags=["-Wall", "-Werror"])
+    assert len(project.entries()) == 2
+
+
+def test_the_headers_have_the_last_word_on_a_flags_macro(project):
+    write("library/torch/inner.h", INNER + "#undef OLD_LIBRARY\n")
+    assert project.trains(flags=["-DOLD_LIBRARY", "-UTRAINS"])
+
+
+def test_the_counter_goes_on_from_the_headers(project):
+    write("library/torch/inner.h", INNER + "const int first = __COUNTER__;\n")
+    write("train.cpp", TORCH + "#if __COUNTER__ != 1\n#define OLD_LIBRARY\n#endif\n" + BODY)
+    assert project.trains()
+
+
+def test_folders_that_hide_nothing_keep_it_in_use(project):
+    write("library/torch/inner.h", INNER + '#include "config.h"\n')
+    write("library/torch/config.h", "")
+    write("own/config.h", "#error\n")
+    assert project.trains(flags=["-Iown", "-Ilibrary"])
 
 
 def test_a_macro_that_only_another_one_reveals_is_seen(project):
@@ -230,6 +260,17 @@ def test_runs_may_share_it_at_once(project):
     assert [result.stdout for result in results] == [expected] * 8
     assert not any("inner.h" in result.stderr for result in results)
     assert len(project.entries()) == 1
+
+
+def test_threads_may_build_and_share_several_entries(project):
+    sources = [f"train{number}.cpp" for number in range(9)]
+    for number, source in enumerate(sources):
+        write(f"library/other{number % 3}.h", "#pragma once\n")
+        write(source, f"#include <other{number % 3}.h>\n{TORCH}{BODY}")
+    expected = project.run("--diff", "--cache-size=0", *sources).stdout
+    assert expected.count("mezzo::step") == 10
+    assert project.run("--diff", "-j4", *sources).stdout == expected
+    assert len(project.entries()) == 4
 
 
 def test_a_folder_that_cannot_be_made_costs_only_time(project):

@@ -23,12 +23,12 @@ bool hasForeignInputs(const clang::CompilerInvocation &Invocation) {
          !sys::path::is_absolute(Search.Sysroot);
 }
 
-/// Lets one process build what several want. Without a lock each builds its
-/// own, which only costs time.
+/// Lets one process build what several want. If there are no locks, or that one
+/// is suspended, each builds its own, which only costs time.
 auto lockFor(const std::string &Path) {
   int Lock = -1;
   if (!sys::fs::openFileForWrite(Path + ".lock", Lock, sys::fs::CD_OpenAlways))
-    (void)sys::fs::lockFile(Lock);
+    (void)sys::fs::tryLockFile(Lock, std::chrono::seconds(60));
   return make_scope_exit([Lock] {
     if (Lock >= 0)
       (void)sys::Process::SafelyCloseFileDescriptor(Lock);
@@ -60,22 +60,25 @@ void prune(const CacheSettings &Settings) {
 
 } // namespace
 
-FileSystem HeaderCache::precompileFor(clang::CompilerInvocation &Invocation,
-                                      const FileSystem &Disk) {
+std::optional<Resumption>
+HeaderCache::precompileFor(clang::CompilerInvocation &Invocation,
+                           const FileSystem &Disk) {
   if (Settings.MaxBytes == 0 || hasForeignInputs(Invocation))
-    return nullptr;
+    return std::nullopt;
   const Opening Source = readOpening(Invocation, Disk);
   if (Source.Headers.empty() || !isUsable())
-    return nullptr;
+    return std::nullopt;
   Recipe Wanted(Invocation, Source.Headers, *Disk);
   while (Wanted.addMacrosFor(entryFor(Wanted))) {
   }
   const Precompiled &Found = entryFor(Wanted);
   if (!Found.suits(Source, Wanted.projectFolders()))
-    return nullptr;
+    return std::nullopt;
 
   clang::PreprocessorOptions &Options = Invocation.getPreprocessorOpts();
   Options.ImplicitPCHInclude = AstPath;
+  // The others would be applied again, over what the headers made of them.
+  Options.Macros = Wanted.projectMacros();
   // Clang's own checks know less than those above.
   Options.DisablePCHOrModuleValidation =
       clang::DisableValidationForModuleKind::PCH;
@@ -85,7 +88,7 @@ FileSystem HeaderCache::precompileFor(clang::CompilerInvocation &Invocation,
                         Found.Ast, AstPath, /*RequiresNullTerminator=*/false));
   const auto Both = makeIntrusiveRefCnt<vfs::OverlayFileSystem>(Disk);
   Both->pushOverlay(InMemory);
-  return Both;
+  return Resumption{Both, Found.Counter};
 }
 
 bool HeaderCache::isUsable() {
@@ -110,11 +113,12 @@ const Precompiled &HeaderCache::entryFor(const Recipe &Wanted) {
   Entry &Found = Entries[Path];
   Lock.unlock();
   std::call_once(Found.Filled, [&] {
-    if (load(Path, Found))
-      return;
-    const auto Building = lockFor(Path);
-    if (!load(Path, Found))
-      build(Wanted, Path, Found);
+    if (!load(Path, Found) && KeepsEntries) {
+      const auto Building = lockFor(Path);
+      if (!load(Path, Found))
+        build(Wanted, Path, Found);
+    }
+    prune(Settings);
   });
   return Found.Contents;
 }
@@ -126,8 +130,11 @@ bool HeaderCache::load(const std::string &Path, Entry &Into) {
   // Many file systems do not note a read.
   (void)sys::fs::setLastAccessAndModificationTime(
       File, std::chrono::system_clock::now());
-  auto Bytes = MemoryBuffer::getOpenFile(File, Path, /*FileSize=*/-1,
-                                         /*RequiresNullTerminator=*/false);
+  // A mapping would fail if another host deleted the file.
+  auto Bytes = sys::fs::is_local(File)
+                   ? MemoryBuffer::getOpenFile(File, Path, /*FileSize=*/-1,
+                                               /*RequiresNullTerminator=*/false)
+                   : MemoryBuffer::getFileAsStream(Path);
   (void)sys::Process::SafelyCloseFileDescriptor(File);
   const std::optional<Precompiled> Contents =
       Bytes ? Precompiled::fromBytes((*Bytes)->getBuffer()) : std::nullopt;
@@ -141,16 +148,20 @@ bool HeaderCache::load(const std::string &Path, Entry &Into) {
 void HeaderCache::build(const Recipe &Wanted, const std::string &Path,
                         Entry &Into) {
   const std::string Bytes = Wanted.precompile();
-  if (Error Problem = replaceFile(Path, Bytes))
+  Error Problem = Bytes.size() > Settings.MaxBytes
+                      ? createStringError("they are larger than --cache-size")
+                      : replaceFile(Path, Bytes);
+  if (Problem) {
+    KeepsEntries = false;
     say("cannot keep the compiled headers in '" + Settings.Folder +
         "': " + toString(std::move(Problem)));
+  }
   // From the file it takes no memory of its own.
   if (!load(Path, Into)) {
     Into.Bytes = MemoryBuffer::getMemBufferCopy(Bytes);
     Into.Contents =
         Precompiled::fromBytes(Into.Bytes->getBuffer()).value_or(Precompiled());
   }
-  prune(Settings);
 }
 
 void HeaderCache::say(const Twine &Message) const {

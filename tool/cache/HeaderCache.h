@@ -6,21 +6,27 @@
 #include "tool/cache/Precompiled.h"
 #include "tool/cache/Recipe.h"
 
+#include <atomic>
 #include <map>
 #include <mutex>
 
 namespace mezzo {
+
+/// What a parse needs besides its invocation to start after the headers.
+struct Resumption {
+  FileSystem Disk;
+  unsigned Counter;
+};
 
 class HeaderCache {
 public:
   HeaderCache(CacheSettings Settings, bool ShowsProgress)
       : Settings(std::move(Settings)), ShowsProgress(ShowsProgress) {}
 
-  /// Makes `Invocation` load its first library headers precompiled, and returns
-  /// the file system that it must then run on. Null, and no change, if that
+  /// Makes `Invocation` load its first library headers precompiled, unless that
   /// might alter what the source means.
-  FileSystem precompileFor(clang::CompilerInvocation &Invocation,
-                           const FileSystem &Disk);
+  std::optional<Resumption> precompileFor(clang::CompilerInvocation &Invocation,
+                                          const FileSystem &Disk);
 
 private:
   struct Entry {
@@ -39,6 +45,8 @@ private:
   const bool ShowsProgress;
   std::mutex Mutex;
   std::optional<bool> HasFolder;
+  /// Once one has had to stay in memory, no more are built.
+  std::atomic<bool> KeepsEntries = true;
   std::map<std::string, Entry> Entries;
 };
 

@@ -5,6 +5,7 @@
 #include "clang/Frontend/FrontendActions.h"
 #include "clang/Lex/Preprocessor.h"
 #include "clang/Tooling/Inclusions/StandardLibrary.h"
+#include "llvm/Support/Regex.h"
 
 #include <set>
 
@@ -13,8 +14,16 @@ using namespace clang;
 namespace mezzo {
 namespace {
 
-/// LibTorch's other headers add little to it, and would make sources differ.
-constexpr StringRef Umbrella = "torch/torch.h";
+bool isMezzos(const LibraryInclude &Header) {
+  return StringRef(Header.Name).starts_with("mezzo/");
+}
+
+bool leavesMeaningAlone(StringRef Pragma) {
+  static const llvm::Regex Harmless(
+      "^#[ \t]*pragma[ \t]+(once|warning|(end)?region|(GCC|clang) "
+      "+diagnostic)");
+  return Harmless.match(Pragma);
+}
 
 class OpeningWatcher : public PPCallbacks {
 public:
@@ -37,7 +46,8 @@ public:
       Result = SoFar;
       llvm::append_range(Result.Headers, OfTorch);
     }
-    HasEnded |= IsTorch && Name == Umbrella;
+    // Later headers add little to this one, and would make sources differ.
+    HasEnded |= IsTorch && Name == "torch/torch.h";
     if (IsTorch || HasEnded)
       leaveUnread(*File);
   }
@@ -79,12 +89,7 @@ public:
   }
 
   void PragmaDirective(SourceLocation Start, PragmaIntroducerKind) override {
-    if (!Index.isProject(Start))
-      return;
-    const StringRef Line = lineFrom(Start);
-    HasEnded |= llvm::none_of(
-        ArrayRef<StringRef>{"once", "diagnostic", "warning", "region"},
-        [&](StringRef Harmless) { return Line.contains(Harmless); });
+    HasEnded |= Index.isProject(Start) && !leavesMeaningAlone(lineFrom(Start));
   }
 
 private:
@@ -94,17 +99,17 @@ private:
                                             Directives.getPredefinesFileID();
   }
 
-  /// The standard library's and LibTorch's headers work in any order. Another
+  /// Standard headers and mezzo's work just as well after LibTorch's. Another
   /// library's may rely on what came before.
   void add(const LibraryInclude &Header, bool IsTorch) {
     if (!Added.insert(Header.File).second)
       return;
     SinceForeign.push_back(Header);
     if (IsTorch) {
-      if (Header.Name == Umbrella)
-        OfTorch.clear();
-      OfTorch.push_back(Header);
-    } else if (!tooling::stdlib::Header::named("<" + Header.Name + ">")) {
+      llvm::erase_if(OfTorch, isMezzos);
+      if (OfTorch.empty() || !isMezzos(Header))
+        OfTorch.push_back(Header);
+    } else if (!Header.isStandard()) {
       llvm::append_range(SoFar.Headers, std::exchange(SinceForeign, {}));
       OfTorch.clear();
     }
@@ -185,6 +190,10 @@ private:
 };
 
 } // namespace
+
+bool LibraryInclude::isStandard() const {
+  return tooling::stdlib::Header::named("<" + Name + ">").has_value();
+}
 
 Opening readOpening(const CompilerInvocation &Invocation, FileSystem Disk) {
   OpeningAction Action;

@@ -3,7 +3,7 @@
 // ahead of the source with no change of meaning.
 #pragma once
 
-#include "tool/cache/Actions.h"
+#include "tool/cache/SilentRun.h"
 
 namespace mezzo {
 
@@ -11,6 +11,8 @@ struct LibraryInclude {
   /// As it was spelled, without brackets or quotes.
   std::string Name;
   llvm::sys::fs::UniqueID File;
+
+  bool isStandard() const;
 };
 
 struct Opening {

@@ -17,7 +17,7 @@ constexpr StringRef Null("\0", 1);
 /// its own to be aligned.
 struct Trailer {
   std::array<uint64_t, 5> SectionSizes;
-  uint64_t Stamp;
+  uint64_t Stamp, Counter;
   /// Of all bytes before it.
   uint64_t Checksum;
 };
@@ -90,7 +90,7 @@ std::string Precompiled::toBytes() const {
   const std::array Sections{Ast, Paths.text(), Includes.text(),
                             Identifiers.text(), Macros.text()};
   std::string Bytes = llvm::join(Sections, "");
-  Trailer End{{}, Stamp, 0};
+  Trailer End{{}, Stamp, Counter, 0};
   for (auto [Size, Section] : zip_equal(End.SectionSizes, Sections))
     Size = Section.size();
   Bytes.append(reinterpret_cast<const char *>(&End), sizeof(End));
@@ -111,8 +111,13 @@ std::optional<Precompiled> Precompiled::fromBytes(StringRef Bytes) {
     Bytes = Bytes.drop_front(Front.size());
     return Front;
   };
-  return Precompiled{Take(0),           NameList(Take(1)), End.Stamp,
-                     NameList(Take(2)), NameList(Take(3)), NameList(Take(4))};
+  return Precompiled{Take(0),
+                     NameList(Take(1)),
+                     End.Stamp,
+                     NameList(Take(2)),
+                     NameList(Take(3)),
+                     NameList(Take(4)),
+                     static_cast<unsigned>(End.Counter)};
 }
 
 } // namespace mezzo

@@ -34,6 +34,8 @@ struct Precompiled {
   /// What the headers include or ask after, as spelled.
   NameList Includes;
   NameList Identifiers, Macros;
+  /// The next `__COUNTER__`, which Clang restores only with its own validation.
+  unsigned Counter = 0;
 
   /// Whether no header has changed, gone, or appeared ahead of another.
   bool isCurrent() const;

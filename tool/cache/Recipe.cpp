@@ -46,6 +46,8 @@ struct Observations {
   llvm::StringSet<> Includes;
   /// Those that the main file has yet to include.
   ArrayRef<LibraryInclude> Expected;
+  /// The source will include these again, which must then do nothing.
+  std::vector<FileEntryRef> NeedGuards;
   bool IsAsInSource = true;
 };
 
@@ -56,14 +58,21 @@ public:
         Seen(Seen) {}
 
   void InclusionDirective(SourceLocation Hash, const Token &, StringRef Name,
-                          bool, CharSourceRange, OptionalFileEntryRef File,
-                          StringRef, StringRef, const Module *, bool,
+                          bool IsAngled, CharSourceRange,
+                          OptionalFileEntryRef File, StringRef Folder,
+                          StringRef, const Module *, bool,
                           SrcMgr::CharacteristicKind Kind) override {
-    Seen.Includes.insert(Name);
+    // No folder comes before the includer's own.
+    if (IsAngled ||
+        Folder != llvm::sys::path::parent_path(Index.Sources.getFilename(Hash)))
+      Seen.Includes.insert(Name);
     Seen.IsAsInSource &= File && Index.isLibrary(*File, Kind);
-    if (File && Index.Sources.isWrittenInMainFile(Hash))
-      Seen.IsAsInSource &=
-          Seen.Expected.consume_front().File == File->getUniqueID();
+    if (!File || !Index.Sources.isWrittenInMainFile(Hash))
+      return;
+    const LibraryInclude &Expected = Seen.Expected.consume_front();
+    Seen.IsAsInSource &= Expected.File == File->getUniqueID();
+    if (!Expected.isStandard())
+      Seen.NeedGuards.push_back(*File);
   }
 
   void HasInclude(SourceLocation, StringRef Name, bool, OptionalFileEntryRef,
@@ -96,6 +105,7 @@ public:
   const std::shared_ptr<PCHBuffer> Ast = std::make_shared<PCHBuffer>();
   Observations Seen;
   std::string Identifiers, Macros;
+  unsigned Counter = 0;
 
 private:
   TranslationUnitKind getTranslationUnitKind() override { return TU_Prefix; }
@@ -109,9 +119,14 @@ private:
   }
 
   void EndSourceFileAction() override {
+    Preprocessor &Directives = getCompilerInstance().getPreprocessor();
+    for (const FileEntryRef Header : Seen.NeedGuards)
+      Seen.IsAsInSource &=
+          Directives.getHeaderSearchInfo().isFileMultipleIncludeGuarded(Header);
+    Counter = Directives.getCounterValue();
+
     std::vector<StringRef> All, Defined;
-    for (const auto &[Name, Details] :
-         getCompilerInstance().getPreprocessor().getIdentifierTable()) {
+    for (const auto &[Name, Details] : Directives.getIdentifierTable()) {
       All.push_back(Name);
       if (Details->hadMacroDefinition())
         Defined.push_back(Name);
@@ -121,19 +136,51 @@ private:
   }
 };
 
+using SearchFolder = HeaderSearchOptions::Entry;
+
+bool isSystem(const SearchFolder &Folder) {
+  return Folder.Group != frontend::Angled && Folder.Group != frontend::Quoted;
+}
+
 /// A header in any other `-I` folder counts as the project's.
-bool mayHoldLibrary(const HeaderSearchOptions::Entry &Folder) {
-  return (Folder.Group != frontend::Angled &&
-          Folder.Group != frontend::Quoted) ||
+bool mayHoldLibrary(const SearchFolder &Folder, ArrayRef<SearchFolder> All) {
+  return isSystem(Folder) ||
+         llvm::any_of(All,
+                      [&](const SearchFolder &Other) {
+                        return isSystem(Other) && llvm::sys::fs::equivalent(
+                                                      Folder.Path, Other.Path);
+                      }) ||
          llvm::any_of(TorchFolders, [&](StringRef Name) {
            return llvm::sys::fs::is_directory(Folder.Path + "/" + Name);
          });
 }
 
+/// The rest of them stay, since some define macros.
+void forgetOutputs(CodeGenOptions &Options) {
+  for (std::string *Path :
+       {&Options.MainFileName, &Options.DebugCompilationDir,
+        &Options.CoverageCompilationDir, &Options.CoverageDataFile,
+        &Options.CoverageNotesFile, &Options.SplitDwarfFile,
+        &Options.SplitDwarfOutput, &Options.ObjectFilenameForDebug,
+        &Options.DwarfDebugFlags, &Options.RecordCommandLine,
+        &Options.StackUsageOutput, &Options.OptRecordFile})
+    Path->clear();
+}
+
+/// Warnings are off anyway, but `-Wno-` can also allow what is an error.
+void forgetDisplay(DiagnosticOptions &Options) {
+  llvm::erase_if(Options.Warnings,
+                 [](StringRef Name) { return !Name.starts_with("no-"); });
+  Options.DiagnosticSerializationFile.clear();
+  Options.MessageLength = 0;
+  Options.ShowColors = false;
+}
+
 /// A guess, which saves building an entry only to learn this.
 bool isLikelyTheLibrarys(StringRef Macro) {
   return llvm::any_of(
-      ArrayRef<StringRef>{"_", "NDEBUG", "USE_", "C10_", "AT_", "TORCH_", "GLOG_"},
+      ArrayRef<StringRef>{"_", "NDEBUG", "USE_", "C10_", "AT_", "TORCH_",
+                          "GLOG_"},
       [&](StringRef Start) { return Macro.starts_with(Start); });
 }
 
@@ -145,10 +192,9 @@ Recipe::Recipe(const CompilerInvocation &OfSource,
   FrontendOptions &Frontend = Invocation.getFrontendOpts();
   Frontend.Inputs = {FrontendInputFile(MainFile, Frontend.Inputs[0].getKind())};
   Frontend.OutputFile.clear();
-  Invocation.getCodeGenOpts() = {};
+  forgetOutputs(Invocation.getCodeGenOpts());
   Invocation.getDependencyOutputOpts() = {};
-  Invocation.getDiagnosticOpts().MessageLength = 0;
-  Invocation.getDiagnosticOpts().ShowColors = false;
+  forgetDisplay(Invocation.getDiagnosticOpts());
   Invocation.getPreprocessorOpts().Includes.clear();
   Invocation.getLangOpts().CompilingPCH = true;
   Invocation.getLangOpts().PCHInstantiateTemplates = true;
@@ -156,27 +202,29 @@ Recipe::Recipe(const CompilerInvocation &OfSource,
   addMacros(isLikelyTheLibrarys);
 
   auto &Folders = Invocation.getHeaderSearchOpts().UserEntries;
-  for (HeaderSearchOptions::Entry &Folder : std::exchange(Folders, {})) {
+  for (SearchFolder &Folder : Folders)
     if (SmallString<256> Path(Folder.Path); !Disk.makeAbsolute(Path))
       Folder.Path = Path.str();
-    if (mayHoldLibrary(Folder))
-      Folders.push_back(std::move(Folder));
+  const std::vector<SearchFolder> All = std::exchange(Folders, {});
+  for (const SearchFolder &Folder : All)
+    if (mayHoldLibrary(Folder, All))
+      Folders.push_back(Folder);
     else
-      ProjectFolders.push_back(std::move(Folder.Path));
-  }
+      ProjectFolders.push_back(Folder.Path);
 }
 
 bool Recipe::addMacros(llvm::function_ref<bool(StringRef)> Matters) {
   const size_t Before = AddedMacros.size();
   auto &Flags = Invocation.getPreprocessorOpts().Macros;
   Flags.clear();
+  ProjectMacros.clear();
   for (const auto &Flag : AllMacros) {
-    const StringRef Name = StringRef(Flag.first).take_until(
-        [](char Next) { return Next == '=' || Next == '('; });
+    const StringRef Name = StringRef(Flag.first).take_until([](char Next) {
+      return Next == '=' || Next == '(';
+    });
     if (Matters(Name))
       AddedMacros.insert(Name);
-    if (AddedMacros.contains(Name))
-      Flags.push_back(Flag);
+    (AddedMacros.contains(Name) ? Flags : ProjectMacros).push_back(Flag);
   }
   return AddedMacros.size() > Before;
 }
@@ -224,7 +272,8 @@ std::string Recipe::precompile() const {
                      Disk->Stamp,
                      NameList(Includes),
                      NameList(Action.Identifiers),
-                     NameList(Action.Macros)}
+                     NameList(Action.Macros),
+                     Action.Counter}
       .toBytes();
 }
 

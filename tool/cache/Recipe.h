@@ -2,6 +2,7 @@
 
 #include "tool/cache/Precompiled.h"
 #include "clang/Frontend/CompilerInvocation.h"
+#include "clang/Lex/PreprocessorOptions.h"
 #include "llvm/ADT/StringSet.h"
 
 namespace mezzo {
@@ -10,6 +11,8 @@ namespace mezzo {
 /// of the project's but the flags that matter, so that sources share it.
 class Recipe {
 public:
+  using MacroFlags = decltype(clang::PreprocessorOptions::Macros);
+
   Recipe(const clang::CompilerInvocation &OfSource,
          std::vector<LibraryInclude> Headers, llvm::vfs::FileSystem &Disk);
 
@@ -17,9 +20,11 @@ public:
   std::string key() const;
   /// The `-I` folders that it leaves out, as absolute paths.
   llvm::ArrayRef<std::string> projectFolders() const { return ProjectFolders; }
+  /// The `-D` and `-U` flags that it leaves out.
+  const MacroFlags &projectMacros() const { return ProjectMacros; }
 
-  /// Adds the `-D` and `-U` flags that it left out, but that might have changed
-  /// `Result`. Returns whether there were any.
+  /// Takes in those that might have changed `Result`, and returns whether there
+  /// were any.
   bool addMacrosFor(const Precompiled &Result);
 
   /// Returns the bytes of a Precompiled.
@@ -32,7 +37,7 @@ private:
   clang::CompilerInvocation Invocation;
   std::vector<LibraryInclude> Headers;
   std::vector<std::string> ProjectFolders;
-  std::vector<std::pair<std::string, bool>> AllMacros;
+  MacroFlags AllMacros, ProjectMacros;
   llvm::StringSet<> AddedMacros;
 };
 

@@ -1,4 +1,4 @@
-#include "tool/cache/Actions.h"
+#include "tool/cache/SilentRun.h"
 
 #include "clang/Frontend/CompilerInstance.h"
 
