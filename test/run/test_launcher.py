@@ -200,3 +200,9 @@ def test_a_bad_time_out_is_reported_before_any_rank_starts(jobs):
     result = jobs.launch(2, "echo", "started", MEZZO_TIMEOUT="soon")
     assert (result.code, result.stdout) == (1, "")
     assert "MEZZO_TIMEOUT is 'soon'" in result.stderr
+
+
+def test_ranks_that_never_connect_get_a_note(jobs):
+    result = jobs.launch(2, "true", MEZZO_CONFIG="ds.json")
+    assert result.code == 0 and "each ran alone" in result.stderr
+    assert jobs.launch(1, "true", MEZZO_CONFIG="ds.json").stderr == ""

@@ -85,6 +85,7 @@ void disagree(const Arguments& arguments) {
       {"backward", [&] { job.backward(job.loss(9)); }},
       {"clip", [&] { job.clip(1); }},
       {"step", [&] { job.step(); }},
+      {"set_rate", [&] { job.optimizer->param_groups().front().options().set_lr(0.5); }},
       {"load", [&] { mezzo::load(job.model, "model.pt"); }},
       {"save_checkpoint", [&] { save_at(job, 2); }},
       {"load_checkpoint", [&] { job.engine->load_checkpoint(kRun); }}};

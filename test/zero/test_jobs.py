@@ -149,13 +149,14 @@ def test_a_checkpoint_resumes_at_another_rank_count(jobs, saved_stage, resumed_s
     assert jobs.resume(resumed_ranks, resumed_stage, 10) == stop
 
 
-CALLS = ["write", "backward", "clip", "step", "load", "save_checkpoint", "load_checkpoint"]
+CALLS = ["write", "backward", "clip", "step", "set_rate", "load"]
+CALLS += ["save_checkpoint", "load_checkpoint"]
 
 
 @pytest.mark.parametrize(
     ("call", "stage"),
     cases(
-        [("write", 3), ("backward", 2), ("save_checkpoint", 1)],
+        [("write", 3), ("backward", 2), ("set_rate", 0), ("save_checkpoint", 1)],
         # At stage 0 a write goes to a plain tensor, and nothing sees it.
         [case for case in itertools.product(CALLS, STAGES) if case != ("write", 0)],
     ),

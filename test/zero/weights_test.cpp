@@ -130,6 +130,26 @@ TEST_P(Weights, OneRankMaySaveAveragedOnesWhileTheOthersSwapThemBack) {
   EXPECT_TRUE(followed());
 }
 
+TEST_P(Weights, MayBeSwappedOutAndBackBySetData) {
+  start();
+  const Net averaged = make_net(device(), normed_layer, /*seed=*/7);
+  const torch::Dtype type = job->model->input->weight.scalar_type();
+  for (int number = 0; number < 3; ++number) {
+    train_both(number, number + 1);
+    std::vector<Tensor> predictions;
+    on_both([&](Job& each) {
+      const Tensor& parameter = each.model->input->weight;
+      const Tensor backup = weight(parameter).data();
+      weight(parameter).set_data(averaged->input->weight.data());
+      predictions.push_back(evaluate(each));
+      weight(parameter).set_data(backup);
+    });
+    EXPECT_TRUE(near(predictions[1], predictions[0], limit()));
+  }
+  EXPECT_TRUE(followed());
+  EXPECT_EQ(job->model->input->weight.scalar_type(), type);
+}
+
 TEST_P(Weights, OneThatLeavesItsShardIsStillSavedInFull) {
   start();
   job->train(0, 2);

@@ -71,7 +71,7 @@ Request parseArguments(const std::vector<std::string> &Arguments) {
       Result.WantsVersion = true;
     else if (Argument == "--all-stdout")
       Result.ShowsAllStdout = true;
-    else if (Option == "-n")
+    else if (Option == "-n" || Option == "-np") // As for mpirun.
       Result.Ranks = parseRanks(TakeValue());
     else if (Option == "--timeout")
       Result.Timeout = TakeValue();

@@ -30,12 +30,13 @@ constexpr auto TimeToTerminate = 4s;
 // A rank's own child, such as `tee`, may still have output to pass on.
 constexpr auto TimeForOrphans = 500ms;
 
-struct Failure {
+/// One that the user should hear about.
+struct Conclusion {
   int ExitCode = EXIT_FAILURE;
   std::string Message;
 };
 
-Failure describeEnd(int Rank, int Status) {
+Conclusion describeEnd(int Rank, int Status) {
   const std::string Name = "rank " + std::to_string(Rank);
   if (WIFSIGNALED(Status))
     return {128 + WTERMSIG(Status),
@@ -61,7 +62,7 @@ public:
         Signals(std::move(Forwarded)) {}
 
   /// Returns when every rank has ended, or when the rest are to be killed.
-  std::optional<Failure> watch() {
+  std::optional<Conclusion> watch() {
     while (Signals.isOpen() && isAnyRunning()) {
       handleEvents();
       if (!TroubleBegan && (Verdict || findDeserter()))
@@ -74,6 +75,12 @@ public:
       if (Since > TimeToExit && !IsTerminating)
         terminate();
     }
+    const bool IsMeantToTrain = transport::is_set("MEZZO_CONFIG");
+    if (!Verdict && IsMeantToTrain && rankCount() > 1 && !Pmi.hasHadClients())
+      return Conclusion{
+          EXIT_SUCCESS,
+          "no rank connected to the others, so each ran alone. Was "
+          "the program converted with mezzo-tidy --fix?"};
     return Verdict;
   }
 
@@ -118,7 +125,7 @@ private:
 
   // A large process takes a while to die, so the ranks that fail for want of
   // one that was killed may be reaped before it.
-  void blame(const Failure &Found) {
+  void blame(const Conclusion &Found) {
     constexpr int Killed = 128 + SIGKILL;
     if (!Verdict || (Found.ExitCode == Killed && Verdict->ExitCode != Killed))
       Verdict = Found;
@@ -150,14 +157,15 @@ private:
   PmiServer Pmi;
   Descriptor Signals;
   Descriptor Children = watchChildren();
-  std::optional<Failure> Verdict;
+  std::optional<Conclusion> Verdict;
   std::optional<Clock::time_point> TroubleBegan;
   bool IsTerminating = false;
 };
 
-std::optional<Failure> startAndWatch(const Request &Asked, Descriptor Signals,
-                                     const sigset_t &RankMask,
-                                     std::optional<Labeller> &Output) {
+std::optional<Conclusion> startAndWatch(const Request &Asked,
+                                        Descriptor Signals,
+                                        const sigset_t &RankMask,
+                                        std::optional<Labeller> &Output) {
   const auto WantedThreads = static_cast<int>(std::strtol(
       transport::text_variable("OMP_NUM_THREADS").c_str(), nullptr, 10));
   const std::vector<CoreShare> Shares =
@@ -184,21 +192,21 @@ std::optional<Failure> startAndWatch(const Request &Asked, Descriptor Signals,
 int runJob(const Request &Asked, Descriptor Signals, const sigset_t &RankMask) {
   adoptOrphans();
   std::optional<Labeller> Output;
-  std::optional<Failure> Failed;
+  std::optional<Conclusion> Outcome;
   try {
-    Failed = startAndWatch(Asked, std::move(Signals), RankMask, Output);
+    Outcome = startAndWatch(Asked, std::move(Signals), RankMask, Output);
   } catch (const StartError &Error) {
-    Failed = {Error.ExitCode, Error.what()};
+    Outcome = {Error.ExitCode, Error.what()};
   } catch (const std::system_error &Error) {
-    Failed = {EXIT_FAILURE, Error.what()};
+    Outcome = {EXIT_FAILURE, Error.what()};
   }
   endDescendants(TimeForOrphans);
   // The ranks' own words come first.
   Output.reset();
-  if (!Failed)
+  if (!Outcome)
     return EXIT_SUCCESS;
-  writeAll(STDERR_FILENO, "mezzo-run: " + Failed->Message + "\n");
-  return Failed->ExitCode;
+  writeAll(STDERR_FILENO, "mezzo-run: " + Outcome->Message + "\n");
+  return Outcome->ExitCode;
 }
 
 } // namespace mezzo::run

@@ -48,7 +48,7 @@ std::string PmiServer::answer(Client &Asking, const std::string &Request) {
   const auto Field = [&](const char *Name) { return pmi_field(Request, Name); };
   const std::string Command = Field("cmd");
   if (Command == "init") {
-    Asking.HasJoined = true;
+    Asking.HasJoined = HasHadClients = true;
     return "response_to_init rc=0 pmi_version=1 pmi_subversion=1";
   }
   if (Command == "finalize") {

@@ -20,6 +20,7 @@ public:
   /// Whether the others count on this rank: it has joined them and not taken
   /// its leave, or they are waiting for it to join.
   bool isNeeded(int Rank) const;
+  bool hasHadClients() const { return HasHadClients; }
 
 private:
   struct Client {
@@ -33,6 +34,7 @@ private:
   void releaseIfAllWait();
 
   std::vector<Client> Clients;
+  bool HasHadClients = false;
   std::string JobName;
   std::map<std::string, std::string> Values;
   std::map<std::string, std::string> Services;

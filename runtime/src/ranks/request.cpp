@@ -19,12 +19,13 @@ std::string disagreement_in(const std::vector<Request>& round) {
                               ", and rank " + std::to_string(other - round.begin());
   if (other->text == first.text) {
     return opening +
-           " does the same with other tensors or settings.\nEvery rank must build the same models "
-           "and optimizers, and have the same config and precision.";
+           " does the same with other tensors or settings.\nEvery rank must have the same models, "
+           "optimizers, config and precision, and name the same checkpoint.";
   }
   return opening + " " + other->text.data() +
-         ".\nEvery rank must make the same backward passes, clips, steps, loads and writes to "
-         "weights. Give each the same number of batches, as mezzo::make_data_loader does, and "
+         ".\nEvery rank must make the same backward passes, clips, steps, loads, checkpoints and "
+         "writes to weights, and the same reads of a gradient that is accumulating. Give each the "
+         "same number of batches, as mezzo::make_data_loader does, and "
          "decide on mezzo::average(value) where a rank's own value may differ.";
 }
 

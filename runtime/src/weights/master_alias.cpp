@@ -47,11 +47,30 @@ void move_hooks(const at::Tensor& alias, const at::Tensor& parameter) {
 void rebind_sharded(const at::Tensor& parameter, const at::Tensor& master,
                     const at::Tensor& values) {
   const PlainOps plain;
-  if (values.sizes() == master.sizes()) {
+  // Beside the window and the loan, a backup may share the master, and must keep its values.
+  if (values.sizes() == master.sizes() && master.storage().use_count() == 2) {
     master.copy_(values);
   } else {
     parameter.set_data(values);
   }
+}
+
+/// Null unless `set_data` or `to` has taken a 16-bit parameter away from its shards.
+std::shared_ptr<Member> strayed_member(const at::Tensor& parameter) {
+  std::shared_ptr<Member> member = roster().find(parameter);
+  return member && member->master && member->has_left_block(parameter) ? member : nullptr;
+}
+
+/// A parameter that was given such a backup goes back to its 16-bit shards.
+void return_if_restored(const at::Tensor& parameter) {
+  const std::shared_ptr<Member> member = strayed_member(parameter);
+  if (!member || !parameter.has_storage() ||
+      parameter.storage().unsafeGetStorageImpl() != member->master->window().identity() ||
+      parameter.numel() != member->shard->partition.size()) {
+    return;
+  }
+  const PlainOps plain;
+  parameter.set_data(member->block->window().stand_in(parameter, member->shard->offset));
 }
 
 }  // namespace
@@ -67,6 +86,10 @@ at::Tensor master_alias(const at::Tensor& parameter, bool pins) {
 }
 
 at::Tensor MasterLoans::lend(const at::Tensor& parameter, bool pins) {
+  if (strayed_member(parameter)) {
+    loans_.push_back({parameter, {}, {}, false});
+    return parameter;
+  }
   if (!masters().in_use() && !is_stand_in(parameter)) return parameter;
   masters().adopt_if_cloned(parameter);
   at::Tensor alias = master_alias(parameter, pins);
@@ -78,6 +101,10 @@ at::Tensor MasterLoans::lend(const at::Tensor& parameter, bool pins) {
 
 void MasterLoans::end() {
   for (const Loan& loan : loans_) {
+    if (!loan.alias.defined()) {
+      return_if_restored(loan.parameter);
+      continue;
+    }
     if (is_same_view(loan.alias, loan.lent)) {
       masters().read(loan.parameter);
     } else if (is_sharded(loan.parameter)) {

@@ -72,6 +72,18 @@ c10::ScalarType sharded_type(const config::Zero& options, Claim claim) {
   return settings().is_fp32() ? c10::kFloat : settings().low_type();
 }
 
+uint64_t digest_of_rates(const torch::optim::Optimizer& optimizer) {
+  uint64_t sum = 0;
+  try {
+    for (const auto& group : optimizer.param_groups()) {
+      sum = digest(sum, static_cast<int64_t>(std::hash<double>()(group.options().get_lr())));
+    }
+  } catch (const c10::Error&) {
+    return 0;  // The program's own options need not have a rate.
+  }
+  return sum;
+}
+
 }  // namespace
 
 void adopt_model(const torch::nn::Module& model, const config::Zero& options, Claim claim,
@@ -123,7 +135,7 @@ void adopt_model(const torch::nn::Module& model, const config::Zero& options, Cl
 }
 
 void prepare_parameters(std::string_view activity, const std::vector<at::Tensor>& parameters,
-                        const config::Zero& options) {
+                        const config::Zero& options, uint64_t rates) {
   std::vector<at::Tensor> newcomers;
   std::vector<Placement> placements;
   const bool adopts = takes_members(options);
@@ -138,12 +150,14 @@ void prepare_parameters(std::string_view activity, const std::vector<at::Tensor>
     copy_from_first(activity, digest_of_settings(options, c10::kFloat), newcomers);
     place_parameters(placements);
   }
-  if (roster().in_use()) take_roll_call(activity);
+  PassIntent intent;
+  intent.rates = rates;
+  if (roster().in_use()) take_roll_call(activity, intent);
 }
 
 void prepare_step(const torch::optim::Optimizer& optimizer, const config::Zero& options) {
   if (!takes_members(options) && !roster().in_use()) return;
-  prepare_parameters("is in a step", parameters_of(optimizer), options);
+  prepare_parameters("is in a step", parameters_of(optimizer), options, digest_of_rates(optimizer));
   require_shardable(optimizer);
 }
 

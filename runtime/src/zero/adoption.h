@@ -21,7 +21,7 @@ void adopt_model(const torch::nn::Module& model, const config::Zero& options, Cl
 /// For a clip or a step: adopts the parameters that are in no known model, in the type that they
 /// have, and then takes a roll call. `activity` is as in Request.
 void prepare_parameters(std::string_view activity, const std::vector<at::Tensor>& parameters,
-                        const config::Zero& options);
+                        const config::Zero& options, uint64_t rates = 0);
 
 /// The same for an optimizer's. Throws mezzo::Error if they are sharded, and it cannot be.
 void prepare_step(const torch::optim::Optimizer& optimizer, const config::Zero& options);

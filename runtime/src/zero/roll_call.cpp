@@ -124,6 +124,7 @@ PassIntent call_members(std::string_view activity, const PassIntent& mine) {
   }
   answers.push_back(found_overflow ? 1 : 0);
   answers.push_back(static_cast<int64_t>(next_number));
+  answers.push_back(static_cast<int64_t>(mine.rates));
 
   const std::vector<int64_t> all = values_of_ranks(activity, answers);
   PassIntent merged;
@@ -136,6 +137,11 @@ PassIntent call_members(std::string_view activity, const PassIntent& mine) {
     }
     merged.found_overflow |= theirs[members.size()] != 0;
     next_number = std::max(next_number, static_cast<uint64_t>(theirs[members.size() + 1]));
+    if (theirs[members.size() + 2] != answers.back()) {
+      exchange().give_up(
+          "the ranks disagree: their learning rates differ.\nIf a scheduler follows a loss or a "
+          "score, give it mezzo::average(value).");
+    }
   }
   spreads().go_on_from(next_number);
 

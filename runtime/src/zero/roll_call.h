@@ -11,13 +11,15 @@
 
 namespace mezzo::detail {
 
-/// What a rank knows about the backward pass that it is about to run.
+/// What a rank knows about the backward pass or step that it is about to run.
 struct PassIntent {
   /// The members that will get a gradient, the first to come first.
   std::vector<std::shared_ptr<Member>> order;
   /// Whether to look for gradients that overflowed, and were cleared with no step.
   bool looks_for_overflow = false;
   bool found_overflow = false;
+  /// For a step, a digest of the optimizer's learning rates.
+  uint64_t rates = 0;
 };
 
 /// Afterwards a sharded member's `.grad()` is a SpreadGradient or nothing, and a member has a
