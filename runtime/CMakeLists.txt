@@ -32,9 +32,11 @@ add_library(mezzo_runtime_objects OBJECT
   src/support/active_settings.cpp
   src/support/backends.cpp
   src/support/buffer_journal.cpp
+  src/support/cpu_allocator.cpp
   src/support/environment.cpp
   src/support/hardware.cpp
   src/support/model_registry.cpp
+  src/support/page_pool.cpp
   src/support/settings.cpp
   src/support/stopwatch.cpp
   src/training/checked_pass.cpp

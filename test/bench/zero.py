@@ -39,8 +39,6 @@ class SetUp:
         }
         if on_gpu:
             zero["overlap_comm"] = True
-        elif self.stage in (1, 2):
-            zero["contiguous_gradients"] = False  # On a CPU the copy only costs time.
         for part in self.offloads:
             zero[f"offload_{part}"] = {"device": "cpu", "pin_memory": True}
         return {

@@ -11,6 +11,7 @@
 #include "region/unscaled_backward.h"
 #include "region/weight_copies.h"
 #include "support/buffer_journal.h"
+#include "support/cpu_allocator.h"
 #include "support/environment.h"
 #include "support/optimizers.h"
 #include "support/settings.h"
@@ -77,6 +78,7 @@ void Trainer::backward(const BackwardCall& call, const Backward& run) {
   buffer_journal().start_update();
   GraphSurvey graph = prepare_graph(call);
   const c10::Device home = home_device_of(graph.leaves);
+  if (home.is_cpu()) reuse_cpu_pages();
   PassIntent intent;
   intent.looks_for_overflow = std::exchange(awaits_step_, true) && scaler_;
   if (intent.looks_for_overflow) found_overflow_ |= marks_.was_overflow_discarded(graph.leaves);

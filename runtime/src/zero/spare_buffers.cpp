@@ -9,10 +9,12 @@
 #include <map>
 #include <mutex>
 
+#include "support/cpu_allocator.h"
+
 namespace mezzo::detail {
 namespace {
 
-/// malloc does well with smaller ones.
+/// malloc does well with smaller ones, and the page pool takes the large ones.
 constexpr size_t kSmallestSpare = size_t{32} << 10;
 
 class SparePool {
@@ -74,7 +76,8 @@ SparePool& spare_pool() {
 
 at::Tensor spare_buffer(int64_t count, at::TensorOptions options) {
   const size_t bytes = count * options.dtype().itemsize();
-  if (!options.device().is_cpu() || options.pinned_memory() || bytes < kSmallestSpare) {
+  if (!options.device().is_cpu() || options.pinned_memory() || bytes < kSmallestSpare ||
+      bytes >= PagePool::kGranule) {
     return at::empty({count}, options);
   }
   const auto give_back = [bytes](void* memory) { spare_pool().give_back(memory, bytes); };
@@ -83,6 +86,7 @@ at::Tensor spare_buffer(int64_t count, at::TensorOptions options) {
 
 void release_spare_memory() {
   spare_pool().clear();
+  cpu_pages().release_spares();
 #ifdef __GLIBC__
   malloc_trim(0);
 #endif

@@ -1,0 +1,80 @@
+#include "support/page_pool.h"
+
+#include <c10/core/CPUAllocator.h>
+#include <gtest/gtest.h>
+#include <torch/torch.h>
+
+#include <algorithm>
+#include <cstring>
+#include <random>
+
+#include "support/cpu_allocator.h"
+
+namespace mezzo::test {
+namespace {
+
+using detail::PagePool;
+constexpr size_t kGranule = PagePool::kGranule;
+
+TEST(PagePools, GiveALargerBlockThePagesOfSmallerOnes) {
+  PagePool pool;
+  void* parts[] = {pool.take(kGranule), pool.take(2 * kGranule)};
+  std::memset(parts[0], 7, kGranule);
+  std::memset(parts[1], 7, 2 * kGranule);
+  for (void* part : parts) EXPECT_TRUE(pool.give_back(part));
+  auto* whole = static_cast<char*>(pool.take(3 * kGranule));
+  // Fresh pages would be zeros.
+  EXPECT_EQ(std::count(whole, whole + 3 * kGranule, 7), 3 * kGranule);
+  EXPECT_EQ(pool.spare_bytes(), 0);
+  pool.give_back(whole);
+  pool.release_spares();
+  EXPECT_EQ(pool.spare_bytes(), 0);
+}
+
+TEST(PagePools, KeepLiveBlocksWholeAndNeverHoldMoreThanThePeak) {
+  PagePool pool;
+  std::mt19937 random(1);
+  std::vector<std::pair<char*, size_t>> blocks(6);
+  size_t in_use = 0, peak = 0;
+  for (int turn = 0; turn < 200; ++turn) {
+    const size_t slot = random() % blocks.size();
+    const auto mark = static_cast<char>(slot + 1);
+    auto& [block, bytes] = blocks[slot];
+    if (block != nullptr) {
+      for (size_t at = 0; at < bytes; at += 4096) ASSERT_EQ(block[at], mark);
+      ASSERT_TRUE(pool.give_back(std::exchange(block, nullptr)));
+      in_use -= bytes;
+    } else {
+      bytes = (2 + random() % 7) * kGranule / 2;
+      block = static_cast<char*>(pool.take(bytes));
+      std::memset(block, mark, bytes);
+      peak = std::max(peak, in_use += bytes);
+    }
+    // Only the odd end of each block is not made of old pages.
+    ASSERT_LE(in_use + pool.spare_bytes(), peak + blocks.size() * kGranule);
+  }
+  for (const auto& [block, bytes] : blocks) pool.give_back(block);
+}
+
+TEST(PagePools, LeaveSmallAndForeignMemoryAlone) {
+  PagePool pool, other;
+  EXPECT_EQ(pool.take(kGranule - 1), nullptr);
+  EXPECT_EQ(pool.take(SIZE_MAX), nullptr);
+  void* foreign = other.take(kGranule);
+  EXPECT_FALSE(pool.give_back(foreign));
+  EXPECT_TRUE(other.give_back(foreign));
+}
+
+TEST(PagePools, ServeLibTorchsLargeTensors) {
+  void* earlier = c10::GetDefaultCPUAllocator()->raw_allocate(kGranule);
+  detail::reuse_cpu_pages();
+  detail::cpu_pages().release_spares();
+  c10::GetCPUAllocator()->raw_deallocate(earlier);
+  EXPECT_EQ(torch::ones({8}).sum().item<float>(), 8);
+  EXPECT_EQ(detail::cpu_pages().spare_bytes(), 0);
+  EXPECT_EQ(torch::ones({kGranule}).sum().item<float>(), kGranule);
+  EXPECT_EQ(detail::cpu_pages().spare_bytes(), kGranule * sizeof(float));
+}
+
+}  // namespace
+}  // namespace mezzo::test
