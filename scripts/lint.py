@@ -77,6 +77,8 @@ def clang_tidy_commands() -> list[Command]:
         # Highway includes its source file again for each instruction set.
         name = file.stem if "kernels" in file.parts else target
         batches[name].append(file)
+        if "int main(" in file.read_text():
+            flags[name].append(f"-iquote{file.parent}")
         flags[name] += [flag for flag in flags_of(entry["command"]) if flag not in flags[name]]
     flags["programs"] += flags["mezzo_runtime_objects"]
 

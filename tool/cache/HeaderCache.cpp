@@ -23,15 +23,18 @@ bool hasForeignInputs(const clang::CompilerInvocation &Invocation) {
          !sys::path::is_absolute(Search.Sysroot);
 }
 
+/// For calls whose failure costs only time.
+void ignore(std::error_code) {}
+
 /// Lets one process build what several want. If there are no locks, or that one
 /// is suspended, each builds its own, which only costs time.
 auto lockFor(const std::string &Path) {
   int Lock = -1;
   if (!sys::fs::openFileForWrite(Path + ".lock", Lock, sys::fs::CD_OpenAlways))
-    (void)sys::fs::tryLockFile(Lock, std::chrono::seconds(60));
+    ignore(sys::fs::tryLockFile(Lock, std::chrono::seconds(60)));
   return make_scope_exit([Lock] {
     if (Lock >= 0)
-      (void)sys::Process::SafelyCloseFileDescriptor(Lock);
+      ignore(sys::Process::SafelyCloseFileDescriptor(Lock));
   });
 }
 
@@ -128,14 +131,14 @@ bool HeaderCache::load(const std::string &Path, Entry &Into) {
   if (sys::fs::openFileForRead(Path, File))
     return false;
   // Many file systems do not note a read.
-  (void)sys::fs::setLastAccessAndModificationTime(
-      File, std::chrono::system_clock::now());
+  ignore(sys::fs::setLastAccessAndModificationTime(
+      File, std::chrono::system_clock::now()));
   // A mapping would fail if another host deleted the file.
   auto Bytes = sys::fs::is_local(File)
                    ? MemoryBuffer::getOpenFile(File, Path, /*FileSize=*/-1,
                                                /*RequiresNullTerminator=*/false)
                    : MemoryBuffer::getFileAsStream(Path);
-  (void)sys::Process::SafelyCloseFileDescriptor(File);
+  ignore(sys::Process::SafelyCloseFileDescriptor(File));
   const std::optional<Precompiled> Contents =
       Bytes ? Precompiled::fromBytes((*Bytes)->getBuffer()) : std::nullopt;
   if (!Contents || !Contents->isCurrent())

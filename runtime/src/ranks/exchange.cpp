@@ -117,7 +117,8 @@ Ticket Exchange::submit(std::string_view activity, uint64_t key, Work work) {
 }
 
 Ticket Exchange::read(uint64_t key, at::Tensor whole) {
-  if (!is_distributed()) return submit("", key, [&](Wire& wire) { server_(wire, key, whole); });
+  if (!is_distributed())
+    return submit("", key, [&](Wire& wire) { server_.load()(wire, key, whole); });
   auto errand = std::make_shared<Errand>();
   errand->request = {Request::Kind::read, "", key};
   errand->whole = std::move(whole);
@@ -201,7 +202,7 @@ bool Exchange::take_round(Errand& errand) {
     if (std::find(served.begin(), served.end(), each.key) != served.end()) continue;
     served.push_back(each.key);
     const bool is_mine = mine.kind == Request::Kind::read && mine.key == each.key;
-    server_(wire_, each.key, is_mine ? errand.whole : at::Tensor());
+    server_.load()(wire_, each.key, is_mine ? errand.whole : at::Tensor());
   }
   if (!served.empty()) return mine.kind == Request::Kind::read;
 

@@ -62,6 +62,7 @@ void note_connection() { has_connected = true; }
 
 c10::Device device_of_rank() {
   if (!has_kernels(c10::kCUDA) || !torch::cuda::is_available()) return c10::kCPU;
+  // NOLINTNEXTLINE(bugprone-signed-char-misuse): it is a count.
   const auto count = static_cast<int>(torch::cuda::device_count());
   return {c10::kCUDA, static_cast<c10::DeviceIndex>(place().local_rank % count)};
 }
