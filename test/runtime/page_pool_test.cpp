@@ -56,9 +56,21 @@ TEST(PagePools, KeepLiveBlocksWholeAndNeverHoldMoreThanThePeak) {
   for (const auto& [block, bytes] : blocks) pool.give_back(block);
 }
 
+TEST(PagePools, ReuseSmallBlocksWholeAndKeepOnlySoMany) {
+  PagePool pool;
+  void* first = pool.take(PagePool::kSmallest);
+  pool.give_back(first);
+  EXPECT_EQ(pool.take(PagePool::kSmallest), first);
+  pool.give_back(first);
+  for (size_t pages = 1; pages <= 300; ++pages) {
+    pool.give_back(pool.take(PagePool::kSmallest + pages * 4096));
+  }
+  EXPECT_LT(pool.spare_bytes(), 33 * kGranule);
+}
+
 TEST(PagePools, LeaveSmallAndForeignMemoryAlone) {
   PagePool pool, other;
-  EXPECT_EQ(pool.take(kGranule - 1), nullptr);
+  EXPECT_EQ(pool.take(PagePool::kSmallest - 1), nullptr);
   EXPECT_EQ(pool.take(SIZE_MAX), nullptr);
   void* foreign = other.take(kGranule);
   EXPECT_FALSE(pool.give_back(foreign));

@@ -10,8 +10,11 @@ namespace mezzo::detail {
 namespace {
 
 constexpr size_t kGranule = PagePool::kGranule;
-/// Each granule may be a mapping of its own, and Linux allows a process 65,530.
-constexpr size_t kMostBytes = 16384 * kGranule;
+/// Each granule or small block may be a mapping of its own, and Linux allows a process 65,530.
+constexpr size_t kMostMappings = 16384;
+constexpr size_t kMostBytes = kMostMappings * kGranule;
+/// Lets small blocks of several sizes take turns without evicting each other.
+constexpr size_t kSmallSparesKept = 32;
 
 size_t rounded_up(size_t count, size_t unit) { return (count + unit - 1) / unit * unit; }
 
@@ -35,14 +38,15 @@ char* map_aligned(size_t bytes) {
 }  // namespace
 
 void* PagePool::take(size_t bytes) {
-  if (bytes < kGranule || bytes > kMostBytes) return nullptr;
+  if (bytes < kSmallest || bytes > kMostBytes) return nullptr;
   bytes = rounded_up(bytes, getpagesize());
   const std::lock_guard lock(mutex_);
-  if (bytes_in_use_ + bytes > kMostBytes) return nullptr;
+  if (bytes_in_use_ + bytes > kMostBytes || in_use_.size() == kMostMappings) return nullptr;
   char* block = nullptr;
   if (const auto same = spares_.find(bytes); same != spares_.end()) {
     block = spares_.extract(same).mapped();
   } else {
+    if (bytes < kGranule) make_room_for_small(bytes);
     block = map_aligned(bytes);
     if (block == nullptr || !fill_from_spares(block, bytes)) {
       unmap_spares();  // Or whoever is asked next would run short too.
@@ -78,6 +82,15 @@ bool PagePool::fill_from_spares(char* block, size_t bytes) {
     if (left > 0) spares_.emplace(left, spare);
   }
   return true;
+}
+
+void PagePool::make_room_for_small(size_t bytes) {
+  auto count = static_cast<size_t>(std::distance(spares_.begin(), spares_.lower_bound(kGranule)));
+  for (size_t freed = 0; freed < bytes && count > kSmallSparesKept; --count) {
+    const auto spare = spares_.extract(spares_.begin());
+    unmap_range(spare.mapped(), spare.mapped() + spare.key());
+    freed += spare.key();
+  }
 }
 
 bool PagePool::give_back(void* memory) {

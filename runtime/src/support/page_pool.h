@@ -9,19 +9,22 @@
 
 namespace mezzo::detail {
 
-/// Keeps the pages of freed blocks, and remaps them into later ones of any size. So it never holds
-/// more than was once in use, which a pool of whole blocks would.
+/// Keeps the pages of freed blocks, and remaps them into later ones of any size. So it holds little
+/// more than was once in use, unlike a pool of whole blocks.
 class PagePool {
  public:
   /// A huge page. The kernel moves one by a single entry of its tables.
   static constexpr size_t kGranule = size_t{2} << 20;
+  /// From here to a granule, a block is reused only whole. In malloc's heap, a gradient of that
+  /// size would leave a hole for each layer of a sharded model.
+  static constexpr size_t kSmallest = size_t{512} << 10;
 
   PagePool() = default;
   PagePool(const PagePool&) = delete;
   PagePool& operator=(const PagePool&) = delete;
   ~PagePool() { release_spares(); }
 
-  /// Null if the block is smaller than a granule, or cannot be had.
+  /// Null if the block is too small, or cannot be had.
   void* take(size_t bytes);
   /// Returns false for memory that is not from take().
   bool give_back(void* memory);
@@ -30,6 +33,7 @@ class PagePool {
 
  private:
   bool fill_from_spares(char* block, size_t bytes);
+  void make_room_for_small(size_t bytes);
   void unmap_spares();
 
   mutable std::mutex mutex_;

@@ -77,7 +77,7 @@ SparePool& spare_pool() {
 at::Tensor spare_buffer(int64_t count, at::TensorOptions options) {
   const size_t bytes = count * options.dtype().itemsize();
   if (!options.device().is_cpu() || options.pinned_memory() || bytes < kSmallestSpare ||
-      bytes >= PagePool::kGranule) {
+      bytes >= PagePool::kSmallest) {
     return at::empty({count}, options);
   }
   const auto give_back = [bytes](void* memory) { spare_pool().give_back(memory, bytes); };
