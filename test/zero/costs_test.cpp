@@ -70,9 +70,7 @@ class Memory : public Costs {
   };
 
   /// The most that is held after a backward pass or a step, when no activation is left.
-  Footprint footprint(int depth) {
-    detail::take_roll_call("measures memory");  // Frees the shards of the last model.
-    const double before = bytes_in_use();
+  Footprint footprint_over(double before, int depth) {
     Job measured = make_job(make_net(device(), [&] { return deep_layers(depth, 256); }));
     double most = 0;
     for (int number = 0; number < 2 * accumulation_steps; ++number) {
@@ -84,6 +82,21 @@ class Memory : public Costs {
       most = std::max(most, bytes_in_use());
     }
     return {static_cast<double>(parameter_count(measured.model)), most - before};
+  }
+
+  static double idle_bytes() {
+    detail::take_roll_call("measures memory");  // Frees the shards of the last model.
+    return bytes_in_use();
+  }
+
+  /// MPI's buffers grow for good when a rank lags, so a run that leaves memory behind is repeated.
+  Footprint footprint(int depth) {
+    for (int attempt = 1;; ++attempt) {
+      const double before = idle_bytes();
+      const Footprint found = footprint_over(before, depth);
+      const bool has_grown = idle_bytes() - before > 1e6;
+      if (average(has_grown ? 1.0 : 0.0) == 0 || attempt == 5) return found;
+    }
   }
 
   void expect_within_a_tenth_of(double formula) {
