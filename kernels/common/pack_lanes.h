@@ -8,6 +8,7 @@
 
 #include "common/element_types.h"
 #include "common/kernel_inline.h"
+#include "common/row_sums.h"
 #include "common/square_sums.h"
 #include "ops/operations.h"
 
@@ -15,6 +16,9 @@ namespace mezzo::kernels::packed {
 
 /// A pack of several elements moves in accesses of this size, and must be aligned to it.
 inline constexpr size_t kAccessBytes = 16;
+
+template <typename Element>
+inline constexpr int kWidthOf = kAccessBytes / sizeof(Element);
 
 template <typename Element, int Width>
 struct alignas(Width == 1 ? alignof(Element) : kAccessBytes) Pack {
@@ -84,6 +88,14 @@ struct Lanes {
     return true;
   }
 
+  /// Changes nothing if there is no such lane.
+  MEZZO_KERNEL_INLINE Pack<float, Width> add_to_lane(const Pack<float, Width>& values, int64_t lane,
+                                                     float addend) const {
+    if (lane < 0 || lane >= Width) return values;
+    return make_pack<Width>(
+        [&](int i) { return i == lane ? values.lane[i] + addend : values.lane[i]; });
+  }
+
   MEZZO_KERNEL_INLINE void copy(const uint8_t* source, uint8_t* target) const {
     const auto bytes = *reinterpret_cast<const Pack<uint8_t, Width>*>(source);
     write_pack(bytes, target);
@@ -93,6 +105,11 @@ struct Lanes {
 template <int Width>
 MEZZO_KERNEL_INLINE auto add(const Pack<float, Width>& a, const Pack<float, Width>& b) {
   return make_pack<Width>([&](int i) { return a.lane[i] + b.lane[i]; });
+}
+
+template <int Width>
+MEZZO_KERNEL_INLINE auto subtract(const Pack<float, Width>& a, const Pack<float, Width>& b) {
+  return make_pack<Width>([&](int i) { return a.lane[i] - b.lane[i]; });
 }
 
 template <int Width>
@@ -117,6 +134,11 @@ MEZZO_KERNEL_INLINE auto square_root(const Pack<float, Width>& a) {
 }
 
 template <int Width>
+MEZZO_KERNEL_INLINE auto exp_of_negatives(const Pack<float, Width>& a) {
+  return make_pack<Width>([&](int i) { return exp_of_negative(a.lane[i]); });
+}
+
+template <int Width>
 MEZZO_KERNEL_INLINE auto max_or_nan(const Pack<float, Width>& a, const Pack<float, Width>& b) {
   return make_pack<Width>([&](int i) {
     if (a.lane[i] > b.lane[i]) return a.lane[i];
@@ -137,6 +159,13 @@ MEZZO_KERNEL_INLINE auto if_same(const Pack<float, Width>& a, const Pack<float, 
       [&](int i) { return same(a.lane[i], b.lane[i]) ? yes.lane[i] : no.lane[i]; });
 }
 
+template <int Width>
+MEZZO_KERNEL_INLINE float sum_of(const Pack<float, Width>& values) {
+  float sum = values.lane[0];
+  for (int i = 1; i < Width; ++i) sum += values.lane[i];
+  return sum;
+}
+
 /// Never overflows or underflows.
 template <int Width>
 MEZZO_KERNEL_INLINE double sum_of_squares(const Pack<float, Width>& values) {
@@ -152,6 +181,7 @@ MEZZO_KERNEL_INLINE double sum_of_squares(const Pack<float, Width>& values) {
 }
 
 #include "ops/formulas-inl.h"
+#include "ops/row_formulas-inl.h"
 
 /// Applies a formula that yields two values.
 template <int Width, typename Op, typename Item>

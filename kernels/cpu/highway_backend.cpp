@@ -1,9 +1,12 @@
 // Vector loops. Highway includes this file again for each instruction set.
+#include <algorithm>
 #include <cstdint>
 #include <memory>
+#include <type_traits>
 #include <utility>
 
 #include "cpu/executor.h"
+#include "cpu/tiles.h"
 #include "cpu/variants.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -11,12 +14,15 @@
 #include <hwy/foreach_target.h>  // Must come before any other Highway header.
 
 #include "cpu/highway_lanes-inl.h"
+#include "cpu/highway_span-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace mezzo::kernels::HWY_NAMESPACE {
 
+#include "cpu/row_loops-inl.h"
+
 // Operations and items come by value, so that the compiler knows that no store changes them.
-struct VectorLoops {
+struct VectorLoops : RowLoops {
   using Floats = hn::ScalableTag<float>;
   using Doubles = hn::Repartition<double, Floats>;
   using Vector = Lanes<Floats>;

@@ -15,7 +15,7 @@ namespace mezzo::kernels::cuda {
 template <typename Op, typename Item, typename Visit>
 MEZZO_KERNEL_INLINE void walk_chunk(const Item& item, const Chunk& chunk, int64_t thread,
                                     const Visit& visit) {
-  constexpr int64_t kWidth = packed::kAccessBytes / sizeof(typename Op::Narrowest);
+  constexpr int64_t kWidth = packed::kWidthOf<typename Op::Narrowest>;
   static_assert(kChunkElements % kWidth == 0);
   const bool aligned = addresses_of(item) % packed::kAccessBytes == 0;
   const int64_t packs_end = aligned ? chunk.end - chunk.end % kWidth : chunk.begin;

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <memory>
 
+#include "common/row_sums.h"
 #include "cuda/block.h"
 #include "cuda/executor.h"
 #include "support/variants.h"
@@ -13,6 +14,30 @@ namespace {
 
 /// As a double it is NaN, so a result that depends on unwritten memory cannot pass.
 constexpr int kUnwritten = 0xff;
+
+struct EmulatedWarp {
+  static constexpr int kThreads = cuda::kWarpThreads;
+
+  int warp;
+
+  int index() const { return warp; }
+
+  template <typename Phase>
+  void each_thread(const Phase& phase) const {
+    for (int i = 0; i < kThreads; ++i) phase(warp % 2 == 0 ? i : kThreads - 1 - i);
+  }
+
+  // In the order of the GPU's shuffles.
+  template <typename Gather>
+  auto merge_all(const Gather& gather) const {
+    decltype(gather(0)) values[kThreads];
+    each_thread([&](int thread) { values[thread] = gather(thread); });
+    for (int half = kThreads / 2; half > 0; half /= 2) {
+      for (int i = 0; i < half; ++i) values[i] = merge(values[i], values[i + half]);
+    }
+    return values[0];
+  }
+};
 
 struct EmulatedBlock {
   int64_t block;
@@ -24,6 +49,13 @@ struct EmulatedBlock {
   void each_thread(const Phase& phase) const {
     for (int i = 0; i < cuda::kBlockThreads; ++i) {
       phase(block % 2 == 0 ? i : cuda::kBlockThreads - 1 - i);
+    }
+  }
+
+  template <typename Phase>
+  void each_warp(const Phase& phase) const {
+    for (int i = 0; i < cuda::kBlockWarps; ++i) {
+      phase(EmulatedWarp{block % 2 == 0 ? i : cuda::kBlockWarps - 1 - i});
     }
   }
 

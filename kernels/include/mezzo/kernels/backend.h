@@ -6,11 +6,11 @@
 #include <cstdint>
 #include <vector>
 
+#include "mezzo/kernels/dtype.h"
 #include "mezzo/kernels/loss_scale.h"
+#include "mezzo/kernels/rows.h"
 
 namespace mezzo::kernels {
-
-enum class Dtype : int8_t { fp32, fp16, bf16 };
 
 /// `count` elements, or bytes for Backend::restore. Source and target do not overlap.
 struct CopyItem {
@@ -216,6 +216,23 @@ class Backend {
   /// Gives each item the sum of the squares of its source, which is finite if every value is. The
   /// results do not depend on the number of threads. Targets and marks are left alone.
   virtual void square_sums(const std::vector<GradientItem>& items, Dtype type, double* sums) = 0;
+
+  // The kernels below compute in fp32, and their results do not depend on the number of threads.
+  // Where one has two matrices, their types are the same or one of them is fp32.
+
+  /// `logits` has a column for each class.
+  virtual void cross_entropy(const Rows& logits, const Labels& labels, const RowLosses& out) = 0;
+  /// `logits` may be any range of the columns that cross_entropy() was given.
+  virtual void cross_entropy_gradient(const Rows& logits, const Labels& labels,
+                                      const LossSeeds& seeds, const RowsOut& out) = 0;
+
+  virtual void norm(const Rows& input, const Norm& norm, const RowsOut& out) = 0;
+  /// Takes the rows' statistics again, which costs less than keeping them.
+  virtual void norm_gradient(const Rows& input, const Norm& norm, const Rows& gradient,
+                             const NormGradients& out) = 0;
+
+  /// The gradient of a bias. With no rows, the sums are 0.
+  virtual void column_sums(const Rows& rows, float* sums) = 0;
 };
 
 }  // namespace mezzo::kernels
