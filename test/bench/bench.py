@@ -1,29 +1,46 @@
-"""Times a converted GPT and mezzo-tidy beside their peers, and projects ZeRO to many GPUs."""
+"""Times converted models and mezzo-tidy beside their peers, and projects ZeRO to many GPUs."""
 
 import argparse
 from pathlib import Path
 
+import fusions
+import models
 import precision
 import projection
+import scaling
 import tidy
 import zero
 
-PARTS = ["precision", "zero", "projection", "tool"]
+TINY_GPT = [1, 64, 1, 8]
+PARTS = {
+    "precision": "a GPT beside LibTorch and PyTorch",
+    "models": "a ResNet, an LSTM and a tiny MLP beside LibTorch",
+    "fusions": "the gain from each",
+    "scaling": "at ten times the parameters or the tensors",
+    "zero": "beside DeepSpeed",
+    "projection": "to 8, 64 and 512 GPUs",
+    "tool": "mezzo-tidy beside clang-tidy",
+}
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--build-dir", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument(
-        "shape", type=int, nargs="*", help="LAYERS WIDTH BATCH LENGTH; default: by device"
+        "shape", type=int, nargs="*", help="the GPT's LAYERS WIDTH BATCH LENGTH; default: by device"
     )
     parser.add_argument("--rounds", type=int, default=3, help="runs of each program; default: 3")
     parser.add_argument(
         "--only",
         choices=PARTS,
-        help="precision: beside LibTorch; zero: beside DeepSpeed, which it installs; "
-        "projection: to 8, 64 and 512 GPUs; tool: mezzo-tidy beside clang-tidy",
+        help="; ".join(f"{part}: {subject}" for part, subject in PARTS.items()),
     )
+    parser.add_argument(
+        "--no-python",
+        action="store_true",
+        help="leave out PyTorch and DeepSpeed, which are otherwise installed on first use",
+    )
+    parser.add_argument("--tiny", action="store_true", help="use tiny models, to see that all runs")
     parser.add_argument("--ranks", type=int, default=2, help="for zero; default: 2")
     parser.add_argument(
         "--stage", type=int, choices=range(4), action="append", help="for zero; default: all"
@@ -35,26 +52,36 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("give LAYERS WIDTH BATCH LENGTH; WIDTH a multiple of 64, LENGTH up to 1024")
     if min(arguments.rounds, arguments.ranks, arguments.files) < 1:
         parser.error("--rounds, --ranks and --files must be at least 1")
+    if arguments.no_python and arguments.only == "zero":
+        parser.error("--only zero runs DeepSpeed, which --no-python leaves out")
     return arguments
+
+
+def run_part(part: str, arguments: argparse.Namespace) -> None:
+    build, rounds, tiny = arguments.build_dir, arguments.rounds, arguments.tiny
+    shape = arguments.shape or (TINY_GPT if tiny else [])
+    match part:
+        case "precision":
+            precision.compare(build, shape, rounds, tiny, with_python=not arguments.no_python)
+        case "models":
+            models.compare(build, rounds, tiny)
+        case "fusions":
+            fusions.compare(build, shape, rounds, tiny)
+        case "scaling":
+            scaling.compare(build, rounds, tiny)
+        case "zero" if not arguments.no_python:
+            zero.compare(build, shape, rounds, arguments.ranks, arguments.stage or range(4))
+        case "projection":
+            projection.show()
+        case "tool":
+            tidy.compare(build, rounds, arguments.files)
 
 
 def main() -> None:
     arguments = parse_arguments()
-    parts = [arguments.only] if arguments.only else PARTS
-    if "precision" in parts:
-        precision.compare(arguments.build_dir, arguments.shape, arguments.rounds)
+    for part in [arguments.only] if arguments.only else PARTS:
+        run_part(part, arguments)
         print()
-    if "zero" in parts:
-        stages = arguments.stage or range(4)
-        zero.compare(
-            arguments.build_dir, arguments.shape, arguments.rounds, arguments.ranks, stages
-        )
-        print()
-    if "projection" in parts:
-        projection.show()
-        print()
-    if "tool" in parts:
-        tidy.compare(arguments.build_dir, arguments.rounds, arguments.files)
 
 
 if __name__ == "__main__":

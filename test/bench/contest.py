@@ -1,13 +1,26 @@
 """What the benchmark's comparisons share: their programs, and figures taken in rounds."""
 
+import os
 import statistics
-from collections.abc import Callable, Sequence
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from scripts.workspace import Workspace, has_gpu
+from scripts.workspace import Workspace, has_gpu, print_table, read_figures
 
 HERE = Path(__file__).resolve().parent
+CONVERTED = ["plain", "gpt_ranks"]
+WITHOUT_MEZZO = ["libtorch", "limits"]
+# Each figure's heading and format.
+COLUMNS = {
+    "step_ms": ("step, ms", ".3f"),
+    "update_ms": ("update, ms", ".3f"),
+    "peak_gib": ("peak, GiB", ".3f"),
+    "added_gib": ("over idle, GiB", ".3f"),
+    "loss": ("loss", ".3f"),
+}
 
 Figures = dict[str, float]
 
@@ -22,6 +35,25 @@ class Contender:
         return statistics.median(figures[figure] for figures in self.rounds)
 
 
+def run(
+    command: Sequence[object], variables: Mapping[str, str]
+) -> subprocess.CompletedProcess[str]:
+    words = [str(word) for word in command]
+    result = subprocess.run(
+        words, env={**os.environ, **variables}, capture_output=True, text=True, check=False
+    )
+    if result.returncode != 0:
+        sys.exit(f"{result.stderr}failed with {result.returncode}: {' '.join(words)}")
+    return result
+
+
+def figures_of(command: Sequence[object], variables: Mapping[str, str]) -> Figures:
+    figures = read_figures(run(command, variables).stdout.splitlines()[-1])
+    if "idle_gib" in figures:
+        figures["added_gib"] = figures["peak_gib"] - figures["idle_gib"]
+    return figures
+
+
 def take_turns(contenders: Sequence[Contender], rounds: int) -> None:
     """In turns, so that a slow minute on a shared machine slows all of them."""
     for number in range(1, rounds + 1):
@@ -30,23 +62,41 @@ def take_turns(contenders: Sequence[Contender], rounds: int) -> None:
             contender.rounds.append(contender.measure())
 
 
+def spread_cells(values: Sequence[float], form: str, unit: str = "") -> list[str]:
+    """The median and the range."""
+    median, low, high = (format(each(values), form) for each in (statistics.median, min, max))
+    return [f"{median}{unit}", f"{low} to {high}"]
+
+
 def ratio_cells(above: Contender, below: Contender, figure: str) -> list[str]:
     """The median and the range of the ratios within each round."""
     ratios = [a[figure] / b[figure] for a, b in zip(above.rounds, below.rounds, strict=True)]
-    return [f"{statistics.median(ratios):.2f}x", f"{min(ratios):.2f} to {max(ratios):.2f}"]
+    return spread_cells(ratios, ".2f", "x")
+
+
+def show_table(rows: Sequence[Sequence[str]]) -> None:
+    print()
+    print_table(rows)
+
+
+def show_medians(contenders: Sequence[Contender], *figures: str) -> None:
+    rows = [["", *(COLUMNS[figure][0] for figure in figures)]]
+    for each in contenders:
+        rows.append([each.label, *(format(each.median(n), COLUMNS[n][1]) for n in figures)])
+    show_table(rows)
 
 
 def build(mezzo_build: Path, *names: str) -> Workspace:
-    """Builds gpt_NAME.cpp for each name. The plain fp32 programs are converted first."""
+    """Builds NAME.cpp for each name. The plain fp32 programs are converted first."""
     workspace = Workspace(mezzo_build / "bench", mezzo_build)
     for name in names:
-        libraries = "" if name == "libtorch" else "mezzo::runtime"
-        workspace.add(name, [HERE / f"gpt_{name}.cpp", HERE / "gpt.h"], libraries)
+        libraries = "" if name in WITHOUT_MEZZO else "mezzo::runtime"
+        workspace.add(name, [HERE / f"{name}.cpp", *sorted(HERE.glob("*.h"))], libraries)
     workspace.configure(
         "-DCMAKE_BUILD_TYPE=Release", f"-DCMAKE_CXX_FLAGS={'-DWITH_CUDA' if has_gpu() else ''}"
     )
     for name in names:
-        if name in ("plain", "ranks"):
+        if name in CONVERTED:
             print(workspace.convert(name).stderr, flush=True)
     workspace.build()
     return workspace

@@ -1,35 +1,7 @@
-// The benchmark's GPT and its clock. With -DWITH_CUDA they run on the GPU.
+// The benchmark's GPT.
 #pragma once
 
 #include <torch/torch.h>
-
-#include <algorithm>
-#include <chrono>
-#include <cstdio>
-
-#ifdef WITH_CUDA
-#include <c10/cuda/CUDACachingAllocator.h>
-#include <c10/cuda/CUDAFunctions.h>
-constexpr auto kDevice = torch::kCUDA;
-inline void synchronize() { torch::cuda::synchronize(); }
-inline void chooseDevice(int localRank) {
-  at::globalContext().lazyInitDevice(kDevice);
-  c10::cuda::set_device(static_cast<c10::DeviceIndex>(localRank % c10::cuda::device_count()));
-}
-inline double peakGiB() {
-  return c10::cuda::CUDACachingAllocator::getDeviceStats(c10::cuda::current_device()).allocated_bytes[0].peak / 0x1p30;
-}
-#else
-#include <sys/resource.h>
-constexpr auto kDevice = torch::kCPU;
-inline void synchronize() {}
-inline void chooseDevice(int /*localRank*/) {}
-inline double peakGiB() {
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
-  return static_cast<double>(usage.ru_maxrss) / 0x1p20;
-}
-#endif
 
 namespace nn = torch::nn;
 constexpr int64_t kVocabulary = 50304;
@@ -58,8 +30,8 @@ struct BlockImpl : nn::Module {
 TORCH_MODULE(Block);
 
 struct GptImpl : nn::Module {
-  GptImpl(int64_t layers, int64_t d)
-      : tokens(register_module("tokens", nn::Embedding(kVocabulary, d))),
+  GptImpl(int64_t layers, int64_t d, int64_t vocabulary = kVocabulary)
+      : tokens(register_module("tokens", nn::Embedding(vocabulary, d))),
         positions(register_module("positions", nn::Embedding(1024, d))),
         blocks(register_module("blocks", nn::Sequential())),
         norm(register_module("norm", nn::LayerNorm(nn::LayerNormOptions({d})))) {
@@ -78,30 +50,3 @@ struct GptImpl : nn::Module {
   nn::LayerNorm norm;
 };
 TORCH_MODULE(Gpt);
-
-template <class Work>
-double medianMilliseconds(Work work) {
-  constexpr int kSteps = kDevice == torch::kCUDA ? 10 : 1;
-  std::vector<double> times;
-  for (int round = 0; round < 6; ++round) {
-    synchronize();
-    const auto start = std::chrono::steady_clock::now();
-    for (int i = 0; i < kSteps; ++i) work();
-    synchronize();
-    const std::chrono::duration<double, std::milli> elapsed = std::chrono::steady_clock::now() - start;
-    if (round > 0) times.push_back(elapsed.count() / kSteps);
-  }
-  std::sort(times.begin(), times.end());
-  return times[times.size() / 2];
-}
-
-// Times `update(limit)` on the last step's gradients. The limit shrinks, or there would be nothing left to clip.
-template <class Update>
-double updateMilliseconds(Update update) {
-  double limit = 0.01;
-  return medianMilliseconds([&] { update(limit *= 0.9); });
-}
-
-inline void report(double step, double update, double peak, const torch::Tensor& loss) {
-  std::printf("step_ms %.3f update_ms %.3f peak_gib %.3f loss %.4f\n", step, update, peak, loss.item<double>());
-}

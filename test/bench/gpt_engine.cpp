@@ -4,15 +4,7 @@
 #include <torch/torch.h>
 
 #include "gpt.h"
-
-template <class Work>
-double millisecondsOf(Work work) {
-  synchronize();
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  synchronize();
-  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
-}
+#include "measure.h"
 
 int main(int argc, char** argv) {
   if (argc != 5) return 2;

@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "gpt.h"
+#include "measure.h"
 
 int numberFromLauncher(const char* variable) {
   const char* value = std::getenv(variable);
@@ -26,13 +27,13 @@ int main(int argc, char** argv) {
   const auto targets = ids.roll(1, 1).flatten();
 
   torch::Tensor loss;
-  const double step = medianMilliseconds([&] {
+  const Timing step = timeSteps([&] {
     optimizer.zero_grad();
     loss = torch::cross_entropy_loss(model(ids).flatten(0, 1), targets);
     loss.backward();
     optimizer.step();
   });
   // The launcher passes on every rank's stderr, but only one's stdout.
-  std::fprintf(stderr, "step_ms %.3f peak_gib %.4f idle_gib %.4f loss %.4f\n", step, peakGiB(), idle,
+  std::fprintf(stderr, "step_ms %.3f peak_gib %.4f idle_gib %.4f loss %.4f\n", step.median, peakGiB(), idle,
                loss.item<double>());
 }

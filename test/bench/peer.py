@@ -1,4 +1,4 @@
-"""Installs real DeepSpeed on first use, and runs gpt_deepspeed.py on its ranks."""
+"""Installs PyTorch and real DeepSpeed on first use, and runs the Python peers with them."""
 
 import os
 import subprocess
@@ -8,7 +8,7 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from contest import HERE
+from contest import HERE, Figures, figures_of
 
 from scripts.workspace import ROOT, has_gpu, run_quietly
 
@@ -21,7 +21,7 @@ def peer_environment() -> dict[str, str]:
         ["bash", "-c", script, "bash", *files], stdout=subprocess.PIPE, text=True, check=False
     )
     if entered.returncode != 0:
-        sys.exit("could not install DeepSpeed; `--only precision` runs without it")
+        sys.exit("could not install PyTorch and DeepSpeed; `--no-python` runs without them")
     variables = dict(line.split("=", 1) for line in entered.stdout.split("\0") if line)
     return variables | {
         "DS_ACCELERATOR": "cuda" if has_gpu() else "cpu",
@@ -34,6 +34,19 @@ def peer_environment() -> dict[str, str]:
 def wait_for_all_or_a_failure(processes: Sequence[subprocess.Popen[bytes]]) -> None:
     while None in (codes := [process.poll() for process in processes]) and not any(codes):
         time.sleep(0.2)
+
+
+class PyTorch:
+    """`scratch` gets all of torch.compile's caches, so the first run is a cold one."""
+
+    def __init__(self, scratch: str) -> None:
+        caches = ["TMPDIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"]
+        self._environment = peer_environment() | dict.fromkeys(caches, scratch)
+        self._python = Path(self._environment["CONDA_PREFIX"]) / "bin" / "python"
+
+    def run(self, mode: str, shape: Sequence[int]) -> Figures:
+        command = [self._python, HERE / "gpt_pytorch.py", mode, *shape]
+        return figures_of(command, self._environment)
 
 
 class DeepSpeed:

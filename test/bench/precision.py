@@ -1,82 +1,100 @@
-"""Times a GPT that mezzo-tidy converted beside LibTorch in fp32 and with hand-written AMP."""
+"""Times a GPT that mezzo-tidy converted beside LibTorch and PyTorch."""
 
-import os
-import subprocess
-import sys
+import statistics
+import tempfile
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
-from contest import Contender, build, ratio_cells, take_turns
+import limits
+from contest import Contender, figures_of, ratio_cells, show_medians, show_table, take_turns
+from peer import PyTorch
+from rig import CPU_GPT, EMULATED_GPT, GPU_GPT, Rig, Workload
 
-from scripts.workspace import has_gpu, print_table, read_figures
+FP32, TF32, AMP = "LibTorch fp32", "LibTorch TF32", "hand-written AMP"
+EAGER, COMPILE = "PyTorch AMP, fused AdamW", "torch.compile"
 
-GPU_SHAPE = [12, 768, 8, 1024]
-CPU_SHAPE = [4, 512, 4, 256]
-# The same parameters, so the same update, with few enough tokens to finish under emulation.
-EMULATED_SHAPE = [4, 512, 1, 8]
+LAUNCH_BOUND_GPT = (12, 768, 1, 256)
 
-
-def run(command: list[str | Path], shape: list[int], precision: str) -> tuple[str, str]:
-    result = subprocess.run(
-        [*command, *map(str, shape)],
-        env={**os.environ, "MEZZO_PRECISION": precision},
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    if result.returncode != 0:
-        sys.exit(f"{result.stderr}{command[0]} failed with {result.returncode}")
-    return result.stdout, result.stderr
-
-
-def ratio_row(what: str, peer: Contender, ours: Contender, figure: str, target: str) -> list[str]:
-    return [f"{what} against {peer.label}", *ratio_cells(peer, ours, figure), target]
+# By figure and peer.
+Targets = Mapping[tuple[str, str], str]
+UPDATE: Targets = {("update_ms", EAGER): "1x"}
+LARGE: Targets = {**UPDATE, ("step_ms", COMPILE): "1x", ("peak_gib", AMP): "at most 0.7x"}
+CPU_TARGETS: Mapping[tuple[int, ...], Targets] = {
+    CPU_GPT: {**LARGE, ("step_ms", FP32): "3x", ("step_ms", AMP): "1.6x"},
+    EMULATED_GPT: UPDATE,
+}
+GPU_TARGETS: Mapping[tuple[int, ...], Targets] = {
+    GPU_GPT: {**LARGE, ("step_ms", AMP): "1.3x"},
+    LAUNCH_BOUND_GPT: {**UPDATE, ("step_ms", AMP): "2x"},
+}
 
 
-def compare(mezzo_build: Path, shape: list[int], rounds: int) -> None:
-    on_gpu = has_gpu()
-    workspace = build(mezzo_build, "libtorch", "plain", "engine")
-    libtorch, converted = workspace.program("libtorch"), workspace.program("plain")
+def peers_of(rig: Rig, gpt: Workload, pytorch: PyTorch | None) -> list[Contender]:
+    modes = {FP32: "fp32", **({TF32: "tf32"} if rig.on_gpu else {}), AMP: "amp"}
+    peers = [rig.libtorch(label, gpt, mode) for label, mode in modes.items()]
+    if pytorch:
+        for label, mode in {EAGER: "eager", COMPILE: "compile"}.items():
+            peers.append(Contender(label, partial(pytorch.run, mode, gpt.sizes)))
+    return peers
 
-    # The type that the hand-written peer uses.
-    precision = os.environ.get("MEZZO_PRECISION") or ("fp16" if on_gpu else "bf16")
-    _, announcement = run([converted], [1, 64, 1, 1], precision)
-    emulated = "emulates" in announcement
-    usual_shape = GPU_SHAPE if on_gpu else CPU_SHAPE
-    shape = shape or (EMULATED_SHAPE if emulated else usual_shape)
-    print(f"{announcement}shape: {' '.join(map(str, shape))}")
 
-    def running(label: str, *command: str | Path) -> Contender:
-        return Contender(label, lambda: read_figures(run([*command], shape, precision)[0]))
+def show_ratios(ours: Contender, peers: Sequence[Contender], targets: Targets) -> None:
+    rows = [["mezzo", "median", "range", "target"]]
+    for what, figure, labels in [
+        ("speed of a step", "step_ms", [FP32, TF32, AMP, EAGER, COMPILE]),
+        ("speed of the update", "update_ms", [AMP, EAGER]),
+        ("peak memory", "peak_gib", [AMP, COMPILE]),
+    ]:
+        for peer in (peer for peer in peers if peer.label in labels):
+            above, below = (ours, peer) if figure == "peak_gib" else (peer, ours)
+            target = targets.get((figure, peer.label), "-")
+            rows.append(
+                [f"{what} against {peer.label}", *ratio_cells(above, below, figure), target]
+            )
+    show_table(rows)
 
-    fp32 = running("LibTorch fp32", libtorch, "fp32")
-    amp = running("hand-written AMP", libtorch, "amp")
-    ours = running(f"mezzo {precision}", converted)
-    tf32 = [running("LibTorch TF32", libtorch, "tf32")] if on_gpu else []
-    contenders = [fp32, *tf32, amp, ours]
-    take_turns(contenders, rounds)
 
-    figures = {"step_ms": ".1f", "update_ms": ".1f", "peak_gib": ".2f", "loss": ".3f"}
-    print()
-    print_table(
-        [["", "step, ms", "clip and update, ms", "peak, GiB", "loss"]]
-        + [
-            [contender.label, *(format(contender.median(n), form) for n, form in figures.items())]
-            for contender in contenders
-        ]
-    )
-    has_targets = shape == usual_shape and not emulated
-    against_fp32, against_amp = ("3x" if on_gpu else "1.7x", "1x") if has_targets else ("-", "-")
-    print()
-    print_table(
-        [
-            ["mezzo's speed", "median", "range", "target"],
-            ratio_row("step", fp32, ours, "step_ms", against_fp32),
-            ratio_row("step", amp, ours, "step_ms", against_amp),
-            ratio_row("clip and update", amp, ours, "update_ms", "4x"),
-        ]
-    )
-    engine = read_figures(run([workspace.program("engine")], shape, precision)[0])
+def show_first_steps(contenders: Sequence[Contender]) -> None:
+    """torch.compile starts the first round with empty caches, and later ones with them full."""
+    rows = [["", "first round, s", "later rounds, s"]]
+    for contender in contenders:
+        cold, *warm = (figures["first_ms"] / 1e3 for figures in contender.rounds)
+        later = f"{statistics.median(warm):.2f}" if warm else "-"
+        rows.append([f"first step of {contender.label}", f"{cold:.2f}", later])
+    show_table(rows)
+
+
+def show_engine_overhead(rig: Rig, shape: Sequence[int]) -> None:
+    engine = figures_of([rig.workspace.program("gpt_engine"), *shape], rig.variables)
     median, low, high = (f"{engine[figure] - 1:+.1%}" for figure in ["median", "low", "high"])
     print(f"\nthe engine adds {median} to a step (quartiles {low}, {high}); target: under 2%")
-    if emulated:
-        print(f"\nThis processor emulates {precision}, so only the update's ratio means much.")
+
+
+def compare_at(rig: Rig, shape: tuple[int, ...], rounds: int, with_python: bool) -> None:
+    gpt = Workload("gpt", shape)
+    print(f"\nshape: {' '.join(map(str, shape))}")
+    with tempfile.TemporaryDirectory() as scratch:
+        peers = peers_of(rig, gpt, PyTorch(scratch) if with_python else None)
+        ours = rig.mezzo(f"mezzo {rig.precision}", gpt)
+        device = rig.contender("limits", "limits", rig.precision)
+        take_turns([*peers, ours, device], rounds)
+
+    targets = (GPU_TARGETS if rig.on_gpu else CPU_TARGETS).get(shape, {})
+    show_medians([*peers, ours], "step_ms", "update_ms", "peak_gib", "added_gib", "loss")
+    print("An update is unscale, clip and AdamW.")
+    show_ratios(ours, peers, targets)
+    limits.show(ours, device, shape, rig.precision, has_target=bool(targets))
+    show_first_steps([*peers, ours])
+    show_engine_overhead(rig, shape)
+
+
+def compare(
+    mezzo_build: Path, shape: list[int], rounds: int, tiny: bool, with_python: bool
+) -> None:
+    rig = Rig(mezzo_build, tiny, "libtorch", "limits", "gpt_engine")
+    usual = list(GPU_TARGETS) if rig.on_gpu and rig.at_full_size else [rig.gpt_shape()]
+    for each in [tuple(shape)] if shape else usual:
+        compare_at(rig, each, rounds, with_python)
+    if rig.emulated:
+        print(f"\nThis processor emulates {rig.precision}, so only the update's ratios mean much.")

@@ -4,16 +4,15 @@ import json
 import os
 import re
 import statistics
-import subprocess
 import sys
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from contest import Contender, Figures, build, ratio_cells, take_turns
+from contest import Contender, Figures, build, ratio_cells, run, show_table, take_turns
 from peer import DeepSpeed
 
-from scripts.workspace import Workspace, has_gpu, print_table, read_figures
+from scripts.workspace import Workspace, has_gpu, read_figures
 
 GPU_SHAPE = [12, 768, 8, 1024]
 CPU_SHAPE = [4, 512, 1, 256]
@@ -99,34 +98,35 @@ class Arena:
         return figures_of_job(output, self.ranks)
 
     def _run_mezzo(self, config: Path) -> Figures:
-        launcher, program = self.workspace.prefix / "bin/mezzo-run", self.workspace.program("ranks")
+        launcher = self.workspace.prefix / "bin/mezzo-run"
+        program = self.workspace.program("gpt_ranks")
         own_settings = {"MEZZO_CONFIG": str(config), "MEZZO_PRECISION": "bf16"}
-        result = subprocess.run(
-            [launcher, "-n", str(self.ranks), program, *map(str, self.shape)],
-            env={**os.environ, **process_settings(self.ranks), **own_settings},
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-        if result.returncode != 0:
-            sys.exit(f"{result.stderr}mezzo failed with {config}")
+        command = [launcher, "-n", self.ranks, program, *self.shape]
+        result = run(command, process_settings(self.ranks) | own_settings)
         return figures_of_job(result.stderr, self.ranks)
 
 
-def report(pairs: dict[SetUp, tuple[Contender, Contender]], has_targets: bool) -> None:
+def targets_of(set_up: SetUp, arena: Arena) -> tuple[str, str]:
+    """For the speed, and for the peak."""
+    if has_gpu():
+        applies = set_up == SetUp(2) or set_up.offloads == ("optimizer",)
+        return "1.2x" if applies and arena.shape == GPU_SHAPE else "-", "-"
+    return ("1.3x", "under 1x") if arena.shape == CPU_SHAPE and arena.ranks == 2 else ("-", "-")
+
+
+def report(pairs: dict[SetUp, tuple[Contender, Contender]], arena: Arena) -> None:
     forms = {"step_ms": ".1f", "peak_gib": ".3f", "added_gib": ".3f", "loss": ".3f"}
     rows = [["", "step, ms", "peak, GiB", "over idle, GiB", "loss"]]
     ratios = [["mezzo against DeepSpeed", "speed", "range", "target", "peak", "range", "target"]]
-    speed_target, peak_target = ("1.3x", "under 1x") if has_targets else ("-", "-")
     for set_up, (peer, ours) in pairs.items():
         for contender in (peer, ours):
             cells = (format(contender.median(name), form) for name, form in forms.items())
             rows.append([f"{set_up.label}, {contender.label}", *cells])
         speed, peak = ratio_cells(peer, ours, "step_ms"), ratio_cells(ours, peer, "peak_gib")
+        speed_target, peak_target = targets_of(set_up, arena)
         ratios.append([set_up.label, *speed, speed_target, *peak, peak_target])
-    for table in (rows, ratios):
-        print()
-        print_table(table)
+    show_table(rows)
+    show_table(ratios)
     for set_up, (peer, ours) in pairs.items():
         if not abs(ours.median("loss") / peer.median("loss") - 1) < LOSS_TOLERANCE:
             sys.exit(f"the losses differ at {set_up.label}, so the two did not do the same work")
@@ -137,7 +137,7 @@ def compare(
 ) -> None:
     on_gpu = has_gpu()
     shape = shape or (GPU_SHAPE if on_gpu else CPU_SHAPE)
-    arena = Arena(build(mezzo_build, "ranks"), DeepSpeed(), shape, ranks)
+    arena = Arena(build(mezzo_build, "gpt_ranks"), DeepSpeed(), shape, ranks)
     settings = " ".join(f"{name}={value}" for name, value in process_settings(ranks).items())
     print(f"DeepSpeed {arena.deepspeed.version()} over {'NCCL' if on_gpu else 'Gloo'}, fused AdamW")
     print(f"bf16 on {ranks} ranks, each with shape {' '.join(map(str, shape))} and {settings}")
@@ -145,4 +145,4 @@ def compare(
     set_ups = [*SHARDED, *OFFLOADED] if on_gpu else SHARDED
     pairs = {set_up: arena.contenders(set_up) for set_up in set_ups if set_up.stage in stages}
     take_turns([contender for pair in pairs.values() for contender in pair], rounds)
-    report(pairs, has_targets=shape == CPU_SHAPE and ranks == 2 and not on_gpu)
+    report(pairs, arena)

@@ -5,10 +5,14 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from scripts.workspace import ROOT
 
 BENCH = "test/bench/bench.py"
-TINY_RUN = ["1", "64", "1", "8", "--rounds", "1"]
+TINY_RUN = ["--tiny", "--rounds", "1"]
+RATIO = r" +[\d.]+x +[\d.]+ to [\d.]+"
+FUSIONS = ["loss", "logits", "head", "norm", "bias", "embedding"]
 
 
 def run_script(script, mezzo_build, *arguments):
@@ -19,6 +23,17 @@ def run_script(script, mezzo_build, *arguments):
         text=True,
         check=False,
     )
+
+
+def run_tiny_part(mezzo_build, part, *arguments):
+    result = run_script(BENCH, mezzo_build, *TINY_RUN, "--only", part, *arguments)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def check_that_losses_agree(report, rows):
+    losses = [float(re.search(f"^{row}  .* (\\S+)$", report, re.M)[1]) for row in rows]
+    assert max(losses) - min(losses) < 0.02 * losses[0]
 
 
 def test_the_demo_shows_the_diff_and_compares_both_runs(mezzo_build):
@@ -38,26 +53,71 @@ def test_the_demo_refuses_a_file_that_is_too_short(mezzo_build, tmp_path):
 
 
 def test_the_benchmark_trains_the_same_model_in_every_row(mezzo_build):
-    result = run_script(BENCH, mezzo_build, *TINY_RUN, "--only", "precision")
-    assert result.returncode == 0, result.stderr
-    rows = ["LibTorch fp32", "hand-written AMP", "mezzo bf16"]
-    losses = [float(re.search(f"^{row} .* (\\S+)$", result.stdout, re.M)[1]) for row in rows]
-    assert max(losses) - min(losses) < 0.02 * losses[0]
-    assert "clip and update against hand-written AMP" in result.stdout
-    assert re.search(r"^the engine adds [-+][\d.]+% to a step", result.stdout, re.M)
+    report = run_tiny_part(mezzo_build, "precision")
+    peers = ["LibTorch fp32", "hand-written AMP", "PyTorch AMP, fused AdamW", "torch.compile"]
+    check_that_losses_agree(report, [*peers, "mezzo bf16"])
+    for row in [
+        *(f"speed of a step against {peer}{RATIO}" for peer in peers),
+        f"speed of the update against PyTorch AMP, fused AdamW{RATIO}",
+        f"peak memory against hand-written AMP{RATIO}",
+        r"update, GB/s at the 48 bytes .* \d+% to \d+%",
+        r"step's matrix products, .* \d+% to \d+%",
+        r"first step of torch.compile +[\d.]+",
+        r"first step of mezzo bf16 +[\d.]+",
+        r"the engine adds [-+][\d.]+% to a step",
+    ]:
+        assert re.search(f"^{row}", report, re.M), row
+
+
+def test_the_benchmark_runs_without_installing_its_python_peers(mezzo_build, tmp_path, monkeypatch):
+    monkeypatch.setenv("MEZZO_ENV_DIR", str(tmp_path))
+    report = run_tiny_part(mezzo_build, "precision", "--no-python", "2", "64", "1", "4")
+    assert "shape: 2 64 1 4" in report and "torch.compile" not in report
+    check_that_losses_agree(report, ["LibTorch fp32", "hand-written AMP", "mezzo bf16"])
+    assert not any(tmp_path.iterdir())
+
+
+def test_the_benchmark_trains_its_other_models_as_libtorch_does(mezzo_build):
+    report = run_tiny_part(mezzo_build, "models")
+    assert "no model call was left in fp32" in report
+    for model in [r"resnet[ \d]+", r"lstm[ \d]+", r"mlp[ \d]+"]:
+        sides = ["LibTorch fp32", "hand-written AMP", "mezzo bf16"]
+        check_that_losses_agree(report, [f"{model}, {side}" for side in sides])
+        assert re.search(f"^{model}{RATIO}{RATIO}", report, re.M)
+
+
+def test_the_benchmark_turns_each_fusion_off(mezzo_build):
+    report = run_tiny_part(mezzo_build, "fusions")
+    settings = ["none", "always", *(f"always,-{name}" for name in FUSIONS)]
+    rows = [f"MEZZO_FUSIONS={setting}" for setting in settings]
+    check_that_losses_agree(report, [*rows, "MEZZO_MAX_LOGITS_MIB=0"])
+    for row in ["all fusions", *FUSIONS, "logits never stored"]:
+        assert re.search(f"^{row}{RATIO}{RATIO}$", report, re.M), row
+    for name in FUSIONS:
+        model = re.search(f"^{name}, in (.*?){RATIO}{RATIO}$", report, re.M)[1]
+        check_that_losses_agree(report, [f"{model}, always", f"{model}, always,-{name}"])
+
+
+def test_the_benchmark_grows_parameters_and_tensors_apart(mezzo_build):
+    report = run_tiny_part(mezzo_build, "scaling")
+    found = re.findall(r"(\d+) parameters in (\d+) tensors", report.replace(",", ""))
+    parameters, tensors = ([int(count) for count in counts] for counts in zip(*found, strict=True))
+    assert [count / parameters[0] for count in parameters] == pytest.approx([1, 10, 1], rel=0.05)
+    assert [count / tensors[0] for count in tensors] == [1, 1, 10]
+    for row in ["parameters", "tensors"]:
+        assert re.search(f"^ten times the {row}{RATIO}{RATIO}{RATIO}$", report, re.M)
 
 
 def test_the_benchmark_trains_as_deepspeed_does_at_every_stage(mezzo_build):
-    result = run_script(BENCH, mezzo_build, *TINY_RUN, "--only", "zero")
-    assert result.returncode == 0, result.stderr
+    report = run_tiny_part(mezzo_build, "zero")
     for stage in range(4):
         theirs, ours = (
-            float(re.search(f"^stage {stage}, {side} .* (\\S+)$", result.stdout, re.M)[1])
+            float(re.search(f"^stage {stage}, {side} .* (\\S+)$", report, re.M)[1])
             for side in ["DeepSpeed", "mezzo"]
         )
         # DeepSpeed's loss is in bf16, whose values near 10 are 1/16 apart.
         assert abs(ours - theirs) < 1 / 16
-        assert re.search(f"^stage {stage} +[\\d.]+x", result.stdout, re.M)
+        assert re.search(f"^stage {stage} +[\\d.]+x", report, re.M)
 
 
 def test_the_benchmark_times_the_tool_warm_and_cold(mezzo_build):

@@ -1,23 +1,24 @@
 // What a LibTorch user has without mezzo: fp32, TF32, or hand-written AMP.
-// Usage: gpt_libtorch fp32|tf32|amp LAYERS WIDTH BATCH LENGTH
+// Usage: libtorch fp32|tf32|amp STEPS_PER_SAMPLE WORKLOAD...
 // On the GPU amp is fp16 with a loss scale. On the CPU it is bf16.
 #include <ATen/autocast_mode.h>
 
-#include "gpt.h"
+#include "workloads.h"
 
 int main(int argc, char** argv) {
-  if (argc != 6) return 2;
+  if (argc < 4) return 2;
   const std::string mode = argv[1];
   const bool amp = mode == "amp", scaled = amp && kDevice == torch::kCUDA;
   at::globalContext().setAllowTF32CuBLAS(mode == "tf32");
+  chooseDevice(0);
+  const double idle = peakGiB();
+
   torch::manual_seed(0);
-  Gpt model(std::stol(argv[2]), std::stol(argv[3]));
-  model->to(kDevice);
-  const auto parameters = model->parameters();
+  Workload work = workloadOf({argv + 3, argv + argc});
+  work.model->to(kDevice);
+  const auto parameters = work.model->parameters();
   torch::optim::AdamW optimizer(parameters, torch::optim::AdamWOptions(1e-4));
   const auto onDevice = torch::TensorOptions(kDevice);
-  const auto ids = torch::randint(kVocabulary, {std::stol(argv[4]), std::stol(argv[5])}, onDevice.dtype(torch::kLong));
-  const auto targets = ids.roll(1, 1).flatten();
   const auto scale = torch::full({1}, 1024.0, onDevice);
 
   torch::Tensor loss;
@@ -33,15 +34,16 @@ int main(int argc, char** argv) {
     nn::utils::clip_grad_norm_(parameters, limit);
     optimizer.step();
   };
-  const double step = medianMilliseconds([&] {
+  const auto step = [&] {
     optimizer.zero_grad();
     at::autocast::set_autocast_enabled(kDevice, amp);
-    loss = torch::cross_entropy_loss(model(ids).flatten(0, 1), targets);
+    loss = torch::cross_entropy_loss(work.model->forward(work.inputs).flatten(0, -2), work.targets);
     at::autocast::set_autocast_enabled(kDevice, false);
     at::autocast::clear_cache();
     (scaled ? loss * scale[0] : loss).backward();
     update(1.0);
-  });
+  };
+  const Timing timing = timeSteps(step, std::stoi(argv[2]));
   const double peak = peakGiB();
-  report(step, updateMilliseconds(update), peak, loss);
+  report(timing, updateMilliseconds(update), idle, peak, loss);
 }
