@@ -60,6 +60,7 @@ add_library(mezzo_runtime_objects OBJECT
   src/weights/program_type.cpp
   src/weights/statistics.cpp)
 add_subdirectory(src/config)
+add_subdirectory(src/fusion)
 add_subdirectory(src/monitor)
 add_subdirectory(src/optim)
 add_subdirectory(src/ranks)

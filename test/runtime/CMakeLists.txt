@@ -8,10 +8,13 @@ add_executable(mezzo_runtime_tests
   closure_test.cpp
   converted_config_test.cpp
   data_test.cpp
+  deferred_test.cpp
   engine_defects_test.cpp
   engine_resume_test.cpp
   engine_test.cpp
   explicit_casts_test.cpp
+  fused_layers_test.cpp
+  fused_loss_test.cpp
   idioms_test.cpp
   lower_weights_test.cpp
   marks_test.cpp
@@ -43,4 +46,10 @@ target_compile_options(mezzo_runtime_tests PRIVATE -O0)
 
 add_test(NAME runtime.cpu COMMAND mezzo_runtime_tests --gtest_brief=1 --gtest_filter=-*cuda*)
 add_test(NAME runtime.cuda COMMAND mezzo_runtime_tests --gtest_brief=1 --gtest_filter=*cuda*)
-set_tests_properties(runtime.cuda PROPERTIES SKIP_REGULAR_EXPRESSION "no CUDA device")
+# Most tests' tensors are too small to be fused unasked.
+add_test(NAME runtime.cpu.fused COMMAND mezzo_runtime_tests --gtest_brief=1 --gtest_filter=-*cuda*)
+add_test(NAME runtime.cuda.fused COMMAND mezzo_runtime_tests --gtest_brief=1 --gtest_filter=*cuda*)
+set_tests_properties(runtime.cpu.fused runtime.cuda.fused
+  PROPERTIES ENVIRONMENT "MEZZO_FUSIONS=always;MEZZO_MAX_LOGITS_MIB=0")
+set_tests_properties(runtime.cuda runtime.cuda.fused
+  PROPERTIES SKIP_REGULAR_EXPRESSION "no CUDA device")

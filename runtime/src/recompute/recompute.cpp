@@ -15,6 +15,7 @@
 #include "recompute/replay.h"
 #include "recompute/subgraph.h"
 #include "support/model_registry.h"
+#include "support/nodes.h"
 
 namespace mezzo::detail {
 
@@ -93,16 +94,6 @@ class RecomputeBackward : public torch::autograd::Node {
 
   std::shared_ptr<const Recording> recording_;
 };
-
-// LibTorch has held its nodes by both kinds of pointer.
-template <class Pointer, class... Arguments>
-Pointer make_recompute_node(Arguments&&... arguments) {
-  if constexpr (std::is_same_v<Pointer, std::shared_ptr<torch::autograd::Node>>) {
-    return Pointer(new RecomputeBackward(std::forward<Arguments>(arguments)...));
-  } else {
-    return c10::make_intrusive<RecomputeBackward>(std::forward<Arguments>(arguments)...);
-  }
-}
 
 }  // namespace
 
@@ -204,8 +195,7 @@ std::vector<at::Tensor> Recorder::finish(std::vector<at::Tensor> results,
   for (at::Tensor& result : results) {
     if (recording_->made(result)) made.push_back(&result);
   }
-  const auto node = make_recompute_node<decltype(torch::autograd::Edge::function)>(
-      std::move(boundary), std::move(recording_));
+  const NodePointer node = make_node<RecomputeBackward>(std::move(boundary), std::move(recording_));
   for (at::Tensor* result : made) {
     // Not `detach()`, whose result would keep its base and so the graph.
     *result = result->tensor_data();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "fusion/type_changes.h"
 #include "region/masks.h"
 #include "region/region.h"
 #include "region/widening.h"
@@ -96,9 +97,7 @@ void lower(const OpTraits& op, OpArguments& arguments) {
         [&](const at::Tensor& tensor) {
           return is_fp32_or_lower(tensor) && tensor.scalar_type() != type;
         },
-        [&](const at::Tensor& tensor) {
-          return thread_weight_copies().lower(tensor, type, elements);
-        });
+        [&](const at::Tensor& tensor) { return lowered(tensor, elements); });
   }
 }
 
@@ -194,6 +193,13 @@ void match_destination(const OpTraits& op, OpArguments& arguments) {
 }
 
 }  // namespace
+
+at::Tensor lowered(const at::Tensor& tensor, int64_t elements_used) {
+  const c10::ScalarType type = settings().low_type();
+  if (tensor.scalar_type() == type) return tensor;
+  if (tensor.scalar_type() == c10::kFloat && any_recipe_of(tensor)) return narrowed(tensor, type);
+  return thread_weight_copies().lower(tensor, type, elements_used);
+}
 
 bool makes_scores(const OpTraits& op, const OpArguments& arguments) {
   if (!op.may_make_scores) return false;

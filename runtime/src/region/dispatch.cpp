@@ -4,11 +4,12 @@
 #include <c10/util/SmallVector.h>
 #include <torch/library.h>
 
+#include "fusion/consumers.h"
+#include "fusion/deferred.h"
 #include "recompute/replay.h"
 #include "region/casts.h"
 #include "region/region.h"
 #include "region/scripted_backward.h"
-#include "region/widening.h"
 #include "support/backends.h"
 #include "support/buffer_journal.h"
 #include "support/model_registry.h"
@@ -24,11 +25,13 @@ struct BufferWrite : WrittenBuffer {
 
 using BufferWrites = c10::SmallVector<BufferWrite, 2>;
 
-/// Drops the copies of weights that the op writes, and lists the buffers that it does.
+/// Drops or settles what depends on the tensors that the op writes, and lists the buffers among
+/// them.
 BufferWrites announce_writes(const OpTraits& op, const OpArguments& arguments) {
   BufferWrites writes;
   for (const size_t i : op.written) {
     arguments.for_each_tensor(i, [&](const at::Tensor& written) {
+      settle_readers_of(written);
       thread_weight_copies().forget(written);
       if (written.requires_grad()) return;
       if (WrittenBuffer write = model_registry().buffer_behind(written); write.buffer.defined()) {
@@ -82,16 +85,12 @@ void run_with_rules(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
     announce_writes(traits, arguments);
     return op.redispatchBoxed(below, stack);
   }
-  if (traits.rule == Rule::lookup && traits.written.empty() &&
-      is_16_bit(arguments[0].toTensor().scalar_type())) {
-    at::Tensor rows = embedding_in_fp32(arguments);
-    torch::jit::drop(*stack, count);
-    return stack->push_back(std::move(rows));
-  }
+  if (try_fused_form(traits.fused, mode, arguments, *stack)) return;
   const bool widens_result = makes_scores(traits, arguments);
   BufferWrites writes = announce_writes(traits, arguments);
   for (const BufferWrite& write : writes) buffer_journal().before_write(write);
   cast_arguments(traits, mode, arguments);
+  if (traits.rule == Rule::lower || traits.fused.run != nullptr) settle_all(arguments);
   for (BufferWrite& write : writes) {
     if (write.position) write.given = arguments[*write.position].toTensor();
   }

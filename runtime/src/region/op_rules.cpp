@@ -48,7 +48,6 @@ std::unordered_map<std::string_view, Rule> make_rule_table() {
       "log_softmax", "softmax", "mean", "sum"});
 
   add(Rule::batch_norm, {"batch_norm"});
-  add(Rule::lookup, {"embedding"});
   add(Rule::fp32_view, {"to.other", "view.dtype", "view_as_complex"});
   add(Rule::conversion, {"to"});
 

@@ -15,7 +15,6 @@ enum class Rule {
   arithmetic,   ///< As `follow`, but the op promotes mixed tensors itself, which saves a pass.
   fp32_result,  ///< Asks for an fp32 result through the op's `dtype` argument.
   batch_norm,   ///< Leaves the input as it is, beside fp32 weights and statistics.
-  lookup,       ///< Gives fp32 rows of a table, without widening all of it.
   fp32_view,    ///< A view that depends on the type, so it gets a widened copy.
   conversion,   ///< Leaves it alone, but gives fp32 where it asks for the region's type.
   untouched,

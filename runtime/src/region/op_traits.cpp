@@ -50,6 +50,7 @@ OpTraits read_traits(const c10::FunctionSchema& schema) {
   }
   find_mask(schema, traits);
   traits.may_make_scores = schema.name() == "aten::bmm" && schema.overload_name().empty();
+  traits.fused = fused_form_of(schema);
   return traits;
 }
 

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "fusion/fused_forms.h"
 #include "region/op_rules.h"
 
 namespace mezzo::detail {
@@ -27,6 +28,7 @@ struct OpTraits {
   bool subtracts_mask = false;
   /// `bmm`, which computes nn::MultiheadAttention's scores.
   bool may_make_scores = false;
+  FusedForm fused;
 };
 
 const OpTraits& traits_of(const c10::OperatorHandle& op);

@@ -6,6 +6,8 @@
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/graph_task.h>
 
+#include "fusion/deferred.h"
+#include "fusion/fusions.h"
 #include "region/dispatch.h"
 #include "support/settings.h"
 #include "weights/masters.h"
@@ -28,6 +30,12 @@ bool evaluates_in_fp32(RegionMode asked) {
   if (outer != RegionMode::off && thread_state.evaluates_in_fp32) return true;
   return asked == RegionMode::lowered && outer != RegionMode::lowered &&
          !c10::GradMode::is_enabled();
+}
+
+/// With the rules off, writes go unseen, so nothing may be left that depends on a tensor's values.
+void stop_watching_writes() {
+  settle_region();
+  thread_weight_copies().release();
 }
 
 }  // namespace
@@ -54,6 +62,7 @@ RegionGuard::RegionGuard(RegionMode mode) {
     if (mode == RegionMode::lowered) mode = RegionMode::fp32;
   }
   register_op_rules();
+  fusions();  // So that a bad variable is reported here, and not from inside an op.
   if (mode != RegionMode::off && current_mode() == RegionMode::off) masters().reconcile_watched();
   const bool evaluates = mode != RegionMode::off && evaluates_in_fp32(mode);
   if (evaluates) mode = RegionMode::fp32;
@@ -68,8 +77,7 @@ RegionGuard::RegionGuard(RegionMode mode) {
   thread_state = {mode, torch::autograd::get_current_graph_task_id(), evaluates};
   c10::impl::tls_set_dispatch_key_included(kRegionKey, mode != RegionMode::off);
   c10::impl::tls_set_dispatch_key_excluded(kRegionKey, mode == RegionMode::off);
-  // With the rules off, writes to weights go unseen.
-  if (mode == RegionMode::off) thread_weight_copies().release();
+  if (mode == RegionMode::off) stop_watching_writes();
 }
 
 RegionGuard::~RegionGuard() {
@@ -78,7 +86,7 @@ RegionGuard::~RegionGuard() {
   thread_state = {outer_mode_, outer_graph_task_, outer_evaluates_in_fp32_};
   c10::impl::tls_set_dispatch_key_included(kRegionKey, key_was_included_);
   c10::impl::tls_set_dispatch_key_excluded(kRegionKey, key_was_excluded_);
-  if (outer_mode_ == RegionMode::off) thread_weight_copies().release();
+  if (outer_mode_ == RegionMode::off) stop_watching_writes();
 }
 
 }  // namespace mezzo::detail

@@ -2,6 +2,8 @@
 
 #include <c10/core/GradMode.h>
 
+#include "fusion/fusions.h"
+#include "fusion/type_changes.h"
 #include "support/settings.h"
 #include "weights/master_alias.h"
 
@@ -18,7 +20,8 @@ void upcast_tensor(at::Tensor& tensor) {
     return;
   }
   const c10::AutoGradMode keep_history(tensor.requires_grad());
-  tensor = tensor.to(c10::kFloat);
+  tensor =
+      fusions().apply(Fusion::logits, tensor.numel()) ? widened(tensor) : tensor.to(c10::kFloat);
 }
 
 void edit_ivalue(c10::IValue& value, TensorEdit edit) {

@@ -1,0 +1,14 @@
+target_sources(mezzo_runtime_objects PRIVATE
+  consumers.cpp
+  cross_entropy.cpp
+  deferred.cpp
+  embedding.cpp
+  fused_backward.cpp
+  fused_forms.cpp
+  fusions.cpp
+  linear.cpp
+  log_softmax.cpp
+  loss_gradient.cpp
+  norm.cpp
+  product.cpp
+  type_changes.cpp)

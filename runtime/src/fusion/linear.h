@@ -1,0 +1,15 @@
+// Linear layers: the bias joins the product, and a loss's gradient is used chunk by chunk.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+namespace mezzo::detail {
+
+/// `input.matmul(weights) + bias` in the region's type, deferred. `bias` may be undefined. The
+/// result is undefined if the case is LibTorch's.
+at::Tensor fused_linear(const at::Tensor& input, const at::Tensor& weights, const at::Tensor& bias);
+
+/// Tries `result += bias`, which is how nn::Linear adds it for an input that is not a matrix.
+bool fuse_bias(const at::Tensor& result, const at::Tensor& bias);
+
+}  // namespace mezzo::detail

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <torch/csrc/autograd/function.h>
+
+#include <memory>
+#include <type_traits>
+#include <utility>
+
+namespace mezzo::detail {
+
+/// LibTorch has held its nodes by both kinds of pointer.
+using NodePointer = decltype(torch::autograd::Edge::function);
+
+template <class Kind, class Pointer = NodePointer, class... Arguments>
+Pointer make_node(Arguments&&... arguments) {
+  if constexpr (std::is_same_v<Pointer, std::shared_ptr<torch::autograd::Node>>) {
+    return Pointer(new Kind(std::forward<Arguments>(arguments)...));
+  } else {
+    return c10::make_intrusive<Kind>(std::forward<Arguments>(arguments)...);
+  }
+}
+
+}  // namespace mezzo::detail

@@ -1,0 +1,169 @@
+// A program must not be able to tell a deferred tensor from an ordinary one.
+#include <sstream>
+#include <thread>
+
+#include "fused.h"
+
+namespace mezzo::test {
+namespace {
+
+using testing::HasSubstr;
+
+class Deferred : public Fused {
+ protected:
+  void SetUp() override {
+    Fused::SetUp();
+    if (!IsSkipped()) values = exact_parameter({4, 6});
+  }
+
+  Tensor deferred() {
+    Tensor result = from_region(values);
+    EXPECT_TRUE(is_deferred(result));
+    return result;
+  }
+
+  Tensor values;
+};
+MEZZO_TEST_EVERYWHERE(Deferred);
+
+TEST_P(Deferred, AnswersQuestionsAndMakesViewsWithoutSettling) {
+  const Tensor result = deferred();
+  EXPECT_EQ(result.scalar_type(), torch::kFloat);
+  EXPECT_EQ(result.options().device(), values.device());
+  EXPECT_TRUE(result.requires_grad() && result.is_contiguous());
+  const auto moved = [](const Tensor& tensor) {
+    return tensor.view({2, 2, 6}).slice(1, 1).transpose(0, 2).contiguous().flatten().detach();
+  };
+  const Tensor copy = moved(result.to(torch::kFloat));
+  EXPECT_TRUE(result.argmax(1).equal(values.argmax(1)));
+  EXPECT_TRUE(std::get<0>(result.max(1)).equal(std::get<0>(values.max(1))));
+  EXPECT_TRUE(is_deferred(result) && is_deferred(copy));
+  EXPECT_TRUE(copy.equal(moved(values)));
+}
+
+TEST_P(Deferred, GivesItsMemoryToEveryKindOfPointer) {
+  const auto holds = [](const void* memory, const Tensor& expected) {
+    return torch::from_blob(const_cast<void*>(memory), expected.sizes(), expected.device())
+        .equal(expected);
+  };
+  EXPECT_TRUE(holds(deferred().data_ptr<float>(), values));
+  EXPECT_TRUE(holds(deferred().const_data_ptr<float>(), values));
+  EXPECT_TRUE(holds(deferred().const_data_ptr(), values));
+  EXPECT_TRUE(holds(deferred().storage().data(), values));
+  EXPECT_TRUE(holds(deferred()[1].detach().const_data_ptr<float>(), values[1]));
+  EXPECT_TRUE(holds(deferred().variable_data().const_data_ptr<float>(), values));
+  const Tensor transposed = deferred().t();
+  EXPECT_TRUE(holds(transposed.accessor<float, 2>().data(), values));
+}
+
+TEST_P(Deferred, CanBeSavedPrintedResizedAndAssigned) {
+  std::stringstream file, printed, expected;
+  torch::save(deferred(), file);
+  Tensor loaded;
+  torch::load(loaded, file);
+  EXPECT_TRUE(loaded.equal(values));
+  printed << deferred();
+  expected << values;
+  EXPECT_EQ(printed.str(), expected.str());
+  EXPECT_TRUE(deferred().detach().clone().resize_({9, 6}).slice(0, 0, 4).equal(values));
+  const Tensor target = parameter({1});
+  target.set_data(deferred());
+  EXPECT_TRUE(target.equal(values) && target.view(-1).equal(values.view(-1)));
+  EXPECT_TRUE(torch::cat({deferred(), deferred()}).equal(values.repeat({2, 1})));
+  EXPECT_TRUE(deferred().to(torch::kCPU, torch::kDouble).equal(values.cpu().to(torch::kDouble)));
+}
+
+TEST_P(Deferred, SharesWritesWithItsViews) {
+  const Tensor result = deferred(), row = result[1], column = result.select(1, 2);
+  // Not a 16-bit number.
+  row.add_(1.0 / 3);
+  EXPECT_EQ(column[1].item<float>(), (values[1][2] + 1.0 / 3).item<float>());
+  result.mul_(2);
+  backward((result.sum() + column.sum()) / 8);
+  EXPECT_EQ(values.grad()[0][0].item<float>(), 0.25);
+  EXPECT_EQ(values.grad()[0][2].item<float>(), 0.5);
+}
+
+TEST_P(Deferred, ResultIsCopiedAtOnceIfTheProgramKeepsItsSource) {
+  Tensor kept;
+  const Tensor result = autocast([&] { return kept = full({2, 2}, 1).mm(full({2, 2}, 1)); });
+  const Tensor of_view = autocast([&] { return kept.view(-1); });
+  kept.zero_();
+  EXPECT_EQ(result.sum().item<float>(), 8);
+  EXPECT_EQ(of_view.sum().item<float>(), 8);
+}
+
+TEST_P(Deferred, EntersAnotherRegionAsItIs) {
+  const Tensor result = deferred(), weight = exact_parameter({4, 1, 1});
+  backward(autocast([&] { return torch::conv1d(result.unsqueeze(1), weight); }).sum() / 64);
+  EXPECT_TRUE(is_deferred(result));
+  EXPECT_TRUE(near(values.grad(), weight.detach().sum().expand({4, 6}) / 64, tolerance()));
+}
+
+TEST_P(Deferred, ThreadsMaySettleItTogether) {
+  for (int round = 0; round < 20; ++round) {
+    const Tensor result = deferred().detach();
+    std::vector<Tensor> rows(4);
+    std::vector<std::thread> threads;
+    threads.reserve(4);
+    for (int i = 0; i < 4; ++i) threads.emplace_back([&, i] { rows[i] = result[i] * 1; });
+    for (std::thread& thread : threads) thread.join();
+    EXPECT_TRUE(torch::stack(rows).equal(values));
+  }
+}
+
+TEST_P(Deferred, CanBeReadInInferenceMode) {
+  const Tensor result = deferred(), other = deferred(), targets = classes({4}, 6);
+  const torch::InferenceMode inference;
+  EXPECT_TRUE(result.t().reshape(-1).equal(values.t().reshape(-1)));
+  EXPECT_TRUE(near(torch::cross_entropy_loss(other, targets),
+                   torch::cross_entropy_loss(values, targets), 1e-6));
+}
+
+TEST_P(Deferred, IsComputedBeforeARegionWritesItsInput) {
+  const Tensor weight = exact_parameter({6, 6}), input = values.detach().clone();
+  const auto [normed, product] = autocast([&] {
+    const Tensor hidden = input.mm(weight).relu();
+    const auto both = std::pair(torch::layer_norm(hidden, {6}), hidden.mm(weight));
+    EXPECT_TRUE(is_deferred(both.first) && is_deferred(both.second));
+    hidden[0].detach().zero_();
+    return both;
+  });
+  const Tensor hidden = input.mm(weight).relu();
+  EXPECT_TRUE(near(normed, torch::layer_norm(hidden, {6}), tolerance()));
+  EXPECT_TRUE(near(product, hidden.mm(weight), tolerance()));
+}
+
+TEST_P(Deferred, IsComputedBeforeItsRegionEnds) {
+  const Tensor expected = torch::layer_norm(values, {6});
+  const Tensor normed = autocast([&] { return torch::layer_norm(values, {6}); });
+  values.data().zero_();
+  EXPECT_TRUE(near(normed, expected, 1e-6));
+}
+
+TEST_P(Deferred, AWriteThatCouldNotBeSeenIsReported) {
+  const Tensor input = values * 1;
+  const AutocastGuard region;
+  const Tensor normed = torch::layer_norm(input, {6});
+  std::thread([&] { input.detach().zero_(); }).join();
+  EXPECT_THAT(thrown_by([&] { normed.sum(); }), HasSubstr("was changed in place"));
+}
+
+TEST(FusionsVariables, ChooseEachFusionAndItsSize) {
+  using detail::Fusion;
+  EXPECT_FALSE(detail::choose_fusions("", "").apply(Fusion::norm, 100));
+  EXPECT_TRUE(detail::choose_fusions("auto", "").apply(Fusion::norm, 1 << 20));
+  EXPECT_FALSE(detail::choose_fusions("none", "").apply(Fusion::embedding, 1 << 20));
+  const detail::Fusions chosen = detail::choose_fusions("-head,always,-bias", "3");
+  EXPECT_TRUE(chosen.apply(Fusion::norm, 1) && chosen.apply(Fusion::logits, 1));
+  EXPECT_FALSE(chosen.apply(Fusion::head, 1) || chosen.apply(Fusion::bias, 1));
+  EXPECT_EQ(chosen.max_logits_bytes, 3 << 20);
+  EXPECT_THAT(thrown_by([] { detail::choose_fusions("always,nrom", ""); }),
+              testing::AllOf(HasSubstr("'nrom'"), HasSubstr("-norm")));
+  for (const char* bad : {"-1", "1.5", "1G", "99999999999"}) {
+    EXPECT_THAT(thrown_by([&] { detail::choose_fusions("", bad); }), HasSubstr("whole number"));
+  }
+}
+
+}  // namespace
+}  // namespace mezzo::test

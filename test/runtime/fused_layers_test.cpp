@@ -1,0 +1,178 @@
+#include <torch/csrc/autograd/utils/lambda_post_hook.h>
+
+#include "fused.h"
+
+namespace mezzo::test {
+namespace {
+
+class FusedLayers : public Fused {};
+MEZZO_TEST_EVERYWHERE(FusedLayers);
+
+Tensor linear_of(const std::vector<Tensor>& all) {
+  return nn::functional::linear(all[0], all[1], all[2]);
+}
+
+TEST_P(FusedLayers, EveryFormOfLinearFollowsFp64) {
+  const std::vector<Tensor> leaves{exact_parameter({3, 5, 7}), exact_parameter({9, 7}),
+                                   exact_parameter({9})};
+  const Formula forms[] = {
+      linear_of,
+      [](auto& all) { return torch::linear(all[0], all[1], all[2]); },
+      [](auto& all) { return linear_of({all[0][0], all[1], all[2]}); },
+      [](auto& all) { return linear_of({all[0].transpose(0, 1), all[1], all[2]}).transpose(1, 2); },
+      [](auto& all) { return linear_of({all[0], all[1].slice(0, 3, 6), all[2].slice(0, 3, 6)}); },
+      [](auto& all) { return torch::addmm(all[2], all[0][0], all[1].t(), 2, 3); },
+      [](auto& all) { return all[0].matmul(all[1].t()).add_(all[2], 2); },
+      [](auto& all) { return linear_of(all).add_(all[2]); },
+      [](auto& all) { return linear_of({all[0], all[1] * 2, all[2] * 2}); }};
+  for (const Formula& form : forms) {
+    SCOPED_TRACE(&form - forms);
+    expect_like_fp64(form, leaves);
+  }
+  expect_penalty_like_fp64([](auto& all) { return linear_of(all).sin().mean(); }, leaves);
+}
+
+TEST_P(FusedLayers, TheBiasJoinsTheProductAndItsGradientIsNotRounded) {
+  const Tensor input = full({1, 2049, 1}, 1), weight = parameter({2, 1}), bias = parameter({2});
+  const Tensor result = autocast([&] {
+    Tensor sum = linear_of({input, weight, bias});
+    EXPECT_TRUE(is_deferred(sum));
+    EXPECT_EQ(sum.grad_fn()->name(), "mezzo::LinearBackward");
+    return sum;
+  });
+  backward(result.sum() / 1024);
+  EXPECT_TRUE(bias.grad().equal(full({2}, 2049.0 / 1024)));
+}
+
+TEST_P(FusedLayers, WhatSawTheProductBeforeItsBiasIsNotMisled) {
+  const std::vector<Tensor> leaves{exact_parameter({2, 3, 4}), exact_parameter({4, 5}),
+                                   exact_parameter({5})};
+  const std::function<Tensor(const Tensor&)> looks[] = {
+      [](const Tensor& product) { return product.view({2, 3, 5}); },
+      [](const Tensor& product) { return product.view(-1) * 1, product; },
+      [](const Tensor& product) { return product.log_softmax(-1); },
+      [](const Tensor& product) {
+        return product.register_hook([](const Tensor& gradient) { return gradient * 3; }), product;
+      }};
+  for (const auto& look : looks) {
+    SCOPED_TRACE(&look - looks);
+    expect_like_fp64(
+        [&](auto& all) {
+          Tensor product = all[0].matmul(all[1]);
+          const Tensor seen = look(product);
+          product += all[2];
+          return product + seen;
+        },
+        leaves);
+  }
+}
+
+TEST_P(FusedLayers, BadShapesGetLibTorchsErrorsAtOnce) {
+  const AutocastGuard region;
+  const Tensor input = parameter({2, 3, 4});
+  EXPECT_THROW(input.matmul(parameter({5, 2})), c10::Error);
+  EXPECT_THROW(input.mm(parameter({4, 2})), c10::Error);
+  EXPECT_THROW(linear_of({input, parameter({5, 4}), parameter({4})}), c10::Error);
+  EXPECT_THROW(torch::layer_norm(input, {3}), c10::Error);
+  EXPECT_THROW(torch::layer_norm(input, {4}, parameter({3})), c10::Error);
+}
+
+TEST_P(FusedLayers, NormsHaveTheAccuracyOfFp32) {
+  const std::vector<Tensor> leaves{parameter({3, 5, 7}), parameter({5, 7}), parameter({5, 7})};
+  const Formula forms[] = {
+      [](auto& all) { return torch::layer_norm(all[0], {5, 7}, all[1], all[2], 0.1); },
+      [](auto& all) { return torch::layer_norm(all[0], {7}, all[1][0], all[2][1]); },
+      [](auto& all) {
+        return torch::layer_norm(all[0].transpose(1, 2), {5}).mT() * all[1] + all[2];
+      },
+      [](auto& all) { return torch::rms_norm(all[0], {5, 7}, all[1], 0.1) + all[2]; },
+      [](auto& all) { return torch::rms_norm(all[0], {7}) * all[1] + all[2]; }};
+  for (const Formula& form : forms) {
+    SCOPED_TRACE(&form - forms);
+    expect_like_fp64([&](auto& all) { return autocast([&] { return form(all); }); }, form, leaves,
+                     1e-5);
+    expect_penalty_like_fp64([&](auto& all) { return form(all).sin().mean(); }, leaves);
+  }
+}
+
+TEST_P(FusedLayers, ANormBetweenProductsMakesNoFp32Tensor) {
+  const std::vector<Tensor> leaves{exact_parameter({8, 9, 2}), exact_parameter({2, 6}),
+                                   parameter({6}), parameter({6}), exact_parameter({6, 2})};
+  const auto block = [](const std::vector<Tensor>& all) {
+    return torch::layer_norm(all[0].matmul(all[1]), {6}, all[2], all[3]).matmul(all[4]);
+  };
+  expect_like_fp64(block, leaves);
+  const LargestTensor largest;
+  backward(autocast([&] { return block(leaves); }).mean());
+  EXPECT_EQ(LargestTensor::bytes(), 8 * 9 * 6 * 2);
+}
+
+TEST_P(FusedLayers, ANormsResultIsExactForOneConsumerAndSharedByTheOthers) {
+  const std::vector<Tensor> leaves{parameter({4, 6}), exact_parameter({6, 6})};
+  Tensor normed;
+  const auto post_norm = [&](const std::vector<Tensor>& all) {
+    normed = torch::layer_norm(all[0], {6});
+    normed.retain_grad();
+    const Tensor mixed = normed.mm(all[1]) + normed.mm(all[1].t());
+    return normed + mixed;
+  };
+  expect_like_fp64(post_norm, leaves);
+  const Tensor expected = normed.to(torch::kFloat), gradient = normed.grad();
+  backward(autocast([&] { return post_norm(leaves); }).mean());
+  EXPECT_TRUE(near(normed, expected, 1e-6));
+  const Tensor weight = leaves[1].detach();
+  EXPECT_TRUE(
+      near(normed.grad(), ((weight + weight.t()).sum(0) + 1).expand({4, 6}) / 24, tolerance()));
+}
+
+TEST_P(FusedLayers, ATiedEmbeddingAddsItsRowsToTheHeadsGradient) {
+  const Tensor table = exact_parameter({40, 4});
+  Tensor ids = classes({2, 9}, 5);
+  for (const int64_t padding : {-1, 3}) {
+    const auto picked = [&](auto& all) { return torch::embedding(all[0], ids, padding); };
+    expect_like_fp64(picked, {table});
+    expect_like_fp64([&](auto& all) { return torch::linear(picked(all), all[0]); }, {table});
+    expect_penalty_like_fp64([&](auto& all) { return picked(all).sin().mean(); }, {table});
+  }
+
+  bool was_deferred = false;
+  const Tensor hooked = table * 1;
+  const Tensor rows = autocast([&] { return torch::embedding(hooked, ids); });
+  rows.grad_fn()->add_post_hook(std::make_unique<torch::autograd::utils::LambdaPostHook>(
+      [&](const std::vector<Tensor>& gradients, const std::vector<Tensor>& /*given*/) {
+        was_deferred = is_deferred(gradients.front());
+        return gradients;
+      }));
+  backward(rows.mean());
+  EXPECT_TRUE(was_deferred);
+}
+
+TEST_P(FusedLayers, AnEmbeddingsGradientsAddUpOverBatchesInOneBuffer) {
+  const Tensor table = parameter({10, 2}), ids = classes({3}, 1);
+  for (const int64_t row : {2, 7, 2}) {
+    ids.fill_(row);
+    backward(autocast([&] { return torch::embedding(table, ids); }).sum());
+  }
+  const Tensor expected = full({10, 2}, 0);
+  expected[2] = 6;
+  expected[7] = 3;
+  EXPECT_TRUE(table.grad().equal(expected));
+}
+
+TEST_P(FusedLayers, ACheckpointedBlockGivesTheSameGradients) {
+  auto model =
+      on_device(nn::Sequential(nn::LayerNorm(nn::LayerNormOptions({6})), nn::Linear(6, 6),
+                               nn::LayerNorm(nn::LayerNormOptions({6})), nn::Linear(6, 9)));
+  const Tensor input = parameter({2, 4, 6}), targets = classes({8}, 9);
+  const auto gradient_of = [&](const auto& forward) {
+    model->zero_grad();
+    backward(torch::cross_entropy_loss(autocast(forward).flatten(0, 1), targets));
+    return model->parameters().front().grad();
+  };
+  const auto plain = [&](const Tensor& x) { return model->forward(x); };
+  const Tensor expected = gradient_of([&] { return plain(input); });
+  EXPECT_TRUE(gradient_of([&] { return checkpoint(plain, input); }).equal(expected));
+}
+
+}  // namespace
+}  // namespace mezzo::test
