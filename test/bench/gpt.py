@@ -1,8 +1,5 @@
 """gpt.h and measure.h, for the Python peers. It runs in peer-environment.yml."""
 
-# PyTorch is not in the environment that lints.
-# mypy: ignore-errors
-
 import os
 import resource
 import statistics

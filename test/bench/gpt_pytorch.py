@@ -4,9 +4,6 @@ Usage: gpt_pytorch.py eager|compile LAYERS WIDTH BATCH LENGTH
 On a GPU the type is fp16 with a loss scale. On the CPU it is bf16.
 """
 
-# PyTorch is not in the environment that lints.
-# mypy: ignore-errors
-
 import sys
 
 import torch

@@ -39,4 +39,6 @@ def test_the_loss_curve_is_that_of_fp32(lab, logits_mib, optimizer, precision, d
     )
     assert len(gaps) == 200 and all(gap < LARGEST_GAP[precision] for gap in gaps)
     assert final < 0.5 * first
+    unfused = lab.run(GPT, precision, *arguments, device=device, MEZZO_FUSIONS="none")
+    assert unfused.history() != fused.history()
     assert fused.product_types() == {TYPE_NAMES[precision]}

@@ -1,5 +1,3 @@
-#include <torch/csrc/autograd/utils/lambda_post_hook.h>
-
 #include "fused.h"
 
 namespace mezzo::test {
@@ -134,17 +132,31 @@ TEST_P(FusedLayers, ATiedEmbeddingAddsItsRowsToTheHeadsGradient) {
     expect_like_fp64([&](auto& all) { return torch::linear(picked(all), all[0]); }, {table});
     expect_penalty_like_fp64([&](auto& all) { return picked(all).sin().mean(); }, {table});
   }
+}
 
-  bool was_deferred = false;
-  const Tensor hooked = table * 1;
-  const Tensor rows = autocast([&] { return torch::embedding(hooked, ids); });
-  rows.grad_fn()->add_post_hook(std::make_unique<torch::autograd::utils::LambdaPostHook>(
-      [&](const std::vector<Tensor>& gradients, const std::vector<Tensor>& /*given*/) {
-        was_deferred = is_deferred(gradients.front());
-        return gradients;
-      }));
-  backward(rows.mean());
-  EXPECT_TRUE(was_deferred);
+TEST_P(FusedLayers, ATiedTableGetsOneGradientOfItsSize) {
+  const Tensor table = exact_parameter({40, 4}), ids = classes({2, 3}, 40);
+  const void* of_head = nullptr;
+  const Tensor logits = autocast([&] {
+    const Tensor rows = torch::embedding(table, ids), transposed = table.t();
+    transposed.register_hook([&](const Tensor& gradient) { of_head = gradient.const_data_ptr(); });
+    return rows.matmul(transposed);
+  });
+  // With no loss scale, under which a hook would get a copy.
+  logits.mean().backward();
+  EXPECT_EQ(table.grad().const_data_ptr(), of_head);
+}
+
+TEST_P(FusedLayers, AHeadsGradientThatTheProgramKeepsIsNotAddedTo) {
+  const Tensor table = exact_parameter({40, 4}), ids = classes({2, 3}, 40);
+  Tensor kept, copy;
+  const Tensor logits = autocast([&] {
+    const Tensor rows = torch::embedding(table, ids), transposed = table.t();
+    transposed.register_hook([&](const Tensor& gradient) { copy = (kept = gradient).clone(); });
+    return rows.matmul(transposed);
+  });
+  backward(logits.mean());
+  EXPECT_TRUE(kept.equal(copy));
 }
 
 TEST_P(FusedLayers, AnEmbeddingsGradientsAddUpOverBatchesInOneBuffer) {

@@ -8,6 +8,7 @@
 #include <cstring>
 #include <random>
 
+#include "fixture.h"
 #include "support/cpu_allocator.h"
 
 namespace mezzo::test {
@@ -86,6 +87,20 @@ TEST(PagePools, ServeLibTorchsLargeTensors) {
   EXPECT_EQ(detail::cpu_pages().spare_bytes(), 0);
   EXPECT_EQ(torch::ones({kGranule}).sum().item<float>(), kGranule);
   EXPECT_EQ(detail::cpu_pages().spare_bytes(), kGranule * sizeof(float));
+}
+
+TEST(PagePools, FollowTheirVariable) {
+  // In a new process, since the variable is read once.
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto report = [](const char* value) {
+    setenv("MEZZO_REUSE_PAGES", value, /*overwrite=*/1);
+    std::cerr << thrown_by(detail::reuse_cpu_pages);
+    torch::ones({kGranule});
+    std::_Exit(detail::cpu_pages().spare_bytes() > 0 ? 1 : 0);
+  };
+  EXPECT_EXIT(report("1"), testing::ExitedWithCode(1), "did not throw");
+  EXPECT_EXIT(report("0"), testing::ExitedWithCode(0), "did not throw");
+  EXPECT_EXIT(report("no"), testing::ExitedWithCode(0), "must be 0 or 1, not 'no'");
 }
 
 }  // namespace

@@ -25,6 +25,7 @@ enum class Use {
   moves,    ///< It only picks, moves or ranks values, so it can do that in 16 bits.
   spreads,  ///< It puts a gradient among zeros.
   adds,     ///< `add_`
+  sums,     ///< `add`
 };
 
 Use read_use(const c10::OperatorHandle& op) {
@@ -46,6 +47,7 @@ Use read_use(const c10::OperatorHandle& op) {
     add(Use::moves, {"argmax", "argmin", "clone", "max.dim", "topk"});
     add(Use::spreads, {"select_backward", "slice_backward"});
     add(Use::adds, {"add_.Tensor"});
+    add(Use::sums, {"add.Tensor"});
     return uses;
   }();
   const auto found = table->find(c10::toString(op.operator_name()));
@@ -111,6 +113,9 @@ void run_on_deferred(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
         return run_in_16_bits(op, *type, arguments, *stack);
       }
       break;
+    case Use::sums:
+      if (!is_spent_gradient(arguments[0].toTensor())) break;
+      [[fallthrough]];
     case Use::adds:
       // Its first argument is also its result.
       if (add_without_settling(arguments, mode)) return torch::jit::drop(*stack, count - 1);

@@ -88,6 +88,12 @@ at::Tensor fused_embedding(const OpArguments& arguments) {
   return result;
 }
 
+bool is_spent_gradient(const at::Tensor& sum) {
+  // One handle is autograd's, and the other is the op's argument.
+  return dynamic_cast<EmbeddingBackward*>(torch::autograd::get_current_node().get()) != nullptr &&
+         sum.use_count() == 2 && sum.is_non_overlapping_and_dense() && !has_aliases(sum);
+}
+
 bool add_scattered_rows(const at::Tensor& sum, const at::Tensor& addend) {
   const std::shared_ptr<ScatteredRows> rows = matrix_recipe_of<ScatteredRows>(addend);
   if (!rows || addend.dim() != 2 || !can_fuse(sum, addend.device()) ||

@@ -14,4 +14,8 @@ at::Tensor fused_embedding(const OpArguments& arguments);
 /// Tries `sum += addend`, where that is the deferred gradient of a table.
 bool add_scattered_rows(const at::Tensor& sum, const at::Tensor& addend);
 
+/// Whether `sum + addend` is autograd's own, and nothing will read `sum` again. Autograd adds out
+/// of place to any view, such as the gradient that comes back through nn::Linear's `weight.t()`.
+bool is_spent_gradient(const at::Tensor& sum);
+
 }  // namespace mezzo::detail

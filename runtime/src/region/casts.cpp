@@ -8,6 +8,7 @@
 #include "region/region.h"
 #include "region/widening.h"
 #include "support/backends.h"
+#include "support/cpu_allocator.h"
 #include "support/settings.h"
 
 namespace mezzo::detail {
@@ -197,6 +198,8 @@ void match_destination(const OpTraits& op, OpArguments& arguments) {
 at::Tensor lowered(const at::Tensor& tensor, int64_t elements_used) {
   const c10::ScalarType type = settings().low_type();
   if (tensor.scalar_type() == type) return tensor;
+  // Before the first forward pass can leave holes in malloc's heap.
+  if (tensor.is_cpu()) reuse_cpu_pages();
   if (tensor.scalar_type() == c10::kFloat && any_recipe_of(tensor)) return narrowed(tensor, type);
   return thread_weight_copies().lower(tensor, type, elements_used);
 }
