@@ -187,6 +187,9 @@ class BackendOn final : public Backend {
 
   void norm_gradient(const Rows& input, const Norm& norm, const Rows& gradient,
                      const NormGradients& out) override {
+    if (gradient.count != input.count || gradient.columns != input.columns) {
+      throw std::invalid_argument("mezzo: a norm's gradient must have the shape of its input");
+    }
     visit_matrix_types(input.type, gradient.type, [&](auto source, auto seed) {
       using Input = decltype(source);
       using Gradient = decltype(seed);

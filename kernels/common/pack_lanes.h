@@ -96,6 +96,9 @@ struct Lanes {
         [&](int i) { return i == lane ? values.lane[i] + addend : values.lane[i]; });
   }
 
+  /// A GPU has other threads to run while it waits for memory.
+  MEZZO_KERNEL_INLINE void prefetch(const void* /*source*/, int64_t /*ahead*/) const {}
+
   MEZZO_KERNEL_INLINE void copy(const uint8_t* source, uint8_t* target) const {
     const auto bytes = *reinterpret_cast<const Pack<uint8_t, Width>*>(source);
     write_pack(bytes, target);

@@ -1,4 +1,5 @@
 // The formulas on Highway vectors. It has no guard, since it is compiled once for each target.
+#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 #include <cmath>
@@ -124,6 +125,12 @@ struct Lanes : Used {
     return hn::IfThenElse(chosen, hn::Add(values, all(addend)), values);
   }
 
+  /// Asks for the memory `ahead` elements further on, which need not exist.
+  template <typename Element>
+  HWY_INLINE void prefetch(const Element* source, int64_t ahead) const {
+    hwy::Prefetch(source + ahead);
+  }
+
   HWY_INLINE void copy(const uint8_t* source, uint8_t* target) const {
     std::memcpy(target, source, hn::Lanes(Floats()));
   }
@@ -177,7 +184,8 @@ HWY_INLINE Values exp_of_negatives(Values a) {
   power = hn::MulAdd(power, fraction, hn::Set(floats, 0.693147004F));
   power = hn::MulAdd(power, fraction, hn::Set(floats, 1));
   const Values whole_power = hn::BitCast(floats, hn::ShiftLeft<23>(hn::BitCast(words, rounded)));
-  return hn::IfThenZeroElse(hn::Lt(a, hn::Set(floats, -87.3F)), hn::Mul(power, whole_power));
+  const auto kept = hn::Not(hn::Lt(a, hn::Set(floats, -87.3F)));
+  return hn::IfThenElseZero(kept, hn::Mul(power, whole_power));
 }
 
 template <typename Values>

@@ -20,11 +20,13 @@ struct Span {
   int64_t begin;
   int64_t end;
 
+  HWY_INLINE int64_t width() const { return end - begin; }
+
   template <typename Visit>
   HWY_INLINE void each(const Visit& visit) const {
-    const int64_t width = Vector().width();
+    const int64_t step = Vector().width();
     int64_t at = begin;
-    for (; at + width <= end; at += width) visit(Vector(), at);
+    for (; at + step <= end; at += step) visit(Vector(), at);
     if (at < end) visit(tail_from(at), at);
   }
 
@@ -41,14 +43,14 @@ struct Span {
 
   template <typename Terms>
   HWY_INLINE TwoSums sums(const Terms& terms) const {
-    const int64_t width = Vector().width();
+    const int64_t step = Vector().width();
     Values first_sums = hn::Zero(Floats());
     Values second_sums = hn::Zero(Floats());
     int64_t at = begin;
-    for (; at + 2 * width <= end; at += 2 * width) {
+    for (; at + 2 * step <= end; at += 2 * step) {
       Values first, second, next_first, next_second;
       terms(Vector(), at, first, second);
-      terms(Vector(), at + width, next_first, next_second);
+      terms(Vector(), at + step, next_first, next_second);
       first_sums = add(first_sums, add(first, next_first));
       second_sums = add(second_sums, add(second, next_second));
     }
@@ -67,12 +69,12 @@ struct Span {
   /// Four vectors are combined among themselves first, so that few steps wait for the one before.
   template <typename Term, typename Combine>
   HWY_INLINE Values fold(const Term& term, float neutral, const Combine& combine) const {
-    const int64_t width = Vector().width();
+    const int64_t step = Vector().width();
     Values result = hn::Set(Floats(), neutral);
     int64_t at = begin;
-    for (; at + 4 * width <= end; at += 4 * width) {
-      const Values front = combine(term(Vector(), at), term(Vector(), at + width));
-      const Values back = combine(term(Vector(), at + 2 * width), term(Vector(), at + 3 * width));
+    for (; at + 4 * step <= end; at += 4 * step) {
+      const Values front = combine(term(Vector(), at), term(Vector(), at + step));
+      const Values back = combine(term(Vector(), at + 2 * step), term(Vector(), at + 3 * step));
       result = combine(result, combine(front, back));
     }
     Span{at, end}.each([&](auto lanes, int64_t rest) {

@@ -21,6 +21,8 @@ struct Span {
   int64_t begin;
   int64_t end;
 
+  int64_t width() const { return end - begin; }
+
   template <typename Visit>
   void each(const Visit& visit) const {
     for (int64_t at = begin; at < end; ++at) visit(packed::Lanes<1>{}, at);

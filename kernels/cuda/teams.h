@@ -48,6 +48,8 @@ struct PackPiece {
   packed::Lanes<Width> lanes;
   int64_t at;
 
+  MEZZO_KERNEL_INLINE int64_t width() const { return Width; }
+
   template <typename Term>
   MEZZO_KERNEL_INLINE float largest(const Term& term) const {
     const packed::Pack<float, Width> values = term(lanes, at);

@@ -8,7 +8,8 @@
 //   sums(terms)                  adds up both results of `terms(lanes, at, first, second)`;
 //   merge_pieces(none, measure)  merges `measure(piece)` over pieces that are cheap to read twice;
 //   once(action)                 has one thread call `action()`.
-// A piece has sum(), sums(), and largest(term), which is at least -FLT_MAX and may pass over NaN.
+// A piece has width(), sum(), sums(), and largest(term), which is at least -FLT_MAX and may pass
+// over NaN.
 
 template <typename Piece, typename Logit>
 MEZZO_KERNEL_INLINE SoftmaxSums softmax_sums(Piece piece, const Logit* logits,
@@ -16,6 +17,8 @@ MEZZO_KERNEL_INLINE SoftmaxSums softmax_sums(Piece piece, const Logit* logits,
   SoftmaxSums sums = {};
   sums.largest = piece.largest([&](auto lanes, int64_t at) { return lanes.load(logits + at); });
   sums.exponentials = piece.sum([&](auto lanes, int64_t at) {
+    // The next piece arrives during the arithmetic, since its own first pass has next to none.
+    lanes.prefetch(logits + at, piece.width());
     return exp_of_negatives(subtract(lanes.load(logits + at), lanes.all(sums.largest)));
   });
   if (labels.smoothing == 0) return sums;
@@ -75,6 +78,8 @@ MEZZO_KERNEL_INLINE void apply_to_row(Team team, const CrossEntropyGradient<Logi
   const SoftmaxScale scale = op.seeds.scales[row];
   const int64_t target_column = target - op.seeds.first_class;
   team.each([&](auto lanes, int64_t at) {
+    // In a range of columns the next row is far away, where the hardware would not look.
+    lanes.prefetch(logits + at, op.input.stride);
     const auto shifted = subtract(lanes.load(logits + at), lanes.all(scale.largest));
     const auto probability = exp_of_negatives(subtract(shifted, lanes.all(scale.log_sum)));
     auto pull = lanes.all(-on_each);
