@@ -2,10 +2,13 @@ find_package(Threads REQUIRED)
 
 add_executable(mezzo_kernels_test
   buckets_test.cpp
+  column_sums_test.cpp
   copy_test.cpp
+  cross_entropy_test.cpp
   huge_test.cpp
   loss_scale_test.cpp
   mark_test.cpp
+  norm_test.cpp
   reconcile_test.cpp
   rescale_test.cpp
   scheduling_test.cpp
@@ -14,6 +17,7 @@ add_executable(mezzo_kernels_test
   support/emulated_cuda.cpp
   support/kernel_test.cpp
   support/main.cpp
+  support/matrix_test.cpp
   support/numbers.cpp
   support/real_cuda.cpp
   support/variants.cpp)

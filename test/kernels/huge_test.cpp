@@ -30,6 +30,19 @@ TEST_P(HugeTest, RestoresEveryByte) {
   for (const int64_t index : probes) EXPECT_EQ(target[index], 9) << index;
 }
 
+TEST_P(HugeTest, ReachesEveryRow) {
+  const Array source = {Dtype::bf16, allocate(kCount * size_of(Dtype::bf16)), kCount};
+  source.set(0, 2);
+  source.set(kTwoTo31 + 1, 6);
+  const Rows rows = {source.data, Dtype::bf16, 3, 2, kTwoTo31 / 2};
+  const Array sums = array(Dtype::fp32, Values(2));
+  backend()->column_sums(rows, sums.floats());
+  EXPECT_TRUE(holds(sums, {2, 6}));
+  const Array normalized = array(Dtype::fp32, Values(6));
+  backend()->norm(rows, {}, {normalized.data, Dtype::fp32});
+  EXPECT_TRUE(holds_nearly(normalized, {1, -1, 0, 0, -1, 1}, 1e-5));
+}
+
 INSTANTIATE_TEST_SUITE_P(, HugeTest, testing::ValuesIn(all_variants()), name_of_variant);
 
 }  // namespace

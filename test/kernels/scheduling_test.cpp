@@ -31,6 +31,26 @@ TEST(SchedulingTest, WakesThreadsOnlyForLargeWork) {
   EXPECT_EQ(summary.norm, 1000);
 }
 
+TEST(SchedulingTest, WakesThreadsOnlyForLargeMatrices) {
+  int calls = 0;
+  const auto backend =
+      make_cpu_backend([&](int64_t count, const std::function<void(int64_t, int64_t)>& body) {
+        ++calls;
+        body(0, count);
+      });
+  const std::vector<float> input(100000);
+  std::vector<float> out(input.size());
+  const auto calls_for = [&](int64_t count) {
+    calls = 0;
+    const Rows rows = {input.data(), Dtype::fp32, count, 100, 100};
+    backend->norm(rows, {}, {out.data(), Dtype::fp32});
+    backend->column_sums(rows, out.data());
+    return calls;
+  };
+  EXPECT_EQ(calls_for(150), 0);
+  EXPECT_EQ(calls_for(1000), 2);
+}
+
 TEST(SchedulingTest, SplitsElementsEvenlyHoweverTheTensorsAreSized) {
   std::vector<CopyItem> items(500, {nullptr, nullptr, 100});
   items.push_back({nullptr, nullptr, 1000000});
