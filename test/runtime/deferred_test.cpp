@@ -1,8 +1,11 @@
 // A program must not be able to tell a deferred tensor from an ordinary one.
+#include <c10/core/StreamGuard.h>
+
 #include <sstream>
 #include <thread>
 
 #include "fused.h"
+#include "support/backends.h"
 
 namespace mezzo::test {
 namespace {
@@ -93,6 +96,25 @@ TEST_P(Deferred, ResultIsCopiedAtOnceIfTheProgramKeepsItsSource) {
   EXPECT_EQ(of_view.sum().item<float>(), 8);
 }
 
+TEST_P(Deferred, MemoryThatIsTheProgramsOwnIsCopiedAtOnce) {
+  const Tensor buffer = full({4}, 1).to(low());
+  const Tensor result = upcast(torch::from_blob(buffer.data_ptr(), {4}, buffer.options()));
+  buffer.zero_();
+  EXPECT_EQ(result.sum().item<float>(), 4);
+}
+
+TEST_P(Deferred, ItsPiecesStayDeferredAndHaveTheirGradients) {
+  const auto pieces_of = [](const Tensor& whole) {
+    return std::vector{whole.chunk(2, 1)[1], whole.split(3)[0], whole.split({1, 3})[1],
+                       whole.unbind()[2], whole.expand({2, 4, 6})};
+  };
+  for (size_t i = 0; i < pieces_of(values).size(); ++i) {
+    EXPECT_TRUE(is_deferred(pieces_of(deferred())[i])) << i;
+    expect_like_fp64([&](auto& all) { return pieces_of(from_region(all[0]))[i].sin(); },
+                     [&](auto& all) { return pieces_of(all[0])[i].sin(); }, {values}, tolerance());
+  }
+}
+
 TEST_P(Deferred, EntersAnotherRegionAsItIs) {
   const Tensor result = deferred(), weight = exact_parameter({4, 1, 1});
   backward(autocast([&] { return torch::conv1d(result.unsqueeze(1), weight); }).sum() / 64);
@@ -147,6 +169,20 @@ TEST_P(Deferred, AWriteThatCouldNotBeSeenIsReported) {
   const Tensor normed = torch::layer_norm(input, {6});
   std::thread([&] { input.detach().zero_(); }).join();
   EXPECT_THAT(thrown_by([&] { normed.sum(); }), HasSubstr("was changed in place"));
+}
+
+class DeferredOnStreams : public Deferred {};
+MEZZO_TEST_ON(DeferredOnStreams, "cuda_fp16");
+
+TEST_P(DeferredOnStreams, AStreamThatWaitedBeforeItWasSettledWaitsAgain) {
+  const c10::Stream side = detail::side_stream(values.device());
+  const Tensor result = deferred(), square = full({8192, 8192}, 1);
+  torch::cuda::synchronize();
+  // The copy queues behind a long product.
+  square.mm(square);
+  result.sum();
+  const c10::StreamGuard on_side(side);
+  EXPECT_TRUE(result.equal(values));
 }
 
 TEST(FusionsVariables, ChooseEachFusionAndItsSize) {

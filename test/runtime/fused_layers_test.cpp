@@ -65,6 +65,33 @@ TEST_P(FusedLayers, WhatSawTheProductBeforeItsBiasIsNotMisled) {
   }
 }
 
+TEST_P(FusedLayers, AMaskIsNotTakenForABias) {
+  const Tensor mask = full({3}, std::numeric_limits<float>::lowest());
+  const Tensor masked = autocast([&] { return randn({2, 4}).mm(parameter({4, 3})) += mask; });
+  EXPECT_TRUE(masked.isfinite().all().item<bool>());
+}
+
+TEST_P(FusedLayers, ANormTakesTheOther16BitType) {
+  const auto other = is_fp16() ? torch::kBFloat16 : torch::kHalf;
+  const std::vector<Tensor> leaves{parameter({4, 6}), exact_parameter({6, 3})};
+  expect_like_fp64(
+      [&](auto& all) {
+        const Tensor input = all[0].to(other);
+        return autocast([&] { return torch::layer_norm(input, {6}).mm(all[1]); });
+      },
+      [](auto& all) { return torch::layer_norm(all[0], {6}).mm(all[1]); }, leaves, 4e-2);
+}
+
+TEST_P(FusedLayers, AnEmbeddingsTableMayBeDeferred) {
+  const std::vector<Tensor> leaves{exact_parameter({9, 4}), exact_parameter({4, 4})};
+  const Tensor ids = classes({3}, 9);
+  const auto picked = [&](const Tensor& table) { return torch::embedding(table, ids); };
+  expect_like_fp64([&](auto& all) { return picked(all[0].mm(all[1])); }, leaves);
+  expect_like_fp64([&](auto& all) { return picked(torch::layer_norm(all[0], {4})); }, {leaves[0]});
+  expect_like_fp64([&](auto& all) { return picked(from_region(all[0])); },
+                   [&](auto& all) { return picked(all[0]); }, {leaves[0]}, tolerance());
+}
+
 TEST_P(FusedLayers, BadShapesGetLibTorchsErrorsAtOnce) {
   const AutocastGuard region;
   const Tensor input = parameter({2, 3, 4});

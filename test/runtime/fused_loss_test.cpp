@@ -234,6 +234,36 @@ TEST_P(FusedHead, HasASecondDerivative) {
   }
 }
 
+TEST_P(FusedLoss, HasASecondDerivativeOutsideTheRegion) {
+  const Tensor values = exact_parameter({4, kClasses}), targets = classes({4}, kClasses);
+  const std::function<Tensor(const Tensor&)> losses[] = {
+      [&](auto& logits) { return F::cross_entropy(logits, targets); },
+      [&](auto& logits) { return F::nll_loss(logits.log_softmax(1), targets); },
+      [&](auto& logits) { return logits.log_softmax(1).gather(1, targets.unsqueeze(1)).mean(); }};
+  for (const auto& loss_of : losses) {
+    expect_like_fp64(
+        [&](const auto& all) {
+          return grad({loss_of(from_region(all[0]))}, all, {}, true, true)[0].square().sum();
+        },
+        [&](const auto& all) {
+          return torch::autograd::grad({loss_of(all[0])}, all, {}, true, true)[0].square().sum();
+        },
+        {values}, tolerance());
+  }
+}
+
+TEST_P(FusedHead, AModelThatReturnsLogitsAndLossStoresNeither) {
+  choose("always", "0");
+  const LargestTensor largest;
+  const auto [logits, loss] = autocast([&] {
+    const Tensor scores = head(leaves);
+    return std::pair(scores, fp32([&] { return loss_of(scores); }));
+  });
+  backward(loss);
+  EXPECT_LE(LargestTensor::bytes(), kWidth * kClasses * 4);
+  EXPECT_TRUE(near(logits, head(leaves), tolerance()));
+}
+
 TEST_P(FusedHead, AnOverflowSkipsTheStep) {
   choose("always", "0");
   optim::SGD optimizer(leaves, 0.1);

@@ -1,6 +1,7 @@
 target_sources(mezzo_runtime_objects PRIVATE
   consumers.cpp
   cross_entropy.cpp
+  deferral.cpp
   deferred.cpp
   embedding.cpp
   fused_backward.cpp
@@ -11,4 +12,6 @@ target_sources(mezzo_runtime_objects PRIVATE
   loss_gradient.cpp
   norm.cpp
   product.cpp
+  recipe.cpp
+  region_deferrals.cpp
   type_changes.cpp)

@@ -6,6 +6,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "fusion/deferral.h"
 #include "fusion/deferred.h"
 #include "fusion/embedding.h"
 #include "fusion/linear.h"
@@ -14,6 +15,7 @@
 #include "region/op_traits.h"
 #include "region/region.h"
 #include "support/backends.h"
+#include "support/per_op.h"
 
 namespace mezzo::detail {
 namespace {
@@ -40,9 +42,10 @@ Use read_use(const c10::OperatorHandle& op) {
         "slice.Tensor", "squeeze", "squeeze.dim", "squeeze.dims", "t", "transpose.int",
         "unsqueeze", "view"});
     add(Use::passes, {
-        "contiguous", "data", "dropout", "flatten.using_ints", "movedim.int", "movedim.intlist",
-        "narrow", "reshape", "reshape_as", "retain_grad", "size.int", "stride.int", "to.device",
-        "to.dtype", "to.dtype_layout", "unflatten.int", "view_as"});
+        "chunk", "contiguous", "data", "dropout", "expand", "flatten.using_ints", "movedim.int",
+        "movedim.intlist", "narrow", "reshape", "reshape_as", "retain_grad", "size.int",
+        "split.Tensor", "split.sizes", "split_with_sizes", "stride.int", "to.device", "to.dtype",
+        "to.dtype_layout", "unbind.int", "unflatten.int", "view_as"});
     // clang-format on
     add(Use::moves, {"argmax", "argmin", "clone", "max.dim", "topk"});
     add(Use::spreads, {"select_backward", "slice_backward"});
@@ -52,12 +55,6 @@ Use read_use(const c10::OperatorHandle& op) {
   }();
   const auto found = table->find(c10::toString(op.operator_name()));
   return found != table->end() ? found->second : Use::values;
-}
-
-Use use_of(const c10::OperatorHandle& op) {
-  thread_local std::unordered_map<c10::OperatorHandle, Use> known;
-  const auto found = known.find(op);
-  return found != known.end() ? found->second : known[op] = read_use(op);
 }
 
 /// The type that the op's first argument came from or is bound for, if it is fp32 only in name.
@@ -92,19 +89,19 @@ bool add_without_settling(const OpArguments& arguments, RegionMode mode) {
 
 void run_on_deferred(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                      torch::jit::Stack* stack) {
+  const WithinOp within_op;
   const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kDeferredKey);
   const size_t count = op.schema().arguments().size();
   OpArguments arguments(stack->data() + stack->size() - count, count);
   const RegionMode mode = keys.has(kRegionKey) ? current_mode() : RegionMode::off;
-  switch (const Use use = use_of(op)) {
-    case Use::view:
-      if (const at::Tensor tensor = arguments[0].toTensor(); any_recipe_of(tensor)) {
-        return stack->push_back(deferred_view(tensor, [&] {
-          op.redispatchBoxed(below, stack);
-          return torch::jit::pop(*stack).toTensor();
-        }));
-      }
-      break;
+  switch (const Use use = remembered<read_use>(op)) {
+    case Use::view: {
+      const at::Tensor tensor = arguments[0].toTensor();
+      return stack->push_back(deferred_view(tensor, [&] {
+        op.redispatchBoxed(below, stack);
+        return torch::jit::pop(*stack).toTensor();
+      }));
+    }
     case Use::passes:
       return op.redispatchBoxed(below, stack);
     case Use::moves:

@@ -2,54 +2,26 @@
 // A fusion needs to know what a value is for, and an op's caller has not said so yet. So some ops
 // return a *deferred* tensor: it has its usual type, shape and history, but a *recipe* in place of
 // memory. An op that can use the recipe does (consumers.cpp). Any other op, or a request for its
-// pointer, *settles* it: the values are computed, and from then on it is an ordinary tensor. Its
+// pointer, *settles* it: the values are computed, and from then on it acts as any other. Its
 // views are deferred with it, and gradients travel the same way, so hooks miss nothing.
 #pragma once
 
 #include <ATen/core/Tensor.h>
 #include <c10/util/FunctionRef.h>
-#include <c10/util/SmallVector.h>
 
 #include <memory>
 
+#include "fusion/recipe.h"
+
 namespace mezzo::detail {
 
-/// LibTorch gives it no meaning. It sits above autograd, where composite ops are still whole.
+/// LibTorch gives it no meaning. It sits above autograd, where composite ops are still whole. A
+/// settled tensor keeps it, since another stream may yet have to wait for the values.
 constexpr c10::DispatchKey kDeferredKey = c10::DispatchKey::TESTING_ONLY_GenericWrapper;
-
-class Recipe {
- public:
-  Recipe(const Recipe&) = delete;
-  Recipe& operator=(const Recipe&) = delete;
-  virtual ~Recipe() = default;
-
-  /// The values in the order of the deferred tensor's memory, in new memory.
-  virtual at::Tensor compute(c10::ScalarType type) const = 0;
-  /// The same as a tensor that exists already, if one has that type.
-  virtual at::Tensor stored_as(c10::ScalarType /*type*/) const { return {}; }
-  /// Whether its inputs are out of the reach of code outside regions, whose writes go unseen.
-  virtual bool may_outlive_region() const { return true; }
-
-  bool reads(const at::Tensor& tensor) const;
-  /// Throws if an input was written where that could not be seen in advance.
-  void check_inputs() const;
-
- protected:
-  Recipe() = default;
-  /// Returns an alias with no history. The recipe is followed before a region writes to it.
-  at::Tensor watch(const at::Tensor& input);
-
- private:
-  c10::SmallVector<std::pair<at::Tensor, int64_t>, 3> inputs_and_versions_;
-};
 
 /// `strides` are those of a dense tensor. If empty, it is contiguous.
 at::Tensor defer(std::shared_ptr<Recipe> recipe, const at::TensorOptions& options,
                  c10::IntArrayRef sizes, c10::IntArrayRef strides = {});
-
-inline bool may_be_deferred(const at::Tensor& tensor) {
-  return tensor.defined() && tensor.key_set().has(kDeferredKey);
-}
 
 /// Null unless `tensor` is deferred, and the current stream may read its recipe's inputs.
 std::shared_ptr<Recipe> any_recipe_of(const at::Tensor& tensor);
@@ -75,19 +47,11 @@ at::Tensor values_as(const at::Tensor& tensor, c10::ScalarType type);
 
 /// Does nothing to an ordinary tensor.
 void settle(const at::Tensor& tensor);
-/// Before a region writes to `written`.
-void settle_readers_of(const at::Tensor& written);
-/// Before this thread's writes go unseen. A recipe that fails here fails again where it is used.
-void settle_region() noexcept;
 
-/// `make_view` runs a view op on `tensor`, which must read no values. The view stays deferred.
+/// `make_view` runs a view op on `tensor`, which must read no values. The view shares its state.
 at::Tensor deferred_view(const at::Tensor& tensor, c10::function_ref<at::Tensor()> make_view);
 
-/// Whether another tensor that someone holds shares its memory. It settles nothing.
-bool has_aliases(const at::Tensor& tensor);
-
-inline bool is_sole_owner(const at::Tensor& tensor) {
-  return tensor.use_count() == 1 && !has_aliases(tensor);
-}
+/// Whether another tensor shares its memory, beside `harmless` ones. It settles nothing.
+bool has_aliases(const at::Tensor& tensor, size_t harmless = 0);
 
 }  // namespace mezzo::detail

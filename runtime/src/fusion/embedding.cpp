@@ -76,15 +76,20 @@ at::Tensor fused_embedding(const OpArguments& arguments) {
                       indices.numel() > 0 && indices.numel() < table.size(0) &&
                       (can_fuse(table) || (is_stand_in(table) && is_16_bit(table.scalar_type())));
   if (!defers && !is_16_bit(table.scalar_type())) return {};
+  settle(table);
+  const auto picked_rows = [&] {
+    // Or a table that was deferred would come back here.
+    const c10::impl::ExcludeDispatchKeyGuard plain_op(kDeferredKey);
+    return at::embedding(table, indices).to(c10::kFloat);
+  };
+  if (!is_recorded({table})) return picked_rows();
   at::Tensor result;
   {
     const c10::NoGradGuard no_grad;
     // With no base, so that it can be given a history.
-    result = at::embedding(table, indices).to(c10::kFloat).tensor_data();
+    result = picked_rows().tensor_data();
   }
-  if (is_recorded({table})) {
-    record<EmbeddingBackward>(result, {table}, table.size(0), lookup, defers).save({indices});
-  }
+  record<EmbeddingBackward>(result, {table}, table.size(0), lookup, defers).save({indices});
   return result;
 }
 

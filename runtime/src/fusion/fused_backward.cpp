@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "fusion/deferred.h"
+
 namespace mezzo::detail {
 namespace {
 
@@ -43,9 +45,14 @@ variable_list differentiate(c10::function_ref<at::Tensor(const variable_list&)> 
   // Asking for the gradients of the inputs themselves would run their hooks twice.
   variable_list aliases;
   for (at::Tensor& input : inputs) {
+    settle(input);
     if (wants_gradient(input)) aliases.push_back(input = input.alias());
   }
-  const variable_list found = torch::autograd::grad({formula(inputs)}, aliases, {of_result},
+  const auto unfused_result = [&] {
+    const c10::impl::ExcludeDispatchKeyGuard plain_ops(kDeferredKey);
+    return formula(inputs);
+  };
+  const variable_list found = torch::autograd::grad({unfused_result()}, aliases, {of_result},
                                                     /*retain_graph=*/true, /*create_graph=*/true);
   auto next = found.begin();
   for (at::Tensor& input : inputs) input = wants_gradient(input) ? *next++ : at::Tensor();

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "fusion/cross_entropy.h"
+#include "fusion/deferral.h"
 #include "fusion/embedding.h"
 #include "fusion/linear.h"
 #include "fusion/log_softmax.h"
@@ -60,6 +61,7 @@ bool try_fused_form(FusedForm form, RegionMode mode, const OpArguments& argument
     return false;
   }
   const c10::impl::ExcludeDispatchKeyGuard no_casts(c10::autocast_dispatch_keyset.add(kRegionKey));
+  const WithinOp within_op;
   at::Tensor result = form.run(arguments);
   if (!result.defined()) return false;
   torch::jit::drop(stack, arguments.size());

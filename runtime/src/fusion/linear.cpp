@@ -175,6 +175,8 @@ bool fuse_bias(const at::Tensor& result, const at::Tensor& bias) {
       !c10::GradMode::is_enabled() || !suits_as_bias(bias, product->columns(), result.device())) {
     return false;
   }
+  // A constant may be a mask, which the op rules must keep finite.
+  if (!bias.requires_grad()) return false;
   // Nothing may have seen the product without its bias: no alias, no other op and no hook.
   auto* node = dynamic_cast<LinearBackward*>(result.grad_fn().get());
   if (node == nullptr || !node->is_unobserved() || has_aliases(result)) return false;

@@ -17,6 +17,7 @@ class LogSoftmax final : public Recipe {
   int64_t rows() const { return logits_.size(0); }
   int64_t columns() const { return logits_.size(1); }
   at::Tensor compute(c10::ScalarType type) const override;
+  bool may_outlive_region() const override { return true; }
 
  private:
   at::Tensor logits_;

@@ -26,19 +26,23 @@ struct NormShape {
   }
 };
 
+/// The kernels take one 16-bit type at a time. The other may come from another engine's region.
+bool can_pair(c10::ScalarType a, c10::ScalarType b) {
+  return a == b || a == c10::kFloat || b == c10::kFloat;
+}
+
 class Normed final : public Recipe {
  public:
   Normed(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias, NormShape shape)
       : input_(watch(input)), weight_(watch(weight)), bias_(watch(bias)), shape_(shape) {}
 
   at::Tensor compute(c10::ScalarType type) const override {
+    if (!can_pair(input_.scalar_type(), type)) return compute(c10::kFloat).to(type);
     at::Tensor result = at::empty(input_.sizes(), input_.options().dtype(type));
     const at::Tensor matrix = as_matrix(input_, shape_.columns);
     Kernels(input_.device())->norm(rows_of(matrix), shape_.with(weight_, bias_), rows_into(result));
     return result;
   }
-
-  bool may_outlive_region() const override { return false; }
 
  private:
   at::Tensor input_, weight_, bias_;
@@ -64,7 +68,9 @@ class NormBackward final : public FusedBackward {
     const kernels::NormGradients out{place(kInput), static_cast<float*>(place(kWeight)),
                                      static_cast<float*>(place(kBias))};
     const at::Tensor input = as_matrix(saved[kInput], shape_.columns);
-    const at::Tensor gradient = as_matrix(as_stored(of_result), shape_.columns);
+    const at::Tensor stored = as_stored(of_result);
+    const at::Tensor gradient = as_matrix(
+        can_pair(input.scalar_type(), stored.scalar_type()) ? stored : of_result, shape_.columns);
     Kernels(input.device())
         ->norm_gradient(rows_of(input), shape_.with(saved[kWeight], {}), rows_of(gradient), out);
     return found;

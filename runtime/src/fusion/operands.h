@@ -12,12 +12,19 @@
 
 namespace mezzo::detail {
 
+/// LibTorch 2.13 dropped named tensors.
+template <class Tensor>
+auto has_names(const Tensor& tensor, int /*preferred*/) -> decltype(tensor.has_names()) {
+  return tensor.has_names();
+}
+inline bool has_names(const at::Tensor& /*tensor*/, int64_t /*otherwise*/) { return false; }
+
 /// Whether this is fp32 or 16-bit values in `device`'s memory, with nothing more to them.
 inline bool can_fuse(const at::Tensor& tensor, c10::Device device) {
   return tensor.defined() && tensor.device() == device && has_kernels(device) &&
          (tensor.scalar_type() == c10::kFloat || is_16_bit(tensor.scalar_type())) &&
          tensor.layout() == c10::kStrided && !tensor.is_nested() && !tensor.is_neg() &&
-         !tensor._is_zerotensor() && !tensor.has_names() && !tensor.is_inference() &&
+         !tensor._is_zerotensor() && !has_names(tensor, 0) && !tensor.is_inference() &&
          !is_stand_in(tensor) && !at::isTensorSubclassLike(tensor) &&
          !tensor._fw_grad(/*level=*/0).defined() && !c10::InferenceMode::is_enabled() &&
          !at::tracer::impl::is_dispatch_enabled();

@@ -5,6 +5,7 @@
 
 #include "fusion/fused_backward.h"
 #include "fusion/operands.h"
+#include "fusion/region_deferrals.h"
 
 namespace mezzo::detail {
 namespace {
@@ -12,6 +13,13 @@ namespace {
 at::Tensor deferred_copy(const at::Tensor& source, c10::ScalarType type) {
   return defer(std::make_shared<Copied>(source), source.options().dtype(type), source.sizes(),
                source.is_non_overlapping_and_dense() ? source.strides() : c10::IntArrayRef());
+}
+
+/// Whether the program has no other way to write the tensor's memory.
+bool is_out_of_reach(const at::Tensor& tensor) {
+  const bool is_libtorchs = storage_as_it_is(tensor).resizable() || any_recipe_of(tensor);
+  return is_libtorchs && tensor.use_count() == 1 &&
+         !has_aliases(tensor, aliases_in_recipes(tensor));
 }
 
 class TypeChangeBackward final : public FusedBackward {
@@ -55,7 +63,8 @@ at::Tensor Copied::stored_as(c10::ScalarType type) const {
 
 at::Tensor widened(const at::Tensor& low) {
   if (!can_fuse(low) || !is_16_bit(low.scalar_type()) || low.numel() == 0 ||
-      !low.is_non_overlapping_and_dense() || !is_sole_owner(low)) {
+      !low.is_non_overlapping_and_dense() || !is_out_of_reach(low) ||
+      is_capturing_graph(low.device())) {
     return low.to(c10::kFloat);
   }
   return as_cast_of(low, deferred_copy(low, c10::kFloat));

@@ -13,6 +13,7 @@ class Copied final : public Recipe {
   const at::Tensor& source() const { return source_; }
   at::Tensor compute(c10::ScalarType type) const override;
   at::Tensor stored_as(c10::ScalarType type) const override;
+  bool may_outlive_region() const override { return true; }
 
  private:
   at::Tensor source_;

@@ -5,7 +5,7 @@
 #include <torch/library.h>
 
 #include "fusion/consumers.h"
-#include "fusion/deferred.h"
+#include "fusion/region_deferrals.h"
 #include "recompute/replay.h"
 #include "region/casts.h"
 #include "region/region.h"

@@ -3,6 +3,8 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "support/per_op.h"
+
 namespace mezzo::detail {
 namespace {
 
@@ -26,7 +28,8 @@ void find_mask(const c10::FunctionSchema& schema, OpTraits& traits) {
   if (traits.rule == Rule::arithmetic) traits.mask_factor = schema.argumentIndexWithName("alpha");
 }
 
-OpTraits read_traits(const c10::FunctionSchema& schema) {
+OpTraits read_traits(const c10::OperatorHandle& op) {
+  const c10::FunctionSchema& schema = op.schema();
   OpTraits traits;
   traits.rule = rule_for(schema.name(), schema.overload_name());
   for (size_t i = 0; i < schema.arguments().size(); ++i) {
@@ -56,10 +59,6 @@ OpTraits read_traits(const c10::FunctionSchema& schema) {
 
 }  // namespace
 
-const OpTraits& traits_of(const c10::OperatorHandle& op) {
-  thread_local std::unordered_map<c10::OperatorHandle, OpTraits> known;
-  const auto found = known.find(op);
-  return found != known.end() ? found->second : known[op] = read_traits(op.schema());
-}
+const OpTraits& traits_of(const c10::OperatorHandle& op) { return remembered<read_traits>(op); }
 
 }  // namespace mezzo::detail

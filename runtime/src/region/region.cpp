@@ -6,8 +6,8 @@
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/graph_task.h>
 
-#include "fusion/deferred.h"
 #include "fusion/fusions.h"
+#include "fusion/region_deferrals.h"
 #include "region/dispatch.h"
 #include "support/settings.h"
 #include "weights/masters.h"

@@ -8,6 +8,7 @@
 
 #ifdef MEZZO_WITH_CUDA
 #include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAGraphsC10Utils.h>
 #include <c10/cuda/CUDAStream.h>
 
 #include "mezzo/kernels/cuda.h"
@@ -54,6 +55,16 @@ void* native_stream([[maybe_unused]] c10::Device device) {
   if (device.is_cuda()) return c10::cuda::getCurrentCUDAStream(device.index()).stream();
 #endif
   return nullptr;
+}
+
+bool is_capturing_graph([[maybe_unused]] c10::Device device) {
+#ifdef MEZZO_WITH_CUDA
+  if (device.is_cuda()) {
+    const c10::DeviceGuard on_device(device);
+    return c10::cuda::currentStreamCaptureStatusMayInitCtx() != c10::cuda::CaptureStatus::None;
+  }
+#endif
+  return false;
 }
 
 c10::Stream side_stream(c10::Device device) {

@@ -26,6 +26,8 @@ inline kernels::Dtype kernel_type(c10::ScalarType type) {
 c10::Stream current_stream(c10::Device device);
 /// The current one as a `cudaStream_t`, or null on the CPU.
 void* native_stream(c10::Device device);
+/// Whether the current one records a CUDA graph, and runs nothing.
+bool is_capturing_graph(c10::Device device);
 /// Another stream of a GPU, whose work goes ahead of the usual ones'.
 c10::Stream side_stream(c10::Device device);
 

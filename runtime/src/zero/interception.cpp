@@ -13,6 +13,7 @@
 #include "region/op_arguments.h"
 #include "region/op_traits.h"
 #include "region/region.h"
+#include "support/per_op.h"
 #include "support/settings.h"
 #include "zero/spread.h"
 
@@ -50,12 +51,6 @@ Access read_access(const c10::OperatorHandle& op) {
   const bool is_view = traits_of(op).is_view && traits_of(op).written.empty();
   if (is_view || op.hasTag(at::Tag::inplace_view) || aliases.count(name) != 0) return Access::alias;
   return Access::values;
-}
-
-Access access_of(const c10::OperatorHandle& op) {
-  thread_local std::unordered_map<c10::OperatorHandle, Access> known;
-  const auto found = known.find(op);
-  return found != known.end() ? found->second : known[op] = read_access(op);
 }
 
 struct Operand {
@@ -108,7 +103,7 @@ void leave_window(const OpArguments& arguments) {
 void run_on_whole_values(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                          torch::jit::Stack* stack) {
   const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kStandInKey);
-  const Access access = access_of(op);
+  const Access access = remembered<read_access>(op);
   if (access == Access::alias) return op.redispatchBoxed(below, stack);
   const size_t count = op.schema().arguments().size();
   const OpArguments arguments(stack->data() + stack->size() - count, count);
