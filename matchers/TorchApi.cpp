@@ -108,6 +108,7 @@ std::vector<std::pair<Api, FunctionMatcher>> makeRules() {
        functionDecl(cxxMethodDecl(hasAnyName("affine", "elementwise_affine"),
                                   isInTorchNamespace()))},
 
+      {Api::LegacyType, tensorMethod(hasName("type"))},
       {Api::RawAccess, tensorMethod(hasAnyName(
                            "data_ptr", "const_data_ptr", "mutable_data_ptr",
                            "accessor", "packed_accessor32", "packed_accessor64",

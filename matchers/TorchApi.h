@@ -32,6 +32,7 @@ enum class Api {
   Inserter,
   SensitiveInPlace,
   SetData,
+  LegacyType, ///< `Tensor::type()`
   AutogradApply,
   Threads,
   // Training.

@@ -17,7 +17,8 @@ inline constexpr int64_t kWarpRowColumns = 2048;
 template <typename Threads, typename Op>
 MEZZO_KERNEL_INLINE void run_row(Threads threads, const Op& op, int64_t row) {
   constexpr int kWidth = packed::kWidthOf<typename Op::Narrowest>;
-  // Packs start where the input is aligned, so that an odd stride does not rule them out.
+  // Packs start where the input is aligned, so that an odd stride does not rule them out. An
+  // output with another stride may still do so.
   const uintptr_t bytes_short = (0 - address_of(op.input, row, 0)) % packed::kAccessBytes;
   const auto begin = static_cast<int64_t>(bytes_short / sizeof(*op.input.data));
   const int64_t columns = op.input.columns;

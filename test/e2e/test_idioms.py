@@ -91,11 +91,19 @@ def test_fp32_is_the_original(lab, program, case):
     assert converted.product_types() == {"Float"}
 
 
+# The cases are too small to be fused unasked.
+EVERY_FUSION = {"MEZZO_FUSIONS": "always", "MEZZO_MAX_LOGITS_MIB": "0"}
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [pytest.param({}, id="auto"), pytest.param(EVERY_FUSION, id="fused", marks=pytest.mark.full)],
+)
 @both_16_bit_types
 @cases_in(CONVERSIONS)
-def test_16_bits_train_like_the_original(lab, program, case, precision):
+def test_16_bits_train_like_the_original(lab, program, case, precision, variables):
     expected = lab.run(program.original).case(case).final_figures()
-    converted = lab.run(program, precision).case(case)
+    converted = lab.run(program, precision, **variables).case(case)
     assert converted.final_figures() == pytest.approx(expected, rel=TOLERANCE[precision], abs=0)
 
     types = converted.product_types() - ({"Float"} if case in MAY_HAVE_FP32_PRODUCT else set())

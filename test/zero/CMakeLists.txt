@@ -55,6 +55,9 @@ foreach(ranks 1 2 3 4)
   mezzo_add_zero_test(cpu.${ranks} ${ranks} ${quick} ${on_cpu})
   mezzo_add_zero_test(more_cpu.${ranks} ${ranks} "*cpu_*:-${quick}" ${on_cpu} LABELS full)
 endforeach()
+# The models are too small to be fused unasked.
+mezzo_add_zero_test(fused.2 2 "quick/*cpu_*16*"
+  ENVIRONMENT "CUDA_VISIBLE_DEVICES=\;MEZZO_FUSIONS=always\;MEZZO_MAX_LOGITS_MIB=0" LABELS full)
 
 set(needs_gpu SKIP_REGULAR_EXPRESSION "no CUDA device")
 mezzo_add_zero_test(cuda.1 1 "quick/*cuda_*" ${needs_gpu})
