@@ -67,8 +67,8 @@ static StringRef cautionOf(Api Meaning, const CallExpr &Call, StringRef Dtype,
     return "the default type is chosen at run time: mezzo::step refuses "
            "weights that start in 16 bits, and double ones are never lowered";
   if (Meaning == Api::LegacyType)
-    return "the deprecated 'type()' throws on a tensor that mezzo has fused or "
-           "sharded; call 'options()' or 'scalar_type()'";
+    return "the deprecated 'type()' throws on a tensor that ZeRO has sharded; "
+           "call 'options()' or 'scalar_type()'";
   if (Meaning == Api::ReplaceNan && containsNode(&Call, [&](const Stmt &Node) {
         return Torch.ofCall(dyn_cast<Expr>(&Node)) == Api::ReadGradient;
       }))

@@ -1,5 +1,6 @@
 // A program must not be able to tell a deferred tensor from an ordinary one.
 #include <c10/core/StreamGuard.h>
+#include <torch/library.h>
 
 #include <sstream>
 #include <thread>
@@ -158,9 +159,43 @@ TEST_P(Deferred, IsComputedBeforeARegionWritesItsInput) {
 
 TEST_P(Deferred, IsComputedBeforeItsRegionEnds) {
   const Tensor expected = torch::layer_norm(values, {6});
-  const Tensor normed = autocast([&] { return torch::layer_norm(values, {6}); });
-  values.data().zero_();
+  const Tensor input = values * 1;
+  const Tensor normed = autocast([&] { return torch::layer_norm(input, {6}); });
+  input.data().zero_();
   EXPECT_TRUE(near(normed, expected, 1e-6));
+}
+
+TEST_P(Deferred, IsComputedAtOnceFromDataThatTheProgramMayRefill) {
+  const Tensor wide = values.detach().clone(), narrow = wide.to(low());
+  const Tensor scale = parameter({6}), weight = exact_parameter({6, 2});
+  const auto borrowed = [](const Tensor& buffer) {
+    return torch::from_blob(buffer.data_ptr(), buffer.sizes(), buffer.options());
+  };
+  const auto [normed, product] = autocast([&] {
+    const auto both = std::pair(torch::layer_norm(wide, {6}, scale), borrowed(narrow).mm(weight));
+    borrowed(wide).zero_();
+    narrow.zero_();
+    return both;
+  });
+  EXPECT_TRUE(near(normed, torch::layer_norm(values, {6}, scale), 1e-6));
+  EXPECT_TRUE(near(product, values.mm(weight), tolerance()));
+}
+
+TEST_P(Deferred, HasItsDeprecatedType) {
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+  EXPECT_EQ(&deferred().type(), &values.type());
+#pragma GCC diagnostic pop
+}
+
+TEST_P(Deferred, ReachesAnOpThatWasDefinedAfterIt) {
+  const Tensor result = deferred();
+  torch::Library library(torch::Library::DEF, "mezzo_late", std::nullopt, __FILE__, __LINE__);
+  library.def("copy", [](const Tensor& input) {
+    return torch::from_blob(input.data_ptr(), input.sizes(), input.device()).clone();
+  });
+  const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("mezzo_late::copy", "");
+  EXPECT_TRUE(op.typed<Tensor(const Tensor&)>().call(result).equal(values));
 }
 
 TEST_P(Deferred, AWriteThatCouldNotBeSeenIsReported) {
@@ -190,7 +225,7 @@ TEST(FusionsVariables, ChooseEachFusionAndItsSize) {
   EXPECT_FALSE(detail::choose_fusions("", "").apply(Fusion::norm, 100));
   EXPECT_TRUE(detail::choose_fusions("auto", "").apply(Fusion::norm, 1 << 20));
   EXPECT_FALSE(detail::choose_fusions("none", "").apply(Fusion::embedding, 1 << 20));
-  const detail::Fusions chosen = detail::choose_fusions("-head,always,-bias", "3");
+  const detail::Fusions chosen = detail::choose_fusions("-head,always, -bias", "3");
   EXPECT_TRUE(chosen.apply(Fusion::norm, 1) && chosen.apply(Fusion::logits, 1));
   EXPECT_FALSE(chosen.apply(Fusion::head, 1) || chosen.apply(Fusion::bias, 1));
   EXPECT_EQ(chosen.max_logits_bytes, 3 << 20);

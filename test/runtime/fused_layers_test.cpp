@@ -136,7 +136,7 @@ TEST_P(FusedLayers, ANormsResultIsExactForOneConsumerAndSharedByTheOthers) {
   const std::vector<Tensor> leaves{parameter({4, 6}), exact_parameter({6, 6})};
   Tensor normed;
   const auto post_norm = [&](const std::vector<Tensor>& all) {
-    normed = torch::layer_norm(all[0], {6});
+    normed = torch::layer_norm(all[0] * 1, {6});
     normed.retain_grad();
     const Tensor mixed = normed.mm(all[1]) + normed.mm(all[1].t());
     return normed + mixed;

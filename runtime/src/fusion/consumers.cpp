@@ -1,10 +1,12 @@
 // What each op does with a deferred argument. See Note [Deferred tensors].
 #include "fusion/consumers.h"
 
-#include <torch/library.h>
+#include <ATen/core/PythonFallbackKernel.h>
+#include <ATen/core/dispatch/Dispatcher.h>
 
 #include <string>
 #include <unordered_map>
+#include <vector>
 
 #include "fusion/deferral.h"
 #include "fusion/deferred.h"
@@ -89,6 +91,8 @@ bool add_without_settling(const OpArguments& arguments, RegionMode mode) {
 
 void run_on_deferred(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                      torch::jit::Stack* stack) {
+  // What the key does for Python's tensor subclasses, in a process that has any.
+  const at::impl::MaybeSetTLSOnEntryGuard as_for_python;
   const WithinOp within_op;
   const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kDeferredKey);
   const size_t count = op.schema().arguments().size();
@@ -134,9 +138,16 @@ void run_on_deferred(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
 
 void register_consumers() {
   [[maybe_unused]] static const auto* registration = [] {
-    auto* library = new torch::Library(torch::Library::IMPL, "_", kDeferredKey, __FILE__, __LINE__);
-    library->fallback(torch::CppFunction::makeFromBoxedFunction<&run_on_deferred>());
-    return library;
+    c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+    auto* handles = new std::vector<c10::RegistrationHandleRAII>;
+    // Op by op, since the key has a fallback, which only passes a call on. An op that is defined
+    // later takes that, and settles its arguments by asking for their memory.
+    for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+      handles->push_back(dispatcher.registerImpl(
+          name, kDeferredKey, c10::KernelFunction::makeFromBoxedFunction<&run_on_deferred>(),
+          std::nullopt, nullptr, "mezzo"));
+    }
+    return handles;
   }();
 }
 

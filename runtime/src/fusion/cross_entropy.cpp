@@ -88,8 +88,9 @@ std::optional<LossCall> read_loss_call(const OpArguments& arguments, double smoo
   const at::Tensor& input = arguments[0].toTensor();
   const at::Tensor& classes = arguments[1].toTensor();
   const at::Tensor weights = tensor_in(arguments[2]);
+  const bool is_fraction = smoothing >= 0 && smoothing <= 1;
   if (!fusions().apply(Fusion::loss, input.numel()) || !can_fuse(input) || input.dim() < 2 ||
-      input.stride(1) != 1 || !(smoothing >= 0 && smoothing <= 1)) {
+      input.stride(1) != 1 || !is_fraction) {
     return std::nullopt;
   }
   c10::DimVector expected(input.sizes());

@@ -31,10 +31,11 @@ class DeferredImpl final : public c10::TensorImpl {
  public:
   DeferredImpl(std::shared_ptr<Deferral> deferral, c10::Storage storage,
                const at::TensorOptions& options)
-      : TensorImpl(std::move(storage),
-                   c10::DispatchKeySet(options.computeDispatchKey()).add(kDeferredKey),
+      : TensorImpl(std::move(storage), c10::DispatchKeySet(options.computeDispatchKey()),
                    options.dtype()),
-        deferral_(std::move(deferral)) {}
+        deferral_(std::move(deferral)) {
+    key_set_ = key_set_.add(kDeferredKey);
+  }
 
   /// An alias of `model` that lacks only its history.
   DeferredImpl(std::shared_ptr<Deferral> deferral, const TensorImpl& model,
@@ -42,6 +43,7 @@ class DeferredImpl final : public c10::TensorImpl {
       : TensorImpl(VIEW, c10::Storage(model.unsafe_storage()), model.key_set(), model.dtype()),
         deferral_(std::move(deferral)) {
     copy_tensor_metadata(&model, this, version, allows_metadata_change);
+    key_set_ = key_set_.add(kDeferredKey);
   }
 
   const std::shared_ptr<Deferral>& deferral() const { return deferral_; }

@@ -15,9 +15,10 @@
 
 namespace mezzo::detail {
 
-/// LibTorch gives it no meaning. It sits above autograd, where composite ops are still whole. A
-/// settled tensor keeps it, since another stream may yet have to wait for the values.
-constexpr c10::DispatchKey kDeferredKey = c10::DispatchKey::TESTING_ONLY_GenericWrapper;
+/// The one key above autograd, where composite ops are still whole, that is free on ordinary
+/// tensors and that `Tensor::type()` overlooks. No view or `set_data` inherits it. A settled tensor
+/// keeps it, since another stream may yet have to wait for the values.
+constexpr c10::DispatchKey kDeferredKey = c10::DispatchKey::PythonTLSSnapshot;
 
 /// `strides` are those of a dense tensor. If empty, it is contiguous.
 at::Tensor defer(std::shared_ptr<Recipe> recipe, const at::TensorOptions& options,

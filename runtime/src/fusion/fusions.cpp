@@ -52,8 +52,8 @@ int64_t Fusions::lines_in_chunk(int64_t length, c10::Device device) const {
 Fusions choose_fusions(std::string_view request, std::string_view max_logits_mib) {
   Fusions chosen;
   while (!request.empty()) {
-    const std::string_view word = request.substr(0, request.find(','));
-    take_word(word, chosen);
+    const std::string_view word = request.substr(0, request.find_first_of(", "));
+    if (!word.empty()) take_word(word, chosen);
     request.remove_prefix(std::min(word.size() + 1, request.size()));
   }
   if (!max_logits_mib.empty()) chosen.max_logits_bytes = logits_bytes_from(max_logits_mib);

@@ -114,13 +114,9 @@ class LinearBackward final : public FusedBackward {
   bool takes_chunks_;
 };
 
-/// A parameter, trained or frozen, or a view of one.
-bool is_parameter(const at::Tensor& tensor) {
-  return tensor.is_view() ? tensor._base().is_leaf() : tensor.is_leaf();
-}
-
 bool suits_as_bias(const at::Tensor& bias, int64_t columns, c10::Device device) {
-  return can_fuse(bias, device) && bias.dim() == 1 && bias.size(0) == columns && is_parameter(bias);
+  return can_fuse(bias, device) && bias.dim() == 1 && bias.size(0) == columns &&
+         is_leaf_or_view(bias);
 }
 
 at::Tensor lowered_values(const at::Tensor& weights) {
@@ -144,7 +140,7 @@ at::Tensor fused_linear(const at::Tensor& input, const at::Tensor& weights,
   const bool takes_chunks = fusions().apply(Fusion::head, elements);
   const c10::Device device = input.device();
   if (!(takes_chunks || fusions().apply(Fusion::bias, elements)) || !can_fuse(input) ||
-      !can_fuse(weights, device) || input.size(-1) != width || !is_parameter(weights) ||
+      !can_fuse(weights, device) || input.size(-1) != width || !is_leaf_or_view(weights) ||
       (bias.defined() && !suits_as_bias(bias, columns, device)) ||
       !is_recorded({input, weights, bias}) || !settings().lowers_on(device)) {
     return {};
@@ -166,6 +162,7 @@ at::Tensor fused_linear(const at::Tensor& input, const at::Tensor& weights,
   node.save(
       {needed_by(weights, matrix), needed_by(matrix, weights), needed_by(matrix, low_weights)});
   if (bias.defined()) give_bias(bias, *product, node);
+  if (!owns_memory(matrix)) settle(result);
   return result;
 }
 

@@ -121,6 +121,8 @@ at::Tensor fused_norm(const OpArguments& arguments, at::Tensor bias, double epsi
   at::Tensor result = defer(std::make_shared<Normed>(input, weight, bias, shape),
                             input.options().dtype(c10::kFloat), input.sizes());
   record<NormBackward>(result, {input, weight, bias}, shape).save({input, weight, bias});
+  // The program may refill its own data through a pointer.
+  if (is_leaf_or_view(input) || !owns_memory(input)) settle(result);
   return result;
 }
 

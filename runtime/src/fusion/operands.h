@@ -7,6 +7,7 @@
 #include <ATen/core/ivalue.h>
 #include <c10/core/InferenceMode.h>
 
+#include "fusion/deferred.h"
 #include "support/backends.h"
 #include "support/stand_in.h"
 
@@ -32,6 +33,16 @@ inline bool can_fuse(const at::Tensor& tensor, c10::Device device) {
 
 inline bool can_fuse(const at::Tensor& tensor) {
   return tensor.defined() && can_fuse(tensor, tensor.device());
+}
+
+/// False for one from `from_blob`, whose memory the program may free or reuse at any time.
+inline bool owns_memory(const at::Tensor& tensor) {
+  return storage_as_it_is(tensor).resizable() || any_recipe_of(tensor);
+}
+
+/// Whether it is a parameter or the program's data, or a view of one, and not an op's result.
+inline bool is_leaf_or_view(const at::Tensor& tensor) {
+  return tensor.is_view() ? tensor._base().is_leaf() : tensor.is_leaf();
 }
 
 /// Undefined for an optional argument that was left out.

@@ -17,8 +17,7 @@ at::Tensor deferred_copy(const at::Tensor& source, c10::ScalarType type) {
 
 /// Whether the program has no other way to write the tensor's memory.
 bool is_out_of_reach(const at::Tensor& tensor) {
-  const bool is_libtorchs = storage_as_it_is(tensor).resizable() || any_recipe_of(tensor);
-  return is_libtorchs && tensor.use_count() == 1 &&
+  return owns_memory(tensor) && tensor.use_count() == 1 &&
          !has_aliases(tensor, aliases_in_recipes(tensor));
 }
 

@@ -30,7 +30,7 @@ int main() {
     // WARN-DAG: :[[@LINE-2]]:5: warning: mezzo::step skips a step whose gradients were not finite
     (void)holder.net->fc->bias.options().device().type();
     (void)torch::ones({2}).type();
-    // WARN: :[[@LINE-1]]:11: warning: the deprecated 'type()' throws on a tensor that mezzo has fused
+    // WARN: :[[@LINE-1]]:11: warning: the deprecated 'type()' throws on a tensor that ZeRO has sharded
 #ifdef SCHEDULED
     schedule.step();
 #endif
