@@ -46,3 +46,15 @@ foreach(variant IN ITEMS scalar highway emulated_cuda cuda)
   mezzo_add_kernel_test(${variant} "*/${variant}*:-HugeTest.*")
   mezzo_add_kernel_test(${variant}.huge "HugeTest.*/${variant}*" LABELS full RESOURCE_LOCK memory)
 endforeach()
+
+if(MEZZO_WITH_CUDA)
+  find_program(MEZZO_COMPUTE_SANITIZER compute-sanitizer HINTS ${CUDAToolkit_BIN_DIR})
+endif()
+if(MEZZO_COMPUTE_SANITIZER)
+  foreach(tool IN ITEMS memcheck racecheck synccheck)
+    add_test(NAME kernels.cuda.${tool}
+      COMMAND ${MEZZO_COMPUTE_SANITIZER} --tool ${tool} --error-exitcode 1 --require-cuda-init no
+        $<TARGET_FILE:mezzo_kernels_test> "--gtest_filter=*/cuda*:-HugeTest.*")
+    set_tests_properties(kernels.cuda.${tool} PROPERTIES SKIP_RETURN_CODE 77 LABELS full)
+  endforeach()
+endif()

@@ -208,6 +208,21 @@ TEST_P(FusedHead, NeedsLessMemoryAtEachLevel) {
   EXPECT_LE(largest_tensor_in_step(), kWidth * kClasses * 4);
 }
 
+TEST_P(FusedHead, TakesTheGradientInChunksOnlyWhereThatSavesMemory) {
+  for (const int64_t width : {kRows / 4, kRows / 2}) {
+    const Tensor input = parameter({2, kRows / 2, width}), weight = parameter({kClasses, width});
+    Tensor gradient;
+    const Tensor logits = autocast([&] {
+      Tensor scores = F::linear(input, weight);
+      scores.register_hook([&](const Tensor& given) { gradient = given; });
+      return scores;
+    });
+    // With no loss scale, under which a hook would get a copy.
+    loss_of(logits).backward();
+    EXPECT_EQ(is_deferred(gradient), width == kRows / 4);
+  }
+}
+
 TEST_P(FusedHead, LogitsThatAreReadAfterTheStepAreThoseFromBeforeIt) {
   choose("always", "0");
   for (const bool has_16_bit_weights : {false, true}) {

@@ -48,7 +48,7 @@ class LinearBackward final : public FusedBackward {
     if (wants(kWeights)) warn_if_backward_is_unscaled(of_result.scalar_type());
     const auto loss = takes_chunks_ ? matrix_recipe_of<LossGradient>(of_result) : nullptr;
     const int64_t step = loss ? fusions().lines_in_chunk(loss->rows(), of_result.device()) : 0;
-    if (loss && (step < columns_ || loss->has_unstored_logits())) {
+    if (loss && (loss->has_unstored_logits() || (step < columns_ && chunks_save_memory(*loss)))) {
       return in_chunks(*loss, step, of_result.options(), saved);
     }
     return of_columns(as_matrix(of_result, columns_), saved[kSavedInput], saved[kLowWeights]);
@@ -60,6 +60,11 @@ class LinearBackward final : public FusedBackward {
     const at::Tensor weights =
         wants(kInput) ? saved[kSavedWeights].to(of_result.scalar_type()) : at::Tensor();
     return of_columns(of_result.reshape({-1, columns_}), saved[kSavedInput], weights);
+  }
+
+  /// They cost time, and spare the logits' gradient only by holding the weights' sooner, in fp32.
+  bool chunks_save_memory(const LossGradient& loss) const {
+    return !wants(kWeights) || loss.rows() >= 4 * width_;
   }
 
   /// The share of some of the result's columns. `weights` has only those.
