@@ -13,10 +13,20 @@ struct HandBack : torch::autograd::Node {
   torch::autograd::variable_list gradients;
 };
 
+// LibTorch has held its nodes by both kinds of pointer.
+template <class Node>
+auto makeNode() {
+  if constexpr (std::is_base_of_v<c10::intrusive_ptr_target, Node>) {
+    return c10::make_intrusive<Node>();
+  } else {
+    return std::make_shared<Node>();
+  }
+}
+
 // mezzo unscales at the end of backward. To time that alone, this loss takes the parameters' gradients, and its
 // backward hands them back with no copy.
 torch::Tensor lossThatHandsBack(const std::vector<torch::Tensor>& parameters) {
-  const auto node = std::make_shared<HandBack>();
+  const auto node = makeNode<HandBack>();
   node->set_next_edges(torch::autograd::collect_next_edges(parameters));
   for (const auto& parameter : parameters) node->gradients.push_back(std::move(parameter.mutable_grad()));
   auto loss = torch::zeros({}, kDevice);

@@ -5,6 +5,7 @@
 #include <torch/csrc/autograd/variable.h>
 
 #include "mezzo/weights.h"
+#include "support/nodes.h"
 #include "support/views.h"
 #include "weights/masters.h"
 #include "weights/plain_ops.h"
@@ -31,7 +32,7 @@ class AliasMeta : public torch::autograd::AutogradMeta {
  private:
   at::Tensor parameter_;
   /// LibTorch's own pointer is weak.
-  std::shared_ptr<torch::autograd::Node> accumulator_;
+  NodePointer accumulator_;
 };
 
 void move_hooks(const at::Tensor& alias, const at::Tensor& parameter) {
