@@ -20,6 +20,8 @@ if(MEZZO_BUILD_RUNTIME)
   add_subdirectory(kernels)
   add_subdirectory(runtime)
   add_subdirectory(tool/run)
+  add_subdirectory(tool/audit)
+  include(cmake/Package.cmake)
 endif()
 
 if(MEZZO_BUILD_TOOL)

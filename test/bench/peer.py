@@ -10,19 +10,13 @@ from pathlib import Path
 
 from contest import HERE, Figures, figures_of
 
-from scripts.workspace import ROOT, has_gpu, run_quietly
+from scripts.environments import variables_inside
+from scripts.workspace import has_gpu, run_quietly
 
 
 def peer_environment() -> dict[str, str]:
     """The variables inside peer-environment.yml."""
-    script = 'set -euo pipefail; source "$1"; enter_environment "$2"; env -0'
-    files = [ROOT / "scripts" / "environment.sh", HERE / "peer-environment.yml"]
-    entered = subprocess.run(
-        ["bash", "-c", script, "bash", *files], stdout=subprocess.PIPE, text=True, check=False
-    )
-    if entered.returncode != 0:
-        sys.exit("could not install PyTorch and DeepSpeed; `--no-python` runs without them")
-    variables = dict(line.split("=", 1) for line in entered.stdout.split("\0") if line)
+    variables = variables_inside(HERE / "peer-environment.yml")
     return variables | {
         "DS_ACCELERATOR": "cuda" if has_gpu() else "cpu",
         "TORCH_EXTENSIONS_DIR": f"{variables['CONDA_PREFIX']}/torch-extensions",
