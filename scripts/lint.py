@@ -7,29 +7,16 @@ import re
 import shlex
 import subprocess
 import sys
+import tempfile
+import tomllib
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from scripts.project_files import cxx_files, project_files, python_files, shell_files
 from scripts.workspace import ROOT
 
-SOURCE_FOLDERS = ["examples", "kernels", "matchers", "rewrites", "runtime", "test", "tool"]
-SHELL_SCRIPTS = ["dev", ".ci/run", "scripts/environment.sh"]
-# The tool's test inputs are odd on purpose, and their columns matter.
-NOT_LINTED = ROOT / "test" / "lit"
-BATCHES = ROOT / "build" / "lint"
-
 Command = list[str | Path]
-
-
-def cxx_files(*suffixes: str) -> list[Path]:
-    found = (file for folder in SOURCE_FOLDERS for file in (ROOT / folder).rglob("*"))
-    return sorted(
-        file
-        for file in found
-        if file.suffix in suffixes and not file.is_relative_to(NOT_LINTED)
-        if "build" not in file.relative_to(ROOT).parts
-    )
 
 
 def flags_of(command: str) -> list[str]:
@@ -60,13 +47,27 @@ def sources_of(compiled: Path) -> list[Path]:
     return [Path(name) for name in re.findall(r'#include "(.*)"', compiled.read_text())]
 
 
-def clang_tidy_commands() -> list[Command]:
+def readers_of(header: Path, sources: list[Path]) -> list[Path]:
+    """The sources that include a header, with its own source first."""
+    include = re.compile(rf'^#include ["<](.*/)?{re.escape(header.name)}[">]', re.MULTILINE)
+    readers = [source for source in sources if include.search(source.read_text())]
+    return sorted(readers, key=lambda s: (s.parent != header.parent, s.stem != header.stem))
+
+
+def clang_tidy_commands(chosen: list[Path], scratch: Path) -> list[Command]:
     """LibTorch's and Clang's headers take most of a minute, so each target reads them once."""
+    sources = [file for file in cxx_files(project_files(ROOT)) if file.suffix == ".cpp"]
+    wanted = {file for file in chosen if file.suffix == ".cpp"}
+    for header in (file for file in chosen if file.suffix == ".h"):
+        readers = readers_of(header, sources)
+        if wanted.isdisjoint(readers):
+            wanted.update(readers[:1])
+
     database = json.loads((ROOT / "build" / "compile_commands.json").read_text())
     entries = {file: entry for entry in database for file in sources_of(Path(entry["file"]))}
     batches: dict[str, list[Path]] = defaultdict(list)
     flags: dict[str, list[str]] = defaultdict(list)
-    for file in cxx_files(".cpp"):
+    for file in sources:
         entry = entries.get(file)
         if entry is None:
             # Examples and test programs are built by projects of their own.
@@ -82,13 +83,15 @@ def clang_tidy_commands() -> list[Command]:
         flags[name] += [flag for flag in flags_of(entry["command"]) if flag not in flags[name]]
     flags["programs"] += flags["mezzo_runtime_objects"]
 
-    BATCHES.mkdir(exist_ok=True)
     commands: list[Command] = []
     prefix = Path(os.environ["CONDA_PREFIX"])
-    for name, files in sorted(batches.items(), key=lambda batch: -len(batch[1])):
+    for name, batch in sorted(batches.items(), key=lambda batch: -len(batch[1])):
+        files = [file for file in batch if file in wanted]
+        if not files:
+            continue
         source = files[0]
         if len(files) > 1:
-            source = BATCHES / f"{name}.cpp"
+            source = scratch / f"{name}.cpp"
             source.write_text(batch_text(files))
         tidy: Command = ["clang-tidy", "--quiet", f"--config-file={ROOT / '.clang-tidy'}"]
         if name == "programs":
@@ -98,6 +101,36 @@ def clang_tidy_commands() -> list[Command]:
     return commands
 
 
+def on(files: list[Path], *command: str) -> list[Command]:
+    """No command if there are no files, since most tools would then pick their own."""
+    return [[*command, *files]] if files else []
+
+
+def typed(files: list[Path]) -> list[Path]:
+    """mypy does not apply its `exclude` setting to the files that it is given by name."""
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    excluded = re.compile("|".join(settings["tool"]["mypy"]["exclude"]))
+    return [file for file in files if not excluded.search(file.relative_to(ROOT).as_posix())]
+
+
+def reformatting(files: list[Path]) -> list[Command]:
+    return [
+        *on(cxx_files(files), "clang-format", "-i"),
+        *on(python_files(files), "ruff", "format"),
+        *on(python_files(files), "ruff", "check", "--fix"),
+    ]
+
+
+def quick_checks(files: list[Path]) -> list[Command]:
+    return [
+        *on(cxx_files(files), "clang-format", "--dry-run", "--Werror"),
+        *on(python_files(files), "ruff", "format", "--check"),
+        *on(python_files(files), "ruff", "check"),
+        *on(typed(python_files(files)), "mypy", "--scripts-are-modules"),
+        *on(shell_files(files), "shellcheck", "--external-sources"),
+    ]
+
+
 def passes(command: Command) -> bool:
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     if result.returncode != 0:
@@ -105,27 +138,31 @@ def passes(command: Command) -> bool:
     return result.returncode == 0
 
 
+def chosen_files(paths: list[Path]) -> list[Path]:
+    files = project_files(ROOT)
+    chosen: set[Path] = set()
+    for path in paths or [ROOT]:
+        place = path.resolve()
+        found = [file for file in files if file.is_relative_to(place)]
+        if not found:
+            sys.exit(f"lint: '{path}' is not a file or folder of the project.")
+        chosen.update(found)
+    return sorted(chosen)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev lint", description=__doc__)
+    parser.add_argument(
+        "paths", nargs="*", type=Path, metavar="PATH", help="only these files and folders"
+    )
     parser.add_argument("--fix", action="store_true", help="only reformat the files")
-    formatted = cxx_files(".h", ".cpp", ".cu")
-    if parser.parse_args().fix:
-        commands: list[Command] = [
-            ["clang-format", "-i", *formatted],
-            ["ruff", "format"],
-            ["ruff", "check", "--fix"],
-        ]
-        results = [passes(command) for command in commands]
+    arguments = parser.parse_intermixed_args()
+    files = chosen_files(arguments.paths)
+    if arguments.fix:
+        results = [passes(command) for command in reformatting(files)]
     else:
-        commands = [
-            ["clang-format", "--dry-run", "--Werror", *formatted],
-            ["ruff", "format", "--check"],
-            ["ruff", "check"],
-            ["mypy"],
-            ["shellcheck", "--external-sources", *SHELL_SCRIPTS],
-            *clang_tidy_commands(),
-        ]
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
+        with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
+            commands = quick_checks(files) + clang_tidy_commands(cxx_files(files), Path(scratch))
             results = list(pool.map(passes, commands))
     print(f"lint: {sum(results)} of {len(results)} checks are clean")
     sys.exit(0 if all(results) else 1)
