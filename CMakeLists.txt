@@ -21,7 +21,6 @@ if(MEZZO_BUILD_RUNTIME)
   add_subdirectory(runtime)
   add_subdirectory(tool/run)
   add_subdirectory(tool/audit)
-  include(cmake/Package.cmake)
 endif()
 
 if(MEZZO_BUILD_TOOL)
@@ -33,6 +32,9 @@ endif()
 
 # The tool needs these too, to read the files that it has converted.
 install(DIRECTORY runtime/include/mezzo TYPE INCLUDE)
+include(cmake/Package.cmake)
+# For a project that has mezzo as a subdirectory, as with FetchContent.
+include(cmake/MezzoEnable.cmake OPTIONAL)
 
 if(MEZZO_BUILD_TESTS)
   enable_testing()
