@@ -9,8 +9,8 @@
 #include <cuda_fp16.h>
 #endif
 
-#include "common/kernel_inline.h"
 #include "mezzo/kernels/backend.h"
+#include "ops/kernel_inline.h"
 
 namespace mezzo::kernels {
 

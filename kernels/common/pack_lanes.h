@@ -7,9 +7,9 @@
 #include <cstring>
 
 #include "common/element_types.h"
-#include "common/kernel_inline.h"
 #include "common/row_sums.h"
 #include "common/square_sums.h"
+#include "ops/kernel_inline.h"
 #include "ops/operations.h"
 
 namespace mezzo::kernels::packed {

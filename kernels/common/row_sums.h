@@ -5,7 +5,7 @@
 #include <cfloat>
 #include <cmath>
 
-#include "common/kernel_inline.h"
+#include "ops/kernel_inline.h"
 
 namespace mezzo::kernels {
 

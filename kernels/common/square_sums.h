@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/kernel_inline.h"
+#include "ops/kernel_inline.h"
 
 namespace mezzo::kernels {
 

@@ -6,8 +6,8 @@
 #include <cmath>
 #include <cstdint>
 
-#include "common/kernel_inline.h"
 #include "mezzo/kernels/backend.h"
+#include "ops/kernel_inline.h"
 
 namespace mezzo::kernels {
 

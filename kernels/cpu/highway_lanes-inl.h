@@ -8,8 +8,8 @@
 #include <cstring>
 
 #include "common/element_types.h"
-#include "common/kernel_inline.h"
 #include "common/row_sums.h"
+#include "ops/kernel_inline.h"
 #include "ops/operations.h"
 
 HWY_BEFORE_NAMESPACE();

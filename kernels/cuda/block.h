@@ -9,7 +9,7 @@
 //   merge_all(gather)     merges every `gather(thread)` in a fixed order, and gives all the result.
 #pragma once
 
-#include "common/kernel_inline.h"
+#include "ops/kernel_inline.h"
 
 namespace mezzo::kernels::cuda {
 

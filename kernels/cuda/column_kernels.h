@@ -3,10 +3,10 @@
 
 #include <cstdint>
 
-#include "common/kernel_inline.h"
 #include "common/pack_lanes.h"
 #include "cuda/block.h"
 #include "ops/column_sums.h"
+#include "ops/kernel_inline.h"
 
 namespace mezzo::kernels::cuda {
 

@@ -3,11 +3,11 @@
 
 #include <cstdint>
 
-#include "common/kernel_inline.h"
 #include "common/pack_lanes.h"
 #include "cuda/block.h"
 #include "cuda/item_table.h"
 #include "ops/addresses.h"
+#include "ops/kernel_inline.h"
 
 namespace mezzo::kernels::cuda {
 

@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "common/backend_on.h"
-#include "common/kernel_inline.h"
 #include "cuda/column_kernels.h"
 #include "cuda/element_kernels.h"
 #include "cuda/item_table.h"
@@ -17,6 +16,7 @@
 #include "cuda/row_kernels.h"
 #include "cuda/tally_kernels.h"
 #include "mezzo/kernels/cuda.h"
+#include "ops/kernel_inline.h"
 
 namespace mezzo::kernels::cuda {
 

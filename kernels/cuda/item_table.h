@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "common/kernel_inline.h"
+#include "ops/kernel_inline.h"
 
 namespace mezzo::kernels::cuda {
 

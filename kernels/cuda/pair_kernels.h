@@ -4,12 +4,12 @@
 
 #include <cstdint>
 
-#include "common/kernel_inline.h"
 #include "common/pack_lanes.h"
 #include "common/square_sums.h"
 #include "cuda/block.h"
 #include "cuda/element_kernels.h"
 #include "cuda/item_table.h"
+#include "ops/kernel_inline.h"
 
 namespace mezzo::kernels::cuda {
 

@@ -3,10 +3,10 @@
 
 #include <cstdint>
 
-#include "common/kernel_inline.h"
 #include "common/pack_lanes.h"
 #include "cuda/block.h"
 #include "cuda/teams.h"
+#include "ops/kernel_inline.h"
 #include "ops/matrix.h"
 
 namespace mezzo::kernels::cuda {

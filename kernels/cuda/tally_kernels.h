@@ -3,10 +3,10 @@
 
 #include <cstdint>
 
-#include "common/kernel_inline.h"
 #include "common/tally.h"
 #include "cuda/block.h"
 #include "cuda/item_table.h"
+#include "ops/kernel_inline.h"
 
 namespace mezzo::kernels::cuda {
 

@@ -5,10 +5,10 @@
 #include <cmath>
 #include <cstdint>
 
-#include "common/kernel_inline.h"
 #include "common/pack_lanes.h"
 #include "common/row_sums.h"
 #include "cuda/block.h"
+#include "ops/kernel_inline.h"
 
 namespace mezzo::kernels::cuda {
 

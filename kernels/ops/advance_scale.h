@@ -2,9 +2,9 @@
 
 #include <cstdint>
 
-#include "common/kernel_inline.h"
 #include "mezzo/kernels/backend.h"
 #include "mezzo/kernels/loss_scale.h"
+#include "ops/kernel_inline.h"
 
 namespace mezzo::kernels {
 

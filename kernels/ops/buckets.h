@@ -4,10 +4,10 @@
 #include <cstdint>
 #include <vector>
 
-#include "common/kernel_inline.h"
 #include "mezzo/kernels/backend.h"
 #include "ops/addresses.h"
 #include "ops/copy.h"
+#include "ops/kernel_inline.h"
 #include "ops/rescale.h"
 
 namespace mezzo::kernels {

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "common/kernel_inline.h"
 #include "mezzo/kernels/backend.h"
+#include "ops/kernel_inline.h"
 
 namespace mezzo::kernels {
 

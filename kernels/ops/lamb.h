@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "common/kernel_inline.h"
 #include "mezzo/kernels/backend.h"
+#include "ops/kernel_inline.h"
 #include "ops/moments.h"
 #include "ops/update.h"
 

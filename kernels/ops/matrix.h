@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "common/kernel_inline.h"
 #include "mezzo/kernels/rows.h"
+#include "ops/kernel_inline.h"
 
 namespace mezzo::kernels {
 

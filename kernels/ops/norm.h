@@ -2,9 +2,9 @@
 
 #include <cstdint>
 
-#include "common/kernel_inline.h"
 #include "mezzo/kernels/rows.h"
 #include "ops/copy.h"
+#include "ops/kernel_inline.h"
 #include "ops/matrix.h"
 
 namespace mezzo::kernels {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/kernel_inline.h"
 #include "mezzo/kernels/backend.h"
+#include "ops/kernel_inline.h"
 
 namespace mezzo::kernels {
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "common/kernel_inline.h"
 #include "mezzo/kernels/backend.h"
 #include "ops/copy.h"
+#include "ops/kernel_inline.h"
 
 namespace mezzo::kernels {
 
