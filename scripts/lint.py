@@ -1,4 +1,4 @@
-"""Checks formatting, and runs clang-tidy, ruff, mypy and shellcheck."""
+"""Checks formatting and includes, and runs clang-tidy, ruff, mypy and shellcheck."""
 
 import argparse
 import json
@@ -13,6 +13,7 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from scripts import layers
 from scripts.project_files import cxx_files, project_files, python_files, shell_files
 from scripts.workspace import ROOT
 
@@ -138,6 +139,13 @@ def passes(command: Command) -> bool:
     return result.returncode == 0
 
 
+def keeps_layers(files: list[Path]) -> bool:
+    violations = layers.violations(ROOT, files)
+    if violations:
+        print(*violations, "lint: the include rule failed", sep="\n", flush=True)
+    return not violations
+
+
 def chosen_files(paths: list[Path]) -> list[Path]:
     files = project_files(ROOT)
     chosen: set[Path] = set()
@@ -161,9 +169,10 @@ def main() -> None:
     if arguments.fix:
         results = [passes(command) for command in reformatting(files)]
     else:
+        results = [keeps_layers(files)]
         with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
             commands = quick_checks(files) + clang_tidy_commands(cxx_files(files), Path(scratch))
-            results = list(pool.map(passes, commands))
+            results += pool.map(passes, commands)
     print(f"lint: {sum(results)} of {len(results)} checks are clean")
     sys.exit(0 if all(results) else 1)
 
