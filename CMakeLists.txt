@@ -8,6 +8,9 @@ option(MEZZO_UNITY_BUILD "Compile several sources at a time" ON)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+elseif(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  # LibTorch is optimized in a project that names no build type, so the kernels must be too.
+  string(APPEND CMAKE_CXX_FLAGS " ${CMAKE_CXX_FLAGS_RELEASE}")
 endif()
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
@@ -32,7 +35,11 @@ endif()
 
 # The tool needs these too, to read the files that it has converted.
 install(DIRECTORY runtime/include/mezzo TYPE INCLUDE)
+install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/mezzo)
 include(cmake/Package.cmake)
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/Archive.cmake)
+endif()
 # For a project that has mezzo as a subdirectory, as with FetchContent.
 include(cmake/MezzoEnable.cmake OPTIONAL)
 

@@ -20,15 +20,21 @@ if(Torch_VERSION VERSION_LESS 2.10)
   message(FATAL_ERROR "The runtime needs LibTorch 2.10 or later, but ${Torch_DIR} is ${Torch_VERSION}.")
 endif()
 
+include(${CMAKE_CURRENT_LIST_DIR}/MezzoAbi.cmake)
+_mezzo_torch_abi(MEZZO_TORCH_ABI)
+_mezzo_check_abi_at_end(${CMAKE_SOURCE_DIR})
+
+# LibTorch 2.14 states its standard in the first property, and 2.16 in the second.
 get_target_property(MEZZO_TORCH_CXX_STANDARD torch CXX_STANDARD)
-if(NOT MEZZO_TORCH_CXX_STANDARD)
+get_target_property(torch_features torch INTERFACE_COMPILE_FEATURES)
+if(torch_features MATCHES "cxx_std_([0-9]+)")
+  set(MEZZO_TORCH_CXX_STANDARD ${CMAKE_MATCH_1})
+elseif(NOT MEZZO_TORCH_CXX_STANDARD)
   set(MEZZO_TORCH_CXX_STANDARD 17)
 endif()
 
-# pip's torch brings its own NCCL and cuDNN. Unless it is told, the linker checks a program against
-# the CUDA toolkit's older ones, and fails.
-file(GLOB MEZZO_TORCH_LINK_OPTIONS LIST_DIRECTORIES true ${TORCH_INSTALL_PREFIX}/../nvidia/*/lib)
-list(TRANSFORM MEZZO_TORCH_LINK_OPTIONS PREPEND "LINKER:-rpath-link,")
+include(${CMAKE_CURRENT_LIST_DIR}/MezzoTorchLinking.cmake)
+_mezzo_torch_link_options(MEZZO_TORCH_LINK_OPTIONS)
 
 if(TARGET torch_cuda)
   set(MEZZO_WITH_CUDA ON)

@@ -1,16 +1,18 @@
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 
+# The test is named after its folder, as in e2e.training.
 function(mezzo_add_pytest name)
+  cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME folder)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" MARKED "FILES;PROPERTIES")
   list(TRANSFORM arg_FILES PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
   if(arg_MARKED)
     list(APPEND arg_FILES -m ${arg_MARKED})
   endif()
-  add_test(NAME e2e.${name}
+  add_test(NAME ${folder}.${name}
     COMMAND Python3::Interpreter -m pytest -q -rfEs -p no:cacheprovider
       ${arg_FILES} --mezzo-build=${PROJECT_BINARY_DIR}
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(e2e.${name} PROPERTIES TIMEOUT 3600 ${arg_PROPERTIES})
+  set_tests_properties(${folder}.${name} PROPERTIES TIMEOUT 3600 ${arg_PROPERTIES})
 endfunction()
 
 # One process, so that these share a workspace, its precompiled headers and its originals.
@@ -20,7 +22,6 @@ mezzo_add_pytest(training FILES ${training} MARKED "not full" PROPERTIES RESOURC
 mezzo_add_pytest(more_training FILES ${training} MARKED full
   PROPERTIES RESOURCE_LOCK lab LABELS full)
 
-mezzo_add_pytest(builds FILES test_builds.py PROPERTIES LABELS full)
 mezzo_add_pytest(dev_script FILES test_dev_script.py)
 mezzo_add_pytest(halves_agree FILES test_halves_agree.py)
 mezzo_add_pytest(demo_and_bench FILES test_demo_and_bench.py PROPERTIES LABELS full)

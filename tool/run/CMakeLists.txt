@@ -11,7 +11,11 @@ add_executable(mezzo-run
   RunMain.cpp)
 find_package(Threads REQUIRED)
 target_link_libraries(mezzo-run PRIVATE mezzo_config mezzo_transport Threads::Threads)
-target_compile_definitions(mezzo-run PRIVATE MEZZO_VERSION="${PROJECT_VERSION}")
+# For --version: what the runtime beside it was built with.
+string(CONCAT built_with "LibTorch ${Torch_VERSION}$<$<BOOL:${MEZZO_WITH_CUDA}>: with CUDA>"
+  "$<$<TARGET_EXISTS:mezzo_mpi>:$<COMMA> MPI>$<$<TARGET_EXISTS:mezzo_nccl>:$<COMMA> NCCL>")
+target_compile_definitions(mezzo-run PRIVATE
+  MEZZO_VERSION="${PROJECT_VERSION}" "MEZZO_BUILT_WITH=\"${built_with}\"")
 set_target_properties(mezzo-run PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin
   UNITY_BUILD ${MEZZO_UNITY_BUILD} UNITY_BUILD_BATCH_SIZE 11)

@@ -20,7 +20,11 @@ every rank's stderr is labelled. When one rank fails, the others end.
   --check-config FILE  Check a DeepSpeed config and print its effective
                        settings, without training.
   -h, --help           Print this text.
-  --version            Print the version.
+  --version            Print the version, and what the runtime was built with.
+                       Several ranks need MPI on CPUs, and NCCL on GPUs.
+
+Example, with a ZeRO stage in the config:
+  MEZZO_CONFIG=ds_config.json mezzo-run -n 8 ./train --epochs 3
 
 Exit status: that of the rank that failed, or 128 plus the signal that killed
 it; 1 if the config is refused; 2 for bad usage; 126 or 127 if the program

@@ -42,7 +42,7 @@ int main(int Count, char **Words) {
     if (Asked.WantsHelp)
       std::cout << Usage;
     else if (Asked.WantsVersion)
-      std::cout << "mezzo-run " MEZZO_VERSION "\n";
+      std::cout << "mezzo-run " MEZZO_VERSION " (" MEZZO_BUILT_WITH ")\n";
     else if (Asked.ConfigToCheck)
       checkConfig(*Asked.ConfigToCheck, Asked.Ranks);
     else
