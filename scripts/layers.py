@@ -63,7 +63,7 @@ def covers(path: str, file: str) -> bool:
 
 def full_path(root: Path, path: str) -> str:
     """The table leaves out `runtime/src/`."""
-    return path if (root / path.partition("/")[0]).exists() else RUNTIME + path
+    return RUNTIME + path if (root / RUNTIME / path.partition("/")[0]).exists() else path
 
 
 def read_rows(root: Path) -> list[Row]:

@@ -58,7 +58,9 @@ def readers_of(header: Path, sources: list[Path]) -> list[Path]:
 def clang_tidy_commands(chosen: list[Path], scratch: Path) -> list[Command]:
     """LibTorch's and Clang's headers take most of a minute, so each target reads them once."""
     sources = [file for file in cxx_files(project_files(ROOT)) if file.suffix == ".cpp"]
-    wanted = {file for file in chosen if file.suffix == ".cpp"}
+    # A stand-in for a library defines that library's names, so it compiles only in its own test.
+    sources = [file for file in sources if "standin" not in file.relative_to(ROOT).parts]
+    wanted = set(chosen).intersection(sources)
     for header in (file for file in chosen if file.suffix == ".h"):
         readers = readers_of(header, sources)
         if wanted.isdisjoint(readers):
