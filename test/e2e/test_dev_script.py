@@ -75,3 +75,16 @@ def test_a_gpu_selects_the_cuda_environment(dev):
     spec = dev("run", "bash", "-c", 'cat "$CONDA_PREFIX/spec.yml"', programs=programs).stdout
     assert "\n  - cuda-nvcc\n" in spec
     assert "cpu_mkl" not in spec
+
+
+def test_the_conda_package_is_built_in_an_environment_of_its_own(dev):
+    rattler = 'mkdir "$5/bin"; cp "$(dirname "$0")/says" "$5/bin/rattler-build"\n'
+    programs = {
+        "conda": MANAGER + rattler,
+        "says": '#!/bin/sh\necho "$@"; cat "${0%/bin/*}/spec.yml"',
+    }
+    result = dev("package", "--conda", "--variant", "libtorch_version=2.10.*", programs=programs)
+    arguments, spec = result.stdout.split("\n", 1)
+    assert arguments.startswith(f"build --recipe {ROOT}/packaging/conda --channel conda-forge ")
+    assert arguments.endswith(" --variant libtorch_version=2.10.*")
+    assert spec == (ROOT / "packaging" / "environment.yml").read_text()

@@ -17,10 +17,14 @@ PATCHELF = ROOT / "packaging" / "environment.yml", "patchelf"
 
 
 @pytest.fixture(scope="module")
-def prefix(scratch, mezzo_build):
+def cpack_output(scratch, mezzo_build):
     path = f"{os.environ['PATH']}:{program_in(*PATCHELF).parent}"
     command = ["cpack", "--config", mezzo_build / "CPackConfig.cmake", "-B", scratch / "packages"]
-    run(command, {**os.environ, "PATH": path})
+    return run(command, {**os.environ, "PATH": path}).stderr
+
+
+@pytest.fixture(scope="module")
+def prefix(scratch, cpack_output):
     (archive,) = (scratch / "packages").glob("mezzo-*-libtorch2.10-*-linux-*.tar.gz")
     with tarfile.open(archive) as contents:
         contents.extractall(scratch, filter="data")
@@ -63,7 +67,8 @@ def test_the_tool_reads_the_clang_headers_beside_it(prefix, scratch):
     run([prefix / "bin" / "mezzo-tidy", source, "--"], {"MEZZO_CACHE_DIR": str(scratch / "cache")})
 
 
-def test_each_bundled_library_has_its_license(prefix):
+def test_each_bundled_library_has_its_license_or_a_warning(prefix, cpack_output):
+    """The texts are gone once conda's package cache has been cleaned."""
     folder = prefix / "share" / "doc" / "mezzo"
     assert (folder / "LICENSE").read_bytes() == (ROOT / "LICENSE").read_bytes()
     listing = (folder / "third-party" / "FILES.txt").read_text()
@@ -72,7 +77,9 @@ def test_each_bundled_library_has_its_license(prefix):
     for library in libraries:
         package = re.search(rf"^{re.escape(library.name)}[.\d]*: (\S+)", listing, re.MULTILINE)
         assert package, library
-        assert any((folder / "third-party" / package[1]).iterdir())
+        texts = list((folder / "third-party").glob(f"{package[1]}/*"))
+        assert bool(texts) != (library.name in cpack_output)
+    assert (folder / "third-party" / "libstdcxx").is_dir()
 
 
 def test_a_project_converts_builds_and_trains(prefix, scratch, shell):
