@@ -5,14 +5,20 @@ add_library(mezzo_tidy STATIC
   Configuration.cpp
   ConfigurationQueries.cpp
   Conversion.cpp
+  Depfile.cpp
   FileWriter.cpp
   Fixes.cpp
+  Inclusions.cpp
+  KeptParses.cpp
   LoadedChecks.cpp
   OtherSources.cpp
   Parsing.cpp
+  Planning.cpp
   Project.cpp
+  RealPaths.cpp
   ReplacedFiles.cpp
   Reporter.cpp
+  Subprocess.cpp
   Summary.cpp
   UnifiedDiff.cpp
   Workers.cpp
@@ -20,7 +26,17 @@ add_library(mezzo_tidy STATIC
   cache/Opening.cpp
   cache/Precompiled.cpp
   cache/Recipe.cpp
-  cache/SilentRun.cpp)
+  cache/SilentRun.cpp
+  copies/CopiedProject.cpp
+  copies/CopyText.cpp
+  copies/OutputFolder.cpp
+  copies/UnitCopier.cpp
+  steps/CompileStep.cpp
+  steps/LinkStep.cpp
+  steps/Manifest.cpp
+  steps/ObjectTable.cpp
+  steps/PlanStep.cpp
+  steps/Steps.cpp)
 target_link_libraries(mezzo_tidy PUBLIC mezzo_matchers mezzo_rewrites mezzo_clang_libraries)
 target_precompile_headers(mezzo_tidy REUSE_FROM mezzo_matchers)
 mezzo_enable_warnings(mezzo_tidy)

@@ -1,5 +1,6 @@
 #include "tool/CommandLine.h"
 
+#include "tool/Subprocess.h"
 #include "llvm/Config/llvm-config.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/Path.h"
@@ -90,6 +91,11 @@ cl::opt<bool>
 cl::opt<std::string> ExportFixes(
     "export-fixes", cl::value_desc("file"), Ours,
     cl::desc("Write YAML for clang-apply-replacements ('-': to stdout)"));
+cl::opt<std::string> OutputFolder(
+    "output-dir", cl::value_desc("folder"), Ours,
+    cl::desc("Write converted copies there, and leave the sources alone"));
+cl::opt<bool> ExitCode("exit-code", Ours,
+                       cl::desc("Exit with 1 if there is anything to change"));
 cl::opt<std::string> FormatStyle(
     "format-style", cl::value_desc("style"), Ours,
     cl::desc("Format around fixes: none (default), file, a name or {options}"));
@@ -159,6 +165,8 @@ void copyTo(CommandLine &Parsed) {
   Parsed.FixNotes = FixNotes;
   Parsed.Diff = Diff;
   Parsed.ExportPath = ExportFixes;
+  Parsed.OutputFolder = OutputFolder;
+  Parsed.FailsOnChanges = ExitCode;
   Parsed.Jobs = hardware_concurrency(Jobs).compute_thread_count();
   Parsed.Cache = cacheSettings();
   Parsed.Quiet = Quiet;
@@ -173,13 +181,27 @@ constexpr const char *Overview =
   mezzo-tidy -p build --diff train.cpp   the same, as a patch
   mezzo-tidy -p build --fix train.cpp    make the changes
 
-Name every source of the program, then link it with mezzo::runtime.
+Name every source of the program, then link it with mezzo::runtime. With no
+compile_commands.json, give the compiler's flags after '--'.
+
+To leave the sources as they are, and convert them in each build, call
+mezzo_enable(train) in CMake, or use --output-dir in a Makefile.
+
+The exit code is 0 even if some code stays in fp32. It is 1 for an error, which
+leaves every file as it was, and where --exit-code or --warnings-as-errors says.
 )";
 
 Error checkCombination(const CommandLine &Parsed) {
   if (Parsed.Fix && Parsed.Diff)
     return createStringError(
         "--fix writes and --diff does not; give one of them");
+  if (!Parsed.OutputFolder.empty() &&
+      (Parsed.Fix || Parsed.Diff || !Parsed.ExportPath.empty() ||
+       Parsed.FailsOnChanges || Parsed.Asked == Task::DumpFacts))
+    return createStringError("--output-dir goes with none of --fix, --diff, "
+                             "--export-fixes, --exit-code and --dump-facts");
+  if (flag::OutputFolder.getNumOccurrences() > 0 && Parsed.OutputFolder.empty())
+    return createStringError("--output-dir needs the name of a folder");
   if (Parsed.Config && Parsed.ConfigFile)
     return createStringError("--config and --config-file each replace "
                              ".clang-tidy; give one of them");
@@ -192,24 +214,25 @@ Error checkCombination(const CommandLine &Parsed) {
 
 } // namespace
 
-Expected<CommandLine> parseCommandLine(int Count, const char **Arguments) {
+Expected<CommandLine> parseCommandLine(const Words &Arguments) {
   // An argument file may hold the `--`.
-  BumpPtrAllocator Storage;
-  SmallVector<const char *> Words(Arguments, Arguments + Count);
-  if (Error Problem = cl::ExpansionContext(Storage, cl::TokenizeGNUCommandLine)
-                          .expandResponseFiles(Words))
-    return Problem;
+  Expected<Words> Expanded = withResponseFiles(Arguments);
+  if (!Expanded)
+    return Expanded.takeError();
+  SmallVector<const char *> Raw{"mezzo-tidy"};
+  for (const std::string &Word : *Expanded)
+    Raw.push_back(Word.c_str());
   CommandLine Parsed;
-  auto *Dashes = find(Words, StringRef("--"));
-  if (Dashes != Words.end())
-    Parsed.FixedCommand.emplace(Dashes + 1, Words.end());
+  auto *Dashes = find(Raw, StringRef("--"));
+  if (Dashes != Raw.end())
+    Parsed.FixedCommand.emplace(Dashes + 1, Raw.end());
 
   cl::HideUnrelatedOptions(flag::Category);
   cl::SetVersionPrinter([](raw_ostream &Out) {
     Out << "mezzo-tidy " MEZZO_VERSION " (LLVM " LLVM_VERSION_STRING ")\n";
   });
-  cl::ParseCommandLineOptions(static_cast<int>(Dashes - Words.begin()),
-                              Words.data(), Overview);
+  cl::ParseCommandLineOptions(static_cast<int>(Dashes - Raw.begin()),
+                              Raw.data(), Overview);
   flag::copyTo(Parsed);
   if (clang::tidy::parseLineFilter(flag::LineFilter, Parsed.Global))
     return createStringError(

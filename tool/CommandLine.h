@@ -26,14 +26,17 @@ struct CommandLine {
 
   bool Fix = false, FixErrors = false, FixNotes = false;
   bool Diff = false;
-  std::string ExportPath;
+  std::string ExportPath, OutputFolder;
+  bool FailsOnChanges = false;
 
   unsigned Jobs = 1;
   CacheSettings Cache;
   bool Quiet = false;
 };
 
-/// Loads the plugins. Exits after `--help`, `--version` or an unknown flag.
-llvm::Expected<CommandLine> parseCommandLine(int Count, const char **Arguments);
+/// `Arguments` lack the program's name. Loads the plugins. Exits after
+/// `--help`, `--version` or an unknown flag.
+llvm::Expected<CommandLine>
+parseCommandLine(const std::vector<std::string> &Arguments);
 
 } // namespace mezzo

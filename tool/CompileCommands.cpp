@@ -1,6 +1,6 @@
 #include "tool/CompileCommands.h"
 
-#include "tool/CompilerFlags.h"
+#include "tool/RealPaths.h"
 #include "clang/Tooling/JSONCompilationDatabase.h"
 #include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/FileSystem.h"
@@ -11,15 +11,67 @@ using namespace llvm;
 using namespace clang::tooling;
 
 namespace mezzo {
+namespace {
+
+class ListedCommands : public CompilationDatabase {
+public:
+  explicit ListedCommands(std::vector<CompileCommand> Commands) {
+    for (CompileCommand &Each : Commands)
+      BySource[realPathOf(Each.Filename, Each.Directory)].push_back(
+          std::move(Each));
+  }
+
+  std::vector<CompileCommand>
+  getCompileCommands(StringRef Source) const override {
+    return BySource.lookup(realPathOf(Source));
+  }
+
+private:
+  StringMap<std::vector<CompileCommand>> BySource;
+};
+
+} // namespace
 
 StringRef reasonToSkip(StringRef Source) {
-  if (sys::path::filename(Source).starts_with("cmake_pch"))
+  if (isCMakePrecompiled(Source))
     return "which only builds a precompiled header";
   return StringSwitch<StringRef>(sys::path::extension(Source))
       .Cases(".cu", ".cuh", "which is CUDA")
       .Case(".c", "which is C")
       .Cases(".s", ".S", ".asm", "which is assembly")
       .Default("");
+}
+
+void noteSkipped(StringRef Source) {
+  errs() << "mezzo-tidy: skipping " << Source << ", "
+         << reasonToSkip(realPathOf(Source)) << "\n";
+}
+
+bool isCxxSource(StringRef Path) {
+  return is_contained<StringRef>({".cpp", ".cc", ".cxx", ".c++", ".C", ".CPP"},
+                                 sys::path::extension(Path)) &&
+         reasonToSkip(Path).empty();
+}
+
+Expected<std::unique_ptr<CompilationDatabase>>
+readDatabase(const std::string &Path) {
+  std::string Problem;
+  auto Database = JSONCompilationDatabase::loadFromFile(
+      Path, Problem, JSONCommandLineSyntax::AutoDetect);
+  if (!Database)
+    return createStringError(Twine("cannot read ") + Path + ": " + Problem);
+  return expandResponseFiles(std::move(Database), vfs::getRealFileSystem());
+}
+
+std::unique_ptr<CompileCommands>
+CompileCommands::from(std::vector<CompileCommand> Commands,
+                      const CommandLine &Given, Configuration &Settings) {
+  std::unique_ptr<CompileCommands> Made(new CompileCommands(Given, Settings));
+  for (const CompileCommand &Each : Commands)
+    Made->Spellings.try_emplace(realPathOf(Each.Filename, Each.Directory),
+                                Each.Filename);
+  Made->Original = std::make_unique<ListedCommands>(std::move(Commands));
+  return Made;
 }
 
 Expected<std::unique_ptr<CompileCommands>>
@@ -56,13 +108,10 @@ Error CompileCommands::findDatabase() {
     const std::string Path = (Folder + "/compile_commands.json").str();
     if (!sys::fs::exists(Path))
       continue;
-    std::string Problem;
-    auto Database = JSONCompilationDatabase::loadFromFile(
-        Path, Problem, JSONCommandLineSyntax::AutoDetect);
+    auto Database = readDatabase(Path);
     if (!Database)
-      return createStringError(Twine("cannot read ") + Path + ": " + Problem);
-    Original = inferMissingCompileCommands(
-        expandResponseFiles(std::move(Database), vfs::getRealFileSystem()));
+      return Database.takeError();
+    Original = inferMissingCompileCommands(std::move(*Database));
     return Error::success();
   }
   return createStringError(
@@ -92,9 +141,43 @@ std::string CompileCommands::spellingOf(StringRef Source) const {
   return Known == Spellings.end() ? Source.str() : Known->second;
 }
 
+/// CMake writes a unity build's sources in the build folder, which may be far
+/// from any configuration. Such a one has that of the first file in it.
+std::string CompileCommands::configuredAs(StringRef Source) const {
+  if (sys::path::filename(sys::path::parent_path(Source)) == "Unity")
+    if (const auto Text = MemoryBuffer::getFile(Source))
+      if (const StringRef First =
+              (*Text)->getBuffer().split("#include \"").second.split('"').first;
+          sys::path::is_absolute(First))
+        return First.str();
+  return spellingOf(Source);
+}
+
 Expected<const clang::tidy::ClangTidyOptions &>
 CompileCommands::optionsFor(StringRef Source) const {
-  return Settings.optionsFor(spellingOf(Source));
+  return Settings.optionsFor(configuredAs(Source));
+}
+
+Words CompileCommands::configurationFilesOf(StringRef Source) const {
+  Words Files;
+  if (const auto Layers =
+          expectedToOptional(Settings.layersFor(configuredAs(Source))))
+    for (const Configuration::Layer &Each : *Layers)
+      if (sys::fs::exists(Each.Origin))
+        Files.push_back(Each.Origin);
+  return Files;
+}
+
+std::vector<CompileCommand> CompileCommands::asWritten(StringRef Source) const {
+  std::vector<CompileCommand> Commands =
+      Original->getCompileCommands(spellingOf(Source));
+  for (CompileCommand &Each : Commands) {
+    // If the words after `--` name no compiler, the one on the path is meant.
+    if (Given.FixedCommand)
+      Each.CommandLine.front() = FixedCompiler.empty() ? "c++" : FixedCompiler;
+    dropLaunchers(Each.CommandLine);
+  }
+  return Commands;
 }
 
 std::vector<CompileCommand>
@@ -108,14 +191,9 @@ CompileCommands::getCompileCommands(StringRef Source) const {
   Words Before = Options.ExtraArgsBefore.value_or(Words());
   append_range(Before, Given.ExtraArgsBefore);
 
-  std::vector<CompileCommand> Commands =
-      Original->getCompileCommands(spellingOf(Source));
+  std::vector<CompileCommand> Commands = asWritten(Source);
   for (CompileCommand &Each : Commands) {
     Words &Command = Each.CommandLine;
-    // If the words after `--` name no compiler, the one on the path is meant.
-    if (Given.FixedCommand)
-      Command.front() = FixedCompiler.empty() ? "c++" : FixedCompiler;
-    dropLaunchers(Command);
     Command = adaptedToClang(Command, Each.Directory,
                              Options.SystemHeaders.value_or(false));
     Command.insert(Command.begin() + 1, Before.begin(), Before.end());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tool/CompilerFlags.h"
 #include "tool/Configuration.h"
 #include "clang/Tooling/CompilationDatabase.h"
 
@@ -10,13 +11,29 @@ namespace mezzo {
 /// Why mezzo-tidy does not read this source, as in "which is CUDA", or empty.
 llvm::StringRef reasonToSkip(llvm::StringRef Source);
 
+/// Says so on stderr.
+void noteSkipped(llvm::StringRef Source);
+/// By its name.
+bool isCxxSource(llvm::StringRef Path);
+
+/// Reads a compile_commands.json.
+llvm::Expected<std::unique_ptr<clang::tooling::CompilationDatabase>>
+readDatabase(const std::string &Path);
+
 /// The project's compile commands, made fit for the Clang inside mezzo-tidy
 /// whichever compiler they were written for. Sources go by their real paths.
 class CompileCommands : public clang::tooling::CompilationDatabase {
 public:
   static llvm::Expected<std::unique_ptr<CompileCommands>>
   load(const CommandLine &Given, Configuration &Settings);
+  /// Only these.
+  static std::unique_ptr<CompileCommands>
+  from(std::vector<clang::tooling::CompileCommand> Commands,
+       const CommandLine &Given, Configuration &Settings);
 
+  /// Those of getCompileCommands(), as the project's own compiler takes them.
+  std::vector<clang::tooling::CompileCommand>
+  asWritten(llvm::StringRef Source) const;
   std::vector<clang::tooling::CompileCommand>
   getCompileCommands(llvm::StringRef Source) const override;
   /// Those in the database that exist, sorted.
@@ -25,6 +42,8 @@ public:
   /// The configuration above the source, or above the link that stands for it.
   llvm::Expected<const clang::tidy::ClangTidyOptions &>
   optionsFor(llvm::StringRef Source) const;
+  /// The files that those were read from.
+  Words configurationFilesOf(llvm::StringRef Source) const;
 
   /// Whether a build system passed the whole command for one of its sources.
   bool isOneStepOfABuild() const { return !FixedCompiler.empty(); }
@@ -37,6 +56,7 @@ private:
   llvm::Error findDatabase();
   void indexSources();
   std::string spellingOf(llvm::StringRef Source) const;
+  std::string configuredAs(llvm::StringRef Source) const;
 
   const CommandLine &Given;
   Configuration &Settings;

@@ -1,6 +1,8 @@
 #include "tool/CompilerFlags.h"
 
 #include "clang/Driver/Options.h"
+#include "clang/Tooling/ArgumentsAdjusters.h"
+#include "llvm/ADT/STLExtras.h"
 #include "llvm/Config/llvm-config.h"
 #include "llvm/Option/ArgList.h"
 #include "llvm/Support/FileSystem.h"
@@ -43,8 +45,7 @@ void addImplicitPaths(Words &Command) {
 }
 
 void addOwnFlags(Words &Command) {
-  static int Anchor = 0;
-  const std::string Self = sys::fs::getMainExecutable("mezzo-tidy", &Anchor);
+  const std::string Self = ownPath();
   // Warnings are the compiler's business, and GCC allows this narrowing.
   Command.insert(Command.end(), {"-w", "-Wno-c++11-narrowing"});
   // Clang's own headers, such as <stddef.h>.
@@ -64,7 +65,7 @@ Words headersForcedBy(StringRef Header, StringRef Folder) {
   SmallString<256> Path(Header);
   sys::fs::make_absolute(Folder, Path);
   const auto Text = MemoryBuffer::getFile(Path);
-  if (sys::path::filename(Header) != "cmake_pch.hxx" || !Text)
+  if (!isCMakePrecompiled(Header) || !Text)
     return {Header.str()};
   Words Included;
   for (line_iterator Next(**Text); !Next.is_at_end(); ++Next)
@@ -102,6 +103,55 @@ bool isForeign(const opt::Arg &Flag, StringRef Spelled) {
 }
 
 } // namespace
+
+std::string ownPath() {
+  static int Anchor = 0;
+  return sys::fs::getMainExecutable("mezzo-tidy", &Anchor);
+}
+
+StringRef valueAfter(StringRef Flag, const Words &Command) {
+  for (size_t I = Command.size(); I > 1; --I)
+    if (Command[I - 2] == Flag)
+      return Command[I - 1];
+  return "";
+}
+
+Words forcedHeadersOf(const Words &Command) {
+  Words Plain = Command, Headers;
+  erase(Plain, "-Xclang");
+  for (size_t I = 1; I < Plain.size(); ++I)
+    if (Plain[I - 1] == "-include")
+      Headers.push_back(Plain[I]);
+  return Headers;
+}
+
+bool isCMakePrecompiled(StringRef Path) {
+  return sys::path::filename(Path).starts_with("cmake_pch");
+}
+
+Words checkingSyntaxOnly(const Words &Command) {
+  using namespace clang::tooling;
+  const Words Silent =
+      combineAdjusters(getClangStripOutputAdjuster(),
+                       getClangStripDependencyFileAdjuster())(Command, "");
+  Words Kept;
+  for (size_t I = 0; I < Silent.size(); ++I) {
+    const StringRef Word = Silent[I];
+    const StringRef Next = I + 1 < Silent.size() ? Silent[I + 1] : StringRef();
+    if (Word == "-Xclang" && Next == "-include-pch") {
+      I += 3;
+    } else if (Word == "-include" && isCMakePrecompiled(Next)) {
+      // GCC would take the compiled form, however stale.
+      for (const std::string &Header : headersForcedBy(Silent[++I], "."))
+        Kept.insert(Kept.end(), {"-include", Header});
+    } else if (!Word.starts_with("@") && !Word.starts_with("-fmodule") &&
+               !Word.starts_with("-fdeps")) {
+      Kept.push_back(Word.str());
+    }
+  }
+  Kept.push_back("-fsyntax-only");
+  return Kept;
+}
 
 void dropLaunchers(Words &Command) {
   while (Command.size() > 1 && !StringRef(Command[1]).starts_with("-") &&

@@ -10,6 +10,22 @@ namespace mezzo {
 
 using Words = std::vector<std::string>;
 
+/// That of mezzo-tidy itself.
+std::string ownPath();
+
+/// The word after the last `Flag`, or empty.
+llvm::StringRef valueAfter(llvm::StringRef Flag, const Words &Command);
+
+/// What the command's `-include` flags name.
+Words forcedHeadersOf(const Words &Command);
+
+/// Whether it is the header that CMake writes for precompiling, or its source.
+bool isCMakePrecompiled(llvm::StringRef Path);
+
+/// The command for its own compiler, but with no output, and no input that a
+/// build would have to make first.
+Words checkingSyntaxOnly(const Words &Command);
+
 /// Removes ccache and its like from the front.
 void dropLaunchers(Words &Command);
 

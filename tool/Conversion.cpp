@@ -4,10 +4,11 @@
 #include "rewrites/Paths.h"
 #include "tool/FileWriter.h"
 #include "tool/Fixes.h"
-#include "tool/Project.h"
+#include "tool/Planning.h"
 #include "tool/Reporter.h"
 #include "tool/Summary.h"
 #include "tool/UnifiedDiff.h"
+#include "tool/copies/OutputFolder.h"
 #include "llvm/ADT/StringExtras.h"
 
 using namespace llvm;
@@ -25,8 +26,8 @@ Expected<std::set<std::string>> realPathsOf(ArrayRef<std::string> Sources) {
                                Problem.message());
     if (sys::fs::is_directory(Real))
       return createStringError(Source + " is a folder; name the source files");
-    if (const StringRef Reason = reasonToSkip(Real); !Reason.empty())
-      errs() << "mezzo-tidy: skipping " << Source << ", " << Reason << "\n";
+    if (!reasonToSkip(Real).empty())
+      noteSkipped(Source);
     else
       Paths.insert(Real.str().str());
   }
@@ -53,9 +54,7 @@ public:
              std::set<std::string> Named)
       : Given(Given), Extent(reachOf(Given, Commands)),
         Sources(Given, Commands, std::move(Named)),
-        Context(std::make_unique<DefaultOptionsProvider>(Given.Global,
-                                                         ClangTidyOptions())),
-        Own(Context) {}
+        Planned(Sources, Given.Global, Extent), Proposed(Planned.proposal()) {}
 
   Expected<int> run() {
     if (Error Problem = Sources.readNamed())
@@ -70,7 +69,7 @@ public:
       return 0;
     }
 
-    if (Error Problem = plan())
+    if (Error Problem = Planned.run())
       return Problem;
     describeFindings();
     if (any_of(Others, isError) && !Given.FixErrors)
@@ -82,19 +81,15 @@ public:
     if (Given.Diff)
       printPatch();
     else
-      Promoted = printDiagnostics(withOthers(Shown), firstOptions());
+      Promoted = printDiagnostics(withOthers(Shown), Sources.firstOptions());
     if (Error Problem = deliver())
       return Problem;
     if (!Given.Quiet)
       summarize(Promoted);
-    return Promoted > 0 ? 1 : 0;
+    return Promoted > 0 || (Given.FailsOnChanges && !Changes.empty()) ? 1 : 0;
   }
 
 private:
-  const ClangTidyOptions &firstOptions() const {
-    return Sources.optionsOf(*Sources.named().begin());
-  }
-
   TidyDiagnostics withOthers(TidyDiagnostics Diagnostics) const {
     append_range(Diagnostics, Others);
     sortDiagnostics(Diagnostics);
@@ -103,32 +98,9 @@ private:
 
   /// Reports the errors, and exports them with no fix.
   Error refuse(const Twine &Cause) {
-    printDiagnostics(withOthers({}), firstOptions());
+    printDiagnostics(withOthers({}), Sources.firstOptions());
     return joinErrors(createStringError(Cause + ", so no file was changed"),
                       exportFixes(withOthers({})));
-  }
-
-  /// Reads other sources for as long as the plan depends on them.
-  Error plan() {
-    for (bool HasNewFacts = true; HasNewFacts;) {
-      PlanRequest Request;
-      Request.Sources = Sources.named();
-      Request.Extent = Extent;
-      Hiding.emplace(Given.Global, Sources.texts());
-      for (const FileFacts &File : Sources.facts()) {
-        const ClangTidyOptions &Options = Sources.optionsOf(File.MainFile);
-        Request.WantedBy[File.MainFile] = cantFail(Own.policyOf(Options));
-        Hiding->add(File, Options,
-                    Extent == Reach::WholePrograms ||
-                        Sources.named().count(File.MainFile));
-      }
-      Proposed = Own.propose(Sources.facts(), std::move(Request), *Hiding,
-                             Sources.texts());
-      if (Error Problem =
-              Sources.readOthers(Proposed.Planned.Needs).moveInto(HasNewFacts))
-        return Problem;
-    }
-    return Error::success();
   }
 
   void describeFindings() {
@@ -140,24 +112,19 @@ private:
 
     for (const Finding &Found : Proposed.Findings) {
       const Decision &Made = *Found.Source;
-      const Span &Where = Made.Subject->Where;
-      const StringRef Check = Own.checkFor(Made).name();
-      if (Hiding->exclusionOf(Check, Where) != Exclusion::None) {
+      const std::optional<ClangTidyError> Reported =
+          Planned.diagnosticOf(Found);
+      if (!Reported) {
         ++Suppressed;
         continue;
       }
-      Exported.push_back(
-          toDiagnostic(Found, Check, Hiding->isPromotedToError(Check, Where)));
+      Exported.push_back(*Reported);
       // Each other source's own run shows the rest.
       if (Extent != Reach::WholePrograms || Made.What == Action::Withhold ||
-          InNamedSources.contains(Where.File))
+          InNamedSources.contains(Made.Subject->Where.File))
         Shown.push_back(Exported.back());
     }
-    for (const clang::tooling::Diagnostic &Unmatched : Hiding->noLintErrors())
-      Others
-          .emplace_back(Unmatched.DiagnosticName, ClangTidyError::Error, "",
-                        /*IsWarningAsError=*/false)
-          .Message = Unmatched.Message;
+    append_range(Others, Planned.unmatchedNoLints());
   }
 
   Error gatherChanges() {
@@ -243,7 +210,7 @@ private:
       errs() << "mezzo-tidy applied " << Fixed << " suggested "
              << (Fixed == 1 ? "fix" : "fixes") << ".\n";
     printSummary(errs(), Proposed.Planned, Proposed.Findings, Sources.texts(),
-                 Given.Fix);
+                 Given.Fix ? Delivery::Written : Delivery::Proposed);
     if (const auto &Unnamed = Proposed.Planned.Unnamed; !Unnamed.empty())
       errs() << "mezzo-tidy: for --fix, also name "
              << join(to_vector(map_range(Unnamed, displayPath)), " ") << "\n";
@@ -257,11 +224,9 @@ private:
   const CommandLine &Given;
   const Reach Extent;
   Project Sources;
-  ClangTidyContext Context;
-  Checks Own;
+  Planning Planned;
+  const Proposal &Proposed;
 
-  std::optional<Filters> Hiding;
-  Proposal Proposed;
   /// mezzo's findings, and those of them that this run prints.
   TidyDiagnostics Exported, Shown;
   /// From the compiler, plugins and unmatched NOLINTs.
@@ -281,7 +246,11 @@ Expected<int> runConversion(const CommandLine &Given, Configuration &Settings) {
   auto Commands = CompileCommands::load(Given, Settings);
   if (!Commands)
     return Commands.takeError();
-  return Conversion(Given, **Commands, std::move(*Named)).run();
+  if (Given.OutputFolder.empty())
+    return Conversion(Given, **Commands, std::move(*Named)).run();
+  if (Error Problem = fillOutputFolder(Given, **Commands, std::move(*Named)))
+    return Problem;
+  return 0;
 }
 
 } // namespace mezzo

@@ -3,6 +3,7 @@
 #include "rewrites/Paths.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/Path.h"
 #include "llvm/Support/Signals.h"
 
 #include <deque>
@@ -158,6 +159,16 @@ Error writeWhole(StringRef Path, StringRef Text) {
   if (!Problem)
     Problem = File.commit();
   return Problem ? failure(Path, Problem.message()) : Error::success();
+}
+
+Error writeIfDifferent(StringRef Path, StringRef Text) {
+  if (const auto Current = MemoryBuffer::getFile(Path);
+      Current && (*Current)->getBuffer() == Text)
+    return Error::success();
+  if (const std::error_code Problem =
+          fs::create_directories(sys::path::parent_path(Path)))
+    return failure(Path, Problem.message());
+  return writeWhole(Path, Text);
 }
 
 } // namespace mezzo

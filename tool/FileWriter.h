@@ -22,4 +22,7 @@ llvm::Error writeAll(llvm::ArrayRef<FileChange> Changes);
 /// is stdout.
 llvm::Error writeWhole(llvm::StringRef Path, llvm::StringRef Text);
 
+/// The same, and creates its folder. A file that holds the text keeps its date.
+llvm::Error writeIfDifferent(llvm::StringRef Path, llvm::StringRef Text);
+
 } // namespace mezzo

@@ -3,6 +3,7 @@
 #include "clang-tidy/ClangTidyModuleRegistry.h"
 #include "clang-tidy/GlobList.h"
 #include "rewrites/CheckTable.h"
+#include "clang/Lex/Preprocessor.h"
 
 using namespace llvm;
 using namespace clang::tidy;
@@ -24,6 +25,21 @@ static ClangTidyCheckFactories findLoadedChecks() {
 const ClangTidyCheckFactories &loadedChecks() {
   static const ClangTidyCheckFactories Loaded = findLoadedChecks();
   return Loaded;
+}
+
+void LoadedRun::start(ClangTidyContext &Context,
+                      clang::Preprocessor &Directives) {
+  Checks = loadedChecks().createChecksForLanguage(&Context);
+  for (const auto &Check : Checks) {
+    Check->registerMatchers(&Matchers);
+    Check->registerPPCallbacks(Directives.getSourceManager(), &Directives,
+                               &Directives);
+  }
+}
+
+void LoadedRun::finish(clang::ASTContext &Context) {
+  if (!Checks.empty())
+    Matchers.matchAST(Context);
 }
 
 std::vector<StringRef> allCheckNames() {

@@ -1,6 +1,7 @@
 #include "tool/OtherSources.h"
 
 #include "rewrites/Paths.h"
+#include "tool/Depfile.h"
 #include "tool/Workers.h"
 #include "clang/Tooling/DependencyScanning/DependencyScanningTool.h"
 #include "llvm/Support/Path.h"
@@ -10,27 +11,6 @@ using namespace clang::tooling;
 using namespace clang::tooling::dependencies;
 
 namespace mezzo {
-
-static bool isCxxSource(StringRef Path) {
-  return is_contained<StringRef>({".cpp", ".cc", ".cxx", ".c++", ".C"},
-                                 sys::path::extension(Path)) &&
-         reasonToSkip(Path).empty();
-}
-
-/// The words of a Makefile rule, in which a backslash escapes a space.
-static std::vector<std::string> wordsOf(StringRef Rule) {
-  std::vector<std::string> Words(1);
-  for (size_t I = 0; I < Rule.size(); ++I) {
-    const StringRef Pair = Rule.substr(I, 2);
-    if (Pair == "\\ " || Pair == "\\#" || Pair == "$$")
-      Words.back() += Rule[++I];
-    else if (!isSpace(Rule[I]))
-      Words.back() += Rule[I];
-    else if (!Words.back().empty())
-      Words.emplace_back();
-  }
-  return Words;
-}
 
 /// Absolute paths, or nothing if the source cannot be preprocessed.
 static std::optional<std::vector<std::string>>
@@ -43,7 +23,7 @@ filesReadBy(ArrayRef<CompileCommand> Commands,
         Scanner.getDependencyFile(Each.CommandLine, Each.Directory));
     if (!Rule)
       return std::nullopt;
-    for (const std::string &Word : wordsOf(*Rule)) {
+    for (const std::string &Word : wordsOfRule(*Rule)) {
       SmallString<256> Path(Word);
       sys::fs::make_absolute(Each.Directory, Path);
       Files.emplace_back(Path);
@@ -56,8 +36,7 @@ OtherSources::OtherSources(const CompileCommands &Commands,
                            const std::set<std::string> &Parsed, unsigned Jobs) {
   for (const std::string &Source : Commands.getAllFiles()) {
     if (sys::path::extension(Source) == ".cu")
-      errs() << "mezzo-tidy: skipping " << displayPath(Source) << ", "
-             << reasonToSkip(Source) << "\n";
+      noteSkipped(displayPath(Source));
     if (isCxxSource(Source) && !Parsed.count(Source))
       Sources.push_back(Source);
   }

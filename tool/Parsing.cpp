@@ -4,6 +4,7 @@
 #include "rewrites/Checks.h"
 #include "rewrites/PortableEdits.h"
 #include "tool/LoadedChecks.h"
+#include "tool/RealPaths.h"
 #include "clang/Frontend/CompilerInstance.h"
 #include "clang/Frontend/FrontendAction.h"
 #include "clang/Frontend/TextDiagnosticPrinter.h"
@@ -30,8 +31,8 @@ private:
 class CheckingConsumer : public SkippingConsumer {
 public:
   CheckingConsumer(CompilerInstance &Compiler, tidy::ClangTidyContext &Context,
-                   std::vector<FileFacts> &Facts)
-      : SkippingConsumer(Compiler), Own(Context), Facts(Facts) {
+                   ParsedSource &Parsed)
+      : SkippingConsumer(Compiler), Own(Context), Parsed(Parsed) {
     Context.setSourceManager(&Compiler.getSourceManager());
     Context.setASTContext(&Compiler.getASTContext());
     if (const auto Folder =
@@ -39,25 +40,21 @@ public:
       Context.setCurrentBuildDirectory(*Folder);
     Preprocessor &Directives = Compiler.getPreprocessor();
     Own.watch(Directives);
-    Loaded = loadedChecks().createChecksForLanguage(&Context);
-    for (const auto &Check : Loaded) {
-      Check->registerMatchers(&LoadedMatchers);
-      Check->registerPPCallbacks(Compiler.getSourceManager(), &Directives,
-                                 &Directives);
-    }
+    recordInclusions(Directives, Included);
+    Loaded.start(Context, Directives);
   }
 
   void HandleTranslationUnit(ASTContext &Context) override {
-    Facts.push_back(Own.collect(Context));
-    if (!Loaded.empty())
-      LoadedMatchers.matchAST(Context);
+    Parsed.Facts.push_back(Own.collect(Context));
+    Parsed.Included.push_back(std::move(Included));
+    Loaded.finish(Context);
   }
 
 private:
   Checks Own;
-  std::vector<FileFacts> &Facts;
-  std::vector<std::unique_ptr<tidy::ClangTidyCheck>> Loaded;
-  ast_matchers::MatchFinder LoadedMatchers;
+  ParsedSource &Parsed;
+  Inclusions Included;
+  LoadedRun Loaded;
 };
 
 using ConsumerMaker =
@@ -141,11 +138,9 @@ Outcome runClang(const tooling::CompilationDatabase &Commands,
 
 void useRealPaths(tooling::DiagnosticMessage &Message, StringRef Folder) {
   const auto RealPathOf = [&](StringRef Path) {
-    SmallString<256> Absolute(Path), Real;
-    llvm::sys::fs::make_absolute(Folder, Absolute);
-    return Path.empty() || llvm::sys::fs::real_path(Absolute, Real)
-               ? Path.str()
-               : Real.str().str();
+    // A name such as <built-in> is no file's.
+    const std::string Real = realPathOf(Path, Folder);
+    return Path.empty() || !llvm::sys::fs::exists(Real) ? Path.str() : Real;
   };
   Message.FilePath = RealPathOf(Message.FilePath);
   for (tooling::FileByteRange &Range : Message.Ranges)
@@ -178,15 +173,15 @@ ParsedSource parseSource(const tooling::CompilationDatabase &Commands,
   // A plugin's checks may watch every directive.
   if (!loadedChecks().createChecks(&Context).empty())
     Cache = nullptr;
-  const Outcome Result = runClang(Commands, Source, {}, Cache, Consumer,
-                                  [&](CompilerInstance &Compiler) {
-                                    return std::make_unique<CheckingConsumer>(
-                                        Compiler, Context, Parsed.Facts);
-                                  });
+  const Outcome Result = runClang(
+      Commands, Source, {}, Cache, Consumer, [&](CompilerInstance &Compiler) {
+        return std::make_unique<CheckingConsumer>(Compiler, Context, Parsed);
+      });
   if (Result == Outcome::FailsWithCache)
     return parseSource(Commands, Source, Options, Global, nullptr);
   if (Parsed.Facts.empty())
     Parsed.Facts.emplace_back().MainFile = Source;
+  Parsed.Included.resize(Parsed.Facts.size());
   for (FileFacts &Each : Parsed.Facts)
     Each.Compiles &= Result == Outcome::Compiles;
   Parsed.Diagnostics = Consumer.take();

@@ -4,6 +4,7 @@
 
 #include "clang-tidy/ClangTidyDiagnosticConsumer.h"
 #include "matchers/Facts.h"
+#include "tool/Inclusions.h"
 #include "tool/ReplacedFiles.h"
 #include "tool/cache/HeaderCache.h"
 #include "clang/Tooling/CompilationDatabase.h"
@@ -15,6 +16,8 @@ using TidyDiagnostics = std::vector<clang::tidy::ClangTidyError>;
 struct ParsedSource {
   /// One entry for each compile command; at least one.
   std::vector<FileFacts> Facts;
+  /// As many.
+  std::vector<Inclusions> Included;
   /// Clang's errors, and what the checks of plugins found. Paths are real.
   TidyDiagnostics Diagnostics;
 };

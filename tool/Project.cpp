@@ -8,9 +8,10 @@ using namespace llvm;
 namespace mezzo {
 
 Project::Project(const CommandLine &Given, const CompileCommands &Commands,
-                 std::set<std::string> Named)
+                 std::set<std::string> Named, std::string ParsesFolder)
     : Given(Given), Commands(Commands), Named(std::move(Named)),
       Pool{Given.Jobs, !Given.Quiet}, Cache(Given.Cache, !Given.Quiet),
+      Kept(std::move(ParsesFolder), Commands),
       Engine(new clang::DiagnosticIDs, EngineOptions,
              new clang::IgnoringDiagConsumer),
       Files(clang::FileSystemOptions()),
@@ -50,16 +51,32 @@ Error Project::checkCanBeParsed(StringRef Source) const {
   return Commands.optionsFor(Source).takeError();
 }
 
+std::vector<ParsedSource> Project::parse(ArrayRef<std::string> Sources,
+                                         StringRef Why) {
+  std::vector<ParsedSource> Parsed(Sources.size());
+  std::vector<std::string> Changed;
+  std::vector<ParsedSource *> Results;
+  for (auto [Source, Result] : zip_equal(Sources, Parsed)) {
+    if (std::optional<ParsedSource> Earlier = Kept.find(Source)) {
+      Result = std::move(*Earlier);
+    } else {
+      Changed.push_back(Source);
+      Results.push_back(&Result);
+    }
+  }
+  Pool.run(Changed, "Processing file", Why, [&](size_t I) {
+    *Results[I] = parseSource(Commands, Changed[I], optionsOf(Changed[I]),
+                              Given.Global, &Cache);
+    Kept.keep(Changed[I], *Results[I]);
+  });
+  return Parsed;
+}
+
 Error Project::read(ArrayRef<std::string> Sources, StringRef Why) {
   for (const std::string &Source : Sources)
     if (Error Problem = checkCanBeParsed(Source))
       return Problem;
-  std::vector<ParsedSource> Parsed(Sources.size());
-  Pool.run(Sources, "Processing file", Why, [&](size_t I) {
-    Parsed[I] = parseSource(Commands, Sources[I], optionsOf(Sources[I]),
-                            Given.Global, &Cache);
-  });
-
+  std::vector<ParsedSource> Parsed = parse(Sources, Why);
   for (auto [Source, Result] : zip_equal(Sources, Parsed)) {
     if (Named.count(Source))
       append_range(Diagnostics, Result.Diagnostics);
@@ -67,6 +84,7 @@ Error Project::read(ArrayRef<std::string> Sources, StringRef Why) {
       errs() << "mezzo-tidy: " << displayPath(Source)
              << " does not compile, so the headers that it includes stay as "
                 "they are\n";
+    append_range(Included, Result.Included);
     for (FileFacts &File : Result.Facts)
       if (Error Problem = loadTextsOf(Facts.emplace_back(std::move(File))))
         return Problem;

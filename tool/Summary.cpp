@@ -80,9 +80,15 @@ static bool printFindings(raw_ostream &Out, StringRef Heading,
   return Any;
 }
 
+static StringRef verbFor(Delivery How) {
+  if (How == Delivery::Proposed)
+    return "--fix would convert";
+  return How == Delivery::Written ? "converted" : "made converted copies of";
+}
+
 void printSummary(raw_ostream &Out, const Plan &Planned,
                   ArrayRef<Finding> Findings, SourceTexts &Texts,
-                  bool WasWritten) {
+                  Delivery How) {
   std::vector<std::string> Files;
   for (const auto &[Path, Changes] : editsByFile(Findings))
     Files.push_back(displayPath(Path));
@@ -90,9 +96,7 @@ void printSummary(raw_ostream &Out, const Plan &Planned,
     Out << "mezzo-tidy: nothing " << (Planned.IsPartlyConverted ? "more " : "")
         << "was converted\n";
   } else {
-    Out << "mezzo-tidy: "
-        << (WasWritten ? "converted " : "--fix would convert ")
-        << join(Files, ", ") << "\n";
+    Out << "mezzo-tidy: " << verbFor(How) << " " << join(Files, ", ") << "\n";
     printEdits(Out, Planned);
   }
 
@@ -114,7 +118,7 @@ void printSummary(raw_ostream &Out, const Plan &Planned,
     Out << "mezzo-tidy: no main was in sight, so any code that calls these "
            "files "
            "must use mezzo::backward and mezzo::step too\n";
-  if (WasWritten && !Files.empty())
+  if (How == Delivery::Written && !Files.empty())
     Out << "mezzo-tidy: next, link the program with mezzo::runtime\n";
 }
 

@@ -1,6 +1,7 @@
 #include "tool/ConfigurationQueries.h"
 #include "tool/Conversion.h"
 #include "tool/LoadedChecks.h"
+#include "tool/steps/Steps.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/PrettyStackTrace.h"
 #include "llvm/Support/WithColor.h"
@@ -45,14 +46,21 @@ static Expected<int> run(CommandLine Given) {
   return HasChecks ? runConversion(Given, Settings) : 0;
 }
 
+static Expected<int> run(const Words &Arguments) {
+  if (StringRef Step = Arguments.empty() ? StringRef() : Arguments.front();
+      Step.consume_front(StepFlag))
+    return runStep(Step, {Arguments.begin() + 1, Arguments.end()});
+  Expected<CommandLine> Given = parseCommandLine(Arguments);
+  return Given ? run(std::move(*Given)) : Given.takeError();
+}
+
 int main(int Count, const char **Arguments) {
   const InitLLVM Llvm(Count, Arguments);
   setBugReportMsg(
       "mezzo-tidy crashed. Please report it, with this backtrace.\n");
   // A file size limit is a failed write, which LLVM would take for a crash.
   std::signal(SIGXFSZ, SIG_IGN);
-  Expected<CommandLine> Given = parseCommandLine(Count, Arguments);
-  Expected<int> ExitCode = Given ? run(std::move(*Given)) : Given.takeError();
+  Expected<int> ExitCode = run(Words(Arguments + 1, Arguments + Count));
   if (ExitCode)
     return *ExitCode;
   WithColor::error(errs(), "mezzo-tidy")

@@ -38,7 +38,8 @@ auto lockFor(const std::string &Path) {
   });
 }
 
-/// A reader sees all of the old file, or all of the new one.
+/// Always by a rename, since readers map the file: they see all of the old one,
+/// or all of the new one.
 Error replaceFile(const std::string &Path, StringRef Bytes) {
   Expected<sys::fs::TempFile> Staged =
       sys::fs::TempFile::create(Path + ".%%%%%%");
@@ -72,10 +73,10 @@ HeaderCache::precompileFor(clang::CompilerInvocation &Invocation,
   if (Source.Headers.empty() || !isUsable())
     return std::nullopt;
   Recipe Wanted(Invocation, Source.Headers, *Disk);
-  while (Wanted.addMacrosFor(entryFor(Wanted))) {
-  }
-  const Precompiled &Found = entryFor(Wanted);
-  if (!Found.suits(Source, Wanted.projectFolders()))
+  const Precompiled *Found = &entryFor(Wanted);
+  while (Wanted.addMacrosFor(*Found))
+    Found = &entryFor(Wanted);
+  if (!Found->suits(Source, Wanted.projectFolders()))
     return std::nullopt;
 
   clang::PreprocessorOptions &Options = Invocation.getPreprocessorOpts();
@@ -88,10 +89,10 @@ HeaderCache::precompileFor(clang::CompilerInvocation &Invocation,
   const auto InMemory = makeIntrusiveRefCnt<vfs::InMemoryFileSystem>();
   InMemory->addFile(AstPath, 0,
                     MemoryBuffer::getMemBuffer(
-                        Found.Ast, AstPath, /*RequiresNullTerminator=*/false));
+                        Found->Ast, AstPath, /*RequiresNullTerminator=*/false));
   const auto Both = makeIntrusiveRefCnt<vfs::OverlayFileSystem>(Disk);
   Both->pushOverlay(InMemory);
-  return Resumption{Both, Found.Counter};
+  return Resumption{Both, Found->Counter};
 }
 
 bool HeaderCache::isUsable() {

@@ -1,0 +1,135 @@
+#include "tool/RealPaths.h"
+#include "tool/Subprocess.h"
+#include "tool/steps/ObjectTable.h"
+#include "tool/steps/Steps.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Object/ArchiveWriter.h"
+#include "llvm/Support/FileUtilities.h"
+#include "llvm/Support/Path.h"
+
+#include <deque>
+
+using namespace llvm;
+
+namespace mezzo {
+namespace {
+
+/// Finds, or makes, the converted form of each of a linker's inputs.
+class TwinInputs {
+public:
+  TwinInputs(const ObjectTable &Table, StringRef Folder, StringRef Ranlib)
+      : Folder(Folder), Ranlib(Ranlib) {
+    for (const auto &[Object, Planned] : Table.Objects)
+      if (!Planned.Twin.empty()) {
+        Twins[Object] = Planned.Twin;
+        ByName[sys::path::filename(Object)].push_back(Object);
+      }
+  }
+
+  /// Most words are their own.
+  Expected<std::string> twinOf(StringRef Word) {
+    if (Word.starts_with("-") || !sys::fs::is_regular_file(Word))
+      return Word.str();
+    const auto [Known, IsNew] = Twins.try_emplace(realPathOf(Word), Word);
+    if (IsNew && Word.ends_with(".a"))
+      if (Error Problem = twinOfArchive(Word).moveInto(Known->second))
+        return createFileError(Word, std::move(Problem));
+    return Known->second;
+  }
+
+private:
+  /// An archive does not say which folder a member came from.
+  StringRef twinOfMember(const NewArchiveMember &Member) {
+    for (const std::string &Object :
+         ByName.lookup(sys::path::filename(Member.MemberName)))
+      if (const auto Bytes = MemoryBuffer::getFile(Object);
+          Bytes && (*Bytes)->getBuffer() == Member.Buf->getBuffer())
+        return Twins[Object];
+    return "";
+  }
+
+  Expected<std::string> twinOfArchive(StringRef Path) {
+    const auto Bytes = MemoryBuffer::getFile(Path);
+    if (!Bytes)
+      return errorCodeToError(Bytes.getError());
+    const auto Archive = expectedToOptional(object::Archive::create(**Bytes));
+    // It may be a linker script.
+    if (!Archive)
+      return Path.str();
+    std::vector<object::Archive::Child> Children;
+    Error Damage = Error::success();
+    for (const object::Archive::Child &Child : (*Archive)->children(Damage))
+      Children.push_back(Child);
+    if (Damage)
+      return Damage;
+
+    std::vector<NewArchiveMember> Members;
+    bool HasTwins = false;
+    for (const object::Archive::Child &Child : Children) {
+      auto Member =
+          NewArchiveMember::getOldMember(Child, /*Deterministic=*/true);
+      if (const StringRef Twin = Member ? twinOfMember(*Member) : "";
+          !Twin.empty()) {
+        Member = NewArchiveMember::getFile(Twin, /*Deterministic=*/true);
+        HasTwins = true;
+      }
+      if (!Member)
+        return Member.takeError();
+      Member->MemberName = sys::path::filename(Member->MemberName);
+      Members.push_back(std::move(*Member));
+    }
+    if (!HasTwins)
+      return Path.str();
+    return writeTemporary(sys::path::filename(Path), Members);
+  }
+
+  Expected<std::string> writeTemporary(StringRef Name,
+                                       ArrayRef<NewArchiveMember> Members) {
+    SmallString<256> Path;
+    sys::fs::createUniquePath(Folder + "/%%%%%%%%-" + Name, Path,
+                              /*MakeAbsolute=*/false);
+    Temporaries.emplace_back(Path);
+    if (Error Problem = writeArchive(Path, Members, SymtabWritingMode::NoSymtab,
+                                     object::Archive::K_GNU,
+                                     /*Deterministic=*/true, /*Thin=*/false))
+      return Problem;
+    // Only the compiler's own tool can list the symbols of its LTO objects.
+    Expected<int> ExitCode = runCommand({Ranlib.str(), Path.str().str()});
+    if (!ExitCode)
+      return ExitCode.takeError();
+    if (*ExitCode != 0)
+      return createStringError(Ranlib + " failed");
+    return Path.str().str();
+  }
+
+  StringRef Folder, Ranlib;
+  /// By real path.
+  StringMap<std::string> Twins;
+  StringMap<Words> ByName;
+  std::deque<FileRemover> Temporaries;
+};
+
+} // namespace
+
+Expected<int> runLinkStep(const std::string &Folder, const std::string &Ranlib,
+                          Words Command) {
+  Expected<ObjectTable> Table = ObjectTable::readFrom(Folder);
+  if (!Table)
+    return Table.takeError();
+  TwinInputs Inputs(*Table, Folder, Ranlib);
+  for (std::string &Word : drop_begin(Command)) {
+    Words Parts{Word};
+    if (StringRef(Word).starts_with("-Wl,")) {
+      Parts.clear();
+      for (const StringRef Part : split(Word, ','))
+        Parts.push_back(Part.str());
+    }
+    for (std::string &Part : Parts)
+      if (Error Problem = Inputs.twinOf(Part).moveInto(Part))
+        return Problem;
+    Word = join(Parts, ",");
+  }
+  return runCommand(Command);
+}
+
+} // namespace mezzo

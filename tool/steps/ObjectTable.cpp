@@ -1,0 +1,73 @@
+#include "tool/steps/ObjectTable.h"
+
+#include "tool/FileWriter.h"
+#include "llvm/Support/JSON.h"
+#include "llvm/Support/MemoryBuffer.h"
+
+using namespace llvm;
+
+namespace mezzo {
+
+template <class T>
+static json::Object objectFrom(const std::map<std::string, T> &Entries) {
+  json::Object All;
+  for (const auto &[Key, Value] : Entries)
+    All[Key] = Value;
+  return All;
+}
+
+// These are found through their arguments' namespace.
+static json::Value toJSON(const PlannedObject &Object) {
+  return json::Object{{"stamp", Object.Stamp},
+                      {"source", Object.Source},
+                      {"forced", objectFrom(Object.Forced)},
+                      {"originals", objectFrom(Object.Originals)},
+                      {"twin", Object.Twin}};
+}
+
+static bool fromJSON(const json::Value &Value, PlannedObject &Object,
+                     json::Path Path) {
+  json::ObjectMapper Fields(Value, Path);
+  return Fields && Fields.map("stamp", Object.Stamp) &&
+         Fields.map("source", Object.Source) &&
+         Fields.map("forced", Object.Forced) &&
+         Fields.map("originals", Object.Originals) &&
+         Fields.map("twin", Object.Twin);
+}
+
+static bool fromJSON(const json::Value &Value, ObjectTable &Table,
+                     json::Path Path) {
+  json::ObjectMapper Fields(Value, Path);
+  return Fields && Fields.map("objects", Table.Objects) &&
+         Fields.map("precompiled", Table.Precompiled) &&
+         Fields.map("edited", Table.Edited);
+}
+
+std::string ObjectTable::pathIn(StringRef Folder) {
+  return (Folder + "/objects.json").str();
+}
+
+Expected<ObjectTable> ObjectTable::readFrom(StringRef Folder) {
+  const auto Text = MemoryBuffer::getFile(pathIn(Folder));
+  if (!Text)
+    return createStringError("cannot read " + pathIn(Folder) + ": " +
+                             Text.getError().message() +
+                             "; build the whole target once");
+  Expected<ObjectTable> Table = json::parse<ObjectTable>((*Text)->getBuffer());
+  if (!Table)
+    return createStringError(pathIn(Folder) + " is damaged (" +
+                             toString(Table.takeError()) +
+                             "); delete it, and build again");
+  return Table;
+}
+
+Error ObjectTable::writeTo(StringRef Folder) const {
+  std::string Text;
+  raw_string_ostream(Text) << json::Value(
+      json::Object{{"objects", objectFrom(Objects)},
+                   {"precompiled", objectFrom(Precompiled)},
+                   {"edited", Edited}});
+  return writeWhole(pathIn(Folder), Text);
+}
+
+} // namespace mezzo

@@ -1,0 +1,35 @@
+// What the plan leaves for the compiler's and the linker's launchers.
+#pragma once
+
+#include "llvm/Support/Error.h"
+
+#include <map>
+#include <vector>
+
+namespace mezzo {
+
+struct PlannedObject {
+  /// The file that is touched when the rest of this changes.
+  std::string Stamp;
+  /// As in UnitCopies.
+  std::string Source;
+  std::map<std::string, std::string> Forced, Originals;
+  /// If set, the object stays as it would be without mezzo, and the converted
+  /// one goes here.
+  std::string Twin;
+
+  bool isConverted() const { return !Source.empty() || !Forced.empty(); }
+};
+
+struct ObjectTable {
+  /// By the real path of the object, or of the header to be precompiled.
+  std::map<std::string, PlannedObject> Objects, Precompiled;
+  /// The real paths of the files with edits.
+  std::vector<std::string> Edited;
+
+  static std::string pathIn(llvm::StringRef Folder);
+  static llvm::Expected<ObjectTable> readFrom(llvm::StringRef Folder);
+  llvm::Error writeTo(llvm::StringRef Folder) const;
+};
+
+} // namespace mezzo

@@ -1,0 +1,135 @@
+#include "rewrites/Paths.h"
+#include "tool/Depfile.h"
+#include "tool/FileWriter.h"
+#include "tool/RealPaths.h"
+#include "tool/copies/CopiedProject.h"
+#include "tool/steps/Manifest.h"
+#include "tool/steps/ObjectTable.h"
+#include "tool/steps/Steps.h"
+
+using namespace llvm;
+
+namespace mezzo {
+namespace {
+
+class ObjectPlanner {
+public:
+  ObjectPlanner(const Manifest &Programs, const std::string &Folder,
+                std::vector<std::string> Edited)
+      : Programs(Programs), Folder(Folder) {
+    Table.Edited = std::move(Edited);
+    // The build system expects every one of them.
+    for (const BuiltTarget &Target : Programs.Targets) {
+      for (const auto &Own : Target.Stamps)
+        StampTexts[stampPath(Target, Own.getValue())];
+      StampTexts[stampPath(Target, "precompiled")];
+      StampTexts[stampPath(Target, "other")];
+    }
+  }
+
+  Error add(const CopiedUnit &Unit) {
+    const std::string Object = objectOf(Unit.Command);
+    const BuiltTarget &Target = Programs.Targets[Programs.Owners.at(Object)];
+    const UnitCopies &Copies = Unit.Copies;
+    PlannedObject Planned{stampOfUnit(Target, Unit), Copies.Source,
+                          Copies.Forced, Copies.Originals, ""};
+    if (Target.Built == BuiltTarget::Form::Original)
+      return Planned.isConverted() ? refuse(Target, Unit) : Error::success();
+    if (Target.Built == BuiltTarget::Form::Both && Planned.isConverted())
+      Planned.Twin = Object + ".mezzo.o";
+    for (const std::string &Header : forcedHeadersOf(Unit.Command.CommandLine))
+      if (isCMakePrecompiled(Header))
+        record(Table.Precompiled, realPathOf(Header, Unit.Command.Directory),
+               {stampPath(Target, "precompiled"), "", Copies.Forced,
+                Copies.Originals, ""});
+    record(Table.Objects, Object, Planned);
+    return Error::success();
+  }
+
+  Error write() const {
+    for (const auto &[Path, Text] : StampTexts)
+      if (Error Problem = writeIfDifferent(Path, Text))
+        return Problem;
+    return Table.writeTo(Folder);
+  }
+
+private:
+  std::string stampPath(const BuiltTarget &Target, StringRef Name) const {
+    return (Folder + "/stamps/" + Target.Name + "/" + Name).str();
+  }
+
+  /// A unity build's source is known only by those that it includes.
+  std::string stampOfUnit(const BuiltTarget &Target,
+                          const CopiedUnit &Unit) const {
+    for (const std::string &File : Unit.Files)
+      if (const auto Own = Target.Stamps.find(File); Own != Target.Stamps.end())
+        return stampPath(Target, Own->getValue());
+    return stampPath(Target, "other");
+  }
+
+  void record(std::map<std::string, PlannedObject> &Into,
+              const std::string &Key, const PlannedObject &Planned) {
+    if (!Into.try_emplace(Key, Planned).second || !Planned.isConverted())
+      return;
+    std::string &Text = StampTexts[Planned.Stamp];
+    Text += Planned.Source + "\n" + Planned.Twin + "\n";
+    for (const auto &[Name, Copy] : Planned.Forced)
+      Text += Copy + "\n";
+  }
+
+  Error refuse(const BuiltTarget &Target, const CopiedUnit &Unit) const {
+    const auto Edited = find_if(Unit.Files, [&](const std::string &File) {
+      return is_contained(Table.Edited, File);
+    });
+    return createStringError(
+        displayPath(*Edited) + " needs edits, but " + Target.Name +
+        " has to be built without them: " + Target.Obstacle);
+  }
+
+  const Manifest &Programs;
+  const std::string &Folder;
+  ObjectTable Table;
+  std::map<std::string, std::string> StampTexts;
+};
+
+} // namespace
+
+Expected<int> runPlanStep(const std::string &Folder) {
+  Expected<Manifest> Programs = Manifest::readFrom(Folder);
+  if (!Programs)
+    return Programs.takeError();
+  const Words Sources = Programs->sources();
+  if (Sources.empty())
+    return createStringError("mezzo_enable was given a target with no C++ "
+                             "source, in it or in its libraries");
+  for (const auto &Command : Programs->Commands)
+    if (sys::path::extension(Command.Filename) == ".cu")
+      noteSkipped(displayPath(Command.Filename));
+
+  Words Flags{"-j0", "--output-dir=" + Folder};
+  append_range(Flags, Sources);
+  Expected<CommandLine> Given = parseCommandLine(Flags);
+  if (!Given)
+    return Given.takeError();
+  Configuration Settings(*Given);
+  const auto Commands =
+      CompileCommands::from(Programs->Commands, *Given, Settings);
+  Expected<CopiedProject> Copied =
+      convertToCopies(*Given, *Commands, {Sources.begin(), Sources.end()});
+  if (!Copied)
+    return Copied.takeError();
+
+  ObjectPlanner Planner(*Programs, Folder, Copied->Edited);
+  for (const CopiedUnit &Unit : Copied->Units)
+    if (Error Problem = Planner.add(Unit))
+      return Problem;
+  if (Error Problem =
+          writeWhole(Folder + "/objects.d",
+                     ruleFor(ObjectTable::pathIn(Folder), Copied->Inputs)))
+    return Problem;
+  if (Error Problem = Planner.write())
+    return Problem;
+  return 0;
+}
+
+} // namespace mezzo
