@@ -2,6 +2,7 @@ add_library(mezzo_matchers OBJECT
   Archives.cpp
   Calls.cpp
   ContainerTerms.cpp
+  DatasetTerms.cpp
   Devices.cpp
   Expressions.cpp
   FactCollector.cpp
@@ -15,7 +16,9 @@ add_library(mezzo_matchers OBJECT
   Loaders.cpp
   LocalVersions.cpp
   Losses.cpp
+  ModelTerms.cpp
   OpTerms.cpp
+  Operands.cpp
   ScannedCalls.cpp
   Signatures.cpp
   SiteText.cpp
@@ -26,6 +29,7 @@ add_library(mezzo_matchers OBJECT
   TermValues.cpp
   TorchApi.cpp
   TorchTypes.cpp
+  TypeChoices.cpp
   WeightUses.cpp)
 target_link_libraries(mezzo_matchers PUBLIC mezzo_clang)
 target_precompile_headers(mezzo_matchers PRIVATE

@@ -6,7 +6,7 @@
 #include "matchers/Signatures.h"
 #include "matchers/TensorOps.h"
 #include "matchers/TermBuilder.h"
-#include "matchers/WeightUses.h"
+#include "matchers/TypeChoices.h"
 
 using namespace clang;
 

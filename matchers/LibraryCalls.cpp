@@ -6,7 +6,9 @@
 #include "matchers/Hazards.h"
 #include "matchers/Loaders.h"
 #include "matchers/Losses.h"
+#include "matchers/Operands.h"
 #include "matchers/TensorOps.h"
+#include "matchers/TypeChoices.h"
 #include "matchers/WeightUses.h"
 
 using namespace clang;

@@ -6,14 +6,6 @@ using namespace clang;
 
 namespace mezzo {
 
-static const CXXRecordDecl *classArgumentOf(const CXXRecordDecl *Class,
-                                            unsigned Index) {
-  const auto *Instance =
-      dyn_cast_or_null<ClassTemplateSpecializationDecl>(Class);
-  return Instance ? classOf(Instance->getTemplateArgs()[Index].getAsType())
-                  : nullptr;
-}
-
 /// Empty for a base class, which may be any loader.
 static std::string loaderTypeName(const CXXRecordDecl *Loader) {
   if (!isNamedAnyOf(Loader, {"StatelessDataLoader", "StatefulDataLoader"}))

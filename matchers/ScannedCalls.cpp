@@ -1,7 +1,7 @@
 #include "matchers/Expressions.h"
 #include "matchers/Scanner.h"
 #include "matchers/TensorOps.h"
-#include "matchers/WeightUses.h"
+#include "matchers/TypeChoices.h"
 #include "clang/AST/ASTLambda.h"
 #include "llvm/Support/SaveAndRestore.h"
 

@@ -57,19 +57,23 @@ private:
   Terms valuesOf(llvm::ArrayRef<const clang::Expr *> Expressions);
   bool isTracked(clang::QualType Type);
 
-  // LibTorch and mezzo, in OpTerms.cpp.
+  // LibTorch's ops and mezzo's calls, in OpTerms.cpp.
   std::optional<Term> libraryCall(const clang::CallExpr &Call);
-  std::optional<Term> modelCall(Api Meaning, const clang::CallExpr &Call);
   std::optional<Term> mezzoCall(Api Meaning, const clang::CallExpr &Call);
   Term op(OpKind Kind, const clang::CallExpr &Call);
   Term options(const clang::CallExpr &Call);
-  /// A batch of a loader or dataset, where its transforms keep the types.
-  Term exampleOf(const clang::CXXRecordDecl *Dataset, bool IsStacked = false);
   /// The type among the arguments, if one is given.
   std::optional<Term> typeIn(const clang::CallExpr &Call);
+
+  // Modules, in ModelTerms.cpp.
+  std::optional<Term> modelCall(Api Meaning, const clang::CallExpr &Call);
   Term newModel(const clang::CXXRecordDecl &Class, const clang::Expr &Where,
                 llvm::ArrayRef<const clang::Expr *> Arguments);
   Terms sharesOf(llvm::ArrayRef<const clang::Expr *> Arguments);
+
+  // Data, in DatasetTerms.cpp.
+  /// A batch of a loader or dataset, where its transforms keep the types.
+  Term exampleOf(const clang::CXXRecordDecl *Dataset, bool IsStacked = false);
 
   Term at(clang::SourceRange Where, Term Placed);
 

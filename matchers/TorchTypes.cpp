@@ -49,6 +49,14 @@ const CXXRecordDecl *classOf(QualType Type) {
   return Type->getAsCXXRecordDecl();
 }
 
+const CXXRecordDecl *classArgumentOf(const CXXRecordDecl *Class,
+                                     unsigned Index) {
+  const auto *Instance =
+      dyn_cast_or_null<ClassTemplateSpecializationDecl>(Class);
+  return Instance ? classOf(Instance->getTemplateArgs()[Index].getAsType())
+                  : nullptr;
+}
+
 bool isOrDerivesFrom(const CXXRecordDecl *Class, StringRef Name) {
   if (!Class)
     return false;

@@ -9,6 +9,10 @@ namespace mezzo {
 /// Looks through references and pointers.
 const clang::CXXRecordDecl *classOf(clang::QualType Type);
 
+/// The class that is a template's argument. Null if `Class` is no instance.
+const clang::CXXRecordDecl *classArgumentOf(const clang::CXXRecordDecl *Class,
+                                            unsigned Index);
+
 /// `Name` is qualified, and has no template arguments: `torch::nn::Module`.
 bool isOrDerivesFrom(const clang::CXXRecordDecl *Class, llvm::StringRef Name);
 

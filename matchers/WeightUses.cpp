@@ -1,75 +1,11 @@
 #include "matchers/WeightUses.h"
 
 #include "matchers/Expressions.h"
-#include "matchers/TensorOps.h"
+#include "matchers/TypeChoices.h"
 
 using namespace clang;
 
 namespace mezzo {
-
-/// The argument that is a ScalarType as it is written, or null.
-static const Expr *scalarTypeIn(ArrayRef<const Expr *> Arguments) {
-  for (const Expr *Argument : Arguments)
-    if (const Expr *Written = Argument->IgnoreUnlessSpelledInSource();
-        !Argument->isDefaultArgument() &&
-        Written->getType()->isEnumeralType() && isDtype(Written->getType()))
-      return Written;
-  return nullptr;
-}
-
-static Site *addTypeChoice(ArrayRef<const Expr *> Arguments,
-                           FunctionFacts &Facts) {
-  Unit &File = Facts.File;
-  const Expr *Chosen = scalarTypeIn(Arguments);
-  // A library's call gives a tensor's own type, or mezzo's.
-  const auto *Query = dyn_cast_or_null<CallExpr>(Chosen);
-  if (!Chosen || (Query && !(Query->getDirectCallee() &&
-                             File.Index.isProject(*Query->getDirectCallee()))))
-    return nullptr;
-  const StringRef Dtype = Query ? "" : File.Torch.dtypeOf(*Chosen);
-  if (!Dtype.empty() && !is16Bit(Dtype))
-    return nullptr;
-  Site &Added = Facts.add(SiteKind::TypeChoice, Chosen->getSourceRange());
-  Added.Name = Dtype;
-  describeArgument(*Chosen, File, Added);
-  return &Added;
-}
-
-static bool isOptions(QualType Type) {
-  return isOrDerivesFrom(classOf(Type), "c10::TensorOptions");
-}
-
-const Site *recordTypeChoice(const CallExpr &Call, FunctionFacts &Facts) {
-  const FunctionDecl *Callee = Call.getDirectCallee();
-  const bool TakesType =
-      isTensor(Call.getType())
-          ? opKindOf(Call, Facts.File).has_value()
-          : isNamedAnyOf(Callee, {"dtype"}) && isOptions(Call.getType());
-  Site *Added = TakesType ? addTypeChoice(argumentsOf(Call), Facts) : nullptr;
-  if (Added && isNamedAnyOf(Callee, {"from_blob", "view"}))
-    Added->Obstacle = "it says how bytes are to be read";
-  return Added;
-}
-
-const Site *recordTypeChoice(const CXXConstructExpr &Options,
-                             FunctionFacts &Facts) {
-  return isOptions(Options.getType())
-             ? addTypeChoice({Options.getArgs(), Options.getNumArgs()}, Facts)
-             : nullptr;
-}
-
-void record16BitType(const Expr &Constant, FunctionFacts &Facts) {
-  Facts.Result.Names16BitType = true;
-  const auto Parent = llvm::find_if_not(llvm::reverse(Facts.Ancestors),
-                                        llvm::IsaPred<ImplicitCastExpr>);
-  if (Parent == Facts.Ancestors.rend())
-    return;
-  const auto *Builtin = dyn_cast<BinaryOperator>(*Parent);
-  const auto *Overloaded = dyn_cast<CXXOperatorCallExpr>(*Parent);
-  if ((Builtin && Builtin->isEqualityOp()) ||
-      (Overloaded && Overloaded->isComparisonOp()))
-    Facts.add(SiteKind::TypeTest, Constant.getSourceRange());
-}
 
 static void recordModelCast(const CallExpr &Call, FunctionFacts &Facts) {
   const Expr *Chosen = scalarTypeIn(argumentsOf(Call));
@@ -203,51 +139,6 @@ const Site *recordWeightUses(Api Meaning, const CallExpr &Call,
   default:
     return nullptr;
   }
-}
-
-/// Whether the reference that `Call` returns is kept beyond its statement.
-static bool isKeptByReference(const CallExpr &Call,
-                              ArrayRef<const Stmt *> Ancestors) {
-  if (!Call.isGLValue())
-    return false;
-  for (const Stmt *Parent : llvm::reverse(Ancestors)) {
-    const auto *Outer = dyn_cast<Expr>(Parent);
-    if (!Outer)
-      return isa<DeclStmt, ReturnStmt>(Parent);
-    if (!Outer->isGLValue() && !Outer->hasPlaceholderType())
-      return false;
-  }
-  return false;
-}
-
-Values recordOperands(OpKind Op, const CallExpr &Call, FunctionFacts &Facts) {
-  const Api Meaning = Facts.File.Torch.ofCall(&Call);
-  // These read only their operand's shape, or have a converted form.
-  const bool AsksForType =
-      isNamedAnyOf(calleeOf(Call), {"dtype", "element_size", "nbytes",
-                                    "options", "scalar_type"});
-  if ((Op == OpKind::Query && !AsksForType) ||
-      (Meaning == Api::Save && isNamedAnyOf(calleeOf(Call), {"save"})))
-    return {};
-  Values Sites;
-  for (const Operand &Each : operandsOf(Call, Facts.File)) {
-    Site &Added = Facts.add(SiteKind::Operand, Each.Value->getSourceRange(),
-                            Facts.Walked.lookup(Each.Value));
-    describeArgument(*Each.Value, Facts.File, Added);
-    Added.IsReadRaw = Op == OpKind::Raw || Meaning == Api::AutogradApply;
-    // A marked list is a copy, so a write into it would be lost.
-    if (Added.ReturnsSeveral &&
-        (Op == OpKind::Write ||
-         isNamedAnyOf(calleeOf(Call), {"vector_to_parameters"})))
-      Added.PassesTensors = false;
-    const bool NeedsName = Each.Parameter &&
-                           isWritable(Each.Parameter->getType()) &&
-                           !calleeOf(Call)->isFunctionTemplateSpecialization();
-    if (NeedsName || isKeptByReference(Call, Facts.Ancestors))
-      Added.Obstacle = "the op takes or returns it by reference";
-    Sites.push_back({Added.value()});
-  }
-  return Sites;
 }
 
 } // namespace mezzo

@@ -16,7 +16,8 @@ static bool extendLast(Edits &Earlier, const Edit &Next) {
   return true;
 }
 
-Edits joinTouching(ArrayRef<Edit> Sorted) {
+/// Makes one edit of those that touch, which fixes their order.
+static Edits joinTouching(ArrayRef<Edit> Sorted) {
   Edits Joined;
   for (const Edit &Next : Sorted)
     if (!extendLast(Joined, Next))

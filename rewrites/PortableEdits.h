@@ -7,9 +7,6 @@
 
 namespace mezzo {
 
-/// Makes one edit of those that touch, which fixes their order.
-Edits joinTouching(llvm::ArrayRef<Edit> Sorted);
-
 /// The same change as edits that each replace some text with some other, so
 /// that making one twice is like making it once.
 Edits makeRepeatable(llvm::ArrayRef<Edit> Sorted, llvm::StringRef Source);
