@@ -41,7 +41,7 @@ if(PROJECT_IS_TOP_LEVEL)
   include(cmake/Archive.cmake)
 endif()
 # For a project that has mezzo as a subdirectory, as with FetchContent.
-include(cmake/MezzoEnable.cmake OPTIONAL)
+include(cmake/MezzoEnable.cmake)
 
 if(MEZZO_BUILD_TESTS)
   enable_testing()

@@ -99,3 +99,15 @@ def test_the_runtime_builds_without_llvm_beside_an_installed_tool(project, scrat
     programs = install(project, shell, scratch / "runtime")
     assert "mezzo-run" in programs
     assert "mezzo-tidy" not in programs
+
+
+def test_two_halves_in_one_prefix_serve_only_this_torch(project, scratch, shell, torch):
+    install(project, shell, scratch / "tool")
+    found = f"-Dmezzo_ROOT={scratch / 'tool'}"
+    later = UserProject(scratch / "later", shell)
+    later.configure(found, f"-DCMAKE_PREFIX_PATH={torch}")
+    later.build()
+    assert_trains([later.program])
+
+    with pytest.raises(AssertionError, match=r"built for LibTorch 2\.16\.[^:]*LibTorch\s+2\.10\."):
+        UserProject(scratch / "other", os.environ).configure(found)
