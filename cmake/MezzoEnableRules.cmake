@@ -23,8 +23,11 @@ function(_mezzo_convert_enabled)
   _mezzo_add_source_targets(${plans})
 endfunction()
 
-function(_mezzo_folder_of out plan)
-  set(${out} "${CMAKE_BINARY_DIR}/mezzo-converted/${plan}$<$<BOOL:$<CONFIG>>:-$<CONFIG>>" PARENT_SCOPE)
+# Each configuration has its own. The folder may be deleted, so the manifest is not in it.
+function(_mezzo_paths_of out_folder out_manifest plan)
+  set(name "${plan}$<$<BOOL:$<CONFIG>>:-$<CONFIG>>")
+  set(${out_folder} "${CMAKE_BINARY_DIR}/mezzo-converted/${name}" PARENT_SCOPE)
+  set(${out_manifest} "${CMAKE_BINARY_DIR}/CMakeFiles/mezzo-manifests/${name}.txt" PARENT_SCOPE)
 endfunction()
 
 # Sets build_<target> to how each target in the group is compiled:
@@ -86,9 +89,9 @@ function(_mezzo_describe_target out_manifest out_stamps target build folder)
 endfunction()
 
 function(_mezzo_convert_group plan group others)
-  _mezzo_folder_of(folder ${plan})
+  _mezzo_paths_of(folder manifest_path ${plan})
   _mezzo_choose_builds("${group}" "${others}")
-  set(manifest "database ${CMAKE_BINARY_DIR}\n")
+  set(manifest "database ${CMAKE_BINARY_DIR}\noutput ${folder}\n")
   set(stamps "")
   set(launched "")
   foreach(target IN LISTS group)
@@ -99,13 +102,12 @@ function(_mezzo_convert_group plan group others)
       list(APPEND launched ${target})
     endif()
   endforeach()
-  file(GENERATE OUTPUT "${folder}/manifest.txt" CONTENT "${manifest}")
+  file(GENERATE OUTPUT "${manifest_path}" CONTENT "${manifest}")
 
   _mezzo_add_inputs_target(mezzo-inputs-${plan} generated "${launched}")
   add_custom_command(OUTPUT "${folder}/objects.json" BYPRODUCTS ${stamps}
-    COMMAND mezzo::tidy --cmake-step=plan "${folder}"
-    DEPENDS mezzo::tidy "${folder}/manifest.txt" "${CMAKE_BINARY_DIR}/compile_commands.json"
-      ${generated}
+    COMMAND mezzo::tidy --cmake-step=plan "${manifest_path}"
+    DEPENDS mezzo::tidy "${manifest_path}" "${CMAKE_BINARY_DIR}/compile_commands.json" ${generated}
     DEPFILE "${folder}/objects.d"
     WORKING_DIRECTORY "${CMAKE_SOURCE_DIR}"
     COMMENT "Converting ${plan} to mixed precision" VERBATIM)
@@ -115,11 +117,10 @@ function(_mezzo_convert_group plan group others)
   foreach(target IN LISTS launched)
     add_dependencies(${target} mezzo-convert-${plan})
     _mezzo_launch_compiler(${target} "${folder}")
+    target_include_directories(${target} SYSTEM PRIVATE
+      "$<TARGET_PROPERTY:mezzo::runtime,INTERFACE_INCLUDE_DIRECTORIES>")
     get_target_property(type ${target} TYPE)
-    if(type MATCHES "STATIC|OBJECT")
-      target_include_directories(${target} SYSTEM PRIVATE
-        "$<TARGET_PROPERTY:mezzo::runtime,INTERFACE_INCLUDE_DIRECTORIES>")
-    else()
+    if(NOT type MATCHES "STATIC|OBJECT")
       _mezzo_link_runtime(${target})
       if(manifest MATCHES "\nbuild both\n")
         _mezzo_launch_linker(${target} "${folder}")
@@ -193,37 +194,32 @@ function(_mezzo_launch_linker target folder)
   _mezzo_prepend_launcher(${target} CXX_LINKER_LAUNCHER link "${folder}" "${ranlib}")
 endfunction()
 
-# Sets the property, since target_link_libraries refuses to mix its two forms. The runtime goes right
-# after whatever brings LibTorch: further on, CMake would move LibTorch behind other libraries, whose
-# BLAS would then change fp32 results.
+# Sets the property, since target_link_libraries refuses to mix its two forms.
 function(_mezzo_link_runtime target)
-  get_property(items TARGET ${target} PROPERTY LINK_LIBRARIES)
-  set(position 0)
-  set(seen 0)
-  foreach(item IN LISTS items)
-    math(EXPR seen "${seen} + 1")
-    if(TARGET "${item}")
-      _mezzo_uses_torch(brings_torch ${item})
-      if(brings_torch)
-        set(position ${seen})
-        break()
-      endif()
-    endif()
-  endforeach()
+  # Given the target, CMake would move LibTorch behind it and the program's other libraries, whose
+  # BLAS would then change fp32 results. The file alone moves nothing.
+  set(runtime "$<TARGET_LINKER_FILE:mezzo::runtime>")
+  _mezzo_uses_torch(has_torch ${target})
+  if(NOT has_torch)
+    set(runtime mezzo::runtime)
+  endif()
   # A static library further on may be all that calls it.
-  list(INSERT items ${position} -Wl,--push-state,--no-as-needed mezzo::runtime -Wl,--pop-state)
-  set_property(TARGET ${target} PROPERTY LINK_LIBRARIES "${items}")
+  set_property(TARGET ${target} APPEND PROPERTY LINK_LIBRARIES
+    -Wl,--push-state,--no-as-needed "${runtime}" -Wl,--pop-state)
+  target_link_options(${target} PRIVATE "$<TARGET_PROPERTY:mezzo::runtime,INTERFACE_LINK_OPTIONS>")
+  get_target_property(real_name mezzo::runtime NAME)
+  add_dependencies(${target} ${real_name})
 endfunction()
 
 function(_mezzo_add_source_targets)
-  set(folders "")
+  set(manifests "")
   foreach(plan IN LISTS ARGN)
-    _mezzo_folder_of(folder ${plan})
-    list(APPEND folders "${folder}")
+    _mezzo_paths_of(folder manifest_path ${plan})
+    list(APPEND manifests "${manifest_path}")
   endforeach()
   list(TRANSFORM ARGN PREPEND mezzo-inputs- OUTPUT_VARIABLE inputs)
   foreach(step check diff fix)
-    add_custom_target(mezzo-${step} COMMAND mezzo::tidy --cmake-step=${step} ${folders}
+    add_custom_target(mezzo-${step} COMMAND mezzo::tidy --cmake-step=${step} ${manifests}
       WORKING_DIRECTORY "${CMAKE_SOURCE_DIR}" USES_TERMINAL VERBATIM)
     add_dependencies(mezzo-${step} ${inputs})
   endforeach()

@@ -144,12 +144,12 @@ Words checkingSyntaxOnly(const Words &Command) {
       // GCC would take the compiled form, however stale.
       for (const std::string &Header : headersForcedBy(Silent[++I], "."))
         Kept.insert(Kept.end(), {"-include", Header});
-    } else if (!Word.starts_with("@") && !Word.starts_with("-fmodule") &&
-               !Word.starts_with("-fdeps")) {
+    } else if (Word != "-c" && !Word.starts_with("@") &&
+               !Word.starts_with("-fmodule") && !Word.starts_with("-fdeps")) {
       Kept.push_back(Word.str());
     }
   }
-  Kept.push_back("-fsyntax-only");
+  Kept.insert(Kept.end(), {"-fsyntax-only", "-w"});
   return Kept;
 }
 

@@ -22,8 +22,8 @@ Words forcedHeadersOf(const Words &Command);
 /// Whether it is the header that CMake writes for precompiling, or its source.
 bool isCMakePrecompiled(llvm::StringRef Path);
 
-/// The command for its own compiler, but with no output, and no input that a
-/// build would have to make first.
+/// The command for its own compiler, but with no output, no warning, and no
+/// input that a build would have to make first.
 Words checkingSyntaxOnly(const Words &Command);
 
 /// Removes ccache and its like from the front.

@@ -14,6 +14,8 @@ static void readLine(StringRef Line, Manifest &Into) {
   auto [Key, Value] = Line.split(' ');
   if (Key == "database")
     Into.BuildFolder = Value;
+  if (Key == "output")
+    Into.OutputFolder = Value;
   if (Key == "target")
     Into.Targets.emplace_back().Name = Value;
   if (Into.Targets.empty())
@@ -31,8 +33,7 @@ static void readLine(StringRef Line, Manifest &Into) {
   }
 }
 
-Expected<Manifest> Manifest::readFrom(StringRef Folder) {
-  const std::string Path = (Folder + "/manifest.txt").str();
+Expected<Manifest> Manifest::readFrom(const std::string &Path) {
   const auto Text = MemoryBuffer::getFile(Path);
   if (!Text)
     return createStringError("cannot read " + Path + ": " +

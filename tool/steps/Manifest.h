@@ -27,13 +27,15 @@ struct BuiltTarget {
 struct Manifest {
   /// The one with compile_commands.json.
   std::string BuildFolder;
+  /// Where the conversion goes.
+  std::string OutputFolder;
   std::vector<BuiltTarget> Targets;
   /// Indices into those, by the real paths of their objects.
   llvm::StringMap<unsigned> Owners;
   /// The commands that make the objects.
   std::vector<clang::tooling::CompileCommand> Commands;
 
-  static llvm::Expected<Manifest> readFrom(llvm::StringRef Folder);
+  static llvm::Expected<Manifest> readFrom(const std::string &Path);
   /// The real paths of the C++ sources.
   std::vector<std::string> sources() const;
 };

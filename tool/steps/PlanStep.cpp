@@ -94,8 +94,8 @@ private:
 
 } // namespace
 
-Expected<int> runPlanStep(const std::string &Folder) {
-  Expected<Manifest> Programs = Manifest::readFrom(Folder);
+Expected<int> runPlanStep(const std::string &ManifestPath) {
+  Expected<Manifest> Programs = Manifest::readFrom(ManifestPath);
   if (!Programs)
     return Programs.takeError();
   const Words Sources = Programs->sources();
@@ -106,6 +106,7 @@ Expected<int> runPlanStep(const std::string &Folder) {
     if (sys::path::extension(Command.Filename) == ".cu")
       noteSkipped(displayPath(Command.Filename));
 
+  const std::string &Folder = Programs->OutputFolder;
   Words Flags{"-j0", "--output-dir=" + Folder};
   append_range(Flags, Sources);
   Expected<CommandLine> Given = parseCommandLine(Flags);
@@ -123,9 +124,9 @@ Expected<int> runPlanStep(const std::string &Folder) {
   for (const CopiedUnit &Unit : Copied->Units)
     if (Error Problem = Planner.add(Unit))
       return Problem;
-  if (Error Problem =
-          writeWhole(Folder + "/objects.d",
-                     ruleFor(ObjectTable::pathIn(Folder), Copied->Inputs)))
+  if (Error Problem = writeIfDifferent(
+          Folder + "/objects.d",
+          ruleFor(ObjectTable::pathIn(Folder), Copied->Inputs)))
     return Problem;
   if (Error Problem = Planner.write())
     return Problem;

@@ -9,10 +9,10 @@ using namespace llvm;
 namespace mezzo {
 
 /// An ordinary run, on the sources of all these manifests.
-static Expected<int> runOnSources(Words Flags, const Words &Folders) {
+static Expected<int> runOnSources(Words Flags, const Words &Manifests) {
   std::string BuildFolder;
-  for (const std::string &Folder : Folders) {
-    Expected<Manifest> Programs = Manifest::readFrom(Folder);
+  for (const std::string &Path : Manifests) {
+    Expected<Manifest> Programs = Manifest::readFrom(Path);
     if (!Programs)
       return Programs.takeError();
     BuildFolder = Programs->BuildFolder;

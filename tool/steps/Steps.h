@@ -13,8 +13,8 @@ inline constexpr llvm::StringRef StepFlag = "--cmake-step=";
 /// These return the exit code.
 llvm::Expected<int> runStep(llvm::StringRef Name, const Words &Arguments);
 
-/// Converts the programs of the manifest in `Folder`, before any is compiled.
-llvm::Expected<int> runPlanStep(const std::string &Folder);
+/// Converts the programs of the manifest, before any is compiled.
+llvm::Expected<int> runPlanStep(const std::string &ManifestPath);
 
 /// Runs a compile command on the copies that the plan has made for it.
 llvm::Expected<int> runCompileStep(const std::string &Folder,
