@@ -1,0 +1,83 @@
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("projects")
+
+from projects import GENERATORS, Project, compiler_path, run, tool  # noqa: E402
+
+from scripts.workspace import ROOT  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption("--mezzo-build", type=Path, required=True, help="mezzo's build folder")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "full: too slow for the quick suite")
+
+
+@pytest.fixture(scope="session")
+def mezzo_build(request):
+    return request.config.getoption("--mezzo-build").resolve()
+
+
+@pytest.fixture(scope="session")
+def tidy(mezzo_build):
+    return mezzo_build / "bin" / "mezzo-tidy"
+
+
+@pytest.fixture(scope="session")
+def standin(tidy, tmp_path_factory):
+    """A prefix with mezzo's tool and CMake files, and a LibTorch and runtime that only print."""
+    build, prefix = tmp_path_factory.mktemp("standin"), tmp_path_factory.mktemp("the prefix")
+    configure = ["cmake", "-S", Path(__file__).parent / "standin", "-B", build, "-GNinja"]
+    options = [f"-DTIDY={tidy}", f"-DMODULES={ROOT / 'cmake'}", f"-DCMAKE_INSTALL_PREFIX={prefix}"]
+    run(*configure, *options)
+    run("ninja", "-C", build, "install")
+    return prefix
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_header_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MEZZO_CACHE_DIR", str(tmp_path_factory.mktemp("header-cache")))
+        yield
+
+
+@pytest.fixture
+def project_with(standin, tmp_path):
+    def make(generator="ninja", compiler="gcc"):
+        options = [
+            f"-G{GENERATORS[generator]}",
+            f"-DCMAKE_CXX_COMPILER={compiler_path(compiler)}",
+            f"-DCMAKE_PREFIX_PATH={standin}",
+            # GNU ld's list of its inputs does not escape spaces, so Ninja would link every time.
+            "-DCMAKE_LINK_DEPENDS_USE_LINKER=OFF",
+        ]
+        if generator == "make":
+            options.append(f"-DCMAKE_MAKE_PROGRAM={tool('make')}")
+        return Project(tmp_path, options)
+
+    return make
+
+
+@pytest.fixture
+def project(project_with):
+    return project_with()
+
+
+def slow(*names):
+    return [pytest.param(name, marks=pytest.mark.full) for name in names]
+
+
+@pytest.fixture(params=["ninja-gcc", *slow("make-clang", "ninja-clang", "make-gcc")])
+def any_project(request, project_with):
+    """Under each generator and each compiler."""
+    return project_with(*request.param.split("-"))
+
+
+@pytest.fixture(params=["ninja-gcc", "make-clang", *slow("ninja-clang", "make-gcc")])
+def each_project(request, project_with):
+    """The same, and the quick suite too has both of each."""
+    return project_with(*request.param.split("-"))

@@ -1,0 +1,86 @@
+"""With the real LibTorch and runtime, a build's conversion trains."""
+
+import os
+
+import pytest
+from projects import Project, compiler_path, run, snippet, tool
+
+pytestmark = pytest.mark.full
+
+FILES = {
+    "model/model.h": """\
+#pragma once
+#include <torch/torch.h>
+struct Model : torch::nn::Module {
+  torch::nn::Linear layer = register_module("layer", torch::nn::Linear(8, 1));
+  torch::Tensor forward(const torch::Tensor& x) { return layer(x); }
+};
+inline torch::Tensor loss_of(Model& model, const torch::Tensor& x) {
+  return torch::mse_loss(model.forward(x), x.sum(1, true));
+}
+double update(Model& model, torch::optim::Optimizer& optimizer);
+""",
+    "model/update.cpp": """\
+#include "model.h"
+double update(Model& model, torch::optim::Optimizer& optimizer) {
+  optimizer.zero_grad();
+  auto loss = loss_of(model, torch::randn({32, 8}));
+  loss.backward();
+  optimizer.step();
+  return loss.item<double>();
+}
+""",
+    "train.cpp": """\
+#include "model/model.h"
+int main() {
+  torch::manual_seed(0);
+  Model model;
+  torch::optim::SGD optimizer(model.parameters(), 0.05);
+  for (int step = 0; step < 60; ++step) std::printf("%.9g\\n", update(model, optimizer));
+}
+""",
+}
+CMAKE = """
+add_library(model STATIC model/update.cpp)
+target_link_libraries(model PUBLIC torch)
+target_precompile_headers(model PRIVATE <torch/torch.h>)
+foreach(name train original)
+  add_executable(${name} train.cpp)
+  target_link_libraries(${name} PRIVATE model)
+  target_precompile_headers(${name} REUSE_FROM model)
+endforeach()
+mezzo_enable(train)
+"""
+
+
+def losses_of(program, precision):
+    printed = run(program, env=os.environ | {"MEZZO_PRECISION": precision}).splitlines()
+    return [float(line) for line in printed if not line.startswith("mezzo")]
+
+
+def assert_trains_in_16_bits(program):
+    exact = losses_of(program, "fp32")
+    for precision in ["bf16", "fp16"]:
+        losses = losses_of(program, precision)
+        assert losses[0] != exact[0]
+        assert losses[0] == pytest.approx(exact[0], rel=0.02)
+        assert losses[-1] < losses[0] / 1000
+
+
+def test_with_cmake(tmp_path, mezzo_build):
+    options = ["-GNinja", f"-DCMAKE_CXX_COMPILER={compiler_path('gcc')}"]
+    project = Project(tmp_path, [*options, f"-Dmezzo_DIR={mezzo_build}", "-Wno-dev"])
+    project.configure(CMAKE, FILES)
+    project.rebuild()
+    original = losses_of(project.binary / "original", "bf16")
+    assert losses_of(project.binary / "train", "fp32") == original
+    assert_trains_in_16_bits(project.binary / "train")
+
+
+def test_with_the_manuals_makefile(tmp_path, mezzo_build, monkeypatch):
+    project = Project(tmp_path)
+    project.write({"Makefile": snippet("make").replace("-O2", "-O0"), **FILES})
+    monkeypatch.setenv("PKG_CONFIG_PATH", str(mezzo_build / "lib" / "pkgconfig"))
+    monkeypatch.setenv("PATH", f"{mezzo_build}/bin:{os.environ['PATH']}:{tool('make').parent}")
+    run(tool("make"), "-j2", f"CXX={compiler_path('gcc')}", cwd=project.source)
+    assert_trains_in_16_bits(project.source / "train")
