@@ -59,6 +59,7 @@ add_library(mezzo_runtime_objects OBJECT
   src/weights/masters.cpp
   src/weights/program_type.cpp
   src/weights/statistics.cpp)
+add_subdirectory(src/audit)
 add_subdirectory(src/config)
 add_subdirectory(src/fusion)
 add_subdirectory(src/monitor)

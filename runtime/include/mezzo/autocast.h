@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "mezzo/export.h"
+#include "mezzo/source_line.h"
 #include "mezzo/upcast.h"
 
 namespace mezzo {
@@ -17,7 +18,7 @@ enum class RegionMode { off, lowered, fp32 };
 
 class MEZZO_API RegionGuard {
  public:
-  explicit RegionGuard(RegionMode mode);
+  explicit RegionGuard(RegionMode mode, SourceLine line = {});
   RegionGuard(const RegionGuard&) = delete;
   RegionGuard& operator=(const RegionGuard&) = delete;
   ~RegionGuard();
@@ -30,6 +31,7 @@ class MEZZO_API RegionGuard {
   bool active_ = false;
   bool upcasts_results_ = false;
   RegionMode outer_mode_ = RegionMode::off;
+  SourceLine outer_line_;
   int outer_graph_task_ = -1;
   bool outer_evaluates_in_fp32_ = false;
   bool key_was_included_ = false;
@@ -37,9 +39,9 @@ class MEZZO_API RegionGuard {
 };
 
 template <class Body>
-auto run_in_region(RegionMode mode, Body&& body) {
+auto run_in_region(RegionMode mode, SourceLine line, Body&& body) {
   using Result = std::decay_t<std::invoke_result_t<Body>>;
-  const RegionGuard guard(mode);
+  const RegionGuard guard(mode, line);
   if constexpr (std::is_void_v<Result>) {
     std::forward<Body>(body)();
   } else {
@@ -54,27 +56,29 @@ auto run_in_region(RegionMode mode, Body&& body) {
 /// Calls `body` in mixed precision. On leaving the outermost region, 16-bit tensors in its result
 /// become fp32, inside standard containers and plain structs too.
 template <class Body>
-auto autocast(Body&& body) {
-  return detail::run_in_region(detail::RegionMode::lowered, std::forward<Body>(body));
+auto autocast(Body&& body, detail::SourceLine line = detail::SourceLine::here()) {
+  return detail::run_in_region(detail::RegionMode::lowered, line, std::forward<Body>(body));
 }
 
 /// Calls `body` in fp32, even on 16-bit tensors from the region around it.
 template <class Body>
-auto fp32(Body&& body) {
-  return detail::run_in_region(detail::RegionMode::fp32, std::forward<Body>(body));
+auto fp32(Body&& body, detail::SourceLine line = detail::SourceLine::here()) {
+  return detail::run_in_region(detail::RegionMode::fp32, line, std::forward<Body>(body));
 }
 
 /// A mixed-precision region that lasts as long as this object. It has no result to upcast: pass
 /// tensors that outlive it through mezzo::upcast.
 class AutocastGuard : detail::RegionGuard {
  public:
-  AutocastGuard() : RegionGuard(detail::RegionMode::lowered) {}
+  AutocastGuard(detail::SourceLine line = detail::SourceLine::here())
+      : RegionGuard(detail::RegionMode::lowered, line) {}
 };
 
 /// The scope-guard form of mezzo::fp32.
 class Fp32Guard : detail::RegionGuard {
  public:
-  Fp32Guard() : RegionGuard(detail::RegionMode::fp32) {}
+  Fp32Guard(detail::SourceLine line = detail::SourceLine::here())
+      : RegionGuard(detail::RegionMode::fp32, line) {}
 };
 
 /// Does to a copy of `value` what the outermost region does to its result, in a region or not.

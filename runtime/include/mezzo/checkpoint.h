@@ -35,6 +35,20 @@ void save_archive(torch::serialize::OutputArchive& archive, Destination&&... des
   }
 }
 
+/// `path`, unless mezzo-audit had this run's own save go elsewhere.
+MEZZO_API std::string file_to_load(const std::string& path);
+
+template <class Value, class Source, class... Rest>
+void read_source(Value& value, Source&& source, Rest&&... rest) {
+  // Characters that come with a size are the archive itself.
+  if constexpr (std::is_convertible_v<Source, std::string> &&
+                !(std::is_integral_v<std::decay_t<Rest>> || ...)) {
+    torch::load(value, file_to_load(source), std::forward<Rest>(rest)...);
+  } else {
+    torch::load(value, std::forward<Source>(source), std::forward<Rest>(rest)...);
+  }
+}
+
 /// Call `read` while the tensors of the first argument are fp32.
 MEZZO_API void load_into(const torch::nn::Module& model, c10::function_ref<void()> read);
 MEZZO_API void load_into(const torch::optim::Optimizer& optimizer, c10::function_ref<void()> read);
@@ -102,13 +116,13 @@ void save(const Value& value, torch::serialize::OutputArchive& archive) {
 /// `torch::load(value, source...)`.
 template <class Value, class... Source>
 void load(Value& value, Source&&... source) {
-  detail::load_value(value, [&] { torch::load(value, std::forward<Source>(source)...); });
+  detail::load_value(value, [&] { detail::read_source(value, std::forward<Source>(source)...); });
 }
 
 template <class... Source>
 void load(std::vector<at::Tensor>& tensors, Source&&... source) {
   // This form only appends new tensors.
-  torch::load(tensors, std::forward<Source>(source)...);
+  detail::read_source(tensors, std::forward<Source>(source)...);
 }
 
 /// `value.load(archive)`, for a model or an optimizer, or a pointer to one.

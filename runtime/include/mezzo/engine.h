@@ -59,9 +59,9 @@ class MEZZO_API EngineBase {
 
   /// Calls `body` in a region of this engine's precision, for methods other than `forward`.
   template <class Body>
-  auto run(Body&& body) const {
+  auto run(Body&& body, detail::SourceLine line = detail::SourceLine::here()) const {
     const detail::EngineScope scope(state());
-    return mezzo::autocast(std::forward<Body>(body));
+    return mezzo::autocast(std::forward<Body>(body), line);
   }
 
   /// Takes a micro-batch's undivided loss, and returns it divided by the accumulation steps. The
@@ -128,16 +128,17 @@ class Engine : public EngineBase {
                 "An engine needs a torch::nn::Module. Put an AnyModule in a Sequential.");
 
   Engine(const std::shared_ptr<Module>& model, const Config& config,
-         std::optional<detail::OptimizerRef> optimizer)
-      : EngineBase(model, config, std::move(optimizer)), model_(model.get()) {}
+         std::optional<detail::OptimizerRef> optimizer,
+         detail::SourceLine line = detail::SourceLine::here())
+      : EngineBase(model, config, std::move(optimizer)), model_(model.get()), line_(line) {}
 
   template <class Other, class = std::enable_if_t<std::is_same_v<detail::Pointee<Other>, Module>>>
-  Engine(Engine<Other>&& other) : Engine(&other.module(), std::move(other)) {}
+  Engine(Engine<Other>&& other) : Engine(&other.module(), other.line_, std::move(other)) {}
 
   /// The model's `forward`, in a region. Its arguments are passed on as they are.
   template <class... Arguments>
   auto forward(Arguments&&... arguments) const {
-    return run([&] { return model_->forward(std::forward<Arguments>(arguments)...); });
+    return run([&] { return model_->forward(std::forward<Arguments>(arguments)...); }, line_);
   }
 
   template <class... Arguments>
@@ -150,23 +151,31 @@ class Engine : public EngineBase {
   void eval() const { model_->eval(); }
 
  private:
-  Engine(Module* model, EngineBase&& rest) : EngineBase(std::move(rest)), model_(model) {}
+  template <class Other>
+  friend class Engine;
+
+  Engine(Module* model, detail::SourceLine line, EngineBase&& rest)
+      : EngineBase(std::move(rest)), model_(model), line_(line) {}
 
   Module* model_;
+  /// Where it was made, since a variadic `forward` cannot learn where it is called.
+  detail::SourceLine line_;
 };
 
 /// An engine with the config's optimizer, or with none, for evaluation. Move the model to its
 /// device first. A holder or `shared_ptr` is shared; any other model must outlive the engine.
 template <class Held>
-Engine<detail::Pointee<Held>> initialize(Held&& model, const Config& config) {
-  return {detail::share(std::forward<Held>(model)), config, std::nullopt};
+Engine<detail::Pointee<Held>> initialize(Held&& model, const Config& config,
+                                         detail::SourceLine line = detail::SourceLine::here()) {
+  return {detail::share(std::forward<Held>(model)), config, std::nullopt, line};
 }
 
 /// The same with the program's optimizer, which wins over the config's. It is held likewise.
 template <class Held>
 Engine<detail::Pointee<Held>> initialize(Held&& model, detail::OptimizerRef optimizer,
-                                         const Config& config) {
-  return {detail::share(std::forward<Held>(model)), config, std::move(optimizer)};
+                                         const Config& config,
+                                         detail::SourceLine line = detail::SourceLine::here()) {
+  return {detail::share(std::forward<Held>(model)), config, std::move(optimizer), line};
 }
 
 }  // namespace mezzo

@@ -3,6 +3,7 @@
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/autograd.h>
 
+#include "audit/steps.h"
 #include "engine/engine_state.h"
 #include "mezzo/error.h"
 #include "region/region.h"
@@ -107,6 +108,7 @@ at::Tensor EngineBase::backward(const at::Tensor& loss, bool retain_graph) {
   call.accumulates = gradient_accumulation_steps() > 1;
   call.may_stay_local = !engine.session->next_step_updates(optimizer);
   engine.session->before_backward(optimizer, divided);
+  detail::audit::note_losses(call.roots);
 
   engine.trainer.backward(call, [&](const std::vector<at::Tensor>& seeds, bool retain) {
     torch::autograd::backward(call.roots, seeds, retain, /*create_graph=*/false, call.inputs);
@@ -129,7 +131,7 @@ StepResult EngineBase::step() {
   detail::prepare_step(optimizer, engine.config.zero);
   const auto clear = c10::make_scope_exit([&] { engine.clear_gradients(); });
   return engine.session->step(optimizer, [&](std::optional<double> max_norm) {
-    return engine.trainer.step(optimizer, max_norm);
+    return detail::audit::watched_step(engine.trainer, optimizer, max_norm);
   });
 }
 

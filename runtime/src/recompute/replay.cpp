@@ -89,7 +89,7 @@ void BufferUndo::before_write(const at::Tensor& buffer) {
 }
 
 CallContext::CallContext(const std::vector<at::Tensor>& tensors)
-    : settings_(settings()), mode_(current_mode()), random_(tensors) {
+    : settings_(settings()), mode_(current_mode()), line_(current_region_line()), random_(tensors) {
   settings_.stopwatch = nullptr;
 }
 
@@ -97,12 +97,9 @@ void CallContext::enter(c10::function_ref<void()> body) const {
   Settings chosen = settings_;
   const SettingsScope scope(chosen);
   const c10::AutoGradMode with_gradients(true);
-  const RegionGuard region(mode_);
+  const RegionGuard region(mode_, line_);
   // Even with no region, the ops must be seen for BufferUndo to learn of their writes.
-  register_op_rules();
-  const c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
-  const c10::impl::ForceDispatchKeyGuard seen(keys.included_.add(kRegionKey),
-                                              keys.excluded_.remove(kRegionKey));
+  const VisibleOps seen(/*is_needed=*/true);
   random_.replay(body);
 }
 

@@ -63,6 +63,7 @@ class CallContext {
  private:
   Settings settings_;
   RegionMode mode_;
+  SourceLine line_;
   RandomState random_;
 };
 

@@ -9,7 +9,7 @@
 
 #include <unordered_map>
 
-#include "region/scripted_backward.h"
+#include "region/dispatch.h"
 #include "training/graph_survey.h"
 
 namespace mezzo::detail {
@@ -76,7 +76,7 @@ std::vector<at::Tensor> gradients_at(const torch::autograd::edge_list& boundary,
   for (torch::autograd::Edge* exit : exits) {
     *exit = detours.at(originals.emplace_back(*exit));
   }
-  const ScriptedBackwardScope scripts(survey_graph(roots).has_scripted_nodes);
+  const VisibleOps scripts(survey_graph(roots).has_scripted_nodes);
   return torch::autograd::grad(roots, stand_ins, seeds, /*retain_graph=*/creates_graph,
                                creates_graph,
                                /*allow_unused=*/true);

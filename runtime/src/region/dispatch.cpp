@@ -70,8 +70,6 @@ void finish_writes(const BufferWrites& writes) {
 
 void run_with_rules(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                     torch::jit::Stack* stack) {
-  // The rules apply to the ops that the program calls, not to those inside LibTorch's kernels.
-  const c10::impl::ExcludeDispatchKeyGuard inner_ops(kRegionKey);
   const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kRegionKey);
   RegionMode mode = current_mode();
   if (mode == RegionMode::off && in_scripted_backward()) mode = RegionMode::fp32;
@@ -106,14 +104,35 @@ void run_with_rules(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   }
 }
 
+OpObserver op_observer = nullptr;
+
+void on_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  // The rules apply to the ops that the program calls, not to those inside LibTorch's kernels.
+  const c10::impl::ExcludeDispatchKeyGuard inner_ops(kRegionKey);
+  if (op_observer == nullptr) return run_with_rules(op, keys, stack);
+  op_observer(op, *stack, [&] { run_with_rules(op, keys, stack); });
+}
+
 }  // namespace
 
 void register_op_rules() {
   [[maybe_unused]] static const auto* registration = [] {
     auto* library = new torch::Library(torch::Library::IMPL, "_", kRegionKey, __FILE__, __LINE__);
-    library->fallback(torch::CppFunction::makeFromBoxedFunction<&run_with_rules>());
+    library->fallback(torch::CppFunction::makeFromBoxedFunction<&on_op>());
     return library;
   }();
+}
+
+void observe_ops(OpObserver observer) {
+  register_op_rules();
+  op_observer = observer;
+}
+
+VisibleOps::VisibleOps(bool is_needed) {
+  if (!is_needed && op_observer == nullptr) return;
+  register_op_rules();
+  const c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
+  keys_.emplace(keys.included_.add(kRegionKey), keys.excluded_.remove(kRegionKey));
 }
 
 }  // namespace mezzo::detail

@@ -17,6 +17,7 @@ namespace {
 
 struct ThreadState {
   RegionMode mode = RegionMode::off;
+  SourceLine line;
   int graph_task = -1;
   /// MEZZO_EVAL_PRECISION turned a region around this one to fp32, and so turns this one.
   bool evaluates_in_fp32 = false;
@@ -45,12 +46,16 @@ RegionMode current_mode() {
                                                                                  : RegionMode::off;
 }
 
+SourceLine current_region_line() {
+  return current_mode() == RegionMode::off ? SourceLine() : thread_state.line;
+}
+
 WeightCopies& thread_weight_copies() {
   thread_local WeightCopies copies;
   return copies;
 }
 
-RegionGuard::RegionGuard(RegionMode mode) {
+RegionGuard::RegionGuard(RegionMode mode, SourceLine line) {
   if (settings().stopwatch && mode != RegionMode::off && c10::GradMode::is_enabled() &&
       torch::autograd::get_current_graph_task_id() == -1) {
     stopwatch_ = settings().stopwatch.get();
@@ -70,11 +75,13 @@ RegionGuard::RegionGuard(RegionMode mode) {
   outer_evaluates_in_fp32_ = thread_state.evaluates_in_fp32;
   upcasts_results_ = mode == RegionMode::fp32 || current_mode() != RegionMode::lowered;
   outer_mode_ = thread_state.mode;
+  outer_line_ = thread_state.line;
   outer_graph_task_ = thread_state.graph_task;
   key_was_included_ = c10::impl::tls_is_dispatch_key_included(kRegionKey);
   key_was_excluded_ = c10::impl::tls_is_dispatch_key_excluded(kRegionKey);
 
-  thread_state = {mode, torch::autograd::get_current_graph_task_id(), evaluates};
+  thread_state = {mode, line.file != nullptr ? line : outer_line_,
+                  torch::autograd::get_current_graph_task_id(), evaluates};
   c10::impl::tls_set_dispatch_key_included(kRegionKey, mode != RegionMode::off);
   c10::impl::tls_set_dispatch_key_excluded(kRegionKey, mode == RegionMode::off);
   if (mode == RegionMode::off) stop_watching_writes();
@@ -83,7 +90,7 @@ RegionGuard::RegionGuard(RegionMode mode) {
 RegionGuard::~RegionGuard() {
   if (stopwatch_ != nullptr) stopwatch_->stop();
   if (!active_) return;
-  thread_state = {outer_mode_, outer_graph_task_, outer_evaluates_in_fp32_};
+  thread_state = {outer_mode_, outer_line_, outer_graph_task_, outer_evaluates_in_fp32_};
   c10::impl::tls_set_dispatch_key_included(kRegionKey, key_was_included_);
   c10::impl::tls_set_dispatch_key_excluded(kRegionKey, key_was_excluded_);
   if (outer_mode_ == RegionMode::off) stop_watching_writes();

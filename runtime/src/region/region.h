@@ -17,6 +17,9 @@ constexpr c10::DispatchKey kRegionKey = c10::DispatchKey::AutocastPrivateUse1;
 /// `off` in a backward pass that began inside a region: its ops follow the types that forward used.
 RegionMode current_mode();
 
+/// Where the innermost region was opened. It has no file outside regions.
+SourceLine current_region_line();
+
 WeightCopies& thread_weight_copies();
 
 /// A scope guard may span a whole training step, but the op rules are for forward alone.

@@ -2,10 +2,6 @@
 // Its backward then meets 16-bit and fp32 tensors in one op, so it runs under the rules of fp32.
 #pragma once
 
-#include <c10/core/impl/LocalDispatchKeySet.h>
-
-#include <optional>
-
 namespace torch::autograd {
 struct Node;
 }  // namespace torch::autograd
@@ -16,14 +12,5 @@ bool is_scripted_backward(const torch::autograd::Node& node);
 
 /// Whether this thread is running such a node.
 bool in_scripted_backward();
-
-/// Shows the ops of a backward pass to the op rules, which otherwise it need not pay for.
-class ScriptedBackwardScope {
- public:
-  explicit ScriptedBackwardScope(bool has_scripted_nodes);
-
- private:
-  std::optional<c10::impl::ForceDispatchKeyGuard> keys_;
-};
 
 }  // namespace mezzo::detail

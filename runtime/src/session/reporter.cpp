@@ -1,19 +1,20 @@
 #include "session/reporter.h"
 
-#include "ranks/job.h"
-
 #include <cstdio>
 #include <locale>
 #include <sstream>
 #include <string>
 #include <utility>
 
+#include "audit/channel.h"
+#include "ranks/job.h"
+
 namespace mezzo::detail {
 
 Reporter::Reporter(const config::Logging& logging, std::shared_ptr<Stopwatch> stopwatch)
     : steps_per_print_(logging.steps_per_print),
       stopwatch_(std::move(stopwatch)),
-      monitor_(speaks_for_job() ? logging : config::Logging()) {}
+      monitor_(speaks_for_job() && !audit::is_on() ? logging : config::Logging()) {}
 
 void Reporter::add_loss(const at::Tensor& loss) {
   if (!monitor_.is_on()) return;

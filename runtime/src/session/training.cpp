@@ -9,6 +9,7 @@
 
 #include <algorithm>
 
+#include "audit/steps.h"
 #include "mezzo/error.h"
 #include "region/region.h"
 #include "session/owners.h"
@@ -23,6 +24,7 @@
 namespace mezzo {
 namespace {
 
+namespace audit = detail::audit;
 using detail::BackwardCall;
 using detail::default_session;
 using detail::default_trainer;
@@ -59,7 +61,7 @@ void warn_that_no_step_follows(const detail::Session& session) {
 /// Trainer::backward or Trainer::checked_backward.
 using Pass = void (Trainer::*)(const BackwardCall&, const Trainer::Backward&);
 
-void run_backward(Pass pass, BackwardCall call, const Trainer::Backward& run) {
+void run_pass(Pass pass, BackwardCall& call, const Trainer::Backward& run) {
   if (is_left_to_libtorch(call)) return run(call.seeds, call.retains_graph);
   const OutsideRegions outside;
   // LibTorch would do this later, too late for the hooks to be found.
@@ -72,6 +74,12 @@ void run_backward(Pass pass, BackwardCall call, const Trainer::Backward& run) {
     if (pass == &Trainer::checked_backward) warn_that_no_step_follows(*default_session());
   }
   std::invoke(pass, *default_trainer(), call, run);
+}
+
+void run_backward(Pass pass, BackwardCall call, const Trainer::Backward& run) {
+  audit::note_losses(call.roots);
+  if (pass == &Trainer::backward) return run_pass(pass, call, run);
+  audit::watch_checked_backward(call, [&] { run_pass(pass, call, run); });
 }
 
 void backward_of_one(Pass pass, const at::Tensor& loss, const at::Tensor& gradient,
@@ -93,6 +101,15 @@ void backward_of_many(Pass pass, const Tensors& losses, const Tensors& gradients
                });
 }
 
+Tensors run_grad(const BackwardCall& call, const detail::GradientSource& run) {
+  if (is_left_to_libtorch(call)) return run(call.seeds, call.retains_graph);
+  const OutsideRegions outside;
+  // In an autograd function's backward, the seeds already carry the scale of the pass around it.
+  if (torch::autograd::get_current_graph_task_id() != -1)
+    return run(call.seeds, call.retains_graph);
+  return default_trainer()->grad(call, run);
+}
+
 void refuse_an_engines_step(const torch::optim::Optimizer& optimizer) {
   const auto owner = detail::owners().of(detail::first_parameter_of(optimizer));
   if (!owner || !owner->awaits_step()) return;
@@ -101,10 +118,13 @@ void refuse_an_engines_step(const torch::optim::Optimizer& optimizer) {
       "which also counts micro-batches and moves the scale and the schedule.");
 }
 
-StepResult plain_step(torch::optim::Optimizer& optimizer) {
+StepResult plain_step(torch::optim::Optimizer& optimizer, std::optional<double> max_norm) {
   refuse_an_engines_step(optimizer);
-  optimizer.step();
-  return detail::result_of(nullptr);
+  const bool was_applied = audit::watch_plain_step(optimizer, [&] {
+    if (max_norm) torch::nn::utils::clip_grad_norm_(detail::parameters_of(optimizer), *max_norm);
+    optimizer.step();
+  });
+  return StepResult([was_applied] { return !was_applied; });
 }
 
 StepResult configured_step(torch::optim::Optimizer& optimizer, std::optional<double> max_norm,
@@ -114,10 +134,15 @@ StepResult configured_step(torch::optim::Optimizer& optimizer, std::optional<dou
   detail::prepare_step(optimizer, detail::default_zero_options());
   const auto update = [&](std::optional<double> files_norm) {
     if (files_norm) max_norm = std::min(*files_norm, max_norm.value_or(*files_norm));
-    return default_trainer()->step(optimizer, max_norm, returned);
+    return audit::watched_step(*default_trainer(), optimizer, max_norm, returned);
   };
   if (default_session()) return default_session()->step(optimizer, update);
   return detail::result_of(update(std::nullopt));
+}
+
+StepResult any_step(torch::optim::Optimizer& optimizer, std::optional<double> max_norm) {
+  return settings().is_plain() ? plain_step(optimizer, max_norm)
+                               : configured_step(optimizer, max_norm);
 }
 
 at::Tensor configured_closure_step(torch::optim::Optimizer& optimizer,
@@ -174,35 +199,28 @@ Tensors grad(const Tensors& outputs, const Tensors& inputs, const Tensors& grad_
   const auto run = [&](const Tensors& seeds, bool retain) {
     return torch::autograd::grad(outputs, inputs, seeds, retain, create_graph, allow_unused);
   };
-  if (is_left_to_libtorch(call)) return run(call.seeds, call.retains_graph);
-  const OutsideRegions outside;
-  // In an autograd function's backward, the seeds already carry the scale of the pass around it.
-  if (torch::autograd::get_current_graph_task_id() != -1)
-    return run(call.seeds, call.retains_graph);
-  return default_trainer()->grad(call, run);
+  return audit::watch_grad(call, [&] { return run_grad(call, run); });
 }
 
 const at::Tensor& gradient(const at::Tensor& parameter) { return parameter.grad(); }
 
 at::Tensor& mutable_gradient(const at::Tensor& parameter) { return parameter.mutable_grad(); }
 
-StepResult step(torch::optim::Optimizer& optimizer) {
-  return settings().is_plain() ? plain_step(optimizer) : configured_step(optimizer, std::nullopt);
-}
+StepResult step(torch::optim::Optimizer& optimizer) { return any_step(optimizer, std::nullopt); }
 
 at::Tensor step(torch::optim::Optimizer& optimizer,
                 const torch::optim::Optimizer::LossClosure& closure) {
-  if (settings().is_plain()) return optimizer.step(closure);
-  if (closure) return configured_closure_step(optimizer, closure);
-  at::Tensor returned;
-  configured_step(optimizer, std::nullopt, &returned);
-  return returned;
+  return audit::watch_closure_step(optimizer, closure, [&](const audit::Closure& watched) {
+    if (settings().is_plain()) return optimizer.step(watched);
+    if (watched) return configured_closure_step(optimizer, watched);
+    at::Tensor returned;
+    configured_step(optimizer, std::nullopt, &returned);
+    return returned;
+  });
 }
 
 StepResult step(torch::optim::Optimizer& optimizer, MaxNorm max_norm) {
-  if (!settings().is_plain()) return configured_step(optimizer, max_norm.value);
-  torch::nn::utils::clip_grad_norm_(detail::parameters_of(optimizer), max_norm.value);
-  return plain_step(optimizer);
+  return any_step(optimizer, max_norm.value);
 }
 
 double loss_scale() { return default_trainer()->loss_scale(); }

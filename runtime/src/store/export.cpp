@@ -2,6 +2,7 @@
 
 #include <exception>
 
+#include "audit/diversion.h"
 #include "mezzo/autocast.h"
 #include "mezzo/checkpoint.h"
 #include "ranks/collectives.h"
@@ -73,7 +74,8 @@ void export_to(const torch::nn::Module& model, const Path& path) {
 
 void export_weights(const torch::nn::Module& model, const std::string& path) {
   write_on_one_rank(path, [&] {
-    store::attempt("export the weights to '" + path + "'", [&] { store::export_to(model, path); });
+    store::attempt("export the weights to '" + path + "'",
+                   [&] { store::export_to(model, audit::path_to_write(path)); });
   });
 }
 

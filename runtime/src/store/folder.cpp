@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "audit/diversion.h"
 #include "mezzo/client_state.h"
 #include "store/checksum.h"
 #include "store/refusal.h"
@@ -227,7 +228,7 @@ void StagedCheckpoint::clear_staging() {
 bool mezzo::has_checkpoint(const std::string& folder) {
   namespace store = detail::store;
   return store::attempt("look for a checkpoint in '" + folder + "'", [&] {
-    const store::Path path = folder;
+    const store::Path path = detail::audit::path_to_read(folder);
     if (!std::filesystem::is_directory(path)) return false;
     if (store::is_present(path / store::kLatestName) || store::has_manifest(path)) return true;
     return !store::is_present(path / store::kStagingName) && !store::tags_in(path).empty();

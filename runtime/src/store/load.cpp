@@ -1,6 +1,7 @@
 #include <optional>
 #include <utility>
 
+#include "audit/diversion.h"
 #include "ranks/collectives.h"
 #include "ranks/job.h"
 #include "ranks/request.h"
@@ -113,10 +114,11 @@ void PreparedLoad::apply() {
 }  // namespace
 }  // namespace store
 
-LoadedCheckpoint load_checkpoint(const std::string& folder, const std::string& tag,
+LoadedCheckpoint load_checkpoint(const std::string& named_folder, const std::string& tag,
                                  torch::nn::Module& model, torch::optim::Optimizer* optimizer,
                                  SessionState& session, const LoadOptions& options) {
   const PlainOps plain;
+  const std::string folder = audit::path_to_read(named_folder, tag);
   LoadedCheckpoint loaded;
   std::optional<store::PreparedLoad> prepared;
   const auto on_checkpoint = [&](const auto& work) {

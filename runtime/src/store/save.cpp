@@ -1,3 +1,4 @@
+#include "audit/diversion.h"
 #include "ranks/collectives.h"
 #include "ranks/job.h"
 #include "ranks/request.h"
@@ -21,10 +22,11 @@ std::string default_tag(const SessionState& session) {
 
 }  // namespace
 
-std::string save_checkpoint(const std::string& folder, const std::string& tag,
+std::string save_checkpoint(const std::string& named_folder, const std::string& tag,
                             const torch::nn::Module& model,
                             const torch::optim::Optimizer* optimizer, const SessionState& session,
                             const ClientState& client_state) {
+  const std::string folder = audit::path_to_write(named_folder);
   const std::string name = tag.empty() ? default_tag(session) : tag;
   const std::string path = (store::Path(folder) / name).string();
   const PlainOps plain;

@@ -7,7 +7,6 @@
 #include "support/environment.h"
 
 namespace mezzo::detail {
-namespace {
 
 std::string name_of(Precision precision) {
   if (precision == Precision::fp32) return "fp32";
@@ -18,6 +17,8 @@ bool is_native(Precision precision, const Processor& processor) {
   if (precision == Precision::fp32) return true;
   return precision == Precision::fp16 ? processor.has_fp16 : processor.has_bf16;
 }
+
+namespace {
 
 Precision parse_precision(std::string_view request) {
   for (const Precision precision : {Precision::fp32, Precision::fp16, Precision::bf16}) {

@@ -15,6 +15,9 @@
 
 namespace mezzo::detail {
 
+std::string name_of(Precision precision);
+bool is_native(Precision precision, const Processor& processor);
+
 struct Settings {
   Precision precision = Precision::fp32;
   /// False when `auto` chose a type for the GPU that the CPU would have to emulate.

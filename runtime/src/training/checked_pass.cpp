@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "region/scripted_backward.h"
+#include "region/dispatch.h"
 #include "region/unscaled_backward.h"
 #include "training/gradients.h"
 #include "training/true_scale_hooks.h"
@@ -28,7 +28,7 @@ Attempt attempt(const BackwardCall& call, const GraphSurvey& graph, const Gradie
   std::vector<at::Tensor>& values = result.gradients.values;
   {
     const ScaledBackwardScope scope(scale.defined());
-    const ScriptedBackwardScope scripts(graph.has_scripted_nodes);
+    const VisibleOps scripts(graph.has_scripted_nodes);
     const TrueScaleHooks hooks(graph.hooked, scale, &result.retained);
     values = source(call.scaled_seeds(scale), call.retains_graph || loss_scale.has_value());
   }

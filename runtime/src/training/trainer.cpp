@@ -7,7 +7,7 @@
 #include <limits>
 
 #include "mezzo/error.h"
-#include "region/scripted_backward.h"
+#include "region/dispatch.h"
 #include "region/unscaled_backward.h"
 #include "region/weight_copies.h"
 #include "support/buffer_journal.h"
@@ -100,7 +100,7 @@ void Trainer::backward(const BackwardCall& call, const Backward& run) {
   };
   try {
     const ScaledBackwardScope scope(scale.defined());
-    const ScriptedBackwardScope scripts(graph.has_scripted_nodes);
+    const VisibleOps scripts(graph.has_scripted_nodes);
     const TrueScaleHooks hooks(graph.hooked, scale);
     ranks.start(scale, /*as_they_come=*/true);
     run(seeds, call.retains_graph);

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <utility>
 
+#include "audit/diversion.h"
 #include "mezzo/upcast.h"
 #include "ranks/collectives.h"
 #include "support/buffer_journal.h"
@@ -124,9 +125,12 @@ void widen_archive(OutputArchive& archive) {
 void save_to_file(OutputArchive& archive, const std::string& path) {
   write_on_one_rank(path, [&] {
     widen_archive(archive);
-    is_distributed() ? replace_file(archive, path) : archive.save_to(path);
+    const std::string target = audit::path_to_write(path);
+    is_distributed() ? replace_file(archive, target) : archive.save_to(target);
   });
 }
+
+std::string file_to_load(const std::string& path) { return audit::path_to_read(path); }
 
 void load_into(const torch::nn::Module& model, c10::function_ref<void()> read) {
   std::vector<at::Tensor> tensors = model.parameters();

@@ -1,0 +1,22 @@
+# mezzo-audit reads what the runtime writes, without LibTorch.
+add_library(mezzo_audit_record STATIC encoding.cpp)
+target_include_directories(mezzo_audit_record PUBLIC ..)
+target_compile_features(mezzo_audit_record PUBLIC cxx_std_17)
+target_link_libraries(mezzo_audit_record PRIVATE nlohmann_json::nlohmann_json)
+set_target_properties(mezzo_audit_record PROPERTIES
+  POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+mezzo_enable_warnings(mezzo_audit_record)
+
+target_link_libraries(mezzo_runtime_objects PUBLIC mezzo_audit_record)
+target_sources(mezzo_runtime_objects PRIVATE
+  channel.cpp
+  diversion.cpp
+  exact_op.cpp
+  measures.cpp
+  recorder.cpp
+  shadows.cpp
+  sites.cpp
+  sketch.cpp
+  start.cpp
+  steps.cpp
+  trace.cpp)

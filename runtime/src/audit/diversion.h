@@ -1,0 +1,14 @@
+// An audit's runs save into their own folder, and so leave the user's files as they are.
+#pragma once
+
+#include <string>
+
+namespace mezzo::detail::audit {
+
+/// Where a file or folder that is meant for `path` goes. With no audit, that is `path`.
+std::string path_to_write(const std::string& path);
+
+/// The same if this run has written it, and `entry` in it. Otherwise `path`.
+std::string path_to_read(const std::string& path, const std::string& entry = "");
+
+}  // namespace mezzo::detail::audit

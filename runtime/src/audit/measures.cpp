@@ -1,0 +1,101 @@
+#include "audit/measures.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "support/backends.h"
+
+namespace mezzo::detail::audit {
+namespace {
+
+constexpr int64_t kMostSamples = 1 << 14;
+/// Scores this low are masked, by whichever number.
+constexpr float kHighestMask = -9000;
+/// No activation is this low, so -inf in its place is still a mask.
+constexpr double kHighestSureMask = -1e8;
+
+std::vector<float> sample_of(const at::Tensor& tensor) {
+  // A stride with a factor of the shape would keep to some of the columns.
+  int64_t stride = (tensor.numel() + kMostSamples - 1) / kMostSamples;
+  while (std::gcd(stride, tensor.numel()) != 1) ++stride;
+  const at::Tensor host =
+      tensor.reshape(-1).slice(0, 0, std::nullopt, stride).to(c10::kCPU, c10::kFloat).contiguous();
+  return {host.const_data_ptr<float>(), host.const_data_ptr<float>() + host.numel()};
+}
+
+bool is_compared(float actual, float exact) {
+  return std::isfinite(exact) && (actual > kHighestMask || exact > kHighestMask);
+}
+
+double error_of_samples(const std::vector<float>& actual, const std::vector<float>& exact) {
+  double wrong = 0, whole = 0;
+  for (size_t i = 0; i < actual.size(); ++i) {
+    if (!is_compared(actual[i], exact[i]) || !std::isfinite(actual[i])) continue;
+    const double difference = double{actual[i]} - exact[i];
+    wrong += difference * difference;
+    whole += double{exact[i]} * exact[i];
+  }
+  return wrong == 0 ? 0 : std::sqrt(wrong / std::max(wrong, whole));
+}
+
+void count_overflows(const at::Tensor& actual, const at::Tensor& exact,
+                     audit_record::Values& values) {
+  if (std::isfinite(actual.sum(c10::kFloat).item<double>())) return;
+  at::Tensor lost = actual.isfinite().logical_not();
+  if (exact.defined()) {
+    lost &=
+        exact.isfinite() & exact.gt(kHighestSureMask).logical_or(actual.isneginf().logical_not());
+    values.largest = exact.abs().masked_fill(lost.logical_not(), 0).max().item<double>();
+  } else if (is_16_bit(actual.scalar_type())) {
+    lost &= actual.isneginf().logical_not();
+  } else {
+    return;
+  }
+  values.overflowed = lost.sum().item<double>();
+}
+
+}  // namespace
+
+double error_of(const at::Tensor& actual, const at::Tensor& exact) {
+  return error_of_samples(sample_of(actual), sample_of(exact));
+}
+
+audit_record::Values measure(const at::Tensor& actual, const at::Tensor& exact) {
+  const std::vector<float> got = sample_of(actual);
+  const std::vector<float> wanted = exact.defined() ? sample_of(exact) : got;
+  audit_record::Values values;
+  values.count = static_cast<double>(actual.numel());
+  values.error = error_of_samples(got, wanted) * values.count;
+  count_overflows(actual, exact, values);
+
+  const double weight = values.count / static_cast<double>(got.size());
+  const float least =
+      actual.scalar_type() == c10::kHalf ? 0x1p-24F : std::numeric_limits<float>::min();
+  for (size_t i = 0; i < got.size(); ++i) {
+    const bool is_mask = !is_compared(got[i], wanted[i]) && std::isfinite(got[i]);
+    if (wanted[i] == 0 || is_mask || !std::isfinite(wanted[i])) continue;
+    const float size = std::abs(wanted[i]);
+    values.largest = std::max<double>(values.largest, size);
+    values.exponents[std::ilogb(size)] += weight;
+    if (got[i] == 0 && size < least) values.flushed += weight;
+  }
+  return values;
+}
+
+double whole_numbers_changed(const at::Tensor& values, c10::ScalarType type) {
+  const std::vector<float> sample = sample_of(values);
+  int64_t changed = 0;
+  for (const float value : sample) {
+    if (value <= kHighestMask) continue;
+    // From 2^23 up, every float is whole.
+    if (value != std::trunc(value) || value >= 0x1p23F) return 0;
+    const float rounded =
+        type == c10::kHalf ? float{c10::Half(value)} : float{c10::BFloat16(value)};
+    if (rounded != value) ++changed;
+  }
+  return static_cast<double>(changed) / static_cast<double>(sample.size());
+}
+
+}  // namespace mezzo::detail::audit

@@ -1,0 +1,134 @@
+// What mezzo-audit asks of one run of a program, and what the runtime answers. It needs no
+// LibTorch.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace mezzo::audit_record {
+
+/// Names the run's folder, which holds the files below.
+constexpr const char* kFolderVariable = "MEZZO_AUDIT";
+constexpr const char* kRequestFile = "request";
+/// The runtime writes kProtocol there as it is loaded.
+constexpr const char* kGreetingFile = "greeting";
+constexpr const char* kEntriesFile = "entries";
+/// Raise it with any change to this file.
+constexpr int kProtocol = 1;
+
+struct Request {
+  int steps = 0;
+  /// Whether to repeat each op in fp32, and compare.
+  bool traces = false;
+  /// Whether to move each weight by one rounding error, after its first update.
+  bool nudges = false;
+  /// Steps to skip, from 0, because a run to be compared with this one skipped them.
+  std::vector<int> withheld;
+};
+
+struct Setup {
+  std::string precision;
+  std::string device;
+  bool is_emulated = false;
+};
+
+/// Parameters and sites are numbered from 0, in the order of their entries.
+struct Parameter {
+  /// Empty unless its model was attached.
+  std::string name;
+  std::vector<int64_t> shape;
+  int optimizer = 0;
+};
+
+/// A place in the forward pass.
+struct Site {
+  /// Of its region. Empty outside regions.
+  std::string file;
+  int line = 0;
+  std::string op;
+  /// The last layer whose parameters were used, by this op or before it.
+  std::string layer;
+  bool uses_layer = false;
+  /// From 1, among the ops of this name since that layer.
+  int ordinal = 1;
+};
+
+constexpr int kNoSite = -1;
+
+/// The results of one site, or its 16-bit gradients, beside what fp32 gives.
+struct Values {
+  int site = kNoSite;
+  bool backward = false;
+  std::string type;
+  /// The nearest site at or above this one that turned fp32 into 16 bits.
+  int origin = kNoSite;
+  double count = 0;
+  double overflowed = 0;
+  double flushed = 0;
+  /// Relative errors times counts: all of the error, and what the inputs did not have.
+  double error = 0;
+  double added_error = 0;
+  /// The largest error in a later product that goes back to this site.
+  double reach = 0;
+  /// The share of an input that changed, if it held only whole numbers.
+  double whole_numbers_changed = 0;
+  double largest = 0;
+  /// How many of the fp32 values lie between 2^key and twice that.
+  std::map<int, double> exponents;
+
+  /// Takes in more values of the same site.
+  void add(const Values& more) {
+    if (count == 0) {
+      *this = more;
+      return;
+    }
+    // A site that runs in both is known by its 16-bit calls.
+    if (more.type != "fp32") type = more.type;
+    count += more.count;
+    overflowed += more.overflowed;
+    flushed += more.flushed;
+    error += more.error;
+    added_error += more.added_error;
+    reach = std::max(reach, more.reach);
+    whole_numbers_changed = std::max(whole_numbers_changed, more.whole_numbers_changed);
+    largest = std::max(largest, more.largest);
+    for (const auto& [exponent, number] : more.exponents) exponents[exponent] += number;
+  }
+};
+
+/// The first op of a step to make a value that is finite only in fp32.
+struct Overflow {
+  int step = 0;
+  int site = kNoSite;
+  int origin = kNoSite;
+  bool backward = false;
+  double largest = 0;
+};
+
+struct Gradient {
+  int parameter = 0;
+  double norm = 0;
+  /// A projection that keeps distances and angles, the same in every run.
+  std::vector<float> sketch;
+};
+
+struct Step {
+  int optimizer = 0;
+  /// Of the backward passes since the last step.
+  std::vector<double> losses;
+  std::vector<Gradient> gradients;
+  bool skipped = false;
+  double scale = 1;
+  /// Since the last step, less what the audit itself took.
+  double seconds = 0;
+  int64_t peak_bytes = 0;
+  std::vector<Values> values;
+};
+
+using Entry = std::variant<Setup, Parameter, Site, Overflow, Step>;
+
+}  // namespace mezzo::audit_record

@@ -1,0 +1,129 @@
+#include "audit/recorder.h"
+
+#include <ATen/DeviceAccelerator.h>
+#include <sys/resource.h>
+#include <torch/cuda.h>
+
+#include <algorithm>
+#include <limits>
+#include <optional>
+
+#include "audit/sites.h"
+#include "audit/sketch.h"
+#include "ranks/job.h"
+#include "support/model_registry.h"
+#include "support/settings.h"
+#include "weights/plain_ops.h"
+
+namespace mezzo::detail::audit {
+namespace {
+
+int64_t peak_bytes_on(c10::Device device) {
+  if (device.is_cuda())
+    return at::accelerator::getDeviceStats(device.index()).allocated_bytes[0].peak;
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return int64_t{usage.ru_maxrss} * 1024;
+}
+
+record::Setup setup_on(c10::Device device) {
+  const Hardware hardware = detect_hardware();
+  const Processor& processor = device.is_cuda() && hardware.gpu ? *hardware.gpu : hardware.cpu;
+  const Precision precision = settings().precision;
+  return {name_of(precision), processor.name, !is_native(precision, processor)};
+}
+
+}  // namespace
+
+/// Stops the step's clock, once the device has caught up.
+class StepRecorder::Pause {
+ public:
+  Pause(StepRecorder& recorder, const std::vector<at::Tensor>& tensors)
+      : recorder_(recorder), lock_(recorder.mutex_) {
+    for (const at::Tensor& tensor : tensors) {
+      if (tensor.defined() && tensor.is_cuda()) recorder.device_ = tensor.device();
+    }
+    if (recorder.device_.is_cuda()) torch::cuda::synchronize(recorder.device_.index());
+    recorder.step_.seconds +=
+        std::chrono::duration<double>(Clock::now() - recorder.resumed_).count();
+  }
+  Pause(const Pause&) = delete;
+  Pause& operator=(const Pause&) = delete;
+  ~Pause() { recorder_.resumed_ = Clock::now(); }
+
+ private:
+  StepRecorder& recorder_;
+  std::lock_guard<std::mutex> lock_;
+  PlainOps plain_;
+};
+
+void StepRecorder::add_losses(const std::vector<at::Tensor>& roots) {
+  const Pause pause(*this, roots);
+  for (const at::Tensor& root : roots) {
+    if (root.defined() && root.numel() == 1 && root.is_floating_point()) {
+      step_.losses.push_back(root.item<double>());
+    }
+  }
+}
+
+// An optimizer is known by its parameters, since a program may make a new one for each epoch.
+void StepRecorder::introduce(const std::vector<at::Tensor>& parameters) {
+  std::optional<int> optimizer;
+  for (const at::Tensor& parameter : parameters) {
+    if (const Known* known = known_.find(parameter); known && !optimizer)
+      optimizer = known->optimizer;
+  }
+  step_.optimizer = optimizer ? *optimizer : optimizers_++;
+  for (const at::Tensor& parameter : parameters) {
+    if (known_.find(parameter) != nullptr) continue;
+    known_[parameter] = {parameters_++, step_.optimizer, false};
+    send(record::Parameter{model_registry().name_of(parameter), parameter.sizes().vec(),
+                           step_.optimizer});
+  }
+}
+
+void StepRecorder::add_gradients(const std::vector<at::Tensor>& parameters,
+                                 const std::vector<at::Tensor>& gradients) {
+  const Pause pause(*this, parameters);
+  introduce(parameters);
+  if (place().rank != 0 || request().traces) return;
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    if (!gradients[i].defined()) continue;
+    step_.gradients.push_back(sketch_of(gradients[i], known_[parameters[i]].number));
+  }
+}
+
+void StepRecorder::nudge(const std::vector<at::Tensor>& parameters) {
+  for (const at::Tensor& parameter : parameters) {
+    if (std::exchange(known_[parameter].was_nudged, true) || !parameter.requires_grad()) continue;
+    // Through an alias with a version of its own, since a graph may have saved the parameter.
+    parameter.variable_data().mul_(1 + double{std::numeric_limits<float>::epsilon()});
+  }
+}
+
+void StepRecorder::finish_step(const std::vector<at::Tensor>& parameters, bool skipped,
+                               double scale) {
+  const Pause pause(*this, parameters);
+  introduce(parameters);
+  if (steps_ == 0) send(setup_on(device_));
+  if (request().nudges) nudge(parameters);
+  step_.skipped = skipped;
+  step_.scale = scale;
+  step_.peak_bytes = peak_bytes_on(device_);
+  step_.values = site_table().finish_step();
+  send(std::exchange(step_, {}));
+  if (++steps_ == request().steps) end_run();
+}
+
+bool StepRecorder::withholds_step() {
+  const std::lock_guard lock(mutex_);
+  const std::vector<int>& withheld = request().withheld;
+  return std::find(withheld.begin(), withheld.end(), steps_) != withheld.end();
+}
+
+StepRecorder& step_recorder() {
+  static auto* instance = new StepRecorder;
+  return *instance;
+}
+
+}  // namespace mezzo::detail::audit

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <chrono>
+#include <mutex>
+#include <vector>
+
+#include "audit/channel.h"
+#include "support/weak_tensor.h"
+
+namespace mezzo::detail::audit {
+
+/// Fills in the record of the current step, and times the program without itself.
+class StepRecorder {
+ public:
+  void add_losses(const std::vector<at::Tensor>& roots);
+  /// One for each parameter, which may be undefined.
+  void add_gradients(const std::vector<at::Tensor>& parameters,
+                     const std::vector<at::Tensor>& gradients);
+  /// After the last step that was asked for, it does not return on rank 0.
+  void finish_step(const std::vector<at::Tensor>& parameters, bool skipped, double scale);
+
+  bool withholds_step();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  class Pause;
+
+  struct Known {
+    int number = 0;
+    int optimizer = 0;
+    bool was_nudged = false;
+  };
+
+  void introduce(const std::vector<at::Tensor>& parameters);
+  void nudge(const std::vector<at::Tensor>& parameters);
+
+  std::mutex mutex_;
+  WeakTensorMap<Known> known_;
+  int parameters_ = 0;
+  int optimizers_ = 0;
+  int steps_ = 0;
+  c10::Device device_ = c10::kCPU;
+  record::Step step_;
+  Clock::time_point resumed_ = Clock::now();
+};
+
+StepRecorder& step_recorder();
+
+}  // namespace mezzo::detail::audit

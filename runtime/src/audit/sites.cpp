@@ -1,0 +1,117 @@
+#include "audit/sites.h"
+
+#include <ATen/SequenceNumber.h>
+#include <torch/csrc/autograd/function.h>
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "region/region.h"
+#include "support/model_registry.h"
+
+namespace mezzo::detail::audit {
+namespace {
+
+/// Later ones share a site, or a loop with no layer in it would have one for each turn.
+constexpr int kHighestOrdinal = 16;
+
+std::string layer_among(const std::vector<at::Tensor>& inputs) {
+  for (const at::Tensor& input : inputs) {
+    if (!input.defined()) continue;
+    const std::string name =
+        model_registry().name_of(input.is_view() ? at::Tensor(input._base()) : input);
+    if (!name.empty()) return name.substr(0, name.rfind('.'));
+  }
+  return "";
+}
+
+}  // namespace
+
+record::Site SiteNamer::name(const std::string& op, const std::vector<at::Tensor>& inputs) {
+  record::Site site;
+  if (std::string used = layer_among(inputs); !used.empty()) {
+    restart();
+    layer_ = std::move(used);
+    site.uses_layer = true;
+  }
+  if (const SourceLine region = current_region_line(); region.file != nullptr) {
+    site.file = region.file;
+    site.line = region.line;
+  }
+  site.op = op;
+  site.layer = layer_;
+  site.ordinal = std::min(++calls_since_layer_[op], kHighestOrdinal);
+  return site;
+}
+
+void SiteNamer::restart() {
+  layer_.clear();
+  calls_since_layer_.clear();
+}
+
+int SiteTable::number_of(const record::Site& site) {
+  const std::lock_guard lock(mutex_);
+  const auto [found, is_new] = numbers_.emplace(
+      std::tie(site.file, site.line, site.op, site.layer, site.uses_layer, site.ordinal),
+      static_cast<int>(numbers_.size()));
+  if (is_new) send(site);
+  return found->second;
+}
+
+void SiteTable::claim_nodes(int site, const std::vector<at::Tensor>& results, uint64_t first) {
+  std::vector<const torch::autograd::Node*> unvisited;
+  for (const at::Tensor& result : results) {
+    if (result.defined()) unvisited.push_back(result.grad_fn().get());
+  }
+  const uint64_t end = at::sequence_number::peek();
+  std::unordered_set<const void*> seen;
+  const std::lock_guard lock(mutex_);
+  while (!unvisited.empty()) {
+    const torch::autograd::Node* node = unvisited.back();
+    unvisited.pop_back();
+    if (node == nullptr || node->sequence_nr() < first || node->sequence_nr() >= end) continue;
+    if (!seen.insert(node).second) continue;
+    claims_[node] = {node->sequence_nr(), site};
+    for (const auto& edge : node->next_edges()) unvisited.push_back(edge.function.get());
+  }
+}
+
+int SiteTable::site_of_current_node() {
+  const auto node = torch::autograd::get_current_node();
+  const std::lock_guard lock(mutex_);
+  const auto found = claims_.find(node.get());
+  const bool is_claimed =
+      found != claims_.end() && found->second.sequence_number == node->sequence_nr();
+  return is_claimed ? found->second.site : record::kNoSite;
+}
+
+void SiteTable::add(const record::Values& values) {
+  const std::lock_guard lock(mutex_);
+  // At once, since the program may stop before its step.
+  if (values.overflowed > 0 && !std::exchange(step_has_overflowed_, true)) {
+    send(record::Overflow{step_, values.site, values.origin, values.backward, values.largest});
+  }
+  values_[{values.site, values.backward}].add(values);
+}
+
+void SiteTable::add_reach(int site, double error) {
+  const std::lock_guard lock(mutex_);
+  const auto found = values_.find({site, false});
+  if (found != values_.end()) found->second.reach = std::max(found->second.reach, error);
+}
+
+std::vector<record::Values> SiteTable::finish_step() {
+  const std::lock_guard lock(mutex_);
+  std::vector<record::Values> all;
+  for (auto& [key, values] : std::exchange(values_, {})) all.push_back(std::move(values));
+  ++step_;
+  step_has_overflowed_ = false;
+  return all;
+}
+
+SiteTable& site_table() {
+  static auto* instance = new SiteTable;
+  return *instance;
+}
+
+}  // namespace mezzo::detail::audit

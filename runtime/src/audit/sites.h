@@ -1,0 +1,58 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <map>
+#include <mutex>
+#include <string>
+#include <tuple>
+#include <unordered_map>
+#include <vector>
+
+#include "audit/channel.h"
+
+namespace mezzo::detail::audit {
+
+/// Follows one thread through its model, to tell its ops apart by the layers that they come after.
+class SiteNamer {
+ public:
+  record::Site name(const std::string& op, const std::vector<at::Tensor>& inputs);
+  void restart();
+
+ private:
+  std::string layer_;
+  std::unordered_map<std::string, int> calls_since_layer_;
+};
+
+/// The process's sites, and what each has made during this step.
+class SiteTable {
+ public:
+  int number_of(const record::Site& site);
+
+  /// Gives `site` the autograd nodes of `results`, from sequence number `first` on.
+  void claim_nodes(int site, const std::vector<at::Tensor>& results, uint64_t first);
+  /// The site whose backward this thread is running, or kNoSite.
+  int site_of_current_node();
+
+  void add(const record::Values& values);
+  void add_reach(int site, double error);
+  std::vector<record::Values> finish_step();
+
+ private:
+  struct Claim {
+    /// Tells the node from a later one at its address.
+    uint64_t sequence_number;
+    int site;
+  };
+
+  std::mutex mutex_;
+  std::map<std::tuple<std::string, int, std::string, std::string, bool, int>, int> numbers_;
+  std::unordered_map<const void*, Claim> claims_;
+  std::map<std::pair<int, bool>, record::Values> values_;
+  int step_ = 0;
+  bool step_has_overflowed_ = false;
+};
+
+SiteTable& site_table();
+
+}  // namespace mezzo::detail::audit

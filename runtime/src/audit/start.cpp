@@ -1,0 +1,28 @@
+// An audit begins as the runtime is loaded, before the program can draw a random number.
+#include <ATen/Context.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "audit/channel.h"
+#include "audit/trace.h"
+#include "ranks/job.h"
+
+namespace mezzo::detail::audit {
+namespace {
+
+[[maybe_unused]] const bool has_started = []() noexcept {
+  try {
+    if (!open_channel()) return false;
+    // Left to themselves, ranks would draw different numbers too.
+    at::manual_seed(place().rank);
+    if (request().traces && place().rank == 0) start_tracing();
+    return true;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    std::_Exit(EXIT_FAILURE);
+  }
+}();
+
+}  // namespace
+}  // namespace mezzo::detail::audit

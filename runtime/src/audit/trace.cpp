@@ -1,0 +1,228 @@
+#include "audit/trace.h"
+
+#include <ATen/SequenceNumber.h>
+#include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/graph_task.h>
+
+#include <algorithm>
+
+#include "audit/exact_op.h"
+#include "audit/measures.h"
+#include "audit/sites.h"
+#include "region/casts.h"
+#include "region/dispatch.h"
+#include "region/region.h"
+#include "support/backends.h"
+#include "support/per_op.h"
+#include "support/settings.h"
+#include "weights/plain_ops.h"
+
+namespace mezzo::detail::audit {
+namespace {
+
+/// Well above what a few hundred roundings add up to.
+constexpr double kLargeError = 0.05;
+
+struct ThreadTrace {
+  /// A backward pass is judged on the activations that it was given, so it starts with no shadows.
+  void follow(int graph_task, bool in_region) {
+    if (std::exchange(last_graph_task, graph_task) != graph_task) {
+      shadows.clear();
+      namer.restart();
+    }
+    if (!std::exchange(was_in_region, in_region) && in_region) namer.restart();
+  }
+
+  Shadows shadows;
+  SiteNamer namer;
+  int last_graph_task = -1;
+  bool was_in_region = false;
+};
+
+/// Empty for an op that makes no values.
+std::string traced_name_of(const c10::OperatorHandle& op) {
+  std::string name = op.schema().name();
+  if (name.rfind("aten::", 0) == 0) name.erase(0, name.rfind(':') + 1);
+  const bool only_asks = traits_of(op).rule == Rule::untouched && name != "_to_copy";
+  const bool only_reshapes = op.hasTag(at::Tag::inplace_view) || name == "requires_grad_";
+  return only_asks || only_reshapes || name.find("empty") != std::string::npos ? "" : name;
+}
+
+bool holds_16_bits(const at::Tensor& tensor) {
+  return tensor.defined() && is_16_bit(tensor.scalar_type());
+}
+
+std::string type_name_of(c10::ScalarType type) {
+  if (type == c10::kFloat) return name_of(Precision::fp32);
+  return name_of(type == c10::kHalf ? Precision::fp16 : Precision::bf16);
+}
+
+/// What an op's inputs bring to it.
+struct Inheritance {
+  bool has_shadows = false;
+  /// These are of the input with the largest error, but `has_overflowed` is of any.
+  double error = 0;
+  Lineage lineage;
+};
+
+Inheritance inheritance_from(const std::vector<at::Tensor>& inputs, Shadows& shadows) {
+  Inheritance inherited;
+  bool has_overflowed = false;
+  for (const at::Tensor& input : inputs) {
+    const auto [exact, lineage] = shadows.find(input);
+    if (!exact.defined()) continue;
+    has_overflowed = has_overflowed || lineage.has_overflowed;
+    const double error = error_of(input, exact);
+    if (!inherited.has_shadows || error > inherited.error) inherited = {true, error, lineage};
+  }
+  inherited.lineage.has_overflowed = has_overflowed;
+  return inherited;
+}
+
+/// One call of an op, from before the program's own call to after it.
+class TracedOp {
+ public:
+  TracedOp(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments, ThreadTrace& thread)
+      : traits_(traits_of(op)),
+        thread_(thread),
+        arguments_(arguments.vec()),
+        inputs_(tensors_among(arguments)),
+        mode_(current_mode()),
+        is_backward_(mode_ == RegionMode::off && thread.last_graph_task != -1),
+        first_node_(at::sequence_number::peek()) {
+    const PlainOps plain;
+    if (!traits_.written.empty()) inherited_ = inheritance_from(inputs_, thread_.shadows);
+    if (traits_.written.empty() || meets_16_bits()) exact_.emplace(op, arguments, thread_.shadows);
+  }
+
+  void finish(const std::string& name, c10::ArrayRef<c10::IValue> returned) {
+    results_ = results_of(traits_, arguments_, returned);
+    if (std::none_of(results_.begin(), results_.end(), [&](auto& each) { return is_new(each); })) {
+      return;
+    }
+    const PlainOps plain;
+    if (traits_.written.empty()) inherited_ = inheritance_from(inputs_, thread_.shadows);
+    if (mode_ == RegionMode::off && !meets_16_bits()) return;
+    if (is_backward_) {
+      site_ = site_table().site_of_current_node();
+    } else {
+      site_ = site_table().number_of(thread_.namer.name(name, inputs_));
+      site_table().claim_nodes(site_, results_, first_node_);
+    }
+    std::vector<at::Tensor> exact;
+    if (exact_ && meets_16_bits()) exact = exact_->run();
+    exact.resize(results_.size());
+    for (size_t i = 0; i < results_.size(); ++i) {
+      if (!is_new(results_[i])) continue;
+      const bool is_alike = exact[i].defined() && exact[i].sizes() == results_[i].sizes();
+      compare(results_[i], is_alike ? exact[i] : at::Tensor());
+    }
+  }
+
+ private:
+  /// A view has the values of its input, and shares its shadow.
+  bool is_new(const at::Tensor& result) const {
+    if (!can_have_shadow(result)) return false;
+    return !traits_.written.empty() ||
+           std::none_of(inputs_.begin(), inputs_.end(), [&](const at::Tensor& input) {
+             return input.defined() && input.has_storage() && input.is_alias_of(result);
+           });
+  }
+
+  /// Scores are fp32 results of a 16-bit product.
+  bool widens_result() {
+    return mode_ == RegionMode::lowered && !results_.empty() &&
+           makes_scores(traits_, OpArguments(arguments_.data(), arguments_.size())) &&
+           settings().lowers_on(results_.front().device());
+  }
+
+  bool meets_16_bits() {
+    return inherited_.has_shadows || std::any_of(inputs_.begin(), inputs_.end(), holds_16_bits) ||
+           std::any_of(results_.begin(), results_.end(), holds_16_bits) || widens_result();
+  }
+
+  double whole_numbers_changed_by(c10::ScalarType type) const {
+    double most = 0;
+    for (const at::Tensor& input : inputs_) {
+      if (!input.defined() || input.numel() < 2 || holds_16_bits(input)) continue;
+      const bool is_converted = traits_.rule == Rule::conversion && input.layout() == c10::kStrided;
+      if (is_converted || can_have_shadow(input)) {
+        most = std::max(most, whole_numbers_changed(input, type));
+      }
+    }
+    return most;
+  }
+
+  Lineage lineage_of(const record::Values& values, bool is_low_product) const {
+    Lineage lineage = inherited_.lineage;
+    if (is_low_product || !inherited_.has_shadows) lineage.origin = site_;
+    const double error = values.error / values.count;
+    if (error < kLargeError) {
+      lineage.culprit = record::kNoSite;
+    } else if (lineage.culprit == record::kNoSite || error > 2 * inherited_.error) {
+      lineage.culprit = site_;
+    }
+    lineage.has_overflowed = values.overflowed > 0;
+    return lineage;
+  }
+
+  void compare(const at::Tensor& result, const at::Tensor& exact) {
+    const c10::ScalarType type = widens_result() ? settings().low_type() : result.scalar_type();
+    const bool is_product = traits_.rule == Rule::lower;
+    record::Values values = measure(result, exact);
+    const Lineage lineage = lineage_of(values, is_product && is_16_bit(type));
+    if (exact.defined()) {
+      thread_.shadows.set(result, exact, lineage);
+    } else {
+      thread_.shadows.forget(result);
+    }
+    if (site_ == record::kNoSite || (is_backward_ && !is_16_bit(type))) return;
+
+    values.site = site_;
+    values.backward = is_backward_;
+    values.type = type_name_of(type);
+    values.added_error = std::max(0.0, values.error - inherited_.error * values.count);
+    if (inherited_.lineage.has_overflowed) values.overflowed = 0;
+    if (!is_backward_) {
+      values.origin = lineage.origin;
+      if (is_16_bit(type)) values.whole_numbers_changed = whole_numbers_changed_by(type);
+    }
+    site_table().add(values);
+    if (is_product && !is_backward_)
+      site_table().add_reach(lineage.culprit, values.error / values.count);
+  }
+
+  const OpTraits& traits_;
+  ThreadTrace& thread_;
+  std::vector<c10::IValue> arguments_;
+  std::vector<at::Tensor> inputs_;
+  std::vector<at::Tensor> results_;
+  RegionMode mode_;
+  bool is_backward_;
+  uint64_t first_node_;
+  Inheritance inherited_;
+  std::optional<ExactOp> exact_;
+  int site_ = record::kNoSite;
+};
+
+void trace_op(const c10::OperatorHandle& op, torch::jit::Stack& stack,
+              c10::function_ref<void()> run) {
+  const std::string& name = remembered<traced_name_of>(op);
+  if (name.empty()) return run();
+  thread_local ThreadTrace thread;
+  thread.follow(torch::autograd::get_current_graph_task_id(), current_mode() != RegionMode::off);
+  TracedOp traced(op, torch::jit::last(stack, op.schema().arguments().size()), thread);
+  run();
+  traced.finish(name, torch::jit::last(stack, op.schema().returns().size()));
+}
+
+}  // namespace
+
+void start_tracing() {
+  observe_ops(trace_op);
+  // Explicit casts, and the loss, lie outside regions.
+  c10::impl::tls_set_dispatch_key_included(kRegionKey, true);
+  c10::impl::tls_set_dispatch_key_excluded(kRegionKey, false);
+}
+
+}  // namespace mezzo::detail::audit

@@ -1,0 +1,68 @@
+// mezzo-audit: shows what 16 bits change in a converted program, and where.
+
+#include "Audit.h"
+#include "Descriptor.h"
+#include "Errors.h"
+#include "OutputFile.h"
+#include "Outputs.h"
+#include "Process.h"
+#include "Text.h"
+
+#include <csignal>
+#include <iostream>
+
+using namespace mezzo::audit;
+
+namespace {
+
+constexpr int ExitUnsafe = 1;
+constexpr int ExitUnclear = 2;
+
+int auditAndReport(const Options &Asked) {
+  const bool PrintsJson = Asked.JsonFile == "-";
+  if (Asked.JsonFile && !PrintsJson)
+    requireWritable(*Asked.JsonFile);
+  if (Asked.HtmlFile)
+    requireWritable(*Asked.HtmlFile);
+  mezzo::run::openStandardStreams();
+  catchInterrupts();
+
+  const Report Audit = auditProgram(Asked);
+  (PrintsJson ? std::cerr : std::cout) << terminalReport(Audit) << std::flush;
+  if (PrintsJson)
+    std::cout << jsonReport(Audit);
+  else if (Asked.JsonFile)
+    writeFile(*Asked.JsonFile, jsonReport(Audit));
+  if (Asked.HtmlFile)
+    writeFile(*Asked.HtmlFile, htmlPage(Audit));
+  if (Audit.verdict() == Verdict::Safe)
+    return 0;
+  return Audit.verdict() == Verdict::Unsafe ? ExitUnsafe : ExitUnclear;
+}
+
+} // namespace
+
+int main(int Count, char **Words) {
+  try {
+    const Options Asked = parseArguments({Words + 1, Words + Count});
+    int Status = 0;
+    if (Asked.WantsHelp)
+      std::cout << Usage;
+    else if (Asked.WantsVersion)
+      std::cout << "mezzo-audit " MEZZO_VERSION "\n";
+    else
+      Status = auditAndReport(Asked);
+    if (!std::cout.flush())
+      throw AuditError("cannot write to stdout");
+    return Status;
+  } catch (const UsageError &Error) {
+    std::cerr << "mezzo-audit: " << Error.what() << "\n\n" << Usage;
+  } catch (const std::exception &Error) {
+    std::cerr << "mezzo-audit: " << printable(Error.what()) << '\n';
+  } catch (const Interrupted &By) {
+    // The program and its folder are gone by now.
+    std::signal(By.Signal, SIG_DFL);
+    std::raise(By.Signal);
+  }
+  return ExitUnclear;
+}

@@ -1,0 +1,100 @@
+#include "CommandLine.h"
+
+#include "Errors.h"
+#include "Text.h"
+
+#include <algorithm>
+#include <charconv>
+
+namespace mezzo::audit {
+
+const char *const Usage =
+    R"(usage: mezzo-audit [OPTION...] -- PROGRAM [ARGUMENT...]
+
+Says whether a converted program is safe in 16 bits, which type to use, and what
+that gains. It runs the program several times, in fp32 and in each type, with
+the same seed, and ends each run after some optimizer steps. What the program
+writes with mezzo::save or an engine goes to a temporary folder.
+
+  --steps N          The steps of each run (default 30, at least 3).
+  --types LIST       The types to audit (default bf16,fp16).
+  --html FILE        Write a page with curves, histograms and every op.
+  --json FILE        Write all results. With "-" they go to stdout, and the
+                     verdict to stderr.
+  --timeout SECONDS  How long to wait for each step (default 600).
+  -h, --help         Print this text.
+  --version          Print the version.
+
+Exit status: 0 if every type is safe, 1 if one is unsafe, and 2 if the audit
+could not tell or could not run.
+)";
+
+static int parseCount(const std::string &Option, const std::string &Text,
+                      int Least) {
+  int Count = 0;
+  const char *End = Text.data() + Text.size();
+  if (std::from_chars(Text.data(), End, Count).ptr != End || Count < Least)
+    throw UsageError(text(Option, " needs a whole number of at least ", Least,
+                          ", not '", Text, "'"));
+  return Count;
+}
+
+static std::vector<std::string> parseTypes(const std::string &List) {
+  std::vector<std::string> Types;
+  std::istringstream Words(List + ',');
+  for (std::string Type; std::getline(Words, Type, ',');) {
+    if (Type != "bf16" && Type != "fp16")
+      throw UsageError("--types takes bf16, fp16 or bf16,fp16, not '" + List +
+                       "'");
+    if (std::find(Types.begin(), Types.end(), Type) == Types.end())
+      Types.push_back(Type);
+  }
+  return Types;
+}
+
+Options parseArguments(const std::vector<std::string> &Arguments) {
+  Options Result;
+  auto Next = Arguments.begin();
+  while (Next != Arguments.end() && Next->rfind('-', 0) == 0) {
+    const std::string &Argument = *Next++;
+    if (Argument == "--")
+      break;
+    const size_t Equals = Argument.find('=');
+    const std::string Option = Argument.substr(0, Equals);
+    const auto TakeValue = [&] {
+      std::string Value;
+      if (Equals != std::string::npos)
+        Value = Argument.substr(Equals + 1);
+      else if (Next != Arguments.end() && Next->rfind("--", 0) != 0)
+        Value = *Next++;
+      if (Value.empty())
+        throw UsageError(Option + " needs a value");
+      return Value;
+    };
+    if (Argument == "-h" || Argument == "--help")
+      Result.WantsHelp = true;
+    else if (Argument == "--version")
+      Result.WantsVersion = true;
+    else if (Option == "--steps")
+      Result.Steps = parseCount(Option, TakeValue(), 3);
+    else if (Option == "--timeout")
+      Result.TimeoutSeconds = parseCount(Option, TakeValue(), 1);
+    else if (Option == "--types")
+      Result.Types = parseTypes(TakeValue());
+    else if (Option == "--html")
+      Result.HtmlFile = TakeValue();
+    else if (Option == "--json")
+      Result.JsonFile = TakeValue();
+    else
+      throw UsageError("unexpected argument '" + Argument + "'");
+  }
+  Result.Command.assign(Next, Arguments.end());
+  if (Result.HtmlFile == "-" ||
+      (Result.HtmlFile && Result.HtmlFile == Result.JsonFile))
+    throw UsageError("--html needs a file of its own");
+  if (Result.Command.empty() && !Result.WantsHelp && !Result.WantsVersion)
+    throw UsageError("the program to run is missing");
+  return Result;
+}
+
+} // namespace mezzo::audit

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace mezzo::audit {
+
+extern const char *const Usage;
+
+struct Options {
+  int Steps = 30;
+  std::vector<std::string> Types{"bf16", "fp16"};
+  std::optional<std::string> JsonFile;
+  std::optional<std::string> HtmlFile;
+  int TimeoutSeconds = 600;
+  bool WantsHelp = false;
+  bool WantsVersion = false;
+  std::vector<std::string> Command;
+};
+
+/// Throws UsageError.
+Options parseArguments(const std::vector<std::string> &Arguments);
+
+} // namespace mezzo::audit

@@ -1,0 +1,62 @@
+// How one run's losses and gradients differ from those of an fp32 run.
+#pragma once
+
+#include "Run.h"
+
+#include <limits>
+
+namespace mezzo::audit {
+
+constexpr double Unknown = std::numeric_limits<double>::quiet_NaN();
+
+/// Of those that are known.
+double median(std::vector<double> Values);
+
+/// The sum of a step's losses.
+double lossOf(const record::Step &Step);
+
+struct GradientGap {
+  /// The distance from the fp32 gradient, divided by that one's norm.
+  double Error = Unknown;
+  double Norm = Unknown;
+  double NormRatio = Unknown;
+  double Cosine = Unknown;
+};
+
+struct ParameterComparison {
+  /// The medians of its first steps, before the weights have drifted apart.
+  GradientGap early() const;
+  /// The same for its last steps.
+  GradientGap late() const;
+
+  std::string Name;
+  std::vector<int64_t> Shape;
+  /// For each applied step that gave it a gradient in fp32.
+  std::vector<GradientGap> Gaps;
+};
+
+struct LossComparison {
+  /// The difference of the means over the later half of the steps, and its
+  /// standard error, as shares of the loss's size.
+  double Gap = Unknown;
+  double StandardError = Unknown;
+};
+
+struct Comparison {
+  /// Of whole gradients, as in ParameterComparison::early.
+  double earlyError() const;
+  double largestLossGap() const;
+
+  /// Those up to the first at which the runs did different things.
+  size_t Steps = 0;
+  size_t AppliedSteps = 0;
+  std::vector<ParameterComparison> Parameters;
+  /// For each optimizer.
+  std::vector<LossComparison> Losses;
+  /// For each step, of its whole gradient.
+  std::vector<double> Errors;
+};
+
+Comparison compare(const Run &Tested, const Run &Reference);
+
+} // namespace mezzo::audit

@@ -1,0 +1,341 @@
+#include "Findings.h"
+
+#include "Text.h"
+
+#include <cmath>
+
+namespace mezzo::audit {
+namespace {
+
+constexpr size_t FewestAppliedSteps = 2;
+constexpr size_t MostOfAKind = 3;
+
+using record::Values;
+
+class Examiner {
+public:
+  Examiner(const TypeReport &OfType, const Report &InAudit)
+      : Tested(OfType), Audit(InAudit), IsHalf(OfType.Type == "fp16") {}
+
+  std::vector<Finding> examine() {
+    findOverflow();
+    findFailure();
+    findSkips();
+    if (findComparisonSound())
+      rankParameters();
+    findAmplifiedRounding();
+    findUnderflow();
+    findWrongGradients();
+    findLossGap();
+    findRoundedWholeNumbers();
+    std::stable_sort(
+        Found.begin(), Found.end(),
+        [](const Finding &A, const Finding &B) { return A.Effect > B.Effect; });
+    return Found;
+  }
+
+private:
+  void add(Verdict Effect, const char *Kind, const Op *Place, std::string Text,
+           std::string Cure = "") {
+    const auto IsAlike = [&](const Finding &Each) {
+      return Each.Kind == Kind && Each.Effect == Effect;
+    };
+    Finding New{Effect,
+                Kind,
+                Place ? Place->region() : "",
+                Place ? Place->name() : "",
+                std::move(Text),
+                std::move(Cure)};
+    const auto IsSame = [&](const Finding &Each) {
+      return IsAlike(Each) && Place && Each.Region == New.Region &&
+             Each.OpName == New.OpName;
+    };
+    const size_t Alike = std::count_if(Found.begin(), Found.end(), IsAlike);
+    if (Alike < MostOfAKind && std::none_of(Found.begin(), Found.end(), IsSame))
+      Found.push_back(std::move(New));
+  }
+
+  bool hasFault() const {
+    return std::any_of(Found.begin(), Found.end(), [](const Finding &Each) {
+      return Each.Effect == Verdict::Unsafe;
+    });
+  }
+
+  /// Where its input last became 16-bit. Only there can fp32 begin.
+  const Op &originOf(const Op &Each, int Origin = record::kNoSite) const {
+    if (Origin == record::kNoSite)
+      Origin = Each.Forward.origin;
+    return Origin == record::kNoSite ? Each : Tested.Ops.at(Origin);
+  }
+
+  static std::string islandCure(const Op &Origin, const Op &Last) {
+    return text("Wrap ", Origin.name(),
+                &Origin == &Last ? "" : " through " + Last.name(),
+                " in mezzo::fp32([&] { return ...; })");
+  }
+
+  void findOverflow() {
+    const std::vector<record::Overflow> &All = Tested.Traced.Overflows;
+    const auto First = std::find_if(All.begin(), All.end(),
+                                    [](auto &Each) { return !Each.backward; });
+    if (First == All.end())
+      return;
+    const Op &Where = Tested.Ops.at(First->site);
+    const Op &Origin = originOf(Where, First->origin);
+    add(Verdict::Unsafe, "overflow", &Origin,
+        text(Where.name(), " made the first value that is not finite, in step ",
+             First->step + 1, ".",
+             First->largest > 0
+                 ? " In fp32 its values reach " + figure(First->largest) + "."
+                 : ""),
+        islandCure(Origin, Where) +
+            (IsHalf ? ", with what follows until values are below 65504 again. "
+                      "Or set MEZZO_PRECISION=bf16."
+                    : "."));
+  }
+
+  /// The last is the one that a lower loss scale has not cured.
+  const Op *lastGradientOverflow() const {
+    const std::vector<record::Overflow> &All = Tested.Traced.Overflows;
+    return All.empty() || !All.back().backward
+               ? nullptr
+               : &Tested.Ops.at(All.back().site);
+  }
+
+  void findFailure() {
+    const Run &Real = Tested.Real;
+    const bool IsShort = Real.Steps.size() < Audit.Reference.Real.Steps.size();
+    if (!Real.broke() && !IsShort) {
+      if (Tested.Traced.broke())
+        add(Verdict::Unclear, "untraced", nullptr,
+            "Not every op was examined, since the traced run " +
+                Tested.Traced.describeEnd());
+      return;
+    }
+    if (const Op *Where = lastGradientOverflow(); Where && !hasFault() &&
+                                                  !Real.Steps.empty() &&
+                                                  Real.Steps.back().skipped)
+      add(Verdict::Unsafe, "overflow", &originOf(*Where),
+          text("The gradient of ", Where->name(),
+               " is the first that is not finite, even at a loss scale of ",
+               figure(Real.Steps.back().scale), "."),
+          text("Scale the inputs down, or set MEZZO_PRECISION=bf16. Or: ",
+               islandCure(originOf(*Where), *Where), "."));
+    add(Real.Ending == Run::End::Failed ? Verdict::Unsafe : Verdict::Unclear,
+        "failure", nullptr, "The program " + Real.describeEnd());
+  }
+
+  void findSkips() {
+    const size_t Skipped = Tested.Real.skippedSteps().size();
+    if (Skipped == 0 || hasFault())
+      return;
+    const Op *Where = lastGradientOverflow();
+    const std::string Text = text(
+        Skipped, " of ", counted(Tested.Real.Steps.size(), "step"),
+        " overflowed, and changed nothing",
+        Where ? "; the last began in the gradient of " + Where->name() : "",
+        ".");
+    if (IsHalf)
+      add(Verdict::Safe, "skips", Where,
+          text(Text, " That is usual while the loss scale falls, here to ",
+               figure(Tested.Real.Steps.back().scale), "."));
+    else if (Skipped > Audit.Reference.Real.skippedSteps().size())
+      add(Verdict::Unsafe, "skips", Where ? &originOf(*Where) : nullptr, Text,
+          Where ? islandCure(originOf(*Where), *Where) + "." : "");
+  }
+
+  bool isRepeatable() const {
+    const Comparison &Again = Audit.Noise.Gaps;
+    constexpr double MostError = 0.01;
+    return Again.Steps > 0 && !(Again.Errors.front() > MostError);
+  }
+
+  bool findComparisonSound() {
+    const auto Doubt = [&](const char *Kind, std::string Text,
+                           std::string Cure) {
+      if (!hasFault())
+        add(Verdict::Unclear, Kind, nullptr, std::move(Text), std::move(Cure));
+      return false;
+    };
+    const Comparison &Gaps = Tested.Gaps;
+    if (Tested.Real.Steps.empty())
+      return false;
+    if (!isRepeatable())
+      return Doubt("unrepeatable",
+                   "Two fp32 runs differ from the first step on, so losses and "
+                   "gradients cannot be compared.",
+                   "Give every random number generator a fixed seed, and "
+                   "load the batches in a fixed order.");
+    if (Audit.UsualNoise > 0.1)
+      return Doubt("unrepeatable",
+                   "Two fp32 runs drift apart within a few steps, so gradients "
+                   "cannot be compared.",
+                   "Load the batches in a fixed order, or lower the learning "
+                   "rate for the audit.");
+    if (Gaps.AppliedSteps < FewestAppliedSteps &&
+        Gaps.Steps < Tested.Real.Steps.size())
+      return Doubt("diverged",
+                   text("From step ", Gaps.Steps + 1,
+                        " on, the program made other calls than in fp32, so "
+                        "the runs cannot be compared."),
+                   "If it tests its gradients itself, leave the skipping to "
+                   "mezzo::step.");
+    if (Gaps.AppliedSteps < FewestAppliedSteps)
+      return Doubt("too-short",
+                   text("Only ", counted(Gaps.AppliedSteps, "step"),
+                        " changed the weights, which is too few to compare."),
+                   "Raise --steps, or let the program train for longer.");
+    IsComparable = true;
+    return true;
+  }
+
+  void rankParameters() {
+    const std::vector<ParameterComparison> &All = Tested.Gaps.Parameters;
+    for (size_t I = 0; I < All.size(); ++I) {
+      if (Audit.isNoise(I))
+        continue;
+      const GradientGap Early = All[I].early();
+      const bool Vanishes = All[I].late().NormRatio < 0.1;
+      if (Early.Error > SuspectGradientError)
+        Suspects.emplace_back(Early, &All[I]);
+      HasVanishingGradient = HasVanishingGradient || Vanishes;
+    }
+    std::stable_sort(Suspects.begin(), Suspects.end(), [](auto &A, auto &B) {
+      return A.first.Error > B.first.Error;
+    });
+  }
+
+  std::vector<const Op *> opsThatAddMuch(Values Op::*Direction) const {
+    std::vector<const Op *> Many;
+    for (const Op *Each : opsThatLoseMost(Tested.Ops, Tested.Ops.size()))
+      if (shareOf(Each->*Direction, &Values::added_error) > LargeAddedError)
+        Many.push_back(Each);
+    return Many;
+  }
+
+  void findAmplifiedRounding() {
+    for (const Op *Each : opsThatAddMuch(&Op::Forward)) {
+      const Op &Origin = originOf(*Each);
+      const bool Matters =
+          Each->Forward.reach > LargeReach || !Suspects.empty();
+      if (!Matters)
+        continue;
+      std::string Text =
+          text("The result of ", Each->name(), " is ",
+               percent(shareOf(Each->Forward, &Values::error)), " off");
+      if (&Origin != Each)
+        Text += text(", because ", Origin.name(), " rounded its input to ",
+                     Tested.Type);
+      if (Origin.Forward.whole_numbers_changed > 0)
+        Text += text(". That changes ",
+                     percent(Origin.Forward.whole_numbers_changed),
+                     " of some whole numbers, such as positions");
+      add(Verdict::Unsafe, "rounding", &Origin, Text + ".",
+          islandCure(Origin, *Each) + ".");
+    }
+  }
+
+  void findUnderflow() {
+    constexpr double SmallestNormal = 0x1p-14;
+    for (const Op *Each : opsThatAddMuch(&Op::Backward)) {
+      const Op &Origin = originOf(*Each);
+      const Values &Gradient = Each->Backward;
+      const double Flushed = shareOf(Gradient, &Values::flushed);
+      if (IsHalf && (Flushed > 0.1 || Gradient.largest < SmallestNormal)) {
+        const bool Matters = !Suspects.empty() || HasVanishingGradient;
+        add(Matters ? Verdict::Unsafe : Verdict::Safe, "underflow", &Origin,
+            text("The gradient that flows into ", Origin.name(),
+                 " is too small for fp16, even with the loss scale: ",
+                 percent(Flushed), " of it becomes zero.",
+                 Matters ? "" : " No parameter's gradient was seen to suffer."),
+            islandCure(Origin, Origin) +
+                ", with the layers that only it depends on. Or set "
+                "MEZZO_PRECISION=bf16.");
+      } else if (hasWrongGradient() && !hasFault()) {
+        add(Verdict::Unsafe, "rounding", &Origin,
+            text("Terms cancel in the gradient of ", Each->name(),
+                 ", which leaves it ",
+                 percent(shareOf(Gradient, &Values::error)), " off."),
+            islandCure(Origin, *Each) + ".");
+      }
+    }
+  }
+
+  bool hasWrongGradient() const {
+    return !Suspects.empty() && Suspects[0].first.Error > WrongGradientError;
+  }
+
+  void findWrongGradients() {
+    if (Suspects.empty())
+      return;
+    const auto &[Gap, Parameter] = Suspects[0];
+    std::string Text = text("The gradient of '", Parameter->Name, "' is ");
+    Text += Gap.NormRatio == 0
+                ? "zero, unlike in fp32"
+                : text(percent(Gap.Error), " off (norm ", ratio(Gap.NormRatio),
+                       ", cosine ", figure(Gap.Cosine, 2), ")");
+    if (Suspects.size() > 1)
+      Text += text(", and those of ", Suspects.size() - 1, " more are over ",
+                   percent(SuspectGradientError), " off");
+    if (hasFault())
+      add(Verdict::Unsafe, "gradient", nullptr, Text + ".");
+    else if (!hasWrongGradient())
+      add(Verdict::Safe, "gradient", nullptr, Text + ".");
+    else
+      add(Verdict::Unclear, "gradient", nullptr,
+          Text + ", but no single op explains it. The runs may have sampled "
+                 "or chosen differently, or small errors may add up.",
+          "Compare the loss curves over more --steps.");
+  }
+
+  void findLossGap() {
+    const std::vector<LossComparison> &Losses = Tested.Gaps.Losses;
+    const std::vector<LossComparison> &Noise = Audit.Noise.Gaps.Losses;
+    for (size_t I = 0; IsComparable && I < Losses.size(); ++I) {
+      const double NoiseGap = I < Noise.size() ? std::fmax(Noise[I].Gap, 0) : 0;
+      if (Losses[I].Gap >
+          LargeLossGap + 3 * (NoiseGap + Losses[I].StandardError))
+        add(Verdict::Unsafe, "loss", nullptr,
+            text("The loss",
+                 Losses.size() > 1 ? text(" of optimizer ", I + 1) : "",
+                 " ends ", percent(Losses[I].Gap),
+                 " away from fp32's, where two fp32 runs end ",
+                 percent(NoiseGap), " apart."));
+    }
+  }
+
+  void findRoundedWholeNumbers() {
+    for (const Op &Each : Tested.Ops) {
+      const auto IsAboutIt = [&](const Finding &Earlier) {
+        return Earlier.Region == Each.region() && Earlier.OpName == Each.name();
+      };
+      if (Each.Forward.whole_numbers_changed > 0 &&
+          std::none_of(Found.begin(), Found.end(), IsAboutIt))
+        add(Verdict::Safe, "whole-numbers", &Each,
+            text(Each.name(), " takes whole numbers, and ", Tested.Type,
+                 " changes up to ", percent(Each.Forward.whole_numbers_changed),
+                 " of them. Neighbours above ", IsHalf ? 2048 : 256,
+                 " become equal."),
+            "If they are positions or counts that must differ: " +
+                islandCure(Each, Each) + ".");
+    }
+  }
+
+  const TypeReport &Tested;
+  const Report &Audit;
+  bool IsHalf;
+  bool IsComparable = false;
+  /// Parameters with a large error, worst first.
+  std::vector<std::pair<GradientGap, const ParameterComparison *>> Suspects;
+  bool HasVanishingGradient = false;
+  std::vector<Finding> Found;
+};
+
+} // namespace
+
+std::vector<Finding> findingsFor(const TypeReport &Tested,
+                                 const Report &Audit) {
+  return Examiner(Tested, Audit).examine();
+}
+
+} // namespace mezzo::audit

@@ -1,0 +1,49 @@
+// One child at a time, which never outlives the audit.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <sys/types.h>
+#include <vector>
+
+namespace mezzo::audit {
+
+/// From now on a signal to end makes Process::wait throw Interrupted.
+void catchInterrupts();
+
+class Process {
+public:
+  /// It has no input, and its stdout and stderr go to \p Output. Throws
+  /// AuditError if the command cannot be started.
+  Process(const std::vector<std::string> &Command,
+          const std::map<std::string, std::string> &Variables,
+          const std::filesystem::path &Output);
+  Process(const Process &) = delete;
+  Process &operator=(const Process &) = delete;
+  /// Kills it, and all that it has started.
+  ~Process();
+
+  /// Waits for a moment. Returns waitpid's status once it has ended.
+  std::optional<int> wait();
+
+private:
+  pid_t Pid = 0;
+  std::optional<int> Status;
+};
+
+class TemporaryFolder {
+public:
+  TemporaryFolder();
+  TemporaryFolder(const TemporaryFolder &) = delete;
+  TemporaryFolder &operator=(const TemporaryFolder &) = delete;
+  ~TemporaryFolder();
+
+  const std::filesystem::path &path() const { return Path; }
+
+private:
+  std::filesystem::path Path;
+};
+
+} // namespace mezzo::audit

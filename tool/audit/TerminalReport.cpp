@@ -1,0 +1,57 @@
+#include "Outputs.h"
+#include "Text.h"
+
+#include <iomanip>
+
+namespace mezzo::audit {
+
+static std::string aligned(const std::vector<std::vector<std::string>> &Rows) {
+  constexpr size_t WordColumns = 2;
+  std::vector<size_t> Widths(Rows[0].size());
+  for (const auto &Row : Rows)
+    for (size_t I = 0; I < Row.size(); ++I)
+      Widths[I] = std::max(Widths[I], Row[I].size());
+  std::ostringstream Table;
+  for (const auto &Row : Rows) {
+    for (size_t I = 0; I < Row.size(); ++I)
+      Table << (I == 0 ? "" : "  ")
+            << (I < WordColumns ? std::left : std::right)
+            << std::setw(static_cast<int>(Widths[I])) << Row[I];
+    Table << '\n';
+  }
+  return Table.str();
+}
+
+static std::string findingsOf(const TypeReport &Tested) {
+  std::string Text;
+  for (const Finding &Each : Tested.Findings) {
+    Text += text(Each.Region.empty() ? "" : Each.Region + ": ", Tested.Type,
+                 ' ', Each.severity(), ": ", Each.Text, '\n');
+    if (!Each.Cure.empty())
+      Text += text("  ", Each.Cure, '\n');
+  }
+  const std::vector<const Op *> Worst = opsThatLoseMost(Tested.Ops, 3);
+  if (!Worst.empty())
+    Text += Tested.Type + " adds most error in:\n";
+  for (const Op *Each : Worst) {
+    const bool IsForward = errorAddedBy(*Each) ==
+                           shareOf(Each->Forward, &record::Values::added_error);
+    Text += text(std::setw(8), percent(errorAddedBy(*Each)), "  ",
+                 IsForward ? "" : "the gradient of ", Each->name(),
+                 Each->region().empty() ? "" : ", " + Each->region(), '\n');
+  }
+  return Text;
+}
+
+std::string terminalReport(const Report &Audit) {
+  const Run &Fp32 = Audit.Reference.Real;
+  std::string Text = text(
+      '\n', counted(Fp32.Steps.size(), "step"), " on ", Fp32.Setup.device,
+      Fp32.Ending == Run::End::ByItself ? " (the program makes no more)" : "",
+      '\n', aligned(summaryOf(Audit)));
+  for (const TypeReport &Each : Audit.Types)
+    Text += '\n' + findingsOf(Each);
+  return printable(text(Text, '\n', Audit.advice().second, '\n'));
+}
+
+} // namespace mezzo::audit

@@ -1,0 +1,33 @@
+// Numbers and names, as the reports write them.
+#pragma once
+
+#include <sstream>
+#include <string>
+#include <vector>
+
+namespace mezzo::audit {
+
+template <class... Parts> std::string text(const Parts &...Each) {
+  std::ostringstream Stream;
+  (Stream << ... << Each);
+  return Stream.str();
+}
+
+/// These give "-" for NaN, which stands for a figure that is not known.
+std::string figure(double Value, int Digits = 3);
+std::string percent(double Share);
+std::string ratio(double Value);
+std::string duration(double Seconds);
+std::string mebibytes(double Bytes);
+
+/// As in "1 step" and "2 steps".
+std::string counted(size_t Count, const std::string &Noun);
+std::string joined(const std::vector<std::string> &Words,
+                   const std::string &Separator);
+
+/// Without the characters that a terminal would obey. Newlines stay.
+std::string printable(std::string Text);
+/// For an element's content or an attribute's value.
+std::string escaped(const std::string &Text);
+
+} // namespace mezzo::audit
