@@ -2,6 +2,7 @@
 # To try mezzo on a copy of this folder:
 #   cmake -B build -G Ninja -DCMAKE_PREFIX_PATH=MEZZO_PREFIX
 #   mezzo-tidy -p build --fix convnet/train.cpp && cmake --build build --target convnet
+# tutorial/ is a project by itself, which the README and docs/tutorial.md use.
 cmake_minimum_required(VERSION 3.25)
 project(mezzo_examples LANGUAGES CXX)
 

@@ -1,0 +1,30 @@
+import re
+
+from manual import README, blocks, sections
+from reader import follow
+
+from scripts.workspace import ROOT
+
+
+def test_the_quick_start_and_then_the_first_two_commands_train(mezzo_build, tmp_path):
+    parts = sections(README.read_text())
+    diff, convert_and_run = blocks(parts[""])
+    set_up, quick_start = blocks(parts["Quick start"])
+    # Whoever runs the tests has done as much.
+    assert [line.partition("#")[0].strip() for line in set_up.text.splitlines()] == [
+        "./dev build mezzo_installed_targets",
+        "./dev run bash",
+    ]
+
+    for output in follow([quick_start, convert_and_run], mezzo_build, tmp_path):
+        assert "mezzo: precision" in output
+        assert int(re.search(r"^epoch 10 .* correct (\d+)%", output, re.MULTILINE)[1]) >= 95
+
+    original = (ROOT / "examples" / "tutorial" / "train.cpp").read_text()
+    converted = (tmp_path / "quick-start" / "train.cpp").read_text()
+    # Unlike the example, the README's loop has no device.
+    original, converted = (text.replace(".to(device)", "") for text in (original, converted))
+    for line in diff.text.splitlines():
+        if line[0] in "+-":
+            text = line[1:].strip()
+            assert (text in original, text in converted) == (line[0] == "-", line[0] == "+")
