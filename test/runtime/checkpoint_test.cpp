@@ -1,8 +1,6 @@
-#include <unistd.h>
-
-#include <filesystem>
 #include <sstream>
 
+#include "scratch_folder.h"
 #include "twins.h"
 
 namespace mezzo::test {
@@ -49,7 +47,8 @@ class Checkpoint : public Twins {
 MEZZO_TEST_EVERYWHERE(Checkpoint);
 
 TEST_P(Checkpoint, APlainProgramLoadsTheMastersFromEveryDestination) {
-  const std::string path = testing::TempDir() + "mezzo_checkpoint_" + std::to_string(getpid());
+  const ScratchFolder scratch;
+  const std::string path = scratch.path / "model.pt";
   std::string bytes;
   mezzo::save(model, path);
   mezzo::save(model.ptr(), file);
@@ -65,7 +64,6 @@ TEST_P(Checkpoint, APlainProgramLoadsTheMastersFromEveryDestination) {
   expect_masters(path);
   expect_masters(file);
   expect_masters(bytes.c_str(), bytes.size());
-  std::filesystem::remove(path);
   EXPECT_EQ(model->parameters()[0].scalar_type(), low());
 }
 

@@ -1,12 +1,7 @@
 // For tests of what a config does, in a converted program or in an engine.
 #pragma once
 
-#include <unistd.h>
-
-#include <filesystem>
-#include <fstream>
-#include <sstream>
-
+#include "scratch_folder.h"
 #include "twins.h"
 
 namespace mezzo::test {
@@ -14,8 +9,6 @@ namespace mezzo::test {
 /// `keys` are a config's, without the braces. With the fixture's precision they make a whole one.
 class Configured : public Twins {
  protected:
-  void TearDown() override { std::filesystem::remove_all(folder()); }
-
   static std::string json(const std::string& keys) {
     const std::string precision = precision_name() == "fp32" ? ""
                                   : is_fp16()
@@ -26,20 +19,7 @@ class Configured : public Twins {
   static Config config(const std::string& keys) { return Config::from_json(json(keys)); }
   static double limit() { return precision_name() == "fp32" ? 1e-4 : 2 * tolerance(); }
 
-  /// Starts the runtime afresh, as a new process with this MEZZO_CONFIG would.
-  void convert_with(const std::string& keys) {
-    detail::default_session() = nullptr;
-    config::Context context;
-    context.has_optimizer = true;
-    static config::Config read;
-    read = config::read_text("ds.json", json(keys), context);
-    detail::settings() = detail::choose_settings("", detail::detect_hardware(), &read);
-    detail::default_trainer() =
-        std::make_unique<detail::Trainer>(detail::policy_for(detail::settings(), &read));
-    detail::default_session() = std::make_unique<detail::Session>(
-        read, *detail::default_trainer(), detail::Session::Caller::converted_program,
-        detail::settings().stopwatch);
-  }
+  static void convert_with(const std::string& keys) { restart_with_config(json(keys)); }
 
   /// The loss on one of `parts` equal parts of the batch.
   template <class Forward>
@@ -61,16 +41,16 @@ class Configured : public Twins {
     return testing::internal::GetCapturedStderr();
   }
 
-  static std::string folder() {
-    return testing::TempDir() + "mezzo_configured_" + std::to_string(getpid());
-  }
-  static std::string contents_of(const std::string& path) {
-    std::ostringstream text;
-    text << std::ifstream(folder() + "/" + path).rdbuf();
-    return text.str();
+  /// It does not exist yet.
+  std::string folder() const { return scratch_.path / "run"; }
+  std::string contents_of(const std::string& path) const {
+    return read_file(folder() + "/" + path);
   }
 
   static constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+ private:
+  const ScratchFolder scratch_;
 };
 
 #define MEZZO_TEST_AT_EVERY_PRECISION(suite) \

@@ -1,12 +1,14 @@
 // The rest of what MEZZO_CONFIG does to a converted program.
+#include <chrono>
+#include <regex>
+#include <thread>
+
 #include "configured.h"
 
 namespace mezzo::test {
 namespace {
 
 using testing::ElementsAre;
-using testing::HasSubstr;
-using testing::Not;
 
 constexpr const char* kRamp = R"("scheduler": {"type": "WarmupLR", "params":
     {"warmup_type": "linear", "warmup_num_steps": 4}})";
@@ -76,16 +78,37 @@ TEST_P(ConvertedConfig, PrintsAndRecordsEachUpdate) {
   EXPECT_EQ(contents_of("job/Train_Samples_loss_scale.csv").empty(), !is_fp16());
 }
 
+void sleep_milliseconds(int count) {
+  std::this_thread::sleep_for(std::chrono::milliseconds(count));
+}
+
+struct SleepingSgd : optim::SGD {
+  using SGD::SGD;
+  Tensor step(LossClosure closure) override {
+    sleep_milliseconds(1);
+    return SGD::step(closure);
+  }
+};
+
+// A tiny phase may round to 0.00 ms, but one that sleeps takes at least that long on any machine.
 TEST_P(ConvertedConfig, TimesEachPhase) {
   convert_with(R"("wall_clock_breakdown": true)");
-  optim::SGD optimizer(model->parameters(), 0.1);
-  testing::internal::CaptureStderr();
-  backward(loss_in_region());
-  mezzo::step(optimizer);
-  const std::string line = testing::internal::GetCapturedStderr();
-  EXPECT_THAT(line,
-              testing::ContainsRegex("forward [0-9.]+ ms, backward [0-9.]+ ms, step [0-9.]+ ms"));
-  EXPECT_THAT(line, Not(HasSubstr(" 0.00 ms")));
+  SleepingSgd optimizer(model->parameters(), optim::SGDOptions(0.1));
+  const std::string line = printed_by([&] {
+    const Tensor output = autocast([&] {
+      sleep_milliseconds(9);
+      return model->forward(x);
+    });
+    output.register_hook([](const Tensor& /*gradient*/) { sleep_milliseconds(3); });
+    backward(torch::mse_loss(output, y));
+    mezzo::step(optimizer);
+  });
+  const std::regex form("forward ([0-9.]+) ms, backward ([0-9.]+) ms, step ([0-9.]+) ms");
+  std::smatch times;
+  ASSERT_TRUE(std::regex_search(line, times, form)) << line;
+  EXPECT_GE(std::stod(times[1]), 9);
+  EXPECT_GE(std::stod(times[2]), 3);
+  EXPECT_GE(std::stod(times[3]), 1);
 }
 
 TEST(ConfiguredPrecision, TheVariableOverridesTheFileAndAutoAsksTheHardware) {

@@ -28,6 +28,22 @@ inline void restart(const std::string& precision, const kernels::LossScalePolicy
   torch::manual_seed(0);
 }
 
+/// Starts the runtime afresh, as a new process with this text in its MEZZO_CONFIG would.
+inline void restart_with_config(const std::string& json) {
+  detail::default_session() = nullptr;
+  config::Context context;
+  context.has_optimizer = true;
+  context.world_size = world_size();
+  static config::Config read;
+  read = config::read_text("ds.json", json, context);
+  detail::settings() = detail::choose_settings("", detail::detect_hardware(), &read);
+  detail::default_trainer() =
+      std::make_unique<detail::Trainer>(detail::policy_for(detail::settings(), &read));
+  detail::default_session() = std::make_unique<detail::Session>(
+      read, *detail::default_trainer(), detail::Session::Caller::converted_program,
+      detail::settings().stopwatch);
+}
+
 /// Parameters are "device_precision". Tests start at a scale that their small models can bear.
 class OnDevice : public testing::TestWithParam<std::string> {
  protected:

@@ -6,16 +6,15 @@
 #include <algorithm>
 #include <cmath>
 #include <csignal>
-#include <cstdlib>
 #include <filesystem>
 #include <fstream>
-#include <iterator>
 #include <locale>
 #include <string>
 #include <vector>
 
 #include "mezzo/error.h"
 #include "monitor/event_encoding.h"
+#include "scratch_folder.h"
 
 namespace mezzo::test {
 namespace {
@@ -41,20 +40,9 @@ class LogSizeLimit {
 
 class Monitors : public testing::Test {
  protected:
-  void SetUp() override {
-    std::string name = testing::TempDir() + "mezzo-monitor-XXXXXX";
-    ASSERT_NE(mkdtemp(name.data()), nullptr);
-    root = name;
-    folder = root / "logs" / "job";
-    csv.csv = tensorboard.tensorboard = config::Output{folder.string()};
-  }
+  void SetUp() override { csv.csv = tensorboard.tensorboard = config::Output{folder.string()}; }
 
-  void TearDown() override { std::filesystem::remove_all(root); }
-
-  std::string contents(const std::string& name) const {
-    std::ifstream file(folder / name, std::ios::binary);
-    return {std::istreambuf_iterator<char>(file), {}};
-  }
+  std::string contents(const std::string& name) const { return read_file(folder / name); }
 
   std::vector<std::string> names() const {
     std::vector<std::string> all;
@@ -73,8 +61,8 @@ class Monitors : public testing::Test {
     return text;
   }
 
-  std::filesystem::path root;
-  std::filesystem::path folder;
+  const ScratchFolder scratch;
+  const std::filesystem::path folder = scratch.path / "logs" / "job";
   config::Logging csv;
   config::Logging tensorboard;
 };
@@ -148,7 +136,7 @@ TEST_F(Monitors, EachMonitorHasItsOwnEventFileAndTheNamesAreInOrder) {
 }
 
 TEST_F(Monitors, AFolderThatCannotBeMadeIsRefusedWithTheCause) {
-  std::ofstream(root / "logs") << "a file";
+  std::ofstream(scratch.path / "logs") << "a file";
   const std::string fault = ": cannot write to '" + folder.string() + "': Not a directory";
   EXPECT_THAT([&] { return detail::Monitor(csv); },
               testing::ThrowsMessage<Error>(testing::HasSubstr("csv_monitor" + fault)));

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <map>
@@ -8,6 +7,7 @@
 
 #include "fixture.h"
 #include "mezzo/optim.h"
+#include "scratch_folder.h"
 #include "store/optimizer_kinds.h"
 #include "store/store.h"
 
@@ -18,25 +18,6 @@ using testing::AllOf;
 using testing::HasSubstr;
 
 inline constexpr const char* kManifest = "mezzo-manifest.json";
-
-struct ScratchFolder {
-  ScratchFolder() {
-    std::string pattern = (fs::temp_directory_path() / "mezzo-store-XXXXXX").string();
-    if (::mkdtemp(pattern.data()) == nullptr) throw std::runtime_error("mkdtemp failed");
-    path = pattern;
-  }
-  ScratchFolder(const ScratchFolder&) = delete;
-  ScratchFolder& operator=(const ScratchFolder&) = delete;
-  ~ScratchFolder() { fs::remove_all(path); }
-
-  fs::path path;
-};
-
-inline std::string read_file(const fs::path& path) {
-  std::ostringstream bytes;
-  bytes << std::ifstream(path, std::ios::binary).rdbuf();
-  return bytes.str();
-}
 
 inline void write_file(const fs::path& path, const std::string& bytes) {
   fs::create_directories(path.parent_path());

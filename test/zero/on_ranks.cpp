@@ -56,25 +56,11 @@ std::string OnRanks::json(const std::string& layout) const {
   return text + zero_key(layout) + "}";
 }
 
-void OnRanks::convert() const {
-  config::Context context;
-  context.has_optimizer = true;
-  context.world_size = world_size();
-  static config::Config read;
-  read = config::read_text("ds.json", json(GetParam()), context);
-  detail::settings() = detail::choose_settings("", detail::detect_hardware(), &read);
-  detail::default_trainer() =
-      std::make_unique<detail::Trainer>(detail::policy_for(detail::settings(), &read));
-  detail::default_session() = std::make_unique<detail::Session>(
-      read, *detail::default_trainer(), detail::Session::Caller::converted_program,
-      detail::settings().stopwatch);
-}
-
 void OnRanks::start(const MakeModel& make_jobs_model) {
   barrier();
   job.reset();
   restart(precision_name(), {kScale});
-  if (is("converted")) convert();
+  if (is("converted")) restart_with_config(json(GetParam()));
   const Net original = make_model();
   reference = Job::plain(original, make_optimizer(original->parameters()), accumulation_steps);
   initial = values_of(original);

@@ -68,7 +68,6 @@ class OnRanks : public testing::TestWithParam<std::string> {
 
  private:
   std::string json(const std::string& layout) const;
-  void convert() const;
 
   std::filesystem::path folder_;
 };
