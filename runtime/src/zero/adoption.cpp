@@ -1,5 +1,6 @@
 #include "zero/adoption.h"
 
+#include <cstring>
 #include <tuple>
 #include <unordered_set>
 
@@ -76,7 +77,10 @@ uint64_t digest_of_rates(const torch::optim::Optimizer& optimizer) {
   uint64_t sum = 0;
   try {
     for (const auto& group : optimizer.param_groups()) {
-      sum = digest(sum, static_cast<int64_t>(std::hash<double>()(group.options().get_lr())));
+      const double rate = group.options().get_lr() + 0.0;  // So that -0 has the bits of 0.
+      int64_t bits = 0;
+      std::memcpy(&bits, &rate, sizeof bits);
+      sum = digest(sum, bits);
     }
   } catch (const c10::Error&) {
     return 0;  // The program's own options need not have a rate.

@@ -22,6 +22,7 @@ struct Share {
   bool may_stay_narrow = false;
   /// Whether the caller may go on while its bucket travels.
   bool overlaps = true;
+  /// Whether a new slice comes from spare_buffer(), which keeps its memory after it is dropped.
   bool recycles_slice = true;
 };
 
