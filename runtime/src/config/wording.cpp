@@ -32,6 +32,18 @@ size_t distance_ignoring_case(std::string_view word, std::string_view choice) {
   return edit_distance(lowercase(word.substr(0, longest_quotation)), lowercase(choice));
 }
 
+std::string nearest(std::string_view word, const Names& choices) {
+  std::string best;
+  size_t least = std::numeric_limits<size_t>::max();
+  for (const std::string& choice : choices) {
+    const size_t edits = distance_ignoring_case(word, choice);
+    if (edits >= least) continue;
+    least = edits;
+    best = choice;
+  }
+  return best;
+}
+
 }  // namespace
 
 std::string lowercase(std::string_view text) {
@@ -66,18 +78,6 @@ std::string either(const Names& names) {
     text += in_quotes(names[i]);
   }
   return text;
-}
-
-std::string nearest(std::string_view word, const Names& choices) {
-  std::string best;
-  size_t least = std::numeric_limits<size_t>::max();
-  for (const std::string& choice : choices) {
-    const size_t edits = distance_ignoring_case(word, choice);
-    if (edits >= least) continue;
-    least = edits;
-    best = choice;
-  }
-  return best;
 }
 
 std::optional<std::string> likely_meant(std::string_view word, const Names& choices) {

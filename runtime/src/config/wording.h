@@ -20,9 +20,8 @@ std::string in_quotes(std::string_view text);
 /// `"a", "b" or "c"`
 std::string either(const Names& names);
 
-/// The choice that is the fewest edits away, ignoring case. `choices` must not be empty.
-std::string nearest(std::string_view word, const Names& choices);
-/// The nearest choice, if it is near enough for `word` to be a slip.
+/// The choice that is the fewest edits away, ignoring case, if it is near enough for `word` to be a
+/// slip. `choices` must not be empty.
 std::optional<std::string> likely_meant(std::string_view word, const Names& choices);
 /// A clause that names the nearest choice.
 std::string suggestion(std::string_view word, const Names& choices);
