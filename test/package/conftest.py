@@ -58,6 +58,8 @@ def ccache(scratch):
         "#!/bin/sh\n"
         f"export CCACHE_DIR='{folder}' CCACHE_SLOPPINESS={os.environ['CCACHE_SLOPPINESS']}\n"
         "export CCACHE_COMPILERCHECK='%compiler% --version'\n"
+        # Under conda's name for it ccache does not know GCC, and distrusts its precompiled headers.
+        'case "$1" in *++) export CCACHE_COMPILERTYPE=gcc ;; esac\n'
         f"exec '{shutil.which('ccache')}' \"$@\"\n"
     )
     launcher.chmod(0o755)
