@@ -1,12 +1,15 @@
 # Questions about the project's targets, for mezzo_enable. They are asked once all are defined.
 
+# Apart from mezzo's own, where that is a subdirectory.
 function(_mezzo_all_targets out directory)
   get_directory_property(${out} DIRECTORY "${directory}" BUILDSYSTEM_TARGETS)
   get_directory_property(children DIRECTORY "${directory}" SUBDIRECTORIES)
   foreach(child IN LISTS children)
     get_directory_property(child DIRECTORY "${child}" BINARY_DIR)
-    _mezzo_all_targets(of_child "${child}")
-    list(APPEND ${out} ${of_child})
+    if(NOT child STREQUAL "${mezzo_BINARY_DIR}")
+      _mezzo_all_targets(of_child "${child}")
+      list(APPEND ${out} ${of_child})
+    endif()
   endforeach()
   return(PROPAGATE ${out})
 endfunction()

@@ -27,7 +27,7 @@ endfunction()
 function(_mezzo_paths_of out_folder out_manifest plan)
   set(name "${plan}$<$<BOOL:$<CONFIG>>:-$<CONFIG>>")
   set(${out_folder} "${CMAKE_BINARY_DIR}/mezzo-converted/${name}" PARENT_SCOPE)
-  set(${out_manifest} "${CMAKE_BINARY_DIR}/CMakeFiles/mezzo-manifests/${name}.txt" PARENT_SCOPE)
+  set(${out_manifest} "${CMAKE_BINARY_DIR}/CMakeFiles/mezzo-manifests/${plan}/${name}.txt" PARENT_SCOPE)
 endfunction()
 
 # Sets build_<target> to how each target in the group is compiled:
@@ -92,7 +92,7 @@ function(_mezzo_convert_group plan group others)
   _mezzo_paths_of(folder manifest_path ${plan})
   _mezzo_choose_builds("${group}" "${others}")
   set(manifest "database ${CMAKE_BINARY_DIR}\noutput ${folder}\n")
-  set(stamps "")
+  set(stamps "${folder}/common.stamp")
   set(launched "")
   foreach(target IN LISTS group)
     _mezzo_describe_target(text own_stamps ${target} "${build_${target}}" "${folder}")
@@ -119,6 +119,11 @@ function(_mezzo_convert_group plan group others)
     _mezzo_launch_compiler(${target} "${folder}")
     target_include_directories(${target} SYSTEM PRIVATE
       "$<TARGET_PROPERTY:mezzo::runtime,INTERFACE_INCLUDE_DIRECTORIES>")
+    if(CMAKE_GENERATOR MATCHES "Makefiles")
+      # Make compiles again after a change of flags, but not of launcher. No header is in this folder.
+      cmake_path(GET manifest_path PARENT_PATH marker)
+      target_include_directories(${target} PRIVATE "${marker}")
+    endif()
     get_target_property(type ${target} TYPE)
     if(NOT type MATCHES "STATIC|OBJECT")
       _mezzo_link_runtime(${target})
@@ -152,10 +157,9 @@ function(_mezzo_add_inputs_target name out_generated targets)
   return(PROPAGATE ${out_generated})
 endfunction()
 
-function(_mezzo_prepend_launcher target property step folder)
+function(_mezzo_prepend_launcher target property)
   get_property(next TARGET ${target} PROPERTY ${property})
-  set_property(TARGET ${target} PROPERTY ${property}
-    "$<TARGET_FILE:mezzo::tidy>" --cmake-step=${step} "${folder}" ${ARGN} ${next})
+  set_property(TARGET ${target} PROPERTY ${property} ${ARGN} ${next})
 endfunction()
 
 function(_mezzo_launch_compiler target folder)
@@ -174,7 +178,8 @@ function(_mezzo_launch_compiler target folder)
     separate_arguments(moved UNIX_COMMAND "${outer}")
     set_property(TARGET ${target} PROPERTY RULE_LAUNCH_COMPILE env)
   endif()
-  _mezzo_prepend_launcher(${target} CXX_COMPILER_LAUNCHER compile "${folder}" ${moved})
+  _mezzo_prepend_launcher(${target} CXX_COMPILER_LAUNCHER
+    "$<TARGET_FILE:mezzo::tidy>" --cmake-step=compile "${folder}" ${moved})
 endfunction()
 
 function(_mezzo_launch_linker target folder)
@@ -191,7 +196,19 @@ function(_mezzo_launch_linker target folder)
     message(FATAL_ERROR "mezzo_enable: ${target} shares a library with a program that is not "
       "enabled, so its LINKER_LANGUAGE must be CXX, not ${language}.")
   endif()
-  _mezzo_prepend_launcher(${target} CXX_LINKER_LAUNCHER link "${folder}" "${ranlib}")
+  set(launcher "$<TARGET_FILE:mezzo::tidy>" --cmake-step=link "${folder}" "${ranlib}")
+  # Until 3.27 the property takes no generator expression, so a script has to hold them.
+  if(CMAKE_VERSION VERSION_LESS 3.27)
+    if(CMAKE_GENERATOR MATCHES "Multi-Config")
+      message(FATAL_ERROR "mezzo_enable: ${target} shares a library with a program that is not "
+        "enabled, which under ${CMAKE_GENERATOR} needs CMake 3.27 or later.")
+    endif()
+    list(JOIN launcher "\" \"" words)
+    set(script "${CMAKE_BINARY_DIR}/CMakeFiles/mezzo-manifests/link-${target}.sh")
+    file(GENERATE OUTPUT "${script}" CONTENT "exec \"${words}\" \"$@\"\n")
+    set(launcher sh "${script}")
+  endif()
+  _mezzo_prepend_launcher(${target} CXX_LINKER_LAUNCHER ${launcher})
 endfunction()
 
 # Sets the property, since target_link_libraries refuses to mix its two forms.

@@ -43,7 +43,9 @@ static Expected<int> run(CommandLine Given) {
     listChecks(cantFail(Settings.optionsFor(First)));
     return 0;
   }
-  return HasChecks ? runConversion(Given, Settings) : 0;
+  // A build needs its copies even if they have no edits.
+  const bool HasWork = HasChecks || !Given.OutputFolder.empty();
+  return HasWork ? runConversion(Given, Settings) : 0;
 }
 
 static Expected<int> run(const Words &Arguments) {

@@ -49,6 +49,13 @@ def test_the_recipe_rebuilds_what_an_edit_changes(project, compiler):
     assert run("./train").split() == ORIGINAL
 
 
+def test_with_no_check_the_copies_are_the_originals(project):
+    run(tool("make"))
+    project.edit("Makefile", "-j0", "--checks=-* --allow-no-checks")
+    run(tool("make"))
+    assert run("./train").split() == ORIGINAL
+
+
 @pytest.mark.parametrize(
     ("arguments", "flags", "message"),
     [

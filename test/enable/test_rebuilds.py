@@ -2,6 +2,7 @@
 
 import shutil
 
+import pytest
 from projects import CONVERTED, LIBRARY, MAIN, ONE_PROGRAM, ORIGINAL, TRAIN, WITH_LIBRARY
 
 
@@ -68,6 +69,37 @@ def test_files_come_and_go(any_project):
 
     project.build("--clean-first")
     assert project.run() == CONVERTED
+
+
+@pytest.mark.parametrize("scopes", ["INTERFACE-PRIVATE", "PRIVATE-INTERFACE"])
+def test_a_source_follows_the_plan_after_it_is_listed_in_another_way(any_project, scopes):
+    project = any_project
+    common = """
+add_library(model INTERFACE)
+target_include_directories(model INTERFACE model/include)
+add_executable(train main.cpp)
+target_link_libraries(train model torch)
+mezzo_enable(train)
+"""
+    project.write(LIBRARY)
+    unconverted = MAIN.replace("fit(net);", "optimizer.step();  // NOLINT")
+    for scope, main in zip(scopes.split("-"), [unconverted, MAIN], strict=True):
+        owner = "model" if scope == "INTERFACE" else "train"
+        listing = f"target_sources({owner} {scope} model/update.cpp)"
+        project.configure(common + listing, {"main.cpp": main})
+        project.build()
+    assert project.run() == CONVERTED
+
+
+def test_a_build_follows_as_mezzo_enable_is_added_and_removed(each_project):
+    project = each_project
+    # With the runtime linked already, no flag has to change.
+    cmake = "add_executable(train train.cpp)\ntarget_link_libraries(train mezzo::runtime)\n"
+    project.write({"train.cpp": TRAIN})
+    for call, trace in [("", ORIGINAL), ("mezzo_enable(train)", CONVERTED), ("", ORIGINAL)]:
+        project.configure(cmake + call, {})
+        project.build()
+        assert project.run() == trace
 
 
 def test_a_new_configuration_file_counts_once_cmake_has_run(project):

@@ -55,6 +55,14 @@ target_link_libraries(original PRIVATE torch blas)
         assert libraries_of(project.binary / name)[:3] == ["torch", "blas", "mezzo"]
 
 
+def test_the_build_says_what_it_converted(project):
+    project.configure(WITH_LIBRARY, {"main.cpp": MAIN, **LIBRARY})
+    assert re.findall(r"^mezzo-tidy: (.*)", project.build(), re.MULTILINE) == [
+        "made converted copies of main.cpp, model/include/model/fit.h, model/update.cpp",
+        "no model call was left in fp32",
+    ]
+
+
 def test_two_enabled_programs_share_one_build_of_a_library(any_project):
     project = any_project
     project.configure(WITH_LIBRARY + SECOND_PROGRAM + "mezzo_enable(other)", TWO_PROGRAMS)
@@ -186,6 +194,7 @@ def test_unity_builds_follow_the_sources_configuration(any_project):
     project.configure(WITH_LIBRARY, files, "-DCMAKE_UNITY_BUILD=ON")
     project.build()
     assert project.run() == CONVERTED
+    assert "+++ b/model/update.cpp\n" in project.build("--target", "mezzo-diff")
     project.edit("model/plain.cpp")
     assert project.rebuild() == ["unity_0_cxx.cxx"]
     project.write({".clang-tidy": "Checks: '-*'"})

@@ -52,8 +52,14 @@ Error reportWhatRemains(Planning &Planned, Project &Sources, bool IsQuiet) {
   if (printDiagnostics(Remaining, Sources.firstOptions()) > 0 ||
       any_of(Remaining, isError))
     return createStringError("there are errors, so nothing was converted");
+  // The whole program is in sight, so a file that no `main` reaches is unused.
+  Plan Summarized = Proposed.Planned;
+  Summarized.SawMain |= any_of(Sources.facts(), [](const FileFacts &File) {
+    return is_contained(map_range(File.Functions, std::mem_fn(&Function::Role)),
+                        FunctionRole::Main);
+  });
   if (!IsQuiet)
-    printSummary(errs(), Proposed.Planned, Proposed.Findings, Sources.texts(),
+    printSummary(errs(), Summarized, Proposed.Findings, Sources.texts(),
                  Delivery::Copied);
   return Error::success();
 }

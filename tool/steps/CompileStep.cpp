@@ -76,8 +76,9 @@ Error checkNoOriginalWasRead(StringRef Rule, const ObjectTable &Table) {
   return Error::success();
 }
 
-/// Copies come and go, so the object depends on their originals and its stamp.
-std::string dependingOnPlan(std::string Rule, const PlannedObject &Planned) {
+/// Copies come and go, so the object depends on their originals and on stamps.
+std::string dependingOnPlan(std::string Rule, const PlannedObject &Planned,
+                            StringRef Folder) {
   for (const auto &[Copy, Original] : Planned.Originals) {
     SmallVector<StringRef> Parts;
     StringRef(Rule).split(Parts, escapedForRule(Copy) + " ");
@@ -88,7 +89,9 @@ std::string dependingOnPlan(std::string Rule, const PlannedObject &Planned) {
   }
   const size_t Colon = std::min(Rule.find(": "), Rule.find(":\n"));
   if (Colon != std::string::npos)
-    Rule.insert(Colon + 1, " " + escapedForRule(Planned.Stamp));
+    Rule.insert(Colon + 1,
+                " " + escapedForRule(Planned.Stamp) + " " +
+                    escapedForRule(ObjectTable::commonStampIn(Folder)));
   return Rule;
 }
 
@@ -169,9 +172,10 @@ Expected<int> runCompileStep(const std::string &Folder, const Words &Command) {
   if (!ExitCode || *ExitCode != 0)
     return ExitCode;
   Expected<std::string> Rule = readDepfile(Command);
-  if (Error Problem = Rule ? writeWhole(valueAfter("-MF", Command),
-                                        dependingOnPlan(*Rule, *Planned))
-                           : Rule.takeError())
+  if (Error Problem = Rule
+                          ? writeWhole(valueAfter("-MF", Command),
+                                       dependingOnPlan(*Rule, *Planned, Folder))
+                          : Rule.takeError())
     return Problem;
   Discard.release();
   return 0;

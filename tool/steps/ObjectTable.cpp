@@ -47,6 +47,10 @@ std::string ObjectTable::pathIn(StringRef Folder) {
   return (Folder + "/objects.json").str();
 }
 
+std::string ObjectTable::commonStampIn(StringRef Folder) {
+  return (Folder + "/common.stamp").str();
+}
+
 Expected<ObjectTable> ObjectTable::readFrom(StringRef Folder) {
   const auto Text = MemoryBuffer::getFile(pathIn(Folder));
   if (!Text)

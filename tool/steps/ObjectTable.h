@@ -28,6 +28,8 @@ struct ObjectTable {
   std::vector<std::string> Edited;
 
   static std::string pathIn(llvm::StringRef Folder);
+  /// Every object depends on this stamp too.
+  static std::string commonStampIn(llvm::StringRef Folder);
   static llvm::Expected<ObjectTable> readFrom(llvm::StringRef Folder);
   llvm::Error writeTo(llvm::StringRef Folder) const;
 };

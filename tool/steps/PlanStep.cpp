@@ -50,10 +50,36 @@ public:
     for (const auto &[Path, Text] : StampTexts)
       if (Error Problem = writeIfDifferent(Path, Text))
         return Problem;
+    removeOldStamps();
+    if (const std::string Common = ObjectTable::commonStampIn(Folder);
+        !sys::fs::exists(Common) || mayHaveSwappedStamps())
+      if (Error Problem = writeWhole(Common, ""))
+        return Problem;
     return Table.writeTo(Folder);
   }
 
 private:
+  /// An object learns of another stamp only by being compiled again.
+  bool mayHaveSwappedStamps() const {
+    const auto Before = expectedToOptional(ObjectTable::readFrom(Folder));
+    return !Before || any_of(Table.Objects, [&](const auto &Now) {
+      const auto Then = Before->Objects.find(Now.first);
+      return Then != Before->Objects.end() &&
+             Then->second.Stamp != Now.second.Stamp;
+    });
+  }
+
+  /// If their sources return, the old objects must not seem up to date.
+  void removeOldStamps() const {
+    std::error_code Problem;
+    sys::fs::recursive_directory_iterator Next(Folder + "/stamps", Problem),
+        End;
+    for (; !Problem && Next != End; Next.increment(Problem))
+      if (!StampTexts.count(Next->path()) &&
+          sys::fs::is_regular_file(Next->path()))
+        std::ignore = sys::fs::remove(Next->path());
+  }
+
   std::string stampPath(const BuiltTarget &Target, StringRef Name) const {
     return (Folder + "/stamps/" + Target.Name + "/" + Name).str();
   }
@@ -69,10 +95,10 @@ private:
 
   void record(std::map<std::string, PlannedObject> &Into,
               const std::string &Key, const PlannedObject &Planned) {
-    if (!Into.try_emplace(Key, Planned).second || !Planned.isConverted())
+    if (!Into.try_emplace(Key, Planned).second)
       return;
     std::string &Text = StampTexts[Planned.Stamp];
-    Text += Planned.Source + "\n" + Planned.Twin + "\n";
+    Text += Key + "\n" + Planned.Source + "\n" + Planned.Twin + "\n";
     for (const auto &[Name, Copy] : Planned.Forced)
       Text += Copy + "\n";
   }
