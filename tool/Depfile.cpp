@@ -34,6 +34,15 @@ std::string escapedForRule(StringRef Path) {
   return Escaped;
 }
 
+void replaceInRule(std::string &Rule, StringRef Old, StringRef New) {
+  for (size_t At = Rule.find(Old); At != std::string::npos;
+       At = Rule.find(Old, At + 1)) {
+    const char Next = Rule[At + Old.size()];
+    if ((At == 0 || isSpace(Rule[At - 1])) && (isSpace(Next) || Next == ':'))
+      Rule.replace(At, Old.size(), New);
+  }
+}
+
 std::string ruleFor(StringRef Target, const std::set<std::string> &Inputs) {
   std::string Rule = escapedForRule(Target) + ":", EmptyRules;
   for (const std::string &Input : Inputs) {

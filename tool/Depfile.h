@@ -14,6 +14,9 @@ std::vector<std::string> wordsOfRule(llvm::StringRef Rule);
 
 std::string escapedForRule(llvm::StringRef Path);
 
+/// Puts `New` in the place of each word that is `Old`. It escapes neither.
+void replaceInRule(std::string &Rule, llvm::StringRef Old, llvm::StringRef New);
+
 /// Each input also gets an empty rule, so that Make goes on once it is deleted.
 std::string ruleFor(llvm::StringRef Target,
                     const std::set<std::string> &Inputs);

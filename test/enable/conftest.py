@@ -30,7 +30,7 @@ def tidy(mezzo_build):
 @pytest.fixture(scope="session")
 def standin(tidy, tmp_path_factory):
     """A prefix with mezzo's tool and CMake files, and a LibTorch and runtime that only print."""
-    build, prefix = tmp_path_factory.mktemp("standin"), tmp_path_factory.mktemp("the prefix")
+    build, prefix = tmp_path_factory.mktemp("standin"), tmp_path_factory.mktemp("prefix")
     configure = ["cmake", "-S", Path(__file__).parent / "standin", "-B", build, "-GNinja"]
     options = [f"-DTIDY={tidy}", f"-DMODULES={ROOT / 'cmake'}", f"-DCMAKE_INSTALL_PREFIX={prefix}"]
     run(*configure, *options)
@@ -52,8 +52,6 @@ def project_with(standin, tmp_path):
             f"-G{GENERATORS[generator]}",
             f"-DCMAKE_CXX_COMPILER={compiler_path(compiler)}",
             f"-DCMAKE_PREFIX_PATH={standin}",
-            # GNU ld's list of its inputs does not escape spaces, so Ninja would link every time.
-            "-DCMAKE_LINK_DEPENDS_USE_LINKER=OFF",
         ]
         if generator == "make":
             options.append(f"-DCMAKE_MAKE_PROGRAM={tool('make')}")

@@ -11,13 +11,12 @@ from projects import CONVERTED, LIBRARY, MAIN, ORIGINAL, Project, compiler_path,
 @pytest.fixture
 def project(tmp_path, standin, tidy, monkeypatch):
     project = Project(tmp_path)
-    prefix = str(standin).replace(" ", "\\ ")
     package = f"""\
 Name: mezzo
 Description: The stand-in
 Version: 0
-Cflags: -I{prefix}/include -isystem{prefix}/torch
-Libs: -L{prefix}/lib -Wl,-rpath,{prefix}/lib -lmezzo -ltorch
+Cflags: -I{standin}/include -isystem{standin}/torch
+Libs: -L{standin}/lib -Wl,-rpath,{standin}/lib -lmezzo -ltorch
 """
     project.write({"Makefile": snippet("make"), "train.cpp": MAIN, "mezzo.pc": package, **LIBRARY})
     monkeypatch.chdir(project.source)

@@ -99,7 +99,7 @@ def test_a_program_that_is_not_enabled_keeps_the_original_library(any_project):
 def test_so_it_does_however_the_library_is_linked(project, kind, link, option):
     cmake = WITH_LIBRARY.replace("PRIVATE model", f"PRIVATE {link}") + SECOND_PROGRAM
     project.configure(cmake, TWO_PROGRAMS | library_of_type(kind), option)
-    project.build()
+    project.rebuild()
     assert (project.run(), project.run("other")) == (CONVERTED, ORIGINAL)
 
 

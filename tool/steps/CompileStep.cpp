@@ -5,7 +5,6 @@
 #include "tool/steps/ObjectTable.h"
 #include "tool/steps/Steps.h"
 #include "llvm/ADT/ScopeExit.h"
-#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Path.h"
 
@@ -79,14 +78,8 @@ Error checkNoOriginalWasRead(StringRef Rule, const ObjectTable &Table) {
 /// Copies come and go, so the object depends on their originals and on stamps.
 std::string dependingOnPlan(std::string Rule, const PlannedObject &Planned,
                             StringRef Folder) {
-  for (const auto &[Copy, Original] : Planned.Originals) {
-    SmallVector<StringRef> Parts;
-    StringRef(Rule).split(Parts, escapedForRule(Copy) + " ");
-    Rule = join(Parts, escapedForRule(Original) + " ");
-    Parts.clear();
-    StringRef(Rule).split(Parts, escapedForRule(Copy) + "\n");
-    Rule = join(Parts, escapedForRule(Original) + "\n");
-  }
+  for (const auto &[Copy, Original] : Planned.Originals)
+    replaceInRule(Rule, escapedForRule(Copy), escapedForRule(Original));
   const size_t Colon = std::min(Rule.find(": "), Rule.find(":\n"));
   if (Colon != std::string::npos)
     Rule.insert(Colon + 1,

@@ -1,3 +1,5 @@
+#include "tool/Depfile.h"
+#include "tool/FileWriter.h"
 #include "tool/RealPaths.h"
 #include "tool/Subprocess.h"
 #include "tool/steps/ObjectTable.h"
@@ -34,7 +36,23 @@ public:
     if (IsNew && Word.ends_with(".a"))
       if (Error Problem = twinOfArchive(Word).moveInto(Known->second))
         return createFileError(Word, std::move(Problem));
+    if (Known->second != Word)
+      Originals.try_emplace(Known->second, Word);
     return Known->second;
+  }
+
+  /// The build system must not learn of the twins, some of which are temporary.
+  Error hideFrom(StringRef Depfile) const {
+    const auto Text = MemoryBuffer::getFile(Depfile);
+    if (!Text)
+      return Error::success();
+    std::string Rule = (*Text)->getBuffer().str();
+    for (const auto &[Twin, Original] : Originals) {
+      // GNU ld escapes nothing.
+      replaceInRule(Rule, Twin, escapedForRule(Original));
+      replaceInRule(Rule, escapedForRule(Twin), escapedForRule(Original));
+    }
+    return writeWhole(Depfile, Rule);
   }
 
 private:
@@ -106,6 +124,8 @@ private:
   /// By real path.
   StringMap<std::string> Twins;
   StringMap<Words> ByName;
+  /// The words that twins have replaced.
+  std::map<std::string, std::string> Originals;
   std::deque<FileRemover> Temporaries;
 };
 
@@ -117,6 +137,7 @@ Expected<int> runLinkStep(const std::string &Folder, const std::string &Ranlib,
   if (!Table)
     return Table.takeError();
   TwinInputs Inputs(*Table, Folder, Ranlib);
+  std::string Depfile;
   for (std::string &Word : drop_begin(Command)) {
     Words Parts{Word};
     if (StringRef(Word).starts_with("-Wl,")) {
@@ -124,12 +145,19 @@ Expected<int> runLinkStep(const std::string &Folder, const std::string &Ranlib,
       for (const StringRef Part : split(Word, ','))
         Parts.push_back(Part.str());
     }
-    for (std::string &Part : Parts)
+    for (std::string &Part : Parts) {
+      if (StringRef Flag = Part; Flag.consume_front("--dependency-file="))
+        Depfile = Flag;
       if (Error Problem = Inputs.twinOf(Part).moveInto(Part))
         return Problem;
+    }
     Word = join(Parts, ",");
   }
-  return runCommand(Command);
+  Expected<int> ExitCode = runCommand(Command);
+  if (ExitCode && *ExitCode == 0 && !Depfile.empty())
+    if (Error Problem = Inputs.hideFrom(Depfile))
+      return Problem;
+  return ExitCode;
 }
 
 } // namespace mezzo
