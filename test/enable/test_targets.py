@@ -14,6 +14,7 @@ from projects import (
     TRAIN,
     WITH_LIBRARY,
     run,
+    snippet,
 )
 
 SECOND_PROGRAM = """
@@ -32,6 +33,12 @@ def library_of_type(kind):
 
 def libraries_of(program):
     return re.findall(r"NEEDED.*\[lib(\w+)", run("readelf", "-d", program))
+
+
+def test_the_manuals_example(project):
+    project.configure(snippet("cmake"), {"train.cpp": TRAIN}, find="")
+    project.build()
+    assert project.run() == CONVERTED
 
 
 def test_it_goes_with_either_form_of_linking_and_moves_no_library(project):
