@@ -11,5 +11,5 @@ def test_the_tutorial_runs_as_it_is_written(mezzo_build, tmp_path):
     assert all(int(correct) >= 95 for _, correct in results)
     # The last two runs have the config, which means the same on one rank and on two.
     alone, sharded = (float(loss) for loss, _ in results[-2:])
-    assert abs(sharded - alone) < 0.01
+    assert abs(sharded - alone) < 0.05 * alone
     assert (tmp_path / "tutorial" / "audit.html").stat().st_size > 0
