@@ -4,7 +4,7 @@
 # The programs take every library but glibc from lib/mezzo/programs. The runtime lives in the user's
 # process, so it must get LibTorch, libstdc++, OpenMP, MPI and CUDA from there, and brings only
 # Highway, in lib/mezzo/runtime.
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.25...4.4)
 include("${CMAKE_CURRENT_LIST_DIR}/Licenses.cmake")
 
 set(root "${CPACK_TEMPORARY_DIRECTORY}")
