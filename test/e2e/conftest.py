@@ -4,6 +4,7 @@ import pytest
 
 pytest.register_assert_rewrite("lab")
 
+from audits import Auditor  # noqa: E402
 from lab import Lab, Program  # noqa: E402
 
 
@@ -35,3 +36,8 @@ def lab(request, mezzo_build):
     lab = Lab(mezzo_build, programs)
     yield lab
     lab.close()
+
+
+@pytest.fixture
+def auditor(lab, tmp_path):
+    return Auditor(lab, tmp_path)

@@ -176,16 +176,24 @@ class Lab:
         launcher: tuple[str, ...] = (),
         **variables: str,
     ) -> Run:
+        self.path_of(program)
+        run = self._start(program, precision, arguments, device, variables, folder, launcher)
+        return run.result()
+
+    def path_of(self, program: Program) -> Path:
+        """Fails the test unless the program was converted and built."""
         if program.original:
             self.conversion(program)
         if program in self._build_errors:
             pytest.fail(self._build_errors[program], pytrace=False)
-        run = self._start(program, precision, arguments, device, variables, folder, launcher)
-        return run.result()
+        return self._workspace.program(program.name)
+
+    def tool(self, name: str) -> Path:
+        return self._workspace.prefix / "bin" / name
 
     def on_ranks(self, count: int) -> tuple[str, ...]:
         """A `launcher` for run()."""
-        return str(self._workspace.prefix / "bin" / "mezzo-run"), "-n", str(count)
+        return str(self.tool("mezzo-run")), "-n", str(count)
 
     def check_that_a_second_fix_changes_nothing(self, program: Program) -> None:
         first = self.conversion(program)

@@ -275,7 +275,8 @@ private:
                 : text(percent(Gap.Error), " off (norm ", ratio(Gap.NormRatio),
                        ", cosine ", figure(Gap.Cosine, 2), ")");
     if (Suspects.size() > 1)
-      Text += text(", and those of ", Suspects.size() - 1, " more are over ",
+      Text += text(", and ", Suspects.size() - 1,
+                   Suspects.size() == 2 ? " other is" : " others are", " over ",
                    percent(SuspectGradientError), " off");
     if (hasFault())
       add(Verdict::Unsafe, "gradient", nullptr, Text + ".");

@@ -230,7 +230,8 @@ std::string htmlPage(const Report &Audit) {
               Boxes, "<h2>Training</h2>\n<div class='charts'>", Curves,
               "</div>\n<h2>Sizes of the 16-bit values</h2>\n<p class='dim'>As "
               "fp32 would give them. A bar's height is the square root of its "
-              "share. bf16 holds the whole range.</p>\n<div class='charts'>",
+              "share, and the outermost hold all that lies beyond. bf16 holds "
+              "the whole range.</p>\n<div class='charts'>",
               Histograms, "</div>\n", Details, "</body></html>\n");
 }
 

@@ -84,7 +84,8 @@ std::pair<std::string, std::string> Report::advice() const {
   const TypeReport *Best = nullptr;
   // bf16 needs no loss scale, so fp16 must be clearly faster.
   const auto Merit = [&](const TypeReport &Each) {
-    return speedOf(Each) * (Each.Type == "bf16" ? 1.1 : 1);
+    return std::pair(!Each.Real.Setup.is_emulated,
+                     speedOf(Each) * (Each.Type == "bf16" ? 1.1 : 1));
   };
   for (const TypeReport &Each : Types)
     if (Each.verdict() == Verdict::Safe &&
@@ -95,16 +96,20 @@ std::pair<std::string, std::string> Report::advice() const {
             "Stay in fp32 for now: no 16-bit type was shown to be safe."};
 
   const double Speed = speedOf(*Best), Memory = memoryOf(*Best);
-  const std::string Gain = text("runs at ", ratio(Speed), " fp32's speed, in ",
-                                ratio(Memory), " its memory");
-  if (Speed > 1.05 || (Speed > 0.95 && Memory < 0.9))
+  const double Jitter = std::max(speedOf(Noise), 1 / speedOf(Noise));
+  std::string Gain = text("runs at ", ratio(Speed), " fp32's speed, in ",
+                          ratio(Memory), " its memory.");
+  if (Best->Real.Setup.is_emulated)
+    Gain += " This processor only emulates it.";
+  if (Jitter > 1.15)
+    Gain +=
+        text(" Times are rough: the fp32 runs differ by ", ratio(Jitter), ".");
+  const double SureSpeed = Speed / std::max(1.0, speedOf(Noise));
+  if (SureSpeed > 1.05 || (SureSpeed > 0.95 && Memory < 0.9))
     return {Best->Type, text("Use MEZZO_PRECISION=", Best->Type,
-                             ": it is safe, and ", Gain, ".")};
+                             ": it is safe, and ", Gain)};
   return {"fp32", text("Use MEZZO_PRECISION=fp32 here: ", Best->Type,
-                       " is safe, but ", Gain, ".",
-                       Best->Real.Setup.is_emulated
-                           ? " This processor only emulates it."
-                           : "")};
+                       " is safe, but ", Gain)};
 }
 
 std::vector<std::vector<std::string>> summaryOf(const Report &Audit) {

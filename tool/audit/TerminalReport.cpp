@@ -1,3 +1,4 @@
+#include "Findings.h"
 #include "Outputs.h"
 #include "Text.h"
 
@@ -38,7 +39,12 @@ static std::string findingsOf(const TypeReport &Tested) {
                            shareOf(Each->Forward, &record::Values::added_error);
     Text += text(std::setw(8), percent(errorAddedBy(*Each)), "  ",
                  IsForward ? "" : "the gradient of ", Each->name(),
-                 Each->region().empty() ? "" : ", " + Each->region(), '\n');
+                 Each->region().empty() ? "" : ", " + Each->region(),
+                 IsForward && errorAddedBy(*Each) > LargeAddedError &&
+                         Each->Forward.reach <= LargeReach
+                     ? " (little of it reaches a product)"
+                     : "",
+                 '\n');
   }
   return Text;
 }

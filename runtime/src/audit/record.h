@@ -50,7 +50,7 @@ struct Site {
   std::string file;
   int line = 0;
   std::string op;
-  /// The last layer whose parameters were used, by this op or before it.
+  /// The nearest layer whose parameters were used, by this op or before it.
   std::string layer;
   bool uses_layer = false;
   /// From 1, among the ops of this name since that layer.

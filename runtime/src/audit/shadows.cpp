@@ -14,6 +14,11 @@ namespace {
 /// Autograd keeps most activations alive, and a shadow for each would triple their memory.
 constexpr size_t kMostShadows = 64;
 
+// Asking a stand-in for its pointer would throw.
+bool has_memory(const c10::Storage& storage) {
+  return storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks().get() != nullptr;
+}
+
 int64_t elements_in_storage_of(const at::Tensor& tensor) {
   return static_cast<int64_t>(tensor.storage().nbytes() / tensor.itemsize());
 }
@@ -28,7 +33,7 @@ bool can_have_shadow(const at::Tensor& tensor) {
   if (!tensor.defined() || tensor.layout() != c10::kStrided || tensor.is_nested()) return false;
   return (tensor.scalar_type() == c10::kFloat || is_16_bit(tensor.scalar_type())) &&
          tensor.numel() > 0 && !tensor.is_neg() && tensor.has_storage() &&
-         tensor.storage().data() != nullptr;
+         has_memory(tensor.storage());
 }
 
 Shadows::Entry* Shadows::entry_of(const at::Tensor& tensor) {
@@ -61,7 +66,7 @@ void Shadows::set(const at::Tensor& tensor, const at::Tensor& exact, Lineage lin
                          {}});
   }
   viewed_like(tensor, entries_.front().elements).copy_(exact);
-  entries_.front().lineage = lineage;
+  entries_.front().lineage = std::move(lineage);
 }
 
 void Shadows::forget(const at::Tensor& tensor) {

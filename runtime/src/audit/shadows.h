@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <list>
+#include <string>
 
 #include "audit/record.h"
 
@@ -19,6 +20,8 @@ struct Lineage {
   /// The site that made the error large, while it stays so.
   int culprit = audit_record::kNoSite;
   bool has_overflowed = false;
+  /// That of the site that made it.
+  std::string layer;
 };
 
 /// One thread's. They are kept by storage, so that views need none of their own.

@@ -27,7 +27,8 @@ std::string layer_among(const std::vector<at::Tensor>& inputs) {
 
 }  // namespace
 
-record::Site SiteNamer::name(const std::string& op, const std::vector<at::Tensor>& inputs) {
+record::Site SiteNamer::name(const std::string& op, const std::vector<at::Tensor>& inputs,
+                             const std::optional<std::string>& layer) {
   record::Site site;
   if (std::string used = layer_among(inputs); !used.empty()) {
     restart();
@@ -39,8 +40,8 @@ record::Site SiteNamer::name(const std::string& op, const std::vector<at::Tensor
     site.line = region.line;
   }
   site.op = op;
-  site.layer = layer_;
-  site.ordinal = std::min(++calls_since_layer_[op], kHighestOrdinal);
+  site.layer = site.uses_layer ? layer_ : layer.value_or(layer_);
+  site.ordinal = std::min(++calls_since_layer_[{site.layer, op}], kHighestOrdinal);
   return site;
 }
 

@@ -4,6 +4,7 @@
 
 #include <map>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <tuple>
 #include <unordered_map>
@@ -16,12 +17,14 @@ namespace mezzo::detail::audit {
 /// Follows one thread through its model, to tell its ops apart by the layers that they come after.
 class SiteNamer {
  public:
-  record::Site name(const std::string& op, const std::vector<at::Tensor>& inputs);
+  /// `layer` is that of the op's input, if it is known. Otherwise it is the last that was used.
+  record::Site name(const std::string& op, const std::vector<at::Tensor>& inputs,
+                    const std::optional<std::string>& layer);
   void restart();
 
  private:
   std::string layer_;
-  std::unordered_map<std::string, int> calls_since_layer_;
+  std::map<std::pair<std::string, std::string>, int> calls_since_layer_;
 };
 
 /// The process's sites, and what each has made during this step.

@@ -48,6 +48,10 @@ std::string traced_name_of(const c10::OperatorHandle& op) {
   return only_asks || only_reshapes || name.find("empty") != std::string::npos ? "" : name;
 }
 
+bool reads_only_shape(const std::string& name) {
+  return name.rfind("new_", 0) == 0 || name.find("_like") != std::string::npos;
+}
+
 bool holds_16_bits(const at::Tensor& tensor) {
   return tensor.defined() && is_16_bit(tensor.scalar_type());
 }
@@ -101,12 +105,18 @@ class TracedOp {
       return;
     }
     const PlainOps plain;
-    if (traits_.written.empty()) inherited_ = inheritance_from(inputs_, thread_.shadows);
+    if (traits_.written.empty() && !reads_only_shape(name)) {
+      inherited_ = inheritance_from(inputs_, thread_.shadows);
+    }
     if (mode_ == RegionMode::off && !meets_16_bits()) return;
     if (is_backward_) {
       site_ = site_table().site_of_current_node();
     } else {
-      site_ = site_table().number_of(thread_.namer.name(name, inputs_));
+      const bool follows_input = inputs_.size() == 1 && inherited_.has_shadows;
+      const record::Site site = thread_.namer.name(
+          name, inputs_, follows_input ? std::optional(inherited_.lineage.layer) : std::nullopt);
+      inherited_.lineage.layer = site.layer;
+      site_ = site_table().number_of(site);
       site_table().claim_nodes(site_, results_, first_node_);
     }
     std::vector<at::Tensor> exact;

@@ -1,0 +1,178 @@
+// Ways to train, to save and to fail that an audit must cope with. No case sets a seed.
+#include <mezzo/mezzo.h>
+#include <torch/torch.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <fstream>
+#include <functional>
+#include <map>
+#include <random>
+#include <string>
+
+namespace {
+
+using torch::nn::Linear;
+using torch::nn::Sequential;
+
+Sequential make_model() {
+  Sequential model(Linear(8, 32), torch::nn::GELU(), Linear(32, 4));
+  mezzo::attach(model);
+  return model;
+}
+
+torch::Tensor loss_of(Sequential& model, const torch::Tensor& x = torch::randn({32, 8})) {
+  return torch::mse_loss(mezzo::autocast([&] { return model->forward(x); }), x.slice(1, 4));
+}
+
+/// Calls `after(model, step)` after each step, until that returns false.
+void train(const std::function<bool(Sequential&, int)>& after, double weight = 1) {
+  Sequential model = make_model();
+  torch::optim::SGD optimizer(model->parameters(), 0.3 / weight);
+  int step = 0;
+  do {
+    optimizer.zero_grad();
+    mezzo::backward(loss_of(model) * weight);
+    mezzo::step(optimizer);
+  } while (after(model, ++step));
+}
+
+bool go_on(Sequential& /*model*/, int /*step*/) { return true; }
+
+bool save_and_load(Sequential& model, int /*step*/) {
+  Sequential copy = make_model();
+  mezzo::save(model, "model.pt");
+  mezzo::load(copy, "model.pt");
+  TORCH_CHECK(copy->parameters()[0].equal(model->parameters()[0]));
+  return true;
+}
+
+void two_optimizers() {
+  Sequential first = make_model(), second = make_model();
+  torch::optim::Adam adam(first->parameters(), 1e-3);
+  torch::optim::SGD sgd(second->parameters(), 0.1);
+  while (true) {
+    adam.zero_grad();
+    sgd.zero_grad();
+    mezzo::backward(loss_of(first) + loss_of(second));
+    mezzo::step(adam, mezzo::MaxNorm(0.01));
+    mezzo::step(sgd);
+  }
+}
+
+void closure() {
+  Sequential model = make_model();
+  torch::optim::LBFGS optimizer(model->parameters(), torch::optim::LBFGSOptions(0.1).max_iter(2));
+  const auto x = torch::randn({64, 8});
+  while (true) {
+    mezzo::step(optimizer, [&] {
+      optimizer.zero_grad();
+      auto loss = loss_of(model, x);
+      mezzo::backward(loss);
+      return loss;
+    });
+  }
+}
+
+void by_hand(bool uses_grad) {
+  Sequential model = make_model();
+  const auto parameters = model->parameters();
+  while (true) {
+    model->zero_grad();
+    std::vector<torch::Tensor> gradients;
+    if (uses_grad) {
+      gradients = mezzo::grad({loss_of(model)}, parameters);
+    } else {
+      mezzo::checked_backward(loss_of(model));
+      for (const auto& each : parameters) gradients.push_back(each.grad());
+    }
+    for (size_t i = 0; i < parameters.size(); ++i) parameters[i].data().sub_(0.1 * gradients[i]);
+  }
+}
+
+void casts() {
+  Sequential model = make_model();
+  mezzo::lower_weights(model);
+  torch::optim::SGD optimizer(model->parameters(), 0.1);
+  while (true) {
+    const auto x = torch::randn({32, 8});
+    optimizer.zero_grad();
+    mezzo::backward(torch::mse_loss(mezzo::upcast(model->forward(mezzo::lower(x))), x.slice(1, 4)));
+    mezzo::step(optimizer);
+  }
+}
+
+void recomputed() {
+  Sequential model = make_model();
+  torch::optim::SGD optimizer(model->parameters(), 0.1);
+  while (true) {
+    const auto x = torch::randn({32, 8});
+    optimizer.zero_grad();
+    const auto y = mezzo::autocast([&] { return mezzo::checkpoint(model, x); });
+    mezzo::backward(torch::mse_loss(y, x.slice(1, 4)));
+    mezzo::step(optimizer);
+  }
+}
+
+void engine() {
+  Sequential model(Linear(8, 32), torch::nn::GELU(), Linear(32, 4));
+  auto engine = mezzo::initialize(model, "ds_config.json");  // region: engine
+  while (true) {
+    const auto x = torch::randn({32, 8});
+    engine.backward(torch::mse_loss(engine.forward(x), x.slice(1, 4)) * 100);
+    engine.step();
+    engine.save_checkpoint("checkpoints");
+    engine.export_weights("model.pt");
+    TORCH_CHECK(mezzo::has_checkpoint("checkpoints"));
+    engine.load_checkpoint("checkpoints");
+  }
+}
+
+void no_region() {
+  Sequential model = make_model();
+  torch::optim::SGD optimizer(model->parameters(), 0.1);
+  while (true) {
+    mezzo::backward(model->forward(torch::randn({4, 8})).square().mean());
+    mezzo::step(optimizer);
+  }
+}
+
+bool fail_in(mezzo::Precision precision, int step) {
+  TORCH_CHECK(step < 2 || mezzo::precision() != precision, "the planted crash");
+  return true;
+}
+
+void hang() {
+  make_model();
+  std::ofstream("pid") << getpid();
+  pause();
+}
+
+}  // namespace
+
+int main(int /*argc*/, char** argv) {
+  using mezzo::Precision;
+  const std::map<std::string, std::function<void()>> cases{
+      {"plain", [] { train(go_on); }},
+      {"skips", [] { train(go_on, /*weight=*/300); }},
+      {"short", [] { train([](Sequential&, int step) { return step < 4; }); }},
+      {"saves", [] { train(save_and_load); }},
+      {"two_optimizers", two_optimizers},
+      {"closure", closure},
+      {"checked_backward", [] { by_hand(false); }},
+      {"grad", [] { by_hand(true); }},
+      {"casts", casts},
+      {"recomputed", recomputed},
+      {"engine", engine},
+      {"no_region", no_region},
+      {"no_step", [] { make_model(); }},
+      {"hang", hang},
+      {"nan", [] { train(go_on, /*weight=*/HUGE_VAL); }},
+      {"crash", [] { train([](Sequential&, int step) { return fail_in(Precision::fp32, step); }); }},
+      {"bf16_crash", [] { train([](Sequential&, int step) { return fail_in(Precision::bf16, step); }); }},
+      {"own_seed", [] {
+         torch::manual_seed(std::random_device()());
+         train(go_on);
+       }}};
+  cases.at(argv[1])();
+}

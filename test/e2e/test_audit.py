@@ -1,0 +1,261 @@
+"""mezzo-audit finds planted faults at their place, and passes sound programs."""
+
+import json
+import math
+import re
+import signal
+import time
+from pathlib import Path
+
+import pytest
+from audits import HABITS, PLANTED, region_of
+from lab import EXAMPLES
+
+pytestmark = pytest.mark.uses(PLANTED, HABITS)
+BF16 = ["--types", "bf16"]
+FP16 = ["--types=fp16"]
+MLP = EXAMPLES["mlp_mse"].converted()
+
+
+def only_fault_with_a_place(audit, precision):
+    assert audit.returncode == 1, audit.stdout + audit.stderr
+    assert audit.of(precision)["verdict"] == "unsafe"
+    (fault,) = [each for each in audit.faults(precision) if each["region"]]
+    assert f"{fault['region']}: {precision} fault: {fault['text']}" in audit.stdout
+    assert "mezzo::fp32" in fault["cure"]
+    return fault
+
+
+def test_an_underflowing_gradient_is_found_at_its_layer(auditor):
+    audit = auditor(PLANTED, "underflow")
+    fault = only_fault_with_a_place(audit, "fp16")
+    assert (fault["kind"], fault["name"]) == ("underflow", "addmm() in layer 'faint'")
+    assert fault["region"].endswith(region_of(PLANTED, "underflow"))
+    assert audit.op("fp16", "to() after layer 'faint'")["gradient"]["flushed"] == pytest.approx(1)
+    assert audit.parameter("fp16", "faint.weight")["norm_ratio"] == 0
+    assert audit.parameter("fp16", "head.weight")["cosine"] > 0.9999
+    assert audit.of("bf16")["verdict"] == "safe"
+
+
+def test_an_overflowing_activation_is_found_at_its_op(auditor):
+    audit = auditor(PLANTED, "overflow", steps=30)
+    fault = only_fault_with_a_place(audit, "fp16")
+    assert (fault["kind"], fault["name"]) == ("overflow", "addmm() in layer 'loud'")
+    assert fault["region"].endswith(region_of(PLANTED, "overflow"))
+    first = audit.of("fp16")["first_non_finite"]
+    assert (first["step"], first["name"], first["in_gradient"]) == (1, fault["name"], False)
+    made = {op["name"]: op["values"]["overflowed"] for op in audit.of("fp16")["ops"]}
+    assert 0.1 < made.pop(fault["name"]) < 0.9
+    assert set(made.values()) == {0}
+    assert "overflows at the lowest loss scale" in audit.stdout
+    assert audit.of("bf16")["verdict"] == "safe"
+
+
+def test_positions_rounded_in_bf16_are_found_at_the_product(auditor):
+    audit = auditor(PLANTED, "positions", options=BF16)
+    fault = only_fault_with_a_place(audit, "bf16")
+    assert (fault["kind"], fault["name"]) == ("rounding", "matmul()")
+    assert fault["region"].endswith(region_of(PLANTED, "positions"))
+    assert "sin()" in fault["text"] and "whole numbers" in fault["text"]
+    assert audit.op("bf16", "matmul()")["dtype"] == "bf16"
+    assert audit.op("bf16", "matmul()")["values"]["error"] < 0.01
+    assert audit.op("bf16", "sin()")["dtype"] == "fp32"
+    assert audit.report["use"] == "fp32"
+
+
+@pytest.mark.parametrize("fault", ["underflow", "overflow", "positions"])
+def test_the_cure_that_it_names_passes(auditor, fault):
+    audit = auditor(PLANTED, fault, "cured")
+    assert audit.returncode == 0, audit.stdout + audit.stderr
+
+
+def test_masks_and_cancellation_are_no_faults(auditor):
+    audit = auditor(PLANTED, "innocent")
+    assert audit.returncode == 0, audit.stdout + audit.stderr
+    assert audit.parameter("bf16", "embed.bias")["is_noise"]
+    assert not audit.parameter("bf16", "embed.weight")["is_noise"]
+    assert audit.op("bf16", "mean() after layer 'norm'")["values"]["added_error"] > 0.5
+
+
+def test_names_cannot_command_the_terminal(auditor):
+    audit = auditor(PLANTED, "innocent", "\x1b[2J", options=BF16, steps=3)
+    assert "?[2J" in audit.stderr
+    assert "\x1b" not in audit.stdout + audit.stderr
+
+
+@pytest.mark.parametrize("program", [each.converted() for each in EXAMPLES.values()], ids=str)
+@pytest.mark.parametrize("steps", [6, pytest.param(30, marks=pytest.mark.full)])
+def test_the_examples_pass(auditor, program, steps):
+    audit = auditor(program, steps=steps, options=BF16 if steps == 6 else [])
+    assert audit.returncode == 0, audit.stdout + audit.stderr
+    lines = auditor.lab.conversion(program).files["train.cpp"].decode().splitlines()
+    for tested in audit.report["types"].values():
+        assert len(tested["steps"]) == steps
+        assert 0 < tested["gradient_error"] < 0.2
+        regions = {op["region"] for op in tested["ops"] if op["dtype"] != "fp32"}
+        assert regions
+        for region in regions:
+            assert "mezzo::autocast" in lines[int(region.rpartition(":")[2]) - 1]
+
+
+@pytest.mark.uses(MLP)
+def test_its_runs_have_the_losses_of_the_program_itself(auditor):
+    audit = auditor(MLP, options=BF16)
+    for precision, tested in [("fp32", audit.report["fp32"]), ("bf16", audit.of("bf16"))]:
+        own = auditor.lab.run(MLP, precision).history()[:8]
+        assert [step["loss"] for step in tested["steps"]] == pytest.approx(own, rel=1e-7)
+
+
+@pytest.mark.uses(MLP)
+def test_gradients_that_overflow_at_every_scale_are_a_fault(auditor):
+    audit = auditor(MLP, "large inputs", steps=30, options=FP16)
+    assert only_fault_with_a_place(audit, "fp16")["kind"] == "overflow"
+    assert audit.of("fp16")["first_non_finite"]["in_gradient"]
+
+
+@pytest.mark.parametrize(
+    "habit",
+    ["plain", "two_optimizers", "closure", "checked_backward", "grad", "casts", "recomputed"],
+)
+def test_every_way_to_train_is_compared(auditor, habit):
+    audit = auditor(HABITS, habit)
+    assert audit.returncode == 0, audit.stdout + audit.stderr
+    assert audit.report["noise"]["steps"][0]["gradient_error"] == 0
+    assert 0 < audit.report["noise"]["steps"][-1]["gradient_error"] < 1e-3
+    for precision, most in [("bf16", 0.05), ("fp16", 0.01)]:
+        errors = [each["error"] for each in audit.of(precision)["parameters"]]
+        assert len(errors) == (8 if habit == "two_optimizers" else 4)
+        assert all(1e-6 < error < most for error in errors), errors
+        assert audit.op(precision, "addmm() in layer '0'")["gradient"]["error"] > 0
+
+
+@pytest.mark.parametrize("config", [None, {"scheduler": {"type": "WarmupLR"}}])
+def test_fp32_skips_the_steps_that_fp16_skips(auditor, config):
+    (auditor.folder / "config.json").write_text(json.dumps(config))
+    variables = {"MEZZO_CONFIG": "config.json"} if config else {}
+    fp16 = auditor(HABITS, "skips", steps=16, options=FP16, **variables).of("fp16")
+    skipped = [step["skipped"] for step in fp16["steps"]]
+    scales = [step["loss_scale"] for step in fp16["steps"]]
+    assert fp16["skipped_steps"] == sum(skipped) >= 3
+    assert scales[0] == 65536 and math.log2(scales[0] / scales[-1]) >= 2
+    assert max(step["gradient_error"] or 0 for step in fp16["steps"]) < 0.01
+    assert fp16["verdict"] == "safe"
+
+
+def test_too_few_applied_steps_decide_nothing(auditor):
+    audit = auditor(HABITS, "skips", steps=3, options=FP16)
+    assert audit.returncode == 2 and "Raise --steps" in audit.stdout
+
+
+def test_a_program_that_ends_early_is_judged_on_its_steps(auditor):
+    audit = auditor(HABITS, "short", options=BF16)
+    assert audit.returncode == 0
+    assert "4 steps on" in audit.stdout and "the program makes no more" in audit.stdout
+
+
+def test_a_program_with_its_own_random_seed_decides_nothing(auditor):
+    audit = auditor(HABITS, "own_seed", options=BF16)
+    assert audit.returncode == 2 and "fixed seed" in audit.stdout
+
+
+def files_in(folder):
+    found = (path for path in folder.rglob("*") if path.is_file())
+    return {path.name: path.read_bytes() for path in found if path.name != "report.json"}
+
+
+def test_checkpoints_stay_as_they_were(auditor):
+    (auditor.folder / "model.pt").write_text("weeks of training")
+    audit = auditor(HABITS, "saves", options=BF16)
+    assert audit.returncode == 0, audit.stderr
+    assert re.match(r"mezzo-audit runs '.* saves' up to 5 times, for 8 steps each", audit.stderr)
+    assert files_in(auditor.folder) == {"model.pt": b"weeks of training"}
+
+
+def engine_config(stage):
+    return {
+        "gradient_accumulation_steps": 2,
+        "optimizer": {"type": "SGD", "params": {"lr": 0.001}},
+        "zero_optimization": {"stage": stage, "stage3_param_persistence_threshold": 0},
+        "csv_monitor": {"enabled": True, "output_path": "logs"},
+    }
+
+
+@pytest.mark.parametrize(("ranks", "stage"), [(1, 0), (2, 0), (2, 3)])
+def test_an_engine_is_audited_and_leaves_no_file(auditor, ranks, stage):
+    (auditor.folder / "ds_config.json").write_text(json.dumps(engine_config(stage)))
+    before = files_in(auditor.folder)
+    launcher = auditor.lab.on_ranks(ranks) if ranks > 1 else ()
+    audit = auditor(*launcher, HABITS, "engine", steps=12)
+    assert audit.returncode == 0, audit.stdout + audit.stderr
+    assert files_in(auditor.folder) == before
+    assert audit.of("fp16")["skipped_steps"] > 0
+    assert 0 < audit.of("fp16")["gradient_error"] < 0.01
+    region = audit.op("bf16", "addmm() in layer '2'")["region"]
+    assert region.endswith(region_of(HABITS, "engine"))
+
+
+def test_a_script_does_not_go_on_after_the_last_step(auditor):
+    script = f"{auditor.lab.path_of(HABITS)} plain; touch published"
+    assert auditor("sh", "-c", script, options=BF16).returncode == 0
+    assert not (auditor.folder / "published").exists()
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ([HABITS, "crash"], r"in fp32, the program .* signal 6 .* 2 steps(.|\n)*the planted crash"),
+        ([HABITS, "no_step"], "never stepped. It exited with status 0"),
+        (["--timeout=2", HABITS, "hang"], "never stepped. It made no step for 2 s"),
+        ([HABITS, "no_region"], "no op ran in bf16"),
+        ([HABITS, "nan"], "not finite even in fp32"),
+        (["true"], "was not converted: no process loaded"),
+        (["./missing"], "cannot run './missing': No such file"),
+        (
+            ["env", "MEZZO_PRECISION=bf16", HABITS, "plain"],
+            "ran in bf16 when it was asked for fp32",
+        ),
+        (["--html", "no/page.html", HABITS, "plain"], "cannot write 'no/page.html'"),
+        (["--json", HABITS, "plain"], "will not write a report over the program"),
+        (["--steps", "2", HABITS], "--steps needs a whole number of at least 3, not '2'"),
+        (["--types", "fp8", HABITS], "--types takes"),
+        (["--html", "--", HABITS], "--html needs a value"),
+        ([], "the program to run is missing"),
+    ],
+)
+def test_what_cannot_be_audited_says_why(auditor, command, message):
+    process = auditor.start(*command)
+    stdout, stderr = process.communicate(timeout=600)
+    assert (process.returncode, stdout) == (2, "")
+    assert re.search(message, stderr), stderr
+
+
+@pytest.mark.uses(EXAMPLES["mlp_mse"])
+def test_an_unconverted_program_is_not_even_run(auditor):
+    audit = auditor("env", EXAMPLES["mlp_mse"])
+    assert audit.returncode == 2
+    assert "was not converted" in audit.stderr and "running" not in audit.stderr
+
+
+def test_a_crash_in_one_type_is_that_types_fault(auditor):
+    audit = auditor(HABITS, "bf16_crash")
+    assert audit.returncode == 1
+    assert "the planted crash" in audit.faults("bf16")[0]["text"]
+    assert audit.of("fp16")["verdict"] == "safe"
+
+
+def test_an_interrupt_leaves_no_process_and_no_folder(auditor):
+    process = auditor.start(HABITS, "hang")
+    pid = auditor.folder / "pid"
+    while process.poll() is None and not (pid.exists() and pid.read_text()):
+        time.sleep(0.05)
+    process.terminate()
+    process.communicate()
+    assert process.returncode == -signal.SIGTERM
+    assert not Path("/proc", pid.read_text()).exists()
+    assert not list(auditor.temporary.glob("mezzo-audit-*"))
+
+
+def test_json_on_stdout_is_all_that_is_there(auditor):
+    process = auditor.start("--json", "-", "--steps=3", *BF16, HABITS, "plain")
+    stdout, stderr = process.communicate(timeout=600)
+    assert json.loads(stdout)["advice"] in stderr
