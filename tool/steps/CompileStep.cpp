@@ -4,7 +4,9 @@
 #include "tool/Subprocess.h"
 #include "tool/steps/ObjectTable.h"
 #include "tool/steps/Steps.h"
+#include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/ScopeExit.h"
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Path.h"
 

@@ -5,6 +5,7 @@
 #include "tool/steps/ObjectTable.h"
 #include "tool/steps/Steps.h"
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringMap.h"
 #include "llvm/Object/ArchiveWriter.h"
 #include "llvm/Support/FileUtilities.h"
 #include "llvm/Support/Path.h"
