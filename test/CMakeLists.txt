@@ -1,6 +1,8 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
+add_subdirectory(lint)
+
 if(MEZZO_BUILD_RUNTIME)
   add_subdirectory(config)
   add_subdirectory(kernels)
@@ -17,7 +19,6 @@ endif()
 if(MEZZO_BUILD_TOOL AND MEZZO_BUILD_RUNTIME)
   add_subdirectory(lit)
   add_subdirectory(e2e)
-  add_subdirectory(audit)
   add_subdirectory(enable)
   add_subdirectory(package)
   add_subdirectory(docs)

@@ -115,7 +115,16 @@ def test_gradients_that_overflow_at_every_scale_are_a_fault(auditor):
 
 @pytest.mark.parametrize(
     "habit",
-    ["plain", "two_optimizers", "closure", "checked_backward", "grad", "casts", "recomputed"],
+    [
+        "plain",
+        "two_optimizers",
+        "closure",
+        "checked_backward",
+        "grad",
+        "casts",
+        "recomputed",
+        "adversarial",
+    ],
 )
 def test_every_way_to_train_is_compared(auditor, habit):
     audit = auditor(HABITS, habit)
@@ -140,6 +149,20 @@ def test_fp32_skips_the_steps_that_fp16_skips(auditor, config):
     assert scales[0] == 65536 and math.log2(scales[0] / scales[-1]) >= 2
     assert max(step["gradient_error"] or 0 for step in fp16["steps"]) < 0.01
     assert fp16["verdict"] == "safe"
+
+
+@pytest.mark.parametrize(
+    ("habit", "steps", "verdict", "kind"),
+    [
+        ("lost_loss", 8, "unsafe", "loss"),
+        ("lost_gradients", 30, "unclear", "skips"),
+        ("turned_gradients", 3, "unclear", "gradient"),
+        ("turned_gradients", 12, "unsafe", "loss"),
+    ],
+)
+def test_harm_with_no_visible_cause_does_not_pass(auditor, habit, steps, verdict, kind):
+    fp16 = auditor(HABITS, habit, steps=steps, options=FP16).of("fp16")
+    assert (fp16["verdict"], fp16["findings"][0]["kind"]) == (verdict, kind), fp16["findings"]
 
 
 def test_too_few_applied_steps_decide_nothing(auditor):

@@ -11,11 +11,11 @@
 namespace mezzo::audit {
 
 static void announce(const Options &Asked) {
-  std::cerr << printable(text(
-      "mezzo-audit runs '", joined(Asked.Command, " "), "' up to ",
-      2 + 3 * Asked.Types.size(), " times, for ", Asked.Steps,
-      " steps each.\nWhat it saves through mezzo goes to a temporary folder. "
-      "Its other files are written as usual.\n"));
+  std::cerr << printable(
+      text("mezzo-audit runs '", joined(Asked.Command, " "), "' up to ",
+           2 + 3 * Asked.Types.size(), " times, for ", Asked.Steps,
+           " steps each.\nWhat it saves through mezzo goes to a temporary "
+           "folder. Its other writes, renames and deletions are real.\n"));
 }
 
 static void requireTraining(const Run &Fp32) {

@@ -3,6 +3,7 @@
 #include "Text.h"
 
 #include <cmath>
+#include <set>
 
 namespace mezzo::audit {
 namespace {
@@ -20,6 +21,7 @@ public:
   std::vector<Finding> examine() {
     findOverflow();
     findFailure();
+    findNonFiniteLoss();
     findSkips();
     if (findComparisonSound())
       rankParameters();
@@ -125,6 +127,31 @@ private:
         "failure", nullptr, "The program " + Real.describeEnd());
   }
 
+  // The trace cannot see all causes, such as another rank's or a fusion's.
+  void findNonFiniteLoss() {
+    const std::vector<record::Step> &Steps = Tested.Real.Steps;
+    for (size_t I = 0; I < Steps.size() && !hasFault(); ++I)
+      if (!Steps[I].losses.empty() && !std::isfinite(lossOf(Steps[I])))
+        add(Verdict::Unsafe, "loss", nullptr,
+            text("The loss of step ", I + 1,
+                 " is not finite, unlike in fp32."));
+  }
+
+  /// Skips are usual only until the loss scale has come down.
+  bool keepsSkipping() const {
+    std::set<int> HaveUpdated;
+    size_t Later = 0, Skipped = 0;
+    for (const record::Step &Step : Tested.Real.Steps) {
+      if (HaveUpdated.count(Step.optimizer) > 0) {
+        ++Later;
+        Skipped += Step.skipped;
+      }
+      if (!Step.skipped)
+        HaveUpdated.insert(Step.optimizer);
+    }
+    return Skipped > std::max<size_t>(4, Later / 5);
+  }
+
   void findSkips() {
     const size_t Skipped = Tested.Real.skippedSteps().size();
     if (Skipped == 0 || hasFault())
@@ -135,7 +162,12 @@ private:
         " overflowed, and changed nothing",
         Where ? "; the last began in the gradient of " + Where->name() : "",
         ".");
-    if (IsHalf)
+    if (IsHalf && keepsSkipping())
+      add(Verdict::Unclear, "skips", Where,
+          Text + " That went on after the first updates.",
+          "See with more --steps whether the loss scale settles, or set "
+          "MEZZO_PRECISION=bf16.");
+    else if (IsHalf)
       add(Verdict::Safe, "skips", Where,
           text(Text, " That is usual while the loss scale falls, here to ",
                figure(Tested.Real.Steps.back().scale), "."));
@@ -172,8 +204,15 @@ private:
                    "cannot be compared.",
                    "Load the batches in a fixed order, or lower the learning "
                    "rate for the audit.");
-    if (Gaps.AppliedSteps < FewestAppliedSteps &&
-        Gaps.Steps < Tested.Real.Steps.size())
+    if (Tested.Matched && Tested.Matched->broke())
+      return Doubt("diverged",
+                   "In fp32, with the same steps skipped, the program " +
+                       Tested.Matched->describeEnd(),
+                   "");
+    const size_t Shared =
+        std::min(Tested.Real.Steps.size(), Audit.Reference.Real.Steps.size());
+    if (Gaps.Steps < Shared &&
+        (Gaps.AppliedSteps < FewestAppliedSteps || Gaps.Steps < Shared / 2))
       return Doubt("diverged",
                    text("From step ", Gaps.Steps + 1,
                         " on, the program made other calls than in fp32, so "
@@ -192,13 +231,22 @@ private:
   void rankParameters() {
     const std::vector<ParameterComparison> &All = Tested.Gaps.Parameters;
     for (size_t I = 0; I < All.size(); ++I) {
-      if (Audit.isNoise(I))
-        continue;
       const GradientGap Early = All[I].early();
-      const bool Vanishes = All[I].late().NormRatio < 0.1;
-      if (Early.Error > SuspectGradientError)
+      if (Audit.isNoise(I) || std::isnan(Early.Error))
+        continue;
+      HasShrunkGradient = HasShrunkGradient || Early.NormRatio < 0.8 ||
+                          All[I].late().NormRatio < 0.1;
+      if (Early.Error <= SuspectGradientError)
+        continue;
+      // Rounding adds to such a gradient, but does not take it away.
+      if (Audit.isFragile(I) && Early.NormRatio > 0.1)
+        add(Verdict::Safe, "gradient", nullptr,
+            text("The gradient of '", All[I].Name, "' is ",
+                 percent(Early.Error),
+                 " off. It is what is left when large terms cancel, and "
+                 "unusually noisy in fp32 too."));
+      else
         Suspects.emplace_back(Early, &All[I]);
-      HasVanishingGradient = HasVanishingGradient || Vanishes;
     }
     std::stable_sort(Suspects.begin(), Suspects.end(), [](auto &A, auto &B) {
       return A.first.Error > B.first.Error;
@@ -216,9 +264,8 @@ private:
   void findAmplifiedRounding() {
     for (const Op *Each : opsThatAddMuch(&Op::Forward)) {
       const Op &Origin = originOf(*Each);
-      const bool Matters =
-          Each->Forward.reach > LargeReach || !Suspects.empty();
-      if (!Matters)
+      const bool Spreads = Each->Forward.reach > LargeReach;
+      if (!Spreads && !hasWrongGradient())
         continue;
       std::string Text =
           text("The result of ", Each->name(), " is ",
@@ -230,7 +277,8 @@ private:
         Text += text(". That changes ",
                      percent(Origin.Forward.whole_numbers_changed),
                      " of some whole numbers, such as positions");
-      add(Verdict::Unsafe, "rounding", &Origin, Text + ".",
+      add(Spreads ? Verdict::Unsafe : Verdict::Unclear, "rounding", &Origin,
+          Text + (Spreads ? "." : ". That may be why gradients differ."),
           islandCure(Origin, *Each) + ".");
     }
   }
@@ -242,17 +290,19 @@ private:
       const Values &Gradient = Each->Backward;
       const double Flushed = shareOf(Gradient, &Values::flushed);
       if (IsHalf && (Flushed > 0.1 || Gradient.largest < SmallestNormal)) {
-        const bool Matters = !Suspects.empty() || HasVanishingGradient;
-        add(Matters ? Verdict::Unsafe : Verdict::Safe, "underflow", &Origin,
+        add(HasShrunkGradient ? Verdict::Unsafe : Verdict::Safe, "underflow",
+            &Origin,
             text("The gradient that flows into ", Origin.name(),
                  " is too small for fp16, even with the loss scale: ",
                  percent(Flushed), " of it becomes zero.",
-                 Matters ? "" : " No parameter's gradient was seen to suffer."),
+                 HasShrunkGradient
+                     ? ""
+                     : " No parameter's gradient has shrunk from it."),
             islandCure(Origin, Origin) +
                 ", with the layers that only it depends on. Or set "
                 "MEZZO_PRECISION=bf16.");
       } else if (hasWrongGradient() && !hasFault()) {
-        add(Verdict::Unsafe, "rounding", &Origin,
+        add(Verdict::Unclear, "rounding", &Origin,
             text("Terms cancel in the gradient of ", Each->name(),
                  ", which leaves it ",
                  percent(shareOf(Gradient, &Values::error)), " off."),
@@ -284,8 +334,9 @@ private:
       add(Verdict::Safe, "gradient", nullptr, Text + ".");
     else
       add(Verdict::Unclear, "gradient", nullptr,
-          Text + ", but no single op explains it. The runs may have sampled "
-                 "or chosen differently, or small errors may add up.",
+          Text +
+              ", but no op is sure to be the cause. The runs may have sampled "
+              "or chosen differently, or small errors may add up.",
           "Compare the loss curves over more --steps.");
   }
 
@@ -328,7 +379,7 @@ private:
   bool IsComparable = false;
   /// Parameters with a large error, worst first.
   std::vector<std::pair<GradientGap, const ParameterComparison *>> Suspects;
-  bool HasVanishingGradient = false;
+  bool HasShrunkGradient = false;
   std::vector<Finding> Found;
 };
 

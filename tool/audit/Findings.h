@@ -10,7 +10,7 @@ namespace mezzo::audit {
 constexpr double LargeAddedError = 0.2;
 /// What must be left of that in a later product.
 constexpr double LargeReach = 0.1;
-/// Of a parameter's gradient: enough to convict an op, and enough on its own.
+/// Of a parameter's gradient: enough for a note, and for a doubt.
 constexpr double SuspectGradientError = 0.25;
 constexpr double WrongGradientError = 0.5;
 constexpr double LargeLossGap = 0.1;

@@ -74,10 +74,12 @@ double Report::noiseOf(size_t Parameter) const {
   return Largest;
 }
 
-// Such as a bias before a norm: its gradient is what is left when terms cancel.
 bool Report::isNoise(size_t Parameter) const {
-  const double Own = noiseOf(Parameter);
-  return Own > 0.1 || Own > std::max(1e-4, 100 * UsualNoise);
+  return noiseOf(Parameter) > 0.1;
+}
+
+bool Report::isFragile(size_t Parameter) const {
+  return noiseOf(Parameter) > std::max(1e-4, 100 * UsualNoise);
 }
 
 std::pair<std::string, std::string> Report::advice() const {

@@ -48,8 +48,11 @@ struct Report {
   Verdict verdict() const;
   double speedOf(const Trial &Tried) const;
   double memoryOf(const Trial &Tried) const;
-  /// Whether fp32's own rounding is much of this parameter's gradient.
+  /// Whether fp32's own rounding is much of this parameter's gradient, as for a
+  /// bias before a norm.
   bool isNoise(size_t Parameter) const;
+  /// Whether it is far more than in the others'.
+  bool isFragile(size_t Parameter) const;
   /// How far the second fp32 run's gradient strays in its first steps.
   double noiseOf(size_t Parameter) const;
 

@@ -12,8 +12,8 @@
 #include "audit/sketch.h"
 #include "ranks/job.h"
 #include "support/model_registry.h"
+#include "support/plain_ops.h"
 #include "support/settings.h"
-#include "weights/plain_ops.h"
 
 namespace mezzo::detail::audit {
 namespace {

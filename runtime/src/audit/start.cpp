@@ -1,5 +1,6 @@
 // An audit begins as the runtime is loaded, before the program can draw a random number.
 #include <ATen/Context.h>
+#include <ATen/detail/CUDAHooksInterface.h>
 
 #include <cstdio>
 #include <cstdlib>
@@ -11,11 +12,18 @@
 namespace mezzo::detail::audit {
 namespace {
 
+void seed_generators(uint64_t seed) {
+  // To ask about CUDA before LibTorch's library for it has started would turn it off for good.
+  if (at::CUDAHooksRegistry()->Has("CUDAHooks")) return at::manual_seed(seed);
+  at::Generator generator = at::globalContext().defaultGenerator(c10::kCPU);
+  generator.set_current_seed(seed);
+}
+
 [[maybe_unused]] const bool has_started = []() noexcept {
   try {
     if (!open_channel()) return false;
     // Left to themselves, ranks would draw different numbers too.
-    at::manual_seed(place().rank);
+    seed_generators(place().rank);
     if (request().traces && place().rank == 0) start_tracing();
     return true;
   } catch (const std::exception& error) {

@@ -5,13 +5,14 @@
 
 #include <algorithm>
 #include <atomic>
+#include <functional>
 #include <limits>
 
 #include "audit/recorder.h"
 #include "support/model_registry.h"
 #include "support/optimizers.h"
+#include "support/plain_ops.h"
 #include "training/graph_survey.h"
-#include "weights/plain_ops.h"
 #include "zero/averaging.h"
 
 namespace mezzo::detail::audit {
@@ -77,9 +78,17 @@ void spoil_a_gradient(const Tensors& parameters) {
   if (found != parameters.end()) found->grad().mul_(std::numeric_limits<double>::quiet_NaN());
 }
 
+/// An input has a gradient too, as in an adversarial search. Only names tell the two apart.
+bool is_parameter(const at::Tensor& tensor) {
+  return tensor.defined() && tensor.is_leaf() &&
+         (!model_registry().has_parameters() || !model_registry().name_of(tensor).empty());
+}
+
 /// In an order that casts and fusions do not change.
-Tensors leaves_in_order(const Tensors& roots) {
+Tensors parameters_behind(const Tensors& roots) {
   Tensors leaves = leaves_by_arrival(roots);
+  leaves.erase(std::remove_if(leaves.begin(), leaves.end(), std::not_fn(is_parameter)),
+               leaves.end());
   const auto key = [](const at::Tensor& leaf) {
     return std::pair(model_registry().name_of(leaf), leaf.sizes().vec());
   };
@@ -141,15 +150,15 @@ void watch_checked_backward(const BackwardCall& call, c10::function_ref<void()> 
   if (!may_open_step() || has_optimizer) return backward();
   OpenStep step(*default_trainer());
   backward();
-  const Tensors leaves = leaves_in_order(call.roots);
-  step.add_gradients(leaves);
-  step.finish(leaves);
+  const Tensors parameters = parameters_behind(call.roots);
+  if (parameters.empty()) return;
+  step.add_gradients(parameters);
+  step.finish(parameters);
 }
 
 Tensors watch_grad(const BackwardCall& call, c10::function_ref<Tensors()> grad) {
-  const auto is_leaf = [](const at::Tensor& input) { return input.defined() && input.is_leaf(); };
   if (!may_open_step() || has_optimizer || call.creates_graph ||
-      !std::all_of(call.inputs.begin(), call.inputs.end(), is_leaf)) {
+      !std::all_of(call.inputs.begin(), call.inputs.end(), is_parameter)) {
     return grad();
   }
   note_losses(call.roots);

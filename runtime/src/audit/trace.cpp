@@ -5,6 +5,7 @@
 #include <torch/csrc/autograd/graph_task.h>
 
 #include <algorithm>
+#include <atomic>
 
 #include "audit/exact_op.h"
 #include "audit/measures.h"
@@ -14,8 +15,8 @@
 #include "region/region.h"
 #include "support/backends.h"
 #include "support/per_op.h"
+#include "support/plain_ops.h"
 #include "support/settings.h"
-#include "weights/plain_ops.h"
 
 namespace mezzo::detail::audit {
 namespace {
@@ -23,10 +24,15 @@ namespace {
 /// Well above what a few hundred roundings add up to.
 constexpr double kLargeError = 0.05;
 
+/// A GPU's backward pass has a thread of its own, so the others learn of it here.
+std::atomic<int> latest_graph_task{-1};
+
 struct ThreadTrace {
   /// A backward pass is judged on the activations that it was given, so it starts with no shadows.
   void follow(int graph_task, bool in_region) {
-    if (std::exchange(last_graph_task, graph_task) != graph_task) {
+    if (graph_task != -1) latest_graph_task = graph_task;
+    const std::pair<int, int> now(graph_task, latest_graph_task);
+    if (std::exchange(pass, now) != now) {
       shadows.clear();
       namer.restart();
     }
@@ -35,7 +41,8 @@ struct ThreadTrace {
 
   Shadows shadows;
   SiteNamer namer;
-  int last_graph_task = -1;
+  /// The graph task that this thread is in, and the latest of any.
+  std::pair<int, int> pass{-1, -1};
   bool was_in_region = false;
 };
 
@@ -92,7 +99,7 @@ class TracedOp {
         arguments_(arguments.vec()),
         inputs_(tensors_among(arguments)),
         mode_(current_mode()),
-        is_backward_(mode_ == RegionMode::off && thread.last_graph_task != -1),
+        is_backward_(mode_ == RegionMode::off && thread.pass.first != -1),
         first_node_(at::sequence_number::peek()) {
     const PlainOps plain;
     if (!traits_.written.empty()) inherited_ = inheritance_from(inputs_, thread_.shadows);

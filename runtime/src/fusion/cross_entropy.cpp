@@ -15,7 +15,7 @@
 #include "fusion/operands.h"
 #include "fusion/product.h"
 #include "fusion/type_changes.h"
-#include "weights/plain_ops.h"
+#include "support/plain_ops.h"
 
 namespace mezzo::detail {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "fusion/deferred.h"
 #include "support/backends.h"
-#include "weights/plain_ops.h"
+#include "support/plain_ops.h"
 
 namespace mezzo::detail {
 namespace {

@@ -7,7 +7,7 @@
 #include "fusion/consumers.h"
 #include "fusion/deferral.h"
 #include "fusion/region_deferrals.h"
-#include "weights/plain_ops.h"
+#include "support/plain_ops.h"
 
 namespace mezzo::detail {
 namespace {

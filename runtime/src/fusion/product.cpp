@@ -3,7 +3,7 @@
 #include <ATen/ops/addmm.h>
 
 #include "fusion/fusions.h"
-#include "weights/plain_ops.h"
+#include "support/plain_ops.h"
 
 namespace mezzo::detail {
 

@@ -8,7 +8,7 @@
 #include "mezzo/error.h"
 #include "ranks/exchange.h"
 #include "ranks/job.h"
-#include "weights/plain_ops.h"
+#include "support/plain_ops.h"
 
 namespace mezzo::detail {
 namespace {

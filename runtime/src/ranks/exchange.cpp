@@ -14,7 +14,7 @@
 #include "mezzo/error.h"
 #include "ranks/job.h"
 #include "support/backends.h"
-#include "weights/plain_ops.h"
+#include "support/plain_ops.h"
 
 namespace mezzo::detail {
 

@@ -10,8 +10,8 @@
 #include "region/dispatch.h"
 #include "region/region.h"
 #include "support/generators.h"
+#include "support/plain_ops.h"
 #include "support/warnings.h"
-#include "weights/plain_ops.h"
 
 namespace mezzo::detail {
 namespace {

@@ -9,7 +9,7 @@
 #include "store/named_weights.h"
 #include "store/refusal.h"
 #include "store/store.h"
-#include "weights/plain_ops.h"
+#include "support/plain_ops.h"
 
 namespace mezzo::detail {
 namespace store {

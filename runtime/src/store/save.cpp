@@ -8,7 +8,7 @@
 #include "store/random_state.h"
 #include "store/refusal.h"
 #include "store/store.h"
-#include "weights/plain_ops.h"
+#include "support/plain_ops.h"
 
 namespace mezzo::detail {
 namespace {

@@ -6,7 +6,7 @@
 
 #include <mutex>
 
-#include "weights/plain_ops.h"
+#include "support/plain_ops.h"
 
 namespace mezzo::detail {
 

@@ -30,6 +30,11 @@ void ModelRegistry::add_buffers(const torch::nn::Module& module, at::Tensor owne
   for (const auto& child : module.children()) add_buffers(*child, owner);
 }
 
+bool ModelRegistry::has_parameters() {
+  const std::lock_guard lock(mutex_);
+  return parameter_names_.size() > 0;
+}
+
 std::string ModelRegistry::name_of(const at::Tensor& parameter) {
   const std::lock_guard lock(mutex_);
   const std::string* name = parameter_names_.find(parameter);

@@ -17,6 +17,8 @@ class ModelRegistry {
   /// For a part of a model. It does nothing if they are all known.
   void add_buffers_of(const torch::nn::Module& module);
 
+  bool has_parameters();
+
   /// Empty if no attached model has this parameter.
   std::string name_of(const at::Tensor& parameter);
 

@@ -8,9 +8,9 @@
 #include "ranks/collectives.h"
 #include "support/buffer_journal.h"
 #include "support/optimizers.h"
+#include "support/plain_ops.h"
 #include "support/settings.h"
 #include "weights/masters.h"
-#include "weights/plain_ops.h"
 #include "zero/roster.h"
 #include "zero/whole_values.h"
 

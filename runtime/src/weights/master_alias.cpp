@@ -6,9 +6,9 @@
 
 #include "mezzo/weights.h"
 #include "support/nodes.h"
+#include "support/plain_ops.h"
 #include "support/views.h"
 #include "weights/masters.h"
-#include "weights/plain_ops.h"
 #include "zero/roster.h"
 
 namespace mezzo::detail {

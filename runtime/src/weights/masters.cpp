@@ -4,10 +4,10 @@
 #include <torch/csrc/autograd/variable.h>
 
 #include "support/backends.h"
+#include "support/plain_ops.h"
 #include "support/settings.h"
 #include "support/stand_in.h"
 #include "support/views.h"
-#include "weights/plain_ops.h"
 
 namespace mezzo::detail {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "support/buffer_journal.h"
 #include "support/model_registry.h"
-#include "weights/plain_ops.h"
+#include "support/plain_ops.h"
 
 namespace mezzo::detail {
 

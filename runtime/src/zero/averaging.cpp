@@ -7,7 +7,7 @@
 
 #include "mezzo/autocast.h"
 #include "ranks/collectives.h"
-#include "weights/plain_ops.h"
+#include "support/plain_ops.h"
 #include "zero/layout.h"
 #include "zero/roster.h"
 

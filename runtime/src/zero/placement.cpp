@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "support/plain_ops.h"
 #include "weights/masters.h"
-#include "weights/plain_ops.h"
 #include "zero/layout.h"
 #include "zero/residency.h"
 

@@ -8,8 +8,8 @@
 
 #include "mezzo/autocast.h"
 #include "ranks/collectives.h"
+#include "support/plain_ops.h"
 #include "training/step_ledger.h"
-#include "weights/plain_ops.h"
 #include "zero/layout.h"
 #include "zero/placement.h"
 #include "zero/roster.h"

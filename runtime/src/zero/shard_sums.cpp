@@ -3,7 +3,7 @@
 #include <ATen/ops/scalar_tensor.h>
 
 #include "ranks/collectives.h"
-#include "weights/plain_ops.h"
+#include "support/plain_ops.h"
 #include "zero/reducer.h"
 #include "zero/roster.h"
 #include "zero/spread_state.h"

@@ -5,9 +5,9 @@
 
 #include "mezzo/error.h"
 #include "ranks/collectives.h"
+#include "support/plain_ops.h"
 #include "training/graph_survey.h"
 #include "training/step_ledger.h"
-#include "weights/plain_ops.h"
 #include "zero/averaging.h"
 #include "zero/layout.h"
 #include "zero/residency.h"

@@ -4,7 +4,7 @@
 
 #include "mezzo/error.h"
 #include "ranks/collectives.h"
-#include "weights/plain_ops.h"
+#include "support/plain_ops.h"
 #include "zero/interception.h"
 #include "zero/spare_buffers.h"
 

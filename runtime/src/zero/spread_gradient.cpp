@@ -11,7 +11,7 @@
 
 #include "ranks/collectives.h"
 #include "support/backends.h"
-#include "weights/plain_ops.h"
+#include "support/plain_ops.h"
 #include "zero/reducer.h"
 
 namespace mezzo::detail {

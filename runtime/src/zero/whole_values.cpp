@@ -4,9 +4,9 @@
 
 #include "ranks/collectives.h"
 #include "support/optimizers.h"
+#include "support/plain_ops.h"
 #include "support/views.h"
 #include "training/fused_rule_of.h"
-#include "weights/plain_ops.h"
 #include "zero/layout.h"
 #include "zero/roll_call.h"
 #include "zero/roster.h"

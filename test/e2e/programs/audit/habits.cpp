@@ -128,6 +128,47 @@ void engine() {
   }
 }
 
+// Gradients of the input come before the first update, and are no steps.
+void adversarial() {
+  Sequential model = make_model();
+  torch::optim::SGD optimizer(model->parameters(), 0.1);
+  while (true) {
+    auto x = torch::randn({32, 8});
+    for (int i = 0; i < 10; ++i) {
+      x.requires_grad_();
+      x = (x + 0.01 * mezzo::grad({loss_of(model, x)}, {x})[0]).detach();
+    }
+    optimizer.zero_grad();
+    mezzo::backward(loss_of(model, x));
+    mezzo::step(optimizer);
+  }
+}
+
+/// Trains on `change(loss, step)`.
+void train_on(const std::function<torch::Tensor(torch::Tensor, int)>& change) {
+  Sequential model = make_model();
+  torch::optim::SGD optimizer(model->parameters(), 0.1);
+  for (int step = 0;; ++step) {
+    optimizer.zero_grad();
+    mezzo::backward(change(loss_of(model), step));
+    mezzo::step(optimizer);
+  }
+}
+
+bool is_fp32() { return mezzo::precision() == mezzo::Precision::fp32; }
+
+// These stand for causes that no trace can see.
+torch::Tensor lose_a_loss(const torch::Tensor& loss, int step) { return is_fp32() || step != 5 ? loss : loss + NAN; }
+
+torch::Tensor lose_gradients(const torch::Tensor& loss, int step) {
+  if (!is_fp32() && step % 3 == 2) loss.register_hook([](const auto& seed) { return seed * NAN; });
+  return loss;
+}
+
+torch::Tensor turn_gradients(const torch::Tensor& loss, int /*step*/) {
+  return is_fp32() ? loss : 2 * loss.detach() - loss;
+}
+
 void no_region() {
   Sequential model = make_model();
   torch::optim::SGD optimizer(model->parameters(), 0.1);
@@ -163,6 +204,10 @@ int main(int /*argc*/, char** argv) {
       {"grad", [] { by_hand(true); }},
       {"casts", casts},
       {"recomputed", recomputed},
+      {"adversarial", adversarial},
+      {"lost_loss", [] { train_on(lose_a_loss); }},
+      {"lost_gradients", [] { train_on(lose_gradients); }},
+      {"turned_gradients", [] { train_on(turn_gradients); }},
       {"engine", engine},
       {"no_region", no_region},
       {"no_step", [] { make_model(); }},

@@ -4,7 +4,7 @@
 #include <c10/core/InferenceMode.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
-#include "region/region.h"
+#include "support/region_key.h"
 
 namespace mezzo::detail {
 
