@@ -1,6 +1,5 @@
 #include "CommandLine.h"
 
-#include "Errors.h"
 #include "Text.h"
 
 #include <algorithm>
@@ -54,41 +53,29 @@ static std::vector<std::string> parseTypes(const std::string &List) {
 
 Options parseArguments(const std::vector<std::string> &Arguments) {
   Options Result;
-  auto Next = Arguments.begin();
-  while (Next != Arguments.end() && Next->rfind('-', 0) == 0) {
-    const std::string &Argument = *Next++;
-    if (Argument == "--")
-      break;
-    const size_t Equals = Argument.find('=');
-    const std::string Option = Argument.substr(0, Equals);
-    const auto TakeValue = [&] {
-      std::string Value;
-      if (Equals != std::string::npos)
-        Value = Argument.substr(Equals + 1);
-      else if (Next != Arguments.end() && Next->rfind("--", 0) != 0)
-        Value = *Next++;
-      if (Value.empty())
-        throw UsageError(Option + " needs a value");
-      return Value;
-    };
-    if (Argument == "-h" || Argument == "--help")
+  run::OptionReader Reader(Arguments);
+  while (Reader.next()) {
+    const std::string Option = Reader.name();
+    if (Reader.isFlag("-h") || Reader.isFlag("--help"))
       Result.WantsHelp = true;
-    else if (Argument == "--version")
+    else if (Reader.isFlag("--version"))
       Result.WantsVersion = true;
     else if (Option == "--steps")
-      Result.Steps = parseCount(Option, TakeValue(), 3);
+      Result.Steps = parseCount(Option, Reader.takeValue(), 3);
     else if (Option == "--timeout")
-      Result.TimeoutSeconds = parseCount(Option, TakeValue(), 1);
+      Result.TimeoutSeconds = parseCount(Option, Reader.takeValue(), 1);
     else if (Option == "--types")
-      Result.Types = parseTypes(TakeValue());
+      Result.Types = parseTypes(Reader.takeValue());
     else if (Option == "--html")
-      Result.HtmlFile = TakeValue();
+      Result.HtmlFile = Reader.takeValue();
     else if (Option == "--json")
-      Result.JsonFile = TakeValue();
+      Result.JsonFile = Reader.takeValue();
     else
-      throw UsageError("unexpected argument '" + Argument + "'");
+      Reader.refuse();
   }
-  Result.Command.assign(Next, Arguments.end());
+  Result.Command = Reader.rest();
+  if (Result.HtmlFile == "" || Result.JsonFile == "")
+    throw UsageError("a file's name is empty");
   if (Result.HtmlFile == "-" ||
       (Result.HtmlFile && Result.HtmlFile == Result.JsonFile))
     throw UsageError("--html needs a file of its own");

@@ -1,10 +1,14 @@
 #pragma once
 
+#include "OptionReader.h"
+
 #include <optional>
 #include <string>
 #include <vector>
 
 namespace mezzo::audit {
+
+using run::UsageError;
 
 extern const char *const Usage;
 

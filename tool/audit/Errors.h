@@ -9,10 +9,6 @@ struct AuditError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-struct UsageError : AuditError {
-  using AuditError::AuditError;
-};
-
 struct Interrupted {
   int Signal;
 };

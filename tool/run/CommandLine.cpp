@@ -55,36 +55,25 @@ static void checkCombination(const Request &Asked) {
 
 Request parseArguments(const std::vector<std::string> &Arguments) {
   Request Result;
-  auto Next = Arguments.begin();
-  while (Next != Arguments.end() && Next->rfind('-', 0) == 0) {
-    const std::string &Argument = *Next++;
-    if (Argument == "--")
-      break;
-    const size_t Equals = Argument.find('=');
-    const std::string Option = Argument.substr(0, Equals);
-    const auto TakeValue = [&] {
-      if (Equals != std::string::npos)
-        return Argument.substr(Equals + 1);
-      if (Next == Arguments.end())
-        throw UsageError(Option + " needs a value");
-      return *Next++;
-    };
-    if (Argument == "-h" || Argument == "--help")
+  OptionReader Reader(Arguments);
+  while (Reader.next()) {
+    const std::string Option = Reader.name();
+    if (Reader.isFlag("-h") || Reader.isFlag("--help"))
       Result.WantsHelp = true;
-    else if (Argument == "--version")
+    else if (Reader.isFlag("--version"))
       Result.WantsVersion = true;
-    else if (Argument == "--all-stdout")
+    else if (Reader.isFlag("--all-stdout"))
       Result.ShowsAllStdout = true;
     else if (Option == "-n" || Option == "-np") // As for mpirun.
-      Result.Ranks = parseRanks(TakeValue());
+      Result.Ranks = parseRanks(Reader.takeValue());
     else if (Option == "--timeout")
-      Result.Timeout = TakeValue();
+      Result.Timeout = Reader.takeValue();
     else if (Option == "--check-config" && !Result.ConfigToCheck)
-      Result.ConfigToCheck = TakeValue();
+      Result.ConfigToCheck = Reader.takeValue();
     else
-      throw UsageError("unexpected argument '" + Argument + "'");
+      Reader.refuse();
   }
-  Result.Command.assign(Next, Arguments.end());
+  Result.Command = Reader.rest();
   checkCombination(Result);
   return Result;
 }

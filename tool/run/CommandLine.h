@@ -1,18 +1,15 @@
 // What mezzo-run's arguments ask for.
 #pragma once
 
+#include "OptionReader.h"
+
 #include <optional>
-#include <stdexcept>
 #include <string>
 #include <vector>
 
 namespace mezzo::run {
 
 extern const char *const Usage;
-
-struct UsageError : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
 
 struct Request {
   /// The program and its arguments.
