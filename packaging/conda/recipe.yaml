@@ -44,7 +44,7 @@ requirements:
 
 tests:
   - package_contents:
-      bin: [mezzo-tidy, mezzo-run]
+      bin: [mezzo-tidy, mezzo-run, mezzo-audit]
       include: [mezzo/mezzo.h]
       files: [lib/libmezzo.so, lib/cmake/mezzo/mezzoConfig.cmake, lib/pkgconfig/mezzo.pc]
   - script:

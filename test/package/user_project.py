@@ -39,7 +39,7 @@ def assert_programs_describe_themselves(prefix):
     """With no variable set, so that only their own run paths can find their libraries."""
     version = (prefix / "lib" / "cmake" / "mezzo" / "mezzoConfigVersion.cmake").read_text()
     programs = sorted((prefix / "bin").glob("mezzo-*"))
-    assert {"mezzo-run", "mezzo-tidy"} <= {program.name for program in programs}
+    assert {"mezzo-audit", "mezzo-run", "mezzo-tidy"} <= {program.name for program in programs}
     for program in programs:
         name, number, *_ = run([program, "--version"], {}, "/").stdout.split()
         assert name == program.name
