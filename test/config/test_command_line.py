@@ -88,4 +88,4 @@ def test_bad_usage(arguments: str) -> None:
 
 def test_help_and_version() -> None:
     assert run("--help").stdout.startswith("usage: mezzo-run")
-    assert re.fullmatch(r"mezzo-run \d+\.\d+\.\d+\n", run("--version").stdout)
+    assert re.fullmatch(r"mezzo-run \d+\.\d+\.\d+ \(LibTorch .*\)\n", run("--version").stdout)

@@ -194,6 +194,26 @@ def test_checkpoints_stay_as_they_were(auditor):
     assert files_in(auditor.folder) == {"model.pt": b"weeks of training"}
 
 
+@pytest.mark.parametrize("before", ["", "rm -r oldest; mv best.pt plain.pt; echo > model.pt; "])
+def test_a_program_that_rotates_its_checkpoints_loses_none(auditor, before):
+    (auditor.folder / "oldest").mkdir()
+    for name in ["model", "previous", "best", "stream", "plain", "oldest/weights"]:
+        (auditor.folder / f"{name}.pt").write_text(name)
+    (auditor.folder / "latest").symlink_to("stream.pt")
+    files = files_in(auditor.folder)
+    script = f"{before}{auditor.lab.path_of(HABITS)} rotates"
+    audit = auditor("sh", "-ec", script, options=BF16, steps=4)
+    assert audit.returncode == 0, audit.stdout + audit.stderr
+    assert files_in(auditor.folder) == files
+
+
+def test_a_failed_audit_leaves_no_earlier_verdict(auditor):
+    (auditor.folder / "page.html").write_text("all is well")
+    audit = auditor(HABITS, "crash", options=["--html=page.html"])
+    assert audit.report["verdict"] == "unclear" and "the planted crash" in audit.report["error"]
+    assert "the planted crash" in (auditor.folder / "page.html").read_text()
+
+
 def engine_config(stage):
     return {
         "gradient_accumulation_steps": 2,

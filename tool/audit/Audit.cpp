@@ -14,8 +14,8 @@ static void announce(const Options &Asked) {
   std::cerr << printable(
       text("mezzo-audit runs '", joined(Asked.Command, " "), "' up to ",
            2 + 3 * Asked.Types.size(), " times, for ", Asked.Steps,
-           " steps each.\nWhat it saves through mezzo goes to a temporary "
-           "folder. Its other writes, renames and deletions are real.\n"));
+           " steps each.\nIts checkpoints go to a temporary folder, and older "
+           "files are not replaced or deleted.\n"));
 }
 
 static void requireTraining(const Run &Fp32) {

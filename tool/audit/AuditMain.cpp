@@ -18,6 +18,25 @@ namespace {
 constexpr int ExitUnsafe = 1;
 constexpr int ExitUnclear = 2;
 
+void writeOutputs(const Options &Asked, const std::string &Json,
+                  const std::string &Page) {
+  if (Asked.JsonFile == "-")
+    std::cout << Json;
+  else if (Asked.JsonFile)
+    writeFile(*Asked.JsonFile, Json);
+  if (Asked.HtmlFile)
+    writeFile(*Asked.HtmlFile, Page);
+}
+
+Report auditOrWriteFailure(const Options &Asked) {
+  try {
+    return auditProgram(Asked);
+  } catch (const std::exception &Error) {
+    writeOutputs(Asked, jsonFailure(Error.what()), htmlFailure(Error.what()));
+    throw;
+  }
+}
+
 int auditAndReport(const Options &Asked) {
   const bool PrintsJson = Asked.JsonFile == "-";
   if (Asked.JsonFile && !PrintsJson)
@@ -27,14 +46,9 @@ int auditAndReport(const Options &Asked) {
   mezzo::run::openStandardStreams();
   catchInterrupts();
 
-  const Report Audit = auditProgram(Asked);
+  const Report Audit = auditOrWriteFailure(Asked);
   (PrintsJson ? std::cerr : std::cout) << terminalReport(Audit) << std::flush;
-  if (PrintsJson)
-    std::cout << jsonReport(Audit);
-  else if (Asked.JsonFile)
-    writeFile(*Asked.JsonFile, jsonReport(Audit));
-  if (Asked.HtmlFile)
-    writeFile(*Asked.HtmlFile, htmlPage(Audit));
+  writeOutputs(Asked, jsonReport(Audit), htmlPage(Audit));
   if (Audit.verdict() == Verdict::Safe)
     return 0;
   return Audit.verdict() == Verdict::Unsafe ? ExitUnsafe : ExitUnclear;

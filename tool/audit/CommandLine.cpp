@@ -12,8 +12,9 @@ const char *const Usage =
 
 Says whether a converted program is safe in 16 bits, which type to use, and what
 that gains. It runs the program several times, in fp32 and in each type, with
-the same seed, and ends each run after some optimizer steps. What the program
-writes with mezzo::save or an engine goes to a temporary folder.
+the same seed, and ends each run after some optimizer steps. The program's
+checkpoints go to a temporary folder, and older files are not replaced or
+deleted.
 
   --steps N          The steps of each run (default 30, at least 3).
   --types LIST       The types to audit (default bf16,fp16).

@@ -8,6 +8,7 @@
 namespace mezzo::audit {
 namespace {
 
+constexpr double NotableError = 0.05;
 constexpr size_t FewestAppliedSteps = 2;
 constexpr size_t MostOfAKind = 3;
 
@@ -72,7 +73,10 @@ private:
 
   static std::string islandCure(const Op &Origin, const Op &Last) {
     return text("Wrap ", Origin.name(),
-                &Origin == &Last ? "" : " through " + Last.name(),
+                // A cast at the end of a region is in nobody's source.
+                &Origin == &Last || Last.Site.op == "to"
+                    ? ""
+                    : " through " + Last.name(),
                 " in mezzo::fp32([&] { return ...; })");
   }
 
@@ -118,10 +122,10 @@ private:
                                                   !Real.Steps.empty() &&
                                                   Real.Steps.back().skipped)
       add(Verdict::Unsafe, "overflow", &originOf(*Where),
-          text("The gradient of ", Where->name(),
-               " is the first that is not finite, even at a loss scale of ",
-               figure(Real.Steps.back().scale), "."),
-          text("Scale the inputs down, or set MEZZO_PRECISION=bf16. Or: ",
+          text("The gradient that flows into ", originOf(*Where).name(),
+               " is the first that is not finite, at any loss scale."),
+          text("Scale the loss or the inputs down, or set "
+               "MEZZO_PRECISION=bf16. Or: ",
                islandCure(originOf(*Where), *Where), "."));
     add(Real.Ending == Run::End::Failed ? Verdict::Unsafe : Verdict::Unclear,
         "failure", nullptr, "The program " + Real.describeEnd());
@@ -221,9 +225,11 @@ private:
                    "mezzo::step.");
     if (Gaps.AppliedSteps < FewestAppliedSteps)
       return Doubt("too-short",
-                   text("Only ", counted(Gaps.AppliedSteps, "step"),
-                        " changed the weights, which is too few to compare."),
-                   "Raise --steps, or let the program train for longer.");
+                   text("Too few steps changed the weights to compare them: ",
+                        Gaps.AppliedSteps, "."),
+                   Tested.Real.Ending == Run::End::ByItself
+                       ? "Let the program train for longer."
+                       : "Raise --steps.");
     IsComparable = true;
     return true;
   }
@@ -261,25 +267,36 @@ private:
     return Many;
   }
 
+  void addRounding(Verdict Effect, const Op &Each, const char *Remark) {
+    const Op &Origin = originOf(Each);
+    std::string Text =
+        text("The result of ", Each.name(), " is ",
+             percent(shareOf(Each.Forward, &Values::error)), " off.");
+    if (&Origin != &Each)
+      Text += text(" It magnifies the rounding of values that have been ",
+                   Tested.Type, " since ", Origin.name(), ".");
+    if (Origin.Forward.whole_numbers_changed > 0)
+      Text +=
+          text(" That changes ", percent(Origin.Forward.whole_numbers_changed),
+               " of some whole numbers, such as positions.");
+    add(Effect, "rounding", &Origin, Text + Remark,
+        islandCure(Origin, Each) + ".");
+  }
+
   void findAmplifiedRounding() {
-    for (const Op *Each : opsThatAddMuch(&Op::Forward)) {
-      const Op &Origin = originOf(*Each);
-      const bool Spreads = Each->Forward.reach > LargeReach;
-      if (!Spreads && !hasWrongGradient())
-        continue;
-      std::string Text =
-          text("The result of ", Each->name(), " is ",
-               percent(shareOf(Each->Forward, &Values::error)), " off");
-      if (&Origin != Each)
-        Text += text(", because ", Origin.name(), " rounded its input to ",
-                     Tested.Type);
-      if (Origin.Forward.whole_numbers_changed > 0)
-        Text += text(". That changes ",
-                     percent(Origin.Forward.whole_numbers_changed),
-                     " of some whole numbers, such as positions");
-      add(Spreads ? Verdict::Unsafe : Verdict::Unclear, "rounding", &Origin,
-          Text + (Spreads ? "." : ". That may be why gradients differ."),
-          islandCure(Origin, *Each) + ".");
+    for (const Op *Each : opsThatAddMuch(&Op::Forward))
+      if (Each->Forward.reach > LargeReach)
+        addRounding(Verdict::Unsafe, *Each, "");
+    // After a fault, other ops may only be passing its error on.
+    if (hasFault())
+      return;
+    for (const Op *Each : opsThatLoseMost(Tested.Ops, Tested.Ops.size())) {
+      const double Added = shareOf(Each->Forward, &Values::added_error);
+      if (Added > LargeAddedError && hasWrongGradient())
+        addRounding(Verdict::Unclear, *Each,
+                    " That may be why gradients differ.");
+      else if (Added > NotableError && Each->Forward.reach > NotableError)
+        addRounding(Verdict::Safe, *Each, "");
     }
   }
 

@@ -7,6 +7,10 @@ namespace mezzo::audit {
 
 using Json = nlohmann::ordered_json;
 
+static std::string textOf(const Json &Whole) {
+  return Whole.dump(1, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
 static Json orNull(const std::string &Text) {
   return Text.empty() ? Json() : Json(Text);
 }
@@ -123,7 +127,11 @@ std::string jsonReport(const Report &Audit) {
              {"noise", trialAsJson(Audit.Noise, Audit)}};
   for (const TypeReport &Each : Audit.Types)
     Whole["types"][Each.Type] = typeAsJson(Each, Audit);
-  return Whole.dump(1, ' ', false, Json::error_handler_t::replace) + '\n';
+  return textOf(Whole);
+}
+
+std::string jsonFailure(const std::string &Cause) {
+  return textOf({{"verdict", nameOf(Verdict::Unclear)}, {"error", Cause}});
 }
 
 } // namespace mezzo::audit

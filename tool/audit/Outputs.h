@@ -10,4 +10,8 @@ std::string jsonReport(const Report &Audit);
 /// It has no script, and loads nothing.
 std::string htmlPage(const Report &Audit);
 
+/// For an audit that could not run, so that no earlier report is taken for its.
+std::string jsonFailure(const std::string &Cause);
+std::string htmlFailure(const std::string &Cause);
+
 } // namespace mezzo::audit

@@ -208,6 +208,11 @@ static std::string regionTables(const TypeReport &Tested) {
   return Tables;
 }
 
+std::string htmlFailure(const std::string &Cause) {
+  return text(Head, "<h1>mezzo-audit could not run</h1>\n<p class='text'>",
+              escaped(Cause), "</p></body></html>\n");
+}
+
 std::string htmlPage(const Report &Audit) {
   const Run &Fp32 = Audit.Reference.Real;
   std::string Boxes, Curves, Histograms, Details;

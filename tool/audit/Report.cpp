@@ -97,20 +97,25 @@ std::pair<std::string, std::string> Report::advice() const {
     return {"fp32",
             "Stay in fp32 for now: no 16-bit type was shown to be safe."};
 
+  std::string Warnings;
+  for (const TypeReport &Each : Types)
+    if (Each.verdict() == Verdict::Unsafe)
+      Warnings += Each.Type + " is unsafe. ";
   const double Speed = speedOf(*Best), Memory = memoryOf(*Best);
   const double Jitter = std::max(speedOf(Noise), 1 / speedOf(Noise));
-  std::string Gain = text("runs at ", ratio(Speed), " fp32's speed, in ",
-                          ratio(Memory), " its memory.");
-  if (Best->Real.Setup.is_emulated)
-    Gain += " This processor only emulates it.";
-  if (Jitter > 1.15)
-    Gain +=
-        text(" Times are rough: the fp32 runs differ by ", ratio(Jitter), ".");
-  const double SureSpeed = Speed / std::max(1.0, speedOf(Noise));
-  if (SureSpeed > 1.05 || (SureSpeed > 0.95 && Memory < 0.9))
-    return {Best->Type, text("Use MEZZO_PRECISION=", Best->Type,
+  const bool IsEmulated = Best->Real.Setup.is_emulated;
+  const std::string Gain = text(
+      "runs at ", ratio(Speed), " fp32's speed, in ", ratio(Memory),
+      " its memory.", IsEmulated ? " This processor only emulates it." : "");
+  if (Jitter > 1.15 && std::max(Speed, 1 / Speed) < Jitter * Jitter)
+    return {IsEmulated ? "fp32" : Best->Type,
+            text(Warnings, Best->Type, " is safe, and ", Gain,
+                 " But two fp32 runs differ by ", ratio(Jitter),
+                 ", so which is faster is not known.")};
+  if (Speed > 1.05 || (Speed > 0.95 && Memory < 0.9))
+    return {Best->Type, text(Warnings, "Use MEZZO_PRECISION=", Best->Type,
                              ": it is safe, and ", Gain)};
-  return {"fp32", text("Use MEZZO_PRECISION=fp32 here: ", Best->Type,
+  return {"fp32", text(Warnings, "Use MEZZO_PRECISION=fp32 here: ", Best->Type,
                        " is safe, but ", Gain)};
 }
 

@@ -1,6 +1,7 @@
 #include "Run.h"
 
 #include "Errors.h"
+#include "Guard.h"
 #include "Process.h"
 #include "Progress.h"
 #include "Text.h"
@@ -125,8 +126,9 @@ Run runProgram(const Options &Asked, const std::string &Name,
         << record::encode(Request) << std::flush))
     throw AuditError(text("cannot write in ", Folder.path().string(),
                           ".\nSet TMPDIR to a folder with more room."));
-  std::map<std::string, std::string> Variables{
-      {record::kFolderVariable, Folder.path()}, {"MEZZO_PRECISION", Precision}};
+  std::map<std::string, std::string> Variables = guardOldFiles(Folder.path());
+  Variables[record::kFolderVariable] = Folder.path();
+  Variables["MEZZO_PRECISION"] = Precision;
   // A fusion never makes the tensors that a trace is there to look at.
   if (Request.traces)
     Variables["MEZZO_FUSIONS"] = "none";

@@ -12,7 +12,7 @@ fs::path diverted(const std::string& path) {
   std::error_code failure;
   fs::path whole = fs::weakly_canonical(fs::absolute(path), failure);
   if (failure) whole = fs::absolute(path).lexically_normal();
-  return folder() / "saved" / whole.relative_path();
+  return folder() / record::kSavedFolder / whole.relative_path();
 }
 
 }  // namespace

@@ -13,10 +13,13 @@ namespace mezzo::audit_record {
 
 /// Names the run's folder, which holds the files below.
 constexpr const char* kFolderVariable = "MEZZO_AUDIT";
+/// Its date is that of the audit's start.
 constexpr const char* kRequestFile = "request";
 /// The runtime writes kProtocol there as it is loaded.
 constexpr const char* kGreetingFile = "greeting";
 constexpr const char* kEntriesFile = "entries";
+/// Below it, each file that was turned aside has its whole path.
+constexpr const char* kSavedFolder = "saved";
 /// Raise it with any change to this file.
 constexpr int kProtocol = 1;
 

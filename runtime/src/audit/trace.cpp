@@ -199,6 +199,8 @@ class TracedOp {
     values.backward = is_backward_;
     values.type = type_name_of(type);
     values.added_error = std::max(0.0, values.error - inherited_.error * values.count);
+    // A bias's gradient may be all cancellation. It is judged as a parameter's, against the noise.
+    if (is_backward_ && result.dim() == 1 && values.flushed == 0) values.added_error = 0;
     if (inherited_.lineage.has_overflowed) values.overflowed = 0;
     if (!is_backward_) {
       values.origin = lineage.origin;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "mezzo/autocast.h"
 #include "ranks/collectives.h"
 #include "support/optimizers.h"
 #include "support/plain_ops.h"

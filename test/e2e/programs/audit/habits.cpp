@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <filesystem>
 #include <fstream>
 #include <functional>
 #include <map>
@@ -45,6 +46,29 @@ bool save_and_load(Sequential& model, int /*step*/) {
   mezzo::load(copy, "model.pt");
   TORCH_CHECK(copy->parameters()[0].equal(model->parameters()[0]));
   return true;
+}
+
+bool rotate(Sequential& model, int /*step*/) {
+  namespace fs = std::filesystem;
+  fs::rename("model.pt", "previous.pt");
+  mezzo::save(model, "draft.pt");
+  fs::rename("draft.pt", "model.pt");
+  fs::copy_file("model.pt", "best.pt", fs::copy_options::overwrite_existing);
+  fs::remove_all("oldest");
+  fs::remove("latest");
+  fs::create_symlink("previous.pt", "latest");
+  {
+    std::ofstream stream("stream.pt", std::ios::binary);
+    mezzo::save(model, stream);
+  }
+  torch::save(model, "plain.pt");
+  for (const char* path : {"model.pt", "best.pt", "stream.pt", "plain.pt"}) {
+    Sequential copy = make_model();
+    torch::load(copy, path);
+    TORCH_CHECK(copy->parameters()[0].equal(model->parameters()[0]), path);
+  }
+  std::ofstream("scratch") << "its own";
+  return fs::remove("scratch");
 }
 
 void two_optimizers() {
@@ -198,6 +222,7 @@ int main(int /*argc*/, char** argv) {
       {"skips", [] { train(go_on, /*weight=*/300); }},
       {"short", [] { train([](Sequential&, int step) { return step < 4; }); }},
       {"saves", [] { train(save_and_load); }},
+      {"rotates", [] { train(rotate); }},
       {"two_optimizers", two_optimizers},
       {"closure", closure},
       {"checked_backward", [] { by_hand(false); }},
