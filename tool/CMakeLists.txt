@@ -31,6 +31,7 @@ add_library(mezzo_tidy STATIC
   copies/CopyText.cpp
   copies/OutputFolder.cpp
   copies/UnitCopier.cpp
+  steps/ArchiveMembers.cpp
   steps/CompileStep.cpp
   steps/LinkStep.cpp
   steps/Manifest.cpp

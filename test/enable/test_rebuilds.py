@@ -1,5 +1,6 @@
 """An edit redoes what depends on it, and nothing else."""
 
+import os
 import shutil
 
 import pytest
@@ -42,6 +43,40 @@ def test_an_edit_to_one_file_can_change_the_conversion_of_another(each_project):
     project.edit("model/update.cpp", "  // NOLINT", "")
     assert project.rebuild() == ["main.cpp", "update.cpp"]
     assert project.run() == CONVERTED
+
+
+OUT_OF_DATE = "has changed since the program was converted; build the whole target"
+ANOTHER_STEP = ("train.cpp", "step();", "step(); optimizer.step();")
+
+
+def test_a_make_target_that_skips_the_plan_does_not_compile_old_text(project_with):
+    project = project_with("make")
+    project.configure(ONE_PROGRAM, {"train.cpp": TRAIN})
+    project.build()
+    (project.binary / "CMakeFiles/train.dir/train.cpp.o").unlink()
+    project.build("--target", "train/fast")
+    assert project.compiled() == ["train.cpp"]
+
+    project.edit(*ANOTHER_STEP)
+    for target in ["train/fast", "train.cpp.o"]:
+        assert f"train.cpp {OUT_OF_DATE}" in project.build("--target", target, fails=True)
+    assert project.rebuild() == ["train.cpp"]
+    assert project.run() == [*CONVERTED, "mezzo::step"]
+
+    project.configure(ONE_PROGRAM + "target_compile_definitions(train PRIVATE NEW)", {})
+    assert OUT_OF_DATE in project.build("--target", "train/fast", fails=True)
+
+
+def test_an_edit_made_while_the_plan_ran_is_not_lost(each_project):
+    project = each_project
+    project.configure(ONE_PROGRAM, {"train.cpp": TRAIN})
+    saved = (project.source / "train.cpp").stat().st_mtime_ns
+    project.build("--target", "mezzo-convert-train")
+    project.edit(*ANOTHER_STEP)
+    os.utime(project.source / "train.cpp", ns=(saved, saved))
+    assert OUT_OF_DATE in project.build(fails=True)
+    assert project.rebuild() == ["train.cpp"]
+    assert project.run() == [*CONVERTED, "mezzo::step"]
 
 
 def test_files_come_and_go(any_project):

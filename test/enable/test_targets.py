@@ -110,6 +110,38 @@ def test_so_it_does_however_the_library_is_linked(project, kind, link, option):
     assert (project.run(), project.run("other")) == (CONVERTED, ORIGINAL)
 
 
+def after_building(library, command):
+    return f"""
+add_custom_command(TARGET {library} POST_BUILD COMMAND {command} $<TARGET_FILE:{library}> VERBATIM)
+"""
+
+
+def test_so_it_does_if_the_library_is_stripped(project):
+    # These have the name of a member with edits, and must stay as they are.
+    namesakes = {"model/more/update.cpp": "int more;\n", "vendor/update.cpp": "int vendor;\n"}
+    model = LIBRARY["model/CMakeLists.txt"].replace("update.cpp", "more/update.cpp update.cpp")
+    model += after_building("model", "${CMAKE_STRIP} --strip-unneeded")
+    cmake = f"""{WITH_LIBRARY}{SECOND_PROGRAM}
+add_library(vendor STATIC vendor/update.cpp)
+target_link_libraries(train PRIVATE vendor)
+target_link_options(train PRIVATE LINKER:--require-defined=more,--require-defined=vendor)
+"""
+    files = TWO_PROGRAMS | namesakes | {"model/CMakeLists.txt": model}
+    project.configure(cmake, files, "-DCMAKE_BUILD_TYPE=Debug")
+    project.build()
+    assert (project.run(), project.run("other")) == (CONVERTED, ORIGINAL)
+
+
+@pytest.mark.parametrize("change", ["--weaken", "--add-symbol=added=0"])
+def test_a_library_whose_symbols_are_changed_stops_the_build(project, change):
+    model = LIBRARY["model/CMakeLists.txt"] + after_building("model", "${CMAKE_OBJCOPY} " + change)
+    project.configure(WITH_LIBRARY + SECOND_PROGRAM, TWO_PROGRAMS | {"model/CMakeLists.txt": model})
+    assert "update.cpp.o was changed after it was compiled" in project.build(fails=True)
+    project.configure(WITH_LIBRARY + SECOND_PROGRAM + "mezzo_enable(other)", {})
+    project.build()
+    assert project.run() == CONVERTED
+
+
 def test_a_shared_library_is_converted_only_if_all_its_users_are(project):
     project.configure(WITH_LIBRARY + SECOND_PROGRAM, TWO_PROGRAMS | library_of_type("SHARED"))
     output = project.build(fails=True)
@@ -270,6 +302,33 @@ mezzo_enable(train)
     project.edit("main.cpp", "fit(net);", "fit(net); optimizer.step();  // NOLINT")
     assert project.rebuild() == ["main.cpp", "update.cpp"]
     assert project.run() == [*ORIGINAL, "step"]
+
+
+def test_a_source_in_another_language_may_not_read_a_header_with_edits(each_project):
+    project = each_project
+    cmake = f"enable_language(C){WITH_LIBRARY}target_sources(train PRIVATE kernel.c)"
+    fit = "model/include/model/fit.h"
+    files = {
+        **LIBRARY,
+        "main.cpp": MAIN,
+        "kernel.c": "#include <model/fit.h>\nint kernel;\n",
+        fit: f"#ifdef __cplusplus\n{LIBRARY[fit]}#endif\n",
+        ".clang-tidy": "Checks: '-*'",
+    }
+    project.configure(cmake, files)
+    project.rebuild()
+    assert project.run() == ORIGINAL
+
+    # Nothing that the C source reads is touched.
+    project.write({".clang-tidy": "Checks: '*'"})
+    for _ in range(2):
+        output = project.build(fails=True)
+        assert re.search(r"fit.h needs edits, but \S*kernel.c.o .* mezzo-fix", output)
+
+    project.write({"model/include/model/fitting.h": LIBRARY[fit], fit: "#pragma once\n"})
+    project.edit("main.cpp", "fit.h", "fitting.h")
+    project.rebuild()
+    assert project.run() == CONVERTED
 
 
 def test_a_cxx20_project_is_scanned_for_modules_as_usual(project):

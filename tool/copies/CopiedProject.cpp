@@ -115,8 +115,18 @@ Expected<CopiedProject> convertToCopies(const CommandLine &Given,
       continue;
     CopiedUnit &Unit = Result.Units.emplace_back();
     Unit.Command = Command;
-    for (const SourceFile &Each : File.Sources)
+    for (const SourceFile &Each : File.Sources) {
       Unit.Files.push_back(Each.Path);
+      Unit.Hashes[Each.Path] = Each.Hash;
+    }
+    // A link may come to point at another file.
+    const auto AddLink = [&](const std::string &Link, const std::string &To) {
+      if (const auto Known = Unit.Hashes.find(To); Known != Unit.Hashes.end())
+        Unit.Hashes[Link] = Known->second;
+    };
+    AddLink(inRealFolder(Command.Filename, Command.Directory), File.MainFile);
+    for (const Inclusion &Each : Included)
+      AddLink(Each.Location, Each.Target);
     Unit.Copies = copiesFor(Command, File, Included, Changes, Sources.texts(),
                             CopiesFolder);
   }

@@ -10,6 +10,8 @@ struct CopiedUnit {
   clang::tooling::CompileCommand Command;
   /// The real paths of the source and of its project headers, as they are read.
   std::vector<std::string> Files;
+  /// Of their texts as they were planned, by the paths that lead to them.
+  std::map<std::string, uint64_t> Hashes;
   UnitCopies Copies;
 };
 

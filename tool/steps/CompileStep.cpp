@@ -1,3 +1,4 @@
+#include "rewrites/Paths.h"
 #include "tool/Depfile.h"
 #include "tool/FileWriter.h"
 #include "tool/RealPaths.h"
@@ -60,8 +61,8 @@ Expected<std::string> readDepfile(const Words &Command) {
   return (*Text)->getBuffer().str();
 }
 
-/// The compiler may have taken a way to a header that Clang did not see.
-Error checkNoOriginalWasRead(StringRef Rule, const ObjectTable &Table) {
+/// The first file with edits that the compiler has read, or else empty.
+StringRef originalIn(StringRef Rule, const ObjectTable &Table) {
   std::map<sys::fs::UniqueID, StringRef> Edited;
   sys::fs::UniqueID File;
   for (const std::string &Path : Table.Edited)
@@ -69,11 +70,35 @@ Error checkNoOriginalWasRead(StringRef Rule, const ObjectTable &Table) {
       Edited[File] = Path;
   for (const std::string &Path : wordsOfRule(Rule))
     if (!sys::fs::getUniqueID(Path, File) && Edited.count(File))
-      return createStringError(
-          "the compiler read " + Edited[File] +
-          " itself, and not its converted copy. Include it from the project's "
-          "own code, by name, and under no condition that depends on the "
-          "compiler");
+      return Edited[File];
+  return "";
+}
+
+/// The compiler may have taken a way to a header that Clang did not see.
+Error checkNoOriginalWasRead(StringRef Rule, const ObjectTable &Table) {
+  const StringRef Original = originalIn(Rule, Table);
+  if (Original.empty())
+    return Error::success();
+  return createStringError(
+      "the compiler read " + Original +
+      " itself, and not its converted copy. Include it from the project's "
+      "own code, by name, and under no condition that depends on the compiler");
+}
+
+/// Make can be told to skip the plan, and a file can be saved while that runs.
+Error checkIsCurrent(const PlannedObject &Planned, const ObjectTable &Table) {
+  for (const auto &[Path, Hash] : Planned.Hashes) {
+    if (hashOfFile(Path) == Hash)
+      continue;
+    // The file may be older than the plan, which would then never run again.
+    if (const auto Text = MemoryBuffer::getFile(Table.ManifestPath))
+      if (Error Problem = writeWhole(Table.ManifestPath, (*Text)->getBuffer()))
+        return Problem;
+    return createStringError(
+        displayPath(Path) +
+        " has changed since the program was converted; build the whole "
+        "target, and not one object or its /fast form");
+  }
   return Error::success();
 }
 
@@ -143,6 +168,12 @@ std::optional<PlannedObject> planFor(const Words &Command,
   return std::nullopt;
 }
 
+/// Make would take an object for the sign of success.
+auto discardingObjectOf(const Words &Command) {
+  return make_scope_exit(
+      [&Command] { std::ignore = sys::fs::remove(valueAfter("-o", Command)); });
+}
+
 } // namespace
 
 Expected<int> runCompileStep(const std::string &Folder, const Words &Command) {
@@ -158,9 +189,9 @@ Expected<int> runCompileStep(const std::string &Folder, const Words &Command) {
                              " does not cover " + Source +
                              "; configure and build again");
 
-  // Make would take an object for the sign of success.
-  auto Discard = make_scope_exit(
-      [&] { std::ignore = sys::fs::remove(valueAfter("-o", Command)); });
+  auto Discard = discardingObjectOf(Command);
+  if (Error Problem = checkIsCurrent(*Planned, *Table))
+    return Problem;
   Expected<int> ExitCode = Planned->Twin.empty()
                                ? compileConverted(Command, *Planned, *Table)
                                : compileWithTwin(Command, *Planned, *Table);
@@ -171,6 +202,33 @@ Expected<int> runCompileStep(const std::string &Folder, const Words &Command) {
                           ? writeWhole(valueAfter("-MF", Command),
                                        dependingOnPlan(*Rule, *Planned, Folder))
                           : Rule.takeError())
+    return Problem;
+  Discard.release();
+  return 0;
+}
+
+Expected<int> runGuardStep(const std::string &Folder, const Words &Command) {
+  Expected<ObjectTable> Table = ObjectTable::readFrom(Folder);
+  if (!Table)
+    return Table.takeError();
+  auto Discard = discardingObjectOf(Command);
+  if (Expected<int> ExitCode = runCommand(Command); !ExitCode || *ExitCode != 0)
+    return ExitCode;
+  Expected<std::string> Rule = readDepfile(Command);
+  if (!Rule)
+    return Rule.takeError();
+  // The linker may keep this object's form of an inline function for all.
+  if (const StringRef Original = originalIn(*Rule, *Table); !Original.empty())
+    return createStringError(
+        Original + " needs edits, but " + valueAfter("-o", Command) +
+        " is compiled from its original, since only C++ sources are "
+        "converted. Move the training code to a file that this source does "
+        "not include. For CUDA or HIP, you can instead build the target "
+        "mezzo-fix, which converts your files in place");
+  PlannedObject Planned;
+  Planned.Stamp = ObjectTable::editedStampIn(Folder);
+  if (Error Problem = writeWhole(valueAfter("-MF", Command),
+                                 dependingOnPlan(*Rule, Planned, Folder)))
     return Problem;
   Discard.release();
   return 0;

@@ -2,6 +2,7 @@
 #include "tool/FileWriter.h"
 #include "tool/RealPaths.h"
 #include "tool/Subprocess.h"
+#include "tool/steps/ArchiveMembers.h"
 #include "tool/steps/ObjectTable.h"
 #include "tool/steps/Steps.h"
 #include "llvm/ADT/StringExtras.h"
@@ -21,12 +22,10 @@ namespace {
 class TwinInputs {
 public:
   TwinInputs(const ObjectTable &Table, StringRef Folder, StringRef Ranlib)
-      : Folder(Folder), Ranlib(Ranlib) {
+      : Table(Table), Folder(Folder), Ranlib(Ranlib) {
     for (const auto &[Object, Planned] : Table.Objects)
-      if (!Planned.Twin.empty()) {
+      if (!Planned.Twin.empty())
         Twins[Object] = Planned.Twin;
-        ByName[sys::path::filename(Object)].push_back(Object);
-      }
   }
 
   /// Most words are their own.
@@ -57,16 +56,6 @@ public:
   }
 
 private:
-  /// An archive does not say which folder a member came from.
-  StringRef twinOfMember(const NewArchiveMember &Member) {
-    for (const std::string &Object :
-         ByName.lookup(sys::path::filename(Member.MemberName)))
-      if (const auto Bytes = MemoryBuffer::getFile(Object);
-          Bytes && (*Bytes)->getBuffer() == Member.Buf->getBuffer())
-        return Twins[Object];
-    return "";
-  }
-
   Expected<std::string> twinOfArchive(StringRef Path) {
     const auto Bytes = MemoryBuffer::getFile(Path);
     if (!Bytes)
@@ -83,13 +72,19 @@ private:
       return Damage;
 
     std::vector<NewArchiveMember> Members;
+    ArchiveMembers Known(Table, realPathOf(Path));
     bool HasTwins = false;
     for (const object::Archive::Child &Child : Children) {
       auto Member =
           NewArchiveMember::getOldMember(Child, /*Deterministic=*/true);
-      if (const StringRef Twin = Member ? twinOfMember(*Member) : "";
-          !Twin.empty()) {
-        Member = NewArchiveMember::getFile(Twin, /*Deterministic=*/true);
+      if (!Member)
+        return Member.takeError();
+      Expected<std::string> Twin =
+          Known.twinOf(sys::path::filename(Member->MemberName), *Member->Buf);
+      if (!Twin)
+        return Twin.takeError();
+      if (!Twin->empty()) {
+        Member = NewArchiveMember::getFile(*Twin, /*Deterministic=*/true);
         HasTwins = true;
       }
       if (!Member)
@@ -97,6 +92,8 @@ private:
       Member->MemberName = sys::path::filename(Member->MemberName);
       Members.push_back(std::move(*Member));
     }
+    if (Error Problem = Known.checkNoneIsMissing())
+      return Problem;
     if (!HasTwins)
       return Path.str();
     return writeTemporary(sys::path::filename(Path), Members);
@@ -121,10 +118,10 @@ private:
     return Path.str().str();
   }
 
+  const ObjectTable &Table;
   StringRef Folder, Ranlib;
   /// By real path.
   StringMap<std::string> Twins;
-  StringMap<Words> ByName;
   /// The words that twins have replaced.
   std::map<std::string, std::string> Originals;
   std::deque<FileRemover> Temporaries;

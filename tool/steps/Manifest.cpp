@@ -26,6 +26,8 @@ static void readLine(StringRef Line, Manifest &Into) {
     Target.Built =
         First == "both" ? BuiltTarget::Form::Both : BuiltTarget::Form::Original;
     Target.Obstacle = Rest;
+  } else if (Key == "archive") {
+    Target.Archive = realPathOf(Value);
   } else if (Key == "source") {
     Target.Stamps[realPathOf(Rest)] = First;
   } else if (Key == "object" && !Value.empty()) {
@@ -41,7 +43,7 @@ Expected<Manifest> Manifest::readFrom(const std::string &Path) {
   Manifest Read;
   for (line_iterator Next(**Text); !Next.is_at_end(); ++Next)
     readLine(*Next, Read);
-  auto Database = readDatabase(Read.BuildFolder + "/compile_commands.json");
+  auto Database = readDatabase(Read.databasePath());
   if (!Database)
     return Database.takeError();
   Read.Commands = (*Database)->getAllCompileCommands();

@@ -20,6 +20,8 @@ struct BuiltTarget {
   Form Built = Form::Converted;
   /// Why it has to be the original, and the way out.
   std::string Obstacle;
+  /// The real path of a static library.
+  std::string Archive;
   /// The names of the sources' stamps, by their real paths.
   llvm::StringMap<std::string> Stamps;
 };
@@ -36,6 +38,9 @@ struct Manifest {
   std::vector<clang::tooling::CompileCommand> Commands;
 
   static llvm::Expected<Manifest> readFrom(const std::string &Path);
+  std::string databasePath() const {
+    return BuildFolder + "/compile_commands.json";
+  }
   /// The real paths of the C++ sources.
   std::vector<std::string> sources() const;
 };

@@ -3,6 +3,7 @@
 #include "tool/FileWriter.h"
 #include "llvm/Support/JSON.h"
 #include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/xxhash.h"
 
 using namespace llvm;
 
@@ -22,7 +23,9 @@ static json::Value toJSON(const PlannedObject &Object) {
                       {"source", Object.Source},
                       {"forced", objectFrom(Object.Forced)},
                       {"originals", objectFrom(Object.Originals)},
-                      {"twin", Object.Twin}};
+                      {"twin", Object.Twin},
+                      {"archive", Object.Archive},
+                      {"hashes", objectFrom(Object.Hashes)}};
 }
 
 static bool fromJSON(const json::Value &Value, PlannedObject &Object,
@@ -32,7 +35,9 @@ static bool fromJSON(const json::Value &Value, PlannedObject &Object,
          Fields.map("source", Object.Source) &&
          Fields.map("forced", Object.Forced) &&
          Fields.map("originals", Object.Originals) &&
-         Fields.map("twin", Object.Twin);
+         Fields.map("twin", Object.Twin) &&
+         Fields.map("archive", Object.Archive) &&
+         Fields.map("hashes", Object.Hashes);
 }
 
 static bool fromJSON(const json::Value &Value, ObjectTable &Table,
@@ -40,7 +45,8 @@ static bool fromJSON(const json::Value &Value, ObjectTable &Table,
   json::ObjectMapper Fields(Value, Path);
   return Fields && Fields.map("objects", Table.Objects) &&
          Fields.map("precompiled", Table.Precompiled) &&
-         Fields.map("edited", Table.Edited);
+         Fields.map("edited", Table.Edited) &&
+         Fields.map("manifest", Table.ManifestPath);
 }
 
 std::string ObjectTable::pathIn(StringRef Folder) {
@@ -49,6 +55,10 @@ std::string ObjectTable::pathIn(StringRef Folder) {
 
 std::string ObjectTable::commonStampIn(StringRef Folder) {
   return (Folder + "/common.stamp").str();
+}
+
+std::string ObjectTable::editedStampIn(StringRef Folder) {
+  return (Folder + "/edited.stamp").str();
 }
 
 Expected<ObjectTable> ObjectTable::readFrom(StringRef Folder) {
@@ -70,8 +80,14 @@ Error ObjectTable::writeTo(StringRef Folder) const {
   raw_string_ostream(Text) << json::Value(
       json::Object{{"objects", objectFrom(Objects)},
                    {"precompiled", objectFrom(Precompiled)},
-                   {"edited", Edited}});
+                   {"edited", Edited},
+                   {"manifest", ManifestPath}});
   return writeWhole(pathIn(Folder), Text);
+}
+
+uint64_t hashOfFile(StringRef Path) {
+  const auto Text = MemoryBuffer::getFile(Path);
+  return Text ? xxh3_64bits((*Text)->getBuffer()) : 0;
 }
 
 } // namespace mezzo

@@ -17,6 +17,10 @@ struct PlannedObject {
   /// If set, the object stays as it would be without mezzo, and the converted
   /// one goes here.
   std::string Twin;
+  /// The real path of its target, if that is a static library.
+  std::string Archive;
+  /// What hashOfFile() gives for each of its inputs while the plan holds.
+  std::map<std::string, uint64_t> Hashes;
 
   bool isConverted() const { return !Source.empty() || !Forced.empty(); }
 };
@@ -26,12 +30,19 @@ struct ObjectTable {
   std::map<std::string, PlannedObject> Objects, Precompiled;
   /// The real paths of the files with edits.
   std::vector<std::string> Edited;
+  /// The build plans again once this file is touched.
+  std::string ManifestPath;
 
   static std::string pathIn(llvm::StringRef Folder);
   /// Every object depends on this stamp too.
   static std::string commonStampIn(llvm::StringRef Folder);
+  /// This one is touched when `Edited` changes.
+  static std::string editedStampIn(llvm::StringRef Folder);
   static llvm::Expected<ObjectTable> readFrom(llvm::StringRef Folder);
   llvm::Error writeTo(llvm::StringRef Folder) const;
 };
+
+/// Zero if it cannot be read.
+uint64_t hashOfFile(llvm::StringRef Path);
 
 } // namespace mezzo

@@ -6,6 +6,7 @@
 #include "tool/steps/Manifest.h"
 #include "tool/steps/ObjectTable.h"
 #include "tool/steps/Steps.h"
+#include "llvm/ADT/StringExtras.h"
 
 using namespace llvm;
 
@@ -14,10 +15,13 @@ namespace {
 
 class ObjectPlanner {
 public:
-  ObjectPlanner(const Manifest &Programs, const std::string &Folder,
+  ObjectPlanner(const Manifest &Programs, const std::string &ManifestPath,
                 std::vector<std::string> Edited)
-      : Programs(Programs), Folder(Folder) {
+      : Programs(Programs), Folder(Programs.OutputFolder),
+        DatabaseHash(hashOfFile(Programs.databasePath())) {
     Table.Edited = std::move(Edited);
+    Table.ManifestPath = ManifestPath;
+    StampTexts[ObjectTable::editedStampIn(Folder)] = join(Table.Edited, "\n");
     // The build system expects every one of them.
     for (const BuiltTarget &Target : Programs.Targets) {
       for (const auto &Own : Target.Stamps)
@@ -31,8 +35,14 @@ public:
     const std::string Object = objectOf(Unit.Command);
     const BuiltTarget &Target = Programs.Targets[Programs.Owners.at(Object)];
     const UnitCopies &Copies = Unit.Copies;
-    PlannedObject Planned{stampOfUnit(Target, Unit), Copies.Source,
-                          Copies.Forced, Copies.Originals, ""};
+    PlannedObject Planned{stampOfUnit(Target, Unit),
+                          Copies.Source,
+                          Copies.Forced,
+                          Copies.Originals,
+                          "",
+                          Target.Archive,
+                          Unit.Hashes};
+    Planned.Hashes[Programs.databasePath()] = DatabaseHash;
     if (Target.Built == BuiltTarget::Form::Original)
       return Planned.isConverted() ? refuse(Target, Unit) : Error::success();
     if (Target.Built == BuiltTarget::Form::Both && Planned.isConverted())
@@ -40,8 +50,13 @@ public:
     for (const std::string &Header : forcedHeadersOf(Unit.Command.CommandLine))
       if (isCMakePrecompiled(Header))
         record(Table.Precompiled, realPathOf(Header, Unit.Command.Directory),
-               {stampPath(Target, "precompiled"), "", Copies.Forced,
-                Copies.Originals, ""});
+               {stampPath(Target, "precompiled"),
+                "",
+                Copies.Forced,
+                Copies.Originals,
+                "",
+                "",
+                {}});
     record(Table.Objects, Object, Planned);
     return Error::success();
   }
@@ -114,6 +129,8 @@ private:
 
   const Manifest &Programs;
   const std::string &Folder;
+  /// Other flags can change a conversion as an edit does.
+  const uint64_t DatabaseHash;
   ObjectTable Table;
   std::map<std::string, std::string> StampTexts;
 };
@@ -146,7 +163,7 @@ Expected<int> runPlanStep(const std::string &ManifestPath) {
   if (!Copied)
     return Copied.takeError();
 
-  ObjectPlanner Planner(*Programs, Folder, Copied->Edited);
+  ObjectPlanner Planner(*Programs, ManifestPath, Copied->Edited);
   for (const CopiedUnit &Unit : Copied->Units)
     if (Error Problem = Planner.add(Unit))
       return Problem;

@@ -39,6 +39,8 @@ Expected<int> runStep(StringRef Name, const Words &Arguments) {
     return Problem;
   if (Name == "compile" && All.size() > 1)
     return runCompileStep(All[0], {All.begin() + 1, All.end()});
+  if (Name == "guard" && All.size() > 1)
+    return runGuardStep(All[0], {All.begin() + 1, All.end()});
   if (Name == "link" && All.size() > 2)
     return runLinkStep(All[0], All[1], {All.begin() + 2, All.end()});
   return createStringError(StepFlag + Name +

@@ -20,6 +20,11 @@ llvm::Expected<int> runPlanStep(const std::string &ManifestPath);
 llvm::Expected<int> runCompileStep(const std::string &Folder,
                                    const Words &Command);
 
+/// Runs a compile command of a language that is not converted, such as CUDA. It
+/// fails if that reads a file with edits.
+llvm::Expected<int> runGuardStep(const std::string &Folder,
+                                 const Words &Command);
+
 /// Runs a link command on the converted twins of its objects.
 llvm::Expected<int> runLinkStep(const std::string &Folder,
                                 const std::string &Ranlib, Words Command);
