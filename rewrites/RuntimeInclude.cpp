@@ -8,6 +8,8 @@ using namespace clang;
 namespace mezzo {
 namespace {
 
+bool isRuntime(StringRef Header) { return Header.contains("mezzo/mezzo.h"); }
+
 /// What may be added to, at the top level of a file.
 struct Preamble {
   struct Include {
@@ -80,6 +82,22 @@ private:
            Rest.split('\n').first.split("//").first.trim().size() <= 1;
   }
 
+  bool opensPartForCxx(StringRef Name, StringRef Rest) const {
+    if (Name == "ifndef" || AroundPart || IfDepth > 0 || BraceDepth > 0)
+      return false;
+    Rest = Rest.ltrim();
+    Rest.consume_front("defined");
+    Rest = Rest.ltrim(" \t(");
+    return takeWord(Rest) == "__cplusplus";
+  }
+
+  /// C sources may share the file, so a use in this part gets its include here.
+  void enterPartForCxx() {
+    AroundPart = std::exchange(Result, {});
+    llvm::copy_if(AroundPart->Includes, std::back_inserter(Result.Includes),
+                  [](const auto &Each) { return isRuntime(Each.Header); });
+  }
+
   void readDirective(unsigned Offset) {
     StringRef Rest = Source.drop_front(Offset + 1);
     const StringRef Name = takeWord(Rest);
@@ -87,7 +105,14 @@ private:
       IsFirstLine = false;
     } else if (Name.starts_with("if")) {
       noteCode(Offset);
-      ++IfDepth;
+      if (opensPartForCxx(Name, Rest))
+        enterPartForCxx();
+      else
+        ++IfDepth;
+    } else if (AroundPart && IfDepth == 0 &&
+               (Name == "endif" || Name.starts_with("el"))) {
+      Result = *std::exchange(AroundPart, std::nullopt);
+      IfDepth = Name != "endif";
     } else if (Name == "endif") {
       IfDepth = std::max(0, IfDepth - 1);
     } else if (Name == "include") {
@@ -101,6 +126,7 @@ private:
   StringRef Source;
   LangOptions Language;
   Preamble Result;
+  std::optional<Preamble> AroundPart;
   bool IsFirstLine = true;
   int IfDepth = 0, BraceDepth = 0;
 };
@@ -114,7 +140,7 @@ std::optional<Edit> includeRuntime(StringRef Source, unsigned FirstUse) {
         Top.Includes, [&](const auto &Each) { return Matches(Each.Header); });
     return Found == Top.Includes.end() ? nullptr : Found;
   };
-  if (Find([](StringRef Name) { return Name.contains("mezzo/mezzo.h"); }))
+  if (Find(isRuntime))
     return std::nullopt;
 
   const std::string Newline = newlineOf(Source).str();

@@ -25,6 +25,22 @@ TEST(RuntimeInclude, GoesBesideLibTorchOrTheSystemHeaders) {
             "#include \"pch.h\"\r\n@\r\nUSE\r\n#include <late>");
 }
 
+TEST(RuntimeInclude, StaysOutOfSightOfC) {
+  EXPECT_EQ(withInclude("#include <c.h>\n#ifdef __cplusplus\n#include "
+                        "<torch/a.h>\nUSE\n#endif"),
+            "#include <c.h>\n#ifdef __cplusplus\n@\n#include "
+            "<torch/a.h>\nUSE\n#endif");
+  EXPECT_EQ(withInclude("#if defined(__cplusplus)\nUSE\n#endif"),
+            "#if defined(__cplusplus)\n@\n\nUSE\n#endif");
+  EXPECT_EQ(withInclude("#ifdef __cplusplus\n#include <a>\n#else\n#include "
+                        "<b>\n#endif\n#include <c>\nUSE"),
+            "#ifdef __cplusplus\n#include <a>\n#else\n#include "
+            "<b>\n#endif\n@\n#include <c>\nUSE");
+  const char *Done =
+      "#include <mezzo/mezzo.h>\n#ifdef __cplusplus\nUSE\n#endif";
+  EXPECT_EQ(withInclude(Done), Done);
+}
+
 TEST(RuntimeInclude, AvoidsBranchesBracesAndComments) {
   EXPECT_EQ(withInclude("#ifdef A\n#include <torch/a.h>\n#endif\nUSE"),
             "@\n\n#ifdef A\n#include <torch/a.h>\n#endif\nUSE");

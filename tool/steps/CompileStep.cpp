@@ -223,7 +223,7 @@ Expected<int> runGuardStep(const std::string &Folder, const Words &Command) {
         Original + " needs edits, but " + valueAfter("-o", Command) +
         " is compiled from its original, since only C++ sources are "
         "converted. Move the training code to a file that this source does "
-        "not include. For CUDA or HIP, you can instead build the target "
+        "not include. Or build the target "
         "mezzo-fix, which converts your files in place");
   PlannedObject Planned;
   Planned.Stamp = ObjectTable::editedStampIn(Folder);
