@@ -68,7 +68,8 @@ private:
   const Op &originOf(const Op &Each, int Origin = record::kNoSite) const {
     if (Origin == record::kNoSite)
       Origin = Each.Forward.origin;
-    return Origin == record::kNoSite ? Each : Tested.Ops.at(Origin);
+    return Tested.Ops.at(Origin == record::kNoSite ? &Each - Tested.Ops.data()
+                                                   : Origin);
   }
 
   static std::string islandCure(const Op &Origin, const Op &Last) {

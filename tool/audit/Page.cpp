@@ -143,6 +143,7 @@ static std::string parameterTable(const TypeReport &Tested,
                                   const Report &Audit) {
   const std::vector<ParameterComparison> &All = Tested.Gaps.Parameters;
   std::vector<std::pair<double, size_t>> Order;
+  Order.reserve(All.size());
   for (size_t I = 0; I < All.size(); ++I)
     Order.emplace_back(
         Audit.isNoise(I) ? 1 : -std::fmax(All[I].early().Error, 0), I);

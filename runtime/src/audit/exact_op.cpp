@@ -46,6 +46,7 @@ std::vector<at::Tensor> tensors_among(c10::ArrayRef<c10::IValue> values) {
 std::vector<at::Tensor> results_of(const OpTraits& traits, c10::ArrayRef<c10::IValue> arguments,
                                    c10::ArrayRef<c10::IValue> returned) {
   std::vector<c10::IValue> written;
+  written.reserve(traits.written.size());
   for (const size_t i : traits.written) written.push_back(arguments[i]);
   return tensors_among(written.empty() ? returned : written);
 }
