@@ -9,12 +9,11 @@ from pathlib import Path
 
 import pytest
 from audits import HABITS, PLANTED, region_of
-from lab import EXAMPLES
+from test_training import MLP, OTHER_EXAMPLES
 
 pytestmark = pytest.mark.uses(PLANTED, HABITS)
 BF16 = ["--types", "bf16"]
 FP16 = ["--types=fp16"]
-MLP = EXAMPLES["mlp_mse"].converted()
 
 
 def only_fault_with_a_place(audit, precision):
@@ -83,7 +82,7 @@ def test_names_cannot_command_the_terminal(auditor):
     assert "\x1b" not in audit.stdout + audit.stderr
 
 
-@pytest.mark.parametrize("program", [each.converted() for each in EXAMPLES.values()], ids=str)
+@pytest.mark.parametrize("program", [MLP, *OTHER_EXAMPLES], ids=repr)
 @pytest.mark.parametrize("steps", [6, pytest.param(30, marks=pytest.mark.full)])
 def test_the_examples_pass(auditor, program, steps):
     audit = auditor(program, steps=steps, options=BF16 if steps == 6 else [])
@@ -272,9 +271,9 @@ def test_what_cannot_be_audited_says_why(auditor, command, message):
     assert re.search(message, stderr), stderr
 
 
-@pytest.mark.uses(EXAMPLES["mlp_mse"])
+@pytest.mark.uses(MLP.original)
 def test_an_unconverted_program_is_not_even_run(auditor):
-    audit = auditor("env", EXAMPLES["mlp_mse"])
+    audit = auditor("env", MLP.original)
     assert audit.returncode == 2
     assert "was not converted" in audit.stderr and "running" not in audit.stderr
 
