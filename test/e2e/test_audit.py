@@ -128,6 +128,9 @@ def test_gradients_that_overflow_at_every_scale_are_a_fault(auditor):
 def test_every_way_to_train_is_compared(auditor, habit):
     audit = auditor(HABITS, habit)
     assert audit.returncode == 0, audit.stdout + audit.stderr
+    # Each loss starts near the targets' variance. A closure's is that of its first evaluation.
+    losses = 2 if habit == "two_optimizers" else 1
+    assert audit.report["fp32"]["steps"][0]["loss"] == pytest.approx(losses, rel=0.35)
     assert audit.report["noise"]["steps"][0]["gradient_error"] == 0
     assert 0 < audit.report["noise"]["steps"][-1]["gradient_error"] < 1e-3
     for precision, most in [("bf16", 0.05), ("fp16", 0.01)]:
@@ -155,7 +158,7 @@ def test_fp32_skips_the_steps_that_fp16_skips(auditor, config):
     [
         ("lost_loss", 8, "unsafe", "loss"),
         ("lost_gradients", 30, "unclear", "skips"),
-        ("turned_gradients", 3, "unclear", "gradient"),
+        ("small_turned_gradients", 8, "unclear", "gradient"),
         ("turned_gradients", 12, "unsafe", "loss"),
     ],
 )

@@ -23,6 +23,8 @@ using Tensors = std::vector<at::Tensor>;
 /// Not per thread, since a closure may share out its work.
 std::atomic<int> open_steps{0};
 std::atomic<bool> has_optimizer{false};
+/// Later evaluations of a closure are of other points, and their number varies.
+std::atomic<bool> has_gradients{false};
 
 /// A closure, or an optimizer that wraps another, makes steps inside a step. They do not count.
 bool may_open_step() {
@@ -47,9 +49,13 @@ class OpenStep {
   }
   OpenStep(const OpenStep&) = delete;
   OpenStep& operator=(const OpenStep&) = delete;
-  ~OpenStep() { --open_steps; }
+  ~OpenStep() {
+    has_gradients = false;
+    --open_steps;
+  }
 
   void add_gradients(const Tensors& parameters, const Tensors& gradients) {
+    has_gradients = true;
     scale_ = trainer_.loss_scale();
     step_recorder().add_gradients(parameters, gradients);
   }
@@ -100,7 +106,7 @@ Tensors parameters_behind(const Tensors& roots) {
 }  // namespace
 
 void note_losses(const Tensors& roots) {
-  if (is_on()) step_recorder().add_losses(roots);
+  if (is_on() && !has_gradients) step_recorder().add_losses(roots);
 }
 
 std::shared_ptr<StepOutcome> watched_step(Trainer& trainer, torch::optim::Optimizer& optimizer,

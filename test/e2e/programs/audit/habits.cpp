@@ -193,6 +193,11 @@ torch::Tensor turn_gradients(const torch::Tensor& loss, int /*step*/) {
   return is_fp32() ? loss : 2 * loss.detach() - loss;
 }
 
+// With so small a gradient the weights hardly move, and the losses agree.
+torch::Tensor turn_small_gradients(const torch::Tensor& loss, int step) {
+  return loss.detach() + 0.01 * (turn_gradients(loss, step) - loss.detach());
+}
+
 void no_region() {
   Sequential model = make_model();
   torch::optim::SGD optimizer(model->parameters(), 0.1);
@@ -233,6 +238,7 @@ int main(int /*argc*/, char** argv) {
       {"lost_loss", [] { train_on(lose_a_loss); }},
       {"lost_gradients", [] { train_on(lose_gradients); }},
       {"turned_gradients", [] { train_on(turn_gradients); }},
+      {"small_turned_gradients", [] { train_on(turn_small_gradients); }},
       {"engine", engine},
       {"no_region", no_region},
       {"no_step", [] { make_model(); }},
