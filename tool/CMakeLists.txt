@@ -59,7 +59,6 @@ target_link_libraries(mezzo-tidy-plugin PRIVATE mezzo_matchers mezzo_rewrites)
 set_target_properties(mezzo-tidy-plugin PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 mezzo_enable_warnings(mezzo-tidy-plugin)
 
-install(TARGETS mezzo-tidy)
 install(TARGETS mezzo-tidy-plugin DESTINATION ${CMAKE_INSTALL_LIBDIR})
 
 # The tool looks for the runtime's headers in ../include, so the build folder has them too.

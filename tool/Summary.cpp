@@ -72,7 +72,10 @@ static bool printFindings(raw_ostream &Out, StringRef Heading,
       continue;
     if (!std::exchange(Any, true))
       Out << "mezzo-tidy: " << Heading << "\n";
-    Out << "  " << Texts.describe(Made.Subject->Where) << ": " << Found.Message
+    // Advice that the fix has taken would read as a task.
+    const StringRef Message = Found.Message;
+    Out << "  " << Texts.describe(Made.Subject->Where) << ": "
+        << (Found.Fix.empty() ? Message : Message.rsplit("; wrap it in ").first)
         << "\n";
     for (const Note &Each : Made.Notes)
       Out << "    " << Texts.describe(Each.Where) << ": " << Each.Text << "\n";
@@ -119,7 +122,7 @@ void printSummary(raw_ostream &Out, const Plan &Planned,
            "files "
            "must use mezzo::backward and mezzo::step too\n";
   if (How == Delivery::Written && !Files.empty())
-    Out << "mezzo-tidy: next, link the program with mezzo::runtime\n";
+    Out << "mezzo-tidy: the converted code must be linked with mezzo::runtime\n";
 }
 
 } // namespace mezzo

@@ -1,5 +1,8 @@
 // Positions, angles and geometry stay in fp32, and the rest of the model does not.
 // RUN: %fixes
+// RUN: FileCheck %s --check-prefix=SUMMARY --implicit-check-not="wrap it in" < %t.summary
+// SUMMARY: kept exact inside a model:
+// SUMMARY: this call of 'Linear' reads positions, which 16 bits would round{{$}}
 #include "net.h"
 
 Tensor project(const Tensor& points, const Tensor& pose) { return points.matmul(pose); }
