@@ -122,7 +122,8 @@ void printSummary(raw_ostream &Out, const Plan &Planned,
            "files "
            "must use mezzo::backward and mezzo::step too\n";
   if (How == Delivery::Written && !Files.empty())
-    Out << "mezzo-tidy: the converted code must be linked with mezzo::runtime\n";
+    Out << "mezzo-tidy: the converted code must be linked with "
+           "mezzo::runtime\n";
 }
 
 } // namespace mezzo
