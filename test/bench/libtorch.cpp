@@ -5,11 +5,21 @@
 
 #include "workloads.h"
 
+bool oneDnnLacksBf16() {
+  const auto op = c10::Dispatcher::singleton().findSchema({"mkldnn::_is_mkldnn_bf16_supported", ""});
+  if (!op) return false;
+  torch::jit::Stack stack;
+  op->callBoxed(stack);
+  return !stack.front().toBool();
+}
+
 int main(int argc, char** argv) {
   if (argc < 4) return 2;
   const std::string mode = argv[1];
   const bool amp = mode == "amp", scaled = amp && kDevice == torch::kCUDA;
   at::globalContext().setAllowTF32CuBLAS(mode == "tf32");
+  // Autocast would give oneDNN a bf16 LSTM even on a CPU where it has none, and that throws.
+  if (amp && oneDnnLacksBf16()) at::globalContext().setUserEnabledMkldnn(false);
   chooseDevice(0);
   const double idle = peakGiB();
 
