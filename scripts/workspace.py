@@ -65,8 +65,8 @@ class Workspace:
     """Each program is a copy of some files in a folder of its own name."""
 
     def __init__(self, folder: Path, mezzo_build: Path) -> None:
-        self.folder = folder
-        self.prefix = folder / "mezzo"
+        self.folder = folder.resolve()
+        self.prefix = self.folder / "mezzo"
         self.tidy = self.prefix / "bin" / "mezzo-tidy"
         self._cmake = HEADER
         self._sources: dict[str, list[str]] = {}
