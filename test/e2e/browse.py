@@ -21,12 +21,12 @@ return {
   bold: all("b").map(each => each.textContent),
   links: all("[src], [href]").length + performance.getEntriesByType("resource").length,
   scrollsSideways: document.documentElement.scrollWidth > document.documentElement.clientWidth,
-  charts: Object.fromEntries(all("figure").map(figure => [
-    figure.querySelector("figcaption").textContent, {
-      lengths: all(".curve, .bars", figure).map(each => each.getTotalLength()),
-      fits: all(".curve, .bars, text", figure).every(each => isInside(
-          each.getBoundingClientRect(), figure.getBoundingClientRect())),
-    }])),
+  charts: all("figure").map(figure => ({
+    caption: figure.querySelector("figcaption").textContent,
+    lengths: all(".curve, .bars", figure).map(each => each.getTotalLength()),
+    fits: all(".curve, .bars, text", figure).every(each => isInside(
+        each.getBoundingClientRect(), figure.getBoundingClientRect())),
+  })),
 };
 """
 

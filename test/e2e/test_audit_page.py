@@ -26,7 +26,7 @@ def test_it_shows_the_fault_and_draws_every_chart(auditor, width):
     page = browse(auditor, "underflow", width=width)
     assert region_of(PLANTED, "underflow") in page["text"]
     assert "flows into addmm() in layer 'faint' is too small for fp16" in page["text"]
-    assert list(page["charts"]) == [
+    assert [chart["caption"] for chart in page["charts"]] == [
         "Loss",
         "Relative error of the whole gradient",
         "Loss scale",
@@ -35,8 +35,8 @@ def test_it_shows_the_fault_and_draws_every_chart(auditor, width):
         "Activations in the fp16 run",
         "Gradients in the fp16 run, with the loss scale",
     ]
-    assert len(page["charts"]["Loss"]["lengths"]) >= 4
-    for chart in page["charts"].values():
+    assert len(page["charts"][0]["lengths"]) >= 4
+    for chart in page["charts"]:
         assert chart["fits"] and min(chart["lengths"]) > 100, chart
     assert page["links"] == 0
     assert not page["scrollsSideways"]
