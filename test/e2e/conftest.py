@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import pytest
 
 pytest.register_assert_rewrite("lab")
@@ -9,18 +7,11 @@ from lab import Lab, Program  # noqa: E402
 
 
 def pytest_addoption(parser):
-    parser.addoption("--mezzo-build", type=Path, required=True, help="mezzo's build folder")
     parser.addoption("--seed", type=int, action="append", help="test this generated program")
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "full: too slow for the quick suite")
     config.addinivalue_line("markers", "uses(*programs): what a test needs beyond its parameters")
-
-
-@pytest.fixture(scope="session")
-def mezzo_build(request):
-    return request.config.getoption("--mezzo-build")
 
 
 def programs_of(test):

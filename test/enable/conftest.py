@@ -9,19 +9,6 @@ from projects import GENERATORS, Project, compiler_path, run, tool  # noqa: E402
 from scripts.workspace import ROOT  # noqa: E402
 
 
-def pytest_addoption(parser):
-    parser.addoption("--mezzo-build", type=Path, required=True, help="mezzo's build folder")
-
-
-def pytest_configure(config):
-    config.addinivalue_line("markers", "full: too slow for the quick suite")
-
-
-@pytest.fixture(scope="session")
-def mezzo_build(request):
-    return request.config.getoption("--mezzo-build").resolve()
-
-
 @pytest.fixture(scope="session")
 def tidy(mezzo_build):
     return mezzo_build / "bin" / "mezzo-tidy"

@@ -11,15 +11,6 @@ from scripts.workspace import ROOT, run_quietly
 pytest.register_assert_rewrite("user_project")
 
 
-def pytest_addoption(parser):
-    parser.addoption("--mezzo-build", type=Path, required=True, help="mezzo's build folder")
-
-
-@pytest.fixture(scope="session")
-def mezzo_build(request):
-    return request.config.getoption("--mezzo-build").resolve()
-
-
 @pytest.fixture(scope="module")
 def scratch(request, mezzo_build):
     """A folder outside the checkout. Its path is the same in each run, so that ccache hits."""

@@ -6,10 +6,6 @@ from hosts import two_hosts  # noqa: E402
 from jobs import Jobs  # noqa: E402
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "full: too slow for the quick suite")
-
-
 @pytest.fixture
 def jobs(tmp_path):
     jobs = Jobs(tmp_path)
