@@ -119,8 +119,9 @@ def typed(files: list[Path]) -> list[Path]:
 def reformatting(files: list[Path]) -> list[Command]:
     return [
         *on(cxx_files(files), "clang-format", "-i"),
+        # In this order, since a fix can leave blank lines.
+        *on(python_files(files), "ruff", "check", "--fix-only"),
         *on(python_files(files), "ruff", "format"),
-        *on(python_files(files), "ruff", "check", "--fix"),
     ]
 
 
