@@ -22,8 +22,11 @@ LARGEST_GAP = {"bf16": 0.015, "fp16": 0.003}
 
 @every_device
 @both_16_bit_types
-@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
-@pytest.mark.parametrize("logits_mib", ["1024", "0"], ids=["stored", "recomputed"])
+@pytest.mark.parametrize("optimizer", ["sgd", pytest.param("adamw", marks=pytest.mark.full)])
+@pytest.mark.parametrize(
+    "logits_mib",
+    [pytest.param("1024", id="stored"), pytest.param("0", id="recomputed", marks=pytest.mark.full)],
+)
 @pytest.mark.uses(GPT)
 def test_the_loss_curve_is_that_of_fp32(lab, logits_mib, optimizer, precision, device):
     arguments = [optimizer, *(TINY if (device, precision) == ("cpu", "fp16") else SMALL)]

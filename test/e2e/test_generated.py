@@ -11,7 +11,7 @@ import pytest
 from generator import Recipe
 from lab import MISMATCH, TYPE_NAMES, Program, both_16_bit_types
 
-QUICK_SEEDS = range(2)
+QUICK_SEEDS = [1]
 ALL_SEEDS = range(30)
 
 

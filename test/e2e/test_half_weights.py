@@ -37,13 +37,24 @@ DEMANDING = repaired(Program.of("half_weights", PROGRAMS / "half_weights.cpp"))
 REPAIRED = [repaired(example) for example in EXAMPLES.values()]
 WITH_CASTS = [example.converted("casts", CASTS) for example in EXAMPLES.values()]
 
-every_conversion = pytest.mark.parametrize("program", [*REPAIRED, DEMANDING, *WITH_CASTS], ids=repr)
+
+def marks_of(program):
+    """Each program must be converted and compiled, so the quick suite has only one example."""
+    return () if program.name.startswith(("image_gpt", "half_weights")) else pytest.mark.full
+
+
+def each_of(*programs):
+    cases = [pytest.param(each, id=each.name, marks=marks_of(each)) for each in programs]
+    return pytest.mark.parametrize("program", cases)
+
+
+every_conversion = each_of(*REPAIRED, DEMANDING, *WITH_CASTS)
 
 
 @pytest.mark.parametrize(
     "program, layer, call",
     [
-        pytest.param(halved(EXAMPLES[name]), *expected, id=name)
+        pytest.param(halved(EXAMPLES[name]), *expected, id=name, marks=marks_of(EXAMPLES[name]))
         for name, expected in FIRST_MISMATCH.items()
     ],
 )
@@ -58,7 +69,7 @@ def test_the_call_that_throws_gets_a_warning(lab, program, layer, call):
     assert any(f"train.cpp:{line}:" in warning for warning in warnings), warnings
 
 
-@pytest.mark.parametrize("program", [*EXAMPLES.values(), DEMANDING.original], ids=repr)
+@each_of(*EXAMPLES.values(), DEMANDING.original)
 def test_with_fp32_weights_there_is_no_mismatch(lab, program):
     assert MISMATCH not in lab.analysis(program).diagnostics
 
@@ -72,7 +83,7 @@ def test_fp32_is_the_plain_original(lab, program):
 
 @every_device
 @both_16_bit_types
-@pytest.mark.parametrize("program", [*REPAIRED, *WITH_CASTS], ids=repr)
+@each_of(*REPAIRED, *WITH_CASTS)
 def test_16_bit_weights_train_like_the_plain_original(lab, program, precision, device):
     original = lab.run(program.original, device=device)
     converted = lab.run(program, precision, device=device)
@@ -80,7 +91,7 @@ def test_16_bit_weights_train_like_the_plain_original(lab, program, precision, d
     assert converted.product_types() == {TYPE_NAMES[precision]}
 
 
-@pytest.mark.parametrize("program", [*REPAIRED, DEMANDING], ids=repr)
+@each_of(*REPAIRED, DEMANDING)
 def test_auto_takes_the_type_that_the_program_chose(lab, program):
     automatic = lab.run(program, "auto")
     assert automatic.rows() and automatic.stdout == lab.run(program, "fp16").stdout
@@ -88,7 +99,7 @@ def test_auto_takes_the_type_that_the_program_chose(lab, program):
     assert "precision fp16" in automatic.messages()[0]
 
 
-@pytest.mark.parametrize("program", WITH_CASTS, ids=repr)
+@each_of(*WITH_CASTS)
 def test_the_examples_need_no_region_beside_their_casts(lab, program):
     text = lab.conversion(program).files["train.cpp"].decode()
     assert "mezzo::lower_weights" in text

@@ -25,6 +25,10 @@ target_include_directories(mezzo_kernels_test PRIVATE "${CMAKE_CURRENT_SOURCE_DI
 target_link_libraries(mezzo_kernels_test
   PRIVATE mezzo_kernels mezzo_kernels_internal GTest::gtest Threads::Threads)
 mezzo_enable_warnings(mezzo_kernels_test)
+# Enough for the reference loops and the emulation, and much quicker to compile than -O3.
+if(CMAKE_CXX_FLAGS_RELEASE MATCHES -O3)
+  target_compile_options(mezzo_kernels_test PRIVATE -O1)
+endif()
 
 # A CPU forgives a misaligned vector access, and a GPU does not. This makes the emulation trap.
 set_source_files_properties(support/emulated_cuda.cpp PROPERTIES

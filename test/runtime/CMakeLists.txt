@@ -50,6 +50,8 @@ add_test(NAME runtime.cuda COMMAND mezzo_runtime_tests --gtest_brief=1 --gtest_f
 add_test(NAME runtime.cpu.fused COMMAND mezzo_runtime_tests --gtest_brief=1 --gtest_filter=-*cuda*)
 add_test(NAME runtime.cuda.fused COMMAND mezzo_runtime_tests --gtest_brief=1 --gtest_filter=*cuda*)
 set_tests_properties(runtime.cpu.fused runtime.cuda.fused
-  PROPERTIES ENVIRONMENT "MEZZO_FUSIONS=always;MEZZO_MAX_LOGITS_MIB=0")
+  PROPERTIES ENVIRONMENT "MEZZO_FUSIONS=always;MEZZO_MAX_LOGITS_MIB=0" LABELS full)
+# Other suites run beside these, so an idle thread must not spin.
+set_property(TEST runtime.cpu runtime.cpu.fused APPEND PROPERTY ENVIRONMENT OMP_WAIT_POLICY=passive)
 set_tests_properties(runtime.cuda runtime.cuda.fused
   PROPERTIES SKIP_REGULAR_EXPRESSION "no CUDA device")
