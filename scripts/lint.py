@@ -55,8 +55,15 @@ def readers_of(header: Path, sources: list[Path]) -> list[Path]:
     return sorted(readers, key=lambda s: (s.parent != header.parent, s.stem != header.stem))
 
 
-def clang_tidy_commands(chosen: list[Path], scratch: Path) -> list[Command]:
-    """LibTorch's and Clang's headers take most of a minute, so each target reads them once."""
+def environment_flags() -> list[str]:
+    """clang-tidy is installed elsewhere, and must read the headers that the build reads."""
+    prefix = Path(os.environ["CONDA_PREFIX"])
+    sysroot = subprocess.check_output([prefix / "bin" / "g++", "-print-sysroot"], text=True).strip()
+    return [f"--gcc-toolchain={prefix}", f"--sysroot={sysroot}", f"-isystem{prefix / 'include'}"]
+
+
+def clang_tidy_commands(program: str, chosen: list[Path], scratch: Path) -> list[Command]:
+    """LibTorch's and Clang's headers are slow to parse, so each target reads them once."""
     sources = [file for file in cxx_files(project_files(ROOT)) if file.suffix == ".cpp"]
     # A stand-in for a library defines that library's names, so it compiles only in its own test.
     sources = [file for file in sources if "standin" not in file.relative_to(ROOT).parts]
@@ -87,7 +94,7 @@ def clang_tidy_commands(chosen: list[Path], scratch: Path) -> list[Command]:
     flags["programs"] += flags["mezzo_runtime_objects"]
 
     commands: list[Command] = []
-    prefix = Path(os.environ["CONDA_PREFIX"])
+    common_flags = [*environment_flags(), "-w"]
     for name, batch in sorted(batches.items(), key=lambda batch: -len(batch[1])):
         files = [file for file in batch if file in wanted]
         if not files:
@@ -96,11 +103,11 @@ def clang_tidy_commands(chosen: list[Path], scratch: Path) -> list[Command]:
         if len(files) > 1:
             source = scratch / f"{name}.cpp"
             source.write_text(batch_text(files))
-        tidy: Command = ["clang-tidy", "--quiet", f"--config-file={ROOT / '.clang-tidy'}"]
+        tidy: Command = [program, "--quiet", f"--config-file={ROOT / '.clang-tidy'}"]
         if name == "programs":
             # They are written as users write, and index tensors with size_t.
             tidy.append("--checks=-bugprone-narrowing-conversions")
-        commands.append([*tidy, source, "--", *flags[name], f"-isystem{prefix / 'include'}", "-w"])
+        commands.append([*tidy, source, "--", *flags[name], *common_flags])
     return commands
 
 
@@ -167,6 +174,7 @@ def main() -> None:
         "paths", nargs="*", type=Path, metavar="PATH", help="only these files and folders"
     )
     parser.add_argument("--fix", action="store_true", help="only reformat the files")
+    parser.add_argument("--clang-tidy", default="clang-tidy", help=argparse.SUPPRESS)
     arguments = parser.parse_intermixed_args()
     files = chosen_files(arguments.paths)
     if arguments.fix:
@@ -174,8 +182,8 @@ def main() -> None:
     else:
         results = [keeps_layers(files)]
         with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
-            commands = quick_checks(files) + clang_tidy_commands(cxx_files(files), Path(scratch))
-            results += pool.map(passes, commands)
+            tidy = clang_tidy_commands(arguments.clang_tidy, cxx_files(files), Path(scratch))
+            results += pool.map(passes, quick_checks(files) + tidy)
     print(f"lint: {sum(results)} of {len(results)} checks are clean")
     sys.exit(0 if all(results) else 1)
 
