@@ -22,7 +22,7 @@ set(training test_training.py test_configs.py test_idioms.py test_half_weights.p
 mezzo_add_pytest(training FILES ${training} MARKED "not full"
   PROPERTIES RESOURCE_LOCK lab COST 1000)
 mezzo_add_pytest(more_training FILES ${training} MARKED full
-  PROPERTIES RESOURCE_LOCK lab LABELS full)
+  PROPERTIES RESOURCE_LOCK lab LABELS full TIMEOUT 7200)
 
 mezzo_add_pytest(dev_script FILES test_dev_script.py)
 mezzo_add_pytest(halves_agree FILES test_halves_agree.py)
