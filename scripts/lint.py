@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from scripts import layers
+from scripts.environments import program_in
 from scripts.project_files import cxx_files, project_files, python_files, shell_files
 from scripts.workspace import ROOT
 
@@ -62,7 +63,7 @@ def environment_flags() -> list[str]:
     return [f"--gcc-toolchain={prefix}", f"--sysroot={sysroot}", f"-isystem{prefix / 'include'}"]
 
 
-def clang_tidy_commands(program: str, chosen: list[Path], scratch: Path) -> list[Command]:
+def clang_tidy_commands(chosen: list[Path], scratch: Path) -> list[Command]:
     """LibTorch's and Clang's headers are slow to parse, so each target reads them once."""
     sources = [file for file in cxx_files(project_files(ROOT)) if file.suffix == ".cpp"]
     # A stand-in for a library defines that library's names, so it compiles only in its own test.
@@ -94,6 +95,7 @@ def clang_tidy_commands(program: str, chosen: list[Path], scratch: Path) -> list
     flags["programs"] += flags["mezzo_runtime_objects"]
 
     commands: list[Command] = []
+    program = program_in(ROOT / "scripts" / "lint-environment.yml", "clang-tidy")
     common_flags = [*environment_flags(), "-w"]
     for name, batch in sorted(batches.items(), key=lambda batch: -len(batch[1])):
         files = [file for file in batch if file in wanted]
@@ -174,7 +176,6 @@ def main() -> None:
         "paths", nargs="*", type=Path, metavar="PATH", help="only these files and folders"
     )
     parser.add_argument("--fix", action="store_true", help="only reformat the files")
-    parser.add_argument("--clang-tidy", default="clang-tidy", help=argparse.SUPPRESS)
     arguments = parser.parse_intermixed_args()
     files = chosen_files(arguments.paths)
     if arguments.fix:
@@ -182,8 +183,8 @@ def main() -> None:
     else:
         results = [keeps_layers(files)]
         with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
-            tidy = clang_tidy_commands(arguments.clang_tidy, cxx_files(files), Path(scratch))
-            results += pool.map(passes, quick_checks(files) + tidy)
+            commands = quick_checks(files) + clang_tidy_commands(cxx_files(files), Path(scratch))
+            results += pool.map(passes, commands)
     print(f"lint: {sum(results)} of {len(results)} checks are clean")
     sys.exit(0 if all(results) else 1)
 
