@@ -24,6 +24,7 @@ TEST(Keys, AMissingFeatureIsRefusedOnlyWhenOn) {
       {"zero_optimization.zero_hpz_partition_size", "2", "1"},
       {"zero_optimization.mics_shard_size", "1", "-1"},
       {"zero_optimization.zeropp_loco_param", "{err_beta: 0.8}", "null"},
+      {"zero_optimization.reflow", "{}", "null"},
       {"zero_optimization.zenflow", "{}", "null"}};
   for (const char* path : {"amp.enabled",
                            "wandb.enabled",
@@ -40,6 +41,10 @@ TEST(Keys, AMissingFeatureIsRefusedOnlyWhenOn) {
                            "expert_parallel.enabled",
                            "compile.deepcompile",
                            "sparse_gradients",
+                           "deterministic_mode",
+                           "hifloat8.enabled",
+                           "quantization.subchannel.enabled",
+                           "quantization.torchao.fp8.enabled",
                            "compression_training.sparse_pruning.shared_parameters.enabled",
                            "fp16.fp16_master_weights_and_grads",
                            "bf16.bf16_master_weights_and_grads",
@@ -189,6 +194,18 @@ TEST(Keys, TuningKeysChangeNothing) {
       offload_param: {pin_memory: true, nvme_path: "/nvme"}}})");
   EXPECT_EQ(describe(tuned), describe(load("{}")));
   EXPECT_THAT(tuned.warnings, IsEmpty());
+}
+
+TEST(Keys, ThoseOfDeepSpeed020ChangeNothingAtTheirDefaults) {
+  const Config defaults = load(R"({
+    deterministic_mode: false, quantization: {subchannel: {enabled: false}}, hifloat8: {},
+    checkpoint: {universal_skip_expert_fp32: true}, data_types: {keep_in_fp32_modules: auto},
+    zero_optimization: {
+      compute_grad_norm: true, parameter_alignment: false, reflow: null,
+      retain_gpu_grad_partition_until_step: false}})");
+  EXPECT_EQ(describe(defaults), describe(load("{}")));
+  EXPECT_THAT(defaults.warnings, IsEmpty());
+  EXPECT_THAT(load("{data_types: {keep_in_fp32_modules: [inv_freq]}}").warnings, IsEmpty());
 }
 
 }  // namespace

@@ -154,6 +154,8 @@ void KeyTable::add_missing_features() {
   add_feature("compression_training", has_enabled_part, lacks("compression"));
   add_feature("quantize_training", is_in_use, lacks("quantization", remove));
   add_feature("weight_quantization", is_in_use, lacks("quantization", remove));
+  add_feature("quantization", has_enabled_part, lacks("8-bit training"));
+  add_feature("hifloat8", is_enabled, lacks("8-bit training"));
   add_feature("sparse_attention", is_in_use, lacks("sparse attention", remove));
   add_feature("pipeline", is_in_use, lacks("pipeline parallelism", remove));
   add_feature("tensor_parallel", splits_model, lacks("tensor parallelism", remove));
@@ -163,6 +165,7 @@ void KeyTable::add_missing_features() {
       [](const Value& v) { return is_switched_on(v.child("deepcompile")) || is_enabled(v); },
       lacks("DeepCompile"));
   add_missing_flags({"sparse_gradients"}, "sparse reduction");
+  add_missing_flags({"deterministic_mode"}, "deterministic mode");
   add("sequence_parallel_size", Type::integer, from_one)
       .refused_if(is_above_one, lacks("sequence parallelism", "set it to 1"));
   add("gradient_allreduce_op", Type::choice)
@@ -211,6 +214,7 @@ void KeyTable::add_precision() {
                  "has no effect: mezzo always accumulates gradients in fp32");
   add("buffer_dtype", Type::dtype)
       .warned_if(is_given, "has no effect: buffers always keep their own types");
+  add("keep_in_fp32_modules", Type::texts);
 }
 
 void KeyTable::add_zero() {
@@ -223,7 +227,8 @@ void KeyTable::add_zero() {
        "allgather_partitions", "overlap_comm", "round_robin_gradients", "ignore_unused_parameters",
        "memory_efficient_linear", "override_module_apply", "log_trace_cache_warnings",
        "enable_sanity_checks", "pipeline_loading_checkpoint", "elastic_checkpoint",
-       "save_muon_momentum_buffer_in_memory", "cpu_offload", "cpu_offload_use_pin_memory"},
+       "save_muon_momentum_buffer_in_memory", "compute_grad_norm", "parameter_alignment",
+       "retain_gpu_grad_partition_until_step", "cpu_offload", "cpu_offload_use_pin_memory"},
       Type::flag);
   add("cpu_offload_param", Type::flag).also_named("cpu_offload_params");
   const auto add_stage3 = [&](const std::string& name, Type type) -> Key& {
@@ -253,6 +258,7 @@ void KeyTable::add_zero() {
   add_missing_flags({"mics_hierarchical_params_gather"}, "MiCS");
   add_missing_flags({"legacy_stage1"}, "legacy stage 1");
   add("zenflow", Type::unchecked_section).refused_if(is_given, lacks("ZenFlow", "remove it"));
+  add("reflow", Type::unchecked_section).refused_if(is_given, lacks("Reflow", "remove it"));
 
   open("zero_optimization.leaf_module");
   add_all({"classes", "names", "name_suffixes"}, Type::texts);
@@ -287,7 +293,7 @@ void KeyTable::add_outputs() {
 
   open("checkpoint");
   add("tag_validation", Type::choice).one_of({"Ignore", "Warn", "Fail"});
-  add("checkpoint_serialization", Type::flag);
+  add_all({"checkpoint_serialization", "universal_skip_expert_fp32"}, Type::flag);
   add("load_universal", Type::flag)
       .refused_if(is_true,
                   lacks("universal checkpoints", "turn it off: its own load at any rank count"));
