@@ -2,14 +2,34 @@
 
 #include <c10/core/CPUAllocator.h>
 #include <gtest/gtest.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
 #include <torch/torch.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <random>
+#include <thread>
 
 #include "fixture.h"
 #include "support/cpu_allocator.h"
+#include "zero/spare_buffers.h"
+
+namespace {
+std::atomic<void*> last_remapped;
+}  // namespace
+
+// For the whole program, as UCX before 1.15 hooks it: the target address does not get through.
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+extern "C" void* mremap(void* from, size_t old_size, size_t size, int flags, ...) noexcept {
+  last_remapped = from;
+  if ((flags & MREMAP_FIXED) != 0) return MAP_FAILED;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return reinterpret_cast<void*>(syscall(SYS_mremap, from, old_size, size, long{flags}));
+}
 
 namespace mezzo::test {
 namespace {
@@ -30,6 +50,40 @@ TEST(PagePools, GiveALargerBlockThePagesOfSmallerOnes) {
   pool.give_back(whole);
   pool.release_spares();
   EXPECT_EQ(pool.spare_bytes(), 0);
+}
+
+TEST(PagePools, TellAnMpiLibrarysHookOfThePagesThatMove) {
+  PagePool pool;
+  void* spare = pool.take(kGranule);
+  pool.give_back(spare);
+  last_remapped = nullptr;
+  void* larger = pool.take(2 * kGranule);
+  EXPECT_EQ(last_remapped, spare);
+  EXPECT_TRUE(pool.give_back(larger));
+}
+
+TEST(PagePools, ServeAChildThatWasForkedWhileAnotherThreadUsedThem) {
+  PagePool pool;
+  const auto use_pools = [&](size_t turn) {
+    detail::spare_buffer(64 << 10, torch::kByte);
+    return pool.give_back(pool.take((1 + turn % 5) * kGranule));
+  };
+  std::atomic<bool> is_over = !use_pools(0);
+  std::thread other([&] {
+    for (size_t turn = 0; !is_over; ++turn) use_pools(turn);
+  });
+  int status = 0;
+  for (int child = 0; child < 50 && status == 0; ++child) {
+    const pid_t process = fork();
+    if (process == 0) {
+      alarm(30);
+      std::_Exit(use_pools(child) ? 0 : 1);
+    }
+    waitpid(process, &status, 0);
+  }
+  is_over = true;
+  other.join();
+  EXPECT_EQ(status, 0);
 }
 
 TEST(PagePools, KeepLiveBlocksWholeAndNeverHoldMoreThanThePeak) {

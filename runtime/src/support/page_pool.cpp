@@ -1,10 +1,13 @@
 #include "support/page_pool.h"
 
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdint>
+
+#include "support/pool_mutex.h"
 
 namespace mezzo::detail {
 namespace {
@@ -35,12 +38,20 @@ char* map_aligned(size_t bytes) {
   return block;
 }
 
+// MPI libraries hook mremap to learn which pages have moved, and UCX before 1.15 drops its target.
+// So the hook gets a call that changes nothing, and the kernel gets the move.
+bool move_granule(char* from, char* to) {
+  mremap(from, kGranule, kGranule, 0);
+  return syscall(SYS_mremap, from, kGranule, kGranule, long{MREMAP_MAYMOVE | MREMAP_FIXED}, to) !=
+         -1;
+}
+
 }  // namespace
 
 void* PagePool::take(size_t bytes) {
   if (bytes < kSmallest || bytes > kMostBytes) return nullptr;
   bytes = rounded_up(bytes, getpagesize());
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(pool_mutex());
   if (bytes_in_use_ + bytes > kMostBytes || in_use_.size() == kMostMappings) return nullptr;
   char* block = nullptr;
   if (const auto same = spares_.find(bytes); same != spares_.end()) {
@@ -70,8 +81,7 @@ bool PagePool::fill_from_spares(char* block, size_t bytes) {
     unmap_range(spare + left, spare + size);
     // One at a time, since a call cannot span mappings.
     for (; missing > 0 && left > 0; missing -= kGranule, left -= kGranule) {
-      if (mremap(spare + left - kGranule, kGranule, kGranule, MREMAP_MAYMOVE | MREMAP_FIXED,
-                 block + missing - kGranule) == MAP_FAILED) {
+      if (!move_granule(spare + left - kGranule, block + missing - kGranule)) {
         // The target may be unmapped by now, and another thread's, so it is left alone.
         unmap_range(block, block + missing - kGranule);
         unmap_range(block + missing, block + bytes);
@@ -95,7 +105,7 @@ void PagePool::make_room_for_small(size_t bytes) {
 
 bool PagePool::give_back(void* memory) {
   if (reinterpret_cast<uintptr_t>(memory) % kGranule != 0) return false;
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(pool_mutex());
   const auto taken = in_use_.extract(memory);
   if (!taken) return false;
   bytes_in_use_ -= taken.mapped();
@@ -104,7 +114,7 @@ bool PagePool::give_back(void* memory) {
 }
 
 void PagePool::release_spares() {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(pool_mutex());
   unmap_spares();
 }
 
@@ -114,7 +124,7 @@ void PagePool::unmap_spares() {
 }
 
 size_t PagePool::spare_bytes() const {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(pool_mutex());
   size_t sum = 0;
   for (const auto& [size, spare] : spares_) sum += size;
   return sum;

@@ -4,7 +4,6 @@
 
 #include <cstddef>
 #include <map>
-#include <mutex>
 #include <unordered_map>
 
 namespace mezzo::detail {
@@ -36,7 +35,6 @@ class PagePool {
   void make_room_for_small(size_t bytes);
   void unmap_spares();
 
-  mutable std::mutex mutex_;
   std::unordered_map<void*, size_t> in_use_;
   size_t bytes_in_use_ = 0;
   std::multimap<size_t, char*> spares_;

@@ -7,9 +7,9 @@
 
 #include <algorithm>
 #include <map>
-#include <mutex>
 
 #include "support/cpu_allocator.h"
+#include "support/pool_mutex.h"
 
 namespace mezzo::detail {
 namespace {
@@ -20,7 +20,7 @@ constexpr size_t kSmallestSpare = size_t{32} << 10;
 class SparePool {
  public:
   void* take(size_t bytes) {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(pool_mutex());
     void* memory = nullptr;
     if (const auto found = spares_.find(bytes); found != spares_.end()) {
       memory = found->second;
@@ -36,14 +36,14 @@ class SparePool {
   }
 
   void give_back(void* memory, size_t bytes) {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(pool_mutex());
     in_use_ -= bytes;
     spare_bytes_ += bytes;
     spares_.emplace(bytes, memory);
   }
 
   void clear() {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(pool_mutex());
     free_down_to(0);
     most_in_use_ = in_use_;
   }
@@ -60,7 +60,6 @@ class SparePool {
     }
   }
 
-  std::mutex mutex_;
   std::multimap<size_t, void*> spares_;
   size_t spare_bytes_ = 0;
   size_t in_use_ = 0;
