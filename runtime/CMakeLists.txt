@@ -39,6 +39,7 @@ add_library(mezzo_runtime_objects OBJECT
   src/support/page_pool.cpp
   src/support/settings.cpp
   src/support/stopwatch.cpp
+  src/support/streams.cpp
   src/training/checked_pass.cpp
   src/training/closure_step.cpp
   src/training/fused_update.cpp

@@ -23,7 +23,6 @@ LIBRARIES = {
     "LibTorch": r"(torch|ATen|c10)/.*",
     "LLVM": r"(llvm|clang)/.*",
     "MPI": r"mpi\.h",
-    "NCCL": r"nccl\.h",
     "nlohmann/json": r"nlohmann/.*",
     "OpenMP": r"omp\.h",
     "xxHash": r"xxhash\.h",

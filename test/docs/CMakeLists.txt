@@ -1,6 +1,5 @@
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 
-# As one of test/zero's programs, it shares their precompiled LibTorch headers.
 mezzo_add_zero_program(mezzo_docs_errors SOURCES errors.cpp LIBRARIES mezzo::runtime)
 
 add_executable(mezzo_docs_config_keys config_keys.cpp)

@@ -1,15 +1,26 @@
-foreach(name collectives rendezvous speed)
+foreach(name agent_store collectives speed)
   add_executable(mezzo_run_${name} ${name}.cpp)
   target_link_libraries(mezzo_run_${name} PRIVATE mezzo_transport)
   set_target_properties(mezzo_run_${name} PROPERTIES OUTPUT_NAME ${name})
   add_dependencies(mezzo_run_${name} mezzo_transport_plugins mezzo-run)
   mezzo_enable_warnings(mezzo_run_${name})
 endforeach()
-target_link_libraries(mezzo_run_rendezvous PRIVATE mezzo_rendezvous)
+target_link_libraries(mezzo_run_agent_store PRIVATE mezzo_group_transport)
+mezzo_use_torch_headers(mezzo_run_agent_store)
+target_sources(mezzo_run_collectives
+  PRIVATE ${PROJECT_SOURCE_DIR}/runtime/src/transport/nccl/meeting_point.cpp)
+target_link_libraries(mezzo_run_collectives PRIVATE ${CMAKE_DL_LIBS})
 if(MEZZO_WITH_CUDA)
   target_compile_definitions(mezzo_run_collectives PRIVATE MEZZO_WITH_CUDA)
   target_link_libraries(mezzo_run_collectives PRIVATE CUDA::cudart)
 endif()
+
+# Under the MPI plugin's name, so that a test program that has it preloaded takes it for CPU ranks.
+add_library(mezzo_store_group SHARED store_group.cpp)
+target_link_libraries(mezzo_store_group PRIVATE mezzo_group_transport)
+mezzo_use_torch_headers(mezzo_store_group)
+set_target_properties(mezzo_store_group PROPERTIES OUTPUT_NAME mezzo-mpi-${PROJECT_VERSION})
+mezzo_enable_warnings(mezzo_store_group)
 
 add_executable(mezzo_run_tests cores_test.cpp ${PROJECT_SOURCE_DIR}/tool/run/Cores.cpp)
 target_include_directories(mezzo_run_tests PRIVATE ${PROJECT_SOURCE_DIR}/tool/run)

@@ -12,12 +12,12 @@
 namespace mezzo::test {
 
 /// Makes a GPU current, and returns its index. Ranks take turns if there are too few.
-inline int select_gpu([[maybe_unused]] int local_rank) {
+inline int select_gpu([[maybe_unused]] const transport::Place& place) {
 #ifdef MEZZO_WITH_CUDA
   int count = 0;
   if (cudaGetDeviceCount(&count) == cudaSuccess && count > 0) {
-    cudaSetDevice(local_rank % count);
-    return local_rank % count;
+    cudaSetDevice(place.gpu_among(count));
+    return place.gpu_among(count);
   }
 #endif
   return 0;

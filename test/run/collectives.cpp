@@ -1,6 +1,10 @@
-// One rank of a test job: `collectives [--gpu] COMMAND`. Beside those in scenario.h, COMMAND may be
+// One rank of a test job: `collectives [--gpu | --plugin FILE] COMMAND`. Beside those in
+// scenario.h, COMMAND may be
 //
 //   place     print the launcher, rank, world size and local rank
+//   gpu       print which of four GPUs it takes
+//   address   print where GPU ranks would meet
+//   host-id   connect, and print NCCL_HOSTID
 //   values    check the result of every collective
 //   huge      gather and broadcast rows over 2 GiB, on the CPU
 //   own-mpi   start MPI first, from the library that the next word names
@@ -19,7 +23,8 @@
 #include "buffer.h"
 #include "mezzo/error.h"
 #include "scenario.h"
-#include "transport/transport.h"
+#include "transport/nccl/meeting_point.h"
+#include "transport/plugin.h"
 
 namespace mezzo::test {
 namespace {
@@ -29,11 +34,16 @@ using kernels::Dtype;
 struct Job {
   transport::Place place;
   bool on_gpu = false;
+  void* plugin = nullptr;
   std::unique_ptr<transport::Transport> link;
 
   void connect() {
+    if (plugin != nullptr) {
+      const auto join = reinterpret_cast<decltype(&mezzo_join)>(dlsym(plugin, "mezzo_join"));
+      return link.reset(join({place, transport::timeout_variable()}));
+    }
     std::optional<int> gpu;
-    if (on_gpu) gpu = select_gpu(place.local_rank);
+    if (on_gpu) gpu = select_gpu(place);
     link = transport::connect(place, gpu);
   }
 
@@ -62,14 +72,14 @@ void check_all_gather(const Job& job, size_t bytes) {
   std::vector<uint8_t> own(expected.size());
   std::copy_n(expected.data() + job.place.rank * bytes, bytes, own.data() + job.place.rank * bytes);
   Buffer rows(std::move(own), job.on_gpu);
-  job.link->all_gather(rows.data(), bytes, nullptr);
+  job.link->all_gather(rows.data(), bytes);
   expect(rows.finish() == expected, "all_gather of " + std::to_string(bytes));
 }
 
 void check_broadcast(const Job& job, size_t bytes) {
   const std::vector<uint8_t> expected = byte_rows(1, bytes);
   Buffer buffer(job.place.rank == 0 ? expected : std::vector<uint8_t>(bytes), job.on_gpu);
-  job.link->broadcast(buffer.data(), bytes, nullptr);
+  job.link->broadcast(buffer.data(), bytes);
   expect(buffer.finish() == expected, "broadcast of " + std::to_string(bytes));
 }
 
@@ -105,7 +115,7 @@ void check_reduce_scatter(const Job& job, size_t count, Dtype type) {
   }
   Buffer rows(own, job.on_gpu);
   Buffer terms(std::vector<Bits>(job.link->terms() * count), job.on_gpu);
-  job.link->reduce_scatter(rows.data(), terms.data(), count, type, nullptr);
+  job.link->reduce_scatter(rows.data(), terms.data(), count, type);
   const std::vector<Bits>& received = terms.finish();
   bool right = rows.finish() == own;
   for (size_t i = 0; i < count; ++i) {
@@ -138,10 +148,10 @@ void check_huge(const Job& job) {
     const uint8_t* start = rows.data() + row * kRowBytes;
     return std::all_of(start, start + kRowBytes, [&](uint8_t byte) { return byte == value; });
   };
-  job.link->all_gather(rows.data(), kRowBytes, nullptr);
+  job.link->all_gather(rows.data(), kRowBytes);
   for (int row = 0; row < job.place.world_size; ++row) expect(holds(row, 1 + row), "all_gather");
   if (job.place.rank == 0) std::fill(rows.begin(), rows.end(), 99);
-  job.link->broadcast(rows.data(), rows.size(), nullptr);
+  job.link->broadcast(rows.data(), rows.size());
   expect(holds(job.place.world_size - 1, 99), "broadcast");
 }
 
@@ -161,7 +171,10 @@ void take_part(Job& job, const Scenario& scenario) {
   scenario.after_connecting();
   if (scenario.command() == "values") check_values(job);
   if (scenario.command() == "huge") check_huge(job);
-  if (scenario.does("differ")) check_all_gather(job, sizeof(int));
+  if (scenario.command() == "host-id") {
+    std::cerr << "host id '" + transport::text_variable("NCCL_HOSTID") + "'\n";
+  }
+  if (scenario.does("differ") || scenario.command() == "within") check_all_gather(job, sizeof(int));
   if (!scenario.does("close")) job.agree();
   job.link->close();
   scenario.report_success();
@@ -170,7 +183,7 @@ void take_part(Job& job, const Scenario& scenario) {
 void print_place(const transport::Place& place) {
   constexpr std::array kLaunchers{"none", "mezzo-run", "mpirun", "slurm", "torchrun"};
   std::string line = kLaunchers.at(static_cast<size_t>(place.launcher));
-  for (const int number : {place.rank, place.world_size, place.local_rank}) {
+  for (const int number : {place.rank, place.world_size, place.local_rank.value_or(-1)}) {
     line += " " + std::to_string(number);
   }
   std::cout << line + "\n";
@@ -181,8 +194,18 @@ int run_or_explain(std::vector<std::string> words) try {
   job.place = transport::find_place();
   job.on_gpu = words.at(0) == "--gpu";
   if (job.on_gpu) words.erase(words.begin());
+  if (words.at(0) == "--plugin") {
+    job.plugin = dlopen(words.at(1).c_str(), RTLD_NOW);
+    if (job.plugin == nullptr) throw Error(dlerror());
+    words.erase(words.begin(), words.begin() + 2);
+  }
   if (words.at(0) == "place") {
     print_place(job.place);
+  } else if (words.at(0) == "gpu") {
+    std::cout << job.place.gpu_among(4) << '\n';
+  } else if (words.at(0) == "address") {
+    const auto point = transport::find_meeting_point(job.place, /*has_launcher_link=*/false);
+    std::cout << point.host << ' ' << point.port << '\n';
   } else {
     take_part(job, Scenario(words, job.place));
   }

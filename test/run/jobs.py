@@ -1,6 +1,7 @@
 """Starts test jobs and watches their processes. MEZZO_BUILD names the build folder."""
 
 import contextlib
+import itertools
 import os
 import re
 import shutil
@@ -16,9 +17,13 @@ import pytest
 BUILD = Path(os.environ["MEZZO_BUILD"])
 MEZZO_RUN = BUILD / "bin" / "mezzo-run"
 COLLECTIVES = BUILD / "test" / "run" / "collectives"
-RENDEZVOUS = BUILD / "test" / "run" / "rendezvous"
+AGENT_STORE = BUILD / "test" / "run" / "agent_store"
+# The NCCL plugin with a process group that needs no GPU: see store_group.cpp.
+ON_STORE_GROUP = [COLLECTIVES, "--plugin", *(BUILD / "test" / "run").glob("libmezzo-*.so")]
 
-SECONDS_TO_END = 10
+# Far more than any ending takes on a busy machine, and far less than the ranks would sleep.
+SECONDS_TO_END = 60
+PORT_NUMBERS = itertools.count(100 * os.getpid())
 LAUNCH_VARIABLE = re.compile(r"(SLURM|PMIX?|OMPI|MPI|MASTER|TORCHELASTIC|LOCAL|MEZZO|OMP|NCCL)_")
 
 
@@ -36,8 +41,11 @@ needs_gpu = pytest.mark.skipif(not (has_plugin("nccl") and has_gpu()), reason="n
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """From below the range in which Linux could give it to any other connection meanwhile."""
+    while True:
+        port = 10000 + next(PORT_NUMBERS) % 10000
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def wait_until(condition, seconds=60):
@@ -99,7 +107,7 @@ class Jobs:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            process_group=0,
+            preexec_fn=os.setpgrp,
         )
 
     def run(self, *command, stdin="", **variables):

@@ -1,8 +1,9 @@
-// The commands that the test programs share:
+// The commands that make ranks wait or misbehave:
 //
 //   hold                     connect, print "ready", and go on when rank 0's stdin ends
 //   before ACTION RANK...    these ranks misbehave before they connect
 //   after ACTION RANK...     or after
+//   within ACTION RANK...    or as the others start an all-gather
 //
 // ACTION is stop, kill, fail (exit 7), vanish (exit 0) or sleep; after connecting also close (too
 // early) or differ (make another call).
@@ -13,6 +14,7 @@
 #include <algorithm>
 #include <csignal>
 #include <cstdlib>
+#include <fstream>
 #include <iostream>
 #include <limits>
 #include <string>
@@ -37,11 +39,12 @@ class Scenario {
   }
 
   void before_connecting() const {
+    if (command() == "before" || command() == "after" || command() == "within") start_together();
     if (command() == "before") misbehave();
   }
 
   void after_connecting() const {
-    if (command() == "after") misbehave();
+    if (command() == "after" || command() == "within") misbehave();
     if (command() != "hold" || place_.rank != 0) return;
     std::cout << "ready\n" << std::flush;
     std::cin.ignore(std::numeric_limits<std::streamsize>::max());
@@ -54,6 +57,15 @@ class Scenario {
   }
 
  private:
+  // A rank that loads slowly must not be taken for the one that stalls.
+  void start_together() const {
+    const auto file_of = [](int rank) { return "started." + std::to_string(rank); };
+    std::ofstream(file_of(place_.rank)).close();
+    for (int rank = 0; rank < place_.world_size; ++rank) {
+      while (access(file_of(rank).c_str(), F_OK) != 0) usleep(1000);
+    }
+  }
+
   void misbehave() const {
     if (does("stop")) std::raise(SIGSTOP);
     if (does("kill")) std::raise(SIGKILL);

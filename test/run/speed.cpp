@@ -71,10 +71,9 @@ void measure() {
   });
   std::printf("exchange of 64 bytes: %.1f us\n", 1e6 * burst / kBurst);
   std::printf("delay after waiting 1 ms: %.0f us\n", 1e6 * median_delay(*link, place));
-  print_rate("all_gather", place.world_size - 1,
-             [&] { link->all_gather(rows.data(), kRowBytes, nullptr); });
+  print_rate("all_gather", place.world_size - 1, [&] { link->all_gather(rows.data(), kRowBytes); });
   print_rate("reduce_scatter", place.world_size, [&] {
-    link->reduce_scatter(rows.data(), terms.data(), kRowBytes / 2, kernels::Dtype::bf16, nullptr);
+    link->reduce_scatter(rows.data(), terms.data(), kRowBytes / 2, kernels::Dtype::bf16);
   });
   print_rate("memcpy", place.world_size,
              [&] { std::memcpy(terms.data(), rows.data(), rows.size()); });

@@ -4,22 +4,21 @@ import signal
 import time
 
 import pytest
-from jobs import COLLECTIVES, MEZZO_RUN, RENDEZVOUS, finish, needs_gpu, needs_mpi
+from jobs import COLLECTIVES, MEZZO_RUN, ON_STORE_GROUP, finish, needs_gpu, needs_mpi
 
-# `rendezvous` is NCCL's watchdog around calls that need no GPU.
 every_transport = pytest.mark.parametrize(
     "program",
     [
         pytest.param([COLLECTIVES], marks=needs_mpi, id="mpi"),
-        pytest.param([RENDEZVOUS], id="watchdog"),
+        pytest.param(ON_STORE_GROUP, id="store_group"),
         pytest.param([COLLECTIVES, "--gpu"], marks=needs_gpu, id="nccl"),
     ],
 )
 
 
 def time_out_for(program):
-    """Longer than its ranks take to start."""
-    return 30 if "--gpu" in program else 2
+    """NCCL's own set-up counts towards it."""
+    return 10 if "--gpu" in program else 2
 
 
 @every_transport
@@ -29,6 +28,7 @@ def time_out_for(program):
         ("before sleep 1", "mezzo: rank 1 stalled"),
         ("after stop 0", "mezzo: rank 0 stalled"),
         ("after sleep 1 2", "mezzo: ranks 1 and 2 stalled"),
+        ("within sleep 2", "mezzo: rank 2 stalled"),
         pytest.param("before stop 0", "mezzo: rank 0 stalled", marks=pytest.mark.full),
         pytest.param("after stop 2", "mezzo: rank 2 stalled", marks=pytest.mark.full),
         pytest.param("after differ 1", "makes the same calls", marks=pytest.mark.full),

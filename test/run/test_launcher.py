@@ -132,7 +132,9 @@ def test_ctrl_z_suspends_the_ranks(jobs):
 
 
 def test_a_failure_ends_the_rest_and_gives_its_code(jobs):
-    text = "[ $RANK = 2 ] && exit 7; trap 'echo saved; exit 3' TERM; sleep 600 & wait"
+    fail = "until [ -e ready0 ]; do sleep 0.01; done; exit 7"
+    text = f"[ $RANK != 2 ] || {{ {fail}; }}; trap 'echo saved; exit 3' TERM; touch ready$RANK; "
+    text += "sleep 600 & wait"
     result = script(jobs, 3, text)
     assert (result.code, result.stdout) == (7, "saved\n")
     assert result.stderr.endswith("mezzo-run: rank 2 exited with code 7\n")

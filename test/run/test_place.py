@@ -1,7 +1,7 @@
 """What each launcher's variables say about a process, and about where its job meets."""
 
 import pytest
-from jobs import COLLECTIVES, RENDEZVOUS, slurm_variables, torchrun_variables
+from jobs import COLLECTIVES, slurm_variables, torchrun_variables
 
 SLURM = slurm_variables(5, 8) | {"SLURM_LOCALID": 1}
 TORCHRUN = torchrun_variables(3, 16, 29500) | {"LOCAL_RANK": 2}
@@ -24,6 +24,7 @@ PLACES = {
     "mpirun under srun": (SLURM | MPICH, "mpirun 2 4 0"),
     "by hand": (BY_HAND, "torchrun 1 2 1"),
     "by hand under srun": (SLURM | BY_HAND, "torchrun 1 2 1"),
+    "one process in each container": ({"RANK": 1, "WORLD_SIZE": 2}, "torchrun 1 2 -1"),
     "copied from srun": (SLURM | {"RANK": 5, "WORLD_SIZE": 8}, "slurm 5 8 1"),
 }
 
@@ -31,6 +32,11 @@ PLACES = {
 @pytest.mark.parametrize(("variables", "place"), PLACES.values(), ids=PLACES)
 def test_place(jobs, variables, place):
     assert jobs.run(COLLECTIVES, "place", **variables).stdout == place + "\n"
+
+
+def test_with_no_local_rank_the_rank_chooses_the_gpu(jobs):
+    assert jobs.run(COLLECTIVES, "gpu", RANK=6, WORLD_SIZE=8, LOCAL_RANK=1).stdout == "1\n"
+    assert jobs.run(COLLECTIVES, "gpu", RANK=6, WORLD_SIZE=8).stdout == "2\n"
 
 
 def test_mezzo_run_comes_before_the_launcher_that_started_it(jobs):
@@ -44,7 +50,7 @@ def test_mezzo_run_comes_before_the_launcher_that_started_it(jobs):
         (BY_HAND | {"RANK": 2}, "RANK is '2', but must be a whole number from 0 to 1"),
         (BY_HAND | {"RANK": -1}, "RANK is '-1'"),
         (BY_HAND | {"WORLD_SIZE": 0}, "WORLD_SIZE is '0'"),
-        (BY_HAND | {"LOCAL_RANK": ""}, "LOCAL_RANK is not set"),
+        (BY_HAND | {"LOCAL_RANK": 2}, "LOCAL_RANK is '2'"),
         (MPICH | {"PMI_SIZE": "4x"}, "PMI_SIZE is '4x'"),
         (TORCHRUN, "which torchrun cannot start.\nUse mezzo-run, mpirun or srun"),
         *[({"MEZZO_TIMEOUT": bad}, f"TIMEOUT is '{bad}'") for bad in ["0", "-1", "5m", "inf"]],
@@ -68,14 +74,16 @@ def test_what_makes_no_sense_is_refused(jobs, variables, message):
     ],
 )
 def test_gpu_ranks_meet_where_rank_0_runs(jobs, variables, host):
-    assert jobs.run(RENDEZVOUS, "address", MASTER_PORT=1234, **variables).stdout == f"{host} 1234\n"
+    assert (
+        jobs.run(COLLECTIVES, "address", MASTER_PORT=1234, **variables).stdout == f"{host} 1234\n"
+    )
 
 
 def test_steps_of_one_job_meet_at_different_ports(jobs):
     job = SLURM | {"SLURM_JOB_ID": 1, "SLURM_STEP_NUM_NODES": 1}
-    steps = [jobs.run(RENDEZVOUS, "address", **job | {"SLURM_STEP_ID": step}) for step in (0, 1)]
+    steps = [jobs.run(COLLECTIVES, "address", **job | {"SLURM_STEP_ID": step}) for step in (0, 1)]
     assert steps[0].stdout != steps[1].stdout
 
 
 def test_open_mpi_on_several_machines_needs_an_address(jobs):
-    assert "Set MASTER_ADDR" in jobs.run(RENDEZVOUS, "address", **OPEN_MPI).stderr
+    assert "Set MASTER_ADDR" in jobs.run(COLLECTIVES, "address", **OPEN_MPI).stderr

@@ -40,9 +40,7 @@ target_compile_definitions(mezzo_runtime_tests
   PRIVATE MEZZO_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 target_link_libraries(mezzo_runtime_tests
   PRIVATE mezzo_runtime_objects GTest::gmock GTest::gtest_main)
-target_precompile_headers(mezzo_runtime_tests PRIVATE <torch/torch.h> <gmock/gmock.h>)
-# The tests spend their time in LibTorch, so optimising them only slows the build.
-target_compile_options(mezzo_runtime_tests PRIVATE -O0)
+mezzo_use_torch_headers(mezzo_runtime_tests)
 
 add_test(NAME runtime.cpu COMMAND mezzo_runtime_tests --gtest_brief=1 --gtest_filter=-*cuda*)
 add_test(NAME runtime.cuda COMMAND mezzo_runtime_tests --gtest_brief=1 --gtest_filter=*cuda*)

@@ -1,21 +1,17 @@
-find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 find_package(MPI QUIET COMPONENTS C)
 
 # It needs only the public headers, so it serves the tests and the programs alike.
 add_library(mezzo_zero_job STATIC job.cpp net.cpp)
 target_include_directories(mezzo_zero_job PUBLIC . ../runtime ${PROJECT_SOURCE_DIR}/runtime/include)
-target_compile_features(mezzo_zero_job PUBLIC cxx_std_${MEZZO_TORCH_CXX_STANDARD})
-target_compile_options(mezzo_zero_job PUBLIC -O0)
-target_link_libraries(mezzo_zero_job PUBLIC torch OpenMP::OpenMP_CXX)
-target_precompile_headers(mezzo_zero_job PRIVATE <torch/torch.h>)
+mezzo_use_torch_headers(mezzo_zero_job)
 set_target_properties(mezzo_zero_job PROPERTIES UNITY_BUILD ${MEZZO_UNITY_BUILD})
 
 function(mezzo_add_zero_program name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
   add_executable(${name} ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE mezzo_zero_job ${arg_LIBRARIES})
-  target_precompile_headers(${name} REUSE_FROM mezzo_zero_job)
+  mezzo_use_torch_headers(${name})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
   add_dependencies(${name} mezzo-run mezzo_transport_plugins)
 endfunction()
@@ -32,11 +28,12 @@ mezzo_add_zero_program(mezzo_zero_tests
     parity_test.cpp
     ranks_test.cpp
     sixteen_bits_test.cpp
+    streams_test.cpp
     variants.cpp
     weights_test.cpp
   LIBRARIES mezzo_runtime_objects GTest::gmock)
 set_target_properties(mezzo_zero_tests PROPERTIES
-  UNITY_BUILD ${MEZZO_UNITY_BUILD} UNITY_BUILD_BATCH_SIZE 6)
+  UNITY_BUILD ${MEZZO_UNITY_BUILD} UNITY_BUILD_BATCH_SIZE 7)
 
 function(mezzo_add_zero_test name ranks filter)
   add_test(NAME zero.${name} COMMAND mezzo-run -n ${ranks} $<TARGET_FILE:mezzo_zero_tests>
@@ -58,6 +55,13 @@ endforeach()
 # The models are too small to be fused unasked.
 mezzo_add_zero_test(fused.2 2 "quick/*cpu_*16*"
   ENVIRONMENT "CUDA_VISIBLE_DEVICES=\;MEZZO_FUSIONS=always\;MEZZO_MAX_LOGITS_MIB=0" LABELS full)
+
+# As over NCCL, which sums the ranks' rows itself: see test/run/store_group.cpp.
+add_dependencies(mezzo_zero_tests mezzo_store_group)
+add_test(NAME zero.store_group.2
+  COMMAND mezzo-run -n 2 env LD_PRELOAD=$<TARGET_FILE:mezzo_store_group>
+    $<TARGET_FILE:mezzo_zero_tests> --gtest_brief=1 --gtest_filter=quick/*Parity.*cpu_*)
+set_tests_properties(zero.store_group.2 PROPERTIES PROCESSORS 2 ENVIRONMENT "CUDA_VISIBLE_DEVICES=")
 
 set(needs_gpu SKIP_REGULAR_EXPRESSION "no CUDA device")
 mezzo_add_zero_test(cuda.1 1 "quick/*cuda_*" ${needs_gpu})

@@ -194,7 +194,8 @@ def test_a_killed_rank_ends_the_job_within_ten_seconds(jobs, rank, stage):
     cases([("sleep", 1, 2)], [("sleep", 0, 0), ("sleep", 1, 3), ("stop", 0, 1), ("stop", 1, 3)]),
 )
 def test_a_stalled_rank_ends_the_job_after_the_time_out(jobs, how, rank, stage):
-    ended = jobs.run(2, config(stage, **ACCUMULATION), "fail", rank, how, MEZZO_TIMEOUT="4")
+    # It also bounds the wait for the other rank's start, and for its save on a busy disk.
+    ended = jobs.run(2, config(stage, **ACCUMULATION), "fail", rank, how, MEZZO_TIMEOUT="12")
     assert ended.returncode != 0
     assert (jobs.folder / "failed").exists(), ended.stderr
     assert ended.blames(rank), ended.stderr

@@ -1,13 +1,9 @@
 #include "fusion/deferral.h"
 
-#include <c10/core/Event.h>
 #include <c10/core/StreamGuard.h>
 #include <torch/csrc/autograd/graph_task.h>
 
-#include <algorithm>
-
 #include "fusion/deferred.h"
-#include "support/backends.h"
 #include "support/plain_ops.h"
 
 namespace mezzo::detail {
@@ -27,12 +23,8 @@ Deferral::Deferral(std::shared_ptr<Recipe> recipe, const c10::Storage& storage,
     : recipe_(std::move(recipe)),
       storage_(storage.getWeakStorageImpl()),
       type_(type),
-      stream_(current_stream(storage.device())),
+      stream_(storage.device()),
       host_must_wait_(!storage.device().is_cpu() && !is_in_backward()) {}
-
-bool Deferral::is_on_current_stream() const {
-  return stream_.device().is_cpu() || stream_ == current_stream(stream_.device());
-}
 
 std::shared_ptr<Recipe> Deferral::recipe() {
   const std::lock_guard lock(mutex_);
@@ -41,13 +33,15 @@ std::shared_ptr<Recipe> Deferral::recipe() {
 
 void Deferral::settle() {
   if (!is_settled_) compute();
-  if (!is_on_current_stream()) order_current_stream();
+  if (is_on_current_stream()) return;
+  const std::lock_guard lock(mutex_);
+  stream_.admit_current_stream();
 }
 
 void Deferral::settle_for_pointer() {
   settle();
   if (!host_must_wait_ || ops_running > 0 || is_in_backward()) return;
-  stream_.synchronize();
+  stream_.get().synchronize();
   host_must_wait_ = false;
 }
 
@@ -59,7 +53,7 @@ void Deferral::compute() {
   const WithinOp within_op;
   const PlainOps plain;
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-  const c10::StreamGuard on_own_stream(stream_);
+  const c10::StreamGuard on_own_stream(stream_.get());
   const at::Tensor values = recipe_->compute(type_);
 
   c10::StorageImpl& source = *values.storage().unsafeGetStorageImpl();
@@ -72,23 +66,13 @@ void Deferral::compute() {
   is_settled_ = true;
 }
 
-void Deferral::order_current_stream() {
-  const c10::Stream reader = current_stream(stream_.device());
-  const std::lock_guard lock(mutex_);
-  if (std::count(ordered_streams_.begin(), ordered_streams_.end(), reader) != 0) return;
-  c10::Event event(stream_.device_type());
-  event.record(stream_);
-  event.block(reader);
-  ordered_streams_.push_back(reader);
-}
-
 at::Tensor Deferral::whole_as(c10::ScalarType type, int64_t elements) {
   const std::lock_guard lock(mutex_);
   if (!recipe_) return {};
   recipe_->check_inputs();
   if (at::Tensor stored = recipe_->stored_as(type); stored.defined()) return stored;
   if (!converted_.defined() || converted_.scalar_type() != type) {
-    converted_ = defer(recipe_, at::TensorOptions(type).device(stream_.device()), {elements});
+    converted_ = defer(recipe_, at::TensorOptions(type).device(stream_.get().device()), {elements});
   }
   return converted_;
 }

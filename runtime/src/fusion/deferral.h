@@ -1,14 +1,13 @@
 // What a deferred tensor and its aliases share. See Note [Deferred tensors].
 #pragma once
 
-#include <c10/core/Stream.h>
-
 #include <atomic>
 #include <memory>
 #include <mutex>
 #include <vector>
 
 #include "fusion/recipe.h"
+#include "support/streams.h"
 
 namespace mezzo::detail {
 
@@ -17,7 +16,7 @@ class Deferral {
   Deferral(std::shared_ptr<Recipe> recipe, const c10::Storage& storage, c10::ScalarType type);
 
   bool is_settled() const { return is_settled_; }
-  bool is_on_current_stream() const;
+  bool is_on_current_stream() const { return stream_.is_current(); }
   /// Null once it is settled.
   std::shared_ptr<Recipe> recipe();
 
@@ -31,7 +30,6 @@ class Deferral {
 
  private:
   void compute();
-  void order_current_stream();
 
   std::mutex mutex_;
   std::atomic<bool> is_settled_{false};
@@ -43,8 +41,7 @@ class Deferral {
 
   /// The values are computed on the stream that would have done so at once. The program may have
   /// waited for that stream too early, so each other reader waits again.
-  c10::Stream stream_;
-  std::vector<c10::Stream> ordered_streams_;
+  ProducerStream stream_;
   std::atomic<bool> host_must_wait_;
 };
 

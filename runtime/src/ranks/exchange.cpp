@@ -2,6 +2,7 @@
 
 #include <ATen/Parallel.h>
 #include <c10/core/StreamGuard.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
 #include <omp.h>
 #include <unistd.h>
 
@@ -13,8 +14,8 @@
 
 #include "mezzo/error.h"
 #include "ranks/job.h"
-#include "support/backends.h"
 #include "support/plain_ops.h"
+#include "support/streams.h"
 
 namespace mezzo::detail {
 
@@ -23,8 +24,9 @@ struct Ticket::Errand {
   Work work;
   at::Tensor whole;
   Meeting meeting;
-  /// On a GPU, they order the exchange's stream after the caller's, and back.
-  std::optional<c10::Event> submitted;
+  /// The caller's, on a GPU. The events order the exchange's stream after it, and back.
+  std::optional<c10::Stream> stream;
+  std::vector<c10::Event> submitted;
   std::optional<c10::Event> queued;
   std::promise<void> done;
 };
@@ -37,21 +39,18 @@ namespace {
   std::_Exit(EXIT_FAILURE);
 }
 
-std::optional<c10::Event> event_on_current_stream(c10::Device device) {
-  if (device.is_cpu()) return std::nullopt;
-  c10::Event event(device.type());
-  event.record(current_stream(device));
-  return event;
-}
-
 }  // namespace
 
 void Ticket::wait() {
   const std::shared_ptr<Errand> errand = std::move(errand_);
   if (!errand) return;
   errand->done.get_future().get();
-  if (errand->queued) errand->queued->block(current_stream(exchange().device()));
-  // These were allocated for this stream, so they must not be freed before it has waited.
+  if (errand->queued) {
+    errand->queued->block(*errand->stream);
+    const c10::Stream reader = current_stream(errand->stream->device());
+    if (reader != *errand->stream) errand->queued->block(reader);
+  }
+  // These were allocated for the caller's stream, so they must not be freed before it has waited.
   errand->work = nullptr;
   errand->whole.reset();
 }
@@ -142,16 +141,33 @@ void Exchange::give_up(const std::string& reason) {
 
 Ticket Exchange::enqueue(std::shared_ptr<Errand> errand, bool uses_stream) {
   start();
-  if (uses_stream) errand->submitted = event_on_current_stream(device_);
   {
     const std::lock_guard lock(mutex_);
     if (failure_) throw Error(*failure_);
+    if (uses_stream && !device_.is_cpu()) note_streams(*errand);
     errands_.push_back(errand);
   }
   has_errands_.notify_one();
   Ticket ticket;
   ticket.errand_ = std::move(errand);
   return ticket;
+}
+
+// Any round may send this rank's slices. A joint request comes before each write to them, so the
+// last write is on that request's stream, which need not be this caller's.
+void Exchange::note_streams(Errand& errand) {
+  errand.stream = current_stream(device_);
+  errand.submitted.push_back(event_on(*errand.stream));
+  if (writer_ && writer_ != errand.stream) errand.submitted.push_back(event_on(*writer_));
+  if (errand.request.kind == Request::Kind::joint) writer_ = errand.stream;
+}
+
+void Exchange::wait_for_caller(const Errand& errand) const {
+  if (device_.is_cpu()) return;
+  for (const c10::Event& event : errand.submitted) event.block(current_stream(device_));
+  // A rank that has ended names no stream, and its last update may still be running.
+  if (!errand.stream)
+    c10::impl::VirtualGuardImpl(device_.type()).synchronizeDevice(device_.index());
 }
 
 void Exchange::run_thread(std::promise<void>& connected) {
@@ -177,10 +193,10 @@ void Exchange::run_thread(std::promise<void>& connected) {
     const bool has_failed = failure_.has_value();
     lock.unlock();
     try {
-      if (errand->submitted) errand->submitted->block(current_stream(device_));
+      wait_for_caller(*errand);
       while (!has_failed && !take_round(*errand)) {
       }
-      if (errand->submitted) errand->queued = event_on_current_stream(device_);
+      if (errand->stream) errand->queued = event_on(current_stream(device_));
     } catch (const std::exception& error) {
       // The others are in the middle of a collective, and only the launcher can end them.
       end_process(error.what());

@@ -1,7 +1,7 @@
 // The one thread that talks to other ranks, so that the rest can compute. See Note [Rounds].
 #pragma once
 
-#include <c10/core/Event.h>
+#include <c10/core/Stream.h>
 
 #include <condition_variable>
 #include <deque>
@@ -37,8 +37,8 @@ class Ticket {
   /// It waits, since the other ranks may still be writing to those tensors.
   ~Ticket();
 
-  /// Afterwards the current stream may use the results. Throws mezzo::Error if the ranks disagree.
-  /// It does nothing for an empty ticket, which this one then is.
+  /// Afterwards the caller's stream and the current one may use the results. Throws mezzo::Error if
+  /// the ranks disagree. It does nothing for an empty ticket, which this one then is.
   void wait();
 
  private:
@@ -76,6 +76,8 @@ class Exchange {
   Exchange();
   void start();
   Ticket enqueue(std::shared_ptr<Errand> errand, bool uses_stream = true);
+  void note_streams(Errand& errand);
+  void wait_for_caller(const Errand& errand) const;
   void run_thread(std::promise<void>& connected);
   /// Returns whether `errand` is done.
   bool take_round(Errand& errand);
@@ -89,6 +91,8 @@ class Exchange {
   std::condition_variable has_errands_;
   std::deque<std::shared_ptr<Errand>> errands_;
   std::optional<std::string> failure_;
+  /// The stream of the last joint request.
+  std::optional<c10::Stream> writer_;
 };
 
 Exchange& exchange();

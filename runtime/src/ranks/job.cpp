@@ -4,6 +4,7 @@
 #include <torch/cuda.h>
 
 #include <atomic>
+#include <exception>
 
 #include "mezzo/error.h"
 #include "support/backends.h"
@@ -17,8 +18,10 @@ std::atomic<bool> ranks_were_asked_for{false};
 std::atomic<bool> has_connected{false};
 std::atomic<bool> has_own_mpi{false};
 
+bool wants_ranks() { return ranks_were_asked_for || !config_variable().empty(); }
+
 void make_own_gpu_current() {
-  if (place().local_rank == 0 || !is_distributed()) return;
+  if (place().rank == 0 || !is_distributed()) return;
   const c10::Device own = device_of_rank();
   if (own.is_cuda()) c10::impl::VirtualGuardImpl(own.type()).setDevice(own);
 }
@@ -36,15 +39,24 @@ void make_own_gpu_current() {
 }  // namespace
 
 const transport::Place& place() {
-  static const transport::Place found = transport::find_place();
+  static std::exception_ptr fault;
+  static const transport::Place found = [] {
+    try {
+      return transport::find_place();
+    } catch (const Error&) {
+      fault = std::current_exception();
+      return transport::Place{};
+    }
+  }();
+  // To a program that trains alone, RANK and the like may mean something else.
+  if (fault && wants_ranks()) std::rethrow_exception(fault);
   return found;
 }
 
 bool is_distributed() {
   if (place().world_size == 1) return false;
   if (has_connected) return true;
-  const bool is_wanted = ranks_were_asked_for || !config_variable().empty() ||
-                         place().launcher == transport::Launcher::mezzo_run;
+  const bool is_wanted = wants_ranks() || place().launcher == transport::Launcher::mezzo_run;
   return is_wanted && !communicates_itself();
 }
 
@@ -64,7 +76,7 @@ c10::Device device_of_rank() {
   if (!has_kernels(c10::kCUDA) || !torch::cuda::is_available()) return c10::kCPU;
   // NOLINTNEXTLINE(bugprone-signed-char-misuse): it is a count.
   const auto count = static_cast<int>(torch::cuda::device_count());
-  return {c10::kCUDA, static_cast<c10::DeviceIndex>(place().local_rank % count)};
+  return {c10::kCUDA, static_cast<c10::DeviceIndex>(place().gpu_among(count))};
 }
 
 }  // namespace mezzo::detail

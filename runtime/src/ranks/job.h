@@ -7,6 +7,7 @@
 
 namespace mezzo::detail {
 
+/// Throws mezzo::Error if the program wants ranks, and the launcher's variables make no sense.
 const transport::Place& place();
 
 /// Whether mezzo keeps several ranks in step. Launchers other than mezzo-run also start programs

@@ -31,7 +31,12 @@ int rank() { return asked_place().rank; }
 
 int world_size() { return asked_place().world_size; }
 
-int local_rank() { return asked_place().local_rank; }
+int local_rank() {
+  if (const std::optional<int> number = asked_place().local_rank) return *number;
+  throw Error(
+      "mezzo::local_rank() is not known, since LOCAL_RANK is not set.\nSet it for each rank, or "
+      "choose the GPU with mezzo::device(), which does without.");
+}
 
 c10::Device device() {
   detail::ask_for_ranks();

@@ -23,7 +23,7 @@ void Wire::exchange(const void* mine, void* all, size_t bytes) {
 void Wire::all_gather(const at::Tensor& rows) {
   if (!transport_ || rows.numel() == 0) return;
   elements_moved_ += rows.numel();
-  transport_->all_gather(rows.data_ptr(), rows.nbytes() / ranks_, native_stream(rows.device()));
+  transport_->all_gather(rows.data_ptr(), rows.nbytes() / ranks_);
 }
 
 void Wire::reduce_scatter(const at::Tensor& rows, const at::Tensor& terms) {
@@ -33,12 +33,12 @@ void Wire::reduce_scatter(const at::Tensor& rows, const at::Tensor& terms) {
   }
   elements_moved_ += rows.numel();
   transport_->reduce_scatter(rows.const_data_ptr(), terms.data_ptr(), rows.numel() / ranks_,
-                             kernel_type(rows.scalar_type()), native_stream(rows.device()));
+                             kernel_type(rows.scalar_type()));
 }
 
 void Wire::broadcast(const at::Tensor& buffer) {
   if (!transport_ || buffer.numel() == 0) return;
-  transport_->broadcast(buffer.data_ptr(), buffer.nbytes(), native_stream(buffer.device()));
+  transport_->broadcast(buffer.data_ptr(), buffer.nbytes());
 }
 
 }  // namespace mezzo::detail

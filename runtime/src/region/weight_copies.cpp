@@ -8,6 +8,7 @@
 #include "region/unscaled_backward.h"
 #include "support/backends.h"
 #include "support/settings.h"
+#include "support/streams.h"
 #include "support/views.h"
 
 namespace mezzo::detail {

@@ -1,7 +1,6 @@
 #include "support/backends.h"
 
 #include <ATen/Parallel.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
 
 #include "mezzo/kernels/cpu.h"
 #include "support/stand_in.h"
@@ -46,17 +45,6 @@ bool is_flat_fp32(const at::Tensor& tensor, c10::Device device) {
          !tensor._is_zerotensor() && !is_stand_in(tensor) && tensor.is_non_overlapping_and_dense();
 }
 
-c10::Stream current_stream(c10::Device device) {
-  return c10::impl::VirtualGuardImpl(device.type()).getStream(device);
-}
-
-void* native_stream([[maybe_unused]] c10::Device device) {
-#ifdef MEZZO_WITH_CUDA
-  if (device.is_cuda()) return c10::cuda::getCurrentCUDAStream(device.index()).stream();
-#endif
-  return nullptr;
-}
-
 bool is_capturing_graph([[maybe_unused]] c10::Device device) {
 #ifdef MEZZO_WITH_CUDA
   if (device.is_cuda()) {
@@ -65,11 +53,6 @@ bool is_capturing_graph([[maybe_unused]] c10::Device device) {
   }
 #endif
   return false;
-}
-
-c10::Stream side_stream(c10::Device device) {
-  return c10::impl::VirtualGuardImpl(device.type())
-      .getStreamFromGlobalPool(device, /*isHighPriority=*/true);
 }
 
 Kernels::Kernels(c10::Device device) : device_guard_(device), backend_(make_backend(device)) {}

@@ -23,13 +23,8 @@ inline kernels::Dtype kernel_type(c10::ScalarType type) {
   return type == c10::kHalf ? kernels::Dtype::fp16 : kernels::Dtype::bf16;
 }
 
-c10::Stream current_stream(c10::Device device);
-/// The current one as a `cudaStream_t`, or null on the CPU.
-void* native_stream(c10::Device device);
-/// Whether the current one records a CUDA graph, and runs nothing.
+/// Whether the device's current stream records a CUDA graph, and runs nothing.
 bool is_capturing_graph(c10::Device device);
-/// Another stream of a GPU, whose work goes ahead of the usual ones'.
-c10::Stream side_stream(c10::Device device);
 
 /// The kernels of one device, on LibTorch's current stream or thread pool.
 class Kernels {

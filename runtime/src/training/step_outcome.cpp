@@ -1,6 +1,6 @@
 #include "training/step_outcome.h"
 
-#include "support/backends.h"
+#include "support/streams.h"
 
 namespace mezzo::detail {
 
@@ -8,8 +8,7 @@ StepOutcome::StepOutcome(const DeviceSummary& summary) : host_bytes_(summary.byt
   const c10::Device device = host_bytes_.device();
   if (device.is_cpu()) return;
   host_bytes_ = host_bytes_.to(c10::kCPU, c10::kByte, /*non_blocking=*/true);
-  copied_.emplace(device.type());
-  copied_->record(current_stream(device));
+  copied_ = event_on(current_stream(device));
 }
 
 bool StepOutcome::has_arrived() const { return !copied_ || copied_->query(); }

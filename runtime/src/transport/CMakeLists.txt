@@ -60,29 +60,26 @@ else()
   message(STATUS "mezzo: no MPI, so jobs on the CPU will have one rank")
 endif()
 
-# What NCCL needs around it. It has no CUDA, so it is tested on any machine.
-add_library(mezzo_rendezvous STATIC EXCLUDE_FROM_ALL
-  nccl/job_store.cpp nccl/meeting_point.cpp nccl/watchdog.cpp)
-target_link_libraries(mezzo_rendezvous PUBLIC mezzo_transport_common PRIVATE torch)
-target_compile_features(mezzo_rendezvous PRIVATE cxx_std_${MEZZO_TORCH_CXX_STANDARD})
-target_link_options(mezzo_rendezvous INTERFACE ${MEZZO_TORCH_LINK_OPTIONS})
-mezzo_transport_settings(mezzo_rendezvous)
+# All of the NCCL plugin but the process group itself. It has no CUDA, so it is tested on any machine.
+add_library(mezzo_group_transport STATIC EXCLUDE_FROM_ALL
+  nccl/group_transport.cpp nccl/job_store.cpp nccl/meeting_point.cpp nccl/store_rounds.cpp)
+target_link_libraries(mezzo_group_transport PUBLIC mezzo_transport_common torch)
+target_compile_features(mezzo_group_transport PUBLIC cxx_std_${MEZZO_TORCH_CXX_STANDARD})
+target_link_options(mezzo_group_transport INTERFACE ${MEZZO_TORCH_LINK_OPTIONS})
+mezzo_transport_settings(mezzo_group_transport)
 
 if(MEZZO_WITH_CUDA)
-  # A process has room for one NCCL, so the one that pip's torch brings comes first.
-  set(pip_nccl ${TORCH_INSTALL_PREFIX}/../nvidia/nccl)
-  find_path(MEZZO_NCCL_INCLUDE_DIR nccl.h PATHS ${pip_nccl}/include NO_DEFAULT_PATH)
-  find_library(MEZZO_NCCL_LIBRARY libnccl.so.2 PATHS ${pip_nccl}/lib NO_DEFAULT_PATH)
+  get_target_property(torch_definitions torch_cuda INTERFACE_COMPILE_DEFINITIONS)
+  # LibTorch links NCCL itself, but its headers include NCCL's. The one of pip's torch comes first.
+  find_path(MEZZO_NCCL_INCLUDE_DIR nccl.h
+    PATHS ${TORCH_INSTALL_PREFIX}/../nvidia/nccl/include NO_DEFAULT_PATH)
   find_path(MEZZO_NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
-  find_library(MEZZO_NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS ${CUDAToolkit_LIBRARY_DIR})
-  if(MEZZO_NCCL_INCLUDE_DIR AND MEZZO_NCCL_LIBRARY)
-    mezzo_add_plugin(mezzo_nccl ${nccl_plugin} nccl/nccl_transport.cu)
-    # It needs CUDA's headers, but has no device code.
-    set_source_files_properties(nccl/nccl_transport.cu PROPERTIES LANGUAGE CXX)
-    target_include_directories(mezzo_nccl SYSTEM PRIVATE ${MEZZO_NCCL_INCLUDE_DIR})
-    target_link_libraries(mezzo_nccl PRIVATE mezzo_rendezvous ${MEZZO_NCCL_LIBRARY} CUDA::cudart)
-    message(STATUS "mezzo: NCCL in ${MEZZO_NCCL_LIBRARY}")
+  if(MEZZO_NCCL_INCLUDE_DIR AND USE_C10D_NCCL IN_LIST torch_definitions)
+    mezzo_add_plugin(mezzo_nccl ${nccl_plugin} nccl/nccl_plugin.cpp)
+    target_include_directories(mezzo_nccl SYSTEM BEFORE PRIVATE ${MEZZO_NCCL_INCLUDE_DIR})
+    target_link_libraries(mezzo_nccl PRIVATE mezzo_group_transport)
+    message(STATUS "mezzo: NCCL in ${MEZZO_NCCL_INCLUDE_DIR}")
   else()
-    message(STATUS "mezzo: no NCCL, so jobs on GPUs will have one rank")
+    message(STATUS "mezzo: no NCCL in LibTorch, or no nccl.h, so jobs on GPUs will have one rank")
   endif()
 endif()

@@ -15,7 +15,9 @@ Place read_place(Launcher launcher, const char* rank, const char* world_size,
   place.launcher = launcher;
   place.world_size = number_variable(world_size, 1, kMostRanks);
   place.rank = number_variable(rank, 0, place.world_size - 1);
-  if (place.world_size > 1) place.local_rank = number_variable(local_rank, 0, place.world_size - 1);
+  if (place.world_size == 1) return place;
+  place.local_rank = std::nullopt;
+  if (is_set(local_rank)) place.local_rank = number_variable(local_rank, 0, place.world_size - 1);
   return place;
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 namespace mezzo::transport {
 
 enum class Launcher { none, mezzo_run, mpirun, slurm, torchrun };
@@ -9,7 +11,11 @@ struct Place {
   Launcher launcher = Launcher::none;
   int rank = 0;
   int world_size = 1;
-  int local_rank = 0;
+  /// Empty if the launcher does not say, as some that start one process in each container do not.
+  std::optional<int> local_rank = 0;
+
+  /// Ranks take turns at a machine's GPUs.
+  int gpu_among(int count) const { return local_rank.value_or(rank) % count; }
 };
 
 /// From the launcher's variables. Throws mezzo::Error if they make no sense.

@@ -23,7 +23,7 @@ struct Plugin {
 constexpr Plugin kMpi{MEZZO_MPI_PLUGIN, "ranks on the CPU need MPI",
                       "Install MPICH (conda install -c conda-forge mpich)"};
 constexpr Plugin kNccl{MEZZO_NCCL_PLUGIN, "ranks on GPUs need NCCL",
-                       "Install NCCL (conda install -c conda-forge nccl; pip's torch has its own)"};
+                       "Install NCCL and a LibTorch that has it (pip's torch is both)"};
 
 // Beside libmezzo.so. A program that links these objects itself has the folder in its run path.
 std::string locate(const Plugin& plugin) {

@@ -11,15 +11,13 @@
 
 namespace mezzo::transport {
 
-/// A `cudaStream_t`, or null on the CPU.
-using Stream = void*;
-
 /// One thread connects, makes every call, and closes. All ranks make the same calls in the same
 /// order. A call that fails, or waits longer than MEZZO_TIMEOUT, ends the process with a message
 /// that names the ranks at fault.
 ///
 /// Buffers are in the transport's own memory, which is the host's or one GPU's, and may be larger
-/// than 2 GiB. On a GPU the work is only queued on `stream`. On the CPU it is done on return.
+/// than 2 GiB. On a GPU the work is only queued, on LibTorch's current stream. On the CPU it is
+/// done on return.
 class Transport {
  public:
   Transport() = default;
@@ -32,17 +30,17 @@ class Transport {
   virtual void exchange(const void* mine, void* all, size_t bytes) = 0;
 
   /// `rows` has one row for each rank, and this rank has filled its own.
-  virtual void all_gather(void* rows, size_t row_bytes, Stream stream) = 0;
+  virtual void all_gather(void* rows, size_t row_bytes) = 0;
 
   /// Each rank's `rows` have one row for each rank. This rank gets the sum of those meant for it,
   /// as `terms()` rows that it has yet to add up.
   virtual void reduce_scatter(const void* rows, void* terms, size_t row_elements,
-                              kernels::Dtype type, Stream stream) = 0;
+                              kernels::Dtype type) = 0;
   /// MPI has no 16-bit sums, so it delivers every rank's row. NCCL delivers one.
   virtual int terms() const = 0;
 
   /// From rank 0.
-  virtual void broadcast(void* buffer, size_t bytes, Stream stream) = 0;
+  virtual void broadcast(void* buffer, size_t bytes) = 0;
 
   /// For a run that ends well. Without it the other ranks take this one for failed.
   virtual void close() = 0;

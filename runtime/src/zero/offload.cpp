@@ -6,7 +6,7 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "support/backends.h"
+#include "support/streams.h"
 
 namespace mezzo::detail {
 namespace {
@@ -33,16 +33,12 @@ void Transfer::start() {
     const c10::Device gpu = target.is_cpu() ? source.device() : target.device();
     if (!gpu.is_cpu() && !stream.current_stream()) {
       const c10::Stream own = copy_stream(gpu, target.is_cpu());
-      c10::Event produced(gpu.type());
-      produced.record(current_stream(gpu));
-      produced.block(own);
+      wait_for_stream(own, current_stream(gpu));
       stream.reset_stream(own);
     }
     target.copy_(source, /*non_blocking=*/true);
   }
-  if (!stream.current_stream()) return;
-  copied_.emplace(stream.current_stream()->device_type());
-  copied_->record(*stream.current_stream());
+  if (stream.current_stream()) copied_ = event_on(*stream.current_stream());
 }
 
 void Transfer::finish() {

@@ -1,11 +1,14 @@
 #include "zero/shared_pass.h"
 
+#include <c10/core/StreamGuard.h>
+
 #include <algorithm>
 #include <unordered_set>
 
 #include "mezzo/error.h"
 #include "ranks/collectives.h"
 #include "support/plain_ops.h"
+#include "support/streams.h"
 #include "training/graph_survey.h"
 #include "training/step_ledger.h"
 #include "zero/averaging.h"
@@ -90,6 +93,7 @@ bool SharedPass::on_any_rank(bool mine) const {
 void SharedPass::start(const at::Tensor& scale, bool as_they_come) {
   if (entries_.empty()) return;
   const PlainOps plain;
+  stream_ = current_stream(exchange().device());
   if (scale.defined()) factor_ = scale.reciprocal();
   std::vector<Share> shares;
   for (Entry& entry : entries_) {
@@ -127,6 +131,13 @@ void SharedPass::take(Entry& entry) {
                 " got a second gradient in one backward pass, after the first had left for the "
                 "other ranks.\nDo not call backward from inside another, or change a model's type "
                 "between forward and backward.");
+  }
+  // Autograd calls this on the stream of the parameter's forward op.
+  c10::OptionalStreamGuard on_own_stream;
+  if (const c10::Stream hooks = current_stream(stream_->device()); hooks != *stream_) {
+    wait_for_stream(*stream_, hooks);
+    record_stream(entry.parameter.grad(), *stream_);
+    on_own_stream.reset_stream(*stream_);
   }
   at::Tensor flat;
   if (entry.gradient) {

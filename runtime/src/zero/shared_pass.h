@@ -56,6 +56,8 @@ class SharedPass {
   bool found_overflow_ = false;
   std::vector<Entry> entries_;
   at::Tensor factor_;
+  /// The caller's. Buckets mix the gradients of all streams, so they are filled on this one.
+  std::optional<c10::Stream> stream_;
   std::optional<Reducer> reducer_;
   TwinBatchCheck twins_;
   /// Autograd has a thread for each device.

@@ -21,7 +21,9 @@ void Spread::acquire() {
     --users_;
     throw;
   }
-  if (users_ == 1 && !is_whole_on_each_rank()) window_.allow_pointers(true);
+  if (is_whole_on_each_rank()) return;
+  window_.admit_current_stream();
+  if (users_ == 1) window_.allow_pointers(true);
 }
 
 void Spread::release() {

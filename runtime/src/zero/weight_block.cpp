@@ -86,6 +86,7 @@ void WeightBlock::assign(WeightShard& shard, const at::Tensor& flat) {
   const std::lock_guard lock(window_mutex());
   arrival_.wait();
   if (is_gathered()) {
+    window_.admit_current_stream();
     const int64_t size = shard.partition.size();
     window_.memory().narrow(0, shard.offset, size).copy_(flat.narrow(0, 0, size));
   }

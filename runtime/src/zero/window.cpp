@@ -40,7 +40,14 @@ at::Tensor Window::stand_in(const at::Tensor& model, int64_t offset) const {
   return tensor;
 }
 
-void Window::open(at::Tensor memory) { memory_ = std::move(memory); }
+void Window::open(at::Tensor memory) {
+  memory_ = std::move(memory);
+  opened_on_.emplace(memory_.device());
+}
+
+void Window::admit_current_stream() {
+  if (opened_on_->admit_current_stream()) record_stream(memory_, current_stream(memory_.device()));
+}
 
 void Window::close() {
   allow_pointers(false);

@@ -8,7 +8,10 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <optional>
+
 #include "support/stand_in.h"
+#include "support/streams.h"
 
 namespace mezzo::detail {
 
@@ -25,8 +28,11 @@ class Window {
   /// With the sizes and strides of `model`.
   at::Tensor stand_in(const at::Tensor& model, int64_t offset = 0) const;
 
-  /// `memory` is flat, and at least as large as the window.
+  /// `memory` is flat, at least as large as the window, and was allocated on the current stream.
   void open(at::Tensor memory);
+  /// For each use of an open window. A model may run on several streams, and only the one that
+  /// opened the window is ordered after the gather that filled it.
+  void admit_current_stream();
   void close();
   /// Until it is told so, an open window still refuses: its memory may be on its way, or about to
   /// go.
@@ -39,6 +45,7 @@ class Window {
   c10::ScalarType type_;
   c10::Storage storage_;
   at::Tensor memory_;
+  std::optional<ProducerStream> opened_on_;
 };
 
 }  // namespace mezzo::detail

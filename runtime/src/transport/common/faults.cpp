@@ -6,6 +6,8 @@
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
+#include <iterator>
+#include <set>
 #include <sstream>
 #include <thread>
 
@@ -40,6 +42,21 @@ std::string name_ranks(const std::vector<int>& ranks) {
   }
   if (named < ranks.size()) text += " and " + std::to_string(ranks.size() - named) + " more";
   return text;
+}
+
+std::vector<int> ranks_not_in(const std::string& listed, int world_size) {
+  std::istringstream numbers(listed);
+  const std::set<int> present(std::istream_iterator<int>(numbers), {});
+  std::vector<int> missing;
+  for (int rank = 0; rank < world_size; ++rank) {
+    if (present.count(rank) == 0) missing.push_back(rank);
+  }
+  return missing;
+}
+
+std::string first_line(const std::exception& error) {
+  const std::string text = error.what();
+  return text.substr(0, text.find('\n'));
 }
 
 std::string stall_message(const std::string& suspects, const std::string& call, Seconds timeout) {

@@ -1,6 +1,7 @@
 // How a job that cannot go on is worded and ended.
 #pragma once
 
+#include <exception>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,11 @@ constexpr Seconds kSetUpTime{20};
 
 /// "rank 3", "ranks 1 and 3", or the first few and a count.
 std::string name_ranks(const std::vector<int>& ranks);
+
+/// The ranks of the job that are not among `listed`, which is numbers and spaces.
+std::vector<int> ranks_not_in(const std::string& listed, int world_size);
+/// LibTorch's errors go on with a stack trace.
+std::string first_line(const std::exception& error);
 
 /// `suspects` as name_ranks gives them, and `call` as in "all_gather".
 std::string stall_message(const std::string& suspects, const std::string& call, Seconds timeout);

@@ -67,13 +67,13 @@ class MpiTransport final : public Transport {
     finish(kExchange.name);
   }
 
-  void all_gather(void* rows, size_t row_bytes, Stream /*stream*/) override {
+  void all_gather(void* rows, size_t row_bytes) override {
     post_rows(kAllGather, static_cast<char*>(rows) + rank_ * row_bytes, 0, rows, row_bytes);
     finish(kAllGather.name);
   }
 
-  void reduce_scatter(const void* rows, void* terms, size_t row_elements, kernels::Dtype type,
-                      Stream /*stream*/) override {
+  void reduce_scatter(const void* rows, void* terms, size_t row_elements,
+                      kernels::Dtype type) override {
     const size_t row_bytes = row_elements * (type == kernels::Dtype::fp32 ? 4 : 2);
     const auto* source = static_cast<const char*>(rows);
     post_rows(kReduceScatter, source, row_bytes, terms, row_bytes);
@@ -84,7 +84,7 @@ class MpiTransport final : public Transport {
 
   int terms() const override { return size_; }
 
-  void broadcast(void* buffer, size_t bytes, Stream /*stream*/) override {
+  void broadcast(void* buffer, size_t bytes) override {
     for_each_piece(bytes, [&](size_t offset, int count) {
       check_mpi(MPI_Ibcast(static_cast<char*>(buffer) + offset, count, MPI_BYTE, 0, MPI_COMM_WORLD,
                            new_request()));

@@ -1,13 +1,16 @@
 #include "transport/nccl/job_store.h"
 
 #include <arpa/inet.h>
+#include <c10/util/ScopeExit.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstring>
+#include <sstream>
 #include <thread>
-#include <torch/csrc/distributed/c10d/TCPStore.hpp>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+#include <vector>
 
 #include "mezzo/error.h"
 #include "transport/common/faults.h"
@@ -17,6 +20,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
+constexpr Seconds kPollTime = 10ms;
+
 c10d::TCPStoreOptions store_options(uint16_t port, Seconds timeout) {
   c10d::TCPStoreOptions options;
   options.port = port;
@@ -25,6 +30,8 @@ c10d::TCPStoreOptions store_options(uint16_t port, Seconds timeout) {
   options.timeout = std::chrono::duration_cast<std::chrono::milliseconds>(timeout + 1min);
   return options;
 }
+
+std::vector<uint8_t> bytes_of(const std::string& text) { return {text.begin(), text.end()}; }
 
 // Left to itself, the store listens on every interface.
 void bind_to_loopback(c10d::TCPStoreOptions& options) {
@@ -46,22 +53,27 @@ void bind_to_loopback(c10d::TCPStoreOptions& options) {
   options.masterListenFd = listener;
 }
 
-// LibTorch's errors go on with a stack trace.
-std::string first_line(const std::exception& error) {
-  const std::string text = error.what();
-  return text.substr(0, text.find('\n'));
-}
-
 }  // namespace
+
+c10::intrusive_ptr<c10d::TCPStore> serve_store(const MeetingPoint& point, Seconds timeout) {
+  c10d::TCPStoreOptions options = store_options(point.port, timeout);
+  options.isServer = true;
+  try {
+    if (point.is_loopback()) bind_to_loopback(options);
+    return c10::make_intrusive<c10d::TCPStore>("127.0.0.1", options);
+  } catch (const std::exception& error) {
+    throw Error("rank 0 cannot listen on port " + std::to_string(point.port) + ": " +
+                first_line(error) + ".\nSet MASTER_PORT to a free one.");
+  }
+}
 
 template <class Request>
 auto JobStore::ask(const Request& request) {
   const std::lock_guard lock(mutex_);
   try {
     ++requests_and_answers_;
-    auto answer = request();
-    ++requests_and_answers_;
-    return answer;
+    const auto answered = c10::make_scope_exit([&] { ++requests_and_answers_; });
+    return request();
   } catch (const std::exception& error) {
     end_in_turn(keeper() + " has ended, or cannot be reached: " + first_line(error));
   }
@@ -71,10 +83,11 @@ JobStore::JobStore(const Joining& joining)
     : joining_(joining),
       launcher_(LauncherLink::open(joining)),
       point_(find_meeting_point(joining.place, launcher_.has_value())),
-      // torchrun's store outlives the ranks that it restarts.
-      prefix_("mezzo/" + text_variable("TORCHELASTIC_RESTART_COUNT") + "/"),
       guard_(100ms, [this] { end_if_silent(); }) {
-  if (joining.place.rank == 0 && !point_.is_torchruns) serve();
+  if (joining.place.rank == 0 && !point_.is_torchruns) {
+    store_ = serve_store(point_, joining.timeout);
+    point_.port = store_->getPort();
+  }
   if (launcher_) {
     const std::string address = launcher_->meet(point_.host + ":" + std::to_string(point_.port));
     const size_t colon = address.rfind(':');
@@ -82,28 +95,50 @@ JobStore::JobStore(const Joining& joining)
     point_.port = static_cast<uint16_t>(std::stoi(address.substr(colon + 1)));
   }
   if (!store_) connect();
-}
-
-JobStore::~JobStore() = default;
-
-void JobStore::serve() {
-  c10d::TCPStoreOptions options = store_options(point_.port, joining_.timeout);
-  options.isServer = true;
-  try {
-    if (point_.is_loopback()) bind_to_loopback(options);
-    store_ = std::make_unique<c10d::TCPStore>("127.0.0.1", options);
-  } catch (const std::exception& error) {
-    throw Error("rank 0 cannot listen on port " + std::to_string(point_.port) + ": " +
-                first_line(error) + ".\nSet MASTER_PORT to a free one.");
-  }
-  point_.port = store_->getPort();
+  join_attempt();
 }
 
 void JobStore::connect() {
   store_ = ask([&] {
-    return std::make_unique<c10d::TCPStore>(point_.host,
-                                            store_options(point_.port, joining_.timeout));
+    return c10::make_intrusive<c10d::TCPStore>(point_.host,
+                                               store_options(point_.port, joining_.timeout));
   });
+}
+
+// torchrun's store outlives the ranks that it restarts, and its agents do not count restarts alike.
+// So each process draws a number that no earlier one had, and rank 0's names the attempt. Rank 0
+// keeps posting it with the last number drawn: a post that is below a rank's own is an old one.
+void JobStore::join_attempt() {
+  const Place& place = joining_.place;
+  const int64_t own = add("drawn", 1);
+  int64_t attempt = own;
+  WaitClock clock;
+  for (int64_t covered = 0; place.rank != 0; std::this_thread::sleep_for(kPollTime)) {
+    append("attempt", "");
+    std::istringstream(get("attempt")) >> attempt >> covered;
+    if (covered >= own) break;
+    if (clock.read() <= joining_.timeout) continue;
+    end_process(stall_message(name_ranks({0}), "connect", joining_.timeout));
+  }
+
+  const std::string folder = std::to_string(attempt) + "/";
+  append(folder + "joined", std::to_string(place.rank) + " ");
+  for (add(folder + "count", 1); add(folder + "count", 0) < place.world_size;) {
+    if (place.rank == 0) {
+      const std::string post = std::to_string(own) + " " + std::to_string(add("drawn", 0));
+      ask([&] { store_->set(prefix_ + "attempt", bytes_of(post)); });
+    }
+    std::this_thread::sleep_for(kPollTime);
+    if (clock.read() <= joining_.timeout) continue;
+    const std::vector<int> missing = ranks_not_in(get(folder + "joined"), place.world_size);
+    if (!missing.empty())
+      end_process(stall_message(name_ranks(missing), "connect", joining_.timeout));
+  }
+  prefix_ += folder;
+}
+
+c10::intrusive_ptr<c10d::Store> JobStore::for_process_group() {
+  return c10::make_intrusive<c10d::PrefixStore>(prefix_, ask([&] { return store_->clone(); }));
 }
 
 std::string JobStore::keeper() const { return point_.is_torchruns ? "torchrun" : "rank 0"; }
@@ -117,45 +152,20 @@ void JobStore::end_if_silent() {
   end_process(stall_message(keeper(), "a call to its store at " + address, joining_.timeout));
 }
 
-void JobStore::set(const std::string& key, const std::string& value) {
-  ask([&] {
-    store_->set(prefix_ + key, std::vector<uint8_t>(value.begin(), value.end()));
-    return true;
-  });
+void JobStore::append(const std::string& key, const std::string& value) {
+  ask([&] { store_->append(prefix_ + key, bytes_of(value)); });
 }
 
-std::optional<std::string> JobStore::find(const std::string& key) {
-  return ask([&]() -> std::optional<std::string> {
-    if (!store_->check({prefix_ + key})) return std::nullopt;
-    return store_->get_to_str(prefix_ + key);
-  });
+std::string JobStore::get(const std::string& key) {
+  return ask([&] { return store_->get_to_str(prefix_ + key); });
+}
+
+void JobStore::erase(const std::string& key) {
+  ask([&] { store_->deleteKey(prefix_ + key); });
 }
 
 int64_t JobStore::add(const std::string& counter, int64_t amount) {
   return ask([&] { return store_->add(prefix_ + counter, amount); });
-}
-
-std::vector<std::string> JobStore::gather(const std::string& topic, const std::string& mine) {
-  const int ranks = joining_.place.world_size;
-  const auto key_of = [&](int rank) { return topic + "/" + std::to_string(rank); };
-  set(key_of(joining_.place.rank), mine);
-  add(topic, 1);
-  for (WaitClock clock; add(topic, 0) < ranks; std::this_thread::sleep_for(20ms)) {
-    if (clock.read() <= joining_.timeout) continue;
-    std::vector<int> missing;
-    for (int rank = 0; rank < ranks; ++rank) {
-      if (!find(key_of(rank))) missing.push_back(rank);
-    }
-    if (missing.empty()) break;
-    end_process(stall_message(name_ranks(missing), "connect", joining_.timeout));
-  }
-  std::vector<std::string> keys(ranks);
-  for (int rank = 0; rank < ranks; ++rank) keys[rank] = prefix_ + key_of(rank);
-  std::vector<std::string> all;
-  for (const std::vector<uint8_t>& value : ask([&] { return store_->multiGet(keys); })) {
-    all.emplace_back(value.begin(), value.end());
-  }
-  return all;
 }
 
 void JobStore::leave() {
@@ -165,7 +175,7 @@ void JobStore::leave() {
     if (clock.read() > joining_.timeout) {
       end_process(stall_message("another rank", "close", joining_.timeout));
     }
-    std::this_thread::sleep_for(5ms);
+    std::this_thread::sleep_for(kPollTime);
   }
   if (launcher_) launcher_->leave();
 }

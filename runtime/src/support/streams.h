@@ -1,0 +1,41 @@
+// A GPU runs its streams side by side, and LibTorch gives freed memory straight back to the stream
+// that allocated it. So a tensor that passes to another stream needs two things: that stream must
+// wait for the values, and the allocator must wait for that stream. The CPU has one stream.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <c10/core/Event.h>
+#include <c10/core/Stream.h>
+
+#include <vector>
+
+namespace mezzo::detail {
+
+c10::Stream current_stream(c10::Device device);
+/// Another stream of a GPU, whose work goes ahead of the usual ones'.
+c10::Stream side_stream(c10::Device device);
+
+/// Marks the work that a GPU's `stream` has been given so far.
+c10::Event event_on(c10::Stream stream);
+/// What `consumer` is given from now on runs after what `producer` has been given so far.
+void wait_for_stream(c10::Stream consumer, c10::Stream producer);
+/// Once `tensor` is freed, its memory is not reused until `stream` has caught up.
+void record_stream(const at::Tensor& tensor, c10::Stream stream);
+
+/// The stream that computes some values, and the others that have waited for it.
+class ProducerStream {
+ public:
+  /// The device's current one.
+  explicit ProducerStream(c10::Device device) : stream_(current_stream(device)) {}
+
+  c10::Stream get() const { return stream_; }
+  bool is_current() const;
+  /// Lets the current stream read the values. Returns whether it had to be told to wait.
+  bool admit_current_stream();
+
+ private:
+  c10::Stream stream_;
+  std::vector<c10::Stream> consumers_;
+};
+
+}  // namespace mezzo::detail

@@ -1,0 +1,79 @@
+// The NCCL plugin with a process group that needs no GPU: its collectives go through the store. So
+// the code around ProcessGroupNCCL runs on any machine. STAND_IN_GPUS has a letter for each rank's
+// card, and by default each has its own.
+
+#include <atomic>
+#include <chrono>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "transport/nccl/group_transport.h"
+
+namespace mezzo::test {
+namespace {
+
+using Work = c10::intrusive_ptr<c10d::Work>;
+
+class StoreGroup final : public c10d::Backend {
+ public:
+  StoreGroup(c10::intrusive_ptr<c10d::Store> store, const transport::Joining& joining)
+      : Backend(joining.place.rank, joining.place.world_size),
+        store_(std::move(store)),
+        timeout_(joining.timeout) {}
+
+  Work _allgather_base(at::Tensor& all, at::Tensor& own,
+                       const c10d::AllgatherOptions& /*options*/) override {
+    all.copy_(of_each_rank(own).flatten());
+    return {};
+  }
+
+  Work _reduce_scatter_base(at::Tensor& sum, at::Tensor& rows,
+                            const c10d::ReduceScatterOptions& /*options*/) override {
+    sum.copy_(of_each_rank(rows).sum(0).chunk(size_)[rank_]);
+    return {};
+  }
+
+  Work broadcast(std::vector<at::Tensor>& tensors, const c10d::BroadcastOptions& options) override {
+    tensors[0].copy_(of_each_rank(tensors[0])[options.rootRank]);
+    return {};
+  }
+
+  c10d::ErrorType getError() override { return error_; }
+
+ private:
+  // As in ProcessGroupNCCL, a time-out only sets the error, and the caller stays stuck.
+  at::Tensor of_each_rank(const at::Tensor& own) {
+    const std::string call = "call/" + std::to_string(++calls_) + "/";
+    const auto* bytes = static_cast<const uint8_t*>(own.const_data_ptr());
+    store_->set(call + std::to_string(rank_), std::vector<uint8_t>(bytes, bytes + own.nbytes()));
+    transport::WaitClock clock;
+    for (store_->add(call, 1); store_->add(call, 0) < size_; transport::pause_after(clock.read())) {
+      if (clock.read() > timeout_) error_ = c10d::ErrorType::TIMEOUT;
+    }
+    std::vector<at::Tensor> all;
+    for (int rank = 0; rank < size_; ++rank) {
+      std::vector<uint8_t> theirs = store_->get(call + std::to_string(rank));
+      all.push_back(at::from_blob(theirs.data(), own.sizes(), own.options()).clone());
+    }
+    return at::stack(all);
+  }
+
+  c10::intrusive_ptr<c10d::Store> store_;
+  transport::Seconds timeout_;
+  int64_t calls_ = 0;
+  std::atomic<c10d::ErrorType> error_ = c10d::ErrorType::SUCCESS;
+};
+
+}  // namespace
+}  // namespace mezzo::test
+
+mezzo::transport::Transport* mezzo_join(const mezzo::transport::Joining& joining) {
+  const std::string gpus = mezzo::transport::text_variable("STAND_IN_GPUS");
+  const int rank = joining.place.rank;
+  return new mezzo::transport::GroupTransport(
+      joining, c10::kCPU, gpus.empty() ? std::to_string(rank) : gpus.substr(rank, 1),
+      [&](c10::intrusive_ptr<c10d::Store> store) {
+        return c10::make_intrusive<mezzo::test::StoreGroup>(std::move(store), joining);
+      });
+}

@@ -1,0 +1,68 @@
+// A model that runs part of its work on a second stream. On the CPU that part runs in line.
+#include <c10/core/StreamGuard.h>
+
+#include "on_ranks.h"
+#include "support/streams.h"
+
+namespace mezzo::test::zero {
+namespace {
+
+using torch::autograd::AutogradContext;
+using torch::autograd::variable_list;
+
+/// Keeps the current stream busy for far longer than the rest of a pass takes.
+void hold_up(torch::Device device) {
+  if (device.is_cpu()) return;
+  const Tensor square =
+      torch::zeros({4096, 4096}, torch::TensorOptions(device).dtype(torch::kDouble));
+  square.mm(square).mm(square);
+}
+
+/// The identity, with a late gradient.
+struct Late : torch::autograd::Function<Late> {
+  static Tensor forward(AutogradContext* /*context*/, const Tensor& x) { return x.clone(); }
+
+  static variable_list backward(AutogradContext* /*context*/, const variable_list& gradients) {
+    hold_up(gradients[0].device());
+    return {gradients[0].clone()};
+  }
+};
+
+/// The second stream reads its weight late, while the first goes through several others that could
+/// take that memory. In backward nothing makes the first wait for the second's gradient.
+struct TwoStreams : nn::Module {
+  Tensor forward(const Tensor& x) {
+    const c10::Stream first = detail::current_stream(x.device());
+    if (!second) second = x.is_cpu() ? first : detail::side_stream(x.device());
+    Tensor aside;
+    detail::wait_for_stream(*second, first);
+    detail::record_stream(x, *second);
+    {
+      const c10::StreamGuard on_second(*second);
+      hold_up(x.device());
+      aside = Late::apply(beside(x.detach()).tanh());
+    }
+    const Tensor ahead = layers->forward(x);
+    detail::wait_for_stream(first, *second);
+    detail::record_stream(aside, first);
+    return ahead + aside;
+  }
+
+  nn::Linear beside = register_module("beside", nn::Linear(kWidth, kWidth));
+  nn::Sequential layers = register_module("layers", deep_layers(3, kWidth));
+  std::optional<c10::Stream> second;
+};
+
+class Streams : public OnRanks {};
+
+TEST_P(Streams, ABranchOnASecondStreamTrainsAsInLibTorch) {
+  make_middle = [] { return nn::Sequential(std::make_shared<TwoStreams>()); };
+  start();
+  train_both(0, 4);
+  EXPECT_TRUE(followed());
+}
+
+MEZZO_TEST_EACH_LAYOUT(Streams, "converted", "engine");
+
+}  // namespace
+}  // namespace mezzo::test::zero
