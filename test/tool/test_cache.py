@@ -49,6 +49,8 @@ def write(path, text):
 class Project:
     def __init__(self, tidy):
         self.tidy = tidy
+        self.seen = Path("seen")
+        self.seen.mkdir()
         shutil.copytree(STANDIN, "library")
         write("library/torch/inner.h", INNER)
         with open("library/torch/torch.h", "a") as umbrella:
@@ -72,9 +74,13 @@ class Project:
         assert self.uses_cache(**how)
         return "mezzo::step" in self.run("--diff", **how).stdout
 
-    @staticmethod
-    def entries():
-        return {file: file.stat().st_ino for file in Path("cache").glob("*") if not file.suffix}
+    def entries(self):
+        """A link keeps each inode alive, so that no later file can have its number."""
+        found = {file: file.stat().st_ino for file in Path("cache").glob("*") if not file.suffix}
+        for file, inode in found.items():
+            if not (self.seen / str(inode)).exists():
+                os.link(file, self.seen / str(inode))
+        return found
 
 
 @pytest.fixture
@@ -216,14 +222,20 @@ def test_a_new_header_on_the_search_path_rebuilds_it(project, name):
     assert not project.trains()
 
 
+def flipped(data, at):
+    """Not a fixed value, which the byte may have already."""
+    return data[:at] + bytes([data[at] ^ 0xFF]) + data[at + 1 :]
+
+
 @pytest.mark.parametrize(
     "damage",
     [
         lambda data: b"",
         lambda data: data[:-1],
-        lambda data: data[:5000] + bytes([data[5000] ^ 1]) + data[5001:],
-        lambda data: data[:-20] + b"\xff" + data[-19:],
+        lambda data: flipped(data, 5000),
+        lambda data: flipped(data, -20),
     ],
+    ids=["empty", "cut short", "in the headers", "in the trailer"],
 )
 def test_a_damaged_entry_is_rebuilt(project, damage):
     assert project.trains()
