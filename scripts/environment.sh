@@ -18,28 +18,20 @@ environment_spec() {
   esac
 }
 
-find_package_manager() {
-  local name
-  for name in micromamba mamba conda; do
-    type -P "$name" && return
-  done
-  # `conda init` and `micromamba shell init` define shell functions, which a script cannot see.
-  for name in "${MAMBA_EXE:-}" "${CONDA_EXE:-}"; do
-    [[ -x "$name" ]] && echo "$name" && return
-  done
-  fail "found none of micromamba, mamba or conda. Install one, then run this again.
-micromamba is a single binary: https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html"
-}
-
 create_environment() {
-  local prefix=$1 spec=$2 manager
-  manager=$(find_package_manager) || exit
+  local prefix=$1 spec=$2 scripts bootstrap=$1.bootstrap
+  scripts=$(dirname "${BASH_SOURCE[0]}")
+  python3 -c 'import sys, pip; sys.exit(sys.version_info < (3, 10))' 2>/dev/null ||
+    fail "this needs Python 3.10 or later as python3, with pip. On Debian: apt install python3-pip"
   echo "dev: creating the $MEZZO_DEVICE environment in $prefix (first use only)" >&2
-  rm -rf "$prefix"
+  rm -rf "$prefix" "$bootstrap"
   echo "$spec" >"$prefix.yml"
-  CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true \
-    "$manager" env create --quiet --prefix "$prefix" --file "$prefix.yml" </dev/null ||
-    fail "$manager could not create the environment"
+  PIP_ROOT_USER_ACTION=ignore python3 -m pip install --quiet --target "$bootstrap" \
+    --requirement "$scripts/bootstrap-requirements.txt" </dev/null ||
+    fail "pip could not install py-rattler"
+  PYTHONPATH=$bootstrap python3 "$scripts/create_environment.py" "$prefix.yml" "$prefix" </dev/null ||
+    fail "could not create the environment"
+  rm -rf "$bootstrap"
   touch "$prefix/.complete"
 }
 
@@ -48,10 +40,9 @@ enter_environment() {
   local spec prefix script
   export MEZZO_DEVICE=${MEZZO_DEVICE:-$(detect_device)}
   spec=$(environment_spec "$1") || exit
-  # With no GPU to ask, the solver and the compiler have to be told what to build for.
+  # With no GPU to ask, the solver has to be told what the driver would serve.
   if [[ "$MEZZO_DEVICE" == cuda && "$(detect_device)" == cpu ]]; then
     export CONDA_OVERRIDE_CUDA=${CONDA_OVERRIDE_CUDA:-13.0}
-    export TORCH_CUDA_ARCH_LIST=${TORCH_CUDA_ARCH_LIST:-8.0}
   fi
   # The name follows the contents, so an edited environment.yml gets a new environment.
   prefix=${MEZZO_ENV_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/mezzo}/$MEZZO_DEVICE-$(cksum <<<"$spec" | cut -d' ' -f1)

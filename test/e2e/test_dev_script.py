@@ -1,4 +1,4 @@
-"""./dev, with stand-ins for the package managers."""
+"""./dev, with a stand-in for the Python that creates its environments."""
 
 import os
 import shutil
@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from scripts.environments import variables_alone_inside
 from scripts.workspace import ROOT
 
 TOOLS = [
@@ -23,10 +24,11 @@ TOOLS = [
     "touch",
 ]
 
-# Keeps the specification that it was given, and is noisy on stdout, as real managers are.
-MANAGER = """#!/bin/sh
+# Keeps the specification that it was given, and is noisy on stdout, as installers are.
+PYTHON = """#!/bin/sh
+case "$1" in -*) exit 0 ;; esac
 echo "solving"
-mkdir -p "$5" && cp "$7" "$5/spec.yml"
+mkdir -p "$3" && cp "$2" "$3/spec.yml"
 """
 
 
@@ -49,15 +51,15 @@ def dev(tmp_path):
     return call
 
 
-def test_with_no_package_manager_it_says_what_to_install(dev):
-    result = dev("test", programs={})
+@pytest.mark.parametrize("programs", [{}, {"python3": "#!/bin/sh\nexit 1"}], ids=["none", "unfit"])
+def test_with_no_fit_python_it_says_what_to_install(dev, programs):
+    result = dev("test", programs=programs)
     assert result.returncode == 1
-    assert "micromamba, mamba or conda" in result.stderr
+    assert "Python 3.10 or later as python3, with pip" in result.stderr
 
 
-@pytest.mark.parametrize("manager", ["micromamba", "mamba", "conda"])
-def test_run_sets_up_once_and_leaves_stdout_to_the_command(dev, tmp_path, manager):
-    first = dev("run", "printenv", "CONDA_PREFIX", programs={manager: MANAGER})
+def test_run_sets_up_once_and_leaves_stdout_to_the_command(dev, tmp_path):
+    first = dev("run", "printenv", "CONDA_PREFIX", programs={"python3": PYTHON})
     (environment,) = (tmp_path / ".cache" / "mezzo").glob("*/")
     assert first.stdout == f"{environment}\n"
     assert "solving" in first.stderr
@@ -66,21 +68,21 @@ def test_run_sets_up_once_and_leaves_stdout_to_the_command(dev, tmp_path, manage
 
 
 def test_a_failed_set_up_is_tried_again(dev):
-    assert dev("run", "cat", "/dev/null", programs={"conda": "#!/bin/sh\nexit 3"}).returncode == 1
-    assert "solving" in dev("run", "cat", "/dev/null", programs={"conda": MANAGER}).stderr
+    assert dev("run", "cat", "/dev/null", programs={"python3": PYTHON + "exit 3"}).returncode == 1
+    assert "solving" in dev("run", "cat", "/dev/null", programs={"python3": PYTHON}).stderr
 
 
 def test_a_gpu_selects_the_cuda_environment(dev):
-    programs = {"conda": MANAGER, "nvidia-smi": "#!/bin/sh\necho 'GPU 0: a card'"}
+    programs = {"python3": PYTHON, "nvidia-smi": "#!/bin/sh\necho 'GPU 0: a card'"}
     spec = dev("run", "bash", "-c", 'cat "$CONDA_PREFIX/spec.yml"', programs=programs).stdout
     assert "\n  - cuda-nvcc\n" in spec
     assert "cpu_mkl" not in spec
 
 
 def test_the_conda_package_is_built_in_an_environment_of_its_own(dev):
-    rattler = 'mkdir "$5/bin"; cp "$(dirname "$0")/says" "$5/bin/rattler-build"\n'
+    rattler = 'mkdir "$3/bin"; cp "$(dirname "$0")/says" "$3/bin/rattler-build"\n'
     programs = {
-        "conda": MANAGER + rattler,
+        "python3": PYTHON + rattler,
         "says": '#!/bin/sh\necho "$@"; cat "${0%/bin/*}/spec.yml"',
     }
     result = dev("package", "--conda", "--variant", "libtorch_version=2.10.*", programs=programs)
@@ -88,3 +90,23 @@ def test_the_conda_package_is_built_in_an_environment_of_its_own(dev):
     assert arguments.startswith(f"build --recipe {ROOT}/packaging/conda --channel conda-forge ")
     assert arguments.endswith(" --variant libtorch_version=2.10.*")
     assert spec == (ROOT / "packaging" / "environment.yml").read_text()
+
+
+def create_environment(tmp_path, *dependencies):
+    spec = tmp_path / "spec.yml"
+    spec.write_text(f"channels: [conda-forge, nodefaults]\ndependencies: {list(dependencies)}\n")
+    return variables_alone_inside(spec, tmp_path / "environments")
+
+
+@pytest.mark.full
+def test_a_real_environment_has_its_conda_and_pip_packages(tmp_path):
+    variables = create_environment(tmp_path, "python=3.12", "pip", {"pip": ["pyyaml"]})
+    where = ["python", "-c", "import yaml; print(yaml.__file__)"]
+    assert subprocess.check_output(where, env=variables, text=True).startswith(str(tmp_path))
+
+
+@pytest.mark.full
+def test_a_package_that_cannot_be_had_is_named(tmp_path, capfd):
+    with pytest.raises(SystemExit):
+        create_environment(tmp_path, "zlib=999")
+    assert "zlib 999" in capfd.readouterr().err
