@@ -10,9 +10,11 @@ import projection
 import scaling
 import tidy
 import zero
+import zoo
 
 TINY_GPT = [1, 64, 1, 8]
 PARTS = {
+    "zoo": "seven models beside LibTorch and torch.compile, with their kernels",
     "precision": "a GPT beside LibTorch and PyTorch",
     "models": "a ResNet, an LSTM and a tiny MLP beside LibTorch",
     "fusions": "the gain from each",
@@ -41,6 +43,7 @@ def parse_arguments() -> argparse.Namespace:
         help="leave out PyTorch and DeepSpeed, which are otherwise installed on first use",
     )
     parser.add_argument("--tiny", action="store_true", help="use tiny models, to see that all runs")
+    parser.add_argument("--model", choices=zoo.ZOO, action="append", help="for zoo; default: all")
     parser.add_argument("--ranks", type=int, default=2, help="for zero; default: 2")
     parser.add_argument(
         "--stage", type=int, choices=range(4), action="append", help="for zero; default: all"
@@ -61,6 +64,9 @@ def run_part(part: str, arguments: argparse.Namespace) -> None:
     build, rounds, tiny = arguments.build_dir, arguments.rounds, arguments.tiny
     shape = arguments.shape or (TINY_GPT if tiny else [])
     match part:
+        case "zoo":
+            names = arguments.model or zoo.ZOO
+            zoo.compare(build, rounds, tiny, names, with_python=not arguments.no_python)
         case "precision":
             precision.compare(build, shape, rounds, tiny, with_python=not arguments.no_python)
         case "models":

@@ -13,6 +13,8 @@ from scripts.workspace import Workspace, has_gpu, print_table, read_figures
 HERE = Path(__file__).resolve().parent
 CONVERTED = ["plain", "gpt_ranks"]
 WITHOUT_MEZZO = ["libtorch", "limits"]
+# Huge pages for LibTorch's tensors. Without them page faults can take half of a peer's step on a CPU.
+PEER_VARIABLES = {"THP_MEM_ALLOC_ENABLE": "1"}
 # Each figure's heading and format.
 COLUMNS = {
     "step_ms": ("step, ms", ".3f"),
@@ -33,6 +35,14 @@ class Contender:
 
     def median(self, figure: str) -> float:
         return statistics.median(figures[figure] for figures in self.rounds)
+
+
+class Program(Contender):
+    """A command whose last line has its figures."""
+
+    def __init__(self, label: str, command: Sequence[object], variables: Mapping[str, str]) -> None:
+        self.variables = dict(variables)
+        super().__init__(label, lambda: figures_of(command, self.variables))
 
 
 def run(
@@ -86,12 +96,16 @@ def show_medians(contenders: Sequence[Contender], *figures: str) -> None:
     show_table(rows)
 
 
+def sources_of(name: str) -> list[Path]:
+    return [HERE / f"{name}.cpp", *sorted(HERE.glob("*.h"))]
+
+
 def build(mezzo_build: Path, *names: str) -> Workspace:
     """Builds NAME.cpp for each name. The plain fp32 programs are converted first."""
     workspace = Workspace(mezzo_build / "bench", mezzo_build)
     for name in names:
         libraries = "" if name in WITHOUT_MEZZO else "mezzo::runtime"
-        workspace.add(name, [HERE / f"{name}.cpp", *sorted(HERE.glob("*.h"))], libraries)
+        workspace.add(name, sources_of(name), libraries)
     workspace.configure(
         "-DCMAKE_BUILD_TYPE=Release", f"-DCMAKE_CXX_FLAGS={'-DWITH_CUDA' if has_gpu() else ''}"
     )

@@ -1,4 +1,4 @@
-"""gpt.h and measure.h, for the Python peers. It runs in peer-environment.yml."""
+"""gpt.h and measure.h, for the Python peers."""
 
 import os
 import resource
@@ -69,8 +69,7 @@ class Timing(NamedTuple):
     median: float
 
 
-def time_steps(work: Callable[[], None]) -> Timing:
-    steps = 10 if ON_GPU else 1
+def time_steps(work: Callable[[], None], steps: int = 10 if ON_GPU else 1) -> Timing:
     first = milliseconds_of(work, 1)
     milliseconds_of(work, steps - 1)
     return Timing(first, statistics.median(milliseconds_of(work, steps) / steps for _ in range(5)))

@@ -1,6 +1,6 @@
 // What a LibTorch user has without mezzo: fp32, TF32, or hand-written AMP.
-// Usage: libtorch fp32|tf32|amp STEPS_PER_SAMPLE WORKLOAD...
-// On the GPU amp is fp16 with a loss scale. On the CPU it is bf16.
+// Usage: libtorch fp32|tf32|bf16|fp16 STEPS_PER_SAMPLE WORKLOAD...
+// fp16 has a loss scale.
 #include <ATen/autocast_mode.h>
 
 #include "workloads.h"
@@ -16,7 +16,8 @@ bool oneDnnLacksBf16() {
 int main(int argc, char** argv) {
   if (argc < 4) return 2;
   const std::string mode = argv[1];
-  const bool amp = mode == "amp", scaled = amp && kDevice == torch::kCUDA;
+  const bool scaled = mode == "fp16", amp = scaled || mode == "bf16";
+  at::autocast::set_autocast_dtype(kDevice, scaled ? torch::kHalf : torch::kBFloat16);
   at::globalContext().setAllowTF32CuBLAS(mode == "tf32");
   // Autocast would give oneDNN a bf16 LSTM even on a CPU where it has none, and that throws.
   if (amp && oneDnnLacksBf16()) at::globalContext().setUserEnabledMkldnn(false);
@@ -55,5 +56,7 @@ int main(int argc, char** argv) {
   };
   const Timing timing = timeSteps(step, std::stoi(argv[2]));
   const double peak = peakGiB();
-  report(timing, updateMilliseconds(update), idle, peak, loss);
+  const auto lastLoss = loss.item<double>();
+  traceIfAsked(step);
+  report(timing, updateMilliseconds(update), idle, peak, lastLoss);
 }

@@ -1,11 +1,14 @@
 // The benchmark's device, clock and memory gauge. With -DWITH_CUDA the device is the GPU.
 #pragma once
 
+#include <torch/csrc/autograd/profiler_kineto.h>
 #include <torch/torch.h>
 
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
+#include <cstdlib>
+#include <set>
 
 #ifdef WITH_CUDA
 #include <c10/cuda/CUDACachingAllocator.h>
@@ -66,7 +69,24 @@ double updateMilliseconds(Update update) {
   return timeSteps([&] { update(limit *= 0.9); }).median;
 }
 
-inline void report(const Timing& step, double update, double idle, double peak, const torch::Tensor& loss) {
+// Profiles one more step, if BENCH_TRACE names a file for it.
+template <class Work>
+void traceIfAsked(Work work) {
+  const char* file = std::getenv("BENCH_TRACE");
+  if (file == nullptr) return;
+  namespace profiler = torch::autograd::profiler;
+  using torch::profiler::impl::ActivityType;
+  const torch::profiler::impl::ProfilerConfig config(torch::profiler::impl::ProfilerState::KINETO);
+  std::set activities{ActivityType::CPU};
+  if (kDevice == torch::kCUDA) activities.insert(ActivityType::CUDA);
+  profiler::prepareProfiler(config, activities);
+  profiler::enableProfiler(config, activities);
+  work();
+  synchronize();
+  profiler::disableProfiler()->save(file);
+}
+
+inline void report(const Timing& step, double update, double idle, double peak, double loss) {
   std::printf("first_ms %.4f step_ms %.4f update_ms %.4f idle_gib %.5f peak_gib %.5f loss %.4f\n", step.first,
-              step.median, update, idle, peak, loss.item<double>());
+              step.median, update, idle, peak, loss);
 }

@@ -26,7 +26,7 @@ def compare(mezzo_build: Path, rounds: int, tiny: bool) -> None:
     trios = {
         workload: (
             rig.libtorch(f"{workload}, LibTorch fp32", workload, "fp32"),
-            rig.libtorch(f"{workload}, hand-written AMP", workload, "amp"),
+            rig.libtorch(f"{workload}, hand-written AMP", workload, rig.precision),
             rig.mezzo(f"{workload}, mezzo {rig.precision}", workload),
         )
         for workload in map(rig.choose, MODELS)

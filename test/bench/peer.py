@@ -1,5 +1,6 @@
 """Installs PyTorch and real DeepSpeed on first use, and runs the Python peers with them."""
 
+import importlib.util
 import os
 import subprocess
 import sys
@@ -8,7 +9,8 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from contest import HERE, Figures, figures_of
+from contest import HERE, PEER_VARIABLES, Program
+from rig import Workload
 
 from scripts.environments import variables_inside
 from scripts.workspace import has_gpu, run_quietly
@@ -34,18 +36,23 @@ class PyTorch:
     """`scratch` gets all of torch.compile's caches, so the first run is a cold one."""
 
     def __init__(self, scratch: str) -> None:
+        # Where this Python has torch, as on a GPU host, that is the LibTorch of the build.
+        self._python = Path(sys.executable)
+        self._environment = {"DS_ACCELERATOR": "cuda" if has_gpu() else "cpu"}
+        if not importlib.util.find_spec("torch"):
+            self._environment = peer_environment()
+            self._python = Path(self._environment["CONDA_PREFIX"]) / "bin" / "python"
         caches = ["TMPDIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"]
-        self._environment = peer_environment() | dict.fromkeys(caches, scratch)
-        self._python = Path(self._environment["CONDA_PREFIX"]) / "bin" / "python"
+        self._environment |= PEER_VARIABLES | dict.fromkeys(caches, scratch)
 
-    def run(self, mode: str, shape: Sequence[int]) -> Figures:
-        command = [self._python, HERE / "gpt_pytorch.py", mode, *shape]
-        return figures_of(command, self._environment)
+    def contender(self, label: str, mode: str, precision: str, workload: Workload) -> Program:
+        command = [self._python, HERE / "pytorch.py", mode, precision, *workload.words]
+        return Program(label, command, self._environment)
 
 
 class DeepSpeed:
     def __init__(self) -> None:
-        self._environment = peer_environment()
+        self._environment = peer_environment() | PEER_VARIABLES
         self._python = Path(self._environment["CONDA_PREFIX"]) / "bin" / "python"
         self._gpus = len(run_quietly(["nvidia-smi", "-L"]).splitlines()) if has_gpu() else 0
 

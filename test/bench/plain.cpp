@@ -59,9 +59,11 @@ int main(int argc, char** argv) {
   };
   const Timing timing = timeSteps(step, std::stoi(argv[2]));
   const double peak = peakGiB();
+  const auto lastLoss = loss.item<double>();
+  traceIfAsked(step);
   const double updateAlone = updateMilliseconds([&](double limit) {
     lossThatHandsBack(parameters).backward();
     update(limit);
   });
-  report(timing, updateAlone, idle, peak, loss);
+  report(timing, updateAlone, idle, peak, lastLoss);
 }

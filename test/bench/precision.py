@@ -3,11 +3,18 @@
 import statistics
 import tempfile
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 
 import limits
-from contest import Contender, figures_of, ratio_cells, show_medians, show_table, take_turns
+from contest import (
+    PEER_VARIABLES,
+    Contender,
+    figures_of,
+    ratio_cells,
+    show_medians,
+    show_table,
+    take_turns,
+)
 from peer import PyTorch
 from rig import CPU_GPT, EMULATED_GPT, GPU_GPT, Rig, Workload
 
@@ -31,11 +38,11 @@ GPU_TARGETS: Mapping[tuple[int, ...], Targets] = {
 
 
 def peers_of(rig: Rig, gpt: Workload, pytorch: PyTorch | None) -> list[Contender]:
-    modes = {FP32: "fp32", **({TF32: "tf32"} if rig.on_gpu else {}), AMP: "amp"}
-    peers = [rig.libtorch(label, gpt, mode) for label, mode in modes.items()]
+    modes = {FP32: "fp32", **({TF32: "tf32"} if rig.on_gpu else {}), AMP: rig.precision}
+    peers: list[Contender] = [rig.libtorch(label, gpt, mode) for label, mode in modes.items()]
     if pytorch:
         for label, mode in {EAGER: "eager", COMPILE: "compile"}.items():
-            peers.append(Contender(label, partial(pytorch.run, mode, gpt.sizes)))
+            peers.append(pytorch.contender(label, mode, rig.precision, gpt))
     return peers
 
 
@@ -77,7 +84,7 @@ def compare_at(rig: Rig, shape: tuple[int, ...], rounds: int, with_python: bool)
     with tempfile.TemporaryDirectory() as scratch:
         peers = peers_of(rig, gpt, PyTorch(scratch) if with_python else None)
         ours = rig.mezzo(f"mezzo {rig.precision}", gpt)
-        device = rig.contender("limits", "limits", rig.precision)
+        device = rig.contender("limits", "limits", rig.precision, **PEER_VARIABLES)
         take_turns([*peers, ours, device], rounds)
 
     targets = (GPU_TARGETS if rig.on_gpu else CPU_TARGETS).get(shape, {})

@@ -1,11 +1,11 @@
 """Runs the workloads of workloads.h in one process: converted by mezzo-tidy, or in LibTorch."""
 
-import os
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from contest import Contender, build, figures_of, run
+from contest import PEER_VARIABLES, Program, build, run
 
 from scripts.workspace import has_gpu
 
@@ -44,17 +44,23 @@ class Rig:
     def __init__(self, mezzo_build: Path, tiny: bool, *programs: str) -> None:
         self.workspace = build(mezzo_build, "plain", *programs)
         self.on_gpu = has_gpu()
-        # The type that the hand-written peer uses.
-        self.precision = os.environ.get("MEZZO_PRECISION") or ("fp16" if self.on_gpu else "bf16")
+        self._tiny = tiny
+        announcement = self._announcement({})
+        # What a user gets: MEZZO_PRECISION, or else what suits the hardware.
+        self.default_precision: str = re.findall(r"precision (\w+)", announcement)[0]
+        # For the parts that are about 16 bits, even where they are emulated.
+        self.precision = "bf16" if self.default_precision == "fp32" else self.default_precision
         self.variables = {"MEZZO_PRECISION": self.precision}
-        trial = [self.workspace.program("plain"), "step", *Workload("mlp", (1, 16, 1)).words]
-        announcement = run(trial, self.variables).stderr
-        print(announcement, end="")
-        self.emulated = "emulates" in announcement
+        self.emulated = "emulates" in self._announcement(self.variables)
         self.at_full_size = not (tiny or self.emulated)
+        print(announcement, end="")
 
-    def choose(self, sized: Sized) -> Workload:
-        if not self.at_full_size:
+    def _announcement(self, variables: Mapping[str, str]) -> str:
+        trial = [self.workspace.program("plain"), "step", *Workload("mlp", (1, 16, 1)).words]
+        return run(trial, variables).stderr
+
+    def choose(self, sized: Sized, precision: str = "") -> Workload:
+        if self._tiny or (self.emulated and precision != "fp32"):
             return sized.tiny
         return sized.gpu if self.on_gpu else sized.cpu
 
@@ -65,12 +71,11 @@ class Rig:
 
     def mezzo(
         self, label: str, workload: Workload, mode: str = "step", **variables: str
-    ) -> Contender:
-        return self.contender(label, "plain", mode, *workload.words, **variables)
+    ) -> Program:
+        return self.contender(label, "plain", mode, *workload.words, **self.variables, **variables)
 
-    def libtorch(self, label: str, workload: Workload, mode: str) -> Contender:
-        return self.contender(label, "libtorch", mode, *workload.words)
+    def libtorch(self, label: str, workload: Workload, mode: str) -> Program:
+        return self.contender(label, "libtorch", mode, *workload.words, **PEER_VARIABLES)
 
-    def contender(self, label: str, program: str, *words: object, **variables: str) -> Contender:
-        command = [self.workspace.program(program), *words]
-        return Contender(label, lambda: figures_of(command, self.variables | variables))
+    def contender(self, label: str, program: str, *words: object, **variables: str) -> Program:
+        return Program(label, [self.workspace.program(program), *words], variables)

@@ -9,12 +9,9 @@
 
 #include "gpt.h"
 #include "measure.h"
+#include "zoo.h"
 
 constexpr int64_t kClasses = 16;
-
-inline nn::Conv2d convolution(int64_t from, int64_t to, int64_t size, int64_t stride) {
-  return nn::Conv2d(nn::Conv2dOptions(from, to, size).stride(stride).padding(size / 2).bias(false));
-}
 
 struct ResidualImpl : nn::Module {
   ResidualImpl(int64_t from, int64_t to) {
@@ -76,9 +73,7 @@ inline nn::Sequential resNet(int64_t width, int64_t side) {
     model->push_back(Residual(channels, width * multiple));
     channels = width * multiple;
   }
-  model->push_back(nn::AdaptiveAvgPool2d(1));
-  model->push_back(nn::Flatten());
-  model->push_back(nn::Linear(channels, kClasses));
+  addClassifier(model, channels, kClasses);
   return model;
 }
 
@@ -111,6 +106,9 @@ inline Workload onNoise(const nn::Sequential& model, torch::IntArrayRef shape, i
 // The words are one of:
 //   gpt|lstm LAYERS WIDTH BATCH LENGTH     resnet WIDTH BATCH SIDE
 //   norm|bias|tied WIDTH BATCH LENGTH      mlp LAYERS WIDTH BATCH
+// or, for the zoo:
+//   blocks|blocks_by_hand|llama LAYERS WIDTH BATCH LENGTH
+//   bottlenecks|denoiser DEPTH WIDTH BATCH SIDE            policy WIDTH BATCH
 inline Workload workloadOf(const std::vector<std::string>& words) {
   const std::string& name = words.at(0);
   const auto size = [&](size_t position) { return std::stol(words.at(position)); };
@@ -120,6 +118,18 @@ inline Workload workloadOf(const std::vector<std::string>& words) {
   }
   if (name == "resnet") return onNoise(resNet(size(1), size(3)), {size(2), 3, size(3), size(3)}, size(2));
   if (name == "mlp") return onNoise(perceptron(size(1), size(2)), {size(3), size(2)}, size(3));
+  if (name == "policy") return onNoise(policy(size(1)), {size(2), 64}, size(2));
+  if (name == "bottlenecks" || name == "denoiser") {
+    const nn::Sequential model = name == "denoiser" ? denoiser(size(1), size(2)) : bottleneckNet(size(1), size(2));
+    return onNoise(model, {size(3), 3, size(4), size(4)}, size(3));
+  }
+  if (name == "llama") return onTokens(languageModel<LlamaBlock>(size(1), size(2), RmsNorm(size(2))), size(3), size(4));
+  if (name == "blocks" || name == "blocks_by_hand") {
+    const nn::LayerNorm last(nn::LayerNormOptions({size(2)}));
+    const nn::Sequential model = name == "blocks" ? languageModel<Block>(size(1), size(2), last)
+                                                  : languageModel<BlockByHand>(size(1), size(2), last);
+    return onTokens(model, size(3), size(4));
+  }
 
   const int64_t width = size(1), batch = size(2), length = size(3);
   if (name == "tied") return onTokens(nn::Sequential(TiedEmbedding(width)), batch, length);

@@ -55,12 +55,8 @@ OFFLOADED = [*(SetUp(n, ("optimizer",)) for n in (1, 2, 3)), SetUp(3, ("optimize
 
 def process_settings(ranks: int) -> dict[str, str]:
     """For every rank of both sides. The caller's own variables win."""
-    defaults = {
-        "OMP_NUM_THREADS": str(max(1, len(os.sched_getaffinity(0)) // ranks)),
-        # Without huge pages, DeepSpeed spends much of a step faulting in its temporaries.
-        "THP_MEM_ALLOC_ENABLE": "1",
-    }
-    return {name: os.environ.get(name, value) for name, value in defaults.items()}
+    threads = str(max(1, len(os.sched_getaffinity(0)) // ranks))
+    return {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", threads)}
 
 
 def figures_of_job(output: str, ranks: int) -> Figures:

@@ -6,6 +6,8 @@ import subprocess
 import sys
 
 import pytest
+import stages
+import zoo
 
 from scripts.workspace import ROOT
 
@@ -15,18 +17,18 @@ RATIO = r" +[\d.]+x +[\d.]+ to [\d.]+"
 FUSIONS = ["loss", "logits", "head", "norm", "bias", "embedding"]
 
 
-def run_script(script, mezzo_build, *arguments):
+def run_script(script, mezzo_build, *arguments, precision="bf16"):
     return subprocess.run(
         [sys.executable, ROOT / script, "--build-dir", mezzo_build, *arguments],
-        env={**os.environ, "PYTHONPATH": str(ROOT), "MEZZO_PRECISION": "bf16"},
+        env={**os.environ, "PYTHONPATH": str(ROOT), "MEZZO_PRECISION": precision},
         capture_output=True,
         text=True,
         check=False,
     )
 
 
-def run_tiny_part(mezzo_build, part, *arguments):
-    result = run_script(BENCH, mezzo_build, *TINY_RUN, "--only", part, *arguments)
+def run_tiny_part(mezzo_build, part, *arguments, **options):
+    result = run_script(BENCH, mezzo_build, *TINY_RUN, "--only", part, *arguments, **options)
     assert result.returncode == 0, result.stderr
     return result.stdout
 
@@ -84,6 +86,28 @@ def test_the_benchmark_trains_its_other_models_as_libtorch_does(mezzo_build):
         sides = ["LibTorch fp32", "hand-written AMP", "mezzo bf16"]
         check_that_losses_agree(report, [f"{model}, {side}" for side in sides])
         assert re.search(f"^{model}{RATIO}{RATIO}", report, re.M)
+
+
+def test_the_zoo_trains_each_model_as_libtorch_does_and_lists_its_kernels(mezzo_build):
+    report = run_tiny_part(mezzo_build, "zoo", "--no-python")
+    parts = re.split(r"^(\w+): \w+[ \d]+$", report, flags=re.M)
+    assert parts[1::2] == list(zoo.ZOO) == stages.ZOO
+    for part in parts[2::2]:
+        check_that_losses_agree(part, ["fp32", "bf16 autocast", "mezzo bf16"])
+        assert stages.judge_zoo(part)[1].endswith("x bf16 autocast")
+        launches, waits = re.search(r"^fp32 .* (\d+) +(\d+) +\S+$", part, re.M).groups()
+        assert int(launches) > int(waits) > 0
+        assert re.search(r"^the longest kernels of mezzo bf16 .*\n\S.* [\d.]+ +\d+$", part, re.M)
+
+
+def test_the_zoos_models_are_the_same_in_pytorch(mezzo_build, monkeypatch):
+    """Uncompiled, since torch.compile takes a minute for each."""
+    monkeypatch.setenv("TORCH_COMPILE_DISABLE", "1")
+    report = run_tiny_part(mezzo_build, "zoo", precision="fp32")
+    losses = re.findall(r"^(?:fp32|torch.compile|mezzo fp32)  .* (\S+)$", report, re.M)
+    assert len(losses) == 3 * len(zoo.ZOO)
+    for libtorch, pytorch, ours in zip(*[map(float, losses)] * 3, strict=True):
+        assert ours == libtorch == pytest.approx(pytorch, rel=1e-3)
 
 
 def test_the_benchmark_turns_each_fusion_off(mezzo_build):

@@ -1,0 +1,77 @@
+"""Where one step's time goes, from the trace that LibTorch's profiler writes of it."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+Event = dict[str, Any]
+
+ON_GPU = {"kernel", "gpu_memcpy", "gpu_memset"}
+CUDA_CALLS = {"cuda_runtime", "cuda_driver"}
+LAUNCHES = ("Launch", "Memcpy", "Memset")
+# Not the wait for the whole device, which is the benchmark's own.
+WAITS = ("StreamSynchronize", "EventSynchronize")
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    milliseconds: float
+    count: int
+
+
+@dataclass(frozen=True)
+class Profile:
+    """On a CPU an op counts as a kernel, a call from outside any op as a launch, and reading a
+    tensor's value as a wait."""
+
+    # The longest first.
+    kernels: list[Kernel]
+    launches: int
+    waits: int
+
+    @property
+    def busy_ms(self) -> float:
+        return sum(kernel.milliseconds for kernel in self.kernels)
+
+
+def totals_of(runs: Iterable[tuple[str, float]]) -> list[Kernel]:
+    microseconds: dict[str, list[float]] = defaultdict(list)
+    for name, duration in runs:
+        microseconds[name].append(duration)
+    kernels = (Kernel(name, sum(each) / 1e3, len(each)) for name, each in microseconds.items())
+    return sorted(kernels, key=lambda kernel: -kernel.milliseconds)
+
+
+def gpu_profile(events: list[Event]) -> Profile:
+    calls = [event["name"] for event in events if event["cat"] in CUDA_CALLS]
+    return Profile(
+        totals_of((event["name"], event["dur"]) for event in events if event["cat"] in ON_GPU),
+        launches=sum(any(word in call for word in LAUNCHES) for call in calls),
+        waits=sum(call.endswith(WAITS) for call in calls),
+    )
+
+
+def cpu_profile(events: list[Event]) -> Profile:
+    """An op's time leaves out the ops that it calls."""
+    ops = [dict(event, own=event["dur"]) for event in events if event["cat"] == "cpu_op"]
+    launches = 0
+    callers: dict[object, list[Event]] = defaultdict(list)
+    for op in sorted(ops, key=lambda op: (op["ts"], -op["dur"])):
+        stack = callers[op["tid"]]
+        while stack and stack[-1]["ts"] + stack[-1]["dur"] <= op["ts"]:
+            stack.pop()
+        if stack:
+            stack[-1]["own"] -= op["dur"]
+        stack.append(op)
+        launches += [each for each in stack if each["name"].startswith("aten::")] == [op]
+    waits = sum(op["name"] == "aten::_local_scalar_dense" for op in ops)
+    return Profile(totals_of((op["name"], op["own"]) for op in ops), launches, waits)
+
+
+def read_profile(trace: Path, on_gpu: bool) -> Profile:
+    events = [each for each in json.loads(trace.read_bytes())["traceEvents"] if each["ph"] == "X"]
+    return gpu_profile(events) if on_gpu else cpu_profile(events)

@@ -1,0 +1,89 @@
+"""Times the zoo's models as mezzo converts them, beside LibTorch and torch.compile."""
+
+import tempfile
+from collections.abc import Collection
+from pathlib import Path
+
+from contest import Program, ratio_cells, show_table, take_turns
+from peer import PyTorch
+from rig import Rig, Sized, Workload
+from traces import Profile, read_profile
+
+LONGEST_KERNELS = 12
+NAME_WIDTH = 110
+
+
+def sized(model: str, tiny: list[int], cpu: list[int], gpu: list[int], steps: int = 1) -> Sized:
+    return Sized(Workload(model, tiny), Workload(model, cpu, steps), Workload(model, gpu, steps))
+
+
+ZOO = {
+    "gpt": sized("blocks", [1, 64, 2, 8], [4, 512, 4, 256], [12, 768, 8, 1024]),
+    "llama": sized("llama", [1, 64, 2, 8], [4, 512, 4, 256], [12, 1024, 8, 1024]),
+    "gpt_small": sized("blocks", [1, 64, 1, 8], [4, 512, 1, 256], [12, 768, 1, 256]),
+    "policy": sized("policy", [16, 8], [256, 256], [256, 256], steps=200),
+    "gpt_by_hand": sized("blocks_by_hand", [1, 64, 2, 8], [4, 512, 4, 256], [12, 768, 8, 1024]),
+    "resnet50": sized("bottlenecks", [1, 4, 4, 64], [6, 64, 4, 224], [6, 64, 128, 224]),
+    "denoiser": sized("denoiser", [1, 32, 2, 8], [8, 128, 2, 64], [8, 128, 64, 64]),
+}
+
+
+def peers_of(rig: Rig, workload: Workload, pytorch: PyTorch | None) -> list[Program]:
+    """Each takes the type that mezzo does. Emulated 16 bits would only slow them down."""
+    modes = {"fp32": "fp32"}
+    if rig.on_gpu:
+        modes["TF32"] = "tf32"
+    if rig.default_precision != "fp32":
+        modes[f"{rig.default_precision} autocast"] = rig.default_precision
+    peers = [rig.libtorch(label, workload, mode) for label, mode in modes.items()]
+    if pytorch:
+        compilers = {"torch.compile": "compile"}
+        if rig.on_gpu:
+            compilers["torch.compile, CUDA graphs"] = "graphs"
+        for label, mode in compilers.items():
+            peers.append(pytorch.contender(label, mode, rig.default_precision, workload))
+    return peers
+
+
+def show_kernels(label: str, profile: Profile) -> None:
+    rows = [[f"the longest kernels of {label}", "ms", "runs"]]
+    for kernel in profile.kernels[:LONGEST_KERNELS]:
+        rows.append([kernel.name[:NAME_WIDTH], f"{kernel.milliseconds:.3f}", str(kernel.count)])
+    show_table(rows)
+
+
+def compare_model(rig: Rig, name: str, rounds: int, pytorch: PyTorch | None) -> None:
+    workload = rig.choose(ZOO[name], rig.default_precision)
+    print(f"\n{name}: {workload}")
+    ours = rig.contender(f"mezzo {rig.default_precision}", "plain", "step", *workload.words)
+    contenders = [*peers_of(rig, workload, pytorch), ours]
+    folder = rig.workspace.folder / "traces"
+    folder.mkdir(exist_ok=True)
+    traces = [folder / f"{name} {each.label}.json" for each in contenders]
+    for each, trace in zip(contenders, traces, strict=True):
+        each.variables["BENCH_TRACE"] = str(trace)
+    take_turns(contenders, rounds)
+
+    profiles = [read_profile(trace, rig.on_gpu) for trace in traces]
+    rows = [[name, "step, ms", "mezzo's speed", "range", "peak, GiB", "first step, s"]]
+    rows[0] += ["in kernels, ms", "launches", "host waits", "loss"]
+    for each, profile in zip(contenders, profiles, strict=True):
+        speed = ["-", "-"] if each is ours else ratio_cells(each, ours, "step_ms")
+        row = [each.label, f"{each.median('step_ms'):.3f}", *speed]
+        row += [f"{each.median('peak_gib'):.3f}", f"{each.rounds[0]['first_ms'] / 1e3:.2f}"]
+        row += [f"{profile.busy_ms:.2f}", str(profile.launches), str(profile.waits)]
+        rows.append([*row, f"{each.median('loss'):.4f}"])
+    show_table(rows)
+    show_kernels(ours.label, profiles[-1])
+    fastest = min(range(len(contenders) - 1), key=lambda i: contenders[i].median("step_ms"))
+    show_kernels(contenders[fastest].label, profiles[fastest])
+
+
+def compare(
+    mezzo_build: Path, rounds: int, tiny: bool, names: Collection[str], with_python: bool
+) -> None:
+    rig = Rig(mezzo_build, tiny, "libtorch")
+    for name in names:
+        with tempfile.TemporaryDirectory() as scratch:
+            compare_model(rig, name, rounds, PyTorch(scratch) if with_python else None)
+    print(f"\nThe traces, which Perfetto opens, are in {rig.workspace.folder / 'traces'}.")
