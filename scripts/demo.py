@@ -11,6 +11,8 @@ from scripts.workspace import ROOT, Workspace, print_table, read_figures
 
 SHORTEST_TEXT = 129  # One window of the model, and the byte after it.
 LAST_STEPS = 10
+SOURCES = [ROOT / "examples" / "gpt" / "train.cpp"]
+CONVERTED = "converted"
 
 
 @dataclass
@@ -88,22 +90,21 @@ def print_comparison(original: Run, converted: Run) -> None:
 def main() -> None:
     arguments = parse_arguments()
     workspace = Workspace(arguments.build_dir / "demo", arguments.build_dir)
-    source = [ROOT / "examples" / "gpt" / "train.cpp"]
-    workspace.add("original", source)
-    workspace.add("converted", source, "mezzo::runtime")
+    workspace.add("original", SOURCES)
+    workspace.add(CONVERTED, SOURCES, "mezzo::runtime")
     workspace.configure("-DCMAKE_BUILD_TYPE=Release")
 
     print("\n$ mezzo-tidy -p build --diff converted/train.cpp", flush=True)
-    print(workspace.convert("converted", "--diff").stdout)
+    print(workspace.convert(CONVERTED, "--diff").stdout)
     print("$ mezzo-tidy -p build --fix converted/train.cpp", flush=True)
-    print(workspace.convert("converted").stderr)
+    print(workspace.convert(CONVERTED).stderr)
     print("Compiling both versions", flush=True)
     workspace.build()
 
     print(f"Training on {arguments.text}", flush=True)
     original, converted = (
         train(name, workspace.program(name), arguments.text, arguments.steps)
-        for name in ("original", "converted")
+        for name in ("original", CONVERTED)
     )
     print()
     print_comparison(original, converted)

@@ -63,7 +63,7 @@ def environment_flags() -> list[str]:
     return [f"--gcc-toolchain={prefix}", f"--sysroot={sysroot}", f"-isystem{prefix / 'include'}"]
 
 
-def clang_tidy_commands(chosen: list[Path], scratch: Path) -> list[Command]:
+def clang_tidy_commands(chosen: list[Path], build: Path, scratch: Path) -> list[Command]:
     """LibTorch's and Clang's headers are slow to parse, so each target reads them once."""
     sources = [file for file in cxx_files(project_files(ROOT)) if file.suffix == ".cpp"]
     # A stand-in for a library defines that library's names, so it compiles only in its own test.
@@ -74,12 +74,14 @@ def clang_tidy_commands(chosen: list[Path], scratch: Path) -> list[Command]:
         if wanted.isdisjoint(readers):
             wanted.update(readers[:1])
 
-    database = json.loads((ROOT / "build" / "compile_commands.json").read_text())
+    database = json.loads((build / "compile_commands.json").read_text())
     entries = {file: entry for entry in database for file in sources_of(Path(entry["file"]))}
     batches: dict[str, list[Path]] = defaultdict(list)
     flags: dict[str, list[str]] = defaultdict(list)
     for file in sources:
         entry = entries.get(file)
+        if entry is None and file.is_relative_to(ROOT / "runtime"):
+            continue  # It needs CUDA, and this build has none.
         if entry is None:
             # Examples and test programs are built by projects of their own.
             batches["programs"].append(file)
@@ -176,6 +178,7 @@ def main() -> None:
         "paths", nargs="*", type=Path, metavar="PATH", help="only these files and folders"
     )
     parser.add_argument("--fix", action="store_true", help="only reformat the files")
+    parser.add_argument("--build-dir", type=Path, default=ROOT / "build", help=argparse.SUPPRESS)
     arguments = parser.parse_intermixed_args()
     files = chosen_files(arguments.paths)
     if arguments.fix:
@@ -183,7 +186,8 @@ def main() -> None:
     else:
         results = [keeps_layers(files)]
         with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
-            commands = quick_checks(files) + clang_tidy_commands(cxx_files(files), Path(scratch))
+            commands = quick_checks(files)
+            commands += clang_tidy_commands(cxx_files(files), arguments.build_dir, Path(scratch))
             results += pool.map(passes, commands)
     print(f"lint: {sum(results)} of {len(results)} checks are clean")
     sys.exit(0 if all(results) else 1)

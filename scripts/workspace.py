@@ -1,11 +1,14 @@
 """A throwaway CMake project in which programs are converted and built as a user's would be."""
 
+import json
 import os
 import shutil
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+
+from scripts import conversions
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -100,13 +103,25 @@ class Workspace:
         command = ["cmake", "-B", "build", "-G", "Ninja", f"-DCMAKE_CXX_COMPILER={compiler}"]
         run_quietly([*command, f"-DCMAKE_PREFIX_PATH={self.prefix}", *options], self.folder)
 
-    def run_tidy(self, name: str, *flags: str | Path) -> subprocess.CompletedProcess[str]:
-        command = [self.tidy, *flags, *self._sources[name]]
+    def split_database(self) -> None:
+        """Gives each program's folder a compilation database of its own, so that no conversion
+        reads files that another is rewriting."""
+        entries = json.loads((self.folder / "build" / "compile_commands.json").read_text())
+        for folder in (self.folder / name for name in self._sources):
+            own = [entry for entry in entries if Path(entry["file"]).parent == folder]
+            (folder / "compile_commands.json").write_text(json.dumps(own))
+
+    def run_tidy(self, name: str, *flags: str) -> subprocess.CompletedProcess[str]:
+        if not self.tidy.exists():
+            return conversions.replay(ROOT / conversions.FOLDER, self.folder / name, flags[-1])
+        command: list[str | Path] = [self.tidy, *flags, *self._sources[name]]
         return subprocess.run(command, cwd=self.folder, capture_output=True, text=True, check=False)
 
-    def convert(self, name: str, *flags: str) -> subprocess.CompletedProcess[str]:
+    def convert(
+        self, name: str, *flags: str, database: str = "build"
+    ) -> subprocess.CompletedProcess[str]:
         """With no flags, it converts in place."""
-        result = self.run_tidy(name, "-p", "build", *(flags or ["--fix"]))
+        result = self.run_tidy(name, "-p", database, *(flags or ["--fix"]))
         if result.returncode != 0:
             sys.exit(f"{result.stdout}{result.stderr}mezzo-tidy could not convert {name}")
         return result

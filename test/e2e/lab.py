@@ -6,7 +6,6 @@ build folder, and a later run compiles only what has changed. To test one progra
     ./dev run python -m pytest test/e2e/test_idioms.py --mezzo-build=build -m "not full" -k entries
 """
 
-import json
 import math
 import os
 import re
@@ -37,6 +36,10 @@ add_library(probe OBJECT "{PROGRAMS / "product_probe.cpp"}")
 target_link_libraries(probe PRIVATE torch)
 target_compile_definitions(probe PRIVATE NDEBUG)
 
+add_library(default_device MODULE "{PROGRAMS / "default_device.cpp"}")
+target_link_libraries(default_device PRIVATE torch)
+target_compile_definitions(default_device PRIVATE NDEBUG)
+
 add_library(each_case OBJECT "{PROGRAMS / "each_case.cpp"}")
 target_link_options(each_case INTERFACE LINKER:--wrap=main)
 """
@@ -47,7 +50,8 @@ class Program:
     name: str
     files: tuple[tuple[str, bytes], ...]
     define: str = ""
-    # Each of these runs in a process of its own, as the program's only argument.
+    # Each of these runs in a process of its own, as the program's only argument. They name no
+    # device, so default_device.cpp takes them to a GPU.
     cases: tuple[str, ...] = ()
     # Set for a converted program: the one that it must train like.
     original: "Program | None" = None
@@ -66,6 +70,16 @@ class Program:
 
     def __repr__(self) -> str:
         return self.name
+
+
+def programs_of(test: pytest.Item) -> list[Program]:
+    values = list(parameters_of(test).values())
+    values += [program for mark in test.iter_markers("uses") for program in mark.args]
+    return [value for value in values if isinstance(value, Program)]
+
+
+def parameters_of(test: pytest.Item) -> dict[str, object]:
+    return dict(test.callspec.params) if hasattr(test, "callspec") else {}
 
 
 EXAMPLES = {
@@ -136,7 +150,8 @@ class Conversion:
 class Lab:
     """A program that does not convert or compile fails its own tests, and no others."""
 
-    def __init__(self, mezzo_build: Path, wanted: Iterable[Program]) -> None:
+    def __init__(self, mezzo_build: Path, wanted: Iterable[Program], device: str) -> None:
+        """`device` is the one that most tests will ask for."""
         programs = list(dict.fromkeys(p for each in wanted for p in (each.original, each) if p))
         converted = [program for program in programs if program.original]
         self._folder = mezzo_build.resolve() / "test" / "e2e" / "lab"
@@ -153,7 +168,7 @@ class Lab:
         for program in programs:
             if program not in self._build_errors and not program.by_hand:
                 for precision in TYPE_NAMES if program.original else ["fp32"]:
-                    self._start(program, precision, (), "cpu", {})
+                    self._start(program, precision, (), device, {})
         self._second_fix = {program: self._pool.submit(self._fix, program) for program in converted}
 
     def close(self) -> None:
@@ -218,13 +233,7 @@ class Lab:
                 definition = f"{program.name} PRIVATE {program.define}"
                 self._workspace.add_cmake(f"target_compile_definitions({definition})\n")
         self._workspace.configure("-DCMAKE_BUILD_TYPE=Debug", "-DCMAKE_CXX_FLAGS_DEBUG=-O0")
-
-        # A database for each, so that no conversion reads files that another is rewriting.
-        entries = json.loads((self._folder / "build" / "compile_commands.json").read_text())
-        for program in programs:
-            folder = self._folder / program.name
-            own = [entry for entry in entries if Path(entry["file"]).parent == folder]
-            (folder / "compile_commands.json").write_text(json.dumps(own))
+        self._workspace.split_database()
 
     def _tidy(self, program: Program, *flags: str) -> Conversion:
         database = ["-p", "build" if program.shares_database else program.name]
@@ -258,6 +267,10 @@ class Lab:
             variables = {"MEZZO_PRECISION": precision, "OMP_NUM_THREADS": "1", **variables}
             if device == "cpu":
                 variables["CUDA_VISIBLE_DEVICES"] = ""
+            elif program.cases:
+                variables["DEFAULT_DEVICE"] = device
+            if "DEFAULT_DEVICE" in variables:
+                variables["LD_PRELOAD"] = str(self._folder / "build" / "libdefault_device.so")
             if program.cases and not arguments:
                 arguments = ("--each", *program.cases)
             command = [*launcher, str(self._workspace.program(program.name)), *arguments]

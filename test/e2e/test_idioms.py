@@ -8,7 +8,7 @@ import re
 from dataclasses import replace
 
 import pytest
-from lab import CASTS, MISMATCH, PROGRAMS, TYPE_NAMES, Program, both_16_bit_types
+from lab import CASTS, MISMATCH, PROGRAMS, TYPE_NAMES, Program, both_16_bit_types, every_device
 
 CASE = re.compile(r"^namespace (\w+) \{$.*?^\}  // namespace \1$", re.MULTILINE | re.DOTALL)
 
@@ -78,17 +78,45 @@ def cases_in(programs):
     )
 
 
+def original_run(lab, program, case, device):
+    original = lab.run(program, device=device).case(case)
+    if device != "cpu" and original.returncode != 0:
+        pytest.skip(f"the original needs the CPU: {original.stderr[:200] or original.returncode}")
+    return original
+
+
+@every_device
+@pytest.mark.uses(*ORIGINALS)
+def test_most_originals_run_on_the_device(lab, device):
+    runs = [lab.run(each, device=device).case(case) for each in ORIGINALS for case in each.cases]
+    assert sum(run.returncode == 0 for run in runs) > 0.7 * len(runs)
+
+
+@every_device
 @cases_in((original, ()) for original in ORIGINALS)
-def test_the_original_learns(lab, program, case):
-    original = lab.run(program).case(case)
+def test_the_original_learns(lab, program, case, device):
+    original = original_run(lab, program, case, device)
     assert original.final_figures()["loss"] < 0.8 * original.history()[0]
 
 
+@every_device
 @cases_in(CONVERSIONS)
-def test_fp32_is_the_original(lab, program, case):
-    converted = lab.run(program).case(case)
-    assert converted.rows() and converted.stdout == lab.run(program.original).case(case).stdout
+def test_fp32_is_the_original(lab, program, case, device):
+    original = original_run(lab, program.original, case, device)
+    converted = lab.run(program, device=device).case(case)
+    if device == "cpu":
+        assert converted.rows() and converted.stdout == original.stdout
+    else:
+        # Atomic additions make even two runs of the original differ.
+        assert converted.final_figures() == pytest.approx(original.final_figures(), rel=1e-3)
     assert converted.product_types() == {"Float"}
+
+
+@pytest.mark.parametrize("program", [ORIGINALS[0].converted()], ids=repr)
+def test_the_default_device_takes_the_programs_tensors_and_changes_nothing_else(lab, program):
+    assert lab.run(program, "bf16", DEFAULT_DEVICE="cpu") == lab.run(program, "bf16")
+    moved = lab.run(program, "bf16", program.cases[0], DEFAULT_DEVICE="meta")
+    assert moved.returncode != 0 and "meta" in moved.stderr.lower()
 
 
 # The cases are too small to be fused unasked.
@@ -99,11 +127,12 @@ EVERY_FUSION = {"MEZZO_FUSIONS": "always", "MEZZO_MAX_LOGITS_MIB": "0"}
     "variables",
     [pytest.param({}, id="auto"), pytest.param(EVERY_FUSION, id="fused", marks=pytest.mark.full)],
 )
+@every_device
 @both_16_bit_types
 @cases_in(CONVERSIONS)
-def test_16_bits_train_like_the_original(lab, program, case, precision, variables):
-    expected = lab.run(program.original).case(case).final_figures()
-    converted = lab.run(program, precision, **variables).case(case)
+def test_16_bits_train_like_the_original(lab, program, case, precision, device, variables):
+    expected = original_run(lab, program.original, case, device).final_figures()
+    converted = lab.run(program, precision, device=device, **variables).case(case)
     assert converted.final_figures() == pytest.approx(expected, rel=TOLERANCE[precision], abs=0)
 
     types = converted.product_types() - ({"Float"} if case in MAY_HAVE_FP32_PRODUCT else set())

@@ -76,6 +76,14 @@ def test_a_bad_precision_is_refused_before_training(lab):
     assert "auto, fp32, fp16 and bf16" in result.stderr
 
 
+@pytest.mark.parametrize(
+    "place", [{"RANK": "1", "WORLD_SIZE": "2"}, {"RANK": "a", "WORLD_SIZE": "0"}]
+)
+@pytest.mark.uses(UNDERFLOW)
+def test_a_program_that_never_asks_for_ranks_ignores_a_launchers_variables(lab, place):
+    assert lab.run(UNDERFLOW, "bf16", **place).rows() == lab.run(UNDERFLOW, "bf16").rows()
+
+
 @every_program
 def test_a_second_fix_changes_nothing(lab, program):
     lab.check_that_a_second_fix_changes_nothing(program)

@@ -63,7 +63,7 @@ inline double magnitude(const Tensor& values) { return values.detach().abs().mea
 
 // The same through a float pointer, so it throws on a 16-bit tensor.
 inline double rawMagnitude(const Tensor& values) {
-  const Tensor dense = values.detach().contiguous();
+  const Tensor dense = values.detach().cpu().contiguous();
   const float* data = dense.data_ptr<float>();
   double total = 0;
   for (int64_t i = 0; i < dense.numel(); ++i) total += std::abs(data[i]);

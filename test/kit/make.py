@@ -1,0 +1,137 @@
+"""Makes a folder that tests and times mezzo on a host with pip's torch, nvcc, CMake and Ninja."""
+
+import argparse
+import contextlib
+import io
+import json
+import os
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import stages
+
+from scripts import conversions, demo
+from scripts.project_files import project_files
+from scripts.workspace import ROOT, Workspace
+
+# By conda-forge's names.
+LIBRARIES = ["libhwy", "nlohmann_json", "xxhash", "gtest", "pytest"]
+LIBRARIES += ["exceptiongroup", "iniconfig", "packaging", "pluggy", "pygments", "tomli"]
+LIBRARIES += ["typing_extensions"]
+# These need LLVM, or nothing in the kit reads them.
+LEFT_OUT = ["docs", "matchers", "rewrites", "test/lit"]
+MARK = "source/test/kit/run.py"
+
+RUN = """\
+#!/bin/sh
+# See ./run --help. PYTHON names the Python that has torch, if that is not python3.
+exec "${PYTHON:-python3}" -B "$(dirname "$0")/source/test/kit/run.py" "$@"
+"""
+
+Files = dict[str, bytes]
+
+
+def copy(file: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy(file, target, follow_symlinks=False)
+
+
+def copy_sources(source: Path, kit: Path) -> None:
+    for file in project_files(ROOT):
+        left_out = [kit, *(ROOT / folder for folder in LEFT_OUT)]
+        if "__pycache__" not in file.parts and not any(map(file.is_relative_to, left_out)):
+            copy(file, source / file.relative_to(ROOT))
+
+
+def copy_libraries(libraries: Path) -> None:
+    """Each package's files as the environment has them, and its licence."""
+    prefix = Path(os.environ["CONDA_PREFIX"])
+    for name in LIBRARIES:
+        (record,) = (prefix / "conda-meta").glob(f"{name}-[0-9]*.json")
+        package = json.loads(record.read_text())
+        for file in package["files"]:
+            if not (file.startswith("bin/") or file.endswith((".pyc", ".pc"))):
+                _, python, module = file.partition("site-packages/")
+                copy(prefix / file, libraries / (python + module or file))
+        licences = Path(package["extracted_package_dir"], "info", "licenses")
+        if licences.exists():
+            shutil.copytree(licences, libraries / "licenses" / name)
+
+
+class Collector:
+    """A pytest plugin. It notes the converted programs of the tests that the kit may run."""
+
+    def __init__(self) -> None:
+        self.programs: dict[str, tuple[Files, tuple[str, ...]]] = {}
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        lab = sys.modules["lab"]
+        for program in (each for test in session.items for each in lab.programs_of(test)):
+            if program.original:
+                self.programs[program.name] = dict(program.files), program.flags
+
+
+def programs_to_convert() -> dict[str, tuple[Files, tuple[str, ...]]]:
+    collector = Collector()
+    tests = [str(ROOT / path) for path in (stages.EXAMPLES, stages.IDIOMS)]
+    options = ["--collect-only", "-q", "-p", "no:cacheprovider", "-m", "not full"]
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        status = pytest.main([*tests, *options], plugins=[collector])
+    if status != 0:
+        sys.exit(printed.getvalue())
+    bench = ROOT / "test" / "bench"
+    for name, paths in {
+        demo.CONVERTED: demo.SOURCES,
+        "plain": [bench / "plain.cpp", *bench.glob("*.h")],
+    }.items():
+        collector.programs[name] = {path.name: path.read_bytes() for path in paths}, ()
+    return collector.programs
+
+
+def convert_programs(store: Path, mezzo_build: Path) -> int:
+    programs = programs_to_convert()
+    workspace = Workspace(mezzo_build / "kit-conversions", mezzo_build)
+    for name, (files, _) in programs.items():
+        workspace.add_files(name, files, "mezzo::runtime")
+    workspace.configure()
+    workspace.split_database()
+
+    def convert(name: str) -> None:
+        for action in ["--diff", "--fix"] if name == demo.CONVERTED else ["--fix"]:
+            result = workspace.convert(name, *programs[name][1], action, database=name)
+            conversions.record(store, workspace.folder / name, action, result)
+        (store / name / "compile_commands.json").unlink()
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return len(list(pool.map(convert, programs)))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./dev gpu-kit", description=__doc__)
+    parser.add_argument("--build-dir", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("folder", type=Path, nargs="?", help="default: build/gpu-kit")
+    arguments = parser.parse_args()
+    kit = (arguments.folder or arguments.build_dir / "gpu-kit").resolve()
+    if kit.exists() and not (kit / MARK).exists() and (kit.is_file() or any(kit.iterdir())):
+        parser.error(f"{kit} holds something other than a kit; name a new folder")
+
+    # Its `out` stays, so that the next run builds only what has changed.
+    for part in ["source", "libraries"]:
+        shutil.rmtree(kit / part, ignore_errors=True)
+    copy_sources(kit / "source", kit)
+    copy_libraries(kit / "libraries")
+    count = convert_programs(kit / "source" / conversions.FOLDER, arguments.build_dir)
+    (kit / "run").write_text(RUN)
+    (kit / "run").chmod(0o755)
+
+    files = [file for part in ["source", "libraries"] for file in (kit / part).rglob("*")]
+    megabytes = sum(file.lstat().st_size for file in files if not file.is_dir()) / 1e6
+    print(f"{kit}: {megabytes:.0f} MB, with {count} converted programs.")
+    print("Copy it to the GPU host, and start its `run` there.")
+
+
+if __name__ == "__main__":
+    main()
