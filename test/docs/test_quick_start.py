@@ -6,9 +6,9 @@ from reader import follow
 from scripts.workspace import ROOT
 
 
-def test_the_quick_start_and_then_the_first_two_commands_train(mezzo_build, tmp_path):
+def test_the_quick_start_and_then_the_first_screens_conversion_train(mezzo_build, tmp_path):
     parts = sections(README.read_text())
-    diff, convert_and_run = blocks(parts[""])
+    diff, _, convert_and_run = blocks(parts[""])
     set_up, quick_start = blocks(parts["Quick start"])
     # Whoever runs the tests has done as much.
     assert [line.partition("#")[0].strip() for line in set_up.text.splitlines()] == [
