@@ -20,6 +20,8 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 find_package(Torch REQUIRED)
 find_package(mezzo REQUIRED)
+# Collecting garbage among LibTorch's headers takes a sixth of GCC's time.
+add_compile_options(--param=ggc-min-heapsize=2000000)
 
 file(CONFIGURE OUTPUT empty.cpp CONTENT "int main() {}")
 add_executable(precompiled ${CMAKE_BINARY_DIR}/empty.cpp)

@@ -1,10 +1,11 @@
 """Times the zoo's models as mezzo converts them, beside LibTorch and torch.compile."""
 
+import sys
 import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
-from contest import Program, ratio_cells, show_table, take_turns
+from contest import Program, ratio_cells, show_table
 from peer import PyTorch
 from rig import Rig, Sized, Workload
 from traces import Profile, read_profile
@@ -52,19 +53,40 @@ def show_kernels(label: str, profile: Profile) -> None:
     show_table(rows)
 
 
-def compare_model(rig: Rig, name: str, rounds: int, pytorch: PyTorch | None) -> None:
+def run_in_turns(contenders: list[Program], rounds: int) -> list[Program]:
+    """Returns those that failed. A GPU's minutes are too dear to lose the others' figures with
+    theirs, or with a run that is stopped."""
+    failed: list[Program] = []
+    for each in contenders * rounds:
+        if each in failed:
+            continue
+        try:
+            each.rounds.append(each.measure())
+            print(f"  {each.label}: {each.rounds[-1]['step_ms']:.3f} ms", flush=True)
+        except SystemExit as failure:
+            print(f"{failure}\n  {each.label}: FAILED", flush=True)
+            failed.append(each)
+    return failed
+
+
+def compare_model(rig: Rig, name: str, rounds: int, pytorch: PyTorch | None) -> bool:
+    """Returns whether every contender ran."""
     workload = rig.choose(ZOO[name], rig.default_precision)
     print(f"\n{name}: {workload}")
     ours = rig.contender(f"mezzo {rig.default_precision}", "plain", "step", *workload.words)
-    contenders = [*peers_of(rig, workload, pytorch), ours]
     folder = rig.workspace.folder / "traces"
     folder.mkdir(exist_ok=True)
-    traces = [folder / f"{name} {each.label}.json" for each in contenders]
-    for each, trace in zip(contenders, traces, strict=True):
-        each.variables["BENCH_TRACE"] = str(trace)
-    take_turns(contenders, rounds)
+    contenders = [ours, *peers_of(rig, workload, pytorch)]
+    for each in contenders:
+        each.variables["BENCH_TRACE"] = str(folder / f"{name} {each.label}.json")
+    failed = run_in_turns(contenders, rounds)
+    if ours in failed:
+        return False
+    contenders = [each for each in contenders if each not in failed]
 
-    profiles = [read_profile(trace, rig.on_gpu) for trace in traces]
+    profiles = [
+        read_profile(Path(each.variables["BENCH_TRACE"]), rig.on_gpu) for each in contenders
+    ]
     rows = [[name, "step, ms", "mezzo's speed", "range", "peak, GiB", "first step, s"]]
     rows[0] += ["in kernels, ms", "launches", "host waits", "loss"]
     for each, profile in zip(contenders, profiles, strict=True):
@@ -74,16 +96,21 @@ def compare_model(rig: Rig, name: str, rounds: int, pytorch: PyTorch | None) -> 
         row += [f"{profile.busy_ms:.2f}", str(profile.launches), str(profile.waits)]
         rows.append([*row, f"{each.median('loss'):.4f}"])
     show_table(rows)
-    show_kernels(ours.label, profiles[-1])
-    fastest = min(range(len(contenders) - 1), key=lambda i: contenders[i].median("step_ms"))
-    show_kernels(contenders[fastest].label, profiles[fastest])
+    fastest_peer = sorted(contenders[1:], key=lambda each: each.median("step_ms"))[:1]
+    for each in [ours, *fastest_peer]:
+        show_kernels(each.label, profiles[contenders.index(each)])
+    return not failed
 
 
 def compare(
     mezzo_build: Path, rounds: int, tiny: bool, names: Collection[str], with_python: bool
 ) -> None:
     rig = Rig(mezzo_build, tiny, "libtorch")
+    incomplete = []
     for name in names:
         with tempfile.TemporaryDirectory() as scratch:
-            compare_model(rig, name, rounds, PyTorch(scratch) if with_python else None)
+            if not compare_model(rig, name, rounds, PyTorch(scratch) if with_python else None):
+                incomplete.append(name)
+    if incomplete:
+        sys.exit(f"a contender failed on {', '.join(incomplete)}")
     print(f"\nThe traces, which Perfetto opens, are in {rig.workspace.folder / 'traces'}.")

@@ -106,7 +106,7 @@ def test_the_zoos_models_are_the_same_in_pytorch(mezzo_build, monkeypatch):
     report = run_tiny_part(mezzo_build, "zoo", precision="fp32")
     losses = re.findall(r"^(?:fp32|torch.compile|mezzo fp32)  .* (\S+)$", report, re.M)
     assert len(losses) == 3 * len(zoo.ZOO)
-    for libtorch, pytorch, ours in zip(*[map(float, losses)] * 3, strict=True):
+    for ours, libtorch, pytorch in zip(*[map(float, losses)] * 3, strict=True):
         assert ours == libtorch == pytest.approx(pytorch, rel=1e-3)
 
 

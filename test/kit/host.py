@@ -49,6 +49,7 @@ class Host:
             "PYTHONUNBUFFERED": "1",
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
             "CMAKE_PREFIX_PATH": f"{libraries}:{self.torch_prefix}",
+            "MEZZO_TIMEOUT": "60",
             "MEZZO_DEVICE": "cuda" if self.gpu else "cpu",
         }
 

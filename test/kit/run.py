@@ -9,6 +9,7 @@ import filecmp
 import os
 import shlex
 import shutil
+import signal
 import sys
 import time
 from pathlib import Path
@@ -73,7 +74,9 @@ def run_stage(number: int, stage: Stage, runner: Runner, build: Step, seconds: f
     deadline = time.monotonic() + seconds
     steps = {f"{number} {step.name}": step for step in [build, *stage.steps]}
     obstacle = ""
-    for key, step in steps.items():
+    # A step that hangs must not keep the others from ever running.
+    for key in sorted(steps, key=lambda key: steps[key] is not build and runner.timed_out(key)):
+        step = steps[key]
         if step is not build and runner.has_passed(key):
             continue
         if not obstacle and time.monotonic() >= deadline:
@@ -81,7 +84,8 @@ def run_stage(number: int, stage: Stage, runner: Runner, build: Step, seconds: f
         if obstacle:
             runner.note(key, Result(NOT_RUN, obstacle))
             continue
-        result = runner.run(key, step, deadline - time.monotonic())
+        limit = deadline - time.monotonic()
+        result = runner.run(key, step, limit if step is build else min(limit, seconds / 2))
         print(f"  {step.name}: {result.outcome}", flush=True)
         # Of the tests' programs, some may have been built all the same.
         if step is build and result.outcome != PASSED and stage.targets != ["all"]:
@@ -100,6 +104,9 @@ def table_of(results: dict[str, Result]) -> str:
 
 def main() -> None:
     arguments = parse_arguments()
+    # As an exception, so that the step under way is ended too.
+    for number in signal.SIGHUP, signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, lambda *_: sys.exit("kit: stopped. Run it again to go on."))
     host = Host.find()
     out = arguments.out.resolve()
     source, libraries, build = out / "source", out / "libraries", out / "build"
@@ -123,8 +130,9 @@ def main() -> None:
             runner.forget(f"{number} ")
         building = build_step(source, build, stage.targets)
         keys += run_stage(number, stage, runner, building, 60 * arguments.minutes)
+        (runner.logs / "summary.txt").write_text(f"{host}\n{table_of(runner.results)}\n")
+        shutil.make_archive(str(runner.logs), "gztar", out, runner.logs.name)
 
-    (runner.logs / "summary.txt").write_text(f"{host}\n{table_of(runner.results)}\n")
     print(f"\n{host}\n{table_of({key: runner.results[key] for key in keys})}")
     print(f"The logs are in {runner.logs}.")
     sys.exit(0 if all(map(runner.has_passed, keys)) else 1)

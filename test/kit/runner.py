@@ -38,6 +38,9 @@ class Runner:
     def has_passed(self, key: str) -> bool:
         return key in self.results and self.results[key].outcome == PASSED
 
+    def timed_out(self, key: str) -> bool:
+        return key in self.results and self.results[key].outcome == TIMED_OUT
+
     def forget(self, prefix: str) -> None:
         self.results = {k: each for k, each in self.results.items() if not k.startswith(prefix)}
 

@@ -45,16 +45,20 @@ def test_nothing_runs_on_a_mezzo_that_did_not_build(tmp_path):
     assert outcomes_of(tmp_path, step("a", ":"), build="false")[0] == [FAILED, NOT_RUN]
 
 
-def test_a_stage_stops_at_its_time_and_leaves_no_process(tmp_path):
+def test_a_step_that_hangs_gets_half_of_the_time_and_leaves_no_process(tmp_path):
     own_group = f"{sys.executable} -c 'import os, time; os.setpgrp(); time.sleep(600)'"
     hung = step("a", f"{own_group} & echo $! >pid; wait")
-    outcomes, _ = outcomes_of(tmp_path, hung, step("b", ":"), seconds=5)
-    assert outcomes == [PASSED, TIMED_OUT, NOT_RUN]
+    steps = [hung, step("b", "sleep 600"), step("c", ":")]
+    assert outcomes_of(tmp_path, *steps, seconds=6)[0] == [PASSED, TIMED_OUT, TIMED_OUT, NOT_RUN]
     memory = Path("/proc", (tmp_path / "pid").read_text().strip(), "exe")
     deadline = time.monotonic() + 60
     while memory.exists():
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+    (tmp_path / "ran").unlink()
+    outcomes_of(tmp_path, step("a", ":"), step("b", ":"), step("c", ":"))
+    assert (tmp_path / "ran").read_text().split() == ["build", "c", "a", "b"]
 
 
 def test_a_new_copy_of_the_kit_touches_only_the_files_that_differ(tmp_path):

@@ -19,7 +19,8 @@ endif()
 add_library(mezzo_store_group SHARED store_group.cpp)
 target_link_libraries(mezzo_store_group PRIVATE mezzo_group_transport)
 mezzo_use_torch_headers(mezzo_store_group)
-set_target_properties(mezzo_store_group PROPERTIES OUTPUT_NAME mezzo-mpi-${PROJECT_VERSION})
+set_target_properties(mezzo_store_group PROPERTIES
+  OUTPUT_NAME mezzo-mpi-${PROJECT_VERSION} LIBRARY_OUTPUT_DIRECTORY stand_in)
 mezzo_enable_warnings(mezzo_store_group)
 
 add_executable(mezzo_run_tests cores_test.cpp ${PROJECT_SOURCE_DIR}/tool/run/Cores.cpp)

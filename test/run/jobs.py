@@ -19,7 +19,7 @@ MEZZO_RUN = BUILD / "bin" / "mezzo-run"
 COLLECTIVES = BUILD / "test" / "run" / "collectives"
 AGENT_STORE = BUILD / "test" / "run" / "agent_store"
 # The NCCL plugin with a process group that needs no GPU: see store_group.cpp.
-ON_STORE_GROUP = [COLLECTIVES, "--plugin", *(BUILD / "test" / "run").glob("libmezzo-*.so")]
+ON_STORE_GROUP = [COLLECTIVES, "--plugin", *(BUILD / "test" / "run").glob("stand_in/*.so")]
 
 # Far more than any ending takes on a busy machine, and far less than the ranks would sleep.
 SECONDS_TO_END = 60
@@ -38,6 +38,12 @@ def has_gpu():
 
 needs_mpi = pytest.mark.skipif(not has_plugin("mpi"), reason="mezzo was built without MPI")
 needs_gpu = pytest.mark.skipif(not (has_plugin("nccl") and has_gpu()), reason="needs an NVIDIA GPU")
+
+
+def heed_interrupts():
+    """Tests that were started with `&` or nohup ignore these, and their children would too."""
+    for number in signal.SIGHUP, signal.SIGINT, signal.SIGQUIT:
+        signal.signal(number, signal.SIG_DFL)
 
 
 def free_port():
@@ -107,7 +113,7 @@ class Jobs:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            preexec_fn=os.setpgrp,
+            preexec_fn=lambda: (os.setpgrp(), heed_interrupts()),
         )
 
     def run(self, *command, stdin="", **variables):

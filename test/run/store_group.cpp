@@ -1,17 +1,22 @@
 // The NCCL plugin with a process group that needs no GPU: its collectives go through the store. So
-// the code around ProcessGroupNCCL runs on any machine. STAND_IN_GPUS has a letter for each rank's
-// card, and by default each has its own.
+// the code around ProcessGroupNCCL runs on any machine. STAND_IN_ERROR, `timeout` or `network`, is
+// what the group reports of a collective that takes a second. STAND_IN_GPUS has a letter for each
+// rank's card, and by default each has its own.
 
 #include <atomic>
 #include <chrono>
 #include <string>
 #include <thread>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <vector>
 
 #include "transport/nccl/group_transport.h"
 
 namespace mezzo::test {
 namespace {
+
+// ProcessGroupNCCL sets it when it fails, and aborts when it finds it.
+constexpr const char* kDumpKey = "exception_dump";
 
 using Work = c10::intrusive_ptr<c10d::Work>;
 
@@ -20,7 +25,11 @@ class StoreGroup final : public c10d::Backend {
   StoreGroup(c10::intrusive_ptr<c10d::Store> store, const transport::Joining& joining)
       : Backend(joining.place.rank, joining.place.world_size),
         store_(std::move(store)),
-        timeout_(joining.timeout) {}
+        whole_store_(dynamic_cast<c10d::PrefixStore&>(*store_).getUnderlyingNonPrefixStore()) {
+    TORCH_CHECK(!whole_store_->check({kDumpKey}), "an earlier group has asked for a dump");
+  }
+
+  void shutdown() override { whole_store_->set(kDumpKey, "1"); }
 
   Work _allgather_base(at::Tensor& all, at::Tensor& own,
                        const c10d::AllgatherOptions& /*options*/) override {
@@ -42,14 +51,16 @@ class StoreGroup final : public c10d::Backend {
   c10d::ErrorType getError() override { return error_; }
 
  private:
-  // As in ProcessGroupNCCL, a time-out only sets the error, and the caller stays stuck.
+  // As in ProcessGroupNCCL, an error is only noted, and the caller stays stuck.
   at::Tensor of_each_rank(const at::Tensor& own) {
     const std::string call = "call/" + std::to_string(++calls_) + "/";
     const auto* bytes = static_cast<const uint8_t*>(own.const_data_ptr());
     store_->set(call + std::to_string(rank_), std::vector<uint8_t>(bytes, bytes + own.nbytes()));
     transport::WaitClock clock;
     for (store_->add(call, 1); store_->add(call, 0) < size_; transport::pause_after(clock.read())) {
-      if (clock.read() > timeout_) error_ = c10d::ErrorType::TIMEOUT;
+      const std::string error = transport::text_variable("STAND_IN_ERROR");
+      if (error.empty() || clock.read() < transport::Seconds(1)) continue;
+      error_ = error == "timeout" ? c10d::ErrorType::TIMEOUT : c10d::ErrorType::COMM_ERROR;
     }
     std::vector<at::Tensor> all;
     for (int rank = 0; rank < size_; ++rank) {
@@ -60,7 +71,7 @@ class StoreGroup final : public c10d::Backend {
   }
 
   c10::intrusive_ptr<c10d::Store> store_;
-  transport::Seconds timeout_;
+  c10::intrusive_ptr<c10d::Store> whole_store_;
   int64_t calls_ = 0;
   std::atomic<c10d::ErrorType> error_ = c10d::ErrorType::SUCCESS;
 };

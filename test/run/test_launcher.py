@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from jobs import MEZZO_RUN, SECONDS_TO_END, finish, wait_until
+from jobs import MEZZO_RUN, SECONDS_TO_END, finish, heed_interrupts, wait_until
 
 # Each rank has a child, and a grandchild that leaves its session. None of them heeds SIGTERM.
 STUBBORN = (
@@ -76,7 +76,9 @@ def test_rank_0_reads_a_terminal_and_gets_ctrl_c(jobs):
     terminal, line = pty.openpty()
     text = "trap 'exit 5' INT; read word; echo \"$word\" >pid$RANK; while :; do sleep 1; done"
     command = ["setsid", "--ctty", MEZZO_RUN, "-n", "2", "sh", "-c", text]
-    process = subprocess.Popen(command, cwd=jobs.folder, stdin=line, stdout=line, stderr=line)
+    process = subprocess.Popen(
+        command, cwd=jobs.folder, stdin=line, stdout=line, stderr=line, preexec_fn=heed_interrupts
+    )
     os.write(terminal, b"7\n")
     wait_until(
         lambda: sorted(file.read_text() for file in jobs.folder.glob("pid*")) == ["\n", "7\n"]

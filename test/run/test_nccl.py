@@ -72,7 +72,7 @@ def test_a_restarted_job_ignores_what_earlier_attempts_left_in_the_agents_store(
 
     # An agent counts only the failures of its own ranks, so the counts differ, and they repeat.
     for alone in range(2):
-        failed = finish(start(alone, 0, "values", MEZZO_TIMEOUT=0.2))
+        failed = finish(start(alone, 0, "values", MEZZO_TIMEOUT=1))
         assert f"mezzo: rank {1 - alone} stalled" in failed.stderr
         assert_all_succeed([start(0, 0, "values"), start(1, 1, "values")])
 
@@ -101,6 +101,16 @@ def test_a_rank_that_never_starts_is_named(jobs, present):
     result = jobs.run(*ON_STORE_GROUP, "values", MEZZO_TIMEOUT=0.5, **variables)
     assert result.code == 1
     assert f"mezzo: rank {1 - present} stalled" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [("timeout", "mezzo: rank 1 stalled"), ("network", "mezzo: NCCL failed: a rank has died")],
+)
+def test_an_error_that_the_group_notices_ends_the_job(jobs, error, message):
+    result = jobs.launch(2, *ON_STORE_GROUP, "within", "sleep", 1, STAND_IN_ERROR=error)
+    assert result.code == 1
+    assert message in result.stderr
 
 
 def test_a_port_that_is_taken_is_reported(jobs):

@@ -56,10 +56,10 @@ endforeach()
 mezzo_add_zero_test(fused.2 2 "quick/*cpu_*16*"
   ENVIRONMENT "CUDA_VISIBLE_DEVICES=\;MEZZO_FUSIONS=always\;MEZZO_MAX_LOGITS_MIB=0" LABELS full)
 
-# As over NCCL, which sums the ranks' rows itself: see test/run/store_group.cpp.
+# As over NCCL, which sums the ranks' rows itself: see test/run/store_group.cpp. MPI could not start.
 add_dependencies(mezzo_zero_tests mezzo_store_group)
 add_test(NAME zero.store_group.2
-  COMMAND mezzo-run -n 2 env LD_PRELOAD=$<TARGET_FILE:mezzo_store_group>
+  COMMAND mezzo-run -n 2 env LD_PRELOAD=$<TARGET_FILE:mezzo_store_group> UCX_TLS=none
     $<TARGET_FILE:mezzo_zero_tests> --gtest_brief=1 --gtest_filter=quick/*Parity.*cpu_*)
 set_tests_properties(zero.store_group.2 PROPERTIES PROCESSORS 2 ENVIRONMENT "CUDA_VISIBLE_DEVICES=")
 

@@ -1,5 +1,6 @@
 // A model that runs part of its work on a second stream. On the CPU that part runs in line.
 #include <c10/core/StreamGuard.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
 
 #include "on_ranks.h"
 #include "support/streams.h"
@@ -10,12 +11,15 @@ namespace {
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
-/// Keeps the current stream busy for far longer than the rest of a pass takes.
+/// Keeps the current stream busy for far longer than the rest of a pass takes. Two threads do all
+/// of this sum, so the other streams go on beside it.
 void hold_up(torch::Device device) {
-  if (device.is_cpu()) return;
-  const Tensor square =
-      torch::zeros({4096, 4096}, torch::TensorOptions(device).dtype(torch::kDouble));
-  square.mm(square).mm(square);
+  if (!device.is_cpu()) torch::zeros({1 << 19, 2}, device).cumsum(0);
+}
+
+c10::Stream another_stream(torch::Device device) {
+  if (device.is_cpu()) return detail::current_stream(device);
+  return c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device, false);
 }
 
 /// The identity, with a late gradient.
@@ -33,14 +37,16 @@ struct Late : torch::autograd::Function<Late> {
 struct TwoStreams : nn::Module {
   Tensor forward(const Tensor& x) {
     const c10::Stream first = detail::current_stream(x.device());
-    if (!second) second = x.is_cpu() ? first : detail::side_stream(x.device());
+    if (!second) second = another_stream(x.device());
+    // At stage 3 this gathers it, into memory of the first stream's.
+    beside.detach().sum();
     Tensor aside;
     detail::wait_for_stream(*second, first);
     detail::record_stream(x, *second);
     {
       const c10::StreamGuard on_second(*second);
       hold_up(x.device());
-      aside = Late::apply(beside(x.detach()).tanh());
+      aside = Late::apply(x.detach().mm(beside).tanh());
     }
     const Tensor ahead = layers->forward(x);
     detail::wait_for_stream(first, *second);
@@ -48,7 +54,7 @@ struct TwoStreams : nn::Module {
     return ahead + aside;
   }
 
-  nn::Linear beside = register_module("beside", nn::Linear(kWidth, kWidth));
+  Tensor beside = register_parameter("beside", 0.3 * torch::randn({kWidth, kWidth}));
   nn::Sequential layers = register_module("layers", deep_layers(3, kWidth));
   std::optional<c10::Stream> second;
 };

@@ -45,11 +45,7 @@ void Ticket::wait() {
   const std::shared_ptr<Errand> errand = std::move(errand_);
   if (!errand) return;
   errand->done.get_future().get();
-  if (errand->queued) {
-    errand->queued->block(*errand->stream);
-    const c10::Stream reader = current_stream(errand->stream->device());
-    if (reader != *errand->stream) errand->queued->block(reader);
-  }
+  if (errand->queued) errand->queued->block(*errand->stream);
   // These were allocated for the caller's stream, so they must not be freed before it has waited.
   errand->work = nullptr;
   errand->whole.reset();

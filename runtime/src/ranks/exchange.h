@@ -37,7 +37,7 @@ class Ticket {
   /// It waits, since the other ranks may still be writing to those tensors.
   ~Ticket();
 
-  /// Afterwards the caller's stream and the current one may use the results. Throws mezzo::Error if
+  /// Afterwards the stream that made the request may use the results. Throws mezzo::Error if
   /// the ranks disagree. It does nothing for an empty ticket, which this one then is.
   void wait();
 

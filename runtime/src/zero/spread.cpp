@@ -17,13 +17,12 @@ void Spread::acquire() {
   ++users_;
   try {
     open(builds_graph);
+    if (!is_whole_on_each_rank()) window_.admit_current_stream();
   } catch (...) {
     --users_;
     throw;
   }
-  if (is_whole_on_each_rank()) return;
-  window_.admit_current_stream();
-  if (users_ == 1) window_.allow_pointers(true);
+  if (users_ == 1 && !is_whole_on_each_rank()) window_.allow_pointers(true);
 }
 
 void Spread::release() {

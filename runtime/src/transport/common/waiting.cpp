@@ -18,6 +18,12 @@ Seconds WaitClock::read() {
   return total_;
 }
 
+Seconds CallTimer::read() {
+  const int64_t seen = starts_and_ends_;
+  if (std::exchange(last_seen_, seen) != seen || seen % 2 == 0) clock_ = WaitClock();
+  return clock_.read();
+}
+
 // It never yields: a thread that computes on the same core would keep it for milliseconds, whereas
 // a sleeper gets it back on waking.
 void pause_after(Seconds waited) {

@@ -1,8 +1,10 @@
 // Waiting for other ranks without taking a core from the computation.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <cstdint>
 #include <functional>
 #include <mutex>
 #include <string>
@@ -21,6 +23,32 @@ class WaitClock {
  private:
   std::chrono::steady_clock::time_point last_ = std::chrono::steady_clock::now();
   Seconds total_{};
+};
+
+/// Lets one thread see for how long another has been inside a call that may block.
+class CallTimer {
+ public:
+  /// One at a time.
+  template <class Call>
+  auto time(const Call& call) {
+    const Inside inside(starts_and_ends_);
+    return call();
+  }
+
+  /// Zero between calls. One thread reads it, and often.
+  Seconds read();
+
+ private:
+  struct Inside {
+    explicit Inside(std::atomic<int64_t>& count) : edges(count) { ++edges; }
+    ~Inside() { ++edges; }
+    std::atomic<int64_t>& edges;
+  };
+
+  /// Odd during a call.
+  std::atomic<int64_t> starts_and_ends_ = 0;
+  int64_t last_seen_ = 0;
+  WaitClock clock_;
 };
 
 /// Passes the time between two polls: not at all at first, then asleep for a small part of the

@@ -117,16 +117,19 @@ at::Tensor GroupTransport::view(const void* memory, size_t count, c10::ScalarTyp
 template <class Collective>
 void GroupTransport::queue(const char* call, const Collective& collective) {
   last_call_ = call;
-  call_group(collective);
+  blocked_.time([&] { call_group(collective); });
 }
 
-// The group would end the process a minute later, and name nobody. Ranks queue a collective
-// together, so they time out together, and those that do not say so are the ones at fault.
+// On an error the group would end the process a minute later, and name nobody. It also does not
+// time the call itself, in which NCCL may wait for the other ranks to connect. Ranks queue a
+// collective together, so they time out together, and those that do not say so are the ones at
+// fault.
 void GroupTransport::end_if_group_failed() {
   const c10d::ErrorType error = group_->getError();
-  if (error == c10d::ErrorType::SUCCESS) return;
-  if (error != c10d::ErrorType::TIMEOUT) end_for_nccl("a rank has died, or the network is down.");
-  rounds_.call_roll(last_call_.load());
+  if (error == c10d::ErrorType::TIMEOUT || blocked_.read() > joining_.timeout) {
+    rounds_.call_roll(last_call_.load());
+  }
+  if (error != c10d::ErrorType::SUCCESS) end_for_nccl("a rank has died, or the network is down.");
 }
 
 }  // namespace mezzo::transport

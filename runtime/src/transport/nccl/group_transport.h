@@ -45,6 +45,7 @@ class GroupTransport final : public Transport {
   StoreRounds rounds_;
   c10::intrusive_ptr<c10d::Backend> group_;
   std::atomic<const char*> last_call_ = "connect";
+  CallTimer blocked_;
   std::optional<Ticker> monitor_;
 };
 

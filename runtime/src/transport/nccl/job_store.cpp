@@ -1,7 +1,6 @@
 #include "transport/nccl/job_store.h"
 
 #include <arpa/inet.h>
-#include <c10/util/ScopeExit.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -71,9 +70,7 @@ template <class Request>
 auto JobStore::ask(const Request& request) {
   const std::lock_guard lock(mutex_);
   try {
-    ++requests_and_answers_;
-    const auto answered = c10::make_scope_exit([&] { ++requests_and_answers_; });
-    return request();
+    return silence_.time(request);
   } catch (const std::exception& error) {
     end_in_turn(keeper() + " has ended, or cannot be reached: " + first_line(error));
   }
@@ -108,19 +105,26 @@ void JobStore::connect() {
 // torchrun's store outlives the ranks that it restarts, and its agents do not count restarts alike.
 // So each process draws a number that no earlier one had, and rank 0's names the attempt. Rank 0
 // keeps posting it with the last number drawn: a post that is below a rank's own is an old one.
+int64_t JobStore::learn_attempt(int64_t own_number) {
+  // Reading a key that is not there would block.
+  append("attempt", "");
+  for (WaitClock clock; clock.read() <= joining_.timeout; std::this_thread::sleep_for(kPollTime)) {
+    int64_t attempt = 0, last_drawn = 0;
+    std::istringstream(get("attempt")) >> attempt >> last_drawn;
+    if (last_drawn >= own_number) return attempt;
+  }
+  end_process(stall_message(name_ranks({0}), "connect", joining_.timeout));
+}
+
 void JobStore::join_attempt() {
   const Place& place = joining_.place;
+  // A process group that fails sets this key, with no prefix, and any later one that sees it
+  // aborts.
+  if (place.rank == 0) ask([&] { store_->deleteKey("exception_dump"); });
   const int64_t own = add("drawn", 1);
-  int64_t attempt = own;
-  WaitClock clock;
-  for (int64_t covered = 0; place.rank != 0; std::this_thread::sleep_for(kPollTime)) {
-    append("attempt", "");
-    std::istringstream(get("attempt")) >> attempt >> covered;
-    if (covered >= own) break;
-    if (clock.read() <= joining_.timeout) continue;
-    end_process(stall_message(name_ranks({0}), "connect", joining_.timeout));
-  }
+  const int64_t attempt = place.rank == 0 ? own : learn_attempt(own);
 
+  WaitClock clock;
   const std::string folder = std::to_string(attempt) + "/";
   append(folder + "joined", std::to_string(place.rank) + " ");
   for (add(folder + "count", 1); add(folder + "count", 0) < place.world_size;) {
@@ -144,9 +148,6 @@ c10::intrusive_ptr<c10d::Store> JobStore::for_process_group() {
 std::string JobStore::keeper() const { return point_.is_torchruns ? "torchrun" : "rank 0"; }
 
 void JobStore::end_if_silent() {
-  const int64_t seen = requests_and_answers_;
-  if (seen % 2 == 0 || seen != last_seen_) silence_ = WaitClock();
-  last_seen_ = seen;
   if (silence_.read() <= joining_.timeout + kRollCallTime) return;
   const std::string address = point_.host + ":" + std::to_string(point_.port);
   end_process(stall_message(keeper(), "a call to its store at " + address, joining_.timeout));

@@ -4,7 +4,6 @@
 
 #include <c10/util/intrusive_ptr.h>
 
-#include <atomic>
 #include <cstdint>
 #include <mutex>
 #include <optional>
@@ -44,6 +43,7 @@ class JobStore {
 
  private:
   void connect();
+  int64_t learn_attempt(int64_t own_number);
   void join_attempt();
   void end_if_silent();
   template <class Request>
@@ -55,10 +55,7 @@ class JobStore {
   std::string prefix_ = "mezzo/";
   std::mutex mutex_;
   c10::intrusive_ptr<c10d::TCPStore> store_;
-  /// Odd while a request is waiting for its answer.
-  std::atomic<int64_t> requests_and_answers_ = 0;
-  int64_t last_seen_ = 0;
-  WaitClock silence_;
+  CallTimer silence_;
   Ticker guard_;
 };
 

@@ -4,6 +4,7 @@
 #include <torch/csrc/cuda/nccl.h>
 
 #include <chrono>
+#include <cstdlib>
 #include <string>
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 #include <utility>
@@ -39,6 +40,9 @@ std::string uuid_of(c10::Device gpu) {
 
 Transport* join_gpus(const Joining& joining) {
   require_libtorchs_nccl_header();
+  // With these the group would time only the collectives that the host waits for, and it waits for
+  // none.
+  for (const char* name : {"TORCH_NCCL_BLOCKING_WAIT", "NCCL_BLOCKING_WAIT"}) unsetenv(name);
   const c10::Device gpu(c10::kCUDA, static_cast<c10::DeviceIndex>(joining.gpu));
   return new GroupTransport(joining, gpu, uuid_of(gpu), [&](c10::intrusive_ptr<c10d::Store> store) {
     const auto options = c10d::ProcessGroupNCCL::Options::create();
