@@ -1,9 +1,17 @@
-# pip's torch brings its own NCCL and cuDNN. Unless it is told, the linker checks a program against
-# the CUDA toolkit's older ones, and fails.
+include(${CMAKE_CURRENT_LIST_DIR}/MezzoAbi.cmake)
+
 function(_mezzo_torch_link_options out)
+  # pip's torch brings its own NCCL and cuDNN. Unless it is told, the linker checks a program against
+  # the CUDA toolkit's older ones, and fails.
   get_filename_component(torch_prefix "${Torch_DIR}/../../.." ABSOLUTE)
   file(GLOB options LIST_DIRECTORIES true "${torch_prefix}/../nvidia/*/lib")
   list(TRANSFORM options PREPEND "LINKER:-rpath-link,")
+  # It also exports a partial copy of std::filesystem, whose remove_all crashes. The loader takes the
+  # first definition that it finds, so the real one must come before.
+  _mezzo_torch_abi(abi)
+  if(abi MATCHES "cxx11|old")
+    list(APPEND options "LINKER:--push-state,--no-as-needed,-lstdc++,--pop-state")
+  endif()
   set(${out} "${options}" PARENT_SCOPE)
 endfunction()
 

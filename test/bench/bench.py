@@ -55,6 +55,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("give LAYERS WIDTH BATCH LENGTH; WIDTH a multiple of 64, LENGTH up to 1024")
     if min(arguments.rounds, arguments.ranks, arguments.files) < 1:
         parser.error("--rounds, --ranks and --files must be at least 1")
+    if shape and arguments.only == "zoo":
+        parser.error("the zoo's models have sizes of their own, and take no shape")
     if arguments.no_python and arguments.only == "zero":
         parser.error("--only zero runs DeepSpeed, which --no-python leaves out")
     return arguments
@@ -65,7 +67,7 @@ def run_part(part: str, arguments: argparse.Namespace) -> None:
     shape = arguments.shape or (TINY_GPT if tiny else [])
     match part:
         case "zoo":
-            names = arguments.model or zoo.ZOO
+            names = dict.fromkeys(arguments.model or zoo.ZOO)
             zoo.compare(build, rounds, tiny, names, with_python=not arguments.no_python)
         case "precision":
             precision.compare(build, shape, rounds, tiny, with_python=not arguments.no_python)

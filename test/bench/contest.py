@@ -75,7 +75,7 @@ def take_turns(contenders: Sequence[Contender], rounds: int) -> None:
 def spread_cells(values: Sequence[float], form: str, unit: str = "") -> list[str]:
     """The median and the range."""
     median, low, high = (format(each(values), form) for each in (statistics.median, min, max))
-    return [f"{median}{unit}", f"{low} to {high}"]
+    return [f"{median}{unit}", f"{low} to {high}" if len(values) > 1 else "-"]
 
 
 def ratio_cells(above: Contender, below: Contender, figure: str) -> list[str]:
@@ -111,6 +111,8 @@ def build(mezzo_build: Path, *names: str) -> Workspace:
     )
     for name in names:
         if name in CONVERTED:
-            print(workspace.convert(name).stderr, flush=True)
+            summary = workspace.convert(name).stderr
+            print(summary[summary.index("mezzo-tidy: converted") :].rpartition("mezzo-tidy:")[0])
+    print("Compiling", flush=True)
     workspace.build()
     return workspace

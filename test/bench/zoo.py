@@ -12,6 +12,11 @@ from traces import Profile, read_profile
 
 LONGEST_KERNELS = 12
 NAME_WIDTH = 110
+KEY = """
+A ratio above 1 means that mezzo is faster. `profiled` is the time in kernels of one more step, under
+the profiler, which also counts its launches and host waits."""
+ON_A_CPU = """ On a CPU an op counts as a kernel, a call
+from outside any op as a launch, and reading a tensor's value as a wait."""
 
 
 def sized(model: str, tiny: list[int], cpu: list[int], gpu: list[int], steps: int = 1) -> Sized:
@@ -31,11 +36,11 @@ ZOO = {
 
 def peers_of(rig: Rig, workload: Workload, pytorch: PyTorch | None) -> list[Program]:
     """Each takes the type that mezzo does. Emulated 16 bits would only slow them down."""
-    modes = {"fp32": "fp32"}
+    modes = {"LibTorch fp32": "fp32"}
     if rig.on_gpu:
-        modes["TF32"] = "tf32"
+        modes["LibTorch TF32"] = "tf32"
     if rig.default_precision != "fp32":
-        modes[f"{rig.default_precision} autocast"] = rig.default_precision
+        modes[f"LibTorch {rig.default_precision} autocast"] = rig.default_precision
     peers = [rig.libtorch(label, workload, mode) for label, mode in modes.items()]
     if pytorch:
         compilers = {"torch.compile": "compile"}
@@ -72,7 +77,7 @@ def run_in_turns(contenders: list[Program], rounds: int) -> list[Program]:
 def compare_model(rig: Rig, name: str, rounds: int, pytorch: PyTorch | None) -> bool:
     """Returns whether every contender ran."""
     workload = rig.choose(ZOO[name], rig.default_precision)
-    print(f"\n{name}: {workload}")
+    print(f"\n{name}, at sizes {' '.join(map(str, workload.sizes))}")
     ours = rig.contender(f"mezzo {rig.default_precision}", "plain", "step", *workload.words)
     folder = rig.workspace.folder / "traces"
     folder.mkdir(exist_ok=True)
@@ -87,8 +92,8 @@ def compare_model(rig: Rig, name: str, rounds: int, pytorch: PyTorch | None) -> 
     profiles = [
         read_profile(Path(each.variables["BENCH_TRACE"]), rig.on_gpu) for each in contenders
     ]
-    rows = [[name, "step, ms", "mezzo's speed", "range", "peak, GiB", "first step, s"]]
-    rows[0] += ["in kernels, ms", "launches", "host waits", "loss"]
+    rows = [[name, "step, ms", "mezzo against it", "range", "peak, GiB", "first step, s"]]
+    rows[0] += ["profiled, ms", "launches", "host waits", "loss"]
     for each, profile in zip(contenders, profiles, strict=True):
         speed = ["-", "-"] if each is ours else ratio_cells(each, ours, "step_ms")
         row = [each.label, f"{each.median('step_ms'):.3f}", *speed]
@@ -106,6 +111,11 @@ def compare(
     mezzo_build: Path, rounds: int, tiny: bool, names: Collection[str], with_python: bool
 ) -> None:
     rig = Rig(mezzo_build, tiny, "libtorch")
+    print(KEY + ("" if rig.on_gpu else ON_A_CPU))
+    if rig.default_precision == "fp32":
+        print("In fp32 mezzo makes LibTorch's own calls, so those two differ only by noise.")
+    if rig.choose(ZOO["gpt"], rig.default_precision) == ZOO["gpt"].tiny:
+        print("Tiny models show only that all runs. Their times mean nothing.")
     incomplete = []
     for name in names:
         with tempfile.TemporaryDirectory() as scratch:

@@ -159,6 +159,7 @@ TEST(Keys, WhatHasNoEffectWarns) {
            {"{bf16: {enabled: true, check_grad_overflow: false}}", "always skips"},
            {"{data_types: {grad_accum_dtype: bf16}}", "always accumulates"},
            {"{data_types: {buffer_dtype: fp16}}", "keep their own types"},
+           {"{data_types: {keep_in_fp32_modules: [router]}}", "mezzo: fp32"},
            {"{bf16: {enabled: auto}, data_types: {param_dtype: bf16}}", "the hardware decides"},
            {"{torch_autocast: {enabled: true}, fp16: {loss_scale: 8}}", "GradScaler"},
            {"{torch_autocast: {enabled: true, dtype: bf16}, fp16: {enabled: true}}", "in bf16"},
@@ -198,6 +199,7 @@ TEST(Keys, TuningKeysChangeNothing) {
 
 TEST(Keys, ThoseOfDeepSpeed020ChangeNothingAtTheirDefaults) {
   const Config defaults = load(R"({
+    disable_python_gc: false,
     deterministic_mode: false, quantization: {subchannel: {enabled: false}}, hifloat8: {},
     checkpoint: {universal_skip_expert_fp32: true}, data_types: {keep_in_fp32_modules: auto},
     zero_optimization: {
@@ -205,7 +207,6 @@ TEST(Keys, ThoseOfDeepSpeed020ChangeNothingAtTheirDefaults) {
       retain_gpu_grad_partition_until_step: false}})");
   EXPECT_EQ(describe(defaults), describe(load("{}")));
   EXPECT_THAT(defaults.warnings, IsEmpty());
-  EXPECT_THAT(load("{data_types: {keep_in_fp32_modules: [inv_freq]}}").warnings, IsEmpty());
 }
 
 }  // namespace

@@ -6,14 +6,13 @@ import subprocess
 import sys
 
 import pytest
-import stages
 import zoo
 
 from scripts.workspace import ROOT
 
 BENCH = "test/bench/bench.py"
 TINY_RUN = ["--tiny", "--rounds", "1"]
-RATIO = r" +[\d.]+x +[\d.]+ to [\d.]+"
+RATIO = r" +[\d.]+x +-"
 FUSIONS = ["loss", "logits", "head", "norm", "bias", "embedding"]
 
 
@@ -62,8 +61,8 @@ def test_the_benchmark_trains_the_same_model_in_every_row(mezzo_build):
         *(f"speed of a step against {peer}{RATIO}" for peer in peers),
         f"speed of the update against PyTorch AMP, fused AdamW{RATIO}",
         f"peak memory against hand-written AMP{RATIO}",
-        r"update, GB/s at the 48 bytes .* \d+% to \d+%",
-        r"step's matrix products, .* \d+% to \d+%",
+        r"update, GB/s at the 48 bytes .* \d+% +-",
+        r"step's matrix products, .* \d+% +-",
         r"first step of torch.compile +[\d.]+",
         r"first step of mezzo bf16 +[\d.]+",
         r"the engine adds [-+][\d.]+% to a step",
@@ -90,12 +89,12 @@ def test_the_benchmark_trains_its_other_models_as_libtorch_does(mezzo_build):
 
 def test_the_zoo_trains_each_model_as_libtorch_does_and_lists_its_kernels(mezzo_build):
     report = run_tiny_part(mezzo_build, "zoo", "--no-python")
-    parts = re.split(r"^(\w+): \w+[ \d]+$", report, flags=re.M)
-    assert parts[1::2] == list(zoo.ZOO) == stages.ZOO
+    parts = re.split(r"^(\w+), at sizes[ \d]+$", report, flags=re.M)
+    assert parts[1::2] == list(zoo.ZOO)
     for part in parts[2::2]:
-        check_that_losses_agree(part, ["fp32", "bf16 autocast", "mezzo bf16"])
-        assert stages.judge_zoo(part)[1].endswith("x bf16 autocast")
-        launches, waits = re.search(r"^fp32 .* (\d+) +(\d+) +\S+$", part, re.M).groups()
+        check_that_losses_agree(part, ["LibTorch fp32", "LibTorch bf16 autocast", "mezzo bf16"])
+        assert re.search(f"^LibTorch bf16 autocast +[\\d.]+{RATIO}", part, re.M)
+        launches, waits = re.search(r"^LibTorch fp32 .* (\d+) +(\d+) +\S+$", part, re.M).groups()
         assert int(launches) > int(waits) > 0
         assert re.search(r"^the longest kernels of mezzo bf16 .*\n\S.* [\d.]+ +\d+$", part, re.M)
 
@@ -104,7 +103,7 @@ def test_the_zoos_models_are_the_same_in_pytorch(mezzo_build, monkeypatch):
     """Uncompiled, since torch.compile takes a minute for each."""
     monkeypatch.setenv("TORCH_COMPILE_DISABLE", "1")
     report = run_tiny_part(mezzo_build, "zoo", precision="fp32")
-    losses = re.findall(r"^(?:fp32|torch.compile|mezzo fp32)  .* (\S+)$", report, re.M)
+    losses = re.findall(r"^(?:LibTorch fp32|torch.compile|mezzo fp32)  .* (\S+)$", report, re.M)
     assert len(losses) == 3 * len(zoo.ZOO)
     for ours, libtorch, pytorch in zip(*[map(float, losses)] * 3, strict=True):
         assert ours == libtorch == pytest.approx(pytorch, rel=1e-3)

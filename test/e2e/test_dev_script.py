@@ -51,11 +51,18 @@ def dev(tmp_path):
     return call
 
 
-@pytest.mark.parametrize("programs", [{}, {"python3": "#!/bin/sh\nexit 1"}], ids=["none", "unfit"])
-def test_with_no_fit_python_it_says_what_to_install(dev, programs):
-    result = dev("test", programs=programs)
+@pytest.mark.parametrize(
+    ("python", "message"),
+    [
+        (None, "needs Python 3.10 or later as python3, and found none"),
+        ('[ "$1" = --version ] && echo Python 3.8.10', "and found Python 3.8.10"),
+        ('[ "$2" != "import pip" ]', "python3 has no pip"),
+    ],
+)
+def test_with_no_fit_python_it_says_what_to_install(dev, python, message):
+    result = dev("test", programs={"python3": f"#!/bin/sh\n{python}"} if python else {})
     assert result.returncode == 1
-    assert "Python 3.10 or later as python3, with pip" in result.stderr
+    assert message in result.stderr
 
 
 def test_run_sets_up_once_and_leaves_stdout_to_the_command(dev, tmp_path):

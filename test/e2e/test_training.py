@@ -5,6 +5,8 @@ from dataclasses import replace
 import pytest
 from lab import EXAMPLES, PROGRAMS, TYPE_NAMES, Program, both_16_bit_types, every_device
 
+from scripts.workspace import run_quietly
+
 UNDERFLOW = Program.of("underflow", PROGRAMS / "underflow.cpp").converted()
 UNSCALED = UNDERFLOW.original.converted("unscaled", "--checks=-mezzo-scale-backward")
 TRAINER = Program.of("trainer", *sorted((PROGRAMS / "trainer").iterdir())).converted()
@@ -82,6 +84,12 @@ def test_a_bad_precision_is_refused_before_training(lab):
 @pytest.mark.uses(UNDERFLOW)
 def test_a_program_that_never_asks_for_ranks_ignores_a_launchers_variables(lab, place):
     assert lab.run(UNDERFLOW, "bf16", **place).rows() == lab.run(UNDERFLOW, "bf16").rows()
+
+
+@pytest.mark.uses(MLP)
+def test_the_standard_library_comes_before_the_part_of_it_that_pips_torch_exports(lab):
+    loaded = run_quietly(["ldd", lab.path_of(MLP)])
+    assert loaded.index("libstdc++") < loaded.index("libtorch")
 
 
 @every_program

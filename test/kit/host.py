@@ -14,6 +14,7 @@ import json, torch
 gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else ""
 print(json.dumps([torch.__version__, torch.utils.cmake_prefix_path, torch.version.cuda or "", gpu]))
 """
+TORCH_ADVICE = "Run pip install torch, or set PYTHON to a Python that has it."
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,11 @@ class Host:
         asked = subprocess.run([sys.executable, "-c", ASK_TORCH], capture_output=True, text=True)
         if asked.returncode != 0:
             cause = asked.stderr.strip().rpartition("\n")[2]
-            sys.exit(f"kit: {sys.executable} cannot import torch: {cause}\nRun: pip install torch")
+            sys.exit(f"kit: {sys.executable} cannot import torch: {cause}\n{TORCH_ADVICE}")
         host = Host(*json.loads(asked.stdout.splitlines()[-1]))
         needed = ["g++", "cmake", "ctest", "ninja", *(["nvcc"] if host.cuda_version else [])]
         if missing := [name for name in needed if not shutil.which(name, path=search_path())]:
-            sys.exit(f"kit: this needs {' and '.join(missing)} on the PATH")
+            sys.exit(f"kit: this needs {', '.join(missing)} on the PATH. pip has cmake and ninja.")
         return host
 
     def __str__(self) -> str:

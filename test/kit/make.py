@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 import stages
+from folders import claim
 
 from scripts import conversions, demo
 from scripts.project_files import project_files
@@ -23,12 +24,16 @@ LIBRARIES += ["exceptiongroup", "iniconfig", "packaging", "pluggy", "pygments", 
 LIBRARIES += ["typing_extensions"]
 # These need LLVM, or nothing in the kit reads them.
 LEFT_OUT = ["docs", "matchers", "rewrites", "test/lit"]
-MARK = "source/test/kit/run.py"
 
 RUN = """\
 #!/bin/sh
-# See ./run --help. PYTHON names the Python that has torch, if that is not python3.
-exec "${PYTHON:-python3}" -B "$(dirname "$0")/source/test/kit/run.py" "$@"
+# See ./run --help.
+python=${PYTHON:-python3}
+"$python" -c 'import sys; sys.exit(sys.version_info < (3, 10))' || {
+  echo "kit: '$python' is not Python 3.10 or later. Set PYTHON to one that is, and has torch." >&2
+  exit 1
+}
+exec "$python" -B "$(dirname "$(readlink -f "$0")")/source/test/kit/run.py" "$@"
 """
 
 Files = dict[str, bytes]
@@ -115,10 +120,10 @@ def main() -> None:
     parser.add_argument("folder", type=Path, nargs="?", help="default: build/gpu-kit")
     arguments = parser.parse_args()
     kit = (arguments.folder or arguments.build_dir / "gpu-kit").resolve()
-    if kit.exists() and not (kit / MARK).exists() and (kit.is_file() or any(kit.iterdir())):
-        parser.error(f"{kit} holds something other than a kit; name a new folder")
+    claim(kit, ".mezzo-kit")
 
     # Its `out` stays, so that the next run builds only what has changed.
+    (kit / "run").unlink(missing_ok=True)
     for part in ["source", "libraries"]:
         shutil.rmtree(kit / part, ignore_errors=True)
     copy_sources(kit / "source", kit)
@@ -134,4 +139,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit("The kit is incomplete. Make it again.")

@@ -2,10 +2,10 @@
 
 Stages: 1, the demo and the examples; 2, the kernel, runtime and ZeRO tests; 3, the benchmark;
 4, the idioms. A later run keeps the build, and leaves out the steps that have passed.
+The variable PYTHON names the Python that has torch, if that is not python3.
 """
 
 import argparse
-import filecmp
 import os
 import shlex
 import shutil
@@ -14,6 +14,7 @@ import sys
 import time
 from pathlib import Path
 
+from folders import claim, update_copy
 from host import Host
 from runner import NOT_RUN, Result, Runner
 from stages import PASSED, Plan, Stage, Step
@@ -42,19 +43,6 @@ def parse_arguments() -> argparse.Namespace:
     if not arguments.minutes > 0:
         parser.error("--minutes must be above 0")
     return arguments
-
-
-def update_copy(original: Path, copy: Path) -> bool:
-    """Writes only the files that differ, so that Ninja rebuilds no more than it must however the
-    kit was copied here. Returns whether there were any."""
-    has_changed = False
-    for file in original.rglob("*"):
-        target = copy / file.relative_to(original)
-        if file.is_file() and not (target.exists() and filecmp.cmp(file, target, shallow=False)):
-            target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, target)
-            has_changed = True
-    return has_changed
 
 
 def build_step(source: Path, build: Path, targets: list[str]) -> Step:
@@ -111,16 +99,18 @@ def main() -> None:
     out = arguments.out.resolve()
     source, libraries, build = out / "source", out / "libraries", out / "build"
     print(host, flush=True)
-    try:
-        changes = [update_copy(KIT / copy.name, copy) for copy in (source, libraries)]
-    except OSError as error:
-        sys.exit(f"kit: cannot write to {out}: {error.strerror}\nName another folder with --out.")
+    mark = claim(out, ".mezzo-kit-output")
+    # CMake keeps all of these in its cache, and what passed under others says nothing of these.
+    set_up = f"{host}\n{sys.executable}\n{out}\n{os.environ.get('TORCH_CUDA_ARCH_LIST')}\n"
+    is_new = mark.read_text() != set_up
+    if is_new:
+        shutil.rmtree(build, ignore_errors=True)
+    changes = [update_copy(KIT / copy.name, copy) for copy in (source, libraries)]
     runner = Runner(source, out, host.variables(source, libraries))
-    # What passed with other sources, or on another host, says nothing of these.
-    seen = out / "logs" / "host.txt"
-    if any(changes) or not seen.exists() or seen.read_text() != str(host):
+    if is_new or any(changes):
         runner.forget("")
-    seen.write_text(str(host))
+    mark.write_text(set_up)
+    print(f"Each step writes a log in {runner.logs}.", flush=True)
 
     keys = []
     stages = Plan(build, on_gpu=bool(host.gpu)).stages()
@@ -134,7 +124,6 @@ def main() -> None:
         shutil.make_archive(str(runner.logs), "gztar", out, runner.logs.name)
 
     print(f"\n{host}\n{table_of({key: runner.results[key] for key in keys})}")
-    print(f"The logs are in {runner.logs}.")
     sys.exit(0 if all(map(runner.has_passed, keys)) else 1)
 
 

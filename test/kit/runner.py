@@ -43,9 +43,13 @@ class Runner:
 
     def forget(self, prefix: str) -> None:
         self.results = {k: each for k, each in self.results.items() if not k.startswith(prefix)}
+        self._save()
 
     def note(self, key: str, result: Result) -> None:
         self.results[key] = result
+        self._save()
+
+    def _save(self) -> None:
         staged = self._file.with_suffix(".new")
         staged.write_text(json.dumps({key: asdict(each) for key, each in self.results.items()}))
         staged.replace(self._file)
@@ -89,7 +93,7 @@ def _end_session(session: int) -> None:
 
 def _verdict(step: Step, status: int | None, log: str) -> Verdict:
     if status is None:
-        return TIMED_OUT, ""
+        return TIMED_OUT, "run the stage again, or with more --minutes"
     if status == 0:
         return step.judge(log)
     lines = log.strip().splitlines() or [f"exit status {status}"]

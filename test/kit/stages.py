@@ -36,8 +36,8 @@ class Stage:
 def judge_demo(precision: str, log: str) -> Verdict:
     original, converted = map(float, re.findall(r"last steps +(\S+) +(\S+)", log)[0])
     is_right = f"precision {precision}" in log and abs(converted - original) < 0.05 * original
-    speed = re.findall(r"Speed: (\S+)", log)[0]
-    return PASSED if is_right else FAILED, f"loss {converted} for {original}, {speed} the speed"
+    speed = "emulated" if "emulates" in log else re.findall(r"Speed: (\S+)", log)[0] + " the speed"
+    return PASSED if is_right else FAILED, f"loss {converted} (original {original}), {speed}"
 
 
 def judge_pytest(log: str) -> Verdict:
@@ -50,8 +50,10 @@ def judge_ctest(log: str) -> Verdict:
 
 
 def judge_zoo(log: str) -> Verdict:
+    if "Tiny models" in log:
+        return PASSED, ""
     speeds = re.findall(r"^(\S.*?)  +[\d.]+ +([\d.]+x) ", log, re.MULTILINE)
-    return PASSED, "; ".join(f"{speed} {peer}" for peer, speed in speeds)
+    return PASSED, "mezzo's speed: " + "; ".join(f"{speed} {peer}" for peer, speed in speeds)
 
 
 class Plan:

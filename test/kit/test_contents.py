@@ -1,6 +1,7 @@
 """What `./dev gpu-kit` makes."""
 
 import os
+import shutil
 import subprocess
 import sys
 
@@ -57,7 +58,7 @@ def test_a_python_without_torch_is_told_so(kit):
 
 
 def test_a_folder_of_the_users_is_not_overwritten(mezzo_build, tmp_path):
-    (tmp_path / "source").mkdir()
+    shutil.copytree(ROOT / "test" / "kit", tmp_path / "source" / "test" / "kit")
     result = make(mezzo_build, tmp_path)
-    assert result.returncode == 2 and "something other than a kit" in result.stderr
+    assert result.returncode == 1 and "holds other files" in result.stderr
     assert (tmp_path / "source").exists()

@@ -9,7 +9,9 @@ from pathlib import Path
 
 import pytest
 import stages
-from run import run_stage, update_copy
+import zoo
+from folders import claim, update_copy
+from run import run_stage
 from runner import NOT_RUN, TIMED_OUT, Runner
 from stages import FAILED, PASSED, SKIPPED, Plan, Stage, Step
 
@@ -72,6 +74,24 @@ def test_a_new_copy_of_the_kit_touches_only_the_files_that_differ(tmp_path):
     (kit / "b").write_text("new")
     assert update_copy(kit, copy)
     assert ((copy / "a").stat().st_mtime, (copy / "b").read_text()) == (0, "new")
+    (kit / "b").unlink()
+    assert update_copy(kit, copy) and not (copy / "b").exists()
+
+
+def test_only_a_new_folder_or_its_own_is_written_to(tmp_path):
+    claim(tmp_path / "source", "mark")
+    (tmp_path / "source" / "file").touch()
+    claim(tmp_path / "source", "mark")
+    with pytest.raises(SystemExit, match="holds other files"):
+        claim(tmp_path, "mark")
+    with pytest.raises(SystemExit, match="cannot write"):
+        claim(tmp_path / "source" / "file" / "below", "mark")
+
+
+def test_the_summary_has_the_benchmarks_ratios():
+    assert list(zoo.ZOO) == stages.ZOO
+    table = "mezzo bf16   2.0   -   -   1\nLibTorch fp32   6.0   3.00x   -   1\n"
+    assert stages.judge_zoo(table) == (PASSED, "mezzo's speed: 3.00x LibTorch fp32")
 
 
 def test_a_step_that_only_skipped_has_not_passed():

@@ -3,7 +3,9 @@
 The tests share one cold build, in this order.
 """
 
+import json
 import os
+import re
 import shlex
 from pathlib import Path
 
@@ -11,7 +13,7 @@ import pytest
 from user_project import JOBS, UserProject, assert_trains, run
 
 from scripts.environments import program_in, variables_alone_inside
-from scripts.workspace import ROOT
+from scripts.workspace import ROOT, has_gpu
 
 FETCH = """\
 if(NOT WITHOUT_PROGRAM)
@@ -72,6 +74,17 @@ def test_pkg_config_names_the_standard_that_this_torch_needs(project, shell):
     file = project.folder / "build" / "_deps" / "mezzo-build" / "lib" / "pkgconfig" / "mezzo.pc"
     flags = shlex.split(run([pkg_config, "--cflags", file]).stdout)
     run(["g++", *flags, "-E", "-o", os.devnull, project.folder / "train.cpp"], shell)
+
+
+@pytest.mark.skipif(has_gpu(), reason="the kernels are built for the GPU that is present")
+def test_with_no_gpu_the_kernels_are_built_for_every_card(scratch, repository, shell, torch):
+    variables = {name: text for name, text in shell.items() if name != "TORCH_CUDA_ARCH_LIST"}
+    project = UserProject(scratch / "any card", variables, FETCH.format(repository=repository))
+    project.configure(f"-DCMAKE_PREFIX_PATH={torch}", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON")
+    database = json.loads((project.folder / "build" / "compile_commands.json").read_text())
+    [command] = [each["command"] for each in database if each["file"].endswith(".cu")]
+    assert re.findall(r"\bsm_(\d+)", command) == ["75", "80", "90", "100", "120"]
+    assert "code=[compute_90," in command
 
 
 def test_the_tool_builds_without_libtorch(project, scratch, shell):

@@ -28,7 +28,9 @@ def assert_all_succeed(processes):
 @pytest.mark.parametrize("ranks", [1, 3])
 def test_ranks_meet_under_mezzo_run(jobs, ranks):
     result = jobs.launch(ranks, *ON_STORE_GROUP, "values")
-    assert (result.code, result.stdout, result.stderr) == (0, f"ok 0 of {ranks}\n", "")
+    # With no name server, LibTorch warns that it cannot name a socket.
+    said = [line for line in result.stderr.splitlines() if "hostname of the client" not in line]
+    assert (result.code, result.stdout, said) == (0, f"ok 0 of {ranks}\n", [])
 
 
 @pytest.mark.parametrize(

@@ -122,7 +122,7 @@ void KeyTable::add_general() {
   add("steps_per_print", Type::integer, zero_to_infinity);
   add_all({"wall_clock_breakdown", "prescale_gradients", "zero_allow_untested_optimizer",
            "zero_force_ds_cpu_optimizer", "dump_state", "memory_breakdown", "disable_allgather",
-           "graph_harvesting", "use_data_before_expert_parallelism"},
+           "graph_harvesting", "disable_python_gc", "use_data_before_expert_parallelism"},
           Type::flag);
   add("dataloader_drop_last", Type::flag)
       .warned_if(is_true, "has no effect: the program's own data loader decides");
@@ -214,7 +214,10 @@ void KeyTable::add_precision() {
                  "has no effect: mezzo always accumulates gradients in fp32");
   add("buffer_dtype", Type::dtype)
       .warned_if(is_given, "has no effect: buffers always keep their own types");
-  add("keep_in_fp32_modules", Type::texts);
+  add("keep_in_fp32_modules", Type::texts)
+      .warned_if(has_keys,
+                 "has no effect: buffers keep their types, and a function that must run "
+                 "in fp32 is marked with `// mezzo: fp32`");
 }
 
 void KeyTable::add_zero() {
