@@ -1,6 +1,6 @@
 """What mezzo-tidy did to a program, kept for a host that has no mezzo-tidy.
 
-The GPU kit has a folder of these. Each program's has its converted files, and what the tool printed.
+The GPU kit has a folder with each program's converted files, and what the tool printed.
 """
 
 import json

@@ -13,7 +13,7 @@ from scripts.workspace import Workspace, has_gpu, print_table, read_figures
 HERE = Path(__file__).resolve().parent
 CONVERTED = ["plain", "gpt_ranks"]
 WITHOUT_MEZZO = ["libtorch", "limits"]
-# Huge pages for LibTorch's tensors. Without them page faults can take half of a peer's step on a CPU.
+# Huge pages for LibTorch's tensors. Without them page faults can take half of a peer's CPU step.
 PEER_VARIABLES = {"THP_MEM_ALLOC_ENABLE": "1"}
 # Each figure's heading and format.
 COLUMNS = {

@@ -13,8 +13,8 @@ from traces import Profile, read_profile
 LONGEST_KERNELS = 12
 NAME_WIDTH = 110
 KEY = """
-A ratio above 1 means that mezzo is faster. `profiled` is the time in kernels of one more step, under
-the profiler, which also counts its launches and host waits."""
+A ratio above 1 means that mezzo is faster. `profiled` is the time in kernels of one more step,
+under the profiler, which also counts its launches and host waits."""
 ON_A_CPU = """ On a CPU an op counts as a kernel, a call
 from outside any op as a launch, and reading a tensor's value as a wait."""
 

@@ -93,8 +93,8 @@ def table_of(results: dict[str, Result]) -> str:
 def main() -> None:
     arguments = parse_arguments()
     # As an exception, so that the step under way is ended too.
-    for number in signal.SIGHUP, signal.SIGINT, signal.SIGTERM:
-        signal.signal(number, lambda *_: sys.exit("kit: stopped. Run it again to go on."))
+    for each in signal.SIGHUP, signal.SIGINT, signal.SIGTERM:
+        signal.signal(each, lambda *_: sys.exit("kit: stopped. Run it again to go on."))
     host = Host.find()
     out = arguments.out.resolve()
     source, libraries, build = out / "source", out / "libraries", out / "build"
