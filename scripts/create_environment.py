@@ -14,7 +14,9 @@ import yaml
 
 async def install(channels: list[str], packages: list[str], prefix: Path) -> None:
     machine = rattler.VirtualPackage.detect(rattler.VirtualPackageOverrides.from_env())
-    records = await rattler.solve(channels, packages, virtual_packages=machine)
+    # Only the lenient parser takes conda's `name=version=build`.
+    specs = [rattler.MatchSpec(package, strict=False) for package in packages]
+    records = await rattler.solve(channels, specs, virtual_packages=machine)
     await rattler.install(
         records, prefix, execute_link_scripts=True, show_progress=sys.stderr.isatty()
     )

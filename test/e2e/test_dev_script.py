@@ -107,7 +107,7 @@ def create_environment(tmp_path, *dependencies):
 
 @pytest.mark.full
 def test_a_real_environment_has_its_conda_and_pip_packages(tmp_path):
-    variables = create_environment(tmp_path, "python=3.12", "pip", {"pip": ["pyyaml"]})
+    variables = create_environment(tmp_path, "python=3.12.*=*_cpython", "pip", {"pip": ["pyyaml"]})
     where = ["python", "-c", "import yaml; print(yaml.__file__)"]
     assert subprocess.check_output(where, env=variables, text=True).startswith(str(tmp_path))
 
