@@ -15,8 +15,9 @@ NAME_WIDTH = 110
 KEY = """
 A ratio above 1 means that mezzo is faster. `profiled` is the time in kernels of one more step,
 under the profiler, which also counts its launches and host waits."""
-ON_A_CPU = """ On a CPU an op counts as a kernel, a call
-from outside any op as a launch, and reading a tensor's value as a wait."""
+ON_A_CPU = """
+On a CPU an op counts as a kernel, a call from outside any op as a launch, and reading a tensor's
+value as a wait."""
 
 
 def sized(model: str, tiny: list[int], cpu: list[int], gpu: list[int], steps: int = 1) -> Sized:
@@ -113,7 +114,7 @@ def compare(
     rig = Rig(mezzo_build, tiny, "libtorch")
     print(KEY + ("" if rig.on_gpu else ON_A_CPU))
     if rig.default_precision == "fp32":
-        print("In fp32 mezzo makes LibTorch's own calls, so those two differ only by noise.")
+        print("In fp32 mezzo makes LibTorch's own calls, and only the peers have huge pages.")
     if rig.choose(ZOO["gpt"], rig.default_precision) == ZOO["gpt"].tiny:
         print("Tiny models show only that all runs. Their times mean nothing.")
     incomplete = []
