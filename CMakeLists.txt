@@ -18,6 +18,12 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 include(GNUInstallDirs)
 include(cmake/Warnings.cmake)
 
+if(MEZZO_BUILD_TESTS)
+  # Collecting garbage among LibTorch's and Clang's headers takes a sixth of GCC's time. This lets
+  # each job take 2 GB, so only mezzo's own developers get it.
+  add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:--param=ggc-min-heapsize=2000000>)
+endif()
+
 if(MEZZO_BUILD_RUNTIME)
   include(cmake/LibTorch.cmake)
   add_subdirectory(kernels)
@@ -53,6 +59,6 @@ foreach(target mezzo_matchers mezzo_rewrites mezzo_tidy mezzo_tool_tests mezzo_r
     mezzo_runtime_tests)
   if(TARGET ${target})
     set_target_properties(${target} PROPERTIES
-      UNITY_BUILD ${MEZZO_UNITY_BUILD} UNITY_BUILD_BATCH_SIZE 11)
+      UNITY_BUILD ${MEZZO_UNITY_BUILD} UNITY_BUILD_BATCH_SIZE 16)
   endif()
 endforeach()

@@ -41,10 +41,8 @@ add_library(mezzo_tidy STATIC
 target_link_libraries(mezzo_tidy PUBLIC mezzo_matchers mezzo_rewrites mezzo_clang_libraries)
 target_precompile_headers(mezzo_tidy REUSE_FROM mezzo_matchers)
 mezzo_enable_warnings(mezzo_tidy)
-set_source_files_properties(CommandLine.cpp cache/Recipe.cpp PROPERTIES
-  COMPILE_DEFINITIONS MEZZO_VERSION="${PROJECT_VERSION}")
-set_source_files_properties(CompilerFlags.cpp PROPERTIES
-  COMPILE_DEFINITIONS MEZZO_CLANG_RESOURCE_DIR="${LLVM_LIBRARY_DIR}/clang/${LLVM_VERSION_MAJOR}")
+target_compile_definitions(mezzo_tidy PRIVATE MEZZO_VERSION="${PROJECT_VERSION}"
+  MEZZO_CLANG_RESOURCE_DIR="${LLVM_LIBRARY_DIR}/clang/${LLVM_VERSION_MAJOR}")
 
 add_executable(mezzo-tidy TidyMain.cpp)
 target_link_libraries(mezzo-tidy PRIVATE mezzo_tidy)
@@ -57,6 +55,7 @@ mezzo_enable_warnings(mezzo-tidy)
 add_library(mezzo-tidy-plugin MODULE Plugin.cpp)
 target_link_libraries(mezzo-tidy-plugin PRIVATE mezzo_matchers mezzo_rewrites)
 set_target_properties(mezzo-tidy-plugin PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+target_precompile_headers(mezzo-tidy-plugin REUSE_FROM mezzo_matchers)
 mezzo_enable_warnings(mezzo-tidy-plugin)
 
 install(TARGETS mezzo-tidy-plugin DESTINATION ${CMAKE_INSTALL_LIBDIR})

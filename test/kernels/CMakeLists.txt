@@ -24,6 +24,7 @@ add_executable(mezzo_kernels_test
 target_include_directories(mezzo_kernels_test PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(mezzo_kernels_test
   PRIVATE mezzo_kernels mezzo_kernels_internal GTest::gtest Threads::Threads)
+target_precompile_headers(mezzo_kernels_test PRIVATE <gtest/gtest.h>)
 mezzo_enable_warnings(mezzo_kernels_test)
 # Enough for the reference loops and the emulation, and much quicker to compile than -O3.
 if(CMAKE_CXX_FLAGS_RELEASE MATCHES -O3)
@@ -32,7 +33,8 @@ endif()
 
 # A CPU forgives a misaligned vector access, and a GPU does not. This makes the emulation trap.
 set_source_files_properties(support/emulated_cuda.cpp PROPERTIES
-  COMPILE_OPTIONS "-fsanitize=alignment;-fsanitize-undefined-trap-on-error")
+  COMPILE_OPTIONS "-fsanitize=alignment;-fsanitize-undefined-trap-on-error"
+  SKIP_PRECOMPILE_HEADERS ON)
 
 if(MEZZO_WITH_CUDA)
   find_package(CUDAToolkit REQUIRED)

@@ -10,7 +10,7 @@ import shlex
 from pathlib import Path
 
 import pytest
-from user_project import JOBS, UserProject, assert_trains, run
+from user_project import JOBS, QUICK_FLAGS, UserProject, assert_trains, run
 
 from scripts.environments import program_in, variables_alone_inside
 from scripts.workspace import ROOT, has_gpu
@@ -52,7 +52,7 @@ def project(scratch, repository, shell, torch, ccache):
         f"-DCMAKE_CUDA_COMPILER_LAUNCHER={ccache}",
         "-DCMAKE_INSTALL_LIBDIR=lib",
         "-DCMAKE_BUILD_TYPE=Unoptimized",
-        "-DCMAKE_CXX_FLAGS_UNOPTIMIZED=-O0",
+        f"-DCMAKE_CXX_FLAGS_UNOPTIMIZED={QUICK_FLAGS}",
         "-DCMAKE_DISABLE_FIND_PACKAGE_hwy=ON",
     )
     project.build()

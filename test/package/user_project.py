@@ -7,6 +7,8 @@ import subprocess
 from scripts.workspace import ROOT
 
 ORIGINAL = ROOT / "examples" / "convnet" / "train.cpp"
+# Quick to compile: see the same parameter in CMakeLists.txt.
+QUICK_FLAGS = "-O0 --param=ggc-min-heapsize=2000000"
 JOBS = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL", str(os.cpu_count()))
 
 CMAKE = """\
