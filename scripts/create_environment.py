@@ -16,7 +16,10 @@ async def install(channels: list[str], packages: list[str], prefix: Path) -> Non
     machine = rattler.VirtualPackage.detect(rattler.VirtualPackageOverrides.from_env())
     # Only the lenient parser takes conda's `name=version=build`.
     specs = [rattler.MatchSpec(package, strict=False) for package in packages]
-    records = await rattler.solve(channels, specs, virtual_packages=machine)
+    # With pip, as from conda, so that one environment's Python can create the next.
+    records = await rattler.solve(
+        channels, specs, virtual_packages=machine, add_pip_as_python_dependency=True
+    )
     await rattler.install(
         records, prefix, execute_link_scripts=True, show_progress=sys.stderr.isatty()
     )
