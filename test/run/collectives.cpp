@@ -23,7 +23,7 @@
 #include "buffer.h"
 #include "mezzo/error.h"
 #include "scenario.h"
-#include "transport/nccl/meeting_point.h"
+#include "transport/common/meeting_point.h"
 #include "transport/plugin.h"
 
 namespace mezzo::test {

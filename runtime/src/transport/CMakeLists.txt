@@ -29,7 +29,7 @@ target_link_options(mezzo_transport INTERFACE
 mezzo_transport_settings(mezzo_transport)
 
 add_library(mezzo_transport_common STATIC EXCLUDE_FROM_ALL
-  common/faults.cpp common/launcher_link.cpp common/waiting.cpp)
+  common/faults.cpp common/launcher_link.cpp common/waiting.cpp common/meeting_point.cpp)
 target_link_libraries(mezzo_transport_common PUBLIC mezzo_transport Threads::Threads)
 mezzo_transport_settings(mezzo_transport_common)
 
@@ -62,7 +62,7 @@ endif()
 
 # All of the NCCL plugin but the process group itself. It has no CUDA, so it is tested on any machine.
 add_library(mezzo_group_transport STATIC EXCLUDE_FROM_ALL
-  nccl/group_transport.cpp nccl/job_store.cpp nccl/meeting_point.cpp nccl/store_rounds.cpp)
+  nccl/group_transport.cpp nccl/job_store.cpp nccl/store_rounds.cpp)
 target_link_libraries(mezzo_group_transport PUBLIC mezzo_transport_common torch)
 target_compile_features(mezzo_group_transport PUBLIC cxx_std_${MEZZO_TORCH_CXX_STANDARD})
 target_link_options(mezzo_group_transport INTERFACE ${MEZZO_TORCH_LINK_OPTIONS})

@@ -11,8 +11,8 @@
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
 #include "transport/common/launcher_link.h"
+#include "transport/common/meeting_point.h"
 #include "transport/common/waiting.h"
-#include "transport/nccl/meeting_point.h"
 
 namespace mezzo::transport {
 

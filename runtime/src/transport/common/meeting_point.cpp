@@ -1,4 +1,4 @@
-#include "transport/nccl/meeting_point.h"
+#include "transport/common/meeting_point.h"
 
 #include <unistd.h>
 
