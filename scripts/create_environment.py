@@ -4,6 +4,7 @@ environment.sh runs it in the machine's own Python, with the packages of bootstr
 """
 
 import asyncio
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -41,3 +42,5 @@ if __name__ == "__main__":
         main()
     except Exception as error:  # py-rattler's have no common base, and say all in their text.
         sys.exit(f"dev: {error}")
+    # py-rattler's threads are still running, and can crash an interpreter that shuts down.
+    os._exit(0)

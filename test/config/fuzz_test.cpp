@@ -71,6 +71,11 @@ TEST(Fuzz, MutatedFilesAreReadOrRefused) {
   EXPECT_LT(accepted, rounds);
 }
 
+TEST(Fuzz, ADecayStepNearZeroStillGivesARate) {
+  EXPECT_TRUE(exercise(
+      typed("scheduler", "OneCycle", "cycle_min_lr: 0, cycle_max_lr: 1, decay_step_size: 1e-307")));
+}
+
 TEST(Fuzz, RandomBytesAreReadOrRefused) {
   Dice dice;
   for (int round = 0; round < 5000; ++round) {

@@ -348,6 +348,7 @@ def test_a_cxx20_project_is_scanned_for_modules_as_usual(project):
 )
 def test_ccache_keeps_the_converted_objects(project, setting, tmp_path, monkeypatch):
     monkeypatch.setenv("CCACHE_DIR", str(tmp_path / "ccache"))
+    monkeypatch.delenv("CCACHE_DISABLE", raising=False)
     project.configure(setting.format(shutil.which("ccache")) + ONE_PROGRAM, {"train.cpp": TRAIN})
     project.build()
     project.build("--clean-first")

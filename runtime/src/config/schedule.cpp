@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <utility>
 
 #include "mezzo/error.h"
@@ -72,7 +73,8 @@ Schedule::Setting setting_of(const OneCycle& shape, const Position& at) {
     height =
         step <= shape.up.steps ? height_of(shape.up, step) : height_of(shape.down, length - step);
   } else if (shape.decay_steps > 0) {
-    decay = (step - length) / shape.decay_steps;
+    // Infinity times a decay rate of 0 would not be a number.
+    decay = std::fmin((step - length) / shape.decay_steps, std::numeric_limits<float>::max());
   }
   const double rate = between(shape.min_rate[at.group], shape.max_rate[at.group], height);
   Schedule::Setting setting = only_rate(rate / (1 + shape.decay_rate * decay));
