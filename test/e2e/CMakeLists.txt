@@ -22,10 +22,10 @@ set(training test_training.py test_configs.py test_idioms.py test_half_weights.p
 mezzo_add_pytest(training FILES ${training} MARKED "not full"
   PROPERTIES RESOURCE_LOCK lab COST 1000)
 mezzo_add_pytest(more_training FILES ${training} MARKED full
-  PROPERTIES RESOURCE_LOCK lab LABELS full TIMEOUT 7200)
+  PROPERTIES RESOURCE_LOCK lab LABELS full COST 900 TIMEOUT 7200)
 
 mezzo_add_pytest(dev_script FILES test_dev_script.py MARKED "not full")
 mezzo_add_pytest(environments FILES test_dev_script.py MARKED full PROPERTIES LABELS full)
 mezzo_add_pytest(traces FILES test_traces.py)
 mezzo_add_pytest(halves_agree FILES test_halves_agree.py)
-mezzo_add_pytest(demo_and_bench FILES test_demo_and_bench.py PROPERTIES LABELS full)
+mezzo_add_pytest(demo_and_bench FILES test_demo_and_bench.py PROPERTIES LABELS full COST 800)
