@@ -21,6 +21,8 @@ void call_group(const Call& call) {
     call();
   } catch (const c10::Error& error) {
     end_for_nccl(error.what_without_backtrace());
+  } catch (const std::exception& error) {
+    end_for_nccl(error.what());
   }
 }
 
@@ -72,8 +74,9 @@ void GroupTransport::all_gather(void* rows, size_t row_bytes) {
   const Place& place = joining_.place;
   at::Tensor all = view(rows, row_bytes * place.world_size, c10::kByte);
   at::Tensor own = view(static_cast<char*>(rows) + place.rank * row_bytes, row_bytes, c10::kByte);
-  queue("all_gather",
-        [&] { group_->_allgather_base(all, own, on_current_stream<c10d::AllgatherOptions>()); });
+  queue("all_gather", [&] {
+    return group_->_allgather_base(all, own, on_current_stream<c10d::AllgatherOptions>());
+  });
 }
 
 void GroupTransport::reduce_scatter(const void* rows, void* terms, size_t row_elements,
@@ -82,7 +85,7 @@ void GroupTransport::reduce_scatter(const void* rows, void* terms, size_t row_el
   at::Tensor all = view(rows, row_elements * joining_.place.world_size, scalar_type(type));
   at::Tensor sum = view(terms, row_elements, scalar_type(type));
   queue("reduce_scatter", [&] {
-    group_->_reduce_scatter_base(sum, all, on_current_stream<c10d::ReduceScatterOptions>());
+    return group_->_reduce_scatter_base(sum, all, on_current_stream<c10d::ReduceScatterOptions>());
   });
 }
 
@@ -90,7 +93,7 @@ void GroupTransport::broadcast(void* buffer, size_t bytes) {
   if (bytes == 0) return;
   std::vector<at::Tensor> tensors{view(buffer, bytes, c10::kByte)};
   queue("broadcast",
-        [&] { group_->broadcast(tensors, on_current_stream<c10d::BroadcastOptions>()); });
+        [&] { return group_->broadcast(tensors, on_current_stream<c10d::BroadcastOptions>()); });
 }
 
 void GroupTransport::close() {
@@ -117,7 +120,12 @@ at::Tensor GroupTransport::view(const void* memory, size_t count, c10::ScalarTyp
 template <class Collective>
 void GroupTransport::queue(const char* call, const Collective& collective) {
   last_call_ = call;
-  blocked_.time([&] { call_group(collective); });
+  blocked_.time([&] {
+    call_group([&] {
+      // A group that returns work has yet to order the current stream after it. The host goes on.
+      if (const c10::intrusive_ptr<c10d::Work> work = collective()) work->wait();
+    });
+  });
 }
 
 // On an error the group would end the process a minute later, and name nobody. It also does not

@@ -6,12 +6,20 @@
 #include <chrono>
 #include <cstdlib>
 #include <string>
-#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 #include <utility>
 
 #include "mezzo/error.h"
 #include "transport/common/faults.h"
 #include "transport/nccl/group_transport.h"
+
+// LibTorch 2.16 has only the successor, which has the same interface.
+#if __has_include(<torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>)
+#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
+using NcclGroup = c10d::ProcessGroupNCCL;
+#else
+#include <torch/csrc/distributed/c10d/nccl2/ProcessGroupNCCL.hpp>
+using NcclGroup = c10d::nccl2::ProcessGroupNCCL;
+#endif
 
 namespace mezzo::transport {
 namespace {
@@ -45,11 +53,12 @@ Transport* join_gpus(const Joining& joining) {
   for (const char* name : {"TORCH_NCCL_BLOCKING_WAIT", "NCCL_BLOCKING_WAIT"}) unsetenv(name);
   const c10::Device gpu(c10::kCUDA, static_cast<c10::DeviceIndex>(joining.gpu));
   return new GroupTransport(joining, gpu, uuid_of(gpu), [&](c10::intrusive_ptr<c10d::Store> store) {
-    const auto options = c10d::ProcessGroupNCCL::Options::create();
+    const auto options = NcclGroup::Options::create();
     options->timeout = std::chrono::ceil<std::chrono::milliseconds>(joining.timeout);
     options->group_name = "mezzo";
-    auto group = c10::make_intrusive<c10d::ProcessGroupNCCL>(std::move(store), joining.place.rank,
-                                                             joining.place.world_size, options);
+    auto group = c10::make_intrusive<NcclGroup>(std::move(store), joining.place.rank,
+                                                joining.place.world_size, options);
+    group->setBoundDeviceId(gpu);
     group->eagerConnectSingleDevice(gpu);
     return group;
   });
