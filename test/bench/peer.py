@@ -16,11 +16,15 @@ from scripts.environments import variables_inside
 from scripts.workspace import has_gpu, run_quietly
 
 
+def device_variable() -> dict[str, str]:
+    """DeepSpeed reads it, and so does gpt.py."""
+    return {"DS_ACCELERATOR": "cuda" if has_gpu() else "cpu"}
+
+
 def peer_environment() -> dict[str, str]:
     """The variables inside peer-environment.yml."""
-    variables = variables_inside(HERE / "peer-environment.yml")
+    variables = variables_inside(HERE / "peer-environment.yml") | device_variable()
     return variables | {
-        "DS_ACCELERATOR": "cuda" if has_gpu() else "cpu",
         "TORCH_EXTENSIONS_DIR": f"{variables['CONDA_PREFIX']}/torch-extensions",
         "GLOO_SOCKET_IFNAME": "lo",
         "NCCL_SOCKET_IFNAME": "lo",
@@ -38,7 +42,7 @@ class PyTorch:
     def __init__(self, scratch: str) -> None:
         # Where this Python has torch, as on a GPU host, that is the LibTorch of the build.
         self._python = Path(sys.executable)
-        self._environment = {"DS_ACCELERATOR": "cuda" if has_gpu() else "cpu"}
+        self._environment = device_variable()
         if not importlib.util.find_spec("torch"):
             self._environment = peer_environment()
             self._python = Path(self._environment["CONDA_PREFIX"]) / "bin" / "python"

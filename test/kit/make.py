@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import importlib
 import io
 import json
 import os
@@ -45,8 +46,8 @@ def copy(file: Path, target: Path) -> None:
 
 
 def copy_sources(source: Path, kit: Path) -> None:
+    left_out = [kit, *(ROOT / folder for folder in LEFT_OUT)]
     for file in project_files(ROOT):
-        left_out = [kit, *(ROOT / folder for folder in LEFT_OUT)]
         if "__pycache__" not in file.parts and not any(map(file.is_relative_to, left_out)):
             copy(file, source / file.relative_to(ROOT))
 
@@ -67,16 +68,19 @@ def copy_libraries(libraries: Path) -> None:
 
 
 class Collector:
-    """A pytest plugin. It notes the converted programs of the tests that the kit may run."""
+    """A pytest plugin. It notes the programs that the kit's steps convert."""
 
     def __init__(self) -> None:
         self.programs: dict[str, tuple[Files, tuple[str, ...]]] = {}
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        lab = sys.modules["lab"]
+        # Only pytest puts their folders on the path.
+        lab, contest = map(importlib.import_module, ["lab", "contest"])
         for program in (each for test in session.items for each in lab.programs_of(test)):
             if program.original:
                 self.programs[program.name] = dict(program.files), program.flags
+        for name, paths in (demo.CONVERTED, demo.SOURCES), ("plain", contest.sources_of("plain")):
+            self.programs[name] = {path.name: path.read_bytes() for path in paths}, ()
 
 
 def programs_to_convert() -> dict[str, tuple[Files, tuple[str, ...]]]:
@@ -87,12 +91,6 @@ def programs_to_convert() -> dict[str, tuple[Files, tuple[str, ...]]]:
         status = pytest.main([*tests, *options], plugins=[collector])
     if status != 0:
         sys.exit(printed.getvalue())
-    bench = ROOT / "test" / "bench"
-    for name, paths in {
-        demo.CONVERTED: demo.SOURCES,
-        "plain": [bench / "plain.cpp", *bench.glob("*.h")],
-    }.items():
-        collector.programs[name] = {path.name: path.read_bytes() for path in paths}, ()
     return collector.programs
 
 
