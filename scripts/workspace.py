@@ -47,7 +47,9 @@ def run_quietly(command: Sequence[str | Path], cwd: Path | None = None) -> str:
 
 
 def has_gpu() -> bool:
-    if shutil.which("nvidia-smi") is None or os.environ.get("MEZZO_DEVICE") == "cpu":
+    # nvidia-smi lists hidden GPUs too.
+    hidden = os.environ.get("MEZZO_DEVICE") == "cpu" or os.environ.get("CUDA_VISIBLE_DEVICES") == ""
+    if hidden or shutil.which("nvidia-smi") is None:
         return False
     listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=False)
     return listed.stdout.startswith("GPU")

@@ -3,11 +3,13 @@
 import argparse
 from pathlib import Path
 
+import checks
 import fusions
 import models
 import precision
 import projection
 import scaling
+import small
 import tidy
 import zero
 import zoo
@@ -17,6 +19,8 @@ PARTS = {
     "zoo": "seven models beside LibTorch and torch.compile, with their kernels",
     "precision": "a GPT beside LibTorch and PyTorch",
     "models": "a ResNet, an LSTM and a tiny MLP beside LibTorch",
+    "small": "models with nothing worth lowering, beside their originals",
+    "checks": "what the checks against fp32 cost in the zoo, and in a short run",
     "fusions": "the gain from each",
     "scaling": "at ten times the parameters or the tensors",
     "zero": "beside DeepSpeed",
@@ -43,7 +47,10 @@ def parse_arguments() -> argparse.Namespace:
         help="leave out PyTorch and DeepSpeed, which are otherwise installed on first use",
     )
     parser.add_argument("--tiny", action="store_true", help="use tiny models, to see that all runs")
-    parser.add_argument("--model", choices=zoo.ZOO, action="append", help="for zoo; default: all")
+    parser.add_argument(
+        "--model", choices=checks.MODELS, action="append", help="for zoo and checks; default: all"
+    )
+    parser.add_argument("--steps", type=int, default=70, help="for checks; default: 70")
     parser.add_argument("--ranks", type=int, default=2, help="for zero; default: 2")
     parser.add_argument(
         "--stage", type=int, choices=range(4), action="append", help="for zero; default: all"
@@ -55,8 +62,12 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("give LAYERS WIDTH BATCH LENGTH; WIDTH a multiple of 64, LENGTH up to 1024")
     if min(arguments.rounds, arguments.ranks, arguments.files) < 1:
         parser.error("--rounds, --ranks and --files must be at least 1")
-    if shape and arguments.only == "zoo":
-        parser.error("the zoo's models have sizes of their own, and take no shape")
+    if arguments.steps < 4:
+        parser.error("--steps must be at least 4")
+    if checks.SHORT_RUN in (arguments.model or []) and arguments.only != "checks":
+        parser.error(f"--model {checks.SHORT_RUN} needs --only checks")
+    if shape and arguments.only in ("zoo", "small", "checks"):
+        parser.error(f"the models of {arguments.only} have sizes of their own, and take no shape")
     if arguments.no_python and arguments.only == "zero":
         parser.error("--only zero runs DeepSpeed, which --no-python leaves out")
     return arguments
@@ -73,6 +84,11 @@ def run_part(part: str, arguments: argparse.Namespace) -> None:
             precision.compare(build, shape, rounds, tiny, with_python=not arguments.no_python)
         case "models":
             models.compare(build, rounds, tiny)
+        case "small":
+            small.compare(build, rounds, tiny)
+        case "checks":
+            names = dict.fromkeys(arguments.model or checks.MODELS)
+            checks.compare(build, tiny, names, arguments.steps)
         case "fusions":
             fusions.compare(build, shape, rounds, tiny)
         case "scaling":

@@ -11,8 +11,9 @@ from pathlib import Path
 from scripts.workspace import Workspace, has_gpu, print_table, read_figures
 
 HERE = Path(__file__).resolve().parent
-CONVERTED = ["plain", "gpt_ranks"]
+CONVERTED = ["plain", "gpt_ranks", "small", "steps"]
 WITHOUT_MEZZO = ["libtorch", "limits"]
+ORIGINAL = "_original"
 # Huge pages for LibTorch's tensors. Without them page faults can take half of a peer's CPU step.
 PEER_VARIABLES = {"THP_MEM_ALLOC_ENABLE": "1"}
 # Each figure's heading and format.
@@ -96,22 +97,29 @@ def show_medians(contenders: Sequence[Contender], *figures: str) -> None:
     show_table(rows)
 
 
+def original_of(name: str) -> str:
+    """The program that has the same source, and is not converted."""
+    return name + ORIGINAL
+
+
 def sources_of(name: str) -> list[Path]:
-    return [HERE / f"{name}.cpp", *sorted(HERE.glob("*.h"))]
+    return [HERE / f"{name.removesuffix(ORIGINAL)}.cpp", *sorted(HERE.glob("*.h"))]
 
 
 def build(mezzo_build: Path, *names: str) -> Workspace:
     """Builds NAME.cpp for each name. The plain fp32 programs are converted first."""
     workspace = Workspace(mezzo_build / "bench", mezzo_build)
     for name in names:
-        libraries = "" if name in WITHOUT_MEZZO else "mezzo::runtime"
+        libraries = "" if name in WITHOUT_MEZZO or name.endswith(ORIGINAL) else "mezzo::runtime"
         workspace.add(name, sources_of(name), libraries)
     workspace.configure(
         "-DCMAKE_BUILD_TYPE=Release", f"-DCMAKE_CXX_FLAGS={'-DWITH_CUDA' if has_gpu() else ''}"
     )
+    # An original defines the same functions as its converted copy.
+    workspace.split_database()
     for name in names:
         if name in CONVERTED:
-            summary = workspace.convert(name).stderr
+            summary = workspace.convert(name, database=name).stderr
             print(summary[summary.index("mezzo-tidy: converted") :].rpartition("mezzo-tidy:")[0])
     print("Compiling", flush=True)
     workspace.build()

@@ -13,6 +13,8 @@ CPU_GPT = (4, 512, 4, 256)
 GPU_GPT = (12, 768, 8, 1024)
 # The same parameters, so the same update, with few enough tokens to finish under emulation.
 EMULATED_GPT = (4, 512, 1, 8)
+# A tiny model would otherwise stay in fp32.
+LOWER_ALL = {"MEZZO_LOWER": "all"}
 
 
 @dataclass(frozen=True)
@@ -53,11 +55,13 @@ class Rig:
         self.variables = {"MEZZO_PRECISION": self.precision}
         self.emulated = "emulates" in self._announcement(self.variables)
         self.at_full_size = not (tiny or self.emulated)
+        if not self.at_full_size:
+            self.variables |= LOWER_ALL
         print(announcement, end="")
 
     def _announcement(self, variables: Mapping[str, str]) -> str:
         trial = [self.workspace.program("plain"), "step", *Workload("mlp", (1, 16, 1)).words]
-        return run(trial, variables).stderr
+        return run(trial, {**variables, **LOWER_ALL}).stderr
 
     def choose(self, sized: Sized, precision: str = "") -> Workload:
         if self._tiny or (self.emulated and precision != "fp32"):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from contest import Contender, Figures, build, ratio_cells, run, show_table, take_turns
 from peer import DeepSpeed
+from rig import LOWER_ALL
 
 from scripts.workspace import Workspace, has_gpu, read_figures
 
@@ -97,6 +98,8 @@ class Arena:
         launcher = self.workspace.prefix / "bin/mezzo-run"
         program = self.workspace.program("gpt_ranks")
         own_settings = {"MEZZO_CONFIG": str(config), "MEZZO_PRECISION": "bf16"}
+        if self.shape not in (CPU_SHAPE, GPU_SHAPE):
+            own_settings |= LOWER_ALL
         command = [launcher, "-n", self.ranks, program, *self.shape]
         result = run(command, process_settings(self.ranks) | own_settings)
         return figures_of_job(result.stderr, self.ranks)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from contest import Program, ratio_cells, show_table
 from peer import PyTorch
-from rig import Rig, Sized, Workload
+from rig import LOWER_ALL, Rig, Sized, Workload
 from traces import Profile, read_profile
 
 LONGEST_KERNELS = 12
@@ -80,6 +80,8 @@ def compare_model(rig: Rig, name: str, rounds: int, pytorch: PyTorch | None) -> 
     workload = rig.choose(ZOO[name], rig.default_precision)
     print(f"\n{name}, at sizes {' '.join(map(str, workload.sizes))}")
     ours = rig.contender(f"mezzo {rig.default_precision}", "plain", "step", *workload.words)
+    if workload == ZOO[name].tiny:
+        ours.variables |= LOWER_ALL
     folder = rig.workspace.folder / "traces"
     folder.mkdir(exist_ok=True)
     contenders = [ours, *peers_of(rig, workload, pytorch)]

@@ -5,7 +5,10 @@ import re
 import subprocess
 import sys
 
+import checks
 import pytest
+import small
+import stages
 import zoo
 
 from scripts.workspace import ROOT
@@ -107,6 +110,31 @@ def test_the_zoos_models_are_the_same_in_pytorch(mezzo_build, monkeypatch):
     assert len(losses) == 3 * len(zoo.ZOO)
     for ours, libtorch, pytorch in zip(*[map(float, losses)] * 3, strict=True):
         assert ours == libtorch == pytest.approx(pytorch, rel=1e-3)
+
+
+def test_the_benchmark_times_small_models_beside_their_originals(mezzo_build):
+    report = run_tiny_part(mezzo_build, "small")
+    assert "no model call was left in fp32" in report
+    for model in small.MODELS:
+        row = re.search(f"^{model} +[\\d.]+ +[\\d.]+ +[\\d.]+x .* (\\S+) +(\\S+)$", report, re.M)
+        assert float(row[2]) == pytest.approx(float(row[1]), rel=1e-3)
+        assert f"x {model}" in stages.judge_small(report)[1]
+
+
+def test_the_benchmark_reports_the_cost_of_the_checks(mezzo_build):
+    report = run_tiny_part(mezzo_build, "checks", "--steps", "4")
+    for model in zoo.ZOO:
+        row = f"^{model} +[\\d.]+x +[\\d.]+ +[\\d.]+ +[\\d.]+% +[-+][\\d.]+% +0$"
+        assert re.search(row, report, re.M), model
+    check_that_losses_agree(report, ["LibTorch fp32", "mezzo bf16"])
+    note = stages.judge_checks(report.replace("Tiny models", ""))[1]
+    assert note.count("0 moved") == len(zoo.ZOO) and note.endswith("x the speed")
+
+
+def test_the_cost_of_checks_leaves_out_warming_up_and_counts_those_to_come():
+    unchecked = checks.History([50] + [10] * 9, 1, 0, [])
+    checked = checks.History([80] + [10] * 6 + [30, 10, 10], 1, 0, [])
+    assert checks.share_of_checks(checked, unchecked) == pytest.approx((30 + 3 * 20) / 10_000)
 
 
 def test_the_benchmark_turns_each_fusion_off(mezzo_build):

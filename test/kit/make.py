@@ -79,7 +79,8 @@ class Collector:
         for program in (each for test in session.items for each in lab.programs_of(test)):
             if program.original:
                 self.programs[program.name] = dict(program.files), program.flags
-        for name, paths in (demo.CONVERTED, demo.SOURCES), ("plain", contest.sources_of("plain")):
+        benchmarks = [(name, contest.sources_of(name)) for name in ("plain", "small", "steps")]
+        for name, paths in [(demo.CONVERTED, demo.SOURCES), *benchmarks]:
             self.programs[name] = {path.name: path.read_bytes() for path in paths}, ()
 
 

@@ -3,13 +3,14 @@
 import re
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 # These need the converted programs of their tests, which make.py finds by collecting them.
 EXAMPLES = "test/e2e/test_training.py"
 IDIOMS = "test/e2e/test_idioms.py"
 ZOO = ["gpt", "llama", "gpt_small", "policy", "gpt_by_hand", "resnet50", "denoiser"]
+SHORT_RUN = "short_run"
 SANITIZERS = ["memcheck", "racecheck", "synccheck"]
 
 PASSED, FAILED, SKIPPED = "passed", "FAILED", "skipped"
@@ -56,6 +57,19 @@ def judge_zoo(log: str) -> Verdict:
     return PASSED, "mezzo's speed: " + "; ".join(f"{speed} {peer}" for peer, speed in speeds)
 
 
+def judge_small(log: str) -> Verdict:
+    speeds = re.findall(r"^(\S.*?)  +[\d.]+ +[\d.]+ +([\d.]+x) ", log, re.MULTILINE)
+    return PASSED, "; ".join(f"{speed} {model}" for model, speed in speeds)
+
+
+def judge_checks(log: str) -> Verdict:
+    if "Tiny models" in log:
+        return PASSED, ""
+    rows = re.findall(r"^\w+ +[\d.]+x +(\S+) +\S+ +(\S+) +(\S+) +(\d+)$", log, re.MULTILINE)
+    notes = ["first step {}, checks {}, peak {}, {} moved".format(*row) for row in rows]
+    return PASSED, "; ".join(notes + re.findall(r"short run has (\S+ the speed)", log))
+
+
 class Plan:
     def __init__(self, build: Path, on_gpu: bool) -> None:
         self._build = build
@@ -67,7 +81,7 @@ class Plan:
         return {
             1: Stage("the demo and the examples", product, self._training()),
             2: Stage("the kernel, runtime and ZeRO tests", ["all"], self._tests()),
-            3: Stage("the benchmark", product, [self._model(name) for name in ZOO]),
+            3: Stage("the benchmark", product, self._benchmarks()),
             4: Stage("the idioms", product, [self._pytest("idioms", IDIOMS, self._device)]),
         }
 
@@ -99,10 +113,29 @@ class Plan:
             {"MEZZO_PRECISION": precision},
         )
 
+    def _benchmarks(self) -> list[Step]:
+        steps = [*map(self._model, ZOO), self._small(), *map(self._checks, [*ZOO, SHORT_RUN])]
+        if not self._on_gpu:
+            return steps
+        # These come last, since the programs are compiled again for the CPU.
+        return steps + [
+            replace(step, name=f"{step.name} on the CPU", variables={"CUDA_VISIBLE_DEVICES": ""})
+            for step in [self._small(), self._checks(SHORT_RUN), self._checks("gpt_small")]
+        ]
+
+    def _small(self) -> Step:
+        return Step("small", self._bench("--only", "small", "--rounds", "2"), judge_small)
+
+    def _checks(self, name: str) -> Step:
+        command = self._bench("--only", "checks", "--model", name)
+        return Step(f"checks {name}", command, judge_checks)
+
     def _model(self, name: str) -> Step:
         options = ["--only", "zoo", "--model", name, "--rounds", "1"]
-        size = [] if self._on_gpu else ["--tiny"]
-        return Step(name, self._script("test/bench/bench.py", *options, *size), judge_zoo)
+        return Step(name, self._bench(*options), judge_zoo)
+
+    def _bench(self, *options: str) -> list[str]:
+        return self._script("test/bench/bench.py", *options, *([] if self._on_gpu else ["--tiny"]))
 
     def _collectives(self, selection: str) -> Step:
         return self._pytest("collectives", "test/run/test_nccl.py", selection)
