@@ -239,11 +239,6 @@ const Site *LibraryCalls::recordTraining(Api Meaning, const CallExpr &Call,
   case Api::RetainGradient:
     Facts.add(SiteKind::Probe, Range, Inputs);
     break;
-  case Api::AutogradApply:
-    addReason(SiteKind::Caution, Call,
-              "under fp16 this function's backward gets scaled gradients, so "
-              "it must not clip them or compare them with constants");
-    break;
   default:
     break;
   }

@@ -10,6 +10,7 @@ add_library(mezzo_runtime_objects OBJECT
   src/recompute/recompute.cpp
   src/recompute/replay.cpp
   src/recompute/subgraph.cpp
+  src/region/activations.cpp
   src/region/casts.cpp
   src/region/dispatch.cpp
   src/region/masks.cpp
@@ -42,12 +43,14 @@ add_library(mezzo_runtime_objects OBJECT
   src/support/streams.cpp
   src/training/checked_pass.cpp
   src/training/closure_step.cpp
+  src/training/custom_backward.cpp
   src/training/fused_update.cpp
   src/training/gradients.cpp
   src/training/graph_survey.cpp
   src/training/loss_scaler.cpp
   src/training/overflow_marks.cpp
   src/training/own_step.cpp
+  src/training/scale_search.cpp
   src/training/step_ledger.cpp
   src/training/step_outcome.cpp
   src/training/trainer.cpp
@@ -61,6 +64,7 @@ add_library(mezzo_runtime_objects OBJECT
   src/weights/program_type.cpp
   src/weights/statistics.cpp)
 add_subdirectory(src/audit)
+add_subdirectory(src/autocast/precision)
 add_subdirectory(src/config)
 add_subdirectory(src/fusion)
 add_subdirectory(src/monitor)

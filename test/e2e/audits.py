@@ -59,6 +59,7 @@ class Auditor:
         """A Program among the words stands for its path."""
         words = [self.lab.path_of(each) if isinstance(each, Program) else each for each in words]
         variables = {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", **variables}
+        variables.setdefault("MEZZO_LOWER", "all")
         return subprocess.Popen(
             [self.lab.tool("mezzo-audit"), *words],
             cwd=self.folder,
@@ -71,7 +72,7 @@ class Auditor:
     def __call__(self, *command, options=(), steps=8, **variables):
         report = self.folder / "report.json"
         report.unlink(missing_ok=True)
-        words = [f"--steps={steps}", "--json", report, *options, "--", *command]
+        words = [*([f"--steps={steps}"] if steps else []), "--json", report, *options, "--", *command]
         process = self.start(*words, **variables)
         stdout, stderr = process.communicate(timeout=1200)
         assert not list(self.temporary.glob("mezzo-audit-*"))

@@ -263,8 +263,9 @@ class Lab:
     ) -> Future[Run]:
         key = (program, precision, arguments, device, folder, launcher, *variables.items())
         if key not in self._runs:
-            # The models are too small for a second thread, and the runs share the cores.
+            # The models are too small for 16 bits to pay, or a second thread, and the runs share the cores.
             variables = {"MEZZO_PRECISION": precision, "OMP_NUM_THREADS": "1", **variables}
+            variables.setdefault("MEZZO_LOWER", "all")
             if device == "cpu":
                 variables["CUDA_VISIBLE_DEVICES"] = ""
             elif program.cases:

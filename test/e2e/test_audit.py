@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from audits import HABITS, PLANTED, region_of
+from test_precision import WIDE
 from test_training import MLP, OTHER_EXAMPLES
 
 pytestmark = pytest.mark.uses(PLANTED, HABITS)
@@ -66,6 +67,41 @@ def test_positions_rounded_in_bf16_are_found_at_the_product(auditor):
 def test_the_cure_that_it_names_passes(auditor, fault):
     audit = auditor(PLANTED, fault, "cured")
     assert audit.returncode == 0, audit.stdout + audit.stderr
+
+
+@pytest.mark.uses(WIDE)
+def test_it_reports_the_decisions_that_the_program_makes(auditor):
+    audit = auditor(WIDE, "value_head", options=BF16, MEZZO_LOWER="auto")
+    assert audit.returncode == 0, audit.stdout + audit.stderr
+    (found,) = [each for each in audit.of("bf16")["findings"] if each["kind"] == "decision"]
+    own = auditor.lab.run(WIDE, "bf16", "value_head", MEZZO_LOWER="auto").stderr
+    reason = re.search(r"layer 'head' runs in fp32 from now on: (.*)", own)[1]
+    assert found["text"] == f"From step 1 on, layer 'head' runs in fp32: {reason}."
+
+
+def test_a_model_with_nothing_worth_lowering_is_safe(auditor):
+    bf16 = auditor(HABITS, "plain", options=BF16, MEZZO_LOWER="auto").of("bf16")
+    assert (bf16["verdict"], [each["kind"] for each in bf16["findings"]]) == ("safe", ["not-lowered"])
+
+
+def test_a_run_that_ends_worse_is_not_safe(auditor):
+    """Its first thirty steps are like fp32's."""
+    audit = auditor(HABITS, "late_harm", steps=None, options=BF16)
+    (fault,) = audit.faults("bf16")
+    assert fault["text"].startswith("After 400 steps the loss is"), audit.stdout
+    assert auditor(HABITS, "late_harm", steps=30, options=BF16).returncode == 0
+    assert auditor(HABITS, "late_harm", steps=None, options=BF16, MEZZO_LOWER="auto").returncode == 0
+
+
+@pytest.mark.parametrize(("habit", "status"), [("infers", 0), ("infers_offset", 1)])
+def test_a_program_that_only_infers_is_judged_by_its_results(auditor, habit, status):
+    audit = auditor(HABITS, habit, options=BF16)
+    assert audit.returncode == status, audit.stdout + audit.stderr
+    assert audit.report["infers"] and len(audit.of("bf16")["steps"]) == 5
+    assert [each["kind"] for each in audit.faults("bf16")] == ["result"] * status
+    mended = auditor(HABITS, habit, options=[*BF16, "--infer"], MEZZO_LOWER="auto")
+    assert mended.returncode == 0, mended.stdout + mended.stderr
+    assert [each["kind"] for each in mended.of("bf16")["findings"]] == ["decision"] * status
 
 
 def test_masks_and_cancellation_are_no_faults(auditor):

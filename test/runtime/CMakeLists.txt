@@ -15,7 +15,10 @@ add_executable(mezzo_runtime_tests
   explicit_casts_test.cpp
   fused_layers_test.cpp
   fused_loss_test.cpp
+  harm_test.cpp
   idioms_test.cpp
+  kernel_guard_test.cpp
+  leaks_test.cpp
   lower_weights_test.cpp
   marks_test.cpp
   masks_test.cpp
@@ -26,6 +29,7 @@ add_executable(mezzo_runtime_tests
   page_pool_test.cpp
   recompute_test.cpp
   region_test.cpp
+  scale_search_test.cpp
   scripted_test.cpp
   session_test.cpp
   settings_test.cpp
@@ -35,7 +39,8 @@ add_executable(mezzo_runtime_tests
   store_refusal_test.cpp
   store_resume_test.cpp
   store_version1_test.cpp
-  weight_copies_test.cpp)
+  weight_copies_test.cpp
+  worth_test.cpp)
 target_compile_definitions(mezzo_runtime_tests
   PRIVATE MEZZO_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 target_link_libraries(mezzo_runtime_tests

@@ -3,11 +3,14 @@
 #include <gmock/gmock.h>
 #include <torch/torch.h>
 
+#include <cstdlib>
 #include <functional>
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "autocast/precision/harm_check.h"
+#include "autocast/precision/loss_trigger.h"
 #include "mezzo/mezzo.h"
 #include "session/session.h"
 #include "support/settings.h"
@@ -19,12 +22,22 @@ using torch::Tensor;
 namespace nn = torch::nn;
 namespace optim = torch::optim;
 
+/// Most tests' models are too small to be lowered unasked. An engine reads the variable itself.
+inline void set_lowering(const char* request) {
+  setenv("MEZZO_LOWER", request, /*replace=*/1);
+  detail::settings().lowers_all = detail::asks_to_lower_all(request);
+  detail::drop_check();
+  detail::site_book().clear();
+  detail::loss_trigger().set_threshold(0);
+}
+
 /// Starts the runtime afresh, as a new process with this MEZZO_PRECISION would.
 inline void restart(const std::string& precision, const kernels::LossScalePolicy& policy = {}) {
   detail::default_session() = nullptr;
   detail::settings() = detail::choose_settings(precision, detail::detect_hardware());
   detail::default_trainer() =
       std::make_unique<detail::Trainer>(precision == "fp16" ? std::optional(policy) : std::nullopt);
+  set_lowering("all");
   torch::manual_seed(0);
 }
 
@@ -42,6 +55,7 @@ inline void restart_with_config(const std::string& json) {
   detail::default_session() = std::make_unique<detail::Session>(
       read, *detail::default_trainer(), detail::Session::Caller::converted_program,
       detail::settings().stopwatch);
+  set_lowering("all");
 }
 
 /// Parameters are "device_precision". Tests start at a scale that their small models can bear.

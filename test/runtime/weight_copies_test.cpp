@@ -4,22 +4,33 @@
 namespace mezzo::test {
 namespace {
 
-class WeightCopies : public OnDevice {
- protected:
-  template <class Body>
-  static int64_t launches_in(Body body) {
-    const int64_t before = detail::thread_weight_copies().launches();
-    autocast(body);
-    return detail::thread_weight_copies().launches() - before;
-  }
-};
+using WeightCopies = OnDevice;
 MEZZO_TEST_EVERYWHERE(WeightCopies);
 
-TEST_P(WeightCopies, AModelIsCastInOneLaunchFromItsSecondRegionOn) {
-  auto model = on_device(nn::Sequential(nn::Linear(4, 4), nn::Linear(4, 4), nn::Linear(4, 4)));
-  const auto twice = [&] { return model->forward(model->forward(randn({2, 3, 4}))); };
-  EXPECT_EQ(launches_in(twice), 6);
-  EXPECT_EQ(launches_in(twice), 1);
+TEST_P(WeightCopies, AWriteThatNoOpMakesIsSeenBetweenTwoUses) {
+  const Tensor first = parameter({8, 8}), second = parameter({8, 8}), x = randn({4, 8});
+  for (int region = 0; region < 2; ++region) {
+    autocast([&] {
+      const Tensor before = x.mm(first), expected = fp32([&] { return 2 * x.mm(second); });
+      {
+        // As a pointer or a kernel of the program's own would.
+        const c10::impl::ExcludeDispatchKeyGuard unseen(detail::kMezzoKeys);
+        first.data().mul_(2);
+        second.data().mul_(2);
+      }
+      EXPECT_TRUE(near(x.mm(first), 2 * before, 0));
+      EXPECT_TRUE(near(upcast(x.mm(second)), expected, tolerance()));
+    });
+  }
+}
+
+TEST_P(WeightCopies, ALoopSavesOneCopy) {
+  const Tensor weight = parameter({8, 8});
+  autocast([&] {
+    const auto lower = [&] { return detail::thread_weight_copies().lower(weight, low(), 64); };
+    const c10::impl::ExcludeDispatchKeyGuard as_in_an_op(detail::kRegionKeys);
+    EXPECT_TRUE(lower().is_alias_of(lower()));
+  });
 }
 
 TEST_P(WeightCopies, FollowEveryKindOfWrite) {

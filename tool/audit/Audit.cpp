@@ -13,22 +13,24 @@ namespace mezzo::audit {
 static void announce(const Options &Asked) {
   std::cerr << printable(
       text("mezzo-audit runs '", joined(Asked.Command, " "), "' up to ",
-           2 + 3 * Asked.Types.size(), " times, for ", Asked.Steps,
-           " steps each.\nIts checkpoints go to a temporary folder, and older "
+           2 + 3 * Asked.Types.size(), " times, for ", Asked.steps(),
+           Asked.Steps ? " steps each." : " steps each, and then for longer.", "\nIts checkpoints go to a temporary folder, and older "
            "files are not replaced or deleted.\n"));
 }
 
-static void requireTraining(const Run &Fp32) {
+static void requireSteps(const Run &Fp32, bool Infers) {
   if (Fp32.Ending == Run::End::Failed)
     throw AuditError("in fp32, the program " + Fp32.describeEnd());
   if (!Fp32.HasRuntime)
     throw AuditError(text("the program was not converted: no process loaded "
                           "mezzo's runtime. It ",
                           Fp32.describeEnd(), '\n', HowToConvert));
-  if (Fp32.Steps.empty())
+  const bool DidBackward = std::any_of(Fp32.Steps.begin(), Fp32.Steps.end(),
+                                       [](const record::Step &Each) { return !Each.losses.empty(); });
+  if (Fp32.Steps.empty() || (Infers && DidBackward))
     throw AuditError(text(
         "the program never stepped. It ", Fp32.describeEnd(),
-        "\nThe audit counts calls of mezzo::step. Give the arguments that make "
+        "\nThe audit counts calls of mezzo::step, or with no backward pass, regions. Give the arguments that make "
         "it train, and see whether mezzo-tidy left its steps as they were."));
   if (Fp32.broke())
     throw AuditError("in fp32, the program " + Fp32.describeEnd());
@@ -40,10 +42,17 @@ static void requireTraining(const Run &Fp32) {
                "the cause.\nCheck the data and the learning rate."));
 }
 
+static record::Request requestFor(const Options &Asked, const Report &Audit) {
+  record::Request Request;
+  Request.steps = Asked.steps();
+  Request.infers = Audit.Infers;
+  return Request;
+}
+
 static Run runInFp32(const Options &Asked, const std::string &Name,
                      const record::Request &Request) {
   Run Fp32 = runProgram(Asked, Name, "fp32", Request);
-  requireTraining(Fp32);
+  requireSteps(Fp32, Request.infers);
   return Fp32;
 }
 
@@ -52,29 +61,55 @@ static TypeReport auditType(const Options &Asked, const std::string &Type,
   const Run &Reference = Audit.Reference.Real;
   TypeReport Tested;
   Tested.Type = Type;
-  Tested.Real = runProgram(Asked, Type, Type, {Asked.Steps, false, false, {}});
+  const record::Request Plain = requestFor(Asked, Audit);
+  Tested.Real = runProgram(Asked, Type, Type, Plain);
   // Otherwise fp32's weights would be some updates ahead.
   const std::vector<int> Skipped = Tested.Real.skippedSteps();
-  if (Skipped != Reference.skippedSteps() &&
-      Skipped.size() < Tested.Real.Steps.size())
-    Tested.Matched =
-        runProgram(Asked, "fp32, skipping the steps that " + Type + " skipped",
-                   "fp32", {Asked.Steps, false, false, Skipped});
+  if (Skipped != Reference.skippedSteps() && Skipped.size() < Tested.Real.Steps.size()) {
+    record::Request Matching = Plain;
+    Matching.withheld = Skipped;
+    Tested.Matched = runProgram(Asked, "fp32, skipping the steps that " + Type + " skipped", "fp32", Matching);
+  }
   Tested.Gaps =
       compare(Tested.Real, Tested.Matched ? *Tested.Matched : Reference);
+  record::Request Tracing = Plain;
+  Tracing.traces = true;
   if (Tested.Real.Ending != Run::End::Stalled)
-    Tested.Traced = runProgram(Asked, Type + ", comparing each op with fp32",
-                               Type, {Asked.Steps, true, false, {}});
+    Tested.Traced = runProgram(Asked, Type + ", comparing each op with fp32", Type, Tracing);
   Tested.Ops = opsOf(Tested.Traced);
-  if (!Tested.Traced.broke() && !Tested.Traced.Steps.empty() &&
-      std::none_of(Tested.Ops.begin(), Tested.Ops.end(),
-                   [](const Op &Each) { return Each.isLow(); }))
+  const std::vector<record::Step> &Steps = Tested.Traced.Steps;
+  if (!Tested.Traced.broke() && !Steps.empty() &&
+      std::none_of(Tested.Ops.begin(), Tested.Ops.end(), [](const Op &Each) { return Each.isLow() || !Each.Site.file.empty(); }) &&
+      std::none_of(Steps.begin(), Steps.end(), [](const record::Step &Each) { return Each.regions > 0; }))
     throw AuditError(text("no op ran in ", Type,
                           ": the program's model was not converted.\nThe "
                           "summary of mezzo-tidy says which calls it left in "
                           "fp32, and why."));
-  Tested.Findings = findingsFor(Tested, Audit);
   return Tested;
+}
+
+// Harm grows as the loss falls, so the first steps may not show it.
+static void runForLonger(const Options &Asked, Report &Audit) {
+  constexpr double MostSteps = 2000, MostSeconds = 30;
+  if (Asked.Steps || Audit.Infers || Audit.Reference.Real.Ending != Run::End::AfterLastStep)
+    return;
+  const auto StepsFor = [&](const Trial &Tried) {
+    return static_cast<int>(std::fmin(MostSteps, MostSeconds / Tried.secondsPerStep()));
+  };
+  record::Request Request;
+  Request.is_brief = true;
+  Request.steps = StepsFor(Audit.Reference);
+  if (Request.steps < 2 * Asked.steps())
+    return;
+  Audit.Reference.Long = runProgram(Asked, "fp32, for longer", "fp32", Request);
+  Request.nudges = true;
+  Audit.Noise.Long = runProgram(Asked, "fp32 again, for longer", "fp32", Request);
+  Request.nudges = false;
+  for (TypeReport &Each : Audit.Types) {
+    Request.steps = std::min(StepsFor(Audit.Reference), StepsFor(Each));
+    if (!Each.Real.broke() && Request.steps >= 2 * Asked.steps())
+      Each.Long = runProgram(Asked, Each.Type + ", for longer", Each.Type, Request);
+  }
 }
 
 Report auditProgram(const Options &Asked) {
@@ -82,10 +117,17 @@ Report auditProgram(const Options &Asked) {
   announce(Asked);
   Report Audit;
   Audit.Command = Asked.Command;
-  Audit.Reference.Real =
-      runInFp32(Asked, "fp32", {Asked.Steps, false, false, {}});
-  Audit.Noise.Real = runInFp32(Asked, "fp32 again, to measure the noise",
-                               {Asked.Steps, false, true, {}});
+  Audit.Infers = Asked.Infers;
+  Run &Fp32 = Audit.Reference.Real;
+  Fp32 = runProgram(Asked, "fp32", "fp32", requestFor(Asked, Audit));
+  if (!Audit.Infers && Fp32.HasRuntime && Fp32.Steps.empty() && Fp32.Ending == Run::End::ByItself) {
+    Audit.Infers = true;
+    Fp32 = runProgram(Asked, "fp32, with regions for steps", "fp32", requestFor(Asked, Audit));
+  }
+  requireSteps(Fp32, Audit.Infers);
+  record::Request Nudging = requestFor(Asked, Audit);
+  Nudging.nudges = true;
+  Audit.Noise.Real = runInFp32(Asked, "fp32 again, to measure the noise", Nudging);
   Audit.Noise.Gaps = compare(Audit.Noise.Real, Audit.Reference.Real);
   std::vector<double> Noises;
   for (size_t I = 0; I < Audit.Noise.Gaps.Parameters.size(); ++I)
@@ -94,6 +136,9 @@ Report auditProgram(const Options &Asked) {
   Audit.UsualNoise = std::fmax(median(Noises), 0);
   for (const std::string &Type : Asked.Types)
     Audit.Types.push_back(auditType(Asked, Type, Audit));
+  runForLonger(Asked, Audit);
+  for (TypeReport &Each : Audit.Types)
+    Each.Findings = findingsFor(Each, Audit);
   return Audit;
 }
 

@@ -16,7 +16,10 @@ the same seed, and ends each run after some optimizer steps. The program's
 checkpoints go to a temporary folder, and older files are not replaced or
 deleted.
 
-  --steps N          The steps of each run (default 30, at least 3).
+  --steps N          The steps of each run (at least 3). By default it compares
+                     30 closely, and then the losses of up to 2000.
+  --infer            Take each region for a step, and compare its results. A
+                     program that ends with no step gets this by itself.
   --types LIST       The types to audit (default bf16,fp16).
   --html FILE        Write a page with curves, histograms and every op.
   --json FILE        Write all results. With "-" they go to stdout, and the
@@ -61,6 +64,8 @@ Options parseArguments(const std::vector<std::string> &Arguments) {
       Result.WantsHelp = true;
     else if (Reader.isFlag("--version"))
       Result.WantsVersion = true;
+    else if (Reader.isFlag("--infer"))
+      Result.Infers = true;
     else if (Option == "--steps")
       Result.Steps = parseCount(Option, Reader.takeValue(), 3);
     else if (Option == "--timeout")

@@ -13,7 +13,10 @@ using run::UsageError;
 extern const char *const Usage;
 
 struct Options {
-  int Steps = 30;
+  int steps() const { return Steps.value_or(30); }
+
+  std::optional<int> Steps;
+  bool Infers = false;
   std::vector<std::string> Types{"bf16", "fp16"};
   std::optional<std::string> JsonFile;
   std::optional<std::string> HtmlFile;

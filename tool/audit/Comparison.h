@@ -57,6 +57,17 @@ struct Comparison {
   std::vector<double> Errors;
 };
 
+/// The mean losses of one optimizer over the last quarter of the steps that two runs share.
+struct LossAtEnd {
+  size_t Steps = 0;
+  double Tested = Unknown;
+  double Reference = Unknown;
+  /// Of their difference.
+  double StandardError = Unknown;
+};
+
+LossAtEnd compareEnds(const Run &Tested, const Run &Reference, int Optimizer);
+
 Comparison compare(const Run &Tested, const Run &Reference);
 
 } // namespace mezzo::audit

@@ -24,13 +24,17 @@ public:
     findFailure();
     findNonFiniteLoss();
     findSkips();
-    if (findComparisonSound())
+    if (Audit.Infers)
+      findWrongResults();
+    else if (findComparisonSound())
       rankParameters();
     findAmplifiedRounding();
     findUnderflow();
     findWrongGradients();
     findLossGap();
+    findWorseEnd();
     findRoundedWholeNumbers();
+    listDecisions();
     std::stable_sort(
         Found.begin(), Found.end(),
         [](const Finding &A, const Finding &B) { return A.Effect > B.Effect; });
@@ -111,6 +115,8 @@ private:
 
   void findFailure() {
     const Run &Real = Tested.Real;
+    if (Tested.Long && Tested.Long->Ending == Run::End::Failed && !Audit.Reference.Long->broke())
+      add(Verdict::Unsafe, "failure", nullptr, "The program " + Tested.Long->describeEnd());
     const bool IsShort = Real.Steps.size() < Audit.Reference.Real.Steps.size();
     if (!Real.broke() && !IsShort) {
       if (Tested.Traced.broke())
@@ -142,7 +148,6 @@ private:
                  " is not finite, unlike in fp32."));
   }
 
-  /// Skips are usual only until the loss scale has come down.
   bool keepsSkipping() const {
     std::set<int> HaveUpdated;
     size_t Later = 0, Skipped = 0;
@@ -173,9 +178,7 @@ private:
           "See with more --steps whether the loss scale settles, or set "
           "MEZZO_PRECISION=bf16.");
     else if (IsHalf)
-      add(Verdict::Safe, "skips", Where,
-          text(Text, " That is usual while the loss scale falls, here to ",
-               figure(Tested.Real.Steps.back().scale), "."));
+      add(Verdict::Safe, "skips", Where, Text);
     else if (Skipped > Audit.Reference.Real.skippedSteps().size())
       add(Verdict::Unsafe, "skips", Where ? &originOf(*Where) : nullptr, Text,
           Where ? islandCure(originOf(*Where), *Where) + "." : "");
@@ -372,6 +375,59 @@ private:
                  " away from fp32's, where two fp32 runs end ",
                  percent(NoiseGap), " apart."));
     }
+  }
+
+  // Against fp32 as it is, with none of its steps skipped.
+  void findWorseEnd() {
+    const Run &Fp32 = Audit.Reference.longest();
+    for (size_t I = 0; IsComparable && !hasFault() && I < Tested.Gaps.Losses.size(); ++I) {
+      const auto Optimizer = static_cast<int>(I);
+      const LossAtEnd End = compareEnds(Tested.longest(), Fp32, Optimizer);
+      const LossAtEnd Noise = compareEnds(Audit.Noise.longest(), Fp32, Optimizer);
+      // Losses that have all but vanished differ by any factor.
+      const double Negligible = 1e-9 * std::abs(lossOf(Fp32.Steps.front()));
+      const double Chance = std::abs(Noise.Tested - Noise.Reference) + End.StandardError;
+      if (End.Tested - End.Reference >
+          LargeLossGap * std::abs(End.Reference) + 3 * Chance + Negligible)
+        add(Verdict::Unsafe, "loss", nullptr,
+            text("After ", counted(End.Steps, "step"), " the loss is ", figure(End.Tested),
+                 ", where two fp32 runs have ", figure(End.Reference), " and ",
+                 figure(Noise.Tested), "."),
+            Tested.Real.Setup.lowers_all ? "Unset MEZZO_LOWER." : "");
+    }
+  }
+
+  void findWrongResults() {
+    if (Tested.Real.Steps.empty() || hasFault())
+      return;
+    if (!isRepeatable())
+      return add(Verdict::Unclear, "unrepeatable", nullptr,
+                 "Two fp32 runs differ from the first region on, so results cannot be compared.",
+                 "Give every random number generator a fixed seed.");
+    for (const ParameterComparison &Result : Tested.Gaps.Parameters) {
+      const auto IsWrong = [](const GradientGap &Gap) { return !(Gap.Error <= WrongResultError); };
+      const auto First = std::find_if(Result.Gaps.begin(), Result.Gaps.end(), IsWrong);
+      if (First == Result.Gaps.end())
+        continue;
+      const std::string Text = text("In step ", First - Result.Gaps.begin() + 1, ", ", Result.Name,
+                                    std::isfinite(First->Error) ? " is " + percent(First->Error) + " off."
+                                                                : " is not finite, unlike in fp32.");
+      if (First == Result.Gaps.begin() || !std::isfinite(First->Error))
+        add(Verdict::Unsafe, "result", nullptr, Text);
+      else
+        add(Verdict::Unclear, "result", nullptr,
+            Text + " The runs may have sampled or chosen differently before.");
+    }
+  }
+
+  void listDecisions() {
+    for (const record::Decision &Each : Tested.longest().Decisions)
+      Found.push_back({Verdict::Safe, "decision", "", Each.name,
+                       text("From step ", Each.step + 1, " on, ", Each.name, " runs in fp32: ", Each.reason, "."), ""});
+    if (Tested.Real.Decisions.empty() && !Tested.Traced.broke() &&
+        std::none_of(Tested.Ops.begin(), Tested.Ops.end(), [](const Op &Each) { return Each.isLow(); }))
+      add(Verdict::Safe, "not-lowered", nullptr,
+          "No product is large enough to gain from 16 bits here, so all run in fp32.");
   }
 
   void findRoundedWholeNumbers() {

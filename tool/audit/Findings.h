@@ -13,6 +13,8 @@ constexpr double LargeReach = 0.1;
 /// Of a parameter's gradient: enough for a note, and for a doubt.
 constexpr double SuspectGradientError = 0.25;
 constexpr double WrongGradientError = 0.5;
+/// Of a region's result, beside its own spread.
+constexpr double WrongResultError = 0.15;
 constexpr double LargeLossGap = 0.1;
 
 /// The worst come first.

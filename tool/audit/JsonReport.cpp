@@ -122,6 +122,7 @@ std::string jsonReport(const Report &Audit) {
              {"use", Type},
              {"advice", Reason},
              {"command", Audit.Command},
+             {"infers", Audit.Infers},
              {"device", Audit.Reference.Real.Setup.device},
              {"fp32", trialAsJson(Audit.Reference, Audit)},
              {"noise", trialAsJson(Audit.Noise, Audit)}};

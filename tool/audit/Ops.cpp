@@ -45,7 +45,11 @@ std::vector<Op> opsOf(const Run &Traced) {
   for (const record::Site &Site : Traced.Sites)
     Ops.push_back({Site, {}, {}, {}});
   std::vector<std::vector<double>> Reaches(Ops.size());
-  for (const record::Step &Step : Traced.Steps)
+  // Until the runtime's last decision, ops had errors that it has since mended.
+  size_t First = Traced.Decisions.empty() ? 0 : Traced.Decisions.back().step + 1;
+  First = std::min(First, Traced.Steps.size());
+  for (size_t I = First; I < Traced.Steps.size(); ++I) {
+    const record::Step &Step = Traced.Steps[I];
     for (const record::Values &Values : Step.values) {
       Op &Each = Ops.at(Values.site);
       if (Values.backward) {
@@ -55,6 +59,7 @@ std::vector<Op> opsOf(const Run &Traced) {
         Reaches[Values.site].push_back(Values.reach);
       }
     }
+  }
   for (size_t I = 0; I < Ops.size(); ++I)
     Ops[I].Forward.reach = Reaches[I].empty() ? 0 : median(Reaches[I]);
   return Ops;

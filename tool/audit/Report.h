@@ -28,11 +28,14 @@ struct Finding {
 struct Trial {
   double secondsPerStep() const;
   double peakBytes() const;
+  const Run &longest() const { return Long ? *Long : Real; }
 
   Run Real;
   /// The fp32 run that skips the same steps, if any were skipped.
   std::optional<Run> Matched;
   Comparison Gaps;
+  /// A run of many more steps, with only its losses.
+  std::optional<Run> Long;
 };
 
 struct TypeReport : Trial {
@@ -60,6 +63,8 @@ struct Report {
   std::pair<std::string, std::string> advice() const;
 
   std::vector<std::string> Command;
+  /// Its steps are regions, and their results stand for gradients.
+  bool Infers = false;
   Trial Reference;
   /// fp32 again, with weights that are moved by one rounding error.
   Trial Noise;

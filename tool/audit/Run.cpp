@@ -51,6 +51,7 @@ private:
   }
   void keep(record::Site Entry) { Result.Sites.push_back(std::move(Entry)); }
   void keep(record::Overflow Entry) { Result.Overflows.push_back(Entry); }
+  void keep(record::Decision Entry) { Result.Decisions.push_back(std::move(Entry)); }
   void keep(record::Step Entry) { Result.Steps.push_back(std::move(Entry)); }
 
   std::filesystem::path RunFolder;
@@ -113,7 +114,7 @@ static void follow(Process &Program, EntryReader &Reader, Progress &Line,
     if (Result.Steps.empty() && Waited > Patience &&
         !std::exchange(HasRemarked, true))
       Line.remark(Result.HasRuntime
-                      ? "still waiting for the program's first mezzo::step"
+                      ? "still waiting for the program's first step. If it only infers, give --infer"
                       : "no process has loaded mezzo's runtime yet: was the "
                         "program converted?");
   }

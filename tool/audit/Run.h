@@ -25,6 +25,7 @@ struct Run {
   std::vector<record::Parameter> Parameters;
   std::vector<record::Site> Sites;
   std::vector<record::Overflow> Overflows;
+  std::vector<record::Decision> Decisions;
   std::vector<record::Step> Steps;
 };
 

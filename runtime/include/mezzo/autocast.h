@@ -23,19 +23,21 @@ class MEZZO_API RegionGuard {
   RegionGuard& operator=(const RegionGuard&) = delete;
   ~RegionGuard();
 
-  /// Whether the code that receives this region's results must not see 16-bit values.
-  bool upcasts_results() const { return upcasts_results_; }
+  /// Upcasts the results, unless a region that takes 16 bits receives them.
+  void finish(c10::function_ref<void(TensorEdit)> each_result) const;
 
  private:
   Stopwatch* stopwatch_ = nullptr;
   bool active_ = false;
   bool upcasts_results_ = false;
+  bool is_observed_ = false;
   RegionMode outer_mode_ = RegionMode::off;
   SourceLine outer_line_;
   int outer_graph_task_ = -1;
   bool outer_evaluates_in_fp32_ = false;
-  bool key_was_included_ = false;
-  bool key_was_excluded_ = false;
+  bool was_idle_ = false;
+  c10::DispatchKeySet outer_included_;
+  c10::DispatchKeySet outer_excluded_;
 };
 
 template <class Body>
@@ -44,9 +46,10 @@ auto run_in_region(RegionMode mode, SourceLine line, Body&& body) {
   const RegionGuard guard(mode, line);
   if constexpr (std::is_void_v<Result>) {
     std::forward<Body>(body)();
+    guard.finish([](TensorEdit /*edit*/) {});
   } else {
     Result result = std::forward<Body>(body)();
-    if (guard.upcasts_results()) EachTensor::apply(result, upcast_tensor);
+    guard.finish([&](TensorEdit edit) { EachTensor::apply(result, edit); });
     return result;
   }
 }
@@ -84,7 +87,7 @@ class Fp32Guard : detail::RegionGuard {
 /// Does to a copy of `value` what the outermost region does to its result, in a region or not.
 template <class T>
 T upcast(T value) {
-  detail::EachTensor::apply(value, detail::upcast_tensor);
+  detail::upcast_tensors([&](detail::TensorEdit edit) { detail::EachTensor::apply(value, edit); });
   return value;
 }
 

@@ -38,14 +38,33 @@ void save_archive(torch::serialize::OutputArchive& archive, Destination&&... des
 /// `path`, unless mezzo-audit had this run's own save go elsewhere.
 MEZZO_API std::string file_to_load(const std::string& path);
 
+/// The decisions about precision go with an optimizer, under a key that LibTorch passes over.
+MEZZO_API void write_decisions(torch::serialize::OutputArchive& archive);
+MEZZO_API void read_decisions(torch::serialize::InputArchive& archive);
+
+template <class T>
+constexpr bool kIsOptimizer = std::is_base_of_v<torch::optim::Optimizer, T>;
+
+template <class Value, class... Source>
+void read_value(Value& value, Source&&... source) {
+  if constexpr (kIsOptimizer<Value>) {
+    torch::serialize::InputArchive archive;
+    archive.load_from(std::forward<Source>(source)...);
+    archive >> value;
+    read_decisions(archive);
+  } else {
+    torch::load(value, std::forward<Source>(source)...);
+  }
+}
+
 template <class Value, class Source, class... Rest>
 void read_source(Value& value, Source&& source, Rest&&... rest) {
   // Characters that come with a size are the archive itself.
   if constexpr (std::is_convertible_v<Source, std::string> &&
                 !(std::is_integral_v<std::decay_t<Rest>> || ...)) {
-    torch::load(value, file_to_load(source), std::forward<Rest>(rest)...);
+    read_value(value, file_to_load(source), std::forward<Rest>(rest)...);
   } else {
-    torch::load(value, std::forward<Source>(source), std::forward<Rest>(rest)...);
+    read_value(value, std::forward<Source>(source), std::forward<Rest>(rest)...);
   }
 }
 
@@ -86,6 +105,7 @@ void save(const Value& value, Destination&&... destination) {
   torch::serialize::OutputArchive archive(std::make_shared<torch::jit::CompilationUnit>());
   using torch::operator<<;  // That of a tensor is in neither operand's namespace.
   archive << value;
+  if constexpr (detail::kIsOptimizer<Value>) detail::write_decisions(archive);
   detail::save_archive(archive, std::forward<Destination>(destination)...);
 }
 
@@ -106,11 +126,12 @@ void save(torch::serialize::OutputArchive& archive, Destination&& destination) {
 template <class Value>
 void save(const Value& value, torch::serialize::OutputArchive& archive) {
   if constexpr (detail::kPointsToModel<Value>) {
-    value->save(archive);
+    mezzo::save(*value, archive);
   } else {
     value.save(archive);
+    if constexpr (detail::kIsOptimizer<Value>) detail::write_decisions(archive);
+    detail::widen_archive(archive);
   }
-  detail::widen_archive(archive);
 }
 
 /// `torch::load(value, source...)`.
@@ -128,13 +149,12 @@ void load(std::vector<at::Tensor>& tensors, Source&&... source) {
 /// `value.load(archive)`, for a model or an optimizer, or a pointer to one.
 template <class Value>
 void load(Value& value, torch::serialize::InputArchive& archive) {
-  detail::load_value(value, [&] {
-    if constexpr (detail::kPointsToModel<Value>) {
-      value->load(archive);
-    } else {
-      value.load(archive);
-    }
-  });
+  if constexpr (detail::kPointsToModel<Value>) {
+    mezzo::load(*value, archive);
+  } else {
+    detail::load_value(value, [&] { value.load(archive); });
+    if constexpr (detail::kIsOptimizer<Value>) detail::read_decisions(archive);
+  }
 }
 
 }  // namespace mezzo

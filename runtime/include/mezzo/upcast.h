@@ -30,7 +30,8 @@ namespace mezzo::detail {
 /// Rebinds a handle. It never writes to the tensor that the handle had.
 using TensorEdit = c10::function_ref<void(at::Tensor&)>;
 
-MEZZO_API void upcast_tensor(at::Tensor& tensor);
+/// `each` calls its argument on every tensor of a value. Views of one tensor stay views of one.
+MEZZO_API void upcast_tensors(c10::function_ref<void(TensorEdit)> each, bool leaves_region = false);
 MEZZO_API void edit_ivalue(c10::IValue& value, TensorEdit edit);
 
 // Overloads in one class can call each other in any order, so containers nest freely.

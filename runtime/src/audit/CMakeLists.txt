@@ -11,10 +11,8 @@ target_link_libraries(mezzo_runtime_objects PUBLIC mezzo_audit_record)
 target_sources(mezzo_runtime_objects PRIVATE
   channel.cpp
   diversion.cpp
-  exact_op.cpp
   measures.cpp
   recorder.cpp
-  shadows.cpp
   sites.cpp
   sketch.cpp
   start.cpp

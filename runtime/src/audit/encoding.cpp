@@ -6,17 +6,18 @@
 
 namespace mezzo::audit_record {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Request, steps, traces, nudges, withheld)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Setup, precision, device, is_emulated)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Request, steps, traces, nudges, withheld, infers, is_brief)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Setup, precision, device, is_emulated, lowers_all)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Parameter, name, shape, optimizer)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Site, file, line, op, layer, uses_layer, ordinal)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Values, site, backward, type, origin, count, overflowed, flushed,
                                    error, added_error, reach, whole_numbers_changed, largest,
                                    exponents)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Overflow, step, site, origin, backward, largest)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Decision, step, name, reason)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gradient, parameter, norm, sketch)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Step, optimizer, losses, gradients, skipped, scale, seconds,
-                                   peak_bytes, values)
+                                   peak_bytes, values, regions)
 
 namespace {
 

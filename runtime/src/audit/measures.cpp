@@ -3,41 +3,28 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <numeric>
 
+#include "autocast/precision/samples.h"
 #include "support/backends.h"
 
 namespace mezzo::detail::audit {
 namespace {
 
 constexpr int64_t kMostSamples = 1 << 14;
-/// Scores this low are masked, by whichever number.
-constexpr float kHighestMask = -9000;
 /// No activation is this low, so -inf in its place is still a mask.
 constexpr double kHighestSureMask = -1e8;
 
-std::vector<float> sample_of(const at::Tensor& tensor) {
-  // A stride with a factor of the shape would keep to some of the columns.
-  int64_t stride = (tensor.numel() + kMostSamples - 1) / kMostSamples;
-  while (std::gcd(stride, tensor.numel()) != 1) ++stride;
-  const at::Tensor host =
-      tensor.reshape(-1).slice(0, 0, std::nullopt, stride).to(c10::kCPU, c10::kFloat).contiguous();
-  return {host.const_data_ptr<float>(), host.const_data_ptr<float>() + host.numel()};
+/// In the order of the elements, since the two may differ in layout.
+std::vector<float> ordered_sample_of(const at::Tensor& tensor) {
+  return sample_of(tensor.contiguous(), kMostSamples);
 }
 
-bool is_compared(float actual, float exact) {
-  return std::isfinite(exact) && (actual > kHighestMask || exact > kHighestMask);
-}
-
-double error_of_samples(const std::vector<float>& actual, const std::vector<float>& exact) {
-  double wrong = 0, whole = 0;
+// Values that have overflowed are counted apart.
+double error_of_samples(std::vector<float> actual, const std::vector<float>& exact) {
   for (size_t i = 0; i < actual.size(); ++i) {
-    if (!is_compared(actual[i], exact[i]) || !std::isfinite(actual[i])) continue;
-    const double difference = double{actual[i]} - exact[i];
-    wrong += difference * difference;
-    whole += double{exact[i]} * exact[i];
+    if (!std::isfinite(actual[i])) actual[i] = exact[i];
   }
-  return wrong == 0 ? 0 : std::sqrt(wrong / std::max(wrong, whole));
+  return deviation_of(actual, exact).relative();
 }
 
 void count_overflows(const at::Tensor& actual, const at::Tensor& exact,
@@ -59,12 +46,12 @@ void count_overflows(const at::Tensor& actual, const at::Tensor& exact,
 }  // namespace
 
 double error_of(const at::Tensor& actual, const at::Tensor& exact) {
-  return error_of_samples(sample_of(actual), sample_of(exact));
+  return error_of_samples(ordered_sample_of(actual), ordered_sample_of(exact));
 }
 
 audit_record::Values measure(const at::Tensor& actual, const at::Tensor& exact) {
-  const std::vector<float> got = sample_of(actual);
-  const std::vector<float> wanted = exact.defined() ? sample_of(exact) : got;
+  const std::vector<float> got = ordered_sample_of(actual);
+  const std::vector<float> wanted = exact.defined() ? ordered_sample_of(exact) : got;
   audit_record::Values values;
   values.count = static_cast<double>(actual.numel());
   values.error = error_of_samples(got, wanted) * values.count;
@@ -85,7 +72,7 @@ audit_record::Values measure(const at::Tensor& actual, const at::Tensor& exact) 
 }
 
 double whole_numbers_changed(const at::Tensor& values, c10::ScalarType type) {
-  const std::vector<float> sample = sample_of(values);
+  const std::vector<float> sample = ordered_sample_of(values);
   int64_t changed = 0;
   for (const float value : sample) {
     if (value <= kHighestMask) continue;

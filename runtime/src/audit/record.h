@@ -21,7 +21,7 @@ constexpr const char* kEntriesFile = "entries";
 /// Below it, each file that was turned aside has its whole path.
 constexpr const char* kSavedFolder = "saved";
 /// Raise it with any change to this file.
-constexpr int kProtocol = 1;
+constexpr int kProtocol = 2;
 
 struct Request {
   int steps = 0;
@@ -31,12 +31,17 @@ struct Request {
   bool nudges = false;
   /// Steps to skip, from 0, because a run to be compared with this one skipped them.
   std::vector<int> withheld;
+  /// Whether each outermost region is a step, whose results take the place of gradients.
+  bool infers = false;
+  /// Whether to record nothing of the gradients.
+  bool is_brief = false;
 };
 
 struct Setup {
   std::string precision;
   std::string device;
   bool is_emulated = false;
+  bool lowers_all = false;
 };
 
 /// Parameters and sites are numbered from 0, in the order of their entries.
@@ -112,6 +117,13 @@ struct Overflow {
   double largest = 0;
 };
 
+/// The runtime has moved a site to fp32.
+struct Decision {
+  int step = 0;
+  std::string name;
+  std::string reason;
+};
+
 struct Gradient {
   int parameter = 0;
   double norm = 0;
@@ -130,8 +142,10 @@ struct Step {
   double seconds = 0;
   int64_t peak_bytes = 0;
   std::vector<Values> values;
+  /// The outermost regions that have returned.
+  int regions = 0;
 };
 
-using Entry = std::variant<Setup, Parameter, Site, Overflow, Step>;
+using Entry = std::variant<Setup, Parameter, Site, Overflow, Decision, Step>;
 
 }  // namespace mezzo::audit_record

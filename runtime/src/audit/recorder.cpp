@@ -5,6 +5,7 @@
 #include <torch/cuda.h>
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <optional>
 
@@ -30,7 +31,7 @@ record::Setup setup_on(c10::Device device) {
   const Hardware hardware = detect_hardware();
   const Processor& processor = device.is_cuda() && hardware.gpu ? *hardware.gpu : hardware.cpu;
   const Precision precision = settings().precision;
-  return {name_of(precision), processor.name, !is_native(precision, processor)};
+  return {name_of(precision), processor.name, !is_native(precision, processor), settings().lowers_all};
 }
 
 }  // namespace
@@ -86,7 +87,7 @@ void StepRecorder::add_gradients(const std::vector<at::Tensor>& parameters,
                                  const std::vector<at::Tensor>& gradients) {
   const Pause pause(*this, parameters);
   introduce(parameters);
-  if (place().rank != 0 || request().traces) return;
+  if (place().rank != 0 || request().traces || request().is_brief) return;
   for (size_t i = 0; i < parameters.size(); ++i) {
     if (!gradients[i].defined()) continue;
     step_.gradients.push_back(sketch_of(gradients[i], known_[parameters[i]].number));
@@ -105,10 +106,37 @@ void StepRecorder::finish_step(const std::vector<at::Tensor>& parameters, bool s
                                double scale) {
   const Pause pause(*this, parameters);
   introduce(parameters);
-  if (steps_ == 0) send(setup_on(device_));
   if (request().nudges) nudge(parameters);
   step_.skipped = skipped;
   step_.scale = scale;
+  send_step();
+}
+
+void StepRecorder::add_results(const std::vector<at::Tensor>& results) {
+  ++regions_;
+  if (!request().infers) return;
+  const Pause pause(*this, results);
+  for (size_t i = 0; i < results.size(); ++i) {
+    const at::Tensor& result = results[i];
+    if (static_cast<int>(i) == parameters_) {
+      send(record::Parameter{c10::str("result ", ++parameters_), result.sizes().vec(), 0});
+    }
+    if (place().rank != 0 || request().traces || result.is_complex()) continue;
+    // An offset would hide what the program goes by. So would a mask.
+    const at::Tensor values = result.to(c10::kFloat).nan_to_num(std::nan(""), INFINITY, 0);
+    const bool has_spread = values.numel() >= 8 && values.std().item<double>() > 0;
+    step_.gradients.push_back(sketch_of(has_spread ? values - values.mean() : values, static_cast<int>(i)));
+  }
+  send_step();
+}
+
+void StepRecorder::add_decision(const Decision& decision) {
+  send(record::Decision{steps_, decision.name, decision.reason});
+}
+
+void StepRecorder::send_step() {
+  if (steps_ == 0) send(setup_on(device_));
+  step_.regions = regions_.exchange(0);
   step_.peak_bytes = peak_bytes_on(device_);
   step_.values = site_table().finish_step();
   send(std::exchange(step_, {}));

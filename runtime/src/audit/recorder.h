@@ -2,11 +2,13 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <atomic>
 #include <chrono>
 #include <mutex>
 #include <vector>
 
 #include "audit/channel.h"
+#include "autocast/precision/sites.h"
 #include "support/weak_tensor.h"
 
 namespace mezzo::detail::audit {
@@ -21,6 +23,10 @@ class StepRecorder {
   /// After the last step that was asked for, it does not return on rank 0.
   void finish_step(const std::vector<at::Tensor>& parameters, bool skipped, double scale);
 
+  /// Those of an outermost region. In a run that infers, that is a step.
+  void add_results(const std::vector<at::Tensor>& results);
+  void add_decision(const Decision& decision);
+
   bool withholds_step();
 
  private:
@@ -33,6 +39,7 @@ class StepRecorder {
     bool was_nudged = false;
   };
 
+  void send_step();
   void introduce(const std::vector<at::Tensor>& parameters);
   void nudge(const std::vector<at::Tensor>& parameters);
 
@@ -40,7 +47,8 @@ class StepRecorder {
   WeakTensorMap<Known> known_;
   int parameters_ = 0;
   int optimizers_ = 0;
-  int steps_ = 0;
+  std::atomic<int> steps_{0};
+  std::atomic<int> regions_{0};
   c10::Device device_ = c10::kCPU;
   record::Step step_;
   Clock::time_point resumed_ = Clock::now();

@@ -6,8 +6,10 @@
 #include <cstdlib>
 
 #include "audit/channel.h"
+#include "audit/recorder.h"
 #include "audit/trace.h"
 #include "ranks/job.h"
+#include "region/region.h"
 
 namespace mezzo::detail::audit {
 namespace {
@@ -24,6 +26,8 @@ void seed_generators(uint64_t seed) {
     if (!open_channel()) return false;
     // Left to themselves, ranks would draw different numbers too.
     seed_generators(place().rank);
+    observe_results([](const std::vector<at::Tensor>& results) { step_recorder().add_results(results); });
+    site_book().listen([](const Decision& decision) { step_recorder().add_decision(decision); });
     if (request().traces && place().rank == 0) start_tracing();
     return true;
   } catch (const std::exception& error) {

@@ -7,9 +7,10 @@
 #include <algorithm>
 #include <atomic>
 
-#include "audit/exact_op.h"
 #include "audit/measures.h"
 #include "audit/sites.h"
+#include "autocast/precision/exact_op.h"
+#include "autocast/precision/lowering.h"
 #include "region/casts.h"
 #include "region/dispatch.h"
 #include "region/region.h"
@@ -23,6 +24,17 @@ namespace {
 
 /// Well above what a few hundred roundings add up to.
 constexpr double kLargeError = 0.05;
+
+/// Where a tensor's error comes from.
+struct Lineage {
+  /// As in record::Values.
+  int origin = record::kNoSite;
+  /// The site that made the error large, while it stays so.
+  int culprit = record::kNoSite;
+  bool has_overflowed = false;
+  /// That of the site that made it.
+  std::string layer;
+};
 
 /// A GPU's backward pass has a thread of its own, so the others learn of it here.
 std::atomic<int> latest_graph_task{-1};
@@ -80,8 +92,9 @@ Inheritance inheritance_from(const std::vector<at::Tensor>& inputs, Shadows& sha
   Inheritance inherited;
   bool has_overflowed = false;
   for (const at::Tensor& input : inputs) {
-    const auto [exact, lineage] = shadows.find(input);
+    const at::Tensor exact = shadows.exact(input);
     if (!exact.defined()) continue;
+    const Lineage& lineage = *shadows.note<Lineage>(input);
     has_overflowed = has_overflowed || lineage.has_overflowed;
     const double error = error_of(input, exact);
     if (!inherited.has_shadows || error > inherited.error) inherited = {true, error, lineage};
@@ -102,11 +115,20 @@ class TracedOp {
         is_backward_(mode_ == RegionMode::off && thread.pass.first != -1),
         first_node_(at::sequence_number::peek()) {
     const PlainOps plain;
+    thread_.shadows.before_op(inputs_, arguments);
     if (!traits_.written.empty()) inherited_ = inheritance_from(inputs_, thread_.shadows);
     if (traits_.written.empty() || meets_16_bits()) exact_.emplace(op, arguments, thread_.shadows);
   }
 
   void finish(const std::string& name, c10::ArrayRef<c10::IValue> returned) {
+    measure_results(name, returned);
+    exact_.reset();
+    results_.clear();
+    thread_.shadows.after_op(inputs_, returned);
+  }
+
+ private:
+  void measure_results(const std::string& name, c10::ArrayRef<c10::IValue> returned) {
     results_ = results_of(traits_, arguments_, returned);
     if (std::none_of(results_.begin(), results_.end(), [&](auto& each) { return is_new(each); })) {
       return;
@@ -127,7 +149,7 @@ class TracedOp {
       site_table().claim_nodes(site_, results_, first_node_);
     }
     std::vector<at::Tensor> exact;
-    if (exact_ && meets_16_bits()) exact = exact_->run();
+    if (exact_ && meets_16_bits()) exact = exact_->run(results_);
     exact.resize(results_.size());
     for (size_t i = 0; i < results_.size(); ++i) {
       if (!is_new(results_[i])) continue;
@@ -136,21 +158,15 @@ class TracedOp {
     }
   }
 
- private:
-  /// A view has the values of its input, and shares its shadow.
   bool is_new(const at::Tensor& result) const {
-    if (!can_have_shadow(result)) return false;
-    return !traits_.written.empty() ||
-           std::none_of(inputs_.begin(), inputs_.end(), [&](const at::Tensor& input) {
-             return input.defined() && input.has_storage() && input.is_alias_of(result);
-           });
+    return is_new_result(traits_, result, inputs_) && result.scalar_type() != c10::kDouble;
   }
 
   /// Scores are fp32 results of a 16-bit product.
   bool widens_result() {
     return mode_ == RegionMode::lowered && !results_.empty() &&
            makes_scores(traits_, OpArguments(arguments_.data(), arguments_.size())) &&
-           settings().lowers_on(results_.front().device());
+           thread_lowerings() != lowerings_before_;
   }
 
   bool meets_16_bits() {
@@ -219,6 +235,7 @@ class TracedOp {
   RegionMode mode_;
   bool is_backward_;
   uint64_t first_node_;
+  int64_t lowerings_before_ = thread_lowerings();
   Inheritance inherited_;
   std::optional<ExactOp> exact_;
   int site_ = record::kNoSite;

@@ -73,7 +73,7 @@ std::optional<c10::ScalarType> low_type_behind(const at::Tensor& tensor, Use use
 
 void run_in_16_bits(const c10::OperatorHandle& op, c10::ScalarType type, OpArguments& arguments,
                     torch::jit::Stack& stack) {
-  const c10::impl::ExcludeDispatchKeyGuard no_rules(kRegionKey);
+  const c10::impl::ExcludeDispatchKeyGuard no_rules(kRegionKeys);
   arguments.set(0, narrowed(arguments[0].toTensor(), type));
   op.callBoxed(stack);
   for (size_t i = stack.size() - op.schema().returns().size(); i < stack.size(); ++i) {
@@ -85,7 +85,7 @@ bool add_without_settling(const OpArguments& arguments, RegionMode mode) {
   if (!arguments[2].toScalar().equal(1)) return false;
   const at::Tensor &sum = arguments[0].toTensor(), &addend = arguments[1].toTensor();
   if (mode == RegionMode::off) return add_scattered_rows(sum, addend);
-  const c10::impl::ExcludeDispatchKeyGuard no_rules(kRegionKey);
+  const c10::impl::ExcludeDispatchKeyGuard no_rules(kRegionKeys);
   return mode == RegionMode::lowered && fuse_bias(sum, addend);
 }
 

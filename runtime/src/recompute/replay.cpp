@@ -89,7 +89,7 @@ void BufferUndo::before_write(const at::Tensor& buffer) {
 }
 
 CallContext::CallContext(const std::vector<at::Tensor>& tensors)
-    : settings_(settings()), mode_(current_mode()), line_(current_region_line()), random_(tensors) {
+    : settings_(settings()), mode_(current_mode()), line_(current_region_line()), cursor_(thread_site_cursor()), random_(tensors) {
   settings_.stopwatch = nullptr;
 }
 
@@ -98,6 +98,8 @@ void CallContext::enter(c10::function_ref<void()> body) const {
   const SettingsScope scope(chosen);
   const c10::AutoGradMode with_gradients(true);
   const RegionGuard region(mode_, line_);
+  const SiteCursor outer_cursor = std::exchange(thread_site_cursor(), cursor_);
+  const auto put_back = c10::make_scope_exit([&] { thread_site_cursor() = outer_cursor; });
   // Even with no region, the ops must be seen for BufferUndo to learn of their writes.
   const VisibleOps seen(/*is_needed=*/true);
   random_.replay(body);

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "autocast/precision/sites.h"
 #include "mezzo/autocast.h"
 #include "support/settings.h"
 
@@ -64,6 +65,7 @@ class CallContext {
   Settings settings_;
   RegionMode mode_;
   SourceLine line_;
+  SiteCursor cursor_;
   RandomState random_;
 };
 

@@ -4,12 +4,15 @@
 #include <cmath>
 
 #include "fusion/type_changes.h"
+#include "region/activations.h"
 #include "region/masks.h"
 #include "region/region.h"
 #include "region/widening.h"
 #include "support/backends.h"
 #include "support/cpu_allocator.h"
+#include "support/model_registry.h"
 #include "support/settings.h"
+#include "support/views.h"
 
 namespace mezzo::detail {
 namespace {
@@ -23,9 +26,7 @@ bool is_fp32_or_lower(const at::Tensor& tensor) {
 template <class Predicate>
 bool any_tensor(const OpArguments& arguments, Predicate predicate) {
   bool any = false;
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    arguments.for_each_tensor(i, [&](const at::Tensor& tensor) { any = any || predicate(tensor); });
-  }
+  arguments.for_each_tensor([&](const at::Tensor& tensor) { any = any || predicate(tensor); });
   return any;
 }
 
@@ -42,6 +43,9 @@ bool constants_fit(const OpTraits& op, const OpArguments& arguments, c10::Scalar
   for (const size_t i : op.constants) {
     const double magnitude = magnitude_of(arguments[i]);
     if (magnitude > largest_value(type) || (magnitude > 0 && magnitude < smallest)) return false;
+    const float rounded = type == c10::kHalf ? float{c10::Half(static_cast<float>(magnitude))}
+                                             : float{c10::BFloat16(static_cast<float>(magnitude))};
+    if (op.clamps && rounded != magnitude) return false;
   }
   return true;
 }
@@ -81,16 +85,13 @@ void saturate_mask_argument(const OpTraits& op, OpArguments& arguments, c10::Sca
 }
 
 void lower(const OpTraits& op, OpArguments& arguments) {
-  const bool unsuitable = any_tensor(arguments, [](const at::Tensor& tensor) {
-    return tensor.is_complex() || (tensor.is_floating_point() &&
-                                   (!is_fp32_or_lower(tensor) || tensor.layout() != c10::kStrided ||
-                                    !settings().lowers_on(tensor.device())));
-  });
-  if (unsuitable) return widen(arguments);
-
   const c10::ScalarType type = settings().low_type();
-  saturate_mask_argument(op, arguments, type);
+  // The CPU's attention adds its mask to fp32 scores, so a bias such as ALiBi can stay exact.
+  const bool keeps_mask = op.product.kind == ProductKind::attention && arguments[*op.mask].isTensor() &&
+                          arguments[0].toTensor().is_cpu();
+  if (!keeps_mask) saturate_mask_argument(op, arguments, type);
   for (size_t i = 0; i < arguments.size(); ++i) {
+    if (keeps_mask && i == op.mask && arguments[i].toTensor().scalar_type() == c10::kFloat) continue;
     int64_t elements = 0;
     arguments.for_each_tensor(i, [&](const at::Tensor& tensor) { elements += tensor.numel(); });
     arguments.cast(
@@ -112,13 +113,30 @@ std::optional<c10::ScalarType> low_type_of(const OpArguments& arguments) {
   return type;
 }
 
-void follow(const OpTraits& op, OpArguments& arguments) {
+/// For Rule::follow.
+bool can_follow(const OpTraits& op, const OpArguments& arguments) {
   const auto type = low_type_of(arguments);
-  if (!type) return;
+  if (!type) return true;
   const bool mixed = any_tensor(arguments, [&](const at::Tensor& tensor) {
     return tensor.is_floating_point() && tensor.scalar_type() != *type;
   });
-  if (mixed || !constants_fit(op, arguments, *type)) widen(arguments);
+  return !mixed && constants_fit(op, arguments, *type);
+}
+
+/// For Rule::arithmetic.
+bool can_stay_low(const OpTraits& op, const OpArguments& arguments) {
+  // `x * x` is a square, which leaves fp16's range from 256 up.
+  const bool is_square = arguments[1].isTensor() && arguments[0].isSameIdentity(arguments[1]);
+  // Whole numbers are often positions or counts, and bf16 holds them only up to 256.
+  const bool has_integers = any_tensor(arguments, [](const at::Tensor& tensor) {
+    return c10::isIntegralType(tensor.scalar_type(), /*includeBool=*/false);
+  });
+  // An offset may dwarf the values, and a sum that goes on may outgrow its terms.
+  const bool loses_terms =
+      op.is_sum && (!arguments[1].isTensor() || any_tensor(arguments, [](const at::Tensor& tensor) {
+                      return thread_activations().is_sum(tensor);
+                    }));
+  return !is_square && !has_integers && !loses_terms && can_follow(op, arguments);
 }
 
 void follow_arithmetic(const OpTraits& op, OpArguments& arguments) {
@@ -126,19 +144,11 @@ void follow_arithmetic(const OpTraits& op, OpArguments& arguments) {
   const bool promotes_itself = any_tensor(arguments, [](const at::Tensor& tensor) {
     return tensor.scalar_type() == c10::kFloat && tensor.dim() > 0;
   });
-  if (promotes_itself) return;
-  // `x * x` is a square, which leaves fp16's range from 256 up.
-  const bool is_square = arguments[1].isTensor() && arguments[0].isSameIdentity(arguments[1]);
-  // Whole numbers are often positions or counts, and bf16 holds them only up to 256.
-  const bool has_integers = any_tensor(arguments, [](const at::Tensor& tensor) {
-    return c10::isIntegralType(tensor.scalar_type(), /*includeBool=*/false);
-  });
-  if (is_square || has_integers) return widen(arguments);
-  follow(op, arguments);
+  if (!promotes_itself && !can_stay_low(op, arguments)) widen(arguments);
 }
 
 bool asks_for_low_type(const OpTraits& op, const OpArguments& arguments) {
-  return op.dtype && !arguments[*op.dtype].isNone() &&
+  return op.dtype && arguments[*op.dtype].isInt() &&
          arguments[*op.dtype].toScalarType() == settings().low_type();
 }
 
@@ -148,10 +158,48 @@ void ask_for_fp32(const OpTraits& op, OpArguments& arguments) {
   if (inherits_low_type || asks_for_low_type(op, arguments)) arguments.set(*op.dtype, c10::kFloat);
 }
 
-// In the original, `x.to(h.dtype())` gave fp32 and rounded nothing.
-void refuse_narrowing(const OpTraits& op, OpArguments& arguments) {
-  if (asks_for_low_type(op, arguments) && !holds_16_bit(arguments[0].toTensor())) {
+/// For an op that gave the original an alias of its first argument.
+void widen_as_alias(OpArguments& arguments) {
+  arguments.cast(0, holds_16_bit, [](const at::Tensor& low) {
+    // The original's alias had its history whatever the mode.
+    const c10::AutoGradMode keep_history(low.requires_grad());
+    at::Tensor copy = to_fp32(low);
+    thread_activations().link(low, copy);
+    return copy;
+  });
+  // Any other tensor only lends its type.
+  for (size_t i = 1; i < arguments.size(); ++i) {
+    arguments.cast(i, holds_16_bit, [](const at::Tensor& low) { return low.new_empty({0}, c10::kFloat); });
+  }
+}
+
+void convert(const OpTraits& op, OpArguments& arguments) {
+  if (!op.dtype || arguments[*op.dtype].isNone()) return;
+  const at::Tensor& source = arguments[0].toTensor();
+  if (holds_16_bit(source)) {
+    const bool is_widened = arguments[*op.dtype].toScalarType() == c10::kFloat;
+    if (is_widened && (thread_activations().has(source) || is_weight(source))) widen_as_alias(arguments);
+  } else if (asks_for_low_type(op, arguments)) {
+    // In the original, `x.to(h.dtype())` gave fp32 and rounded nothing.
     arguments.set(*op.dtype, c10::kFloat);
+  }
+}
+
+/// Whether the op's form that does not write would have a 16-bit result.
+bool result_stays_low(const OpTraits& op, RegionMode mode, const OpArguments& arguments) {
+  if (mode == RegionMode::fp32) return false;
+  if (adds_bias(op, arguments)) return true;
+  if (op.unwritten_rule == Rule::follow) return can_follow(op, arguments);
+  // An op that has overflowed its destination cannot be run again.
+  const bool may_overflow = settings().scales_loss() && !settings().lowers_all;
+  return op.unwritten_rule == Rule::arithmetic && !may_overflow && can_stay_low(op, arguments);
+}
+
+void widen_destinations(const OpTraits& op, RegionMode mode, OpArguments& arguments) {
+  for (const size_t i : op.written) {
+    if (!arguments[i].isTensor() || !thread_activations().has(arguments[i].toTensor())) continue;
+    if (op.only_reshapes || result_stays_low(op, mode, arguments)) continue;
+    if (thread_activations().widen_in_place(arguments[i].toTensor())) arguments.set(i, arguments[i]);
   }
 }
 
@@ -204,6 +252,13 @@ at::Tensor lowered(const at::Tensor& tensor, int64_t elements_used) {
   return thread_weight_copies().lower(tensor, type, elements_used);
 }
 
+bool adds_bias(const OpTraits& op, const OpArguments& arguments) {
+  if (!op.is_sum || op.written.empty() || !arguments[1].isTensor()) return false;
+  const at::Tensor& addend = arguments[1].toTensor();
+  return addend.dim() == 1 && (is_weight(addend) || !model_registry().name_of(addend).empty()) &&
+         !thread_activations().is_sum(arguments[0].toTensor());
+}
+
 bool makes_scores(const OpTraits& op, const OpArguments& arguments) {
   if (!op.may_make_scores) return false;
   const at::Tensor& keys = arguments[1].toTensor();
@@ -213,16 +268,23 @@ bool makes_scores(const OpTraits& op, const OpArguments& arguments) {
 
 void cast_arguments(const OpTraits& op, RegionMode mode, OpArguments& arguments) {
   if (op.rule == Rule::untouched) return;
-  if (op.rule == Rule::conversion) return refuse_narrowing(op, arguments);
+  if (op.rule == Rule::conversion) return convert(op, arguments);
+  if (op.rule == Rule::fp32_view) return widen_as_alias(arguments);
+  if (op.is_view && op.written.empty()) return;
+  if (op.rule == Rule::fp32_result && op.written.empty()) return ask_for_fp32(op, arguments);
+  widen_destinations(op, mode, arguments);
+  const bool keeps_low_result =
+      op.written.empty() ? op.rule == Rule::lower && mode == RegionMode::lowered
+                         : arguments[op.written.front()].isTensor() && holds_16_bit(arguments[op.written.front()].toTensor());
+  // As in `x.cumsum(0, h.scalar_type())`.
+  if (!keeps_low_result && asks_for_low_type(op, arguments)) arguments.set(*op.dtype, c10::kFloat);
   if (!op.written.empty()) return match_destination(op, arguments);
-  if (op.is_view && op.rule != Rule::fp32_view) return;
-  if (op.rule == Rule::fp32_result) return ask_for_fp32(op, arguments);
   if (mode == RegionMode::fp32) return widen(arguments);
   switch (op.rule) {
     case Rule::lower:
       return lower(op, arguments);
     case Rule::follow:
-      return follow(op, arguments);
+      return can_follow(op, arguments) ? void() : widen(arguments);
     case Rule::arithmetic:
       return follow_arithmetic(op, arguments);
     case Rule::batch_norm:

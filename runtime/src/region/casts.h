@@ -10,6 +10,9 @@ namespace mezzo::detail {
 /// softmax, because nn::MultiheadAttention refuses to apply a padding mask to 16-bit scores.
 bool makes_scores(const OpTraits& op, const OpArguments& arguments);
 
+/// Whether this is `result += bias`, as in nn::Linear.
+bool adds_bias(const OpTraits& op, const OpArguments& arguments);
+
 /// `tensor` in the region's 16-bit type. `elements_used` is as in WeightCopies::lower.
 at::Tensor lowered(const at::Tensor& tensor, int64_t elements_used);
 

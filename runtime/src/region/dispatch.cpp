@@ -4,15 +4,18 @@
 #include <c10/util/SmallVector.h>
 #include <torch/library.h>
 
+#include "autocast/precision/lowering.h"
 #include "fusion/consumers.h"
 #include "fusion/region_deferrals.h"
 #include "recompute/replay.h"
+#include "region/activations.h"
 #include "region/casts.h"
 #include "region/region.h"
 #include "region/scripted_backward.h"
 #include "support/backends.h"
 #include "support/buffer_journal.h"
 #include "support/model_registry.h"
+#include "support/settings.h"
 
 namespace mezzo::detail {
 namespace {
@@ -68,22 +71,43 @@ void finish_writes(const BufferWrites& writes) {
   }
 }
 
-void run_with_rules(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
-                    torch::jit::Stack* stack) {
-  const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kRegionKey);
-  RegionMode mode = current_mode();
-  if (mode == RegionMode::off && in_scripted_backward()) mode = RegionMode::fp32;
-  if (mode == RegionMode::off && BufferUndo::current() == nullptr)
-    return op.redispatchBoxed(below, stack);
-
-  const OpTraits& traits = traits_of(op);
+OpArguments arguments_on(torch::jit::Stack& stack, const c10::OperatorHandle& op) {
   const size_t count = op.schema().arguments().size();
-  OpArguments arguments(stack->data() + stack->size() - count, count);
-  if (mode == RegionMode::off) {
-    announce_writes(traits, arguments);
-    return op.redispatchBoxed(below, stack);
+  return {stack.data() + stack.size() - count, count};
+}
+
+bool has_16_bit_argument(const OpArguments& arguments) {
+  bool has = false;
+  arguments.for_each_tensor([&](const at::Tensor& each) { has |= is_16_bit(each.scalar_type()); });
+  return has;
+}
+
+c10::DispatchKeySet below_regions(c10::DispatchKeySet keys) {
+  return (keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kRegionKey)).remove(kIdleRegionKey);
+}
+
+/// `is_derived` says that the results are 16-bit only because the region has made them so.
+void note_results(const OpTraits& op, c10::ArrayRef<c10::IValue> results, bool is_derived, bool is_sum) {
+  for (const c10::IValue& result : results) {
+    if (!result.isTensor() || !result.toTensor().defined()) continue;
+    if (is_derived) thread_activations().add(result.toTensor(), is_sum);
+    if (!op.written.empty() && !op.only_reshapes) thread_activations().after_write(result.toTensor());
   }
-  if (try_fused_form(traits.fused, mode, arguments, *stack)) return;
+}
+
+void run_in_mode(const c10::OperatorHandle& op, const OpTraits& traits, c10::DispatchKeySet keys,
+                 torch::jit::Stack& stack, RegionMode mode, bool may_fuse) {
+  OpArguments arguments = arguments_on(stack, op);
+  if (may_fuse && try_fused_form(traits.fused, mode, arguments, stack)) {
+    if (traits.rule == Rule::lower) thread_activations().add(stack.back().toTensor(), /*is_sum=*/false);
+    return note_fusion();
+  }
+  bool is_derived = traits.rule == Rule::lower;
+  if (!traits.is_view && traits.rule != Rule::untouched && !arguments.empty()) {
+    arguments.for_each_tensor(traits.written.empty() ? 0 : traits.written.front(),
+                              [&](const at::Tensor& each) { is_derived |= thread_activations().has(each); });
+  }
+  const bool is_sum = traits.is_sum && !adds_bias(traits, arguments);
   const bool widens_result = makes_scores(traits, arguments);
   BufferWrites writes = announce_writes(traits, arguments);
   for (const BufferWrite& write : writes) buffer_journal().before_write(write);
@@ -96,21 +120,69 @@ void run_with_rules(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   if (arguments.changed() || widens_result) {
     op.callBoxed(stack);
   } else {
-    op.redispatchBoxed(below, stack);
+    op.redispatchBoxed(below_regions(keys), &stack);
   }
   finish_writes(writes);
-  if (widens_result && is_16_bit(stack->back().toTensor().scalar_type())) {
-    stack->back() = stack->back().toTensor().to(c10::kFloat);
+  if (widens_result && is_16_bit(stack.back().toTensor().scalar_type())) {
+    stack.back() = stack.back().toTensor().to(c10::kFloat);
   }
+  note_results(traits, torch::jit::last(stack, op.schema().returns().size()), is_derived, is_sum);
+}
+
+void run_with_rules(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                    torch::jit::Stack& stack) {
+  RegionMode mode = current_mode();
+  if (mode == RegionMode::off && in_scripted_backward()) mode = RegionMode::fp32;
+  if (mode == RegionMode::off) {
+    if (BufferUndo::current() != nullptr) announce_writes(traits_of(op), arguments_on(stack, op));
+    return op.redispatchBoxed(below_regions(keys), &stack);
+  }
+  const OpTraits& traits = traits_of(op);
+  const bool meets_16_bits = has_16_bit_argument(arguments_on(stack, op));
+  if (meets_16_bits) note_16_bit_argument();
+  const auto run = [&](RegionMode chosen, bool may_fuse) {
+    run_in_mode(op, traits, keys, stack, chosen, may_fuse);
+  };
+  if (mode == RegionMode::lowered && traits.written.empty()) {
+    if (traits.rule == Rule::lower) return run_product(op, stack, run);
+    if (traits.rule == Rule::arithmetic && meets_16_bits && settings().scales_loss() && !settings().lowers_all) {
+      return run_within_range(op, stack, /*site=*/nullptr, run);
+    }
+  }
+  run(mode, /*may_fuse=*/true);
 }
 
 OpObserver op_observer = nullptr;
 
 void on_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
   // The rules apply to the ops that the program calls, not to those inside LibTorch's kernels.
-  const c10::impl::ExcludeDispatchKeyGuard inner_ops(kRegionKey);
-  if (op_observer == nullptr) return run_with_rules(op, keys, stack);
-  op_observer(op, *stack, [&] { run_with_rules(op, keys, stack); });
+  const c10::impl::ExcludeDispatchKeyGuard inner_ops(kRegionKeys);
+  if (op_observer == nullptr) return run_with_rules(op, keys, *stack);
+  op_observer(op, *stack, [&] { run_with_rules(op, keys, *stack); });
+}
+
+void on_idle_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  const OpTraits& traits = traits_of(op);
+  const OpArguments arguments = arguments_on(*stack, op);
+  const bool is_product = traits.rule == Rule::lower && traits.written.empty();
+  const bool wakes =
+      current_mode() != RegionMode::off &&
+      (has_16_bit_argument(arguments) ||
+       (is_product && current_mode() == RegionMode::lowered && could_gain(traits, arguments)));
+  if (wakes && wake_region()) return on_op(op, keys, stack);
+
+  const c10::impl::ExcludeDispatchKeyGuard inner_ops(kRegionKeys);
+  const bool may_write_buffer = !is_product && current_mode() != RegionMode::off &&
+                                (model_registry().has_buffers() || !traits.statistics.empty());
+  if (!wakes && !may_write_buffer) return op.redispatchBoxed(below_regions(keys), stack);
+  run_in_mode(op, traits, keys, *stack, RegionMode::fp32, /*may_fuse=*/false);
+}
+
+bool concerns_idle_region(const c10::OperatorHandle& op) {
+  if (!op.hasSchema()) return false;
+  const c10::FunctionSchema& schema = op.schema();
+  return rule_for(schema.name(), schema.overload_name()) == Rule::lower || schema.is_mutable() ||
+         schema.argumentIndexWithName("running_mean");
 }
 
 }  // namespace
@@ -122,6 +194,23 @@ void register_op_rules() {
     return library;
   }();
 }
+
+void register_idle_rules() {
+  [[maybe_unused]] static const auto* registration = [] {
+    c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+    auto* handles = new std::vector<c10::RegistrationHandleRAII>;
+    handles->push_back(dispatcher.registerFallback(kIdleRegionKey, c10::KernelFunction::makeFallthrough(), "mezzo"));
+    for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+      if (!concerns_idle_region(*dispatcher.findOp(name))) continue;
+      handles->push_back(dispatcher.registerImpl(
+          name, kIdleRegionKey, c10::KernelFunction::makeFromBoxedFunction<&on_idle_op>(),
+          std::nullopt, nullptr, "mezzo"));
+    }
+    return handles;
+  }();
+}
+
+bool are_ops_observed() { return op_observer != nullptr; }
 
 void observe_ops(OpObserver observer) {
   register_op_rules();

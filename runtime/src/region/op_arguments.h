@@ -13,6 +13,7 @@ class OpArguments {
   OpArguments(c10::IValue* first, size_t count) : first_(first), count_(count) {}
 
   size_t size() const { return count_; }
+  bool empty() const { return count_ == 0; }
   const c10::IValue& operator[](size_t index) const { return first_[index]; }
   bool changed() const { return changed_; }
 
@@ -32,6 +33,11 @@ class OpArguments {
     } else if (first_[index].isTensorList()) {
       for (const c10::IValue& element : first_[index].toListRef()) visit_defined(element);
     }
+  }
+
+  template <class Visit>
+  void for_each_tensor(Visit visit) const {
+    for (size_t i = 0; i < count_; ++i) for_each_tensor(i, visit);
   }
 
   /// Replaces each tensor of one argument for which `selects(tensor)` holds by `cast(tensor)`.

@@ -21,11 +21,12 @@ std::unordered_map<std::string_view, Rule> make_rule_table() {
       "gru", "gru_cell", "lstm", "lstm_cell", "rnn_relu", "rnn_relu_cell", "rnn_tanh",
       "rnn_tanh_cell", "scaled_dot_product_attention"});
 
-  // These add no more than one rounding, forward and backward. Left out on purpose: sigmoid and
-  // tanh, which round to exactly 1, and gathers, whose backward sums in the gradient's type.
+  // These add no more than one rounding, forward and backward. Left out on purpose: sigmoid,
+  // tanh and the ELUs, which round to exactly their limits, and gathers, whose backward sums in the
+  // gradient's type.
   add(Rule::follow, {
-      "celu", "elu", "gelu", "glu", "hardswish", "hardtanh", "leaky_relu", "mish", "relu",
-      "relu6", "selu", "silu", "threshold",
+      "gelu", "glu", "hardswish", "hardtanh", "leaky_relu", "mish", "relu", "relu6", "silu",
+      "threshold",
       "dropout", "feature_dropout", "native_dropout",
       "adaptive_avg_pool2d", "adaptive_max_pool1d", "adaptive_max_pool2d", "avg_pool1d",
       "avg_pool2d", "max_pool1d", "max_pool1d_with_indices", "max_pool2d",
@@ -42,13 +43,13 @@ std::unordered_map<std::string_view, Rule> make_rule_table() {
   // its options.
   add(Rule::fp32_result, {
       "arange", "linspace", "logspace", "eye", "full", "ones", "zeros", "rand", "randn",
-      "randint", "randperm", "range", "scalar_tensor",
+      "randint", "randperm", "range", "scalar_tensor", "empty", "empty_strided",
       "empty_like", "full_like", "ones_like", "zeros_like", "rand_like",
       "randn_like", "new_empty", "new_full", "new_ones", "new_zeros",
       "log_softmax", "softmax", "mean", "sum"});
 
   add(Rule::batch_norm, {"batch_norm"});
-  add(Rule::fp32_view, {"to.other", "view.dtype", "view_as_complex"});
+  add(Rule::fp32_view, {"to.other", "type_as", "view.dtype", "view_as_complex"});
   add(Rule::conversion, {"to"});
 
   // Queries, and views whose schema does not say so.

@@ -32,6 +32,14 @@ OpTraits read_traits(const c10::OperatorHandle& op) {
   const c10::FunctionSchema& schema = op.schema();
   OpTraits traits;
   traits.rule = rule_for(schema.name(), schema.overload_name());
+  traits.name = schema.name().substr(schema.name().rfind("aten::", 0) == 0 ? 6 : 0);
+  std::string unwritten = schema.name();
+  if (unwritten.back() == '_') unwritten.pop_back();
+  traits.unwritten_rule = rule_for(unwritten, schema.overload_name());
+  traits.is_sum = unwritten == "aten::add" || unwritten == "aten::sub";
+  traits.clamps = unwritten == "aten::hardtanh" || unwritten == "aten::threshold";
+  traits.only_reshapes = op.hasTag(at::Tag::inplace_view) || traits.name == "requires_grad_";
+  traits.product = product_form_of(schema);
   for (size_t i = 0; i < schema.arguments().size(); ++i) {
     const c10::Argument& argument = schema.arguments()[i];
     const std::string& name = argument.name();
@@ -41,6 +49,13 @@ OpTraits read_traits(const c10::OperatorHandle& op) {
       traits.updates_statistics = i;
     } else if (name == "dtype") {
       traits.dtype = i;
+    } else if (name == "dropout" || name == "dropout_p" ||
+               (name == "p" && traits.name.find("dropout") != std::string::npos)) {
+      traits.dropout = i;
+    } else if (name == "train") {
+      traits.train = i;
+    } else if (name == "reduction" && argument.type()->kind() == c10::TypeKind::IntType) {
+      traits.reduction = i;
     } else if (is_constant(argument)) {
       traits.constants.push_back(i);
     } else if (const c10::AliasInfo* alias = argument.alias_info()) {

@@ -3,8 +3,10 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include <optional>
+#include <string>
 #include <vector>
 
+#include "autocast/precision/product_shape.h"
 #include "fusion/fused_forms.h"
 #include "region/op_rules.h"
 
@@ -12,9 +14,25 @@ namespace mezzo::detail {
 
 /// An op's rule, and what its schema says about its arguments, by position.
 struct OpTraits {
+  /// With no namespace, if it is ATen's.
+  std::string name;
   Rule rule = Rule::fp32;
+  /// For an op that writes, the rule of its form that does not.
+  Rule unwritten_rule = Rule::fp32;
+  /// `add` or `sub`.
+  bool is_sum = false;
+  /// Its constants are bounds, which must not be rounded.
+  bool clamps = false;
+  ProductForm product;
+  /// The probability of dropout, and the flag that may turn it off.
+  std::optional<size_t> dropout;
+  std::optional<size_t> train;
+  /// Of a loss.
+  std::optional<size_t> reduction;
   bool is_view = false;
   std::vector<size_t> written;
+  /// It writes to a tensor, but to none of its values.
+  bool only_reshapes = false;
   /// Norms write these without saying so, when the argument `updates_statistics` is true.
   std::vector<size_t> statistics;
   std::optional<size_t> updates_statistics;

@@ -6,9 +6,17 @@
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/graph_task.h>
 
+#include <c10/core/InferenceMode.h>
+
+#include <map>
+#include <tuple>
+
+#include "autocast/precision/harm_check.h"
 #include "fusion/fusions.h"
 #include "fusion/region_deferrals.h"
+#include "region/activations.h"
 #include "region/dispatch.h"
+#include "region/unscaled_backward.h"
 #include "support/settings.h"
 #include "weights/masters.h"
 
@@ -21,9 +29,54 @@ struct ThreadState {
   int graph_task = -1;
   /// MEZZO_EVAL_PRECISION turned a region around this one to fp32, and so turns this one.
   bool evaluates_in_fp32 = false;
+  int depth = 0;
 };
 
 thread_local ThreadState thread_state;
+
+/// What a region's calls have shown. See Note [Idle regions].
+struct Habits {
+  bool needs_rules = true;
+  /// It has met 16-bit tensors that it did not make.
+  bool is_given_16_bits = false;
+};
+
+/// The outermost region's.
+struct Wakefulness {
+  Habits* habits = nullptr;
+  bool is_idle = false;
+  bool has_lowered = false;
+  bool began_in_inference_mode = false;
+};
+
+thread_local Wakefulness wakefulness;
+
+ResultObserver result_observer = nullptr;
+thread_local int observed_depth = 0;
+
+void set_keys(RegionMode mode) {
+  c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
+  const c10::DispatchKeySet on = mode == RegionMode::off
+                                     ? c10::DispatchKeySet()
+                                     : c10::DispatchKeySet(wakefulness.is_idle ? kIdleRegionKey : kRegionKey);
+  keys.included_ = (keys.included_ - kRegionKeys) | on;
+  keys.excluded_ = (keys.excluded_ | kRegionKeys) - on;
+  c10::impl::_force_tls_local_dispatch_key_set(keys);
+}
+
+void begin_outermost_region(RegionMode mode, SourceLine line) {
+  thread_site_cursor() = {line};
+  wakefulness = {};
+  if (mode != RegionMode::lowered || line.file == nullptr || settings().lowers_all ||
+      masters().in_use() || are_ops_observed() || torch::autograd::get_current_graph_task_id() != -1) {
+    return;
+  }
+  thread_local std::map<std::tuple<const char*, int, bool>, Habits> known;
+  Habits& habits = known[{line.file, line.line, c10::GradMode::is_enabled()}];
+  const bool is_idle = !std::exchange(habits.needs_rules, false) && !habits.is_given_16_bits;
+  wakefulness = {&habits, is_idle, false, c10::InferenceMode::is_enabled()};
+  if (is_idle) register_idle_rules();
+}
 
 bool evaluates_in_fp32(RegionMode asked) {
   if (!settings().evaluates_in_fp32) return false;
@@ -35,8 +88,9 @@ bool evaluates_in_fp32(RegionMode asked) {
 
 /// With the rules off, writes go unseen, so nothing may be left that depends on a tensor's values.
 void stop_watching_writes() {
-  settle_region();
+  follow_settling(settle_region);
   thread_weight_copies().release();
+  thread_activations().clear();
 }
 
 }  // namespace
@@ -50,6 +104,44 @@ SourceLine current_region_line() {
   return current_mode() == RegionMode::off ? SourceLine() : thread_state.line;
 }
 
+int region_depth() { return thread_state.depth; }
+
+void observe_results(ResultObserver observer) { result_observer = observer; }
+
+void RegionGuard::finish(c10::function_ref<void(TensorEdit)> each_result) const {
+  if (upcasts_results_) upcast_tensors(each_result, /*leaves_region=*/true);
+  if (!is_observed_ || observed_depth > 1) return;
+  std::vector<at::Tensor> results;
+  each_result([&](const at::Tensor& result) {
+    if (result.defined()) results.push_back(result);
+  });
+  follow_settling([&] { result_observer(results); });
+}
+
+bool wake_region() {
+  note_fusion();
+  // A guard of that kind puts the thread's keys back when it ends.
+  if (c10::InferenceMode::is_enabled() != wakefulness.began_in_inference_mode) return false;
+  wakefulness.is_idle = false;
+  set_keys(thread_state.mode);
+  return true;
+}
+
+void note_fusion() {
+  if (wakefulness.habits != nullptr) wakefulness.habits->needs_rules = true;
+}
+
+void note_lowering() {
+  wakefulness.has_lowered = true;
+  note_fusion();
+}
+
+void note_16_bit_argument() {
+  if (wakefulness.habits != nullptr && !wakefulness.has_lowered) {
+    wakefulness.habits->is_given_16_bits = true;
+  }
+}
+
 WeightCopies& thread_weight_copies() {
   thread_local WeightCopies copies;
   return copies;
@@ -61,11 +153,14 @@ RegionGuard::RegionGuard(RegionMode mode, SourceLine line) {
     stopwatch_ = settings().stopwatch.get();
     stopwatch_->start(Phase::forward);
   }
+  is_observed_ = result_observer != nullptr && line.file != nullptr && torch::autograd::get_current_graph_task_id() == -1;
+  observed_depth += is_observed_ ? 1 : 0;
   if (settings().is_fp32()) {
     // An fp32 engine may be called from inside another's region, with its 16-bit tensors.
     if (current_mode() == RegionMode::off) return;
     if (mode == RegionMode::lowered) mode = RegionMode::fp32;
   }
+  if (mode == RegionMode::lowered && in_true_scale_node()) mode = RegionMode::fp32;
   register_op_rules();
   fusions();  // So that a bad variable is reported here, and not from inside an op.
   if (mode != RegionMode::off && current_mode() == RegionMode::off) masters().reconcile_watched();
@@ -77,22 +172,41 @@ RegionGuard::RegionGuard(RegionMode mode, SourceLine line) {
   outer_mode_ = thread_state.mode;
   outer_line_ = thread_state.line;
   outer_graph_task_ = thread_state.graph_task;
-  key_was_included_ = c10::impl::tls_is_dispatch_key_included(kRegionKey);
-  key_was_excluded_ = c10::impl::tls_is_dispatch_key_excluded(kRegionKey);
+  const c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
+  outer_included_ = keys.included_ & kRegionKeys;
+  outer_excluded_ = keys.excluded_ & kRegionKeys;
+  was_idle_ = wakefulness.is_idle;
+  if (mode != RegionMode::off && current_mode() == RegionMode::off) {
+    if (thread_state.depth == 0) {
+      begin_outermost_region(mode, line);
+    } else {
+      // In a backward pass or a step that a region has called.
+      wakefulness.is_idle = false;
+    }
+  }
 
   thread_state = {mode, line.file != nullptr ? line : outer_line_,
-                  torch::autograd::get_current_graph_task_id(), evaluates};
-  c10::impl::tls_set_dispatch_key_included(kRegionKey, mode != RegionMode::off);
-  c10::impl::tls_set_dispatch_key_excluded(kRegionKey, mode == RegionMode::off);
-  if (mode == RegionMode::off) stop_watching_writes();
+                  torch::autograd::get_current_graph_task_id(), evaluates, thread_state.depth + 1};
+  set_keys(mode);
+  if (mode == RegionMode::off) {
+    stop_watching_writes();
+    thread_site_cursor() = {thread_site_cursor().region};
+  }
 }
 
 RegionGuard::~RegionGuard() {
   if (stopwatch_ != nullptr) stopwatch_->stop();
+  observed_depth -= is_observed_ ? 1 : 0;
   if (!active_) return;
-  thread_state = {outer_mode_, outer_line_, outer_graph_task_, outer_evaluates_in_fp32_};
-  c10::impl::tls_set_dispatch_key_included(kRegionKey, key_was_included_);
-  c10::impl::tls_set_dispatch_key_excluded(kRegionKey, key_was_excluded_);
+  thread_state = {outer_mode_, outer_line_, outer_graph_task_, outer_evaluates_in_fp32_,
+                  thread_state.depth - 1};
+  c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
+  keys.included_ = (keys.included_ - kRegionKeys) | outer_included_;
+  keys.excluded_ = (keys.excluded_ - kRegionKeys) | outer_excluded_;
+  c10::impl::_force_tls_local_dispatch_key_set(keys);
+  const bool outer_was_seeing_ops = !(outer_included_ - outer_excluded_).empty();
+  if (was_idle_ && !wakefulness.is_idle && outer_was_seeing_ops) set_keys(outer_mode_);
+  if (thread_state.depth == 0) wakefulness = {};
   if (outer_mode_ == RegionMode::off) stop_watching_writes();
 }
 

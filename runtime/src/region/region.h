@@ -1,7 +1,13 @@
 // Which region, if any, the calling thread is in.
+//
+// Note [Idle regions]
+// The op rules cost each op a fraction of a microsecond, which a tiny model would feel. So a region
+// whose last call met no 16-bit tensor starts *idle*: only its products and writes are seen. The
+// first product that is worth lowering wakes it.
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "mezzo/autocast.h"
 #include "region/weight_copies.h"
@@ -14,6 +20,21 @@ RegionMode current_mode();
 
 /// Where the innermost region was opened. It has no file outside regions.
 SourceLine current_region_line();
+
+/// How many regions this thread is in.
+int region_depth();
+
+/// Shows `observer` the results of each outermost region, under fp32 too. Call it before there are
+/// other threads.
+using ResultObserver = void (*)(const std::vector<at::Tensor>& results);
+void observe_results(ResultObserver observer);
+
+/// Turns the op rules on. Returns false where that must wait for the region's next call.
+bool wake_region();
+/// Each of these keeps the outermost region from being idle at its next call.
+void note_lowering();
+void note_fusion();
+void note_16_bit_argument();
 
 WeightCopies& thread_weight_copies();
 

@@ -1,5 +1,7 @@
 #include "region/unscaled_backward.h"
 
+#include <torch/csrc/autograd/function.h>
+
 #include <atomic>
 
 #include "support/warnings.h"
@@ -9,6 +11,7 @@ namespace {
 
 std::atomic<int> active_scopes{0};
 std::atomic<int> scopes_with_scale{0};
+thread_local const torch::autograd::Node* true_scale_node = nullptr;
 
 }  // namespace
 
@@ -23,6 +26,12 @@ ScaledBackwardScope::~ScaledBackwardScope() {
 }
 
 bool ScaledBackwardScope::is_active() { return active_scopes > 0; }
+
+void set_true_scale_node(const torch::autograd::Node* node) { true_scale_node = node; }
+
+bool in_true_scale_node() {
+  return true_scale_node != nullptr && true_scale_node == torch::autograd::get_current_node().get();
+}
 
 void warn_if_backward_is_unscaled(c10::ScalarType type) {
   static WarningOnce warning;

@@ -4,6 +4,10 @@
 
 #include <c10/core/ScalarType.h>
 
+namespace torch::autograd {
+struct Node;
+}  // namespace torch::autograd
+
 namespace mezzo::detail {
 
 /// Marks the time in which mezzo::backward runs. Autograd has threads of its own, so this is
@@ -20,6 +24,10 @@ class ScaledBackwardScope {
  private:
   bool has_scale_;
 };
+
+/// For a node of the program's that this thread runs with no loss scale. Its regions are fp32.
+void set_true_scale_node(const torch::autograd::Node* node);
+bool in_true_scale_node();
 
 /// Warns once in a process. `type` is that of a gradient inside the region.
 void warn_if_backward_is_unscaled(c10::ScalarType type);

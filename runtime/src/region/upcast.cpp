@@ -2,26 +2,97 @@
 
 #include <c10/core/GradMode.h>
 
+#include <algorithm>
+
+#include "autocast/precision/harm_check.h"
 #include "fusion/fusions.h"
 #include "fusion/type_changes.h"
+#include "region/region.h"
 #include "support/settings.h"
+#include "support/views.h"
+#include "support/weak_tensor.h"
 #include "weights/master_alias.h"
 
 namespace mezzo::detail {
+namespace {
 
-void upcast_tensor(at::Tensor& tensor) {
-  // The other 16-bit type cannot have come from a region, so the program asked for it.
-  if (settings().is_fp32() || !tensor.defined() || tensor.scalar_type() != settings().low_type()) {
-    return;
+// The other 16-bit type cannot have come from a region, so the program asked for it.
+bool has_regions_type(const at::Tensor& tensor) {
+  return tensor.defined() && tensor.scalar_type() == settings().low_type();
+}
+
+/// The results that share one storage.
+struct SharedResults {
+  const c10::StorageImpl* storage;
+  int count;
+  /// With their history, if any has one.
+  WeakTensor base;
+  at::Tensor wide;
+};
+
+const c10::StorageImpl* storage_behind(const at::Tensor& tensor) {
+  const bool is_dense = tensor.layout() == c10::kStrided && !tensor.is_nested();
+  return is_dense ? storage_as_it_is(tensor).unsafeGetStorageImpl() : nullptr;
+}
+
+bool upcast_as_view(at::Tensor& tensor, SharedResults& shared) {
+  const at::Tensor base = shared.base.lock();
+  if (shared.count < 2 || (tensor.requires_grad() && !shared.base.is(base_of(tensor)))) return false;
+  if (!shared.wide.defined()) {
+    settle(tensor);
+    const bool is_whole = base.defined() && base.is_non_overlapping_and_dense() &&
+                          base.numel() == storage_elements(base);
+    if (!is_whole && tensor.requires_grad()) return false;
+    const c10::AutoGradMode keep_history(is_whole && base.requires_grad());
+    shared.wide = (is_whole ? base : tensor.as_strided({storage_elements(tensor)}, {1}, 0)).to(c10::kFloat);
   }
+  if (tensor.requires_grad() && !shared.wide.requires_grad()) return false;
+  const c10::AutoGradMode keep_history(tensor.requires_grad());
+  const at::Tensor whole = tensor.requires_grad() ? shared.wide : shared.wide.detach();
+  const bool is_all = tensor.sizes() == whole.sizes() && tensor.strides() == whole.strides();
+  tensor = is_all ? whole : whole.as_strided(tensor.sizes(), tensor.strides(), tensor.storage_offset());
+  return true;
+}
+
+void upcast_tensor(at::Tensor& tensor, SharedResults* shared) {
   // In the original this was the parameter itself.
   if (at::Tensor master = master_alias(tensor, /*pins=*/false); master.defined()) {
     tensor = std::move(master);
     return;
   }
+  if (shared != nullptr && upcast_as_view(tensor, *shared)) return;
   const c10::AutoGradMode keep_history(tensor.requires_grad());
   tensor =
       fusions().apply(Fusion::logits, tensor.numel()) ? widened(tensor) : tensor.to(c10::kFloat);
+}
+
+}  // namespace
+
+void upcast_tensors(c10::function_ref<void(TensorEdit)> each, bool leaves_region) {
+  if (settings().is_fp32()) return;
+  std::vector<SharedResults> storages;
+  const auto find = [&](const at::Tensor& tensor) {
+    const auto is_its = [&](const SharedResults& one) { return one.storage == storage_behind(tensor); };
+    const auto found = std::find_if(storages.begin(), storages.end(), is_its);
+    return found != storages.end() ? &*found : nullptr;
+  };
+  bool has_any = false;
+  each([&](at::Tensor& tensor) {
+    if (!has_regions_type(tensor)) return;
+    has_any = true;
+    if (storage_behind(tensor) == nullptr) return;
+    SharedResults* shared = find(tensor);
+    if (shared == nullptr) shared = &storages.emplace_back(SharedResults{storage_behind(tensor), 0, {}, {}});
+    if (++shared->count == 1 || tensor.requires_grad()) shared->base = WeakTensor(base_of(tensor));
+  });
+  if (!has_any && !is_checking()) return;
+  // These casts are not the program's, which are aliases.
+  const c10::impl::ExcludeDispatchKeyGuard no_rules(kRegionKeys);
+  each([&](at::Tensor& tensor) {
+    follow_upcast(tensor, /*is_output=*/region_depth() == (leaves_region ? 1 : 0), [&] {
+      if (has_regions_type(tensor)) upcast_tensor(tensor, find(tensor));
+    });
+  });
 }
 
 void edit_ivalue(c10::IValue& value, TensorEdit edit) {

@@ -1,4 +1,4 @@
-// fp32 values of 16-bit tensors, with gradients that reach a 16-bit weight without being rounded.
+// fp32 values of 16-bit tensors. A 16-bit weight gives its master's, and gets its gradient unrounded.
 #pragma once
 
 #include <ATen/core/Tensor.h>

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "autocast/precision/decisions.h"
 #include "ranks/job.h"
 #include "support/environment.h"
 #include "support/optimizers.h"
@@ -223,6 +224,7 @@ SessionState Session::state(const torch::optim::Optimizer& optimizer) {
   state.skipped_steps = now.skipped_steps;
   state.global_samples = now.global_samples;
   state.loss_scale = trainer_.scale_state();
+  state.decisions = saved_decisions();
   state.scheduled_updates = now.scheduled_updates;
   state.program_sets_rates = tracks_.of(optimizer)->rates.program_sets_rates(optimizer);
   state.accumulation_steps = config_.batch.accumulation_steps;
@@ -246,6 +248,7 @@ void Session::restore(const torch::optim::Optimizer& optimizer, const SessionSta
   track.progress.scheduled_updates = state.scheduled_updates;
   track.progress.pending_steps = state.pending_steps;
   track.rates = RateKeeper(config_, state.program_sets_rates);
+  restore_decisions(state.decisions);
   trainer_.resume(state.global_steps, state.loss_scale);
   for (size_t i = 0; i < std::min(parameters.size(), state.pending_gradients.size()); ++i) {
     accumulator_.set_sum(parameters[i], state.pending_gradients[i]);

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "mezzo/kernels/loss_scale.h"
@@ -24,6 +25,9 @@ struct SessionState {
   int64_t pending_steps = 0;  ///< Micro-batches since the last update.
   /// Their fp32 gradients, for each of the optimizer's parameters in order. Some may be undefined.
   std::vector<at::Tensor> pending_gradients;
+
+  /// As saved_decisions() gives them.
+  std::string decisions{};  // NOLINT(readability-redundant-member-init): it may be left out.
 };
 
 }  // namespace mezzo::detail

@@ -24,7 +24,9 @@ SessionState resumed_session(SessionState session, const SessionState& saved,
   // Whatever was pending belongs to the weights that are being replaced.
   session.pending_steps = 0;
   session.pending_gradients.clear();
+  session.decisions.clear();
   if (options.module_only) return session;
+  session.decisions = saved.decisions;
   session.global_steps = saved.global_steps;
   session.skipped_steps = saved.skipped_steps;
   session.global_samples = saved.global_samples;

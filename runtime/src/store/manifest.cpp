@@ -157,7 +157,8 @@ Json session_json(const SessionState& session) {
           {"scheduled_updates", session.scheduled_updates},
           {"program_sets_rates", session.program_sets_rates},
           {"accumulation_steps", session.accumulation_steps},
-          {"pending_steps", session.pending_steps}};
+          {"pending_steps", session.pending_steps},
+          {"precision", session.decisions.empty() ? Json() : Json::parse(session.decisions)}};
 }
 
 kernels::LossScale loss_scale_from(const Json& json) {
@@ -181,6 +182,9 @@ SessionState session_from(const Json& json) {
   session.pending_steps = counter("pending_steps");
   session.program_sets_rates = json.at("program_sets_rates").get<bool>();
   if (!json.at("loss_scale").is_null()) session.loss_scale = loss_scale_from(json.at("loss_scale"));
+  if (const auto found = json.find("precision"); found != json.end() && !found->is_null()) {
+    session.decisions = found->dump();
+  }
   return session;
 }
 

@@ -5,7 +5,6 @@
 #include <set>
 #include <tuple>
 
-#include "region/weight_copies.h"
 #include "store/refusal.h"
 #include "support/buffer_journal.h"
 #include "support/optimizers.h"
@@ -180,7 +179,6 @@ void WeightUpdate::apply() const {
   }
   masters().narrow(widened);
   buffer_journal().renew_guards();
-  WeightCopies::weights_changed();
 }
 
 }  // namespace mezzo::detail::store

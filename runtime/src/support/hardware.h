@@ -10,6 +10,8 @@ struct Processor {
   std::string name;
   bool has_fp16 = false;
   bool has_bf16 = false;
+  /// Of a GPU.
+  int multiprocessors = 0;
 };
 
 struct Hardware {

@@ -25,7 +25,9 @@ void ModelRegistry::add_buffers_of(const torch::nn::Module& module) {
 void ModelRegistry::add_buffers(const torch::nn::Module& module, at::Tensor owner) {
   if (const auto parameters = module.parameters(); !parameters.empty()) owner = parameters.front();
   for (const at::Tensor& buffer : module.buffers(/*recurse=*/false)) {
-    if (buffer.defined()) buffer_owners_[buffer] = WeakTensor(owner);
+    if (!buffer.defined()) continue;
+    buffer_owners_[buffer] = WeakTensor(owner);
+    has_buffers_ = true;
   }
   for (const auto& child : module.children()) add_buffers(*child, owner);
 }

@@ -2,6 +2,7 @@
 
 #include <torch/nn/module.h>
 
+#include <atomic>
 #include <mutex>
 #include <string>
 
@@ -18,6 +19,7 @@ class ModelRegistry {
   void add_buffers_of(const torch::nn::Module& module);
 
   bool has_parameters();
+  bool has_buffers() const { return has_buffers_; }
 
   /// Empty if no attached model has this parameter.
   std::string name_of(const at::Tensor& parameter);
@@ -29,6 +31,7 @@ class ModelRegistry {
   void add_buffers(const torch::nn::Module& module, at::Tensor owner);
 
   std::mutex mutex_;
+  std::atomic<bool> has_buffers_{false};
   WeakTensorMap<std::string> parameter_names_;
   WeakTensorMap<WeakTensor> buffer_owners_;
 };

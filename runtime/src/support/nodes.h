@@ -11,6 +11,16 @@ namespace mezzo::detail {
 /// LibTorch has held its nodes by both kinds of pointer.
 using NodePointer = decltype(torch::autograd::Edge::function);
 
+template <class Pointer>
+struct WeakOf {
+  using Type = c10::weak_intrusive_ptr<typename Pointer::element_type>;
+};
+template <class Node>
+struct WeakOf<std::shared_ptr<Node>> {
+  using Type = std::weak_ptr<Node>;
+};
+using WeakNode = WeakOf<NodePointer>::Type;
+
 template <class Kind, class Pointer = NodePointer, class... Arguments>
 Pointer make_node(Arguments&&... arguments) {
   if constexpr (std::is_same_v<Pointer, std::shared_ptr<torch::autograd::Node>>) {

@@ -13,7 +13,7 @@ namespace mezzo::detail {
 class PlainOps {
   c10::InferenceMode no_inference_{false};
   c10::NoGradGuard no_grad_;
-  c10::impl::ExcludeDispatchKeyGuard no_rules_{kRegionKey};
+  c10::impl::ExcludeDispatchKeyGuard no_rules_{kMezzoKeys};
 };
 
 }  // namespace mezzo::detail

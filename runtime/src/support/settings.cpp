@@ -116,6 +116,7 @@ Settings choose_settings(std::string_view request, const Hardware& hardware,
   } else {
     chosen = config != nullptr ? as_configured(*config, hardware) : choose_automatically(hardware);
   }
+  if (hardware.gpu) chosen.gpu_multiprocessors = hardware.gpu->multiprocessors;
   if (config == nullptr) return chosen;
   chosen.has_config = true;
   if (config->logging.wall_clock_breakdown) chosen.stopwatch = std::make_shared<Stopwatch>();
@@ -128,9 +129,16 @@ bool asks_for_fp32_evaluation(std::string_view request) {
               "'; the valid values are auto (as in training) and fp32");
 }
 
+bool asks_to_lower_all(std::string_view request) {
+  if (request.empty() || request == "auto" || request == "all") return request == "all";
+  throw Error("MEZZO_LOWER is '" + std::string(request) +
+              "'; the valid values are auto (where 16 bits pay and do no harm) and all");
+}
+
 Settings choose_settings_here(const config::Config* config) {
   Settings chosen = choose_settings(variable("MEZZO_PRECISION"), detect_hardware(), config);
   chosen.evaluates_in_fp32 = asks_for_fp32_evaluation(variable("MEZZO_EVAL_PRECISION"));
+  chosen.lowers_all = asks_to_lower_all(variable("MEZZO_LOWER"));
   return chosen;
 }
 

@@ -26,6 +26,9 @@ struct Settings {
   bool can_change = false;
   /// MEZZO_EVAL_PRECISION: regions that are opened with gradients off run in fp32.
   bool evaluates_in_fp32 = false;
+  /// MEZZO_LOWER=all: every product is lowered, and no harm is looked for.
+  bool lowers_all = false;
+  int gpu_multiprocessors = 0;
   bool has_config = false;
   /// Null unless the config asks for wall_clock_breakdown.
   std::shared_ptr<Stopwatch> stopwatch;
@@ -55,6 +58,9 @@ Settings choose_settings(std::string_view request, const Hardware& hardware,
 
 /// `request` is the value of MEZZO_EVAL_PRECISION, empty if it is unset.
 bool asks_for_fp32_evaluation(std::string_view request);
+
+/// `request` is the value of MEZZO_LOWER, empty if it is unset.
+bool asks_to_lower_all(std::string_view request);
 
 /// From this process's variables and hardware.
 Settings choose_settings_here(const config::Config* config);

@@ -11,6 +11,16 @@ inline int64_t storage_elements(const at::Tensor& tensor) {
   return static_cast<int64_t>(tensor.storage().nbytes()) / tensor.element_size();
 }
 
+inline at::Tensor base_of(const at::Tensor& tensor) {
+  return tensor.is_view() ? at::Tensor(tensor._base()) : tensor;
+}
+
+/// A trainable leaf, or a view of one: nn::Linear passes `weight.t()`.
+inline bool is_weight(const at::Tensor& tensor) {
+  const at::Tensor base = base_of(tensor);
+  return base.requires_grad() && base.is_leaf();
+}
+
 /// Reads `data` with the shape and strides that `tensor` has in its own storage.
 inline at::Tensor same_view_of(c10::Storage data, const at::Tensor& tensor, c10::ScalarType type) {
   auto view = at::detail::make_tensor<c10::TensorImpl>(

@@ -17,6 +17,7 @@ class WeakTensor {
   /// Undefined once the tensor is gone.
   at::Tensor lock() const { return at::Tensor(impl_.lock()); }
   bool expired() const { return impl_.expired(); }
+  int64_t use_count() const { return static_cast<int64_t>(impl_.use_count()); }
   bool is(const at::Tensor& tensor) const {
     return impl_._unsafe_get_target() == tensor.unsafeGetTensorImpl();
   }

@@ -3,7 +3,10 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/ones_like.h>
 
+#include <algorithm>
 #include <vector>
+
+#include "autocast/precision/samples.h"
 
 namespace mezzo::detail {
 
@@ -20,6 +23,9 @@ struct BackwardCall {
   bool accumulates = false;
   /// Whether the gradients are an engine's, and no update follows. Ranks then keep their own.
   bool may_stay_local = false;
+
+  /// If not, no loss scale can help. Waits for the device.
+  bool has_finite_roots() const { return std::all_of(roots.begin(), roots.end(), is_all_finite); }
 
   /// `scale` is undefined if the loss is not scaled.
   std::vector<at::Tensor> scaled_seeds(const at::Tensor& scale) const {

@@ -6,8 +6,10 @@
 
 #include <algorithm>
 
+#include "autocast/precision/gradient_watch.h"
 #include "region/dispatch.h"
 #include "region/unscaled_backward.h"
+#include "training/custom_backward.h"
 #include "training/gradients.h"
 #include "training/true_scale_hooks.h"
 
@@ -20,16 +22,18 @@ struct Attempt {
 };
 
 Attempt attempt(const BackwardCall& call, const GraphSurvey& graph, const GradientSource& source,
-                std::optional<float> loss_scale) {
+                std::optional<float> loss_scale, bool is_lowest) {
   const c10::Device home = home_device_of(graph.leaves);
   at::Tensor scale;
   if (loss_scale) scale = at::full({}, *loss_scale, at::TensorOptions(c10::kFloat).device(home));
   Attempt result;
+  GradientWatch watch(/*seeks_overflow=*/is_lowest);
   std::vector<at::Tensor>& values = result.gradients.values;
   {
     const ScaledBackwardScope scope(scale.defined());
     const VisibleOps scripts(graph.has_scripted_nodes);
     const TrueScaleHooks hooks(graph.hooked, scale, &result.retained);
+    const TrueScaleFunctions functions(graph.custom_nodes, scale);
     values = source(call.scaled_seeds(scale), call.retains_graph || loss_scale.has_value());
   }
 
@@ -52,6 +56,7 @@ Attempt attempt(const BackwardCall& call, const GraphSurvey& graph, const Gradie
   if (const int32_t culprit = gradients.measure().read().culprit; culprit >= 0) {
     result.gradients.culprit = positions[culprit];
   }
+  if (!result.gradients.culprit || is_lowest) watch.conclude();
   return result;
 }
 
@@ -67,18 +72,22 @@ CheckedPass::CheckedPass(const std::optional<kernels::LossScalePolicy>& policy) 
   if (policy) state_ = kernels::initial_loss_scale(*policy);
 }
 
+CheckedPass::CheckedPass(const kernels::LossScalePolicy& policy, const kernels::LossScale& state)
+    : policy_(policy), state_(state) {}
+
 CheckedGradients CheckedPass::run(const BackwardCall& call, const GraphSurvey& graph,
                                   const GradientSource& source, OnFailure on_failure,
                                   float ceiling) {
   std::optional<float> first;
   if (policy_) first = std::max(std::min(state_.scale, ceiling), policy_->min_scale);
   std::optional<float> scale = first;
-  Attempt last = attempt(call, graph, source, scale);
-  while (last.gradients.culprit && scale && *scale > policy_->min_scale) {
+  const auto is_lowest = [&] { return scale && *scale <= policy_->min_scale; };
+  Attempt last = attempt(call, graph, source, scale, is_lowest() && !policy_->is_fixed());
+  while (last.gradients.culprit && scale && !is_lowest() && call.has_finite_roots()) {
     scale = std::max(*scale / 2, policy_->min_scale);
     // Frees the gradients before the next are made.
     last = {};
-    last = attempt(call, graph, source, scale);
+    last = attempt(call, graph, source, scale, is_lowest());
   }
 
   const bool failed = last.gradients.culprit.has_value();
@@ -87,6 +96,7 @@ CheckedGradients CheckedPass::run(const BackwardCall& call, const GraphSurvey& g
     if (scale != first) state_ = {*scale, policy_->hysteresis, /*clean_updates=*/0};
     state_ = kernels::after_clean_update(state_, *policy_);
   }
+  last.gradients.scale = scale.value_or(1);
   const bool zeroes = failed && on_failure == OnFailure::zero;
   if (zeroes) replace_by_zeros(last.gradients.values);
   const c10::AutoGradMode keep_history(call.creates_graph);

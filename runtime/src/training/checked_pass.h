@@ -21,6 +21,8 @@ struct CheckedGradients {
   std::vector<at::Tensor> values;
   /// Set if no scale made them finite: the first that is not, or past the end for a retained one.
   std::optional<size_t> culprit;
+  /// Of the last attempt.
+  float scale = 1;
 };
 
 void replace_by_zeros(std::vector<at::Tensor>& gradients);
@@ -33,6 +35,7 @@ class CheckedPass {
  public:
   /// With no policy the loss is not scaled, and there is one attempt.
   explicit CheckedPass(const std::optional<kernels::LossScalePolicy>& policy);
+  CheckedPass(const kernels::LossScalePolicy& policy, const kernels::LossScale& state);
 
   /// Tries no scale above `ceiling`. Retained tensors get the last attempt's gradient alone, and
   /// the graph is then freed if `call` would have freed it.

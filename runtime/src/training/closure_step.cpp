@@ -5,6 +5,7 @@
 
 #include <typeinfo>
 
+#include "autocast/precision/lowering.h"
 #include "mezzo/optim.h"
 #include "mezzo/ranks.h"
 #include "ranks/job.h"
@@ -80,9 +81,13 @@ at::Tensor closure_step(Trainer& trainer, torch::optim::Optimizer& optimizer,
     const c10::AutoGradMode with_gradients(true);
     return evaluate().loss;
   }
-  at::Tensor loss = step_with_evaluations(optimizer, evaluate);
-  WeightCopies::weights_changed();
-  return loss;
+  std::optional<WithoutLowering> exact;
+  if (dynamic_cast<const torch::optim::LBFGS*>(&optimizer) != nullptr) {
+    exact.emplace(
+        "LBFGS's closure runs in fp32, since it compares losses and gradients that differ by less "
+        "than 16 bits can hold");
+  }
+  return step_with_evaluations(optimizer, evaluate);
 }
 
 }  // namespace mezzo::detail

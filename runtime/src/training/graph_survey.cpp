@@ -20,6 +20,21 @@ const torch::autograd::AccumulateGrad* as_accumulator(const Node* node) {
   return dynamic_cast<const torch::autograd::AccumulateGrad*>(node);
 }
 
+enum class NodeOrigin { library, script, program };
+
+NodeOrigin origin_of(const Node& node) {
+  thread_local ska::flat_hash_map<const std::type_info*, NodeOrigin> known;
+  const auto [found, is_new] = known.emplace(&typeid(node), NodeOrigin::library);
+  if (!is_new) return found->second;
+  const std::string_view name = typeid(node).name();
+  if (is_scripted_backward(node)) found->second = NodeOrigin::script;
+  if (name.find("CppNode") != std::string_view::npos &&
+      name.find("5mezzo6detail") == std::string_view::npos) {
+    found->second = NodeOrigin::program;
+  }
+  return found->second;
+}
+
 /// Calls `visit(edge)` once for each node, with the first edge that reaches it.
 template <class Visit>
 void for_each_node(const std::vector<at::Tensor>& roots, Visit visit) {
@@ -53,12 +68,22 @@ GraphSurvey survey_graph(const std::vector<at::Tensor>& roots) {
       if (!leaves.insert(accumulator->variable.unsafeGetTensorImpl()).second) return;
       survey.leaves.push_back(accumulator->variable);
     }
-    if (is_scripted_backward(*node)) survey.has_scripted_nodes = true;
+    const NodeOrigin origin = origin_of(*node);
+    if (origin == NodeOrigin::script) survey.has_scripted_nodes = true;
+    if (origin == NodeOrigin::program) survey.custom_nodes.push_back(edge.function);
     if (!node->tensor_pre_hooks().empty() || !node->retains_grad_hooks().empty()) {
       survey.hooked.push_back(edge);
     }
   });
   return survey;
+}
+
+std::vector<NodePointer> accumulators_behind(const std::vector<at::Tensor>& roots) {
+  std::vector<NodePointer> accumulators;
+  for_each_node(roots, [&](const Edge& edge) {
+    if (as_accumulator(edge.function.get()) != nullptr) accumulators.push_back(edge.function);
+  });
+  return accumulators;
 }
 
 // Autograd runs the latest node first, so a leaf is finished by the earliest that uses it.

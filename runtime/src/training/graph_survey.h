@@ -5,6 +5,8 @@
 
 #include <vector>
 
+#include "support/nodes.h"
+
 namespace mezzo::detail {
 
 /// Every place where a backward pass hands gradients to the program.
@@ -13,11 +15,15 @@ struct GraphSurvey {
   std::vector<at::Tensor> leaves;
   /// Edges to the nodes with a `register_hook` or `retain_grad`, each node once.
   std::vector<torch::autograd::Edge> hooked;
+  /// Those of the program's own autograd functions.
+  std::vector<NodePointer> custom_nodes;
   /// Whether TorchScript differentiated part of the graph itself.
   bool has_scripted_nodes = false;
 };
 
 GraphSurvey survey_graph(const std::vector<at::Tensor>& roots);
+
+std::vector<NodePointer> accumulators_behind(const std::vector<at::Tensor>& roots);
 
 /// The leaves, in the order in which a backward pass is likely to finish their gradients.
 std::vector<at::Tensor> leaves_by_arrival(const std::vector<at::Tensor>& roots);

@@ -20,6 +20,8 @@ class LossScaler {
   /// For an update that overflowed, and that the program gave up without a step.
   void record_abandoned_update();
 
+  const kernels::LossScalePolicy& policy() const { return policy_; }
+
   /// Waits for the device.
   kernels::LossScale state() const { return window_.read().current; }
   double scale() const { return state().scale; }

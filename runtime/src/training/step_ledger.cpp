@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "autocast/precision/sites.h"
 #include "mezzo/error.h"
 #include "support/model_registry.h"
 #include "support/settings.h"
@@ -16,6 +17,17 @@ std::string describe_parameter(const at::Tensor& parameter, size_t index) {
   if (!name.empty()) return "'" + name + "'";
   return c10::str("parameter ", index, " (shape ", parameter.sizes(),
                   ", in no model given to mezzo::attach)");
+}
+
+void StepLedger::History::add(bool was_skipped) {
+  (latest <<= 1).set(0, was_skipped);
+  length = std::min(length + 1, latest.size());
+  streak = was_skipped ? streak + 1 : 0;
+}
+
+std::string StepLedger::History::failures(const char* things) const {
+  if (streak >= kMostSkips) return c10::str("the last ", streak, ' ', things);
+  return c10::str(latest.count(), " of the last ", length, ' ', things);
 }
 
 const char* StepLedger::advice() const {
@@ -34,30 +46,40 @@ const char* StepLedger::advice() const {
 
 void StepLedger::resume(int64_t steps) {
   pending_.clear();
-  skips_in_a_row_ = {};
+  skips_ = {};
   steps_ = steps;
 }
 
 void StepLedger::add(std::shared_ptr<StepOutcome> outcome,
                      const std::vector<at::Tensor>& parameters) {
+  const int64_t decisions = site_book().decisions_made();
   pending_.push_back({++steps_, std::move(outcome),
-                      std::vector<WeakTensor>(parameters.begin(), parameters.end())});
+                      std::vector<WeakTensor>(parameters.begin(), parameters.end()),
+                      std::exchange(decisions_seen_, decisions) != decisions});
 }
 
 void StepLedger::add_failed_check(const std::vector<at::Tensor>& leaves,
                                   const std::string& culprit) {
   ++skipped_steps_;
-  int streak = 0;
-  for (const at::Tensor& leaf : leaves) streak = std::max(streak, ++failed_checks_in_a_row_[leaf]);
-  if (streak < kMostUnscaledSkips) return;
-
-  throw Error(c10::str("the gradient of ", culprit, " is not finite",
-                       policy_ ? " at any loss scale" : "", ", and the last ", streak,
-                       " backward passes all gave zeros instead.\n", advice()));
+  const std::string cause = c10::str("the gradient of ", culprit, " is not finite",
+                                     policy_ ? " at any loss scale" : "");
+  std::optional<History> hopeless;
+  for (const at::Tensor& leaf : leaves) {
+    History& history = failed_checks_[leaf];
+    history.add(/*was_skipped=*/true);
+    if (history.is_hopeless()) hopeless = history;
+  }
+  if (hopeless) {
+    throw Error(c10::str(cause, ", and ", hopeless->failures("backward passes"),
+                         hopeless->streak >= kMostSkips ? " all" : "", " gave zeros instead.\n", advice()));
+  }
+  if (speaks_for_job()) first_skip_warning_.print(cause + ", so a backward pass gave zeros instead.");
 }
 
 void StepLedger::add_passed_check(const std::vector<at::Tensor>& leaves) {
-  for (const at::Tensor& leaf : leaves) failed_checks_in_a_row_.erase(leaf);
+  for (const at::Tensor& leaf : leaves) {
+    if (History* history = failed_checks_.find(leaf)) history->add(/*was_skipped=*/false);
+  }
 }
 
 void StepLedger::collect(bool wait) {
@@ -71,10 +93,10 @@ void StepLedger::collect(bool wait) {
 void StepLedger::take_in(const Step& step) {
   const kernels::GradientSummary summary = step.outcome->wait();
   const bool skipped = summary.culprit >= 0;
-  int streak = 0;
+  History history;
   if (const at::Tensor first = step.parameters.front().lock(); first.defined()) {
-    int& count = skips_in_a_row_[first];
-    streak = count = skipped ? count + 1 : 0;
+    skips_[first].add(skipped);
+    history = skips_[first];
   }
   if (!skipped) return;
   ++skipped_steps_;
@@ -83,13 +105,17 @@ void StepLedger::take_in(const Step& step) {
     return c10::str("step ", step.number, ": the gradient of ",
                     describe_parameter(step.parameters[summary.culprit].lock(), summary.culprit));
   };
-  if (summary.at_floor != 0) {
+  if (summary.at_floor != 0 && !step.follows_decision) {
     throw Error(c10::str(culprit(), " overflows at the lowest loss scale (", policy_->min_scale,
                          ").\n", advice()));
   }
-  if ((!policy_ || policy_->is_fixed()) && streak >= kMostUnscaledSkips) {
-    throw Error(c10::str(culprit(), " is not finite, and the last ", streak,
-                         " steps were all skipped.\n", advice()));
+  if (history.is_hopeless()) {
+    throw Error(c10::str(culprit(), " is not finite, and ", history.failures("steps"), " were ",
+                         history.streak >= kMostSkips ? "all " : "", "skipped.\n", advice()));
+  }
+  if (speaks_for_job() && !step.follows_decision) {
+    first_skip_warning_.print(culprit() + " is not finite, so that step was skipped. "
+                                          "mezzo::skipped_steps() counts any later ones.");
   }
 }
 

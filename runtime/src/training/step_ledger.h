@@ -1,11 +1,13 @@
 #pragma once
 
+#include <bitset>
 #include <deque>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "support/warnings.h"
 #include "support/weak_tensor.h"
 #include "training/step_outcome.h"
 
@@ -14,9 +16,9 @@ namespace mezzo::detail {
 /// Counts skipped steps as their outcomes arrive, and stops a run that can no longer learn.
 class StepLedger {
  public:
-  /// With no loss scale to lower, this many skips in a row of one optimizer end the run. So do this
-  /// many failed checks in a row of one leaf.
-  static constexpr int kMostUnscaledSkips = 20;
+  /// This many skips in a row of one optimizer end the run, and so do more than this many among
+  /// twice as many steps. The same holds for the failed checks of one leaf.
+  static constexpr int kMostSkips = 20;
 
   /// Nothing if the loss is not scaled.
   void set_policy(const std::optional<kernels::LossScalePolicy>& policy) { policy_ = policy; }
@@ -41,6 +43,19 @@ class StepLedger {
     int64_t number;
     std::shared_ptr<StepOutcome> outcome;
     std::vector<WeakTensor> parameters;
+    /// A layer has moved to fp32 since the last step, which may be the cure.
+    bool follows_decision;
+  };
+
+  struct History {
+    void add(bool was_skipped);
+    bool is_hopeless() const { return streak >= kMostSkips || latest.count() > kMostSkips; }
+    /// As in "the last 20 steps".
+    std::string failures(const char* things) const;
+
+    std::bitset<size_t{2} * kMostSkips> latest;
+    size_t length = 0;
+    int streak = 0;
   };
 
   void take_in(const Step& step);
@@ -49,8 +64,10 @@ class StepLedger {
   std::optional<kernels::LossScalePolicy> policy_;
   std::deque<Step> pending_;
   /// An optimizer is known by its first parameter, since the object itself may be rebuilt.
-  WeakTensorMap<int> skips_in_a_row_;
-  WeakTensorMap<int> failed_checks_in_a_row_;
+  WeakTensorMap<History> skips_;
+  WeakTensorMap<History> failed_checks_;
+  WarningOnce first_skip_warning_;
+  int64_t decisions_seen_ = 0;
   int64_t steps_ = 0;
   int64_t skipped_steps_ = 0;
 };

@@ -6,15 +6,21 @@
 #include <cmath>
 #include <limits>
 
+#include "autocast/precision/fp16_range.h"
+#include "autocast/precision/gradient_watch.h"
+#include "autocast/precision/harm_check.h"
+#include "autocast/precision/kernel_guard.h"
+#include "autocast/precision/loss_trigger.h"
 #include "mezzo/error.h"
 #include "region/dispatch.h"
 #include "region/unscaled_backward.h"
-#include "region/weight_copies.h"
+#include "support/backends.h"
 #include "support/buffer_journal.h"
 #include "support/cpu_allocator.h"
 #include "support/environment.h"
 #include "support/optimizers.h"
 #include "support/settings.h"
+#include "training/custom_backward.h"
 #include "training/fused_update.h"
 #include "training/graph_survey.h"
 #include "training/own_step.h"
@@ -42,6 +48,13 @@ std::vector<at::Tensor> parameters_with_gradients(const torch::optim::Optimizer&
 }
 
 GraphSurvey prepare_graph(const BackwardCall& call) {
+  // A gradient with a graph is part of a forward pass.
+  if (!call.creates_graph || call.inputs.empty()) {
+    close_check(call.roots);
+    if (!call.roots.empty()) loss_trigger().observe(call.roots.front());
+    site_book().count_backward_pass();
+    count_pass_for_range();
+  }
   GraphSurvey graph = survey_graph(call.roots);
   // A parameter that has left 16 bits still asks for fp32 gradients until it is looked up.
   for (const at::Tensor& leaf : graph.leaves) {
@@ -56,6 +69,7 @@ GraphSurvey prepare_graph(const BackwardCall& call) {
 void Trainer::set_policy(const std::optional<kernels::LossScalePolicy>& policy) {
   const std::lock_guard lock(mutex_);
   scaler_ = policy ? std::optional<LossScaler>(*policy) : std::nullopt;
+  search_.distrust();
   found_overflow_ = false;
   checked_backward_ = checked_grad_ = CheckedPass(policy);
   ledger_.set_policy(policy);
@@ -83,10 +97,18 @@ void Trainer::backward(const BackwardCall& call, const Backward& run) {
   intent.looks_for_overflow = std::exchange(awaits_step_, true) && scaler_;
   if (intent.looks_for_overflow) found_overflow_ |= marks_.was_overflow_discarded(graph.leaves);
   intent.found_overflow = found_overflow_;
+  intent.searches_scale = wants_search(call, home);
   SharedPass ranks(call, graph.leaves, intent);
   if (ranks.found_overflow()) {
     scaler_->record_abandoned_update();
+    search_.distrust();
     found_overflow_ = false;
+  }
+  if (ranks.searches_scale() && scaler_) {
+    if (!roster().in_use()) return backward_with_search(call, graph, run);
+    const kernels::LossScale state = scaler_->state();
+    const float lowest = scaler_->policy().min_scale;
+    settle_on(state, ranks.least_of_ranks(scale_by_dry_runs(call, graph, run, state.scale, lowest)));
   }
   const at::Tensor scale = scaler_ ? scaler_->begin_backward(home) : at::Tensor();
   const std::vector<at::Tensor> seeds = call.scaled_seeds(scale);
@@ -99,17 +121,68 @@ void Trainer::backward(const BackwardCall& call, const Backward& run) {
     marks_.note_versions(graph.leaves);
   };
   try {
+    GradientWatch watch(/*seeks_overflow=*/false);
     const ScaledBackwardScope scope(scale.defined());
     const VisibleOps scripts(graph.has_scripted_nodes);
     const TrueScaleHooks hooks(graph.hooked, scale);
+    const TrueScaleFunctions functions(graph.custom_nodes, scale);
     ranks.start(scale, /*as_they_come=*/true);
     run(seeds, call.retains_graph);
+    watch.conclude();
     ranks.finish();
   } catch (...) {
     unscale();
     throw;
   }
   unscale();
+}
+
+// See Note [The search for a scale].
+bool Trainer::wants_search(const BackwardCall& call, c10::Device home) const {
+  if (!scaler_ || scaler_->policy().is_fixed() || call.creates_graph || !are_kernels_guarded()) {
+    return false;
+  }
+  if (home.is_cpu() && !roster().in_use()) return true;
+  return search_.is_due() && !is_capturing_graph(home);
+}
+
+void Trainer::settle_on(kernels::LossScale state, float found) {
+  if (found < state.scale) {
+    state = {found, state.credit, /*clean_updates=*/0};
+    scaler_->set_state(state);
+  }
+  search_.plan(state, scaler_->policy());
+}
+
+void Trainer::backward_with_search(const BackwardCall& call, const GraphSurvey& graph,
+                                   const Backward& run) {
+  const c10::Device home = home_device_of(graph.leaves);
+  scaler_->begin_backward(home);
+  const kernels::LossScale state = scaler_->state();
+  marks_.before_backward(graph.leaves, home).rescale({}, /*divide=*/false);
+  {
+    SetAsideGradients earlier(graph.leaves);
+    const auto source = [&](const std::vector<at::Tensor>& seeds, bool retain_graph) {
+      run(seeds, retain_graph);
+      return earlier.take_new();
+    };
+    const CheckedGradients found =
+        CheckedPass(scaler_->policy(), state).run(call, graph, source, OnFailure::keep, state.scale);
+    // If no scale helps, the step is skipped, and moves the scale as any overflow does.
+    settle_on(state, found.culprit ? state.scale : found.scale);
+    earlier.add(found.values, /*creates_graph=*/false);
+  }
+  marks_.after_backward(graph.leaves, home).rescale({}, /*divide=*/false);
+  marks_.note_versions(graph.leaves);
+}
+
+void Trainer::collect_outcomes(bool wait) {
+  const int64_t skipped_before = ledger_.skipped_steps();
+  ledger_.collect(wait);
+  if (ledger_.skipped_steps() == skipped_before) return;
+  search_.distrust();
+  watch_range_closely();
+  site_book().check_all_again(/*at_once=*/false);
 }
 
 void Trainer::checked_backward(const BackwardCall& call, const Backward& run) {
@@ -169,6 +242,7 @@ void Trainer::record_check(const std::vector<at::Tensor>& leaves,
   buffer_journal().judge_check(leaves, culprit.has_value(), home_device_of(leaves));
   if (!culprit) return ledger_.add_passed_check(leaves);
   ++failures_;
+  watch_range_closely();
   const char* unnamed =
       *culprit == kCulpritOnAnotherRank ? "a tensor on another rank" : "a retained tensor";
   ledger_.add_failed_check(leaves, *culprit < targets.size()
@@ -185,6 +259,7 @@ Trainer::Verdict Trainer::judge(const std::vector<at::Tensor>& parameters,
   if (sharded_among(parameters).size() < parameters.size()) agree_on_culprit(summary);
   awaits_step_ = false;
   if (scaler_) scaler_->record_step(summary);
+  search_.count_step();
   const auto outcome = std::make_shared<StepOutcome>(summary);
   ledger_.add(outcome, parameters);
   buffer_journal().judge(parameters, summary);
@@ -220,8 +295,7 @@ std::shared_ptr<StepOutcome> Trainer::step(torch::optim::Optimizer& optimizer,
       run_own_step();
     }
   }
-  WeightCopies::weights_changed();
-  ledger_.collect(/*wait=*/false);
+  collect_outcomes(/*wait=*/false);
   return verdict.outcome;
 }
 
@@ -230,7 +304,7 @@ bool Trainer::admits_step(const torch::optim::Optimizer& optimizer) {
   const std::vector<at::Tensor> parameters = parameters_with_gradients(optimizer);
   if (parameters.empty()) return true;
   const bool skipped = judge(parameters, std::nullopt).outcome->skipped();
-  ledger_.collect(/*wait=*/true);
+  collect_outcomes(/*wait=*/true);
   return !skipped;
 }
 
@@ -253,6 +327,7 @@ std::optional<kernels::LossScale> Trainer::scale_state() {
 void Trainer::resume(int64_t steps, const std::optional<kernels::LossScale>& scale) {
   const auto turn = take_turn("load_checkpoint");
   if (scaler_ && scale) scaler_->set_state(*scale);
+  search_.distrust();
   marks_ = {};
   ledger_.resume(steps);
 }
@@ -265,7 +340,7 @@ double Trainer::loss_scale() {
 
 int64_t Trainer::skipped_steps() {
   const auto turn = take_turn("mezzo::skipped_steps");
-  ledger_.collect(/*wait=*/true);
+  collect_outcomes(/*wait=*/true);
   return ledger_.skipped_steps();
 }
 

@@ -12,6 +12,7 @@
 #include "training/checked_pass.h"
 #include "training/loss_scaler.h"
 #include "training/overflow_marks.h"
+#include "training/scale_search.h"
 #include "training/step_ledger.h"
 
 namespace mezzo::detail {
@@ -20,8 +21,7 @@ namespace mezzo::detail {
 /// knows no model or optimizer. Threads take turns.
 class Trainer {
  public:
-  /// LibTorch's backward for a BackwardCall, from other seeds.
-  using Backward = std::function<void(const std::vector<at::Tensor>& seeds, bool retain_graph)>;
+  using Backward = RunBackward;
 
   /// While one lives, backward() is checked_backward(): on every thread, since a closure may share
   /// out its work.
@@ -79,6 +79,10 @@ class Trainer {
 
   std::unique_lock<std::recursive_mutex> take_turn(const char* caller);
   Verdict judge(const std::vector<at::Tensor>& parameters, std::optional<double> max_norm);
+  bool wants_search(const BackwardCall& call, c10::Device home) const;
+  void backward_with_search(const BackwardCall& call, const GraphSurvey& graph, const Backward& run);
+  void settle_on(kernels::LossScale state, float found);
+  void collect_outcomes(bool wait);
   float ceiling_for(const BackwardCall& call) const;
   void record_check(const std::vector<at::Tensor>& leaves, const std::vector<at::Tensor>& targets,
                     std::optional<size_t> culprit);
@@ -86,6 +90,7 @@ class Trainer {
   // An optimizer's own step may call mezzo::step on one that it wraps.
   std::recursive_mutex mutex_;
   std::optional<LossScaler> scaler_;
+  SearchSchedule search_;
   // Apart, since a mean loss and the seeds that `grad` is given can differ by orders of magnitude.
   CheckedPass checked_backward_{std::nullopt};
   CheckedPass checked_grad_{std::nullopt};

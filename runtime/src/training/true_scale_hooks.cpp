@@ -67,14 +67,18 @@ void for_each_hook(const std::vector<torch::autograd::Edge>& hooked, Visit visit
 }  // namespace
 
 TrueScaleHooks::TrueScaleHooks(const std::vector<torch::autograd::Edge>& hooked,
-                               const at::Tensor& scale, HeldGradients* held)
+                               const at::Tensor& scale, HeldGradients* held, bool holds_all)
     : hooked_(hooked) {
   for_each_hook(hooked_, [&](HookPointer& hook, bool retains) {
     if (!hook) return;
     HeldGradient* holder =
-        retains && held != nullptr ? &held->emplace_back(HeldGradient{hook.get(), {}}) : nullptr;
+        (retains || holds_all) && held != nullptr ? &held->emplace_back(HeldGradient{hook.get(), {}}) : nullptr;
     hook = std::make_unique<TrueScaleHook>(std::move(hook), scale, holder);
   });
+}
+
+MutedHooks::MutedHooks(const std::vector<torch::autograd::Edge>& hooked) {
+  hooks_.emplace(hooked, at::Tensor(), &unused_, /*holds_all=*/true);
 }
 
 TrueScaleHooks::~TrueScaleHooks() {

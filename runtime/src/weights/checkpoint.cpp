@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "audit/diversion.h"
+#include "autocast/precision/decisions.h"
 #include "mezzo/upcast.h"
 #include "ranks/collectives.h"
 #include "support/buffer_journal.h"
@@ -18,6 +19,8 @@ namespace mezzo::detail {
 namespace {
 
 using torch::serialize::OutputArchive;
+
+constexpr const char* kDecisionsKey = "mezzo_precision";
 
 // An archive holds the very tensors that it was given, and has no way to list them. An explicit
 // instantiation may name a private member, which is the one standard way to reach them.
@@ -128,6 +131,15 @@ void save_to_file(OutputArchive& archive, const std::string& path) {
     const std::string target = audit::path_to_write(path);
     is_distributed() ? replace_file(archive, target) : archive.save_to(target);
   });
+}
+
+void write_decisions(OutputArchive& archive) {
+  if (const std::string saved = saved_decisions(); !saved.empty()) archive.write(kDecisionsKey, c10::IValue(saved));
+}
+
+void read_decisions(torch::serialize::InputArchive& archive) {
+  c10::IValue saved;
+  if (archive.try_read(kDecisionsKey, saved)) restore_decisions(saved.toStringRef());
 }
 
 std::string file_to_load(const std::string& path) { return audit::path_to_read(path); }

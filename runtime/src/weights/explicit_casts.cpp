@@ -1,5 +1,6 @@
 #include <c10/core/GradMode.h>
 
+#include "autocast/precision/kernel_guard.h"
 #include "mezzo/casts.h"
 #include "region/masks.h"
 #include "region/region.h"
@@ -19,8 +20,10 @@ bool stays_in_fp32() { return settings().is_fp32() || current_mode() == RegionMo
 void cast_tensor(at::Tensor& tensor, c10::ScalarType type) {
   if (!tensor.defined()) return;
   if (tensor.scalar_type() != c10::kFloat && !is_16_bit(tensor.scalar_type())) return;
+  if (is_16_bit(type) && !settings().is_fp32()) guard_kernels();
+  if (is_16_bit(type) && current_mode() != RegionMode::off) wake_region();
   // The op rules would refuse to narrow.
-  const c10::impl::ExcludeDispatchKeyGuard no_rules(kRegionKey);
+  const c10::impl::ExcludeDispatchKeyGuard no_rules(kRegionKeys);
   const c10::AutoGradMode keep_history(tensor.requires_grad());
   tensor = tensor.to(type);
 }
@@ -39,7 +42,9 @@ void lower_tensor(at::Tensor& tensor) {
 c10::ScalarType dtype(c10::ScalarType preferred) {
   if (!detail::is_16_bit(preferred)) return preferred;
   detail::follow_program_type(preferred);
-  return detail::stays_in_fp32() ? c10::kFloat : detail::settings().low_type();
+  if (detail::stays_in_fp32()) return c10::kFloat;
+  detail::guard_kernels();
+  return detail::settings().low_type();
 }
 
 at::Tensor saturate(const at::Tensor& mask) {

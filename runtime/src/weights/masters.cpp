@@ -3,6 +3,7 @@
 #include <ATen/ops/where.h>
 #include <torch/csrc/autograd/variable.h>
 
+#include "autocast/precision/kernel_guard.h"
 #include "support/backends.h"
 #include "support/plain_ops.h"
 #include "support/settings.h"
@@ -38,6 +39,7 @@ void Masters::lower(const std::vector<at::Tensor>& parameters, c10::ScalarType t
   for (const at::Tensor& parameter : parameters) {
     if (!can_have_master(parameter)) continue;
     in_use_ = true;
+    guard_kernels();
     const at::Tensor master = read(parameter);
     if (parameter.scalar_type() != type) {
       place(parameter, master.defined() ? master : parameter.variable_data().to(c10::kFloat), type);

@@ -1,6 +1,5 @@
 #include "weights/program_type.h"
 
-#include "region/weight_copies.h"
 #include "support/settings.h"
 #include "training/trainer.h"
 
@@ -9,7 +8,6 @@ namespace mezzo::detail {
 void follow_program_type(c10::ScalarType type) {
   if (!fix_precision_as(type)) return;
   default_trainer()->set_policy(default_policy());
-  WeightCopies::weights_changed();
 }
 
 }  // namespace mezzo::detail

@@ -35,6 +35,9 @@ enum Answer : int64_t {
 constexpr int kPlaceShift = 8;
 constexpr int64_t kGradientAnswers = kNoGradient | kSharedGradient | kZeroedGradient | kOwnGradient;
 
+/// What it says of itself.
+constexpr int64_t kFoundOverflow = 1, kSearchesScale = 2, kHasDecisions = 4;
+
 /// The answers of all ranks, as a set.
 struct Tally {
   int64_t answers = 0;
@@ -122,7 +125,8 @@ PassIntent call_members(std::string_view activity, const PassIntent& mine) {
     found_overflow |= dropped_an_overflow(*member, mine.looks_for_overflow && !found_overflow);
     answers.push_back(answer_for(*member) | places[member.get()] << kPlaceShift);
   }
-  answers.push_back(found_overflow ? 1 : 0);
+  answers.push_back((found_overflow ? kFoundOverflow : 0) | (mine.searches_scale ? kSearchesScale : 0) |
+ (mine.has_decisions ? kHasDecisions : 0));
   answers.push_back(static_cast<int64_t>(next_number));
   answers.push_back(static_cast<int64_t>(mine.rates));
 
@@ -135,7 +139,10 @@ PassIntent call_members(std::string_view activity, const PassIntent& mine) {
       tallies[i].answers |= theirs[i] & ((1 << kPlaceShift) - 1);
       if (tallies[i].place == 0) tallies[i].place = theirs[i] >> kPlaceShift;
     }
-    merged.found_overflow |= theirs[members.size()] != 0;
+    const int64_t news = theirs[members.size()];
+    merged.found_overflow |= (news & kFoundOverflow) != 0;
+    merged.searches_scale |= (news & kSearchesScale) != 0;
+    merged.has_decisions |= (news & kHasDecisions) != 0;
     next_number = std::max(next_number, static_cast<uint64_t>(theirs[members.size() + 1]));
     if (theirs[members.size() + 2] != answers.back()) {
       exchange().give_up(

@@ -18,6 +18,9 @@ struct PassIntent {
   /// Whether to look for gradients that overflowed, and were cleared with no step.
   bool looks_for_overflow = false;
   bool found_overflow = false;
+  bool searches_scale = false;
+  /// Whether it has moved a site to fp32 that the others have not heard of.
+  bool has_decisions = false;
   /// For a step, a digest of the optimizer's learning rates.
   uint64_t rates = 0;
 };

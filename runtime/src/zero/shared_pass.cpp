@@ -1,10 +1,13 @@
 #include "zero/shared_pass.h"
 
 #include <c10/core/StreamGuard.h>
+#include <c10/util/bit_cast.h>
 
 #include <algorithm>
 #include <unordered_set>
 
+#include "autocast/precision/decisions.h"
+#include "autocast/precision/sites.h"
 #include "mezzo/error.h"
 #include "ranks/collectives.h"
 #include "support/plain_ops.h"
@@ -44,13 +47,18 @@ bool is_deferred(const Member& member, const BackwardCall& call) {
 }  // namespace
 
 SharedPass::SharedPass(const BackwardCall& call, std::vector<at::Tensor>& leaves, PassIntent intent)
-    : call_(call), found_overflow_(intent.found_overflow && !is_distributed()) {
+    : call_(call), found_overflow_(intent.found_overflow && !is_distributed()), searches_scale_(intent.searches_scale && !roster().in_use()) {
   if (!roster().in_use()) return;
   intent.order = members_reached_by(call);
   // A pass for an input's gradient alone is this rank's own affair.
   is_shared_ = !intent.order.empty() || call.inputs.empty();
+  intent.has_decisions = site_book().has_unshared();
   const PassIntent merged = is_shared_ ? take_roll_call(kActivity, intent) : intent;
-  if (is_shared_) found_overflow_ = merged.found_overflow;
+  if (is_shared_) {
+    found_overflow_ = merged.found_overflow;
+    searches_scale_ = merged.searches_scale;
+    if (merged.has_decisions) share_decisions(kActivity);
+  }
 
   const std::unordered_set<std::shared_ptr<Member>> mine(intent.order.begin(), intent.order.end());
   leaves.erase(std::remove_if(leaves.begin(), leaves.end(), is_sharded), leaves.end());
@@ -88,6 +96,12 @@ SharedPass::~SharedPass() {
 
 bool SharedPass::on_any_rank(bool mine) const {
   return is_shared_ ? detail::on_any_rank(kActivity, mine) : mine;
+}
+
+float SharedPass::least_of_ranks(float mine) const {
+  // Positive floats are in the order of their bits.
+  const std::vector<int64_t> all = values_of_ranks(kActivity, {c10::bit_cast<int32_t>(mine)});
+  return c10::bit_cast<float>(static_cast<int32_t>(*std::min_element(all.begin(), all.end())));
 }
 
 void SharedPass::start(const at::Tensor& scale, bool as_they_come) {

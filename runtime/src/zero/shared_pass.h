@@ -26,7 +26,10 @@ class SharedPass {
 
   /// On any rank. False if the other ranks have no part in this pass.
   bool found_overflow() const { return found_overflow_; }
+  bool searches_scale() const { return searches_scale_; }
   bool on_any_rank(bool mine) const;
+  /// `mine` is positive.
+  float least_of_ranks(float mine) const;
 
   /// `scale` is undefined if the loss is not scaled. Without `as_they_come`, nothing is taken from
   /// the parameters until finish().
@@ -54,6 +57,7 @@ class SharedPass {
   const BackwardCall& call_;
   bool is_shared_ = false;
   bool found_overflow_ = false;
+  bool searches_scale_ = false;
   std::vector<Entry> entries_;
   at::Tensor factor_;
   /// The caller's. Buckets mix the gradients of all streams, so they are filled on this one.

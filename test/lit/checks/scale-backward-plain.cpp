@@ -25,8 +25,7 @@ int main() {
 #ifndef NO_MODEL
   Net net;
   auto y = Twice::apply(net(torch::ones({2})));
-  // WARN: :[[@LINE-1]]:12: warning: under fp16 this function's backward gets scaled gradients
-  // WARN: :[[@LINE-2]]:25: warning: this call of 'NetImpl::forward' can run
+  // WARN: :[[@LINE-1]]:25: warning: this call of 'NetImpl::forward' can run
   differentiate(y);
 #endif
 }

@@ -207,6 +207,25 @@ void no_region() {
   }
 }
 
+// Only when the loss is small does the rounding of results near 8 matter.
+void late_harm() {
+  Linear layer(8, 4);
+  torch::optim::SGD optimizer(layer->parameters(), 0.05);
+  for (int step = 0; step < 400; ++step) {
+    const auto x = torch::randn({32, 8});
+    optimizer.zero_grad();
+    mezzo::backward(torch::mse_loss(mezzo::autocast([&] { return layer(x); }), 8 + x.slice(1, 4)));
+    mezzo::step(optimizer);
+  }
+}
+
+void infer(double offset) {
+  const torch::NoGradGuard no_grad;
+  Linear layer(128, 128);
+  layer->bias.fill_(offset);
+  for (int call = 0; call < 5; ++call) mezzo::autocast([&] { return layer(torch::randn({256, 128})); });
+}
+
 bool fail_in(mezzo::Precision precision, int step) {
   TORCH_CHECK(step < 2 || mezzo::precision() != precision, "the planted crash");
   return true;
@@ -240,6 +259,9 @@ int main(int /*argc*/, char** argv) {
       {"turned_gradients", [] { train_on(turn_gradients); }},
       {"small_turned_gradients", [] { train_on(turn_small_gradients); }},
       {"engine", engine},
+      {"late_harm", late_harm},
+      {"infers", [] { infer(0); }},
+      {"infers_offset", [] { infer(200); }},
       {"no_region", no_region},
       {"no_step", [] { make_model(); }},
       {"hang", hang},

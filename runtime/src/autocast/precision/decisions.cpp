@@ -1,0 +1,60 @@
+#include "autocast/precision/decisions.h"
+
+#include <algorithm>
+#include <cstring>
+#include <nlohmann/json.hpp>
+
+#include "autocast/precision/loss_trigger.h"
+#include "autocast/precision/sites.h"
+#include "mezzo/error.h"
+#include "ranks/collectives.h"
+
+namespace mezzo::detail {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SiteState, stays_in_fp32, calls, next_check)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Decision, key, name, reason)
+
+namespace {
+
+// A layer's name may be any bytes.
+std::string text_of(const nlohmann::json& value) {
+  return value.dump(-1, ' ', /*ensure_ascii=*/true, nlohmann::json::error_handler_t::replace);
+}
+
+}  // namespace
+
+void share_decisions(std::string_view activity) {
+  const std::string mine = text_of(site_book().take_unshared());
+  const std::vector<int64_t> lengths = values_of_ranks(activity, {static_cast<int64_t>(mine.size())});
+  const size_t words = *std::max_element(lengths.begin(), lengths.end()) / sizeof(int64_t) + 1;
+  std::vector<int64_t> padded(words);
+  std::memcpy(padded.data(), mine.data(), mine.size());
+  const std::vector<int64_t> all = values_of_ranks(activity, padded);
+  for (size_t rank = 0; rank < lengths.size(); ++rank) {
+    const std::string_view theirs(reinterpret_cast<const char*>(&all[rank * words]), lengths[rank]);
+    for (const Decision& decision : nlohmann::json::parse(theirs).get<std::vector<Decision>>()) {
+      site_book().take_in(decision);
+    }
+  }
+  site_book().check_all_again(/*at_once=*/true);
+}
+
+std::string saved_decisions() {
+  const std::map<std::string, SiteState> states = site_book().states();
+  if (states.empty()) return "";
+  return text_of({{"sites", states}, {"check_below_loss", loss_trigger().threshold()}});
+}
+
+void restore_decisions(const std::string& saved) {
+  if (saved.empty()) return;
+  try {
+    const nlohmann::json value = nlohmann::json::parse(saved);
+    const auto threshold = value.at("check_below_loss").get<double>();
+    site_book().restore(value.at("sites").get<std::map<std::string, SiteState>>());
+    loss_trigger().set_threshold(threshold);
+  } catch (const nlohmann::json::exception& error) {
+    throw Error(std::string("the saved decisions about precision are damaged: ") + error.what());
+  }
+}
+
+}  // namespace mezzo::detail

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <vector>
+
+#include "autocast/precision/shadows.h"
+#include "region/op_traits.h"
+
+namespace mezzo::detail {
+
+/// The tensors in `values`, and in the lists among them.
+std::vector<at::Tensor> tensors_among(c10::ArrayRef<c10::IValue> values);
+
+/// What an op wrote to, if anything, and else what it returned.
+std::vector<at::Tensor> results_of(const OpTraits& traits, c10::ArrayRef<c10::IValue> arguments,
+                                   c10::ArrayRef<c10::IValue> returned);
+
+/// False for a query, and for an op that reads only its argument's shape or changes only that.
+bool reads_values(const c10::OperatorHandle& op);
+
+/// Whether `result` has values of its own. A view shares its input's, and their shadow.
+bool is_new_result(const OpTraits& traits, const at::Tensor& result,
+                   const std::vector<at::Tensor>& inputs);
+
+/// A second call of an op, in fp32 on the shadows of its arguments. It draws no random number, and
+/// writes only to copies. Use it under PlainOps.
+class ExactOp {
+ public:
+  /// It comes before the program's own call, and keeps what that will overwrite.
+  ExactOp(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments, Shadows& shadows);
+
+  /// It comes after that call, which gave `results`, as in results_of. It gives their shadows, or
+  /// none if the op cannot be repeated.
+  std::vector<at::Tensor> run(const std::vector<at::Tensor>& results);
+
+  /// The arguments that run() uses.
+  const std::vector<c10::IValue>& exact_arguments();
+  /// A loss's terms: from the arguments that it had, and then from their shadows. May be undefined.
+  std::pair<at::Tensor, at::Tensor> terms_of_loss();
+
+ private:
+  std::vector<c10::IValue> widened(bool takes_shadows, bool copies) const;
+  std::vector<at::Tensor> call(const std::vector<c10::IValue>& arguments) const;
+  std::vector<at::Tensor> run_dropout(const at::Tensor& result);
+  std::vector<at::Tensor> run_without_dropout(const std::vector<at::Tensor>& results);
+
+  const c10::OperatorHandle& op_;
+  const OpTraits& traits_;
+  Shadows& shadows_;
+  std::vector<c10::IValue> given_;
+  std::vector<c10::IValue> exact_;
+  bool can_repeat_;
+};
+
+}  // namespace mezzo::detail

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <optional>
+
+#include "autocast/precision/harm.h"
+
+namespace mezzo::detail {
+
+/// A product that has run in 16 bits.
+struct LoweredCall {
+  Site* site = nullptr;
+  ProductShape shape;
+};
+
+/// One call of an op during a check, from before the program's own call to after it. Use it under
+/// PlainOps.
+class FollowedOp {
+ public:
+  FollowedOp(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments, Shadows& shadows);
+
+  const std::vector<at::Tensor>& inputs() const { return inputs_; }
+  bool has_shadowed_input() const { return has_shadowed_input_; }
+
+  struct Outcome {
+    Harm harm;
+    TensorError cause;
+    /// False if it is only harm should the program look at the result.
+    bool is_certain = true;
+    /// The relative error of a residual, which grows as the loss falls.
+    double residual_error = 0;
+    /// For a lowered product: the mean square of the factor that is no weight.
+    double input_square = 0;
+  };
+
+  /// Gives the results their shadows. `lowered` has no site for any other op.
+  Outcome finish(c10::ArrayRef<c10::IValue> returned, const LoweredCall& lowered);
+
+  /// So that those that the op has taken can be counted.
+  void drop_own_references();
+
+  /// Gives a discrete result the values that fp32 would have.
+  void correct_choices();
+
+ private:
+  bool follows_unstored(const LoweredCall& lowered, Outcome& outcome);
+  std::optional<UnstoredShadow> unstored_shadow(const LoweredCall& lowered);
+  std::vector<Operand> operands();
+  TensorError error_of(const at::Tensor& actual, const at::Tensor& exact,
+                       const LoweredCall& lowered, Outcome& outcome);
+  const TensorError& worst_input() const;
+  bool ends_in_choice() const;
+  void judge(const TensorError& of_result, Outcome& outcome);
+
+  const c10::OperatorHandle& op_;
+  const OpTraits& traits_;
+  ErrorUse use_;
+  Shadows& shadows_;
+  std::vector<c10::IValue> arguments_;
+  std::vector<at::Tensor> inputs_;
+  /// Copies, since the op may write to an input.
+  std::vector<std::optional<TensorError>> input_errors_;
+  bool has_shadowed_input_ = false;
+  bool adds_bias_to_unstored_ = false;
+  std::optional<ExactOp> exact_op_;
+  std::vector<at::Tensor> results_;
+  std::vector<at::Tensor> exact_results_;
+};
+
+}  // namespace mezzo::detail

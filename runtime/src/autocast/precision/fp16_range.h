@@ -1,0 +1,23 @@
+// Ops whose result leaves fp16's range though their inputs are finite run again in fp32.
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/util/FunctionRef.h>
+
+#include "autocast/precision/sites.h"
+#include "mezzo/autocast.h"
+
+namespace mezzo::detail {
+
+/// Runs the op on the stack under the rules of `mode`.
+using RunOp = c10::function_ref<void(RegionMode mode, bool may_fuse)>;
+
+/// For a product, or with no `site` for arithmetic. Looking at a result waits for a GPU, so there it
+/// is left out of training, but for checks and for some passes after watch_range_closely().
+void run_within_range(const c10::OperatorHandle& op, torch::jit::Stack& stack, Site* site, RunOp run);
+
+/// After a step that overflowed.
+void watch_range_closely();
+void count_pass_for_range();
+
+}  // namespace mezzo::detail

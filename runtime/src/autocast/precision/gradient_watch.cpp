@@ -1,0 +1,240 @@
+#include "autocast/precision/gradient_watch.h"
+
+#include <ATen/ops/linalg_vector_norm.h>
+#include <ATen/record_function.h>
+#include <torch/csrc/autograd/variable.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "autocast/precision/harm.h"
+#include "autocast/precision/harm_check.h"
+#include "fusion/type_changes.h"
+#include "support/backends.h"
+#include "support/node_hooks.h"
+#include "support/plain_ops.h"
+#include "support/settings.h"
+
+namespace mezzo::detail {
+namespace {
+
+using torch::autograd::variable_list;
+
+struct WatchedProduct {
+  WeakNode node;
+  uint32_t output = 0;
+  Site* site = nullptr;
+  /// Set if a check has followed it.
+  std::optional<double> input_squares;
+};
+
+struct WatchedProducts {
+  void add(const at::Tensor& result, Site& site, std::optional<double> input_squares) {
+    if (!result.grad_fn()) return;
+    const std::lock_guard lock(mutex);
+    if (all.size() == all.capacity()) drop_finished();
+    const auto output = static_cast<uint32_t>(result.output_nr());
+    // A check comes to the same call next.
+    if (!all.empty() && all.back().node.lock() == result.grad_fn()) all.pop_back();
+    all.push_back({WeakNode(result.grad_fn()), output, &site, input_squares});
+    has_close_ones = has_close_ones || input_squares;
+  }
+
+  void drop_finished() {
+    const auto is_gone = [](const WatchedProduct& each) { return each.node.expired(); };
+    all.erase(std::remove_if(all.begin(), all.end(), is_gone), all.end());
+    has_close_ones =
+        std::any_of(all.begin(), all.end(), [](auto& each) { return each.input_squares; });
+  }
+
+  std::mutex mutex;
+  std::vector<WatchedProduct> all;
+  std::atomic<bool> has_close_ones{false};
+};
+
+WatchedProducts& watched_products() {
+  static auto* instance = new WatchedProducts;
+  return *instance;
+}
+
+/// fp16's smallest numbers are this far apart.
+constexpr double kSubnormalStep = 0x1p-24;
+/// The estimate is rough, and a gradient is noisy anyway.
+constexpr double kMostGradientError = 0.3;
+
+std::atomic<GradientWatch::State*> watch_of_ops{nullptr};
+
+}  // namespace
+
+struct GradientWatch::State {
+  struct Layer {
+    Site* site = nullptr;
+    /// The expected square of the error of one element of its weight's gradient.
+    double noise = 0;
+    std::optional<double> gradient_square;
+    double largest_result_square = 0;
+    bool was_reached = false;
+    bool follows_flush = false;
+  };
+
+  void on_result_gradient(const WatchedProduct& product, const at::Tensor& gradient);
+  void on_weight_gradient(const Site& site, const at::Tensor& gradient);
+  void on_op(const OpTraits& op, const std::vector<at::Tensor>& inputs,
+             const std::vector<at::Tensor>& results);
+  Layer& layer_of(const Site& site) { return layers[site.number]; }
+
+  bool seeks_overflow = false;
+  NodeHooks hooks;
+  /// Autograd has a thread for each device.
+  std::mutex mutex;
+  std::map<size_t, Layer> layers;
+  Site* latest = nullptr;
+  Site* overflowed = nullptr;
+  bool has_overflowed = false;
+  bool has_flushed = false;
+};
+
+void GradientWatch::State::on_result_gradient(const WatchedProduct& product,
+                                              const at::Tensor& gradient) {
+  // A loss's gradient may never be whole, and cannot be far from its scale.
+  if (!gradient.defined() || (any_recipe_of(gradient) && !recipe_of<Copied>(gradient))) return;
+  const PlainOps plain;
+  const at::DisableRecordFunctionGuard unrecorded;
+  const at::Tensor values = as_stored(gradient);
+  const std::lock_guard lock(mutex);
+  latest = product.site;
+  if (has_overflowed && overflowed == nullptr && !is_all_finite(values)) overflowed = product.site;
+  if (!product.input_squares) return;
+  Layer& layer = layer_of(*product.site);
+  const double square = mean_square_of(values);
+  layer.was_reached = true;
+  layer.largest_result_square = std::max(layer.largest_result_square, square);
+  layer.follows_flush |= has_flushed;
+  layer.noise += rounding_variance(settings().low_type()) * square * *product.input_squares;
+}
+
+void GradientWatch::State::on_weight_gradient(const Site& site, const at::Tensor& gradient) {
+  if (!gradient.defined() || gradient.layout() != c10::kStrided) return;
+  const PlainOps plain;
+  const at::DisableRecordFunctionGuard unrecorded;
+  // Whole, since a few rows may hold all of it.
+  const auto norm = at::linalg_vector_norm(gradient).item<double>();
+  const std::lock_guard lock(mutex);
+  layer_of(site).gradient_square = norm * norm / static_cast<double>(gradient.numel());
+}
+
+void GradientWatch::State::on_op(const OpTraits& op, const std::vector<at::Tensor>& inputs,
+                                 const std::vector<at::Tensor>& results) {
+  const auto is_plain = [](const at::Tensor& each) {
+    return can_have_shadow(each) && !any_recipe_of(each);
+  };
+  const auto is_finite = [&](const at::Tensor& each) {
+    return !is_plain(each) || is_all_finite(each);
+  };
+  const std::lock_guard lock(mutex);
+  for (const at::Tensor& result : results) {
+    if (!is_plain(result) || result.scalar_type() != c10::kHalf) continue;
+    if (!is_new_result(op, result, inputs)) continue;
+    if (seeks_overflow && !has_overflowed && !is_finite(result) &&
+        std::all_of(inputs.begin(), inputs.end(), is_finite)) {
+      has_overflowed = true;
+      // Otherwise it is the gradient of a result, and the layer that made that is yet to come.
+      if (op.rule == Rule::lower || op.name == "convolution_backward") overflowed = latest;
+    }
+    if (has_flushed || (op.rule != Rule::conversion && op.name != "_to_copy")) continue;
+    const double square = is_plain(inputs.front()) ? mean_square_of(inputs.front()) : 0;
+    has_flushed = square > 0 && square < kSubnormalStep * kSubnormalStep;
+  }
+}
+
+void watch_gradient(const at::Tensor& result, Site& site) {
+  watched_products().add(result, site, std::nullopt);
+}
+
+void watch_gradient_closely(const at::Tensor& result, Site& site, double input_squares) {
+  watched_products().add(result, site, input_squares);
+}
+
+void watch_backward_op(const c10::OperatorHandle& op, torch::jit::Stack& stack,
+                       c10::function_ref<void()> run) {
+  GradientWatch::State* watch = watch_of_ops;
+  if (watch == nullptr || !reads_values(op) || !traits_of(op).written.empty()) return run();
+  const auto inputs = tensors_among(torch::jit::last(stack, op.schema().arguments().size()));
+  run();
+  const PlainOps plain;
+  const at::DisableRecordFunctionGuard unrecorded;
+  watch->on_op(traits_of(op), inputs,
+               tensors_among(torch::jit::last(stack, op.schema().returns().size())));
+}
+
+GradientWatch::GradientWatch(bool seeks_overflow) {
+  WatchedProducts& products = watched_products();
+  if (!seeks_overflow && !products.has_close_ones) return;
+  const std::lock_guard lock(products.mutex);
+  products.drop_finished();
+  if (products.all.empty()) return;
+  state_ = std::make_unique<State>();
+  State& state = *state_;
+  state.seeks_overflow = seeks_overflow;
+  for (const WatchedProduct& product : products.all) {
+    const NodePointer node = product.node.lock();
+    if (!node || (!seeks_overflow && !product.input_squares)) continue;
+    state.hooks.before(node, [&state, product](const variable_list& gradients) {
+      state.on_result_gradient(product, gradients[product.output]);
+      return gradients;
+    });
+    Site* site = product.site;
+    if (std::exchange(state.layer_of(*site).site, site) != nullptr) continue;
+    const at::Tensor weight = site->weight.lock();
+    const NodePointer accumulator =
+        weight.defined() ? torch::autograd::impl::try_get_grad_accumulator(weight) : nullptr;
+    if (!accumulator || !product.input_squares) continue;
+    state.hooks.before(accumulator, [&state, site](const variable_list& gradients) {
+      state.on_weight_gradient(*site, gradients.front());
+      return gradients;
+    });
+  }
+  if (!settings().scales_loss()) return;
+  register_check_key();
+  watch_of_ops = &state;
+  sees_ops_.emplace(kCheckKey);
+}
+
+GradientWatch::~GradientWatch() {
+  if (sees_ops_) watch_of_ops = nullptr;
+}
+
+void GradientWatch::conclude() {
+  if (!state_) return;
+  const int64_t decisions_before = site_book().decisions_made();
+  if (state_->overflowed != nullptr) {
+    site_book().move_to_fp32(*state_->overflowed,
+                             "its gradient overflows fp16 even at the lowest loss scale");
+  }
+  for (const auto& [number, layer] : state_->layers) {
+    if (!layer.was_reached) continue;
+    const double square = layer.largest_result_square;
+    const bool underflows = settings().scales_loss() && (square > 0 || layer.follows_flush) &&
+                            square < kSubnormalStep * kSubnormalStep;
+    const double error = layer.gradient_square.value_or(0) > 0
+                             ? std::sqrt(layer.noise / *layer.gradient_square)
+                             : (layer.gradient_square && layer.noise > 0 ? 1 : 0);
+    if (underflows) {
+      site_book().move_to_fp32(*layer.site,
+                               "its gradient is too small for fp16, even with the loss scale");
+    } else if (error > kMostGradientError) {
+      const Harm harm{error, kMostGradientError, "its gradient, whose terms cancel,"};
+      site_book().move_to_fp32(*layer.site, harm.reason());
+    }
+  }
+  if (site_book().decisions_made() != decisions_before) site_book().check_all_again(/*at_once=*/true);
+
+  WatchedProducts& products = watched_products();
+  const std::lock_guard lock(products.mutex);
+  for (WatchedProduct& product : products.all) {
+    if (state_->layer_of(*product.site).was_reached) product.input_squares.reset();
+  }
+  products.drop_finished();
+}
+
+}  // namespace mezzo::detail

@@ -1,0 +1,263 @@
+#include "autocast/precision/harm_check.h"
+
+#include <ATen/record_function.h>
+#include <c10/util/ScopeExit.h>
+#include <torch/csrc/autograd/graph_task.h>
+#include <torch/library.h>
+
+#include <memory>
+#include <unordered_map>
+
+#include "autocast/precision/gradient_watch.h"
+#include "autocast/precision/loss_trigger.h"
+#include "region/region.h"
+#include "support/backends.h"
+#include "support/plain_ops.h"
+
+namespace mezzo::detail {
+namespace {
+
+/// The check's own work, which no profiler's callback sees either.
+class CheckWork {
+  PlainOps plain_;
+  c10::impl::ExcludeDispatchKeyGuard no_autocast_{c10::autocast_dispatch_keyset};
+  at::DisableRecordFunctionGuard unrecorded_;
+};
+
+class HarmCheck {
+ public:
+  void follow(const c10::OperatorHandle& op, torch::jit::Stack& stack,
+              c10::function_ref<void()> run);
+  void follow_upcast(at::Tensor& result, bool is_output, c10::function_ref<void()> upcast);
+  void follow_settling(c10::function_ref<void()> work);
+  void judge_roots(const std::vector<at::Tensor>& roots);
+  void conclude(bool has_backward);
+
+  bool is_in_op() const { return is_in_op_; }
+  void note_lowered(const LoweredCall& call) { lowered_ = call; }
+  bool is_over() const { return is_spent_ || (!uses_.empty() && shadows_.empty()); }
+
+ private:
+  struct SiteUses {
+    int64_t calls = 0;
+    /// At 1, the check has seen enough of a loop.
+    double spent = 0;
+  };
+  struct Finding {
+    Harm harm;
+    TensorError cause;
+  };
+
+  void count_use(Site& site, bool has_shadowed_input);
+  /// Returns whether it was serious and certain.
+  bool weigh(const Harm& harm, const TensorError& cause, bool is_certain);
+  void mend(const Harm& harm, const TensorError& cause);
+
+  Shadows shadows_;
+  std::unordered_map<Site*, SiteUses> uses_;
+  LoweredCall lowered_;
+  /// Harm to values with gradients, which only the loss can confirm, if there is one.
+  std::optional<Finding> suspicion_;
+  double nearest_to_harm_ = 0;
+  double residual_error_ = 0;
+  int64_t decisions_before_ = site_book().decisions_made();
+  bool is_in_op_ = false;
+  bool is_spent_ = false;
+};
+
+// A recurrence is followed for longer than calls that have nothing to do with each other.
+void HarmCheck::count_use(Site& site, bool has_shadowed_input) {
+  SiteUses& uses = uses_[&site];
+  ++uses.calls;
+  const double most_calls = (site.in_training != nullptr ? 8 : 128) * (has_shadowed_input ? 32 : 1);
+  uses.spent += 1 / most_calls;
+  is_spent_ |= uses.spent > 1;
+}
+
+void HarmCheck::mend(const Harm& harm, const TensorError& cause) {
+  // The next step is checked too, so this need not be sure to suffice.
+  for (Site* site : cause.blame.sites_to_move(harm.size, 0.75 * harm.limit)) {
+    site_book().move_to_fp32(*site, harm.reason());
+  }
+}
+
+bool HarmCheck::weigh(const Harm& harm, const TensorError& cause, bool is_certain) {
+  if (!harm.is_serious(cause)) {
+    if (is_certain && harm.size <= harm.limit) {
+      nearest_to_harm_ = std::max(nearest_to_harm_, harm.size / harm.limit);
+    }
+    return false;
+  }
+  if (!is_certain) {
+    suspicion_ = Finding{harm, cause};
+    return false;
+  }
+  mend(harm, cause);
+  return true;
+}
+
+void HarmCheck::follow(const c10::OperatorHandle& op, torch::jit::Stack& stack,
+                       c10::function_ref<void()> run) {
+  is_in_op_ = true;
+  const auto leave = c10::make_scope_exit([&] { is_in_op_ = false; });
+  std::optional<FollowedOp> followed;
+  {
+    const CheckWork own;
+    followed.emplace(op, torch::jit::last(stack, op.schema().arguments().size()), shadows_);
+  }
+  lowered_ = {};
+  run();
+
+  const CheckWork own;
+  const auto returned = torch::jit::last(stack, op.schema().returns().size());
+  const FollowedOp::Outcome outcome = followed->finish(returned, lowered_);
+  followed->drop_own_references();
+  shadows_.after_op(followed->inputs(), returned);
+  if (lowered_.site != nullptr) {
+    count_use(*lowered_.site, followed->has_shadowed_input());
+    watch_gradient_closely(returned.front().toTensor(), *lowered_.site,
+                           outcome.input_square * lowered_.shape.rows);
+  }
+  residual_error_ = std::max(residual_error_, outcome.residual_error);
+  if (!weigh(outcome.harm, outcome.cause, outcome.is_certain)) return;
+  followed->correct_choices();
+  shadows_.overwrite_tensors();
+}
+
+void HarmCheck::follow_upcast(at::Tensor& result, bool is_output, c10::function_ref<void()> upcast) {
+  Shadows::Loan shadow;
+  {
+    const CheckWork own;
+    shadows_.before_op({result}, {});
+    if (is_16_bit(result.scalar_type())) shadow = shadows_.lend(result);
+  }
+  {
+    const c10::impl::ExcludeDispatchKeyGuard unseen(kCheckKey);
+    upcast();
+  }
+  const CheckWork own;
+  shadows_.give(result, std::move(shadow));
+  shadows_.after_op({}, {});
+  const TensorError* error = shadows_.note<TensorError>(result);
+  if (error == nullptr || !is_output || result.numel() < 8) return;
+  const Harm harm = harm_to_spread(error->deviation, "a result of its region");
+  if (!weigh(harm, *error, /*is_certain=*/!result.requires_grad())) return;
+  shadows_.exact(result);
+  settle(result);
+  shadows_.after_op({}, {});
+  shadows_.overwrite_tensors();
+}
+
+void HarmCheck::follow_settling(c10::function_ref<void()> work) {
+  const CheckWork own;
+  shadows_.before_op({}, {});
+  work();
+  shadows_.after_op({}, {});
+}
+
+void HarmCheck::judge_roots(const std::vector<at::Tensor>& roots) {
+  for (const at::Tensor& root : roots) {
+    const TensorError* error = shadows_.note<TensorError>(root);
+    if (error == nullptr || root.numel() == 1) continue;
+    weigh(harm_to_values(error->deviation, "the root of a backward pass"), *error, true);
+  }
+}
+
+void HarmCheck::conclude(bool has_backward) {
+  if (suspicion_ && !has_backward) mend(suspicion_->harm, suspicion_->cause);
+  for (const auto& [site, uses] : uses_) {
+    site_book().schedule(*site, uses.calls, /*is_near_harm=*/nearest_to_harm_ > 0.5);
+  }
+  if (has_backward) loss_trigger().arm(residual_error_ / harm_to_values({}, "").limit);
+  if (site_book().decisions_made() != decisions_before_) site_book().check_all_again(/*at_once=*/true);
+}
+
+thread_local std::unique_ptr<HarmCheck> thread_check;
+
+void end_check(bool has_backward) {
+  const std::unique_ptr<HarmCheck> check = std::move(thread_check);
+  c10::impl::tls_set_dispatch_key_included(kCheckKey, false);
+  if (check) check->conclude(has_backward);
+}
+
+bool captures_graph(c10::ArrayRef<c10::IValue> arguments) {
+  return !arguments.empty() && arguments.front().isTensor() &&
+         arguments.front().toTensor().defined() &&
+         is_capturing_graph(arguments.front().toTensor().device());
+}
+
+void on_checked_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                   torch::jit::Stack* stack) {
+  const c10::impl::ExcludeDispatchKeyGuard inner_ops(kCheckKey);
+  const auto run = [&] {
+    op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kCheckKey), stack);
+  };
+  if (torch::autograd::get_current_graph_task_id() != -1) return watch_backward_op(op, *stack, run);
+  if (thread_check && captures_graph(torch::jit::last(*stack, op.schema().arguments().size()))) {
+    end_check(/*has_backward=*/false);
+  }
+  if (!thread_check) {
+    // A guard that has ended may have brought the key back.
+    c10::impl::tls_set_dispatch_key_included(kCheckKey, false);
+    return run();
+  }
+  thread_check->follow(op, *stack, run);
+  if (thread_check->is_over()) end_check(/*has_backward=*/false);
+}
+
+}  // namespace
+
+void register_check_key() {
+  [[maybe_unused]] static const auto* registration = [] {
+    auto* library = new torch::Library(torch::Library::IMPL, "_", kCheckKey, __FILE__, __LINE__);
+    library->fallback(torch::CppFunction::makeFromBoxedFunction<&on_checked_op>());
+    return library;
+  }();
+}
+
+bool is_checking() { return thread_check != nullptr; }
+
+void run_lowered_product(const c10::OperatorHandle& op, torch::jit::Stack& stack,
+                         const LoweredCall& call, bool is_due, c10::function_ref<void()> run) {
+  const auto run_and_note = [&] {
+    run();
+    // It may have overflowed, and run again in fp32.
+    if (!site_book().is_in_fp32(*call.site)) thread_check->note_lowered(call);
+  };
+  if (torch::autograd::get_current_graph_task_id() != -1) return run();
+  if (thread_check && thread_check->is_in_op()) return run_and_note();
+  if (!thread_check && !is_due) return run();
+  register_check_key();
+  if (!thread_check) thread_check = std::make_unique<HarmCheck>();
+  c10::impl::tls_set_dispatch_key_included(kCheckKey, true);
+  const c10::impl::ExcludeDispatchKeyGuard inner_ops(kCheckKey);
+  thread_check->follow(op, stack, run_and_note);
+}
+
+void follow_upcast(at::Tensor& result, bool is_output, c10::function_ref<void()> upcast) {
+  if (!thread_check || thread_check->is_in_op() || !result.defined()) return upcast();
+  thread_check->follow_upcast(result, is_output, upcast);
+}
+
+void follow_settling(c10::function_ref<void()> work) noexcept {
+  if (!thread_check || thread_check->is_in_op()) return work();
+  try {
+    thread_check->follow_settling(work);
+  } catch (const std::exception&) {
+    drop_check();
+    work();
+  }
+}
+
+void close_check(const std::vector<at::Tensor>& roots) {
+  if (!thread_check) return;
+  thread_check->judge_roots(roots);
+  end_check(/*has_backward=*/true);
+}
+
+void drop_check() {
+  thread_check = nullptr;
+  c10::impl::tls_set_dispatch_key_included(kCheckKey, false);
+}
+
+}  // namespace mezzo::detail

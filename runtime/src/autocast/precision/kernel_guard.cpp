@@ -1,0 +1,178 @@
+#include "autocast/precision/kernel_guard.h"
+
+#include <ATen/TensorSubclassLikeUtils.h>
+#include <ATen/TracerMode.h>
+#include <ATen/record_function.h>
+#include <c10/util/ScopeExit.h>
+#include <torch/library.h>
+
+#include <atomic>
+
+#include "autocast/precision/bad_kernels.h"
+#include "autocast/precision/exact_op.h"
+#include "autocast/precision/kernel_tests.h"
+#include "region/casts.h"
+#include "support/backends.h"
+#include "support/plain_ops.h"
+
+namespace mezzo::detail {
+namespace {
+
+/// In every thread's default set, and last before the device's kernel.
+constexpr c10::DispatchKey kGuardKey = c10::DispatchKey::BackendSelect;
+
+std::atomic<bool> kernels_are_guarded{false};
+
+/// No profiler's callback sees a test, and no autocast changes it.
+class TestScope {
+  PlainOps plain_;
+  c10::impl::ExcludeDispatchKeyGuard no_autocast_{c10::autocast_dispatch_keyset};
+  at::DisableRecordFunctionGuard unrecorded_;
+};
+
+bool is_plain_dense(const at::Tensor& tensor) {
+  return !tensor.defined() || (tensor.layout() == c10::kStrided && !tensor.is_nested() &&
+                               (tensor.is_cpu() || tensor.is_cuda()) && !tensor._is_zerotensor() &&
+                               !at::isTensorSubclassLike(tensor));
+}
+
+/// Any other call is LibTorch's to run or to refuse.
+bool is_16_bit_call(const OpArguments& arguments) {
+  const at::Tensor& first = arguments[0].toTensor();
+  if (!first.defined() || !is_16_bit(first.scalar_type())) return false;
+  const at::Tensor& second = arguments[1].toTensor();
+  bool is_plain = second.defined() && second.scalar_type() == first.scalar_type();
+  arguments.for_each_tensor([&](const at::Tensor& each) { is_plain &= is_plain_dense(each); });
+  return is_plain;
+}
+
+bool after_straightening(OpArguments& arguments) {
+  straighten_factors(arguments);
+  return false;
+}
+
+/// Backward's arguments begin with the gradient, and have the bias's sizes in place of the bias.
+template <size_t Input>
+bool is_bad_convolution(OpArguments& arguments) {
+  return is_known_bad({arguments[Input].toTensor(), arguments[Input + 1].toTensor(),
+                       arguments[Input + 3].toDimVector(), arguments[Input + 4].toDimVector(),
+                       arguments[Input + 5].toDimVector(), arguments[Input + 6].toBool(),
+                       arguments[Input + 8].toInt()});
+}
+
+template <size_t Queries>
+bool is_bad_attention(OpArguments& arguments) {
+  return is_known_bad_attention(arguments[Queries].toTensor(), arguments[Queries + 1].toTensor());
+}
+
+/// `IsKnownBad` may mend the arguments instead. The results after `LowResults` are fp32 anyway.
+template <bool (*IsKnownBad)(OpArguments&), KernelTest Test, size_t LowResults = 3>
+void run_guarded(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kGuardKey);
+  const size_t count = op.schema().arguments().size(), returns = op.schema().returns().size();
+  OpArguments arguments(stack->data() + stack->size() - count, count);
+  if (!is_16_bit_call(arguments)) return op.redispatchBoxed(below, stack);
+
+  const c10::impl::ExcludeDispatchKeyGuard no_rules(kMezzoKeys | c10::autocast_dispatch_keyset);
+  const bool is_known_to_be_bad = IsKnownBad(arguments);
+  const std::vector<c10::IValue> given = torch::jit::last(*stack, count).vec();
+  const at::Tensor& first = given[0].toTensor();
+  const auto replace_by_fp32 = [&](size_t on_stack) {
+    torch::jit::drop(*stack, on_stack);
+    const at::DisableRecordFunctionGuard is_recorded_already;
+    const torch::jit::Stack wide = call_in_fp32(op, given);
+    for (size_t i = 0; i < wide.size(); ++i) {
+      const at::Tensor& result = wide[i].toTensor();
+      stack->emplace_back(result.defined() && i < LowResults ? result.to(first.scalar_type()) : result);
+    }
+  };
+  if (is_known_to_be_bad) return replace_by_fp32(count);
+  if constexpr (Test == nullptr) {
+    op.redispatchBoxed(below, stack);
+  } else {
+    const Signature signature = signature_of(op, given);
+    std::optional<KernelVerdict> verdict = verdict_on(signature);
+    if (verdict && !verdict->is_right) return replace_by_fp32(count);
+    op.redispatchBoxed(below, stack);
+    if (!verdict && !is_capturing_graph(first.device())) {
+      const TestScope scope;
+      verdict = Test(op, given, torch::jit::last(*stack, returns));
+      record_verdict(signature, verdict, op, given);
+    }
+    if (verdict && !verdict->is_right) return replace_by_fp32(returns);
+    if (verdict && !verdict->order.empty()) {
+      stack->back() = in_memory_order(stack->back().toTensor(), verdict->order);
+    }
+  }
+}
+
+template <bool (*IsKnownBad)(OpArguments&), KernelTest Test, size_t LowResults = 3>
+void guard(torch::Library& library, std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    library.impl(name, torch::CppFunction::makeFromBoxedFunction<&run_guarded<IsKnownBad, Test, LowResults>>());
+  }
+}
+
+/// The others are made of products that are guarded one by one.
+bool has_kernel_of_its_own(const OpTraits& op, const at::Tensor& input) {
+  if (op.product.kind == ProductKind::attention) return true;
+  return op.product.kind == ProductKind::recurrence && op.train && (input.is_cuda() || op.name == "lstm");
+}
+
+}  // namespace
+
+void guard_kernels() {
+  [[maybe_unused]] static const auto* registration = [] {
+    auto* library = new torch::Library(torch::Library::IMPL, "aten", kGuardKey, __FILE__, __LINE__);
+    guard<after_straightening, test_by_projecting>(*library, {"mm", "addmm", "bmm", "baddbmm"});
+    guard<after_straightening, test_by_repeating>(*library, {"mv", "addmv", "addbmm"});
+    guard<after_straightening, nullptr>(*library, {"dot"});
+    guard<is_bad_convolution<0>, test_convolution>(*library, {"_convolution"});
+    guard<is_bad_convolution<1>, test_convolution>(*library, {"convolution_backward"});
+    guard<is_bad_attention<0>, nullptr, 1>(*library, {"_scaled_dot_product_flash_attention_for_cpu"});
+    guard<is_bad_attention<1>, nullptr>(*library, {"_scaled_dot_product_flash_attention_for_cpu_backward"});
+    kernels_are_guarded = true;
+    return library;
+  }();
+}
+
+bool are_kernels_guarded() { return kernels_are_guarded; }
+
+KernelVerdict verdict_on_whole_op(const c10::OperatorHandle& op, const OpArguments& arguments) {
+  const OpTraits& traits = traits_of(op);
+  const at::Tensor& input = arguments[0].toTensor();
+  if (!has_kernel_of_its_own(traits, input)) return {};
+  std::vector<c10::IValue> given(&arguments[0], &arguments[0] + arguments.size());
+  const bool wants_gradients = c10::GradMode::is_enabled();
+  const Signature signature = signature_of(op, given) + (wants_gradients ? 1 : 0);
+  if (const std::optional<KernelVerdict> known = verdict_on(signature)) return *known;
+  bool is_plain = !is_capturing_graph(input.device()) && !at::tracer::impl::is_dispatch_enabled();
+  arguments.for_each_tensor([&](const at::Tensor& each) { is_plain &= is_plain_dense(each); });
+  if (!is_plain) return {};
+
+  const TestScope scope;
+  OpArguments lowered(given.data(), given.size());
+  lowered.set(*traits.dropout, 0.0);
+  cast_arguments(traits, RegionMode::lowered, lowered);
+  for (size_t i = 0; i < given.size(); ++i) {
+    bool is_trained = false;
+    arguments.for_each_tensor(i, [&](const at::Tensor& each) { is_trained |= each.requires_grad(); });
+    lowered.cast(
+        i, [](const at::Tensor& each) { return each.is_floating_point(); },
+        [&](const at::Tensor& each) {
+          const at::Tensor values = each.is_inference() ? each.clone() : each.detach();
+          return values.requires_grad_(is_trained && wants_gradients);
+        });
+  }
+  std::optional<KernelVerdict> verdict;
+  try {
+    verdict = test_with_autograd(op, given);
+  } catch (const c10::Error&) {
+    // The program's own call is about to give that error, or it is cuDNN's refusal to differentiate
+    // a layer in eval().
+  }
+  record_verdict(signature, verdict, op, given);
+  return verdict.value_or(KernelVerdict());
+}
+
+}  // namespace mezzo::detail

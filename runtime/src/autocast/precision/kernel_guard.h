@@ -1,0 +1,20 @@
+// Stands between LibTorch's ops and its 16-bit kernels, some of which are wrong. It sits below
+// autograd, on a key that every call passes, so it also covers backward passes, the products inside
+// composite ops, and explicit casts.
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include "autocast/precision/kernel_verdicts.h"
+#include "region/op_arguments.h"
+
+namespace mezzo::detail {
+
+/// Before the first 16-bit product. Later calls do nothing.
+void guard_kernels();
+bool are_kernels_guarded();
+
+/// For attention or a recurrent layer that a region is about to lower. It tests a new signature.
+KernelVerdict verdict_on_whole_op(const c10::OperatorHandle& op, const OpArguments& arguments);
+
+}  // namespace mezzo::detail

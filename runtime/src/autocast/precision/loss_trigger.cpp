@@ -1,0 +1,67 @@
+#include "autocast/precision/loss_trigger.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "autocast/precision/sites.h"
+#include "support/backends.h"
+#include "support/plain_ops.h"
+#include "support/streams.h"
+
+namespace mezzo::detail {
+
+void LossTrigger::arm(double nearness) {
+  const std::lock_guard lock(mutex_);
+  // A squared loss falls with the square of its residual.
+  factor_ = std::min(nearness * nearness, 0.5);
+  threshold_ = 0;
+  copied_.reset();
+  is_armed_ = nearness > 0;
+}
+
+void LossTrigger::take_in(double loss) {
+  if (const std::optional<double> factor = std::exchange(factor_, std::nullopt)) {
+    threshold_ = std::isfinite(loss) ? std::abs(loss) * *factor : 0;
+  } else if (std::abs(loss) < threshold_) {
+    threshold_ = 0;
+    site_book().check_all_again(/*at_once=*/false);
+  }
+  is_armed_ = threshold_ > 0;
+}
+
+void LossTrigger::observe(const at::Tensor& loss) {
+  if (!is_armed_ || loss.numel() != 1 || !loss.is_floating_point()) return;
+  const std::lock_guard lock(mutex_);
+  const PlainOps plain;
+  if (!loss.is_cuda() || factor_) return take_in(loss.item<double>());
+  if (is_capturing_graph(loss.device())) return;
+  // A fixed delay, and not the copy's arrival, so that runs repeat.
+  if (copied_ && --passes_to_wait_ > 0) return;
+  if (copied_) {
+    copied_->synchronize();
+    take_in(arriving_.item<double>());
+  }
+  arriving_ = loss.to(c10::kCPU, loss.scalar_type(), /*non_blocking=*/true);
+  copied_ = event_on(current_stream(loss.device()));
+  passes_to_wait_ = 4;
+}
+
+double LossTrigger::threshold() {
+  const std::lock_guard lock(mutex_);
+  return threshold_;
+}
+
+void LossTrigger::set_threshold(double threshold) {
+  const std::lock_guard lock(mutex_);
+  factor_.reset();
+  copied_.reset();
+  threshold_ = threshold;
+  is_armed_ = threshold > 0;
+}
+
+LossTrigger& loss_trigger() {
+  static auto* instance = new LossTrigger;
+  return *instance;
+}
+
+}  // namespace mezzo::detail

@@ -1,0 +1,40 @@
+// Rounding stays as large while a residual shrinks. So a check can tell at what loss harm will
+// begin, and the next comes then, whatever the schedule.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <c10/core/Event.h>
+
+#include <atomic>
+#include <mutex>
+#include <optional>
+
+namespace mezzo::detail {
+
+class LossTrigger {
+ public:
+  /// After a check. `nearness` is the largest error of a residual, as a share of the harmful one.
+  void arm(double nearness);
+  /// At each backward pass. It never waits for work that a GPU has been given since a few passes.
+  void observe(const at::Tensor& loss);
+
+  /// The loss below which a check is due, or 0.
+  double threshold();
+  void set_threshold(double threshold);
+
+ private:
+  void take_in(double loss);
+
+  std::mutex mutex_;
+  std::atomic<bool> is_armed_{false};
+  /// Set until the loss of the checked pass is known.
+  std::optional<double> factor_;
+  double threshold_ = 0;
+  at::Tensor arriving_;
+  std::optional<c10::Event> copied_;
+  int passes_to_wait_ = 0;
+};
+
+LossTrigger& loss_trigger();
+
+}  // namespace mezzo::detail

@@ -1,0 +1,107 @@
+#include "autocast/precision/lowering.h"
+
+#include <ATen/TensorSubclassLikeUtils.h>
+#include <ATen/TracerMode.h>
+#include <torch/csrc/autograd/graph_task.h>
+
+#include <atomic>
+
+#include "autocast/precision/gradient_watch.h"
+#include "autocast/precision/harm_check.h"
+#include "autocast/precision/kernel_guard.h"
+#include "autocast/precision/worth.h"
+#include "region/region.h"
+#include "support/backends.h"
+#include "support/settings.h"
+
+namespace mezzo::detail {
+namespace {
+
+std::atomic<const char*> reason_not_to_lower{nullptr};
+thread_local int64_t lowerings = 0;
+
+bool can_be_lowered(const OpArguments& arguments, std::optional<c10::Device>& device,
+                    bool& is_nested) {
+  bool suits = true;
+  arguments.for_each_tensor([&](const at::Tensor& tensor) {
+    if (tensor.is_complex()) suits = false;
+    if (!tensor.is_floating_point()) return;
+    device = tensor.device();
+    is_nested |= tensor.is_nested();
+    suits &= upcast(tensor.scalar_type()) == c10::kFloat && tensor.layout() == c10::kStrided &&
+             settings().lowers_on(*device);
+  });
+  return suits && device;
+}
+
+bool can_be_checked(const OpArguments& arguments) {
+  bool can = !at::tracer::impl::is_dispatch_enabled();
+  arguments.for_each_tensor([&](const at::Tensor& tensor) {
+    can &= !at::isTensorSubclassLike(tensor) && !is_capturing_graph(tensor.device());
+  });
+  return can;
+}
+
+void run_at_site(const c10::OperatorHandle& op, torch::jit::Stack& stack,
+                 const OpArguments& arguments, RunOp run) {
+  if (const char* reason = reason_not_to_lower) {
+    static std::once_flag said;
+    std::call_once(said, [&] {
+      if (speaks_for_job()) std::fprintf(stderr, "mezzo: %s\n", reason);
+    });
+    return run(RegionMode::fp32, /*may_fuse=*/false);
+  }
+  const OpTraits& traits = traits_of(op);
+  Site& site = site_book().site_of(traits.name, arguments);
+  const bool is_recomputed = torch::autograd::get_current_graph_task_id() != -1;
+  const SiteBook::Call call = site_book().begin_call(site, /*counts=*/!is_recomputed);
+  if (call == SiteBook::Call::in_fp32) return run(RegionMode::fp32, /*may_fuse=*/false);
+
+  const bool is_due = call == SiteBook::Call::due_for_check && can_be_checked(arguments);
+  run_lowered_product(op, stack, {&site, traits.product.shape_of(arguments)}, is_due, [&] {
+    if (!settings().scales_loss()) return run(RegionMode::lowered, /*may_fuse=*/true);
+    run_within_range(op, stack, &site, run);
+    watch_gradient(torch::jit::peek(stack, 0, op.schema().returns().size()).toTensor(), site);
+  });
+}
+
+}  // namespace
+
+bool could_gain(const OpTraits& op, const OpArguments& arguments) {
+  std::optional<c10::Device> device;
+  bool is_nested = false;
+  if (!can_be_lowered(arguments, device, is_nested)) return false;
+  // A nested tensor has no shape to go by, and cannot be checked.
+  if (is_nested) return settings().lowers_all;
+  const ProductShape shape = op.product.shape_of(arguments);
+  return shape.multiplies && (settings().lowers_all || is_worth_lowering(shape, arguments, *device));
+}
+
+void run_product(const c10::OperatorHandle& op, torch::jit::Stack& stack, RunOp run) {
+  const size_t count = op.schema().arguments().size(), returns = op.schema().returns().size();
+  const OpArguments arguments(stack.data() + stack.size() - count, count);
+  if (!could_gain(traits_of(op), arguments)) return run(RegionMode::fp32, /*may_fuse=*/false);
+  guard_kernels();
+  note_lowering();
+
+  const auto run_if_right = [&](RegionMode mode, bool may_fuse) {
+    if (mode == RegionMode::fp32) return run(mode, may_fuse);
+    const KernelVerdict verdict = verdict_on_whole_op(op, arguments);
+    lowerings += verdict.is_right ? 1 : 0;
+    run(verdict.is_right ? mode : RegionMode::fp32, may_fuse);
+    if (verdict.order.empty()) return;
+    c10::IValue& result = torch::jit::peek(stack, 0, returns);
+    result = in_memory_order(result.toTensor(), verdict.order);
+  };
+  if (settings().lowers_all) return run_if_right(RegionMode::lowered, /*may_fuse=*/true);
+  run_at_site(op, stack, arguments, run_if_right);
+}
+
+int64_t thread_lowerings() { return lowerings; }
+
+WithoutLowering::WithoutLowering(const char* reason)
+    : outer_(reason_not_to_lower.exchange(reason)) {}
+
+WithoutLowering::~WithoutLowering() { reason_not_to_lower = outer_; }
+
+}  // namespace mezzo::detail

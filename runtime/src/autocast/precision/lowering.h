@@ -1,0 +1,29 @@
+// Chooses the type of one product in a region, and runs it so.
+#pragma once
+
+#include "autocast/precision/fp16_range.h"
+#include "region/op_traits.h"
+
+namespace mezzo::detail {
+
+/// Whether 16 bits are allowed here, and faster. It looks at nothing but the arguments.
+bool could_gain(const OpTraits& op, const OpArguments& arguments);
+
+void run_product(const c10::OperatorHandle& op, torch::jit::Stack& stack, RunOp run);
+
+/// How many products this thread has run in 16 bits.
+int64_t thread_lowerings();
+
+/// While one lives, no thread lowers a product. `reason` is printed once, if that changes anything.
+class WithoutLowering {
+ public:
+  explicit WithoutLowering(const char* reason);
+  WithoutLowering(const WithoutLowering&) = delete;
+  WithoutLowering& operator=(const WithoutLowering&) = delete;
+  ~WithoutLowering();
+
+ private:
+  const char* outer_;
+};
+
+}  // namespace mezzo::detail

@@ -1,0 +1,40 @@
+// Every op that 16 bits can speed up, seen as a batch of matrix products.
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include "region/op_arguments.h"
+
+namespace mezzo::detail {
+
+struct ProductShape {
+  /// Of one product: `rows` × `inputs` times `inputs` × `outputs`.
+  double rows = 0;
+  double inputs = 0;
+  double outputs = 0;
+  /// Multiplications in the whole op, and elements in its result.
+  double work = 0;
+  double results = 0;
+  /// The time steps that run one after another.
+  double steps = 1;
+  /// An `einsum` may only permute, sum or scale.
+  bool multiplies = true;
+};
+
+enum class ProductKind { none, matrices, convolution, recurrence, attention };
+
+struct ProductForm {
+  ProductKind kind = ProductKind::none;
+  /// For arguments that the op will refuse, it gives an empty shape.
+  ProductShape (*shape_of)(const OpArguments& arguments) = nullptr;
+  /// The position of the first factor. Any tensor before it is added to the product.
+  size_t first_factor = 0;
+
+  bool is_linear() const {
+    return kind == ProductKind::matrices || kind == ProductKind::convolution;
+  }
+};
+
+ProductForm product_form_of(const c10::FunctionSchema& schema);
+
+}  // namespace mezzo::detail

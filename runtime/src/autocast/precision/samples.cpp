@@ -1,0 +1,83 @@
+#include "autocast/precision/samples.h"
+
+#include <ATen/ops/aminmax.h>
+#include <ATen/ops/stack.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "support/plain_ops.h"
+
+namespace mezzo::detail {
+namespace {
+
+double share_of(double error_square, double square) {
+  return error_square == 0 ? 0 : std::sqrt(error_square / std::max(error_square, square));
+}
+
+}  // namespace
+
+std::vector<float> sample_of(const at::Tensor& tensor, int64_t most) {
+  const PlainOps plain;
+  const int64_t count = tensor.numel();
+  if (count == 0) return {};
+  // A stride with a factor of the shape would keep to some of the columns.
+  int64_t stride = (count + most - 1) / most;
+  while (std::gcd(stride, count) != 1) ++stride;
+  const at::Tensor dense = tensor.is_non_overlapping_and_dense() ? tensor : tensor.contiguous();
+  const at::Tensor host = dense.as_strided({(count + stride - 1) / stride}, {stride})
+                              .to(c10::kCPU, c10::kFloat)
+                              .contiguous();
+  return {host.const_data_ptr<float>(), host.const_data_ptr<float>() + host.numel()};
+}
+
+bool is_compared(float actual, float exact) {
+  // Amounts can be that low too, but 16 bits leave them nearly as they are.
+  const bool are_alike = std::abs(actual - exact) < 0.01 * std::abs(exact) && exact > -1e8;
+  return std::isfinite(exact) && (exact > kHighestMask || !(actual <= kHighestMask) || are_alike);
+}
+
+double Deviation::relative() const { return share_of(error_square, square); }
+double Deviation::relative_to_spread() const { return share_of(error_square, variance); }
+
+Deviation deviation_of(const std::vector<float>& actual, const std::vector<float>& exact) {
+  double count = 0, sum = 0, squares = 0, errors = 0, worst = 0, lost = 0;
+  for (size_t i = 0; i < actual.size(); ++i) {
+    if (!is_compared(actual[i], exact[i])) continue;
+    ++count;
+    sum += exact[i];
+    squares += double{exact[i]} * exact[i];
+    const double difference = double{actual[i]} - exact[i];
+    if (!std::isfinite(difference)) {
+      ++lost;
+      continue;
+    }
+    errors += difference * difference;
+    worst = std::max(worst, difference * difference);
+  }
+  if (count == 0) return {};
+  if (count >= 16) errors -= worst;
+  if (lost > 0) errors = std::max({errors, squares, double{std::numeric_limits<float>::min()}});
+  const double mean = sum / count;
+  return {squares / count, std::max(0.0, squares / count - mean * mean), errors / count};
+}
+
+Deviation deviation_of(const at::Tensor& actual, const at::Tensor& exact) {
+  return deviation_of(sample_of(actual), sample_of(exact));
+}
+
+double mean_square_of(const at::Tensor& tensor) {
+  const std::vector<float> sample = sample_of(tensor);
+  return deviation_of(sample, sample).square;
+}
+
+bool is_all_finite(const at::Tensor& tensor) {
+  if (!tensor.is_floating_point() || tensor.numel() == 0) return true;
+  const PlainOps plain;
+  if (tensor.layout() != c10::kStrided) return is_all_finite(tensor._values());
+  const auto [least, most] = at::aminmax(tensor);
+  return at::stack({least, most}).isfinite().all().item<bool>();
+}
+
+}  // namespace mezzo::detail

@@ -1,0 +1,244 @@
+#include "autocast/precision/sites.h"
+
+#include <c10/core/GradMode.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <filesystem>
+
+#include "ranks/job.h"
+#include "support/model_registry.h"
+#include "support/views.h"
+
+namespace mezzo::detail {
+namespace {
+
+/// Later ones share a site, or a long loop with no layer in it would have one for each turn.
+constexpr int kMostPlacesAfterLayer = 256;
+constexpr std::string_view kInferenceSuffix = " with gradients off";
+
+bool is_of_inference(const std::string& key) {
+  return key.find(kInferenceSuffix) != std::string::npos;
+}
+
+std::string line_text(SourceLine line) {
+  if (line.file == nullptr) return "a region";
+  return c10::str(std::filesystem::path(line.file).filename().string(), ':', line.line);
+}
+
+/// The last matrix that is trained or belongs to a model. Of a list it is the first.
+at::Tensor weight_among(const OpArguments& arguments) {
+  for (size_t i = arguments.size(); i-- > 0;) {
+    at::Tensor found;
+    arguments.for_each_tensor(i, [&](const at::Tensor& tensor) {
+      if (found.defined() || tensor.dim() < 2) return;
+      at::Tensor base = base_of(tensor);
+      if (is_weight(base) || !model_registry().name_of(base).empty()) found = std::move(base);
+    });
+    if (found.defined()) return found;
+  }
+  return {};
+}
+
+std::string layer_name_of(const std::string& parameter) {
+  const size_t dot = parameter.rfind('.');
+  const bool is_layers_own =
+      dot != std::string::npos && parameter.find("weight", dot) != std::string::npos;
+  return "layer '" + (is_layers_own ? parameter.substr(0, dot) : parameter) + "'";
+}
+
+void print_decision(const Decision& decision) {
+  std::fprintf(stderr, "mezzo: %s runs in fp32 from now on: %s%s\n", decision.name.c_str(),
+               decision.reason.c_str(),
+               is_of_inference(decision.key) ? " (only with gradients off)" : "");
+}
+
+}  // namespace
+
+SiteCursor& thread_site_cursor() {
+  thread_local SiteCursor cursor;
+  return cursor;
+}
+
+Site& SiteBook::add(std::string key, std::string name) {
+  Site& site = sites_.emplace_back();
+  if (const auto found = awaited_.find(key); found != awaited_.end()) site.state = found->second;
+  site.number = sites_.size();
+  site.key = std::move(key);
+  site.name = std::move(name);
+  return site;
+}
+
+// Some programs make new leaves at every step, so one that is gone leaves its site to the next.
+Site& SiteBook::of_unnamed_weight(const at::Tensor& weight, const SiteCursor& cursor) {
+  const std::string place = c10::str(weight.sizes(), " in ", line_text(cursor.region));
+  for (int rival = 0;; ++rival) {
+    const std::string key = c10::str(place, ' ', cursor.layers, ' ', rival);
+    Site*& site = by_unnamed_place_[key];
+    if (site == nullptr) return *(site = &add(key, "the layer with weights " + place));
+    if (!site->weight.expired() && rival < kMostPlacesAfterLayer) continue;
+    return *site;
+  }
+}
+
+Site& SiteBook::of_weight(const at::Tensor& weight, const SiteCursor& cursor) {
+  if (Site** known = by_weight_.find(weight)) return **known;
+  const std::string name = model_registry().name_of(weight);
+  Site& site = name.empty() ? of_unnamed_weight(weight, cursor)
+                            : add(c10::str(name, ' ', weight.sizes()), layer_name_of(name));
+  site.layer = &site;
+  site.weight = WeakTensor(weight);
+  return *(by_weight_[weight] = &site);
+}
+
+Site& SiteBook::of_place(const std::string& op, const SiteCursor& cursor) {
+  const Site* layer = cursor.layer;
+  const int ordinal = std::min(cursor.products_since_layer, kMostPlacesAfterLayer);
+  Site*& site = layer != nullptr ? by_place_[{layer, 0, op, ordinal}]
+                                 : by_place_[{cursor.region.file, cursor.region.line, op, ordinal}];
+  if (site != nullptr) return *site;
+  const std::string call = op.substr(op.rfind(':') + 1) + "()" +
+                           (ordinal > 1 ? c10::str(" #", ordinal) : std::string());
+  const std::string in_region = call + " in " + line_text(cursor.region);
+  site = layer != nullptr ? &add(call + " after " + layer->key, call + " after " + layer->name)
+                          : &add(in_region, in_region);
+  site->layer = layer;
+  return *site;
+}
+
+Site& SiteBook::site_of(const std::string& op, const OpArguments& arguments) {
+  const at::Tensor weight = weight_among(arguments);
+  SiteCursor& cursor = thread_site_cursor();
+  const std::lock_guard lock(mutex_);
+  if (weight.defined()) {
+    cursor = {cursor.region, &of_weight(weight, cursor), cursor.layers + 1, 0};
+  } else {
+    ++cursor.products_since_layer;
+  }
+  Site& site = weight.defined() ? *cursor.layer : of_place(op, cursor);
+  if (c10::GradMode::is_enabled()) return site;
+  if (site.in_inference == nullptr) {
+    site.in_inference = &add(site.key + std::string(kInferenceSuffix), site.name);
+    site.in_inference->layer = site.layer;
+    site.in_inference->in_training = &site;
+  }
+  return *site.in_inference;
+}
+
+bool SiteBook::stays_in_fp32(const Site& site) {
+  return site.state.stays_in_fp32 ||
+         (site.in_training != nullptr && site.in_training->state.stays_in_fp32);
+}
+
+bool SiteBook::is_in_fp32(const Site& site) {
+  const std::lock_guard lock(mutex_);
+  return stays_in_fp32(site);
+}
+
+SiteBook::Call SiteBook::begin_call(Site& site, bool counts) {
+  const std::lock_guard lock(mutex_);
+  if (stays_in_fp32(site)) return Call::in_fp32;
+  if (!counts) return Call::lowered;
+  // A check of training should see its whole forward pass, if a backward pass ever ends one.
+  constexpr int64_t kLongestWait = 256;
+  const bool begins_pass = std::exchange(site.last_pass, passes_) != passes_ || passes_ == 0;
+  const int64_t wait = begins_pass || site.in_training != nullptr ? 0 : kLongestWait;
+  return ++site.state.calls >= site.state.next_check + wait ? Call::due_for_check : Call::lowered;
+}
+
+void SiteBook::move_to_fp32(Site& site, const std::string& reason) {
+  const Decision decision{site.key, site.name, reason};
+  {
+    const std::lock_guard lock(mutex_);
+    if (stays_in_fp32(site)) return;
+    site.state.stays_in_fp32 = true;
+    ++decisions_made_;
+    if (is_distributed()) {
+      unshared_.push_back(decision);
+      has_unshared_ = true;
+    }
+  }
+  // Rank 0 hears of the others' at the next backward pass, which inference may never reach.
+  if (speaks_for_job() || site.in_training != nullptr) print_decision(decision);
+  if (listener_) listener_(decision);
+}
+
+// With one call a step, the checks come at steps 1, 9, 73, 585, 1171, 2343 and so on.
+void SiteBook::schedule(Site& site, int64_t calls_checked, bool is_near_harm) {
+  const std::lock_guard lock(mutex_);
+  const bool is_early = site.state.calls < 512 * calls_checked;
+  site.state.next_check = site.state.calls * (is_early && !is_near_harm ? 8 : 2) + 1;
+}
+
+void SiteBook::check_all_again(bool at_once) {
+  const std::lock_guard lock(mutex_);
+  for (Site& site : sites_) {
+    SiteState& state = site.state;
+    state.next_check = std::min(state.next_check, state.calls + 1 + (at_once ? 0 : state.calls / 16));
+  }
+}
+
+std::vector<Decision> SiteBook::take_unshared() {
+  const std::lock_guard lock(mutex_);
+  has_unshared_ = false;
+  return std::exchange(unshared_, {});
+}
+
+void SiteBook::take_in(const Decision& of_another_rank) {
+  bool is_news = false;
+  {
+    const std::lock_guard lock(mutex_);
+    is_news = !std::exchange(awaited_[of_another_rank.key].stays_in_fp32, true);
+    for (Site& site : sites_) {
+      if (site.key != of_another_rank.key) continue;
+      if (std::exchange(site.state.stays_in_fp32, true)) is_news = false;
+    }
+  }
+  if (!is_news) return;
+  ++decisions_made_;
+  if (speaks_for_job() && !is_of_inference(of_another_rank.key)) print_decision(of_another_rank);
+  if (listener_) listener_(of_another_rank);
+}
+
+std::map<std::string, SiteState> SiteBook::states() {
+  const std::lock_guard lock(mutex_);
+  std::map<std::string, SiteState> states = awaited_;
+  std::map<std::string, SiteState> live;
+  for (const Site& site : sites_) {
+    if (site.key.empty() || (site.layer != nullptr && site.layer->weight.expired())) continue;
+    // Two models may have a layer of one name and shape.
+    const auto [entry, is_new] = live.emplace(site.key, site.state);
+    entry->second.stays_in_fp32 |= site.state.stays_in_fp32;
+  }
+  live.merge(states);
+  return live;
+}
+
+void SiteBook::restore(const std::map<std::string, SiteState>& states) {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [key, state] : states) awaited_[key] = state;
+  for (Site& site : sites_) {
+    if (const auto found = states.find(site.key); found != states.end()) site.state = found->second;
+  }
+}
+
+void SiteBook::clear() {
+  const std::lock_guard lock(mutex_);
+  // A graph that is still alive may point to the old sites.
+  for (Site& site : sites_) site.key.clear();
+  passes_ = 0;
+  by_weight_ = {};
+  by_unnamed_place_.clear();
+  by_place_.clear();
+  awaited_.clear();
+  unshared_.clear();
+  has_unshared_ = false;
+}
+
+SiteBook& site_book() {
+  static auto* instance = new SiteBook;
+  return *instance;
+}
+
+}  // namespace mezzo::detail

@@ -1,0 +1,121 @@
+// Note [Sites]
+// A decision about precision belongs to a *site*: a weight, or for a product that has none, its
+// place after the last weight that its region used. Calls with gradients off are a site of their
+// own, so that evaluation cannot change how a model trains. They follow training's decision too.
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "mezzo/source_line.h"
+#include "region/op_arguments.h"
+#include "support/weak_tensor.h"
+
+namespace mezzo::detail {
+
+struct SiteState {
+  bool stays_in_fp32 = false;
+  /// Its calls in 16 bits, and the first that is to be checked next.
+  int64_t calls = 0;
+  int64_t next_check = 1;
+};
+
+struct Site {
+  /// The same in every run of a program, and on every rank.
+  std::string key;
+  /// As in "layer 'head'".
+  std::string name;
+  /// The site of the weight, which may be this one. Null before a region's first.
+  const Site* layer = nullptr;
+  WeakTensor weight;
+  /// Set for calls with gradients off.
+  Site* in_training = nullptr;
+  Site* in_inference = nullptr;
+  SiteState state;
+  /// Sites are ordered by this, so that no decision depends on an address.
+  size_t number = 0;
+  /// How many backward passes had come before its last call.
+  int64_t last_pass = -1;
+};
+
+/// How far a thread has come in its outermost region.
+struct SiteCursor {
+  SourceLine region;
+  Site* layer = nullptr;
+  int layers = 0;
+  int products_since_layer = 0;
+};
+
+SiteCursor& thread_site_cursor();
+
+/// A site's move to fp32.
+struct Decision {
+  std::string key;
+  std::string name;
+  std::string reason;
+};
+
+/// The process's sites. They are never freed.
+class SiteBook {
+ public:
+  /// The site of this thread's next product.
+  Site& site_of(const std::string& op, const OpArguments& arguments);
+
+  enum class Call { in_fp32, lowered, due_for_check };
+  /// Counts the call unless it is a recomputation's.
+  Call begin_call(Site& site, bool counts);
+  bool is_in_fp32(const Site& site);
+
+  /// Prints one line, unless the site is in fp32 already.
+  void move_to_fp32(Site& site, const std::string& reason);
+  int64_t decisions_made() const { return decisions_made_; }
+  /// `listener` hears of each decision, on the thread that made it.
+  void listen(std::function<void(const Decision&)> listener) { listener_ = std::move(listener); }
+
+  void count_backward_pass() { ++passes_; }
+
+  /// Sets the site's next check, after one that saw `calls_checked` of its calls.
+  void schedule(Site& site, int64_t calls_checked, bool is_near_harm);
+  /// With `at_once` false, sites that were checked of late are left out.
+  void check_all_again(bool at_once);
+
+  /// This rank's decisions that the others have not heard of.
+  bool has_unshared() const { return has_unshared_; }
+  std::vector<Decision> take_unshared();
+  void take_in(const Decision& of_another_rank);
+
+  std::map<std::string, SiteState> states();
+  /// They also apply to sites that are yet to be met.
+  void restore(const std::map<std::string, SiteState>& states);
+
+  void clear();
+
+ private:
+  Site& add(std::string key, std::string name);
+  Site& of_weight(const at::Tensor& weight, const SiteCursor& cursor);
+  Site& of_unnamed_weight(const at::Tensor& weight, const SiteCursor& cursor);
+  Site& of_place(const std::string& op, const SiteCursor& cursor);
+  static bool stays_in_fp32(const Site& site);
+
+  std::mutex mutex_;
+  std::deque<Site> sites_;
+  WeakTensorMap<Site*> by_weight_;
+  std::map<std::string, Site*> by_unnamed_place_;
+  std::map<std::tuple<const void*, int, std::string, int>, Site*> by_place_;
+  std::map<std::string, SiteState> awaited_;
+  std::vector<Decision> unshared_;
+  std::atomic<int64_t> passes_{0};
+  std::atomic<bool> has_unshared_{false};
+  std::atomic<int64_t> decisions_made_{0};
+  std::function<void(const Decision&)> listener_;
+};
+
+SiteBook& site_book();
+
+}  // namespace mezzo::detail

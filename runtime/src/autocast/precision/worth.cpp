@@ -1,0 +1,51 @@
+#include "autocast/precision/worth.h"
+
+#include <algorithm>
+
+#include "support/backends.h"
+#include "support/settings.h"
+#include "support/views.h"
+
+namespace mezzo::detail {
+namespace {
+
+/// What 16 bits cost, counted in the multiplications whose gain pays for it.
+struct Costs {
+  /// For the launches of the casts, or for setting up oneDNN's kernel.
+  double of_call;
+  double of_cast_element;
+};
+
+Costs costs_on(c10::Device device) {
+  if (device.is_cpu()) return {0x1p21, 24};
+  // A faster GPU gets through more of a product while the host launches one cast.
+  return {0x1p20 * settings().gpu_multiprocessors, 32};
+}
+
+/// Matrix units work on tiles of this size.
+constexpr double kNarrowest = 16;
+/// Widening a weight this large costs more than any product with it.
+constexpr int64_t kLargeWeight = 1 << 18;
+
+}  // namespace
+
+bool is_worth_lowering(const ProductShape& shape, const OpArguments& arguments,
+                       c10::Device device) {
+  // An operand that is 16-bit already would have to be widened otherwise.
+  double casts = shape.results;
+  bool has_large_low_weight = false;
+  arguments.for_each_tensor([&](const at::Tensor& tensor) {
+    if (!tensor.is_floating_point()) return;
+    const bool is_low = is_16_bit(tensor.scalar_type());
+    casts += static_cast<double>(is_low ? -tensor.numel() : tensor.numel());
+    has_large_low_weight |= is_low && tensor.numel() >= kLargeWeight && is_weight(tensor);
+  });
+  if (has_large_low_weight) return true;
+  if (std::min({shape.rows, shape.inputs, shape.outputs}) < kNarrowest) return false;
+  const Costs costs = costs_on(device);
+  // cuDNN runs all time steps in one call.
+  const double calls = device.is_cpu() ? shape.steps : 1;
+  return shape.work >= calls * costs.of_call + casts * costs.of_cast_element;
+}
+
+}  // namespace mezzo::detail

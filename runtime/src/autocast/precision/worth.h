@@ -1,0 +1,12 @@
+// Whether 16 bits make a product faster. It is decided from shapes and the kind of device, never
+// from a timer, so that runs repeat.
+#pragma once
+
+#include "autocast/precision/product_shape.h"
+
+namespace mezzo::detail {
+
+/// `arguments` are dense, and of fp32 or 16 bits.
+bool is_worth_lowering(const ProductShape& shape, const OpArguments& arguments, c10::Device device);
+
+}  // namespace mezzo::detail

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "autocast/precision/sites.h"
+#include "fixture.h"
+
+namespace mezzo::test {
+
+/// With MEZZO_LOWER=auto. A GPU counts as a small one, so that models that a CPU lowers will do.
+class Choosing : public OnDevice {
+ protected:
+  static constexpr int64_t kRows = 256, kWidth = 128;
+
+  void SetUp() override {
+    OnDevice::SetUp();
+    if (IsSkipped()) return;
+    restart_choosing();
+    detail::site_book().listen([this](const detail::Decision& each) { decisions.push_back(each); });
+  }
+
+  void TearDown() override {
+    detail::site_book().listen(nullptr);
+    set_lowering("all");
+  }
+
+  static void restart_choosing() {
+    restart(precision_name(), {kScale});
+    set_lowering("auto");
+    detail::settings().gpu_multiprocessors = 1;
+  }
+
+  std::vector<std::string> moved() const {
+    std::vector<std::string> names;
+    for (const detail::Decision& each : decisions) names.push_back(each.name);
+    return names;
+  }
+
+  template <class Body>
+  static torch::Dtype type_in_region(Body body) {
+    return autocast([&] { return body().scalar_type(); });
+  }
+
+  /// A harmless layer, and a head whose results are `offset` and a little.
+  static nn::Sequential two_layers(double offset) {
+    const nn::Linear body(kWidth, kWidth), head(kWidth, kWidth);
+    nn::init::constant_(head->bias, offset);
+    auto model = on_device(nn::Sequential({{"body", body}, {"relu", nn::ReLU()}, {"head", head}}));
+    attach(model);
+    return model;
+  }
+
+  /// Where the type's steps are as large as the head's variation.
+  static double harmful_offset() { return is_fp16() ? 1500 : 200; }
+
+  std::vector<detail::Decision> decisions;
+};
+
+}  // namespace mezzo::test
