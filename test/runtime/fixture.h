@@ -13,6 +13,7 @@
 #include "autocast/precision/loss_trigger.h"
 #include "mezzo/mezzo.h"
 #include "session/session.h"
+#include "support/region_key.h"
 #include "support/settings.h"
 #include "training/trainer.h"
 
@@ -96,6 +97,8 @@ class OnDevice : public testing::TestWithParam<std::string> {
 
 /// Compares by relative L2 distance, and by type and shape.
 inline testing::AssertionResult near(const Tensor& actual, const Tensor& expected, double limit) {
+  // A check would take the difference for the program's own, and mend it.
+  const c10::impl::ExcludeDispatchKeyGuard unchecked(detail::kCheckKey);
   if (!actual.defined()) return testing::AssertionFailure() << "the tensor is undefined";
   if (actual.scalar_type() != expected.scalar_type() || actual.sizes() != expected.sizes()) {
     return testing::AssertionFailure() << actual.toString() << actual.sizes() << ", expected "

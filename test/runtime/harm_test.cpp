@@ -129,7 +129,7 @@ TEST_P(Checks, FindAGradientWhoseTermsCancel) {
   const Tensor x = randn({kRows, kWidth}), nearby = x + 1e-4 * randn({kRows, kWidth});
   const Tensor seed = randn({kRows, kWidth}) / kRows;
   backward({forward(model, x), forward(model, nearby)}, {seed, -seed});
-  ASSERT_EQ(decisions.size(), 2);
+  ASSERT_THAT(moved(), testing::Contains("layer 'head'"));
   EXPECT_THAT(decisions[0].reason, HasSubstr("cancel"));
 }
 
@@ -137,6 +137,7 @@ TEST_P(Checks, JudgeLogitsThatAreNeverWholeInFp32) {
   for (const double offset : {0.0, 2 * harmful_offset()}) {
     auto head = on_device(nn::Linear(64, 8192));
     nn::init::constant_(head->bias, offset);
+    attach(head);
     const Tensor logits = autocast([&] { return head(randn({2, 256, 64})); });
     const Tensor classes = torch::randint(8192, {512}, torch::kLong).to(device());
     const Tensor loss = torch::cross_entropy_loss(logits.flatten(0, 1), classes);

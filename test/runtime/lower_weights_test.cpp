@@ -301,7 +301,6 @@ TEST_P(LowerWeights, Fp32OpsGiveUnroundedGradients) {
 
 TEST_P(LowerWeights, AnFp32IslandComputesInFp32) {
   lower_weights(model);
-  for (const Tensor& p : original->parameters()) p.set_data(p.to(low()).to(torch::kFloat));
   EXPECT_TRUE(near(fp32([&] { return model->forward(x); }), original->forward(x), 1e-6));
 }
 

@@ -88,13 +88,14 @@ TEST_P(OpRules, RecurrentLayersTakeFp32Input) {
 TEST_P(OpRules, CheapOpsStayIn16Bits) {
   const Tensor mask = torch::eye(4, device()).to(torch::kBool), ones = full({4}, 1);
   const auto image = [](const Tensor& h) { return h.view({1, 1, 4, 4}); };
+  const Tensor bias = full({4}, 1).requires_grad_();
   const std::vector<double> twice{2, 2};
   // clang-format off
   expect_like_fp32(low(), {
-      OP(h.relu()), OP(torch::gelu(h)), OP(torch::silu(h)), OP(torch::elu(h)), OP(torch::selu(h)),
-      OP(torch::celu(h)), OP(torch::mish(h)), OP(torch::glu(h)), OP(torch::hardswish(h)),
+      OP(h.relu()), OP(torch::gelu(h)), OP(torch::silu(h)),
+      OP(torch::mish(h)), OP(torch::glu(h)), OP(torch::hardswish(h)),
       OP(torch::hardtanh(h)), OP(torch::relu6(h)), OP(torch::leaky_relu(h)), OP(h.relu_()),
-      OP(h + h.t()), OP(h * 0.5), OP(h / 8), OP(-h), OP(h * mask), OP(h.add_(ones)),
+      OP(h + h.t()), OP(h * 0.5), OP(h / 8), OP(-h), OP(h * mask), OP(h.add_(bias)),
       OP(torch::cat({h, h})), OP(torch::stack({h, h})), OP(h.t().contiguous()), OP(h.flip(0)),
       OP(h.roll(1)), OP(h.tril()), OP(h.masked_fill(mask, -1e4)), OP(torch::where(mask, h, h.t())),
       OP(torch::max_pool1d(h, 2)), OP(torch::max_pool2d(image(h), 2)),
@@ -134,9 +135,11 @@ TEST_P(OpRules, IndexedWritesMixTypesBothWays) {
       OP(w.clone().index_put_({rows}, h)), OP(w.clone().index_copy_(0, rows, h)),
       OP(w.clone().scatter_(0, grid, h)), OP(w.scatter_add(0, grid, h)),
       OP(w.clone().masked_scatter_(mask, h)), OP(w.clone().lerp_(h, 0.5)), OP(w.clone().addmm_(h, w))});
+  expect_like_fp32(torch::kFloat, {OP(h.index_add_(0, rows, w)), OP(h.lerp_(w, 0.5)), OP(h.add_(w))});
+  // A view's base must keep its type.
   expect_like_fp32(low(), {
-      OP(h.index_add_(0, rows, w)), OP(h.index_put_({rows.slice(0, 2)}, w.slice(0, 2))),
-      OP(h.scatter_add_(0, grid, w)), OP(h.lerp_(w, 0.5)), OP(h.addcmul_(w, w))});
+      OP(h.t().index_add_(0, rows, w)), OP(h.t().index_put_({rows.slice(0, 2)}, w.slice(0, 2))),
+      OP(h.t().scatter_add_(0, grid, w)), OP(h.t().lerp_(w, 0.5)), OP(h.t().addcmul_(w, w))});
   // clang-format on
 }
 

@@ -68,7 +68,7 @@ TEST_P(Fp16, AGradientThatNoScaleHoldsMovesItsLayer) {
     optimizer.zero_grad();
     backward(autocast([&] {
       const Tensor h = layer(x);
-      return (h / (h.abs().mean(1, true) + 1e-9) - 1).square().mean();
+      return (h / (h.abs().mean(1, true) + 1e-12) - 1).square().mean();
     }));
     EXPECT_EQ(step(optimizer).skipped(), i == 0);
   }

@@ -64,6 +64,34 @@ TEST_P(SixteenBits, AnOverflowOnOneRankMakesAllSkip) {
   EXPECT_TRUE(followed());
 }
 
+TEST_P(SixteenBits, AScaleThatIsTooHighCostsNoStep) {
+  make_optimizer = maker<optim::SGD>(optim::SGDOptions(1e-6));
+  start();
+  on_both([&](Job& each) {
+    each.backward(each.loss(0) * 4e3);
+    EXPECT_TRUE(each.step_and_clear());
+  });
+  EXPECT_TRUE(followed());
+  EXPECT_EQ(skipped(), 0);
+  if (is("fp16")) EXPECT_LT(scale(), kScale);
+}
+
+TEST_P(SixteenBits, OneRanksDecisionBecomesEveryRanks) {
+  restart(precision_name(), {kScale});
+  set_lowering("auto");
+  detail::settings().gpu_multiprocessors = 1;
+  nn::Sequential model(nn::Linear(128, 128), nn::BatchNorm1d(128));
+  model->to(device());
+  attach(model);
+  const auto forward = [&](double offset) {
+    return autocast([&] { return model->forward(torch::randn({256, 128}).to(device()) + offset); });
+  };
+  backward(forward(is_last_rank() ? 3000 : 0).abs().mean());
+  const Tensor x = torch::randn({256, 128}).to(device());
+  autocast([&] { EXPECT_EQ(model->at<nn::LinearImpl>(0).forward(x).scalar_type(), torch::kFloat); });
+  set_lowering("all");
+}
+
 TEST_P(SixteenBits, AnOverflowInOneMicroBatchOnOneRankDropsTheUpdate) {
   accumulation_steps = 2;
   start();

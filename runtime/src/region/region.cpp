@@ -8,6 +8,7 @@
 
 #include <c10/core/InferenceMode.h>
 
+#include <atomic>
 #include <map>
 #include <tuple>
 
@@ -39,6 +40,7 @@ struct Habits {
   bool needs_rules = true;
   /// It has met 16-bit tensors that it did not make.
   bool is_given_16_bits = false;
+  int64_t weights_lowered = 0;
 };
 
 /// The outermost region's.
@@ -51,6 +53,7 @@ struct Wakefulness {
 
 thread_local Wakefulness wakefulness;
 
+std::atomic<int64_t> weights_lowered{0};
 ResultObserver result_observer = nullptr;
 thread_local int observed_depth = 0;
 
@@ -68,11 +71,12 @@ void begin_outermost_region(RegionMode mode, SourceLine line) {
   thread_site_cursor() = {line};
   wakefulness = {};
   if (mode != RegionMode::lowered || line.file == nullptr || settings().lowers_all ||
-      masters().in_use() || are_ops_observed() || torch::autograd::get_current_graph_task_id() != -1) {
+      are_ops_observed() || torch::autograd::get_current_graph_task_id() != -1) {
     return;
   }
   thread_local std::map<std::tuple<const char*, int, bool>, Habits> known;
   Habits& habits = known[{line.file, line.line, c10::GradMode::is_enabled()}];
+  if (habits.weights_lowered != weights_lowered) habits = {true, false, weights_lowered};
   const bool is_idle = !std::exchange(habits.needs_rules, false) && !habits.is_given_16_bits;
   wakefulness = {&habits, is_idle, false, c10::InferenceMode::is_enabled()};
   if (is_idle) register_idle_rules();
@@ -130,6 +134,8 @@ bool wake_region() {
 void note_fusion() {
   if (wakefulness.habits != nullptr) wakefulness.habits->needs_rules = true;
 }
+
+void note_16_bit_weights() { ++weights_lowered; }
 
 void note_lowering() {
   wakefulness.has_lowered = true;

@@ -35,6 +35,8 @@ bool wake_region();
 void note_lowering();
 void note_fusion();
 void note_16_bit_argument();
+/// The same for every region, after parameters have become 16-bit.
+void note_16_bit_weights();
 
 WeightCopies& thread_weight_copies();
 

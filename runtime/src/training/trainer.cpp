@@ -159,6 +159,7 @@ void Trainer::backward_with_search(const BackwardCall& call, const GraphSurvey& 
   const c10::Device home = home_device_of(graph.leaves);
   scaler_->begin_backward(home);
   const kernels::LossScale state = scaler_->state();
+  const int64_t decisions_before = site_book().decisions_made();
   marks_.before_backward(graph.leaves, home).rescale({}, /*divide=*/false);
   {
     SetAsideGradients earlier(graph.leaves);
@@ -168,8 +169,10 @@ void Trainer::backward_with_search(const BackwardCall& call, const GraphSurvey& 
     };
     const CheckedGradients found =
         CheckedPass(scaler_->policy(), state).run(call, graph, source, OnFailure::keep, state.scale);
-    // If no scale helps, the step is skipped, and moves the scale as any overflow does.
-    settle_on(state, found.culprit ? state.scale : found.scale);
+    // If no scale helps, the step is skipped, and moves the scale as any overflow does. A layer that
+    // has moved to fp32 may be the one that needed the lower scale.
+    const bool says_nothing = found.culprit || site_book().decisions_made() != decisions_before;
+    settle_on(state, says_nothing ? state.scale : found.scale);
     earlier.add(found.values, /*creates_graph=*/false);
   }
   marks_.after_backward(graph.leaves, home).rescale({}, /*divide=*/false);

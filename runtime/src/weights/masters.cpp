@@ -4,6 +4,7 @@
 #include <torch/csrc/autograd/variable.h>
 
 #include "autocast/precision/kernel_guard.h"
+#include "region/region.h"
 #include "support/backends.h"
 #include "support/plain_ops.h"
 #include "support/settings.h"
@@ -40,6 +41,7 @@ void Masters::lower(const std::vector<at::Tensor>& parameters, c10::ScalarType t
     if (!can_have_master(parameter)) continue;
     in_use_ = true;
     guard_kernels();
+    note_16_bit_weights();
     const at::Tensor master = read(parameter);
     if (parameter.scalar_type() != type) {
       place(parameter, master.defined() ? master : parameter.variable_data().to(c10::kFloat), type);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "region/region.h"
 #include "support/plain_ops.h"
 #include "weights/masters.h"
 #include "zero/layout.h"
@@ -119,6 +120,7 @@ std::shared_ptr<WeightBlock> shard_group(const Sharers& group, int64_t& persiste
     member.master = is_16_bit(type) ? spreads().make<SpreadMaster>(block, *member.shard) : nullptr;
     parameter.set_data(block->window().stand_in(parameter, member.shard->offset));
     parameter.set_grad_dtype(c10::kFloat);
+    note_16_bit_weights();
   }
   return block;
 }

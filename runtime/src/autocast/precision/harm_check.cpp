@@ -11,6 +11,7 @@
 #include "autocast/precision/gradient_watch.h"
 #include "autocast/precision/loss_trigger.h"
 #include "region/region.h"
+#include "region/unscaled_backward.h"
 #include "support/backends.h"
 #include "support/plain_ops.h"
 
@@ -166,7 +167,7 @@ void HarmCheck::judge_roots(const std::vector<at::Tensor>& roots) {
 void HarmCheck::conclude(bool has_backward) {
   if (suspicion_ && !has_backward) mend(suspicion_->harm, suspicion_->cause);
   for (const auto& [site, uses] : uses_) {
-    site_book().schedule(*site, uses.calls, /*is_near_harm=*/nearest_to_harm_ > 0.5);
+    site_book().schedule(*site, uses.calls, has_backward, /*is_near_harm=*/nearest_to_harm_ > 0.5);
   }
   if (has_backward) loss_trigger().arm(residual_error_ / harm_to_values({}, "").limit);
   if (site_book().decisions_made() != decisions_before_) site_book().check_all_again(/*at_once=*/true);
@@ -197,8 +198,8 @@ void on_checked_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
     end_check(/*has_backward=*/false);
   }
   if (!thread_check) {
-    // A guard that has ended may have brought the key back.
-    c10::impl::tls_set_dispatch_key_included(kCheckKey, false);
+    // Unless a GradientWatch wants the key, a guard that has ended brought it back.
+    if (!ScaledBackwardScope::is_active()) c10::impl::tls_set_dispatch_key_included(kCheckKey, false);
     return run();
   }
   thread_check->follow(op, *stack, run);

@@ -140,6 +140,7 @@ bool are_kernels_guarded() { return kernels_are_guarded; }
 
 KernelVerdict verdict_on_whole_op(const c10::OperatorHandle& op, const OpArguments& arguments) {
   const OpTraits& traits = traits_of(op);
+  if (traits.product.is_linear()) return {};
   const at::Tensor& input = arguments[0].toTensor();
   if (!has_kernel_of_its_own(traits, input)) return {};
   std::vector<c10::IValue> given(&arguments[0], &arguments[0] + arguments.size());

@@ -78,6 +78,10 @@ Site& SiteBook::of_unnamed_weight(const at::Tensor& weight, const SiteCursor& cu
     Site*& site = by_unnamed_place_[key];
     if (site == nullptr) return *(site = &add(key, "the layer with weights " + place));
     if (!site->weight.expired() && rival < kMostPlacesAfterLayer) continue;
+    // One that served for long was another model's, and this one is checked from its start.
+    if (site->state.calls - std::exchange(site->calls_before_weight, site->state.calls) > 8) {
+      site->state.next_check = site->state.calls + 1;
+    }
     return *site;
   }
 }
@@ -165,10 +169,12 @@ void SiteBook::move_to_fp32(Site& site, const std::string& reason) {
 }
 
 // With one call a step, the checks come at steps 1, 9, 73, 585, 1171, 2343 and so on.
-void SiteBook::schedule(Site& site, int64_t calls_checked, bool is_near_harm) {
+void SiteBook::schedule(Site& site, int64_t calls_checked, bool has_backward, bool is_near_harm) {
   const std::lock_guard lock(mutex_);
   const bool is_early = site.state.calls < 512 * calls_checked;
-  site.state.next_check = site.state.calls * (is_early && !is_near_harm ? 8 : 2) + 1;
+  // A first call may only warm the model up, or ask for a shape.
+  const bool may_be_trial = !has_backward && site.state.calls == 1;
+  site.state.next_check = site.state.calls * (may_be_trial ? 1 : is_early && !is_near_harm ? 8 : 2) + 1;
 }
 
 void SiteBook::check_all_again(bool at_once) {

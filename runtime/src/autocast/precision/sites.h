@@ -42,6 +42,7 @@ struct Site {
   size_t number = 0;
   /// How many backward passes had come before its last call.
   int64_t last_pass = -1;
+  int64_t calls_before_weight = 0;
 };
 
 /// How far a thread has come in its outermost region.
@@ -81,7 +82,7 @@ class SiteBook {
   void count_backward_pass() { ++passes_; }
 
   /// Sets the site's next check, after one that saw `calls_checked` of its calls.
-  void schedule(Site& site, int64_t calls_checked, bool is_near_harm);
+  void schedule(Site& site, int64_t calls_checked, bool has_backward, bool is_near_harm);
   /// With `at_once` false, sites that were checked of late are left out.
   void check_all_again(bool at_once);
 
