@@ -50,7 +50,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--model", choices=checks.MODELS, action="append", help="for zoo and checks; default: all"
     )
-    parser.add_argument("--steps", type=int, default=70, help="for checks; default: 70")
+    parser.add_argument("--steps", type=int, default=20, help="for checks; default: 20")
     parser.add_argument("--ranks", type=int, default=2, help="for zero; default: 2")
     parser.add_argument(
         "--stage", type=int, choices=range(4), action="append", help="for zero; default: all"

@@ -21,8 +21,8 @@ WIDE_MLP = Sized(
     cpu=Workload("mlp", (4, 1024, 1024)),
     gpu=Workload("mlp", (4, 1024, 16384)),
 )
-# Roughly the later steps on which the runtime always checks.
-LATER_CHECKS = (8, 64, 512)
+# The later steps, of 1,000, on which the runtime always checks.
+LATER_CHECKS = (2, 17, 137)
 LONG_RUN = 1000
 # A step that takes this many ordinary ones is taken for a check.
 SLOW = 1.5

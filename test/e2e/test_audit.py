@@ -1,7 +1,6 @@
 """mezzo-audit finds planted faults at their place, and passes sound programs."""
 
 import json
-import math
 import re
 import signal
 import time
@@ -182,18 +181,26 @@ def test_fp32_skips_the_steps_that_fp16_skips(auditor, config):
     variables = {"MEZZO_CONFIG": "config.json"} if config else {}
     fp16 = auditor(HABITS, "skips", steps=16, options=FP16, **variables).of("fp16")
     skipped = [step["skipped"] for step in fp16["steps"]]
-    scales = [step["loss_scale"] for step in fp16["steps"]]
-    assert fp16["skipped_steps"] == sum(skipped) >= 3
-    assert scales[0] == 65536 and math.log2(scales[0] / scales[-1]) >= 2
+    assert fp16["skipped_steps"] == sum(skipped) == 3
     assert max(step["gradient_error"] or 0 for step in fp16["steps"]) < 0.01
-    assert fp16["verdict"] == "safe"
+
+
+def test_steps_that_were_lost_count_against_the_end(auditor):
+    (fault,) = auditor(HABITS, "skips", steps=8, options=FP16).faults("fp16")
+    assert fault["text"].startswith("After 8 steps the loss is")
+
+
+def test_the_search_for_a_scale_loses_no_step(auditor):
+    fp16 = auditor(HABITS, "large_gradients", options=FP16).of("fp16")
+    assert (fp16["verdict"], fp16["skipped_steps"]) == ("safe", 0)
+    assert fp16["steps"][-1]["loss_scale"] <= 65536 / 4
 
 
 @pytest.mark.parametrize(
     ("habit", "steps", "verdict", "kind"),
     [
         ("lost_loss", 8, "unsafe", "loss"),
-        ("lost_gradients", 30, "unclear", "skips"),
+        ("lost_gradients", 30, "unsafe", "loss"),
         ("small_turned_gradients", 8, "unclear", "gradient"),
         ("turned_gradients", 12, "unsafe", "loss"),
     ],
@@ -269,7 +276,7 @@ def test_an_engine_is_audited_and_leaves_no_file(auditor, ranks, stage):
     audit = auditor(*launcher, HABITS, "engine", steps=12)
     assert audit.returncode == 0, audit.stdout + audit.stderr
     assert files_in(auditor.folder) == before
-    assert audit.of("fp16")["skipped_steps"] > 0
+    assert audit.of("fp16")["skipped_steps"] == 0
     assert 0 < audit.of("fp16")["gradient_error"] < 0.01
     region = audit.op("bf16", "addmm() in layer '2'")["region"]
     assert region.endswith(region_of(HABITS, "engine"))

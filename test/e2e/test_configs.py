@@ -48,7 +48,7 @@ def test_a_config_for_two_ranks_says_so_before_training(lab):
 def test_persistent_overflow_under_a_config_names_the_parameter(lab, device):
     result = lab.run(MLP, "auto", "huge", device=device, MEZZO_CONFIG=config_of(MLP))
     assert result.returncode != 0
-    assert "the gradient of '0.weight' overflows at the lowest loss scale" in result.stderr
+    assert "the gradient of '0.weight' is not finite, and the last 20 steps" in result.stderr
     assert "bf16" in result.stderr
 
 

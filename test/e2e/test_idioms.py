@@ -10,6 +10,8 @@ from dataclasses import replace
 import pytest
 from lab import CASTS, MISMATCH, PROGRAMS, TYPE_NAMES, Program, both_16_bit_types, every_device
 
+from scripts.workspace import read_figures
+
 CASE = re.compile(r"^namespace (\w+) \{$.*?^\}  // namespace \1$", re.MULTILINE | re.DOTALL)
 
 # Each of these has a product that must stay in fp32, beside others that must not.
@@ -19,16 +21,10 @@ HAS_FP32_PRODUCT = {"opted_out", "custom_function", "geometry", "angles"}
 MAY_HAVE_FP32_PRODUCT = {"determinant", "scripted_module"}
 # Only in these may the summary list something as left in fp32.
 MAY_BE_REPORTED = {"opted_out", "custom_function", "untyped_pointer", "workers_in_forward"}
-# These test what follows an overflow, so under fp16 they must have one.
-OVERFLOWS = {
-    "averaged_gradients",
-    "batch_norm_overflow",
-    "cleared_by_model",
-    "own_statistics",
-    "skipped_step",
-    "value_clip",
-}
-# fp16 also skips some steps while it finds its loss scale.
+# These test what follows an overflow. Under fp16 the first have one that no loss scale mends, and the
+# others have one at a fixed scale.
+OVERFLOWS = {"batch_norm_overflow", "own_statistics"}
+OVERFLOWS_AT_FIXED_SCALE = {"averaged_gradients", "cleared_by_model", "skipped_step", "value_clip"}
 TOLERANCE = {"fp16": 0.1, "bf16": 0.05}
 
 
@@ -141,6 +137,20 @@ def test_16_bits_train_like_the_original(lab, program, case, precision, device, 
         assert not all(map(math.isfinite, converted.history("grad"))), "nothing overflowed"
     else:
         assert len(converted.messages()) == 1, "the runtime should only name the precision"
+
+
+@pytest.mark.parametrize(
+    "program, case",
+    [(each, case) for each, marks in CONVERSIONS if not marks for case in each.cases if case in OVERFLOWS_AT_FIXED_SCALE],
+    ids=str,
+)
+def test_an_overflow_at_a_fixed_scale_changes_nothing(lab, program, case, tmp_path):
+    config = tmp_path / "fixed_scale.json"
+    config.write_text('{"fp16": {"enabled": true, "loss_scale": 65536}}')
+    result = lab.run(program, "fp16", case, MEZZO_CONFIG=str(config))
+    rows = [read_figures(line) for line in result.stdout.splitlines()]
+    assert not all(math.isfinite(row["grad"]) for row in rows), "nothing overflowed"
+    assert all(row.get("bad_steps", 0) == 0 for row in rows)
 
 
 @both_16_bit_types

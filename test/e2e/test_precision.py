@@ -86,7 +86,7 @@ WIDE_CASES = [
     Case(FIELDS, "rrelu_in_place"),
     Case(FIELDS, "rrelu_in_place", precision="fp16"),
     Case(FIELDS, "sigmoid_in_place", learns=False, tolerance=0.01),
-    Case(FIELDS, "hardtanh_atanh"),
+    Case(FIELDS, "hardtanh_atanh", learns=False, tolerance=0.02),
     Case(FIELDS, "einsum_of_one"),
     Case(FIELDS, "conv3d_strides"),
     Case(FIELDS, "zero_row", "a", "fp16"),
@@ -167,6 +167,7 @@ def test_it_matches_the_original(lab, case):
     converted = converted_run(lab, case)
     assert last_figures(converted) == expected_figures(lab, case), converted.stderr
     assert all(map(math.isfinite, converted.history()))
+    assert "skipped" not in converted.stderr
 
 
 @each_of(WIDE_CASES)

@@ -45,10 +45,10 @@ TEST_P(Checks, ComeAtGrowingIntervals) {
   nn::Sequential model = two_layers(0);
   optim::SGD optimizer(model->parameters(), 0.01);
   std::vector<int> checked;
-  for (int i = 1; i <= 12; ++i) {
+  for (int i = 1; i <= 18; ++i) {
     if (regress(model, optimizer, 0)) checked.push_back(i);
   }
-  EXPECT_THAT(checked, ElementsAre(1, 9));
+  EXPECT_THAT(checked, ElementsAre(1, 2, 17));
   EXPECT_THAT(moved(), IsEmpty());
 }
 
@@ -56,8 +56,8 @@ TEST_P(Checks, ComeAgainOnceTheLossHasFallenToTheNoise) {
   nn::Sequential model = two_layers(0);
   const Tensor x = randn({kRows, kWidth}), exact = model->forward(x).detach();
   const Tensor residual = randn({kRows, kWidth});
-  for (int i = 0; i < 22 && decisions.empty(); ++i) {
-    backward(torch::mse_loss(forward(model, x), exact + (i < 10 ? 1 : 1e-6) * residual));
+  for (int i = 0; i < 16 && decisions.empty(); ++i) {
+    backward(torch::mse_loss(forward(model, x), exact + (i < 4 ? 1 : 1e-6) * residual));
   }
   EXPECT_THAT(moved(), testing::Not(IsEmpty()));
 }
@@ -160,7 +160,7 @@ TEST_P(Checks, EndInALoopThatKeepsItsResults) {
   nn::Sequential model = two_layers(0);
   const torch::NoGradGuard no_grad;
   std::vector<Tensor> results;
-  for (int call = 0; call < 12; ++call) results.push_back(forward(model, randn({kRows, kWidth})));
+  for (int call = 0; call < 20; ++call) results.push_back(forward(model, randn({kRows, kWidth})));
   EXPECT_FALSE(detail::is_checking());
 }
 

@@ -145,6 +145,19 @@ TEST_P(Kernels16, AResultHasTheOriginalsStrides) {
   }
 }
 
+// In fp32, which stands in for this kernel, such a map corrupts the heap.
+TEST_P(Kernels16, AStridedPointwiseConvolutionOfFewChannelsLastStaysInBounds) {
+  for (int i = 0; i < 20; ++i) {
+    const bool transposed = i % 2 == 1;
+    const int64_t channels = pick({1, 3, 7});
+    const auto convolve = [&](const Tensors& x) {
+      return torch::convolution(x[0], x[1], {}, 2, 0, 1, transposed, transposed ? 1 : 0, 1);
+    };
+    detail::forget_verdicts();
+    EXPECT_TRUE(compare({{2, channels, 20, 20}, {channels, channels, 1, 1}}, {2, 0}, convolve));
+  }
+}
+
 const c10::OperatorHandle& op_named(const char* name) {
   static std::list<c10::OperatorHandle> handles;
   return handles.emplace_back(c10::Dispatcher::singleton().findSchemaOrThrow(name, ""));

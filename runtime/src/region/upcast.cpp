@@ -86,8 +86,6 @@ void upcast_tensors(c10::function_ref<void(TensorEdit)> each, bool leaves_region
     if (++shared->count == 1 || tensor.requires_grad()) shared->base = WeakTensor(base_of(tensor));
   });
   if (!has_any && !is_checking()) return;
-  // These casts are not the program's, which are aliases.
-  const c10::impl::ExcludeDispatchKeyGuard no_rules(kRegionKeys);
   each([&](at::Tensor& tensor) {
     follow_upcast(tensor, /*is_output=*/region_depth() == (leaves_region ? 1 : 0), [&] {
       if (has_regions_type(tensor)) upcast_tensor(tensor, find(tensor));

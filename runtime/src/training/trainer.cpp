@@ -108,6 +108,7 @@ void Trainer::backward(const BackwardCall& call, const Backward& run) {
     if (!roster().in_use()) return backward_with_search(call, graph, run);
     const kernels::LossScale state = scaler_->state();
     const float lowest = scaler_->policy().min_scale;
+    ranks.ignore_gradients();
     settle_on(state, ranks.least_of_ranks(scale_by_dry_runs(call, graph, run, state.scale, lowest)));
   }
   const at::Tensor scale = scaler_ ? scaler_->begin_backward(home) : at::Tensor();

@@ -104,6 +104,10 @@ float SharedPass::least_of_ranks(float mine) const {
   return c10::bit_cast<float>(static_cast<int32_t>(*std::min_element(all.begin(), all.end())));
 }
 
+void SharedPass::ignore_gradients() {
+  for (Entry& entry : entries_) entry.member->on_gradient = [] {};
+}
+
 void SharedPass::start(const at::Tensor& scale, bool as_they_come) {
   if (entries_.empty()) return;
   const PlainOps plain;

@@ -31,6 +31,9 @@ class SharedPass {
   /// `mine` is positive.
   float least_of_ranks(float mine) const;
 
+  /// Before start(), for passes whose gradients are dropped.
+  void ignore_gradients();
+
   /// `scale` is undefined if the loss is not scaled. Without `as_they_come`, nothing is taken from
   /// the parameters until finish().
   void start(const at::Tensor& scale, bool as_they_come);

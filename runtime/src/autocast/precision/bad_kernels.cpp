@@ -2,6 +2,8 @@
 
 #include <c10/util/strides.h>
 
+#include <algorithm>
+
 namespace mezzo::detail {
 namespace {
 
@@ -66,7 +68,17 @@ bool is_known_bad(const ConvolutionCall& call) {
   return false;
 }
 
-bool is_known_bad_attention(const at::Tensor& queries, const at::Tensor& /*keys*/) {
+bool may_overrun_workspace(const ConvolutionCall& call) {
+  constexpr int64_t kWidestRegister = 16;
+  const at::Tensor& weight = call.weight;
+  if (!call.input.is_cpu() || weight.dim() < 3 || weight.numel() != weight.size(0) * weight.size(1)) {
+    return false;
+  }
+  return weight.size(1) < kWidestRegister &&
+         std::any_of(call.stride.begin(), call.stride.end(), [](int64_t each) { return each > 1; });
+}
+
+bool is_known_bad_attention(const at::Tensor& queries) {
   return queries.is_cpu() && queries.dim() > 0 && queries.size(-1) == 1;
 }
 

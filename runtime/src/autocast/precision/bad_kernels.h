@@ -14,11 +14,15 @@ struct ConvolutionCall {
   at::Tensor weight;
   c10::DimVector stride, padding, dilation;
   bool is_transposed = false;
-  int64_t groups = 1;
 };
 
 bool is_known_bad(const ConvolutionCall& call);
 
-bool is_known_bad_attention(const at::Tensor& queries, const at::Tensor& keys);
+/// oneDNN's weight gradient of a strided 1×1 convolution writes past its workspace, if the maps are
+/// channels-last and have fewer channels than a vector register holds (oneDNN issue 6035). That is in
+/// fp32, so it must be kept from the calls that stand in for 16-bit ones, and from their tests.
+bool may_overrun_workspace(const ConvolutionCall& call);
+
+bool is_known_bad_attention(const at::Tensor& queries);
 
 }  // namespace mezzo::detail

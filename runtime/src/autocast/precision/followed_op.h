@@ -19,6 +19,7 @@ class FollowedOp {
   FollowedOp(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments, Shadows& shadows);
 
   const std::vector<at::Tensor>& inputs() const { return inputs_; }
+  const std::vector<c10::IValue>& arguments() const { return arguments_; }
   bool has_shadowed_input() const { return has_shadowed_input_; }
 
   struct Outcome {

@@ -107,9 +107,10 @@ void HarmCheck::follow(const c10::OperatorHandle& op, torch::jit::Stack& stack,
     followed.emplace(op, torch::jit::last(stack, op.schema().arguments().size()), shadows_);
   }
   lowered_ = {};
+  const SiteCursor cursor = thread_site_cursor();
   run();
 
-  const CheckWork own;
+  std::optional<CheckWork> own(std::in_place);
   const auto returned = torch::jit::last(stack, op.schema().returns().size());
   const FollowedOp::Outcome outcome = followed->finish(returned, lowered_);
   followed->drop_own_references();
@@ -123,6 +124,13 @@ void HarmCheck::follow(const c10::OperatorHandle& op, torch::jit::Stack& stack,
   if (!weigh(outcome.harm, outcome.cause, outcome.is_certain)) return;
   followed->correct_choices();
   shadows_.overwrite_tensors();
+  if (lowered_.site == nullptr || !site_book().is_in_fp32(*lowered_.site)) return;
+  // Its own backward pass would be as wrong as its result.
+  own.reset();
+  torch::jit::drop(stack, returned.size());
+  stack.insert(stack.end(), followed->arguments().begin(), followed->arguments().end());
+  thread_site_cursor() = cursor;
+  run();
 }
 
 void HarmCheck::follow_upcast(at::Tensor& result, bool is_output, c10::function_ref<void()> upcast) {
@@ -167,7 +175,7 @@ void HarmCheck::judge_roots(const std::vector<at::Tensor>& roots) {
 void HarmCheck::conclude(bool has_backward) {
   if (suspicion_ && !has_backward) mend(suspicion_->harm, suspicion_->cause);
   for (const auto& [site, uses] : uses_) {
-    site_book().schedule(*site, uses.calls, has_backward, /*is_near_harm=*/nearest_to_harm_ > 0.5);
+    site_book().schedule(*site, uses.calls, /*is_near_harm=*/nearest_to_harm_ > 0.5);
   }
   if (has_backward) loss_trigger().arm(residual_error_ / harm_to_values({}, "").limit);
   if (site_book().decisions_made() != decisions_before_) site_book().check_all_again(/*at_once=*/true);

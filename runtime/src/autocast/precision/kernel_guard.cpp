@@ -54,15 +54,18 @@ bool after_straightening(OpArguments& arguments) {
 /// Backward's arguments begin with the gradient, and have the bias's sizes in place of the bias.
 template <size_t Input>
 bool is_bad_convolution(OpArguments& arguments) {
-  return is_known_bad({arguments[Input].toTensor(), arguments[Input + 1].toTensor(),
-                       arguments[Input + 3].toDimVector(), arguments[Input + 4].toDimVector(),
-                       arguments[Input + 5].toDimVector(), arguments[Input + 6].toBool(),
-                       arguments[Input + 8].toInt()});
+  const ConvolutionCall call{arguments[Input].toTensor(), arguments[Input + 1].toTensor(),
+                             arguments[Input + 3].toDimVector(), arguments[Input + 4].toDimVector(),
+                             arguments[Input + 5].toDimVector(), arguments[Input + 6].toBool()};
+  for (size_t i = 0; Input > 0 && i <= Input + 1 && may_overrun_workspace(call); ++i) {
+    arguments.set(i, arguments[i].toTensor().clone(c10::MemoryFormat::Contiguous));
+  }
+  return is_known_bad(call);
 }
 
 template <size_t Queries>
 bool is_bad_attention(OpArguments& arguments) {
-  return is_known_bad_attention(arguments[Queries].toTensor(), arguments[Queries + 1].toTensor());
+  return is_known_bad_attention(arguments[Queries].toTensor());
 }
 
 /// `IsKnownBad` may mend the arguments instead. The results after `LowResults` are fp32 anyway.

@@ -170,7 +170,7 @@ std::optional<KernelVerdict> test_convolution(const c10::OperatorHandle& op, Val
     if (first_result.defined()) {
       agreements[0].add(first_result.slice(0, first, first + step), expected[0].toTensor());
     }
-    if (step >= batch && batched == 1) order = memory_order_of(expected[0].toTensor());
+    if (first == 0 && batched == 1 && (step > 1 || batch == 1)) order = memory_order_of(expected[0].toTensor());
     for (size_t i = 1; i < results.size(); ++i) {
       const at::Tensor& term = expected[i].toTensor();
       if (term.defined()) sums[i] = sums[i].defined() ? sums[i].add_(term) : term;

@@ -59,6 +59,8 @@ void run_at_site(const c10::OperatorHandle& op, torch::jit::Stack& stack,
 
   const bool is_due = call == SiteBook::Call::due_for_check && can_be_checked(arguments);
   run_lowered_product(op, stack, {&site, traits.product.shape_of(arguments)}, is_due, [&] {
+    // A check may call this a second time.
+    if (is_checking() && site_book().is_in_fp32(site)) return run(RegionMode::fp32, /*may_fuse=*/false);
     if (!settings().scales_loss()) return run(RegionMode::lowered, /*may_fuse=*/true);
     run_within_range(op, stack, &site, run);
     watch_gradient(torch::jit::peek(stack, 0, op.schema().returns().size()).toTensor(), site);

@@ -170,7 +170,7 @@ bool Shadows::set(const at::Tensor& tensor, const at::Tensor& exact, std::any no
   const c10::ScalarType wide = upcast(tensor.scalar_type());
   const bool can_keep = fills_storage(tensor) && fills_storage(exact) && !exact.is_inference() &&
                         has_same_layout(tensor, exact) && exact.scalar_type() == wide &&
-                        exact.storage().use_count() <= (exact.is_view() ? 2U : 1U);
+                        exact.use_count() == 1 && exact.storage().use_count() <= (exact.is_view() ? 2U : 1U);
   if (can_keep) {
     entry->elements = exact.as_strided({exact.numel()}, {1}, 0);
   } else {

@@ -168,13 +168,13 @@ void SiteBook::move_to_fp32(Site& site, const std::string& reason) {
   if (listener_) listener_(decision);
 }
 
-// With one call a step, the checks come at steps 1, 9, 73, 585, 1171, 2343 and so on.
-void SiteBook::schedule(Site& site, int64_t calls_checked, bool has_backward, bool is_near_harm) {
+// With one call a step, the checks come at steps 1, 2, 17, 137, 1097, 2195, 4391 and so on. The first
+// may only warm the model up, or have weights that start at zero.
+void SiteBook::schedule(Site& site, int64_t calls_checked, bool is_near_harm) {
   const std::lock_guard lock(mutex_);
-  const bool is_early = site.state.calls < 512 * calls_checked;
-  // A first call may only warm the model up, or ask for a shape.
-  const bool may_be_trial = !has_backward && site.state.calls == 1;
-  site.state.next_check = site.state.calls * (may_be_trial ? 1 : is_early && !is_near_harm ? 8 : 2) + 1;
+  const int64_t steps = site.state.calls / calls_checked;
+  const int64_t growth = steps <= 1 ? 1 : steps < 512 && !is_near_harm ? 8 : 2;
+  site.state.next_check = site.state.calls * growth + 1;
 }
 
 void SiteBook::check_all_again(bool at_once) {

@@ -33,18 +33,19 @@ bool is_worth_lowering(const ProductShape& shape, const OpArguments& arguments,
                        c10::Device device) {
   // An operand that is 16-bit already would have to be widened otherwise.
   double casts = shape.results;
-  bool has_large_low_weight = false;
+  bool has_large_low_weight = false, narrows_any = false;
   arguments.for_each_tensor([&](const at::Tensor& tensor) {
     if (!tensor.is_floating_point()) return;
     const bool is_low = is_16_bit(tensor.scalar_type());
     casts += static_cast<double>(is_low ? -tensor.numel() : tensor.numel());
+    narrows_any |= !is_low;
     has_large_low_weight |= is_low && tensor.numel() >= kLargeWeight && is_weight(tensor);
   });
   if (has_large_low_weight) return true;
   if (std::min({shape.rows, shape.inputs, shape.outputs}) < kNarrowest) return false;
   const Costs costs = costs_on(device);
-  // cuDNN runs all time steps in one call.
-  const double calls = device.is_cpu() ? shape.steps : 1;
+  // cuDNN runs all time steps in one call, and a GPU pays only for the casts.
+  const double calls = device.is_cpu() ? shape.steps : (narrows_any ? 1 : 0);
   return shape.work >= calls * costs.of_call + casts * costs.of_cast_element;
 }
 

@@ -189,6 +189,11 @@ torch::Tensor lose_gradients(const torch::Tensor& loss, int step) {
   return loss;
 }
 
+torch::Tensor lose_first_gradients(const torch::Tensor& loss, int step) {
+  if (!is_fp32() && step < 3) loss.register_hook([](const auto& seed) { return seed * NAN; });
+  return loss;
+}
+
 torch::Tensor turn_gradients(const torch::Tensor& loss, int /*step*/) {
   return is_fp32() ? loss : 2 * loss.detach() - loss;
 }
@@ -243,7 +248,8 @@ int main(int /*argc*/, char** argv) {
   using mezzo::Precision;
   const std::map<std::string, std::function<void()>> cases{
       {"plain", [] { train(go_on); }},
-      {"skips", [] { train(go_on, /*weight=*/300); }},
+      {"large_gradients", [] { train(go_on, /*weight=*/300); }},
+      {"skips", [] { train_on(lose_first_gradients); }},
       {"short", [] { train([](Sequential&, int step) { return step < 4; }); }},
       {"saves", [] { train(save_and_load); }},
       {"rotates", [] { train(rotate); }},

@@ -338,7 +338,8 @@ struct Net : WithBody {
 
 void run() {
   Net net;
-  Adam optimizer(net.parameters(), 1e-3);
+  // A few values near the bound rule the gradient, so at a usual rate no two runs would agree.
+  Adam optimizer(net.parameters(), 1e-5);
   for (int step = 0; step < 6; ++step) descend(optimizer, net.forward(noise()).square().mean());
 }
 }  // namespace hardtanh_atanh
