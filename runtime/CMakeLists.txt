@@ -13,6 +13,7 @@ add_library(mezzo_runtime_objects OBJECT
   src/region/activations.cpp
   src/region/casts.cpp
   src/region/dispatch.cpp
+  src/region/idle_ops.cpp
   src/region/masks.cpp
   src/region/op_rules.cpp
   src/region/op_traits.cpp

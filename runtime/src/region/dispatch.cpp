@@ -100,7 +100,9 @@ void run_in_mode(const c10::OperatorHandle& op, const OpTraits& traits, c10::Dis
   OpArguments arguments = arguments_on(stack, op);
   if (may_fuse && try_fused_form(traits.fused, mode, arguments, stack)) {
     if (traits.rule == Rule::lower) thread_activations().add(stack.back().toTensor(), /*is_sum=*/false);
-    return note_fusion();
+    // With no gradient to come, a fusion gains only from 16 bits.
+    if (stack.back().toTensor().requires_grad()) note_fusion();
+    return;
   }
   bool is_derived = traits.rule == Rule::lower;
   if (!traits.is_view && traits.rule != Rule::untouched && !arguments.empty()) {
@@ -161,7 +163,9 @@ void on_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::
   op_observer(op, *stack, [&] { run_with_rules(op, keys, *stack); });
 }
 
-void on_idle_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+}  // namespace
+
+void run_in_idle_region(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
   const OpTraits& traits = traits_of(op);
   const OpArguments arguments = arguments_on(*stack, op);
   const bool is_product = traits.rule == Rule::lower && traits.written.empty();
@@ -178,35 +182,11 @@ void on_idle_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::
   run_in_mode(op, traits, keys, *stack, RegionMode::fp32, /*may_fuse=*/false);
 }
 
-bool concerns_idle_region(const c10::OperatorHandle& op) {
-  if (!op.hasSchema()) return false;
-  const c10::FunctionSchema& schema = op.schema();
-  return rule_for(schema.name(), schema.overload_name()) == Rule::lower || schema.is_mutable() ||
-         schema.argumentIndexWithName("running_mean");
-}
-
-}  // namespace
-
 void register_op_rules() {
   [[maybe_unused]] static const auto* registration = [] {
     auto* library = new torch::Library(torch::Library::IMPL, "_", kRegionKey, __FILE__, __LINE__);
     library->fallback(torch::CppFunction::makeFromBoxedFunction<&on_op>());
     return library;
-  }();
-}
-
-void register_idle_rules() {
-  [[maybe_unused]] static const auto* registration = [] {
-    c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
-    auto* handles = new std::vector<c10::RegistrationHandleRAII>;
-    handles->push_back(dispatcher.registerFallback(kIdleRegionKey, c10::KernelFunction::makeFallthrough(), "mezzo"));
-    for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
-      if (!concerns_idle_region(*dispatcher.findOp(name))) continue;
-      handles->push_back(dispatcher.registerImpl(
-          name, kIdleRegionKey, c10::KernelFunction::makeFromBoxedFunction<&on_idle_op>(),
-          std::nullopt, nullptr, "mezzo"));
-    }
-    return handles;
   }();
 }
 

@@ -17,6 +17,7 @@
 #include "fusion/region_deferrals.h"
 #include "region/activations.h"
 #include "region/dispatch.h"
+#include "region/idle_ops.h"
 #include "region/unscaled_backward.h"
 #include "support/settings.h"
 #include "weights/masters.h"
@@ -79,7 +80,7 @@ void begin_outermost_region(RegionMode mode, SourceLine line) {
   if (habits.weights_lowered != weights_lowered) habits = {true, false, weights_lowered};
   const bool is_idle = !std::exchange(habits.needs_rules, false) && !habits.is_given_16_bits;
   wakefulness = {&habits, is_idle, false, c10::InferenceMode::is_enabled()};
-  if (is_idle) register_idle_rules();
+  if (is_idle) register_idle_ops();
 }
 
 bool evaluates_in_fp32(RegionMode asked) {

@@ -78,6 +78,15 @@ GraphSurvey survey_graph(const std::vector<at::Tensor>& roots) {
   return survey;
 }
 
+bool passes_through(const std::vector<at::Tensor>& roots, c10::ScalarType type) {
+  bool does = false;
+  for_each_node(roots, [&](const Edge& edge) {
+    const auto& metadata = edge.function->input_metadata(edge.input_nr);
+    does = does || (!metadata.was_default_constructed() && metadata.dtype() == type);
+  });
+  return does;
+}
+
 std::vector<NodePointer> accumulators_behind(const std::vector<at::Tensor>& roots) {
   std::vector<NodePointer> accumulators;
   for_each_node(roots, [&](const Edge& edge) {

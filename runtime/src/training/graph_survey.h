@@ -23,6 +23,9 @@ struct GraphSurvey {
 
 GraphSurvey survey_graph(const std::vector<at::Tensor>& roots);
 
+/// Whether any gradient on the way is of that type.
+bool passes_through(const std::vector<at::Tensor>& roots, c10::ScalarType type);
+
 std::vector<NodePointer> accumulators_behind(const std::vector<at::Tensor>& roots);
 
 /// The leaves, in the order in which a backward pass is likely to finish their gradients.

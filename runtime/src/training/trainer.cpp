@@ -90,6 +90,8 @@ void Trainer::backward(const BackwardCall& call, const Backward& run) {
   const Lap lap(settings().stopwatch.get(), Phase::backward);
   last_backward_was_checked_ = false;
   buffer_journal().start_update();
+  has_scaled_ = !needs_no_care(call);
+  if (!has_scaled_) return run(call.seeds, call.retains_graph);
   GraphSurvey graph = prepare_graph(call);
   const c10::Device home = home_device_of(graph.leaves);
   if (home.is_cpu()) reuse_cpu_pages();
@@ -138,11 +140,20 @@ void Trainer::backward(const BackwardCall& call, const Backward& run) {
   unscale();
 }
 
-// See Note [The search for a scale].
-bool Trainer::wants_search(const BackwardCall& call, c10::Device home) const {
-  if (!scaler_ || scaler_->policy().is_fixed() || call.creates_graph || !are_kernels_guarded()) {
+// Until some product has been worth lowering, a pass runs as it did in the original. The step still
+// checks its gradients.
+bool Trainer::needs_no_care(const BackwardCall& call) {
+  if (has_needed_care_ || are_kernels_guarded() || settings().has_config || settings().lowers_all || roster().in_use()) {
     return false;
   }
+  // The program may have 16-bit ops of its own.
+  has_needed_care_ = scaler_ && passes_through(call.roots, c10::kHalf);
+  return !has_needed_care_;
+}
+
+// See Note [The search for a scale].
+bool Trainer::wants_search(const BackwardCall& call, c10::Device home) const {
+  if (!scaler_ || scaler_->policy().is_fixed() || call.creates_graph) return false;
   if (home.is_cpu() && !roster().in_use()) return true;
   return search_.is_due() && !is_capturing_graph(home);
 }
@@ -262,7 +273,7 @@ Trainer::Verdict Trainer::judge(const std::vector<at::Tensor>& parameters,
       gradients.measure(max_norm.value_or(std::numeric_limits<double>::infinity()));
   if (sharded_among(parameters).size() < parameters.size()) agree_on_culprit(summary);
   awaits_step_ = false;
-  if (scaler_) scaler_->record_step(summary);
+  if (scaler_ && has_scaled_) scaler_->record_step(summary);
   search_.count_step();
   const auto outcome = std::make_shared<StepOutcome>(summary);
   ledger_.add(outcome, parameters);

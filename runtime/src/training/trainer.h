@@ -79,6 +79,7 @@ class Trainer {
 
   std::unique_lock<std::recursive_mutex> take_turn(const char* caller);
   Verdict judge(const std::vector<at::Tensor>& parameters, std::optional<double> max_norm);
+  bool needs_no_care(const BackwardCall& call);
   bool wants_search(const BackwardCall& call, c10::Device home) const;
   void backward_with_search(const BackwardCall& call, const GraphSurvey& graph, const Backward& run);
   void settle_on(kernels::LossScale state, float found);
@@ -95,6 +96,9 @@ class Trainer {
   CheckedPass checked_backward_{std::nullopt};
   CheckedPass checked_grad_{std::nullopt};
   bool last_backward_was_checked_ = false;
+  bool has_needed_care_ = false;
+  /// False after a pass that was LibTorch's own, which says nothing about the scale.
+  bool has_scaled_ = true;
   /// Whether a backward pass has come since the last step, even one that only accumulated.
   bool awaits_step_ = false;
   /// One that the program threw away. It waits here for a pass that all ranks make.

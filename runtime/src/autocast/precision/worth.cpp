@@ -16,8 +16,10 @@ struct Costs {
   double of_cast_element;
 };
 
+constexpr double kLeastWork = 0x1p21;
+
 Costs costs_on(c10::Device device) {
-  if (device.is_cpu()) return {0x1p21, 24};
+  if (device.is_cpu()) return {kLeastWork, 24};
   // A faster GPU gets through more of a product while the host launches one cast.
   return {0x1p20 * settings().gpu_multiprocessors, 32};
 }
@@ -28,6 +30,12 @@ constexpr double kNarrowest = 16;
 constexpr int64_t kLargeWeight = 1 << 18;
 
 }  // namespace
+
+bool is_plainly_too_small(const at::Tensor& a, const at::Tensor& b) {
+  if (a.is_nested() || b.is_nested() || a.dim() == 0) return false;
+  const double rows = static_cast<double>(a.numel()) / static_cast<double>(a.size(-1));
+  return rows < kNarrowest || rows * static_cast<double>(b.numel()) < kLeastWork;
+}
 
 bool is_worth_lowering(const ProductShape& shape, const OpArguments& arguments,
                        c10::Device device) {

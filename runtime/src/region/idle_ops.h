@@ -1,0 +1,8 @@
+#pragma once
+
+namespace mezzo::detail {
+
+/// Routes the few ops that an idle region must see. Later calls do nothing. See Note [Idle regions].
+void register_idle_ops();
+
+}  // namespace mezzo::detail
