@@ -72,7 +72,14 @@ class Auditor:
     def __call__(self, *command, options=(), steps=8, **variables):
         report = self.folder / "report.json"
         report.unlink(missing_ok=True)
-        words = [*([f"--steps={steps}"] if steps else []), "--json", report, *options, "--", *command]
+        words = [
+            *([f"--steps={steps}"] if steps else []),
+            "--json",
+            report,
+            *options,
+            "--",
+            *command,
+        ]
         process = self.start(*words, **variables)
         stdout, stderr = process.communicate(timeout=1200)
         assert not list(self.temporary.glob("mezzo-audit-*"))

@@ -80,7 +80,10 @@ def test_it_reports_the_decisions_that_the_program_makes(auditor):
 
 def test_a_model_with_nothing_worth_lowering_is_safe(auditor):
     bf16 = auditor(HABITS, "plain", options=BF16, MEZZO_LOWER="auto").of("bf16")
-    assert (bf16["verdict"], [each["kind"] for each in bf16["findings"]]) == ("safe", ["not-lowered"])
+    assert (bf16["verdict"], [each["kind"] for each in bf16["findings"]]) == (
+        "safe",
+        ["not-lowered"],
+    )
 
 
 def test_a_run_that_ends_worse_is_not_safe(auditor):
@@ -89,7 +92,9 @@ def test_a_run_that_ends_worse_is_not_safe(auditor):
     (fault,) = audit.faults("bf16")
     assert fault["text"].startswith("After 400 steps the loss is"), audit.stdout
     assert auditor(HABITS, "late_harm", steps=30, options=BF16).returncode == 0
-    assert auditor(HABITS, "late_harm", steps=None, options=BF16, MEZZO_LOWER="auto").returncode == 0
+    assert (
+        auditor(HABITS, "late_harm", steps=None, options=BF16, MEZZO_LOWER="auto").returncode == 0
+    )
 
 
 @pytest.mark.parametrize(("habit", "status"), [("infers", 0), ("infers_offset", 1)])

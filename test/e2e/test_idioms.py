@@ -141,7 +141,13 @@ def test_16_bits_train_like_the_original(lab, program, case, precision, device, 
 
 @pytest.mark.parametrize(
     "program, case",
-    [(each, case) for each, marks in CONVERSIONS if not marks for case in each.cases if case in OVERFLOWS_AT_FIXED_SCALE],
+    [
+        (each, case)
+        for each, marks in CONVERSIONS
+        if not marks
+        for case in each.cases
+        if case in OVERFLOWS_AT_FIXED_SCALE
+    ],
     ids=str,
 )
 def test_an_overflow_at_a_fixed_scale_changes_nothing(lab, program, case, tmp_path):

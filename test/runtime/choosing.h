@@ -36,7 +36,10 @@ class Choosing : public OnDevice {
 
   template <class Body>
   static torch::Dtype type_in_region(Body body) {
-    return autocast([&] { return body().scalar_type(); });
+    // An idle region would give fp32 at its first large product.
+    const auto type = [&] { return autocast([&] { return body().scalar_type(); }); };
+    type();
+    return type();
   }
 
   /// A harmless layer, and a head whose results are `offset` and a little.

@@ -1,4 +1,5 @@
 #include <sstream>
+#include <thread>
 
 #include "choosing.h"
 #include "scratch_folder.h"
@@ -66,8 +67,9 @@ TEST_P(Checks, ChangeNoResultRandomNumberBufferOrHook) {
   const auto run = [&](const char* lowering) {
     restart_choosing();
     set_lowering(lowering);
-    auto model = on_device(nn::Sequential(nn::Linear(kWidth, kWidth), nn::BatchNorm1d(kWidth), nn::Dropout(0.3),
-                                          nn::Linear(kWidth, kWidth), nn::LayerNorm(nn::LayerNormOptions({kWidth})),
+    auto model = on_device(nn::Sequential(nn::Linear(kWidth, kWidth), nn::BatchNorm1d(kWidth),
+                                          nn::Dropout(0.3), nn::Linear(kWidth, kWidth),
+                                          nn::LayerNorm(nn::LayerNormOptions({kWidth})),
                                           nn::Linear(kWidth, kWidth)));
     attach(model);
     std::vector<Tensor> seen;
@@ -117,11 +119,44 @@ TEST_P(Checks, FollowADifferenceOfTwoCalls) {
 
 TEST_P(Checks, MendTheChoiceOfANeighbour) {
   const double offset = is_fp16() ? 16 : 6;
-  const Tensor book = (randn({512, kWidth}) + offset).requires_grad_(), x = randn({kRows, kWidth}) + offset;
+  const Tensor book = (randn({512, kWidth}) + offset).requires_grad_(),
+               x = randn({kRows, kWidth}) + offset;
   const auto nearest = [&] { return (book.square().sum(1) - 2 * x.mm(book.t())).argmin(1); };
   EXPECT_TRUE(autocast(nearest).equal(nearest()));
   ASSERT_EQ(decisions.size(), 1);
   EXPECT_THAT(decisions[0].reason, HasSubstr("argmin()"));
+}
+
+TEST_P(Checks, LeaveAMaximumOverManyPointsAlone) {
+  nn::Sequential model = two_layers(2);
+  autocast([&] { return std::get<0>(model->forward(randn({2, 1024, kWidth})).max(1)); });
+  EXPECT_THAT(moved(), IsEmpty());
+}
+
+TEST_P(Checks, KeepTheFactorsThatAResultWasMadeFrom) {
+  const torch::NoGradGuard no_grad;
+  const Tensor queries = randn({512, 64}), bank = randn({8192, 64}),
+               exact = queries.mm(bank.t()).argmax(1);
+  const Tensor scores = autocast([&] { return queries.mm(bank.t()); });
+  bank.normal_();
+  EXPECT_GT(scores.argmax(1).eq(exact).sum().item<int>(), 460);
+  EXPECT_THAT(moved(), IsEmpty());
+}
+
+TEST_P(Checks, EndWithTheirThreadOrGuard) {
+  nn::Sequential model = two_layers(0);
+  int checks = 0;
+  const auto predict = [&] {
+    const torch::InferenceMode inference;
+    Tensor y = forward(model, randn({kRows, kWidth}));
+    checks += detail::is_checking() ? 1 : 0;
+    return y;
+  };
+  for (int call = 0; call < 6; ++call) std::thread(predict).join();
+  EXPECT_EQ(checks, 2);
+  model = two_layers(0);
+  for (int call = 0; call < 6; ++call) predict();
+  EXPECT_EQ(checks, 4);
 }
 
 TEST_P(Checks, FindAGradientWhoseTermsCancel) {
@@ -167,7 +202,8 @@ TEST_P(Checks, EndInALoopThatKeepsItsResults) {
 TEST_P(Checks, SeeThroughRecomputation) {
   nn::Sequential model = two_layers(harmful_offset());
   const Tensor x = randn({kRows, kWidth});
-  const Tensor y = autocast([&] { return checkpoint([&](const Tensor& in) { return model->forward(in); }, x); });
+  const Tensor y =
+      autocast([&] { return checkpoint([&](const Tensor& in) { return model->forward(in); }, x); });
   backward(torch::mse_loss(y, harmful_offset() + 0.2 * x));
   EXPECT_THAT(moved(), ElementsAre("layer 'head'"));
 }
@@ -204,15 +240,18 @@ TEST_P(Checks, AResumedOptimizerGoesOnAsTheUnbrokenOne) {
 }
 
 TEST_P(Checks, AnEnginesCheckpointHasTheDecisions) {
-  if (device().is_cuda()) GTEST_SKIP() << "an engine knows that the GPU is too large for this model";
+  if (device().is_cuda())
+    GTEST_SKIP() << "an engine knows that the GPU is too large for this model";
   const ScratchFolder folder;
-  const Config config = Config::from_json(R"({"optimizer": {"type": "Adam"}, ")" + precision_name() + R"(": {"enabled": true}})");
+  const Config config = Config::from_json(R"({"optimizer": {"type": "Adam"}, ")" +
+                                          precision_name() + R"(": {"enabled": true}})");
   const Tensor x = randn({kRows, kWidth});
   for (const bool resumes : {false, true}) {
     restart_choosing();
     auto engine = initialize(two_layers(harmful_offset()), config);
     if (resumes) engine.load_checkpoint(folder.path);
-    EXPECT_EQ(engine.run([&] { return engine.module().forward(x).scalar_type(); }), resumes ? torch::kFloat : low());
+    EXPECT_EQ(engine.run([&] { return engine.module().forward(x).scalar_type(); }),
+              resumes ? torch::kFloat : low());
     engine.backward(torch::mse_loss(engine(x), harmful_offset() + 0.2 * x));
     engine.step();
     engine.save_checkpoint(folder.path);

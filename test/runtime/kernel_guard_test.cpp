@@ -49,7 +49,8 @@ class Kernels16 : public OnDevice {
         result = op(inputs);
       }
       if (!seed.defined()) seed = randn(result.sizes()).to(low());
-      Tensors found = torch::autograd::grad({result}, inputs, {laid_out(seed.to(result.scalar_type()), seed_layout)});
+      Tensors found = torch::autograd::grad({result}, inputs,
+                                            {laid_out(seed.to(result.scalar_type()), seed_layout)});
       found.push_back(result);
       return found;
     };
@@ -62,7 +63,8 @@ class Kernels16 : public OnDevice {
     const Tensors actual = run(low());
     for (size_t i = 0; i < exact.size(); ++i) {
       const double error = (actual[i].to(torch::kDouble) - exact[i]).norm().item<double>();
-      EXPECT_LE(error, tolerance() * (exact[i].norm().item<double>() + 3 * std::sqrt(exact[i].numel())))
+      EXPECT_LE(error,
+                tolerance() * (exact[i].norm().item<double>() + 3 * std::sqrt(exact[i].numel())))
           << "result " << i << " of " << testing::PrintToString(shapes) << " in layouts "
           << testing::PrintToString(layouts) << " and " << seed_layout;
     }
@@ -82,7 +84,8 @@ TEST_P(Kernels16, Products) {
       a.insert(a.begin(), batch);
       b.insert(b.begin(), batch);
     }
-    EXPECT_TRUE(compare({a, b}, {pick(layouts), pick(layouts)}, [](const Tensors& x) { return x[0].matmul(x[1]); }));
+    EXPECT_TRUE(compare({a, b}, {pick(layouts), pick(layouts)},
+                        [](const Tensors& x) { return x[0].matmul(x[1]); }));
   }
 }
 
@@ -101,9 +104,11 @@ TEST_P(Kernels16, Convolutions) {
       dilation.push_back(pick({1, 1, 1, 2}));
       extra.push_back(transposed ? pick({0, stride.back() - 1}) : 0);
     }
-    SCOPED_TRACE(testing::PrintToString(std::tuple(transposed, groups, stride, padding, dilation, extra)));
+    SCOPED_TRACE(
+        testing::PrintToString(std::tuple(transposed, groups, stride, padding, dilation, extra)));
     const auto convolve = [&](const Tensors& x) {
-      return torch::convolution(x[0], x[1], x[2], stride, padding, dilation, transposed, extra, groups);
+      return torch::convolution(x[0], x[1], x[2], stride, padding, dilation, transposed, extra,
+                                groups);
     };
     compared += compare({input, weight, {to * groups}}, {pick({0, 0, 2}), 0, 0}, convolve) ? 1 : 0;
   }
@@ -116,20 +121,25 @@ TEST_P(Kernels16, Attention) {
     const Sizes queries{pick({1, 2}), pick({1, 3}), pick({1, 2, 9, 70}), pick({1, 2, 8, 64})};
     const Sizes keys{queries[0], queries[1], pick({1, 2, 9, 70}), queries[3]};
     const bool causal = pick({0, 1}) == 1;
-    EXPECT_TRUE(compare({queries, keys, keys}, {pick(layouts), pick(layouts), pick(layouts)}, [&](const Tensors& x) {
-      return torch::scaled_dot_product_attention(x[0], x[1], x[2], {}, 0, causal);
-    }));
+    EXPECT_TRUE(compare({queries, keys, keys}, {pick(layouts), pick(layouts), pick(layouts)},
+                        [&](const Tensors& x) {
+                          return torch::scaled_dot_product_attention(x[0], x[1], x[2], {}, 0,
+                                                                     causal);
+                        }));
   }
 }
 
 TEST_P(Kernels16, RecurrentLayers) {
   for (int i = 0; i < cases(30); ++i) {
-    const int64_t batch = pick({1, 2, 17}), from = pick({1, 2, 33}), width = pick({1, 2, 33}), gates = pick({3, 4});
-    const std::vector<Sizes> shapes{{pick({1, 3}), batch, from}, {1, batch, width}, {gates * width, from},
-                                    {gates * width, width}, {gates * width}, {gates * width}};
+    const int64_t batch = pick({1, 2, 17}), from = pick({1, 2, 33}), width = pick({1, 2, 33}),
+                  gates = pick({3, 4});
+    const std::vector<Sizes> shapes{
+        {pick({1, 3}), batch, from}, {1, batch, width}, {gates * width, from},
+        {gates * width, width},      {gates * width},   {gates * width}};
     const auto recur = [&](const Tensors& x) {
       const Tensors weights(x.begin() + 2, x.end());
-      if (gates == 3) return std::get<0>(torch::gru(x[0], x[1], weights, true, 1, 0, true, false, false));
+      if (gates == 3)
+        return std::get<0>(torch::gru(x[0], x[1], weights, true, 1, 0, true, false, false));
       return std::get<0>(torch::lstm(x[0], {x[1], x[1]}, weights, true, 1, 0, true, false, false));
     };
     EXPECT_TRUE(compare(shapes, {pick({0, 1, 3}), 0, 0, 0, 0, 0}, recur, 0.3));
@@ -180,7 +190,16 @@ TEST_P(Kernels16, ATestAtFirstUseFindsOneWrongRow) {
 TEST_P(Kernels16, ATestAtFirstUseFindsOneWrongTap) {
   const Tensor input = randn({4, 8, 6, 6}).to(low()), weight = randn({8, 8, 3, 3}).to(low());
   const Sizes ones{1, 1}, zeros{0, 0}, biases{8};
-  const torch::jit::Stack arguments{input, input, weight, biases, ones, ones, ones, false, zeros, 1,
+  const torch::jit::Stack arguments{input,
+                                    input,
+                                    weight,
+                                    biases,
+                                    ones,
+                                    ones,
+                                    ones,
+                                    false,
+                                    zeros,
+                                    1,
                                     c10::List<bool>({true, true, true})};
   const c10::OperatorHandle& op = op_named("aten::convolution_backward");
   torch::jit::Stack results = arguments;

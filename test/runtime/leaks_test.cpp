@@ -10,7 +10,8 @@ class Leaks : public OnDevice {
   static void expect_as_in_fp32(const std::function<Tensor(Tensor)>& use, double limit = 1e-6) {
     const Tensor identity = torch::eye(4, device());
     const Tensor x = (4 * randn({4, 4})).to(low()).to(torch::kFloat).requires_grad_();
-    const Tensor expected = use(x.mm(identity)), actual = autocast([&] { return use(x.mm(identity)); });
+    const Tensor expected = use(x.mm(identity)),
+                 actual = autocast([&] { return use(x.mm(identity)); });
     EXPECT_TRUE(near(actual, expected, limit));
     if (!expected.requires_grad()) return;
     const Tensor seed = randn(expected.sizes()) / 64;
@@ -24,7 +25,8 @@ TEST_P(Leaks, AnActivationsOptionsAreFp32s) {
   expect_as_in_fp32([](Tensor h) { return torch::tensor({1001.5, 2049.0}, h.options()); });
   expect_as_in_fp32([](Tensor h) { return torch::empty({2}, h.options()).fill_(2049); });
   expect_as_in_fp32([](Tensor h) { return h.abs().repeat({300, 1}).cumsum(0, h.scalar_type()); });
-  expect_as_in_fp32([](Tensor h) { return torch::linalg_vector_norm(h, 2, {1}, true, h.scalar_type()); });
+  expect_as_in_fp32(
+      [](Tensor h) { return torch::linalg_vector_norm(h, 2, {1}, true, h.scalar_type()); });
   expect_as_in_fp32([](Tensor h) {
     Tensor out = torch::empty({4}, h.options());
     return torch::logsumexp_out(out, h.detach(), {1});

@@ -25,7 +25,8 @@ TEST_P(Fp16, AnOverflowCostsAPassAndNoStep) {
       ((exact - x).square().sum() * factor * share).backward();
       EXPECT_TRUE(near(y.grad(), 2 * (exact - x).detach() * factor * share, tolerance()));
     }
-    EXPECT_TRUE(near(model->parameters().back().grad(), original->parameters().back().grad(), tolerance()));
+    EXPECT_TRUE(
+        near(model->parameters().back().grad(), original->parameters().back().grad(), tolerance()));
     EXPECT_TRUE(step(optimizer));
     of_original.step();
   }
@@ -45,7 +46,8 @@ TEST_P(Fp16, AForwardPassThatOverflowsIsMendedAtAnyCall) {
 }
 
 TEST_P(Fp16, SoIsAProductOfTwoActivations) {
-  const Tensor x = 30 * randn({kRows, kWidth}), a = randn({kWidth, kWidth}), b = randn({kWidth, kWidth});
+  const Tensor x = 30 * randn({kRows, kWidth}), a = randn({kWidth, kWidth}),
+               b = randn({kWidth, kWidth});
   const torch::NoGradGuard no_grad;
   const auto gated = [&] { return x.mm(a) * x.mm(b) + x.mm(b).mul_(x.mm(a)); };
   EXPECT_TRUE(near(autocast(gated), gated(), tolerance()));
@@ -77,19 +79,24 @@ TEST_P(Fp16, AGradientThatNoScaleHoldsMovesItsLayer) {
 }
 
 TEST_P(Fp16, AGradientThatVanishesMovesItsLayer) {
-  auto strong = on_device(nn::Linear(kWidth, kWidth)), faint = on_device(nn::Linear(kWidth, kWidth));
+  auto strong = on_device(nn::Linear(kWidth, kWidth)),
+       faint = on_device(nn::Linear(kWidth, kWidth));
   const Tensor x = randn({kRows, kWidth});
   for (int i = 0; i < 2; ++i) {
     faint->zero_grad();
-    backward(autocast([&] { return strong(x).square().mean() + 1e-10 * faint(x).square().mean(); }));
+    backward(
+        autocast([&] { return strong(x).square().mean() + 1e-10 * faint(x).square().mean(); }));
   }
-  const Tensor exact = torch::autograd::grad({1e-10 * faint(x).square().mean()}, {faint->weight})[0];
+  const Tensor exact =
+      torch::autograd::grad({1e-10 * faint(x).square().mean()}, {faint->weight})[0];
   EXPECT_TRUE(near(faint->weight.grad(), exact, 1e-4));
   EXPECT_EQ(decisions.size(), 1);
 }
 
 struct ClippedGradient : torch::autograd::Function<ClippedGradient> {
-  static Tensor forward(torch::autograd::AutogradContext* /*context*/, const Tensor& x) { return x.to(torch::kFloat) * 1; }
+  static Tensor forward(torch::autograd::AutogradContext* /*context*/, const Tensor& x) {
+    return x.to(torch::kFloat) * 1;
+  }
   static torch::autograd::variable_list backward(torch::autograd::AutogradContext* /*context*/,
                                                  const torch::autograd::variable_list& gradients) {
     return {gradients[0].clamp(-1e-8, 1e-8)};
@@ -103,6 +110,8 @@ TEST_P(Fp16, TheProgramsOwnBackwardGetsTrueGradients) {
   const Tensor exact = torch::autograd::grad({loss()}, {weight})[0];
   backward(autocast(loss));
   EXPECT_TRUE(near(weight.grad(), exact, tolerance()));
+  backward(autocast([&] { return checkpoint([&](const Tensor& /*x*/) { return loss(); }, x); }));
+  EXPECT_TRUE(near(weight.grad(), 2 * exact, tolerance()));
 }
 
 using Skips = OnDevice;

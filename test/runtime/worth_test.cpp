@@ -37,7 +37,8 @@ TEST_P(Worth, EveryKindOfProductIsJudgedByItsShape) {
         [&] { return torch::conv_transpose2d(image, filters, {}, 1, 1); },
         [&] { return torch::scaled_dot_product_attention(heads, heads, heads); },
         [&] { return std::get<0>(lstm(batch)); }};
-    for (size_t i = 0; i < products.size(); ++i) EXPECT_EQ(type_in_region(products[i]), expected) << i;
+    for (size_t i = 0; i < products.size(); ++i)
+      EXPECT_EQ(type_in_region(products[i]), expected) << i;
   }
 }
 
@@ -50,21 +51,22 @@ TEST_P(Worth, AModelWithNothingToLowerGivesFp32sBits) {
   }
 }
 
-TEST_P(Worth, AnIdleRegionWakesForALargeProduct) {
-  auto model = on_device(nn::Sequential(nn::Linear(kWidth, kWidth), nn::LayerNorm(nn::LayerNormOptions({kWidth}))));
+TEST_P(Worth, AnIdleRegionStillLowersALargeProduct) {
+  auto model = on_device(
+      nn::Sequential(nn::Linear(kWidth, kWidth), nn::LayerNorm(nn::LayerNormOptions({kWidth}))));
   std::vector<bool> was_idle;
-  for (const int64_t rows : {1, 1, 1, 256, 1, 1}) {
+  for (const int64_t rows : {1, 1, 256, 256, 1, 1}) {
     const Tensor x = randn({rows, kWidth});
     const Tensor y = autocast([&] {
       was_idle.push_back(!c10::impl::tls_is_dispatch_key_included(detail::kRegionKey));
-      // The region around this one must stay awake.
       const Tensor h = autocast([&] { return model->at<nn::LinearImpl>(0).forward(x); });
-      EXPECT_EQ(h.scalar_type(), rows == 1 ? torch::kFloat : low());
+      EXPECT_EQ(h.scalar_type(), rows == 1 || was_idle.back() ? torch::kFloat : low());
       return model->at<nn::LayerNormImpl>(1).forward(h);
     });
     EXPECT_TRUE(near(y, model->forward(x), tolerance()));
+    EXPECT_EQ(bool{near(y, model->forward(x), 1e-5)}, rows == 1);
   }
-  EXPECT_THAT(was_idle, testing::ElementsAre(false, true, true, true, false, true));
+  EXPECT_THAT(was_idle, testing::ElementsAre(false, true, true, false, false, true));
   EXPECT_FALSE(c10::impl::tls_is_dispatch_key_included(detail::kIdleRegionKey));
 }
 

@@ -88,7 +88,8 @@ TEST_P(SixteenBits, OneRanksDecisionBecomesEveryRanks) {
   };
   backward(forward(is_last_rank() ? 3000 : 0).abs().mean());
   const Tensor x = torch::randn({256, 128}).to(device());
-  autocast([&] { EXPECT_EQ(model->at<nn::LinearImpl>(0).forward(x).scalar_type(), torch::kFloat); });
+  autocast(
+      [&] { EXPECT_EQ(model->at<nn::LinearImpl>(0).forward(x).scalar_type(), torch::kFloat); });
   set_lowering("all");
 }
 

@@ -14,7 +14,8 @@ static void announce(const Options &Asked) {
   std::cerr << printable(
       text("mezzo-audit runs '", joined(Asked.Command, " "), "' up to ",
            2 + 3 * Asked.Types.size(), " times, for ", Asked.steps(),
-           Asked.Steps ? " steps each." : " steps each, and then for longer.", "\nIts checkpoints go to a temporary folder, and older "
+           Asked.Steps ? " steps each." : " steps each, and then for longer.",
+           "\nIts checkpoints go to a temporary folder, and older "
            "files are not replaced or deleted.\n"));
 }
 
@@ -25,12 +26,14 @@ static void requireSteps(const Run &Fp32, bool Infers) {
     throw AuditError(text("the program was not converted: no process loaded "
                           "mezzo's runtime. It ",
                           Fp32.describeEnd(), '\n', HowToConvert));
-  const bool DidBackward = std::any_of(Fp32.Steps.begin(), Fp32.Steps.end(),
-                                       [](const record::Step &Each) { return !Each.losses.empty(); });
+  const bool DidBackward = std::any_of(
+      Fp32.Steps.begin(), Fp32.Steps.end(),
+      [](const record::Step &Each) { return !Each.losses.empty(); });
   if (Fp32.Steps.empty() || (Infers && DidBackward))
     throw AuditError(text(
         "the program never stepped. It ", Fp32.describeEnd(),
-        "\nThe audit counts calls of mezzo::step, or with no backward pass, regions. Give the arguments that make "
+        "\nThe audit counts calls of mezzo::step, or with no backward pass, "
+        "regions. Give the arguments that make "
         "it train, and see whether mezzo-tidy left its steps as they were."));
   if (Fp32.broke())
     throw AuditError("in fp32, the program " + Fp32.describeEnd());
@@ -65,22 +68,30 @@ static TypeReport auditType(const Options &Asked, const std::string &Type,
   Tested.Real = runProgram(Asked, Type, Type, Plain);
   // Otherwise fp32's weights would be some updates ahead.
   const std::vector<int> Skipped = Tested.Real.skippedSteps();
-  if (Skipped != Reference.skippedSteps() && Skipped.size() < Tested.Real.Steps.size()) {
+  if (Skipped != Reference.skippedSteps() &&
+      Skipped.size() < Tested.Real.Steps.size()) {
     record::Request Matching = Plain;
     Matching.withheld = Skipped;
-    Tested.Matched = runProgram(Asked, "fp32, skipping the steps that " + Type + " skipped", "fp32", Matching);
+    Tested.Matched =
+        runProgram(Asked, "fp32, skipping the steps that " + Type + " skipped",
+                   "fp32", Matching);
   }
   Tested.Gaps =
       compare(Tested.Real, Tested.Matched ? *Tested.Matched : Reference);
   record::Request Tracing = Plain;
   Tracing.traces = true;
   if (Tested.Real.Ending != Run::End::Stalled)
-    Tested.Traced = runProgram(Asked, Type + ", comparing each op with fp32", Type, Tracing);
+    Tested.Traced = runProgram(Asked, Type + ", comparing each op with fp32",
+                               Type, Tracing);
   Tested.Ops = opsOf(Tested.Traced);
   const std::vector<record::Step> &Steps = Tested.Traced.Steps;
   if (!Tested.Traced.broke() && !Steps.empty() &&
-      std::none_of(Tested.Ops.begin(), Tested.Ops.end(), [](const Op &Each) { return Each.isLow() || !Each.Site.file.empty(); }) &&
-      std::none_of(Steps.begin(), Steps.end(), [](const record::Step &Each) { return Each.regions > 0; }))
+      std::none_of(Tested.Ops.begin(), Tested.Ops.end(),
+                   [](const Op &Each) {
+                     return Each.isLow() || !Each.Site.file.empty();
+                   }) &&
+      std::none_of(Steps.begin(), Steps.end(),
+                   [](const record::Step &Each) { return Each.regions > 0; }))
     throw AuditError(text("no op ran in ", Type,
                           ": the program's model was not converted.\nThe "
                           "summary of mezzo-tidy says which calls it left in "
@@ -91,10 +102,12 @@ static TypeReport auditType(const Options &Asked, const std::string &Type,
 // Harm grows as the loss falls, so the first steps may not show it.
 static void runForLonger(const Options &Asked, Report &Audit) {
   constexpr double MostSteps = 2000, MostSeconds = 30;
-  if (Asked.Steps || Audit.Infers || Audit.Reference.Real.Ending != Run::End::AfterLastStep)
+  if (Asked.Steps || Audit.Infers ||
+      Audit.Reference.Real.Ending != Run::End::AfterLastStep)
     return;
   const auto StepsFor = [&](const Trial &Tried) {
-    return static_cast<int>(std::fmin(MostSteps, MostSeconds / Tried.secondsPerStep()));
+    return static_cast<int>(
+        std::fmin(MostSteps, MostSeconds / Tried.secondsPerStep()));
   };
   record::Request Request;
   Request.is_brief = true;
@@ -103,12 +116,14 @@ static void runForLonger(const Options &Asked, Report &Audit) {
     return;
   Audit.Reference.Long = runProgram(Asked, "fp32, for longer", "fp32", Request);
   Request.nudges = true;
-  Audit.Noise.Long = runProgram(Asked, "fp32 again, for longer", "fp32", Request);
+  Audit.Noise.Long =
+      runProgram(Asked, "fp32 again, for longer", "fp32", Request);
   Request.nudges = false;
   for (TypeReport &Each : Audit.Types) {
     Request.steps = std::min(StepsFor(Audit.Reference), StepsFor(Each));
     if (!Each.Real.broke() && Request.steps >= 2 * Asked.steps())
-      Each.Long = runProgram(Asked, Each.Type + ", for longer", Each.Type, Request);
+      Each.Long =
+          runProgram(Asked, Each.Type + ", for longer", Each.Type, Request);
   }
 }
 
@@ -120,14 +135,17 @@ Report auditProgram(const Options &Asked) {
   Audit.Infers = Asked.Infers;
   Run &Fp32 = Audit.Reference.Real;
   Fp32 = runProgram(Asked, "fp32", "fp32", requestFor(Asked, Audit));
-  if (!Audit.Infers && Fp32.HasRuntime && Fp32.Steps.empty() && Fp32.Ending == Run::End::ByItself) {
+  if (!Audit.Infers && Fp32.HasRuntime && Fp32.Steps.empty() &&
+      Fp32.Ending == Run::End::ByItself) {
     Audit.Infers = true;
-    Fp32 = runProgram(Asked, "fp32, with regions for steps", "fp32", requestFor(Asked, Audit));
+    Fp32 = runProgram(Asked, "fp32, with regions for steps", "fp32",
+                      requestFor(Asked, Audit));
   }
   requireSteps(Fp32, Audit.Infers);
   record::Request Nudging = requestFor(Asked, Audit);
   Nudging.nudges = true;
-  Audit.Noise.Real = runInFp32(Asked, "fp32 again, to measure the noise", Nudging);
+  Audit.Noise.Real =
+      runInFp32(Asked, "fp32 again, to measure the noise", Nudging);
   Audit.Noise.Gaps = compare(Audit.Noise.Real, Audit.Reference.Real);
   std::vector<double> Noises;
   for (size_t I = 0; I < Audit.Noise.Gaps.Parameters.size(); ++I)

@@ -68,7 +68,8 @@ static GradientGap gapBetween(const record::Gradient *Tested,
                               const record::Gradient &Reference) {
   double Distance = 0, Product = 0, TestedSize = 0, ReferenceSize = 0;
   for (size_t I = 0; I < Reference.sketch.size(); ++I) {
-    const double Got = Tested && I < Tested->sketch.size() ? Tested->sketch[I] : 0;
+    const double Got =
+        Tested && I < Tested->sketch.size() ? Tested->sketch[I] : 0;
     const double Wanted = Reference.sketch[I];
     Distance += (Got - Wanted) * (Got - Wanted);
     Product += Got * Wanted;
@@ -146,8 +147,10 @@ LossAtEnd compareEnds(const Run &Tested, const Run &Reference, int Optimizer) {
   const size_t Shared = std::min(Tested.Steps.size(), Reference.Steps.size());
   double Count = 0, Got = 0, Wanted = 0, Squares = 0;
   for (size_t I = Shared - (Shared + 3) / 4; I < Shared; ++I) {
-    const double Own = lossOf(Tested.Steps[I]), Other = lossOf(Reference.Steps[I]);
-    if (Tested.Steps[I].optimizer != Optimizer || Reference.Steps[I].optimizer != Optimizer ||
+    const double Own = lossOf(Tested.Steps[I]),
+                 Other = lossOf(Reference.Steps[I]);
+    if (Tested.Steps[I].optimizer != Optimizer ||
+        Reference.Steps[I].optimizer != Optimizer ||
         !std::isfinite(Own - Other))
       continue;
     ++Count;
@@ -155,7 +158,8 @@ LossAtEnd compareEnds(const Run &Tested, const Run &Reference, int Optimizer) {
     Wanted += Other;
     Squares += (Own - Other) * (Own - Other);
   }
-  const double Variance = std::fmax(Squares / Count - std::pow((Got - Wanted) / Count, 2), 0);
+  const double Variance =
+      std::fmax(Squares / Count - std::pow((Got - Wanted) / Count, 2), 0);
   return {Shared, Got / Count, Wanted / Count, std::sqrt(Variance / Count)};
 }
 

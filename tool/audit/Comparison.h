@@ -57,7 +57,8 @@ struct Comparison {
   std::vector<double> Errors;
 };
 
-/// The mean losses of one optimizer over the last quarter of the steps that two runs share.
+/// The mean losses of one optimizer over the last quarter of the steps that two
+/// runs share.
 struct LossAtEnd {
   size_t Steps = 0;
   double Tested = Unknown;

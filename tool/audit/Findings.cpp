@@ -115,8 +115,10 @@ private:
 
   void findFailure() {
     const Run &Real = Tested.Real;
-    if (Tested.Long && Tested.Long->Ending == Run::End::Failed && !Audit.Reference.Long->broke())
-      add(Verdict::Unsafe, "failure", nullptr, "The program " + Tested.Long->describeEnd());
+    if (Tested.Long && Tested.Long->Ending == Run::End::Failed &&
+        !Audit.Reference.Long->broke())
+      add(Verdict::Unsafe, "failure", nullptr,
+          "The program " + Tested.Long->describeEnd());
     const bool IsShort = Real.Steps.size() < Audit.Reference.Real.Steps.size();
     if (!Real.broke() && !IsShort) {
       if (Tested.Traced.broke())
@@ -380,19 +382,22 @@ private:
   // Against fp32 as it is, with none of its steps skipped.
   void findWorseEnd() {
     const Run &Fp32 = Audit.Reference.longest();
-    for (size_t I = 0; IsComparable && !hasFault() && I < Tested.Gaps.Losses.size(); ++I) {
+    for (size_t I = 0;
+         IsComparable && !hasFault() && I < Tested.Gaps.Losses.size(); ++I) {
       const auto Optimizer = static_cast<int>(I);
       const LossAtEnd End = compareEnds(Tested.longest(), Fp32, Optimizer);
-      const LossAtEnd Noise = compareEnds(Audit.Noise.longest(), Fp32, Optimizer);
+      const LossAtEnd Noise =
+          compareEnds(Audit.Noise.longest(), Fp32, Optimizer);
       // Losses that have all but vanished differ by any factor.
       const double Negligible = 1e-9 * std::abs(lossOf(Fp32.Steps.front()));
-      const double Chance = std::abs(Noise.Tested - Noise.Reference) + End.StandardError;
+      const double Chance =
+          std::abs(Noise.Tested - Noise.Reference) + End.StandardError;
       if (End.Tested - End.Reference >
           LargeLossGap * std::abs(End.Reference) + 3 * Chance + Negligible)
         add(Verdict::Unsafe, "loss", nullptr,
-            text("After ", counted(End.Steps, "step"), " the loss is ", figure(End.Tested),
-                 ", where two fp32 runs have ", figure(End.Reference), " and ",
-                 figure(Noise.Tested), "."),
+            text("After ", counted(End.Steps, "step"), " the loss is ",
+                 figure(End.Tested), ", where two fp32 runs have ",
+                 figure(End.Reference), " and ", figure(Noise.Tested), "."),
             Tested.Real.Setup.lowers_all ? "Unset MEZZO_LOWER." : "");
     }
   }
@@ -402,16 +407,21 @@ private:
       return;
     if (!isRepeatable())
       return add(Verdict::Unclear, "unrepeatable", nullptr,
-                 "Two fp32 runs differ from the first region on, so results cannot be compared.",
+                 "Two fp32 runs differ from the first region on, so results "
+                 "cannot be compared.",
                  "Give every random number generator a fixed seed.");
     for (const ParameterComparison &Result : Tested.Gaps.Parameters) {
-      const auto IsWrong = [](const GradientGap &Gap) { return !(Gap.Error <= WrongResultError); };
-      const auto First = std::find_if(Result.Gaps.begin(), Result.Gaps.end(), IsWrong);
+      const auto IsWrong = [](const GradientGap &Gap) {
+        return !(Gap.Error <= WrongResultError);
+      };
+      const auto First =
+          std::find_if(Result.Gaps.begin(), Result.Gaps.end(), IsWrong);
       if (First == Result.Gaps.end())
         continue;
-      const std::string Text = text("In step ", First - Result.Gaps.begin() + 1, ", ", Result.Name,
-                                    std::isfinite(First->Error) ? " is " + percent(First->Error) + " off."
-                                                                : " is not finite, unlike in fp32.");
+      const std::string Text = text(
+          "In step ", First - Result.Gaps.begin() + 1, ", ", Result.Name,
+          std::isfinite(First->Error) ? " is " + percent(First->Error) + " off."
+                                      : " is not finite, unlike in fp32.");
       if (First == Result.Gaps.begin() || !std::isfinite(First->Error))
         add(Verdict::Unsafe, "result", nullptr, Text);
       else
@@ -423,11 +433,15 @@ private:
   void listDecisions() {
     for (const record::Decision &Each : Tested.longest().Decisions)
       Found.push_back({Verdict::Safe, "decision", "", Each.name,
-                       text("From step ", Each.step + 1, " on, ", Each.name, " runs in fp32: ", Each.reason, "."), ""});
+                       text("From step ", Each.step + 1, " on, ", Each.name,
+                            " runs in fp32: ", Each.reason, "."),
+                       ""});
     if (Tested.Real.Decisions.empty() && !Tested.Traced.broke() &&
-        std::none_of(Tested.Ops.begin(), Tested.Ops.end(), [](const Op &Each) { return Each.isLow(); }))
+        std::none_of(Tested.Ops.begin(), Tested.Ops.end(),
+                     [](const Op &Each) { return Each.isLow(); }))
       add(Verdict::Safe, "not-lowered", nullptr,
-          "No product is large enough to gain from 16 bits here, so all run in fp32.");
+          "No product is large enough to gain from 16 bits here, so all run in "
+          "fp32.");
   }
 
   void findRoundedWholeNumbers() {

@@ -46,7 +46,8 @@ std::vector<Op> opsOf(const Run &Traced) {
     Ops.push_back({Site, {}, {}, {}});
   std::vector<std::vector<double>> Reaches(Ops.size());
   // Until the runtime's last decision, ops had errors that it has since mended.
-  size_t First = Traced.Decisions.empty() ? 0 : Traced.Decisions.back().step + 1;
+  size_t First =
+      Traced.Decisions.empty() ? 0 : Traced.Decisions.back().step + 1;
   First = std::min(First, Traced.Steps.size());
   for (size_t I = First; I < Traced.Steps.size(); ++I) {
     const record::Step &Step = Traced.Steps[I];

@@ -120,9 +120,9 @@ std::pair<std::string, std::string> Report::advice() const {
 }
 
 std::vector<std::vector<std::string>> summaryOf(const Report &Audit) {
-  std::vector<std::vector<std::string>> Rows{{"run", "verdict", "step", "speed",
-                                              "memory", "skipped", "loss gap",
-                                              Audit.Infers ? "result error" : "gradient error"}};
+  std::vector<std::vector<std::string>> Rows{
+      {"run", "verdict", "step", "speed", "memory", "skipped", "loss gap",
+       Audit.Infers ? "result error" : "gradient error"}};
   const auto Add = [&](const std::string &Name, const std::string &Judged,
                        const Trial &Tried) {
     Rows.push_back({Name, Judged, duration(Tried.secondsPerStep()),

@@ -51,7 +51,9 @@ private:
   }
   void keep(record::Site Entry) { Result.Sites.push_back(std::move(Entry)); }
   void keep(record::Overflow Entry) { Result.Overflows.push_back(Entry); }
-  void keep(record::Decision Entry) { Result.Decisions.push_back(std::move(Entry)); }
+  void keep(record::Decision Entry) {
+    Result.Decisions.push_back(std::move(Entry));
+  }
   void keep(record::Step Entry) { Result.Steps.push_back(std::move(Entry)); }
 
   std::filesystem::path RunFolder;
@@ -114,7 +116,8 @@ static void follow(Process &Program, EntryReader &Reader, Progress &Line,
     if (Result.Steps.empty() && Waited > Patience &&
         !std::exchange(HasRemarked, true))
       Line.remark(Result.HasRuntime
-                      ? "still waiting for the program's first step. If it only infers, give --infer"
+                      ? "still waiting for the program's first step. If it "
+                        "only infers, give --infer"
                       : "no process has loaded mezzo's runtime yet: was the "
                         "program converted?");
   }

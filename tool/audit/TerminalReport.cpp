@@ -57,8 +57,12 @@ std::string terminalReport(const Report &Audit) {
       '\n', aligned(summaryOf(Audit)));
   for (const TypeReport &Each : Audit.Types)
     if (Each.Long)
-      Text += text("The losses of ", Each.Type, " were compared over ", counted(Each.Long->Steps.size(), "step"),
-                   Each.Long->Ending == Run::End::ByItself ? ", to the program's end" : "", ".\n");
+      Text += text("The losses of ", Each.Type, " were compared over ",
+                   counted(Each.Long->Steps.size(), "step"),
+                   Each.Long->Ending == Run::End::ByItself
+                       ? ", to the program's end"
+                       : "",
+                   ".\n");
   for (const TypeReport &Each : Audit.Types)
     Text += '\n' + findingsOf(Each);
   return printable(text(Text, '\n', Audit.advice().second, '\n'));

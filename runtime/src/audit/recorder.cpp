@@ -31,7 +31,8 @@ record::Setup setup_on(c10::Device device) {
   const Hardware hardware = detect_hardware();
   const Processor& processor = device.is_cuda() && hardware.gpu ? *hardware.gpu : hardware.cpu;
   const Precision precision = settings().precision;
-  return {name_of(precision), processor.name, !is_native(precision, processor), settings().lowers_all};
+  return {name_of(precision), processor.name, !is_native(precision, processor),
+          settings().lowers_all};
 }
 
 }  // namespace
@@ -125,7 +126,8 @@ void StepRecorder::add_results(const std::vector<at::Tensor>& results) {
     // An offset would hide what the program goes by. So would a mask.
     const at::Tensor values = result.to(c10::kFloat).nan_to_num(std::nan(""), INFINITY, 0);
     const bool has_spread = values.numel() >= 8 && values.std().item<double>() > 0;
-    step_.gradients.push_back(sketch_of(has_spread ? values - values.mean() : values, static_cast<int>(i)));
+    step_.gradients.push_back(
+        sketch_of(has_spread ? values - values.mean() : values, static_cast<int>(i)));
   }
   send_step();
 }

@@ -26,7 +26,8 @@ void seed_generators(uint64_t seed) {
     if (!open_channel()) return false;
     // Left to themselves, ranks would draw different numbers too.
     seed_generators(place().rank);
-    observe_results([](const std::vector<at::Tensor>& results) { step_recorder().add_results(results); });
+    observe_results(
+        [](const std::vector<at::Tensor>& results) { step_recorder().add_results(results); });
     site_book().listen([](const Decision& decision) { step_recorder().add_decision(decision); });
     if (request().traces && place().rank == 0) start_tracing();
     return true;

@@ -28,7 +28,8 @@ std::atomic<bool> has_gradients{false};
 
 /// A closure, or an optimizer that wraps another, makes steps inside a step. They do not count.
 bool may_open_step() {
-  return is_on() && !request().infers && open_steps == 0 && torch::autograd::get_current_graph_task_id() == -1;
+  return is_on() && !request().infers && open_steps == 0 &&
+         torch::autograd::get_current_graph_task_id() == -1;
 }
 
 Tensors stepped_parameters_of(const torch::optim::Optimizer& optimizer) {

@@ -16,6 +16,7 @@
 #include "recompute/subgraph.h"
 #include "support/model_registry.h"
 #include "support/nodes.h"
+#include "training/custom_backward.h"
 
 namespace mezzo::detail {
 
@@ -148,6 +149,7 @@ torch::autograd::edge_list Recording::finish(const std::vector<at::Tensor>& resu
 }
 
 std::vector<at::Tensor> Recording::gradients(const std::vector<at::Tensor>& seeds) const {
+  const at::Tensor scale = take_scale_of_recomputation();
   check_versions("before the backward pass");
   if (module_ != nullptr && module_->is_training() != was_training_) {
     throw Error(
@@ -177,6 +179,12 @@ std::vector<at::Tensor> Recording::gradients(const std::vector<at::Tensor>& seed
     refuse_replay();
   }
   if (roots.empty()) return std::vector<at::Tensor>(boundary_.size());
+  GraphSurvey body = scale.defined() ? survey_graph(roots) : GraphSurvey();
+  for (std::vector<NodePointer>* nodes : {&body.custom_nodes, &body.recomputations}) {
+    const auto is_outside = [&](const NodePointer& node) { return !span.contains(node.get()); };
+    nodes->erase(std::remove_if(nodes->begin(), nodes->end(), is_outside), nodes->end());
+  }
+  const TrueScaleFunctions functions(body, scale);
   return gradients_at(boundary_, exits, roots, root_seeds, c10::GradMode::is_enabled());
 }
 

@@ -89,7 +89,11 @@ void BufferUndo::before_write(const at::Tensor& buffer) {
 }
 
 CallContext::CallContext(const std::vector<at::Tensor>& tensors)
-    : settings_(settings()), mode_(current_mode()), line_(current_region_line()), cursor_(thread_site_cursor()), random_(tensors) {
+    : settings_(settings()),
+      mode_(current_mode()),
+      line_(current_region_line()),
+      cursor_(thread_site_cursor()),
+      random_(tensors) {
   settings_.stopwatch = nullptr;
 }
 

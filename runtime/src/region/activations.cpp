@@ -71,7 +71,9 @@ bool Activations::widen_in_place(const at::Tensor& low) {
 void Activations::link(const at::Tensor& low, const at::Tensor& copy) {
   if (!has(low) || low.is_nested()) return;
   if (links_.size() == links_.capacity()) {
-    const auto is_broken = [](const Link& each) { return each.base.expired() || each.copy.expired(); };
+    const auto is_broken = [](const Link& each) {
+      return each.base.expired() || each.copy.expired();
+    };
     links_.erase(std::remove_if(links_.begin(), links_.end(), is_broken), links_.end());
   }
   links_.push_back({WeakTensor(base_of(low)), c10::DimVector(low.sizes()),

@@ -1,5 +1,6 @@
-// The 16-bit tensors that a thread's outermost region has made. The original had them in fp32, so the
-// region may widen one in place, and must keep an fp32 copy level with it where that was an alias.
+// The 16-bit tensors that a thread's outermost region has made. The original had them in fp32, so
+// the region may widen one in place, and must keep an fp32 copy level with it where that was an
+// alias.
 #pragma once
 
 #include <ATen/core/Tensor.h>

@@ -87,11 +87,12 @@ void saturate_mask_argument(const OpTraits& op, OpArguments& arguments, c10::Sca
 void lower(const OpTraits& op, OpArguments& arguments) {
   const c10::ScalarType type = settings().low_type();
   // The CPU's attention adds its mask to fp32 scores, so a bias such as ALiBi can stay exact.
-  const bool keeps_mask = op.product.kind == ProductKind::attention && arguments[*op.mask].isTensor() &&
-                          arguments[0].toTensor().is_cpu();
+  const bool keeps_mask = op.product.kind == ProductKind::attention &&
+                          arguments[*op.mask].isTensor() && arguments[0].toTensor().is_cpu();
   if (!keeps_mask) saturate_mask_argument(op, arguments, type);
   for (size_t i = 0; i < arguments.size(); ++i) {
-    if (keeps_mask && i == op.mask && arguments[i].toTensor().scalar_type() == c10::kFloat) continue;
+    if (keeps_mask && i == op.mask && arguments[i].toTensor().scalar_type() == c10::kFloat)
+      continue;
     int64_t elements = 0;
     arguments.for_each_tensor(i, [&](const at::Tensor& tensor) { elements += tensor.numel(); });
     arguments.cast(
@@ -134,8 +135,8 @@ bool can_stay_low(const OpTraits& op, const OpArguments& arguments) {
   // An offset may dwarf the values, and a sum that goes on may outgrow its terms.
   const bool loses_terms =
       op.is_sum && (!arguments[1].isTensor() || any_tensor(arguments, [](const at::Tensor& tensor) {
-                      return thread_activations().is_sum(tensor);
-                    }));
+        return thread_activations().is_sum(tensor);
+      }));
   return !is_square && !has_integers && !loses_terms && can_follow(op, arguments);
 }
 
@@ -169,7 +170,8 @@ void widen_as_alias(OpArguments& arguments) {
   });
   // Any other tensor only lends its type.
   for (size_t i = 1; i < arguments.size(); ++i) {
-    arguments.cast(i, holds_16_bit, [](const at::Tensor& low) { return low.new_empty({0}, c10::kFloat); });
+    arguments.cast(i, holds_16_bit,
+                   [](const at::Tensor& low) { return low.new_empty({0}, c10::kFloat); });
   }
 }
 
@@ -178,7 +180,8 @@ void convert(const OpTraits& op, OpArguments& arguments) {
   const at::Tensor& source = arguments[0].toTensor();
   if (holds_16_bit(source)) {
     const bool is_widened = arguments[*op.dtype].toScalarType() == c10::kFloat;
-    if (is_widened && (thread_activations().has(source) || is_weight(source))) widen_as_alias(arguments);
+    if (is_widened && (thread_activations().has(source) || is_weight(source)))
+      widen_as_alias(arguments);
   } else if (asks_for_low_type(op, arguments)) {
     // In the original, `x.to(h.dtype())` gave fp32 and rounded nothing.
     arguments.set(*op.dtype, c10::kFloat);
@@ -199,7 +202,8 @@ void widen_destinations(const OpTraits& op, RegionMode mode, OpArguments& argume
   for (const size_t i : op.written) {
     if (!arguments[i].isTensor() || !thread_activations().has(arguments[i].toTensor())) continue;
     if (op.only_reshapes || result_stays_low(op, mode, arguments)) continue;
-    if (thread_activations().widen_in_place(arguments[i].toTensor())) arguments.set(i, arguments[i]);
+    if (thread_activations().widen_in_place(arguments[i].toTensor()))
+      arguments.set(i, arguments[i]);
   }
 }
 
@@ -273,9 +277,10 @@ void cast_arguments(const OpTraits& op, RegionMode mode, OpArguments& arguments)
   if (op.is_view && op.written.empty()) return;
   if (op.rule == Rule::fp32_result && op.written.empty()) return ask_for_fp32(op, arguments);
   widen_destinations(op, mode, arguments);
-  const bool keeps_low_result =
-      op.written.empty() ? op.rule == Rule::lower && mode == RegionMode::lowered
-                         : arguments[op.written.front()].isTensor() && holds_16_bit(arguments[op.written.front()].toTensor());
+  const bool keeps_low_result = op.written.empty()
+                                    ? op.rule == Rule::lower && mode == RegionMode::lowered
+                                    : arguments[op.written.front()].isTensor() &&
+                                          holds_16_bit(arguments[op.written.front()].toTensor());
   // As in `x.cumsum(0, h.scalar_type())`.
   if (!keeps_low_result && asks_for_low_type(op, arguments)) arguments.set(*op.dtype, c10::kFloat);
   if (!op.written.empty()) return match_destination(op, arguments);

@@ -83,15 +83,18 @@ bool has_16_bit_argument(const OpArguments& arguments) {
 }
 
 c10::DispatchKeySet below_regions(c10::DispatchKeySet keys) {
-  return (keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kRegionKey)).remove(kIdleRegionKey);
+  return (keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kRegionKey))
+      .remove(kIdleRegionKey);
 }
 
 /// `is_derived` says that the results are 16-bit only because the region has made them so.
-void note_results(const OpTraits& op, c10::ArrayRef<c10::IValue> results, bool is_derived, bool is_sum) {
+void note_results(const OpTraits& op, c10::ArrayRef<c10::IValue> results, bool is_derived,
+                  bool is_sum) {
   for (const c10::IValue& result : results) {
     if (!result.isTensor() || !result.toTensor().defined()) continue;
     if (is_derived) thread_activations().add(result.toTensor(), is_sum);
-    if (!op.written.empty() && !op.only_reshapes) thread_activations().after_write(result.toTensor());
+    if (!op.written.empty() && !op.only_reshapes)
+      thread_activations().after_write(result.toTensor());
   }
 }
 
@@ -99,15 +102,17 @@ void run_in_mode(const c10::OperatorHandle& op, const OpTraits& traits, c10::Dis
                  torch::jit::Stack& stack, RegionMode mode, bool may_fuse) {
   OpArguments arguments = arguments_on(stack, op);
   if (may_fuse && try_fused_form(traits.fused, mode, arguments, stack)) {
-    if (traits.rule == Rule::lower) thread_activations().add(stack.back().toTensor(), /*is_sum=*/false);
+    if (traits.rule == Rule::lower)
+      thread_activations().add(stack.back().toTensor(), /*is_sum=*/false);
     // With no gradient to come, a fusion gains only from 16 bits.
-    if (stack.back().toTensor().requires_grad()) note_fusion();
+    if (stack.back().toTensor().requires_grad()) ask_for_rules();
     return;
   }
   bool is_derived = traits.rule == Rule::lower;
   if (!traits.is_view && traits.rule != Rule::untouched && !arguments.empty()) {
-    arguments.for_each_tensor(traits.written.empty() ? 0 : traits.written.front(),
-                              [&](const at::Tensor& each) { is_derived |= thread_activations().has(each); });
+    arguments.for_each_tensor(
+        traits.written.empty() ? 0 : traits.written.front(),
+        [&](const at::Tensor& each) { is_derived |= thread_activations().has(each); });
   }
   const bool is_sum = traits.is_sum && !adds_bias(traits, arguments);
   const bool widens_result = makes_scores(traits, arguments);
@@ -147,7 +152,8 @@ void run_with_rules(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   };
   if (mode == RegionMode::lowered && traits.written.empty()) {
     if (traits.rule == Rule::lower) return run_product(op, stack, run);
-    if (traits.rule == Rule::arithmetic && meets_16_bits && settings().scales_loss() && !settings().lowers_all) {
+    if (traits.rule == Rule::arithmetic && meets_16_bits && settings().scales_loss() &&
+        !settings().lowers_all) {
       return run_within_range(op, stack, /*site=*/nullptr, run);
     }
   }
@@ -165,20 +171,28 @@ void on_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::
 
 }  // namespace
 
-void run_in_idle_region(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+void run_in_idle_region(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                        torch::jit::Stack* stack) {
   const OpTraits& traits = traits_of(op);
   const OpArguments arguments = arguments_on(*stack, op);
   const bool is_product = traits.rule == Rule::lower && traits.written.empty();
-  const bool wakes =
+  const bool needs_rules =
       current_mode() != RegionMode::off &&
       (has_16_bit_argument(arguments) ||
        (is_product && current_mode() == RegionMode::lowered && could_gain(traits, arguments)));
-  if (wakes && wake_region()) return on_op(op, keys, stack);
-
   const c10::impl::ExcludeDispatchKeyGuard inner_ops(kRegionKeys);
+  if (needs_rules) {
+    ask_for_rules();
+    run_with_rules(op, keys, *stack);
+    for (size_t i = stack->size() - op.schema().returns().size(); is_product && i < stack->size();
+         ++i) {
+      (*stack)[i] = (*stack)[i].toTensor().to(upcast((*stack)[i].toTensor().scalar_type()));
+    }
+    return;
+  }
   const bool may_write_buffer = !is_product && current_mode() != RegionMode::off &&
                                 (model_registry().has_buffers() || !traits.statistics.empty());
-  if (!wakes && !may_write_buffer) return op.redispatchBoxed(below_regions(keys), stack);
+  if (!may_write_buffer) return op.redispatchBoxed(below_regions(keys), stack);
   run_in_mode(op, traits, keys, *stack, RegionMode::fp32, /*may_fuse=*/false);
 }
 

@@ -11,8 +11,9 @@ namespace mezzo::detail {
 /// Routes every op that a region calls through the op rules. Later calls do nothing.
 void register_op_rules();
 
-/// For a product or a write. It wakes the region if the op needs the rules.
-void run_in_idle_region(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack);
+/// For a product or a write.
+void run_in_idle_region(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                        torch::jit::Stack* stack);
 
 /// It must call `run` once, which takes the op's arguments off `stack` and leaves its results.
 using OpObserver = void (*)(const c10::OperatorHandle& op, torch::jit::Stack& stack,

@@ -42,11 +42,13 @@ bool is_small_addmm(const at::Tensor& /*bias*/, const at::Tensor& a, const at::T
 }
 
 template <class Option>
-bool writes_no_buffer(const at::Tensor& written, const at::Tensor& source, const Option& /*option*/) {
+bool writes_no_buffer(const at::Tensor& written, const at::Tensor& source,
+                      const Option& /*option*/) {
   return are_fp32(written, source) && (!model_registry().has_buffers() || written.requires_grad());
 }
 
-/// For the commonest ops, boxing the arguments would cost more than all else that an idle region does.
+/// For the commonest ops, boxing the arguments would cost more than all else that an idle region
+/// does.
 template <class Op, auto PassesOn, class Signature = typename Op::schema>
 struct Unboxed;
 
@@ -54,9 +56,12 @@ template <class Op, auto PassesOn, class Result, class... Arguments>
 struct Unboxed<Op, PassesOn, Result(Arguments...)> {
   static Result run(c10::DispatchKeySet keys, Arguments... arguments) {
     if (PassesOn(arguments...)) {
-      return Op::redispatch(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kIdleRegionKey), arguments...);
+      return Op::redispatch(
+          keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kIdleRegionKey),
+          arguments...);
     }
-    static const c10::OperatorHandle op = c10::Dispatcher::singleton().findSchemaOrThrow(Op::name, Op::overload_name);
+    static const c10::OperatorHandle op =
+        c10::Dispatcher::singleton().findSchemaOrThrow(Op::name, Op::overload_name);
     return c10::impl::BoxedKernelWrapper<Result(Arguments...)>::call(
         c10::BoxedKernel::makeFromFunction<&run_in_idle_region>(), op, keys, arguments...);
   }
@@ -75,8 +80,10 @@ void register_idle_ops() {
     namespace ops = at::_ops;
     c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
     auto* handles = new std::vector<c10::RegistrationHandleRAII>;
-    handles->push_back(dispatcher.registerFallback(kIdleRegionKey, c10::KernelFunction::makeFallthrough(), "mezzo"));
-    static auto* library = new torch::Library(torch::Library::IMPL, "aten", kIdleRegionKey, __FILE__, __LINE__);
+    handles->push_back(dispatcher.registerFallback(
+        kIdleRegionKey, c10::KernelFunction::makeFallthrough(), "mezzo"));
+    static auto* library =
+        new torch::Library(torch::Library::IMPL, "aten", kIdleRegionKey, __FILE__, __LINE__);
     const std::set<std::string> unboxed{
         Unboxed<ops::addmm, is_small_addmm>::add_to(*library),
         Unboxed<ops::linear, is_small_product<std::optional<at::Tensor>>>::add_to(*library),
@@ -85,7 +92,8 @@ void register_idle_ops() {
         Unboxed<ops::add__Tensor, writes_no_buffer<at::Scalar>>::add_to(*library),
         Unboxed<ops::copy_, writes_no_buffer<bool>>::add_to(*library)};
     for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
-      if (!concerns_idle_region(*dispatcher.findOp(name)) || unboxed.count(c10::toString(name)) > 0) continue;
+      if (!concerns_idle_region(*dispatcher.findOp(name)) || unboxed.count(c10::toString(name)) > 0)
+        continue;
       handles->push_back(dispatcher.registerImpl(
           name, kIdleRegionKey, c10::KernelFunction::makeFromBoxedFunction<&run_in_idle_region>(),
           std::nullopt, nullptr, "mezzo"));

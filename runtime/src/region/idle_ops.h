@@ -2,7 +2,8 @@
 
 namespace mezzo::detail {
 
-/// Routes the few ops that an idle region must see. Later calls do nothing. See Note [Idle regions].
+/// Routes the few ops that an idle region must see. Later calls do nothing. See Note [Idle
+/// regions].
 void register_idle_ops();
 
 }  // namespace mezzo::detail

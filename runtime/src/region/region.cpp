@@ -6,8 +6,6 @@
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/graph_task.h>
 
-#include <c10/core/InferenceMode.h>
-
 #include <atomic>
 #include <map>
 #include <tuple>
@@ -45,14 +43,13 @@ struct Habits {
 };
 
 /// The outermost region's.
-struct Wakefulness {
+struct Idleness {
   Habits* habits = nullptr;
   bool is_idle = false;
   bool has_lowered = false;
-  bool began_in_inference_mode = false;
 };
 
-thread_local Wakefulness wakefulness;
+thread_local Idleness idleness;
 
 std::atomic<int64_t> weights_lowered{0};
 ResultObserver result_observer = nullptr;
@@ -60,9 +57,9 @@ thread_local int observed_depth = 0;
 
 void set_keys(RegionMode mode) {
   c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
-  const c10::DispatchKeySet on = mode == RegionMode::off
-                                     ? c10::DispatchKeySet()
-                                     : c10::DispatchKeySet(wakefulness.is_idle ? kIdleRegionKey : kRegionKey);
+  const c10::DispatchKeySet on =
+      mode == RegionMode::off ? c10::DispatchKeySet()
+                              : c10::DispatchKeySet(idleness.is_idle ? kIdleRegionKey : kRegionKey);
   keys.included_ = (keys.included_ - kRegionKeys) | on;
   keys.excluded_ = (keys.excluded_ | kRegionKeys) - on;
   c10::impl::_force_tls_local_dispatch_key_set(keys);
@@ -70,7 +67,7 @@ void set_keys(RegionMode mode) {
 
 void begin_outermost_region(RegionMode mode, SourceLine line) {
   thread_site_cursor() = {line};
-  wakefulness = {};
+  idleness = {};
   if (mode != RegionMode::lowered || line.file == nullptr || settings().lowers_all ||
       are_ops_observed() || torch::autograd::get_current_graph_task_id() != -1) {
     return;
@@ -79,7 +76,7 @@ void begin_outermost_region(RegionMode mode, SourceLine line) {
   Habits& habits = known[{line.file, line.line, c10::GradMode::is_enabled()}];
   if (habits.weights_lowered != weights_lowered) habits = {true, false, weights_lowered};
   const bool is_idle = !std::exchange(habits.needs_rules, false) && !habits.is_given_16_bits;
-  wakefulness = {&habits, is_idle, false, c10::InferenceMode::is_enabled()};
+  idleness = {&habits, is_idle, false};
   if (is_idle) register_idle_ops();
 }
 
@@ -123,29 +120,20 @@ void RegionGuard::finish(c10::function_ref<void(TensorEdit)> each_result) const 
   follow_settling([&] { result_observer(results); });
 }
 
-bool wake_region() {
-  note_fusion();
-  // A guard of that kind puts the thread's keys back when it ends.
-  if (c10::InferenceMode::is_enabled() != wakefulness.began_in_inference_mode) return false;
-  wakefulness.is_idle = false;
-  set_keys(thread_state.mode);
-  return true;
-}
-
-void note_fusion() {
-  if (wakefulness.habits != nullptr) wakefulness.habits->needs_rules = true;
+void ask_for_rules() {
+  if (idleness.habits != nullptr) idleness.habits->needs_rules = true;
 }
 
 void note_16_bit_weights() { ++weights_lowered; }
 
 void note_lowering() {
-  wakefulness.has_lowered = true;
-  note_fusion();
+  idleness.has_lowered = true;
+  ask_for_rules();
 }
 
 void note_16_bit_argument() {
-  if (wakefulness.habits != nullptr && !wakefulness.has_lowered) {
-    wakefulness.habits->is_given_16_bits = true;
+  if (idleness.habits != nullptr && !idleness.has_lowered) {
+    idleness.habits->is_given_16_bits = true;
   }
 }
 
@@ -160,7 +148,8 @@ RegionGuard::RegionGuard(RegionMode mode, SourceLine line) {
     stopwatch_ = settings().stopwatch.get();
     stopwatch_->start(Phase::forward);
   }
-  is_observed_ = result_observer != nullptr && line.file != nullptr && torch::autograd::get_current_graph_task_id() == -1;
+  is_observed_ = result_observer != nullptr && line.file != nullptr &&
+                 torch::autograd::get_current_graph_task_id() == -1;
   observed_depth += is_observed_ ? 1 : 0;
   if (settings().is_fp32()) {
     // An fp32 engine may be called from inside another's region, with its 16-bit tensors.
@@ -182,13 +171,13 @@ RegionGuard::RegionGuard(RegionMode mode, SourceLine line) {
   const c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
   outer_included_ = keys.included_ & kRegionKeys;
   outer_excluded_ = keys.excluded_ & kRegionKeys;
-  was_idle_ = wakefulness.is_idle;
+  was_idle_ = idleness.is_idle;
   if (mode != RegionMode::off && current_mode() == RegionMode::off) {
     if (thread_state.depth == 0) {
       begin_outermost_region(mode, line);
     } else {
       // In a backward pass or a step that a region has called.
-      wakefulness.is_idle = false;
+      idleness.is_idle = false;
     }
   }
 
@@ -211,10 +200,11 @@ RegionGuard::~RegionGuard() {
   keys.included_ = (keys.included_ - kRegionKeys) | outer_included_;
   keys.excluded_ = (keys.excluded_ - kRegionKeys) | outer_excluded_;
   c10::impl::_force_tls_local_dispatch_key_set(keys);
-  const bool outer_was_seeing_ops = !(outer_included_ - outer_excluded_).empty();
-  if (was_idle_ && !wakefulness.is_idle && outer_was_seeing_ops) set_keys(outer_mode_);
-  if (thread_state.depth == 0) wakefulness = {};
-  if (outer_mode_ == RegionMode::off) stop_watching_writes();
+  // An idle region that lowered nothing has made nothing that depends on a tensor's values.
+  const bool was_quiet = idleness.is_idle && !idleness.habits->needs_rules;
+  idleness.is_idle = was_idle_;
+  if (outer_mode_ == RegionMode::off && !was_quiet) stop_watching_writes();
+  if (thread_state.depth == 0) idleness = {};
 }
 
 }  // namespace mezzo::detail

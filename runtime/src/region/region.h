@@ -2,8 +2,10 @@
 //
 // Note [Idle regions]
 // The op rules cost each op a fraction of a microsecond, which a tiny model would feel. So a region
-// whose last call met no 16-bit tensor starts *idle*: only its products and writes are seen. The
-// first product that is worth lowering wakes it.
+// whose last call met no 16-bit tensor starts *idle*: only its products and writes are seen. A
+// product that is worth lowering gives fp32 results there, and the region's next call has the
+// rules. They cannot be turned on midway, since a guard such as InferenceMode puts the keys back as
+// it ends.
 #pragma once
 
 #include <optional>
@@ -29,11 +31,9 @@ int region_depth();
 using ResultObserver = void (*)(const std::vector<at::Tensor>& results);
 void observe_results(ResultObserver observer);
 
-/// Turns the op rules on. Returns false where that must wait for the region's next call.
-bool wake_region();
 /// Each of these keeps the outermost region from being idle at its next call.
+void ask_for_rules();
 void note_lowering();
-void note_fusion();
 void note_16_bit_argument();
 /// The same for every region, after parameters have become 16-bit.
 void note_16_bit_weights();

@@ -37,20 +37,23 @@ const c10::StorageImpl* storage_behind(const at::Tensor& tensor) {
 
 bool upcast_as_view(at::Tensor& tensor, SharedResults& shared) {
   const at::Tensor base = shared.base.lock();
-  if (shared.count < 2 || (tensor.requires_grad() && !shared.base.is(base_of(tensor)))) return false;
+  if (shared.count < 2 || (tensor.requires_grad() && !shared.base.is(base_of(tensor))))
+    return false;
   if (!shared.wide.defined()) {
     settle(tensor);
     const bool is_whole = base.defined() && base.is_non_overlapping_and_dense() &&
                           base.numel() == storage_elements(base);
     if (!is_whole && tensor.requires_grad()) return false;
     const c10::AutoGradMode keep_history(is_whole && base.requires_grad());
-    shared.wide = (is_whole ? base : tensor.as_strided({storage_elements(tensor)}, {1}, 0)).to(c10::kFloat);
+    shared.wide =
+        (is_whole ? base : tensor.as_strided({storage_elements(tensor)}, {1}, 0)).to(c10::kFloat);
   }
   if (tensor.requires_grad() && !shared.wide.requires_grad()) return false;
   const c10::AutoGradMode keep_history(tensor.requires_grad());
   const at::Tensor whole = tensor.requires_grad() ? shared.wide : shared.wide.detach();
   const bool is_all = tensor.sizes() == whole.sizes() && tensor.strides() == whole.strides();
-  tensor = is_all ? whole : whole.as_strided(tensor.sizes(), tensor.strides(), tensor.storage_offset());
+  tensor =
+      is_all ? whole : whole.as_strided(tensor.sizes(), tensor.strides(), tensor.storage_offset());
   return true;
 }
 
@@ -72,7 +75,9 @@ void upcast_tensors(c10::function_ref<void(TensorEdit)> each, bool leaves_region
   if (settings().is_fp32()) return;
   std::vector<SharedResults> storages;
   const auto find = [&](const at::Tensor& tensor) {
-    const auto is_its = [&](const SharedResults& one) { return one.storage == storage_behind(tensor); };
+    const auto is_its = [&](const SharedResults& one) {
+      return one.storage == storage_behind(tensor);
+    };
     const auto found = std::find_if(storages.begin(), storages.end(), is_its);
     return found != storages.end() ? &*found : nullptr;
   };
@@ -82,7 +87,8 @@ void upcast_tensors(c10::function_ref<void(TensorEdit)> each, bool leaves_region
     has_any = true;
     if (storage_behind(tensor) == nullptr) return;
     SharedResults* shared = find(tensor);
-    if (shared == nullptr) shared = &storages.emplace_back(SharedResults{storage_behind(tensor), 0, {}, {}});
+    if (shared == nullptr)
+      shared = &storages.emplace_back(SharedResults{storage_behind(tensor), 0, {}, {}});
     if (++shared->count == 1 || tensor.requires_grad()) shared->base = WeakTensor(base_of(tensor));
   });
   if (!has_any && !is_checking()) return;

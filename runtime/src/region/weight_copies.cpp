@@ -58,7 +58,8 @@ at::Tensor WeightCopies::lower(const at::Tensor& tensor, c10::ScalarType type,
   auto found = copies_.find(key);
   if (found == copies_.end()) {
     const c10::InferenceMode can_be_saved(false);
-    const at::Tensor data = at::empty({storage_elements(weight)}, at::TensorOptions(type).device(weight.device()));
+    const at::Tensor data =
+        at::empty({storage_elements(weight)}, at::TensorOptions(type).device(weight.device()));
     found = copies_.emplace(key, Copy{weight.storage(), data, stream}).first;
   } else if (found->second.stream != stream || found->second.data.scalar_type() != type) {
     // Nothing orders another stream after the cast, or before the copy is freed.

@@ -10,9 +10,9 @@ namespace mezzo::detail {
 /// The 16-bit copies of the weights that one thread's outermost region has used.
 ///
 /// A write through a pointer cannot be seen, so each use casts afresh. It casts into the same
-/// memory, so that a loop does not save a copy for each turn. Copies are per storage, so cuDNN's flat
-/// RNN weights stay flat. They hold no autograd history: each use gets its own edge to the weight,
-/// so the gradients of a weight that is used many times add up in fp32.
+/// memory, so that a loop does not save a copy for each turn. Copies are per storage, so cuDNN's
+/// flat RNN weights stay flat. They hold no autograd history: each use gets its own edge to the
+/// weight, so the gradients of a weight that is used many times add up in fp32.
 class WeightCopies {
  public:
   /// `tensor.to(type)`. `elements_used` is the size of the whole argument that holds `tensor`.

@@ -18,7 +18,8 @@ at::Tensor master_values_of(const at::Tensor& low) {
   const at::Tensor parameter = base_of(low), master = masters().read(parameter);
   if (!master.defined()) return {};
   const PlainOps plain;
-  const int64_t offset = master.storage_offset() + low.storage_offset() - parameter.storage_offset();
+  const int64_t offset =
+      master.storage_offset() + low.storage_offset() - parameter.storage_offset();
   return master.as_strided(low.sizes(), low.strides(), offset).clone();
 }
 

@@ -1,4 +1,5 @@
-// fp32 values of 16-bit tensors. A 16-bit weight gives its master's, and gets its gradient unrounded.
+// fp32 values of 16-bit tensors. A 16-bit weight gives its master's, and gets its gradient
+// unrounded.
 #pragma once
 
 #include <ATen/core/Tensor.h>

@@ -37,7 +37,8 @@ std::optional<Processor> detect_gpu() {
   if (!torch::cuda::is_available()) return std::nullopt;
 #ifdef MEZZO_WITH_CUDA
   const cudaDeviceProp* device = at::cuda::getCurrentDeviceProperties();
-  return Processor{device->name, /*has_fp16=*/device->major >= 6, /*has_bf16=*/device->major >= 8, device->multiProcessorCount};
+  return Processor{device->name, /*has_fp16=*/device->major >= 6, /*has_bf16=*/device->major >= 8,
+                   device->multiProcessorCount};
 #else
   return Processor{"a GPU that this build of mezzo has no kernels for", /*has_fp16=*/true};
 #endif

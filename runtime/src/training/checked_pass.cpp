@@ -27,13 +27,13 @@ Attempt attempt(const BackwardCall& call, const GraphSurvey& graph, const Gradie
   at::Tensor scale;
   if (loss_scale) scale = at::full({}, *loss_scale, at::TensorOptions(c10::kFloat).device(home));
   Attempt result;
-  GradientWatch watch(/*seeks_overflow=*/is_lowest);
+  GradientWatch watch(call.roots, /*seeks_overflow=*/is_lowest);
   std::vector<at::Tensor>& values = result.gradients.values;
   {
     const ScaledBackwardScope scope(scale.defined());
     const VisibleOps scripts(graph.has_scripted_nodes);
     const TrueScaleHooks hooks(graph.hooked, scale, &result.retained);
-    const TrueScaleFunctions functions(graph.custom_nodes, scale);
+    const TrueScaleFunctions functions(graph, scale);
     values = source(call.scaled_seeds(scale), call.retains_graph || loss_scale.has_value());
   }
 

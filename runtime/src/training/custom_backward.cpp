@@ -5,6 +5,8 @@
 namespace mezzo::detail {
 namespace {
 
+thread_local at::Tensor scale_of_recomputation;
+
 bool takes_fp16(const torch::autograd::Node& node, size_t input) {
   const auto& metadata = node.input_metadata(input);
   return !metadata.was_default_constructed() &&
@@ -20,10 +22,16 @@ NodeHooks::Gradients times(NodeHooks::Gradients gradients, const at::Tensor& fac
 
 }  // namespace
 
-TrueScaleFunctions::TrueScaleFunctions(const std::vector<NodePointer>& nodes, const at::Tensor& scale) {
+TrueScaleFunctions::TrueScaleFunctions(const GraphSurvey& graph, const at::Tensor& scale) {
   if (!scale.defined()) return;
+  for (const NodePointer& node : graph.recomputations) {
+    hooks_.before(node, [scale](const NodeHooks::Gradients& gradients) {
+      scale_of_recomputation = scale;
+      return gradients;
+    });
+  }
   std::vector<NodePointer> chosen;
-  for (const NodePointer& node : nodes) {
+  for (const NodePointer& node : graph.custom_nodes) {
     bool has_fp16_result = false;
     for (size_t i = 0; i < node->num_inputs(); ++i) has_fp16_result |= takes_fp16(*node, i);
     if (!has_fp16_result) chosen.push_back(node);
@@ -52,6 +60,10 @@ void TrueScaleFunctions::narrow_later(const torch::autograd::Edge& edge) {
     if (gradients[input].defined()) gradients[input] = gradients[input].to(c10::kHalf);
     return gradients;
   });
+}
+
+at::Tensor take_scale_of_recomputation() {
+  return std::exchange(scale_of_recomputation, at::Tensor());
 }
 
 TrueScaleFunctions::~TrueScaleFunctions() {

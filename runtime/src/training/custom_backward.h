@@ -6,16 +6,17 @@
 #include <vector>
 
 #include "support/node_hooks.h"
+#include "training/graph_survey.h"
 
 namespace mezzo::detail {
 
-/// While it lives, the backward of the program's own autograd functions gets gradients at their true
-/// scale, since it may clip them or add a term. One whose result is 16-bit keeps the scale, which
-/// that type needs.
+/// While it lives, the backward of the program's own autograd functions gets gradients at their
+/// true scale, since it may clip them or add a term. One whose result is 16-bit keeps the scale,
+/// which that type needs.
 class TrueScaleFunctions {
  public:
   /// It does nothing if `scale` is undefined.
-  TrueScaleFunctions(const std::vector<NodePointer>& nodes, const at::Tensor& scale);
+  TrueScaleFunctions(const GraphSurvey& graph, const at::Tensor& scale);
   TrueScaleFunctions(const TrueScaleFunctions&) = delete;
   TrueScaleFunctions& operator=(const TrueScaleFunctions&) = delete;
   ~TrueScaleFunctions();
@@ -26,5 +27,8 @@ class TrueScaleFunctions {
   NodeHooks hooks_;
   std::vector<std::pair<torch::autograd::Edge, std::optional<c10::ScalarType>>> widened_;
 };
+
+/// For a recomputation that this thread has just begun: its pass's loss scale, or undefined.
+at::Tensor take_scale_of_recomputation();
 
 }  // namespace mezzo::detail

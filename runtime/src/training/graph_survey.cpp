@@ -20,7 +20,7 @@ const torch::autograd::AccumulateGrad* as_accumulator(const Node* node) {
   return dynamic_cast<const torch::autograd::AccumulateGrad*>(node);
 }
 
-enum class NodeOrigin { library, script, program };
+enum class NodeOrigin { library, script, program, recomputation };
 
 NodeOrigin origin_of(const Node& node) {
   thread_local ska::flat_hash_map<const std::type_info*, NodeOrigin> known;
@@ -28,6 +28,8 @@ NodeOrigin origin_of(const Node& node) {
   if (!is_new) return found->second;
   const std::string_view name = typeid(node).name();
   if (is_scripted_backward(node)) found->second = NodeOrigin::script;
+  if (name.find("RecomputeBackward") != std::string_view::npos)
+    found->second = NodeOrigin::recomputation;
   if (name.find("CppNode") != std::string_view::npos &&
       name.find("5mezzo6detail") == std::string_view::npos) {
     found->second = NodeOrigin::program;
@@ -70,6 +72,7 @@ GraphSurvey survey_graph(const std::vector<at::Tensor>& roots) {
     }
     const NodeOrigin origin = origin_of(*node);
     if (origin == NodeOrigin::script) survey.has_scripted_nodes = true;
+    if (origin == NodeOrigin::recomputation) survey.recomputations.push_back(edge.function);
     if (origin == NodeOrigin::program) survey.custom_nodes.push_back(edge.function);
     if (!node->tensor_pre_hooks().empty() || !node->retains_grad_hooks().empty()) {
       survey.hooked.push_back(edge);

@@ -17,6 +17,8 @@ struct GraphSurvey {
   std::vector<torch::autograd::Edge> hooked;
   /// Those of the program's own autograd functions.
   std::vector<NodePointer> custom_nodes;
+  /// Those of mezzo::checkpoint, whose bodies may have more.
+  std::vector<NodePointer> recomputations;
   /// Whether TorchScript differentiated part of the graph itself.
   bool has_scripted_nodes = false;
 };

@@ -18,9 +18,10 @@ namespace {
 
 bool is_finite_at(float loss_scale, bool is_lowest, const BackwardCall& call,
                   const GraphSurvey& graph, const RunBackward& run) {
-  const at::Tensor scale = at::full({}, loss_scale, call.roots.front().options().dtype(c10::kFloat));
+  const at::Tensor scale =
+      at::full({}, loss_scale, call.roots.front().options().dtype(c10::kFloat));
   std::atomic<bool> is_finite{true};
-  GradientWatch watch(/*seeks_overflow=*/is_lowest);
+  GradientWatch watch(call.roots, /*seeks_overflow=*/is_lowest);
   NodeHooks drops;
   for (const NodePointer& accumulator : accumulators_behind(call.roots)) {
     drops.before(accumulator, [&](const NodeHooks::Gradients& gradients) {

@@ -1,7 +1,7 @@
 // Note [The search for a scale]
-// A backward pass that overflows only because of its loss scale runs again at a lower one, so that no
-// step is lost. That waits for the device and keeps the graph. So a GPU, and ranks, search only while
-// the scale is unproven: at the start, and after it has grown or overflowed.
+// A backward pass that overflows only because of its loss scale runs again at a lower one, so that
+// no step is lost. That waits for the device and keeps the graph. So a GPU, and ranks, search only
+// while the scale is unproven: at the start, and after it has grown or overflowed.
 #pragma once
 
 #include <functional>

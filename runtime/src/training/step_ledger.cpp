@@ -61,8 +61,8 @@ void StepLedger::add(std::shared_ptr<StepOutcome> outcome,
 void StepLedger::add_failed_check(const std::vector<at::Tensor>& leaves,
                                   const std::string& culprit) {
   ++skipped_steps_;
-  const std::string cause = c10::str("the gradient of ", culprit, " is not finite",
-                                     policy_ ? " at any loss scale" : "");
+  const std::string cause =
+      c10::str("the gradient of ", culprit, " is not finite", policy_ ? " at any loss scale" : "");
   std::optional<History> hopeless;
   for (const at::Tensor& leaf : leaves) {
     History& history = failed_checks_[leaf];
@@ -71,9 +71,11 @@ void StepLedger::add_failed_check(const std::vector<at::Tensor>& leaves,
   }
   if (hopeless) {
     throw Error(c10::str(cause, ", and ", hopeless->failures("backward passes"),
-                         hopeless->streak >= kMostSkips ? " all" : "", " gave zeros instead.\n", advice()));
+                         hopeless->streak >= kMostSkips ? " all" : "", " gave zeros instead.\n",
+                         advice()));
   }
-  if (speaks_for_job()) first_skip_warning_.print(cause + ", so a backward pass gave zeros instead.");
+  if (speaks_for_job())
+    first_skip_warning_.print(cause + ", so a backward pass gave zeros instead.");
 }
 
 void StepLedger::add_passed_check(const std::vector<at::Tensor>& leaves) {
@@ -83,7 +85,14 @@ void StepLedger::add_passed_check(const std::vector<at::Tensor>& leaves) {
 }
 
 void StepLedger::collect(bool wait) {
-  while (!pending_.empty() && (wait || pending_.front().outcome->has_arrived())) {
+  // A GPU's are taken after a fixed delay, and not as they arrive, so that what follows a skip
+  // repeats.
+  constexpr size_t kDelay = 8;
+  const auto is_due = [&] {
+    const StepOutcome& first = *pending_.front().outcome;
+    return wait || pending_.size() > kDelay || (first.is_on_host() && first.has_arrived());
+  };
+  while (!pending_.empty() && is_due()) {
     const Step step = std::move(pending_.front());
     pending_.pop_front();
     take_in(step);
@@ -114,8 +123,9 @@ void StepLedger::take_in(const Step& step) {
                          history.streak >= kMostSkips ? "all " : "", "skipped.\n", advice()));
   }
   if (speaks_for_job() && !step.follows_decision) {
-    first_skip_warning_.print(culprit() + " is not finite, so that step was skipped. "
-                                          "mezzo::skipped_steps() counts any later ones.");
+    first_skip_warning_.print(culprit() +
+                              " is not finite, so that step was skipped. "
+                              "mezzo::skipped_steps() counts any later ones.");
   }
 }
 

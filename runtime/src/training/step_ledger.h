@@ -33,7 +33,8 @@ class StepLedger {
   void add_failed_check(const std::vector<at::Tensor>& leaves, const std::string& culprit);
   void add_passed_check(const std::vector<at::Tensor>& leaves);
 
-  /// Takes in the outcomes that have arrived, or all of them. Throws mezzo::Error to stop the run.
+  /// Takes in the outcomes that need no long wait, or all of them. Throws mezzo::Error to stop the
+  /// run.
   void collect(bool wait);
 
   int64_t skipped_steps() const { return skipped_steps_; }

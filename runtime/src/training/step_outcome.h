@@ -22,6 +22,7 @@ class StepOutcome {
 
   /// Whether wait() would return at once.
   virtual bool has_arrived() const;
+  bool is_on_host() const { return !copied_; }
 
   /// If the step was skipped, the first call also runs the undo actions, the latest first.
   kernels::GradientSummary wait();

@@ -111,7 +111,8 @@ void Trainer::backward(const BackwardCall& call, const Backward& run) {
     const kernels::LossScale state = scaler_->state();
     const float lowest = scaler_->policy().min_scale;
     ranks.ignore_gradients();
-    settle_on(state, ranks.least_of_ranks(scale_by_dry_runs(call, graph, run, state.scale, lowest)));
+    settle_on(state,
+              ranks.least_of_ranks(scale_by_dry_runs(call, graph, run, state.scale, lowest)));
   }
   const at::Tensor scale = scaler_ ? scaler_->begin_backward(home) : at::Tensor();
   const std::vector<at::Tensor> seeds = call.scaled_seeds(scale);
@@ -124,11 +125,11 @@ void Trainer::backward(const BackwardCall& call, const Backward& run) {
     marks_.note_versions(graph.leaves);
   };
   try {
-    GradientWatch watch(/*seeks_overflow=*/false);
+    GradientWatch watch(call.roots, /*seeks_overflow=*/false);
     const ScaledBackwardScope scope(scale.defined());
     const VisibleOps scripts(graph.has_scripted_nodes);
     const TrueScaleHooks hooks(graph.hooked, scale);
-    const TrueScaleFunctions functions(graph.custom_nodes, scale);
+    const TrueScaleFunctions functions(graph, scale);
     ranks.start(scale, /*as_they_come=*/true);
     run(seeds, call.retains_graph);
     watch.conclude();
@@ -143,7 +144,8 @@ void Trainer::backward(const BackwardCall& call, const Backward& run) {
 // Until some product has been worth lowering, a pass runs as it did in the original. The step still
 // checks its gradients.
 bool Trainer::needs_no_care(const BackwardCall& call) {
-  if (has_needed_care_ || are_kernels_guarded() || settings().has_config || settings().lowers_all || roster().in_use()) {
+  if (has_needed_care_ || are_kernels_guarded() || settings().has_config || settings().lowers_all ||
+      roster().in_use()) {
     return false;
   }
   // The program may have 16-bit ops of its own.
@@ -179,10 +181,10 @@ void Trainer::backward_with_search(const BackwardCall& call, const GraphSurvey& 
       run(seeds, retain_graph);
       return earlier.take_new();
     };
-    const CheckedGradients found =
-        CheckedPass(scaler_->policy(), state).run(call, graph, source, OnFailure::keep, state.scale);
-    // If no scale helps, the step is skipped, and moves the scale as any overflow does. A layer that
-    // has moved to fp32 may be the one that needed the lower scale.
+    const CheckedGradients found = CheckedPass(scaler_->policy(), state)
+                                       .run(call, graph, source, OnFailure::keep, state.scale);
+    // If no scale helps, the step is skipped, and moves the scale as any overflow does. A layer
+    // that has moved to fp32 may be the one that needed the lower scale.
     const bool says_nothing = found.culprit || site_book().decisions_made() != decisions_before;
     settle_on(state, says_nothing ? state.scale : found.scale);
     earlier.add(found.values, /*creates_graph=*/false);

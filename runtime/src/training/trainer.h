@@ -81,7 +81,8 @@ class Trainer {
   Verdict judge(const std::vector<at::Tensor>& parameters, std::optional<double> max_norm);
   bool needs_no_care(const BackwardCall& call);
   bool wants_search(const BackwardCall& call, c10::Device home) const;
-  void backward_with_search(const BackwardCall& call, const GraphSurvey& graph, const Backward& run);
+  void backward_with_search(const BackwardCall& call, const GraphSurvey& graph,
+                            const Backward& run);
   void settle_on(kernels::LossScale state, float found);
   void collect_outcomes(bool wait);
   float ceiling_for(const BackwardCall& call) const;

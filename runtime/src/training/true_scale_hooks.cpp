@@ -71,8 +71,9 @@ TrueScaleHooks::TrueScaleHooks(const std::vector<torch::autograd::Edge>& hooked,
     : hooked_(hooked) {
   for_each_hook(hooked_, [&](HookPointer& hook, bool retains) {
     if (!hook) return;
-    HeldGradient* holder =
-        (retains || holds_all) && held != nullptr ? &held->emplace_back(HeldGradient{hook.get(), {}}) : nullptr;
+    HeldGradient* holder = (retains || holds_all) && held != nullptr
+                               ? &held->emplace_back(HeldGradient{hook.get(), {}})
+                               : nullptr;
     hook = std::make_unique<TrueScaleHook>(std::move(hook), scale, holder);
   });
 }

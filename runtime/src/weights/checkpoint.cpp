@@ -134,7 +134,8 @@ void save_to_file(OutputArchive& archive, const std::string& path) {
 }
 
 void write_decisions(OutputArchive& archive) {
-  if (const std::string saved = saved_decisions(); !saved.empty()) archive.write(kDecisionsKey, c10::IValue(saved));
+  if (const std::string saved = saved_decisions(); !saved.empty())
+    archive.write(kDecisionsKey, c10::IValue(saved));
 }
 
 void read_decisions(torch::serialize::InputArchive& archive) {

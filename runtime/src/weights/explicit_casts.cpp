@@ -21,7 +21,6 @@ void cast_tensor(at::Tensor& tensor, c10::ScalarType type) {
   if (!tensor.defined()) return;
   if (tensor.scalar_type() != c10::kFloat && !is_16_bit(tensor.scalar_type())) return;
   if (is_16_bit(type) && !settings().is_fp32()) guard_kernels();
-  if (is_16_bit(type) && current_mode() != RegionMode::off) wake_region();
   // The op rules would refuse to narrow.
   const c10::impl::ExcludeDispatchKeyGuard no_rules(kRegionKeys);
   const c10::AutoGradMode keep_history(tensor.requires_grad());

@@ -125,8 +125,9 @@ PassIntent call_members(std::string_view activity, const PassIntent& mine) {
     found_overflow |= dropped_an_overflow(*member, mine.looks_for_overflow && !found_overflow);
     answers.push_back(answer_for(*member) | places[member.get()] << kPlaceShift);
   }
-  answers.push_back((found_overflow ? kFoundOverflow : 0) | (mine.searches_scale ? kSearchesScale : 0) |
- (mine.has_decisions ? kHasDecisions : 0));
+  answers.push_back((found_overflow ? kFoundOverflow : 0) |
+                    (mine.searches_scale ? kSearchesScale : 0) |
+                    (mine.has_decisions ? kHasDecisions : 0));
   answers.push_back(static_cast<int64_t>(next_number));
   answers.push_back(static_cast<int64_t>(mine.rates));
 

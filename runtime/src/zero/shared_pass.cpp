@@ -47,7 +47,9 @@ bool is_deferred(const Member& member, const BackwardCall& call) {
 }  // namespace
 
 SharedPass::SharedPass(const BackwardCall& call, std::vector<at::Tensor>& leaves, PassIntent intent)
-    : call_(call), found_overflow_(intent.found_overflow && !is_distributed()), searches_scale_(intent.searches_scale && !roster().in_use()) {
+    : call_(call),
+      found_overflow_(intent.found_overflow && !is_distributed()),
+      searches_scale_(intent.searches_scale && !roster().in_use()) {
   if (!roster().in_use()) return;
   intent.order = members_reached_by(call);
   // A pass for an input's gradient alone is this rank's own affair.

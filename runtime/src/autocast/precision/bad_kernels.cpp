@@ -71,7 +71,8 @@ bool is_known_bad(const ConvolutionCall& call) {
 bool may_overrun_workspace(const ConvolutionCall& call) {
   constexpr int64_t kWidestRegister = 16;
   const at::Tensor& weight = call.weight;
-  if (!call.input.is_cpu() || weight.dim() < 3 || weight.numel() != weight.size(0) * weight.size(1)) {
+  if (!call.input.is_cpu() || weight.dim() < 3 ||
+      weight.numel() != weight.size(0) * weight.size(1)) {
     return false;
   }
   return weight.size(1) < kWidestRegister &&

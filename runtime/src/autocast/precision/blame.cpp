@@ -29,7 +29,8 @@ std::vector<Site*> Blame::sites_to_move(double error, double target) const {
     ranked.emplace_back(site, weight);
     left += weight;
   }
-  std::stable_sort(ranked.begin(), ranked.end(), [](auto& a, auto& b) { return a.second > b.second; });
+  std::stable_sort(ranked.begin(), ranked.end(),
+                   [](auto& a, auto& b) { return a.second > b.second; });
   std::vector<Site*> sites;
   for (const auto& [site, weight] : ranked) {
     if (error * error * left <= target * target * total_) break;

@@ -25,7 +25,8 @@ std::string text_of(const nlohmann::json& value) {
 
 void share_decisions(std::string_view activity) {
   const std::string mine = text_of(site_book().take_unshared());
-  const std::vector<int64_t> lengths = values_of_ranks(activity, {static_cast<int64_t>(mine.size())});
+  const std::vector<int64_t> lengths =
+      values_of_ranks(activity, {static_cast<int64_t>(mine.size())});
   const size_t words = *std::max_element(lengths.begin(), lengths.end()) / sizeof(int64_t) + 1;
   std::vector<int64_t> padded(words);
   std::memcpy(padded.data(), mine.data(), mine.size());

@@ -8,6 +8,7 @@
 #include "support/backends.h"
 #include "support/settings.h"
 #include "support/stand_in.h"
+#include "support/streams.h"
 #include "support/views.h"
 
 namespace mezzo::detail {
@@ -32,6 +33,13 @@ at::Tensor in_layout_of(const at::Tensor& actual, const at::Tensor& exact) {
   if (!actual.is_non_overlapping_and_dense()) return exact.contiguous();
   if (has_same_layout(actual, exact)) return exact;
   return exact.new_empty_strided(actual.sizes(), actual.strides()).copy_(exact);
+}
+
+void overwrite(const at::Tensor& result, const at::Tensor& values) {
+  const c10::InferenceMode as_it_was_made(result.is_inference());
+  const c10::NoGradGuard no_grad;
+  const c10::impl::ExcludeDispatchKeyGuard unseen(kMezzoKeys);
+  result.variable_data().copy_(values);
 }
 
 }  // namespace
@@ -99,10 +107,12 @@ std::optional<UnstoredShadow> FollowedOp::unstored_shadow(const LoweredCall& low
   const bool is_scaled =
       first > 0 && !(arguments_[3].toScalar().equal(1) && arguments_[4].toScalar().equal(1));
   if (weights.dim() != 2 || (bias.defined() && bias.dim() != 1) || is_scaled) return std::nullopt;
-  const at::Tensor wide = exact_or_wide(shadows_, weights);
+  at::Tensor wide = exact_or_wide(shadows_, weights);
+  // Only autograd keeps the program from changing a factor while the result lives.
+  if (!is_weight(weights) || !results_.front().requires_grad()) wide = wide.clone();
   return UnstoredShadow{exact_or_wide(shadows_, input).reshape({-1, input.size(-1)}).clone(),
                         name == "linear" ? wide.t() : wide,
-                        bias.defined() ? exact_or_wide(shadows_, bias) : bias};
+                        bias.defined() ? exact_or_wide(shadows_, bias).clone() : bias};
 }
 
 bool FollowedOp::follows_unstored(const LoweredCall& lowered, Outcome& outcome) {
@@ -115,7 +125,8 @@ bool FollowedOp::follows_unstored(const LoweredCall& lowered, Outcome& outcome) 
   if (adds_bias_to_unstored_) {
     const UnstoredShadow* shadow = shadows_.unstored(inputs_[0]);
     if (shadow == nullptr) return true;
-    return note_error({shadow->input, shadow->weights, exact_or_wide(shadows_, inputs_[1])}, {});
+    return note_error({shadow->input, shadow->weights, exact_or_wide(shadows_, inputs_[1]).clone()},
+                      {});
   }
   if (std::optional<UnstoredShadow> shadow = unstored_shadow(lowered)) {
     return note_error(std::move(*shadow), lowered);
@@ -155,7 +166,8 @@ TensorError FollowedOp::error_of(const at::Tensor& actual, const at::Tensor& exa
     const double count = traits_.product.shape_of(OpArguments(values.data(), values.size())).inputs;
     for (const size_t i : {first, first + 1}) {
       if (inputs[i].error == nullptr) inputs[i].square = mean_square_of(exact_inputs[i]);
-      if (lowered.site != nullptr && !is_weight(inputs_[i])) outcome.input_square = inputs[i].square;
+      if (lowered.site != nullptr && !is_weight(inputs_[i]))
+        outcome.input_square = inputs[i].square;
     }
     error.blame = blame_for_product(inputs[first], inputs[first + 1], count);
     const Blame added = blame_for_sum({inputs.begin(), inputs.begin() + first}, false);
@@ -185,7 +197,8 @@ TensorError FollowedOp::error_of(const at::Tensor& actual, const at::Tensor& exa
   const TensorError& worst = worst_input();
   const double before = std::max(worst.deviation.relative(), std::sqrt(rounding));
   const double now = error.deviation.relative();
-  error.was_magnified = now > kNoticeableError && (worst.was_magnified || now > kMagnification * before);
+  error.was_magnified =
+      now > kNoticeableError && (worst.was_magnified || now > kMagnification * before);
   return error;
 }
 
@@ -255,10 +268,16 @@ FollowedOp::Outcome FollowedOp::finish(c10::ArrayRef<c10::IValue> returned,
   if (follows_unstored(lowered, outcome)) return outcome;
 
   exact_results_ = exact_op_->run(results_);
+  // A copy to the host may be asked not to block.
+  if (results_.front().is_cpu()) {
+    for (const at::Tensor& input : inputs_) {
+      if (input.defined() && input.is_cuda()) current_stream(input.device()).synchronize();
+    }
+  }
   if (ends_in_choice()) {
     outcome.cause = worst_input();
     if (use_ == ErrorUse::compares) outcome.cause.blame = blame_for_sum(operands(), false);
-    outcome.harm = harm_to_choices(op_, arguments_, results_, exact_results_);
+    outcome.harm = harm_to_choices(op_, exact_op_->exact_arguments(), results_, exact_results_);
   }
   // From here on both follow the choices that the program has made.
   if (use_ == ErrorUse::compares || exact_results_.empty()) {
@@ -296,11 +315,14 @@ void FollowedOp::drop_own_references() {
 }
 
 void FollowedOp::correct_choices() {
-  if (!ends_in_choice() || exact_results_.size() != results_.size()) return;
-  const at::Tensor& choices = results_.back();
-  const c10::InferenceMode as_it_was_made(choices.is_inference());
-  const c10::impl::ExcludeDispatchKeyGuard unseen(kMezzoKeys);
-  choices.variable_data().copy_(exact_results_.back());
+  if (ends_in_choice() && exact_results_.size() == results_.size()) {
+    overwrite(results_.back(), exact_results_.back());
+  }
+}
+
+void FollowedOp::correct_product(const at::Tensor& result) {
+  if (traits_.product.is_linear() && exact_results_.size() == 1)
+    overwrite(result, exact_results_.front());
 }
 
 }  // namespace mezzo::detail

@@ -41,6 +41,8 @@ class FollowedOp {
 
   /// Gives a discrete result the values that fp32 would have.
   void correct_choices();
+  /// The same for a product that has run again in fp32, on inputs that may still be rounded.
+  void correct_product(const at::Tensor& result);
 
  private:
   bool follows_unstored(const LoweredCall& lowered, Outcome& outcome);

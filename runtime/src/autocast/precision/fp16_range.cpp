@@ -50,13 +50,15 @@ bool are_all_finite(const std::vector<at::Tensor>& tensors) {
 
 }  // namespace
 
-void run_within_range(const c10::OperatorHandle& op, torch::jit::Stack& stack, Site* site, RunOp run) {
+void run_within_range(const c10::OperatorHandle& op, torch::jit::Stack& stack, Site* site,
+                      RunOp run) {
   const OpTraits& traits = traits_of(op);
   const size_t count = op.schema().arguments().size(), returns = op.schema().returns().size();
   const std::vector<c10::IValue> given = torch::jit::last(stack, count).vec();
   std::vector<at::Tensor> inputs = tensors_among(given);
   if (!looks_at_results_on(inputs.front().device()) ||
-      (traits.fused.run != nullptr && c10::GradMode::is_enabled() && cannot_overflow(traits, inputs))) {
+      (traits.fused.run != nullptr && c10::GradMode::is_enabled() &&
+       cannot_overflow(traits, inputs))) {
     return run(RegionMode::lowered, /*may_fuse=*/true);
   }
   run(RegionMode::lowered, /*may_fuse=*/false);
@@ -64,7 +66,9 @@ void run_within_range(const c10::OperatorHandle& op, torch::jit::Stack& stack, S
   if (results.front().scalar_type() != c10::kHalf && site == nullptr) return;
   if (are_all_finite(results)) return;
   if (traits.mask) {
-    const auto is_mask = [&](const at::Tensor& each) { return given[*traits.mask].isAliasOf(each); };
+    const auto is_mask = [&](const at::Tensor& each) {
+      return given[*traits.mask].isAliasOf(each);
+    };
     inputs.erase(std::remove_if(inputs.begin(), inputs.end(), is_mask), inputs.end());
   }
   if (!are_all_finite(inputs)) return;

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <unordered_set>
 
 #include "autocast/precision/harm.h"
 #include "autocast/precision/harm_check.h"
@@ -62,7 +63,31 @@ constexpr double kSubnormalStep = 0x1p-24;
 /// The estimate is rough, and a gradient is noisy anyway.
 constexpr double kMostGradientError = 0.3;
 
-std::atomic<GradientWatch::State*> watch_of_ops{nullptr};
+struct WatchOfOps {
+  std::mutex turn;
+  std::mutex mutex;
+  std::weak_ptr<GradientWatch::State> state;
+};
+
+WatchOfOps& watch_of_ops() {
+  static auto* instance = new WatchOfOps;
+  return *instance;
+}
+
+std::unordered_set<const torch::autograd::Node*> nodes_behind(
+    const std::vector<at::Tensor>& roots) {
+  std::unordered_set<const torch::autograd::Node*> seen;
+  std::vector<const torch::autograd::Node*> unvisited;
+  unvisited.reserve(roots.size());
+  for (const at::Tensor& root : roots) unvisited.push_back(root.grad_fn().get());
+  while (!unvisited.empty()) {
+    const torch::autograd::Node* node = unvisited.back();
+    unvisited.pop_back();
+    if (node == nullptr || !seen.insert(node).second) continue;
+    for (const auto& edge : node->next_edges()) unvisited.push_back(edge.function.get());
+  }
+  return seen;
+}
 
 }  // namespace
 
@@ -157,7 +182,9 @@ void watch_gradient_closely(const at::Tensor& result, Site& site, double input_s
 
 void watch_backward_op(const c10::OperatorHandle& op, torch::jit::Stack& stack,
                        c10::function_ref<void()> run) {
-  GradientWatch::State* watch = watch_of_ops;
+  std::unique_lock lock(watch_of_ops().mutex);
+  const std::shared_ptr<GradientWatch::State> watch = watch_of_ops().state.lock();
+  lock.unlock();
   if (watch == nullptr || !reads_values(op) || !traits_of(op).written.empty()) return run();
   const auto inputs = tensors_among(torch::jit::last(stack, op.schema().arguments().size()));
   run();
@@ -167,18 +194,20 @@ void watch_backward_op(const c10::OperatorHandle& op, torch::jit::Stack& stack,
                tensors_among(torch::jit::last(stack, op.schema().returns().size())));
 }
 
-GradientWatch::GradientWatch(bool seeks_overflow) {
+GradientWatch::GradientWatch(const std::vector<at::Tensor>& roots, bool seeks_overflow) {
   WatchedProducts& products = watched_products();
   if (!seeks_overflow && !products.has_close_ones) return;
-  const std::lock_guard lock(products.mutex);
+  std::unique_lock lock(products.mutex);
   products.drop_finished();
-  if (products.all.empty()) return;
-  state_ = std::make_unique<State>();
+  const std::vector<WatchedProduct> candidates = products.all;
+  lock.unlock();
+  const auto in_graph = nodes_behind(roots);
+  state_ = std::make_shared<State>();
   State& state = *state_;
   state.seeks_overflow = seeks_overflow;
-  for (const WatchedProduct& product : products.all) {
+  for (const WatchedProduct& product : candidates) {
     const NodePointer node = product.node.lock();
-    if (!node || (!seeks_overflow && !product.input_squares)) continue;
+    if (in_graph.count(node.get()) == 0 || (!seeks_overflow && !product.input_squares)) continue;
     state.hooks.before(node, [&state, product](const variable_list& gradients) {
       state.on_result_gradient(product, gradients[product.output]);
       return gradients;
@@ -194,15 +223,15 @@ GradientWatch::GradientWatch(bool seeks_overflow) {
       return gradients;
     });
   }
-  if (!settings().scales_loss()) return;
+  if (!settings().scales_loss() || state.layers.empty()) return;
   register_check_key();
-  watch_of_ops = &state;
+  turn_to_see_ops_ = std::unique_lock(watch_of_ops().turn);
+  const std::lock_guard publishing(watch_of_ops().mutex);
+  watch_of_ops().state = state_;
   sees_ops_.emplace(kCheckKey);
 }
 
-GradientWatch::~GradientWatch() {
-  if (sees_ops_) watch_of_ops = nullptr;
-}
+GradientWatch::~GradientWatch() = default;
 
 void GradientWatch::conclude() {
   if (!state_) return;
@@ -227,7 +256,8 @@ void GradientWatch::conclude() {
       site_book().move_to_fp32(*layer.site, harm.reason());
     }
   }
-  if (site_book().decisions_made() != decisions_before) site_book().check_all_again(/*at_once=*/true);
+  if (site_book().decisions_made() != decisions_before)
+    site_book().check_all_again(/*at_once=*/true);
 
   WatchedProducts& products = watched_products();
   const std::lock_guard lock(products.mutex);

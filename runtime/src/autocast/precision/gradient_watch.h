@@ -7,6 +7,7 @@
 #include <c10/util/FunctionRef.h>
 
 #include <memory>
+#include <mutex>
 #include <optional>
 
 #include "autocast/precision/sites.h"
@@ -23,12 +24,12 @@ void watch_gradient_closely(const at::Tensor& result, Site& site, double input_s
 void watch_backward_op(const c10::OperatorHandle& op, torch::jit::Stack& stack,
                        c10::function_ref<void()> run);
 
-/// Lives through one attempt at a backward pass. It does nothing unless a check has followed part of
-/// the graph, or it `seeks_overflow`.
+/// Lives through one attempt at a backward pass. It does nothing unless a check has followed part
+/// of the graph, or it `seeks_overflow`.
 class GradientWatch {
  public:
   /// `seeks_overflow` is for the lowest loss scale, where only fp32 can still help.
-  explicit GradientWatch(bool seeks_overflow);
+  GradientWatch(const std::vector<at::Tensor>& roots, bool seeks_overflow);
   GradientWatch(const GradientWatch&) = delete;
   GradientWatch& operator=(const GradientWatch&) = delete;
   ~GradientWatch();
@@ -39,7 +40,9 @@ class GradientWatch {
   struct State;
 
  private:
-  std::unique_ptr<State> state_;
+  /// Engines on other threads may have passes of their own.
+  std::unique_lock<std::mutex> turn_to_see_ops_;
+  std::shared_ptr<State> state_;
   std::optional<c10::impl::IncludeDispatchKeyGuard> sees_ops_;
 };
 

@@ -67,6 +67,18 @@ at::Tensor missed_by_topk(c10::ArrayRef<c10::IValue> arguments, const at::Tensor
       .logical_not_();
 }
 
+/// For an op that returns values too, and may be there for those alone, as in pooling.
+bool are_near_ties(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments,
+                   const at::Tensor& picked, const at::Tensor& best) {
+  const at::Tensor& values = arguments[0].toTensor();
+  if (values.dim() == 0) return true;
+  const int64_t dimension = arguments[traits_of(op).name == "topk" ? 2 : 1].toInt();
+  const at::Tensor places = picked.dim() < values.dim() ? picked.unsqueeze(dimension) : picked;
+  const at::Tensor regret =
+      (values.gather(dimension, places).flatten() - best.flatten()).mean().abs();
+  return (regret < 0.01 * values.std({dimension}, /*unbiased=*/false).mean()).item<bool>();
+}
+
 }  // namespace
 
 ErrorUse error_use_of(const c10::OperatorHandle& op) { return remembered<read_error_use>(op); }
@@ -117,10 +129,16 @@ Harm harm_to_choices(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> a
                      const std::vector<at::Tensor>& actual, const std::vector<at::Tensor>& exact) {
   if (exact.size() != actual.size() || actual.back().numel() == 0) return {};
   const std::string& name = traits_of(op).name;
+  if (actual.size() > 1 && are_near_ties(op, arguments, actual.back(), exact.front())) return {};
   const at::Tensor changed = name == "topk" ? missed_by_topk(arguments, actual.back(), exact.back())
                                             : actual.back().ne(exact.back());
+  auto all = static_cast<double>(changed.numel());
   const double count = changed.count_nonzero().item<double>();
-  const auto all = static_cast<double>(changed.numel());
+  if (error_use_of(op) == ErrorUse::compares) {
+    // A threshold may fire seldom, and matter only where it does.
+    const double hits = exact.back().gt(0).count_nonzero().item<double>();
+    all = std::max({std::min(hits, all - hits), count, std::min(all, 16.0)});
+  }
   // A few choices may differ by chance.
   const double chance = 2 * std::sqrt(count * (1 - count / all));
   return {count > 1 ? count / all : 0, kMostChangedChoices + chance / all,

@@ -1,5 +1,6 @@
-// Where an error becomes harm. A large relative error is none in itself: a difference that should be
-// zero is all error, and may vanish again in the next sum. What counts is the use that an op makes.
+// Where an error becomes harm. A large relative error is none in itself: a difference that should
+// be zero is all error, and may vanish again in the next sum. What counts is the use that an op
+// makes.
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -21,11 +22,11 @@ enum class ErrorUse {
   reduces,       ///< It sums them, as over the terms of a loss.
   multiplies,    ///< A product, whose weights' gradient is made of them.
   loss,
-  log_loss,      ///< A loss in nats, which are small or large whatever the loss is.
+  log_loss,  ///< A loss in nats, which are small or large whatever the loss is.
   softmax,
-  chooses,       ///< It returns the places of the largest or the smallest.
+  chooses,  ///< It returns the places of the largest or the smallest.
   compares,
-  discretizes,   ///< It rounds, ranks or samples.
+  discretizes,  ///< It rounds, ranks or samples.
 };
 
 ErrorUse error_use_of(const c10::OperatorHandle& op);
@@ -51,7 +52,7 @@ Harm harm_to_terms(ExactOp& loss, const std::string& op, bool is_in_nats);
 /// `logits` are the result of a layer whose shadow is `exact`.
 Harm harm_to_probabilities(const at::Tensor& logits, const UnstoredShadow& exact,
                            const std::string& op);
-/// `actual` and `exact` are all of the op's results.
+/// `actual` and `exact` are all of the op's results, and `arguments` gave the exact ones.
 Harm harm_to_choices(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments,
                      const std::vector<at::Tensor>& actual, const std::vector<at::Tensor>& exact);
 

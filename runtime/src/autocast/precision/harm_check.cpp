@@ -14,6 +14,7 @@
 #include "region/unscaled_backward.h"
 #include "support/backends.h"
 #include "support/plain_ops.h"
+#include "support/warnings.h"
 
 namespace mezzo::detail {
 namespace {
@@ -27,6 +28,12 @@ class CheckWork {
 
 class HarmCheck {
  public:
+  explicit HarmCheck(c10::Device device) : device_(device) {}
+  HarmCheck(const HarmCheck&) = delete;
+  HarmCheck& operator=(const HarmCheck&) = delete;
+  /// Its thread may end before it does.
+  ~HarmCheck() { schedule_next(); }
+
   void follow(const c10::OperatorHandle& op, torch::jit::Stack& stack,
               c10::function_ref<void()> run);
   void follow_upcast(at::Tensor& result, bool is_output, c10::function_ref<void()> upcast);
@@ -35,6 +42,7 @@ class HarmCheck {
   void conclude(bool has_backward);
 
   bool is_in_op() const { return is_in_op_; }
+  bool meets_capture() const { return is_capturing_graph(device_); }
   void note_lowered(const LoweredCall& call) { lowered_ = call; }
   bool is_over() const { return is_spent_ || (!uses_.empty() && shadows_.empty()); }
 
@@ -49,11 +57,15 @@ class HarmCheck {
     TensorError cause;
   };
 
+  /// The program must not fail for a check, which needs more memory than it does.
+  void attempt(c10::function_ref<void()> work);
+  void schedule_next();
   void count_use(Site& site, bool has_shadowed_input);
   /// Returns whether it was serious and certain.
   bool weigh(const Harm& harm, const TensorError& cause, bool is_certain);
   void mend(const Harm& harm, const TensorError& cause);
 
+  c10::Device device_;
   Shadows shadows_;
   std::unordered_map<Site*, SiteUses> uses_;
   LoweredCall lowered_;
@@ -65,6 +77,18 @@ class HarmCheck {
   bool is_in_op_ = false;
   bool is_spent_ = false;
 };
+
+void HarmCheck::attempt(c10::function_ref<void()> work) {
+  const CheckWork own;
+  try {
+    work();
+  } catch (const c10::Error& error) {
+    static WarningOnce warning;
+    warning.print(c10::str("a check against fp32 was given up: ", error.what_without_backtrace()));
+    shadows_.clear();
+    is_spent_ = true;
+  }
+}
 
 // A recurrence is followed for longer than calls that have nothing to do with each other.
 void HarmCheck::count_use(Site& site, bool has_shadowed_input) {
@@ -102,38 +126,43 @@ void HarmCheck::follow(const c10::OperatorHandle& op, torch::jit::Stack& stack,
   is_in_op_ = true;
   const auto leave = c10::make_scope_exit([&] { is_in_op_ = false; });
   std::optional<FollowedOp> followed;
-  {
-    const CheckWork own;
+  attempt([&] {
     followed.emplace(op, torch::jit::last(stack, op.schema().arguments().size()), shadows_);
-  }
+  });
   lowered_ = {};
   const SiteCursor cursor = thread_site_cursor();
   run();
+  if (!followed) return;
 
-  std::optional<CheckWork> own(std::in_place);
-  const auto returned = torch::jit::last(stack, op.schema().returns().size());
-  const FollowedOp::Outcome outcome = followed->finish(returned, lowered_);
-  followed->drop_own_references();
-  shadows_.after_op(followed->inputs(), returned);
-  if (lowered_.site != nullptr) {
-    count_use(*lowered_.site, followed->has_shadowed_input());
-    watch_gradient_closely(returned.front().toTensor(), *lowered_.site,
-                           outcome.input_square * lowered_.shape.rows);
-  }
-  residual_error_ = std::max(residual_error_, outcome.residual_error);
-  if (!weigh(outcome.harm, outcome.cause, outcome.is_certain)) return;
-  followed->correct_choices();
-  shadows_.overwrite_tensors();
-  if (lowered_.site == nullptr || !site_book().is_in_fp32(*lowered_.site)) return;
+  const size_t returns = op.schema().returns().size();
+  if (lowered_.site != nullptr) count_use(*lowered_.site, followed->has_shadowed_input());
+  bool has_mended = false;
+  attempt([&] {
+    const auto returned = torch::jit::last(stack, returns);
+    const FollowedOp::Outcome outcome = followed->finish(returned, lowered_);
+    followed->drop_own_references();
+    shadows_.after_op(followed->inputs(), returned);
+    if (lowered_.site != nullptr) {
+      watch_gradient_closely(returned.front().toTensor(), *lowered_.site,
+                             outcome.input_square * lowered_.shape.rows);
+    }
+    residual_error_ = std::max(residual_error_, outcome.residual_error);
+    if (!weigh(outcome.harm, outcome.cause, outcome.is_certain)) return;
+    followed->correct_choices();
+    shadows_.overwrite_tensors();
+    has_mended = true;
+  });
+  if (!has_mended || lowered_.site == nullptr || !site_book().is_in_fp32(*lowered_.site)) return;
   // Its own backward pass would be as wrong as its result.
-  own.reset();
-  torch::jit::drop(stack, returned.size());
+  torch::jit::drop(stack, returns);
   stack.insert(stack.end(), followed->arguments().begin(), followed->arguments().end());
   thread_site_cursor() = cursor;
   run();
+  attempt([&] { followed->correct_product(stack.back().toTensor()); });
 }
 
-void HarmCheck::follow_upcast(at::Tensor& result, bool is_output, c10::function_ref<void()> upcast) {
+void HarmCheck::follow_upcast(at::Tensor& result, bool is_output,
+                              c10::function_ref<void()> upcast) {
   Shadows::Loan shadow;
   {
     const CheckWork own;
@@ -172,13 +201,18 @@ void HarmCheck::judge_roots(const std::vector<at::Tensor>& roots) {
   }
 }
 
-void HarmCheck::conclude(bool has_backward) {
-  if (suspicion_ && !has_backward) mend(suspicion_->harm, suspicion_->cause);
-  for (const auto& [site, uses] : uses_) {
+void HarmCheck::schedule_next() {
+  for (const auto& [site, uses] : std::exchange(uses_, {})) {
     site_book().schedule(*site, uses.calls, /*is_near_harm=*/nearest_to_harm_ > 0.5);
   }
+}
+
+void HarmCheck::conclude(bool has_backward) {
+  if (suspicion_ && !has_backward) mend(suspicion_->harm, suspicion_->cause);
+  schedule_next();
   if (has_backward) loss_trigger().arm(residual_error_ / harm_to_values({}, "").limit);
-  if (site_book().decisions_made() != decisions_before_) site_book().check_all_again(/*at_once=*/true);
+  if (site_book().decisions_made() != decisions_before_)
+    site_book().check_all_again(/*at_once=*/true);
 }
 
 thread_local std::unique_ptr<HarmCheck> thread_check;
@@ -189,25 +223,21 @@ void end_check(bool has_backward) {
   if (check) check->conclude(has_backward);
 }
 
-bool captures_graph(c10::ArrayRef<c10::IValue> arguments) {
-  return !arguments.empty() && arguments.front().isTensor() &&
-         arguments.front().toTensor().defined() &&
-         is_capturing_graph(arguments.front().toTensor().device());
-}
-
 void on_checked_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                    torch::jit::Stack* stack) {
   const c10::impl::ExcludeDispatchKeyGuard inner_ops(kCheckKey);
   const auto run = [&] {
-    op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kCheckKey), stack);
+    op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kCheckKey),
+                       stack);
   };
   if (torch::autograd::get_current_graph_task_id() != -1) return watch_backward_op(op, *stack, run);
-  if (thread_check && captures_graph(torch::jit::last(*stack, op.schema().arguments().size()))) {
+  if (thread_check && thread_check->meets_capture()) {
     end_check(/*has_backward=*/false);
   }
   if (!thread_check) {
     // Unless a GradientWatch wants the key, a guard that has ended brought it back.
-    if (!ScaledBackwardScope::is_active()) c10::impl::tls_set_dispatch_key_included(kCheckKey, false);
+    if (!ScaledBackwardScope::is_active())
+      c10::impl::tls_set_dispatch_key_included(kCheckKey, false);
     return run();
   }
   thread_check->follow(op, *stack, run);
@@ -226,6 +256,13 @@ void register_check_key() {
 
 bool is_checking() { return thread_check != nullptr; }
 
+void end_lapsed_check() {
+  if (thread_check && !thread_check->is_in_op() &&
+      torch::autograd::get_current_graph_task_id() == -1) {
+    end_check(/*has_backward=*/false);
+  }
+}
+
 void run_lowered_product(const c10::OperatorHandle& op, torch::jit::Stack& stack,
                          const LoweredCall& call, bool is_due, c10::function_ref<void()> run) {
   const auto run_and_note = [&] {
@@ -235,21 +272,24 @@ void run_lowered_product(const c10::OperatorHandle& op, torch::jit::Stack& stack
   };
   if (torch::autograd::get_current_graph_task_id() != -1) return run();
   if (thread_check && thread_check->is_in_op()) return run_and_note();
-  if (!thread_check && !is_due) return run();
+  if (!is_due) return run();
   register_check_key();
-  if (!thread_check) thread_check = std::make_unique<HarmCheck>();
+  const auto arguments = torch::jit::last(stack, op.schema().arguments().size());
+  thread_check = std::make_unique<HarmCheck>(tensors_among(arguments).front().device());
   c10::impl::tls_set_dispatch_key_included(kCheckKey, true);
   const c10::impl::ExcludeDispatchKeyGuard inner_ops(kCheckKey);
   thread_check->follow(op, stack, run_and_note);
 }
 
 void follow_upcast(at::Tensor& result, bool is_output, c10::function_ref<void()> upcast) {
-  if (!thread_check || thread_check->is_in_op() || !result.defined()) return upcast();
+  if (!thread_check || thread_check->is_in_op() || thread_check->meets_capture() ||
+      !result.defined())
+    return upcast();
   thread_check->follow_upcast(result, is_output, upcast);
 }
 
 void follow_settling(c10::function_ref<void()> work) noexcept {
-  if (!thread_check || thread_check->is_in_op()) return work();
+  if (!thread_check || thread_check->is_in_op() || thread_check->meets_capture()) return work();
   try {
     thread_check->follow_settling(work);
   } catch (const std::exception&) {

@@ -1,8 +1,9 @@
 // Note [Checks]
 // A *check* follows one thread's ops, in regions and outside, and gives each result a shadow. It
-// opens when a site that is due runs in 16 bits, so a model with nothing lowered has none. It closes
-// at the next backward pass, or when nothing is left to follow. Where it finds harm, the sites most
-// to blame move to fp32, and the tensors that the program holds get their shadows' values.
+// opens when a site that is due runs in 16 bits, so a model with nothing lowered has none. It
+// closes at the next backward pass, or when nothing is left to follow. Where it finds harm, the
+// sites most to blame move to fp32, and the tensors that the program holds get their shadows'
+// values.
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -16,6 +17,10 @@ namespace mezzo::detail {
 void register_check_key();
 
 bool is_checking();
+
+/// Before a product. If the open check has not seen it, a guard such as InferenceMode has ended and
+/// taken the key along.
+void end_lapsed_check();
 
 /// Calls `run`, which runs a product in 16 bits. A check follows it if one is open, or `is_due`.
 void run_lowered_product(const c10::OperatorHandle& op, torch::jit::Stack& stack,

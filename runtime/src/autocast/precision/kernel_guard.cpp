@@ -54,7 +54,7 @@ bool after_straightening(OpArguments& arguments) {
 /// Backward's arguments begin with the gradient, and have the bias's sizes in place of the bias.
 template <size_t Input>
 bool is_bad_convolution(OpArguments& arguments) {
-  const ConvolutionCall call{arguments[Input].toTensor(), arguments[Input + 1].toTensor(),
+  const ConvolutionCall call{arguments[Input].toTensor(),        arguments[Input + 1].toTensor(),
                              arguments[Input + 3].toDimVector(), arguments[Input + 4].toDimVector(),
                              arguments[Input + 5].toDimVector(), arguments[Input + 6].toBool()};
   for (size_t i = 0; Input > 0 && i <= Input + 1 && may_overrun_workspace(call); ++i) {
@@ -70,7 +70,8 @@ bool is_bad_attention(OpArguments& arguments) {
 
 /// `IsKnownBad` may mend the arguments instead. The results after `LowResults` are fp32 anyway.
 template <bool (*IsKnownBad)(OpArguments&), KernelTest Test, size_t LowResults = 3>
-void run_guarded(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+void run_guarded(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                 torch::jit::Stack* stack) {
   const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kGuardKey);
   const size_t count = op.schema().arguments().size(), returns = op.schema().returns().size();
   OpArguments arguments(stack->data() + stack->size() - count, count);
@@ -86,7 +87,8 @@ void run_guarded(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch:
     const torch::jit::Stack wide = call_in_fp32(op, given);
     for (size_t i = 0; i < wide.size(); ++i) {
       const at::Tensor& result = wide[i].toTensor();
-      stack->emplace_back(result.defined() && i < LowResults ? result.to(first.scalar_type()) : result);
+      stack->emplace_back(result.defined() && i < LowResults ? result.to(first.scalar_type())
+                                                             : result);
     }
   };
   if (is_known_to_be_bad) return replace_by_fp32(count);
@@ -112,14 +114,17 @@ void run_guarded(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch:
 template <bool (*IsKnownBad)(OpArguments&), KernelTest Test, size_t LowResults = 3>
 void guard(torch::Library& library, std::initializer_list<const char*> names) {
   for (const char* name : names) {
-    library.impl(name, torch::CppFunction::makeFromBoxedFunction<&run_guarded<IsKnownBad, Test, LowResults>>());
+    library.impl(
+        name,
+        torch::CppFunction::makeFromBoxedFunction<&run_guarded<IsKnownBad, Test, LowResults>>());
   }
 }
 
 /// The others are made of products that are guarded one by one.
 bool has_kernel_of_its_own(const OpTraits& op, const at::Tensor& input) {
   if (op.product.kind == ProductKind::attention) return true;
-  return op.product.kind == ProductKind::recurrence && op.train && (input.is_cuda() || op.name == "lstm");
+  return op.product.kind == ProductKind::recurrence && op.train &&
+         (input.is_cuda() || op.name == "lstm");
 }
 
 }  // namespace
@@ -132,8 +137,10 @@ void guard_kernels() {
     guard<after_straightening, nullptr>(*library, {"dot"});
     guard<is_bad_convolution<0>, test_convolution>(*library, {"_convolution"});
     guard<is_bad_convolution<1>, test_convolution>(*library, {"convolution_backward"});
-    guard<is_bad_attention<0>, nullptr, 1>(*library, {"_scaled_dot_product_flash_attention_for_cpu"});
-    guard<is_bad_attention<1>, nullptr>(*library, {"_scaled_dot_product_flash_attention_for_cpu_backward"});
+    guard<is_bad_attention<0>, nullptr, 1>(*library,
+                                           {"_scaled_dot_product_flash_attention_for_cpu"});
+    guard<is_bad_attention<1>, nullptr>(*library,
+                                        {"_scaled_dot_product_flash_attention_for_cpu_backward"});
     kernels_are_guarded = true;
     return library;
   }();
@@ -160,7 +167,8 @@ KernelVerdict verdict_on_whole_op(const c10::OperatorHandle& op, const OpArgumen
   cast_arguments(traits, RegionMode::lowered, lowered);
   for (size_t i = 0; i < given.size(); ++i) {
     bool is_trained = false;
-    arguments.for_each_tensor(i, [&](const at::Tensor& each) { is_trained |= each.requires_grad(); });
+    arguments.for_each_tensor(i,
+                              [&](const at::Tensor& each) { is_trained |= each.requires_grad(); });
     lowered.cast(
         i, [](const at::Tensor& each) { return each.is_floating_point(); },
         [&](const at::Tensor& each) {

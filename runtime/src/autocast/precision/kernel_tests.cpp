@@ -75,11 +75,13 @@ at::Tensor as_fp32(const at::Tensor& tensor) {
 /// `matrices.matmul(columns)` in fp32. `columns` is one, or one for each matrix.
 at::Tensor times(const at::Tensor& matrices, const at::Tensor& columns) {
   const int64_t count = matrices.size(0);
-  const int64_t step = std::max<int64_t>(1, kPiece * (matrices.is_cpu() ? 1 : 8) * count / matrices.numel());
+  const int64_t step =
+      std::max<int64_t>(1, kPiece * (matrices.is_cpu() ? 1 : 8) * count / matrices.numel());
   std::vector<at::Tensor> parts;
   for (int64_t first = 0; first < count; first += step) {
     const at::Tensor part = matrices.slice(0, first, first + step).to(c10::kFloat);
-    parts.push_back(part.matmul(columns.dim() == 3 ? columns.slice(0, first, first + step) : columns));
+    parts.push_back(
+        part.matmul(columns.dim() == 3 ? columns.slice(0, first, first + step) : columns));
   }
   return at::cat(parts);
 }
@@ -93,7 +95,9 @@ class NoWarnings : c10::WarningHandler {
 std::vector<at::Tensor> values_and_gradients(const c10::OperatorHandle& op, torch::jit::Stack stack,
                                              c10::ScalarType low) {
   std::vector<at::Tensor> leaves = tensors_among(stack);
-  const auto is_constant = [](const at::Tensor& each) { return !each.defined() || !each.requires_grad(); };
+  const auto is_constant = [](const at::Tensor& each) {
+    return !each.defined() || !each.requires_grad();
+  };
   leaves.erase(std::remove_if(leaves.begin(), leaves.end(), is_constant), leaves.end());
   const c10::AutoGradMode with_gradients(!leaves.empty());
   op.callBoxed(&stack);
@@ -136,14 +140,16 @@ std::optional<KernelVerdict> test_by_projecting(const c10::OperatorHandle& op, V
   if (first > 0) {
     expected.mul_(arguments[4].toScalar());
     if (!arguments[3].toScalar().equal(0)) {
-      expected.add_(times(arguments[0].toTensor().expand_as(result), direction), arguments[3].toScalar());
+      expected.add_(times(arguments[0].toTensor().expand_as(result), direction),
+                    arguments[3].toScalar());
     }
   }
   std::vector<Agreement> agreements(1);
   agreements[0].add(times(result, direction), expected);
   if (result.scalar_type() == c10::kHalf) {
     agreements[0].allowance = 0x1p-22 * std::sqrt(result.numel());
-    if (!std::isfinite(agreements[0].error) && result.isinf().any().item<bool>()) return std::nullopt;
+    if (!std::isfinite(agreements[0].error) && result.isinf().any().item<bool>())
+      return std::nullopt;
   }
   const std::optional<KernelVerdict> verdict = verdict_from(agreements);
   // One direction can be unlucky.
@@ -170,7 +176,8 @@ std::optional<KernelVerdict> test_convolution(const c10::OperatorHandle& op, Val
     if (first_result.defined()) {
       agreements[0].add(first_result.slice(0, first, first + step), expected[0].toTensor());
     }
-    if (first == 0 && batched == 1 && (step > 1 || batch == 1)) order = memory_order_of(expected[0].toTensor());
+    if (first == 0 && batched == 1 && (step > 1 || batch == 1))
+      order = memory_order_of(expected[0].toTensor());
     for (size_t i = 1; i < results.size(); ++i) {
       const at::Tensor& term = expected[i].toTensor();
       if (term.defined()) sums[i] = sums[i].defined() ? sums[i].add_(term) : term;
@@ -179,7 +186,8 @@ std::optional<KernelVerdict> test_convolution(const c10::OperatorHandle& op, Val
   for (size_t i = 1; i < results.size(); ++i) agreements[i].add(results[i].toTensor(), sums[i]);
   // The gradient of a bias that a norm follows is all cancellation.
   if (batched == 2) {
-    agreements[2].allowance += 0x1p-5 * std::sqrt(mean_square_of(first_argument) * first_argument.numel());
+    agreements[2].allowance +=
+        0x1p-5 * std::sqrt(mean_square_of(first_argument) * first_argument.numel());
   }
   std::optional<KernelVerdict> verdict = verdict_from(agreements);
   if (verdict) verdict->order = order;

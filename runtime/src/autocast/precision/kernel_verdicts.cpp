@@ -80,14 +80,16 @@ void record_verdict(Signature signature, const std::optional<KernelVerdict>& ver
   constexpr int kMostTries = 32;
   const std::lock_guard lock(verdicts().mutex);
   if (!verdict && ++verdicts().tries[signature] < kMostTries) return;
-  const bool is_new = verdicts().reached.emplace(signature, verdict.value_or(KernelVerdict())).second;
+  const bool is_new =
+      verdicts().reached.emplace(signature, verdict.value_or(KernelVerdict())).second;
   if (!is_new || !verdict || verdict->is_right || !speaks_for_job()) return;
   std::string shapes;
   for (const c10::IValue& argument : arguments) {
     if (!argument.isTensor() || !argument.toTensor().defined()) continue;
     shapes += c10::str(shapes.empty() ? "" : ", ", argument.toTensor().sizes());
   }
-  std::fprintf(stderr, "mezzo: LibTorch's 16-bit %s is wrong for tensors like %s, so those get fp32\n",
+  std::fprintf(stderr,
+               "mezzo: LibTorch's 16-bit %s is wrong for tensors like %s, so those get fp32\n",
                op.schema().name().c_str(), shapes.c_str());
 }
 

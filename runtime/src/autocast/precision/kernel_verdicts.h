@@ -1,6 +1,6 @@
-// What the first use of a 16-bit kernel has shown, by the op's *signature*: its types, options, kind
-// of layout and sizes. Sizes over 64 count by their power of two and their remainder by 8, since
-// that is what kernels are chosen by, and batches of many lengths then need few tests.
+// What the first use of a 16-bit kernel has shown, by the op's *signature*: its types, options,
+// kind of layout and sizes. Sizes over 64 count by their power of two and their remainder by 8,
+// since that is what kernels are chosen by, and batches of many lengths then need few tests.
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>

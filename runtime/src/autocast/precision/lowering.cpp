@@ -17,6 +17,7 @@
 namespace mezzo::detail {
 namespace {
 
+std::atomic<int> scopes_without_lowering{0};
 std::atomic<const char*> reason_not_to_lower{nullptr};
 thread_local int64_t lowerings = 0;
 
@@ -44,14 +45,15 @@ bool can_be_checked(const OpArguments& arguments) {
 
 void run_at_site(const c10::OperatorHandle& op, torch::jit::Stack& stack,
                  const OpArguments& arguments, RunOp run) {
-  if (const char* reason = reason_not_to_lower) {
+  if (scopes_without_lowering > 0) {
     static std::once_flag said;
     std::call_once(said, [&] {
-      if (speaks_for_job()) std::fprintf(stderr, "mezzo: %s\n", reason);
+      if (speaks_for_job()) std::fprintf(stderr, "mezzo: %s\n", reason_not_to_lower.load());
     });
     return run(RegionMode::fp32, /*may_fuse=*/false);
   }
   const OpTraits& traits = traits_of(op);
+  end_lapsed_check();
   Site& site = site_book().site_of(traits.name, arguments);
   const bool is_recomputed = torch::autograd::get_current_graph_task_id() != -1;
   const SiteBook::Call call = site_book().begin_call(site, /*counts=*/!is_recomputed);
@@ -60,7 +62,8 @@ void run_at_site(const c10::OperatorHandle& op, torch::jit::Stack& stack,
   const bool is_due = call == SiteBook::Call::due_for_check && can_be_checked(arguments);
   run_lowered_product(op, stack, {&site, traits.product.shape_of(arguments)}, is_due, [&] {
     // A check may call this a second time.
-    if (is_checking() && site_book().is_in_fp32(site)) return run(RegionMode::fp32, /*may_fuse=*/false);
+    if (is_checking() && site_book().is_in_fp32(site))
+      return run(RegionMode::fp32, /*may_fuse=*/false);
     if (!settings().scales_loss()) return run(RegionMode::lowered, /*may_fuse=*/true);
     run_within_range(op, stack, &site, run);
     watch_gradient(torch::jit::peek(stack, 0, op.schema().returns().size()).toTensor(), site);
@@ -76,7 +79,8 @@ bool could_gain(const OpTraits& op, const OpArguments& arguments) {
   // A nested tensor has no shape to go by, and cannot be checked.
   if (is_nested) return settings().lowers_all;
   const ProductShape shape = op.product.shape_of(arguments);
-  return shape.multiplies && (settings().lowers_all || is_worth_lowering(shape, arguments, *device));
+  return shape.multiplies &&
+         (settings().lowers_all || is_worth_lowering(shape, arguments, *device));
 }
 
 void run_product(const c10::OperatorHandle& op, torch::jit::Stack& stack, RunOp run) {
@@ -101,9 +105,11 @@ void run_product(const c10::OperatorHandle& op, torch::jit::Stack& stack, RunOp 
 
 int64_t thread_lowerings() { return lowerings; }
 
-WithoutLowering::WithoutLowering(const char* reason)
-    : outer_(reason_not_to_lower.exchange(reason)) {}
+WithoutLowering::WithoutLowering(const char* reason) {
+  reason_not_to_lower = reason;
+  ++scopes_without_lowering;
+}
 
-WithoutLowering::~WithoutLowering() { reason_not_to_lower = outer_; }
+WithoutLowering::~WithoutLowering() { --scopes_without_lowering; }
 
 }  // namespace mezzo::detail

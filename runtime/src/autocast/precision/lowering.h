@@ -21,9 +21,6 @@ class WithoutLowering {
   WithoutLowering(const WithoutLowering&) = delete;
   WithoutLowering& operator=(const WithoutLowering&) = delete;
   ~WithoutLowering();
-
- private:
-  const char* outer_;
 };
 
 }  // namespace mezzo::detail

@@ -168,7 +168,8 @@ ProductShape of_recurrence(const OpArguments& arguments) {
   arguments.for_each_tensor(State, [&](const at::Tensor& each) { state = each; });
   if (!state.defined() || state.dim() != 3 || input.dim() == 0) return {};
   double weights = 0;
-  arguments.for_each_tensor(State + 1, [&](const at::Tensor& each) { weights += elements_in(each); });
+  arguments.for_each_tensor(State + 1,
+                            [&](const at::Tensor& each) { weights += elements_in(each); });
   const double tokens = elements_in(input) / extent(input, -1), width = extent(state, 2);
   ProductShape shape{extent(state, 1), width, width, tokens * weights, tokens * width};
   shape.steps = tokens / shape.rows * extent(state, 0);

@@ -76,6 +76,8 @@ bool is_all_finite(const at::Tensor& tensor) {
   if (!tensor.is_floating_point() || tensor.numel() == 0) return true;
   const PlainOps plain;
   if (tensor.layout() != c10::kStrided) return is_all_finite(tensor._values());
+  // One launch. On the CPU this would first copy all to fp32.
+  if (tensor.is_cuda()) return std::isfinite(tensor.sum(c10::kFloat).item<double>());
   const auto [least, most] = at::aminmax(tensor);
   return at::stack({least, most}).isfinite().all().item<bool>();
 }

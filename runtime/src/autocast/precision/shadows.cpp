@@ -165,21 +165,27 @@ bool Shadows::set(const at::Tensor& tensor, const at::Tensor& exact, std::any no
   if (is_stand_in(tensor) || at::has_internal_overlap(tensor) == at::MemOverlap::Yes) return false;
   const PlainOps plain;
   Entry* entry = entry_of(tensor);
+  // As for one row of a replay buffer.
+  constexpr int64_t kLargestStorageForPart = 1 << 22;
+  if (entry == nullptr &&
+      elements_in_storage_of(tensor) > std::max(kLargestStorageForPart, 16 * tensor.numel())) {
+    return false;
+  }
   if (entry != nullptr && entry->unstored) this->exact(tensor);
   if (entry == nullptr) entry = &new_entry(tensor);
   const c10::ScalarType wide = upcast(tensor.scalar_type());
   const bool can_keep = fills_storage(tensor) && fills_storage(exact) && !exact.is_inference() &&
                         has_same_layout(tensor, exact) && exact.scalar_type() == wide &&
-                        exact.use_count() == 1 && exact.storage().use_count() <= (exact.is_view() ? 2U : 1U);
+                        exact.use_count() == 1 &&
+                        exact.storage().use_count() <= (exact.is_view() ? 2U : 1U);
   if (can_keep) {
     entry->elements = exact.as_strided({exact.numel()}, {1}, 0);
   } else {
     if (!entry->elements.defined()) {
       if (!fills_storage(tensor)) settle(tensor);
-      entry->elements =
-          fills_storage(tensor)
-              ? at::empty({entry->size}, tensor.options().dtype(wide))
-              : entry->actual().to(wide, /*non_blocking=*/false, /*copy=*/true);
+      entry->elements = fills_storage(tensor)
+                            ? at::empty({entry->size}, tensor.options().dtype(wide))
+                            : entry->actual().to(wide, /*non_blocking=*/false, /*copy=*/true);
     }
     viewed_like(tensor, entry->elements).copy_(exact);
   }
@@ -267,7 +273,8 @@ void Shadows::after_op(const std::vector<at::Tensor>& inputs, c10::ArrayRef<c10:
   for (Entry& entry : entries_) {
     if (std::exchange(entry.is_input, false) && node) {
       const auto note_hold = [&](Counted& counted, int64_t now) {
-        if (now > counted.before_op) counted.holds.push_back({WeakNode(node), now - counted.before_op});
+        if (now > counted.before_op)
+          counted.holds.push_back({WeakNode(node), now - counted.before_op});
       };
       note_hold(entry, static_cast<int64_t>(entry.storage.use_count()));
       for (Handle& handle : entry.handles) note_hold(handle, handle.tensor.use_count());

@@ -1,8 +1,8 @@
 // Note [Shadows]
-// A tensor's *shadow* holds the values that it would have had, if the ops before it had run in fp32.
-// Shadows are kept by storage, so views need none of their own. Autograd keeps most activations
-// alive, and a shadow for each would triple their memory. So one lasts only while the program can
-// still reach its tensor, which is told by counting the references that ops have taken.
+// A tensor's *shadow* holds the values that it would have had, if the ops before it had run in
+// fp32. Shadows are kept by storage, so views need none of their own. Autograd keeps most
+// activations alive, and a shadow for each would triple their memory. So one lasts only while the
+// program can still reach its tensor, which is told by counting the references that ops have taken.
 #pragma once
 
 #include <ATen/core/Tensor.h>

@@ -102,8 +102,8 @@ Site& SiteBook::of_place(const std::string& op, const SiteCursor& cursor) {
   Site*& site = layer != nullptr ? by_place_[{layer, 0, op, ordinal}]
                                  : by_place_[{cursor.region.file, cursor.region.line, op, ordinal}];
   if (site != nullptr) return *site;
-  const std::string call = op.substr(op.rfind(':') + 1) + "()" +
-                           (ordinal > 1 ? c10::str(" #", ordinal) : std::string());
+  const std::string call =
+      op.substr(op.rfind(':') + 1) + "()" + (ordinal > 1 ? c10::str(" #", ordinal) : std::string());
   const std::string in_region = call + " in " + line_text(cursor.region);
   site = layer != nullptr ? &add(call + " after " + layer->key, call + " after " + layer->name)
                           : &add(in_region, in_region);
@@ -168,8 +168,8 @@ void SiteBook::move_to_fp32(Site& site, const std::string& reason) {
   if (listener_) listener_(decision);
 }
 
-// With one call a step, the checks come at steps 1, 2, 17, 137, 1097, 2195, 4391 and so on. The first
-// may only warm the model up, or have weights that start at zero.
+// With one call a step, the checks come at steps 1, 2, 17, 137, 1097, 2195, 4391 and so on. The
+// first may only warm the model up, or have weights that start at zero.
 void SiteBook::schedule(Site& site, int64_t calls_checked, bool is_near_harm) {
   const std::lock_guard lock(mutex_);
   const int64_t steps = site.state.calls / calls_checked;
@@ -181,7 +181,8 @@ void SiteBook::check_all_again(bool at_once) {
   const std::lock_guard lock(mutex_);
   for (Site& site : sites_) {
     SiteState& state = site.state;
-    state.next_check = std::min(state.next_check, state.calls + 1 + (at_once ? 0 : state.calls / 16));
+    state.next_check =
+        std::min(state.next_check, state.calls + 1 + (at_once ? 0 : state.calls / 16));
   }
 }
 
