@@ -12,6 +12,7 @@
 #include "autocast/precision/harm_check.h"
 #include "autocast/precision/loss_trigger.h"
 #include "mezzo/mezzo.h"
+#include "region/region.h"
 #include "session/session.h"
 #include "support/region_key.h"
 #include "support/settings.h"
@@ -29,7 +30,8 @@ inline void set_lowering(const char* request) {
   detail::settings().lowers_all = detail::asks_to_lower_all(request);
   detail::drop_check();
   detail::site_book().clear();
-  detail::loss_trigger().set_threshold(0);
+  detail::loss_trigger().set_levels({});
+  detail::note_16_bit_weights();  // So that no region is idle from an earlier test.
 }
 
 /// Starts the runtime afresh, as a new process with this MEZZO_PRECISION would.

@@ -159,6 +159,43 @@ TEST_P(Checks, EndWithTheirThreadOrGuard) {
   EXPECT_EQ(checks, 4);
 }
 
+TEST_P(Checks, LeaveAProductWithZerosAlone) {
+  const Tensor down = parameter({kWidth, kWidth}), up = full({kWidth, kWidth}, 0).requires_grad_();
+  const Tensor x = randn({kRows, kWidth});
+  backward(autocast([&] { return x + x.mm(down).mm(up); }).square().mean());
+  EXPECT_THAT(moved(), IsEmpty());
+}
+
+TEST_P(Checks, MendAnOpThatFailsOnlyIn16Bits) {
+  const Tensor h = (randn({kRows, 8}).mm(randn({8, kWidth}))).requires_grad_();
+  const auto covariance = [&] { return h.t().mm(h) / kRows + 2e-4 * torch::eye(kWidth, device()); };
+  const Tensor exact = torch::linalg_cholesky(covariance());
+  EXPECT_TRUE(near(torch::linalg_cholesky(autocast(covariance)), exact, 1e-2));
+  ASSERT_EQ(decisions.size(), 1);
+  EXPECT_THAT(decisions[0].reason, HasSubstr("linalg_cholesky() fail"));
+}
+
+TEST_P(Checks, ComeAgainWhenTheDataChange) {
+  auto model = on_device(nn::Sequential(nn::Linear(kWidth, kWidth), nn::BatchNorm1d(kWidth)));
+  const torch::NoGradGuard no_grad;
+  for (int call = 0; call < 6; ++call) {
+    const Tensor x = randn({kRows, kWidth}) + (call < 5 ? 0 : 10 * harmful_offset());
+    EXPECT_TRUE(near(forward(model, x), model->forward(x), tolerance()));
+    EXPECT_EQ(decisions.size(), call < 5 ? 0 : 1);
+  }
+}
+
+TEST_P(Checks, ComeAgainWhenTheLossJumps) {
+  nn::Sequential model = two_layers(0);
+  std::vector<int> checked;
+  for (int i = 1; i <= 16; ++i) {
+    const Tensor y = forward(model, randn({kRows, kWidth}));
+    if (detail::is_checking()) checked.push_back(i);
+    backward(torch::mse_loss(y, full({kRows, kWidth}, i < 5 ? 1 : 3)));
+  }
+  EXPECT_THAT(checked, ElementsAre(1, 2, testing::Gt(5)));
+}
+
 TEST_P(Checks, FindAGradientWhoseTermsCancel) {
   nn::Sequential model = two_layers(0);
   const Tensor x = randn({kRows, kWidth}), nearby = x + 1e-4 * randn({kRows, kWidth});

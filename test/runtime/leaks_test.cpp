@@ -63,6 +63,15 @@ TEST_P(Leaks, ALongSumKeepsItsTerms) {
   }
 }
 
+TEST_P(Leaks, ASlowDecayDecays) {
+  expect_as_in_fp32(
+      [](Tensor h) {
+        for (int i = 0; i < 100; ++i) h = i % 2 == 0 ? h * 0.9998 : h / 1.0002;
+        return h;
+      },
+      1e-3);
+}
+
 TEST_P(Leaks, ACastThatWasNoCopyStaysAnAlias) {
   const std::vector<std::function<Tensor(const Tensor&)>> casts{
       [](const Tensor& h) { return h.to(torch::kFloat); }, [](const Tensor& h) { return h.to(h); },

@@ -76,6 +76,13 @@ TEST_P(SixteenBits, AScaleThatIsTooHighCostsNoStep) {
   if (is("fp16")) EXPECT_LT(scale(), kScale);
 }
 
+TEST_P(SixteenBits, AProductInFp32ReadsTheMasters) {
+  start();
+  const Tensor table = job->model->offsets, identity = torch::eye(table.size(0), device());
+  const Tensor read = fp32([&] { return table.t().mm(identity); });
+  EXPECT_TRUE(near(read, weight(table).t().clone(), 0));
+}
+
 TEST_P(SixteenBits, OneRanksDecisionBecomesEveryRanks) {
   restart(precision_name(), {kScale});
   set_lowering("auto");

@@ -426,7 +426,8 @@ private:
         add(Verdict::Unsafe, "result", nullptr, Text);
       else
         add(Verdict::Unclear, "result", nullptr,
-            Text + " The runs may have sampled or chosen differently before.");
+            Text +
+                " That is a fault, unless earlier results steer the program.");
     }
   }
 

@@ -107,6 +107,10 @@ std::pair<std::string, std::string> Report::advice() const {
   const std::string Gain = text(
       "runs at ", ratio(Speed), " fp32's speed, in ", ratio(Memory),
       " its memory.", IsEmulated ? " This processor only emulates it." : "");
+  if (std::isnan(Speed))
+    return {IsEmulated ? "fp32" : Best->Type,
+            text(Warnings, Best->Type,
+                 " is safe. There were too few steps to time it.")};
   if (Jitter > 1.15 && std::max(Speed, 1 / Speed) < Jitter * Jitter)
     return {IsEmulated ? "fp32" : Best->Type,
             text(Warnings, Best->Type, " is safe, and ", Gain,

@@ -22,7 +22,7 @@ const c10::StorageImpl* storage_key_of(const at::Tensor& tensor) {
 
 }  // namespace
 
-void Activations::add(const at::Tensor& result, bool is_sum) {
+void Activations::add(const at::Tensor& result, Making making) {
   if (storage_key_of(result) == nullptr || !is_16_bit(result.scalar_type())) return;
   if (made_.size() >= next_sweep_) {
     for (auto each = made_.begin(); each != made_.end();) {
@@ -31,7 +31,7 @@ void Activations::add(const at::Tensor& result, bool is_sum) {
     next_sweep_ = 2 * made_.size() + 64;
   }
   made_.insert_or_assign(storage_key_of(result),
-                         Made{storage_as_it_is(result).getWeakStorageImpl(), is_sum});
+                         Made{storage_as_it_is(result).getWeakStorageImpl(), making});
 }
 
 const Activations::Made* Activations::find(const at::Tensor& tensor) const {
@@ -42,9 +42,9 @@ const Activations::Made* Activations::find(const at::Tensor& tensor) const {
 
 bool Activations::has(const at::Tensor& tensor) const { return find(tensor) != nullptr; }
 
-bool Activations::is_sum(const at::Tensor& tensor) const {
+Making Activations::making_of(const at::Tensor& tensor) const {
   const Made* made = find(tensor);
-  return made != nullptr && made->is_sum;
+  return made != nullptr ? made->making : Making::other;
 }
 
 bool Activations::widen_in_place(const at::Tensor& low) {

@@ -51,8 +51,10 @@ bool constants_fit(const OpTraits& op, const OpArguments& arguments, c10::Scalar
 }
 
 void widen_argument(OpArguments& arguments, size_t index) {
-  arguments.cast(index, holds_16_bit, to_fp32);
+  arguments.cast(index, holds_16_bit, [](const at::Tensor& low) { return to_fp32(low); });
 }
+
+at::Tensor exactly_in_fp32(const at::Tensor& low) { return to_fp32(low, Shards::exact); }
 
 void widen(OpArguments& arguments, size_t first = 0) {
   for (size_t i = first; i < arguments.size(); ++i) {
@@ -114,6 +116,14 @@ std::optional<c10::ScalarType> low_type_of(const OpArguments& arguments) {
   return type;
 }
 
+/// A sum or a decay that goes on may take steps too small for 16 bits to count.
+bool goes_on(const OpTraits& op, const OpArguments& arguments) {
+  const Making making = making_of(op, arguments);
+  return making != Making::other && any_tensor(arguments, [&](const at::Tensor& tensor) {
+           return thread_activations().making_of(tensor) >= making;
+         });
+}
+
 /// For Rule::follow.
 bool can_follow(const OpTraits& op, const OpArguments& arguments) {
   const auto type = low_type_of(arguments);
@@ -132,11 +142,8 @@ bool can_stay_low(const OpTraits& op, const OpArguments& arguments) {
   const bool has_integers = any_tensor(arguments, [](const at::Tensor& tensor) {
     return c10::isIntegralType(tensor.scalar_type(), /*includeBool=*/false);
   });
-  // An offset may dwarf the values, and a sum that goes on may outgrow its terms.
-  const bool loses_terms =
-      op.is_sum && (!arguments[1].isTensor() || any_tensor(arguments, [](const at::Tensor& tensor) {
-        return thread_activations().is_sum(tensor);
-      }));
+  // An offset may dwarf the values.
+  const bool loses_terms = goes_on(op, arguments) || (op.is_sum && !arguments[1].isTensor());
   return !is_square && !has_integers && !loses_terms && can_follow(op, arguments);
 }
 
@@ -192,7 +199,8 @@ void convert(const OpTraits& op, OpArguments& arguments) {
 bool result_stays_low(const OpTraits& op, RegionMode mode, const OpArguments& arguments) {
   if (mode == RegionMode::fp32) return false;
   if (adds_bias(op, arguments)) return true;
-  if (op.unwritten_rule == Rule::follow) return can_follow(op, arguments);
+  if (op.unwritten_rule == Rule::follow)
+    return can_follow(op, arguments) && !goes_on(op, arguments);
   // An op that has overflowed its destination cannot be run again.
   const bool may_overflow = settings().scales_loss() && !settings().lowers_all;
   return op.unwritten_rule == Rule::arithmetic && !may_overflow && can_stay_low(op, arguments);
@@ -238,6 +246,8 @@ void match_destination(const OpTraits& op, OpArguments& arguments) {
           [&](const at::Tensor& source) {
             return thread_weight_copies().lower(source, *type, source.numel());
           });
+    } else if (adds_bias(op, arguments)) {
+      arguments.cast(i, holds_16_bit, exactly_in_fp32);
     } else if (!promotes_itself) {
       widen_argument(arguments, i);
     }
@@ -260,7 +270,15 @@ bool adds_bias(const OpTraits& op, const OpArguments& arguments) {
   if (!op.is_sum || op.written.empty() || !arguments[1].isTensor()) return false;
   const at::Tensor& addend = arguments[1].toTensor();
   return addend.dim() == 1 && (is_weight(addend) || !model_registry().name_of(addend).empty()) &&
-         !thread_activations().is_sum(arguments[0].toTensor());
+         thread_activations().making_of(arguments[0].toTensor()) != Making::sum;
+}
+
+Making making_of(const OpTraits& op, const OpArguments& arguments) {
+  if (op.is_sum) return adds_bias(op, arguments) ? Making::other : Making::sum;
+  const bool scales =
+      (op.name == "mul" || op.name == "mul_" || op.name == "div" || op.name == "div_") &&
+      (!arguments[1].isTensor() || arguments[1].toTensor().dim() == 0);
+  return scales ? Making::scaling : Making::other;
 }
 
 bool makes_scores(const OpTraits& op, const OpArguments& arguments) {
@@ -284,12 +302,15 @@ void cast_arguments(const OpTraits& op, RegionMode mode, OpArguments& arguments)
   // As in `x.cumsum(0, h.scalar_type())`.
   if (!keeps_low_result && asks_for_low_type(op, arguments)) arguments.set(*op.dtype, c10::kFloat);
   if (!op.written.empty()) return match_destination(op, arguments);
+  if (mode == RegionMode::fp32 && op.rule == Rule::lower) {
+    for (size_t i = 0; i < arguments.size(); ++i) arguments.cast(i, holds_16_bit, exactly_in_fp32);
+  }
   if (mode == RegionMode::fp32) return widen(arguments);
   switch (op.rule) {
     case Rule::lower:
       return lower(op, arguments);
     case Rule::follow:
-      return can_follow(op, arguments) ? void() : widen(arguments);
+      return can_follow(op, arguments) && !goes_on(op, arguments) ? void() : widen(arguments);
     case Rule::arithmetic:
       return follow_arithmetic(op, arguments);
     case Rule::batch_norm:

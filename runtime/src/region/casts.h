@@ -1,6 +1,7 @@
 #pragma once
 
 #include "mezzo/autocast.h"
+#include "region/activations.h"
 #include "region/op_arguments.h"
 #include "region/op_traits.h"
 
@@ -12,6 +13,8 @@ bool makes_scores(const OpTraits& op, const OpArguments& arguments);
 
 /// Whether this is `result += bias`, as in nn::Linear.
 bool adds_bias(const OpTraits& op, const OpArguments& arguments);
+
+Making making_of(const OpTraits& op, const OpArguments& arguments);
 
 /// `tensor` in the region's 16-bit type. `elements_used` is as in WeightCopies::lower.
 at::Tensor lowered(const at::Tensor& tensor, int64_t elements_used);

@@ -89,10 +89,10 @@ c10::DispatchKeySet below_regions(c10::DispatchKeySet keys) {
 
 /// `is_derived` says that the results are 16-bit only because the region has made them so.
 void note_results(const OpTraits& op, c10::ArrayRef<c10::IValue> results, bool is_derived,
-                  bool is_sum) {
+                  Making making) {
   for (const c10::IValue& result : results) {
     if (!result.isTensor() || !result.toTensor().defined()) continue;
-    if (is_derived) thread_activations().add(result.toTensor(), is_sum);
+    if (is_derived) thread_activations().add(result.toTensor(), making);
     if (!op.written.empty() && !op.only_reshapes)
       thread_activations().after_write(result.toTensor());
   }
@@ -103,7 +103,7 @@ void run_in_mode(const c10::OperatorHandle& op, const OpTraits& traits, c10::Dis
   OpArguments arguments = arguments_on(stack, op);
   if (may_fuse && try_fused_form(traits.fused, mode, arguments, stack)) {
     if (traits.rule == Rule::lower)
-      thread_activations().add(stack.back().toTensor(), /*is_sum=*/false);
+      thread_activations().add(stack.back().toTensor(), Making::other);
     // With no gradient to come, a fusion gains only from 16 bits.
     if (stack.back().toTensor().requires_grad()) ask_for_rules();
     return;
@@ -114,7 +114,7 @@ void run_in_mode(const c10::OperatorHandle& op, const OpTraits& traits, c10::Dis
         traits.written.empty() ? 0 : traits.written.front(),
         [&](const at::Tensor& each) { is_derived |= thread_activations().has(each); });
   }
-  const bool is_sum = traits.is_sum && !adds_bias(traits, arguments);
+  const Making making = making_of(traits, arguments);
   const bool widens_result = makes_scores(traits, arguments);
   BufferWrites writes = announce_writes(traits, arguments);
   for (const BufferWrite& write : writes) buffer_journal().before_write(write);
@@ -133,7 +133,7 @@ void run_in_mode(const c10::OperatorHandle& op, const OpTraits& traits, c10::Dis
   if (widens_result && is_16_bit(stack.back().toTensor().scalar_type())) {
     stack.back() = stack.back().toTensor().to(c10::kFloat);
   }
-  note_results(traits, torch::jit::last(stack, op.schema().returns().size()), is_derived, is_sum);
+  note_results(traits, torch::jit::last(stack, op.schema().returns().size()), is_derived, making);
 }
 
 void run_with_rules(const c10::OperatorHandle& op, c10::DispatchKeySet keys,

@@ -6,6 +6,9 @@
 
 namespace mezzo::detail {
 
-at::Tensor to_fp32(const at::Tensor& low);
+/// A sharded weight's master must be gathered, which is worth it for a product.
+enum class Shards { rounded, exact };
+
+at::Tensor to_fp32(const at::Tensor& low, Shards shards = Shards::rounded);
 
 }  // namespace mezzo::detail

@@ -11,7 +11,9 @@
 
 namespace mezzo::detail {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SiteState, stays_in_fp32, calls, next_check)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SiteState, stays_in_fp32, calls, next_check, least_input,
+                                   largest_input)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossLevels, threshold, usual, alarming_ratio)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Decision, key, name, reason)
 
 namespace {
@@ -43,16 +45,16 @@ void share_decisions(std::string_view activity) {
 std::string saved_decisions() {
   const std::map<std::string, SiteState> states = site_book().states();
   if (states.empty()) return "";
-  return text_of({{"sites", states}, {"check_below_loss", loss_trigger().threshold()}});
+  return text_of({{"sites", states}, {"losses", loss_trigger().levels()}});
 }
 
 void restore_decisions(const std::string& saved) {
   if (saved.empty()) return;
   try {
     const nlohmann::json value = nlohmann::json::parse(saved);
-    const auto threshold = value.at("check_below_loss").get<double>();
+    const auto levels = value.at("losses").get<LossLevels>();
     site_book().restore(value.at("sites").get<std::map<std::string, SiteState>>());
-    loss_trigger().set_threshold(threshold);
+    loss_trigger().set_levels(levels);
   } catch (const nlohmann::json::exception& error) {
     throw Error(std::string("the saved decisions about precision are damaged: ") + error.what());
   }

@@ -99,7 +99,9 @@ std::vector<c10::IValue> ExactOp::widened(bool takes_shadows, bool copies) const
           at::Tensor source = takes_shadows ? shadows_.exact(tensor) : at::Tensor();
           if (!source.defined()) source = peek(tensor);
           if (!source.defined()) source = tensor;
-          if (is_16_bit(source.scalar_type())) return to_fp32(source);
+          if (is_16_bit(source.scalar_type()))
+            return to_fp32(source, traits_.rule == Rule::lower || traits_.is_sum ? Shards::exact
+                                                                                 : Shards::rounded);
           return is_written || copies ? source.clone() : source;
         });
   }
@@ -153,6 +155,10 @@ std::vector<at::Tensor> ExactOp::run(const std::vector<at::Tensor>& results) {
   if (traits_.rule == Rule::lower) return run_without_dropout(results);
   return traits_.name.find("dropout") != std::string::npos ? run_dropout(results.front())
                                                            : std::vector<at::Tensor>();
+}
+
+bool ExactOp::succeeds() {
+  return can_repeat_ && !traits_.dropout && !call(exact_arguments()).empty();
 }
 
 std::pair<at::Tensor, at::Tensor> ExactOp::terms_of_loss() {

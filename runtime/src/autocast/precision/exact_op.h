@@ -34,6 +34,9 @@ class ExactOp {
   /// none if the op cannot be repeated.
   std::vector<at::Tensor> run(const std::vector<at::Tensor>& results);
 
+  /// Whether the op takes the shadows, in place of run().
+  bool succeeds();
+
   /// The arguments that run() uses.
   const std::vector<c10::IValue>& exact_arguments();
   /// A loss's terms: from the arguments that it had, and then from their shadows. May be undefined.

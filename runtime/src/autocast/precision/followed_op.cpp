@@ -26,7 +26,7 @@ at::Tensor exact_or_wide(Shadows& shadows, const at::Tensor& tensor) {
   at::Tensor values = shadows.exact(tensor);
   if (!values.defined()) values = peek(tensor);
   if (!values.defined()) values = tensor;
-  return is_16_bit(values.scalar_type()) ? to_fp32(values) : values;
+  return is_16_bit(values.scalar_type()) ? to_fp32(values, Shards::exact) : values;
 }
 
 at::Tensor in_layout_of(const at::Tensor& actual, const at::Tensor& exact) {
@@ -192,7 +192,7 @@ TensorError FollowedOp::error_of(const at::Tensor& actual, const at::Tensor& exa
   } else if (error.owner != nullptr && (traits_.rule == Rule::arithmetic)) {
     error.blame.add(*error.owner, rounding * square);
   }
-  if (!actual.defined()) error.deviation.error_square = error.blame.total();
+  if (!actual.defined() && square > 0) error.deviation.error_square = error.blame.total();
 
   const TensorError& worst = worst_input();
   const double before = std::max(worst.deviation.relative(), std::sqrt(rounding));
@@ -306,6 +306,15 @@ FollowedOp::Outcome FollowedOp::finish(c10::ArrayRef<c10::IValue> returned,
       shadows_.forget(result);
     }
   }
+  return outcome;
+}
+
+FollowedOp::Outcome FollowedOp::fail() {
+  Outcome outcome;
+  if (!has_shadowed_input_ || !traits_.written.empty() || !exact_op_->succeeds()) return outcome;
+  outcome.cause = worst_input();
+  outcome.cause.was_magnified = true;
+  outcome.harm = {1, 0.5, "", "16 bits made " + traits_.name + "() fail"};
   return outcome;
 }
 

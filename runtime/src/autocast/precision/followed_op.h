@@ -36,6 +36,9 @@ class FollowedOp {
   /// Gives the results their shadows. `lowered` has no site for any other op.
   Outcome finish(c10::ArrayRef<c10::IValue> returned, const LoweredCall& lowered);
 
+  /// After the op has thrown. It is harm if fp32 would not have.
+  Outcome fail();
+
   /// So that those that the op has taken can be counted.
   void drop_own_references();
 

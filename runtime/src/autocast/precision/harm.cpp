@@ -92,6 +92,7 @@ bool Harm::is_serious(const TensorError& cause) const {
 }
 
 std::string Harm::reason() const {
+  if (!other_reason.empty()) return other_reason;
   return c10::str("16 bits changed ", what, " by ", std::lround(100 * std::min(size, 1.0)), "%",
                   size >= 1 ? " or more" : "");
 }
@@ -103,7 +104,7 @@ Harm harm_to_values(const Deviation& deviation, std::string what) {
 Harm harm_to_spread(const Deviation& deviation, std::string what) {
   // Equal values, as from a batch of zeros that warms a model up, have no spread to lose.
   if (deviation.variance <= 1e-12 * deviation.square) return harm_to_values(deviation, what);
-  return {deviation.relative_to_spread(), kMostValueError, "the differences within " + what};
+  return {deviation.relative_to_spread(), kMostValueError, what + ", beside its spread,"};
 }
 
 Harm harm_to_terms(ExactOp& loss, const std::string& op, bool is_in_nats) {

@@ -37,6 +37,8 @@ struct Harm {
   double size = 0;
   double limit = 1;
   std::string what;
+  /// Set if the reason is not a change of `what`.
+  std::string other_reason{};  // NOLINT(readability-redundant-member-init): it may be left out.
 
   /// Whether some sites should move, given the error that led to it.
   bool is_serious(const TensorError& cause) const;

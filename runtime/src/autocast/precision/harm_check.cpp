@@ -59,6 +59,7 @@ class HarmCheck {
 
   /// The program must not fail for a check, which needs more memory than it does.
   void attempt(c10::function_ref<void()> work);
+  bool mends_failure(FollowedOp& failed);
   void schedule_next();
   void count_use(Site& site, bool has_shadowed_input);
   /// Returns whether it was serious and certain.
@@ -121,6 +122,16 @@ bool HarmCheck::weigh(const Harm& harm, const TensorError& cause, bool is_certai
   return true;
 }
 
+bool HarmCheck::mends_failure(FollowedOp& failed) {
+  bool mends = false;
+  attempt([&] {
+    const FollowedOp::Outcome outcome = failed.fail();
+    mends = weigh(outcome.harm, outcome.cause, /*is_certain=*/true);
+    if (mends) shadows_.overwrite_tensors();
+  });
+  return mends;
+}
+
 void HarmCheck::follow(const c10::OperatorHandle& op, torch::jit::Stack& stack,
                        c10::function_ref<void()> run) {
   is_in_op_ = true;
@@ -131,7 +142,20 @@ void HarmCheck::follow(const c10::OperatorHandle& op, torch::jit::Stack& stack,
   });
   lowered_ = {};
   const SiteCursor cursor = thread_site_cursor();
-  run();
+  const size_t below_op = stack.size() - op.schema().arguments().size();
+  const auto run_again = [&] {
+    stack.resize(below_op);
+    stack.insert(stack.end(), followed->arguments().begin(), followed->arguments().end());
+    thread_site_cursor() = cursor;
+    run();
+  };
+  try {
+    run();
+  } catch (const c10::Error&) {
+    // As a factorization does of a matrix that rounding has left indefinite.
+    if (!followed || !mends_failure(*followed)) throw;
+    return run_again();
+  }
   if (!followed) return;
 
   const size_t returns = op.schema().returns().size();
@@ -154,10 +178,7 @@ void HarmCheck::follow(const c10::OperatorHandle& op, torch::jit::Stack& stack,
   });
   if (!has_mended || lowered_.site == nullptr || !site_book().is_in_fp32(*lowered_.site)) return;
   // Its own backward pass would be as wrong as its result.
-  torch::jit::drop(stack, returns);
-  stack.insert(stack.end(), followed->arguments().begin(), followed->arguments().end());
-  thread_site_cursor() = cursor;
-  run();
+  run_again();
   attempt([&] { followed->correct_product(stack.back().toTensor()); });
 }
 

@@ -14,19 +14,24 @@ void LossTrigger::arm(double nearness) {
   const std::lock_guard lock(mutex_);
   // A squared loss falls with the square of its residual.
   factor_ = std::min(nearness * nearness, 0.5);
-  threshold_ = 0;
+  levels_.threshold = 0;
   copied_.reset();
-  is_armed_ = nearness > 0;
+  is_armed_ = true;
 }
 
 void LossTrigger::take_in(double loss) {
-  if (const std::optional<double> factor = std::exchange(factor_, std::nullopt)) {
-    threshold_ = std::isfinite(loss) ? std::abs(loss) * *factor : 0;
-  } else if (std::abs(loss) < threshold_) {
-    threshold_ = 0;
-    site_book().check_all_again(/*at_once=*/false);
+  const std::optional<double> factor = std::exchange(factor_, std::nullopt);
+  if (!std::isfinite(loss)) return;
+  const double size = std::abs(loss);
+  const bool has_jumped = levels_.usual > 0 && size > levels_.alarming_ratio * levels_.usual;
+  if (factor) {
+    levels_.threshold = size * *factor;
+  } else if (size < levels_.threshold || has_jumped) {
+    levels_.threshold = 0;
+    if (has_jumped) levels_.alarming_ratio *= 2;
+    site_book().check_all_again(/*at_once=*/has_jumped);
   }
-  is_armed_ = threshold_ > 0;
+  levels_.usual = levels_.usual > 0 && !has_jumped ? 0.9 * levels_.usual + 0.1 * size : size;
 }
 
 void LossTrigger::observe(const at::Tensor& loss) {
@@ -46,17 +51,17 @@ void LossTrigger::observe(const at::Tensor& loss) {
   passes_to_wait_ = 4;
 }
 
-double LossTrigger::threshold() {
+LossLevels LossTrigger::levels() {
   const std::lock_guard lock(mutex_);
-  return threshold_;
+  return levels_;
 }
 
-void LossTrigger::set_threshold(double threshold) {
+void LossTrigger::set_levels(const LossLevels& levels) {
   const std::lock_guard lock(mutex_);
   factor_.reset();
   copied_.reset();
-  threshold_ = threshold;
-  is_armed_ = threshold > 0;
+  levels_ = levels;
+  is_armed_ = levels.usual > 0;
 }
 
 LossTrigger& loss_trigger() {

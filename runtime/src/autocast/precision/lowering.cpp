@@ -2,6 +2,7 @@
 
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/TracerMode.h>
+#include <ATen/record_function.h>
 #include <torch/csrc/autograd/graph_task.h>
 
 #include <atomic>
@@ -10,9 +11,11 @@
 #include "autocast/precision/harm_check.h"
 #include "autocast/precision/kernel_guard.h"
 #include "autocast/precision/worth.h"
+#include "fusion/deferred.h"
 #include "region/region.h"
 #include "support/backends.h"
 #include "support/settings.h"
+#include "support/views.h"
 
 namespace mezzo::detail {
 namespace {
@@ -43,6 +46,25 @@ bool can_be_checked(const OpArguments& arguments) {
   return can;
 }
 
+bool is_first_product() {
+  return thread_site_cursor().layers + thread_site_cursor().products_since_layer == 1;
+}
+
+void note_input_of(Site& site, const OpTraits& op, const OpArguments& arguments) {
+  const c10::IValue& first = arguments[op.product.first_factor];
+  if (!first.isTensor()) return;
+  const at::Tensor& input = first.toTensor();
+  // A GPU that trains is far behind the host, and the loss will tell.
+  const bool is_cheap = input.is_cpu() || !c10::GradMode::is_enabled();
+  if (!is_cheap || is_weight(input) || any_recipe_of(input) ||
+      !input.is_non_overlapping_and_dense() || !can_be_checked(arguments)) {
+    return;
+  }
+  const at::DisableRecordFunctionGuard unrecorded;
+  const std::vector<float> sample = sample_of(input, 256);
+  site_book().note_input(site, deviation_of(sample, sample).square);
+}
+
 void run_at_site(const c10::OperatorHandle& op, torch::jit::Stack& stack,
                  const OpArguments& arguments, RunOp run) {
   if (scopes_without_lowering > 0) {
@@ -56,6 +78,7 @@ void run_at_site(const c10::OperatorHandle& op, torch::jit::Stack& stack,
   end_lapsed_check();
   Site& site = site_book().site_of(traits.name, arguments);
   const bool is_recomputed = torch::autograd::get_current_graph_task_id() != -1;
+  if (!is_recomputed && is_first_product()) note_input_of(site, traits, arguments);
   const SiteBook::Call call = site_book().begin_call(site, /*counts=*/!is_recomputed);
   if (call == SiteBook::Call::in_fp32) return run(RegionMode::fp32, /*may_fuse=*/false);
 

@@ -76,7 +76,8 @@ Site& SiteBook::of_unnamed_weight(const at::Tensor& weight, const SiteCursor& cu
   for (int rival = 0;; ++rival) {
     const std::string key = c10::str(place, ' ', cursor.layers, ' ', rival);
     Site*& site = by_unnamed_place_[key];
-    if (site == nullptr) return *(site = &add(key, "the layer with weights " + place));
+    if (site == nullptr)
+      return *(site = &add(key, c10::str("layer #", cursor.layers + 1, " with weights ", place)));
     if (!site->weight.expired() && rival < kMostPlacesAfterLayer) continue;
     // One that served for long was another model's, and this one is checked from its start.
     if (site->state.calls - std::exchange(site->calls_before_weight, site->state.calls) > 8) {
@@ -151,6 +152,20 @@ SiteBook::Call SiteBook::begin_call(Site& site, bool counts) {
   return ++site.state.calls >= site.state.next_check + wait ? Call::due_for_check : Call::lowered;
 }
 
+void SiteBook::note_input(Site& site, double mean_square) {
+  constexpr double kLargeChange = 9;
+  if (!(mean_square > 0) || !std::isfinite(mean_square)) return;
+  const std::lock_guard lock(mutex_);
+  SiteState& state = site.state;
+  if (mean_square < kLargeChange * state.largest_input &&
+      kLargeChange * mean_square > state.least_input)
+    return;
+  if (state.largest_input > 0) state.next_check = std::min(state.next_check, state.calls + 1);
+  state.least_input =
+      state.largest_input > 0 ? std::min(state.least_input, mean_square) : mean_square;
+  state.largest_input = std::max(state.largest_input, mean_square);
+}
+
 void SiteBook::move_to_fp32(Site& site, const std::string& reason) {
   const Decision decision{site.key, site.name, reason};
   {
@@ -173,7 +188,7 @@ void SiteBook::move_to_fp32(Site& site, const std::string& reason) {
 void SiteBook::schedule(Site& site, int64_t calls_checked, bool is_near_harm) {
   const std::lock_guard lock(mutex_);
   const int64_t steps = site.state.calls / calls_checked;
-  const int64_t growth = steps <= 1 ? 1 : steps < 512 && !is_near_harm ? 8 : 2;
+  const int64_t growth = site.state.next_check == 1 ? 1 : steps < 512 && !is_near_harm ? 8 : 2;
   site.state.next_check = site.state.calls * growth + 1;
 }
 

@@ -24,6 +24,9 @@ struct SiteState {
   /// Its calls in 16 bits, and the first that is to be checked next.
   int64_t calls = 0;
   int64_t next_check = 1;
+  /// The mean squares of the inputs that it has been checked on, or 0.
+  double least_input = 0;
+  double largest_input = 0;
 };
 
 struct Site {
@@ -67,6 +70,9 @@ class SiteBook {
  public:
   /// The site of this thread's next product.
   Site& site_of(const std::string& op, const OpArguments& arguments);
+
+  /// Before begin_call(). Data of a new size, as with an offset, make a check due.
+  void note_input(Site& site, double mean_square);
 
   enum class Call { in_fp32, lowered, due_for_check };
   /// Counts the call unless it is a recomputation's.
