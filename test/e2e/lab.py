@@ -263,7 +263,7 @@ class Lab:
     ) -> Future[Run]:
         key = (program, precision, arguments, device, folder, launcher, *variables.items())
         if key not in self._runs:
-            # The models are too small for 16 bits to pay, or a second thread, and the runs share the cores.
+            # The models are too small for 16 bits or a second thread to pay.
             variables = {"MEZZO_PRECISION": precision, "OMP_NUM_THREADS": "1", **variables}
             variables.setdefault("MEZZO_LOWER", "all")
             if device == "cpu":

@@ -3,6 +3,7 @@
 The cases are in programs/idioms. To run one by hand: build/test/e2e/lab/build/bin/PROGRAM CASE.
 """
 
+import json
 import math
 import re
 from dataclasses import replace
@@ -21,10 +22,15 @@ HAS_FP32_PRODUCT = {"opted_out", "custom_function", "geometry", "angles"}
 MAY_HAVE_FP32_PRODUCT = {"determinant", "scripted_module"}
 # Only in these may the summary list something as left in fp32.
 MAY_BE_REPORTED = {"opted_out", "custom_function", "untyped_pointer", "workers_in_forward"}
-# These test what follows an overflow. Under fp16 the first have one that no loss scale mends, and the
-# others have one at a fixed scale.
+# These test what follows an overflow. Under fp16 the first have one that no loss scale mends,
+# and the others have a few at that fixed scale.
 OVERFLOWS = {"batch_norm_overflow", "own_statistics"}
-OVERFLOWS_AT_FIXED_SCALE = {"averaged_gradients", "cleared_by_model", "skipped_step", "value_clip"}
+OVERFLOWS_AT_FIXED_SCALE = {
+    "averaged_gradients": 48000,
+    "cleared_by_model": 32768,
+    "skipped_step": 32768,
+    "value_clip": 32768,
+}
 TOLERANCE = {"fp16": 0.1, "bf16": 0.05}
 
 
@@ -152,7 +158,8 @@ def test_16_bits_train_like_the_original(lab, program, case, precision, device, 
 )
 def test_an_overflow_at_a_fixed_scale_changes_nothing(lab, program, case, tmp_path):
     config = tmp_path / "fixed_scale.json"
-    config.write_text('{"fp16": {"enabled": true, "loss_scale": 65536}}')
+    fp16 = {"enabled": True, "loss_scale": OVERFLOWS_AT_FIXED_SCALE[case]}
+    config.write_text(json.dumps({"fp16": fp16}))
     result = lab.run(program, "fp16", case, MEZZO_CONFIG=str(config))
     rows = [read_figures(line) for line in result.stdout.splitlines()]
     assert not all(math.isfinite(row["grad"]) for row in rows), "nothing overflowed"

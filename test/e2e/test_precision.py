@@ -12,9 +12,10 @@ import pytest
 from lab import PROGRAMS, TYPE_NAMES, Program
 
 FOLDER = PROGRAMS / "precision"
+HEADERS = [FOLDER / "parts.h", PROGRAMS / "idioms" / "cases.h"]
 # With no `cases`, since the lab would run all of those in every type, and fp16 is slow on a CPU.
 NARROW, WIDE, FIELDS = (
-    Program.of(name, FOLDER / f"{name}.cpp", FOLDER / "cases.h").converted()
+    Program.of(name, FOLDER / f"{name}.cpp", *HEADERS).converted()
     for name in ["narrow", "wide", "fields"]
 )
 DECISION = re.compile(

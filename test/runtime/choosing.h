@@ -30,6 +30,7 @@ class Choosing : public OnDevice {
 
   std::vector<std::string> moved() const {
     std::vector<std::string> names;
+    names.reserve(decisions.size());
     for (const detail::Decision& each : decisions) names.push_back(each.name);
     return names;
   }

@@ -231,8 +231,8 @@ TEST_P(Checks, AWriteThroughAPointerIsNotTakenForHarm) {
 TEST_P(Checks, EndInALoopThatKeepsItsResults) {
   nn::Sequential model = two_layers(0);
   const torch::NoGradGuard no_grad;
-  std::vector<Tensor> results;
-  for (int call = 0; call < 20; ++call) results.push_back(forward(model, randn({kRows, kWidth})));
+  std::vector<Tensor> results(20);
+  for (Tensor& result : results) result = forward(model, randn({kRows, kWidth}));
   EXPECT_FALSE(detail::is_checking());
 }
 

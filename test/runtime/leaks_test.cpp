@@ -22,28 +22,28 @@ class Leaks : public OnDevice {
 MEZZO_TEST_EVERYWHERE(Leaks);
 
 TEST_P(Leaks, AnActivationsOptionsAreFp32s) {
-  expect_as_in_fp32([](Tensor h) { return torch::tensor({1001.5, 2049.0}, h.options()); });
-  expect_as_in_fp32([](Tensor h) { return torch::empty({2}, h.options()).fill_(2049); });
-  expect_as_in_fp32([](Tensor h) { return h.abs().repeat({300, 1}).cumsum(0, h.scalar_type()); });
+  expect_as_in_fp32([](const Tensor& h) { return torch::tensor({1001.5, 2049.0}, h.options()); });
+  expect_as_in_fp32([](const Tensor& h) { return torch::empty({2}, h.options()).fill_(2049); });
+  expect_as_in_fp32([](const Tensor& h) { return h.abs().repeat({300, 1}).cumsum(0, h.scalar_type()); });
   expect_as_in_fp32(
-      [](Tensor h) { return torch::linalg_vector_norm(h, 2, {1}, true, h.scalar_type()); });
-  expect_as_in_fp32([](Tensor h) {
+      [](const Tensor& h) { return torch::linalg_vector_norm(h, 2, {1}, true, h.scalar_type()); });
+  expect_as_in_fp32([](const Tensor& h) {
     Tensor out = torch::empty({4}, h.options());
     return torch::logsumexp_out(out, h.detach(), {1});
   });
 }
 
 TEST_P(Leaks, OffsetsAndLimitsAreExact) {
-  expect_as_in_fp32([](Tensor h) { return (torch::elu(h) + 1 + 1e-6).log(); });
-  expect_as_in_fp32([](Tensor h) { return h + 1000; });
-  expect_as_in_fp32([](Tensor h) { return torch::hardtanh(h, -0.9999, 0.9999).atanh(); });
-  expect_as_in_fp32([](Tensor h) { return torch::einsum("ij->i", {h.exp()}); });
+  expect_as_in_fp32([](const Tensor& h) { return (torch::elu(h) + 1 + 1e-6).log(); });
+  expect_as_in_fp32([](const Tensor& h) { return h + 1000; });
+  expect_as_in_fp32([](const Tensor& h) { return torch::hardtanh(h, -0.9999, 0.9999).atanh(); });
+  expect_as_in_fp32([](const Tensor& h) { return torch::einsum("ij->i", {h.exp()}); });
 }
 
 TEST_P(Leaks, AWriteInPlaceHasTheTypeOfItsOtherForm) {
-  expect_as_in_fp32([](Tensor h) { return (1 - h.sigmoid_()).log(); });
-  expect_as_in_fp32([](Tensor h) { return h.add_(full({4, 4}, 2049)); });
-  expect_as_in_fp32([](Tensor h) { return h.masked_fill_(h > 0, -1e9).exp_(); });
+  expect_as_in_fp32([](const Tensor& h) { return (1 - h.sigmoid_()).log(); });
+  expect_as_in_fp32([](const Tensor& h) { return h.add_(full({4, 4}, 2049)); });
+  expect_as_in_fp32([](const Tensor& h) { return h.masked_fill_(h > 0, -1e9).exp_(); });
   expect_as_in_fp32([](Tensor h) {
     torch::manual_seed(1);
     return torch::rrelu_(h, 0.1, 0.3, /*training=*/true);
@@ -78,12 +78,12 @@ TEST_P(Leaks, ACastThatWasNoCopyStaysAnAlias) {
       [](const Tensor& h) { return h.type_as(full({1}, 0)); },
       [](const Tensor& h) { return h.slice(0, 1, 3).to(torch::kFloat); }};
   for (const auto& cast : casts) {
-    expect_as_in_fp32([&](Tensor h) {
+    expect_as_in_fp32([&](const Tensor& h) {
       const Tensor alias = cast(h);
       alias.mul_(2);
       return h;
     });
-    expect_as_in_fp32([&](Tensor h) {
+    expect_as_in_fp32([&](const Tensor& h) {
       const Tensor alias = cast(h);
       h.neg_();
       return alias;

@@ -32,8 +32,8 @@ void count_overflows(const at::Tensor& actual, const at::Tensor& exact,
   if (std::isfinite(actual.sum(c10::kFloat).item<double>())) return;
   at::Tensor lost = actual.isfinite().logical_not();
   if (exact.defined()) {
-    lost &=
-        exact.isfinite() & exact.gt(kHighestSureMask).logical_or(actual.isneginf().logical_not());
+    lost &= exact.isfinite();
+    lost &= exact.gt(kHighestSureMask).logical_or(actual.isneginf().logical_not());
     values.largest = exact.abs().masked_fill(lost.logical_not(), 0).max().item<double>();
   } else if (is_16_bit(actual.scalar_type())) {
     lost &= actual.isneginf().logical_not();

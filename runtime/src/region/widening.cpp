@@ -25,7 +25,7 @@ at::Tensor master_values_of(const at::Tensor& low, Shards shards) {
   const c10::impl::ForceDispatchKeyGuard intercepted(keys.included_,
                                                      keys.excluded_.remove(kStandInKey));
   const at::Tensor master =
-      gathers ? whole_copy_of(parameter, /*to_host=*/false) : masters().read(parameter);
+      gathers ? whole_copy_of(parameter, /*on_host=*/false) : masters().read(parameter);
   if (!master.defined() || master.scalar_type() != c10::kFloat ||
       !has_same_layout(master, parameter))
     return {};

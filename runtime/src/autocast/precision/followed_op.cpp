@@ -29,7 +29,7 @@ at::Tensor exact_or_wide(Shadows& shadows, const at::Tensor& tensor) {
   return is_16_bit(values.scalar_type()) ? to_fp32(values, Shards::exact) : values;
 }
 
-at::Tensor in_layout_of(const at::Tensor& actual, const at::Tensor& exact) {
+at::Tensor strided_like(const at::Tensor& actual, const at::Tensor& exact) {
   if (!actual.is_non_overlapping_and_dense()) return exact.contiguous();
   if (has_same_layout(actual, exact)) return exact;
   return exact.new_empty_strided(actual.sizes(), actual.strides()).copy_(exact);
@@ -149,7 +149,7 @@ TensorError FollowedOp::error_of(const at::Tensor& actual, const at::Tensor& exa
                                  const LoweredCall& lowered, Outcome& outcome) {
   TensorError error;
   if (actual.defined()) {
-    error.deviation = deviation_of(actual, in_layout_of(actual, exact));
+    error.deviation = deviation_of(actual, strided_like(actual, exact));
   } else {
     const std::vector<float> sample = sample_of(exact);
     error.deviation = deviation_of(sample, sample);
@@ -170,7 +170,7 @@ TensorError FollowedOp::error_of(const at::Tensor& actual, const at::Tensor& exa
         outcome.input_square = inputs[i].square;
     }
     error.blame = blame_for_product(inputs[first], inputs[first + 1], count);
-    const Blame added = blame_for_sum({inputs.begin(), inputs.begin() + first}, false);
+    const Blame added = blame_for_sum({inputs.begin(), inputs.begin() + static_cast<ptrdiff_t>(first)}, false);
     error.blame.add(added, added.total());
     own += 2 * rounding * count * inputs[first].square * inputs[first + 1].square;
   } else if (is_sum(use_) || use_ == ErrorUse::loss) {

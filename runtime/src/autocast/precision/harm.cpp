@@ -101,7 +101,7 @@ Harm harm_to_values(const Deviation& deviation, std::string what) {
   return {deviation.relative(), kMostValueError, std::move(what)};
 }
 
-Harm harm_to_spread(const Deviation& deviation, std::string what) {
+Harm harm_to_spread(const Deviation& deviation, const std::string& what) {
   // Equal values, as from a batch of zeros that warms a model up, have no spread to lose.
   if (deviation.variance <= 1e-12 * deviation.square) return harm_to_values(deviation, what);
   return {deviation.relative_to_spread(), kMostValueError, what + ", beside its spread,"};

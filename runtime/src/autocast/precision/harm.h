@@ -48,7 +48,7 @@ struct Harm {
 /// `what` is as in "the result of sin()".
 Harm harm_to_values(const Deviation& deviation, std::string what);
 /// For values of which only the differences may matter.
-Harm harm_to_spread(const Deviation& deviation, std::string what);
+Harm harm_to_spread(const Deviation& deviation, const std::string& what);
 
 Harm harm_to_terms(ExactOp& loss, const std::string& op, bool is_in_nats);
 /// `logits` are the result of a layer whose shadow is `exact`.

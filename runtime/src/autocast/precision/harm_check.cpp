@@ -26,9 +26,14 @@ class CheckWork {
   at::DisableRecordFunctionGuard unrecorded_;
 };
 
+/// From one step's check to the next's. Two calls with the same weights round alike, so data kept
+/// from one, such as a policy's old log-probabilities, show their error only after an update.
+thread_local Shadows carried_shadows;
+
 class HarmCheck {
  public:
-  explicit HarmCheck(c10::Device device) : device_(device) {}
+  explicit HarmCheck(c10::Device device)
+      : device_(device), shadows_(std::exchange(carried_shadows, {})) {}
   HarmCheck(const HarmCheck&) = delete;
   HarmCheck& operator=(const HarmCheck&) = delete;
   /// Its thread may end before it does.
@@ -60,7 +65,8 @@ class HarmCheck {
   /// The program must not fail for a check, which needs more memory than it does.
   void attempt(c10::function_ref<void()> work);
   bool mends_failure(FollowedOp& failed);
-  void schedule_next();
+  /// Returns whether the next step is checked.
+  bool schedule_next();
   void count_use(Site& site, bool has_shadowed_input);
   /// Returns whether it was serious and certain.
   bool weigh(const Harm& harm, const TensorError& cause, bool is_certain);
@@ -222,15 +228,20 @@ void HarmCheck::judge_roots(const std::vector<at::Tensor>& roots) {
   }
 }
 
-void HarmCheck::schedule_next() {
+bool HarmCheck::schedule_next() {
+  bool comes_at_once = false;
   for (const auto& [site, uses] : std::exchange(uses_, {})) {
-    site_book().schedule(*site, uses.calls, /*is_near_harm=*/nearest_to_harm_ > 0.5);
+    comes_at_once |= site_book().schedule(*site, uses.calls, nearest_to_harm_ > 0.5);
   }
+  return comes_at_once;
 }
 
 void HarmCheck::conclude(bool has_backward) {
   if (suspicion_ && !has_backward) mend(suspicion_->harm, suspicion_->cause);
-  schedule_next();
+  if (schedule_next() && has_backward) {
+    shadows_.keep_only_data();
+    carried_shadows = std::move(shadows_);
+  }
   if (has_backward) loss_trigger().arm(residual_error_ / harm_to_values({}, "").limit);
   if (site_book().decisions_made() != decisions_before_)
     site_book().check_all_again(/*at_once=*/true);
@@ -327,6 +338,7 @@ void close_check(const std::vector<at::Tensor>& roots) {
 
 void drop_check() {
   thread_check = nullptr;
+  carried_shadows.clear();
   c10::impl::tls_set_dispatch_key_included(kCheckKey, false);
 }
 

@@ -179,7 +179,7 @@ KernelVerdict verdict_on_whole_op(const c10::OperatorHandle& op, const OpArgumen
   std::optional<KernelVerdict> verdict;
   try {
     verdict = test_with_autograd(op, given);
-  } catch (const c10::Error&) {
+  } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch)
     // The program's own call is about to give that error, or it is cuDNN's refusal to differentiate
     // a layer in eval().
   }

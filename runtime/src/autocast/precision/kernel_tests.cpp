@@ -187,7 +187,7 @@ std::optional<KernelVerdict> test_convolution(const c10::OperatorHandle& op, Val
   // The gradient of a bias that a norm follows is all cancellation.
   if (batched == 2) {
     agreements[2].allowance +=
-        0x1p-5 * std::sqrt(mean_square_of(first_argument) * first_argument.numel());
+        0x1p-5 * std::sqrt(mean_square_of(first_argument) * static_cast<double>(first_argument.numel()));
   }
   std::optional<KernelVerdict> verdict = verdict_from(agreements);
   if (verdict) verdict->order = order;

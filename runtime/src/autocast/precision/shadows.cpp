@@ -222,6 +222,17 @@ void Shadows::forget(const at::Tensor& tensor) {
   entries_.remove_if([&](const Entry& entry) { return &entry == found; });
 }
 
+void Shadows::keep_only_data() {
+  const auto has_graph = [](const Handle& handle) {
+    const at::Tensor tensor = handle.tensor.lock();
+    return tensor.defined() && tensor.requires_grad();
+  };
+  entries_.remove_if([&](const Entry& entry) {
+    return entry.unstored || !entry.fingerprint || !entry.is_in_reach() ||
+           std::any_of(entry.handles.begin(), entry.handles.end(), has_graph);
+  });
+}
+
 void Shadows::before_op(const std::vector<at::Tensor>& inputs,
                         c10::ArrayRef<c10::IValue> arguments) {
   const PlainOps plain;

@@ -61,6 +61,8 @@ class Shadows {
   void give(const at::Tensor& copy, Loan loan);
 
   void forget(const at::Tensor& tensor);
+  /// Leaves those of the tensors that the program holds as data, with no graph.
+  void keep_only_data();
   void clear() { entries_.clear(); }
   bool empty() const { return entries_.empty(); }
 

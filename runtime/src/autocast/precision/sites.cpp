@@ -185,11 +185,12 @@ void SiteBook::move_to_fp32(Site& site, const std::string& reason) {
 
 // With one call a step, the checks come at steps 1, 2, 17, 137, 1097, 2195, 4391 and so on. The
 // first may only warm the model up, or have weights that start at zero.
-void SiteBook::schedule(Site& site, int64_t calls_checked, bool is_near_harm) {
+bool SiteBook::schedule(Site& site, int64_t calls_checked, bool is_near_harm) {
   const std::lock_guard lock(mutex_);
   const int64_t steps = site.state.calls / calls_checked;
   const int64_t growth = site.state.next_check == 1 ? 1 : steps < 512 && !is_near_harm ? 8 : 2;
   site.state.next_check = site.state.calls * growth + 1;
+  return growth == 1;
 }
 
 void SiteBook::check_all_again(bool at_once) {

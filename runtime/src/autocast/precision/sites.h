@@ -87,8 +87,9 @@ class SiteBook {
 
   void count_backward_pass() { ++passes_; }
 
-  /// Sets the site's next check, after one that saw `calls_checked` of its calls.
-  void schedule(Site& site, int64_t calls_checked, bool is_near_harm);
+  /// Sets the site's next check, after one that saw `calls_checked` of its calls. Returns whether
+  /// that is at its next call.
+  bool schedule(Site& site, int64_t calls_checked, bool is_near_harm);
   /// With `at_once` false, sites that were checked of late are left out.
   void check_all_again(bool at_once);
 

@@ -1,6 +1,6 @@
 // Ways to lose precision in other fields, places where a 16-bit type could leak into the program, and models that 16
 // bits do not harm. Their products are large enough to be lowered.
-#include "cases.h"
+#include "parts.h"
 
 // The program subtracts two calls of one layer, and feeds the slope to another.
 struct Slopes : WithBody {
@@ -19,7 +19,7 @@ void run() {
     const auto u = torch::randn({kRows, 4});
     const auto x = noise(0.5), nudge = 1e-3 * directions.of(u);
     const auto slope = (net.potential(x + nudge) - net.potential(x - nudge)) / 2e-3;
-    descend(optimizer, torch::mse_loss(net.force(slope), forces.of(u) + noise(0.1)));
+    learn(optimizer, torch::mse_loss(net.force(slope), forces.of(u) + noise(0.1)));
   }
 }
 }  // namespace finite_differences
@@ -64,7 +64,7 @@ void run() {
     const auto old = logProbability(action, mean);
     for (int epoch = 0; epoch < 4; ++epoch) {
       const auto change = logProbability(action, agent.mean(state)) - old;
-      descend(optimizer, clippedSurrogate(change.exp(), reward) + torch::mse_loss(agent.value(state), reward),
+      learn(optimizer, clippedSurrogate(change.exp(), reward) + torch::mse_loss(agent.value(state), reward),
               {{"kl", 0.5 * change.square().mean().item<double>()}});
     }
   }
@@ -101,7 +101,7 @@ void run() {
     for (int epoch = 0; epoch < 4; ++epoch) {
       const auto [policy, value] = agent.forward(state);
       const auto ratio = (policy.gather(1, action) - old).exp();
-      descend(optimizer, clippedSurrogate(ratio, advantage) + torch::mse_loss(value, reward),
+      learn(optimizer, clippedSurrogate(ratio, advantage) + torch::mse_loss(value, reward),
               {{"reward", (policy.exp() * payoffs).sum(1).mean().item<double>()}});
     }
   }
@@ -125,7 +125,7 @@ void run() {
   for (int step = 0; step < 30; ++step) {
     const auto u = torch::randn({kRows, 4});
     const auto measured = 0.5 * warming.of(u) + noise(0.1);
-    descend(optimizer, torch::mse_loss(rod.forward(heaters.of(u)).diff(), measured.diff()));
+    learn(optimizer, torch::mse_loss(rod.forward(heaters.of(u)).diff(), measured.diff()));
   }
 }
 }  // namespace kelvin
@@ -149,7 +149,7 @@ void run() {
   const Features pressures, speeds;
   for (int step = 0; step < 12; ++step) {
     const auto u = torch::randn({kRows, 4});
-    descend(optimizer, torch::mse_loss(wind.forward(101325 + 50 * pressures.of(u)), speeds.of(u)));
+    learn(optimizer, torch::mse_loss(wind.forward(101325 + 50 * pressures.of(u)), speeds.of(u)));
   }
 }
 }  // namespace pascal
@@ -167,7 +167,7 @@ void run() {
   SGD optimizer(net.parameters(), 3.0);
   for (int step = 0; step < 200; ++step) {
     const auto x = noise();
-    descend(optimizer, torch::mse_loss(net.forward(x), 0.7 * x.roll(1, 1)));
+    learn(optimizer, torch::mse_loss(net.forward(x), 0.7 * x.roll(1, 1)));
   }
 }
 }  // namespace late_regression
@@ -191,7 +191,7 @@ void run() {
   const Features inputs, drifts;
   for (int step = 0; step < 12; ++step) {
     const auto u = torch::randn({kRows, 4});
-    descend(optimizer, torch::mse_loss(net.forward(inputs.of(u)), drifts.of(u)));
+    learn(optimizer, torch::mse_loss(net.forward(inputs.of(u)), drifts.of(u)));
   }
 }
 }  // namespace sum_in_place
@@ -212,7 +212,7 @@ void run() {
   for (int step = 0; step < 60; ++step) {
     const auto now = 2000 + 4 * torch::rand({kRows, 1});
     const auto target = (2 * now).sin() + 0.2 * torch::randn({kRows, 1});
-    descend(optimizer, torch::mse_loss(net.forward(now - torch::arange(kWidth)), target));
+    learn(optimizer, torch::mse_loss(net.forward(now - torch::arange(kWidth)), target));
   }
 }
 }  // namespace time_steps
@@ -237,7 +237,7 @@ void run() {
   SGD optimizer(net.parameters(), 4.0);
   for (int step = 0; step < 4; ++step) {
     const auto results = net.forward(noise());
-    descend(optimizer, results[0].square().mean(),
+    learn(optimizer, results[0].square().mean(),
             {{"typed", results[1].mean().item<double>()},
              {"moved", results[2].mean().item<double>()},
              {"widened", results[3].mean().item<double>()}});
@@ -259,7 +259,7 @@ void run() {
   for (int step = 0; step < 4; ++step) {
     const auto [whole, half] = net.forward(noise());
     half.add_(2);
-    descend(optimizer, whole.square().mean());
+    learn(optimizer, whole.square().mean());
   }
 }
 }  // namespace results_that_are_views
@@ -292,7 +292,7 @@ void run() {
   SGD optimizer(net.parameters(), 4.0);
   for (int step = 0; step < 4; ++step) {
     const auto [h, sizes] = net.forward(noise());
-    descend(optimizer, h.square().mean(), {{"sizes", sizes.prod().item<double>()}});
+    learn(optimizer, h.square().mean(), {{"sizes", sizes.prod().item<double>()}});
   }
 }
 }  // namespace out_arguments
@@ -303,7 +303,7 @@ void run() {
   net->push_back("body", wideLayer());
   net->push_back(nn::RReLU(nn::RReLUOptions().inplace(true)));
   SGD optimizer(net->parameters(), 4.0);
-  for (int step = 0; step < 4; ++step) descend(optimizer, net->forward(noise()).square().mean());
+  for (int step = 0; step < 4; ++step) learn(optimizer, net->forward(noise()).square().mean());
 }
 }  // namespace rrelu_in_place
 
@@ -324,7 +324,7 @@ struct Net : WithBody {
 void run() {
   Net net;
   SGD optimizer(net.parameters(), 4.0);
-  for (int step = 0; step < 6; ++step) descend(optimizer, -net.forward(noise()).mean());
+  for (int step = 0; step < 6; ++step) learn(optimizer, -net.forward(noise()).mean());
 }
 }  // namespace sigmoid_in_place
 
@@ -340,7 +340,7 @@ void run() {
   Net net;
   // A few values near the bound rule the gradient, so at a usual rate no two runs would agree.
   Adam optimizer(net.parameters(), 1e-5);
-  for (int step = 0; step < 6; ++step) descend(optimizer, net.forward(noise()).square().mean());
+  for (int step = 0; step < 6; ++step) learn(optimizer, net.forward(noise()).square().mean());
 }
 }  // namespace hardtanh_atanh
 
@@ -360,7 +360,7 @@ void run() {
   SGD optimizer(net.parameters(), 4.0);
   for (int step = 0; step < 4; ++step) {
     const auto [h, prices] = net.forward(noise());
-    descend(optimizer, h.square().mean(), {{"price", prices[0][0].item<double>()}});
+    learn(optimizer, h.square().mean(), {{"price", prices[0][0].item<double>()}});
   }
 }
 }  // namespace einsum_of_one
@@ -378,7 +378,7 @@ void run() {
   SGD optimizer(net.parameters(), 4.0);
   for (int step = 0; step < 4; ++step) {
     const auto maps = net.forward(torch::randn({4, 32, 4, 4, 4}));
-    descend(optimizer, maps.view({4, -1}).square().mean(), {{"stride", static_cast<double>(maps.stride(1))}});
+    learn(optimizer, maps.view({4, -1}).square().mean(), {{"stride", static_cast<double>(maps.stride(1))}});
   }
 }
 }  // namespace conv3d_strides
@@ -398,7 +398,7 @@ void run() {
   for (int step = 0; step < 8; ++step) {
     const auto u = torch::randn({kRows, 4}), x = inputs.of(u);
     x[0] = 0;
-    descend(optimizer, (net.forward(x) - outputs.of(u)).square().sum(1).mean());
+    learn(optimizer, (net.forward(x) - outputs.of(u)).square().sum(1).mean());
   }
 }
 }  // namespace zero_row
@@ -413,7 +413,7 @@ void run() {
   for (int step = 0; step < 30; ++step) {
     const auto labels = torch::randint(10, {64}, torch::kLong);
     const auto logits = net->forward(patterns.index_select(0, labels) + 1.5 * torch::randn({64, 3, 4, 4}));
-    descend(optimizer, torch::cross_entropy_loss(logits, labels), {{"accuracy", shareOf(logits.argmax(1) == labels)}});
+    learn(optimizer, torch::cross_entropy_loss(logits, labels), {{"accuracy", shareOf(logits.argmax(1) == labels)}});
   }
 }
 }  // namespace cnn_classifier
@@ -436,7 +436,7 @@ void run() {
     const auto ids = torch::randint(kWidth, {32, kRows / 32}, torch::kLong);
     const auto labels = (ids.flatten() * 5 + torch::randint(2, {kRows}, torch::kLong)).remainder(kWidth);
     const auto logits = net.forward(ids);
-    descend(optimizer, torch::cross_entropy_loss(logits, labels), {{"accuracy", shareOf(logits.argmax(1) == labels)}});
+    learn(optimizer, torch::cross_entropy_loss(logits, labels), {{"accuracy", shareOf(logits.argmax(1) == labels)}});
   }
 }
 }  // namespace transformer_classifier

@@ -1,5 +1,5 @@
 // Small ordinary programs that go wrong, with no message, if every product runs in 16 bits.
-#include "cases.h"
+#include "parts.h"
 
 // The backward of cat hands each head a strided column, for which LibTorch's bf16 mm is wrong.
 namespace scalar_heads_cat {
@@ -16,7 +16,7 @@ void run() {
   for (int step = 0; step < 200; ++step) {
     const auto x = torch::randn({256, 128});
     const auto y = x.mm(truth);
-    descend(optimizer, torch::mse_loss(net.forward(x), y));
+    learn(optimizer, torch::mse_loss(net.forward(x), y));
   }
 }
 }  // namespace scalar_heads_cat
@@ -45,7 +45,7 @@ void run() {
     const auto state = torch::randn({256, 4});
     const auto target = 100 + 0.2 * state;
     const auto values = q->forward(state);
-    descend(optimizer, torch::mse_loss(values, target), {{"wrong", shareOf(values.argmax(1) != target.argmax(1))}});
+    learn(optimizer, torch::mse_loss(values, target), {{"wrong", shareOf(values.argmax(1) != target.argmax(1))}});
   }
 }
 }  // namespace value_head
@@ -58,7 +58,7 @@ void run() {
   for (int step = 0; step < 300; ++step) {
     const auto u = torch::rand({256, 2}) * 2 - 1;
     const auto place = torch::tensor({40.75f, -73.98f}) + 0.1 * u;
-    descend(optimizer, torch::mse_loss(net->forward(place), 2 * u.abs().sum(1, true)));
+    learn(optimizer, torch::mse_loss(net->forward(place), 2 * u.abs().sum(1, true)));
   }
 }
 }  // namespace offset_input
@@ -82,7 +82,7 @@ void run() {
   Adam optimizer(coder.parameters(), 1e-4);
   for (int step = 0; step < 100; ++step) {
     const auto [y, h, code] = coder.forward(torch::rand({256, 4}) + 4);
-    descend(optimizer, torch::mse_loss(code, h.detach()) + 0.25 * torch::mse_loss(h, code.detach()));
+    learn(optimizer, torch::mse_loss(code, h.detach()) + 0.25 * torch::mse_loss(h, code.detach()));
   }
 }
 }  // namespace vq_distance
@@ -111,7 +111,7 @@ void run() {
     const auto angle = torch::arange(4, torch::kFloat).view({1, 4, 1}) * 0.1;
     const auto turned = x.flip(1) * torch::tensor({-1.f, 1.f});
     const auto target = x.unsqueeze(1) * angle.cos() + turned.unsqueeze(1) * angle.sin();
-    descend(optimizer, torch::mse_loss(net.forward(x), target));
+    learn(optimizer, torch::mse_loss(net.forward(x), target));
   }
 }
 }  // namespace euler_state
@@ -135,7 +135,7 @@ void run() {
   Adam optimizer(net.parameters(), 2e-2);
   for (int step = 0; step < 120; ++step) {
     const auto x = torch::randn({1, 16, 1}) * 0.5 + 0.2 * torch::randn({800, 16, 1});
-    descend(optimizer, torch::mse_loss(net.forward(x), x.mean(0)));
+    learn(optimizer, torch::mse_loss(net.forward(x), x.mean(0)));
   }
 }
 }  // namespace gru_state
@@ -154,7 +154,7 @@ void run() {
   for (int step = 0; step < 600; ++step) {
     const auto x = torch::rand({256, 4}), error = 0.001 * torch::randn({256, 1});
     const auto sigma = net.forward(x);
-    descend(optimizer, (sigma.log() + 0.5 * (error / sigma).pow(2)).mean());
+    learn(optimizer, (sigma.log() + 0.5 * (error / sigma).pow(2)).mean());
   }
 }
 }  // namespace elu_plus_one
@@ -166,7 +166,7 @@ void run() {
   Adam optimizer(net->parameters(), 1e-3);
   for (int step = 0; step < 500; ++step) {
     const auto x = torch::randint(4096, {256, 1}).to(torch::kFloat) / 2048 - 1;
-    descend(optimizer, torch::mse_loss(net->forward(x), (200 * x).sin()));
+    learn(optimizer, torch::mse_loss(net->forward(x), (200 * x).sin()));
   }
 }
 }  // namespace siren_module
@@ -191,7 +191,7 @@ void run() {
   Adam optimizer(net.parameters(), 2e-2);
   for (int step = 0; step < 100; ++step) {
     const auto x = torch::randn({1, 1024, 4});
-    descend(optimizer, torch::mse_loss(net.forward(x), weights.matmul(x)));
+    learn(optimizer, torch::mse_loss(net.forward(x), weights.matmul(x)));
   }
 }
 }  // namespace alibi_mask
@@ -229,7 +229,7 @@ void run() {
   SGD optimizer(net.parameters(), 0.1);
   const auto x = torch::randn({4, 8});
   const auto a = net.prices(x)[0][0], b = net.buffer(x)[0][0], c = net.running(x)[1000][0];
-  descend(optimizer, a + b + c + net.length(x).sum(),
+  learn(optimizer, a + b + c + net.length(x).sum(),
           {{"price", a.item<double>()}, {"buffer", b.item<double>()}, {"count", c.item<double>()}});
 }
 }  // namespace options_leak
@@ -250,7 +250,7 @@ struct Net : nn::Module {
 void run() {
   Net net;
   SGD optimizer(net.parameters(), 0.1);
-  descend(optimizer, net.forward(torch::randn({4, 8})));
+  learn(optimizer, net.forward(torch::randn({4, 8})));
 }
 }  // namespace stale_weight_raw_write
 
@@ -297,7 +297,7 @@ void run() {
   for (int step = 0; step < 300; ++step) {
     const auto x = torch::randn({16, 4}), real = torch::ones({16, 1});
     if (step % 15 != 0) real[15] = 0;
-    descend(optimizer, ((net(x) - x.slice(1, 0, 2)) * real).pow(2).sum(1).sqrt().mean());
+    learn(optimizer, ((net(x) - x.slice(1, 0, 2)) * real).pow(2).sum(1).sqrt().mean());
   }
 }
 }  // namespace mostly_skipped

@@ -1,6 +1,6 @@
 // The cases of narrow.cpp, with products that are large enough to be lowered. Noise in the targets keeps each loss
 // well above the rounding errors of the layer `body`.
-#include "cases.h"
+#include "parts.h"
 
 namespace scalar_heads_cat {
 struct Net : WithBody {
@@ -21,7 +21,7 @@ void run() {
     const auto u = torch::randn({kRows, 4});
     const auto target = torch::cat({u.slice(1, 0, 1), outputs.of(u), u.slice(1, 1, 2)}, 1);
     const auto errors = (net.forward(inputs.of(u)) - target - 0.2 * torch::randn_like(target)).square().mean(0);
-    descend(optimizer, errors.mean(), {{"heads", (errors[0] + errors[-1]).item<double>()}});
+    learn(optimizer, errors.mean(), {{"heads", (errors[0] + errors[-1]).item<double>()}});
   }
 }
 }  // namespace scalar_heads_cat
@@ -60,7 +60,7 @@ void run() {
   for (int step = 0; step < 50; ++step) {
     const auto u = torch::randn({kRows, 4});
     const auto target = 100 + 0.2 * advantages.of(u), values = net.forward(states.of(u));
-    descend(optimizer, torch::mse_loss(values, target + noise(0.03)),
+    learn(optimizer, torch::mse_loss(values, target + noise(0.03)),
             {{"wrong", shareOf(values.argmax(1) != target.argmax(1))}});
   }
 }
@@ -82,7 +82,7 @@ void run() {
   for (int step = 0; step < 50; ++step) {
     const auto u = torch::rand({kRows, 2}) * 2 - 1;
     const auto target = 2 * u.abs().sum(1, true) + 0.2 * torch::randn({kRows, 1});
-    descend(optimizer, torch::mse_loss(net.forward(centre + 0.02 * places.of(u)), target));
+    learn(optimizer, torch::mse_loss(net.forward(centre + 0.02 * places.of(u)), target));
   }
 }
 }  // namespace offset_input
@@ -107,7 +107,7 @@ void run() {
   Adam optimizer(coder.parameters(), 3e-4);
   for (int step = 0; step < 30; ++step) {
     const auto [h, code] = coder.forward(inputs.of(torch::randn({kRows, 4})));
-    descend(optimizer, torch::mse_loss(code, h.detach()) + 0.25 * torch::mse_loss(h, code.detach()));
+    learn(optimizer, torch::mse_loss(code, h.detach()) + 0.25 * torch::mse_loss(h, code.detach()));
   }
 }
 }  // namespace vq_distance
@@ -160,7 +160,7 @@ void run() {
   const Features inputs, velocities;
   for (int step = 0; step < 12; ++step) {
     const auto u = torch::randn({kRows, 4});
-    descend(optimizer, torch::mse_loss(net.forward(inputs.of(u)), velocities.of(u)));
+    learn(optimizer, torch::mse_loss(net.forward(inputs.of(u)), velocities.of(u)));
   }
 }
 }  // namespace euler_state
@@ -186,7 +186,7 @@ void run() {
   const Features inputs, outputs;
   for (int step = 0; step < 10; ++step) {
     const auto u = torch::randn({1, kBatch, 4}) + 0.2 * torch::randn({kLength, kBatch, 4});
-    descend(optimizer, torch::mse_loss(net.forward(inputs.of(u)), 0.5 * outputs.of(u.mean(0))));
+    learn(optimizer, torch::mse_loss(net.forward(inputs.of(u)), 0.5 * outputs.of(u.mean(0))));
   }
 }
 }  // namespace gru_state
@@ -205,7 +205,7 @@ void run() {
   Adam optimizer(net.parameters(), 1e-3);
   for (int step = 0; step < 40; ++step) {
     const auto sigma = net.forward(torch::rand({kRows, kWidth}));
-    descend(optimizer, (sigma.log() + 0.5 * (noise(0.001) / sigma).pow(2)).mean());
+    learn(optimizer, (sigma.log() + 0.5 * (noise(0.001) / sigma).pow(2)).mean());
   }
 }
 }  // namespace elu_plus_one
@@ -225,7 +225,7 @@ void run() {
   for (int step = 0; step < 50; ++step) {
     const auto x = torch::rand({kRows, 1}) * 2 + 99;
     const auto target = (10 * x).sin() + 0.1 * torch::randn({kRows, 1});
-    descend(optimizer, torch::mse_loss(net->forward(coordinates.of(x)), target));
+    learn(optimizer, torch::mse_loss(net->forward(coordinates.of(x)), target));
   }
 }
 }  // namespace siren_module
@@ -251,7 +251,7 @@ void run() {
   for (int step = 0; step < 40; ++step) {
     const auto u = torch::randn({kLength, 4});
     const auto target = weights.mm(u) + 0.1 * torch::randn({kLength, 4});
-    descend(optimizer, torch::mse_loss(net.forward(inputs.of(u)), target));
+    learn(optimizer, torch::mse_loss(net.forward(inputs.of(u)), target));
   }
 }
 }  // namespace alibi_mask
@@ -275,7 +275,7 @@ void run() {
   SGD optimizer(net.parameters(), 0.1);
   for (int step = 0; step < 4; ++step) {
     const auto results = net.forward(noise());
-    descend(optimizer, results[3].mean(),
+    learn(optimizer, results[3].mean(),
             {{"price", results[0][0][0].item<double>()},
              {"buffer", results[1][0][0].item<double>()},
              {"count", results[2][1000][0].item<double>()}});
@@ -298,7 +298,7 @@ struct Net : WithBody {
 void run() {
   Net net;
   SGD optimizer(net.parameters(), 0.1);
-  for (int step = 0; step < 4; ++step) descend(optimizer, net.forward(noise()));
+  for (int step = 0; step < 4; ++step) learn(optimizer, net.forward(noise()));
 }
 }  // namespace stale_weight_raw_write
 
@@ -355,7 +355,7 @@ void run() {
   for (int step = 0; step < 300; ++step) {
     const auto x = noise(), real = torch::ones({kRows, 1});
     if (step % 15 != 0) real[-1] = 0;
-    descend(optimizer, ((net(x) - x) * real).pow(2).sum(1).sqrt().mean());
+    learn(optimizer, ((net(x) - x) * real).pow(2).sum(1).sqrt().mean());
   }
 }
 }  // namespace mostly_skipped

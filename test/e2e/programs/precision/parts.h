@@ -1,27 +1,12 @@
-// What the precision programs share. A case is a namespace whose run() prints a line of figures for each step. The
-// program's argument chooses the case.
+// What the precision programs share. Their cases have the form of the idiom programs'.
 #pragma once
 
-#include <torch/torch.h>
+#include "cases.h"
 
-#include <cstdio>
-#include <initializer_list>
-#include <string>
-#include <utility>
-#include <vector>
-
-namespace nn = torch::nn;
-using torch::Tensor;
 using torch::optim::Adam;
-using torch::optim::SGD;
 
 // About the smallest product that is lowered on a CPU, which may have to emulate it.
 constexpr int64_t kRows = 256, kWidth = 128;
-
-inline std::string chosenCase(int argc, char** argv) {
-  torch::manual_seed(0);
-  return argc == 2 ? argv[1] : "";
-}
 
 inline Tensor noise(double size = 1) { return size * torch::randn({kRows, kWidth}); }
 
@@ -47,21 +32,13 @@ inline void freeze(nn::Module& layer) {
 
 inline double shareOf(const Tensor& truths) { return truths.to(torch::kFloat).mean().item<double>(); }
 
-using Figures = std::initializer_list<std::pair<const char*, double>>;
-
-inline void report(const Tensor& loss, Figures figures = {}) {
-  std::printf("loss %.9g", loss.item<double>());
-  for (const auto& [name, value] : figures) std::printf(" %s %.9g", name, value);
-  std::printf("\n");
-}
-
 inline void update(torch::optim::Optimizer& optimizer, const Tensor& loss) {
   optimizer.zero_grad();
   loss.backward();
   optimizer.step();
 }
 
-inline void descend(torch::optim::Optimizer& optimizer, const Tensor& loss, Figures figures = {}) {
+inline void learn(torch::optim::Optimizer& optimizer, const Tensor& loss, Figures figures = {}) {
   update(optimizer, loss);
   report(loss, figures);
 }
