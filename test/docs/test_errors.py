@@ -16,7 +16,12 @@ def messages(mezzo_build):
     """What each attempt printed, by its kind and name, less the line that gives the precision."""
     result = subprocess.run(
         [mezzo_build / "bin" / "mezzo_docs_errors"],
-        env={**os.environ, "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1", "MEZZO_LOWER": "all"},
+        env={
+            **os.environ,
+            "CUDA_VISIBLE_DEVICES": "",
+            "OMP_NUM_THREADS": "1",
+            "MEZZO_LOWER": "all",
+        },
         capture_output=True,
         text=True,
         check=False,

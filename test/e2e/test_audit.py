@@ -191,8 +191,10 @@ def test_fp32_skips_the_steps_that_fp16_skips(auditor, config):
 
 
 def test_steps_that_were_lost_count_against_the_end(auditor):
-    (fault,) = auditor(HABITS, "skips", steps=8, options=FP16).faults("fp16")
-    assert fault["text"].startswith("After 8 steps the loss is")
+    (fault,) = auditor(HABITS, "skips", steps=16, options=FP16).faults("fp16")
+    assert fault["text"].startswith("After 16 steps the loss is")
+    # Its last two losses are too few to be sure.
+    assert auditor(HABITS, "skips", steps=8, options=FP16).of("fp16")["verdict"] == "unclear"
 
 
 def test_the_search_for_a_scale_loses_no_step(auditor):

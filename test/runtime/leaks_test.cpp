@@ -24,7 +24,8 @@ MEZZO_TEST_EVERYWHERE(Leaks);
 TEST_P(Leaks, AnActivationsOptionsAreFp32s) {
   expect_as_in_fp32([](const Tensor& h) { return torch::tensor({1001.5, 2049.0}, h.options()); });
   expect_as_in_fp32([](const Tensor& h) { return torch::empty({2}, h.options()).fill_(2049); });
-  expect_as_in_fp32([](const Tensor& h) { return h.abs().repeat({300, 1}).cumsum(0, h.scalar_type()); });
+  expect_as_in_fp32(
+      [](const Tensor& h) { return h.abs().repeat({300, 1}).cumsum(0, h.scalar_type()); });
   expect_as_in_fp32(
       [](const Tensor& h) { return torch::linalg_vector_norm(h, 2, {1}, true, h.scalar_type()); });
   expect_as_in_fp32([](const Tensor& h) {

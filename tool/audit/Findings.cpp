@@ -390,11 +390,14 @@ private:
           compareEnds(Audit.Noise.longest(), Fp32, Optimizer);
       // Losses that have all but vanished differ by any factor.
       const double Negligible = 1e-9 * std::abs(lossOf(Fp32.Steps.front()));
-      const double Chance =
-          std::abs(Noise.Tested - Noise.Reference) + End.StandardError;
-      if (End.Tested - End.Reference >
-          LargeLossGap * std::abs(End.Reference) + 3 * Chance + Negligible)
-        add(Verdict::Unsafe, "loss", nullptr,
+      const double Excess = End.Tested - End.Reference - Negligible -
+                            LargeLossGap * std::abs(End.Reference) -
+                            3 * std::abs(Noise.Tested - Noise.Reference);
+      // The last few batches may have been unlucky, which does not make it
+      // safe.
+      if (Excess > 0)
+        add(Excess > 3 * End.StandardError ? Verdict::Unsafe : Verdict::Unclear,
+            "loss", nullptr,
             text("After ", counted(End.Steps, "step"), " the loss is ",
                  figure(End.Tested), ", where two fp32 runs have ",
                  figure(End.Reference), " and ", figure(Noise.Tested), "."),

@@ -170,7 +170,8 @@ TensorError FollowedOp::error_of(const at::Tensor& actual, const at::Tensor& exa
         outcome.input_square = inputs[i].square;
     }
     error.blame = blame_for_product(inputs[first], inputs[first + 1], count);
-    const Blame added = blame_for_sum({inputs.begin(), inputs.begin() + static_cast<ptrdiff_t>(first)}, false);
+    const Blame added =
+        blame_for_sum({inputs.begin(), inputs.begin() + static_cast<ptrdiff_t>(first)}, false);
     error.blame.add(added, added.total());
     own += 2 * rounding * count * inputs[first].square * inputs[first + 1].square;
   } else if (is_sum(use_) || use_ == ErrorUse::loss) {

@@ -186,8 +186,8 @@ std::optional<KernelVerdict> test_convolution(const c10::OperatorHandle& op, Val
   for (size_t i = 1; i < results.size(); ++i) agreements[i].add(results[i].toTensor(), sums[i]);
   // The gradient of a bias that a norm follows is all cancellation.
   if (batched == 2) {
-    agreements[2].allowance +=
-        0x1p-5 * std::sqrt(mean_square_of(first_argument) * static_cast<double>(first_argument.numel()));
+    agreements[2].allowance += 0x1p-5 * std::sqrt(mean_square_of(first_argument) *
+                                                  static_cast<double>(first_argument.numel()));
   }
   std::optional<KernelVerdict> verdict = verdict_from(agreements);
   if (verdict) verdict->order = order;

@@ -65,7 +65,7 @@ void run() {
     for (int epoch = 0; epoch < 4; ++epoch) {
       const auto change = logProbability(action, agent.mean(state)) - old;
       learn(optimizer, clippedSurrogate(change.exp(), reward) + torch::mse_loss(agent.value(state), reward),
-              {{"kl", 0.5 * change.square().mean().item<double>()}});
+            {{"kl", 0.5 * change.square().mean().item<double>()}});
     }
   }
 }
@@ -102,7 +102,7 @@ void run() {
       const auto [policy, value] = agent.forward(state);
       const auto ratio = (policy.gather(1, action) - old).exp();
       learn(optimizer, clippedSurrogate(ratio, advantage) + torch::mse_loss(value, reward),
-              {{"reward", (policy.exp() * payoffs).sum(1).mean().item<double>()}});
+            {{"reward", (policy.exp() * payoffs).sum(1).mean().item<double>()}});
     }
   }
 }
@@ -238,9 +238,9 @@ void run() {
   for (int step = 0; step < 4; ++step) {
     const auto results = net.forward(noise());
     learn(optimizer, results[0].square().mean(),
-            {{"typed", results[1].mean().item<double>()},
-             {"moved", results[2].mean().item<double>()},
-             {"widened", results[3].mean().item<double>()}});
+          {{"typed", results[1].mean().item<double>()},
+           {"moved", results[2].mean().item<double>()},
+           {"widened", results[3].mean().item<double>()}});
   }
 }
 }  // namespace aliases

@@ -230,7 +230,7 @@ void run() {
   const auto x = torch::randn({4, 8});
   const auto a = net.prices(x)[0][0], b = net.buffer(x)[0][0], c = net.running(x)[1000][0];
   learn(optimizer, a + b + c + net.length(x).sum(),
-          {{"price", a.item<double>()}, {"buffer", b.item<double>()}, {"count", c.item<double>()}});
+        {{"price", a.item<double>()}, {"buffer", b.item<double>()}, {"count", c.item<double>()}});
 }
 }  // namespace options_leak
 

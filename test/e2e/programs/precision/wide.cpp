@@ -61,7 +61,7 @@ void run() {
     const auto u = torch::randn({kRows, 4});
     const auto target = 100 + 0.2 * advantages.of(u), values = net.forward(states.of(u));
     learn(optimizer, torch::mse_loss(values, target + noise(0.03)),
-            {{"wrong", shareOf(values.argmax(1) != target.argmax(1))}});
+          {{"wrong", shareOf(values.argmax(1) != target.argmax(1))}});
   }
 }
 }  // namespace value_head
@@ -276,9 +276,9 @@ void run() {
   for (int step = 0; step < 4; ++step) {
     const auto results = net.forward(noise());
     learn(optimizer, results[3].mean(),
-            {{"price", results[0][0][0].item<double>()},
-             {"buffer", results[1][0][0].item<double>()},
-             {"count", results[2][1000][0].item<double>()}});
+          {{"price", results[0][0][0].item<double>()},
+           {"buffer", results[1][0][0].item<double>()},
+           {"count", results[2][1000][0].item<double>()}});
   }
 }
 }  // namespace options_leak
