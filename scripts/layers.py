@@ -1,20 +1,17 @@
-"""Holds every #include to the table of folders in docs/architecture.md."""
+"""Holds every #include to the stacks of folders in layers.toml."""
 
 import os
 import re
+import tomllib
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from scripts.project_files import cxx_files, project_files
 
-TABLE = "docs/architecture.md"
-LAST_HEADING = "May include"
-ANYTHING = "anything"
-PUBLIC_HEADERS = "public headers"
-PUBLIC_FOLDERS = ["runtime/include/**", "kernels/include/**"]
-RUNTIME = "runtime/src/"
+TABLE = "scripts/layers.toml"
+EXEMPT = "test/"
 
 LIBRARIES = {
     "clang-tidy": r"clang-tidy/.*",
@@ -36,14 +33,12 @@ SYSTEM = (
 
 @dataclass
 class Row:
-    """Paths are from the root. `a/` is one folder, `a/**` takes in those below, `a/b.h` a file."""
-
     folder: str
-    words: list[str]
-    paths: list[str] = field(default_factory=list)
+    libraries: list[str]
+    folders_below: list[str]
 
     def allows_file(self, file: str) -> bool:
-        return any(covers(path, file) for path in [self.folder, *self.paths])
+        return any(covers(folder, file) for folder in [self.folder, *self.folders_below])
 
 
 @dataclass
@@ -54,49 +49,31 @@ class Include:
     files: list[str]
 
 
-def covers(path: str, file: str) -> bool:
-    if path.endswith("/**"):
-        return file.startswith(path.removesuffix("**"))
-    return path in (file, os.path.dirname(file) + "/")
-
-
-def full_path(root: Path, path: str) -> str:
-    """The table leaves out `runtime/src/`."""
-    return RUNTIME + path if (root / RUNTIME / path.partition("/")[0]).exists() else path
+def covers(folder: str, file: str) -> bool:
+    if folder.endswith("/**"):
+        return file.startswith(folder.removesuffix("**"))
+    return folder == os.path.dirname(file) + "/"
 
 
 def read_rows(root: Path) -> list[Row]:
-    rows = []
-    in_table = False
-    for line in (root / TABLE).read_text().splitlines():
-        cells = [cell.strip() for cell in line.strip("|").split("|")]
-        in_table = line.startswith("|") and (in_table or cells[-1] == LAST_HEADING)
-        if not in_table or not cells[0].startswith("`"):
-            continue
-        entries = [entry.strip() for entry in re.split("[,;]", cells[-1]) if entry.strip()]
-        row = Row(full_path(root, cells[0].strip("`")), [e for e in entries if e[0] != "`"])
-        row.paths = [full_path(root, entry.strip("`")) for entry in entries if entry[0] == "`"]
-        if PUBLIC_HEADERS in row.words:
-            row.paths += PUBLIC_FOLDERS
-        rows.append(row)
-    return rows
+    """A folder that is in several stacks has the row of its last."""
+    stacks = tomllib.loads((root / TABLE).read_text()).values()
+    rows = {
+        folder: Row(folder, libraries, list(stack)[index + 1 :])
+        for stack in stacks
+        for index, (folder, libraries) in enumerate(stack.items())
+    }
+    return list(rows.values())
 
 
 def faults_in_table(root: Path, rows: list[Row]) -> Iterator[str]:
-    for index, row in enumerate(rows):
+    for row in rows:
         place = f"{TABLE}: the row of {row.folder}"
-        for word in row.words:
-            if word not in (*LIBRARIES, ANYTHING, PUBLIC_HEADERS):
-                yield f"{place} names '{word}', which scripts/layers.py does not know."
-        for path in [row.folder, *row.paths]:
-            if not (root / path.removesuffix("**")).exists():
-                yield f"{place} names {path}, which does not exist."
-        for later in rows[index + 1 :]:
-            if later.folder in row.paths:
-                yield (
-                    f"{place} names {later.folder}, which stands below it. Move the row, or name "
-                    "the single headers that it needs."
-                )
+        if not (root / row.folder.removesuffix("**")).is_dir():
+            yield f"{place} is for a folder that does not exist."
+        for library in row.libraries:
+            if library not in LIBRARIES:
+                yield f"{place} names '{library}', which scripts/layers.py does not know."
 
 
 def read_includes(root: Path, files: list[str]) -> dict[str, list[Include]]:
@@ -139,7 +116,7 @@ def libraries_behind(header: str, includes: dict[str, list[Include]]) -> set[str
 def refusal(row: Row, include: Include, includes: dict[str, list[Include]]) -> str | None:
     """What the row would have to list for this line, or None if it does."""
     if include.library:
-        return None if include.library in row.words else include.library
+        return None if include.library in row.libraries else include.library
     if not include.files:
         # The build writes .inc files.
         is_free = re.fullmatch(SYSTEM, include.name) or include.name.endswith(".inc")
@@ -149,7 +126,7 @@ def refusal(row: Row, include: Include, includes: dict[str, list[Include]]) -> s
         return include.files[0]
     if covers(row.folder, header):
         return None  # Its own lines are judged by the same row.
-    brought = sorted(libraries_behind(header, includes).difference(row.words))
+    brought = sorted(libraries_behind(header, includes).difference(row.libraries))
     return f"{' and '.join(brought)}, which {header} brings in" if brought else None
 
 
@@ -162,11 +139,11 @@ def violations(root: Path, chosen: list[Path]) -> list[str]:
     rows = read_rows(root)
     includes = read_includes(root, names_of(project_files(root)))
     found = list(faults_in_table(root, rows))
-    for file in names_of(chosen):
+    for file in (name for name in names_of(chosen) if not name.startswith(EXEMPT)):
         row = next((row for row in rows if covers(row.folder, file)), None)
         if row is None:
             found.append(f"{file}: its folder has no row in {TABLE}.")
-        elif ANYTHING not in row.words:
+        else:
             found += [
                 f"{include.place}: by {TABLE}, {row.folder} may not include {what}."
                 for include in includes[file]

@@ -49,8 +49,8 @@ def plant(copy):
         ("runtime/src/transport", "<c10/core/Device.h>", "LibTorch"),
         ("runtime/src/ranks", "<mpi.h>", "MPI"),
         ("kernels/cpu", "<ATen/Parallel.h>", "LibTorch"),
-        ("tool/run", '"clang/AST/AST.h"', "LLVM"),
-        ("tool/run", '"mezzo/mezzo.h"', "LibTorch, which runtime/include/mezzo/mezzo.h brings in"),
+        ("runtime/tools/run", '"clang/AST/AST.h"', "LLVM"),
+        ("runtime/tools/run", '"mezzo/mezzo.h"', "LibTorch, which runtime/include/mezzo/mezzo.h brings in"),
         ("matchers", '"clang-tidy/ClangTidyCheck.h"', "clang-tidy"),
         ("matchers", '"rewrites/Edits.h"', "rewrites/Edits.h"),
         ("tool", '"mezzo/error.h"', "runtime/include/mezzo/error.h"),
@@ -74,7 +74,7 @@ def test_a_forbidden_include_is_named_with_its_line(copy, plant, folder, header,
         ("runtime/src/config", '"mezzo/error.h"'),
         ("runtime/src/config", "<sys/stat.h>"),
         ("runtime/src/training", '"zero/roster.h"'),
-        ("tool/run", '"CommandLine.h"'),
+        ("runtime/tools/run", '"CommandLine.h"'),
         ("test/new", "<zlib.h>"),
     ],
 )
@@ -85,23 +85,21 @@ def test_what_a_row_lists_is_allowed(copy, plant, folder, header):
 @pytest.mark.parametrize("folder", ["new", "tool/new", "runtime/src/new", "runtime/src/zero/new"])
 def test_a_new_folder_needs_a_row(copy, plant, folder):
     assert layers.violations(copy, [plant(f"{folder}/planted.cpp", "")]) == [
-        f"{folder}/planted.cpp: its folder has no row in docs/architecture.md."
+        f"{folder}/planted.cpp: its folder has no row in scripts/layers.toml."
     ]
 
 
 @pytest.mark.parametrize(
-    ("entry", "complaint"),
+    ("row", "complaint"),
     [
-        ("`rewrites/`", "names rewrites/, which stands below it"),
-        ("`rewrites/Gone.h`", "names rewrites/Gone.h, which does not exist"),
-        ("Boost", "names 'Boost', which scripts/layers.py does not know"),
+        ('"gone/" = []', "gone/ is for a folder that does not exist"),
+        ('"docs/" = ["Boost"]', "docs/ names 'Boost', which scripts/layers.py does not know"),
     ],
 )
-def test_the_table_itself_is_checked(copy, plant, entry, complaint):
-    table = (ROOT / layers.TABLE).read_text()
-    plant(layers.TABLE, table.replace("| LLVM |", f"| LLVM, {entry} |", 1))
+def test_the_table_itself_is_checked(copy, plant, row, complaint):
+    plant(layers.TABLE, f"{(ROOT / layers.TABLE).read_text()}{row}\n")
     [violation] = layers.violations(copy, [])
-    assert f"the row of matchers/ {complaint}" in violation
+    assert f"the row of {complaint}" in violation
 
 
 def test_files_are_found_by_language_in_any_folder_but_a_build_tree(copy, plant):

@@ -21,8 +21,8 @@ set_target_properties(mezzo_store_group PROPERTIES
   OUTPUT_NAME mezzo-mpi-${PROJECT_VERSION} LIBRARY_OUTPUT_DIRECTORY stand_in)
 mezzo_enable_warnings(mezzo_store_group)
 
-add_executable(mezzo_run_tests cores_test.cpp ${PROJECT_SOURCE_DIR}/tool/run/Cores.cpp)
-target_include_directories(mezzo_run_tests PRIVATE ${PROJECT_SOURCE_DIR}/tool/run)
+add_executable(mezzo_run_tests cores_test.cpp ${PROJECT_SOURCE_DIR}/runtime/tools/run/Cores.cpp)
+target_include_directories(mezzo_run_tests PRIVATE ${PROJECT_SOURCE_DIR}/runtime/tools/run)
 target_link_libraries(mezzo_run_tests PRIVATE GTest::gmock GTest::gtest_main)
 target_compile_options(mezzo_run_tests PRIVATE -O0)
 mezzo_enable_warnings(mezzo_run_tests)
