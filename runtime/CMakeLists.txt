@@ -2,78 +2,24 @@
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(nlohmann_json 3.11 REQUIRED)
 
+find_path(MEZZO_XXHASH_INCLUDE_DIR xxhash.h)
+if(NOT MEZZO_XXHASH_INCLUDE_DIR)
+  message(FATAL_ERROR "Checkpoints need xxhash.h, 0.8 or later. Install libxxhash-dev (Debian) or "
+    "xxhash (conda-forge), or set MEZZO_XXHASH_INCLUDE_DIR.")
+endif()
+
+# What mezzo-run and mezzo-audit link too is free of LibTorch, and has targets of its own.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} src/*.cpp)
+list(FILTER sources EXCLUDE REGEX "^src/(config/|transport/|audit/encoding)")
+
 # The unit tests link these objects, to reach what the shared library hides.
-add_library(mezzo_runtime_objects OBJECT
-  src/engine/config_reader.cpp
-  src/engine/engine.cpp
-  src/engine/engine_state.cpp
-  src/recompute/recompute.cpp
-  src/recompute/replay.cpp
-  src/recompute/subgraph.cpp
-  src/region/activations.cpp
-  src/region/casts.cpp
-  src/region/dispatch.cpp
-  src/region/idle_ops.cpp
-  src/region/masks.cpp
-  src/region/op_rules.cpp
-  src/region/op_traits.cpp
-  src/region/region.cpp
-  src/region/scripted_backward.cpp
-  src/region/unscaled_backward.cpp
-  src/region/upcast.cpp
-  src/region/weight_copies.cpp
-  src/region/widening.cpp
-  src/session/accumulator.cpp
-  src/session/attach.cpp
-  src/session/clipping.cpp
-  src/session/rate_keeper.cpp
-  src/session/reporter.cpp
-  src/session/session.cpp
-  src/session/tracks.cpp
-  src/session/training.cpp
-  src/support/active_settings.cpp
-  src/support/backends.cpp
-  src/support/buffer_journal.cpp
-  src/support/cpu_allocator.cpp
-  src/support/environment.cpp
-  src/support/hardware.cpp
-  src/support/model_registry.cpp
-  src/support/page_pool.cpp
-  src/support/settings.cpp
-  src/support/stopwatch.cpp
-  src/support/streams.cpp
-  src/training/checked_pass.cpp
-  src/training/closure_step.cpp
-  src/training/custom_backward.cpp
-  src/training/fused_update.cpp
-  src/training/gradients.cpp
-  src/training/graph_survey.cpp
-  src/training/loss_scaler.cpp
-  src/training/overflow_marks.cpp
-  src/training/own_step.cpp
-  src/training/scale_search.cpp
-  src/training/step_ledger.cpp
-  src/training/step_outcome.cpp
-  src/training/trainer.cpp
-  src/training/true_scale_hooks.cpp
-  src/weights/checkpoint.cpp
-  src/weights/explicit_casts.cpp
-  src/weights/lower_weights.cpp
-  src/weights/master_alias.cpp
-  src/weights/master_block.cpp
-  src/weights/masters.cpp
-  src/weights/program_type.cpp
-  src/weights/statistics.cpp)
+add_library(mezzo_runtime_objects OBJECT ${sources})
 add_subdirectory(src/audit)
-add_subdirectory(src/autocast/precision)
 add_subdirectory(src/config)
-add_subdirectory(src/fusion)
-add_subdirectory(src/monitor)
-add_subdirectory(src/optim)
-add_subdirectory(src/ranks)
-add_subdirectory(src/store)
 add_subdirectory(src/transport)
-add_subdirectory(src/zero)
+# Both are used as headers alone, so neither reaches the installed package.
+target_link_libraries(mezzo_runtime_objects PRIVATE nlohmann_json::nlohmann_json)
+target_include_directories(mezzo_runtime_objects SYSTEM PRIVATE ${MEZZO_XXHASH_INCLUDE_DIR})
 target_link_libraries(mezzo_runtime_objects PUBLIC mezzo_transport)
 add_dependencies(mezzo_runtime_objects mezzo_transport_plugins)
 target_include_directories(mezzo_runtime_objects PUBLIC include src)

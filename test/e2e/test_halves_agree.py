@@ -10,7 +10,7 @@ def between(path, start, end):
 
 
 def test_the_tool_knows_every_op_that_the_runtime_lowers():
-    lowered = between("runtime/src/region/op_rules.cpp", "add(Rule::lower", ");")
+    lowered = between("runtime/src/autocast/op_rules.cpp", "add(Rule::lower", ");")
     products = between("matchers/TorchApi.cpp", "{Api::Product", "}")
     names = set(re.findall(r'"(\w+)"', lowered))
     assert "addmm" in names
@@ -35,6 +35,6 @@ def test_what_the_tool_takes_for_fp32_is_never_16_bit_in_a_region():
     kinds = ["Wide", "Gather", "Reduction", "Strict", "Factory", "Range", "Like"]
     widened = names_after("matchers/TensorOps.cpp", [f"Add(OpKind::{kind}," for kind in kinds])
     rules = ["lower", "follow", "arithmetic", "untouched"]
-    kept = names_after("runtime/src/region/op_rules.cpp", [f"add(Rule::{rule}," for rule in rules])
+    kept = names_after("runtime/src/autocast/op_rules.cpp", [f"add(Rule::{rule}," for rule in rules])
     assert "softmax" in widened and "relu" in kept
     assert not widened & kept

@@ -1,6 +1,7 @@
 #include <sstream>
 
 #include "fixture.h"
+#include "params/model_registry.h"
 
 namespace mezzo::test {
 namespace {

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "configured.h"
+#include "env/hardware.h"
 
 namespace mezzo::test {
 namespace {

@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "fused.h"
-#include "support/backends.h"
+#include "torch_compat/streams.h"
 
 namespace mezzo::test {
 namespace {

@@ -9,14 +9,17 @@
 #include <string>
 #include <vector>
 
+#include "amp/trainer.h"
 #include "autocast/precision/harm_check.h"
 #include "autocast/precision/loss_trigger.h"
+#include "autocast/precision/sites.h"
+#include "env/hardware.h"
+#include "env/settings.h"
 #include "mezzo/mezzo.h"
-#include "region/region.h"
+#include "optim/step_outcome.h"
+#include "params/masters.h"
 #include "session/session.h"
-#include "support/region_key.h"
-#include "support/settings.h"
-#include "training/trainer.h"
+#include "torch_compat/dispatch_keys.h"
 
 namespace mezzo::test {
 
@@ -31,7 +34,7 @@ inline void set_lowering(const char* request) {
   detail::drop_check();
   detail::site_book().clear();
   detail::loss_trigger().set_levels({});
-  detail::note_16_bit_weights();  // So that no region is idle from an earlier test.
+  detail::masters().note_16_bit_weights();  // So that no region is idle from an earlier test.
 }
 
 /// Starts the runtime afresh, as a new process with this MEZZO_PRECISION would.

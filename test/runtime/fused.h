@@ -3,9 +3,9 @@
 
 #include <ATen/record_function.h>
 
+#include "autocast/fusion/deferred.h"
+#include "autocast/fusion/fusions.h"
 #include "fixture.h"
-#include "fusion/deferred.h"
-#include "fusion/fusions.h"
 
 namespace mezzo::test {
 

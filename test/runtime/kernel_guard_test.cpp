@@ -2,6 +2,7 @@
 
 #include "autocast/precision/kernel_guard.h"
 #include "autocast/precision/kernel_tests.h"
+#include "autocast/precision/kernel_verdicts.h"
 #include "fixture.h"
 
 namespace mezzo::test {

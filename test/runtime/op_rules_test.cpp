@@ -1,4 +1,4 @@
-#include "region/op_rules.h"
+#include "autocast/op_rules.h"
 
 #include "fixture.h"
 

@@ -2,11 +2,12 @@
 #include <cmath>
 #include <sstream>
 
+#include "amp/fused_update.h"
+#include "env/device_value.h"
 #include "fixture.h"
 #include "mezzo/optim.h"
 #include "optim/from_config.h"
-#include "training/fused_update.h"
-#include "weights/masters.h"
+#include "params/masters.h"
 
 namespace mezzo::test {
 namespace {

@@ -1,4 +1,4 @@
-#include "support/page_pool.h"
+#include "env/page_pool.h"
 
 #include <c10/core/CPUAllocator.h>
 #include <gtest/gtest.h>
@@ -14,8 +14,8 @@
 #include <random>
 #include <thread>
 
+#include "env/cpu_allocator.h"
 #include "fixture.h"
-#include "support/cpu_allocator.h"
 #include "zero/spare_buffers.h"
 
 namespace {

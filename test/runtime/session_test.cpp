@@ -1,7 +1,11 @@
 // A session alone, with outcomes that arrive late, as they do from a GPU.
 #include "session/session.h"
 
+#include "env/device_value.h"
 #include "fixture.h"
+#include "session/accumulator.h"
+#include "session/progress.h"
+#include "session/session_state.h"
 
 namespace mezzo::test {
 namespace {

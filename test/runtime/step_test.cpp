@@ -1,7 +1,8 @@
 #include <sstream>
 
+#include "amp/fused_update.h"
+#include "env/device_value.h"
 #include "fixture.h"
-#include "training/fused_update.h"
 
 namespace mezzo::test {
 namespace {

@@ -5,11 +5,12 @@
 #include <map>
 #include <sstream>
 
+#include "checkpoint/optimizer_kinds.h"
+#include "checkpoint/store.h"
 #include "fixture.h"
 #include "mezzo/optim.h"
 #include "scratch_folder.h"
-#include "store/optimizer_kinds.h"
-#include "store/store.h"
+#include "session/session_state.h"
 
 namespace mezzo::test::store {
 

@@ -2,8 +2,7 @@
 #include <random>
 #include <regex>
 
-#include "store/checksum.h"
-#include "store/manifest.h"
+#include "checkpoint/checksum.h"
 #include "store_fixture.h"
 
 namespace mezzo::test::store {

@@ -1,6 +1,6 @@
 // data/checkpoint_v1 was written by the first release, and must never be written again.
+#include "optim/parameters.h"
 #include "store_fixture.h"
-#include "support/optimizers.h"
 
 namespace mezzo::test::store {
 namespace {

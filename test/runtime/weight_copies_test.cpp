@@ -1,5 +1,6 @@
+#include "autocast/region.h"
 #include "fixture.h"
-#include "region/region.h"
+#include "torch_compat/weak_tensor.h"
 
 namespace mezzo::test {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <cstdio>
 
+#include "distributed/exchange.h"
 #include "on_ranks.h"
-#include "ranks/exchange.h"
 #include "zero/roll_call.h"
 
 namespace mezzo::test::zero {

@@ -1,4 +1,5 @@
 // Masters, fp32 sums, and agreement on overflow.
+#include "env/settings.h"
 #include "on_ranks.h"
 
 namespace mezzo::test::zero {

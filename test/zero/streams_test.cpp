@@ -3,7 +3,7 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include "on_ranks.h"
-#include "support/streams.h"
+#include "torch_compat/streams.h"
 
 namespace mezzo::test::zero {
 namespace {

@@ -8,13 +8,3 @@ set_target_properties(mezzo_audit_record PROPERTIES
 mezzo_enable_warnings(mezzo_audit_record)
 
 target_link_libraries(mezzo_runtime_objects PUBLIC mezzo_audit_record)
-target_sources(mezzo_runtime_objects PRIVATE
-  channel.cpp
-  diversion.cpp
-  measures.cpp
-  recorder.cpp
-  sites.cpp
-  sketch.cpp
-  start.cpp
-  steps.cpp
-  trace.cpp)

@@ -9,9 +9,9 @@
 #include <thread>
 
 #include "audit/encoding.h"
+#include "env/environment.h"
+#include "env/job.h"
 #include "mezzo/error.h"
-#include "ranks/job.h"
-#include "support/environment.h"
 
 namespace mezzo::detail::audit {
 namespace {

@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "autocast/precision/samples.h"
-#include "support/backends.h"
+#include "env/backends.h"
 
 namespace mezzo::detail::audit {
 namespace {

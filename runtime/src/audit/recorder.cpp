@@ -11,10 +11,11 @@
 
 #include "audit/sites.h"
 #include "audit/sketch.h"
-#include "ranks/job.h"
-#include "support/model_registry.h"
-#include "support/plain_ops.h"
-#include "support/settings.h"
+#include "env/hardware.h"
+#include "env/job.h"
+#include "env/settings.h"
+#include "params/model_registry.h"
+#include "torch_compat/plain_ops.h"
 
 namespace mezzo::detail::audit {
 namespace {

@@ -7,9 +7,8 @@
 #include <mutex>
 #include <vector>
 
-#include "audit/channel.h"
 #include "autocast/precision/sites.h"
-#include "support/weak_tensor.h"
+#include "torch_compat/weak_tensor.h"
 
 namespace mezzo::detail::audit {
 

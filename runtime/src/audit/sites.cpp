@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "region/region.h"
-#include "support/model_registry.h"
+#include "autocast/region.h"
+#include "params/model_registry.h"
 
 namespace mezzo::detail::audit {
 namespace {

@@ -10,8 +10,6 @@
 #include <unordered_map>
 #include <vector>
 
-#include "audit/channel.h"
-
 namespace mezzo::detail::audit {
 
 /// Follows one thread through its model, to tell its ops apart by the layers that they come after.

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "support/stand_in.h"
+#include "torch_compat/stand_in.h"
 
 namespace mezzo::detail::audit {
 namespace {

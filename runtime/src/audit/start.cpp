@@ -8,8 +8,9 @@
 #include "audit/channel.h"
 #include "audit/recorder.h"
 #include "audit/trace.h"
-#include "ranks/job.h"
-#include "region/region.h"
+#include "autocast/precision/sites.h"
+#include "autocast/region.h"
+#include "env/job.h"
 
 namespace mezzo::detail::audit {
 namespace {

@@ -8,12 +8,15 @@
 #include <functional>
 #include <limits>
 
+#include "audit/channel.h"
 #include "audit/recorder.h"
-#include "support/model_registry.h"
-#include "support/optimizers.h"
-#include "support/plain_ops.h"
-#include "training/graph_survey.h"
+#include "optim/parameters.h"
+#include "optim/step_outcome.h"
+#include "params/model_registry.h"
+#include "torch_compat/graph_survey.h"
+#include "torch_compat/plain_ops.h"
 #include "zero/averaging.h"
+#include "zero/backward_call.h"
 
 namespace mezzo::detail::audit {
 namespace {

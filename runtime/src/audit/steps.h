@@ -6,7 +6,9 @@
 
 #include <vector>
 
-#include "training/trainer.h"
+#include "amp/trainer.h"
+#include "optim/step_outcome.h"
+#include "zero/backward_call.h"
 
 namespace mezzo::detail::audit {
 

@@ -9,15 +9,20 @@
 
 #include "audit/measures.h"
 #include "audit/sites.h"
+#include "autocast/casts.h"
+#include "autocast/dispatch.h"
+#include "autocast/op_arguments.h"
+#include "autocast/op_rules.h"
+#include "autocast/op_traits.h"
 #include "autocast/precision/exact_op.h"
 #include "autocast/precision/lowering.h"
-#include "region/casts.h"
-#include "region/dispatch.h"
-#include "region/region.h"
-#include "support/backends.h"
-#include "support/per_op.h"
-#include "support/plain_ops.h"
-#include "support/settings.h"
+#include "autocast/precision/shadows.h"
+#include "autocast/region.h"
+#include "env/backends.h"
+#include "env/settings.h"
+#include "torch_compat/dispatch_keys.h"
+#include "torch_compat/per_op.h"
+#include "torch_compat/plain_ops.h"
 
 namespace mezzo::detail::audit {
 namespace {

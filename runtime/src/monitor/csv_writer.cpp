@@ -2,9 +2,9 @@
 #include <functional>
 #include <map>
 
+#include "env/digits.h"
 #include "monitor/log_file.h"
 #include "monitor/series_writer.h"
-#include "support/digits.h"
 
 namespace mezzo::detail {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <string>
 
+#include "env/warnings.h"
 #include "mezzo/error.h"
 #include "monitor/log_file.h"
 #include "monitor/series_writer.h"
-#include "support/warnings.h"
 
 namespace mezzo::detail {
 namespace {

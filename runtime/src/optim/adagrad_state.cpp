@@ -2,7 +2,7 @@
 
 #include <torch/optim/adagrad.h>
 
-#include "support/backends.h"
+#include "env/backends.h"
 
 namespace mezzo::detail {
 

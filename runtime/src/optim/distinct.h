@@ -6,7 +6,7 @@
 
 #include <vector>
 
-#include "support/optimizers.h"
+#include "optim/parameters.h"
 
 namespace mezzo::detail {
 

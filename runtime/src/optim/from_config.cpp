@@ -7,8 +7,8 @@
 
 #include "mezzo/optim.h"
 #include "optim/adagrad_state.h"
+#include "optim/parameters.h"
 #include "optim/uncorrected_adam.h"
-#include "support/optimizers.h"
 
 namespace mezzo::detail {
 namespace {

@@ -19,10 +19,10 @@
 #include <type_traits>
 #include <vector>
 
+#include "env/backends.h"
 #include "mezzo/kernels/backend.h"
 #include "mezzo/optim.h"
 #include "optim/new_state.h"
-#include "support/backends.h"
 
 namespace mezzo::detail {
 

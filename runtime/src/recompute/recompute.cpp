@@ -11,12 +11,14 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "amp/custom_backward.h"
 #include "mezzo/error.h"
+#include "params/buffer_undo.h"
+#include "params/model_registry.h"
 #include "recompute/replay.h"
 #include "recompute/subgraph.h"
-#include "support/model_registry.h"
-#include "support/nodes.h"
-#include "training/custom_backward.h"
+#include "torch_compat/graph_survey.h"
+#include "torch_compat/nodes.h"
 
 namespace mezzo::detail {
 

@@ -7,16 +7,13 @@
 #include <algorithm>
 #include <cstring>
 
-#include "region/dispatch.h"
-#include "region/region.h"
-#include "support/generators.h"
-#include "support/plain_ops.h"
-#include "support/warnings.h"
+#include "autocast/dispatch.h"
+#include "autocast/region.h"
+#include "env/warnings.h"
+#include "torch_compat/generators.h"
 
 namespace mezzo::detail {
 namespace {
-
-thread_local BufferUndo* innermost_undo = nullptr;
 
 bool is_same_state(const at::Tensor& a, const at::Tensor& b) {
   return a.nbytes() == b.nbytes() &&
@@ -68,24 +65,6 @@ void RandomState::replay(c10::function_ref<void()> body) const {
   for (const Draws& each : draws_) {
     if (!is_same_state(exchange_state(each.generator), each.after)) warn_of_other_draws();
   }
-}
-
-BufferUndo::BufferUndo() : outer_(std::exchange(innermost_undo, this)) {}
-
-BufferUndo::~BufferUndo() {
-  innermost_undo = outer_;
-  const PlainOps plain;
-  // Through an alias with a version of its own, since autograd may have saved the buffer.
-  for (const auto& [buffer, before] : saved_) buffer.variable_data().copy_(before);
-}
-
-BufferUndo* BufferUndo::current() { return innermost_undo; }
-
-void BufferUndo::before_write(const at::Tensor& buffer) {
-  const auto is_saved = [&](const auto& entry) { return entry.first.is_same(buffer); };
-  if (std::any_of(saved_.begin(), saved_.end(), is_saved)) return;
-  const PlainOps plain;
-  saved_.emplace_back(buffer, buffer.clone());
 }
 
 CallContext::CallContext(const std::vector<at::Tensor>& tensors)

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "autocast/precision/sites.h"
+#include "env/settings.h"
 #include "mezzo/autocast.h"
-#include "support/settings.h"
 
 namespace mezzo::detail {
 
@@ -32,23 +32,6 @@ class RandomState {
   };
 
   std::vector<Draws> draws_;
-};
-
-/// While one lives, the buffers that its thread writes are remembered. They go back afterwards.
-class BufferUndo {
- public:
-  BufferUndo();
-  BufferUndo(const BufferUndo&) = delete;
-  BufferUndo& operator=(const BufferUndo&) = delete;
-  ~BufferUndo();
-
-  /// The innermost on this thread, or null.
-  static BufferUndo* current();
-  void before_write(const at::Tensor& buffer);
-
- private:
-  BufferUndo* outer_;
-  std::vector<std::pair<at::Tensor, at::Tensor>> saved_;
 };
 
 /// The precision, region and random state of the place where it is made.

@@ -9,8 +9,8 @@
 
 #include <unordered_map>
 
-#include "region/dispatch.h"
-#include "training/graph_survey.h"
+#include "autocast/dispatch.h"
+#include "torch_compat/graph_survey.h"
 
 namespace mezzo::detail {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "support/weak_tensor.h"
+#include "torch_compat/weak_tensor.h"
 #include "zero/shard_sums.h"
 
 namespace mezzo::detail {

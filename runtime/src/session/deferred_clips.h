@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "support/weak_tensor.h"
+#include "torch_compat/weak_tensor.h"
 
 namespace mezzo::detail {
 

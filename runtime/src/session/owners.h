@@ -7,7 +7,7 @@
 #include <mutex>
 #include <vector>
 
-#include "support/weak_tensor.h"
+#include "torch_compat/weak_tensor.h"
 
 namespace mezzo::detail {
 

@@ -4,7 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "training/step_outcome.h"
+#include "optim/step_outcome.h"
 
 namespace mezzo::detail {
 

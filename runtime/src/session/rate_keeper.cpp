@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "config/schedule.h"
+#include "env/warnings.h"
 #include "optim/from_config.h"
-#include "support/warnings.h"
 
 namespace mezzo::detail {
 namespace {

@@ -7,7 +7,8 @@
 #include <utility>
 
 #include "audit/channel.h"
-#include "ranks/job.h"
+#include "autocast/fusion/fused_backward.h"
+#include "env/job.h"
 
 namespace mezzo::detail {
 

@@ -6,8 +6,8 @@
 #include <optional>
 
 #include "config/config.h"
+#include "env/stopwatch.h"
 #include "monitor/monitor.h"
-#include "support/stopwatch.h"
 
 namespace mezzo::detail {
 

@@ -6,10 +6,13 @@
 #include <utility>
 
 #include "autocast/precision/decisions.h"
-#include "ranks/job.h"
-#include "support/environment.h"
-#include "support/optimizers.h"
-#include "support/settings.h"
+#include "env/environment.h"
+#include "env/job.h"
+#include "env/settings.h"
+#include "env/stopwatch.h"
+#include "optim/parameters.h"
+#include "optim/step_outcome.h"
+#include "session/rate_keeper.h"
 #include "zero/averaging.h"
 
 namespace mezzo::detail {

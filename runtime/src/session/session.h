@@ -11,15 +11,17 @@
 #include <mutex>
 #include <optional>
 
+#include "amp/trainer.h"
 #include "config/config.h"
+#include "env/stopwatch.h"
+#include "env/warnings.h"
+#include "optim/step_outcome.h"
 #include "session/accumulator.h"
 #include "session/deferred_clips.h"
 #include "session/progress.h"
 #include "session/reporter.h"
 #include "session/session_state.h"
 #include "session/tracks.h"
-#include "support/warnings.h"
-#include "training/trainer.h"
 
 namespace mezzo::detail {
 

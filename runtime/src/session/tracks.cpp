@@ -1,8 +1,8 @@
 #include "session/tracks.h"
 
 #include "mezzo/error.h"
-#include "support/optimizers.h"
-#include "training/step_ledger.h"
+#include "optim/parameters.h"
+#include "params/model_registry.h"
 
 namespace mezzo::detail {
 

@@ -9,7 +9,7 @@
 #include "config/config.h"
 #include "session/progress.h"
 #include "session/rate_keeper.h"
-#include "support/weak_tensor.h"
+#include "torch_compat/weak_tensor.h"
 
 namespace mezzo::detail {
 

@@ -5,11 +5,15 @@
 #include <algorithm>
 #include <cstddef>
 
+#include "distributed/collectives.h"
+#include "env/backends.h"
+#include "env/device_value.h"
+#include "env/job.h"
 #include "mezzo/autocast.h"
-#include "ranks/collectives.h"
-#include "support/plain_ops.h"
+#include "torch_compat/plain_ops.h"
 #include "zero/layout.h"
 #include "zero/roster.h"
+#include "zero/spread_gradient.h"
 
 namespace mezzo::detail {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "training/gradients.h"
+#include "env/device_value.h"
 #include "zero/member.h"
 #include "zero/reducer.h"
 

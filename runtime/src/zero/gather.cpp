@@ -2,9 +2,10 @@
 
 #include <map>
 
-#include "ranks/exchange.h"
-#include "support/backends.h"
-#include "support/views.h"
+#include "distributed/exchange.h"
+#include "env/backends.h"
+#include "env/job.h"
+#include "torch_compat/views.h"
 #include "zero/spare_buffers.h"
 
 namespace mezzo::detail {

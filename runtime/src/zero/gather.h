@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "ranks/wire.h"
+#include "distributed/wire.h"
 #include "zero/partition.h"
 
 namespace mezzo::detail {

@@ -9,12 +9,13 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "autocast/op_arguments.h"
+#include "autocast/op_traits.h"
+#include "autocast/region.h"
+#include "env/job.h"
 #include "mezzo/error.h"
-#include "region/op_arguments.h"
-#include "region/op_traits.h"
-#include "region/region.h"
-#include "support/per_op.h"
-#include "support/settings.h"
+#include "torch_compat/per_op.h"
+#include "torch_compat/stand_in.h"
 #include "zero/spread.h"
 
 namespace mezzo::detail {

@@ -4,8 +4,8 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/empty_strided.h>
 
-#include "support/backends.h"
-#include "support/views.h"
+#include "env/backends.h"
+#include "torch_compat/views.h"
 
 namespace mezzo::detail {
 

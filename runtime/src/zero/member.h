@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "config/config.h"
-#include "support/weak_tensor.h"
+#include "torch_compat/weak_tensor.h"
 #include "zero/spread_gradient.h"
 #include "zero/weight_block.h"
 

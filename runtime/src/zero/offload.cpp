@@ -6,7 +6,7 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "support/streams.h"
+#include "torch_compat/streams.h"
 
 namespace mezzo::detail {
 namespace {

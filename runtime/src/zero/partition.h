@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "ranks/job.h"
+#include "env/job.h"
 
 namespace mezzo::detail {
 

@@ -3,11 +3,18 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "region/region.h"
-#include "support/plain_ops.h"
-#include "weights/masters.h"
+#include "env/backends.h"
+#include "env/job.h"
+#include "params/masters.h"
+#include "torch_compat/plain_ops.h"
+#include "torch_compat/stand_in.h"
 #include "zero/layout.h"
+#include "zero/partition.h"
 #include "zero/residency.h"
+#include "zero/roster.h"
+#include "zero/spread.h"
+#include "zero/weight_block.h"
+#include "zero/whole_values.h"
 
 namespace mezzo::detail {
 namespace {
@@ -120,7 +127,7 @@ std::shared_ptr<WeightBlock> shard_group(const Sharers& group, int64_t& persiste
     member.master = is_16_bit(type) ? spreads().make<SpreadMaster>(block, *member.shard) : nullptr;
     parameter.set_data(block->window().stand_in(parameter, member.shard->offset));
     parameter.set_grad_dtype(c10::kFloat);
-    note_16_bit_weights();
+    masters().note_16_bit_weights();
   }
   return block;
 }
@@ -156,6 +163,13 @@ bool shards_parameters(const config::Zero& options) {
 
 void place_parameters(const std::vector<Placement>& placements) {
   const PlainOps plain;
+  masters().lend_sharded = [](const at::Tensor& parameter) {
+    const std::shared_ptr<Member> member = roster().find_sharded(parameter);
+    return member && member->master ? member->precise_values(parameter) : at::Tensor();
+  };
+  masters().copy_sharded = [](const at::Tensor& parameter) {
+    return whole_copy_of(parameter, /*on_host=*/false);
+  };
   residency().drop_all();
   std::vector<std::shared_ptr<WeightBlock>> blocks;
   int64_t persistent_elements = 0;

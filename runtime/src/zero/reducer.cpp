@@ -8,8 +8,13 @@
 #include <map>
 #include <utility>
 
-#include "support/backends.h"
-#include "support/views.h"
+#include "distributed/request.h"
+#include "distributed/wire.h"
+#include "env/backends.h"
+#include "env/job.h"
+#include "torch_compat/views.h"
+#include "zero/partition.h"
+#include "zero/scaled_values.h"
 #include "zero/spare_buffers.h"
 
 namespace mezzo::detail {

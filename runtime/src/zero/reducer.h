@@ -3,7 +3,9 @@
 #include <memory>
 #include <vector>
 
-#include "ranks/exchange.h"
+#include "distributed/exchange.h"
+#include "zero/offload.h"
+#include "zero/scaled_values.h"
 #include "zero/spread_gradient.h"
 
 namespace mezzo::detail {

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "zero/spread.h"
+
 namespace mezzo::detail {
 namespace {
 

@@ -6,14 +6,17 @@
 #include <atomic>
 #include <unordered_map>
 
+#include "distributed/collectives.h"
+#include "distributed/exchange.h"
 #include "mezzo/autocast.h"
-#include "ranks/collectives.h"
-#include "support/plain_ops.h"
-#include "training/step_ledger.h"
+#include "params/model_registry.h"
+#include "torch_compat/plain_ops.h"
 #include "zero/layout.h"
 #include "zero/placement.h"
 #include "zero/roster.h"
 #include "zero/spare_buffers.h"
+#include "zero/spread.h"
+#include "zero/spread_gradient.h"
 #include "zero/unaveraged_gradient.h"
 
 namespace mezzo::detail {

@@ -7,7 +7,8 @@
 #include <unordered_set>
 
 #include "mezzo/error.h"
-#include "training/step_ledger.h"
+#include "params/model_registry.h"
+#include "torch_compat/weak_tensor.h"
 
 namespace mezzo::detail {
 namespace {

@@ -5,6 +5,8 @@
 #include <mutex>
 #include <vector>
 
+#include "torch_compat/stand_in.h"
+#include "torch_compat/weak_tensor.h"
 #include "zero/member.h"
 
 namespace mezzo::detail {

@@ -2,7 +2,7 @@
 
 #include <ATen/ops/empty.h>
 
-#include "support/backends.h"
+#include "env/backends.h"
 
 namespace mezzo::detail {
 namespace {

@@ -2,10 +2,12 @@
 
 #include <ATen/ops/scalar_tensor.h>
 
-#include "ranks/collectives.h"
-#include "support/plain_ops.h"
+#include "distributed/collectives.h"
+#include "torch_compat/plain_ops.h"
+#include "zero/member.h"
 #include "zero/reducer.h"
 #include "zero/roster.h"
+#include "zero/scaled_values.h"
 #include "zero/spread_state.h"
 
 namespace mezzo::detail {

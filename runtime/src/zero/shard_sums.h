@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "support/weak_tensor.h"
+#include "torch_compat/weak_tensor.h"
 #include "zero/spread_gradient.h"
 
 namespace mezzo::detail {

@@ -7,16 +7,23 @@
 #include <deque>
 #include <unordered_set>
 
+#include "distributed/collectives.h"
+#include "env/backends.h"
+#include "env/device_value.h"
 #include "mezzo/error.h"
-#include "ranks/collectives.h"
-#include "support/optimizers.h"
-#include "support/plain_ops.h"
-#include "training/fused_rule_of.h"
-#include "training/provisional_step_count.h"
-#include "training/step_ledger.h"
+#include "optim/fused_rule_of.h"
+#include "optim/fused_rules.h"
+#include "optim/parameters.h"
+#include "optim/provisional_step_count.h"
+#include "torch_compat/plain_ops.h"
+#include "zero/member.h"
+#include "zero/offload.h"
 #include "zero/residency.h"
 #include "zero/roster.h"
+#include "zero/scaled_values.h"
+#include "zero/spread_gradient.h"
 #include "zero/spread_state.h"
+#include "zero/weight_block.h"
 
 namespace mezzo::detail {
 namespace {

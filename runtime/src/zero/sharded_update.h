@@ -4,7 +4,8 @@
 
 #include <memory>
 
-#include "training/step_outcome.h"
+#include "env/device_value.h"
+#include "optim/step_outcome.h"
 
 namespace mezzo::detail {
 

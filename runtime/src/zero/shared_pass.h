@@ -5,9 +5,11 @@
 #include <optional>
 #include <vector>
 
-#include "training/backward_call.h"
+#include "zero/backward_call.h"
+#include "zero/member.h"
 #include "zero/reducer.h"
 #include "zero/roll_call.h"
+#include "zero/spread_gradient.h"
 #include "zero/twin_batches.h"
 
 namespace mezzo::detail {

@@ -8,8 +8,9 @@
 #include <algorithm>
 #include <map>
 
-#include "support/cpu_allocator.h"
-#include "support/pool_mutex.h"
+#include "env/cpu_allocator.h"
+#include "env/page_pool.h"
+#include "env/pool_mutex.h"
 
 namespace mezzo::detail {
 namespace {

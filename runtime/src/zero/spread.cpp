@@ -2,9 +2,11 @@
 
 #include <limits>
 
+#include "distributed/collectives.h"
+#include "distributed/wire.h"
 #include "mezzo/error.h"
-#include "ranks/collectives.h"
-#include "support/plain_ops.h"
+#include "torch_compat/plain_ops.h"
+#include "torch_compat/stand_in.h"
 #include "zero/interception.h"
 #include "zero/spare_buffers.h"
 

@@ -7,7 +7,8 @@
 #include <utility>
 #include <vector>
 
-#include "ranks/exchange.h"
+#include "distributed/wire.h"
+#include "torch_compat/stand_in.h"
 #include "zero/gather.h"
 #include "zero/window.h"
 

@@ -9,9 +9,13 @@
 #include <algorithm>
 #include <map>
 
-#include "ranks/collectives.h"
-#include "support/backends.h"
-#include "support/plain_ops.h"
+#include "distributed/collectives.h"
+#include "distributed/request.h"
+#include "env/backends.h"
+#include "torch_compat/plain_ops.h"
+#include "torch_compat/stand_in.h"
+#include "zero/gather.h"
+#include "zero/partition.h"
 #include "zero/reducer.h"
 
 namespace mezzo::detail {

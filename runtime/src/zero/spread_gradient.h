@@ -8,7 +8,9 @@
 #include <vector>
 
 #include "config/config.h"
+#include "zero/gather.h"
 #include "zero/offload.h"
+#include "zero/partition.h"
 #include "zero/scaled_values.h"
 #include "zero/spread.h"
 

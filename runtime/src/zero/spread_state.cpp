@@ -3,8 +3,11 @@
 #include <ATen/ops/zeros.h>
 
 #include "mezzo/error.h"
-#include "training/step_ledger.h"
+#include "params/model_registry.h"
 #include "zero/layout.h"
+#include "zero/offload.h"
+#include "zero/partition.h"
+#include "zero/spread.h"
 
 namespace mezzo::detail {
 

@@ -1,6 +1,9 @@
 #pragma once
 
+#include "zero/gather.h"
 #include "zero/member.h"
+#include "zero/partition.h"
+#include "zero/spread.h"
 
 namespace mezzo::detail {
 

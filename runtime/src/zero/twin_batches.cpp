@@ -5,9 +5,9 @@
 #include <cmath>
 #include <cstring>
 
-#include "ranks/collectives.h"
-#include "ranks/job.h"
-#include "support/warnings.h"
+#include "distributed/collectives.h"
+#include "env/job.h"
+#include "env/warnings.h"
 
 namespace mezzo::detail {
 namespace {

@@ -1,7 +1,10 @@
 #include "zero/unaveraged_gradient.h"
 
+#include "env/backends.h"
+#include "torch_compat/views.h"
 #include "zero/layout.h"
 #include "zero/reducer.h"
+#include "zero/spread.h"
 
 namespace mezzo::detail {
 

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "zero/member.h"
+#include "zero/gather.h"
+#include "zero/spread.h"
 
 namespace mezzo::detail {
 

@@ -5,7 +5,13 @@
 
 #include <atomic>
 
+#include "distributed/exchange.h"
+#include "distributed/request.h"
+#include "distributed/wire.h"
+#include "zero/gather.h"
+#include "zero/partition.h"
 #include "zero/residency.h"
+#include "zero/window.h"
 
 namespace mezzo::detail {
 namespace {

@@ -4,7 +4,10 @@
 #include <deque>
 
 #include "config/config.h"
+#include "distributed/exchange.h"
+#include "zero/gather.h"
 #include "zero/offload.h"
+#include "zero/partition.h"
 #include "zero/spread.h"
 
 namespace mezzo::detail {

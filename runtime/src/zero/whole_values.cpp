@@ -2,16 +2,21 @@
 
 #include <algorithm>
 
+#include "distributed/collectives.h"
+#include "env/job.h"
 #include "mezzo/autocast.h"
-#include "ranks/collectives.h"
-#include "support/optimizers.h"
-#include "support/plain_ops.h"
-#include "support/views.h"
-#include "training/fused_rule_of.h"
+#include "optim/fused_rule_of.h"
+#include "optim/fused_rules.h"
+#include "optim/parameters.h"
+#include "torch_compat/plain_ops.h"
+#include "torch_compat/stand_in.h"
+#include "torch_compat/views.h"
 #include "zero/layout.h"
+#include "zero/member.h"
 #include "zero/roll_call.h"
 #include "zero/roster.h"
 #include "zero/spread_state.h"
+#include "zero/weight_block.h"
 
 namespace mezzo::detail {
 namespace {

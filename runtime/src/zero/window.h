@@ -10,8 +10,7 @@
 
 #include <optional>
 
-#include "support/stand_in.h"
-#include "support/streams.h"
+#include "torch_compat/streams.h"
 
 namespace mezzo::detail {
 

@@ -3,7 +3,7 @@
 // bounds.
 #pragma once
 
-#include "region/op_arguments.h"
+#include "autocast/op_arguments.h"
 
 namespace mezzo::detail {
 

@@ -6,8 +6,8 @@
 
 #include "autocast/precision/loss_trigger.h"
 #include "autocast/precision/sites.h"
+#include "distributed/collectives.h"
 #include "mezzo/error.h"
-#include "ranks/collectives.h"
 
 namespace mezzo::detail {
 

@@ -4,14 +4,15 @@
 
 #include <algorithm>
 
-#include "fusion/recipe.h"
+#include "autocast/casts.h"
+#include "autocast/fusion/recipe.h"
+#include "autocast/op_arguments.h"
+#include "autocast/op_rules.h"
+#include "autocast/widening.h"
+#include "env/backends.h"
 #include "mezzo/autocast.h"
-#include "region/casts.h"
-#include "region/widening.h"
-#include "support/backends.h"
-#include "support/per_op.h"
-#include "support/stand_in.h"
-#include "support/views.h"
+#include "torch_compat/per_op.h"
+#include "torch_compat/stand_in.h"
 
 namespace mezzo::detail {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <vector>
 
+#include "autocast/op_traits.h"
 #include "autocast/precision/shadows.h"
-#include "region/op_traits.h"
 
 namespace mezzo::detail {
 

@@ -3,13 +3,19 @@
 #include <algorithm>
 #include <cmath>
 
-#include "region/region.h"
-#include "region/widening.h"
-#include "support/backends.h"
-#include "support/settings.h"
-#include "support/stand_in.h"
-#include "support/streams.h"
-#include "support/views.h"
+#include "autocast/op_arguments.h"
+#include "autocast/op_rules.h"
+#include "autocast/op_traits.h"
+#include "autocast/precision/blame.h"
+#include "autocast/precision/exact_op.h"
+#include "autocast/precision/samples.h"
+#include "autocast/precision/shadows.h"
+#include "autocast/region.h"
+#include "autocast/widening.h"
+#include "env/backends.h"
+#include "env/settings.h"
+#include "torch_compat/streams.h"
+#include "torch_compat/views.h"
 
 namespace mezzo::detail {
 namespace {

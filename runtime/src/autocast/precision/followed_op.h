@@ -2,7 +2,13 @@
 
 #include <optional>
 
+#include "autocast/op_traits.h"
+#include "autocast/precision/blame.h"
+#include "autocast/precision/exact_op.h"
 #include "autocast/precision/harm.h"
+#include "autocast/precision/product_shape.h"
+#include "autocast/precision/shadows.h"
+#include "autocast/precision/sites.h"
 
 namespace mezzo::detail {
 

@@ -8,11 +8,14 @@
 #include <algorithm>
 #include <atomic>
 
+#include "autocast/masks.h"
+#include "autocast/op_traits.h"
 #include "autocast/precision/exact_op.h"
 #include "autocast/precision/harm_check.h"
-#include "region/masks.h"
-#include "support/backends.h"
-#include "support/plain_ops.h"
+#include "autocast/precision/samples.h"
+#include "autocast/precision/shadows.h"
+#include "env/backends.h"
+#include "torch_compat/plain_ops.h"
 
 namespace mezzo::detail {
 namespace {

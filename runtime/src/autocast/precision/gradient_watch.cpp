@@ -8,13 +8,21 @@
 #include <cmath>
 #include <unordered_set>
 
+#include "autocast/fusion/deferred.h"
+#include "autocast/fusion/type_changes.h"
+#include "autocast/op_rules.h"
+#include "autocast/op_traits.h"
+#include "autocast/precision/blame.h"
+#include "autocast/precision/exact_op.h"
 #include "autocast/precision/harm.h"
 #include "autocast/precision/harm_check.h"
-#include "fusion/type_changes.h"
-#include "support/backends.h"
-#include "support/node_hooks.h"
-#include "support/plain_ops.h"
-#include "support/settings.h"
+#include "autocast/precision/samples.h"
+#include "autocast/precision/shadows.h"
+#include "env/settings.h"
+#include "torch_compat/dispatch_keys.h"
+#include "torch_compat/node_hooks.h"
+#include "torch_compat/nodes.h"
+#include "torch_compat/plain_ops.h"
 
 namespace mezzo::detail {
 namespace {

@@ -6,9 +6,13 @@
 #include <cmath>
 #include <unordered_map>
 
-#include "fusion/product.h"
-#include "fusion/type_changes.h"
-#include "support/per_op.h"
+#include "autocast/fusion/product.h"
+#include "autocast/fusion/type_changes.h"
+#include "autocast/op_rules.h"
+#include "autocast/op_traits.h"
+#include "autocast/precision/samples.h"
+#include "autocast/precision/shadows.h"
+#include "torch_compat/per_op.h"
 
 namespace mezzo::detail {
 namespace {

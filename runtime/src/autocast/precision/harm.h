@@ -9,6 +9,8 @@
 
 #include "autocast/precision/blame.h"
 #include "autocast/precision/exact_op.h"
+#include "autocast/precision/samples.h"
+#include "autocast/precision/shadows.h"
 
 namespace mezzo::detail {
 

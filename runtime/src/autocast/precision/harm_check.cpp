@@ -8,13 +8,19 @@
 #include <memory>
 #include <unordered_map>
 
+#include "autocast/fusion/deferred.h"
+#include "autocast/precision/blame.h"
+#include "autocast/precision/exact_op.h"
 #include "autocast/precision/gradient_watch.h"
+#include "autocast/precision/harm.h"
 #include "autocast/precision/loss_trigger.h"
-#include "region/region.h"
-#include "region/unscaled_backward.h"
-#include "support/backends.h"
-#include "support/plain_ops.h"
-#include "support/warnings.h"
+#include "autocast/precision/shadows.h"
+#include "autocast/precision/sites.h"
+#include "autocast/unscaled_backward.h"
+#include "env/backends.h"
+#include "env/warnings.h"
+#include "torch_compat/dispatch_keys.h"
+#include "torch_compat/plain_ops.h"
 
 namespace mezzo::detail {
 namespace {

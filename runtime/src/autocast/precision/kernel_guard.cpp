@@ -8,12 +8,13 @@
 
 #include <atomic>
 
+#include "autocast/casts.h"
+#include "autocast/op_traits.h"
 #include "autocast/precision/bad_kernels.h"
-#include "autocast/precision/exact_op.h"
 #include "autocast/precision/kernel_tests.h"
-#include "region/casts.h"
-#include "support/backends.h"
-#include "support/plain_ops.h"
+#include "autocast/precision/product_shape.h"
+#include "env/backends.h"
+#include "torch_compat/plain_ops.h"
 
 namespace mezzo::detail {
 namespace {

@@ -5,8 +5,8 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
+#include "autocast/op_arguments.h"
 #include "autocast/precision/kernel_verdicts.h"
-#include "region/op_arguments.h"
 
 namespace mezzo::detail {
 

@@ -8,10 +8,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "autocast/masks.h"
+#include "autocast/op_arguments.h"
 #include "autocast/precision/exact_op.h"
 #include "autocast/precision/samples.h"
-#include "region/masks.h"
-#include "support/backends.h"
+#include "env/backends.h"
 
 namespace mezzo::detail {
 namespace {

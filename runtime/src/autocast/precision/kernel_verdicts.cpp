@@ -12,7 +12,7 @@
 #include <numeric>
 #include <unordered_map>
 
-#include "ranks/job.h"
+#include "env/job.h"
 
 namespace mezzo::detail {
 namespace {

@@ -4,9 +4,9 @@
 #include <cmath>
 
 #include "autocast/precision/sites.h"
-#include "support/backends.h"
-#include "support/plain_ops.h"
-#include "support/streams.h"
+#include "env/backends.h"
+#include "torch_compat/plain_ops.h"
+#include "torch_compat/streams.h"
 
 namespace mezzo::detail {
 

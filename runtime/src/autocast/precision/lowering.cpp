@@ -7,15 +7,21 @@
 
 #include <atomic>
 
+#include "autocast/fusion/deferred.h"
+#include "autocast/op_arguments.h"
 #include "autocast/precision/gradient_watch.h"
 #include "autocast/precision/harm_check.h"
 #include "autocast/precision/kernel_guard.h"
+#include "autocast/precision/kernel_verdicts.h"
+#include "autocast/precision/product_shape.h"
+#include "autocast/precision/samples.h"
+#include "autocast/precision/sites.h"
 #include "autocast/precision/worth.h"
-#include "fusion/deferred.h"
-#include "region/region.h"
-#include "support/backends.h"
-#include "support/settings.h"
-#include "support/views.h"
+#include "autocast/region.h"
+#include "env/backends.h"
+#include "env/job.h"
+#include "env/settings.h"
+#include "torch_compat/views.h"
 
 namespace mezzo::detail {
 namespace {

@@ -1,8 +1,9 @@
 // Chooses the type of one product in a region, and runs it so.
 #pragma once
 
+#include "autocast/op_arguments.h"
+#include "autocast/op_traits.h"
 #include "autocast/precision/fp16_range.h"
-#include "region/op_traits.h"
 
 namespace mezzo::detail {
 

@@ -3,7 +3,7 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
-#include "region/op_arguments.h"
+#include "autocast/op_arguments.h"
 
 namespace mezzo::detail {
 

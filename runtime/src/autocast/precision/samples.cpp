@@ -7,7 +7,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "support/plain_ops.h"
+#include "torch_compat/plain_ops.h"
 
 namespace mezzo::detail {
 namespace {

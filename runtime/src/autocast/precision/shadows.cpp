@@ -9,14 +9,16 @@
 
 #include <algorithm>
 
+#include "autocast/fusion/deferred.h"
+#include "autocast/fusion/product.h"
+#include "autocast/fusion/recipe.h"
+#include "autocast/fusion/type_changes.h"
 #include "autocast/precision/samples.h"
-#include "fusion/product.h"
-#include "fusion/type_changes.h"
+#include "env/backends.h"
 #include "mezzo/autocast.h"
-#include "support/backends.h"
-#include "support/plain_ops.h"
-#include "support/stand_in.h"
-#include "support/views.h"
+#include "torch_compat/plain_ops.h"
+#include "torch_compat/stand_in.h"
+#include "torch_compat/views.h"
 
 namespace mezzo::detail {
 namespace {

@@ -13,8 +13,8 @@
 #include <optional>
 #include <vector>
 
-#include "support/nodes.h"
-#include "support/weak_tensor.h"
+#include "torch_compat/nodes.h"
+#include "torch_compat/weak_tensor.h"
 
 namespace mezzo::detail {
 

@@ -7,9 +7,9 @@
 #include <cstdio>
 #include <filesystem>
 
-#include "ranks/job.h"
-#include "support/model_registry.h"
-#include "support/views.h"
+#include "env/job.h"
+#include "params/model_registry.h"
+#include "torch_compat/views.h"
 
 namespace mezzo::detail {
 namespace {

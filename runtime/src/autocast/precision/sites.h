@@ -13,9 +13,9 @@
 #include <tuple>
 #include <vector>
 
+#include "autocast/op_arguments.h"
 #include "mezzo/source_line.h"
-#include "region/op_arguments.h"
-#include "support/weak_tensor.h"
+#include "torch_compat/weak_tensor.h"
 
 namespace mezzo::detail {
 

@@ -2,9 +2,10 @@
 
 #include <algorithm>
 
-#include "support/backends.h"
-#include "support/settings.h"
-#include "support/views.h"
+#include "autocast/op_arguments.h"
+#include "env/backends.h"
+#include "env/settings.h"
+#include "torch_compat/views.h"
 
 namespace mezzo::detail {
 namespace {

@@ -2,6 +2,7 @@
 // from a timer, so that runs repeat.
 #pragma once
 
+#include "autocast/op_arguments.h"
 #include "autocast/precision/product_shape.h"
 
 namespace mezzo::detail {

@@ -1,0 +1,55 @@
+// Backward passes whose gradients no step will check. The host waits for each, and runs it again
+// at a lower scale if it overflowed.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "mezzo/kernels/loss_scale.h"
+#include "torch_compat/graph_survey.h"
+#include "zero/backward_call.h"
+
+namespace mezzo::detail {
+
+/// Runs LibTorch's pass from `seeds`, and returns the gradients that it made, some maybe undefined.
+using GradientSource =
+    std::function<std::vector<at::Tensor>(const std::vector<at::Tensor>& seeds, bool retain_graph)>;
+
+struct CheckedGradients {
+  /// fp32 and at their true scale.
+  std::vector<at::Tensor> values;
+  /// Set if no scale made them finite: the first that is not, or past the end for a retained one.
+  std::optional<size_t> culprit;
+  /// Of the last attempt.
+  float scale = 1;
+};
+
+void replace_by_zeros(std::vector<at::Tensor>& gradients);
+
+/// What becomes of gradients that no scale makes finite.
+enum class OnFailure { zero, keep };
+
+/// Has a loss scale of its own, so that it can neither starve nor overflow the passes of a step.
+class CheckedPass {
+ public:
+  /// With no policy the loss is not scaled, and there is one attempt.
+  explicit CheckedPass(const std::optional<kernels::LossScalePolicy>& policy);
+  CheckedPass(const kernels::LossScalePolicy& policy, const kernels::LossScale& state);
+
+  /// Tries no scale above `ceiling`. Retained tensors get the last attempt's gradient alone, and
+  /// the graph is then freed if `call` would have freed it.
+  CheckedGradients run(const BackwardCall& call, const GraphSurvey& graph,
+                       const GradientSource& source, OnFailure on_failure, float ceiling);
+
+  double scale() const { return state_.scale; }
+
+ private:
+  std::optional<kernels::LossScalePolicy> policy_;
+  kernels::LossScale state_;
+};
+
+/// If not, no loss scale can help. Waits for the device.
+bool has_finite_roots(const BackwardCall& call);
+
+}  // namespace mezzo::detail

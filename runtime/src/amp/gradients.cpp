@@ -1,0 +1,161 @@
+#include "amp/gradients.h"
+
+#include <ATen/ops/linalg_vector_norm.h>
+#include <c10/core/GradMode.h>
+
+#include <algorithm>
+#include <cstddef>
+
+#include "amp/rounds.h"
+#include "env/backends.h"
+#include "zero/spread_gradient.h"
+
+namespace mezzo::detail {
+namespace {
+
+at::Tensor stored_values(const at::Tensor& gradient) {
+  if (gradient.is_sparse()) return gradient.coalesce().values();
+  if (gradient.is_mkldnn()) return gradient.to_dense();
+  return gradient.layout() == c10::kStrided ? gradient : gradient.values();
+}
+
+void multiply_gradient(at::Tensor& gradient, const at::Tensor& factor) {
+  const c10::AutoGradMode keep_history(gradient.requires_grad());
+  if (gradient.requires_grad() || gradient.layout() != c10::kStrided) {
+    // A sparse gradient may share its values with another.
+    gradient = gradient * factor.to(gradient.device());
+  } else {
+    gradient.mul_(factor.to(gradient.device()));
+  }
+}
+
+}  // namespace
+
+c10::Device home_device_of(const std::vector<at::Tensor>& leaves) {
+  for (const at::Tensor& leaf : leaves) {
+    if (!leaf.is_cpu() && has_kernels(leaf.device())) return leaf.device();
+  }
+  return c10::kCPU;
+}
+
+void Gradients::add(const at::Tensor& leaf, int32_t* mark, kernels::MarkUpdate mark_update) {
+  entries_.push_back({leaf, &leaf.mutable_grad(), mark, mark_update, spread_gradient_of(leaf)});
+}
+
+void Gradients::add_value(at::Tensor& gradient) {
+  entries_.push_back({{}, &gradient, nullptr, kernels::MarkUpdate::keep});
+}
+
+bool Gradients::kernels_can_take(const at::Tensor& gradient) const {
+  return is_flat_fp32(gradient, home_) && !gradient.requires_grad();
+}
+
+// Autograd can give two leaves views of one buffer, as for `a.view(n) + b.view(n)`. Rescaling each
+// in place would rescale both twice.
+void Gradients::separate_shared_memory() {
+  std::vector<at::Tensor*> shared;
+  for (const Entry& entry : entries_) {
+    at::Tensor& gradient = *entry.gradient;
+    if (gradient.layout() != c10::kStrided || gradient.requires_grad()) continue;
+    if (!gradient.is_non_overlapping_and_dense()) {
+      gradient = gradient.clone();
+    } else if (gradient.storage().use_count() > 1 || gradient.use_count() > 1) {
+      shared.push_back(&gradient);
+    }
+  }
+  const auto start = [](const at::Tensor* gradient) {
+    return reinterpret_cast<uintptr_t>(gradient->const_data_ptr());
+  };
+  std::sort(shared.begin(), shared.end(), [&](auto* a, auto* b) { return start(a) < start(b); });
+  uintptr_t taken_until = 0;
+  for (at::Tensor* gradient : shared) {
+    if (start(gradient) < taken_until) {
+      *gradient = gradient->clone();
+    } else {
+      taken_until = start(gradient) + gradient->nbytes();
+    }
+  }
+}
+
+SpreadGradients Gradients::sharded() const {
+  SpreadGradients gradients;
+  for (const Entry& entry : entries_) {
+    if (entry.sharded) gradients.push_back(entry.sharded);
+  }
+  return gradients;
+}
+
+std::vector<kernels::GradientItem> Gradients::items(bool writes,
+                                                    std::vector<at::Tensor>& norms) const {
+  std::vector<kernels::GradientItem> items;
+  items.reserve(entries_.size());
+  const SpreadGradients slices = sharded();
+  const Norms of_slices = slices.empty() ? Norms() : norms_of(slices, home_);
+  norms.push_back(of_slices.values);
+  auto position = of_slices.positions.begin();
+  for (const Entry& entry : entries_) {
+    const at::Tensor& gradient = *entry.gradient;
+    if (entry.sharded) {
+      items.push_back({of_slices.values.const_data_ptr<float>() + *position++, nullptr, 1});
+    } else if (kernels_can_take(gradient)) {
+      auto* values = gradient.data_ptr<float>();
+      items.push_back(
+          {values, writes ? values : nullptr, gradient.numel(), entry.mark, entry.mark_update});
+    } else {
+      const at::Tensor norm = at::linalg_vector_norm(stored_values(gradient.detach()));
+      norms.push_back(norm.to(home_, c10::kFloat));
+      items.push_back({norms.back().const_data_ptr(), nullptr, 1, entry.mark, entry.mark_update});
+    }
+  }
+  return items;
+}
+
+void Gradients::rescale(const at::Tensor& scale, bool divide) {
+  if (entries_.empty()) return;
+  for (const Entry& entry : entries_) {
+    // A true-scale gradient would underflow in 16 bits.
+    at::Tensor& gradient = *entry.gradient;
+    if (is_16_bit(gradient.scalar_type())) gradient = gradient.to(c10::kFloat);
+  }
+  kernels::Factor factor;
+  if (scale.defined()) {
+    factor = {scale.const_data_ptr<float>(), divide};
+    separate_shared_memory();
+    for (const Entry& entry : entries_) {
+      if (!kernels_can_take(*entry.gradient)) {
+        multiply_gradient(*entry.gradient, divide ? scale.reciprocal() : scale);
+      }
+    }
+  }
+  std::vector<at::Tensor> norms;
+  auto batch = items(/*writes=*/scale.defined(), norms);
+  Kernels(home_)->rescale(batch, kernels::Dtype::fp32, factor, /*max_norm=*/0, nullptr);
+}
+
+DeviceSummary Gradients::measure(double max_norm) const {
+  DeviceSummary summary(home_);
+  std::vector<at::Tensor> norms;
+  auto batch = items(/*writes=*/false, norms);
+  Kernels(home_)->rescale(batch, kernels::Dtype::fp32, {}, max_norm, summary.get());
+  return summary;
+}
+
+void Gradients::clip(const DeviceSummary& summary) const {
+  const at::Tensor factor = summary.float_at(offsetof(kernels::GradientSummary, clip_factor));
+  std::vector<kernels::GradientItem> batch;
+  for (const Entry& entry : entries_) {
+    if (entry.sharded) continue;
+    const at::Tensor& gradient = *entry.gradient;
+    if (kernels_can_take(gradient)) {
+      batch.push_back({gradient.data_ptr(), gradient.data_ptr<float>(), gradient.numel()});
+    } else {
+      multiply_gradient(*entry.gradient, factor);
+    }
+  }
+  multiply_each(sharded(), factor);
+  const Kernels kernels(home_);
+  launch_in_rounds(batch, &kernels::GradientItem::target,
+                   [&](const auto& round) { kernels->clip(round, summary.get()); });
+}
+
+}  // namespace mezzo::detail

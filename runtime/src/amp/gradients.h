@@ -1,0 +1,61 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <limits>
+#include <memory>
+#include <vector>
+
+#include "env/device_value.h"
+#include "mezzo/kernels/backend.h"
+
+namespace mezzo::detail {
+
+class SpreadGradient;
+
+/// Where the kernels that judge these tensors' gradients run.
+c10::Device home_device_of(const std::vector<at::Tensor>& leaves);
+
+/// The gradients of some leaves, as one batch for the kernels.
+///
+/// LibTorch rescales those that the kernels cannot take (sparse, double, differentiable, or on
+/// another device), and their norms stand in for them. So does a sharded one's norm over all ranks,
+/// which are then all to call measure(). So one summary always covers them all.
+class Gradients {
+ public:
+  explicit Gradients(c10::Device home) : home_(home) {}
+
+  /// `leaf` must have a gradient. `mark` is optional, and on the home device.
+  void add(const at::Tensor& leaf, int32_t* mark = nullptr,
+           kernels::MarkUpdate mark_update = kernels::MarkUpdate::keep);
+
+  /// A gradient that belongs to no leaf. It may be replaced, and must outlive this object.
+  void add_value(at::Tensor& gradient);
+
+  /// Updates the marks, after multiplying or dividing by `scale` if it is defined.
+  void rescale(const at::Tensor& scale, bool divide);
+
+  /// Updates the marks. The summary's culprit counts in the order of add().
+  DeviceSummary measure(double max_norm = std::numeric_limits<double>::infinity()) const;
+
+  void clip(const DeviceSummary& summary) const;
+
+ private:
+  struct Entry {
+    at::Tensor leaf;  ///< Keeps `gradient` alive, if it is a leaf's.
+    at::Tensor* gradient;
+    int32_t* mark;
+    kernels::MarkUpdate mark_update;
+    std::shared_ptr<SpreadGradient> sharded = nullptr;
+  };
+
+  bool kernels_can_take(const at::Tensor& gradient) const;
+  void separate_shared_memory();
+  std::vector<std::shared_ptr<SpreadGradient>> sharded() const;
+  std::vector<kernels::GradientItem> items(bool writes, std::vector<at::Tensor>& norms) const;
+
+  c10::Device home_;
+  std::vector<Entry> entries_;
+};
+
+}  // namespace mezzo::detail

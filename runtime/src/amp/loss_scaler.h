@@ -1,0 +1,38 @@
+#pragma once
+
+#include "env/device_value.h"
+#include "mezzo/kernels/loss_scale.h"
+
+namespace mezzo::detail {
+
+/// Keeps the loss scale on the device that last needed it.
+class LossScaler {
+ public:
+  explicit LossScaler(const kernels::LossScalePolicy& policy);
+
+  /// The scale for one backward pass, as a tensor that later steps leave alone. The next step
+  /// starts a new update.
+  at::Tensor begin_backward(c10::Device device);
+
+  /// Moves the scale, once for all the steps of an update, and sets the summary's `at_floor`.
+  void record_step(const DeviceSummary& summary);
+
+  /// For an update that overflowed, and that the program gave up without a step.
+  void record_abandoned_update();
+
+  const kernels::LossScalePolicy& policy() const { return policy_; }
+
+  /// Waits for the device.
+  kernels::LossScale state() const { return window_.read().current; }
+  double scale() const { return state().scale; }
+
+  /// `state` may come from a run with another policy, and is brought within this one's bounds.
+  void set_state(kernels::LossScale state);
+
+ private:
+  kernels::LossScalePolicy policy_;
+  DeviceValue<kernels::ScaleWindow> window_;
+  bool next_step_opens_window_ = true;
+};
+
+}  // namespace mezzo::detail

@@ -1,0 +1,390 @@
+#include "amp/trainer.h"
+
+#include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/graph_task.h>
+
+#include <cmath>
+#include <limits>
+
+#include "amp/custom_backward.h"
+#include "amp/fused_update.h"
+#include "amp/gradients.h"
+#include "amp/own_step.h"
+#include "amp/set_aside_gradients.h"
+#include "amp/true_scale_hooks.h"
+#include "autocast/dispatch.h"
+#include "autocast/precision/fp16_range.h"
+#include "autocast/precision/gradient_watch.h"
+#include "autocast/precision/harm_check.h"
+#include "autocast/precision/kernel_guard.h"
+#include "autocast/precision/loss_trigger.h"
+#include "autocast/precision/sites.h"
+#include "autocast/unscaled_backward.h"
+#include "env/backends.h"
+#include "env/cpu_allocator.h"
+#include "env/device_value.h"
+#include "env/environment.h"
+#include "env/settings.h"
+#include "env/stopwatch.h"
+#include "mezzo/error.h"
+#include "optim/parameters.h"
+#include "optim/step_outcome.h"
+#include "params/buffer_journal.h"
+#include "params/masters.h"
+#include "params/model_registry.h"
+#include "torch_compat/graph_survey.h"
+#include "zero/averaging.h"
+#include "zero/roll_call.h"
+#include "zero/roster.h"
+#include "zero/sharded_update.h"
+#include "zero/shared_pass.h"
+
+namespace mezzo::detail {
+namespace {
+
+constexpr size_t kCulpritOnAnotherRank = std::numeric_limits<size_t>::max();
+
+std::vector<at::Tensor> parameters_with_gradients(const torch::optim::Optimizer& optimizer) {
+  std::vector<at::Tensor> parameters;
+  for (const at::Tensor& parameter : parameters_of(optimizer)) {
+    if (!parameter.grad().defined()) continue;
+    if (!is_sharded(parameter)) require_master(parameter, parameters.size());
+    parameters.push_back(parameter);
+  }
+  return parameters;
+}
+
+GraphSurvey prepare_graph(const BackwardCall& call) {
+  // A gradient with a graph is part of a forward pass.
+  if (!call.creates_graph || call.inputs.empty()) {
+    close_check(call.roots);
+    if (!call.roots.empty()) loss_trigger().observe(call.roots.front());
+    site_book().count_backward_pass();
+    count_pass_for_range();
+  }
+  GraphSurvey graph = survey_graph(call.roots);
+  // A parameter that has left 16 bits still asks for fp32 gradients until it is looked up.
+  for (const at::Tensor& leaf : graph.leaves) {
+    if (leaf.scalar_type() == c10::kDouble) masters().find(leaf);
+  }
+  masters().reconcile_watched();
+  return graph;
+}
+
+}  // namespace
+
+void Trainer::set_policy(const std::optional<kernels::LossScalePolicy>& policy) {
+  const std::lock_guard lock(mutex_);
+  scaler_ = policy ? std::optional<LossScaler>(*policy) : std::nullopt;
+  search_.distrust();
+  found_overflow_ = false;
+  checked_backward_ = checked_grad_ = CheckedPass(policy);
+  ledger_.set_policy(policy);
+}
+
+std::unique_lock<std::recursive_mutex> Trainer::take_turn(const char* caller) {
+  if (ScaledBackwardScope::is_active() && torch::autograd::get_current_graph_task_id() != -1) {
+    throw Error(std::string(caller) +
+                " was called from inside mezzo::backward, where gradients are incomplete and "
+                "scaled.\nMove the call out of the hook or autograd function.");
+  }
+  return std::unique_lock(mutex_);
+}
+
+void Trainer::backward(const BackwardCall& call, const Backward& run) {
+  if (checking_ > 0) return checked_backward(call, run);
+  const auto turn = take_turn("mezzo::backward");
+  const Lap lap(settings().stopwatch.get(), Phase::backward);
+  last_backward_was_checked_ = false;
+  buffer_journal().start_update();
+  has_scaled_ = !needs_no_care(call);
+  if (!has_scaled_) return run(call.seeds, call.retains_graph);
+  GraphSurvey graph = prepare_graph(call);
+  const c10::Device home = home_device_of(graph.leaves);
+  if (home.is_cpu()) reuse_cpu_pages();
+  PassIntent intent;
+  intent.looks_for_overflow = std::exchange(awaits_step_, true) && scaler_;
+  if (intent.looks_for_overflow) found_overflow_ |= marks_.was_overflow_discarded(graph.leaves);
+  intent.found_overflow = found_overflow_;
+  intent.searches_scale = wants_search(call, home);
+  SharedPass ranks(call, graph.leaves, intent);
+  if (ranks.found_overflow()) {
+    scaler_->record_abandoned_update();
+    search_.distrust();
+    found_overflow_ = false;
+  }
+  if (ranks.searches_scale() && scaler_) {
+    if (!roster().in_use()) return backward_with_search(call, graph, run);
+    const kernels::LossScale state = scaler_->state();
+    const float lowest = scaler_->policy().min_scale;
+    ranks.ignore_gradients();
+    settle_on(state,
+              ranks.least_of_ranks(scale_by_dry_runs(call, graph, run, state.scale, lowest)));
+  }
+  const at::Tensor scale = scaler_ ? scaler_->begin_backward(home) : at::Tensor();
+  const std::vector<at::Tensor> seeds = call.scaled_seeds(scale);
+
+  // Earlier gradients join the scale and leave it with the new ones. The scale is a power of two,
+  // so this is exact, and unlike setting them aside it needs no memory and keeps their identity.
+  marks_.before_backward(graph.leaves, home).rescale(scale, /*divide=*/false);
+  const auto unscale = [&] {
+    marks_.after_backward(graph.leaves, home).rescale(scale, /*divide=*/true);
+    marks_.note_versions(graph.leaves);
+  };
+  try {
+    GradientWatch watch(call.roots, /*seeks_overflow=*/false);
+    const ScaledBackwardScope scope(scale.defined());
+    const VisibleOps scripts(graph.has_scripted_nodes);
+    const TrueScaleHooks hooks(graph.hooked, scale);
+    const TrueScaleFunctions functions(graph, scale);
+    ranks.start(scale, /*as_they_come=*/true);
+    run(seeds, call.retains_graph);
+    watch.conclude();
+    ranks.finish();
+  } catch (...) {
+    unscale();
+    throw;
+  }
+  unscale();
+}
+
+// Until some product has been worth lowering, a pass runs as it did in the original. The step still
+// checks its gradients.
+bool Trainer::needs_no_care(const BackwardCall& call) {
+  if (has_needed_care_ || are_kernels_guarded() || settings().has_config || settings().lowers_all ||
+      roster().in_use()) {
+    return false;
+  }
+  // The program may have 16-bit ops of its own.
+  has_needed_care_ = scaler_ && passes_through(call.roots, c10::kHalf);
+  return !has_needed_care_;
+}
+
+// See Note [The search for a scale].
+bool Trainer::wants_search(const BackwardCall& call, c10::Device home) const {
+  if (!scaler_ || scaler_->policy().is_fixed() || call.creates_graph) return false;
+  if (home.is_cpu() && !roster().in_use()) return true;
+  return search_.is_due() && !is_capturing_graph(home);
+}
+
+void Trainer::settle_on(kernels::LossScale state, float found) {
+  if (found < state.scale) {
+    state = {found, state.credit, /*clean_updates=*/0};
+    scaler_->set_state(state);
+  }
+  search_.plan(state, scaler_->policy());
+}
+
+void Trainer::backward_with_search(const BackwardCall& call, const GraphSurvey& graph,
+                                   const Backward& run) {
+  const c10::Device home = home_device_of(graph.leaves);
+  scaler_->begin_backward(home);
+  const kernels::LossScale state = scaler_->state();
+  const int64_t decisions_before = site_book().decisions_made();
+  marks_.before_backward(graph.leaves, home).rescale({}, /*divide=*/false);
+  {
+    SetAsideGradients earlier(graph.leaves);
+    const auto source = [&](const std::vector<at::Tensor>& seeds, bool retain_graph) {
+      run(seeds, retain_graph);
+      return earlier.take_new();
+    };
+    const CheckedGradients found = CheckedPass(scaler_->policy(), state)
+                                       .run(call, graph, source, OnFailure::keep, state.scale);
+    // If no scale helps, the step is skipped, and moves the scale as any overflow does. A layer
+    // that has moved to fp32 may be the one that needed the lower scale.
+    const bool says_nothing = found.culprit || site_book().decisions_made() != decisions_before;
+    settle_on(state, says_nothing ? state.scale : found.scale);
+    earlier.add(found.values, /*creates_graph=*/false);
+  }
+  marks_.after_backward(graph.leaves, home).rescale({}, /*divide=*/false);
+  marks_.note_versions(graph.leaves);
+}
+
+void Trainer::collect_outcomes(bool wait) {
+  const int64_t skipped_before = ledger_.skipped_steps();
+  ledger_.collect(wait);
+  if (ledger_.skipped_steps() == skipped_before) return;
+  search_.distrust();
+  watch_range_closely();
+  site_book().check_all_again(/*at_once=*/false);
+}
+
+void Trainer::checked_backward(const BackwardCall& call, const Backward& run) {
+  const auto turn = take_turn("mezzo::checked_backward");
+  const Lap lap(settings().stopwatch.get(), Phase::backward);
+  last_backward_was_checked_ = true;
+  const GraphSurvey graph = prepare_graph(call);
+  const c10::Device home = home_device_of(graph.leaves);
+  BackwardCall at_once = call;
+  at_once.accumulates = false;
+  std::vector<at::Tensor> whole_leaves = graph.leaves;
+  SharedPass ranks(at_once, whole_leaves);
+  // A later step must not skip for the mark of a gradient that has been cleared since.
+  marks_.before_backward(whole_leaves, home).rescale({}, /*divide=*/false);
+  // Each rank may need a scale of its own, so they share only what is left after the last attempt.
+  ranks.start({}, /*as_they_come=*/false);
+  CheckedGradients gradients;
+  {
+    SetAsideGradients earlier(graph.leaves);
+    const auto source = [&](const std::vector<at::Tensor>& seeds, bool retain_graph) {
+      run(seeds, retain_graph);
+      return earlier.take_new();
+    };
+    gradients = checked_backward_.run(call, graph, source, OnFailure::zero, ceiling_for(call));
+    if (ranks.on_any_rank(gradients.culprit.has_value()) && !gradients.culprit) {
+      replace_by_zeros(gradients.values);
+      gradients.culprit = kCulpritOnAnotherRank;
+    }
+    earlier.add(std::exchange(gradients.values, {}), call.creates_graph);
+  }
+  ranks.finish();
+  marks_.after_backward(whole_leaves, home).rescale({}, /*divide=*/false);
+  record_check(graph.leaves, graph.leaves, gradients.culprit);
+}
+
+std::vector<at::Tensor> Trainer::grad(const BackwardCall& call, const GradientSource& run) {
+  const auto turn = take_turn("mezzo::grad");
+  const GraphSurvey graph = prepare_graph(call);
+  // A result with a graph goes into a loss, whose own backward pass will be checked.
+  const OnFailure on_failure = call.creates_graph ? OnFailure::keep : OnFailure::zero;
+  CheckedGradients gradients = checked_grad_.run(call, graph, run, on_failure, ceiling_for(call));
+  if (!call.creates_graph) record_check(graph.leaves, call.inputs, gradients.culprit);
+  return std::move(gradients.values);
+}
+
+// A later pass through the gradients' graph runs at its own scale divided by this one's, so the two
+// share the room.
+float Trainer::ceiling_for(const BackwardCall& call) const {
+  if (!call.creates_graph || !scaler_) return std::numeric_limits<float>::infinity();
+  const double later = last_backward_was_checked_ ? checked_backward_.scale() : scaler_->scale();
+  return std::ldexp(1.0F, std::ilogb(later) / 2);
+}
+
+void Trainer::record_check(const std::vector<at::Tensor>& leaves,
+                           const std::vector<at::Tensor>& targets, std::optional<size_t> culprit) {
+  buffer_journal().start_update();
+  buffer_journal().judge_check(leaves, culprit.has_value(), home_device_of(leaves));
+  if (!culprit) return ledger_.add_passed_check(leaves);
+  ++failures_;
+  watch_range_closely();
+  const char* unnamed =
+      *culprit == kCulpritOnAnotherRank ? "a tensor on another rank" : "a retained tensor";
+  ledger_.add_failed_check(leaves, *culprit < targets.size()
+                                       ? describe_parameter(targets[*culprit], *culprit)
+                                       : unnamed);
+}
+
+Trainer::Verdict Trainer::judge(const std::vector<at::Tensor>& parameters,
+                                std::optional<double> max_norm) {
+  settle_gradients(parameters);
+  const Gradients gradients = marks_.at_step(parameters, home_device_of(parameters));
+  const DeviceSummary summary =
+      gradients.measure(max_norm.value_or(std::numeric_limits<double>::infinity()));
+  if (sharded_among(parameters).size() < parameters.size()) agree_on_culprit(summary);
+  awaits_step_ = false;
+  if (scaler_ && has_scaled_) scaler_->record_step(summary);
+  search_.count_step();
+  const auto outcome = std::make_shared<StepOutcome>(summary);
+  ledger_.add(outcome, parameters);
+  buffer_journal().judge(parameters, summary);
+  return {gradients, summary, outcome};
+}
+
+std::shared_ptr<StepOutcome> Trainer::step(torch::optim::Optimizer& optimizer,
+                                           std::optional<double> max_norm, at::Tensor* returned) {
+  const auto turn = take_turn("mezzo::step");
+  const auto run_own_step = [&] {
+    const at::Tensor result = own_step(optimizer);
+    if (returned != nullptr) *returned = result;
+  };
+  const std::vector<at::Tensor> parameters = parameters_with_gradients(optimizer);
+  if (parameters.empty()) {
+    run_own_step();
+    return nullptr;
+  }
+
+  const Verdict verdict = judge(parameters, max_norm);
+  const std::vector<at::Tensor> sharded = sharded_among(parameters);
+  if (!sharded.empty()) {
+    update_shards(optimizer, verdict.summary, max_norm.has_value(), verdict.outcome);
+  }
+  if (sharded.size() < parameters.size()) {
+    const SetAsideGradients already_used(distinct(sharded));
+    const kernels::UpdateGate gate{verdict.summary.get(), /*clips=*/max_norm.has_value()};
+    const bool fused = masters().update_both([&] {
+      return try_fused_update(optimizer, home_device_of(parameters), gate, verdict.outcome);
+    });
+    if (!fused && !verdict.outcome->skipped()) {
+      if (max_norm) verdict.gradients.clip(verdict.summary);
+      run_own_step();
+    }
+  }
+  collect_outcomes(/*wait=*/false);
+  return verdict.outcome;
+}
+
+bool Trainer::admits_step(const torch::optim::Optimizer& optimizer) {
+  const auto turn = take_turn("mezzo::step");
+  const std::vector<at::Tensor> parameters = parameters_with_gradients(optimizer);
+  if (parameters.empty()) return true;
+  const bool skipped = judge(parameters, std::nullopt).outcome->skipped();
+  collect_outcomes(/*wait=*/true);
+  return !skipped;
+}
+
+void Trainer::carry_marks(const std::vector<at::Tensor>& parameters) {
+  const auto turn = take_turn("mezzo::step");
+  awaits_step_ = false;
+  marks_.carry(parameters);
+}
+
+void Trainer::take_back_marks(const std::vector<at::Tensor>& parameters) {
+  const auto turn = take_turn("mezzo::step");
+  marks_.take_back(parameters);
+}
+
+std::optional<kernels::LossScale> Trainer::scale_state() {
+  const auto turn = take_turn("save_checkpoint");
+  return scaler_ ? std::optional(scaler_->state()) : std::nullopt;
+}
+
+void Trainer::resume(int64_t steps, const std::optional<kernels::LossScale>& scale) {
+  const auto turn = take_turn("load_checkpoint");
+  if (scaler_ && scale) scaler_->set_state(*scale);
+  search_.distrust();
+  marks_ = {};
+  ledger_.resume(steps);
+}
+
+double Trainer::loss_scale() {
+  const auto turn = take_turn("mezzo::loss_scale");
+  if (!scaler_) return 1;
+  return last_backward_was_checked_ ? checked_backward_.scale() : scaler_->scale();
+}
+
+int64_t Trainer::skipped_steps() {
+  const auto turn = take_turn("mezzo::skipped_steps");
+  collect_outcomes(/*wait=*/true);
+  return ledger_.skipped_steps();
+}
+
+StepResult result_of(std::shared_ptr<StepOutcome> outcome) {
+  return StepResult([outcome = std::move(outcome)] { return outcome && outcome->skipped(); });
+}
+
+std::optional<kernels::LossScalePolicy> policy_for(const Settings& chosen,
+                                                   const config::Config* config) {
+  if (!chosen.scales_loss()) return std::nullopt;
+  return config != nullptr ? config->loss_scale : kernels::LossScalePolicy();
+}
+
+std::optional<kernels::LossScalePolicy> default_policy() {
+  return policy_for(settings(), process_config());
+}
+
+std::unique_ptr<Trainer>& default_trainer() {
+  static auto* instance = new std::unique_ptr<Trainer>(std::make_unique<Trainer>(default_policy()));
+  return *instance;
+}
+
+}  // namespace mezzo::detail

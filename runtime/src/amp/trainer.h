@@ -1,0 +1,129 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "amp/checked_pass.h"
+#include "amp/gradients.h"
+#include "amp/loss_scaler.h"
+#include "amp/overflow_marks.h"
+#include "amp/scale_search.h"
+#include "amp/step_ledger.h"
+#include "env/device_value.h"
+#include "env/settings.h"
+#include "mezzo/training.h"
+#include "optim/step_outcome.h"
+#include "torch_compat/graph_survey.h"
+#include "zero/backward_call.h"
+
+namespace mezzo::detail {
+
+/// The state that ties 16-bit backward passes to optimizer steps. It is keyed by parameter and
+/// knows no model or optimizer. Threads take turns.
+class Trainer {
+ public:
+  using Backward = RunBackward;
+
+  /// While one lives, backward() is checked_backward(): on every thread, since a closure may share
+  /// out its work.
+  class Checking {
+   public:
+    explicit Checking(Trainer& trainer) : trainer_(trainer), failures_before_(trainer.failures_) {
+      ++trainer_.checking_;
+    }
+    Checking(const Checking&) = delete;
+    Checking& operator=(const Checking&) = delete;
+    ~Checking() { --trainer_.checking_; }
+
+    bool any_failed() const { return trainer_.failures_ != failures_before_; }
+
+   private:
+    Trainer& trainer_;
+    int64_t failures_before_;
+  };
+
+  /// With no policy the loss is not scaled, but gradients are still checked.
+  explicit Trainer(const std::optional<kernels::LossScalePolicy>& policy) { set_policy(policy); }
+
+  /// Starts the loss scales afresh.
+  void set_policy(const std::optional<kernels::LossScalePolicy>& policy);
+
+  void backward(const BackwardCall& call, const Backward& run);
+  void checked_backward(const BackwardCall& call, const Backward& run);
+  std::vector<at::Tensor> grad(const BackwardCall& call, const GradientSource& run);
+
+  /// `returned` receives what the optimizer's own step returns, if that is called. The outcome is
+  /// null if no parameter has a gradient.
+  std::shared_ptr<StepOutcome> step(torch::optim::Optimizer& optimizer,
+                                    std::optional<double> max_norm, at::Tensor* returned = nullptr);
+  /// All of a step but the update. Waits for the device.
+  bool admits_step(const torch::optim::Optimizer& optimizer);
+
+  /// For gradients that are set aside for a later step, and for when they come back.
+  void carry_marks(const std::vector<at::Tensor>& parameters);
+  void take_back_marks(const std::vector<at::Tensor>& parameters);
+
+  bool scales_loss() const { return scaler_.has_value(); }
+  double loss_scale();
+  int64_t skipped_steps();
+
+  std::optional<kernels::LossScale> scale_state();
+  /// Goes on from a checkpoint, and forgets what it knew about gradients.
+  void resume(int64_t steps, const std::optional<kernels::LossScale>& scale);
+
+ private:
+  struct Verdict {
+    Gradients gradients;
+    DeviceSummary summary;
+    std::shared_ptr<StepOutcome> outcome;
+  };
+
+  std::unique_lock<std::recursive_mutex> take_turn(const char* caller);
+  Verdict judge(const std::vector<at::Tensor>& parameters, std::optional<double> max_norm);
+  bool needs_no_care(const BackwardCall& call);
+  bool wants_search(const BackwardCall& call, c10::Device home) const;
+  void backward_with_search(const BackwardCall& call, const GraphSurvey& graph,
+                            const Backward& run);
+  void settle_on(kernels::LossScale state, float found);
+  void collect_outcomes(bool wait);
+  float ceiling_for(const BackwardCall& call) const;
+  void record_check(const std::vector<at::Tensor>& leaves, const std::vector<at::Tensor>& targets,
+                    std::optional<size_t> culprit);
+
+  // An optimizer's own step may call mezzo::step on one that it wraps.
+  std::recursive_mutex mutex_;
+  std::optional<LossScaler> scaler_;
+  SearchSchedule search_;
+  // Apart, since a mean loss and the seeds that `grad` is given can differ by orders of magnitude.
+  CheckedPass checked_backward_{std::nullopt};
+  CheckedPass checked_grad_{std::nullopt};
+  bool last_backward_was_checked_ = false;
+  bool has_needed_care_ = false;
+  /// False after a pass that was LibTorch's own, which says nothing about the scale.
+  bool has_scaled_ = true;
+  /// Whether a backward pass has come since the last step, even one that only accumulated.
+  bool awaits_step_ = false;
+  /// One that the program threw away. It waits here for a pass that all ranks make.
+  bool found_overflow_ = false;
+  std::atomic<int> checking_{0};
+  std::atomic<int64_t> failures_{0};
+  OverflowMarks marks_;
+  StepLedger ledger_;
+};
+
+StepResult result_of(std::shared_ptr<StepOutcome> outcome);
+
+/// Nothing unless the settings scale the loss. `config` may be null.
+std::optional<kernels::LossScalePolicy> policy_for(const Settings& chosen,
+                                                   const config::Config* config);
+
+/// For the process's precision and config.
+std::optional<kernels::LossScalePolicy> default_policy();
+
+/// The one behind the free functions.
+std::unique_ptr<Trainer>& default_trainer();
+
+}  // namespace mezzo::detail

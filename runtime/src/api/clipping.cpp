@@ -1,0 +1,144 @@
+// The public clips. With accumulation they act once for each update, on the whole gradient.
+#include <torch/nn/utils/clip_grad.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <utility>
+
+#include "amp/gradients.h"
+#include "audit/measures.h"
+#include "autocast/region.h"
+#include "env/device_value.h"
+#include "env/settings.h"
+#include "mezzo/error.h"
+#include "mezzo/training.h"
+#include "session/deferred_clips.h"
+#include "session/owners.h"
+#include "session/session.h"
+#include "zero/adoption.h"
+#include "zero/averaging.h"
+#include "zero/roll_call.h"
+#include "zero/spread_gradient.h"
+
+namespace mezzo {
+namespace {
+
+using detail::Session;
+
+struct ClipTargets {
+  /// All but an engine's, while its gradient has micro-batches to come.
+  std::vector<at::Tensor> due;
+  /// Whether LibTorch's own clip is all that is wanted.
+  bool is_plain = false;
+  /// Whether gradients that are not finite are routine.
+  bool scales_loss = false;
+  bool has_engine = false;
+};
+
+ClipTargets clip_targets_of(const std::vector<at::Tensor>& parameters, const detail::Clip& clip) {
+  std::vector<std::pair<std::shared_ptr<Session>, std::vector<at::Tensor>>> shares;
+  for (const at::Tensor& parameter : parameters) {
+    if (!parameter.defined()) continue;
+    const std::shared_ptr<Session> owner = detail::owners().of(parameter);
+    auto share = std::find_if(shares.begin(), shares.end(),
+                              [&](const auto& each) { return each.first == owner; });
+    if (share == shares.end()) share = shares.insert(share, {owner, {}});
+    share->second.push_back(parameter);
+  }
+  ClipTargets targets;
+  targets.is_plain = shares.empty() ||
+                     (shares.size() == 1 && !shares.front().first && detail::settings().is_plain());
+  for (auto& [owner, share] : shares) {
+    Session* session = owner ? owner.get() : detail::default_session().get();
+    detail::prepare_parameters("clips gradients", share,
+                               owner ? owner->config().zero : detail::default_zero_options());
+    targets.has_engine |= owner != nullptr;
+    targets.scales_loss |= session ? session->scales_loss() : detail::settings().scales_loss();
+    if (session != nullptr && !session->prepare_clip(share, clip)) continue;
+    targets.due.insert(targets.due.end(), share.begin(), share.end());
+  }
+  detail::settle_gradients(targets.due);
+  return targets;
+}
+
+GradientNorm clip_in_libtorch(const std::vector<at::Tensor>& parameters, double max_norm,
+                              double norm_type, bool must_be_finite, bool is_plain) {
+  const double norm =
+      torch::nn::utils::clip_grad_norm_(parameters, max_norm, norm_type, must_be_finite);
+  // An infinite norm has made the finite gradients zero. The kernel makes them NaN.
+  if (!is_plain && std::isinf(norm)) {
+    for (const at::Tensor& parameter : parameters) {
+      if (parameter.grad().defined()) parameter.grad().data().mul_(std::nan(""));
+    }
+  }
+  return GradientNorm([norm] { return norm; });
+}
+
+GradientNorm clip_norm_of(const std::vector<at::Tensor>& parameters, const ClipTargets& targets,
+                          double max_norm, double norm_type, bool error_if_nonfinite) {
+  const bool must_be_finite = error_if_nonfinite && !targets.scales_loss;
+  if (targets.is_plain || norm_type != 2 || must_be_finite) {
+    return clip_in_libtorch(parameters, max_norm, norm_type, must_be_finite, targets.is_plain);
+  }
+
+  detail::Gradients gradients(detail::home_device_of(parameters));
+  for (const at::Tensor& parameter : parameters) {
+    if (parameter.grad().defined()) gradients.add(parameter);
+  }
+  const detail::DeviceSummary summary = gradients.measure(max_norm);
+  gradients.clip(summary);
+  return GradientNorm([summary] { return summary.read().norm; });
+}
+
+/// For a norm that takes a reduction which nothing else needs. Most programs never read it.
+GradientNorm when_read(std::function<GradientNorm()> measure) {
+  const auto norm = std::make_shared<std::optional<double>>();
+  const int64_t calls = detail::roll_calls_taken();
+  return GradientNorm([norm, calls, measure = std::move(measure)] {
+    if (!*norm && calls != detail::roll_calls_taken()) {
+      throw Error(
+          "the norm of a micro-batch's gradient was first read after its step.\nAt ZeRO stage 1 "
+          "it is computed only if it is read, so call value() on it before the step.");
+    }
+    if (!*norm) *norm = measure().value();
+    return **norm;
+  });
+}
+
+}  // namespace
+
+void clip_grad_value_(const std::vector<at::Tensor>& parameters, double clip_value) {
+  const detail::OutsideRegions outside;
+  const detail::Clip clip{detail::Clip::Kind::by_value,
+                          [=](const auto& all) { mezzo::clip_grad_value_(all, clip_value); }};
+  std::vector<at::Tensor> whole;
+  for (const at::Tensor& parameter : clip_targets_of(parameters, clip).due) {
+    const std::shared_ptr<detail::SpreadGradient> sharded = detail::spread_gradient_of(parameter);
+    sharded ? sharded->clamp(clip_value) : whole.push_back(parameter);
+  }
+  torch::nn::utils::clip_grad_value_(whole, clip_value);
+}
+
+GradientNorm clip_grad_norm_(const std::vector<at::Tensor>& parameters, double max_norm,
+                             double norm_type, bool error_if_nonfinite) {
+  const detail::OutsideRegions outside;
+  const detail::Clip clip{detail::Clip::Kind::by_norm, [=](const auto& all) {
+                            mezzo::clip_grad_norm_(all, max_norm, norm_type);
+                          }};
+  const ClipTargets targets = clip_targets_of(parameters, clip);
+  if (!targets.due.empty()) {
+    return clip_norm_of(targets.due, targets, max_norm, norm_type, error_if_nonfinite);
+  }
+  // The program still gets a norm, of what its gradients hold so far.
+  const auto measure = [=] {
+    const detail::OutsideRegions outside_again;
+    detail::settle_gradients(parameters);
+    return clip_norm_of(parameters, targets, std::numeric_limits<double>::infinity(), norm_type,
+                        error_if_nonfinite);
+  };
+  const bool can_wait = !targets.has_engine && detail::has_local_parts(parameters);
+  return can_wait ? when_read(measure) : measure();
+}
+
+}  // namespace mezzo

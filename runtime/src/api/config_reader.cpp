@@ -1,0 +1,62 @@
+#include "api/config_reader.h"
+
+#include <iomanip>
+#include <sstream>
+
+#include "env/digits.h"
+#include "env/environment.h"
+#include "env/job.h"
+
+namespace mezzo {
+
+Config Config::from_json(std::string text) {
+  Config config("the config text");
+  config.text_ = std::move(text);
+  return config;
+}
+
+Config Config::from_environment(Config fallback) {
+  if (detail::config_variable().empty()) return fallback;
+  fallback.name_ = detail::config_variable();
+  fallback.text_.reset();
+  return fallback;
+}
+
+Config& Config::set(const std::string& key, std::initializer_list<double> list) {
+  std::string text;
+  for (const double value : list) text += (text.empty() ? "" : ", ") + text_of(value);
+  values_[key] = "[" + text + "]";
+  return *this;
+}
+
+Config& Config::set(const std::string& key, const std::string& text) {
+  std::ostringstream quoted;
+  quoted << std::quoted(text);
+  values_[key] = quoted.str();
+  return *this;
+}
+
+std::string Config::text_of(float value) { return detail::shortest_digits(value); }
+
+std::string Config::text_of(double value) { return detail::shortest_digits(value); }
+
+namespace detail {
+
+config::Config ConfigReader::read(const Config& source, bool has_optimizer) {
+  ask_for_ranks();
+  config::Context context;
+  context.world_size = place().world_size;
+  context.has_optimizer = has_optimizer;
+  context.values = source.values_;
+  config::Config read = source.text_ ? config::read_text(source.name_, *source.text_, context)
+                                     : config::read_file(source.name_, context);
+  print_warnings_of(read);
+  return read;
+}
+
+bool ConfigReader::differs_from_environment(const Config& source) {
+  return !config_variable().empty() && config_variable() != source.name_;
+}
+
+}  // namespace detail
+}  // namespace mezzo

@@ -1,0 +1,145 @@
+#include "api/engine_state.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "api/config_reader.h"
+#include "env/backends.h"
+#include "env/hardware.h"
+#include "env/warnings.h"
+#include "mezzo/error.h"
+#include "mezzo/weights.h"
+#include "optim/from_config.h"
+#include "optim/parameters.h"
+#include "params/masters.h"
+#include "params/model_registry.h"
+#include "params/statistics.h"
+#include "session/owners.h"
+#include "torch_compat/graph_survey.h"
+#include "zero/adoption.h"
+#include "zero/member.h"
+#include "zero/roster.h"
+
+namespace mezzo::detail {
+namespace {
+
+std::shared_ptr<torch::nn::Module> required_model(std::shared_ptr<torch::nn::Module> model) {
+  if (!model) throw Error("mezzo::initialize was given a null model");
+  return model;
+}
+
+std::optional<c10::ScalarType> low_type_among(const std::vector<at::Tensor>& parameters) {
+  for (const at::Tensor& parameter : parameters) {
+    const std::shared_ptr<Member> member = roster().find_sharded(parameter);
+    if (member && member->block->was_lowered_unasked()) continue;
+    if (is_16_bit(parameter.scalar_type())) return parameter.scalar_type();
+  }
+  return std::nullopt;
+}
+
+Settings settings_for(const config::Config& config, const std::vector<at::Tensor>& parameters) {
+  Settings chosen = choose_settings_here(&config);
+  const std::optional<c10::ScalarType> programs_own = low_type_among(parameters);
+  if (chosen.can_change && programs_own) chosen.take_type(*programs_own, detect_hardware());
+  chosen.can_change = false;
+  return chosen;
+}
+
+/// For a model that the program halved itself. Only layers that get masters can be so again.
+void widen_16_bit_weights(torch::nn::Module& model, const std::vector<at::Tensor>& parameters) {
+  for (const at::Tensor& parameter : parameters) {
+    if (!is_16_bit(parameter.scalar_type()) || is_sharded(parameter)) continue;
+    parameter.set_data(parameter.variable_data().to(c10::kFloat));
+    masters().find(parameter);  // Gives back the bits that an earlier master had.
+  }
+  for (const at::Tensor& buffer : model.buffers()) {
+    if (buffer.defined() && is_16_bit(buffer.scalar_type()))
+      buffer.set_data(buffer.to(c10::kFloat));
+  }
+}
+
+void warn_of_unscaled_crossing() {
+  static WarningOnce warning;
+  warning.print(
+      "an engine with no loss scale takes its gradient through the model of an fp16 engine, so "
+      "small gradients become zero. Give both fp16, or neither.");
+}
+
+}  // namespace
+
+EngineState::EngineState(std::shared_ptr<torch::nn::Module> own_model, const Config& source,
+                         std::shared_ptr<torch::optim::Optimizer> own_optimizer)
+    : model(required_model(std::move(own_model))),
+
+      optimizer(std::move(own_optimizer)),
+      config(ConfigReader::read(source, optimizer != nullptr)),
+      settings(settings_for(config, distinct(model->parameters()))),
+      trainer(policy_for(settings, &config)),
+      session(
+          std::make_shared<Session>(config, trainer, Session::Caller::engine, settings.stopwatch)) {
+  const SettingsScope scope(settings);
+  settings.announce();
+  const std::vector<at::Tensor> model_parameters = distinct(model->parameters());
+  model_registry().add(*model);
+  const bool is_halved = low_type_among(model_parameters).has_value();
+  if (is_halved) widen_16_bit_weights(*model, model_parameters);
+  adopt_model(*model, config.zero, Claim::engine);
+  if (is_halved) lower_weights(*model);
+  if (settings.is_fp32()) guard_statistics(*model);
+  if (optimizer || config.optimizer) take_optimizer(model_parameters);
+  if (!ConfigReader::differs_from_environment(source)) offer_process_settings(settings);
+}
+
+void EngineState::take_optimizer(const std::vector<at::Tensor>& model_parameters) {
+  if (!optimizer) optimizer = make_optimizer(*config.optimizer, model_parameters);
+  if (!first_parameter_of(*optimizer).defined()) {
+    throw Error(
+        "mezzo::initialize found no parameters to train.\nRegister the model's layers with "
+        "register_module, and give them to the optimizer.");
+  }
+  if (config.scheduler) session->rate(*optimizer, 0);  // Checks it against the groups.
+  prepare_step(*optimizer, config.zero);
+  claim_parameters();
+  const auto is_trained = [&](const at::Tensor& each) { return owners().of(each) == session; };
+  if (std::none_of(model_parameters.begin(), model_parameters.end(), is_trained)) {
+    print_warning("the optimizer given to mezzo::initialize holds none of the model's parameters");
+  }
+}
+
+torch::optim::Optimizer& EngineState::required_optimizer() const {
+  if (optimizer) return *optimizer;
+  throw Error("this engine can only evaluate: " + config.name +
+              " has no \"optimizer\".\nAdd one, or call mezzo::initialize(model, optimizer, "
+              "config).");
+}
+
+void EngineState::claim_parameters() const {
+  owners().claim(distinct_parameters_of(*optimizer), session);
+}
+
+std::vector<at::Tensor> EngineState::inputs_for(const at::Tensor& loss) const {
+  if (!owners().has_other_than(*session)) return {};
+  std::vector<at::Tensor> leaves = survey_graph({loss}).leaves;
+  const auto foreign = std::remove_if(leaves.begin(), leaves.end(), [&](const at::Tensor& leaf) {
+    const std::shared_ptr<Session> owner = owners().of(leaf);
+    if (!owner || owner == session) return false;
+    if (owner->scales_loss() && !session->scales_loss()) warn_of_unscaled_crossing();
+    return true;
+  });
+  if (foreign == leaves.end()) return {};
+  if (foreign == leaves.begin()) {
+    throw Error(
+        "this loss depends only on the parameters of other engines.\nCall backward on the engine "
+        "whose model should learn from it.");
+  }
+  leaves.erase(foreign, leaves.end());
+  return leaves;
+}
+
+void EngineState::clear_gradients() const {
+  for (const at::Tensor& parameter : parameters_of(required_optimizer())) {
+    if (parameter.defined()) parameter.mutable_grad().reset();
+  }
+}
+
+}  // namespace mezzo::detail

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <torch/nn/module.h>
+#include <torch/optim/optimizer.h>
+
+#include <memory>
+#include <vector>
+
+#include "amp/trainer.h"
+#include "config/config.h"
+#include "env/settings.h"
+#include "mezzo/config.h"
+#include "session/session.h"
+
+namespace mezzo::detail {
+
+/// An engine's parts. It shares none with another engine.
+struct EngineState {
+  /// `own_optimizer` may be null.
+  EngineState(std::shared_ptr<torch::nn::Module> own_model, const Config& source,
+              std::shared_ptr<torch::optim::Optimizer> own_optimizer);
+
+  /// Throws mezzo::Error if there is none.
+  torch::optim::Optimizer& required_optimizer() const;
+  /// Tells other engines and the free functions whose parameters these are.
+  void claim_parameters() const;
+  /// The leaves that `loss` should give gradients to. Empty for all of them.
+  std::vector<at::Tensor> inputs_for(const at::Tensor& loss) const;
+  void clear_gradients() const;
+
+  std::shared_ptr<torch::nn::Module> model;
+
+  std::shared_ptr<torch::optim::Optimizer> optimizer;
+  config::Config config;
+  Settings settings;
+  Trainer trainer;
+  std::shared_ptr<Session> session;
+
+ private:
+  void take_optimizer(const std::vector<at::Tensor>& model_parameters);
+};
+
+}  // namespace mezzo::detail

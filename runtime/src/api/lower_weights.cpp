@@ -1,0 +1,50 @@
+#include <algorithm>
+#include <vector>
+
+#include "api/program_type.h"
+#include "autocast/precision/kernel_guard.h"
+#include "env/backends.h"
+#include "env/settings.h"
+#include "mezzo/weights.h"
+#include "params/masters.h"
+#include "params/model_registry.h"
+#include "params/statistics.h"
+#include "session/session.h"
+#include "zero/adoption.h"
+#include "zero/member.h"
+
+namespace mezzo {
+
+void lower_weights(detail::ModelRef model) {
+  if (model.module == nullptr) return;
+  const std::vector<at::Tensor> parameters = detail::lowerable_parameters_of(*model.module);
+  // A type that the program names later would no longer match this model.
+  detail::fix_precision(
+      std::any_of(parameters.begin(), parameters.end(),
+                  [](const at::Tensor& parameter) { return parameter.is_cpu(); }));
+  detail::model_registry().add(*model.module);
+  detail::adopt_model(*model.module, detail::default_zero_options(), detail::Claim::model,
+                      detail::Lowering::asked);
+  if (detail::settings().is_fp32()) return;
+  detail::guard_kernels();
+  detail::masters().lower(parameters, detail::settings().low_type());
+  detail::guard_statistics(*model.module);
+}
+
+void lower_weights(detail::ModelRef model, c10::ScalarType type, bool non_blocking) {
+  if (detail::is_16_bit(type)) {
+    detail::follow_program_type(type);
+    lower_weights(model);
+  } else if (model.module != nullptr) {
+    model.module->to(type, non_blocking);
+  }
+}
+
+void lower_weights(detail::ModelRef model, c10::Device device, c10::ScalarType type,
+                   bool non_blocking) {
+  // The host is about to read what is copied to it.
+  if (model.module != nullptr) model.module->to(device, non_blocking && !device.is_cpu());
+  lower_weights(model, type, non_blocking);
+}
+
+}  // namespace mezzo

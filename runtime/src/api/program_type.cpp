@@ -1,0 +1,13 @@
+#include "api/program_type.h"
+
+#include "amp/trainer.h"
+#include "env/settings.h"
+
+namespace mezzo::detail {
+
+void follow_program_type(c10::ScalarType type) {
+  if (!fix_precision_as(type)) return;
+  default_trainer()->set_policy(default_policy());
+}
+
+}  // namespace mezzo::detail

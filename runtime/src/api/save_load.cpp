@@ -1,0 +1,174 @@
+#include "mezzo/checkpoint.h"
+
+#include <filesystem>
+#include <utility>
+
+#include "audit/diversion.h"
+#include "autocast/precision/decisions.h"
+#include "distributed/collectives.h"
+#include "env/job.h"
+#include "env/settings.h"
+#include "mezzo/upcast.h"
+#include "optim/parameters.h"
+#include "params/buffer_journal.h"
+#include "params/masters.h"
+#include "torch_compat/plain_ops.h"
+#include "torch_compat/stand_in.h"
+#include "zero/member.h"
+#include "zero/roster.h"
+#include "zero/whole_values.h"
+
+namespace mezzo::detail {
+namespace {
+
+using torch::serialize::OutputArchive;
+
+constexpr const char* kDecisionsKey = "mezzo_precision";
+
+// An archive holds the very tensors that it was given, and has no way to list them. An explicit
+// instantiation may name a private member, which is the one standard way to reach them.
+torch::jit::Module& contents_of(OutputArchive& archive);
+
+template <torch::jit::Module OutputArchive::* Contents>
+struct ArchiveAccess {
+  friend torch::jit::Module& contents_of(OutputArchive& archive) { return archive.*Contents; }
+};
+template struct ArchiveAccess<&OutputArchive::module_>;
+
+/// With fp32 weights, a 16-bit tensor is one that the program wants so in its files.
+bool has_run_type(const at::Tensor& tensor) {
+  return tensor.defined() && !settings().is_fp32() && tensor.scalar_type() == settings().low_type();
+}
+
+void widen_tensor(at::Tensor& tensor, bool to_host) {
+  at::Tensor wide = whole_copy_of(tensor, to_host);
+  if (!wide.defined()) wide = masters().read(tensor);
+  if (!wide.defined() && masters().in_use() && has_run_type(tensor)) wide = tensor.to(c10::kFloat);
+  if (wide.defined()) tensor = wide.set_requires_grad(tensor.requires_grad());
+}
+
+void edit_slots(c10::ivalue::Object& object, TensorEdit edit) {
+  for (size_t i = 0; i < object.slots().size(); ++i) {
+    c10::IValue value = object.getSlot(i);
+    if (value.isModule()) {
+      edit_slots(*value.toObject(), edit);
+    } else {
+      edit_ivalue(value, edit);
+      object.setSlot(i, std::move(value));
+    }
+  }
+}
+
+// LibTorch gives each tensor the file's bytes whatever its own type, so all must be fp32 first.
+void load_tensors(const std::vector<at::Tensor>& tensors, c10::function_ref<void()> read) {
+  for (const at::Tensor& tensor : tensors) masters().adopt_if_cloned(tensor);
+  std::vector<std::pair<at::Tensor, at::Tensor>> others_before;
+  {
+    const PlainOps plain;
+    for (const at::Tensor& tensor : tensors) {
+      if (!tensor.defined() || masters().find(tensor).defined()) continue;
+      others_before.emplace_back(tensor, tensor.variable_data());
+    }
+    for (const auto& [tensor, before] : others_before) {
+      if (has_run_type(before)) tensor.set_data(before.to(c10::kFloat));
+    }
+  }
+  const std::vector<at::Tensor> widened = masters().widen(tensors);
+  try {
+    read();
+  } catch (...) {
+    masters().narrow(widened, /*keep_new_data=*/false);
+    for (const auto& [tensor, before] : others_before) tensor.set_data(before);
+    throw;
+  }
+  masters().narrow(widened);
+  const PlainOps plain;
+  for (const auto& [tensor, before] : others_before) {
+    if (has_run_type(before)) tensor.set_data(tensor.to(before.scalar_type()));
+  }
+  buffer_journal().renew_guards();
+}
+
+void load_values(const std::vector<at::Tensor>& tensors, c10::function_ref<void()> read) {
+  load_on_all_ranks(tensors, [&] { masters().in_use() ? load_tensors(tensors, read) : read(); });
+}
+
+/// Whether sharded tensors are too large to be whole on a GPU. If they fit, they stay there, so
+/// that the file loads as the original program's would.
+bool must_go_to_host(c10::ivalue::Object& contents) {
+  constexpr int64_t kMostElementsOnDevice = int64_t{1} << 29;
+  int64_t elements = 0;
+  edit_slots(contents, [&](at::Tensor& each) { elements += is_stand_in(each) ? each.numel() : 0; });
+  return elements > kMostElementsOnDevice;
+}
+
+/// A rank may be killed at any time, because another has failed.
+void replace_file(OutputArchive& archive, const std::string& path) {
+  namespace fs = std::filesystem;
+  std::error_code failure;
+  const fs::path target = fs::weakly_canonical(path, failure);
+  if (failure || (fs::exists(target) && !fs::is_regular_file(target))) return archive.save_to(path);
+  const std::string draft = target.string() + ".mezzo-saving";
+  try {
+    archive.save_to(draft);
+    fs::rename(draft, target);
+  } catch (...) {
+    fs::remove(draft, failure);
+    throw;
+  }
+}
+
+}  // namespace
+
+void widen_archive(OutputArchive& archive) {
+  if (!masters().in_use() && !roster().in_use()) return;
+  const PlainOps plain;
+  c10::ivalue::Object& contents = *contents_of(archive)._ivalue();
+  const bool to_host = must_go_to_host(contents);
+  edit_slots(contents, [&](at::Tensor& tensor) { widen_tensor(tensor, to_host); });
+}
+
+void save_to_file(OutputArchive& archive, const std::string& path) {
+  write_on_one_rank(path, [&] {
+    widen_archive(archive);
+    const std::string target = audit::path_to_write(path);
+    is_distributed() ? replace_file(archive, target) : archive.save_to(target);
+  });
+}
+
+void write_decisions(OutputArchive& archive) {
+  if (const std::string saved = saved_decisions(); !saved.empty())
+    archive.write(kDecisionsKey, c10::IValue(saved));
+}
+
+void read_decisions(torch::serialize::InputArchive& archive) {
+  c10::IValue saved;
+  if (archive.try_read(kDecisionsKey, saved)) restore_decisions(saved.toStringRef());
+}
+
+std::string file_to_load(const std::string& path) { return audit::path_to_read(path); }
+
+void load_into(const torch::nn::Module& model, c10::function_ref<void()> read) {
+  std::vector<at::Tensor> tensors = model.parameters();
+  for (const at::Tensor& buffer : model.buffers()) tensors.push_back(buffer);
+  load_values(tensors, read);
+}
+
+void load_into(const torch::optim::Optimizer& optimizer, c10::function_ref<void()> read) {
+  load_values(parameters_of(optimizer), read);
+  bring_state_home(optimizer);
+}
+
+void load_into(const at::Tensor& tensor, c10::function_ref<void()> read) {
+  load_values({tensor}, read);
+}
+
+void load_into_any(c10::function_ref<void()> read) {
+  std::vector<at::Tensor> parameters = masters().lowered_parameters();
+  for (const std::shared_ptr<Member>& member : roster().members()) {
+    parameters.push_back(member->parameter.lock());
+  }
+  load_values(distinct(parameters), read);
+}
+
+}  // namespace mezzo::detail

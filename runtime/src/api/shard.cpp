@@ -1,0 +1,17 @@
+// mezzo::shard.
+#include "mezzo/ranks.h"
+#include "zero/adoption.h"
+#include "zero/member.h"
+
+namespace mezzo::detail {
+
+void shard_module(ModelRef model) {
+  if (model.module == nullptr || world_size() == 1) return;
+  // An engine's config is not known yet. Whatever takes the whole model later places it again.
+  config::Zero options;
+  options.stage = 3;
+  options.parameter_persistence = 0;
+  adopt_model(*model.module, options, Claim::layer);
+}
+
+}  // namespace mezzo::detail

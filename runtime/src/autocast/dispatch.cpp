@@ -1,0 +1,227 @@
+#include "autocast/dispatch.h"
+
+#include <c10/core/GradMode.h>
+#include <c10/util/SmallVector.h>
+#include <torch/library.h>
+
+#include "autocast/activations.h"
+#include "autocast/casts.h"
+#include "autocast/fusion/consumers.h"
+#include "autocast/fusion/fused_forms.h"
+#include "autocast/fusion/region_deferrals.h"
+#include "autocast/op_arguments.h"
+#include "autocast/op_rules.h"
+#include "autocast/op_traits.h"
+#include "autocast/precision/fp16_range.h"
+#include "autocast/precision/lowering.h"
+#include "autocast/region.h"
+#include "env/backends.h"
+#include "env/settings.h"
+#include "params/buffer_journal.h"
+#include "params/buffer_undo.h"
+#include "params/model_registry.h"
+#include "torch_compat/dispatch_keys.h"
+#include "torch_compat/scripted_backward.h"
+
+namespace mezzo::detail {
+namespace {
+
+struct BufferWrite : WrittenBuffer {
+  /// For running statistics, the argument's position, and what the op was given in its place.
+  std::optional<size_t> position;
+  at::Tensor given;
+};
+
+using BufferWrites = c10::SmallVector<BufferWrite, 2>;
+
+/// Drops or settles what depends on the tensors that the op writes, and lists the buffers among
+/// them.
+BufferWrites announce_writes(const OpTraits& op, const OpArguments& arguments) {
+  BufferWrites writes;
+  for (const size_t i : op.written) {
+    arguments.for_each_tensor(i, [&](const at::Tensor& written) {
+      settle_readers_of(written);
+      thread_weight_copies().forget(written);
+      if (written.requires_grad()) return;
+      if (WrittenBuffer write = model_registry().buffer_behind(written); write.buffer.defined()) {
+        writes.push_back({std::move(write), std::nullopt, {}});
+      }
+    });
+  }
+  if (op.updates_statistics && !op.statistics.empty() &&
+      arguments[*op.updates_statistics].toBool()) {
+    // In every norm that keeps statistics, the weight comes second.
+    const at::Tensor weight = arguments[1].isTensor() ? arguments[1].toTensor() : at::Tensor();
+    for (const size_t i : op.statistics) {
+      arguments.for_each_tensor(i, [&](const at::Tensor& buffer) {
+        const at::Tensor owner =
+            weight.defined() ? weight : model_registry().buffer_behind(buffer).owner;
+        writes.push_back({{buffer, owner, /*is_statistic=*/true}, i, {}});
+      });
+    }
+  }
+  if (BufferUndo* undo = BufferUndo::current()) {
+    for (const BufferWrite& write : writes) undo->before_write(write.buffer);
+  }
+  return writes;
+}
+
+void finish_writes(const BufferWrites& writes) {
+  for (const BufferWrite& write : writes) {
+    // 16-bit statistics were widened for the op, which updated only the wide copy.
+    if (write.position && !write.given.is_same(write.buffer)) {
+      const c10::NoGradGuard no_grad;
+      write.buffer.copy_(write.given);
+    }
+    buffer_journal().after_write(write.buffer);
+  }
+}
+
+OpArguments arguments_on(torch::jit::Stack& stack, const c10::OperatorHandle& op) {
+  const size_t count = op.schema().arguments().size();
+  return {stack.data() + stack.size() - count, count};
+}
+
+bool has_16_bit_argument(const OpArguments& arguments) {
+  bool has = false;
+  arguments.for_each_tensor([&](const at::Tensor& each) { has |= is_16_bit(each.scalar_type()); });
+  return has;
+}
+
+c10::DispatchKeySet below_regions(c10::DispatchKeySet keys) {
+  return (keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kRegionKey))
+      .remove(kIdleRegionKey);
+}
+
+/// `is_derived` says that the results are 16-bit only because the region has made them so.
+void note_results(const OpTraits& op, c10::ArrayRef<c10::IValue> results, bool is_derived,
+                  Making making) {
+  for (const c10::IValue& result : results) {
+    if (!result.isTensor() || !result.toTensor().defined()) continue;
+    if (is_derived) thread_activations().add(result.toTensor(), making);
+    if (!op.written.empty() && !op.only_reshapes)
+      thread_activations().after_write(result.toTensor());
+  }
+}
+
+void run_in_mode(const c10::OperatorHandle& op, const OpTraits& traits, c10::DispatchKeySet keys,
+                 torch::jit::Stack& stack, RegionMode mode, bool may_fuse) {
+  OpArguments arguments = arguments_on(stack, op);
+  if (may_fuse && try_fused_form(traits.fused, mode, arguments, stack)) {
+    if (traits.rule == Rule::lower)
+      thread_activations().add(stack.back().toTensor(), Making::other);
+    // With no gradient to come, a fusion gains only from 16 bits.
+    if (stack.back().toTensor().requires_grad()) ask_for_rules();
+    return;
+  }
+  bool is_derived = traits.rule == Rule::lower;
+  if (!traits.is_view && traits.rule != Rule::untouched && !arguments.empty()) {
+    arguments.for_each_tensor(
+        traits.written.empty() ? 0 : traits.written.front(),
+        [&](const at::Tensor& each) { is_derived |= thread_activations().has(each); });
+  }
+  const Making making = making_of(traits, arguments);
+  const bool widens_result = makes_scores(traits, arguments);
+  BufferWrites writes = announce_writes(traits, arguments);
+  for (const BufferWrite& write : writes) buffer_journal().before_write(write);
+  cast_arguments(traits, mode, arguments);
+  if (traits.rule == Rule::lower || traits.fused.run != nullptr) settle_all(arguments);
+  for (BufferWrite& write : writes) {
+    if (write.position) write.given = arguments[*write.position].toTensor();
+  }
+  // A new call, unlike a redispatch, shows profilers the types that the op really ran in.
+  if (arguments.changed() || widens_result) {
+    op.callBoxed(stack);
+  } else {
+    op.redispatchBoxed(below_regions(keys), &stack);
+  }
+  finish_writes(writes);
+  if (widens_result && is_16_bit(stack.back().toTensor().scalar_type())) {
+    stack.back() = stack.back().toTensor().to(c10::kFloat);
+  }
+  note_results(traits, torch::jit::last(stack, op.schema().returns().size()), is_derived, making);
+}
+
+void run_with_rules(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                    torch::jit::Stack& stack) {
+  RegionMode mode = current_mode();
+  if (mode == RegionMode::off && in_scripted_backward()) mode = RegionMode::fp32;
+  if (mode == RegionMode::off) {
+    if (BufferUndo::current() != nullptr) announce_writes(traits_of(op), arguments_on(stack, op));
+    return op.redispatchBoxed(below_regions(keys), &stack);
+  }
+  const OpTraits& traits = traits_of(op);
+  const bool meets_16_bits = has_16_bit_argument(arguments_on(stack, op));
+  if (meets_16_bits) note_16_bit_argument();
+  const auto run = [&](RegionMode chosen, bool may_fuse) {
+    run_in_mode(op, traits, keys, stack, chosen, may_fuse);
+  };
+  if (mode == RegionMode::lowered && traits.written.empty()) {
+    if (traits.rule == Rule::lower) return run_product(op, stack, run);
+    if (traits.rule == Rule::arithmetic && meets_16_bits && settings().scales_loss() &&
+        !settings().lowers_all) {
+      return run_within_range(op, stack, /*site=*/nullptr, run);
+    }
+  }
+  run(mode, /*may_fuse=*/true);
+}
+
+OpObserver op_observer = nullptr;
+
+void on_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  // The rules apply to the ops that the program calls, not to those inside LibTorch's kernels.
+  const c10::impl::ExcludeDispatchKeyGuard inner_ops(kRegionKeys);
+  if (op_observer == nullptr) return run_with_rules(op, keys, *stack);
+  op_observer(op, *stack, [&] { run_with_rules(op, keys, *stack); });
+}
+
+}  // namespace
+
+void run_in_idle_region(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                        torch::jit::Stack* stack) {
+  const OpTraits& traits = traits_of(op);
+  const OpArguments arguments = arguments_on(*stack, op);
+  const bool is_product = traits.rule == Rule::lower && traits.written.empty();
+  const bool needs_rules =
+      current_mode() != RegionMode::off &&
+      (has_16_bit_argument(arguments) ||
+       (is_product && current_mode() == RegionMode::lowered && could_gain(traits, arguments)));
+  const c10::impl::ExcludeDispatchKeyGuard inner_ops(kRegionKeys);
+  if (needs_rules) {
+    ask_for_rules();
+    run_with_rules(op, keys, *stack);
+    for (size_t i = stack->size() - op.schema().returns().size(); is_product && i < stack->size();
+         ++i) {
+      (*stack)[i] = (*stack)[i].toTensor().to(upcast((*stack)[i].toTensor().scalar_type()));
+    }
+    return;
+  }
+  const bool may_write_buffer = !is_product && current_mode() != RegionMode::off &&
+                                (model_registry().has_buffers() || !traits.statistics.empty());
+  if (!may_write_buffer) return op.redispatchBoxed(below_regions(keys), stack);
+  run_in_mode(op, traits, keys, *stack, RegionMode::fp32, /*may_fuse=*/false);
+}
+
+void register_op_rules() {
+  [[maybe_unused]] static const auto* registration = [] {
+    auto* library = new torch::Library(torch::Library::IMPL, "_", kRegionKey, __FILE__, __LINE__);
+    library->fallback(torch::CppFunction::makeFromBoxedFunction<&on_op>());
+    return library;
+  }();
+}
+
+bool are_ops_observed() { return op_observer != nullptr; }
+
+void observe_ops(OpObserver observer) {
+  register_op_rules();
+  op_observer = observer;
+}
+
+VisibleOps::VisibleOps(bool is_needed) {
+  if (!is_needed && op_observer == nullptr) return;
+  register_op_rules();
+  const c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
+  keys_.emplace(keys.included_.add(kRegionKey), keys.excluded_.remove(kRegionKey));
+}
+
+}  // namespace mezzo::detail

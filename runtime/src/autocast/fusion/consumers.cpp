@@ -1,0 +1,161 @@
+// What each op does with a deferred argument. See Note [Deferred tensors].
+#include "autocast/fusion/consumers.h"
+
+#include <ATen/core/PythonFallbackKernel.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "autocast/fusion/deferral.h"
+#include "autocast/fusion/deferred.h"
+#include "autocast/fusion/embedding.h"
+#include "autocast/fusion/fused_forms.h"
+#include "autocast/fusion/linear.h"
+#include "autocast/fusion/loss_gradient.h"
+#include "autocast/fusion/type_changes.h"
+#include "autocast/op_rules.h"
+#include "autocast/op_traits.h"
+#include "autocast/region.h"
+#include "env/backends.h"
+#include "torch_compat/dispatch_keys.h"
+#include "torch_compat/per_op.h"
+
+namespace mezzo::detail {
+namespace {
+
+enum class Use {
+  values,
+  view,     ///< It makes one view, and never a copy.
+  passes,   ///< It reads no values itself. The ops that it calls come here in turn.
+  moves,    ///< It only picks, moves or ranks values, so it can do that in 16 bits.
+  spreads,  ///< It puts a gradient among zeros.
+  adds,     ///< `add_`
+  sums,     ///< `add`
+};
+
+Use read_use(const c10::OperatorHandle& op) {
+  static const auto* table = [] {
+    auto* uses = new std::unordered_map<std::string, Use>;
+    const auto add = [&](Use use, std::initializer_list<const char*> names) {
+      for (const char* name : names) uses->emplace(std::string("aten::") + name, use);
+    };
+    // clang-format off
+    add(Use::view, {
+        "_reshape_alias", "_unsafe_view", "alias", "as_strided", "detach", "permute", "select.int",
+        "slice.Tensor", "squeeze", "squeeze.dim", "squeeze.dims", "t", "transpose.int",
+        "unsqueeze", "view"});
+    add(Use::passes, {
+        "chunk", "contiguous", "data", "dropout", "expand", "flatten.using_ints", "movedim.int",
+        "movedim.intlist", "narrow", "reshape", "reshape_as", "retain_grad", "size.int",
+        "split.Tensor", "split.sizes", "split_with_sizes", "stride.int", "to.device", "to.dtype",
+        "to.dtype_layout", "unbind.int", "unflatten.int", "view_as"});
+    // clang-format on
+    add(Use::moves, {"argmax", "argmin", "clone", "max.dim", "topk"});
+    add(Use::spreads, {"select_backward", "slice_backward"});
+    add(Use::adds, {"add_.Tensor"});
+    add(Use::sums, {"add.Tensor"});
+    return uses;
+  }();
+  const auto found = table->find(c10::toString(op.operator_name()));
+  return found != table->end() ? found->second : Use::values;
+}
+
+/// The type that the op's first argument came from or is bound for, if it is fp32 only in name.
+std::optional<c10::ScalarType> low_type_behind(const at::Tensor& tensor, Use use) {
+  if (tensor.scalar_type() != c10::kFloat) return std::nullopt;
+  std::optional<c10::ScalarType> type;
+  if (const auto copied = recipe_of<Copied>(tensor)) {
+    type = copied->source().scalar_type();
+  } else if (const auto loss = use == Use::spreads ? recipe_of<LossGradient>(tensor) : nullptr) {
+    type = loss->logits_type();
+  }
+  return type && is_16_bit(*type) ? type : std::nullopt;
+}
+
+void run_in_16_bits(const c10::OperatorHandle& op, c10::ScalarType type, OpArguments& arguments,
+                    torch::jit::Stack& stack) {
+  const c10::impl::ExcludeDispatchKeyGuard no_rules(kRegionKeys);
+  arguments.set(0, narrowed(arguments[0].toTensor(), type));
+  op.callBoxed(stack);
+  for (size_t i = stack.size() - op.schema().returns().size(); i < stack.size(); ++i) {
+    if (stack[i].toTensor().scalar_type() == type) stack[i] = widened(stack[i].toTensor());
+  }
+}
+
+bool add_without_settling(const OpArguments& arguments, RegionMode mode) {
+  if (!arguments[2].toScalar().equal(1)) return false;
+  const at::Tensor &sum = arguments[0].toTensor(), &addend = arguments[1].toTensor();
+  if (mode == RegionMode::off) return add_scattered_rows(sum, addend);
+  const c10::impl::ExcludeDispatchKeyGuard no_rules(kRegionKeys);
+  return mode == RegionMode::lowered && fuse_bias(sum, addend);
+}
+
+void run_on_deferred(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                     torch::jit::Stack* stack) {
+  // What the key does for Python's tensor subclasses, in a process that has any.
+  const at::impl::MaybeSetTLSOnEntryGuard as_for_python;
+  const WithinOp within_op;
+  const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kDeferredKey);
+  const size_t count = op.schema().arguments().size();
+  OpArguments arguments(stack->data() + stack->size() - count, count);
+  const RegionMode mode = keys.has(kRegionKey) ? current_mode() : RegionMode::off;
+  switch (const Use use = remembered<read_use>(op)) {
+    case Use::view: {
+      const at::Tensor tensor = arguments[0].toTensor();
+      return stack->push_back(deferred_view(tensor, [&] {
+        op.redispatchBoxed(below, stack);
+        return torch::jit::pop(*stack).toTensor();
+      }));
+    }
+    case Use::passes:
+      return op.redispatchBoxed(below, stack);
+    case Use::moves:
+    case Use::spreads:
+      if (const auto type = low_type_behind(arguments[0].toTensor(), use)) {
+        return run_in_16_bits(op, *type, arguments, *stack);
+      }
+      break;
+    case Use::sums:
+      if (!is_spent_gradient(arguments[0].toTensor())) break;
+      [[fallthrough]];
+    case Use::adds:
+      // Its first argument is also its result.
+      if (add_without_settling(arguments, mode)) return torch::jit::drop(*stack, count - 1);
+      break;
+    case Use::values: {
+      const OpTraits& traits = traits_of(op);
+      // The region tries the fused form, or takes 16-bit values, and settles what is left.
+      if (mode != RegionMode::off && (traits.rule == Rule::lower || traits.fused.run != nullptr)) {
+        return op.redispatchBoxed(below, stack);
+      }
+      if (try_fused_form(traits.fused, mode, arguments, *stack)) return;
+    }
+  }
+  settle_all(arguments);
+  op.redispatchBoxed(below, stack);
+}
+
+}  // namespace
+
+void register_consumers() {
+  [[maybe_unused]] static const auto* registration = [] {
+    c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+    auto* handles = new std::vector<c10::RegistrationHandleRAII>;
+    // Op by op, since the key has a fallback, which only passes a call on. An op that is defined
+    // later takes that, and settles its arguments by asking for their memory.
+    for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+      handles->push_back(dispatcher.registerImpl(
+          name, kDeferredKey, c10::KernelFunction::makeFromBoxedFunction<&run_on_deferred>(),
+          std::nullopt, nullptr, "mezzo"));
+    }
+    return handles;
+  }();
+}
+
+void settle_all(const OpArguments& arguments) {
+  for (size_t i = 0; i < arguments.size(); ++i) arguments.for_each_tensor(i, settle);
+}
+
+}  // namespace mezzo::detail

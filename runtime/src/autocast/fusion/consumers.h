@@ -1,0 +1,12 @@
+#pragma once
+
+#include "autocast/op_arguments.h"
+
+namespace mezzo::detail {
+
+/// Routes every op on a deferred tensor here. Later calls do nothing.
+void register_consumers();
+
+void settle_all(const OpArguments& arguments);
+
+}  // namespace mezzo::detail

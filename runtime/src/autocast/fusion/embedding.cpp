@@ -1,0 +1,121 @@
+#include "autocast/fusion/embedding.h"
+
+#include <ATen/ops/embedding.h>
+#include <ATen/ops/embedding_backward.h>
+#include <ATen/ops/embedding_dense_backward.h>
+
+#include "autocast/fusion/deferred.h"
+#include "autocast/fusion/fused_backward.h"
+#include "autocast/fusion/fusions.h"
+#include "autocast/fusion/operands.h"
+#include "autocast/fusion/recipe.h"
+#include "env/backends.h"
+#include "torch_compat/stand_in.h"
+
+namespace mezzo::detail {
+namespace {
+
+/// The tensors are its own, since it may become a `.grad()` and so outlive the batch.
+struct ScatteredRows final : Recipe {
+  ScatteredRows(at::Tensor picked_values, at::Tensor picked_indices, int64_t table_rows)
+      : values(std::move(picked_values)), indices(std::move(picked_indices)), count(table_rows) {}
+
+  int64_t rows() const { return count; }
+  int64_t columns() const { return values.size(1); }
+  at::Tensor compute(c10::ScalarType type) const override {
+    return at::embedding_dense_backward(values, indices, count, /*padding_idx=*/-1,
+                                        /*scale_grad_by_freq=*/false)
+        .to(type);
+  }
+
+  at::Tensor values, indices;
+  int64_t count;
+};
+
+struct Lookup {
+  int64_t padding;
+  bool scales_by_frequency;
+  bool is_sparse;
+};
+
+class EmbeddingBackward final : public FusedBackward {
+ public:
+  EmbeddingBackward(int64_t rows, Lookup lookup, bool defers)
+      : rows_(rows), lookup_(lookup), defers_(defers) {}
+  std::string name() const override { return "mezzo::EmbeddingBackward"; }
+
+ private:
+  variable_list gradients(const at::Tensor& of_result, const variable_list& saved) override {
+    if (!defers_) return gradients_with_graph(of_result, saved);
+    const int64_t columns = of_result.size(-1);
+    const at::Tensor indices =
+        saved.front().flatten().to(c10::kLong, /*non_blocking=*/false, /*copy=*/true);
+    const at::Tensor picked = of_result.reshape({-1, columns});
+    const at::Tensor values = lookup_.padding < 0
+                                  ? picked.clone()
+                                  : picked.masked_fill(indices.eq(lookup_.padding).unsqueeze(1), 0);
+    return {defer(std::make_shared<ScatteredRows>(values, indices, rows_), values.options(),
+                  {rows_, columns})};
+  }
+
+  variable_list gradients_with_graph(const at::Tensor& of_result,
+                                     const variable_list& saved) override {
+    return {at::embedding_backward(of_result, saved.front(), rows_, lookup_.padding,
+                                   lookup_.scales_by_frequency, lookup_.is_sparse)};
+  }
+
+  int64_t rows_;
+  Lookup lookup_;
+  bool defers_;
+};
+
+}  // namespace
+
+at::Tensor fused_embedding(const OpArguments& arguments) {
+  const at::Tensor &table = arguments[0].toTensor(), &indices = arguments[1].toTensor();
+  const Lookup lookup{arguments[2].toInt(), arguments[3].toBool(), arguments[4].toBool()};
+  const bool defers = fusions().apply(Fusion::embedding, table.numel()) && !lookup.is_sparse &&
+                      !lookup.scales_by_frequency && table.dim() == 2 && !indices.is_nested() &&
+                      indices.numel() > 0 && indices.numel() < table.size(0) &&
+                      (can_fuse(table) || (is_stand_in(table) && is_16_bit(table.scalar_type())));
+  if (!defers && !is_16_bit(table.scalar_type())) return {};
+  settle(table);
+  const auto picked_rows = [&] {
+    // Or a table that was deferred would come back here.
+    const c10::impl::ExcludeDispatchKeyGuard plain_op(kDeferredKey);
+    return at::embedding(table, indices).to(c10::kFloat);
+  };
+  if (!is_recorded({table})) return picked_rows();
+  at::Tensor result;
+  {
+    const c10::NoGradGuard no_grad;
+    // With no base, so that it can be given a history.
+    result = picked_rows().tensor_data();
+  }
+  record<EmbeddingBackward>(result, {table}, table.size(0), lookup, defers).save({indices});
+  return result;
+}
+
+bool is_spent_gradient(const at::Tensor& sum) {
+  // One handle is autograd's, and the other is the op's argument.
+  return dynamic_cast<EmbeddingBackward*>(torch::autograd::get_current_node().get()) != nullptr &&
+         sum.use_count() == 2 && sum.is_non_overlapping_and_dense() && !has_aliases(sum);
+}
+
+bool add_scattered_rows(const at::Tensor& sum, const at::Tensor& addend) {
+  const std::shared_ptr<ScatteredRows> rows = matrix_recipe_of<ScatteredRows>(addend);
+  if (!rows || addend.dim() != 2 || !can_fuse(sum, addend.device()) ||
+      sum.sizes() != addend.sizes() || sum.scalar_type() != rows->values.scalar_type() ||
+      sum.is_same(addend) || is_recorded({sum, addend})) {
+    return false;
+  }
+  // Each is the form that gives the same sum at every run on its device.
+  if (sum.is_cpu()) {
+    sum.index_add_(0, rows->indices, rows->values);
+  } else {
+    sum.index_put_({rows->indices}, rows->values, /*accumulate=*/true);
+  }
+  return true;
+}
+
+}  // namespace mezzo::detail

@@ -1,0 +1,72 @@
+#include "autocast/fusion/fused_forms.h"
+
+#include <string>
+#include <unordered_map>
+
+#include "autocast/fusion/cross_entropy.h"
+#include "autocast/fusion/deferral.h"
+#include "autocast/fusion/embedding.h"
+#include "autocast/fusion/linear.h"
+#include "autocast/fusion/log_softmax.h"
+#include "autocast/fusion/norm.h"
+#include "autocast/fusion/operands.h"
+#include "torch_compat/dispatch_keys.h"
+
+namespace mezzo::detail {
+namespace {
+
+at::Tensor from_matmul(const OpArguments& arguments) {
+  return fused_linear(arguments[0].toTensor(), arguments[1].toTensor(), {});
+}
+
+at::Tensor from_mm(const OpArguments& arguments) {
+  return arguments[0].toTensor().dim() == 2 ? from_matmul(arguments) : at::Tensor();
+}
+
+at::Tensor from_addmm(const OpArguments& arguments) {
+  const bool is_plain = arguments[1].toTensor().dim() == 2 && arguments[3].toScalar().equal(1) &&
+                        arguments[4].toScalar().equal(1);
+  if (!is_plain) return {};
+  return fused_linear(arguments[1].toTensor(), arguments[2].toTensor(), arguments[0].toTensor());
+}
+
+at::Tensor from_linear(const OpArguments& arguments) {
+  const at::Tensor& weights = arguments[1].toTensor();
+  if (weights.dim() != 2 || !can_fuse(weights)) return {};
+  return fused_linear(arguments[0].toTensor(), weights.t(), tensor_in(arguments[2]));
+}
+
+}  // namespace
+
+FusedForm fused_form_of(const c10::FunctionSchema& schema) {
+  static const auto* forms = new std::unordered_map<std::string, FusedForm>{
+      {"aten::addmm", {from_addmm, true}},
+      {"aten::linear", {from_linear, true}},
+      {"aten::matmul", {from_matmul, true}},
+      {"aten::mm", {from_mm, true}},
+      {"aten::layer_norm", {fused_layer_norm, true}},
+      {"aten::rms_norm", {fused_rms_norm, true}},
+      {"aten::cross_entropy_loss", {fused_cross_entropy, false}},
+      {"aten::embedding", {fused_embedding, false}},
+      {"aten::log_softmax.int", {fused_log_softmax, false}},
+      {"aten::nll_loss", {fused_nll_loss, false}},
+      {"aten::nll_loss_nd", {fused_nll_loss, false}}};
+  const auto found = forms->find(c10::toString(schema.operator_name()));
+  return found != forms->end() ? found->second : FusedForm();
+}
+
+bool try_fused_form(FusedForm form, RegionMode mode, const OpArguments& arguments,
+                    torch::jit::Stack& stack) {
+  if (form.run == nullptr || (form.needs_lowered_region && mode != RegionMode::lowered)) {
+    return false;
+  }
+  const c10::impl::ExcludeDispatchKeyGuard no_casts(c10::autocast_dispatch_keyset.add(kRegionKey));
+  const WithinOp within_op;
+  at::Tensor result = form.run(arguments);
+  if (!result.defined()) return false;
+  torch::jit::drop(stack, arguments.size());
+  stack.emplace_back(std::move(result));
+  return true;
+}
+
+}  // namespace mezzo::detail

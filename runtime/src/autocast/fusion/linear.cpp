@@ -1,0 +1,192 @@
+#include "autocast/fusion/linear.h"
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/empty_like.h>
+#include <ATen/ops/zeros.h>
+
+#include <algorithm>
+
+#include "autocast/casts.h"
+#include "autocast/fusion/deferred.h"
+#include "autocast/fusion/fused_backward.h"
+#include "autocast/fusion/fusions.h"
+#include "autocast/fusion/loss_gradient.h"
+#include "autocast/fusion/operands.h"
+#include "autocast/fusion/product.h"
+#include "autocast/unscaled_backward.h"
+#include "env/backends.h"
+#include "env/settings.h"
+
+namespace mezzo::detail {
+namespace {
+
+/// Its inputs are a 16-bit matrix, and the program's own weights and bias. So their gradients can
+/// be fp32 from the start.
+class LinearBackward final : public FusedBackward {
+ public:
+  enum Input { kInput, kWeights, kBias };
+  /// Each is saved only if a gradient needs it.
+  enum Saved { kSavedInput, kSavedWeights, kLowWeights };
+
+  explicit LinearBackward(const at::Tensor& weights, bool takes_chunks)
+      : width_(weights.size(0)),
+        columns_(weights.size(1)),
+        is_transposed_(weights.stride(0) == 1),
+        weights_type_(weights.scalar_type()),
+        takes_chunks_(takes_chunks) {}
+
+  std::string name() const override { return "mezzo::LinearBackward"; }
+
+  bool is_unobserved() {
+    return !has_parent_ && tensor_pre_hooks().empty() && retains_grad_hooks().empty();
+  }
+
+  void add_bias(const at::Tensor& bias) {
+    if (bias.requires_grad()) set_next_edge(kBias, torch::autograd::impl::gradient_edge(bias));
+  }
+
+ private:
+  variable_list gradients(const at::Tensor& of_result, const variable_list& saved) override {
+    if (wants(kWeights)) warn_if_backward_is_unscaled(of_result.scalar_type());
+    const auto loss = takes_chunks_ ? matrix_recipe_of<LossGradient>(of_result) : nullptr;
+    const int64_t step = loss ? fusions().lines_in_chunk(loss->rows(), of_result.device()) : 0;
+    if (loss && (loss->has_unstored_logits() || (step < columns_ && chunks_save_memory(*loss)))) {
+      return in_chunks(*loss, step, of_result.options(), saved);
+    }
+    return of_columns(as_matrix(of_result, columns_), saved[kSavedInput], saved[kLowWeights]);
+  }
+
+  variable_list gradients_with_graph(const at::Tensor& of_result,
+                                     const variable_list& saved) override {
+    if (wants(kWeights)) warn_if_backward_is_unscaled(of_result.scalar_type());
+    const at::Tensor weights =
+        wants(kInput) ? saved[kSavedWeights].to(of_result.scalar_type()) : at::Tensor();
+    return of_columns(of_result.reshape({-1, columns_}), saved[kSavedInput], weights);
+  }
+
+  /// They cost time, and spare the logits' gradient only by holding the weights' sooner, in fp32.
+  bool chunks_save_memory(const LossGradient& loss) const {
+    return !wants(kWeights) || loss.rows() >= 4 * width_;
+  }
+
+  /// The share of some of the result's columns. `weights` has only those.
+  variable_list of_columns(const at::Tensor& gradient, const at::Tensor& input,
+                           const at::Tensor& weights) const {
+    variable_list found(3);
+    if (wants(kInput)) found[kInput] = gradient.mm(weights.t());
+    if (wants(kWeights)) {
+      // In the layout of the parameter, which can then keep it as it is.
+      found[kWeights] = is_transposed_ ? gradient.t().mm(input).t() : input.t().mm(gradient);
+    }
+    if (wants(kBias)) found[kBias] = column_sums(gradient);
+    return found;
+  }
+
+  variable_list in_chunks(const LossGradient& loss, int64_t step, const at::TensorOptions& low,
+                          const variable_list& saved) const {
+    const at::TensorOptions wide = low.dtype(c10::kFloat);
+    variable_list whole(3);
+    if (wants(kInput)) whole[kInput] = at::zeros({loss.rows(), width_}, wide);
+    if (wants(kWeights)) {
+      const at::TensorOptions options = low.dtype(weights_type_);
+      whole[kWeights] = is_transposed_ ? at::empty({columns_, width_}, options).t()
+                                       : at::empty({width_, columns_}, options);
+    }
+    if (wants(kBias)) whole[kBias] = at::empty({columns_}, wide);
+    for (int64_t first = 0; first < columns_; first += step) {
+      const int64_t count = std::min(step, columns_ - first);
+      const variable_list part =
+          of_columns(loss.part(first, count, low.dtype().toScalarType()), saved[kSavedInput],
+                     wants(kInput) ? saved[kLowWeights].narrow(1, first, count) : at::Tensor());
+      if (wants(kInput)) whole[kInput].add_(part[kInput]);
+      if (wants(kWeights)) whole[kWeights].narrow(1, first, count).copy_(part[kWeights]);
+      if (wants(kBias)) whole[kBias].narrow(0, first, count).copy_(part[kBias]);
+    }
+    return whole;
+  }
+
+  static at::Tensor column_sums(const at::Tensor& matrix) {
+    if (c10::GradMode::is_enabled()) return matrix.sum(0, /*keepdim=*/false, c10::kFloat);
+    at::Tensor sums = at::empty({matrix.size(1)}, matrix.options().dtype(c10::kFloat));
+    Kernels(matrix.device())->column_sums(rows_of(matrix), sums.mutable_data_ptr<float>());
+    return sums;
+  }
+
+  bool wants(Input input) const { return task_should_compute_output(input); }
+
+  int64_t width_;
+  int64_t columns_;
+  bool is_transposed_;
+  c10::ScalarType weights_type_;
+  bool takes_chunks_;
+};
+
+bool suits_as_bias(const at::Tensor& bias, int64_t columns, c10::Device device) {
+  return can_fuse(bias, device) && bias.dim() == 1 && bias.size(0) == columns &&
+         is_leaf_or_view(bias);
+}
+
+at::Tensor lowered_values(const at::Tensor& weights) {
+  const c10::NoGradGuard no_grad;
+  return lowered(weights, weights.numel());
+}
+
+void give_bias(const at::Tensor& bias, Product& product, LinearBackward& node) {
+  const at::Tensor low = lowered_values(bias);
+  product.add_bias(low, /*is_own=*/!low.is_same(bias));
+  node.add_bias(bias);
+}
+
+}  // namespace
+
+at::Tensor fused_linear(const at::Tensor& input, const at::Tensor& weights,
+                        const at::Tensor& bias) {
+  if (input.dim() < 2 || weights.dim() != 2 || weights.numel() == 0) return {};
+  const int64_t width = weights.size(0), columns = weights.size(1);
+  const int64_t elements = input.numel() / width * columns;
+  const bool takes_chunks = fusions().apply(Fusion::head, elements);
+  const c10::Device device = input.device();
+  if (!(takes_chunks || fusions().apply(Fusion::bias, elements)) || !can_fuse(input) ||
+      !can_fuse(weights, device) || input.size(-1) != width || !is_leaf_or_view(weights) ||
+      (bias.defined() && !suits_as_bias(bias, columns, device)) ||
+      !is_recorded({input, weights, bias}) || !settings().lowers_on(device)) {
+    return {};
+  }
+
+  const at::Tensor matrix = lowered(input, input.numel()).reshape({-1, width});
+  settle(matrix);
+  const at::Tensor low_weights = lowered_values(weights);
+  const auto product =
+      std::make_shared<Product>(matrix, low_weights, !low_weights.is_same(weights));
+  c10::DimVector sizes(input.sizes());
+  sizes.back() = columns;
+  at::Tensor result = defer(product, matrix.options(), sizes);
+
+  auto& node = record<LinearBackward>(result, {matrix, weights, {}}, weights, takes_chunks);
+  const auto needed_by = [](const at::Tensor& other, const at::Tensor& tensor) {
+    return other.requires_grad() ? tensor : at::Tensor();
+  };
+  node.save(
+      {needed_by(weights, matrix), needed_by(matrix, weights), needed_by(matrix, low_weights)});
+  if (bias.defined()) give_bias(bias, *product, node);
+  if (!owns_memory(matrix)) settle(result);
+  return result;
+}
+
+bool fuse_bias(const at::Tensor& result, const at::Tensor& bias) {
+  const std::shared_ptr<Product> product = matrix_recipe_of<Product>(result);
+  if (!product || product->has_bias() || !fusions().apply(Fusion::bias, result.numel()) ||
+      !c10::GradMode::is_enabled() || !suits_as_bias(bias, product->columns(), result.device())) {
+    return false;
+  }
+  // A constant may be a mask, which the op rules must keep finite.
+  if (!bias.requires_grad()) return false;
+  // Nothing may have seen the product without its bias: no alias, no other op and no hook.
+  auto* node = dynamic_cast<LinearBackward*>(result.grad_fn().get());
+  if (node == nullptr || !node->is_unobserved() || has_aliases(result)) return false;
+  give_bias(bias, *product, *node);
+  result.unsafeGetTensorImpl()->bump_version();
+  return true;
+}
+
+}  // namespace mezzo::detail

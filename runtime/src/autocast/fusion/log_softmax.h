@@ -1,0 +1,32 @@
+// A cross-entropy that the program writes in two steps: log_softmax, and then nll_loss.
+#pragma once
+
+#include "autocast/fusion/loss_gradient.h"
+#include "autocast/fusion/recipe.h"
+#include "autocast/op_arguments.h"
+
+namespace mezzo::detail {
+
+/// The recipe of log-probabilities.
+class LogSoftmax final : public Recipe {
+ public:
+  /// `logits` is the snapshot of a matrix.
+  explicit LogSoftmax(at::Tensor logits) : logits_(std::move(logits)) {}
+
+  const at::Tensor& logits() const { return logits_; }
+  int64_t rows() const { return logits_.size(0); }
+  int64_t columns() const { return logits_.size(1); }
+  at::Tensor compute(c10::ScalarType type) const override;
+  bool may_outlive_region() const override { return true; }
+
+ private:
+  at::Tensor logits_;
+};
+
+/// `aten::log_softmax` of 16-bit or widened logits, deferred. Undefined if the case is LibTorch's.
+at::Tensor fused_log_softmax(const OpArguments& arguments);
+
+/// The gradient of nll_loss, deferred, from which log_softmax's node can take `of_logits` back.
+at::Tensor picked(const std::shared_ptr<LossGradient>& of_logits, const at::TensorOptions& options);
+
+}  // namespace mezzo::detail

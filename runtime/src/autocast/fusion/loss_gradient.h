@@ -1,0 +1,45 @@
+#pragma once
+
+#include "autocast/fusion/recipe.h"
+#include "mezzo/kernels/rows.h"
+
+namespace mezzo::detail {
+
+/// What a cross-entropy compares its logits with. The tensors are its own, and contiguous.
+struct Targets {
+  at::Tensor classes;
+  at::Tensor class_weights;  ///< Optional.
+  at::Tensor weight_sum;     ///< Of those.
+  int64_t ignore_index = -100;
+  double smoothing = 0;
+
+  /// For the kernels, from row `first` on.
+  kernels::Labels labels(int64_t class_count, int64_t first = 0) const;
+};
+
+/// The recipe of a cross-entropy's gradient with respect to its logits.
+class LossGradient final : public Recipe {
+ public:
+  /// `scales` and `factors` are those of kernels::LossSeeds.
+  LossGradient(const at::Tensor& logits, Targets targets, at::Tensor scales, at::Tensor factors);
+
+  int64_t rows() const { return logits_.size(0); }
+  int64_t columns() const { return logits_.size(1); }
+  c10::ScalarType logits_type() const { return logits_.scalar_type(); }
+  bool has_unstored_logits() const;
+
+  /// `count` of its columns.
+  at::Tensor part(int64_t first, int64_t count, c10::ScalarType type) const;
+  at::Tensor compute(c10::ScalarType type) const override { return part(0, columns(), type); }
+
+  /// The gradient with respect to the logits' log_softmax, if there is no smoothing.
+  at::Tensor of_log_probabilities() const;
+
+ private:
+  at::Tensor logits_;
+  Targets targets_;
+  at::Tensor scales_;
+  at::Tensor factors_;
+};
+
+}  // namespace mezzo::detail

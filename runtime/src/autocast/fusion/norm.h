@@ -1,0 +1,15 @@
+// Layer and RMS norms that read either type, and write the one that their consumer wants.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "autocast/op_arguments.h"
+
+namespace mezzo::detail {
+
+/// `aten::layer_norm`, deferred and fp32. Undefined if the case is LibTorch's.
+at::Tensor fused_layer_norm(const OpArguments& arguments);
+/// `aten::rms_norm`, likewise.
+at::Tensor fused_rms_norm(const OpArguments& arguments);
+
+}  // namespace mezzo::detail

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "autocast/fusion/recipe.h"
+
+namespace mezzo::detail {
+
+/// The recipe of a linear layer's result: `input.mm(weights) + bias`, all in 16 bits.
+class Product final : public Recipe {
+ public:
+  /// `has_own_weights` says that they are a copy, which no optimizer can change.
+  Product(const at::Tensor& input, const at::Tensor& weights, bool has_own_weights);
+
+  int64_t rows() const { return input_.size(0); }
+  int64_t columns() const { return weights_.size(1); }
+
+  bool has_bias() const { return bias_.defined(); }
+  void add_bias(const at::Tensor& bias, bool is_own);
+
+  /// Whether a loss should compute it in chunks, and leave it deferred.
+  bool is_too_large_to_store() const { return is_too_large_ && has_own_weights_; }
+  /// `count` rows, for dimension 0, or columns.
+  at::Tensor part(int64_t dimension, int64_t first, int64_t count) const;
+
+  at::Tensor compute(c10::ScalarType type) const override;
+  bool may_outlive_region() const override { return is_too_large_to_store(); }
+
+ private:
+  at::Tensor input_;
+  at::Tensor weights_;
+  at::Tensor bias_;
+  bool has_own_weights_;
+  bool is_too_large_;
+};
+
+/// `matrix.narrow(…)`, which leaves a product that is too large to store as it is.
+at::Tensor part_of(const at::Tensor& matrix, int64_t dimension, int64_t first, int64_t count);
+
+/// Whether part_of() would compute its result.
+bool is_unstored(const at::Tensor& matrix);
+
+}  // namespace mezzo::detail

@@ -1,0 +1,210 @@
+#include "autocast/region.h"
+
+#include <c10/core/GradMode.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
+#include <torch/csrc/autograd/edge.h>
+#include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/graph_task.h>
+
+#include <atomic>
+#include <map>
+#include <tuple>
+
+#include "autocast/activations.h"
+#include "autocast/dispatch.h"
+#include "autocast/fusion/fusions.h"
+#include "autocast/fusion/region_deferrals.h"
+#include "autocast/idle_ops.h"
+#include "autocast/precision/harm_check.h"
+#include "autocast/precision/sites.h"
+#include "autocast/unscaled_backward.h"
+#include "env/settings.h"
+#include "env/stopwatch.h"
+#include "params/masters.h"
+
+namespace mezzo::detail {
+namespace {
+
+struct ThreadState {
+  RegionMode mode = RegionMode::off;
+  SourceLine line;
+  int graph_task = -1;
+  /// MEZZO_EVAL_PRECISION turned a region around this one to fp32, and so turns this one.
+  bool evaluates_in_fp32 = false;
+  int depth = 0;
+};
+
+thread_local ThreadState thread_state;
+
+/// What a region's calls have shown. See Note [Idle regions].
+struct Habits {
+  bool needs_rules = true;
+  /// It has met 16-bit tensors that it did not make.
+  bool is_given_16_bits = false;
+  int64_t weights_lowered = 0;
+};
+
+/// The outermost region's.
+struct Idleness {
+  Habits* habits = nullptr;
+  bool is_idle = false;
+  bool has_lowered = false;
+};
+
+thread_local Idleness idleness;
+
+ResultObserver result_observer = nullptr;
+thread_local int observed_depth = 0;
+
+void set_keys(RegionMode mode) {
+  c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
+  const c10::DispatchKeySet on =
+      mode == RegionMode::off ? c10::DispatchKeySet()
+                              : c10::DispatchKeySet(idleness.is_idle ? kIdleRegionKey : kRegionKey);
+  keys.included_ = (keys.included_ - kRegionKeys) | on;
+  keys.excluded_ = (keys.excluded_ | kRegionKeys) - on;
+  c10::impl::_force_tls_local_dispatch_key_set(keys);
+}
+
+void begin_outermost_region(RegionMode mode, SourceLine line) {
+  thread_site_cursor() = {line};
+  idleness = {};
+  if (mode != RegionMode::lowered || line.file == nullptr || settings().lowers_all ||
+      are_ops_observed() || torch::autograd::get_current_graph_task_id() != -1) {
+    return;
+  }
+  thread_local std::map<std::tuple<const char*, int, bool>, Habits> known;
+  Habits& habits = known[{line.file, line.line, c10::GradMode::is_enabled()}];
+  const int64_t weights_lowered = masters().weights_lowered();
+  if (habits.weights_lowered != weights_lowered) habits = {true, false, weights_lowered};
+  const bool is_idle = !std::exchange(habits.needs_rules, false) && !habits.is_given_16_bits;
+  idleness = {&habits, is_idle, false};
+  if (is_idle) register_idle_ops();
+}
+
+bool evaluates_in_fp32(RegionMode asked) {
+  if (!settings().evaluates_in_fp32) return false;
+  const RegionMode outer = current_mode();
+  if (outer != RegionMode::off && thread_state.evaluates_in_fp32) return true;
+  return asked == RegionMode::lowered && outer != RegionMode::lowered &&
+         !c10::GradMode::is_enabled();
+}
+
+/// With the rules off, writes go unseen, so nothing may be left that depends on a tensor's values.
+void stop_watching_writes() {
+  follow_settling(settle_region);
+  thread_weight_copies().release();
+  thread_activations().clear();
+}
+
+}  // namespace
+
+RegionMode current_mode() {
+  return thread_state.graph_task == torch::autograd::get_current_graph_task_id() ? thread_state.mode
+                                                                                 : RegionMode::off;
+}
+
+SourceLine current_region_line() {
+  return current_mode() == RegionMode::off ? SourceLine() : thread_state.line;
+}
+
+int region_depth() { return thread_state.depth; }
+
+void observe_results(ResultObserver observer) { result_observer = observer; }
+
+void RegionGuard::finish(c10::function_ref<void(TensorEdit)> each_result) const {
+  if (upcasts_results_) upcast_tensors(each_result, /*leaves_region=*/true);
+  if (!is_observed_ || observed_depth > 1) return;
+  std::vector<at::Tensor> results;
+  each_result([&](const at::Tensor& result) {
+    if (result.defined()) results.push_back(result);
+  });
+  follow_settling([&] { result_observer(results); });
+}
+
+void ask_for_rules() {
+  if (idleness.habits != nullptr) idleness.habits->needs_rules = true;
+}
+
+void note_lowering() {
+  idleness.has_lowered = true;
+  ask_for_rules();
+}
+
+void note_16_bit_argument() {
+  if (idleness.habits != nullptr && !idleness.has_lowered) {
+    idleness.habits->is_given_16_bits = true;
+  }
+}
+
+WeightCopies& thread_weight_copies() {
+  thread_local WeightCopies copies;
+  return copies;
+}
+
+RegionGuard::RegionGuard(RegionMode mode, SourceLine line) {
+  if (settings().stopwatch && mode != RegionMode::off && c10::GradMode::is_enabled() &&
+      torch::autograd::get_current_graph_task_id() == -1) {
+    stopwatch_ = settings().stopwatch.get();
+    stopwatch_->start(Phase::forward);
+  }
+  is_observed_ = result_observer != nullptr && line.file != nullptr &&
+                 torch::autograd::get_current_graph_task_id() == -1;
+  observed_depth += is_observed_ ? 1 : 0;
+  if (settings().is_fp32()) {
+    // An fp32 engine may be called from inside another's region, with its 16-bit tensors.
+    if (current_mode() == RegionMode::off) return;
+    if (mode == RegionMode::lowered) mode = RegionMode::fp32;
+  }
+  if (mode == RegionMode::lowered && in_true_scale_node()) mode = RegionMode::fp32;
+  register_op_rules();
+  fusions();  // So that a bad variable is reported here, and not from inside an op.
+  if (mode != RegionMode::off && current_mode() == RegionMode::off) masters().reconcile_watched();
+  const bool evaluates = mode != RegionMode::off && evaluates_in_fp32(mode);
+  if (evaluates) mode = RegionMode::fp32;
+  active_ = true;
+  outer_evaluates_in_fp32_ = thread_state.evaluates_in_fp32;
+  upcasts_results_ = mode == RegionMode::fp32 || current_mode() != RegionMode::lowered;
+  outer_mode_ = thread_state.mode;
+  outer_line_ = thread_state.line;
+  outer_graph_task_ = thread_state.graph_task;
+  const c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
+  outer_included_ = keys.included_ & kRegionKeys;
+  outer_excluded_ = keys.excluded_ & kRegionKeys;
+  was_idle_ = idleness.is_idle;
+  if (mode != RegionMode::off && current_mode() == RegionMode::off) {
+    if (thread_state.depth == 0) {
+      begin_outermost_region(mode, line);
+    } else {
+      // In a backward pass or a step that a region has called.
+      idleness.is_idle = false;
+    }
+  }
+
+  thread_state = {mode, line.file != nullptr ? line : outer_line_,
+                  torch::autograd::get_current_graph_task_id(), evaluates, thread_state.depth + 1};
+  set_keys(mode);
+  if (mode == RegionMode::off) {
+    stop_watching_writes();
+    thread_site_cursor() = {thread_site_cursor().region};
+  }
+}
+
+RegionGuard::~RegionGuard() {
+  if (stopwatch_ != nullptr) stopwatch_->stop();
+  observed_depth -= is_observed_ ? 1 : 0;
+  if (!active_) return;
+  thread_state = {outer_mode_, outer_line_, outer_graph_task_, outer_evaluates_in_fp32_,
+                  thread_state.depth - 1};
+  c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
+  keys.included_ = (keys.included_ - kRegionKeys) | outer_included_;
+  keys.excluded_ = (keys.excluded_ - kRegionKeys) | outer_excluded_;
+  c10::impl::_force_tls_local_dispatch_key_set(keys);
+  // An idle region that lowered nothing has made nothing that depends on a tensor's values.
+  const bool was_quiet = idleness.is_idle && !idleness.habits->needs_rules;
+  idleness.is_idle = was_idle_;
+  if (outer_mode_ == RegionMode::off && !was_quiet) stop_watching_writes();
+  if (thread_state.depth == 0) idleness = {};
+}
+
+}  // namespace mezzo::detail

@@ -1,0 +1,52 @@
+// Which region, if any, the calling thread is in.
+//
+// Note [Idle regions]
+// The op rules cost each op a fraction of a microsecond, which a tiny model would feel. So a region
+// whose last call met no 16-bit tensor starts *idle*: only its products and writes are seen. A
+// product that is worth lowering gives fp32 results there, and the region's next call has the
+// rules. They cannot be turned on midway, since a guard such as InferenceMode puts the keys back as
+// it ends.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "autocast/weight_copies.h"
+#include "mezzo/autocast.h"
+
+namespace mezzo::detail {
+
+/// `off` in a backward pass that began inside a region: its ops follow the types that forward used.
+RegionMode current_mode();
+
+/// Where the innermost region was opened. It has no file outside regions.
+SourceLine current_region_line();
+
+/// How many regions this thread is in.
+int region_depth();
+
+/// Shows `observer` the results of each outermost region, under fp32 too. Call it before there are
+/// other threads.
+using ResultObserver = void (*)(const std::vector<at::Tensor>& results);
+void observe_results(ResultObserver observer);
+
+/// Each of these keeps the outermost region from being idle at its next call.
+void ask_for_rules();
+void note_lowering();
+void note_16_bit_argument();
+
+WeightCopies& thread_weight_copies();
+
+/// A scope guard may span a whole training step, but the op rules are for forward alone.
+class OutsideRegions {
+ public:
+  /// It reads the settings only if there is a region to leave.
+  OutsideRegions() {
+    if (current_mode() != RegionMode::off) guard_.emplace(RegionMode::off);
+  }
+
+ private:
+  std::optional<RegionGuard> guard_;
+};
+
+}  // namespace mezzo::detail

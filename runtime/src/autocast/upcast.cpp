@@ -1,0 +1,129 @@
+#include "mezzo/upcast.h"
+
+#include <c10/core/GradMode.h>
+
+#include <algorithm>
+
+#include "autocast/fusion/deferred.h"
+#include "autocast/fusion/fusions.h"
+#include "autocast/fusion/recipe.h"
+#include "autocast/fusion/type_changes.h"
+#include "autocast/precision/harm_check.h"
+#include "autocast/region.h"
+#include "env/settings.h"
+#include "params/master_alias.h"
+#include "torch_compat/views.h"
+#include "torch_compat/weak_tensor.h"
+
+namespace mezzo::detail {
+namespace {
+
+// The other 16-bit type cannot have come from a region, so the program asked for it.
+bool has_regions_type(const at::Tensor& tensor) {
+  return tensor.defined() && tensor.scalar_type() == settings().low_type();
+}
+
+/// The results that share one storage.
+struct SharedResults {
+  const c10::StorageImpl* storage;
+  int count;
+  /// With their history, if any has one.
+  WeakTensor base;
+  at::Tensor wide;
+};
+
+const c10::StorageImpl* storage_behind(const at::Tensor& tensor) {
+  const bool is_dense = tensor.layout() == c10::kStrided && !tensor.is_nested();
+  return is_dense ? storage_as_it_is(tensor).unsafeGetStorageImpl() : nullptr;
+}
+
+bool upcast_as_view(at::Tensor& tensor, SharedResults& shared) {
+  const at::Tensor base = shared.base.lock();
+  if (shared.count < 2 || (tensor.requires_grad() && !shared.base.is(base_of(tensor))))
+    return false;
+  if (!shared.wide.defined()) {
+    settle(tensor);
+    const bool is_whole = base.defined() && base.is_non_overlapping_and_dense() &&
+                          base.numel() == storage_elements(base);
+    if (!is_whole && tensor.requires_grad()) return false;
+    const c10::AutoGradMode keep_history(is_whole && base.requires_grad());
+    shared.wide =
+        (is_whole ? base : tensor.as_strided({storage_elements(tensor)}, {1}, 0)).to(c10::kFloat);
+  }
+  if (tensor.requires_grad() && !shared.wide.requires_grad()) return false;
+  const c10::AutoGradMode keep_history(tensor.requires_grad());
+  const at::Tensor whole = tensor.requires_grad() ? shared.wide : shared.wide.detach();
+  const bool is_all = tensor.sizes() == whole.sizes() && tensor.strides() == whole.strides();
+  tensor =
+      is_all ? whole : whole.as_strided(tensor.sizes(), tensor.strides(), tensor.storage_offset());
+  return true;
+}
+
+void upcast_tensor(at::Tensor& tensor, SharedResults* shared) {
+  // In the original this was the parameter itself.
+  if (at::Tensor master = master_alias(tensor, /*pins=*/false); master.defined()) {
+    tensor = std::move(master);
+    return;
+  }
+  if (shared != nullptr && upcast_as_view(tensor, *shared)) return;
+  const c10::AutoGradMode keep_history(tensor.requires_grad());
+  tensor =
+      fusions().apply(Fusion::logits, tensor.numel()) ? widened(tensor) : tensor.to(c10::kFloat);
+}
+
+}  // namespace
+
+void upcast_tensors(c10::function_ref<void(TensorEdit)> each, bool leaves_region) {
+  if (settings().is_fp32()) return;
+  std::vector<SharedResults> storages;
+  const auto find = [&](const at::Tensor& tensor) {
+    const auto is_its = [&](const SharedResults& one) {
+      return one.storage == storage_behind(tensor);
+    };
+    const auto found = std::find_if(storages.begin(), storages.end(), is_its);
+    return found != storages.end() ? &*found : nullptr;
+  };
+  bool has_any = false;
+  each([&](at::Tensor& tensor) {
+    if (!has_regions_type(tensor)) return;
+    has_any = true;
+    if (storage_behind(tensor) == nullptr) return;
+    SharedResults* shared = find(tensor);
+    if (shared == nullptr)
+      shared = &storages.emplace_back(SharedResults{storage_behind(tensor), 0, {}, {}});
+    if (++shared->count == 1 || tensor.requires_grad()) shared->base = WeakTensor(base_of(tensor));
+  });
+  if (!has_any && !is_checking()) return;
+  each([&](at::Tensor& tensor) {
+    follow_upcast(tensor, /*is_output=*/region_depth() == (leaves_region ? 1 : 0), [&] {
+      if (has_regions_type(tensor)) upcast_tensor(tensor, find(tensor));
+    });
+  });
+}
+
+void edit_ivalue(c10::IValue& value, TensorEdit edit) {
+  const auto edited = [&](c10::IValue element) {
+    edit_ivalue(element, edit);
+    return element;
+  };
+  // Lists and dictionaries have reference semantics, so the result gets its own.
+  if (value.isTensor()) {
+    edit(value.toTensor());
+  } else if (value.isTuple()) {
+    std::vector<c10::IValue> elements;
+    for (const c10::IValue& element : value.toTupleRef().elements()) {
+      elements.push_back(edited(element));
+    }
+    value = c10::ivalue::Tuple::createNamed(std::move(elements), value.toTupleRef().type());
+  } else if (value.isList()) {
+    const auto list = value.toList().copy();
+    for (size_t i = 0; i < list.size(); ++i) list.set(i, edited(list.get(i)));
+    value = list;
+  } else if (value.isGenericDict()) {
+    const auto dictionary = value.toGenericDict().copy();
+    for (const auto& entry : dictionary) entry.setValue(edited(entry.value()));
+    value = dictionary;
+  }
+}
+
+}  // namespace mezzo::detail

@@ -1,0 +1,85 @@
+#include "autocast/weight_copies.h"
+
+#include <ATen/ops/empty.h>
+#include <torch/csrc/autograd/custom_function.h>
+
+#include "autocast/fusion/recipe.h"
+#include "autocast/fusion/region_deferrals.h"
+#include "autocast/unscaled_backward.h"
+#include "env/backends.h"
+#include "env/settings.h"
+#include "torch_compat/streams.h"
+#include "torch_compat/views.h"
+
+namespace mezzo::detail {
+namespace {
+
+// A small slice of a large tensor is cheaper to cast alone. Attention uses thirds of a weight.
+constexpr int64_t kLargestWaste = 4;
+
+bool can_be_copied(const at::Tensor& weight) {
+  return weight.defined() && has_kernels(weight.device()) && is_flat_fp32(weight, weight.device());
+}
+
+/// From its first element to its last.
+int64_t span_of(const at::Tensor& tensor) {
+  int64_t span = 1;
+  for (int64_t i = 0; i < tensor.dim(); ++i) span += (tensor.size(i) - 1) * tensor.stride(i);
+  return span;
+}
+
+/// To autograd this is a cast of `weight`. The engine converts the gradient back to fp32.
+struct LoweredWeight : torch::autograd::Function<LoweredWeight> {
+  static at::Tensor forward(torch::autograd::AutogradContext* context, const at::Tensor& weight,
+                            const c10::Storage* data, c10::ScalarType type) {
+    context->set_materialize_grads(false);
+    return same_view_of(*data, weight, type);
+  }
+
+  static torch::autograd::variable_list backward(torch::autograd::AutogradContext* /*context*/,
+                                                 const torch::autograd::variable_list& gradients) {
+    if (gradients[0].defined()) warn_if_backward_is_unscaled(gradients[0].scalar_type());
+    return {gradients[0], {}, {}};
+  }
+};
+
+}  // namespace
+
+at::Tensor WeightCopies::lower(const at::Tensor& tensor, c10::ScalarType type,
+                               int64_t elements_used) {
+  const at::Tensor weight = base_of(tensor);
+  const bool is_worth_keeping = type == settings().low_type() && is_weight(weight) &&
+                                can_be_copied(weight) && tensor.scalar_type() == c10::kFloat &&
+                                !tensor.is_neg() && tensor.is_alias_of(weight) &&
+                                storage_elements(weight) <= kLargestWaste * elements_used;
+  if (!is_worth_keeping || tensor.numel() == 0) return tensor.to(type);
+
+  const c10::Stream stream = current_stream(weight.device());
+  const c10::StorageImpl* key = weight.storage().unsafeGetStorageImpl();
+  auto found = copies_.find(key);
+  if (found == copies_.end()) {
+    const c10::InferenceMode can_be_saved(false);
+    const at::Tensor data =
+        at::empty({storage_elements(weight)}, at::TensorOptions(type).device(weight.device()));
+    found = copies_.emplace(key, Copy{weight.storage(), data, stream}).first;
+  } else if (found->second.stream != stream || found->second.data.scalar_type() != type) {
+    // Nothing orders another stream after the cast, or before the copy is freed.
+    return tensor.to(type);
+  } else {
+    settle_readers_of(found->second.data);
+  }
+  const at::Tensor& data = found->second.data;
+  const std::vector<kernels::CopyItem> items{
+      {tensor.const_data_ptr(), address_in(data, tensor.storage_offset()), span_of(tensor)}};
+  Kernels(weight.device())->cast(items, kernels::Dtype::fp32, kernel_type(type));
+  if (!c10::GradMode::is_enabled()) return same_view_of(data.storage(), tensor, type);
+  return LoweredWeight::apply(tensor, &data.storage(), type);
+}
+
+void WeightCopies::forget(const at::Tensor& written) {
+  if (!copies_.empty() && written.layout() == c10::kStrided) {
+    copies_.erase(storage_as_it_is(written).unsafeGetStorageImpl());
+  }
+}
+
+}  // namespace mezzo::detail

@@ -1,0 +1,56 @@
+#include "autocast/widening.h"
+
+#include <torch/csrc/autograd/custom_function.h>
+
+#include "params/masters.h"
+#include "torch_compat/plain_ops.h"
+#include "torch_compat/stand_in.h"
+#include "torch_compat/views.h"
+
+namespace mezzo::detail {
+namespace {
+
+using torch::autograd::AutogradContext;
+using torch::autograd::variable_list;
+
+/// Undefined unless `low` is a parameter with a master, or a view of one.
+at::Tensor master_values_of(const at::Tensor& low, Shards shards) {
+  const bool gathers = shards == Shards::exact && is_stand_in(low);
+  if (!gathers && !masters().in_use()) return {};
+  const at::Tensor parameter = base_of(low);
+  const PlainOps plain;
+  const c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
+  // The op that needs them has turned the interception of stand-ins off.
+  const c10::impl::ForceDispatchKeyGuard intercepted(keys.included_,
+                                                     keys.excluded_.remove(kStandInKey));
+  const at::Tensor master = gathers ? masters().copy_sharded(parameter) : masters().read(parameter);
+  if (!master.defined() || master.scalar_type() != c10::kFloat ||
+      !has_same_layout(master, parameter))
+    return {};
+  const int64_t offset =
+      master.storage_offset() + low.storage_offset() - parameter.storage_offset();
+  return master.as_strided(low.sizes(), low.strides(), offset).clone();
+}
+
+struct WidenedWeight : torch::autograd::Function<WidenedWeight> {
+  static at::Tensor forward(AutogradContext* context, const at::Tensor& weight,
+                            const at::Tensor* master) {
+    context->set_materialize_grads(false);
+    return master->defined() ? *master : weight.to(c10::kFloat);
+  }
+
+  static variable_list backward(AutogradContext* /*context*/, const variable_list& gradients) {
+    return {gradients[0], {}};
+  }
+};
+
+}  // namespace
+
+at::Tensor to_fp32(const at::Tensor& low, Shards shards) {
+  const at::Tensor master = master_values_of(low, shards);
+  const bool is_trained = c10::GradMode::is_enabled() && low.requires_grad();
+  if (is_trained && (low.is_leaf() || master.defined())) return WidenedWeight::apply(low, &master);
+  return master.defined() ? master : low.to(c10::kFloat);
+}
+
+}  // namespace mezzo::detail

@@ -1,0 +1,13 @@
+// Client state, on its way to and from a checkpoint.
+#pragma once
+
+#include "checkpoint/manifest.h"
+#include "checkpoint/tensors.h"
+#include "mezzo/client_state.h"
+
+namespace mezzo::detail::store {
+
+Record store_client_state(const ClientState& state, TensorList& list);
+ClientState read_client_state(const Record& record, TensorReader& reader);
+
+}  // namespace mezzo::detail::store

@@ -1,0 +1,152 @@
+#include <optional>
+#include <utility>
+
+#include "audit/diversion.h"
+#include "checkpoint/client_record.h"
+#include "checkpoint/files.h"
+#include "checkpoint/folder.h"
+#include "checkpoint/manifest.h"
+#include "checkpoint/named_weights.h"
+#include "checkpoint/optimizer_state.h"
+#include "checkpoint/random_state.h"
+#include "checkpoint/refusal.h"
+#include "checkpoint/tensors.h"
+#include "distributed/collectives.h"
+#include "distributed/request.h"
+#include "env/job.h"
+#include "session/session_state.h"
+#include "torch_compat/plain_ops.h"
+
+namespace mezzo::detail {
+namespace store {
+namespace {
+
+/// `pending_gradients` is null if the optimizer's state is not being loaded.
+SessionState resumed_session(SessionState session, const SessionState& saved,
+                             const std::vector<at::Tensor>* pending_gradients,
+                             const LoadOptions& options) {
+  // Whatever was pending belongs to the weights that are being replaced.
+  session.pending_steps = 0;
+  session.pending_gradients.clear();
+  session.decisions.clear();
+  if (options.module_only) return session;
+  session.decisions = saved.decisions;
+  session.global_steps = saved.global_steps;
+  session.skipped_steps = saved.skipped_steps;
+  session.global_samples = saved.global_samples;
+  if (options.scheduler_state) session.scheduled_updates = saved.scheduled_updates;
+  if (options.optimizer_state && session.loss_scale && saved.loss_scale) {
+    session.loss_scale = saved.loss_scale;
+  }
+  if (pending_gradients == nullptr) return session;
+  session.program_sets_rates = saved.program_sets_rates;
+  if (saved.pending_steps > 0 && saved.accumulation_steps != session.accumulation_steps) {
+    refuse("it was saved after ", saved.pending_steps, " of ", saved.accumulation_steps,
+           " micro-batches, and this run accumulates ", session.accumulation_steps,
+           ".\nSet gradient_accumulation_steps to ", saved.accumulation_steps,
+           ", or load a checkpoint that was saved right after an update.");
+  }
+  session.pending_steps = saved.pending_steps;
+  session.pending_gradients = *pending_gradients;
+  return session;
+}
+
+/// A checkpoint that has been read and checked. Nothing changes until it is applied.
+class PreparedLoad {
+ public:
+  PreparedLoad(const Path& checkpoint, const torch::nn::Module& model,
+               torch::optim::Optimizer* optimizer, const SessionState& running,
+               const LoadOptions& options);
+
+  /// Only its first part can still refuse.
+  void apply();
+
+  SessionState session;
+  ClientState client_state;
+
+ private:
+  Weights weights_;
+  WeightUpdate new_weights_;
+  std::optional<OptimizerUpdate> new_optimizer_;
+  std::optional<RandomUpdate> new_random_;
+};
+
+PreparedLoad::PreparedLoad(const Path& checkpoint, const torch::nn::Module& model,
+                           torch::optim::Optimizer* optimizer, const SessionState& running,
+                           const LoadOptions& options)
+    : weights_(weights_of_model(model)) {
+  const Manifest manifest = read_manifest(checkpoint);
+  TensorReader reader(checkpoint, manifest);
+  const bool loads_optimizer =
+      optimizer != nullptr && options.optimizer_state && !options.module_only;
+  if (loads_optimizer && !manifest.optimizer) {
+    refuse("it was saved with no optimizer.\nSet LoadOptions::optimizer_state to false.");
+  }
+
+  const Weights outside = weights_outside(weights_, optimizer);
+  new_weights_.prepare(weights_, manifest.model, reader, options.strict);
+  weights_.insert(weights_.end(), outside.begin(), outside.end());
+  if (loads_optimizer) {
+    new_optimizer_.emplace(*optimizer, weights_, *manifest.optimizer, reader, options.strict);
+  }
+  if (!options.module_only) {
+    // The optimizer has already been asked whether these are the right ones.
+    new_weights_.prepare(outside, manifest.outside_parameters, reader, /*strict=*/false);
+  }
+  // Loading a teacher, or weights to fine-tune, must not rewind the process's generators. A rank
+  // that the saving job did not have keeps its own.
+  const auto rank = static_cast<size_t>(team_rank());
+  if (loads_optimizer && options.random_state && rank < manifest.random.size()) {
+    new_random_.emplace(weights_, manifest.random[rank], reader);
+  }
+  session =
+      resumed_session(running, manifest.session,
+                      new_optimizer_ ? &new_optimizer_->pending_gradients() : nullptr, options);
+  client_state = read_client_state(manifest.client, reader);
+  reader.verify_unread();
+}
+
+void PreparedLoad::apply() {
+  if (new_optimizer_) new_optimizer_->apply();
+  new_weights_.apply();
+  for (const Weight& weight : weights_) {
+    if (weight.tensor.is_leaf() && weight.tensor.grad().defined()) {
+      weight.tensor.mutable_grad().reset();
+    }
+  }
+  if (new_random_) new_random_->apply();
+}
+
+}  // namespace
+}  // namespace store
+
+LoadedCheckpoint load_checkpoint(const std::string& named_folder, const std::string& tag,
+                                 torch::nn::Module& model, torch::optim::Optimizer* optimizer,
+                                 SessionState& session, const LoadOptions& options) {
+  const PlainOps plain;
+  const std::string folder = audit::path_to_read(named_folder, tag);
+  LoadedCheckpoint loaded;
+  std::optional<store::PreparedLoad> prepared;
+  const auto on_checkpoint = [&](const auto& work) {
+    store::attempt("load the checkpoint '" + loaded.path + "'", work);
+  };
+  succeed_or_fail_together("loads a checkpoint", [&] {
+    store::attempt("load a checkpoint from '" + folder + "'", [&] {
+      if (!std::filesystem::is_directory(folder)) {
+        store::refuse("there is no such folder.\nTo start afresh when nothing has been saved, ask ",
+                      "mezzo::has_checkpoint first.");
+      }
+      const store::FolderLock lock(folder, store::FolderLock::For::reading);
+      loaded.tag = store::find_tag(folder, tag);
+      loaded.path = (store::Path(folder) / loaded.tag).string();
+      on_checkpoint([&] { prepared.emplace(loaded.path, model, optimizer, session, options); });
+    });
+  });
+  wait_for_ranks("loads a checkpoint", digest(loaded.tag));
+  on_checkpoint([&] { prepared->apply(); });
+  session = std::move(prepared->session);
+  loaded.client_state = std::move(prepared->client_state);
+  return loaded;
+}
+
+}  // namespace mezzo::detail

@@ -1,0 +1,81 @@
+// A checkpoint's table of contents, and everything in it that is not a tensor.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "checkpoint/files.h"
+#include "checkpoint/safetensors.h"
+#include "session/session_state.h"
+
+namespace mezzo::detail::store {
+
+inline constexpr const char* kManifestName = "mezzo-manifest.json";
+
+/// A value that is kept in a tensor file.
+struct StoredTensor {
+  std::string name;
+};
+struct StoredBytes {
+  std::string name;
+};
+/// `monostate` is an undefined tensor.
+using Value =
+    std::variant<std::monostate, bool, int64_t, uint64_t, double, StoredTensor, StoredBytes>;
+using Record = std::map<std::string, Value>;
+
+/// How to rebuild a tensor that safetensors cannot hold as it is.
+struct TensorForm {
+  bool is_complex = false;
+  std::optional<std::vector<int64_t>> sparse_shape;
+  bool is_coalesced = false;
+};
+
+struct GroupRecord {
+  std::vector<std::string> parameters;
+  Record options;
+};
+
+struct OptimizerRecord {
+  std::string kind;  ///< Empty if its state has no names that mezzo knows.
+  std::vector<GroupRecord> groups;
+  std::map<std::string, Record> state;
+  /// For a class of the program's own: its name, and the tensor that holds what its save() wrote.
+  std::string own_class;
+  std::string own_archive;
+  /// Tensors, or empty names, for the groups' parameters in order. Empty if nothing is pending.
+  std::vector<std::string> pending_gradients;
+};
+
+struct RandomRecord {
+  std::string cpu;
+  std::vector<std::string> cuda;
+};
+
+/// Maps each name to the tensor that holds its values. Tied weights share one.
+using WeightNames = std::map<std::string, std::string>;
+
+struct Manifest {
+  std::map<std::string, FileDigest> files;
+  std::map<std::string, TensorForm> forms;
+  WeightNames model;
+  WeightNames outside_parameters;
+  std::optional<OptimizerRecord> optimizer;
+  SessionState session;              ///< Without its gradients.
+  std::vector<RandomRecord> random;  ///< One for each rank that saved.
+  Record client;
+};
+
+std::string manifest_text(const Manifest& manifest);
+Manifest read_manifest(const Path& checkpoint);
+
+/// A name of any bytes, in printable ASCII with no '/' or '#', which the format keeps for itself.
+std::string escaped(std::string_view name);
+std::string unescaped(std::string_view name);
+
+}  // namespace mezzo::detail::store

@@ -1,0 +1,186 @@
+#include "checkpoint/named_weights.h"
+
+#include <map>
+#include <optional>
+#include <set>
+#include <tuple>
+
+#include "checkpoint/refusal.h"
+#include "checkpoint/safetensors.h"
+#include "optim/parameters.h"
+#include "params/buffer_journal.h"
+#include "params/masters.h"
+#include "torch_compat/stand_in.h"
+#include "zero/roster.h"
+#include "zero/whole_values.h"
+
+namespace mezzo::detail::store {
+namespace {
+
+/// Equal for tied weights, whether they are one tensor or two over the same elements.
+using ViewKey =
+    std::tuple<const void*, c10::ScalarType, int64_t, std::vector<int64_t>, std::vector<int64_t>>;
+
+ViewKey view_key(const at::Tensor& tensor) {
+  if (tensor.layout() != c10::kStrided || tensor.is_nested() || tensor.is_conj()) {
+    return {tensor.unsafeGetTensorImpl(), tensor.scalar_type(), 0, {}, {}};
+  }
+  return {tensor.storage().unsafeGetStorageImpl(), tensor.scalar_type(), tensor.storage_offset(),
+          tensor.sizes().vec(), tensor.strides().vec()};
+}
+
+bool have_same_values(const at::Tensor& a, const at::Tensor& b) {
+  return a.is_same(b) ||
+         bytes_of(with_own_memory(a).to_dense()) == bytes_of(with_own_memory(b).to_dense());
+}
+
+/// What can fail is done here, before anything is written.
+at::Tensor in_sparse_layout_of(const at::Tensor& target, const at::Tensor& values) {
+  if (target.layout() == c10::kStrided) return values;
+  at::Tensor moved = values.to(target.device(), target.scalar_type());
+  if (target.is_sparse()) return moved;
+  if (target.layout() != c10::kSparseBsr && target.layout() != c10::kSparseBsc) {
+    return moved.to_sparse(target.layout());
+  }
+  const at::Tensor blocks = target.values();
+  const int64_t first_of_block = blocks.dim() - target.dense_dim() - 2;
+  return moved.to_sparse(target.layout(), blocks.sizes().slice(first_of_block, 2));
+}
+
+void overwrite(const Weight& weight, at::Tensor values) {
+  at::Tensor target = is_sharded(weight.tensor) ? precise_values(weight.tensor) : weight.tensor;
+  std::optional<c10::InferenceMode> inference;
+  if (target.is_inference()) inference.emplace();
+  if (target.is_sparse()) return target.set_data(values);
+  if (target.layout() != c10::kStrided) {
+    target.resize_as_sparse_(values).copy_(values);
+    return;
+  }
+  // The buffer journal knows that a batch count was loaded only by its new address.
+  if (!weight.is_parameter && target.dim() == 0 && target.scalar_type() == c10::kLong &&
+      target.storage().use_count() == 1) {
+    return target.set_data(values.to(target.device(), c10::kLong, false, /*copy=*/true));
+  }
+  // copy_ refuses an expanded tensor.
+  for (int64_t dimension = 0; dimension < target.dim(); ++dimension) {
+    if (target.stride(dimension) != 0 || target.size(dimension) < 2) continue;
+    target = target.narrow(dimension, 0, 1);
+    values = values.narrow(dimension, 0, 1);
+  }
+  target.copy_(values);
+}
+
+}  // namespace
+
+Weights weights_of_model(const torch::nn::Module& model) {
+  Weights weights;
+  for (const auto& item : model.named_parameters()) {
+    if (item->defined()) weights.push_back({escaped(item.key()), *item, true});
+  }
+  for (const auto& item : model.named_buffers()) {
+    if (item->defined()) weights.push_back({escaped(item.key()), *item, false});
+  }
+  return weights;
+}
+
+Weights weights_outside(const Weights& model, const torch::optim::Optimizer* optimizer) {
+  Weights outside;
+  if (optimizer == nullptr) return outside;
+  std::set<const c10::TensorImpl*> seen;
+  for (const Weight& weight : model) seen.insert(weight.tensor.unsafeGetTensorImpl());
+  for (const at::Tensor& parameter : parameters_of(*optimizer)) {
+    if (parameter.defined() && seen.insert(parameter.unsafeGetTensorImpl()).second) {
+      outside.push_back({c10::str("#", outside.size()), parameter});
+    }
+  }
+  return outside;
+}
+
+at::Tensor precise_values(const at::Tensor& tensor) {
+  if (at::Tensor sharded = sharded_masters_of(tensor); sharded.defined()) return sharded;
+  const at::Tensor master = masters().read(tensor);
+  return master.defined() ? master : tensor;
+}
+
+WeightNames store_weights(const Weights& weights, TensorList& list) {
+  WeightNames names;
+  std::map<ViewKey, std::string> first_names;
+  for (const auto& [name, tensor, is_parameter] : weights) {
+    const auto [first, is_new] = first_names.emplace(view_key(tensor), name);
+    if (!names.emplace(name, first->second).second) {
+      refuse("the model has both a parameter and a buffer named '", name, "'.");
+    }
+    if (!is_new) continue;
+    if (is_parameter) {
+      list.add_widened(name, precise_values(tensor));
+    } else {
+      list.add(name, tensor);
+    }
+  }
+  return names;
+}
+
+void WeightUpdate::prepare(const Weights& weights, const WeightNames& saved, TensorReader& reader,
+                           bool strict) {
+  std::vector<std::string> missing, extra, misshaped, untied;
+  WeightNames unclaimed = saved;
+  std::map<std::string, at::Tensor> stored;
+  std::map<ViewKey, size_t> first_writes;
+  for (const Weight& weight : weights) {
+    const at::Tensor& target = weight.tensor;
+    if (target.is_meta()) refuse("'", weight.name, "' is a meta tensor, and cannot take values.");
+    const auto found = saved.find(weight.name);
+    if (found == saved.end()) {
+      if (strict) missing.push_back(weight.name);
+      continue;
+    }
+    unclaimed.erase(weight.name);
+    at::Tensor& values = stored[found->second];
+    if (!values.defined()) values = reader.read(found->second);
+    if (!can_fill(target, values) || values.is_sparse() == (target.layout() == c10::kStrided)) {
+      misshaped.push_back(c10::str(weight.name, " (", type_and_shape(values), " saved, ",
+                                   type_and_shape(target), " here)"));
+      continue;
+    }
+    values = held_like(target, values);
+    const auto [first, is_new] = first_writes.emplace(view_key(target), writes_.size());
+    if (is_new) {
+      writes_.emplace_back(weight, in_sparse_layout_of(target, values));
+    } else if (const std::string& other = writes_[first->second].first.name;
+               !have_same_values(stored.at(saved.at(other)), values)) {
+      untied.push_back(other + " and " + weight.name);
+    }
+  }
+  if (strict) {
+    for (const auto& name : unclaimed) extra.push_back(name.first);
+  }
+  const std::string faults = listing("missing from the checkpoint", missing) +
+                             listing("extra in the checkpoint", extra) +
+                             listing("of another shape or type", misshaped) +
+                             listing("tied here, but saved apart", untied);
+  if (faults.empty()) return;
+  refuse("it is for another model.", faults,
+         misshaped.empty() && untied.empty()
+             ? "\nTo load the tensors that both have, set LoadOptions::strict to false."
+             : "");
+}
+
+void WeightUpdate::apply() const {
+  std::vector<at::Tensor> parameters;
+  for (const auto& write : writes_) {
+    if (!write.first.is_parameter) continue;
+    masters().adopt_if_cloned(write.first.tensor);
+    parameters.push_back(write.first.tensor);
+  }
+  const std::vector<at::Tensor> widened = masters().widen(parameters);
+  try {
+    for (const auto& [weight, values] : writes_) overwrite(weight, values);
+  } catch (...) {
+    masters().narrow(widened);
+    throw;
+  }
+  masters().narrow(widened);
+  buffer_journal().renew_guards();
+}
+
+}  // namespace mezzo::detail::store

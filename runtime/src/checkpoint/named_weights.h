@@ -1,0 +1,44 @@
+// The values of parameters and buffers, on their way to and from a checkpoint.
+#pragma once
+
+#include <torch/nn/module.h>
+#include <torch/optim/optimizer.h>
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "checkpoint/manifest.h"
+#include "checkpoint/tensors.h"
+
+namespace mezzo::detail::store {
+
+struct Weight {
+  std::string name;
+  at::Tensor tensor;
+  bool is_parameter = true;
+};
+using Weights = std::vector<Weight>;
+
+/// Parameters, then buffers, by their escaped names. A tied one is there under each of its names.
+Weights weights_of_model(const torch::nn::Module& model);
+/// The optimizer's parameters that are not among `model`, named "#0", "#1" and so on.
+Weights weights_outside(const Weights& model, const torch::optim::Optimizer* optimizer);
+
+/// The master if there is one.
+at::Tensor precise_values(const at::Tensor& tensor);
+
+WeightNames store_weights(const Weights& weights, TensorList& list);
+
+/// Reads and checks new values, and changes nothing until they are applied.
+class WeightUpdate {
+ public:
+  /// Without `strict`, names that only one side has are passed over.
+  void prepare(const Weights& weights, const WeightNames& saved, TensorReader& reader, bool strict);
+  void apply() const;
+
+ private:
+  std::vector<std::pair<Weight, at::Tensor>> writes_;
+};
+
+}  // namespace mezzo::detail::store

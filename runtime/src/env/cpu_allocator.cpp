@@ -1,0 +1,62 @@
+#include "env/cpu_allocator.h"
+
+#include <c10/core/CPUAllocator.h>
+#include <c10/core/impl/alloc_cpu.h>
+
+#include <string>
+
+#include "env/environment.h"
+#include "mezzo/error.h"
+
+namespace mezzo::detail {
+namespace {
+
+class PooledAllocator final : public c10::Allocator {
+ public:
+  c10::DataPtr allocate(size_t bytes) override {
+    void* memory = cpu_pages().take(bytes);
+    if (memory == nullptr) return c10::GetDefaultCPUAllocator()->allocate(bytes);
+    c10::profiledCPUMemoryReporter().New(memory, bytes);
+    return {memory, memory, free_memory, c10::Device(c10::kCPU)};
+  }
+
+  /// oneDNN frees through it, so it also gets LibTorch's own memory.
+  c10::DeleterFnPtr raw_deleter() const override { return free_memory; }
+
+  void copy_data(void* target, const void* source, size_t bytes) const override {
+    default_copy_data(target, source, bytes);
+  }
+
+ private:
+  static void free_memory(void* memory) {
+    if (memory == nullptr) return;
+    c10::profiledCPUMemoryReporter().Delete(memory);
+    if (!cpu_pages().give_back(memory)) c10::free_cpu(memory);
+  }
+};
+
+bool wants_pages_reused() {
+  const std::string value(variable("MEZZO_REUSE_PAGES"));
+  if (value.empty() || value == "0" || value == "1") return value != "0";
+  throw Error("MEZZO_REUSE_PAGES must be 0 or 1, not '" + value + "'");
+}
+
+}  // namespace
+
+void reuse_cpu_pages() {
+  [[maybe_unused]] static const bool is_installed = [] {
+    if (!wants_pages_reused() || c10::GetCPUAllocator() != c10::GetDefaultCPUAllocator()) {
+      return false;
+    }
+    static auto* allocator = new PooledAllocator;
+    c10::SetCPUAllocator(allocator);
+    return true;
+  }();
+}
+
+PagePool& cpu_pages() {
+  static auto* instance = new PagePool;
+  return *instance;
+}
+
+}  // namespace mezzo::detail

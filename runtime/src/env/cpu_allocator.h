@@ -1,0 +1,13 @@
+#pragma once
+
+#include "env/page_pool.h"
+
+namespace mezzo::detail {
+
+/// From now on LibTorch's large CPU tensors come from cpu_pages(), unless the program has an
+/// allocator of its own or MEZZO_REUSE_PAGES is 0.
+void reuse_cpu_pages();
+
+PagePool& cpu_pages();
+
+}  // namespace mezzo::detail

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <c10/util/FunctionRef.h>
+
+#include <mutex>
+#include <vector>
+
+#include "env/device_value.h"
+#include "mezzo/kernels/backend.h"
+#include "torch_compat/weak_tensor.h"
+
+namespace mezzo::detail {
+
+struct WrittenBuffer {
+  at::Tensor buffer;
+  /// A parameter of the same layer or model, if known. Its optimizer's step judges the write.
+  at::Tensor owner;
+  /// A norm's running mean or variance, which is never meant to be infinite.
+  bool is_statistic = false;
+};
+
+/// Forward passes write running statistics before anyone knows that the step will be skipped. The
+/// journal keeps each buffer's value from before its first write since it was last judged.
+class BufferJournal {
+ public:
+  void before_write(const WrittenBuffer& write);
+  void after_write(const at::Tensor& buffer);
+
+  /// For a norm's buffer that may be written with no region to announce it: its value is kept from
+  /// now, and again after each verdict.
+  void guard(const WrittenBuffer& write);
+  /// Keeps the present values of guarded buffers that were loaded or moved.
+  void renew_guards();
+
+  /// If the step that `summary` describes is skipped, puts back the buffers that `parameters` own,
+  /// and those that no optimizer does. Statistics that are no longer finite go back in any case:
+  /// the forward pass that overflowed may have had no backward.
+  void judge(const std::vector<at::Tensor>& parameters,
+             const DeviceValue<kernels::GradientSummary>& summary);
+
+  /// The same for a checked backward pass over `leaves`. If it passed, buffers that a step has
+  /// judged before are left for their next one.
+  void judge_check(const std::vector<at::Tensor>& leaves, bool failed, c10::Device device);
+
+  /// Makes the writes that a step has already judged final.
+  void start_update();
+
+ private:
+  struct Entry {
+    at::Tensor saved;
+    // Any other write, such as loading a checkpoint, changes one of these and voids the entry.
+    const void* memory = nullptr;
+    int64_t version = 0;
+    WeakTensor owner;
+    bool is_statistic = false;
+    /// A norm's own forward pass bumps the version of its batch count.
+    bool ignores_version = false;
+    bool judged = false;
+
+    bool describes(const at::Tensor& buffer) const;
+  };
+
+  struct Guard {
+    WeakTensor owner;
+    bool is_statistic = false;
+  };
+
+  /// `is_ours(owner)` says whether this verdict is on an entry. Its owner may be undefined.
+  void apply_verdict(const DeviceValue<kernels::GradientSummary>& summary,
+                     c10::function_ref<bool(const at::Tensor&)> is_ours);
+
+  std::recursive_mutex mutex_;
+  WeakTensorMap<Entry> entries_;
+  WeakTensorMap<Guard> guards_;
+  /// For each parameter, the number of the last step that held it.
+  WeakTensorMap<int64_t> last_steps_;
+  int64_t steps_ = 0;
+};
+
+BufferJournal& buffer_journal();
+
+}  // namespace mezzo::detail

@@ -1,0 +1,260 @@
+#include "params/masters.h"
+
+#include <ATen/ops/where.h>
+#include <torch/csrc/autograd/variable.h>
+
+#include "env/backends.h"
+#include "env/settings.h"
+#include "torch_compat/plain_ops.h"
+#include "torch_compat/stand_in.h"
+#include "torch_compat/views.h"
+
+namespace mezzo::detail {
+namespace {
+
+bool can_have_master(const at::Tensor& tensor) {
+  return tensor.defined() && tensor.layout() == c10::kStrided && !tensor.is_nested() &&
+         !is_stand_in(tensor) &&
+         (tensor.scalar_type() == c10::kFloat || is_16_bit(tensor.scalar_type()));
+}
+
+/// Gives `target` the bits that rounding to `type` took from each master that `held` still holds.
+void carry_over(const at::Tensor& old_masters, c10::ScalarType type, const at::Tensor& held,
+                const at::Tensor& target) {
+  if (old_masters.sizes() != held.sizes() || old_masters.is_meta() ||
+      !target.is_non_overlapping_and_dense()) {
+    return;
+  }
+  const at::Tensor moved = old_masters.to(held.device());
+  target.copy_(at::where(held.eq(moved.to(type).to(held.scalar_type())), moved, target));
+}
+
+}  // namespace
+
+void Masters::lower(const std::vector<at::Tensor>& parameters, c10::ScalarType type) {
+  const std::lock_guard lock(mutex_);
+  const PlainOps plain;
+  drop_unused();
+  for (const at::Tensor& parameter : parameters) {
+    if (!can_have_master(parameter)) continue;
+    in_use_ = true;
+    note_16_bit_weights();
+    const at::Tensor master = read(parameter);
+    if (parameter.scalar_type() != type) {
+      place(parameter, master.defined() ? master : parameter.variable_data().to(c10::kFloat), type);
+    } else if (!master.defined()) {
+      place(parameter, parameter.variable_data(), type);
+    }
+    at::Tensor& gradient = parameter.mutable_grad();
+    if (gradient.defined()) gradient = gradient.to(c10::kFloat);
+    parameter.set_grad_dtype(c10::kFloat);
+  }
+  watch_if_reachable(parameters);
+}
+
+void Masters::adopt_if_cloned(const at::Tensor& tensor) {
+  if (!in_use() || settings().is_fp32() || !can_have_master(tensor) ||
+      tensor.scalar_type() != settings().low_type()) {
+    return;
+  }
+  // Even frozen, a parameter has autograd's fields. An activation has a history, or lacks them.
+  const auto* meta = torch::autograd::impl::get_autograd_meta(tensor);
+  if (meta == nullptr || meta->is_view_ || meta->grad_fn_) return;
+  if (!find(tensor).defined()) lower({tensor}, tensor.scalar_type());
+}
+
+std::vector<at::Tensor> Masters::lowered_parameters() {
+  const std::lock_guard lock(mutex_);
+  std::vector<at::Tensor> parameters;
+  records_.for_each([&](const at::Tensor& parameter, Record&) { parameters.push_back(parameter); });
+  return parameters;
+}
+
+at::Tensor Masters::find(const at::Tensor& parameter) {
+  if (!in_use()) return {};
+  const std::lock_guard lock(mutex_);
+  const Record* record = follow(parameter);
+  return record != nullptr ? record->block->masters_at(parameter) : at::Tensor();
+}
+
+at::Tensor Masters::read(const at::Tensor& parameter) {
+  if (!in_use()) return {};
+  const std::lock_guard lock(mutex_);
+  const Record* record = follow(parameter);
+  if (record == nullptr) return {};
+  const PlainOps plain;
+  MasterBlock::reconcile({record->block->span_of(parameter)});
+  return record->block->masters_at(parameter);
+}
+
+at::Tensor Masters::lend(const at::Tensor& parameter, bool pins) {
+  if (!in_use()) return {};
+  const std::lock_guard lock(mutex_);
+  at::Tensor master = read(parameter);
+  if (!master.defined()) return master;
+  const std::shared_ptr<MasterBlock>& block = records_[parameter].block;
+  if (pins) block->pin();
+  watch(block);
+  return master;
+}
+
+void Masters::rebind(const at::Tensor& parameter, const at::Tensor& values) {
+  const std::lock_guard lock(mutex_);
+  const PlainOps plain;
+  const Record* record = follow(parameter);
+  if (record != nullptr && can_have_master(values)) {
+    place(parameter, values.to(c10::kFloat), record->block->type());
+    watch_if_reachable({parameter});
+  } else {
+    parameter.set_data(values);
+    if (record != nullptr) forget(parameter);
+  }
+}
+
+void Masters::release(const at::Tensor& parameter) {
+  const std::lock_guard lock(mutex_);
+  records_.erase(parameter);
+}
+
+void Masters::reconcile_watched() {
+  if (!watches_any_) return;
+  const std::lock_guard lock(mutex_);
+  const PlainOps plain;
+  std::vector<std::shared_ptr<MasterBlock>> blocks;
+  std::vector<MasterBlock::Span> spans;
+  for (const auto& weak : watched_) {
+    if (auto block = weak.lock()) spans.push_back(blocks.emplace_back(std::move(block))->claimed());
+  }
+  MasterBlock::reconcile(spans);
+  watched_.clear();
+  for (const auto& block : blocks) {
+    if (block->is_reachable()) {
+      watched_.push_back(block);
+    } else {
+      block->unwatch();
+    }
+  }
+  watches_any_ = !watched_.empty();
+}
+
+std::vector<at::Tensor> Masters::widen(const std::vector<at::Tensor>& parameters) {
+  std::vector<at::Tensor> widened;
+  if (!in_use()) return widened;
+  const std::lock_guard lock(mutex_);
+  const PlainOps plain;
+  for (const at::Tensor& parameter : parameters) {
+    const at::Tensor master = read(parameter);
+    if (!master.defined()) continue;
+    parameter.set_data(master);
+    records_[parameter].is_widened = true;
+    widened.push_back(parameter);
+  }
+  return widened;
+}
+
+void Masters::narrow(const std::vector<at::Tensor>& widened, bool keep_new_data) {
+  if (widened.empty()) return;
+  const std::lock_guard lock(mutex_);
+  const PlainOps plain;
+  for (const at::Tensor& parameter : widened) {
+    Record& record = records_[parameter];
+    record.is_widened = false;
+    if (!keep_new_data) parameter.set_data(record.block->masters_at(record.rounded));
+    if (can_have_master(parameter)) {
+      place(parameter, parameter.variable_data().to(c10::kFloat), record.block->type());
+    } else {
+      forget(parameter);
+    }
+  }
+  watch_if_reachable(widened);
+  drop_unused();
+}
+
+Masters::Record* Masters::follow(const at::Tensor& parameter) {
+  Record* record = records_.find(parameter);
+  if (record == nullptr || record->is_widened) return nullptr;
+  if (is_same_view(parameter, record->rounded) && record->block->holds(parameter)) return record;
+
+  const PlainOps plain;
+  const at::Tensor old_masters = record->block->masters_at(record->rounded);
+  const c10::ScalarType old_type = record->block->type();
+  const at::Tensor held = parameter.variable_data();
+  if (!is_16_bit(held.scalar_type())) {
+    carry_over(old_masters, old_type, held, held);
+    forget(parameter);
+    return nullptr;
+  }
+  record = &place(parameter, held, held.scalar_type());
+  carry_over(old_masters, old_type, held, record->block->masters_at(held));
+  return record;
+}
+
+void Masters::forget(const at::Tensor& parameter) {
+  records_.erase(parameter);
+  // The first call reaches graphs that already exist. The second lets the type follow again.
+  parameter.set_grad_dtype(parameter.scalar_type());
+  torch::autograd::impl::get_autograd_meta(parameter)->grad_dtype_.reset();
+}
+
+// `values` become the parameter's masters if they are fp32, and else its weights.
+Masters::Record& Masters::place(const at::Tensor& parameter, const at::Tensor& values,
+                                c10::ScalarType type) {
+  std::shared_ptr<MasterBlock> block = block_holding(values, type);
+  if (!block) {
+    block = std::make_shared<MasterBlock>(values, type);
+    blocks_[block->master_storage().unsafeGetStorageImpl()] = block;
+    blocks_[block->rounded_storage().unsafeGetStorageImpl()] = block;
+  } else if (values.scalar_type() == c10::kFloat) {
+    block->round(block->span_of(values));
+  }
+  block->claim(block->span_of(values));
+  Record& record = records_[parameter];
+  record = {block, block->rounded_at(values)};
+  parameter.set_data(record.rounded);
+  return record;
+}
+
+std::shared_ptr<MasterBlock> Masters::block_holding(const at::Tensor& values,
+                                                    c10::ScalarType type) {
+  const auto found = blocks_.find(values.storage().unsafeGetStorageImpl());
+  auto block = found != blocks_.end() ? found->second.lock() : nullptr;
+  return block && block->type() == type && block->holds(values) ? block : nullptr;
+}
+
+void Masters::watch(const std::shared_ptr<MasterBlock>& block) {
+  if (block->is_watched()) return;
+  const PlainOps plain;
+  block->watch();
+  watched_.push_back(block);
+  watches_any_ = true;
+}
+
+void Masters::watch_if_reachable(const std::vector<at::Tensor>& parameters) {
+  for (const at::Tensor& parameter : parameters) {
+    const Record* record = records_.find(parameter);
+    if (record != nullptr && record->block->is_reachable()) watch(record->block);
+  }
+}
+
+void Masters::agree_watched() {
+  const PlainOps plain;
+  for (const auto& weak : watched_) {
+    if (const auto block = weak.lock()) block->agree();
+  }
+  drop_unused();
+}
+
+// Masters are large, so those of a model that is gone do not wait for the map's own sweep.
+void Masters::drop_unused() {
+  records_.sweep();
+  for (auto entry = blocks_.begin(); entry != blocks_.end();) {
+    entry = entry->second.expired() ? blocks_.erase(entry) : std::next(entry);
+  }
+}
+
+Masters& masters() {
+  static auto* instance = new Masters;
+  return *instance;
+}
+
+}  // namespace mezzo::detail

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <torch/csrc/autograd/edge.h>
+#include <torch/csrc/autograd/variable.h>
+
+#include <vector>
+
+#include "torch_compat/nodes.h"
+
+namespace mezzo::detail {
+
+/// Every place where a backward pass hands gradients to the program.
+struct GraphSurvey {
+  /// Parameters and inputs, each once.
+  std::vector<at::Tensor> leaves;
+  /// Edges to the nodes with a `register_hook` or `retain_grad`, each node once.
+  std::vector<torch::autograd::Edge> hooked;
+  /// Those of the program's own autograd functions.
+  std::vector<NodePointer> custom_nodes;
+  /// Those of mezzo::checkpoint, whose bodies may have more.
+  std::vector<NodePointer> recomputations;
+  /// Whether TorchScript differentiated part of the graph itself.
+  bool has_scripted_nodes = false;
+};
+
+GraphSurvey survey_graph(const std::vector<at::Tensor>& roots);
+
+/// Whether any gradient on the way is of that type.
+bool passes_through(const std::vector<at::Tensor>& roots, c10::ScalarType type);
+
+std::vector<NodePointer> accumulators_behind(const std::vector<at::Tensor>& roots);
+
+/// The leaves, in the order in which a backward pass is likely to finish their gradients.
+std::vector<at::Tensor> leaves_by_arrival(const std::vector<at::Tensor>& roots);
+
+/// Frees what a backward pass that does not retain the graph frees: the saved tensors of the nodes
+/// between `roots` and `inputs`, or of all nodes if there are no inputs.
+void release_graph(const std::vector<at::Tensor>& roots, const std::vector<at::Tensor>& inputs);
+
+}  // namespace mezzo::detail
