@@ -8,7 +8,7 @@ add_executable(mezzo_runtime_tests
   closure_test.cpp
   converted_config_test.cpp
   data_test.cpp
-  deferred_test.cpp
+  lazy_tensor_test.cpp
   engine_defects_test.cpp
   engine_resume_test.cpp
   engine_test.cpp
@@ -20,7 +20,7 @@ add_executable(mezzo_runtime_tests
   kernel_guard_test.cpp
   leaks_test.cpp
   lower_weights_test.cpp
-  marks_test.cpp
+  weight_marks_test.cpp
   masks_test.cpp
   monitor_test.cpp
   op_rules_test.cpp

@@ -14,11 +14,12 @@ class Choosing : public OnDevice {
     OnDevice::SetUp();
     if (IsSkipped()) return;
     restart_choosing();
-    detail::site_book().listen([this](const detail::Decision& each) { decisions.push_back(each); });
+    detail::site_registry().listen(
+        [this](const detail::Decision& each) { decisions.push_back(each); });
   }
 
   void TearDown() override {
-    detail::site_book().listen(nullptr);
+    detail::site_registry().listen(nullptr);
     set_lowering("all");
   }
 

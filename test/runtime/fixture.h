@@ -32,7 +32,7 @@ inline void set_lowering(const char* request) {
   setenv("MEZZO_LOWER", request, /*replace=*/1);
   detail::settings().lowers_all = detail::asks_to_lower_all(request);
   detail::drop_check();
-  detail::site_book().clear();
+  detail::site_registry().clear();
   detail::loss_trigger().set_levels({});
   detail::masters().note_16_bit_weights();  // So that no region is idle from an earlier test.
 }

@@ -3,13 +3,15 @@
 
 #include <ATen/record_function.h>
 
-#include "autocast/fusion/deferred.h"
 #include "autocast/fusion/fusions.h"
+#include "autocast/fusion/lazy_tensor.h"
 #include "fixture.h"
 
 namespace mezzo::test {
 
-inline bool is_deferred(const Tensor& tensor) { return detail::any_recipe_of(tensor) != nullptr; }
+inline bool is_deferred(const Tensor& tensor) {
+  return detail::any_expression_of(tensor) != nullptr;
+}
 
 /// The most bytes that any one op has allocated since it was made.
 class LargestTensor {

@@ -5,8 +5,8 @@
 #include <map>
 #include <sstream>
 
+#include "checkpoint/checkpoint.h"
 #include "checkpoint/optimizer_kinds.h"
-#include "checkpoint/store.h"
 #include "fixture.h"
 #include "mezzo/optim.h"
 #include "scratch_folder.h"

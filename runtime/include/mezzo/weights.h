@@ -31,30 +31,30 @@ struct ModelRef {
 /// A default argument lives to the end of the caller's statement. This one then passes on to the
 /// parameters what the statement did to their masters, so mezzo::weight can return a plain Tensor:
 /// Function::apply and AnyModule would not take a subclass for one.
-class MEZZO_API MasterLoans {
+class MEZZO_API MasterAliases {
  public:
-  MasterLoans() = default;
-  MasterLoans(const MasterLoans&) = delete;
-  MasterLoans& operator=(const MasterLoans&) = delete;
-  ~MasterLoans() noexcept(false) {
-    if (!loans_.empty()) end();
+  MasterAliases() = default;
+  MasterAliases(const MasterAliases&) = delete;
+  MasterAliases& operator=(const MasterAliases&) = delete;
+  ~MasterAliases() noexcept(false) {
+    if (!aliases_.empty()) end();
   }
 
   /// `pins` says that a raw pointer to the master may outlive every tensor that shares it.
-  at::Tensor lend(const at::Tensor& parameter, bool pins);
+  at::Tensor expose(const at::Tensor& parameter, bool pins);
 
  private:
-  struct Loan {
+  struct Alias {
     at::Tensor parameter;
     at::Tensor alias;
     /// The alias as it was lent.
-    at::Tensor lent;
+    at::Tensor exposed;
     bool required_grad;
   };
 
   void end();
 
-  std::vector<Loan> loans_;
+  std::vector<Alias> aliases_;
 };
 
 }  // namespace detail
@@ -74,14 +74,14 @@ MEZZO_API void lower_weights(detail::ModelRef model, c10::Device device, c10::Sc
 
 /// Marks a use of a parameter outside a region. If it has 16-bit weights, this is its fp32 master:
 /// gradients reach the parameter, and so do writes. Any other tensor is returned as it is.
-inline at::Tensor weight(const at::Tensor& parameter, detail::MasterLoans&& loans = {}) {
-  return loans.lend(parameter, /*pins=*/true);
+inline at::Tensor weight(const at::Tensor& parameter, detail::MasterAliases&& aliases = {}) {
+  return aliases.expose(parameter, /*pins=*/true);
 }
 
 /// mezzo::weight of each, for reading a list.
 inline std::vector<at::Tensor> weights(std::vector<at::Tensor> parameters,
-                                       detail::MasterLoans&& loans = {}) {
-  for (at::Tensor& parameter : parameters) parameter = loans.lend(parameter, /*pins=*/false);
+                                       detail::MasterAliases&& aliases = {}) {
+  for (at::Tensor& parameter : parameters) parameter = aliases.expose(parameter, /*pins=*/false);
   return parameters;
 }
 

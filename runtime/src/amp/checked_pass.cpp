@@ -54,10 +54,10 @@ Attempt attempt(const BackwardCall& call, const GraphSurvey& graph, const Gradie
       positions.push_back(values.size());
     }
   }
-  if (const int32_t culprit = gradients.measure().read().culprit; culprit >= 0) {
-    result.gradients.culprit = positions[culprit];
+  if (const int32_t first_non_finite = gradients.measure().read().culprit; first_non_finite >= 0) {
+    result.gradients.first_non_finite = positions[first_non_finite];
   }
-  if (!result.gradients.culprit || is_lowest) watch.conclude();
+  if (!result.gradients.first_non_finite || is_lowest) watch.conclude();
   return result;
 }
 
@@ -84,14 +84,14 @@ CheckedGradients CheckedPass::run(const BackwardCall& call, const GraphSurvey& g
   std::optional<float> scale = first;
   const auto is_lowest = [&] { return scale && *scale <= policy_->min_scale; };
   Attempt last = attempt(call, graph, source, scale, is_lowest() && !policy_->is_fixed());
-  while (last.gradients.culprit && scale && !is_lowest() && has_finite_roots(call)) {
+  while (last.gradients.first_non_finite && scale && !is_lowest() && has_finite_roots(call)) {
     scale = std::max(*scale / 2, policy_->min_scale);
     // Frees the gradients before the next are made.
     last = {};
     last = attempt(call, graph, source, scale, is_lowest());
   }
 
-  const bool failed = last.gradients.culprit.has_value();
+  const bool failed = last.gradients.first_non_finite.has_value();
   // A failure at every scale says nothing about the scale.
   if (policy_ && !failed) {
     if (scale != first) state_ = {*scale, policy_->hysteresis, /*clean_updates=*/0};

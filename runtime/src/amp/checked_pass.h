@@ -20,7 +20,7 @@ struct CheckedGradients {
   /// fp32 and at their true scale.
   std::vector<at::Tensor> values;
   /// Set if no scale made them finite: the first that is not, or past the end for a retained one.
-  std::optional<size_t> culprit;
+  std::optional<size_t> first_non_finite;
   /// Of the last attempt.
   float scale = 1;
 };

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "amp/rounds.h"
+#include "amp/disjoint_launches.h"
 #include "env/backends.h"
 #include "optim/adagrad_state.h"
 #include "optim/fused_rule_of.h"
@@ -112,8 +112,8 @@ bool try_update(torch::optim::Optimizer& optimizer, c10::Device device, kernels:
     for (const auto& [type, items] : items_by_type) {
       kernels::UpdateTypes types;
       if (is_16_bit(type)) types.rounded = kernel_type(type);
-      launch_in_rounds(items, &kernels::UpdateItem::weight, [&](const auto& round) {
-        Rule::launch(kernels, round, types, options, gate);
+      launch_disjoint(items, &kernels::UpdateItem::weight, [&](const auto& launch_items) {
+        Rule::launch(kernels, launch_items, types, options, gate);
       });
     }
   }

@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <cstddef>
 
-#include "amp/rounds.h"
+#include "amp/disjoint_launches.h"
 #include "env/backends.h"
-#include "zero/spread_gradient.h"
+#include "zero/sharded_gradient.h"
 
 namespace mezzo::detail {
 namespace {
@@ -38,8 +38,8 @@ c10::Device home_device_of(const std::vector<at::Tensor>& leaves) {
   return c10::kCPU;
 }
 
-void Gradients::add(const at::Tensor& leaf, int32_t* mark, kernels::MarkUpdate mark_update) {
-  entries_.push_back({leaf, &leaf.mutable_grad(), mark, mark_update, spread_gradient_of(leaf)});
+void Gradients::add(const at::Tensor& leaf, int32_t* flag, kernels::MarkUpdate mark_update) {
+  entries_.push_back({leaf, &leaf.mutable_grad(), flag, mark_update, sharded_gradient_of(leaf)});
 }
 
 void Gradients::add_value(at::Tensor& gradient) {
@@ -77,8 +77,8 @@ void Gradients::separate_shared_memory() {
   }
 }
 
-SpreadGradients Gradients::sharded() const {
-  SpreadGradients gradients;
+ShardedGradients Gradients::sharded() const {
+  ShardedGradients gradients;
   for (const Entry& entry : entries_) {
     if (entry.sharded) gradients.push_back(entry.sharded);
   }
@@ -89,22 +89,22 @@ std::vector<kernels::GradientItem> Gradients::items(bool writes,
                                                     std::vector<at::Tensor>& norms) const {
   std::vector<kernels::GradientItem> items;
   items.reserve(entries_.size());
-  const SpreadGradients slices = sharded();
-  const Norms of_slices = slices.empty() ? Norms() : norms_of(slices, home_);
-  norms.push_back(of_slices.values);
-  auto position = of_slices.positions.begin();
+  const ShardedGradients shards = sharded();
+  const Norms of_shards = shards.empty() ? Norms() : norms_of(shards, home_);
+  norms.push_back(of_shards.values);
+  auto position = of_shards.positions.begin();
   for (const Entry& entry : entries_) {
     const at::Tensor& gradient = *entry.gradient;
     if (entry.sharded) {
-      items.push_back({of_slices.values.const_data_ptr<float>() + *position++, nullptr, 1});
+      items.push_back({of_shards.values.const_data_ptr<float>() + *position++, nullptr, 1});
     } else if (kernels_can_take(gradient)) {
       auto* values = gradient.data_ptr<float>();
       items.push_back(
-          {values, writes ? values : nullptr, gradient.numel(), entry.mark, entry.mark_update});
+          {values, writes ? values : nullptr, gradient.numel(), entry.flag, entry.mark_update});
     } else {
       const at::Tensor norm = at::linalg_vector_norm(stored_values(gradient.detach()));
       norms.push_back(norm.to(home_, c10::kFloat));
-      items.push_back({norms.back().const_data_ptr(), nullptr, 1, entry.mark, entry.mark_update});
+      items.push_back({norms.back().const_data_ptr(), nullptr, 1, entry.flag, entry.mark_update});
     }
   }
   return items;
@@ -154,8 +154,8 @@ void Gradients::clip(const DeviceSummary& summary) const {
   }
   multiply_each(sharded(), factor);
   const Kernels kernels(home_);
-  launch_in_rounds(batch, &kernels::GradientItem::target,
-                   [&](const auto& round) { kernels->clip(round, summary.get()); });
+  launch_disjoint(batch, &kernels::GradientItem::target,
+                  [&](const auto& launch_items) { kernels->clip(launch_items, summary.get()); });
 }
 
 }  // namespace mezzo::detail

@@ -11,7 +11,7 @@
 
 namespace mezzo::detail {
 
-class SpreadGradient;
+class ShardedGradient;
 
 /// Where the kernels that judge these tensors' gradients run.
 c10::Device home_device_of(const std::vector<at::Tensor>& leaves);
@@ -25,8 +25,8 @@ class Gradients {
  public:
   explicit Gradients(c10::Device home) : home_(home) {}
 
-  /// `leaf` must have a gradient. `mark` is optional, and on the home device.
-  void add(const at::Tensor& leaf, int32_t* mark = nullptr,
+  /// `leaf` must have a gradient. `flag` is optional, and on the home device.
+  void add(const at::Tensor& leaf, int32_t* flag = nullptr,
            kernels::MarkUpdate mark_update = kernels::MarkUpdate::keep);
 
   /// A gradient that belongs to no leaf. It may be replaced, and must outlive this object.
@@ -44,14 +44,14 @@ class Gradients {
   struct Entry {
     at::Tensor leaf;  ///< Keeps `gradient` alive, if it is a leaf's.
     at::Tensor* gradient;
-    int32_t* mark;
+    int32_t* flag;
     kernels::MarkUpdate mark_update;
-    std::shared_ptr<SpreadGradient> sharded = nullptr;
+    std::shared_ptr<ShardedGradient> sharded = nullptr;
   };
 
   bool kernels_can_take(const at::Tensor& gradient) const;
   void separate_shared_memory();
-  std::vector<std::shared_ptr<SpreadGradient>> sharded() const;
+  std::vector<std::shared_ptr<ShardedGradient>> sharded() const;
   std::vector<kernels::GradientItem> items(bool writes, std::vector<at::Tensor>& norms) const;
 
   c10::Device home_;

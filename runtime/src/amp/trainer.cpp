@@ -34,15 +34,15 @@
 #include "params/model_registry.h"
 #include "torch_compat/graph_survey.h"
 #include "zero/averaging.h"
-#include "zero/roll_call.h"
-#include "zero/roster.h"
+#include "zero/gradient_sync.h"
+#include "zero/param_registry.h"
 #include "zero/sharded_update.h"
-#include "zero/shared_pass.h"
+#include "zero/state_sync.h"
 
 namespace mezzo::detail {
 namespace {
 
-constexpr size_t kCulpritOnAnotherRank = std::numeric_limits<size_t>::max();
+constexpr size_t kNonFiniteOnAnotherRank = std::numeric_limits<size_t>::max();
 
 std::vector<at::Tensor> parameters_with_gradients(const torch::optim::Optimizer& optimizer) {
   std::vector<at::Tensor> parameters;
@@ -59,7 +59,7 @@ GraphSurvey prepare_graph(const BackwardCall& call) {
   if (!call.creates_graph || call.inputs.empty()) {
     close_check(call.roots);
     if (!call.roots.empty()) loss_trigger().observe(call.roots.front());
-    site_book().count_backward_pass();
+    site_registry().count_backward_pass();
     count_pass_for_range();
   }
   GraphSurvey graph = survey_graph(call.roots);
@@ -79,7 +79,7 @@ void Trainer::set_policy(const std::optional<kernels::LossScalePolicy>& policy) 
   search_.distrust();
   found_overflow_ = false;
   checked_backward_ = checked_grad_ = CheckedPass(policy);
-  ledger_.set_policy(policy);
+  skip_counter_.set_policy(policy);
 }
 
 std::unique_lock<std::recursive_mutex> Trainer::take_turn(const char* caller) {
@@ -102,34 +102,34 @@ void Trainer::backward(const BackwardCall& call, const Backward& run) {
   GraphSurvey graph = prepare_graph(call);
   const c10::Device home = home_device_of(graph.leaves);
   if (home.is_cpu()) reuse_cpu_pages();
-  PassIntent intent;
+  SyncIntent intent;
   intent.looks_for_overflow = std::exchange(awaits_step_, true) && scaler_;
-  if (intent.looks_for_overflow) found_overflow_ |= marks_.was_overflow_discarded(graph.leaves);
+  if (intent.looks_for_overflow) found_overflow_ |= found_inf_.was_overflow_discarded(graph.leaves);
   intent.found_overflow = found_overflow_;
   intent.searches_scale = wants_search(call, home);
-  SharedPass ranks(call, graph.leaves, intent);
+  GradientSync ranks(call, graph.leaves, intent);
   if (ranks.found_overflow()) {
     scaler_->record_abandoned_update();
     search_.distrust();
     found_overflow_ = false;
   }
   if (ranks.searches_scale() && scaler_) {
-    if (!roster().in_use()) return backward_with_search(call, graph, run);
+    if (!param_registry().in_use()) return backward_with_search(call, graph, run);
     const kernels::LossScale state = scaler_->state();
     const float lowest = scaler_->policy().min_scale;
     ranks.ignore_gradients();
-    settle_on(state,
-              ranks.least_of_ranks(scale_by_dry_runs(call, graph, run, state.scale, lowest)));
+    take_searched_scale(
+        state, ranks.least_of_ranks(scale_by_dry_runs(call, graph, run, state.scale, lowest)));
   }
   const at::Tensor scale = scaler_ ? scaler_->begin_backward(home) : at::Tensor();
   const std::vector<at::Tensor> seeds = call.scaled_seeds(scale);
 
   // Earlier gradients join the scale and leave it with the new ones. The scale is a power of two,
   // so this is exact, and unlike setting them aside it needs no memory and keeps their identity.
-  marks_.before_backward(graph.leaves, home).rescale(scale, /*divide=*/false);
+  found_inf_.before_backward(graph.leaves, home).rescale(scale, /*divide=*/false);
   const auto unscale = [&] {
-    marks_.after_backward(graph.leaves, home).rescale(scale, /*divide=*/true);
-    marks_.note_versions(graph.leaves);
+    found_inf_.after_backward(graph.leaves, home).rescale(scale, /*divide=*/true);
+    found_inf_.note_versions(graph.leaves);
   };
   try {
     GradientWatch watch(call.roots, /*seeks_overflow=*/false);
@@ -152,7 +152,7 @@ void Trainer::backward(const BackwardCall& call, const Backward& run) {
 // checks its gradients.
 bool Trainer::needs_no_care(const BackwardCall& call) {
   if (has_needed_care_ || are_kernels_guarded() || settings().has_config || settings().lowers_all ||
-      roster().in_use()) {
+      param_registry().in_use()) {
     return false;
   }
   // The program may have 16-bit ops of its own.
@@ -163,11 +163,11 @@ bool Trainer::needs_no_care(const BackwardCall& call) {
 // See Note [The search for a scale].
 bool Trainer::wants_search(const BackwardCall& call, c10::Device home) const {
   if (!scaler_ || scaler_->policy().is_fixed() || call.creates_graph) return false;
-  if (home.is_cpu() && !roster().in_use()) return true;
+  if (home.is_cpu() && !param_registry().in_use()) return true;
   return search_.is_due() && !is_capturing_graph(home);
 }
 
-void Trainer::settle_on(kernels::LossScale state, float found) {
+void Trainer::take_searched_scale(kernels::LossScale state, float found) {
   if (found < state.scale) {
     state = {found, state.credit, /*clean_updates=*/0};
     scaler_->set_state(state);
@@ -180,8 +180,8 @@ void Trainer::backward_with_search(const BackwardCall& call, const GraphSurvey& 
   const c10::Device home = home_device_of(graph.leaves);
   scaler_->begin_backward(home);
   const kernels::LossScale state = scaler_->state();
-  const int64_t decisions_before = site_book().decisions_made();
-  marks_.before_backward(graph.leaves, home).rescale({}, /*divide=*/false);
+  const int64_t decisions_before = site_registry().decisions_made();
+  found_inf_.before_backward(graph.leaves, home).rescale({}, /*divide=*/false);
   {
     SetAsideGradients earlier(graph.leaves);
     const auto source = [&](const std::vector<at::Tensor>& seeds, bool retain_graph) {
@@ -192,21 +192,22 @@ void Trainer::backward_with_search(const BackwardCall& call, const GraphSurvey& 
                                        .run(call, graph, source, OnFailure::keep, state.scale);
     // If no scale helps, the step is skipped, and moves the scale as any overflow does. A layer
     // that has moved to fp32 may be the one that needed the lower scale.
-    const bool says_nothing = found.culprit || site_book().decisions_made() != decisions_before;
-    settle_on(state, says_nothing ? state.scale : found.scale);
+    const bool says_nothing =
+        found.first_non_finite || site_registry().decisions_made() != decisions_before;
+    take_searched_scale(state, says_nothing ? state.scale : found.scale);
     earlier.add(found.values, /*creates_graph=*/false);
   }
-  marks_.after_backward(graph.leaves, home).rescale({}, /*divide=*/false);
-  marks_.note_versions(graph.leaves);
+  found_inf_.after_backward(graph.leaves, home).rescale({}, /*divide=*/false);
+  found_inf_.note_versions(graph.leaves);
 }
 
 void Trainer::collect_outcomes(bool wait) {
-  const int64_t skipped_before = ledger_.skipped_steps();
-  ledger_.collect(wait);
-  if (ledger_.skipped_steps() == skipped_before) return;
+  const int64_t skipped_before = skip_counter_.skipped_steps();
+  skip_counter_.collect(wait);
+  if (skip_counter_.skipped_steps() == skipped_before) return;
   search_.distrust();
   watch_range_closely();
-  site_book().check_all_again(/*at_once=*/false);
+  site_registry().check_all_again(/*at_once=*/false);
 }
 
 void Trainer::checked_backward(const BackwardCall& call, const Backward& run) {
@@ -217,10 +218,10 @@ void Trainer::checked_backward(const BackwardCall& call, const Backward& run) {
   const c10::Device home = home_device_of(graph.leaves);
   BackwardCall at_once = call;
   at_once.accumulates = false;
-  std::vector<at::Tensor> whole_leaves = graph.leaves;
-  SharedPass ranks(at_once, whole_leaves);
+  std::vector<at::Tensor> ordinary_leaves = graph.leaves;
+  GradientSync ranks(at_once, ordinary_leaves);
   // A later step must not skip for the mark of a gradient that has been cleared since.
-  marks_.before_backward(whole_leaves, home).rescale({}, /*divide=*/false);
+  found_inf_.before_backward(ordinary_leaves, home).rescale({}, /*divide=*/false);
   // Each rank may need a scale of its own, so they share only what is left after the last attempt.
   ranks.start({}, /*as_they_come=*/false);
   CheckedGradients gradients;
@@ -231,15 +232,15 @@ void Trainer::checked_backward(const BackwardCall& call, const Backward& run) {
       return earlier.take_new();
     };
     gradients = checked_backward_.run(call, graph, source, OnFailure::zero, ceiling_for(call));
-    if (ranks.on_any_rank(gradients.culprit.has_value()) && !gradients.culprit) {
+    if (ranks.on_any_rank(gradients.first_non_finite.has_value()) && !gradients.first_non_finite) {
       replace_by_zeros(gradients.values);
-      gradients.culprit = kCulpritOnAnotherRank;
+      gradients.first_non_finite = kNonFiniteOnAnotherRank;
     }
     earlier.add(std::exchange(gradients.values, {}), call.creates_graph);
   }
   ranks.finish();
-  marks_.after_backward(whole_leaves, home).rescale({}, /*divide=*/false);
-  record_check(graph.leaves, graph.leaves, gradients.culprit);
+  found_inf_.after_backward(ordinary_leaves, home).rescale({}, /*divide=*/false);
+  record_check(graph.leaves, graph.leaves, gradients.first_non_finite);
 }
 
 std::vector<at::Tensor> Trainer::grad(const BackwardCall& call, const GradientSource& run) {
@@ -248,7 +249,7 @@ std::vector<at::Tensor> Trainer::grad(const BackwardCall& call, const GradientSo
   // A result with a graph goes into a loss, whose own backward pass will be checked.
   const OnFailure on_failure = call.creates_graph ? OnFailure::keep : OnFailure::zero;
   CheckedGradients gradients = checked_grad_.run(call, graph, run, on_failure, ceiling_for(call));
-  if (!call.creates_graph) record_check(graph.leaves, call.inputs, gradients.culprit);
+  if (!call.creates_graph) record_check(graph.leaves, call.inputs, gradients.first_non_finite);
   return std::move(gradients.values);
 }
 
@@ -261,32 +262,34 @@ float Trainer::ceiling_for(const BackwardCall& call) const {
 }
 
 void Trainer::record_check(const std::vector<at::Tensor>& leaves,
-                           const std::vector<at::Tensor>& targets, std::optional<size_t> culprit) {
+                           const std::vector<at::Tensor>& targets,
+                           std::optional<size_t> first_non_finite) {
   buffer_journal().start_update();
-  buffer_journal().judge_check(leaves, culprit.has_value(), home_device_of(leaves));
-  if (!culprit) return ledger_.add_passed_check(leaves);
+  buffer_journal().end_checked_pass(leaves, first_non_finite.has_value(), home_device_of(leaves));
+  if (!first_non_finite) return skip_counter_.add_passed_check(leaves);
   ++failures_;
   watch_range_closely();
-  const char* unnamed =
-      *culprit == kCulpritOnAnotherRank ? "a tensor on another rank" : "a retained tensor";
-  ledger_.add_failed_check(leaves, *culprit < targets.size()
-                                       ? describe_parameter(targets[*culprit], *culprit)
-                                       : unnamed);
+  const char* unnamed = *first_non_finite == kNonFiniteOnAnotherRank ? "a tensor on another rank"
+                                                                     : "a retained tensor";
+  skip_counter_.add_failed_check(
+      leaves, *first_non_finite < targets.size()
+                  ? describe_parameter(targets[*first_non_finite], *first_non_finite)
+                  : unnamed);
 }
 
-Trainer::Verdict Trainer::judge(const std::vector<at::Tensor>& parameters,
-                                std::optional<double> max_norm) {
-  settle_gradients(parameters);
-  const Gradients gradients = marks_.at_step(parameters, home_device_of(parameters));
+Trainer::StepDecision Trainer::decide_step(const std::vector<at::Tensor>& parameters,
+                                           std::optional<double> max_norm) {
+  reduce_gradients(parameters);
+  const Gradients gradients = found_inf_.at_step(parameters, home_device_of(parameters));
   const DeviceSummary summary =
       gradients.measure(max_norm.value_or(std::numeric_limits<double>::infinity()));
-  if (sharded_among(parameters).size() < parameters.size()) agree_on_culprit(summary);
+  if (sharded_among(parameters).size() < parameters.size()) agree_on_found_inf(summary);
   awaits_step_ = false;
   if (scaler_ && has_scaled_) scaler_->record_step(summary);
   search_.count_step();
   const auto outcome = std::make_shared<StepOutcome>(summary);
-  ledger_.add(outcome, parameters);
-  buffer_journal().judge(parameters, summary);
+  skip_counter_.add(outcome, parameters);
+  buffer_journal().end_step(parameters, summary);
   return {gradients, summary, outcome};
 }
 
@@ -303,44 +306,44 @@ std::shared_ptr<StepOutcome> Trainer::step(torch::optim::Optimizer& optimizer,
     return nullptr;
   }
 
-  const Verdict verdict = judge(parameters, max_norm);
+  const StepDecision decision = decide_step(parameters, max_norm);
   const std::vector<at::Tensor> sharded = sharded_among(parameters);
   if (!sharded.empty()) {
-    update_shards(optimizer, verdict.summary, max_norm.has_value(), verdict.outcome);
+    update_shards(optimizer, decision.summary, max_norm.has_value(), decision.outcome);
   }
   if (sharded.size() < parameters.size()) {
     const SetAsideGradients already_used(distinct(sharded));
-    const kernels::UpdateGate gate{verdict.summary.get(), /*clips=*/max_norm.has_value()};
+    const kernels::UpdateGate gate{decision.summary.get(), /*clips=*/max_norm.has_value()};
     const bool fused = masters().update_both([&] {
-      return try_fused_update(optimizer, home_device_of(parameters), gate, verdict.outcome);
+      return try_fused_update(optimizer, home_device_of(parameters), gate, decision.outcome);
     });
-    if (!fused && !verdict.outcome->skipped()) {
-      if (max_norm) verdict.gradients.clip(verdict.summary);
+    if (!fused && !decision.outcome->skipped()) {
+      if (max_norm) decision.gradients.clip(decision.summary);
       run_own_step();
     }
   }
   collect_outcomes(/*wait=*/false);
-  return verdict.outcome;
+  return decision.outcome;
 }
 
 bool Trainer::admits_step(const torch::optim::Optimizer& optimizer) {
   const auto turn = take_turn("mezzo::step");
   const std::vector<at::Tensor> parameters = parameters_with_gradients(optimizer);
   if (parameters.empty()) return true;
-  const bool skipped = judge(parameters, std::nullopt).outcome->skipped();
+  const bool skipped = decide_step(parameters, std::nullopt).outcome->skipped();
   collect_outcomes(/*wait=*/true);
   return !skipped;
 }
 
-void Trainer::carry_marks(const std::vector<at::Tensor>& parameters) {
+void Trainer::carry_found_inf(const std::vector<at::Tensor>& parameters) {
   const auto turn = take_turn("mezzo::step");
   awaits_step_ = false;
-  marks_.carry(parameters);
+  found_inf_.carry(parameters);
 }
 
-void Trainer::take_back_marks(const std::vector<at::Tensor>& parameters) {
+void Trainer::take_back_found_inf(const std::vector<at::Tensor>& parameters) {
   const auto turn = take_turn("mezzo::step");
-  marks_.take_back(parameters);
+  found_inf_.take_back(parameters);
 }
 
 std::optional<kernels::LossScale> Trainer::scale_state() {
@@ -352,8 +355,8 @@ void Trainer::resume(int64_t steps, const std::optional<kernels::LossScale>& sca
   const auto turn = take_turn("load_checkpoint");
   if (scaler_ && scale) scaler_->set_state(*scale);
   search_.distrust();
-  marks_ = {};
-  ledger_.resume(steps);
+  found_inf_ = {};
+  skip_counter_.resume(steps);
 }
 
 double Trainer::loss_scale() {
@@ -365,7 +368,7 @@ double Trainer::loss_scale() {
 int64_t Trainer::skipped_steps() {
   const auto turn = take_turn("mezzo::skipped_steps");
   collect_outcomes(/*wait=*/true);
-  return ledger_.skipped_steps();
+  return skip_counter_.skipped_steps();
 }
 
 StepResult result_of(std::shared_ptr<StepOutcome> outcome) {

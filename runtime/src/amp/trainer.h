@@ -7,11 +7,11 @@
 #include <optional>
 
 #include "amp/checked_pass.h"
+#include "amp/found_inf.h"
 #include "amp/gradients.h"
 #include "amp/loss_scaler.h"
-#include "amp/overflow_marks.h"
 #include "amp/scale_search.h"
-#include "amp/step_ledger.h"
+#include "amp/skip_counter.h"
 #include "env/device_value.h"
 #include "env/settings.h"
 #include "mezzo/training.h"
@@ -63,8 +63,8 @@ class Trainer {
   bool admits_step(const torch::optim::Optimizer& optimizer);
 
   /// For gradients that are set aside for a later step, and for when they come back.
-  void carry_marks(const std::vector<at::Tensor>& parameters);
-  void take_back_marks(const std::vector<at::Tensor>& parameters);
+  void carry_found_inf(const std::vector<at::Tensor>& parameters);
+  void take_back_found_inf(const std::vector<at::Tensor>& parameters);
 
   bool scales_loss() const { return scaler_.has_value(); }
   double loss_scale();
@@ -75,19 +75,20 @@ class Trainer {
   void resume(int64_t steps, const std::optional<kernels::LossScale>& scale);
 
  private:
-  struct Verdict {
+  struct StepDecision {
     Gradients gradients;
     DeviceSummary summary;
     std::shared_ptr<StepOutcome> outcome;
   };
 
   std::unique_lock<std::recursive_mutex> take_turn(const char* caller);
-  Verdict judge(const std::vector<at::Tensor>& parameters, std::optional<double> max_norm);
+  StepDecision decide_step(const std::vector<at::Tensor>& parameters,
+                           std::optional<double> max_norm);
   bool needs_no_care(const BackwardCall& call);
   bool wants_search(const BackwardCall& call, c10::Device home) const;
   void backward_with_search(const BackwardCall& call, const GraphSurvey& graph,
                             const Backward& run);
-  void settle_on(kernels::LossScale state, float found);
+  void take_searched_scale(kernels::LossScale state, float found);
   void collect_outcomes(bool wait);
   float ceiling_for(const BackwardCall& call) const;
   void record_check(const std::vector<at::Tensor>& leaves, const std::vector<at::Tensor>& targets,
@@ -110,8 +111,8 @@ class Trainer {
   bool found_overflow_ = false;
   std::atomic<int> checking_{0};
   std::atomic<int64_t> failures_{0};
-  OverflowMarks marks_;
-  StepLedger ledger_;
+  FoundInfFlags found_inf_;
+  SkipCounter skip_counter_;
 };
 
 StepResult result_of(std::shared_ptr<StepOutcome> outcome);

@@ -16,10 +16,10 @@
 #include "session/deferred_clips.h"
 #include "session/owners.h"
 #include "session/session.h"
-#include "zero/adoption.h"
 #include "zero/averaging.h"
-#include "zero/roll_call.h"
-#include "zero/spread_gradient.h"
+#include "zero/registration.h"
+#include "zero/sharded_gradient.h"
+#include "zero/state_sync.h"
 
 namespace mezzo {
 namespace {
@@ -58,7 +58,7 @@ ClipTargets clip_targets_of(const std::vector<at::Tensor>& parameters, const det
     if (session != nullptr && !session->prepare_clip(share, clip)) continue;
     targets.due.insert(targets.due.end(), share.begin(), share.end());
   }
-  detail::settle_gradients(targets.due);
+  detail::reduce_gradients(targets.due);
   return targets;
 }
 
@@ -94,9 +94,9 @@ GradientNorm clip_norm_of(const std::vector<at::Tensor>& parameters, const ClipT
 /// For a norm that takes a reduction which nothing else needs. Most programs never read it.
 GradientNorm when_read(std::function<GradientNorm()> measure) {
   const auto norm = std::make_shared<std::optional<double>>();
-  const int64_t calls = detail::roll_calls_taken();
+  const int64_t calls = detail::state_syncs_made();
   return GradientNorm([norm, calls, measure = std::move(measure)] {
-    if (!*norm && calls != detail::roll_calls_taken()) {
+    if (!*norm && calls != detail::state_syncs_made()) {
       throw Error(
           "the norm of a micro-batch's gradient was first read after its step.\nAt ZeRO stage 1 "
           "it is computed only if it is read, so call value() on it before the step.");
@@ -114,7 +114,7 @@ void clip_grad_value_(const std::vector<at::Tensor>& parameters, double clip_val
                           [=](const auto& all) { mezzo::clip_grad_value_(all, clip_value); }};
   std::vector<at::Tensor> whole;
   for (const at::Tensor& parameter : clip_targets_of(parameters, clip).due) {
-    const std::shared_ptr<detail::SpreadGradient> sharded = detail::spread_gradient_of(parameter);
+    const std::shared_ptr<detail::ShardedGradient> sharded = detail::sharded_gradient_of(parameter);
     sharded ? sharded->clamp(clip_value) : whole.push_back(parameter);
   }
   torch::nn::utils::clip_grad_value_(whole, clip_value);
@@ -133,7 +133,7 @@ GradientNorm clip_grad_norm_(const std::vector<at::Tensor>& parameters, double m
   // The program still gets a norm, of what its gradients hold so far.
   const auto measure = [=] {
     const detail::OutsideRegions outside_again;
-    detail::settle_gradients(parameters);
+    detail::reduce_gradients(parameters);
     return clip_norm_of(parameters, targets, std::numeric_limits<double>::infinity(), norm_type,
                         error_if_nonfinite);
   };

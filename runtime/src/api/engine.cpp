@@ -6,16 +6,16 @@
 #include "api/engine_state.h"
 #include "audit/steps.h"
 #include "autocast/region.h"
-#include "checkpoint/store.h"
+#include "checkpoint/checkpoint.h"
 #include "env/settings.h"
 #include "env/warnings.h"
 #include "mezzo/error.h"
 #include "session/progress.h"
 #include "session/session_state.h"
-#include "zero/adoption.h"
 #include "zero/backward_call.h"
-#include "zero/roll_call.h"
-#include "zero/roster.h"
+#include "zero/param_registry.h"
+#include "zero/registration.h"
+#include "zero/state_sync.h"
 
 namespace mezzo {
 namespace detail {
@@ -68,7 +68,7 @@ void warn_if_rate_was_replaced(const EngineState& engine, const LoadedCheckpoint
 }
 
 void align_ranks(std::string_view activity) {
-  if (roster().in_use()) take_roll_call(activity);
+  if (param_registry().in_use()) sync_state(activity);
 }
 
 /// What a call other than forward runs in.

@@ -16,9 +16,9 @@
 #include "params/statistics.h"
 #include "session/owners.h"
 #include "torch_compat/graph_survey.h"
-#include "zero/adoption.h"
-#include "zero/member.h"
-#include "zero/roster.h"
+#include "zero/param_registry.h"
+#include "zero/param_state.h"
+#include "zero/registration.h"
 
 namespace mezzo::detail {
 namespace {
@@ -30,8 +30,8 @@ std::shared_ptr<torch::nn::Module> required_model(std::shared_ptr<torch::nn::Mod
 
 std::optional<c10::ScalarType> low_type_among(const std::vector<at::Tensor>& parameters) {
   for (const at::Tensor& parameter : parameters) {
-    const std::shared_ptr<Member> member = roster().find_sharded(parameter);
-    if (member && member->block->was_lowered_unasked()) continue;
+    const std::shared_ptr<ParamState> state = param_registry().find_sharded(parameter);
+    if (state && state->block->was_lowered_unasked()) continue;
     if (is_16_bit(parameter.scalar_type())) return parameter.scalar_type();
   }
   return std::nullopt;
@@ -83,7 +83,7 @@ EngineState::EngineState(std::shared_ptr<torch::nn::Module> own_model, const Con
   model_registry().add(*model);
   const bool is_halved = low_type_among(model_parameters).has_value();
   if (is_halved) widen_16_bit_weights(*model, model_parameters);
-  adopt_model(*model, config.zero, Claim::engine);
+  register_model(*model, config.zero, Priority::engine);
   if (is_halved) lower_weights(*model);
   if (settings.is_fp32()) guard_statistics(*model);
   if (optimizer || config.optimizer) take_optimizer(model_parameters);

@@ -10,8 +10,8 @@
 #include "params/model_registry.h"
 #include "params/statistics.h"
 #include "session/session.h"
-#include "zero/adoption.h"
-#include "zero/member.h"
+#include "zero/param_state.h"
+#include "zero/registration.h"
 
 namespace mezzo {
 
@@ -23,8 +23,8 @@ void lower_weights(detail::ModelRef model) {
       std::any_of(parameters.begin(), parameters.end(),
                   [](const at::Tensor& parameter) { return parameter.is_cpu(); }));
   detail::model_registry().add(*model.module);
-  detail::adopt_model(*model.module, detail::default_zero_options(), detail::Claim::model,
-                      detail::Lowering::asked);
+  detail::register_model(*model.module, detail::default_zero_options(), detail::Priority::model,
+                         detail::Lowering::asked);
   if (detail::settings().is_fp32()) return;
   detail::guard_kernels();
   detail::masters().lower(parameters, detail::settings().low_type());

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <utility>
 
-#include "audit/diversion.h"
+#include "audit/path_redirection.h"
 #include "autocast/precision/decisions.h"
 #include "distributed/collectives.h"
 #include "env/job.h"
@@ -13,10 +13,10 @@
 #include "params/buffer_journal.h"
 #include "params/masters.h"
 #include "torch_compat/plain_ops.h"
-#include "torch_compat/stand_in.h"
-#include "zero/member.h"
-#include "zero/roster.h"
-#include "zero/whole_values.h"
+#include "torch_compat/proxy.h"
+#include "zero/full_values.h"
+#include "zero/param_registry.h"
+#include "zero/param_state.h"
 
 namespace mezzo::detail {
 namespace {
@@ -41,7 +41,7 @@ bool has_run_type(const at::Tensor& tensor) {
 }
 
 void widen_tensor(at::Tensor& tensor, bool to_host) {
-  at::Tensor wide = whole_copy_of(tensor, to_host);
+  at::Tensor wide = full_copy_of(tensor, to_host);
   if (!wide.defined()) wide = masters().read(tensor);
   if (!wide.defined() && masters().in_use() && has_run_type(tensor)) wide = tensor.to(c10::kFloat);
   if (wide.defined()) tensor = wide.set_requires_grad(tensor.requires_grad());
@@ -61,7 +61,7 @@ void edit_slots(c10::ivalue::Object& object, TensorEdit edit) {
 
 // LibTorch gives each tensor the file's bytes whatever its own type, so all must be fp32 first.
 void load_tensors(const std::vector<at::Tensor>& tensors, c10::function_ref<void()> read) {
-  for (const at::Tensor& tensor : tensors) masters().adopt_if_cloned(tensor);
+  for (const at::Tensor& tensor : tensors) masters().register_if_cloned(tensor);
   std::vector<std::pair<at::Tensor, at::Tensor>> others_before;
   {
     const PlainOps plain;
@@ -98,7 +98,7 @@ void load_values(const std::vector<at::Tensor>& tensors, c10::function_ref<void(
 bool must_go_to_host(c10::ivalue::Object& contents) {
   constexpr int64_t kMostElementsOnDevice = int64_t{1} << 29;
   int64_t elements = 0;
-  edit_slots(contents, [&](at::Tensor& each) { elements += is_stand_in(each) ? each.numel() : 0; });
+  edit_slots(contents, [&](at::Tensor& each) { elements += is_proxy(each) ? each.numel() : 0; });
   return elements > kMostElementsOnDevice;
 }
 
@@ -121,7 +121,7 @@ void replace_file(OutputArchive& archive, const std::string& path) {
 }  // namespace
 
 void widen_archive(OutputArchive& archive) {
-  if (!masters().in_use() && !roster().in_use()) return;
+  if (!masters().in_use() && !param_registry().in_use()) return;
   const PlainOps plain;
   c10::ivalue::Object& contents = *contents_of(archive)._ivalue();
   const bool to_host = must_go_to_host(contents);
@@ -165,8 +165,8 @@ void load_into(const at::Tensor& tensor, c10::function_ref<void()> read) {
 
 void load_into_any(c10::function_ref<void()> read) {
   std::vector<at::Tensor> parameters = masters().lowered_parameters();
-  for (const std::shared_ptr<Member>& member : roster().members()) {
-    parameters.push_back(member->parameter.lock());
+  for (const std::shared_ptr<ParamState>& state : param_registry().states()) {
+    parameters.push_back(state->parameter.lock());
   }
   load_values(distinct(parameters), read);
 }

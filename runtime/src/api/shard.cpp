@@ -1,7 +1,7 @@
 // mezzo::shard.
 #include "mezzo/ranks.h"
-#include "zero/adoption.h"
-#include "zero/member.h"
+#include "zero/param_state.h"
+#include "zero/registration.h"
 
 namespace mezzo::detail {
 
@@ -11,7 +11,7 @@ void shard_module(ModelRef model) {
   config::Zero options;
   options.stage = 3;
   options.parameter_persistence = 0;
-  adopt_model(*model.module, options, Claim::layer);
+  register_model(*model.module, options, Priority::layer);
 }
 
 }  // namespace mezzo::detail

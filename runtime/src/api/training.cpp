@@ -21,8 +21,8 @@
 #include "optim/step_outcome.h"
 #include "session/owners.h"
 #include "session/session.h"
-#include "zero/adoption.h"
 #include "zero/backward_call.h"
+#include "zero/registration.h"
 
 namespace mezzo {
 namespace {

@@ -8,10 +8,10 @@
 #include "params/master_alias.h"
 #include "params/masters.h"
 #include "torch_compat/plain_ops.h"
-#include "torch_compat/stand_in.h"
+#include "torch_compat/proxy.h"
 #include "torch_compat/views.h"
-#include "zero/member.h"
-#include "zero/roster.h"
+#include "zero/param_registry.h"
+#include "zero/param_state.h"
 
 namespace mezzo::detail {
 namespace {
@@ -40,56 +40,56 @@ void rebind_sharded(const at::Tensor& parameter, const at::Tensor& master,
 }
 
 /// Null unless `set_data` or `to` has taken a 16-bit parameter away from its shards.
-std::shared_ptr<Member> strayed_member(const at::Tensor& parameter) {
-  std::shared_ptr<Member> member = roster().find(parameter);
-  return member && member->master && member->has_left_block(parameter) ? member : nullptr;
+std::shared_ptr<ParamState> rebound_state(const at::Tensor& parameter) {
+  std::shared_ptr<ParamState> state = param_registry().find(parameter);
+  return state && state->master && state->is_rebound(parameter) ? state : nullptr;
 }
 
 /// A parameter that was given such a backup goes back to its 16-bit shards.
 void return_if_restored(const at::Tensor& parameter) {
-  const std::shared_ptr<Member> member = strayed_member(parameter);
-  if (!member || !parameter.has_storage() ||
-      parameter.storage().unsafeGetStorageImpl() != member->master->window().identity() ||
-      parameter.numel() != member->shard->partition.size()) {
+  const std::shared_ptr<ParamState> state = rebound_state(parameter);
+  if (!state || !parameter.has_storage() ||
+      parameter.storage().unsafeGetStorageImpl() != state->master->unsharded().identity() ||
+      parameter.numel() != state->shard->partition.size()) {
     return;
   }
   const PlainOps plain;
-  parameter.set_data(member->block->window().stand_in(parameter, member->shard->offset));
+  parameter.set_data(state->block->unsharded().proxy(parameter, state->shard->offset));
 }
 
 }  // namespace
 
-at::Tensor MasterLoans::lend(const at::Tensor& parameter, bool pins) {
-  if (strayed_member(parameter)) {
-    loans_.push_back({parameter, {}, {}, false});
+at::Tensor MasterAliases::expose(const at::Tensor& parameter, bool pins) {
+  if (rebound_state(parameter)) {
+    aliases_.push_back({parameter, {}, {}, false});
     return parameter;
   }
-  if (!masters().in_use() && !is_stand_in(parameter)) return parameter;
-  masters().adopt_if_cloned(parameter);
+  if (!masters().in_use() && !is_proxy(parameter)) return parameter;
+  masters().register_if_cloned(parameter);
   at::Tensor alias = master_alias(parameter, pins);
   if (!alias.defined()) return parameter;
-  loans_.push_back(
+  aliases_.push_back(
       {parameter, alias, same_view_of(alias.storage(), alias, c10::kFloat), alias.requires_grad()});
   return alias;
 }
 
-void MasterLoans::end() {
-  for (const Loan& loan : loans_) {
-    if (!loan.alias.defined()) {
-      return_if_restored(loan.parameter);
+void MasterAliases::end() {
+  for (const Alias& each : aliases_) {
+    if (!each.alias.defined()) {
+      return_if_restored(each.parameter);
       continue;
     }
-    if (is_same_view(loan.alias, loan.lent)) {
-      masters().read(loan.parameter);
-    } else if (is_sharded(loan.parameter)) {
-      rebind_sharded(loan.parameter, loan.lent, loan.alias.variable_data());
+    if (is_same_view(each.alias, each.exposed)) {
+      masters().read(each.parameter);
+    } else if (is_sharded(each.parameter)) {
+      rebind_sharded(each.parameter, each.exposed, each.alias.variable_data());
     } else {
-      masters().rebind(loan.parameter, loan.alias.variable_data());
+      masters().rebind(each.parameter, each.alias.variable_data());
     }
-    if (loan.alias.requires_grad() != loan.required_grad) {
-      loan.parameter.set_requires_grad(!loan.required_grad);
+    if (each.alias.requires_grad() != each.required_grad) {
+      each.parameter.set_requires_grad(!each.required_grad);
     }
-    if (loan.alias.requires_grad()) move_hooks(loan.alias, loan.parameter);
+    if (each.alias.requires_grad()) move_hooks(each.alias, each.parameter);
   }
 }
 

@@ -9,6 +9,7 @@
 #include <limits>
 #include <optional>
 
+#include "audit/channel.h"
 #include "audit/sites.h"
 #include "audit/sketch.h"
 #include "env/hardware.h"

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "audit/channel.h"
 #include "autocast/region.h"
 #include "params/model_registry.h"
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "torch_compat/stand_in.h"
+#include "torch_compat/proxy.h"
 
 namespace mezzo::detail::audit {
 namespace {

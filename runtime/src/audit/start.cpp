@@ -29,7 +29,8 @@ void seed_generators(uint64_t seed) {
     seed_generators(place().rank);
     observe_results(
         [](const std::vector<at::Tensor>& results) { step_recorder().add_results(results); });
-    site_book().listen([](const Decision& decision) { step_recorder().add_decision(decision); });
+    site_registry().listen(
+        [](const Decision& decision) { step_recorder().add_decision(decision); });
     if (request().traces && place().rank == 0) start_tracing();
     return true;
   } catch (const std::exception& error) {

@@ -65,7 +65,7 @@ class OpenStep {
   }
 
   void add_gradients(const Tensors& parameters) {
-    settle_gradients(parameters);
+    reduce_gradients(parameters);
     add_gradients(parameters, gradients_of(parameters));
   }
 

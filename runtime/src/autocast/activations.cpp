@@ -8,8 +8,8 @@
 
 #include <algorithm>
 
-#include "autocast/fusion/deferred.h"
-#include "autocast/fusion/recipe.h"
+#include "autocast/fusion/expression.h"
+#include "autocast/fusion/lazy_tensor.h"
 #include "env/backends.h"
 #include "torch_compat/views.h"
 
@@ -23,7 +23,7 @@ const c10::StorageImpl* storage_key_of(const at::Tensor& tensor) {
 
 }  // namespace
 
-void Activations::add(const at::Tensor& result, Making making) {
+void Activations::add(const at::Tensor& result, ResultKind kind) {
   if (storage_key_of(result) == nullptr || !is_16_bit(result.scalar_type())) return;
   if (made_.size() >= next_sweep_) {
     for (auto each = made_.begin(); each != made_.end();) {
@@ -32,7 +32,7 @@ void Activations::add(const at::Tensor& result, Making making) {
     next_sweep_ = 2 * made_.size() + 64;
   }
   made_.insert_or_assign(storage_key_of(result),
-                         Made{storage_as_it_is(result).getWeakStorageImpl(), making});
+                         Made{storage_as_it_is(result).getWeakStorageImpl(), kind});
 }
 
 const Activations::Made* Activations::find(const at::Tensor& tensor) const {
@@ -43,9 +43,9 @@ const Activations::Made* Activations::find(const at::Tensor& tensor) const {
 
 bool Activations::has(const at::Tensor& tensor) const { return find(tensor) != nullptr; }
 
-Making Activations::making_of(const at::Tensor& tensor) const {
+ResultKind Activations::result_kind_of(const at::Tensor& tensor) const {
   const Made* made = find(tensor);
-  return made != nullptr ? made->making : Making::other;
+  return made != nullptr ? made->kind : ResultKind::other;
 }
 
 bool Activations::widen_in_place(const at::Tensor& low) {
@@ -57,7 +57,7 @@ bool Activations::widen_in_place(const at::Tensor& low) {
       (low.is_view() && std::any_of(links_.begin(), links_.end(), is_linked))) {
     return false;
   }
-  settle(low);
+  materialize(low);
   const c10::AutoGradMode keep_history(low.requires_grad());
   const at::Tensor wide = low.to(c10::kFloat);
   c10::TensorImpl& impl = *low.unsafeGetTensorImpl();

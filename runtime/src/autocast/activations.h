@@ -13,14 +13,14 @@
 namespace mezzo::detail {
 
 /// What an op does to make its result. A bias is no sum.
-enum class Making { other, scaling, sum };
+enum class ResultKind { other, scaling, sum };
 
 class Activations {
  public:
   /// For a result of an op. It ignores one that is not 16-bit.
-  void add(const at::Tensor& result, Making making);
+  void add(const at::Tensor& result, ResultKind kind);
   bool has(const at::Tensor& tensor) const;
-  Making making_of(const at::Tensor& tensor) const;
+  ResultKind result_kind_of(const at::Tensor& tensor) const;
 
   /// Makes `low` itself an fp32 tensor, unless it has an alias. Only for one that is about to be
   /// written: a node that saved it would get the wrong type, but could not use it any more.
@@ -37,7 +37,7 @@ class Activations {
   struct Made {
     /// Keeps the key's address from being reused.
     c10::weak_intrusive_ptr<c10::StorageImpl> storage;
-    Making making;
+    ResultKind kind;
   };
   struct Link {
     WeakTensor base;

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "autocast/activations.h"
-#include "autocast/fusion/deferred.h"
+#include "autocast/fusion/lazy_tensor.h"
 #include "autocast/fusion/type_changes.h"
 #include "autocast/masks.h"
 #include "autocast/op_rules.h"
@@ -121,9 +121,9 @@ std::optional<c10::ScalarType> low_type_of(const OpArguments& arguments) {
 
 /// A sum or a decay that goes on may take steps too small for 16 bits to count.
 bool goes_on(const OpTraits& op, const OpArguments& arguments) {
-  const Making making = making_of(op, arguments);
-  return making != Making::other && any_tensor(arguments, [&](const at::Tensor& tensor) {
-           return thread_activations().making_of(tensor) >= making;
+  const ResultKind kind = result_kind_of(op, arguments);
+  return kind != ResultKind::other && any_tensor(arguments, [&](const at::Tensor& tensor) {
+           return thread_activations().result_kind_of(tensor) >= kind;
          });
 }
 
@@ -265,7 +265,8 @@ at::Tensor lowered(const at::Tensor& tensor, int64_t elements_used) {
   if (tensor.scalar_type() == type) return tensor;
   // Before the first forward pass can leave holes in malloc's heap.
   if (tensor.is_cpu()) reuse_cpu_pages();
-  if (tensor.scalar_type() == c10::kFloat && any_recipe_of(tensor)) return narrowed(tensor, type);
+  if (tensor.scalar_type() == c10::kFloat && any_expression_of(tensor))
+    return narrowed(tensor, type);
   return thread_weight_copies().lower(tensor, type, elements_used);
 }
 
@@ -273,15 +274,15 @@ bool adds_bias(const OpTraits& op, const OpArguments& arguments) {
   if (!op.is_sum || op.written.empty() || !arguments[1].isTensor()) return false;
   const at::Tensor& addend = arguments[1].toTensor();
   return addend.dim() == 1 && (is_weight(addend) || !model_registry().name_of(addend).empty()) &&
-         thread_activations().making_of(arguments[0].toTensor()) != Making::sum;
+         thread_activations().result_kind_of(arguments[0].toTensor()) != ResultKind::sum;
 }
 
-Making making_of(const OpTraits& op, const OpArguments& arguments) {
-  if (op.is_sum) return adds_bias(op, arguments) ? Making::other : Making::sum;
+ResultKind result_kind_of(const OpTraits& op, const OpArguments& arguments) {
+  if (op.is_sum) return adds_bias(op, arguments) ? ResultKind::other : ResultKind::sum;
   const bool scales =
       (op.name == "mul" || op.name == "mul_" || op.name == "div" || op.name == "div_") &&
       (!arguments[1].isTensor() || arguments[1].toTensor().dim() == 0);
-  return scales ? Making::scaling : Making::other;
+  return scales ? ResultKind::scaling : ResultKind::other;
 }
 
 bool makes_scores(const OpTraits& op, const OpArguments& arguments) {

@@ -14,7 +14,7 @@ bool makes_scores(const OpTraits& op, const OpArguments& arguments);
 /// Whether this is `result += bias`, as in nn::Linear.
 bool adds_bias(const OpTraits& op, const OpArguments& arguments);
 
-Making making_of(const OpTraits& op, const OpArguments& arguments);
+ResultKind result_kind_of(const OpTraits& op, const OpArguments& arguments);
 
 /// `tensor` in the region's 16-bit type. `elements_used` is as in WeightCopies::lower.
 at::Tensor lowered(const at::Tensor& tensor, int64_t elements_used);

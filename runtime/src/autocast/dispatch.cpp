@@ -8,7 +8,7 @@
 #include "autocast/casts.h"
 #include "autocast/fusion/consumers.h"
 #include "autocast/fusion/fused_forms.h"
-#include "autocast/fusion/region_deferrals.h"
+#include "autocast/fusion/region_lazy_tensors.h"
 #include "autocast/op_arguments.h"
 #include "autocast/op_rules.h"
 #include "autocast/op_traits.h"
@@ -40,7 +40,7 @@ BufferWrites announce_writes(const OpTraits& op, const OpArguments& arguments) {
   BufferWrites writes;
   for (const size_t i : op.written) {
     arguments.for_each_tensor(i, [&](const at::Tensor& written) {
-      settle_readers_of(written);
+      materialize_readers_of(written);
       thread_weight_copies().forget(written);
       if (written.requires_grad()) return;
       if (WrittenBuffer write = model_registry().buffer_behind(written); write.buffer.defined()) {
@@ -95,10 +95,10 @@ c10::DispatchKeySet below_regions(c10::DispatchKeySet keys) {
 
 /// `is_derived` says that the results are 16-bit only because the region has made them so.
 void note_results(const OpTraits& op, c10::ArrayRef<c10::IValue> results, bool is_derived,
-                  Making making) {
+                  ResultKind kind) {
   for (const c10::IValue& result : results) {
     if (!result.isTensor() || !result.toTensor().defined()) continue;
-    if (is_derived) thread_activations().add(result.toTensor(), making);
+    if (is_derived) thread_activations().add(result.toTensor(), kind);
     if (!op.written.empty() && !op.only_reshapes)
       thread_activations().after_write(result.toTensor());
   }
@@ -109,7 +109,7 @@ void run_in_mode(const c10::OperatorHandle& op, const OpTraits& traits, c10::Dis
   OpArguments arguments = arguments_on(stack, op);
   if (may_fuse && try_fused_form(traits.fused, mode, arguments, stack)) {
     if (traits.rule == Rule::lower)
-      thread_activations().add(stack.back().toTensor(), Making::other);
+      thread_activations().add(stack.back().toTensor(), ResultKind::other);
     // With no gradient to come, a fusion gains only from 16 bits.
     if (stack.back().toTensor().requires_grad()) ask_for_rules();
     return;
@@ -120,12 +120,12 @@ void run_in_mode(const c10::OperatorHandle& op, const OpTraits& traits, c10::Dis
         traits.written.empty() ? 0 : traits.written.front(),
         [&](const at::Tensor& each) { is_derived |= thread_activations().has(each); });
   }
-  const Making making = making_of(traits, arguments);
+  const ResultKind kind = result_kind_of(traits, arguments);
   const bool widens_result = makes_scores(traits, arguments);
   BufferWrites writes = announce_writes(traits, arguments);
   for (const BufferWrite& write : writes) buffer_journal().before_write(write);
   cast_arguments(traits, mode, arguments);
-  if (traits.rule == Rule::lower || traits.fused.run != nullptr) settle_all(arguments);
+  if (traits.rule == Rule::lower || traits.fused.run != nullptr) materialize_all(arguments);
   for (BufferWrite& write : writes) {
     if (write.position) write.given = arguments[*write.position].toTensor();
   }
@@ -139,7 +139,7 @@ void run_in_mode(const c10::OperatorHandle& op, const OpTraits& traits, c10::Dis
   if (widens_result && is_16_bit(stack.back().toTensor().scalar_type())) {
     stack.back() = stack.back().toTensor().to(c10::kFloat);
   }
-  note_results(traits, torch::jit::last(stack, op.schema().returns().size()), is_derived, making);
+  note_results(traits, torch::jit::last(stack, op.schema().returns().size()), is_derived, kind);
 }
 
 void run_with_rules(const c10::OperatorHandle& op, c10::DispatchKeySet keys,

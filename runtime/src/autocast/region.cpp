@@ -13,7 +13,7 @@
 #include "autocast/activations.h"
 #include "autocast/dispatch.h"
 #include "autocast/fusion/fusions.h"
-#include "autocast/fusion/region_deferrals.h"
+#include "autocast/fusion/region_lazy_tensors.h"
 #include "autocast/idle_ops.h"
 #include "autocast/precision/harm_check.h"
 #include "autocast/precision/sites.h"
@@ -21,6 +21,7 @@
 #include "env/settings.h"
 #include "env/stopwatch.h"
 #include "params/masters.h"
+#include "torch_compat/dispatch_keys.h"
 
 namespace mezzo::detail {
 namespace {
@@ -37,7 +38,7 @@ struct ThreadState {
 thread_local ThreadState thread_state;
 
 /// What a region's calls have shown. See Note [Idle regions].
-struct Habits {
+struct RegionProfile {
   bool needs_rules = true;
   /// It has met 16-bit tensors that it did not make.
   bool is_given_16_bits = false;
@@ -46,7 +47,7 @@ struct Habits {
 
 /// The outermost region's.
 struct Idleness {
-  Habits* habits = nullptr;
+  RegionProfile* profile = nullptr;
   bool is_idle = false;
   bool has_lowered = false;
 };
@@ -73,12 +74,12 @@ void begin_outermost_region(RegionMode mode, SourceLine line) {
       are_ops_observed() || torch::autograd::get_current_graph_task_id() != -1) {
     return;
   }
-  thread_local std::map<std::tuple<const char*, int, bool>, Habits> known;
-  Habits& habits = known[{line.file, line.line, c10::GradMode::is_enabled()}];
+  thread_local std::map<std::tuple<const char*, int, bool>, RegionProfile> known;
+  RegionProfile& profile = known[{line.file, line.line, c10::GradMode::is_enabled()}];
   const int64_t weights_lowered = masters().weights_lowered();
-  if (habits.weights_lowered != weights_lowered) habits = {true, false, weights_lowered};
-  const bool is_idle = !std::exchange(habits.needs_rules, false) && !habits.is_given_16_bits;
-  idleness = {&habits, is_idle, false};
+  if (profile.weights_lowered != weights_lowered) profile = {true, false, weights_lowered};
+  const bool is_idle = !std::exchange(profile.needs_rules, false) && !profile.is_given_16_bits;
+  idleness = {&profile, is_idle, false};
   if (is_idle) register_idle_ops();
 }
 
@@ -92,7 +93,7 @@ bool evaluates_in_fp32(RegionMode asked) {
 
 /// With the rules off, writes go unseen, so nothing may be left that depends on a tensor's values.
 void stop_watching_writes() {
-  follow_settling(settle_region);
+  follow_materializing(materialize_region);
   thread_weight_copies().release();
   thread_activations().clear();
 }
@@ -119,11 +120,11 @@ void RegionGuard::finish(c10::function_ref<void(TensorEdit)> each_result) const 
   each_result([&](const at::Tensor& result) {
     if (result.defined()) results.push_back(result);
   });
-  follow_settling([&] { result_observer(results); });
+  follow_materializing([&] { result_observer(results); });
 }
 
 void ask_for_rules() {
-  if (idleness.habits != nullptr) idleness.habits->needs_rules = true;
+  if (idleness.profile != nullptr) idleness.profile->needs_rules = true;
 }
 
 void note_lowering() {
@@ -132,8 +133,8 @@ void note_lowering() {
 }
 
 void note_16_bit_argument() {
-  if (idleness.habits != nullptr && !idleness.has_lowered) {
-    idleness.habits->is_given_16_bits = true;
+  if (idleness.profile != nullptr && !idleness.has_lowered) {
+    idleness.profile->is_given_16_bits = true;
   }
 }
 
@@ -201,7 +202,7 @@ RegionGuard::~RegionGuard() {
   keys.excluded_ = (keys.excluded_ - kRegionKeys) | outer_excluded_;
   c10::impl::_force_tls_local_dispatch_key_set(keys);
   // An idle region that lowered nothing has made nothing that depends on a tensor's values.
-  const bool was_quiet = idleness.is_idle && !idleness.habits->needs_rules;
+  const bool was_quiet = idleness.is_idle && !idleness.profile->needs_rules;
   idleness.is_idle = was_idle_;
   if (outer_mode_ == RegionMode::off && !was_quiet) stop_watching_writes();
   if (thread_state.depth == 0) idleness = {};

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "autocast/fusion/deferred.h"
+#include "autocast/fusion/expression.h"
 #include "autocast/fusion/fusions.h"
-#include "autocast/fusion/recipe.h"
+#include "autocast/fusion/lazy_tensor.h"
 #include "autocast/fusion/type_changes.h"
 #include "autocast/precision/harm_check.h"
 #include "autocast/region.h"
@@ -42,7 +42,7 @@ bool upcast_as_view(at::Tensor& tensor, SharedResults& shared) {
   if (shared.count < 2 || (tensor.requires_grad() && !shared.base.is(base_of(tensor))))
     return false;
   if (!shared.wide.defined()) {
-    settle(tensor);
+    materialize(tensor);
     const bool is_whole = base.defined() && base.is_non_overlapping_and_dense() &&
                           base.numel() == storage_elements(base);
     if (!is_whole && tensor.requires_grad()) return false;

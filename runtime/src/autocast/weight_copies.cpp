@@ -3,8 +3,8 @@
 #include <ATen/ops/empty.h>
 #include <torch/csrc/autograd/custom_function.h>
 
-#include "autocast/fusion/recipe.h"
-#include "autocast/fusion/region_deferrals.h"
+#include "autocast/fusion/expression.h"
+#include "autocast/fusion/region_lazy_tensors.h"
 #include "autocast/unscaled_backward.h"
 #include "env/backends.h"
 #include "env/settings.h"
@@ -66,7 +66,7 @@ at::Tensor WeightCopies::lower(const at::Tensor& tensor, c10::ScalarType type,
     // Nothing orders another stream after the cast, or before the copy is freed.
     return tensor.to(type);
   } else {
-    settle_readers_of(found->second.data);
+    materialize_readers_of(found->second.data);
   }
   const at::Tensor& data = found->second.data;
   const std::vector<kernels::CopyItem> items{

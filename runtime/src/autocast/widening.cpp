@@ -4,7 +4,7 @@
 
 #include "params/masters.h"
 #include "torch_compat/plain_ops.h"
-#include "torch_compat/stand_in.h"
+#include "torch_compat/proxy.h"
 #include "torch_compat/views.h"
 
 namespace mezzo::detail {
@@ -15,14 +15,14 @@ using torch::autograd::variable_list;
 
 /// Undefined unless `low` is a parameter with a master, or a view of one.
 at::Tensor master_values_of(const at::Tensor& low, Shards shards) {
-  const bool gathers = shards == Shards::exact && is_stand_in(low);
+  const bool gathers = shards == Shards::exact && is_proxy(low);
   if (!gathers && !masters().in_use()) return {};
   const at::Tensor parameter = base_of(low);
   const PlainOps plain;
   const c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
   // The op that needs them has turned the interception of stand-ins off.
   const c10::impl::ForceDispatchKeyGuard intercepted(keys.included_,
-                                                     keys.excluded_.remove(kStandInKey));
+                                                     keys.excluded_.remove(kProxyKey));
   const at::Tensor master = gathers ? masters().copy_sharded(parameter) : masters().read(parameter);
   if (!master.defined() || master.scalar_type() != c10::kFloat ||
       !has_same_layout(master, parameter))

@@ -2,7 +2,7 @@
 
 #include <exception>
 
-#include "audit/diversion.h"
+#include "audit/path_redirection.h"
 #include "checkpoint/files.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/named_weights.h"

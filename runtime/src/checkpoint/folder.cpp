@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "audit/diversion.h"
+#include "audit/path_redirection.h"
 #include "checkpoint/checksum.h"
 #include "checkpoint/refusal.h"
 #include "checkpoint/safetensors.h"

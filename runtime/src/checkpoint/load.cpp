@@ -1,7 +1,7 @@
 #include <optional>
 #include <utility>
 
-#include "audit/diversion.h"
+#include "audit/path_redirection.h"
 #include "checkpoint/client_record.h"
 #include "checkpoint/files.h"
 #include "checkpoint/folder.h"

@@ -10,9 +10,9 @@
 #include "optim/parameters.h"
 #include "params/buffer_journal.h"
 #include "params/masters.h"
-#include "torch_compat/stand_in.h"
-#include "zero/roster.h"
-#include "zero/whole_values.h"
+#include "torch_compat/proxy.h"
+#include "zero/full_values.h"
+#include "zero/param_registry.h"
 
 namespace mezzo::detail::store {
 namespace {
@@ -169,7 +169,7 @@ void WeightUpdate::apply() const {
   std::vector<at::Tensor> parameters;
   for (const auto& write : writes_) {
     if (!write.first.is_parameter) continue;
-    masters().adopt_if_cloned(write.first.tensor);
+    masters().register_if_cloned(write.first.tensor);
     parameters.push_back(write.first.tensor);
   }
   const std::vector<at::Tensor> widened = masters().widen(parameters);

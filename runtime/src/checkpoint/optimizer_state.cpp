@@ -14,8 +14,8 @@
 #include "mezzo/autocast.h"
 #include "optim/parameters.h"
 #include "params/masters.h"
-#include "zero/roster.h"
-#include "zero/whole_values.h"
+#include "zero/full_values.h"
+#include "zero/param_registry.h"
 
 namespace mezzo::detail::store {
 namespace {
@@ -234,7 +234,7 @@ void OptimizerUpdate::prepare_state(const OptimizerRecord& saved, const Paramete
       if (state == saved.state.end()) {
         stateless_.push_back(state_key(parameter));
       } else if (kind_ != nullptr && states_.count(state_key(parameter)) == 0) {
-        masters().adopt_if_cloned(parameter);
+        masters().register_if_cloned(parameter);
         const c10::ScalarType type = precise_values(parameter).scalar_type();
         StateSlot& slot = states_[state_key(parameter)] = kind_->new_state();
         fill_fields(kind_->state_fields(*slot), state->second, [&](const std::string& tensor) {

@@ -10,7 +10,7 @@
 #include "checkpoint/checksum.h"
 #include "checkpoint/json.h"
 #include "checkpoint/refusal.h"
-#include "torch_compat/stand_in.h"
+#include "torch_compat/proxy.h"
 
 namespace mezzo::detail::store {
 namespace {

@@ -1,4 +1,4 @@
-#include "audit/diversion.h"
+#include "audit/path_redirection.h"
 #include "checkpoint/client_record.h"
 #include "checkpoint/files.h"
 #include "checkpoint/folder.h"

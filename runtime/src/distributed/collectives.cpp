@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <exception>
 
-#include "distributed/exchange.h"
+#include "distributed/backend.h"
+#include "distributed/communication_thread.h"
 #include "distributed/request.h"
-#include "distributed/wire.h"
 #include "env/job.h"
 #include "mezzo/error.h"
 #include "torch_compat/plain_ops.h"
@@ -46,15 +46,15 @@ std::string cause_of(const std::exception_ptr& failure) {
 }  // namespace
 
 void wait_for_ranks(std::string_view activity, uint64_t key) {
-  exchange().submit(activity, key, [](Wire& /*wire*/) {}).wait();
+  communication_thread().submit(activity, key, [](Backend& /*wire*/) {}).wait();
 }
 
 std::vector<int64_t> values_of_ranks(std::string_view activity, const std::vector<int64_t>& mine) {
   std::vector<int64_t> all(mine.size() * team_size());
-  const auto work = [&](Wire& wire) {
-    wire.exchange(mine.data(), all.data(), mine.size() * sizeof(int64_t));
+  const auto work = [&](Backend& backend) {
+    backend.exchange(mine.data(), all.data(), mine.size() * sizeof(int64_t));
   };
-  exchange().submit(activity, mine.size(), work).wait();
+  communication_thread().submit(activity, mine.size(), work).wait();
   return all;
 }
 
@@ -69,10 +69,10 @@ at::Tensor tensors_of_ranks(std::string_view activity, const at::Tensor& mine, u
   if (!is_distributed()) return mine.detach().unsqueeze(0);
   std::vector<int64_t> sizes = mine.sizes().vec();
   sizes.insert(sizes.begin(), team_size());
-  const at::Tensor rows = at::empty(sizes, mine.options().device(exchange().device()));
+  const at::Tensor rows = at::empty(sizes, mine.options().device(communication_thread().device()));
   rows[team_rank()].copy_(mine);
-  const auto work = [rows](Wire& wire) { wire.all_gather(rows); };
-  exchange().submit(activity, digest_of_form(key, mine), work).wait();
+  const auto work = [rows](Backend& backend) { backend.all_gather(rows); };
+  communication_thread().submit(activity, digest_of_form(key, mine), work).wait();
   return rows.to(mine.device());
 }
 
@@ -80,19 +80,19 @@ void copy_from_first_rank(std::string_view activity, uint64_t key,
                           const std::vector<at::Tensor>& tensors) {
   if (!is_distributed()) return;
   for (const at::Tensor& tensor : tensors) key = digest_of_form(key, tensor);
-  const auto work = [&](Wire& wire) {
+  const auto work = [&](Backend& backend) {
     for (const at::Tensor& tensor : tensors) {
       at::Tensor own = tensor.variable_data();
       // copy_ refuses an expanded tensor.
       for (int64_t dimension = 0; dimension < own.dim(); ++dimension) {
         if (own.stride(dimension) == 0) own = own.slice(dimension, 0, 1);
       }
-      const at::Tensor sent = own.to(exchange().device()).contiguous();
-      wire.broadcast(sent);
+      const at::Tensor sent = own.to(communication_thread().device()).contiguous();
+      backend.broadcast(sent);
       if (!sent.is_same(own)) own.copy_(sent);
     }
   };
-  exchange().submit(activity, key, work).wait();
+  communication_thread().submit(activity, key, work).wait();
 }
 
 void succeed_or_fail_together(std::string_view activity, c10::function_ref<void()> work) {
@@ -116,9 +116,10 @@ void succeed_or_fail_together(std::string_view activity, c10::function_ref<void(
 void write_on_one_rank(const std::string& path, c10::function_ref<void()> write) {
   if (!is_distributed()) return write();
   const uint64_t key = digest(path);
-  const int writer = exchange().meet(key).first_rank;
+  const int writer = communication_thread().barrier(key).first_rank;
   const std::exception_ptr failure = writer == team_rank() ? failure_of(write) : nullptr;
-  const bool has_failed = exchange().meet(digest(key, 0), failure != nullptr).any_failed;
+  const bool has_failed =
+      communication_thread().barrier(digest(key, 0), failure != nullptr).any_failed;
   if (failure) std::rethrow_exception(failure);
   if (has_failed) {
     throw Error("rank " + std::to_string(writer) + " could not write '" + path + "', and says why");

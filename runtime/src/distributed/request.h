@@ -16,7 +16,7 @@
 namespace mezzo::detail {
 
 struct Request {
-  enum class Kind : int8_t { joint, read, meeting };
+  enum class Kind : int8_t { joint, read, barrier };
 
   Request() = default;
   /// `activity` ends the sentence "rank 2 …", as in "is in mezzo::backward".

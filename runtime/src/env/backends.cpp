@@ -3,7 +3,7 @@
 #include <ATen/Parallel.h>
 
 #include "mezzo/kernels/cpu.h"
-#include "torch_compat/stand_in.h"
+#include "torch_compat/proxy.h"
 
 #ifdef MEZZO_WITH_CUDA
 #include <c10/cuda/CUDACachingAllocator.h>
@@ -42,7 +42,7 @@ bool has_kernels(c10::Device device) {
 bool is_flat_fp32(const at::Tensor& tensor, c10::Device device) {
   return tensor.defined() && tensor.scalar_type() == c10::kFloat && tensor.device() == device &&
          tensor.layout() == c10::kStrided && !tensor.is_nested() && !tensor.is_neg() &&
-         !tensor._is_zerotensor() && !is_stand_in(tensor) && tensor.is_non_overlapping_and_dense();
+         !tensor._is_zerotensor() && !is_proxy(tensor) && tensor.is_non_overlapping_and_dense();
 }
 
 bool is_capturing_graph([[maybe_unused]] c10::Device device) {

@@ -14,7 +14,7 @@ std::string_view variable(const char* name) {
 }
 
 void print_warnings_of(const config::Config& config) {
-  if (!speaks_for_job()) return;
+  if (!is_main_rank()) return;
   for (const std::string& warning : config.warnings) print_warning(warning);
 }
 

@@ -25,7 +25,7 @@ inline int team_size() { return is_distributed() ? place().world_size : 1; }
 inline int team_rank() { return is_distributed() ? place().rank : 0; }
 
 /// Whether this is the rank that prints and logs.
-inline bool speaks_for_job() { return team_rank() == 0; }
+inline bool is_main_rank() { return team_rank() == 0; }
 
 c10::Device device_of_rank();
 

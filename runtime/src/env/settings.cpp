@@ -103,7 +103,7 @@ void Settings::lower_on_cpu(const Hardware& hardware) {
 }
 
 void Settings::announce() const {
-  if (!speaks_for_job()) return;
+  if (!is_main_rank()) return;
   std::fprintf(stderr, "%s%s\n", announcement.c_str(),
                evaluates_in_fp32 && !is_fp32() ? "; evaluation in fp32" : "");
 }

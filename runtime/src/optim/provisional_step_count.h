@@ -19,7 +19,7 @@ class ProvisionalState : public State {
   ProvisionalState& operator=(const ProvisionalState&) = delete;
 
   int64_t count_step(const std::shared_ptr<StepOutcome>& outcome) {
-    if (outcome_ != outcome) settle();
+    if (outcome_ != outcome) wait_for_outcome();
     outcome_ = outcome;
     const int64_t raised = ++this->step();
     outcome->if_skipped([weak_count = std::weak_ptr(count_), raised] {
@@ -31,16 +31,16 @@ class ProvisionalState : public State {
 
   using State::serialize;
   void serialize(torch::serialize::OutputArchive& archive) const override {
-    settle();
+    wait_for_outcome();
     State::serialize(archive);
   }
 
   std::unique_ptr<torch::optim::OptimizerParamState> clone() const override {
-    settle();
+    wait_for_outcome();
     return std::make_unique<State>(static_cast<const State&>(*this));
   }
 
-  void settle() const {
+  void wait_for_outcome() const {
     if (outcome_) outcome_->wait();
   }
 
@@ -57,7 +57,7 @@ int64_t count_step(std::unique_ptr<torch::optim::OptimizerParamState>& slot,
                    const std::shared_ptr<StepOutcome>& pending) {
   auto* provisional = dynamic_cast<ProvisionalState<State>*>(slot.get());
   if (!pending) {
-    if (provisional != nullptr) provisional->settle();
+    if (provisional != nullptr) provisional->wait_for_outcome();
     return ++static_cast<State&>(*slot).step();
   }
   if (provisional == nullptr) {

@@ -18,7 +18,7 @@ void BufferJournal::before_write(const WrittenBuffer& write) {
   if (buffer.layout() != c10::kStrided || buffer.is_inference()) return;
   const std::lock_guard lock(mutex_);
   Entry& entry = entries_[buffer];
-  if (!entry.judged && entry.describes(buffer)) return;
+  if (!entry.is_decided && entry.describes(buffer)) return;
   const c10::NoGradGuard no_grad;
   entry = {buffer.clone(), buffer.const_data_ptr(), buffer._version(), WeakTensor(write.owner),
            write.is_statistic};
@@ -43,27 +43,27 @@ void BufferJournal::renew_guards() {
   });
 }
 
-void BufferJournal::judge(const std::vector<at::Tensor>& parameters,
-                          const DeviceValue<kernels::GradientSummary>& summary) {
+void BufferJournal::end_step(const std::vector<at::Tensor>& parameters,
+                             const DeviceValue<kernels::GradientSummary>& summary) {
   const std::lock_guard lock(mutex_);
   if (entries_.size() == 0) return;
   ++steps_;
   for (const at::Tensor& parameter : parameters) last_steps_[parameter] = steps_;
-  apply_verdict(summary, [&](const at::Tensor& owner) {
+  roll_back_if_skipped(summary, [&](const at::Tensor& owner) {
     const int64_t* owners_step = owner.defined() ? last_steps_.find(owner) : nullptr;
     return owners_step == nullptr || *owners_step == steps_;
   });
 }
 
-void BufferJournal::judge_check(const std::vector<at::Tensor>& leaves, bool failed,
-                                c10::Device device) {
+void BufferJournal::end_checked_pass(const std::vector<at::Tensor>& leaves, bool failed,
+                                     c10::Device device) {
   const std::lock_guard lock(mutex_);
   if (entries_.size() == 0) return;
   kernels::GradientSummary verdict;
   verdict.culprit = failed ? 0 : -1;
   DeviceValue<kernels::GradientSummary> summary(verdict);
   summary.move_to(device);
-  apply_verdict(summary, [&](const at::Tensor& owner) {
+  roll_back_if_skipped(summary, [&](const at::Tensor& owner) {
     if (!owner.defined()) return failed || steps_ == 0;
     const auto is_owner = [&](const at::Tensor& leaf) { return leaf.is_same(owner); };
     return last_steps_.find(owner) == nullptr ||
@@ -71,8 +71,8 @@ void BufferJournal::judge_check(const std::vector<at::Tensor>& leaves, bool fail
   });
 }
 
-void BufferJournal::apply_verdict(const DeviceValue<kernels::GradientSummary>& summary,
-                                  c10::function_ref<bool(const at::Tensor&)> is_ours) {
+void BufferJournal::roll_back_if_skipped(const DeviceValue<kernels::GradientSummary>& summary,
+                                         c10::function_ref<bool(const at::Tensor&)> is_ours) {
   const c10::Device device = summary.bytes().device();
   std::vector<kernels::CopyItem> ours, statistics;
   std::vector<kernels::GradientItem> statistics_values;
@@ -86,7 +86,7 @@ void BufferJournal::apply_verdict(const DeviceValue<kernels::GradientSummary>& s
     }
     const at::Tensor owner = entry.owner.lock();
     if (!is_ours(owner.defined() && owner.requires_grad() ? owner : at::Tensor())) return;
-    entry.judged = true;
+    entry.is_decided = true;
     if (buffer.device() == device && buffer.strides() == entry.saved.strides()) {
       ours.push_back(undo);
     } else if (summary.read().culprit >= 0) {
@@ -107,7 +107,7 @@ void BufferJournal::apply_verdict(const DeviceValue<kernels::GradientSummary>& s
 void BufferJournal::start_update() {
   const std::lock_guard lock(mutex_);
   entries_.for_each([](const at::Tensor& /*buffer*/, Entry& entry) {
-    if (entry.judged) entry = {};
+    if (entry.is_decided) entry = {};
   });
 }
 

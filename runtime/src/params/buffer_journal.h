@@ -35,12 +35,12 @@ class BufferJournal {
   /// If the step that `summary` describes is skipped, puts back the buffers that `parameters` own,
   /// and those that no optimizer does. Statistics that are no longer finite go back in any case:
   /// the forward pass that overflowed may have had no backward.
-  void judge(const std::vector<at::Tensor>& parameters,
-             const DeviceValue<kernels::GradientSummary>& summary);
+  void end_step(const std::vector<at::Tensor>& parameters,
+                const DeviceValue<kernels::GradientSummary>& summary);
 
   /// The same for a checked backward pass over `leaves`. If it passed, buffers that a step has
   /// judged before are left for their next one.
-  void judge_check(const std::vector<at::Tensor>& leaves, bool failed, c10::Device device);
+  void end_checked_pass(const std::vector<at::Tensor>& leaves, bool failed, c10::Device device);
 
   /// Makes the writes that a step has already judged final.
   void start_update();
@@ -55,7 +55,7 @@ class BufferJournal {
     bool is_statistic = false;
     /// A norm's own forward pass bumps the version of its batch count.
     bool ignores_version = false;
-    bool judged = false;
+    bool is_decided = false;
 
     bool describes(const at::Tensor& buffer) const;
   };
@@ -66,8 +66,8 @@ class BufferJournal {
   };
 
   /// `is_ours(owner)` says whether this verdict is on an entry. Its owner may be undefined.
-  void apply_verdict(const DeviceValue<kernels::GradientSummary>& summary,
-                     c10::function_ref<bool(const at::Tensor&)> is_ours);
+  void roll_back_if_skipped(const DeviceValue<kernels::GradientSummary>& summary,
+                            c10::function_ref<bool(const at::Tensor&)> is_ours);
 
   std::recursive_mutex mutex_;
   WeakTensorMap<Entry> entries_;

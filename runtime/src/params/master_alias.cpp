@@ -4,7 +4,7 @@
 
 #include "params/masters.h"
 #include "torch_compat/nodes.h"
-#include "torch_compat/stand_in.h"
+#include "torch_compat/proxy.h"
 
 namespace mezzo::detail {
 namespace {
@@ -34,7 +34,7 @@ class AliasMeta : public torch::autograd::AutogradMeta {
 
 at::Tensor master_alias(const at::Tensor& parameter, bool pins) {
   at::Tensor alias =
-      is_stand_in(parameter) ? masters().lend_sharded(parameter) : masters().lend(parameter, pins);
+      is_proxy(parameter) ? masters().lend_sharded(parameter) : masters().expose(parameter, pins);
   if (!alias.defined() || parameter.is_inference()) return alias;
   impl::set_version_counter(alias, impl::version_counter(parameter));
   alias.unsafeGetTensorImpl()->set_autograd_meta(std::make_unique<AliasMeta>(parameter));

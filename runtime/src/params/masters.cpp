@@ -6,7 +6,7 @@
 #include "env/backends.h"
 #include "env/settings.h"
 #include "torch_compat/plain_ops.h"
-#include "torch_compat/stand_in.h"
+#include "torch_compat/proxy.h"
 #include "torch_compat/views.h"
 
 namespace mezzo::detail {
@@ -14,7 +14,7 @@ namespace {
 
 bool can_have_master(const at::Tensor& tensor) {
   return tensor.defined() && tensor.layout() == c10::kStrided && !tensor.is_nested() &&
-         !is_stand_in(tensor) &&
+         !is_proxy(tensor) &&
          (tensor.scalar_type() == c10::kFloat || is_16_bit(tensor.scalar_type()));
 }
 
@@ -52,7 +52,7 @@ void Masters::lower(const std::vector<at::Tensor>& parameters, c10::ScalarType t
   watch_if_reachable(parameters);
 }
 
-void Masters::adopt_if_cloned(const at::Tensor& tensor) {
+void Masters::register_if_cloned(const at::Tensor& tensor) {
   if (!in_use() || settings().is_fp32() || !can_have_master(tensor) ||
       tensor.scalar_type() != settings().low_type()) {
     return;
@@ -87,7 +87,7 @@ at::Tensor Masters::read(const at::Tensor& parameter) {
   return record->block->masters_at(parameter);
 }
 
-at::Tensor Masters::lend(const at::Tensor& parameter, bool pins) {
+at::Tensor Masters::expose(const at::Tensor& parameter, bool pins) {
   if (!in_use()) return {};
   const std::lock_guard lock(mutex_);
   at::Tensor master = read(parameter);

@@ -25,7 +25,7 @@ class Masters {
   /// Gives fp32 and 16-bit `parameters` weights of `type`, fp32 gradients and masters.
   void lower(const std::vector<at::Tensor>& parameters, c10::ScalarType type);
   /// `Module::clone` copies the 16-bit weights alone. Gives such a copy a master of its own.
-  void adopt_if_cloned(const at::Tensor& tensor);
+  void register_if_cloned(const at::Tensor& tensor);
   std::vector<at::Tensor> lowered_parameters();
 
   /// The master, without the latest writes to `parameter`. Undefined if there is none.
@@ -33,7 +33,7 @@ class Masters {
   /// The master, with every write so far.
   at::Tensor read(const at::Tensor& parameter);
   /// The same, for the program to write to. `pins` keeps it watched after the tensor is gone.
-  at::Tensor lend(const at::Tensor& parameter, bool pins);
+  at::Tensor expose(const at::Tensor& parameter, bool pins);
   /// What `set_data(values)` does to an fp32 parameter.
   void rebind(const at::Tensor& parameter, const at::Tensor& values);
   /// For a parameter whose masters are about to be kept elsewhere.

@@ -16,7 +16,7 @@ namespace mezzo::detail {
 namespace {
 
 /// A leaf that takes the gradients that `edge` would, and has no memory.
-at::Tensor stand_in_for(const torch::autograd::Edge& edge) {
+at::Tensor proxy_for(const torch::autograd::Edge& edge) {
   const torch::autograd::InputMetadata& input = edge.function->input_metadata(edge.input_nr);
   const c10::ScalarType type = input.grad_dtype().value_or(input.dtype().toScalarType());
   const at::Tensor one = at::empty({}, at::TensorOptions(type).device(input.device()));
@@ -63,11 +63,10 @@ std::vector<at::Tensor> gradients_at(const torch::autograd::edge_list& boundary,
                                      const std::vector<torch::autograd::Edge*>& exits,
                                      const std::vector<at::Tensor>& roots,
                                      const std::vector<at::Tensor>& seeds, bool creates_graph) {
-  std::vector<at::Tensor> stand_ins;
+  std::vector<at::Tensor> proxies;
   std::unordered_map<torch::autograd::Edge, torch::autograd::Edge> detours;
   for (const torch::autograd::Edge& edge : boundary) {
-    detours[edge] =
-        torch::autograd::impl::gradient_edge(stand_ins.emplace_back(stand_in_for(edge)));
+    detours[edge] = torch::autograd::impl::gradient_edge(proxies.emplace_back(proxy_for(edge)));
   }
   torch::autograd::edge_list originals;
   const auto lead_back = c10::make_scope_exit([&] {
@@ -77,8 +76,7 @@ std::vector<at::Tensor> gradients_at(const torch::autograd::edge_list& boundary,
     *exit = detours.at(originals.emplace_back(*exit));
   }
   const VisibleOps scripts(survey_graph(roots).has_scripted_nodes);
-  return torch::autograd::grad(roots, stand_ins, seeds, /*retain_graph=*/creates_graph,
-                               creates_graph,
+  return torch::autograd::grad(roots, proxies, seeds, /*retain_graph=*/creates_graph, creates_graph,
                                /*allow_unused=*/true);
 }
 

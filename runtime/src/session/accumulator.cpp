@@ -1,6 +1,6 @@
 #include "session/accumulator.h"
 
-#include "zero/roster.h"
+#include "zero/param_registry.h"
 
 #include <ATen/ops/_foreach_add.h>
 #include <ATen/ops/_foreach_div.h>
@@ -56,8 +56,8 @@ void Accumulator::add(const std::vector<at::Tensor>& parameters, bool takes) {
   if (!sums.empty()) at::_foreach_add_(sums, terms);
 }
 
-void Accumulator::lend(const std::vector<at::Tensor>& parameters) {
-  for (const at::Tensor& parameter : shards_.lend(parameters)) {
+void Accumulator::move_to_grads(const std::vector<at::Tensor>& parameters) {
+  for (const at::Tensor& parameter : shards_.move_to_grads(parameters)) {
     at::Tensor* sum = sums_.find(parameter);
     if (sum == nullptr || parameter.grad().defined()) continue;
     parameter.mutable_grad() = std::move(*sum);
@@ -72,7 +72,7 @@ void Accumulator::complete(const std::vector<at::Tensor>& parameters) {
     if (previews_.find(parameter) == nullptr) open.push_back(parameter);
   }
   add(open, /*takes=*/true);
-  lend(open);
+  move_to_grads(open);
   forget(parameters);
   for (const at::Tensor& parameter : open) {
     if (divisor_ != 1 && parameter.grad().defined()) wholes.push_back(parameter.grad());

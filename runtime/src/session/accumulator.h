@@ -19,7 +19,7 @@ class Accumulator {
   /// copy.
   void add(const std::vector<at::Tensor>& parameters, bool takes);
   /// Hands the sums to parameters that have no gradient, for a backward pass to add to in place.
-  void lend(const std::vector<at::Tensor>& parameters);
+  void move_to_grads(const std::vector<at::Tensor>& parameters);
   /// Gives each parameter its whole gradient, and forgets its sum.
   void complete(const std::vector<at::Tensor>& parameters);
   void forget(const std::vector<at::Tensor>& parameters);

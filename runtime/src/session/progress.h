@@ -13,27 +13,27 @@ struct Progress {
   int64_t global_steps = 0;
   int64_t global_samples = 0;
   int64_t pending_steps = 0;
-  // These three leave out the updates in `unsettled`.
+  // These three leave out the updates in `in_flight`.
   int64_t skipped_steps = 0;
   int64_t scheduled_updates = 0;
   std::optional<double> gradient_norm;
-  std::deque<std::shared_ptr<StepOutcome>> unsettled;
+  std::deque<std::shared_ptr<StepOutcome>> in_flight;
 
   /// `outcome` is null for an update that nothing judged.
   void add_update(std::shared_ptr<StepOutcome> outcome) {
     ++global_steps;
     if (outcome) {
-      unsettled.push_back(std::move(outcome));
+      in_flight.push_back(std::move(outcome));
     } else {
       ++scheduled_updates;
     }
-    settle(/*wait=*/false);
+    collect(/*wait=*/false);
   }
 
-  void settle(bool wait) {
-    while (!unsettled.empty() && (wait || unsettled.front()->has_arrived())) {
-      const kernels::GradientSummary summary = unsettled.front()->wait();
-      unsettled.pop_front();
+  void collect(bool wait) {
+    while (!in_flight.empty() && (wait || in_flight.front()->has_arrived())) {
+      const kernels::GradientSummary summary = in_flight.front()->wait();
+      in_flight.pop_front();
       ++(summary.culprit >= 0 ? skipped_steps : scheduled_updates);
       gradient_norm = summary.norm;
     }

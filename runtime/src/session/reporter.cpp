@@ -15,7 +15,7 @@ namespace mezzo::detail {
 Reporter::Reporter(const config::Logging& logging, std::shared_ptr<Stopwatch> stopwatch)
     : steps_per_print_(logging.steps_per_print),
       stopwatch_(std::move(stopwatch)),
-      monitor_(speaks_for_job() && !audit::is_on() ? logging : config::Logging()) {}
+      monitor_(is_main_rank() && !audit::is_on() ? logging : config::Logging()) {}
 
 void Reporter::add_loss(const at::Tensor& loss) {
   if (!monitor_.is_on()) return;
@@ -54,7 +54,7 @@ void Reporter::report(const UpdateReport& update) {
     }
   }
   monitor_.flush();
-  if (!speaks_for_job()) return;
+  if (!is_main_rank()) return;
   if (prints(update.step) || (stopwatch_ && steps_per_print_ == 0)) {
     std::fprintf(stderr, "%s\n", line.str().c_str());
   }

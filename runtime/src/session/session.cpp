@@ -12,7 +12,7 @@
 #include "env/stopwatch.h"
 #include "optim/parameters.h"
 #include "optim/step_outcome.h"
-#include "session/rate_keeper.h"
+#include "session/lr_scheduler.h"
 #include "zero/averaging.h"
 
 namespace mezzo::detail {
@@ -23,7 +23,7 @@ Session::Session(const config::Config& config, Trainer& trainer, Caller caller,
       trainer_(trainer),
       caller_(caller),
       stopwatch_(std::move(stopwatch)),
-      tracks_(config),
+      states_(config),
       accumulator_(caller == Caller::engine ? 1 : config.batch.accumulation_steps),
       reporter_(config.logging, stopwatch_) {}
 
@@ -39,7 +39,7 @@ std::string Session::step_keys() const {
 void Session::hold(const std::vector<at::Tensor>& parameters,
                    const torch::optim::Optimizer& optimizer) {
   if (never_accumulates() && !config_.scheduler) return;
-  for (const at::Tensor& each : tracks_.hold(parameters, optimizer)) accumulator_.set_sum(each, {});
+  for (const at::Tensor& each : states_.hold(parameters, optimizer)) accumulator_.set_sum(each, {});
 }
 
 bool Session::is_due(int64_t pending_steps) const {
@@ -57,9 +57,9 @@ void Session::before_backward() {
   const std::lock_guard lock(mutex_);
   // A program that will not step on a gradient that is not finite would wait for ever.
   for (const at::Tensor& overflowed : accumulator_.reopen()) {
-    Track* track = tracks_.holder_of(overflowed);
-    if (track != nullptr && track->progress.pending_steps > 0) {
-      drop_pending(*track, tracks_.held_by(*track));
+    OptimizerState* state = states_.holder_of(overflowed);
+    if (state != nullptr && state->progress.pending_steps > 0) {
+      drop_pending(*state, states_.held_by(*state));
     }
   }
 }
@@ -74,18 +74,18 @@ void Session::before_backward(const torch::optim::Optimizer& optimizer, const at
         "several, call step after each: the engine accumulates by itself.");
   }
   reporter_.add_loss(loss);
-  if (tracks_.of(optimizer)->progress.pending_steps > 0) {
-    accumulator_.lend(distinct_parameters_of(optimizer));
+  if (states_.of(optimizer)->progress.pending_steps > 0) {
+    accumulator_.move_to_grads(distinct_parameters_of(optimizer));
   }
 }
 
-void Session::drop_pending(Track& track, const std::vector<at::Tensor>& parameters) {
-  track.progress.pending_steps = 0;
+void Session::drop_pending(OptimizerState& state, const std::vector<at::Tensor>& parameters) {
+  state.progress.pending_steps = 0;
   accumulator_.forget(parameters);
   deferred_clips_.forget(parameters);
   reporter_.drop_losses();
   // The next backward pass lowers the scale if any of them is set.
-  trainer_.take_back_marks(parameters);
+  trainer_.take_back_found_inf(parameters);
 }
 
 bool Session::prepare_clip(const std::vector<at::Tensor>& parameters, const Clip& clip) {
@@ -93,18 +93,18 @@ bool Session::prepare_clip(const std::vector<at::Tensor>& parameters, const Clip
   const std::lock_guard lock(mutex_);
   if (is_updating_) return true;
   // An optimizer with no gradient at all has no part in this iteration.
-  std::vector<const Track*> active;
+  std::vector<const OptimizerState*> active;
   for (const at::Tensor& parameter : parameters) {
-    const Track* track = tracks_.holder_of(parameter);
-    if (track == nullptr || (caller_ != Caller::engine && !parameter.grad().defined())) continue;
-    if (active.empty() || active.back() != track) active.push_back(track);
+    const OptimizerState* state = states_.holder_of(parameter);
+    if (state == nullptr || (caller_ != Caller::engine && !parameter.grad().defined())) continue;
+    if (active.empty() || active.back() != state) active.push_back(state);
   }
   std::vector<at::Tensor> early, whole, due;
   for (const at::Tensor& parameter : parameters) {
-    const Track* track = tracks_.holder_of(parameter);
-    if (track != nullptr && std::find(active.begin(), active.end(), track) == active.end())
+    const OptimizerState* state = states_.holder_of(parameter);
+    if (state != nullptr && std::find(active.begin(), active.end(), state) == active.end())
       continue;
-    const int64_t pending_steps = track != nullptr ? track->progress.pending_steps : 0;
+    const int64_t pending_steps = state != nullptr ? state->progress.pending_steps : 0;
     (is_due(pending_steps) ? due : early).push_back(parameter);
     if (is_due(pending_steps) && pending_steps > 0) whole.push_back(parameter);
   }
@@ -116,7 +116,7 @@ bool Session::prepare_clip(const std::vector<at::Tensor>& parameters, const Clip
   }
   // Acting now would take the reduction that stage 1 saves.
   if (due.empty() && has_local_parts(early)) return false;
-  settle_whole_gradients(early);
+  reduce_replicated_gradients(early);
   // The program gets what it asked for, since it may read these or update them by hand.
   accumulator_.snapshot(early);
   accumulator_.preview(whole);
@@ -130,8 +130,8 @@ StepResult Session::step(torch::optim::Optimizer& optimizer, Update update) {
 
   std::optional<Lap> lap(std::in_place, stopwatch_.get(), Phase::step);
   hold(parameters, optimizer);
-  const std::shared_ptr<Track> track = tracks_.of(optimizer);
-  Progress& progress = track->progress;
+  const std::shared_ptr<OptimizerState> state = states_.of(optimizer);
+  Progress& progress = state->progress;
   const bool has_batch = backward_calls_.exchange(0) > 0 || caller_ == Caller::converted_program;
   if (has_batch && config_.batch.samples) {
     progress.global_samples += *config_.batch.samples / config_.batch.accumulation_steps;
@@ -139,8 +139,8 @@ StepResult Session::step(torch::optim::Optimizer& optimizer, Update update) {
   if (!is_due(progress.pending_steps)) {
     ++progress.pending_steps;
     // A converted program's sum is of averages, since its next backward pass leaves it out.
-    if (caller_ == Caller::converted_program) settle_whole_gradients(parameters);
-    trainer_.carry_marks(parameters);
+    if (caller_ == Caller::converted_program) reduce_replicated_gradients(parameters);
+    trainer_.carry_found_inf(parameters);
     accumulator_.add(parameters, /*takes=*/caller_ == Caller::engine);
     return StepResult::accumulated();
   }
@@ -148,41 +148,43 @@ StepResult Session::step(torch::optim::Optimizer& optimizer, Update update) {
   if (progress.pending_steps > 0) {
     deferred_clips_.run(parameters);
     accumulator_.complete(parameters);
-    trainer_.take_back_marks(parameters);
+    trainer_.take_back_found_inf(parameters);
     progress.pending_steps = 0;
   }
-  const std::shared_ptr<StepOutcome> outcome = run_update(*track, optimizer, update);
+  const std::shared_ptr<StepOutcome> outcome = run_update(*state, optimizer, update);
   progress.add_update(outcome);
   lap.reset();
-  if (reporter_.wants(progress.global_steps)) report(*track, optimizer);
+  if (reporter_.wants(progress.global_steps)) report(*state, optimizer);
   return result_of(outcome);
 }
 
-std::shared_ptr<StepOutcome> Session::run_update(Track& track, torch::optim::Optimizer& optimizer,
+std::shared_ptr<StepOutcome> Session::run_update(OptimizerState& state,
+                                                 torch::optim::Optimizer& optimizer,
                                                  Update update) {
-  track.progress.settle(/*wait=*/track.rates.is_on());
-  const RateKeeper::Loan rates = track.rates.lend(optimizer, track.progress.scheduled_updates);
+  state.progress.collect(/*wait=*/state.rates.is_on());
+  const LrScheduler::ScopedRates rates =
+      state.rates.apply(optimizer, state.progress.scheduled_updates);
   is_updating_ = true;
   const auto updated = c10::make_scope_exit([&] { is_updating_ = false; });
   return update(config_.gradient_clipping);
 }
 
-void Session::report(Track& track, const torch::optim::Optimizer& optimizer) {
-  track.progress.settle(/*wait=*/true);
+void Session::report(OptimizerState& state, const torch::optim::Optimizer& optimizer) {
+  state.progress.collect(/*wait=*/true);
   UpdateReport update;
-  update.optimizer_number = track.number;
-  update.step = track.progress.global_steps;
-  update.skipped_steps = track.progress.skipped_steps;
-  if (config_.batch.samples) update.samples = track.progress.global_samples;
+  update.optimizer_number = state.number;
+  update.step = state.progress.global_steps;
+  update.skipped_steps = state.progress.skipped_steps;
+  if (config_.batch.samples) update.samples = state.progress.global_samples;
   update.rate = rate(optimizer, 0);
   if (scales_loss()) update.loss_scale = trainer_.loss_scale();
-  update.gradient_norm = track.progress.gradient_norm;
+  update.gradient_norm = state.progress.gradient_norm;
   reporter_.report(update);
 }
 
 bool Session::next_step_updates(const torch::optim::Optimizer& optimizer) {
   const std::lock_guard lock(mutex_);
-  return is_due(tracks_.of(optimizer)->progress.pending_steps);
+  return is_due(states_.of(optimizer)->progress.pending_steps);
 }
 
 void Session::force_boundary(std::optional<bool> updates) {
@@ -192,30 +194,30 @@ void Session::force_boundary(std::optional<bool> updates) {
 
 void Session::discard(const torch::optim::Optimizer& optimizer) {
   const std::lock_guard lock(mutex_);
-  drop_pending(*tracks_.of(optimizer), distinct_parameters_of(optimizer));
+  drop_pending(*states_.of(optimizer), distinct_parameters_of(optimizer));
   backward_calls_ = 0;
 }
 
 Progress Session::progress(const torch::optim::Optimizer& optimizer, bool wait) {
   const std::lock_guard lock(mutex_);
-  Progress& progress = tracks_.of(optimizer)->progress;
-  progress.settle(wait);
+  Progress& progress = states_.of(optimizer)->progress;
+  progress.collect(wait);
   return progress;
 }
 
 double Session::rate(const torch::optim::Optimizer& optimizer, size_t group) {
   const std::lock_guard lock(mutex_);
-  Track& track = *tracks_.of(optimizer);
-  track.progress.settle(/*wait=*/track.rates.is_on());
-  return track.rates.rate(optimizer, track.progress.scheduled_updates, group);
+  OptimizerState& state = *states_.of(optimizer);
+  state.progress.collect(/*wait=*/state.rates.is_on());
+  return state.rates.rate(optimizer, state.progress.scheduled_updates, group);
 }
 
 void Session::average_pending(const torch::optim::Optimizer& optimizer) {
   const std::lock_guard lock(mutex_);
-  if (!is_distributed() || tracks_.of(optimizer)->progress.pending_steps == 0) return;
+  if (!is_distributed() || states_.of(optimizer)->progress.pending_steps == 0) return;
   const std::vector<at::Tensor> parameters = distinct_parameters_of(optimizer);
-  accumulator_.lend(parameters);
-  settle_gradients(parameters);
+  accumulator_.move_to_grads(parameters);
+  reduce_gradients(parameters);
   accumulator_.add(parameters, /*takes=*/true);
 }
 
@@ -229,7 +231,7 @@ SessionState Session::state(const torch::optim::Optimizer& optimizer) {
   state.loss_scale = trainer_.scale_state();
   state.decisions = saved_decisions();
   state.scheduled_updates = now.scheduled_updates;
-  state.program_sets_rates = tracks_.of(optimizer)->rates.program_sets_rates(optimizer);
+  state.program_sets_rates = states_.of(optimizer)->rates.program_sets_rates(optimizer);
   state.accumulation_steps = config_.batch.accumulation_steps;
   state.pending_steps = now.pending_steps;
   for (const at::Tensor& parameter : parameters_of(optimizer)) {
@@ -238,23 +240,23 @@ SessionState Session::state(const torch::optim::Optimizer& optimizer) {
   return state;
 }
 
-void Session::restore(const torch::optim::Optimizer& optimizer, const SessionState& state) {
+void Session::restore(const torch::optim::Optimizer& optimizer, const SessionState& saved) {
   const std::lock_guard lock(mutex_);
   const std::vector<at::Tensor> parameters = parameters_of(optimizer);
   hold(distinct(parameters), optimizer);
   discard(optimizer);
-  Track& track = *tracks_.of(optimizer);
-  track.progress = {};
-  track.progress.global_steps = state.global_steps;
-  track.progress.skipped_steps = state.skipped_steps;
-  track.progress.global_samples = state.global_samples;
-  track.progress.scheduled_updates = state.scheduled_updates;
-  track.progress.pending_steps = state.pending_steps;
-  track.rates = RateKeeper(config_, state.program_sets_rates);
-  restore_decisions(state.decisions);
-  trainer_.resume(state.global_steps, state.loss_scale);
-  for (size_t i = 0; i < std::min(parameters.size(), state.pending_gradients.size()); ++i) {
-    accumulator_.set_sum(parameters[i], state.pending_gradients[i]);
+  OptimizerState& state = *states_.of(optimizer);
+  state.progress = {};
+  state.progress.global_steps = saved.global_steps;
+  state.progress.skipped_steps = saved.skipped_steps;
+  state.progress.global_samples = saved.global_samples;
+  state.progress.scheduled_updates = saved.scheduled_updates;
+  state.progress.pending_steps = saved.pending_steps;
+  state.rates = LrScheduler(config_, saved.program_sets_rates);
+  restore_decisions(saved.decisions);
+  trainer_.resume(saved.global_steps, saved.loss_scale);
+  for (size_t i = 0; i < std::min(parameters.size(), saved.pending_gradients.size()); ++i) {
+    accumulator_.set_sum(parameters[i], saved.pending_gradients[i]);
   }
 }
 

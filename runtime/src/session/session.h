@@ -18,10 +18,10 @@
 #include "optim/step_outcome.h"
 #include "session/accumulator.h"
 #include "session/deferred_clips.h"
+#include "session/optimizer_states.h"
 #include "session/progress.h"
 #include "session/reporter.h"
 #include "session/session_state.h"
-#include "session/tracks.h"
 
 namespace mezzo::detail {
 
@@ -70,16 +70,16 @@ class Session {
   /// Makes an engine's micro-batches so far the same on all ranks, so that they can be saved.
   void average_pending(const torch::optim::Optimizer& optimizer);
   SessionState state(const torch::optim::Optimizer& optimizer);
-  void restore(const torch::optim::Optimizer& optimizer, const SessionState& state);
+  void restore(const torch::optim::Optimizer& optimizer, const SessionState& saved);
 
  private:
   void hold(const std::vector<at::Tensor>& parameters, const torch::optim::Optimizer& optimizer);
   bool never_accumulates() const;
   bool is_due(int64_t pending_steps) const;
-  void drop_pending(Track& track, const std::vector<at::Tensor>& parameters);
-  std::shared_ptr<StepOutcome> run_update(Track& track, torch::optim::Optimizer& optimizer,
+  void drop_pending(OptimizerState& state, const std::vector<at::Tensor>& parameters);
+  std::shared_ptr<StepOutcome> run_update(OptimizerState& state, torch::optim::Optimizer& optimizer,
                                           Update update);
-  void report(Track& track, const torch::optim::Optimizer& optimizer);
+  void report(OptimizerState& state, const torch::optim::Optimizer& optimizer);
 
   const config::Config& config_;
   Trainer& trainer_;
@@ -91,7 +91,7 @@ class Session {
   std::optional<bool> forced_boundary_;
   std::atomic<int64_t> backward_calls_{0};
   WarningOnce missing_steps_warning_;
-  Tracks tracks_;
+  OptimizerStates states_;
   Accumulator accumulator_;
   DeferredClips deferred_clips_;
   Reporter reporter_;

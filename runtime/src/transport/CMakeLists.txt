@@ -52,7 +52,7 @@ endfunction()
 find_package(MPI 3.0 QUIET COMPONENTS C)
 if(MPI_C_FOUND)
   mezzo_add_plugin(mezzo_mpi ${mpi_plugin}
-    mpi/attendance.cpp mpi/mpi_library.cpp mpi/mpi_transport.cpp)
+    mpi/monitored_barrier.cpp mpi/mpi_library.cpp mpi/mpi_transport.cpp)
   target_link_libraries(mezzo_mpi PRIVATE MPI::MPI_C)
   target_compile_definitions(mezzo_mpi PRIVATE MPICH_SKIP_MPICXX OMPI_SKIP_MPICXX)
   message(STATUS "mezzo: MPI in ${MPI_C_LIBRARIES}")

@@ -12,8 +12,8 @@
 #include "mezzo/autocast.h"
 #include "torch_compat/plain_ops.h"
 #include "zero/layout.h"
-#include "zero/roster.h"
-#include "zero/spread_gradient.h"
+#include "zero/param_registry.h"
+#include "zero/sharded_gradient.h"
 
 namespace mezzo::detail {
 namespace {
@@ -31,15 +31,16 @@ at::Tensor& defined_gradient_of(const at::Tensor& parameter) {
 
 }  // namespace
 
-std::optional<Share> share_of(const Member& member, const at::Tensor& parameter, bool is_scaled) {
-  if (!can_be_sliced(parameter)) return std::nullopt;
+std::optional<ReducedGradient> share_of(const ParamState& state, const at::Tensor& parameter,
+                                        bool is_scaled) {
+  if (!can_be_flattened(parameter)) return std::nullopt;
   // A replicated gradient holds earlier passes too, which 16 bits would round again and again.
-  c10::ScalarType type = member.is_sharded() ? parameter.scalar_type() : c10::kFloat;
-  if (member.options.communication_type) type = scalar_type_of(*member.options.communication_type);
+  c10::ScalarType type = state.is_sharded() ? parameter.scalar_type() : c10::kFloat;
+  if (state.options.communication_type) type = scalar_type_of(*state.options.communication_type);
   if (type == c10::kHalf && !is_scaled) type = c10::kFloat;
-  Share share{member.number, parameter.numel(), type, member.options.reduce_bucket};
+  ReducedGradient share{state.number, parameter.numel(), type, state.options.reduce_bucket};
   share.may_stay_narrow = is_16_bit(type) && type == parameter.scalar_type();
-  share.overlaps = member.options.overlaps;
+  share.overlaps = state.options.overlaps;
   return share;
 }
 
@@ -55,41 +56,41 @@ void average_alone(const at::Tensor& parameter) {
   gradient = parameter.is_sparse() ? mean.to_sparse() : mean;
 }
 
-void settle_gradients(const std::vector<at::Tensor>& parameters) {
-  if (!roster().in_use()) return;
+void reduce_gradients(const std::vector<at::Tensor>& parameters) {
+  if (!param_registry().in_use()) return;
   const PlainOps plain;
-  SpreadGradients sharded;
+  ShardedGradients sharded;
   for (const at::Tensor& parameter : parameters) {
-    if (auto gradient = spread_gradient_of(parameter)) sharded.push_back(std::move(gradient));
+    if (auto gradient = sharded_gradient_of(parameter)) sharded.push_back(std::move(gradient));
   }
   reduce_local_parts(sharded);
-  settle_whole_gradients(parameters);
+  reduce_replicated_gradients(parameters);
 }
 
-void settle_whole_gradients(const std::vector<at::Tensor>& parameters) {
-  if (!roster().in_use()) return;
+void reduce_replicated_gradients(const std::vector<at::Tensor>& parameters) {
+  if (!param_registry().in_use()) return;
   const PlainOps plain;
-  std::vector<Share> shares;
-  std::vector<at::Tensor> wholes;
+  std::vector<ReducedGradient> shares;
+  std::vector<at::Tensor> full_gradients;
   for (const at::Tensor& parameter : parameters) {
-    const std::shared_ptr<Member> member = roster().find(parameter);
-    if (!member || member->is_sharded() || !parameter.grad().defined()) continue;
-    if (std::exchange(member->owes_average, false) && is_distributed()) {
-      if (std::optional<Share> share = share_of(*member, parameter, /*is_scaled=*/false)) {
+    const std::shared_ptr<ParamState> state = param_registry().find(parameter);
+    if (!state || state->is_sharded() || !parameter.grad().defined()) continue;
+    if (std::exchange(state->owes_average, false) && is_distributed()) {
+      if (std::optional<ReducedGradient> share = share_of(*state, parameter, /*is_scaled=*/false)) {
         shares.push_back(std::move(*share));
-        wholes.push_back(flat_gradient_of(parameter));
+        full_gradients.push_back(flat_gradient_of(parameter));
       } else {
         average_alone(parameter);
       }
     }
-    member->note_averaged(parameter.grad());
+    state->note_averaged(parameter.grad());
   }
   Reducer reducer(shares, {});
-  for (size_t i = 0; i < shares.size(); ++i) reducer.offer(i, wholes[i]);
+  for (size_t i = 0; i < shares.size(); ++i) reducer.offer(i, full_gradients[i]);
   reducer.finish();
 }
 
-void agree_on_culprit(const DeviceSummary& summary) {
+void agree_on_found_inf(const DeviceSummary& summary) {
   if (!is_distributed()) return;
   const PlainOps plain;
   const at::Tensor culprit = summary.bytes().view(c10::kInt).select(
@@ -99,7 +100,7 @@ void agree_on_culprit(const DeviceSummary& summary) {
 
 bool has_local_parts(const std::vector<at::Tensor>& parameters) {
   return std::any_of(parameters.begin(), parameters.end(), [](const at::Tensor& parameter) {
-    const std::shared_ptr<SpreadGradient> gradient = spread_gradient_of(parameter);
+    const std::shared_ptr<ShardedGradient> gradient = sharded_gradient_of(parameter);
     return gradient && gradient->parts.has_local;
   });
 }

@@ -5,14 +5,15 @@
 #include <vector>
 
 #include "env/device_value.h"
-#include "zero/member.h"
+#include "zero/param_state.h"
 #include "zero/reducer.h"
 
 namespace mezzo::detail {
 
 /// How a member's gradient travels in a pass. Nothing if no bucket can take it.
 /// `is_scaled` says that it has a loss scale, without which fp16 will not do.
-std::optional<Share> share_of(const Member& member, const at::Tensor& parameter, bool is_scaled);
+std::optional<ReducedGradient> share_of(const ParamState& state, const at::Tensor& parameter,
+                                        bool is_scaled);
 
 /// Gives a replicated parameter a dense fp32 gradient in its own layout, and returns that flat.
 at::Tensor flat_gradient_of(const at::Tensor& parameter);
@@ -22,15 +23,15 @@ void average_alone(const at::Tensor& parameter);
 
 /// Makes the gradients of `parameters` those of the whole batch. It follows a roll call, and costs
 /// nothing if they already are.
-void settle_gradients(const std::vector<at::Tensor>& parameters);
+void reduce_gradients(const std::vector<at::Tensor>& parameters);
 /// The same for the replicated ones alone.
-void settle_whole_gradients(const std::vector<at::Tensor>& parameters);
+void reduce_replicated_gradients(const std::vector<at::Tensor>& parameters);
 
 /// A gradient that was averaged late has its overflow mark on one rank, and the program may have
 /// made its values finite since.
-void agree_on_culprit(const DeviceSummary& summary);
+void agree_on_found_inf(const DeviceSummary& summary);
 
-/// Whether settle_gradients() would have to send a sharded one.
+/// Whether reduce_gradients() would have to send a sharded one.
 bool has_local_parts(const std::vector<at::Tensor>& parameters);
 
 }  // namespace mezzo::detail

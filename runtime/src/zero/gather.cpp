@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "distributed/exchange.h"
+#include "distributed/communication_thread.h"
 #include "env/backends.h"
 #include "env/job.h"
 #include "torch_compat/views.h"
@@ -14,45 +14,45 @@ namespace {
 /// From here on, a collective's latency costs less than packing.
 constexpr int64_t kTravelsAloneFrom = 1 << 16;
 
-void gather_in_place(Wire& wire, const Piece& piece) {
-  const at::Tensor own = piece.partition.own_slice(piece.whole);
-  if (own.const_data_ptr() != piece.slice.const_data_ptr()) {
-    own.copy_(piece.slice, /*non_blocking=*/true);
+void gather_in_place(Backend& backend, const GatherItem& piece) {
+  const at::Tensor own = piece.partition.own_shard(piece.full);
+  if (own.const_data_ptr() != piece.shard.const_data_ptr()) {
+    own.copy_(piece.shard, /*non_blocking=*/true);
   }
-  wire.all_gather(piece.whole.narrow(0, 0, piece.partition.padded_size()));
+  backend.all_gather(piece.full.narrow(0, 0, piece.partition.padded_size()));
 }
 
-void gather_bucket(Wire& wire, const std::vector<const Piece*>& pieces) {
-  const c10::Device device = exchange().device();
-  const Piece& first = *pieces.front();
-  if (pieces.size() == 1 && first.whole.defined() && first.whole.device() == device &&
-      first.whole.numel() >= first.partition.padded_size()) {
-    return gather_in_place(wire, first);
+void gather_bucket(Backend& backend, const std::vector<const GatherItem*>& pieces) {
+  const c10::Device device = communication_thread().device();
+  const GatherItem& first = *pieces.front();
+  if (pieces.size() == 1 && first.full.defined() && first.full.device() == device &&
+      first.full.numel() >= first.partition.padded_size()) {
+    return gather_in_place(backend, first);
   }
   int64_t row = 0;
-  for (const Piece* piece : pieces) row += piece->partition.stride();
-  const at::Tensor rows = spare_buffer(row * team_size(), first.slice.options().device(device));
+  for (const GatherItem* piece : pieces) row += piece->partition.stride();
+  const at::Tensor rows = spare_buffer(row * team_size(), first.shard.options().device(device));
 
   std::vector<kernels::CopyItem> packed, unpacked;
   std::vector<std::pair<at::Tensor, at::Tensor>> unpacked_elsewhere;
   int64_t column = 0;
-  for (const Piece* piece : pieces) {
+  for (const GatherItem* piece : pieces) {
     const Partition& partition = piece->partition;
     const int64_t own = team_rank() * row + column;
-    if (piece->slice.device() == device) {
+    if (piece->shard.device() == device) {
       packed.push_back(
-          {piece->slice.const_data_ptr(), address_in(rows, own), piece->slice.numel()});
+          {piece->shard.const_data_ptr(), address_in(rows, own), piece->shard.numel()});
     } else {
-      rows.narrow(0, own, piece->slice.numel()).copy_(piece->slice, /*non_blocking=*/true);
+      rows.narrow(0, own, piece->shard.numel()).copy_(piece->shard, /*non_blocking=*/true);
     }
-    for (int rank = 0; piece->whole.defined() && rank < partition.ranks(); ++rank) {
+    for (int rank = 0; piece->full.defined() && rank < partition.ranks(); ++rank) {
       const int64_t from = rank * row + column, to = partition.begin(rank);
       const int64_t count = partition.count(rank);
-      if (piece->whole.device() == device) {
-        unpacked.push_back({address_in(rows, from), address_in(piece->whole, to), count});
+      if (piece->full.device() == device) {
+        unpacked.push_back({address_in(rows, from), address_in(piece->full, to), count});
       } else {
         unpacked_elsewhere.emplace_back(rows.narrow(0, from, count),
-                                        piece->whole.narrow(0, to, count));
+                                        piece->full.narrow(0, to, count));
       }
     }
     column += partition.stride();
@@ -60,34 +60,34 @@ void gather_bucket(Wire& wire, const std::vector<const Piece*>& pieces) {
   const Kernels kernels(device);
   const kernels::Dtype type = kernel_type(rows.scalar_type());
   kernels->cast(packed, type, type);
-  wire.all_gather(rows);
+  backend.all_gather(rows);
   kernels->cast(unpacked, type, type);
   for (const auto& [source, target] : unpacked_elsewhere) target.copy_(source);
 }
 
 }  // namespace
 
-void gather(Wire& wire, const std::vector<Piece>& pieces, int64_t bucket_size) {
+void gather(Backend& backend, const std::vector<GatherItem>& pieces, int64_t bucket_size) {
   struct Bucket {
-    std::vector<const Piece*> pieces;
+    std::vector<const GatherItem*> pieces;
     int64_t size = 0;
   };
   std::map<c10::ScalarType, Bucket> buckets;
-  for (const Piece& piece : pieces) {
+  for (const GatherItem& piece : pieces) {
     const int64_t size = piece.partition.padded_size();
     if (size >= kTravelsAloneFrom) {
-      gather_bucket(wire, {&piece});
+      gather_bucket(backend, {&piece});
       continue;
     }
-    Bucket& bucket = buckets[piece.slice.scalar_type()];
+    Bucket& bucket = buckets[piece.shard.scalar_type()];
     if (bucket.size > 0 && bucket.size + size > bucket_size) {
-      gather_bucket(wire, bucket.pieces);
+      gather_bucket(backend, bucket.pieces);
       bucket = {};
     }
     bucket.pieces.push_back(&piece);
     bucket.size += size;
   }
-  for (const auto& [type, bucket] : buckets) gather_bucket(wire, bucket.pieces);
+  for (const auto& [type, bucket] : buckets) gather_bucket(backend, bucket.pieces);
 }
 
 }  // namespace mezzo::detail

@@ -2,21 +2,21 @@
 
 #include <vector>
 
-#include "distributed/wire.h"
+#include "distributed/backend.h"
 #include "zero/partition.h"
 
 namespace mezzo::detail {
 
 /// One tensor of a gather.
-struct Piece {
+struct GatherItem {
   Partition partition;
-  /// This rank's. It may be in its place in `whole` already.
-  at::Tensor slice;
+  /// This rank's. It may be in its place in `full` already.
+  at::Tensor shard;
   /// Flat, and undefined on a rank that only gives. With room for the padding it needs no copy.
-  at::Tensor whole;
+  at::Tensor full;
 };
 
 /// Large pieces travel alone, and small ones in buckets of up to `bucket_size` elements.
-void gather(Wire& wire, const std::vector<Piece>& pieces, int64_t bucket_size);
+void gather(Backend& backend, const std::vector<GatherItem>& pieces, int64_t bucket_size);
 
 }  // namespace mezzo::detail

@@ -15,8 +15,8 @@
 #include "env/job.h"
 #include "mezzo/error.h"
 #include "torch_compat/per_op.h"
-#include "torch_compat/stand_in.h"
-#include "zero/spread.h"
+#include "torch_compat/proxy.h"
+#include "zero/sharded_tensor.h"
 
 namespace mezzo::detail {
 namespace {
@@ -55,7 +55,7 @@ Access read_access(const c10::OperatorHandle& op) {
 }
 
 struct Operand {
-  std::shared_ptr<Spread> spread;
+  std::shared_ptr<ShardedTensor> sharded;
   bool is_written = false;
 };
 using Operands = c10::SmallVector<Operand, 4>;
@@ -65,11 +65,11 @@ Operands operands_of(const c10::OperatorHandle& op, const OpArguments& arguments
   Operands operands;
   for (size_t i = 0; i < arguments.size(); ++i) {
     arguments.for_each_tensor(i, [&](const at::Tensor& tensor) {
-      std::shared_ptr<Spread> spread = spreads().behind(tensor);
-      if (!spread) return;
+      std::shared_ptr<ShardedTensor> sharded = sharded_tensors().behind(tensor);
+      if (!sharded) return;
       auto* operand = std::find_if(operands.begin(), operands.end(),
-                                   [&](const Operand& each) { return each.spread == spread; });
-      if (operand == operands.end()) operand = &operands.emplace_back(Operand{std::move(spread)});
+                                   [&](const Operand& each) { return each.sharded == sharded; });
+      if (operand == operands.end()) operand = &operands.emplace_back(Operand{std::move(sharded)});
       operand->is_written |= std::find(written.begin(), written.end(), i) != written.end();
     });
   }
@@ -81,16 +81,16 @@ bool needs_widening(const Operands& operands) {
   if (current_mode() != RegionMode::off || torch::autograd::get_current_graph_task_id() != -1) {
     return false;
   }
-  const auto is_lowered = [](const Operand& each) { return each.spread->was_lowered_unasked(); };
+  const auto is_lowered = [](const Operand& each) { return each.sharded->was_lowered_unasked(); };
   return std::any_of(operands.begin(), operands.end(), is_lowered);
 }
 
 /// For `set_`, which would ask a closed window for its pointer.
-void leave_window(const OpArguments& arguments) {
+void leave_unsharded_storage(const OpArguments& arguments) {
   const at::Tensor& self = arguments[0].toTensor();
   if (arguments.size() > 1 && arguments[1].isTensor()) {
     const at::Tensor& source = arguments[1].toTensor();
-    if (is_stand_in(source)) return;
+    if (is_proxy(source)) return;
     // LibTorch would take the bytes of an fp32 file for 16-bit values.
     if (source.scalar_type() != self.scalar_type()) {
       throw Error(
@@ -101,9 +101,9 @@ void leave_window(const OpArguments& arguments) {
   self.unsafeGetTensorImpl()->set_storage_keep_dtype(at::empty({0}, self.options()).storage());
 }
 
-void run_on_whole_values(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
-                         torch::jit::Stack* stack) {
-  const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kStandInKey);
+void run_on_full_values(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                        torch::jit::Stack* stack) {
+  const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kProxyKey);
   const Access access = remembered<read_access>(op);
   if (access == Access::alias) return op.redispatchBoxed(below, stack);
   const size_t count = op.schema().arguments().size();
@@ -120,24 +120,24 @@ void run_on_whole_values(const c10::OperatorHandle& op, c10::DispatchKeySet keys
         "and call renorm_(2, 0, max_norm) on its weight after each step.");
   }
   if (access == Access::rebinds) {
-    leave_window(arguments);
+    leave_unsharded_storage(arguments);
     return op.redispatchBoxed(below, stack);
   }
   // Its argument is also its result.
   if (access == Access::zeroes) {
-    Spread& spread = *operands.front().spread;
-    if (arguments[0].toTensor().numel() == spread.window().size() && spread.clear()) return;
+    ShardedTensor& sharded = *operands.front().sharded;
+    if (arguments[0].toTensor().numel() == sharded.unsharded().size() && sharded.clear()) return;
   }
 
   size_t acquired = 0;
   const auto release = c10::make_scope_exit([&] {
-    for (size_t i = 0; i < acquired; ++i) operands[i].spread->release();
+    for (size_t i = 0; i < acquired; ++i) operands[i].sharded->release();
   });
   for (; access != Access::shape && acquired < operands.size(); ++acquired) {
-    operands[acquired].spread->acquire();
+    operands[acquired].sharded->acquire();
   }
   {
-    const c10::impl::ExcludeDispatchKeyGuard inner_ops(kStandInKey);
+    const c10::impl::ExcludeDispatchKeyGuard inner_ops(kProxyKey);
     if (needs_widening(operands)) {
       const RegionGuard in_fp32(RegionMode::fp32);
       op.callBoxed(stack);
@@ -146,16 +146,16 @@ void run_on_whole_values(const c10::OperatorHandle& op, c10::DispatchKeySet keys
     }
   }
   for (const Operand& operand : operands) {
-    if (operand.is_written && access != Access::shape) operand.spread->commit();
+    if (operand.is_written && access != Access::shape) operand.sharded->commit();
   }
 }
 
 }  // namespace
 
-void intercept_stand_ins() {
+void intercept_proxies() {
   [[maybe_unused]] static const auto* registration = [] {
-    auto* library = new torch::Library(torch::Library::IMPL, "_", kStandInKey, __FILE__, __LINE__);
-    library->fallback(torch::CppFunction::makeFromBoxedFunction<&run_on_whole_values>());
+    auto* library = new torch::Library(torch::Library::IMPL, "_", kProxyKey, __FILE__, __LINE__);
+    library->fallback(torch::CppFunction::makeFromBoxedFunction<&run_on_full_values>());
     return library;
   }();
 }

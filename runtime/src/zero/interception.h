@@ -3,6 +3,6 @@
 namespace mezzo::detail {
 
 /// Opens the windows of stand-ins around every op that needs their values. Later calls do nothing.
-void intercept_stand_ins();
+void intercept_proxies();
 
 }  // namespace mezzo::detail

@@ -10,7 +10,7 @@
 namespace mezzo::detail {
 
 /// Whether the kernels can take `tensor` as one run of fp32 or 16-bit elements.
-inline bool can_be_sliced(const at::Tensor& tensor) {
+inline bool can_be_flattened(const at::Tensor& tensor) {
   return tensor.layout() == c10::kStrided && !tensor.is_nested() && !tensor.is_neg() &&
          (tensor.scalar_type() == c10::kFloat || is_16_bit(tensor.scalar_type())) &&
          has_kernels(tensor.device()) && tensor.is_non_overlapping_and_dense();

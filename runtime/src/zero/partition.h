@@ -26,7 +26,7 @@ class Partition {
   int64_t begin(int rank) const { return std::min(rank * stride_, size_); }
   int64_t count(int rank) const { return begin(rank + 1) - begin(rank); }
   int64_t own_count() const { return count(team_rank()); }
-  at::Tensor own_slice(const at::Tensor& flat) const {
+  at::Tensor own_shard(const at::Tensor& flat) const {
     return flat.narrow(0, begin(team_rank()), own_count());
   }
 

@@ -7,14 +7,14 @@
 #include "env/job.h"
 #include "params/masters.h"
 #include "torch_compat/plain_ops.h"
-#include "torch_compat/stand_in.h"
+#include "torch_compat/proxy.h"
+#include "zero/full_values.h"
 #include "zero/layout.h"
+#include "zero/param_registry.h"
 #include "zero/partition.h"
 #include "zero/residency.h"
-#include "zero/roster.h"
-#include "zero/spread.h"
+#include "zero/sharded_tensor.h"
 #include "zero/weight_block.h"
-#include "zero/whole_values.h"
 
 namespace mezzo::detail {
 namespace {
@@ -49,7 +49,7 @@ bool can_be_sharded(const Sharers& group) {
   const at::Tensor* last = nullptr;
   for (const Placement* placement : group) {
     const at::Tensor& parameter = placement->parameter;
-    if (!shards_parameters(placement->member->options) || !can_be_sliced(parameter) ||
+    if (!shards_parameters(placement->state->options) || !can_be_flattened(parameter) ||
         parameter.numel() == 0) {
       return false;
     }
@@ -63,25 +63,25 @@ bool can_be_sharded(const Sharers& group) {
   return true;
 }
 
-at::Tensor own_fp32_slice(const Placement& placement) {
+at::Tensor own_fp32_shard(const Placement& placement) {
   const at::Tensor& parameter = placement.parameter;
-  const Member& member = *placement.member;
-  if (member.is_sharded() && !member.has_left_block(parameter)) {
-    return member.shard->precise_values();
+  const ParamState& state = *placement.state;
+  if (state.is_sharded() && !state.is_rebound(parameter)) {
+    return state.shard->precise_values();
   }
   const at::Tensor master = masters().read(parameter);
-  const at::Tensor whole = master.defined() ? master : with_own_memory(parameter);
-  at::Tensor slice = Partition(whole.numel()).own_slice(flat_view(whole)).to(c10::kFloat);
-  if (!member.master || member.shard->partition.size() != whole.numel()) return slice;
+  const at::Tensor full = master.defined() ? master : with_own_memory(parameter);
+  at::Tensor shard = Partition(full.numel()).own_shard(flat_view(full)).to(c10::kFloat);
+  if (!state.master || state.shard->partition.size() != full.numel()) return shard;
   // It has moved, and took only its rounded values along.
-  const WeightShard& old = *member.shard;
-  return with_writes(old.precise_values().to(slice.device()), slice, old.held.scalar_type());
+  const WeightShard& old = *state.shard;
+  return with_writes(old.precise_values().to(shard.device()), shard, old.held.scalar_type());
 }
 
 /// A resident fp32 block keeps the memory that it has, so that earlier pointers stay good.
 at::Tensor memory_to_keep(const Sharers& group, c10::ScalarType type) {
   const at::Tensor& first = group.front()->parameter;
-  if (type != c10::kFloat || first.scalar_type() != type || is_stand_in(first)) return {};
+  if (type != c10::kFloat || first.scalar_type() != type || is_proxy(first)) return {};
   const int64_t size = end_of(group.back()->parameter) - first.storage_offset();
   return first.variable_data().as_strided({size}, {1});
 }
@@ -94,7 +94,7 @@ void take_gradient_along(const at::Tensor& parameter) {
 
 std::shared_ptr<WeightBlock> shard_group(const Sharers& group, int64_t& persistent_elements) {
   const Placement& first = *group.front();
-  const config::Zero& options = first.member->options;
+  const config::Zero& options = first.state->options;
   const int64_t start = first.parameter.storage_offset();
   const int64_t size = end_of(group.back()->parameter) - start;
   c10::ScalarType type = first.type;
@@ -104,7 +104,7 @@ std::shared_ptr<WeightBlock> shard_group(const Sharers& group, int64_t& persiste
     if (placement->type != type) type = c10::kFloat;
     const int64_t offset = placement->parameter.storage_offset() - start;
     if (spans.empty() || spans.back().offset != offset) {
-      spans.push_back({offset, placement->parameter.numel(), own_fp32_slice(*placement)});
+      spans.push_back({offset, placement->parameter.numel(), own_fp32_shard(*placement)});
     }
     span_numbers.push_back(spans.size() - 1);
   }
@@ -112,20 +112,21 @@ std::shared_ptr<WeightBlock> shard_group(const Sharers& group, int64_t& persiste
                         size <= options.model_persistence - persistent_elements;
   if (persists) persistent_elements += size;
   const bool is_resident = options.stage < 3 || persists;
-  auto block = spreads().make<WeightBlock>(
+  auto block = sharded_tensors().make<WeightBlock>(
       spans, at::TensorOptions(type).device(first.parameter.device()), options, is_resident,
       is_resident ? memory_to_keep(group, type) : at::Tensor());
   block->set_lowered_unasked(is_16_bit(type) && first.is_lowered_unasked);
 
   for (size_t i = 0; i < group.size(); ++i) {
     const at::Tensor& parameter = group[i]->parameter;
-    Member& member = *group[i]->member;
+    ParamState& state = *group[i]->state;
     take_gradient_along(parameter);
     masters().release(parameter);
-    member.block = block;
-    member.shard = &block->shard(span_numbers[i]);
-    member.master = is_16_bit(type) ? spreads().make<SpreadMaster>(block, *member.shard) : nullptr;
-    parameter.set_data(block->window().stand_in(parameter, member.shard->offset));
+    state.block = block;
+    state.shard = &block->shard(span_numbers[i]);
+    state.master =
+        is_16_bit(type) ? sharded_tensors().make<ShardedMaster>(block, *state.shard) : nullptr;
+    parameter.set_data(block->unsharded().proxy(parameter, state.shard->offset));
     parameter.set_grad_dtype(c10::kFloat);
     masters().note_16_bit_weights();
   }
@@ -137,20 +138,20 @@ void replicate_group(const Sharers& group) {
   const WeightShard* last_shard = nullptr;
   for (const Placement* placement : group) {
     const at::Tensor& parameter = placement->parameter;
-    Member& member = *placement->member;
-    if (!member.is_sharded()) continue;
+    ParamState& state = *placement->state;
+    if (!state.is_sharded()) continue;
     take_gradient_along(parameter);
-    if (member.shard == last_shard) {
+    if (state.shard == last_shard) {
       parameter.set_data(
           last->parameter.variable_data().as_strided(parameter.sizes(), parameter.strides()));
-    } else if (!member.has_left_block(parameter)) {
-      parameter.set_data(with_own_memory(member.precise_values(parameter)));
+    } else if (!state.is_rebound(parameter)) {
+      parameter.set_data(with_own_memory(state.precise_values(parameter)));
     }
     last = placement;
-    last_shard = std::exchange(member.shard, nullptr);
-    member.block = nullptr;
-    member.master = nullptr;
-    member.unstepped = nullptr;
+    last_shard = std::exchange(state.shard, nullptr);
+    state.block = nullptr;
+    state.master = nullptr;
+    state.unstepped = nullptr;
   }
 }
 
@@ -164,11 +165,11 @@ bool shards_parameters(const config::Zero& options) {
 void place_parameters(const std::vector<Placement>& placements) {
   const PlainOps plain;
   masters().lend_sharded = [](const at::Tensor& parameter) {
-    const std::shared_ptr<Member> member = roster().find_sharded(parameter);
-    return member && member->master ? member->precise_values(parameter) : at::Tensor();
+    const std::shared_ptr<ParamState> state = param_registry().find_sharded(parameter);
+    return state && state->master ? state->precise_values(parameter) : at::Tensor();
   };
   masters().copy_sharded = [](const at::Tensor& parameter) {
-    return whole_copy_of(parameter, /*on_host=*/false);
+    return full_copy_of(parameter, /*on_host=*/false);
   };
   residency().drop_all();
   std::vector<std::shared_ptr<WeightBlock>> blocks;

@@ -3,13 +3,13 @@
 #include <memory>
 #include <vector>
 
-#include "zero/member.h"
+#include "zero/param_state.h"
 
 namespace mezzo::detail {
 
 struct Placement {
   at::Tensor parameter;
-  std::shared_ptr<Member> member;
+  std::shared_ptr<ParamState> state;
   /// That of the weights, if it is sharded.
   c10::ScalarType type;
   bool is_lowered_unasked = false;

@@ -8,8 +8,8 @@
 #include <map>
 #include <utility>
 
+#include "distributed/backend.h"
 #include "distributed/request.h"
-#include "distributed/wire.h"
 #include "env/backends.h"
 #include "env/job.h"
 #include "torch_compat/views.h"
@@ -32,25 +32,26 @@ kernels::Factor factor_in(const at::Tensor& scalar) {
 }
 
 /// A reduce-scatter and then a gather, which is also how NCCL's own ring does it.
-void all_reduce(Wire& wire, const at::Tensor& rows, const at::Tensor& terms,
+void all_reduce(Backend& backend, const at::Tensor& rows, const at::Tensor& terms,
                 const at::Tensor& to_mean) {
   const int64_t row = rows.numel() / team_size();
-  wire.reduce_scatter(rows, terms);
+  backend.reduce_scatter(rows, terms);
   const kernels::Dtype type = kernel_type(rows.scalar_type());
   Kernels(rows.device())
       ->accumulate({{terms.const_data_ptr(), address_in(rows, team_rank() * row), row}}, type, type,
-                   {wire.terms(), row, factor_in(to_mean), /*adds=*/false});
-  wire.all_gather(rows);
+                   {backend.terms(), row, factor_in(to_mean), /*adds=*/false});
+  backend.all_gather(rows);
 }
 
 }  // namespace
 
-Reducer::Reducer(std::vector<Share> shares, at::Tensor factor)
+Reducer::Reducer(std::vector<ReducedGradient> shares, at::Tensor factor)
     : shares_(std::move(shares)), places_(shares_.size()), factor_(std::move(factor)) {
-  if (factor_.defined()) factor_ = factor_.to(exchange().device());
+  if (factor_.defined()) factor_ = factor_.to(communication_thread().device());
   to_true_mean_ = factor_;
   if (const float rest = early_divisor() / static_cast<float>(team_size()); rest != 1) {
-    to_mean_ = at::full({}, rest, at::TensorOptions(c10::kFloat).device(exchange().device()));
+    to_mean_ =
+        at::full({}, rest, at::TensorOptions(c10::kFloat).device(communication_thread().device()));
     to_true_mean_ = factor_.defined() ? factor_ * to_mean_ : to_mean_;
   }
   plan_buckets();
@@ -59,7 +60,7 @@ Reducer::Reducer(std::vector<Share> shares, at::Tensor factor)
 void Reducer::plan_buckets() {
   std::map<std::pair<c10::ScalarType, bool>, size_t> open;
   for (size_t i = 0; i < shares_.size(); ++i) {
-    const Share& share = shares_[i];
+    const ReducedGradient& share = shares_[i];
     const Partition partition(share.size);
     auto [last, is_new] = open.try_emplace({share.type, share.gradient != nullptr});
     if (is_new ||
@@ -80,7 +81,7 @@ void Reducer::plan_buckets() {
 }
 
 void Reducer::offer(size_t share, const at::Tensor& flat) {
-  const c10::Device device = exchange().device();
+  const c10::Device device = communication_thread().device();
   Place& place = places_[share];
   Bucket& bucket = buckets_[place.bucket];
   const c10::ScalarType type = shares_[share].type;
@@ -99,7 +100,7 @@ void Reducer::offer(size_t share, const at::Tensor& flat) {
   }
   Kernels(device)->pack(items, kernel_type(source.defined() ? source.scalar_type() : type),
                         kernel_type(type), 1 / early_divisor());
-  if (!shares_[share].gradient) place.whole = flat;
+  if (!shares_[share].gradient) place.full = flat;
   --bucket.missing;
   while (sent_ < buckets_.size() && buckets_[sent_].missing == 0) {
     receive_until(sent_ + 1 - std::min(sent_ + 1, kBucketsUnderWay));
@@ -110,38 +111,40 @@ void Reducer::offer(size_t share, const at::Tensor& flat) {
 }
 
 void Reducer::send(Bucket& bucket) {
-  bucket.terms = spare_buffer(bucket.row * exchange().terms(), bucket.rows.options());
-  const bool is_whole = shares_[bucket.shares.front()].gradient == nullptr;
+  bucket.terms = spare_buffer(bucket.row * communication_thread().terms(), bucket.rows.options());
+  const bool is_replicated = shares_[bucket.shares.front()].gradient == nullptr;
   uint64_t key = digest(bucket.row, static_cast<int64_t>(bucket.rows.scalar_type()));
   for (const size_t i : bucket.shares) key = digest(key, static_cast<int64_t>(shares_[i].number));
-  bucket.ticket = exchange().submit(
-      "averages gradients", key,
-      [is_whole, rows = bucket.rows, terms = bucket.terms, to_mean = to_mean_](Wire& wire) {
-        is_whole ? all_reduce(wire, rows, terms, to_mean) : wire.reduce_scatter(rows, terms);
-      });
+  bucket.work =
+      communication_thread().submit("averages gradients", key,
+                                    [is_replicated, rows = bucket.rows, terms = bucket.terms,
+                                     to_mean = to_mean_](Backend& backend) {
+                                      is_replicated ? all_reduce(backend, rows, terms, to_mean)
+                                                    : backend.reduce_scatter(rows, terms);
+                                    });
 }
 
 void Reducer::receive_until(size_t end) {
   for (; received_ < end; ++received_) {
     Bucket& bucket = buckets_[received_];
-    bucket.ticket.wait();
+    bucket.work.wait();
     if (shares_[bucket.shares.front()].gradient) {
       bucket.rows.reset();
-      accumulate_slices(bucket);
+      accumulate_shards(bucket);
     } else {
-      unpack_wholes(bucket);
+      unpack_replicated(bucket);
     }
     bucket.rows.reset();
     bucket.terms.reset();
   }
 }
 
-void Reducer::unpack_wholes(const Bucket& bucket) const {
+void Reducer::unpack_replicated(const Bucket& bucket) const {
   const c10::Device device = bucket.rows.device();
   std::vector<kernels::CopyItem> items;
   std::vector<std::pair<at::Tensor, at::Tensor>> elsewhere;
   for (const size_t i : bucket.shares) {
-    at::Tensor flat = places_[i].whole;
+    at::Tensor flat = places_[i].full;
     if (flat.device() != device) {
       elsewhere.emplace_back(flat, at::empty({flat.numel()}, flat.options().device(device)));
       flat = elsewhere.back().second;
@@ -156,42 +159,42 @@ void Reducer::unpack_wholes(const Bucket& bucket) const {
   for (const auto& [target, source] : elsewhere) target.copy_(source);
 }
 
-void Reducer::accumulate_slices(const Bucket& bucket) {
+void Reducer::accumulate_shards(const Bucket& bucket) {
   finish_offloading();
   const c10::Device device = bucket.terms.device();
   std::vector<kernels::CopyItem> narrow, wide, added;
   for (const size_t i : bucket.shares) {
-    const Share& share = shares_[i];
-    SpreadGradient& gradient = *share.gradient;
-    ScaledValues& slice = gradient.parts.slice;
+    const ReducedGradient& share = shares_[i];
+    ShardedGradient& gradient = *share.gradient;
+    ScaledValues& shard = gradient.parts.shard;
     const int64_t count = gradient.partition.own_count();
     const void* terms = address_in(bucket.terms, places_[i].column);
     const bool goes_elsewhere = gradient.home.is_offloaded || gradient.home.device != device;
-    if (slice.values.defined() && !goes_elsewhere) {
-      slice.widen();
-      added.push_back({terms, slice.values.data_ptr(), count});
+    if (shard.values.defined() && !goes_elsewhere) {
+      shard.widen();
+      added.push_back({terms, shard.values.data_ptr(), count});
       continue;
     }
     const c10::ScalarType type = share.may_stay_narrow ? share.type : c10::kFloat;
-    const auto new_slice = [&](at::TensorOptions options) {
-      return share.recycles_slice ? spare_buffer(count, options) : at::empty({count}, options);
+    const auto new_shard = [&](at::TensorOptions options) {
+      return share.recycles_shard ? spare_buffer(count, options) : at::empty({count}, options);
     };
-    const at::Tensor values = new_slice(bucket.terms.options().dtype(type));
+    const at::Tensor values = new_shard(bucket.terms.options().dtype(type));
     (share.may_stay_narrow ? narrow : wide).push_back({terms, values.data_ptr(), count});
     const at::Tensor factor =
         share.may_stay_narrow ? factor_on(gradient.home.device) : at::Tensor();
     if (goes_elsewhere) {
       offloaded_.emplace_back(&gradient,
-                              ScaledValues{new_slice(gradient.home.options(type)), factor});
+                              ScaledValues{new_shard(gradient.home.options(type)), factor});
       offloading_.add(offloaded_.back().second.values, values);
     } else {
-      slice = {values, factor};
+      shard = {values, factor};
     }
   }
   const Kernels kernels(device);
   const kernels::Dtype type = kernel_type(bucket.terms.scalar_type());
   const kernels::Factor factor = factor_in(to_true_mean_);
-  const int terms = exchange().terms();
+  const int terms = communication_thread().terms();
   kernels->accumulate(narrow, type, type, {terms, bucket.row, factor_in(to_mean_), false});
   kernels->accumulate(wide, type, kernels::Dtype::fp32, {terms, bucket.row, factor, false});
   kernels->accumulate(added, type, kernels::Dtype::fp32, {terms, bucket.row, factor, true});
@@ -201,11 +204,11 @@ void Reducer::accumulate_slices(const Bucket& bucket) {
 void Reducer::finish_offloading() {
   offloading_.finish();
   for (auto& [gradient, arrived] : offloaded_) {
-    ScaledValues& slice = gradient->parts.slice;
-    if (slice.values.defined()) {
-      slice.add(arrived);
+    ScaledValues& shard = gradient->parts.shard;
+    if (shard.values.defined()) {
+      shard.add(arrived);
     } else {
-      slice = std::move(arrived);
+      shard = std::move(arrived);
     }
   }
   offloaded_.clear();
@@ -222,9 +225,9 @@ void Reducer::finish() {
   finish_offloading();
 }
 
-void reduce_local_parts(const SpreadGradients& gradients) {
-  std::vector<Share> shares;
-  for (const std::shared_ptr<SpreadGradient>& gradient : gradients) {
+void reduce_local_parts(const ShardedGradients& gradients) {
+  std::vector<ReducedGradient> shares;
+  for (const std::shared_ptr<ShardedGradient>& gradient : gradients) {
     if (!std::exchange(gradient->parts.has_local, false)) continue;
     // They have no loss scale by now, so fp16 would not do.
     const bool is_narrow = gradient->communication_type == kernels::Dtype::bf16;
@@ -232,7 +235,7 @@ void reduce_local_parts(const SpreadGradients& gradients) {
                       is_narrow ? c10::kBFloat16 : c10::kFloat, gradient->bucket_size, gradient,
                       /*may_stay_narrow=*/false});
     // A spare one would lie idle beside the next whole gradient.
-    shares.back().recycles_slice = false;
+    shares.back().recycles_shard = false;
   }
   if (shares.empty()) return;
   Reducer reducer(shares, {});

@@ -3,15 +3,15 @@
 #include <memory>
 #include <vector>
 
-#include "distributed/exchange.h"
+#include "distributed/communication_thread.h"
 #include "zero/offload.h"
 #include "zero/scaled_values.h"
-#include "zero/spread_gradient.h"
+#include "zero/sharded_gradient.h"
 
 namespace mezzo::detail {
 
 /// One gradient to average over the ranks.
-struct Share {
+struct ReducedGradient {
   /// The same on all ranks.
   uint64_t number = 0;
   int64_t size = 0;
@@ -19,13 +19,13 @@ struct Share {
   c10::ScalarType type = c10::kFloat;
   int64_t bucket_size = 0;
   /// Gets this rank's slice added to its own. If it is null, what was offered becomes the mean.
-  std::shared_ptr<SpreadGradient> gradient = nullptr;
+  std::shared_ptr<ShardedGradient> gradient = nullptr;
   /// Whether the slice may stay in `type`, if it is the first.
   bool may_stay_narrow = false;
   /// Whether the caller may go on while its bucket travels.
   bool overlaps = true;
   /// Whether a new slice comes from spare_buffer(), which keeps its memory after it is dropped.
-  bool recycles_slice = true;
+  bool recycles_shard = true;
 };
 
 /// Averages gradients in buckets. Each leaves as soon as it and those before it are full, so that
@@ -33,7 +33,7 @@ struct Share {
 class Reducer {
  public:
   /// What is offered must be multiplied by `factor` to be true, if that is defined.
-  Reducer(std::vector<Share> shares, at::Tensor factor);
+  Reducer(std::vector<ReducedGradient> shares, at::Tensor factor);
 
   /// Once for each share, in any order. For a sharded one, `flat` is undefined for zeros, and is
   /// not kept.
@@ -46,7 +46,7 @@ class Reducer {
     size_t bucket = 0;
     int64_t column = 0;
     /// For a share that is not sharded.
-    at::Tensor whole;
+    at::Tensor full;
   };
 
   struct Bucket {
@@ -56,18 +56,18 @@ class Reducer {
     /// A row for each rank, and what comes back of them.
     at::Tensor rows;
     at::Tensor terms;
-    Ticket ticket;
+    Work work;
   };
 
   void plan_buckets();
   void send(Bucket& bucket);
   void receive_until(size_t end);
-  void unpack_wholes(const Bucket& bucket) const;
-  void accumulate_slices(const Bucket& bucket);
+  void unpack_replicated(const Bucket& bucket) const;
+  void accumulate_shards(const Bucket& bucket);
   void finish_offloading();
   const at::Tensor& factor_on(c10::Device device);
 
-  std::vector<Share> shares_;
+  std::vector<ReducedGradient> shares_;
   std::vector<Place> places_;
   std::vector<Bucket> buckets_;
   size_t sent_ = 0;
@@ -79,10 +79,10 @@ class Reducer {
   at::Tensor to_true_mean_;
   /// Slices on their way to the host, and the gradients that they are then added to.
   Transfer offloading_;
-  std::vector<std::pair<SpreadGradient*, ScaledValues>> offloaded_;
+  std::vector<std::pair<ShardedGradient*, ScaledValues>> offloaded_;
 };
 
 /// Moves the mean of the local parts into the slices. All ranks call it.
-void reduce_local_parts(const SpreadGradients& gradients);
+void reduce_local_parts(const ShardedGradients& gradients);
 
 }  // namespace mezzo::detail

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "zero/spread.h"
+#include "zero/sharded_tensor.h"
 
 namespace mezzo::detail {
 namespace {
@@ -22,7 +22,7 @@ void Residency::use(const std::shared_ptr<WeightBlock>& block, bool builds_graph
   const config::Zero& options = block->options();
   const bool is_in_backward = torch::autograd::get_current_graph_task_id() != -1;
   if (builds_graph || is_in_backward) {
-    trace_.record({block, block->number(), block->window().size(), is_in_backward});
+    trace_.record({block, block->number(), block->unsharded().size(), is_in_backward});
   }
   remove_block(finished_, block);
   remove_block(prefetched_, block);
@@ -30,7 +30,7 @@ void Residency::use(const std::shared_ptr<WeightBlock>& block, bool builds_graph
 
   const std::optional<size_t> found = trace_.find(block->number(), position_);
   if (found == position_ && position_ < prefetched_until_) {
-    prefetched_elements_ -= block->window().size();
+    prefetched_elements_ -= block->unsharded().size();
   } else if (found) {
     drop_each(prefetched_);
     prefetched_until_ = *found + 1;
@@ -73,12 +73,12 @@ void Residency::start_gathering(const std::shared_ptr<WeightBlock>& block) {
   if (block->is_gathered()) return;
   block->start_gathering();
   gathered_[block.get()] = block;
-  gathered_elements_ += block->window().size();
+  gathered_elements_ += block->unsharded().size();
 }
 
 void Residency::drop(WeightBlock& block) {
   if (!block.is_gathered() || !block.drop()) return;
-  gathered_elements_ -= block.window().size();
+  gathered_elements_ -= block.unsharded().size();
   gathered_.erase(&block);
 }
 
@@ -89,7 +89,7 @@ void Residency::drop_each(std::vector<std::shared_ptr<WeightBlock>>& blocks) {
 }
 
 void Residency::drop_all() {
-  const std::lock_guard lock(window_mutex());
+  const std::lock_guard lock(unshard_mutex());
   prefetched_.clear();
   finished_.clear();
   for (const auto& [address, block] : gathered_) finished_.push_back(block);
@@ -100,7 +100,7 @@ void Residency::drop_all() {
 }
 
 void Residency::end_pass() {
-  const std::lock_guard lock(window_mutex());
+  const std::lock_guard lock(unshard_mutex());
   drop_all();
   trace_.end_pass();
 }

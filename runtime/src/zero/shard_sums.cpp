@@ -4,23 +4,23 @@
 
 #include "distributed/collectives.h"
 #include "torch_compat/plain_ops.h"
-#include "zero/member.h"
+#include "zero/param_registry.h"
+#include "zero/param_state.h"
 #include "zero/reducer.h"
-#include "zero/roster.h"
 #include "zero/scaled_values.h"
-#include "zero/spread_state.h"
+#include "zero/sharded_state.h"
 
 namespace mezzo::detail {
 
 template <class Visit>
 ShardSums::Tensors ShardSums::for_each_sharded(const Tensors& parameters, Visit visit) {
-  if (!roster().in_use()) return parameters;
+  if (!param_registry().in_use()) return parameters;
   const PlainOps plain;
   Tensors others;
   for (const at::Tensor& parameter : parameters) {
-    if (const std::shared_ptr<Member> member = roster().find(parameter);
-        member && member->is_sharded()) {
-      visit(parameter, *member, entries_[parameter]);
+    if (const std::shared_ptr<ParamState> state = param_registry().find(parameter);
+        state && state->is_sharded()) {
+      visit(parameter, *state, entries_[parameter]);
     } else {
       others.push_back(parameter);
     }
@@ -29,52 +29,52 @@ ShardSums::Tensors ShardSums::for_each_sharded(const Tensors& parameters, Visit 
 }
 
 ShardSums::Tensors ShardSums::add(const Tensors& parameters, bool takes) {
-  return for_each_sharded(parameters, [&](const at::Tensor& parameter, Member& member,
-                                          Entry& entry) {
-    member.unstepped = nullptr;
-    if (entry.unclipped) {
-      (entry.sum ? *entry.sum : entry.sum.emplace()).add(*std::exchange(entry.unclipped, {}));
-      return;
-    }
-    const std::shared_ptr<SpreadGradient> gradient = spread_gradient_of(parameter);
-    if (!gradient) return;
-    // The window itself has the other reference.
-    const at::Tensor& stand_in = parameter.grad();
-    if (takes && !entry.sum && stand_in.use_count() == 1 && stand_in.storage().use_count() == 2) {
-      entry.sum = gradient->give_away();
-      entry.sum->slice.widen();
-      entry.sum->local.widen();
-    } else {
-      (entry.sum ? *entry.sum : entry.sum.emplace()).add(gradient->parts);
-    }
-    if (takes) parameter.mutable_grad().reset();
-  });
-}
-
-ShardSums::Tensors ShardSums::lend(const Tensors& parameters) {
   return for_each_sharded(
-      parameters, [](const at::Tensor& parameter, Member& member, Entry& entry) {
-        if (!entry.sum || parameter.grad().defined()) return;
-        member.give_gradient(parameter, *std::exchange(entry.sum, std::nullopt));
+      parameters, [&](const at::Tensor& parameter, ParamState& state, Entry& entry) {
+        state.unstepped = nullptr;
+        if (entry.unclipped) {
+          (entry.sum ? *entry.sum : entry.sum.emplace()).add(*std::exchange(entry.unclipped, {}));
+          return;
+        }
+        const std::shared_ptr<ShardedGradient> gradient = sharded_gradient_of(parameter);
+        if (!gradient) return;
+        // The window itself has the other reference.
+        const at::Tensor& proxy = parameter.grad();
+        if (takes && !entry.sum && proxy.use_count() == 1 && proxy.storage().use_count() == 2) {
+          entry.sum = gradient->give_away();
+          entry.sum->shard.widen();
+          entry.sum->local.widen();
+        } else {
+          (entry.sum ? *entry.sum : entry.sum.emplace()).add(gradient->parts);
+        }
+        if (takes) parameter.mutable_grad().reset();
       });
 }
 
+ShardSums::Tensors ShardSums::move_to_grads(const Tensors& parameters) {
+  return for_each_sharded(parameters,
+                          [](const at::Tensor& parameter, ParamState& state, Entry& entry) {
+                            if (!entry.sum || parameter.grad().defined()) return;
+                            state.give_gradient(parameter, *std::exchange(entry.sum, std::nullopt));
+                          });
+}
+
 ShardSums::Tensors ShardSums::complete(const Tensors& parameters) {
-  SpreadGradients wholes;
-  Tensors others =
-      for_each_sharded(parameters, [&](const at::Tensor& parameter, Member& member, Entry& entry) {
+  ShardedGradients full_gradients;
+  Tensors others = for_each_sharded(
+      parameters, [&](const at::Tensor& parameter, ParamState& state, Entry& entry) {
         std::optional<GradientParts> sum = std::exchange(entry, {}).sum;
         if (previews_.find(parameter) != nullptr) return previews_.erase(parameter);
-        std::shared_ptr<SpreadGradient> gradient = spread_gradient_of(parameter);
-        if (sum && !gradient) gradient = member.give_gradient(parameter);
+        std::shared_ptr<ShardedGradient> gradient = sharded_gradient_of(parameter);
+        if (sum && !gradient) gradient = state.give_gradient(parameter);
         if (!gradient) return;
         if (sum) {
           sum->add(gradient->parts);
           gradient->parts = std::move(*sum);
         }
-        wholes.push_back(gradient);
+        full_gradients.push_back(gradient);
       });
-  multiply(wholes, 1.0 / static_cast<double>(divisor_));
+  multiply(full_gradients, 1.0 / static_cast<double>(divisor_));
   if (previews_.size() == 0) previewed_.clear();
   return others;
 }
@@ -88,7 +88,7 @@ void ShardSums::forget(const Tensors& parameters) {
 
 std::optional<GradientParts> ShardSums::sum_and_gradient_of(const at::Tensor& parameter) {
   const std::optional<GradientParts>& sum = entries_[parameter].sum;
-  const std::shared_ptr<SpreadGradient> gradient = spread_gradient_of(parameter);
+  const std::shared_ptr<ShardedGradient> gradient = sharded_gradient_of(parameter);
   if (!sum && !gradient) return std::nullopt;
   GradientParts total;
   if (sum) total.add(*sum);
@@ -97,8 +97,8 @@ std::optional<GradientParts> ShardSums::sum_and_gradient_of(const at::Tensor& pa
 }
 
 ShardSums::Tensors ShardSums::snapshot(const Tensors& parameters) {
-  return for_each_sharded(parameters, [&](const at::Tensor& parameter, Member&, Entry& entry) {
-    const std::shared_ptr<SpreadGradient> gradient = spread_gradient_of(parameter);
+  return for_each_sharded(parameters, [&](const at::Tensor& parameter, ParamState&, Entry& entry) {
+    const std::shared_ptr<ShardedGradient> gradient = sharded_gradient_of(parameter);
     if (!gradient || entry.unclipped) return;
     reduce_local_parts({gradient});
     entry.unclipped = gradient->parts;
@@ -106,32 +106,32 @@ ShardSums::Tensors ShardSums::snapshot(const Tensors& parameters) {
 }
 
 ShardSums::Tensors ShardSums::preview(const Tensors& parameters) {
-  SpreadGradients wholes;
+  ShardedGradients full_gradients;
   Tensors others =
-      for_each_sharded(parameters, [&](const at::Tensor& parameter, Member& member, Entry&) {
+      for_each_sharded(parameters, [&](const at::Tensor& parameter, ParamState& state, Entry&) {
         if (previews_.find(parameter) != nullptr) return;
         std::optional<GradientParts> total = sum_and_gradient_of(parameter);
         if (!total) return;
-        std::shared_ptr<SpreadGradient> gradient = spread_gradient_of(parameter);
-        if (!gradient) gradient = member.give_gradient(parameter);
+        std::shared_ptr<ShardedGradient> gradient = sharded_gradient_of(parameter);
+        if (!gradient) gradient = state.give_gradient(parameter);
         gradient->parts = std::move(*total);
-        previews_[parameter] = wholes.emplace_back(gradient);
+        previews_[parameter] = full_gradients.emplace_back(gradient);
         previewed_.emplace_back(parameter);
       });
-  multiply(wholes, 1.0 / static_cast<double>(divisor_));
+  multiply(full_gradients, 1.0 / static_cast<double>(divisor_));
   return others;
 }
 
 ShardSums::Tensors ShardSums::reopen() {
   const PlainOps plain;
   Tensors cleared;
-  SpreadGradients kept;
+  ShardedGradients kept;
   bool has_overflowed = false;
   for (const WeakTensor& each : std::exchange(previewed_, {})) {
     const at::Tensor parameter = each.lock();
-    const std::weak_ptr<SpreadGradient>* preview = previews_.find(parameter);
+    const std::weak_ptr<ShardedGradient>* preview = previews_.find(parameter);
     if (preview == nullptr) continue;
-    const std::shared_ptr<SpreadGradient> gradient = spread_gradient_of(parameter);
+    const std::shared_ptr<ShardedGradient> gradient = sharded_gradient_of(parameter);
     Entry& entry = entries_[parameter];
     if (gradient && gradient == preview->lock() && !gradient->was_zeroed()) {
       // The gradient now stands for all the micro-batches.
@@ -154,22 +154,23 @@ at::Tensor ShardSums::sum_of(const at::Tensor& parameter) {
   const Entry* entry = entries_.find(parameter);
   if (entry == nullptr || !entry->sum) return {};
   const PlainOps plain;
-  const Member& member = *roster().find(parameter);
-  ScaledValues slice = entry->sum->slice;
-  slice.widen();
-  return SpreadState::stand_in_for(parameter, member, slice.values);
+  const ParamState& state = *param_registry().find(parameter);
+  ScaledValues shard = entry->sum->shard;
+  shard.widen();
+  return ShardedState::proxy_for(parameter, state, shard.values);
 }
 
 void ShardSums::set_sum(const at::Tensor& parameter, const at::Tensor& sum) {
   entries_.erase(parameter);
   if (!sum.defined()) return;
   const PlainOps plain;
-  at::Tensor stand_in = sum;
-  const at::Tensor& slice = SpreadState::slice_of(stand_in, parameter, *roster().find(parameter));
-  entries_[parameter].sum.emplace().slice.values = slice.clone();
+  at::Tensor proxy = sum;
+  const at::Tensor& shard =
+      ShardedState::shard_of(proxy, parameter, *param_registry().find(parameter));
+  entries_[parameter].sum.emplace().shard.values = shard.clone();
 }
 
-void ShardSums::multiply(const SpreadGradients& gradients, double factor) const {
+void ShardSums::multiply(const ShardedGradients& gradients, double factor) const {
   if (divisor_ != 1 && !gradients.empty()) multiply_each(gradients, at::scalar_tensor(factor));
 }
 

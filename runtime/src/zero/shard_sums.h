@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "torch_compat/weak_tensor.h"
-#include "zero/spread_gradient.h"
+#include "zero/sharded_gradient.h"
 
 namespace mezzo::detail {
 
@@ -17,7 +17,7 @@ class ShardSums {
   explicit ShardSums(int64_t divisor) : divisor_(divisor) {}
 
   Tensors add(const Tensors& parameters, bool takes);
-  Tensors lend(const Tensors& parameters);
+  Tensors move_to_grads(const Tensors& parameters);
   Tensors complete(const Tensors& parameters);
   void forget(const Tensors& parameters);
 
@@ -40,13 +40,13 @@ class ShardSums {
   template <class Visit>
   Tensors for_each_sharded(const Tensors& parameters, Visit visit);
   std::optional<GradientParts> sum_and_gradient_of(const at::Tensor& parameter);
-  void multiply(const SpreadGradients& gradients, double factor) const;
+  void multiply(const ShardedGradients& gradients, double factor) const;
 
   int64_t divisor_;
   WeakTensorMap<Entry> entries_;
   /// In order, since ranks must treat them alike.
   std::vector<WeakTensor> previewed_;
-  WeakTensorMap<std::weak_ptr<SpreadGradient>> previews_;
+  WeakTensorMap<std::weak_ptr<ShardedGradient>> previews_;
 };
 
 }  // namespace mezzo::detail

@@ -16,13 +16,13 @@
 #include "optim/parameters.h"
 #include "optim/provisional_step_count.h"
 #include "torch_compat/plain_ops.h"
-#include "zero/member.h"
 #include "zero/offload.h"
+#include "zero/param_registry.h"
+#include "zero/param_state.h"
 #include "zero/residency.h"
-#include "zero/roster.h"
 #include "zero/scaled_values.h"
-#include "zero/spread_gradient.h"
-#include "zero/spread_state.h"
+#include "zero/sharded_gradient.h"
+#include "zero/sharded_state.h"
 #include "zero/weight_block.h"
 
 namespace mezzo::detail {
@@ -46,14 +46,14 @@ class UpdateBatches {
   /// Two updates of one tied parameter must not be in one launch.
   bool holds(const WeightShard& shard) const { return shards_.count(&shard) != 0; }
 
-  void add(const Member& member, const ScaledValues& gradient, kernels::UpdateItem item) {
-    const WeightShard& shard = *member.shard;
+  void add(const ParamState& state, const ScaledValues& gradient, kernels::UpdateItem item) {
+    const WeightShard& shard = *state.shard;
     shards_.insert(&shard);
     const bool is_staged = shard.staged.defined();
     const auto takes = [&](const UpdateBatch& batch) {
       return batch.weight_type == shard.held.scalar_type() && batch.is_staged == is_staged &&
              batch.gradient.is_like(gradient) &&
-             (!is_staged || batch.elements < member.options.gather_bucket);
+             (!is_staged || batch.elements < state.options.gather_bucket);
     };
     const auto found = std::find_if(batches_.rbegin(), batches_.rend(), takes);
     UpdateBatch& batch =
@@ -64,7 +64,7 @@ class UpdateBatches {
     item.gradient = gradient.values.const_data_ptr();
     item.count = shard.master.numel();
     // For a resident block this is the rank's own part of the buffer that is gathered next.
-    if (member.master) item.rounded = (is_staged ? shard.staged : shard.held).data_ptr();
+    if (state.master) item.rounded = (is_staged ? shard.staged : shard.held).data_ptr();
     batch.items.push_back(item);
     batch.elements += shard.partition.size();
     if (!is_staged) return;
@@ -131,13 +131,14 @@ Wanted& checked_cast(Given& given) {
 template <class Rule>
 kernels::UpdateItem state_for(torch::optim::Optimizer& optimizer,
                               const typename Rule::Options& options, const at::Tensor& parameter,
-                              const Member& member, const std::shared_ptr<StepOutcome>& pending) {
+                              const ParamState& state,
+                              const std::shared_ptr<StepOutcome>& pending) {
   kernels::UpdateItem item;
   if (!Rule::has_state(options)) return item;
   using State = typename Rule::State;
   auto& slot = optimizer.state()[parameter.unsafeGetTensorImpl()];
   const bool is_new = slot == nullptr;
-  if (is_new) slot = Rule::new_state(options, member.shard->master);
+  if (is_new) slot = Rule::new_state(options, state.shard->master);
   checked_cast<State>(*slot);
   item.step = is_new ? 1 : 2;
   if constexpr (Rule::kCountsSteps) item.step = count_step<State>(slot, pending);
@@ -145,8 +146,8 @@ kernels::UpdateItem state_for(torch::optim::Optimizer& optimizer,
   const auto floats_of = [&](const at::Tensor* place) -> float* {
     if (place == nullptr) return nullptr;
     auto& tensor = const_cast<at::Tensor&>(*place);
-    if (is_new) tensor = SpreadState::stand_in_for(parameter, member, tensor);
-    return SpreadState::slice_of(tensor, parameter, member).data_ptr<float>();
+    if (is_new) tensor = ShardedState::proxy_for(parameter, state, tensor);
+    return ShardedState::shard_of(tensor, parameter, state).data_ptr<float>();
   };
   const StateTensors tensors = Rule::tensors(options, static_cast<const State&>(*slot));
   item.momentum = floats_of(tensors.momentum);
@@ -186,14 +187,14 @@ void update_with(torch::optim::Optimizer& optimizer, const DeviceSummary& summar
     };
     UpdateBatches batches;
     for (const at::Tensor& parameter : group.params()) {
-      const std::shared_ptr<SpreadGradient> gradient = spread_gradient_of(parameter);
-      const std::shared_ptr<Member> member = roster().find_sharded(parameter);
-      if (!gradient || !member) continue;
-      if (batches.holds(*member->shard)) batches.run(launch);
-      batches.add(*member, gradient->filled_slice(),
-                  state_for<Rule>(optimizer, options, parameter, *member, pending));
+      const std::shared_ptr<ShardedGradient> gradient = sharded_gradient_of(parameter);
+      const std::shared_ptr<ParamState> state = param_registry().find_sharded(parameter);
+      if (!gradient || !state) continue;
+      if (batches.holds(*state->shard)) batches.run(launch);
+      batches.add(*state, gradient->filled_shard(),
+                  state_for<Rule>(optimizer, options, parameter, *state, pending));
       if (Rule::kBumpsVersion) parameter.unsafeGetTensorImpl()->bump_version();
-      if (listed.insert(member->block.get()).second) blocks.push_back(member->block);
+      if (listed.insert(state->block.get()).second) blocks.push_back(state->block);
     }
     batches.run(launch);
   }
@@ -203,7 +204,8 @@ void update_with(torch::optim::Optimizer& optimizer, const DeviceSummary& summar
 }  // namespace
 
 void require_shardable(const torch::optim::Optimizer& optimizer) {
-  if (!roster().in_use() || with_fused_rule(optimizer, [](auto /*rule*/) { return true; })) return;
+  if (!param_registry().in_use() || with_fused_rule(optimizer, [](auto /*rule*/) { return true; }))
+    return;
   const std::vector<at::Tensor> parameters = parameters_of(optimizer);
   if (std::none_of(parameters.begin(), parameters.end(), is_sharded)) return;
   throw Error("the optimizer " + c10::demangle(typeid(optimizer).name()) +
@@ -215,8 +217,8 @@ void update_shards(torch::optim::Optimizer& optimizer, const DeviceSummary& summ
                    const std::shared_ptr<StepOutcome>& outcome) {
   const PlainOps plain;
   for (const at::Tensor& parameter : parameters_of(optimizer)) {
-    if (const std::shared_ptr<Member> member = roster().find(parameter))
-      member->unstepped = nullptr;
+    if (const std::shared_ptr<ParamState> state = param_registry().find(parameter))
+      state->unstepped = nullptr;
   }
   with_fused_rule(optimizer, [&](auto rule) {
     update_with<decltype(rule)>(optimizer, summary, clips, outcome);

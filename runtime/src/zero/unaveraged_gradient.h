@@ -1,13 +1,13 @@
 #pragma once
 
 #include "zero/gather.h"
-#include "zero/spread.h"
+#include "zero/sharded_tensor.h"
 
 namespace mezzo::detail {
 
 /// Stands in for a replicated gradient that an engine has kept local, until the next roll call. If
 /// the program reads it after all, the ranks average it then.
-class UnaveragedGradient : public Spread {
+class UnaveragedGradient : public ShardedTensor {
  public:
   UnaveragedGradient(const at::Tensor& parameter, at::Tensor gradient);
 
@@ -16,13 +16,13 @@ class UnaveragedGradient : public Spread {
   static void uncover(const at::Tensor& parameter);
 
   /// Every rank has all of it.
-  std::vector<Piece> pieces(const at::Tensor& /*whole*/) const override { return {}; }
+  std::vector<GatherItem> pieces(const at::Tensor& /*whole*/) const override { return {}; }
 
  private:
-  void open(bool builds_graph) override;
+  void unshard(bool builds_graph) override;
   void done_with_op() override {}
   void keep_writes() override {}
-  bool is_whole_on_each_rank() const override { return true; }
+  bool is_full_on_each_rank() const override { return true; }
 
   at::Tensor gradient_;
 };

@@ -5,20 +5,20 @@
 
 #include <atomic>
 
-#include "distributed/exchange.h"
+#include "distributed/backend.h"
+#include "distributed/communication_thread.h"
 #include "distributed/request.h"
-#include "distributed/wire.h"
 #include "zero/gather.h"
 #include "zero/partition.h"
 #include "zero/residency.h"
-#include "zero/window.h"
+#include "zero/unsharded_storage.h"
 
 namespace mezzo::detail {
 namespace {
 
 std::atomic<int64_t> gathered_on_use{0};
 
-Window window_for(const WeightBlock::Span& last, at::TensorOptions options) {
+UnshardedStorage storage_for(const WeightBlock::Span& last, at::TensorOptions options) {
   return {last.offset + last.size, options.dtype().toScalarType(), options.device(),
           "this parameter"};
 }
@@ -37,8 +37,8 @@ at::Tensor WeightShard::precise_values() const {
 
 WeightBlock::WeightBlock(const std::vector<Span>& spans, at::TensorOptions type_and_device,
                          const config::Zero& options, bool is_resident, at::Tensor memory)
-    : Spread(window_for(spans.back(), type_and_device),
-             spans.back().offset + Partition(spans.back().size).padded_size()),
+    : ShardedTensor(storage_for(spans.back(), type_and_device),
+                    spans.back().offset + Partition(spans.back().size).padded_size()),
       options_(options),
       is_resident_(is_resident),
       optimizer_home_(
@@ -47,21 +47,20 @@ WeightBlock::WeightBlock(const std::vector<Span>& spans, at::TensorOptions type_
   const Home home = Home::of(type_and_device.device(), options.offloads_parameters && !is_resident,
                              options.pins_memory);
   if (is_resident) {
-    window_.open(memory.defined() ? std::move(memory)
-                                  : at::zeros({padded_size()}, type_and_device));
-    window_.allow_pointers(true);
+    unsharded_.unshard(memory.defined() ? std::move(memory)
+                                        : at::zeros({padded_size()}, type_and_device));
+    unsharded_.allow_pointers(true);
   } else {
-    gathered_on_use += window_.size();
+    gathered_on_use += unsharded_.size();
   }
   // Only what crosses to the GPU gains from being pinned.
   const Home master_home{optimizer_home_.device};
   for (const Span& span : spans) {
     WeightShard& shard =
         shards_.emplace_back(WeightShard{Partition(span.size), span.offset, {}, {}, {}});
-    shard.held =
-        is_resident
-            ? shard.partition.own_slice(window_.memory().slice(0, span.offset)).copy_(span.values)
-            : home.copy_of(span.values, type);
+    shard.held = is_resident ? shard.partition.own_shard(unsharded_.memory().slice(0, span.offset))
+                                   .copy_(span.values)
+                             : home.copy_of(span.values, type);
     const bool is_apart = home.is_offloaded != optimizer_home_.is_offloaded;
     if (is_apart) shard.staged = optimizer_home_.copy_of(shard.held, type);
     shard.master = type != c10::kFloat ? master_home.copy_of(span.values, c10::kFloat)
@@ -71,63 +70,64 @@ WeightBlock::WeightBlock(const std::vector<Span>& spans, at::TensorOptions type_
 }
 
 WeightBlock::~WeightBlock() {
-  if (!is_resident_) gathered_on_use -= window_.size();
+  if (!is_resident_) gathered_on_use -= unsharded_.size();
 }
 
 int64_t WeightBlock::elements_gathered_on_use() { return gathered_on_use; }
 
-std::vector<Piece> WeightBlock::pieces(const at::Tensor& whole) const {
-  std::vector<Piece> pieces;
+std::vector<GatherItem> WeightBlock::pieces(const at::Tensor& full) const {
+  std::vector<GatherItem> pieces;
   for (const WeightShard& shard : shards_) {
     // Only the last has room for its padding.
     const int64_t end =
         &shard == &shards_.back() ? INT64_MAX : shard.offset + shard.partition.size();
     pieces.push_back(
-        {shard.partition, shard.held, whole.defined() ? whole.slice(0, shard.offset, end) : whole});
+        {shard.partition, shard.held, full.defined() ? full.slice(0, shard.offset, end) : full});
   }
   return pieces;
 }
 
 void WeightBlock::assign(WeightShard& shard, const at::Tensor& flat) {
-  const std::lock_guard lock(window_mutex());
+  const std::lock_guard lock(unshard_mutex());
   arrival_.wait();
   if (is_gathered()) {
-    window_.admit_current_stream();
+    unsharded_.admit_current_stream();
     const int64_t size = shard.partition.size();
-    window_.memory().narrow(0, shard.offset, size).copy_(flat.narrow(0, 0, size));
+    unsharded_.memory().narrow(0, shard.offset, size).copy_(flat.narrow(0, 0, size));
   }
-  shard.master.copy_(shard.partition.own_slice(flat));
+  shard.master.copy_(shard.partition.own_shard(flat));
   shard.held.copy_(shard.master);
 }
 
 void WeightBlock::refresh(const std::vector<std::shared_ptr<WeightBlock>>& blocks) {
-  std::vector<Piece> pieces;
+  std::vector<GatherItem> pieces;
   uint64_t key = 0;
   int64_t bucket_size = 0;
   for (const std::shared_ptr<WeightBlock>& block : blocks) {
     if (!block->is_resident_) continue;
-    for (Piece& piece : block->pieces(block->window_.memory())) pieces.push_back(std::move(piece));
+    for (GatherItem& piece : block->pieces(block->unsharded_.memory()))
+      pieces.push_back(std::move(piece));
     key = digest(key, static_cast<int64_t>(block->number()));
     bucket_size = block->options_.gather_bucket;
   }
   if (pieces.empty()) return;
-  const auto work = [&](Wire& wire) { gather(wire, pieces, bucket_size); };
-  exchange().submit("gathers updated weights", key, work).wait();
+  const auto work = [&](Backend& backend) { gather(backend, pieces, bucket_size); };
+  communication_thread().submit("gathers updated weights", key, work).wait();
 }
 
 void WeightBlock::start_gathering() {
-  window_.open(new_memory());
-  arrival_ = exchange().read(number(), window_.memory());
+  unsharded_.unshard(new_memory());
+  arrival_ = communication_thread().read(number(), unsharded_.memory());
 }
 
 bool WeightBlock::drop() {
   if (is_in_use()) return false;
   arrival_.wait();
-  window_.close();
+  unsharded_.reshard();
   return true;
 }
 
-void WeightBlock::open(bool builds_graph) {
+void WeightBlock::unshard(bool builds_graph) {
   if (is_resident_) return;
   residency().use(std::static_pointer_cast<WeightBlock>(shared_from_this()), builds_graph);
   arrival_.wait();
@@ -140,30 +140,30 @@ void WeightBlock::done_with_op() {
 void WeightBlock::keep_writes() {
   if (is_resident_) return;
   for (const WeightShard& shard : shards_) {
-    shard.held.copy_(shard.partition.own_slice(window_.memory().slice(0, shard.offset)));
+    shard.held.copy_(shard.partition.own_shard(unsharded_.memory().slice(0, shard.offset)));
   }
   is_stale_ = true;
 }
 
-SpreadMaster::SpreadMaster(std::shared_ptr<WeightBlock> block, WeightShard& shard)
-    : Spread({shard.partition.size(), c10::kFloat, block->window().options().device(),
-              "this parameter's fp32 master"},
-             shard.partition.padded_size()),
+ShardedMaster::ShardedMaster(std::shared_ptr<WeightBlock> block, WeightShard& shard)
+    : ShardedTensor({shard.partition.size(), c10::kFloat, block->unsharded().options().device(),
+                     "this parameter's fp32 master"},
+                    shard.partition.padded_size()),
       block_(std::move(block)),
       shard_(shard) {}
 
 // Ranks write to a resident block in their own time, so only the reader's writes may count.
-std::vector<Piece> SpreadMaster::pieces(const at::Tensor& whole) const {
+std::vector<GatherItem> ShardedMaster::pieces(const at::Tensor& full) const {
   return {
-      {shard_.partition, block_->is_resident() ? shard_.master : shard_.precise_values(), whole}};
+      {shard_.partition, block_->is_resident() ? shard_.master : shard_.precise_values(), full}};
 }
 
-void SpreadMaster::open(bool builds_graph) {
-  if (window_.memory().defined()) return;
-  Spread::open(builds_graph);
+void ShardedMaster::unshard(bool builds_graph) {
+  if (unsharded_.memory().defined()) return;
+  ShardedTensor::unshard(builds_graph);
   if (!block_->is_resident()) return;
-  const at::Tensor masters = window_.memory().narrow(0, 0, window_.size());
-  const at::Tensor held = block_->window().memory().narrow(0, shard_.offset, window_.size());
+  const at::Tensor masters = unsharded_.memory().narrow(0, 0, unsharded_.size());
+  const at::Tensor held = block_->unsharded().memory().narrow(0, shard_.offset, unsharded_.size());
   masters.copy_(with_writes(masters, held, held.scalar_type()));
 }
 

@@ -4,11 +4,11 @@
 #include <deque>
 
 #include "config/config.h"
-#include "distributed/exchange.h"
+#include "distributed/communication_thread.h"
 #include "zero/gather.h"
 #include "zero/offload.h"
 #include "zero/partition.h"
-#include "zero/spread.h"
+#include "zero/sharded_tensor.h"
 
 namespace mezzo::detail {
 
@@ -34,7 +34,7 @@ struct WeightShard {
 
 /// Parameters that share a storage, as tied ones and cuDNN's flat RNN weights do, are gathered
 /// together and go on sharing it. A *resident* block is always whole, as at stages 1 and 2.
-class WeightBlock : public Spread {
+class WeightBlock : public ShardedTensor {
  public:
   struct Span {
     int64_t offset;
@@ -66,18 +66,18 @@ class WeightBlock : public Spread {
   static void refresh(const std::vector<std::shared_ptr<WeightBlock>>& blocks);
 
   // These are for Residency.
-  bool is_gathered() const { return window_.memory().defined(); }
+  bool is_gathered() const { return unsharded_.memory().defined(); }
   void start_gathering();
   /// Returns false if an op is using it.
   bool drop();
 
-  std::vector<Piece> pieces(const at::Tensor& whole) const override;
+  std::vector<GatherItem> pieces(const at::Tensor& full) const override;
 
  private:
-  void open(bool builds_graph) override;
+  void unshard(bool builds_graph) override;
   void done_with_op() override;
   void keep_writes() override;
-  bool is_whole_on_each_rank() const override { return is_resident_; }
+  bool is_full_on_each_rank() const override { return is_resident_; }
 
   config::Zero options_;
   bool is_resident_;
@@ -86,19 +86,19 @@ class WeightBlock : public Spread {
   std::deque<WeightShard> shards_;
   /// Which slices other ranks have written is not known until it is gathered again.
   bool is_stale_ = false;
-  Ticket arrival_;
+  Work arrival_;
 };
 
 /// The fp32 values of a 16-bit parameter, for mezzo::weight and for files.
-class SpreadMaster : public Spread {
+class ShardedMaster : public ShardedTensor {
  public:
-  SpreadMaster(std::shared_ptr<WeightBlock> block, WeightShard& shard);
+  ShardedMaster(std::shared_ptr<WeightBlock> block, WeightShard& shard);
 
-  std::vector<Piece> pieces(const at::Tensor& whole) const override;
+  std::vector<GatherItem> pieces(const at::Tensor& full) const override;
 
  private:
-  void open(bool builds_graph) override;
-  void keep_writes() override { block_->assign(shard_, window_.memory()); }
+  void unshard(bool builds_graph) override;
+  void keep_writes() override { block_->assign(shard_, unsharded_.memory()); }
 
   std::shared_ptr<WeightBlock> block_;
   WeightShard& shard_;

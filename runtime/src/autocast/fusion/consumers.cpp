@@ -1,4 +1,4 @@
-// What each op does with a deferred argument. See Note [Deferred tensors].
+// What each op does with a deferred argument. See Note [Lazy tensors].
 #include "autocast/fusion/consumers.h"
 
 #include <ATen/core/PythonFallbackKernel.h>
@@ -8,10 +8,10 @@
 #include <unordered_map>
 #include <vector>
 
-#include "autocast/fusion/deferral.h"
-#include "autocast/fusion/deferred.h"
 #include "autocast/fusion/embedding.h"
 #include "autocast/fusion/fused_forms.h"
+#include "autocast/fusion/lazy_storage.h"
+#include "autocast/fusion/lazy_tensor.h"
 #include "autocast/fusion/linear.h"
 #include "autocast/fusion/loss_gradient.h"
 #include "autocast/fusion/type_changes.h"
@@ -66,9 +66,10 @@ Use read_use(const c10::OperatorHandle& op) {
 std::optional<c10::ScalarType> low_type_behind(const at::Tensor& tensor, Use use) {
   if (tensor.scalar_type() != c10::kFloat) return std::nullopt;
   std::optional<c10::ScalarType> type;
-  if (const auto copied = recipe_of<Copied>(tensor)) {
+  if (const auto copied = expression_of<Copied>(tensor)) {
     type = copied->source().scalar_type();
-  } else if (const auto loss = use == Use::spreads ? recipe_of<LossGradient>(tensor) : nullptr) {
+  } else if (const auto loss =
+                 use == Use::spreads ? expression_of<LossGradient>(tensor) : nullptr) {
     type = loss->logits_type();
   }
   return type && is_16_bit(*type) ? type : std::nullopt;
@@ -84,7 +85,7 @@ void run_in_16_bits(const c10::OperatorHandle& op, c10::ScalarType type, OpArgum
   }
 }
 
-bool add_without_settling(const OpArguments& arguments, RegionMode mode) {
+bool add_lazily(const OpArguments& arguments, RegionMode mode) {
   if (!arguments[2].toScalar().equal(1)) return false;
   const at::Tensor &sum = arguments[0].toTensor(), &addend = arguments[1].toTensor();
   if (mode == RegionMode::off) return add_scattered_rows(sum, addend);
@@ -92,19 +93,19 @@ bool add_without_settling(const OpArguments& arguments, RegionMode mode) {
   return mode == RegionMode::lowered && fuse_bias(sum, addend);
 }
 
-void run_on_deferred(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
-                     torch::jit::Stack* stack) {
+void run_on_lazy(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                 torch::jit::Stack* stack) {
   // What the key does for Python's tensor subclasses, in a process that has any.
   const at::impl::MaybeSetTLSOnEntryGuard as_for_python;
   const WithinOp within_op;
-  const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kDeferredKey);
+  const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kLazyKey);
   const size_t count = op.schema().arguments().size();
   OpArguments arguments(stack->data() + stack->size() - count, count);
   const RegionMode mode = keys.has(kRegionKey) ? current_mode() : RegionMode::off;
   switch (const Use use = remembered<read_use>(op)) {
     case Use::view: {
       const at::Tensor tensor = arguments[0].toTensor();
-      return stack->push_back(deferred_view(tensor, [&] {
+      return stack->push_back(lazy_view(tensor, [&] {
         op.redispatchBoxed(below, stack);
         return torch::jit::pop(*stack).toTensor();
       }));
@@ -122,7 +123,7 @@ void run_on_deferred(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
       [[fallthrough]];
     case Use::adds:
       // Its first argument is also its result.
-      if (add_without_settling(arguments, mode)) return torch::jit::drop(*stack, count - 1);
+      if (add_lazily(arguments, mode)) return torch::jit::drop(*stack, count - 1);
       break;
     case Use::values: {
       const OpTraits& traits = traits_of(op);
@@ -133,7 +134,7 @@ void run_on_deferred(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
       if (try_fused_form(traits.fused, mode, arguments, *stack)) return;
     }
   }
-  settle_all(arguments);
+  materialize_all(arguments);
   op.redispatchBoxed(below, stack);
 }
 
@@ -147,15 +148,15 @@ void register_consumers() {
     // later takes that, and settles its arguments by asking for their memory.
     for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
       handles->push_back(dispatcher.registerImpl(
-          name, kDeferredKey, c10::KernelFunction::makeFromBoxedFunction<&run_on_deferred>(),
-          std::nullopt, nullptr, "mezzo"));
+          name, kLazyKey, c10::KernelFunction::makeFromBoxedFunction<&run_on_lazy>(), std::nullopt,
+          nullptr, "mezzo"));
     }
     return handles;
   }();
 }
 
-void settle_all(const OpArguments& arguments) {
-  for (size_t i = 0; i < arguments.size(); ++i) arguments.for_each_tensor(i, settle);
+void materialize_all(const OpArguments& arguments) {
+  for (size_t i = 0; i < arguments.size(); ++i) arguments.for_each_tensor(i, materialize);
 }
 
 }  // namespace mezzo::detail

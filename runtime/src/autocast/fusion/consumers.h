@@ -7,6 +7,6 @@ namespace mezzo::detail {
 /// Routes every op on a deferred tensor here. Later calls do nothing.
 void register_consumers();
 
-void settle_all(const OpArguments& arguments);
+void materialize_all(const OpArguments& arguments);
 
 }  // namespace mezzo::detail

@@ -8,9 +8,9 @@
 #include <algorithm>
 #include <optional>
 
-#include "autocast/fusion/deferred.h"
 #include "autocast/fusion/fused_backward.h"
 #include "autocast/fusion/fusions.h"
+#include "autocast/fusion/lazy_tensor.h"
 #include "autocast/fusion/log_softmax.h"
 #include "autocast/fusion/loss_gradient.h"
 #include "autocast/fusion/operands.h"
@@ -49,7 +49,7 @@ class CrossEntropyBackward final : public FusedBackward {
         values_of_snapshot(logits), call_.targets, saved[kScales],
         factor.expand({logits.size(0)}).clone(c10::MemoryFormat::Contiguous));
     if (scores_ == Scores::log_probabilities) return {picked(gradient, factor.options())};
-    return {defer(gradient, logits.options(), logits.sizes())};
+    return {make_lazy(gradient, logits.options(), logits.sizes())};
   }
 
   variable_list gradients_with_graph(const at::Tensor& of_result,
@@ -177,11 +177,11 @@ at::Tensor fused_cross_entropy(const OpArguments& arguments) {
 }
 
 at::Tensor fused_nll_loss(const OpArguments& arguments) {
-  if (!recipe_of<LogSoftmax>(arguments[0].toTensor())) return {};
+  if (!expression_of<LogSoftmax>(arguments[0].toTensor())) return {};
   const std::optional<LossCall> call = read_loss_call(arguments, /*smoothing=*/0);
   if (!call) return {};
   const at::Tensor matrix = with_classes_last(arguments[0].toTensor());
-  const std::shared_ptr<LogSoftmax> softmax = matrix_recipe_of<LogSoftmax>(matrix);
+  const std::shared_ptr<LogSoftmax> softmax = matrix_expression_of<LogSoftmax>(matrix);
   if (!softmax) return {};
   return loss_of(matrix, softmax->logits(), Scores::log_probabilities, *call,
                  arguments[1].toTensor().sizes());

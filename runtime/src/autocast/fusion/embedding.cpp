@@ -4,19 +4,19 @@
 #include <ATen/ops/embedding_backward.h>
 #include <ATen/ops/embedding_dense_backward.h>
 
-#include "autocast/fusion/deferred.h"
+#include "autocast/fusion/expression.h"
 #include "autocast/fusion/fused_backward.h"
 #include "autocast/fusion/fusions.h"
+#include "autocast/fusion/lazy_tensor.h"
 #include "autocast/fusion/operands.h"
-#include "autocast/fusion/recipe.h"
 #include "env/backends.h"
-#include "torch_compat/stand_in.h"
+#include "torch_compat/proxy.h"
 
 namespace mezzo::detail {
 namespace {
 
 /// The tensors are its own, since it may become a `.grad()` and so outlive the batch.
-struct ScatteredRows final : Recipe {
+struct ScatteredRows final : Expression {
   ScatteredRows(at::Tensor picked_values, at::Tensor picked_indices, int64_t table_rows)
       : values(std::move(picked_values)), indices(std::move(picked_indices)), count(table_rows) {}
 
@@ -54,8 +54,8 @@ class EmbeddingBackward final : public FusedBackward {
     const at::Tensor values = lookup_.padding < 0
                                   ? picked.clone()
                                   : picked.masked_fill(indices.eq(lookup_.padding).unsqueeze(1), 0);
-    return {defer(std::make_shared<ScatteredRows>(values, indices, rows_), values.options(),
-                  {rows_, columns})};
+    return {make_lazy(std::make_shared<ScatteredRows>(values, indices, rows_), values.options(),
+                      {rows_, columns})};
   }
 
   variable_list gradients_with_graph(const at::Tensor& of_result,
@@ -77,12 +77,12 @@ at::Tensor fused_embedding(const OpArguments& arguments) {
   const bool defers = fusions().apply(Fusion::embedding, table.numel()) && !lookup.is_sparse &&
                       !lookup.scales_by_frequency && table.dim() == 2 && !indices.is_nested() &&
                       indices.numel() > 0 && indices.numel() < table.size(0) &&
-                      (can_fuse(table) || (is_stand_in(table) && is_16_bit(table.scalar_type())));
+                      (can_fuse(table) || (is_proxy(table) && is_16_bit(table.scalar_type())));
   if (!defers && !is_16_bit(table.scalar_type())) return {};
-  settle(table);
+  materialize(table);
   const auto picked_rows = [&] {
     // Or a table that was deferred would come back here.
-    const c10::impl::ExcludeDispatchKeyGuard plain_op(kDeferredKey);
+    const c10::impl::ExcludeDispatchKeyGuard plain_op(kLazyKey);
     return at::embedding(table, indices).to(c10::kFloat);
   };
   if (!is_recorded({table})) return picked_rows();
@@ -103,7 +103,7 @@ bool is_spent_gradient(const at::Tensor& sum) {
 }
 
 bool add_scattered_rows(const at::Tensor& sum, const at::Tensor& addend) {
-  const std::shared_ptr<ScatteredRows> rows = matrix_recipe_of<ScatteredRows>(addend);
+  const std::shared_ptr<ScatteredRows> rows = matrix_expression_of<ScatteredRows>(addend);
   if (!rows || addend.dim() != 2 || !can_fuse(sum, addend.device()) ||
       sum.sizes() != addend.sizes() || sum.scalar_type() != rows->values.scalar_type() ||
       sum.is_same(addend) || is_recorded({sum, addend})) {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "autocast/fusion/deferred.h"
+#include "autocast/fusion/lazy_tensor.h"
 
 namespace mezzo::detail {
 namespace {
@@ -45,11 +45,11 @@ variable_list differentiate(c10::function_ref<at::Tensor(const variable_list&)> 
   // Asking for the gradients of the inputs themselves would run their hooks twice.
   variable_list aliases;
   for (at::Tensor& input : inputs) {
-    settle(input);
+    materialize(input);
     if (wants_gradient(input)) aliases.push_back(input = input.alias());
   }
   const auto unfused_result = [&] {
-    const c10::impl::ExcludeDispatchKeyGuard plain_ops(kDeferredKey);
+    const c10::impl::ExcludeDispatchKeyGuard plain_ops(kLazyKey);
     return formula(inputs);
   };
   const variable_list found = torch::autograd::grad({unfused_result()}, aliases, {of_result},

@@ -4,8 +4,8 @@
 #include <unordered_map>
 
 #include "autocast/fusion/cross_entropy.h"
-#include "autocast/fusion/deferral.h"
 #include "autocast/fusion/embedding.h"
+#include "autocast/fusion/lazy_storage.h"
 #include "autocast/fusion/linear.h"
 #include "autocast/fusion/log_softmax.h"
 #include "autocast/fusion/norm.h"

@@ -7,9 +7,9 @@
 #include <algorithm>
 
 #include "autocast/casts.h"
-#include "autocast/fusion/deferred.h"
 #include "autocast/fusion/fused_backward.h"
 #include "autocast/fusion/fusions.h"
+#include "autocast/fusion/lazy_tensor.h"
 #include "autocast/fusion/loss_gradient.h"
 #include "autocast/fusion/operands.h"
 #include "autocast/fusion/product.h"
@@ -48,7 +48,7 @@ class LinearBackward final : public FusedBackward {
  private:
   variable_list gradients(const at::Tensor& of_result, const variable_list& saved) override {
     if (wants(kWeights)) warn_if_backward_is_unscaled(of_result.scalar_type());
-    const auto loss = takes_chunks_ ? matrix_recipe_of<LossGradient>(of_result) : nullptr;
+    const auto loss = takes_chunks_ ? matrix_expression_of<LossGradient>(of_result) : nullptr;
     const int64_t step = loss ? fusions().lines_in_chunk(loss->rows(), of_result.device()) : 0;
     if (loss && (loss->has_unstored_logits() || (step < columns_ && chunks_save_memory(*loss)))) {
       return in_chunks(*loss, step, of_result.options(), saved);
@@ -154,13 +154,13 @@ at::Tensor fused_linear(const at::Tensor& input, const at::Tensor& weights,
   }
 
   const at::Tensor matrix = lowered(input, input.numel()).reshape({-1, width});
-  settle(matrix);
+  materialize(matrix);
   const at::Tensor low_weights = lowered_values(weights);
   const auto product =
       std::make_shared<Product>(matrix, low_weights, !low_weights.is_same(weights));
   c10::DimVector sizes(input.sizes());
   sizes.back() = columns;
-  at::Tensor result = defer(product, matrix.options(), sizes);
+  at::Tensor result = make_lazy(product, matrix.options(), sizes);
 
   auto& node = record<LinearBackward>(result, {matrix, weights, {}}, weights, takes_chunks);
   const auto needed_by = [](const at::Tensor& other, const at::Tensor& tensor) {
@@ -169,12 +169,12 @@ at::Tensor fused_linear(const at::Tensor& input, const at::Tensor& weights,
   node.save(
       {needed_by(weights, matrix), needed_by(matrix, weights), needed_by(matrix, low_weights)});
   if (bias.defined()) give_bias(bias, *product, node);
-  if (!owns_memory(matrix)) settle(result);
+  if (!owns_memory(matrix)) materialize(result);
   return result;
 }
 
 bool fuse_bias(const at::Tensor& result, const at::Tensor& bias) {
-  const std::shared_ptr<Product> product = matrix_recipe_of<Product>(result);
+  const std::shared_ptr<Product> product = matrix_expression_of<Product>(result);
   if (!product || product->has_bias() || !fusions().apply(Fusion::bias, result.numel()) ||
       !c10::GradMode::is_enabled() || !suits_as_bias(bias, product->columns(), result.device())) {
     return false;

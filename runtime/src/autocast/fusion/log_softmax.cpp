@@ -2,16 +2,17 @@
 
 #include <ATen/ops/_log_softmax_backward_data.h>
 
+#include "autocast/fusion/expression.h"
 #include "autocast/fusion/fused_backward.h"
 #include "autocast/fusion/fusions.h"
+#include "autocast/fusion/lazy_tensor.h"
 #include "autocast/fusion/operands.h"
-#include "autocast/fusion/recipe.h"
 #include "autocast/fusion/type_changes.h"
 
 namespace mezzo::detail {
 namespace {
 
-struct Picked final : Recipe {
+struct Picked final : Expression {
   explicit Picked(std::shared_ptr<LossGradient> gradient) : of_logits(std::move(gradient)) {}
 
   int64_t rows() const { return of_logits->rows(); }
@@ -30,9 +31,9 @@ class LogSoftmaxBackward final : public FusedBackward {
  private:
   variable_list gradients(const at::Tensor& of_result, const variable_list& saved) override {
     const at::Tensor& logits = saved.front();
-    const std::shared_ptr<Picked> loss = matrix_recipe_of<Picked>(of_result);
+    const std::shared_ptr<Picked> loss = matrix_expression_of<Picked>(of_result);
     if (loss && loss->of_logits->reads(values_of_snapshot(logits))) {
-      return {defer(loss->of_logits, logits.options(), logits.sizes())};
+      return {make_lazy(loss->of_logits, logits.options(), logits.sizes())};
     }
     return {at::_log_softmax_backward_data(of_result.reshape(logits.sizes()),
                                            LogSoftmax(logits).compute(c10::kFloat), 1,
@@ -63,16 +64,16 @@ at::Tensor fused_log_softmax(const OpArguments& arguments) {
   }
   const at::Tensor matrix = logits.view({-1, logits.size(-1)});
   const at::Tensor snapshot = snapshot_of(matrix);
-  at::Tensor result = defer(std::make_shared<LogSoftmax>(snapshot),
-                            logits.options().dtype(c10::kFloat), logits.sizes());
+  at::Tensor result = make_lazy(std::make_shared<LogSoftmax>(snapshot),
+                                logits.options().dtype(c10::kFloat), logits.sizes());
   record<LogSoftmaxBackward>(result, {matrix}).save({snapshot});
   return result;
 }
 
 at::Tensor picked(const std::shared_ptr<LossGradient>& of_logits,
                   const at::TensorOptions& options) {
-  return defer(std::make_shared<Picked>(of_logits), options,
-               {of_logits->rows(), of_logits->columns()});
+  return make_lazy(std::make_shared<Picked>(of_logits), options,
+                   {of_logits->rows(), of_logits->columns()});
 }
 
 }  // namespace mezzo::detail

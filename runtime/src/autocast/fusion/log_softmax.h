@@ -1,14 +1,14 @@
 // A cross-entropy that the program writes in two steps: log_softmax, and then nll_loss.
 #pragma once
 
+#include "autocast/fusion/expression.h"
 #include "autocast/fusion/loss_gradient.h"
-#include "autocast/fusion/recipe.h"
 #include "autocast/op_arguments.h"
 
 namespace mezzo::detail {
 
 /// The recipe of log-probabilities.
-class LogSoftmax final : public Recipe {
+class LogSoftmax final : public Expression {
  public:
   /// `logits` is the snapshot of a matrix.
   explicit LogSoftmax(at::Tensor logits) : logits_(std::move(logits)) {}

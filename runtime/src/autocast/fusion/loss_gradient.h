@@ -1,6 +1,6 @@
 #pragma once
 
-#include "autocast/fusion/recipe.h"
+#include "autocast/fusion/expression.h"
 #include "mezzo/kernels/rows.h"
 
 namespace mezzo::detail {
@@ -18,7 +18,7 @@ struct Targets {
 };
 
 /// The recipe of a cross-entropy's gradient with respect to its logits.
-class LossGradient final : public Recipe {
+class LossGradient final : public Expression {
  public:
   /// `scales` and `factors` are those of kernels::LossSeeds.
   LossGradient(const at::Tensor& logits, Targets targets, at::Tensor scales, at::Tensor factors);

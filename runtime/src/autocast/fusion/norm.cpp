@@ -7,11 +7,11 @@
 
 #include <limits>
 
-#include "autocast/fusion/deferred.h"
+#include "autocast/fusion/expression.h"
 #include "autocast/fusion/fused_backward.h"
 #include "autocast/fusion/fusions.h"
+#include "autocast/fusion/lazy_tensor.h"
 #include "autocast/fusion/operands.h"
-#include "autocast/fusion/recipe.h"
 #include "autocast/fusion/type_changes.h"
 #include "autocast/widening.h"
 #include "env/backends.h"
@@ -35,7 +35,7 @@ bool can_pair(c10::ScalarType a, c10::ScalarType b) {
   return a == b || a == c10::kFloat || b == c10::kFloat;
 }
 
-class Normed final : public Recipe {
+class Normed final : public Expression {
  public:
   Normed(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias, NormShape shape)
       : input_(watch(input)), weight_(watch(weight)), bias_(watch(bias)), shape_(shape) {}
@@ -119,14 +119,14 @@ at::Tensor fused_norm(const OpArguments& arguments, at::Tensor bias, double epsi
     }
   }
 
-  settle(given);
+  materialize(given);
   const at::Tensor input = given.contiguous();
   const NormShape shape{c10::multiply_integers(sizes), epsilon, centers};
-  at::Tensor result = defer(std::make_shared<Normed>(input, weight, bias, shape),
-                            input.options().dtype(c10::kFloat), input.sizes());
+  at::Tensor result = make_lazy(std::make_shared<Normed>(input, weight, bias, shape),
+                                input.options().dtype(c10::kFloat), input.sizes());
   record<NormBackward>(result, {input, weight, bias}, shape).save({input, weight, bias});
   // The program may refill its own data through a pointer.
-  if (is_leaf_or_view(input) || !owns_memory(input)) settle(result);
+  if (is_leaf_or_view(input) || !owns_memory(input)) materialize(result);
   return result;
 }
 

@@ -7,10 +7,10 @@
 #include <ATen/core/ivalue.h>
 #include <c10/core/InferenceMode.h>
 
-#include "autocast/fusion/deferred.h"
-#include "autocast/fusion/recipe.h"
+#include "autocast/fusion/expression.h"
+#include "autocast/fusion/lazy_tensor.h"
 #include "env/backends.h"
-#include "torch_compat/stand_in.h"
+#include "torch_compat/proxy.h"
 
 namespace mezzo::detail {
 
@@ -27,7 +27,7 @@ inline bool can_fuse(const at::Tensor& tensor, c10::Device device) {
          (tensor.scalar_type() == c10::kFloat || is_16_bit(tensor.scalar_type())) &&
          tensor.layout() == c10::kStrided && !tensor.is_nested() && !tensor.is_neg() &&
          !tensor._is_zerotensor() && !has_names(tensor, 0) && !tensor.is_inference() &&
-         !is_stand_in(tensor) && !at::isTensorSubclassLike(tensor) &&
+         !is_proxy(tensor) && !at::isTensorSubclassLike(tensor) &&
          !tensor._fw_grad(/*level=*/0).defined() && !c10::InferenceMode::is_enabled() &&
          !at::tracer::impl::is_dispatch_enabled();
 }
@@ -38,7 +38,7 @@ inline bool can_fuse(const at::Tensor& tensor) {
 
 /// False for one from `from_blob`, whose memory the program may free or reuse at any time.
 inline bool owns_memory(const at::Tensor& tensor) {
-  return storage_as_it_is(tensor).resizable() || any_recipe_of(tensor);
+  return storage_as_it_is(tensor).resizable() || any_expression_of(tensor);
 }
 
 /// Whether it is a parameter or the program's data, or a view of one, and not an op's result.

@@ -3,6 +3,7 @@
 #include <ATen/ops/addmm.h>
 
 #include "autocast/fusion/fusions.h"
+#include "autocast/fusion/lazy_tensor.h"
 #include "torch_compat/plain_ops.h"
 
 namespace mezzo::detail {
@@ -32,13 +33,13 @@ at::Tensor Product::part(int64_t dimension, int64_t first, int64_t count) const 
 at::Tensor Product::compute(c10::ScalarType type) const { return part(0, 0, rows()).to(type); }
 
 at::Tensor part_of(const at::Tensor& matrix, int64_t dimension, int64_t first, int64_t count) {
-  const std::shared_ptr<Product> product = matrix_recipe_of<Product>(matrix);
+  const std::shared_ptr<Product> product = matrix_expression_of<Product>(matrix);
   if (product && product->is_too_large_to_store()) return product->part(dimension, first, count);
   return matrix.narrow(dimension, first, count);
 }
 
 bool is_unstored(const at::Tensor& matrix) {
-  const std::shared_ptr<Product> product = matrix_recipe_of<Product>(matrix);
+  const std::shared_ptr<Product> product = matrix_expression_of<Product>(matrix);
   return product && product->is_too_large_to_store();
 }
 

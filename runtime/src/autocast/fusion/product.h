@@ -1,11 +1,11 @@
 #pragma once
 
-#include "autocast/fusion/recipe.h"
+#include "autocast/fusion/expression.h"
 
 namespace mezzo::detail {
 
 /// The recipe of a linear layer's result: `input.mm(weights) + bias`, all in 16 bits.
-class Product final : public Recipe {
+class Product final : public Expression {
  public:
   /// `has_own_weights` says that they are a copy, which no optimizer can change.
   Product(const at::Tensor& input, const at::Tensor& weights, bool has_own_weights);

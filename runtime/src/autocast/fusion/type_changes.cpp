@@ -4,22 +4,23 @@
 #include <ATen/ops/empty_strided.h>
 
 #include "autocast/fusion/fused_backward.h"
+#include "autocast/fusion/lazy_tensor.h"
 #include "autocast/fusion/operands.h"
-#include "autocast/fusion/region_deferrals.h"
+#include "autocast/fusion/region_lazy_tensors.h"
 #include "env/backends.h"
 
 namespace mezzo::detail {
 namespace {
 
-at::Tensor deferred_copy(const at::Tensor& source, c10::ScalarType type) {
-  return defer(std::make_shared<Copied>(source), source.options().dtype(type), source.sizes(),
-               source.is_non_overlapping_and_dense() ? source.strides() : c10::IntArrayRef());
+at::Tensor lazy_copy(const at::Tensor& source, c10::ScalarType type) {
+  return make_lazy(std::make_shared<Copied>(source), source.options().dtype(type), source.sizes(),
+                   source.is_non_overlapping_and_dense() ? source.strides() : c10::IntArrayRef());
 }
 
 /// Whether the program has no other way to write the tensor's memory.
 bool is_out_of_reach(const at::Tensor& tensor) {
   return owns_memory(tensor) && tensor.use_count() == 1 &&
-         !has_aliases(tensor, aliases_in_recipes(tensor));
+         !has_aliases(tensor, aliases_in_expressions(tensor));
 }
 
 class TypeChangeBackward final : public FusedBackward {
@@ -67,24 +68,24 @@ at::Tensor widened(const at::Tensor& low) {
       is_capturing_graph(low.device())) {
     return low.to(c10::kFloat);
   }
-  return as_cast_of(low, deferred_copy(low, c10::kFloat));
+  return as_cast_of(low, lazy_copy(low, c10::kFloat));
 }
 
-at::Tensor narrowed(const at::Tensor& deferred, c10::ScalarType type) {
-  return can_fuse(deferred) ? as_cast_of(deferred, values_as(deferred, type)) : deferred.to(type);
+at::Tensor narrowed(const at::Tensor& lazy, c10::ScalarType type) {
+  return can_fuse(lazy) ? as_cast_of(lazy, values_as(lazy, type)) : lazy.to(type);
 }
 
 bool holds_16_bit_values(const at::Tensor& tensor) {
-  return is_16_bit(tensor.scalar_type()) || recipe_of<Copied>(tensor);
+  return is_16_bit(tensor.scalar_type()) || expression_of<Copied>(tensor);
 }
 
 at::Tensor as_stored(const at::Tensor& tensor) {
-  const std::shared_ptr<Copied> copied = recipe_of<Copied>(tensor);
+  const std::shared_ptr<Copied> copied = expression_of<Copied>(tensor);
   return values_as(tensor, copied ? copied->source().scalar_type() : tensor.scalar_type());
 }
 
 at::Tensor snapshot_of(const at::Tensor& tensor) {
-  at::Tensor snapshot = deferred_copy(as_stored(tensor), tensor.scalar_type());
+  at::Tensor snapshot = lazy_copy(as_stored(tensor), tensor.scalar_type());
   if (is_recorded({tensor})) {
     torch::autograd::impl::set_gradient_edge(snapshot,
                                              torch::autograd::impl::gradient_edge(tensor));
@@ -93,7 +94,7 @@ at::Tensor snapshot_of(const at::Tensor& tensor) {
 }
 
 at::Tensor values_of_snapshot(const at::Tensor& snapshot) {
-  const std::shared_ptr<Copied> copied = recipe_of<Copied>(snapshot);
+  const std::shared_ptr<Copied> copied = expression_of<Copied>(snapshot);
   if (!copied) return snapshot.tensor_data();
   copied->check_inputs();
   return copied->source();

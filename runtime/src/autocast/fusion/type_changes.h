@@ -1,12 +1,12 @@
 // Casts between fp32 and 16 bits that make no fp32 copy until one is needed, forward or backward.
 #pragma once
 
-#include "autocast/fusion/recipe.h"
+#include "autocast/fusion/expression.h"
 
 namespace mezzo::detail {
 
 /// The recipe of a copy.
-class Copied final : public Recipe {
+class Copied final : public Expression {
  public:
   explicit Copied(const at::Tensor& source) : source_(watch(source)) {}
 
@@ -22,8 +22,8 @@ class Copied final : public Recipe {
 /// `low.to(kFloat)`. It is deferred if `low` is the only way to its memory.
 at::Tensor widened(const at::Tensor& low);
 
-/// `deferred.to(type)`, without settling it. See values_as().
-at::Tensor narrowed(const at::Tensor& deferred, c10::ScalarType type);
+/// `lazy.to(type)`, without settling it. See values_as().
+at::Tensor narrowed(const at::Tensor& lazy, c10::ScalarType type);
 
 /// Whether it is 16-bit, or widened and still deferred.
 bool holds_16_bit_values(const at::Tensor& tensor);

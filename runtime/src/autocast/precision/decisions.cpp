@@ -26,7 +26,7 @@ std::string text_of(const nlohmann::json& value) {
 }  // namespace
 
 void share_decisions(std::string_view activity) {
-  const std::string mine = text_of(site_book().take_unshared());
+  const std::string mine = text_of(site_registry().take_unshared());
   const std::vector<int64_t> lengths =
       values_of_ranks(activity, {static_cast<int64_t>(mine.size())});
   const size_t words = *std::max_element(lengths.begin(), lengths.end()) / sizeof(int64_t) + 1;
@@ -36,14 +36,14 @@ void share_decisions(std::string_view activity) {
   for (size_t rank = 0; rank < lengths.size(); ++rank) {
     const std::string_view theirs(reinterpret_cast<const char*>(&all[rank * words]), lengths[rank]);
     for (const Decision& decision : nlohmann::json::parse(theirs).get<std::vector<Decision>>()) {
-      site_book().take_in(decision);
+      site_registry().take_in(decision);
     }
   }
-  site_book().check_all_again(/*at_once=*/true);
+  site_registry().check_all_again(/*at_once=*/true);
 }
 
 std::string saved_decisions() {
-  const std::map<std::string, SiteState> states = site_book().states();
+  const std::map<std::string, SiteState> states = site_registry().states();
   if (states.empty()) return "";
   return text_of({{"sites", states}, {"losses", loss_trigger().levels()}});
 }
@@ -53,7 +53,7 @@ void restore_decisions(const std::string& saved) {
   try {
     const nlohmann::json value = nlohmann::json::parse(saved);
     const auto levels = value.at("losses").get<LossLevels>();
-    site_book().restore(value.at("sites").get<std::map<std::string, SiteState>>());
+    site_registry().restore(value.at("sites").get<std::map<std::string, SiteState>>());
     loss_trigger().set_levels(levels);
   } catch (const nlohmann::json::exception& error) {
     throw Error(std::string("the saved decisions about precision are damaged: ") + error.what());

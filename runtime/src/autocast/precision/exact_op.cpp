@@ -5,14 +5,14 @@
 #include <algorithm>
 
 #include "autocast/casts.h"
-#include "autocast/fusion/recipe.h"
+#include "autocast/fusion/expression.h"
 #include "autocast/op_arguments.h"
 #include "autocast/op_rules.h"
 #include "autocast/widening.h"
 #include "env/backends.h"
 #include "mezzo/autocast.h"
 #include "torch_compat/per_op.h"
-#include "torch_compat/stand_in.h"
+#include "torch_compat/proxy.h"
 
 namespace mezzo::detail {
 namespace {
@@ -30,7 +30,7 @@ bool can_be_repeated(const c10::OperatorHandle& op, const std::vector<at::Tensor
     // Bytes are the workspace that a 16-bit forward pass left for its own backward pass.
     if (tensor.scalar_type() == c10::kByte) return true;
     return is_16_bit(tensor.scalar_type()) && tensor.numel() > 0 && !can_have_shadow(tensor) &&
-           !is_stand_in(tensor);
+           !is_proxy(tensor);
   });
 }
 

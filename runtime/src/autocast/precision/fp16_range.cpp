@@ -81,7 +81,7 @@ void run_within_range(const c10::OperatorHandle& op, torch::jit::Stack& stack, S
   run(RegionMode::fp32, /*may_fuse=*/false);
   if (!are_all_finite(tensors_among(torch::jit::last(stack, returns)))) return;
   if (site != nullptr) {
-    site_book().move_to_fp32(*site, "its values overflow fp16, which ends at 65504");
+    site_registry().move_to_fp32(*site, "its values overflow fp16, which ends at 65504");
   } else {
     watch_range_closely();
   }

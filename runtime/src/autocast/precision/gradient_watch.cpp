@@ -8,7 +8,7 @@
 #include <cmath>
 #include <unordered_set>
 
-#include "autocast/fusion/deferred.h"
+#include "autocast/fusion/lazy_tensor.h"
 #include "autocast/fusion/type_changes.h"
 #include "autocast/op_rules.h"
 #include "autocast/op_traits.h"
@@ -130,7 +130,8 @@ struct GradientWatch::State {
 void GradientWatch::State::on_result_gradient(const WatchedProduct& product,
                                               const at::Tensor& gradient) {
   // A loss's gradient may never be whole, and cannot be far from its scale.
-  if (!gradient.defined() || (any_recipe_of(gradient) && !recipe_of<Copied>(gradient))) return;
+  if (!gradient.defined() || (any_expression_of(gradient) && !expression_of<Copied>(gradient)))
+    return;
   const PlainOps plain;
   const at::DisableRecordFunctionGuard unrecorded;
   const at::Tensor values = as_stored(gradient);
@@ -159,7 +160,7 @@ void GradientWatch::State::on_weight_gradient(const Site& site, const at::Tensor
 void GradientWatch::State::on_op(const OpTraits& op, const std::vector<at::Tensor>& inputs,
                                  const std::vector<at::Tensor>& results) {
   const auto is_plain = [](const at::Tensor& each) {
-    return can_have_shadow(each) && !any_recipe_of(each);
+    return can_have_shadow(each) && !any_expression_of(each);
   };
   const auto is_finite = [&](const at::Tensor& each) {
     return !is_plain(each) || is_all_finite(each);
@@ -243,10 +244,10 @@ GradientWatch::~GradientWatch() = default;
 
 void GradientWatch::conclude() {
   if (!state_) return;
-  const int64_t decisions_before = site_book().decisions_made();
+  const int64_t decisions_before = site_registry().decisions_made();
   if (state_->overflowed != nullptr) {
-    site_book().move_to_fp32(*state_->overflowed,
-                             "its gradient overflows fp16 even at the lowest loss scale");
+    site_registry().move_to_fp32(*state_->overflowed,
+                                 "its gradient overflows fp16 even at the lowest loss scale");
   }
   for (const auto& [number, layer] : state_->layers) {
     if (!layer.was_reached) continue;
@@ -257,15 +258,15 @@ void GradientWatch::conclude() {
                              ? std::sqrt(layer.noise / *layer.gradient_square)
                              : (layer.gradient_square && layer.noise > 0 ? 1 : 0);
     if (underflows) {
-      site_book().move_to_fp32(*layer.site,
-                               "its gradient is too small for fp16, even with the loss scale");
+      site_registry().move_to_fp32(*layer.site,
+                                   "its gradient is too small for fp16, even with the loss scale");
     } else if (error > kMostGradientError) {
       const Harm harm{error, kMostGradientError, "its gradient, whose terms cancel,"};
-      site_book().move_to_fp32(*layer.site, harm.reason());
+      site_registry().move_to_fp32(*layer.site, harm.reason());
     }
   }
-  if (site_book().decisions_made() != decisions_before)
-    site_book().check_all_again(/*at_once=*/true);
+  if (site_registry().decisions_made() != decisions_before)
+    site_registry().check_all_again(/*at_once=*/true);
 
   WatchedProducts& products = watched_products();
   const std::lock_guard lock(products.mutex);

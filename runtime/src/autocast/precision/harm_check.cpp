@@ -8,7 +8,7 @@
 #include <memory>
 #include <unordered_map>
 
-#include "autocast/fusion/deferred.h"
+#include "autocast/fusion/lazy_tensor.h"
 #include "autocast/precision/blame.h"
 #include "autocast/precision/exact_op.h"
 #include "autocast/precision/gradient_watch.h"
@@ -48,7 +48,7 @@ class HarmCheck {
   void follow(const c10::OperatorHandle& op, torch::jit::Stack& stack,
               c10::function_ref<void()> run);
   void follow_upcast(at::Tensor& result, bool is_output, c10::function_ref<void()> upcast);
-  void follow_settling(c10::function_ref<void()> work);
+  void follow_materializing(c10::function_ref<void()> work);
   void judge_roots(const std::vector<at::Tensor>& roots);
   void conclude(bool has_backward);
 
@@ -86,7 +86,7 @@ class HarmCheck {
   std::optional<Finding> suspicion_;
   double nearest_to_harm_ = 0;
   double residual_error_ = 0;
-  int64_t decisions_before_ = site_book().decisions_made();
+  int64_t decisions_before_ = site_registry().decisions_made();
   bool is_in_op_ = false;
   bool is_spent_ = false;
 };
@@ -115,7 +115,7 @@ void HarmCheck::count_use(Site& site, bool has_shadowed_input) {
 void HarmCheck::mend(const Harm& harm, const TensorError& cause) {
   // The next step is checked too, so this need not be sure to suffice.
   for (Site* site : cause.blame.sites_to_move(harm.size, 0.75 * harm.limit)) {
-    site_book().move_to_fp32(*site, harm.reason());
+    site_registry().move_to_fp32(*site, harm.reason());
   }
 }
 
@@ -188,7 +188,8 @@ void HarmCheck::follow(const c10::OperatorHandle& op, torch::jit::Stack& stack,
     shadows_.overwrite_tensors();
     has_mended = true;
   });
-  if (!has_mended || lowered_.site == nullptr || !site_book().is_in_fp32(*lowered_.site)) return;
+  if (!has_mended || lowered_.site == nullptr || !site_registry().is_in_fp32(*lowered_.site))
+    return;
   // Its own backward pass would be as wrong as its result.
   run_again();
   attempt([&] { followed->correct_product(stack.back().toTensor()); });
@@ -196,30 +197,30 @@ void HarmCheck::follow(const c10::OperatorHandle& op, torch::jit::Stack& stack,
 
 void HarmCheck::follow_upcast(at::Tensor& result, bool is_output,
                               c10::function_ref<void()> upcast) {
-  Shadows::Loan shadow;
+  Shadows::Parcel shadow;
   {
     const CheckWork own;
     shadows_.before_op({result}, {});
-    if (is_16_bit(result.scalar_type())) shadow = shadows_.lend(result);
+    if (is_16_bit(result.scalar_type())) shadow = shadows_.pack(result);
   }
   {
     const c10::impl::ExcludeDispatchKeyGuard unseen(kCheckKey);
     upcast();
   }
   const CheckWork own;
-  shadows_.give(result, std::move(shadow));
+  shadows_.unpack(result, std::move(shadow));
   shadows_.after_op({}, {});
   const TensorError* error = shadows_.note<TensorError>(result);
   if (error == nullptr || !is_output || result.numel() < 8) return;
   const Harm harm = harm_to_spread(error->deviation, "a result of its region");
   if (!weigh(harm, *error, /*is_certain=*/!result.requires_grad())) return;
   shadows_.exact(result);
-  settle(result);
+  materialize(result);
   shadows_.after_op({}, {});
   shadows_.overwrite_tensors();
 }
 
-void HarmCheck::follow_settling(c10::function_ref<void()> work) {
+void HarmCheck::follow_materializing(c10::function_ref<void()> work) {
   const CheckWork own;
   shadows_.before_op({}, {});
   work();
@@ -237,7 +238,7 @@ void HarmCheck::judge_roots(const std::vector<at::Tensor>& roots) {
 bool HarmCheck::schedule_next() {
   bool comes_at_once = false;
   for (const auto& [site, uses] : std::exchange(uses_, {})) {
-    comes_at_once |= site_book().schedule(*site, uses.calls, nearest_to_harm_ > 0.5);
+    comes_at_once |= site_registry().schedule(*site, uses.calls, nearest_to_harm_ > 0.5);
   }
   return comes_at_once;
 }
@@ -249,8 +250,8 @@ void HarmCheck::conclude(bool has_backward) {
     carried_shadows = std::move(shadows_);
   }
   if (has_backward) loss_trigger().arm(residual_error_ / harm_to_values({}, "").limit);
-  if (site_book().decisions_made() != decisions_before_)
-    site_book().check_all_again(/*at_once=*/true);
+  if (site_registry().decisions_made() != decisions_before_)
+    site_registry().check_all_again(/*at_once=*/true);
 }
 
 thread_local std::unique_ptr<HarmCheck> thread_check;
@@ -306,7 +307,7 @@ void run_lowered_product(const c10::OperatorHandle& op, torch::jit::Stack& stack
   const auto run_and_note = [&] {
     run();
     // It may have overflowed, and run again in fp32.
-    if (!site_book().is_in_fp32(*call.site)) thread_check->note_lowered(call);
+    if (!site_registry().is_in_fp32(*call.site)) thread_check->note_lowered(call);
   };
   if (torch::autograd::get_current_graph_task_id() != -1) return run();
   if (thread_check && thread_check->is_in_op()) return run_and_note();
@@ -326,10 +327,10 @@ void follow_upcast(at::Tensor& result, bool is_output, c10::function_ref<void()>
   thread_check->follow_upcast(result, is_output, upcast);
 }
 
-void follow_settling(c10::function_ref<void()> work) noexcept {
+void follow_materializing(c10::function_ref<void()> work) noexcept {
   if (!thread_check || thread_check->is_in_op() || thread_check->meets_capture()) return work();
   try {
-    thread_check->follow_settling(work);
+    thread_check->follow_materializing(work);
   } catch (const std::exception&) {
     drop_check();
     work();

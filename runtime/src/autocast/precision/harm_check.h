@@ -29,7 +29,7 @@ void run_lowered_product(const c10::OperatorHandle& op, torch::jit::Stack& stack
 /// `upcast` may replace `result` by an fp32 copy. An output, which leaves all regions, is judged.
 void follow_upcast(at::Tensor& result, bool is_output, c10::function_ref<void()> upcast);
 /// For work of the runtime's that may settle deferred tensors outside any op.
-void follow_settling(c10::function_ref<void()> work) noexcept;
+void follow_materializing(c10::function_ref<void()> work) noexcept;
 
 /// Before a backward pass from `roots`.
 void close_check(const std::vector<at::Tensor>& roots);

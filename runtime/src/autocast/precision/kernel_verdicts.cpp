@@ -82,7 +82,7 @@ void record_verdict(Signature signature, const std::optional<KernelVerdict>& ver
   if (!verdict && ++verdicts().tries[signature] < kMostTries) return;
   const bool is_new =
       verdicts().reached.emplace(signature, verdict.value_or(KernelVerdict())).second;
-  if (!is_new || !verdict || verdict->is_right || !speaks_for_job()) return;
+  if (!is_new || !verdict || verdict->is_right || !is_main_rank()) return;
   std::string shapes;
   for (const c10::IValue& argument : arguments) {
     if (!argument.isTensor() || !argument.toTensor().defined()) continue;

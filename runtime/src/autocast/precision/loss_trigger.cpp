@@ -29,7 +29,7 @@ void LossTrigger::take_in(double loss) {
   } else if (size < levels_.threshold || has_jumped) {
     levels_.threshold = 0;
     if (has_jumped) levels_.alarming_ratio *= 2;
-    site_book().check_all_again(/*at_once=*/has_jumped);
+    site_registry().check_all_again(/*at_once=*/has_jumped);
   }
   levels_.usual = levels_.usual > 0 && !has_jumped ? 0.9 * levels_.usual + 0.1 * size : size;
 }

@@ -7,7 +7,7 @@
 
 #include <atomic>
 
-#include "autocast/fusion/deferred.h"
+#include "autocast/fusion/lazy_tensor.h"
 #include "autocast/op_arguments.h"
 #include "autocast/precision/gradient_watch.h"
 #include "autocast/precision/harm_check.h"
@@ -62,13 +62,13 @@ void note_input_of(Site& site, const OpTraits& op, const OpArguments& arguments)
   const at::Tensor& input = first.toTensor();
   // A GPU that trains is far behind the host, and the loss will tell.
   const bool is_cheap = input.is_cpu() || !c10::GradMode::is_enabled();
-  if (!is_cheap || is_weight(input) || any_recipe_of(input) ||
+  if (!is_cheap || is_weight(input) || any_expression_of(input) ||
       !input.is_non_overlapping_and_dense() || !can_be_checked(arguments)) {
     return;
   }
   const at::DisableRecordFunctionGuard unrecorded;
   const std::vector<float> sample = sample_of(input, 256);
-  site_book().note_input(site, deviation_of(sample, sample).square);
+  site_registry().note_input(site, deviation_of(sample, sample).square);
 }
 
 void run_at_site(const c10::OperatorHandle& op, torch::jit::Stack& stack,
@@ -76,22 +76,22 @@ void run_at_site(const c10::OperatorHandle& op, torch::jit::Stack& stack,
   if (scopes_without_lowering > 0) {
     static std::once_flag said;
     std::call_once(said, [&] {
-      if (speaks_for_job()) std::fprintf(stderr, "mezzo: %s\n", reason_not_to_lower.load());
+      if (is_main_rank()) std::fprintf(stderr, "mezzo: %s\n", reason_not_to_lower.load());
     });
     return run(RegionMode::fp32, /*may_fuse=*/false);
   }
   const OpTraits& traits = traits_of(op);
   end_lapsed_check();
-  Site& site = site_book().site_of(traits.name, arguments);
+  Site& site = site_registry().site_of(traits.name, arguments);
   const bool is_recomputed = torch::autograd::get_current_graph_task_id() != -1;
   if (!is_recomputed && is_first_product()) note_input_of(site, traits, arguments);
-  const SiteBook::Call call = site_book().begin_call(site, /*counts=*/!is_recomputed);
-  if (call == SiteBook::Call::in_fp32) return run(RegionMode::fp32, /*may_fuse=*/false);
+  const SiteRegistry::Call call = site_registry().begin_call(site, /*counts=*/!is_recomputed);
+  if (call == SiteRegistry::Call::in_fp32) return run(RegionMode::fp32, /*may_fuse=*/false);
 
-  const bool is_due = call == SiteBook::Call::due_for_check && can_be_checked(arguments);
+  const bool is_due = call == SiteRegistry::Call::due_for_check && can_be_checked(arguments);
   run_lowered_product(op, stack, {&site, traits.product.shape_of(arguments)}, is_due, [&] {
     // A check may call this a second time.
-    if (is_checking() && site_book().is_in_fp32(site))
+    if (is_checking() && site_registry().is_in_fp32(site))
       return run(RegionMode::fp32, /*may_fuse=*/false);
     if (!settings().scales_loss()) return run(RegionMode::lowered, /*may_fuse=*/true);
     run_within_range(op, stack, &site, run);

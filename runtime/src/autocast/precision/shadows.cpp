@@ -9,15 +9,15 @@
 
 #include <algorithm>
 
-#include "autocast/fusion/deferred.h"
+#include "autocast/fusion/expression.h"
+#include "autocast/fusion/lazy_tensor.h"
 #include "autocast/fusion/product.h"
-#include "autocast/fusion/recipe.h"
 #include "autocast/fusion/type_changes.h"
 #include "autocast/precision/samples.h"
 #include "env/backends.h"
 #include "mezzo/autocast.h"
 #include "torch_compat/plain_ops.h"
-#include "torch_compat/stand_in.h"
+#include "torch_compat/proxy.h"
 #include "torch_compat/views.h"
 
 namespace mezzo::detail {
@@ -65,17 +65,18 @@ bool can_have_shadow(const at::Tensor& tensor) {
   const c10::Storage& storage = storage_as_it_is(tensor);
   return (upcast(tensor.scalar_type()) == c10::kFloat || tensor.scalar_type() == c10::kDouble) &&
          tensor.numel() > 0 && !tensor.is_neg() && storage &&
-         (tensor.key_set().has(kDeferredKey) || has_memory(*storage.unsafeGetStorageImpl()));
+         (tensor.key_set().has(kLazyKey) || has_memory(*storage.unsafeGetStorageImpl()));
 }
 
 at::Tensor peek(const at::Tensor& tensor) {
-  const std::shared_ptr<Recipe> recipe = any_recipe_of(tensor);
-  if (!recipe) return tensor;
+  const std::shared_ptr<Expression> expression = any_expression_of(tensor);
+  if (!expression) return tensor;
   const PlainOps plain;
-  if (recipe_of<Product>(tensor)) return {};
-  if (!recipe_of<Copied>(tensor)) return viewed_like(tensor, recipe->compute(tensor.scalar_type()));
+  if (expression_of<Product>(tensor)) return {};
+  if (!expression_of<Copied>(tensor))
+    return viewed_like(tensor, expression->compute(tensor.scalar_type()));
   const at::Tensor stored = as_stored(tensor);
-  return any_recipe_of(stored) ? at::Tensor() : stored;
+  return any_expression_of(stored) ? at::Tensor() : stored;
 }
 
 at::Tensor UnstoredShadow::rows(int64_t first, int64_t count) const {
@@ -164,7 +165,7 @@ UnstoredShadow* Shadows::unstored(const at::Tensor& tensor) {
 
 bool Shadows::set(const at::Tensor& tensor, const at::Tensor& exact, std::any note) {
   // ZeRO reuses a stand-in's memory, and an expanded tensor cannot be written.
-  if (is_stand_in(tensor) || at::has_internal_overlap(tensor) == at::MemOverlap::Yes) return false;
+  if (is_proxy(tensor) || at::has_internal_overlap(tensor) == at::MemOverlap::Yes) return false;
   const PlainOps plain;
   Entry* entry = entry_of(tensor);
   // As for one row of a replay buffer.
@@ -184,7 +185,7 @@ bool Shadows::set(const at::Tensor& tensor, const at::Tensor& exact, std::any no
     entry->elements = exact.as_strided({exact.numel()}, {1}, 0);
   } else {
     if (!entry->elements.defined()) {
-      if (!fills_storage(tensor)) settle(tensor);
+      if (!fills_storage(tensor)) materialize(tensor);
       entry->elements = fills_storage(tensor)
                             ? at::empty({entry->size}, tensor.options().dtype(wide))
                             : entry->actual().to(wide, /*non_blocking=*/false, /*copy=*/true);
@@ -204,18 +205,18 @@ void Shadows::set(const at::Tensor& tensor, UnstoredShadow shadow, std::any note
   entry->fingerprint.reset();
 }
 
-Shadows::Loan Shadows::lend(const at::Tensor& tensor) {
+Shadows::Parcel Shadows::pack(const at::Tensor& tensor) {
   const Entry* entry = entry_of(tensor);
   if (entry == nullptr) return {};
   if (entry->unstored && fills_storage(tensor)) return {{}, entry->unstored, entry->note};
   return {exact(tensor), std::nullopt, entry->note};
 }
 
-void Shadows::give(const at::Tensor& copy, Loan loan) {
-  if (loan.unstored && fills_storage(copy)) {
-    set(copy, std::move(*loan.unstored), std::move(loan.note));
-  } else if (loan.exact.defined()) {
-    set(copy, loan.exact.clone(), std::move(loan.note));
+void Shadows::unpack(const at::Tensor& copy, Parcel parcel) {
+  if (parcel.unstored && fills_storage(copy)) {
+    set(copy, std::move(*parcel.unstored), std::move(parcel.note));
+  } else if (parcel.exact.defined()) {
+    set(copy, parcel.exact.clone(), std::move(parcel.note));
   }
 }
 

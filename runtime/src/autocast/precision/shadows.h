@@ -52,13 +52,13 @@ class Shadows {
   void set(const at::Tensor& tensor, UnstoredShadow shadow, std::any note);
 
   /// A tensor's shadow, on its way to a copy. A handle of the tensor would count as an alias.
-  struct Loan {
+  struct Parcel {
     at::Tensor exact;
     std::optional<UnstoredShadow> unstored;
     std::any note;
   };
-  Loan lend(const at::Tensor& tensor);
-  void give(const at::Tensor& copy, Loan loan);
+  Parcel pack(const at::Tensor& tensor);
+  void unpack(const at::Tensor& copy, Parcel parcel);
 
   void forget(const at::Tensor& tensor);
   /// Leaves those of the tensors that the program holds as data, with no graph.

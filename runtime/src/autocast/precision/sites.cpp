@@ -61,7 +61,7 @@ SiteCursor& thread_site_cursor() {
   return cursor;
 }
 
-Site& SiteBook::add(std::string key, std::string name) {
+Site& SiteRegistry::add(std::string key, std::string name) {
   Site& site = sites_.emplace_back();
   if (const auto found = awaited_.find(key); found != awaited_.end()) site.state = found->second;
   site.number = sites_.size();
@@ -71,7 +71,7 @@ Site& SiteBook::add(std::string key, std::string name) {
 }
 
 // Some programs make new leaves at every step, so one that is gone leaves its site to the next.
-Site& SiteBook::of_unnamed_weight(const at::Tensor& weight, const SiteCursor& cursor) {
+Site& SiteRegistry::of_unnamed_weight(const at::Tensor& weight, const SiteCursor& cursor) {
   const std::string place = c10::str(weight.sizes(), " in ", line_text(cursor.region));
   for (int rival = 0;; ++rival) {
     const std::string key = c10::str(place, ' ', cursor.layers, ' ', rival);
@@ -87,7 +87,7 @@ Site& SiteBook::of_unnamed_weight(const at::Tensor& weight, const SiteCursor& cu
   }
 }
 
-Site& SiteBook::of_weight(const at::Tensor& weight, const SiteCursor& cursor) {
+Site& SiteRegistry::of_weight(const at::Tensor& weight, const SiteCursor& cursor) {
   if (Site** known = by_weight_.find(weight)) return **known;
   const std::string name = model_registry().name_of(weight);
   Site& site = name.empty() ? of_unnamed_weight(weight, cursor)
@@ -97,7 +97,7 @@ Site& SiteBook::of_weight(const at::Tensor& weight, const SiteCursor& cursor) {
   return *(by_weight_[weight] = &site);
 }
 
-Site& SiteBook::of_place(const std::string& op, const SiteCursor& cursor) {
+Site& SiteRegistry::of_place(const std::string& op, const SiteCursor& cursor) {
   const Site* layer = cursor.layer;
   const int ordinal = std::min(cursor.products_since_layer, kMostPlacesAfterLayer);
   Site*& site = layer != nullptr ? by_place_[{layer, 0, op, ordinal}]
@@ -112,7 +112,7 @@ Site& SiteBook::of_place(const std::string& op, const SiteCursor& cursor) {
   return *site;
 }
 
-Site& SiteBook::site_of(const std::string& op, const OpArguments& arguments) {
+Site& SiteRegistry::site_of(const std::string& op, const OpArguments& arguments) {
   const at::Tensor weight = weight_among(arguments);
   SiteCursor& cursor = thread_site_cursor();
   const std::lock_guard lock(mutex_);
@@ -131,17 +131,17 @@ Site& SiteBook::site_of(const std::string& op, const OpArguments& arguments) {
   return *site.in_inference;
 }
 
-bool SiteBook::stays_in_fp32(const Site& site) {
+bool SiteRegistry::stays_in_fp32(const Site& site) {
   return site.state.stays_in_fp32 ||
          (site.in_training != nullptr && site.in_training->state.stays_in_fp32);
 }
 
-bool SiteBook::is_in_fp32(const Site& site) {
+bool SiteRegistry::is_in_fp32(const Site& site) {
   const std::lock_guard lock(mutex_);
   return stays_in_fp32(site);
 }
 
-SiteBook::Call SiteBook::begin_call(Site& site, bool counts) {
+SiteRegistry::Call SiteRegistry::begin_call(Site& site, bool counts) {
   const std::lock_guard lock(mutex_);
   if (stays_in_fp32(site)) return Call::in_fp32;
   if (!counts) return Call::lowered;
@@ -152,7 +152,7 @@ SiteBook::Call SiteBook::begin_call(Site& site, bool counts) {
   return ++site.state.calls >= site.state.next_check + wait ? Call::due_for_check : Call::lowered;
 }
 
-void SiteBook::note_input(Site& site, double mean_square) {
+void SiteRegistry::note_input(Site& site, double mean_square) {
   constexpr double kLargeChange = 9;
   if (!(mean_square > 0) || !std::isfinite(mean_square)) return;
   const std::lock_guard lock(mutex_);
@@ -166,7 +166,7 @@ void SiteBook::note_input(Site& site, double mean_square) {
   state.largest_input = std::max(state.largest_input, mean_square);
 }
 
-void SiteBook::move_to_fp32(Site& site, const std::string& reason) {
+void SiteRegistry::move_to_fp32(Site& site, const std::string& reason) {
   const Decision decision{site.key, site.name, reason};
   {
     const std::lock_guard lock(mutex_);
@@ -179,13 +179,13 @@ void SiteBook::move_to_fp32(Site& site, const std::string& reason) {
     }
   }
   // Rank 0 hears of the others' at the next backward pass, which inference may never reach.
-  if (speaks_for_job() || site.in_training != nullptr) print_decision(decision);
+  if (is_main_rank() || site.in_training != nullptr) print_decision(decision);
   if (listener_) listener_(decision);
 }
 
 // With one call a step, the checks come at steps 1, 2, 17, 137, 1097, 2195, 4391 and so on. The
 // first may only warm the model up, or have weights that start at zero.
-bool SiteBook::schedule(Site& site, int64_t calls_checked, bool is_near_harm) {
+bool SiteRegistry::schedule(Site& site, int64_t calls_checked, bool is_near_harm) {
   const std::lock_guard lock(mutex_);
   const int64_t steps = site.state.calls / calls_checked;
   const int64_t growth = site.state.next_check == 1 ? 1 : steps < 512 && !is_near_harm ? 8 : 2;
@@ -193,7 +193,7 @@ bool SiteBook::schedule(Site& site, int64_t calls_checked, bool is_near_harm) {
   return growth == 1;
 }
 
-void SiteBook::check_all_again(bool at_once) {
+void SiteRegistry::check_all_again(bool at_once) {
   const std::lock_guard lock(mutex_);
   for (Site& site : sites_) {
     SiteState& state = site.state;
@@ -202,13 +202,13 @@ void SiteBook::check_all_again(bool at_once) {
   }
 }
 
-std::vector<Decision> SiteBook::take_unshared() {
+std::vector<Decision> SiteRegistry::take_unshared() {
   const std::lock_guard lock(mutex_);
   has_unshared_ = false;
   return std::exchange(unshared_, {});
 }
 
-void SiteBook::take_in(const Decision& of_another_rank) {
+void SiteRegistry::take_in(const Decision& of_another_rank) {
   bool is_news = false;
   {
     const std::lock_guard lock(mutex_);
@@ -220,11 +220,11 @@ void SiteBook::take_in(const Decision& of_another_rank) {
   }
   if (!is_news) return;
   ++decisions_made_;
-  if (speaks_for_job() && !is_of_inference(of_another_rank.key)) print_decision(of_another_rank);
+  if (is_main_rank() && !is_of_inference(of_another_rank.key)) print_decision(of_another_rank);
   if (listener_) listener_(of_another_rank);
 }
 
-std::map<std::string, SiteState> SiteBook::states() {
+std::map<std::string, SiteState> SiteRegistry::states() {
   const std::lock_guard lock(mutex_);
   std::map<std::string, SiteState> states = awaited_;
   std::map<std::string, SiteState> live;
@@ -238,7 +238,7 @@ std::map<std::string, SiteState> SiteBook::states() {
   return live;
 }
 
-void SiteBook::restore(const std::map<std::string, SiteState>& states) {
+void SiteRegistry::restore(const std::map<std::string, SiteState>& states) {
   const std::lock_guard lock(mutex_);
   for (const auto& [key, state] : states) awaited_[key] = state;
   for (Site& site : sites_) {
@@ -246,7 +246,7 @@ void SiteBook::restore(const std::map<std::string, SiteState>& states) {
   }
 }
 
-void SiteBook::clear() {
+void SiteRegistry::clear() {
   const std::lock_guard lock(mutex_);
   // A graph that is still alive may point to the old sites.
   for (Site& site : sites_) site.key.clear();
@@ -259,8 +259,8 @@ void SiteBook::clear() {
   has_unshared_ = false;
 }
 
-SiteBook& site_book() {
-  static auto* instance = new SiteBook;
+SiteRegistry& site_registry() {
+  static auto* instance = new SiteRegistry;
   return *instance;
 }
 

@@ -66,7 +66,7 @@ struct Decision {
 };
 
 /// The process's sites. They are never freed.
-class SiteBook {
+class SiteRegistry {
  public:
   /// The site of this thread's next product.
   Site& site_of(const std::string& op, const OpArguments& arguments);
@@ -124,6 +124,6 @@ class SiteBook {
   std::function<void(const Decision&)> listener_;
 };
 
-SiteBook& site_book();
+SiteRegistry& site_registry();
 
 }  // namespace mezzo::detail

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "transport/common/waiting.h"
-#include "transport/mpi/attendance.h"
+#include "transport/mpi/monitored_barrier.h"
 #include "transport/mpi/mpi_library.h"
 #include "transport/plugin.h"
 
@@ -45,7 +45,7 @@ class MpiTransport final : public Transport {
       : joining_(joining),
         rank_(joining.place.rank),
         size_(joining.place.world_size),
-        attendance_(joining) {
+        barrier_(joining) {
     start_mpi(joining);
     sharpen_sleeps();
     check_mpi(MPI_Ibarrier(MPI_COMM_WORLD, new_request()));
@@ -93,7 +93,7 @@ class MpiTransport final : public Transport {
   }
 
   void close() override {
-    attendance_.sign_off();
+    barrier_.sign_off();
     finish_mpi(joining_);
   }
 
@@ -118,12 +118,12 @@ class MpiTransport final : public Transport {
 
   // MPI_Wait would spin. Testing one request moves all of them on.
   void finish(const char* call) {
-    attendance_.count_call();
+    barrier_.count_call();
     for (MPI_Request& request : requests_) {
       WaitClock clock;
       while (!is_done(request)) {
         const Seconds waited = clock.read();
-        if (waited > 50ms) attendance_.check(call, waited);
+        if (waited > 50ms) barrier_.check(call, waited);
         pause_after(waited);
       }
     }
@@ -141,7 +141,7 @@ class MpiTransport final : public Transport {
   Joining joining_;
   int rank_;
   int size_;
-  Attendance attendance_;
+  MonitoredBarrier barrier_;
   std::vector<MPI_Request> requests_;
 };
 

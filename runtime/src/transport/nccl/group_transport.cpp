@@ -135,7 +135,7 @@ void GroupTransport::queue(const char* call, const Collective& collective) {
 void GroupTransport::end_if_group_failed() {
   const c10d::ErrorType error = group_->getError();
   if (error == c10d::ErrorType::TIMEOUT || blocked_.read() > joining_.timeout) {
-    rounds_.call_roll(last_call_.load());
+    rounds_.find_missing_ranks(last_call_.load());
   }
   if (error != c10d::ErrorType::SUCCESS) end_for_nccl("a rank has died, or the network is down.");
 }

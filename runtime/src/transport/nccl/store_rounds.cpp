@@ -63,11 +63,11 @@ void StoreRounds::wait_for_all(const std::string& key, std::string_view call) {
     std::string present;
     for (const Entry& entry : entries_in(store_.get(key)))
       present += std::to_string(entry.rank) + " ";
-    call_roll(std::string(call), present);
+    find_missing_ranks(std::string(call), present);
   }
 }
 
-void StoreRounds::call_roll(const std::string& call, const std::string& present) {
+void StoreRounds::find_missing_ranks(const std::string& call, const std::string& present) {
   const Alarm alarm(3 * kRollCallTime, stall_message(store_.keeper(), call, joining_.timeout));
   store_.append("timed_out", std::to_string(joining_.place.rank) + " ");
   std::this_thread::sleep_for(kRollCallTime);

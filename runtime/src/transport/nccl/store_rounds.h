@@ -24,7 +24,7 @@ class StoreRounds {
 
   /// Ends the process for a `call` that has timed out, and names the ranks that neither say the
   /// same of their own nor are `present`, which is numbers and spaces. Any thread may call it.
-  [[noreturn]] void call_roll(const std::string& call, const std::string& present = "");
+  [[noreturn]] void find_missing_ranks(const std::string& call, const std::string& present = "");
 
  private:
   void wait_for_all(const std::string& key, std::string_view call);

@@ -1,0 +1,132 @@
+#include "amp/found_inf.h"
+
+#include <ATen/ops/_foreach_add.h>
+#include <ATen/ops/_foreach_zero.h>
+#include <ATen/ops/zeros.h>
+#include <ATen/ops/zeros_like.h>
+
+#include <utility>
+
+#include "torch_compat/proxy.h"
+
+namespace mezzo::detail {
+
+using kernels::MarkUpdate;
+
+namespace {
+
+void move_flags(const std::vector<at::Tensor>& sources, const std::vector<at::Tensor>& targets) {
+  if (sources.empty()) return;
+  at::_foreach_add_(targets, sources);
+  at::_foreach_zero_(sources);
+}
+
+}  // namespace
+
+int32_t* FoundInfFlags::Record::flag_on(c10::Device device) {
+  if (!flag.defined()) flag = at::zeros({1}, at::TensorOptions(c10::kInt).device(device));
+  if (flag.device() != device) {
+    flag = flag.to(device);
+    if (carried.defined()) carried = carried.to(device);
+  }
+  return flag.data_ptr<int32_t>();
+}
+
+bool FoundInfFlags::was_overflow_discarded(const std::vector<at::Tensor>& leaves) {
+  bool discarded = false;
+  for (const at::Tensor& leaf : leaves) {
+    Record* record = records_.find(leaf);
+    if (record == nullptr || !record->flag.defined() || record->step != 0) continue;
+    const at::Tensor& gradient = leaf.grad();
+    if (is_proxy(gradient)) continue;
+    if (gradient.defined() && gradient._version() == record->version_after_backward) continue;
+    if (record->flag.item<int32_t>() == 0) continue;
+    if (gradient.defined() && (gradient.layout() != c10::kStrided || gradient.any().item<bool>()))
+      continue;
+    record->flag.zero_();
+    discarded = true;
+  }
+  return discarded;
+}
+
+void FoundInfFlags::note_versions(const std::vector<at::Tensor>& leaves) {
+  for (const at::Tensor& leaf : leaves) {
+    if (leaf.grad().defined()) records_[leaf].version_after_backward = leaf.grad()._version();
+  }
+}
+
+Gradients FoundInfFlags::before_backward(const std::vector<at::Tensor>& leaves, c10::Device home) {
+  Gradients gradients(home);
+  for (const at::Tensor& leaf : leaves) {
+    Record& record = records_[leaf];
+    record.had_gradient = leaf.grad().defined();
+    record.step = 0;
+    if (record.had_gradient) gradients.add(leaf, record.flag_on(home), MarkUpdate::clear_if_zero);
+  }
+  return gradients;
+}
+
+Gradients FoundInfFlags::after_backward(const std::vector<at::Tensor>& leaves, c10::Device home) {
+  Gradients gradients(home);
+  for (const at::Tensor& leaf : leaves) {
+    if (!leaf.grad().defined()) continue;
+    Record& record = records_[leaf];
+    gradients.add(leaf, record.flag_on(home),
+                  record.had_gradient ? MarkUpdate::merge : MarkUpdate::replace);
+  }
+  return gradients;
+}
+
+void FoundInfFlags::carry(const std::vector<at::Tensor>& parameters) {
+  ++steps_;
+  std::vector<at::Tensor> flags, carried;
+  for (const at::Tensor& parameter : parameters) {
+    Record* record = records_.find(parameter);
+    // A mark is stale if no backward pass has come since the last step, or its gradient is gone.
+    if (record == nullptr || !record->flag.defined() || record->step != 0) continue;
+    record->step = steps_;
+    if (!parameter.grad().defined()) continue;
+    if (!record->carried.defined()) record->carried = at::zeros_like(record->flag);
+    record->is_carrying = true;
+    flags.push_back(record->flag);
+    carried.push_back(record->carried);
+  }
+  move_flags(flags, carried);
+}
+
+void FoundInfFlags::take_back(const std::vector<at::Tensor>& parameters) {
+  std::vector<at::Tensor> flags, carried;
+  for (const at::Tensor& parameter : parameters) {
+    Record* record = records_.find(parameter);
+    if (record == nullptr || !std::exchange(record->is_carrying, false)) continue;
+    record->step = 0;
+    flags.push_back(record->flag);
+    carried.push_back(record->carried);
+  }
+  move_flags(carried, flags);
+}
+
+Gradients FoundInfFlags::at_step(const std::vector<at::Tensor>& parameters, c10::Device home) {
+  ++steps_;
+  Gradients gradients(home);
+  for (const at::Tensor& parameter : parameters) {
+    Record* record = records_.find(parameter);
+    if (record == nullptr || record->step == steps_) {
+      gradients.add(parameter);
+      continue;
+    }
+    // A second optimizer over the same gradient must skip too. But once the gradient has been
+    // zeroed or set by hand, the mark is about values that are gone.
+    const at::Tensor& gradient = parameter.grad();
+    const bool outdated = record->step != 0 && (!record->stepped_gradient.is(gradient) ||
+                                                record->stepped_version != gradient._version());
+    const MarkUpdate otherwise = record->step != 0 ? MarkUpdate::clear_if_zero : MarkUpdate::keep;
+    gradients.add(parameter, record->flag_on(home), outdated ? MarkUpdate::replace : otherwise);
+    record->step = steps_;
+    record->stepped_gradient = WeakTensor(gradient);
+    record->stepped_version = gradient._version();
+  }
+  return gradients;
+}
+
+}  // namespace mezzo::detail

@@ -1,0 +1,30 @@
+#include "autocast/fusion/expression.h"
+
+#include <algorithm>
+
+#include "mezzo/error.h"
+
+namespace mezzo::detail {
+
+size_t Expression::aliases_of(const at::Tensor& tensor) const {
+  return std::count_if(inputs_and_versions_.begin(), inputs_and_versions_.end(), [&](auto& input) {
+    return storage_as_it_is(input.first).is_alias_of(storage_as_it_is(tensor));
+  });
+}
+
+void Expression::check_inputs() const {
+  for (const auto& [input, version] : inputs_and_versions_) {
+    if (input._version() == version) continue;
+    throw Error(c10::str("a tensor of shape ", input.sizes(),
+                         " was changed in place, outside its region or on another thread, before "
+                         "a fused op had read it.\nChange a clone of it, or set "
+                         "MEZZO_FUSIONS=none."));
+  }
+}
+
+at::Tensor Expression::watch(const at::Tensor& input) {
+  if (!input.defined()) return {};
+  return inputs_and_versions_.emplace_back(input.tensor_data(), input._version()).first;
+}
+
+}  // namespace mezzo::detail

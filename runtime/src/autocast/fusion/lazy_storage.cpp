@@ -1,0 +1,81 @@
+#include "autocast/fusion/lazy_storage.h"
+
+#include <c10/core/StreamGuard.h>
+#include <torch/csrc/autograd/graph_task.h>
+
+#include "autocast/fusion/lazy_tensor.h"
+#include "torch_compat/plain_ops.h"
+
+namespace mezzo::detail {
+namespace {
+
+thread_local int ops_running = 0;
+
+bool is_in_backward() { return torch::autograd::get_current_graph_task_id() != -1; }
+
+}  // namespace
+
+WithinOp::WithinOp() { ++ops_running; }
+WithinOp::~WithinOp() { --ops_running; }
+
+LazyStorage::LazyStorage(std::shared_ptr<Expression> expression, const c10::Storage& storage,
+                         c10::ScalarType type)
+    : expression_(std::move(expression)),
+      storage_(storage.getWeakStorageImpl()),
+      type_(type),
+      stream_(storage.device()),
+      host_must_wait_(!storage.device().is_cpu() && !is_in_backward()) {}
+
+std::shared_ptr<Expression> LazyStorage::expression() {
+  const std::lock_guard lock(mutex_);
+  return expression_;
+}
+
+void LazyStorage::materialize() {
+  if (!is_materialized_) compute();
+  if (is_on_current_stream()) return;
+  const std::lock_guard lock(mutex_);
+  stream_.admit_current_stream();
+}
+
+void LazyStorage::materialize_for_pointer() {
+  materialize();
+  if (!host_must_wait_ || ops_running > 0 || is_in_backward()) return;
+  stream_.get().synchronize();
+  host_must_wait_ = false;
+}
+
+void LazyStorage::compute() {
+  const std::lock_guard lock(mutex_);
+  const c10::intrusive_ptr<c10::StorageImpl> storage = storage_.lock();
+  if (!expression_ || !storage) return;
+  expression_->check_inputs();
+  const WithinOp within_op;
+  const PlainOps plain;
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  const c10::StreamGuard on_own_stream(stream_.get());
+  const at::Tensor values = expression_->compute(type_);
+
+  c10::StorageImpl& source = *values.storage().unsafeGetStorageImpl();
+  TORCH_INTERNAL_ASSERT(!has_aliases(values) && values.nbytes() == storage->nbytes());
+  storage->set_data_ptr_noswap(source.set_data_ptr(at::DataPtr(nullptr, source.device())));
+  storage->set_allocator(source.allocator());
+  storage->set_resizable(source.resizable());
+  expression_ = nullptr;
+  converted_.reset();
+  is_materialized_ = true;
+}
+
+at::Tensor LazyStorage::whole_as(c10::ScalarType type, int64_t elements) {
+  const std::lock_guard lock(mutex_);
+  if (!expression_) return {};
+  expression_->check_inputs();
+  if (at::Tensor stored = expression_->stored_as(type); stored.defined()) return stored;
+  if (!converted_.defined() || converted_.scalar_type() != type) {
+    converted_ =
+        make_lazy(expression_, at::TensorOptions(type).device(stream_.get().device()), {elements});
+  }
+  return converted_;
+}
+
+}  // namespace mezzo::detail

@@ -1,0 +1,44 @@
+#include "distributed/backend.h"
+
+#include <cstring>
+
+#include "env/backends.h"
+#include "env/job.h"
+
+namespace mezzo::detail {
+
+void Backend::connect(c10::Device device) {
+  ranks_ = place().world_size;
+  transport_ = transport::connect(
+      place(), device.is_cuda() ? std::optional<int>(device.index()) : std::nullopt);
+}
+
+void Backend::close() { transport_->close(); }
+
+void Backend::exchange(const void* mine, void* all, size_t bytes) {
+  if (transport_) return transport_->exchange(mine, all, bytes);
+  std::memcpy(all, mine, bytes);
+}
+
+void Backend::all_gather(const at::Tensor& rows) {
+  if (!transport_ || rows.numel() == 0) return;
+  elements_moved_ += rows.numel();
+  transport_->all_gather(rows.data_ptr(), rows.nbytes() / ranks_);
+}
+
+void Backend::reduce_scatter(const at::Tensor& rows, const at::Tensor& terms) {
+  if (!transport_) {
+    terms.copy_(rows);
+    return;
+  }
+  elements_moved_ += rows.numel();
+  transport_->reduce_scatter(rows.const_data_ptr(), terms.data_ptr(), rows.numel() / ranks_,
+                             kernel_type(rows.scalar_type()));
+}
+
+void Backend::broadcast(const at::Tensor& buffer) {
+  if (!transport_ || buffer.numel() == 0) return;
+  transport_->broadcast(buffer.data_ptr(), buffer.nbytes());
+}
+
+}  // namespace mezzo::detail

@@ -1,0 +1,69 @@
+#include "session/lr_scheduler.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "config/schedule.h"
+#include "env/warnings.h"
+#include "optim/from_config.h"
+
+namespace mezzo::detail {
+namespace {
+
+std::vector<double> rates_of(const torch::optim::Optimizer& optimizer) {
+  std::vector<double> rates;
+  for (const auto& group : optimizer.param_groups()) rates.push_back(group.options().get_lr());
+  return rates;
+}
+
+}  // namespace
+
+LrScheduler::ScopedRates::ScopedRates(torch::optim::Optimizer& optimizer,
+                                      std::vector<double> own_rates)
+    : optimizer_(optimizer), own_rates_(std::move(own_rates)) {}
+
+LrScheduler::ScopedRates::~ScopedRates() {
+  for (size_t i = 0; i < own_rates_.size(); ++i) {
+    optimizer_.param_groups()[i].options().set_lr(own_rates_[i]);
+  }
+}
+
+// A group that was added or removed is no change.
+bool LrScheduler::were_changed(const std::vector<double>& rates) const {
+  const auto [before, now] =
+      std::mismatch(own_rates_.begin(), own_rates_.end(), rates.begin(), rates.end());
+  return before != own_rates_.end() && now != rates.end();
+}
+
+bool LrScheduler::program_sets_rates(const torch::optim::Optimizer& optimizer) const {
+  return program_sets_rates_ || (is_on() && were_changed(rates_of(optimizer)));
+}
+
+LrScheduler::ScopedRates LrScheduler::apply(torch::optim::Optimizer& optimizer, int64_t updates) {
+  if (!is_on()) return {optimizer, {}};
+  std::vector<double> rates = rates_of(optimizer);
+  if (were_changed(rates)) {
+    program_sets_rates_ = true;
+    print_warning("the program sets its own learning rate, so the scheduler in " + config_->name +
+                  " stops after " + std::to_string(updates) + " updates");
+    return {optimizer, {}};
+  }
+  own_rates_ = std::move(rates);
+  const config::Schedule schedule(*config_->scheduler, own_rates_);
+  for (size_t i = 0; i < own_rates_.size(); ++i) {
+    const config::Schedule::Setting setting = schedule.at(updates, i);
+    torch::optim::OptimizerOptions& options = optimizer.param_groups()[i].options();
+    options.set_lr(setting.rate);
+    set_betas(options, setting.beta1, setting.beta2);
+  }
+  return {optimizer, own_rates_};
+}
+
+double LrScheduler::rate(const torch::optim::Optimizer& optimizer, int64_t updates,
+                         size_t group) const {
+  const std::vector<double> rates = rates_of(optimizer);
+  if (!is_on() || were_changed(rates)) return rates[group];
+  return config::Schedule(*config_->scheduler, rates).at(updates, group).rate;
+}
+
+}  // namespace mezzo::detail

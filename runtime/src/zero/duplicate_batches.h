@@ -1,0 +1,20 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <vector>
+
+namespace mezzo::detail {
+
+/// Warns once if ranks train on the same data. It tells by their losses and first gradients.
+class DuplicateBatchCheck {
+ public:
+  void note_gradient(const at::Tensor& gradient);
+  /// All ranks call it, after the pass.
+  void compare(const std::vector<at::Tensor>& losses);
+
+ private:
+  at::Tensor gradient_sum_;
+};
+
+}  // namespace mezzo::detail

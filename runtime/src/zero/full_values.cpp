@@ -1,0 +1,128 @@
+#include "zero/full_values.h"
+
+#include <algorithm>
+
+#include "distributed/collectives.h"
+#include "env/job.h"
+#include "mezzo/autocast.h"
+#include "optim/fused_rule_of.h"
+#include "optim/fused_rules.h"
+#include "optim/parameters.h"
+#include "torch_compat/plain_ops.h"
+#include "torch_compat/proxy.h"
+#include "torch_compat/views.h"
+#include "zero/layout.h"
+#include "zero/param_registry.h"
+#include "zero/param_state.h"
+#include "zero/sharded_state.h"
+#include "zero/state_sync.h"
+#include "zero/weight_block.h"
+
+namespace mezzo::detail {
+namespace {
+
+constexpr const char* kLoading = "is in mezzo::load";
+
+struct LoadTarget {
+  at::Tensor tensor;
+  c10::Device device;
+  /// Of a sharded parameter: its usual data, and its fp32 values.
+  at::Tensor own_data = {};
+  at::Tensor precise = {};
+};
+
+void take_loaded(const LoadTarget& target) {
+  const at::Tensor loaded = target.tensor.variable_data();
+  if (!target.own_data.defined()) {
+    // The file names the GPU of the rank that wrote it.
+    const bool stays_put = !target.device.is_cpu() || param_registry().find(target.tensor);
+    if (stays_put && loaded.device() != target.device)
+      target.tensor.set_data(loaded.to(target.device));
+  } else if (loaded.sizes() == target.precise.sizes()) {
+    if (!is_same_view(loaded, target.precise)) target.precise.copy_(loaded);
+    target.tensor.set_data(target.own_data);
+  }
+}
+
+}  // namespace
+
+at::Tensor sharded_masters_of(const at::Tensor& tensor) {
+  const std::shared_ptr<ParamState> state = param_registry().find(tensor);
+  if (!state || !state->is_sharded()) return {};
+  if (!state->is_rebound(tensor)) return state->precise_values(tensor);
+  // As after `model->to(torch::kCPU)`, which takes only the rounded values along.
+  if (!state->master || !can_be_flattened(tensor) ||
+      tensor.numel() != state->shard->partition.size()) {
+    return {};
+  }
+  return with_writes(with_own_memory(state->precise_values(tensor)).to(tensor.device()),
+                     tensor.detach(), state->shard->held.scalar_type());
+}
+
+at::Tensor full_copy_of(const at::Tensor& tensor, bool on_host) {
+  const at::Tensor masters = sharded_masters_of(tensor);
+  if (!masters.defined() && !is_proxy(tensor)) return {};
+  const at::Tensor full = with_own_memory(masters.defined() ? masters : tensor);
+  return full.to(on_host ? c10::kCPU : full.device(), upcast(full.scalar_type()));
+}
+
+void bring_state_home(const torch::optim::Optimizer& optimizer) {
+  if (!is_distributed()) return;
+  with_fused_rule(optimizer, [&](auto rule) {
+    using Rule = decltype(rule);
+    for (const auto& group : optimizer.param_groups()) {
+      const auto* options = dynamic_cast<const typename Rule::Options*>(&group.options());
+      for (const at::Tensor& parameter : group.params()) {
+        const auto slot = optimizer.state().find(parameter.unsafeGetTensorImpl());
+        if (options == nullptr || slot == optimizer.state().end() || is_sharded(parameter))
+          continue;
+        const auto* state = dynamic_cast<const typename Rule::State*>(slot->second.get());
+        const StateTensors tensors = state ? Rule::tensors(*options, *state) : StateTensors();
+        for (const at::Tensor* each : {tensors.momentum, tensors.variance, tensors.max_variance}) {
+          if (each != nullptr && each->defined()) each->set_data(each->to(parameter.device()));
+        }
+      }
+    }
+    return true;
+  });
+}
+
+at::Tensor held_like(const at::Tensor& parameter, at::Tensor values) {
+  const std::shared_ptr<ParamState> state = param_registry().find_sharded(parameter);
+  if (state && !is_proxy(values)) ShardedState::shard_of(values, parameter, *state);
+  return values;
+}
+
+void load_on_all_ranks(const std::vector<at::Tensor>& tensors, c10::function_ref<void()> read) {
+  const auto is_registered = [](const at::Tensor& each) {
+    return param_registry().find(each) != nullptr;
+  };
+  const bool is_joint = std::any_of(tensors.begin(), tensors.end(), is_registered);
+  if (!is_joint && !is_distributed()) return read();
+  // This also waits for a rank that is still writing the file.
+  if (is_joint) sync_state(kLoading);
+  std::vector<LoadTarget> targets;
+  {
+    const PlainOps plain;
+    for (const at::Tensor& tensor : distinct(tensors)) {
+      LoadTarget& target = targets.emplace_back(LoadTarget{tensor, tensor.device()});
+      const std::shared_ptr<ParamState> state = param_registry().find_sharded(tensor);
+      if (!state) continue;
+      target.own_data = tensor.variable_data();
+      target.precise = state->precise_values(tensor).variable_data();
+      tensor.set_data(target.precise);
+    }
+  }
+  try {
+    is_joint ? succeed_or_fail_together(kLoading, read) : read();
+  } catch (...) {
+    for (const LoadTarget& target : targets) {
+      if (target.own_data.defined()) target.tensor.set_data(target.own_data);
+    }
+    throw;
+  }
+  const PlainOps plain;
+  for (const LoadTarget& target : targets) take_loaded(target);
+}
+
+}  // namespace mezzo::detail

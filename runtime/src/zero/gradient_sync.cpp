@@ -1,0 +1,205 @@
+#include "zero/gradient_sync.h"
+
+#include <c10/core/StreamGuard.h>
+#include <c10/util/bit_cast.h>
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "autocast/precision/decisions.h"
+#include "autocast/precision/sites.h"
+#include "distributed/collectives.h"
+#include "distributed/communication_thread.h"
+#include "env/job.h"
+#include "mezzo/error.h"
+#include "params/model_registry.h"
+#include "torch_compat/graph_survey.h"
+#include "torch_compat/plain_ops.h"
+#include "torch_compat/streams.h"
+#include "zero/averaging.h"
+#include "zero/layout.h"
+#include "zero/param_registry.h"
+#include "zero/param_state.h"
+#include "zero/residency.h"
+#include "zero/sharded_gradient.h"
+#include "zero/unaveraged_gradient.h"
+
+namespace mezzo::detail {
+namespace {
+
+constexpr const char* kActivity = "is in mezzo::backward";
+
+std::vector<std::shared_ptr<ParamState>> states_reached_by(const BackwardCall& call) {
+  std::unordered_set<const c10::TensorImpl*> inputs;
+  for (const at::Tensor& input : call.inputs) inputs.insert(input.unsafeGetTensorImpl());
+  std::vector<std::shared_ptr<ParamState>> states;
+  for (const at::Tensor& leaf : leaves_by_arrival(call.roots)) {
+    const bool is_wanted = inputs.empty() || inputs.count(leaf.unsafeGetTensorImpl()) != 0;
+    std::shared_ptr<ParamState> state = param_registry().find(leaf);
+    if (state && is_wanted && leaf.requires_grad()) states.push_back(std::move(state));
+  }
+  return states;
+}
+
+bool stays_local(const ParamState& state, const BackwardCall& call) {
+  if (!is_distributed()) return !state.is_sharded();
+  // A sum of shards is smaller than a whole gradient, which is what stage 2 is for.
+  if (state.is_sharded()) return state.options.stage == 1 && call.accumulates;
+  return call.may_stay_local;
+}
+
+}  // namespace
+
+GradientSync::GradientSync(const BackwardCall& call, std::vector<at::Tensor>& leaves,
+                           SyncIntent intent)
+    : call_(call),
+      found_overflow_(intent.found_overflow && !is_distributed()),
+      searches_scale_(intent.searches_scale && !param_registry().in_use()) {
+  if (!param_registry().in_use()) return;
+  intent.order = states_reached_by(call);
+  // A pass for an input's gradient alone is this rank's own affair.
+  is_shared_ = !intent.order.empty() || call.inputs.empty();
+  intent.has_decisions = site_registry().has_unshared();
+  const SyncIntent merged = is_shared_ ? sync_state(kActivity, intent) : intent;
+  if (is_shared_) {
+    found_overflow_ = merged.found_overflow;
+    searches_scale_ = merged.searches_scale;
+    if (merged.has_decisions) share_decisions(kActivity);
+  }
+
+  const std::unordered_set<std::shared_ptr<ParamState>> mine(intent.order.begin(),
+                                                             intent.order.end());
+  leaves.erase(std::remove_if(leaves.begin(), leaves.end(), is_sharded), leaves.end());
+  std::unordered_set<const c10::TensorImpl*> listed;
+  for (const at::Tensor& leaf : leaves) listed.insert(leaf.unsafeGetTensorImpl());
+  for (const std::shared_ptr<ParamState>& state : merged.order) {
+    Entry& entry = entries_.emplace_back();
+    entry.state = state;
+    entry.parameter = state->parameter.lock();
+    entry.stays_local = stays_local(*state, call);
+    entry.is_used_here = mine.count(state) != 0;
+    if (!state->is_sharded()) {
+      if (listed.count(entry.parameter.unsafeGetTensorImpl()) == 0)
+        leaves.push_back(entry.parameter);
+    } else if (call.creates_graph) {
+      throw Error(describe_parameter(entry.parameter, 0) +
+                  " is sharded, so its .grad() can have no graph.\nTake that gradient with "
+                  "mezzo::grad, or use ZeRO stage 0.");
+    }
+  }
+}
+
+GradientSync::~GradientSync() {
+  for (Entry& entry : entries_) {
+    entry.state->on_gradient = nullptr;
+    if (entry.gradient) {
+      entry.parameter.mutable_grad() = std::move(entry.proxy);
+    } else if (entry.state->owes_average) {
+      UnaveragedGradient::cover(entry.parameter);
+    } else if (!entry.state->is_sharded()) {
+      entry.state->note_averaged(entry.parameter.grad());
+    }
+  }
+}
+
+bool GradientSync::on_any_rank(bool mine) const {
+  return is_shared_ ? detail::on_any_rank(kActivity, mine) : mine;
+}
+
+float GradientSync::least_of_ranks(float mine) const {
+  // Positive floats are in the order of their bits.
+  const std::vector<int64_t> all = values_of_ranks(kActivity, {c10::bit_cast<int32_t>(mine)});
+  return c10::bit_cast<float>(static_cast<int32_t>(*std::min_element(all.begin(), all.end())));
+}
+
+void GradientSync::ignore_gradients() {
+  for (Entry& entry : entries_) entry.state->on_gradient = [] {};
+}
+
+void GradientSync::start(const at::Tensor& scale, bool as_they_come) {
+  if (entries_.empty()) return;
+  const PlainOps plain;
+  stream_ = current_stream(communication_thread().device());
+  if (scale.defined()) factor_ = scale.reciprocal();
+  std::vector<ReducedGradient> shares;
+  for (Entry& entry : entries_) {
+    ParamState& state = *entry.state;
+    if (state.is_sharded()) {
+      entry.gradient = sharded_gradient_of(entry.parameter);
+      if (!entry.gradient) entry.gradient = state.give_gradient(entry.parameter);
+      entry.proxy = std::exchange(entry.parameter.mutable_grad(), at::Tensor());
+      state.unstepped = entry.gradient;
+    } else {
+      state.owes_average = entry.stays_local && is_distributed();
+    }
+    std::optional<ReducedGradient> share = share_of(state, entry.parameter, scale.defined());
+    if (share && !entry.stays_local) {
+      share->gradient = entry.gradient;
+      share->may_stay_narrow &= !call_.may_stay_local;  // The next pass will add to it.
+      entry.share = shares.size();
+      shares.push_back(std::move(*share));
+    }
+    state.on_gradient = [this, &entry, as_they_come] {
+      if (as_they_come) take(entry);
+    };
+  }
+  reducer_.emplace(std::move(shares), factor_);
+  for (Entry& entry : entries_) {
+    if (as_they_come && !entry.is_used_here) take(entry);
+  }
+}
+
+void GradientSync::take(Entry& entry) {
+  const std::lock_guard lock(mutex_);
+  const PlainOps plain;
+  if (std::exchange(entry.was_taken, true)) {
+    throw Error(describe_parameter(entry.parameter, 0) +
+                " got a second gradient in one backward pass, after the first had left for the "
+                "other ranks.\nDo not call backward from inside another, or change a model's type "
+                "between forward and backward.");
+  }
+  // Autograd calls this on the stream of the parameter's forward op.
+  c10::OptionalStreamGuard on_own_stream;
+  if (const c10::Stream hooks = current_stream(stream_->device()); hooks != *stream_) {
+    wait_for_stream(*stream_, hooks);
+    record_stream(entry.parameter.grad(), *stream_);
+    on_own_stream.reset_stream(*stream_);
+  }
+  at::Tensor flat;
+  if (entry.gradient) {
+    const at::Tensor own = std::exchange(entry.parameter.mutable_grad(), at::Tensor());
+    if (own.defined()) flat = flat_view(in_layout_of(entry.parameter, own, own.device()));
+  } else if (is_distributed() && can_be_flattened(entry.parameter)) {
+    flat = flat_gradient_of(entry.parameter);
+  }
+  if (entry.is_used_here) duplicates_.note_gradient(flat);
+  if (entry.share) reducer_->offer(*entry.share, flat);
+  if (entry.gradient && entry.stays_local) keep_local(entry, flat);
+}
+
+void GradientSync::keep_local(Entry& entry, const at::Tensor& flat) const {
+  GradientParts& parts = entry.gradient->parts;
+  parts.has_local = true;
+  if (!flat.defined()) return;
+  const at::Tensor factor = factor_.defined() ? factor_.to(flat.device()) : factor_;
+  if (parts.local.values.defined()) return parts.local.add({flat, factor});
+  const c10::ScalarType type = share_of(*entry.state, entry.parameter, factor.defined())->type;
+  parts.local = {flat.to(type, /*non_blocking=*/false, /*copy=*/true), factor};
+}
+
+void GradientSync::finish() {
+  if (!param_registry().in_use()) return;
+  for (Entry& entry : entries_) {
+    if (!entry.was_taken) take(entry);
+  }
+  const PlainOps plain;
+  residency().end_pass();
+  if (entries_.empty()) return;
+  reducer_->finish();
+  for (const Entry& entry : entries_) {
+    if (!entry.share && !entry.stays_local) average_alone(entry.parameter);
+  }
+  duplicates_.compare(call_.roots);
+}
+
+}  // namespace mezzo::detail

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "zero/backward_call.h"
+#include "zero/duplicate_batches.h"
+#include "zero/param_state.h"
+#include "zero/reducer.h"
+#include "zero/sharded_gradient.h"
+#include "zero/state_sync.h"
+
+namespace mezzo::detail {
+
+/// The ranks' part in one backward pass: it averages each member's gradient as it comes. With no
+/// members it does nothing.
+class GradientSync {
+ public:
+  /// Takes a roll call, to which it adds the order of the pass. `leaves` become those whose
+  /// `.grad()` is an ordinary tensor, with the replicated members that only other ranks use.
+  GradientSync(const BackwardCall& call, std::vector<at::Tensor>& leaves, SyncIntent intent = {});
+  GradientSync(const GradientSync&) = delete;
+  GradientSync& operator=(const GradientSync&) = delete;
+  /// The gradients are back in place even if the pass has thrown.
+  ~GradientSync();
+
+  /// On any rank. False if the other ranks have no part in this pass.
+  bool found_overflow() const { return found_overflow_; }
+  bool searches_scale() const { return searches_scale_; }
+  bool on_any_rank(bool mine) const;
+  /// `mine` is positive.
+  float least_of_ranks(float mine) const;
+
+  /// Before start(), for passes whose gradients are dropped.
+  void ignore_gradients();
+
+  /// `scale` is undefined if the loss is not scaled. Without `as_they_come`, nothing is taken from
+  /// the parameters until finish().
+  void start(const at::Tensor& scale, bool as_they_come);
+  /// Replicated gradients are then averaged and still scaled, and sharded ones are complete.
+  void finish();
+
+ private:
+  struct Entry {
+    std::shared_ptr<ParamState> state;
+    at::Tensor parameter;
+    /// For a sharded member, and the stand-in that `.grad()` is to have again.
+    std::shared_ptr<ShardedGradient> gradient;
+    at::Tensor proxy;
+    /// Its number in the reducer, unless it is deferred or goes alone.
+    std::optional<size_t> share;
+    bool stays_local = false;
+    bool is_used_here = false;
+    bool was_taken = false;
+  };
+
+  void take(Entry& entry);
+  void keep_local(Entry& entry, const at::Tensor& flat) const;
+
+  const BackwardCall& call_;
+  bool is_shared_ = false;
+  bool found_overflow_ = false;
+  bool searches_scale_ = false;
+  std::vector<Entry> entries_;
+  at::Tensor factor_;
+  /// The caller's. Buckets mix the gradients of all streams, so they are filled on this one.
+  std::optional<c10::Stream> stream_;
+  std::optional<Reducer> reducer_;
+  DuplicateBatchCheck duplicates_;
+  /// Autograd has a thread for each device.
+  std::mutex mutex_;
+};
+
+}  // namespace mezzo::detail

@@ -1,0 +1,171 @@
+#include "zero/registration.h"
+
+#include <cstring>
+#include <tuple>
+#include <unordered_set>
+
+#include "distributed/collectives.h"
+#include "distributed/request.h"
+#include "env/job.h"
+#include "env/settings.h"
+#include "mezzo/error.h"
+#include "optim/parameters.h"
+#include "params/buffer_journal.h"
+#include "params/masters.h"
+#include "params/statistics.h"
+#include "torch_compat/plain_ops.h"
+#include "torch_compat/proxy.h"
+#include "zero/param_registry.h"
+#include "zero/placement.h"
+#include "zero/sharded_update.h"
+#include "zero/spare_buffers.h"
+#include "zero/state_sync.h"
+
+namespace mezzo::detail {
+namespace {
+
+auto fields_of(const config::Zero& zero) {
+  return std::tie(zero.stage, zero.offloads_optimizer, zero.offloads_parameters, zero.reduce_bucket,
+                  zero.gather_bucket, zero.prefetch, zero.parameter_persistence,
+                  zero.model_persistence, zero.max_live, zero.reuse_distance, zero.overlaps,
+                  zero.pins_memory, zero.communication_type);
+}
+
+uint64_t digest_of_settings(const config::Zero& zero, c10::ScalarType type) {
+  uint64_t key = 0;
+  for (const int64_t value : {int64_t{zero.stage}, zero.parameter_persistence,
+                              zero.model_persistence, static_cast<int64_t>(type)}) {
+    key = digest(key, value);
+  }
+  return key;
+}
+
+bool registers_parameters(const config::Zero& options) {
+  if (options.stage > 0 && communicates_itself()) {
+    throw Error(
+        "this program has started MPI itself, so it may average or send gradients, and at ZeRO "
+        "stage " +
+        std::to_string(options.stage) +
+        " each rank has only a shard of them.\nRemove its MPI calls, since mezzo keeps the ranks "
+        "in step, or set zero_optimization.stage to 0.");
+  }
+  return is_distributed() || shards_parameters(options);
+}
+
+bool can_be_registered(const at::Tensor& parameter) {
+  return parameter.is_leaf() && !parameter.is_inference() && !parameter.is_meta();
+}
+
+void copy_from_first(std::string_view activity, uint64_t key, const std::vector<at::Tensor>& all) {
+  std::vector<at::Tensor> tensors;
+  for (const at::Tensor& tensor : all) {
+    if (tensor.layout() == c10::kStrided && !tensor.is_nested() && can_be_registered(tensor) &&
+        !is_proxy(tensor)) {
+      tensors.push_back(tensor);
+    }
+  }
+  const std::vector<at::Tensor> widened = masters().widen(tensors);
+  copy_from_first_rank(activity, key, tensors);
+  masters().narrow(widened);
+}
+
+/// Layers that mezzo::shard has cut wait in fp32 for the settings of the run.
+c10::ScalarType sharded_type(const config::Zero& options, Priority priority) {
+  if (priority == Priority::layer || !shards_parameters(options)) return c10::kFloat;
+  fix_precision(device_of_rank().is_cpu());
+  return settings().is_fp32() ? c10::kFloat : settings().low_type();
+}
+
+uint64_t digest_of_rates(const torch::optim::Optimizer& optimizer) {
+  uint64_t sum = 0;
+  try {
+    for (const auto& group : optimizer.param_groups()) {
+      const double rate = group.options().get_lr() + 0.0;  // So that -0 has the bits of 0.
+      int64_t bits = 0;
+      std::memcpy(&bits, &rate, sizeof bits);
+      sum = digest(sum, bits);
+    }
+  } catch (const c10::Error&) {
+    return 0;  // The program's own options need not have a rate.
+  }
+  return sum;
+}
+
+}  // namespace
+
+void register_model(const torch::nn::Module& model, const config::Zero& options, Priority priority,
+                    Lowering lowering) {
+  if (!registers_parameters(options) && !param_registry().in_use()) return;
+  const PlainOps plain;
+  const c10::ScalarType low_type = sharded_type(options, priority);
+  std::unordered_set<const c10::TensorImpl*> lowerable;
+  for (const at::Tensor& parameter : lowerable_parameters_of(model)) {
+    lowerable.insert(parameter.unsafeGetTensorImpl());
+  }
+
+  std::vector<at::Tensor> newcomers;
+  std::vector<Placement> placements;
+  for (const at::Tensor& parameter : distinct(model.parameters())) {
+    if (!can_be_registered(parameter)) continue;
+    const c10::ScalarType type =
+        lowerable.count(parameter.unsafeGetTensorImpl()) != 0 ? low_type : c10::kFloat;
+    std::shared_ptr<ParamState> state = param_registry().find(parameter);
+    if (!state && !registers_parameters(options)) continue;
+    const bool is_new = !state;
+    if (is_new) {
+      state = param_registry().add(parameter);
+      newcomers.push_back(parameter);
+    }
+    if (state->is_sharded() && lowering == Lowering::asked) {
+      state->block->set_lowered_unasked(false);
+    }
+    if (priority < state->priority) continue;
+    const bool is_as_asked = !is_new && fields_of(state->options) == fields_of(options) &&
+                             (!state->is_sharded() ||
+                              (parameter.scalar_type() == type && !state->is_rebound(parameter)));
+    state->priority = priority;
+    if (is_as_asked) continue;
+    state->options = options;
+    placements.push_back({parameter, state, type, lowering == Lowering::unasked});
+  }
+  if (placements.empty()) return;
+
+  if (!newcomers.empty()) {
+    for (const at::Tensor& buffer : distinct(model.buffers())) newcomers.push_back(buffer);
+  }
+  copy_from_first("attaches a model", digest_of_settings(options, low_type), newcomers);
+  place_parameters(placements);
+  buffer_journal().renew_guards();
+  placements.clear();
+  sync_state("attaches a model");
+  release_spare_memory();
+}
+
+void prepare_parameters(std::string_view activity, const std::vector<at::Tensor>& parameters,
+                        const config::Zero& options, uint64_t rates) {
+  std::vector<at::Tensor> newcomers;
+  std::vector<Placement> placements;
+  const bool registers = registers_parameters(options);
+  for (const at::Tensor& parameter : registers ? distinct(parameters) : std::vector<at::Tensor>()) {
+    if (!can_be_registered(parameter) || param_registry().find(parameter)) continue;
+    const std::shared_ptr<ParamState> state = param_registry().add(parameter);
+    state->options = options;
+    newcomers.push_back(parameter);
+    placements.push_back({parameter, state, parameter.scalar_type()});
+  }
+  if (!placements.empty()) {
+    copy_from_first(activity, digest_of_settings(options, c10::kFloat), newcomers);
+    place_parameters(placements);
+  }
+  SyncIntent intent;
+  intent.rates = rates;
+  if (param_registry().in_use()) sync_state(activity, intent);
+}
+
+void prepare_step(const torch::optim::Optimizer& optimizer, const config::Zero& options) {
+  if (!registers_parameters(options) && !param_registry().in_use()) return;
+  prepare_parameters("is in a step", parameters_of(optimizer), options, digest_of_rates(optimizer));
+  require_shardable(optimizer);
+}
+
+}  // namespace mezzo::detail

@@ -1,0 +1,166 @@
+#include "zero/sharded_gradient.h"
+
+#include <ATen/ops/cat.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/full.h>
+#include <ATen/ops/where.h>
+#include <ATen/ops/zeros.h>
+
+#include <algorithm>
+#include <map>
+
+#include "distributed/collectives.h"
+#include "distributed/request.h"
+#include "env/backends.h"
+#include "torch_compat/plain_ops.h"
+#include "torch_compat/proxy.h"
+#include "zero/gather.h"
+#include "zero/partition.h"
+#include "zero/reducer.h"
+
+namespace mezzo::detail {
+namespace {
+
+/// Slices that one launch can measure.
+struct ShardGroup {
+  const ScaledValues* first;
+  std::vector<kernels::GradientItem> items = {};
+  std::vector<size_t> states = {};
+};
+
+at::Tensor square_sums_of(const ShardGroup& group) {
+  const at::Tensor& values = group.first->values;
+  at::Tensor sums =
+      at::empty({static_cast<int64_t>(group.items.size())}, values.options().dtype(c10::kDouble));
+  Kernels(values.device())
+      ->square_sums(group.items, kernel_type(values.scalar_type()), sums.data_ptr<double>());
+  const at::Tensor& factor = group.first->factor;
+  return factor.defined() ? sums.mul_(factor.to(c10::kDouble).square()) : sums;
+}
+
+}  // namespace
+
+void GradientParts::add(const GradientParts& other) {
+  shard.add(other.shard);
+  local.add(other.local);
+  has_local |= other.has_local;
+}
+
+bool GradientParts::is_finite() const {
+  const auto finite = [](const ScaledValues& part) {
+    return !part.values.defined() || part.true_values().isfinite().all().item<bool>();
+  };
+  return finite(shard) && finite(local);
+}
+
+ShardedGradient::ShardedGradient(const at::Tensor& parameter, const config::Zero& zero,
+                                 Home own_home)
+    : ShardedTensor({parameter.numel(), c10::kFloat, parameter.device(), "this gradient"},
+                    Partition(parameter.numel()).padded_size()),
+      partition(parameter.numel()),
+      home(own_home),
+      bucket_size(zero.reduce_bucket),
+      communication_type(zero.communication_type) {}
+
+std::shared_ptr<ShardedGradient> ShardedGradient::give(const at::Tensor& parameter,
+                                                       const config::Zero& zero, Home own_home,
+                                                       GradientParts parts) {
+  auto gradient = sharded_tensors().make<ShardedGradient>(parameter, zero, own_home);
+  gradient->parts = std::move(parts);
+  parameter.mutable_grad() = gradient->unsharded().proxy(parameter);
+  return gradient;
+}
+
+void ShardedGradient::apply_zeroing() {
+  if (std::exchange(was_zeroed_, false)) parts = {};
+}
+
+ScaledValues& ShardedGradient::filled_shard() {
+  if (!parts.shard.values.defined()) {
+    parts.shard = {home.empty(partition.own_count(), c10::kFloat).zero_(), {}};
+  }
+  return parts.shard;
+}
+
+void ShardedGradient::clamp(double limit) {
+  replace_shard(filled_shard().true_values().clamp_(-limit, limit));
+}
+
+std::vector<GatherItem> ShardedGradient::pieces(const at::Tensor& full) const {
+  if (parts.shard.values.defined()) return {{partition, parts.shard.true_values(), full}};
+  return {{partition, at::zeros({partition.own_count()}, unsharded_.options()), full}};
+}
+
+void ShardedGradient::unshard(bool builds_graph) {
+  if (unsharded_.memory().defined()) return;
+  if (was_zeroed_) return unsharded_.unshard(new_memory().zero_());
+  reduce_local_parts({std::static_pointer_cast<ShardedGradient>(shared_from_this())});
+  ShardedTensor::unshard(builds_graph);
+}
+
+void ShardedGradient::keep_writes() {
+  apply_zeroing();
+  replace_shard(partition.own_shard(unsharded_.memory()).to(home.device));
+}
+
+void ShardedGradient::replace_shard(const at::Tensor& values) {
+  const at::Tensor old = filled_shard().true_values();
+  parts.shard = {at::where(old.isfinite(), values, old), {}};
+}
+
+std::shared_ptr<ShardedGradient> sharded_gradient_of(const at::Tensor& parameter) {
+  if (!parameter.defined() || !is_proxy(parameter.grad())) return nullptr;
+  return sharded_tensors().full_behind<ShardedGradient>(parameter.grad(), parameter);
+}
+
+Norms norms_of(const ShardedGradients& gradients, c10::Device device) {
+  const PlainOps plain;
+  std::vector<ShardGroup> groups;
+  for (size_t i = 0; i < gradients.size(); ++i) {
+    const ScaledValues& shard = gradients[i]->filled_shard();
+    const auto alike = std::find_if(groups.rbegin(), groups.rend(), [&](const ShardGroup& group) {
+      return group.first->is_like(shard);
+    });
+    ShardGroup& group = alike != groups.rend() ? *alike : groups.emplace_back(ShardGroup{&shard});
+    group.items.push_back({shard.values.const_data_ptr(), nullptr, shard.values.numel()});
+    group.states.push_back(i);
+  }
+  Norms norms{{}, std::vector<int64_t>(gradients.size())};
+  std::vector<at::Tensor> sums;
+  int64_t position = 0;
+  uint64_t key = 0;
+  for (const ShardGroup& group : groups) {
+    sums.push_back(square_sums_of(group).to(device));
+    for (const size_t i : group.states) {
+      norms.positions[i] = position++;
+      key = digest(key, static_cast<int64_t>(gradients[i]->number()));
+    }
+  }
+  const at::Tensor all = tensors_of_ranks("takes the norm of gradients", at::cat(sums), key);
+  norms.values = all.sum(0).sqrt().to(c10::kFloat);
+  return norms;
+}
+
+void multiply_each(const ShardedGradients& gradients, const at::Tensor& factor) {
+  const PlainOps plain;
+  // The old factor is kept, so that its address is not used again.
+  std::map<std::pair<const void*, c10::DeviceType>, std::pair<at::Tensor, at::Tensor>> products;
+  for (const std::shared_ptr<ShardedGradient>& gradient : gradients) {
+    for (ScaledValues* part : {&gradient->parts.shard, &gradient->parts.local}) {
+      if (!part->values.defined()) continue;
+      auto& [old, product] =
+          products[{part->factor.unsafeGetTensorImpl(), part->values.device().type()}];
+      if (!product.defined()) {
+        old = part->factor;
+        const at::TensorOptions options = part->values.options().dtype(c10::kFloat);
+        // A copy from the host would wait for the GPU.
+        product = factor.is_cpu() ? at::full({}, factor.item(), options)
+                                  : factor.to(options, false, /*copy=*/true);
+        if (old.defined()) product.mul_(old);
+      }
+      part->factor = product;
+    }
+  }
+}
+
+}  // namespace mezzo::detail

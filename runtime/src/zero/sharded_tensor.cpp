@@ -1,0 +1,124 @@
+#include "zero/sharded_tensor.h"
+
+#include <limits>
+
+#include "distributed/backend.h"
+#include "distributed/collectives.h"
+#include "distributed/communication_thread.h"
+#include "mezzo/error.h"
+#include "torch_compat/plain_ops.h"
+#include "torch_compat/proxy.h"
+#include "zero/interception.h"
+#include "zero/spare_buffers.h"
+
+namespace mezzo::detail {
+
+void ShardedTensor::acquire() {
+  const std::lock_guard lock(unshard_mutex());
+  const bool builds_graph = c10::GradMode::is_enabled();
+  const PlainOps plain;
+  ++users_;
+  try {
+    unshard(builds_graph);
+    if (!is_full_on_each_rank()) unsharded_.admit_current_stream();
+  } catch (...) {
+    --users_;
+    throw;
+  }
+  if (users_ == 1 && !is_full_on_each_rank()) unsharded_.allow_pointers(true);
+}
+
+void ShardedTensor::release() {
+  const std::lock_guard lock(unshard_mutex());
+  if (--users_ > 0) return;
+  if (!is_full_on_each_rank()) unsharded_.allow_pointers(false);
+  done_with_op();
+}
+
+void ShardedTensor::commit() {
+  const std::lock_guard lock(unshard_mutex());
+  const PlainOps plain;
+  // Another rank may not have read the old values yet, or may never make this write.
+  if (!is_full_on_each_rank()) wait_for_ranks("writes to a sharded tensor", number_);
+  keep_writes();
+}
+
+void ShardedTensor::unshard(bool /*builds_graph*/) {
+  if (unsharded_.memory().defined()) return;
+  at::Tensor memory = new_memory();
+  communication_thread().read(number_, memory).wait();
+  unsharded_.unshard(std::move(memory));
+}
+
+at::Tensor ShardedTensor::new_memory() const {
+  return spare_buffer(padded_size_, unsharded_.options());
+}
+
+std::recursive_mutex& unshard_mutex() {
+  static auto* instance = new std::recursive_mutex;
+  return *instance;
+}
+
+ShardedTensors::ShardedTensors() { communication_thread().serve_with(&serve); }
+
+void ShardedTensors::add(const std::shared_ptr<ShardedTensor>& sharded) {
+  intercept_proxies();
+  const std::lock_guard lock(mutex_);
+  sharded->number_ = next_number_++;
+  by_number_[sharded->number_] = sharded;
+  by_storage_[sharded->unsharded().identity()] = sharded.get();
+}
+
+std::shared_ptr<ShardedTensor> ShardedTensors::behind(const at::Tensor& tensor) {
+  if (!is_proxy(tensor)) return nullptr;
+  const std::lock_guard lock(mutex_);
+  const auto found = by_storage_.find(tensor.storage().unsafeGetStorageImpl());
+  return found != by_storage_.end() ? found->second->shared_from_this() : nullptr;
+}
+
+uint64_t ShardedTensors::next_number() {
+  const std::lock_guard lock(mutex_);
+  return next_number_;
+}
+
+void ShardedTensors::go_on_from(uint64_t next_number) {
+  const std::lock_guard lock(mutex_);
+  next_number_ = next_number;
+}
+
+void ShardedTensors::sweep() {
+  const std::lock_guard lock(mutex_);
+  // One spread may hold the last reference to another.
+  for (size_t before = 0; std::exchange(before, by_number_.size()) != by_number_.size();) {
+    for (auto entry = by_number_.begin(); entry != by_number_.end();) {
+      const std::shared_ptr<ShardedTensor>& sharded = entry->second;
+      if (sharded.use_count() > 1 || sharded->unsharded().has_proxies()) {
+        ++entry;
+        continue;
+      }
+      by_storage_.erase(sharded->unsharded().identity());
+      entry = by_number_.erase(entry);
+    }
+  }
+}
+
+void ShardedTensors::serve(Backend& backend, uint64_t number, const at::Tensor& full) {
+  ShardedTensors& self = sharded_tensors();
+  std::unique_lock lock(self.mutex_);
+  const auto found = self.by_number_.find(number);
+  if (found == self.by_number_.end() || found->second->was_given_away()) {
+    throw Error(
+        "the ranks disagree: another rank reads a sharded tensor that this one has dropped.\nKeep "
+        "a clone() of it, or keep it on every rank.");
+  }
+  const std::shared_ptr<ShardedTensor> sharded = found->second;
+  lock.unlock();
+  gather(backend, sharded->pieces(full), std::numeric_limits<int64_t>::max());
+}
+
+ShardedTensors& sharded_tensors() {
+  static auto* instance = new ShardedTensors;
+  return *instance;
+}
+
+}  // namespace mezzo::detail
