@@ -119,7 +119,7 @@ TEST_P(Buffers, AttachTakesEveryWayToHoldAModel) {
   attach(model.get());
   attach(model.ptr());
   attach(*model);
-  EXPECT_EQ(detail::describe_parameter(model->norm->bias, 0), "'norm.bias'");
+  EXPECT_EQ(detail::params::describe_parameter(model->norm->bias, 0), "'norm.bias'");
 }
 
 }  // namespace

@@ -14,25 +14,25 @@ class Choosing : public OnDevice {
     OnDevice::SetUp();
     if (IsSkipped()) return;
     restart_choosing();
-    detail::site_registry().listen(
-        [this](const detail::Decision& each) { decisions.push_back(each); });
+    detail::autocast::site_registry().listen(
+        [this](const detail::autocast::Decision& each) { decisions.push_back(each); });
   }
 
   void TearDown() override {
-    detail::site_registry().listen(nullptr);
+    detail::autocast::site_registry().listen(nullptr);
     set_lowering("all");
   }
 
   static void restart_choosing() {
     restart(precision_name(), {kScale});
     set_lowering("auto");
-    detail::settings().gpu_multiprocessors = 1;
+    detail::env::settings().gpu_multiprocessors = 1;
   }
 
   std::vector<std::string> moved() const {
     std::vector<std::string> names;
     names.reserve(decisions.size());
-    for (const detail::Decision& each : decisions) names.push_back(each.name);
+    for (const detail::autocast::Decision& each : decisions) names.push_back(each.name);
     return names;
   }
 
@@ -56,7 +56,7 @@ class Choosing : public OnDevice {
   /// Where the type's steps are as large as the head's variation.
   static double harmful_offset() { return is_fp16() ? 1500 : 200; }
 
-  std::vector<detail::Decision> decisions;
+  std::vector<detail::autocast::Decision> decisions;
 };
 
 }  // namespace mezzo::test

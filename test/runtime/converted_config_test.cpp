@@ -114,11 +114,12 @@ TEST_P(ConvertedConfig, TimesEachPhase) {
 
 TEST(ConfiguredPrecision, TheVariableOverridesTheFileAndAutoAsksTheHardware) {
   const auto chosen = [](const char* variable, const std::string& text,
-                         const detail::Hardware& hardware) {
+                         const detail::env::Hardware& hardware) {
     const config::Config read = config::read_text("ds.json", text, {});
-    return detail::choose_settings(variable, hardware, &read).precision;
+    return detail::env::choose_settings(variable, hardware, &read).precision;
   };
-  const detail::Processor plain{"plain"}, newer{"newer", true, true}, older{"older", true, false};
+  const detail::env::Processor plain{"plain"}, newer{"newer", true, true},
+      older{"older", true, false};
   const std::string fp16 = R"({"fp16": {"enabled": true}})";
   const std::string both = R"({"fp16": {"enabled": "auto"}, "bf16": {"enabled": "auto"}})";
   const std::string only_bf16 = R"({"bf16": {"enabled": "auto"}})";

@@ -30,37 +30,38 @@ namespace optim = torch::optim;
 /// Most tests' models are too small to be lowered unasked. An engine reads the variable itself.
 inline void set_lowering(const char* request) {
   setenv("MEZZO_LOWER", request, /*replace=*/1);
-  detail::settings().lowers_all = detail::asks_to_lower_all(request);
-  detail::drop_check();
-  detail::site_registry().clear();
-  detail::loss_trigger().set_levels({});
-  detail::masters().note_16_bit_weights();  // So that no region is idle from an earlier test.
+  detail::env::settings().lowers_all = detail::env::asks_to_lower_all(request);
+  detail::autocast::drop_check();
+  detail::autocast::site_registry().clear();
+  detail::autocast::loss_trigger().set_levels({});
+  detail::params::masters()
+      .note_16_bit_weights();  // So that no region is idle from an earlier test.
 }
 
 /// Starts the runtime afresh, as a new process with this MEZZO_PRECISION would.
 inline void restart(const std::string& precision, const kernels::LossScalePolicy& policy = {}) {
-  detail::default_session() = nullptr;
-  detail::settings() = detail::choose_settings(precision, detail::detect_hardware());
-  detail::default_trainer() =
-      std::make_unique<detail::Trainer>(precision == "fp16" ? std::optional(policy) : std::nullopt);
+  detail::session::default_session() = nullptr;
+  detail::env::settings() = detail::env::choose_settings(precision, detail::env::detect_hardware());
+  detail::amp::default_trainer() = std::make_unique<detail::amp::Trainer>(
+      precision == "fp16" ? std::optional(policy) : std::nullopt);
   set_lowering("all");
   torch::manual_seed(0);
 }
 
 /// Starts the runtime afresh, as a new process with this text in its MEZZO_CONFIG would.
 inline void restart_with_config(const std::string& json) {
-  detail::default_session() = nullptr;
+  detail::session::default_session() = nullptr;
   config::Context context;
   context.has_optimizer = true;
   context.world_size = world_size();
   static config::Config read;
   read = config::read_text("ds.json", json, context);
-  detail::settings() = detail::choose_settings("", detail::detect_hardware(), &read);
-  detail::default_trainer() =
-      std::make_unique<detail::Trainer>(detail::policy_for(detail::settings(), &read));
-  detail::default_session() = std::make_unique<detail::Session>(
-      read, *detail::default_trainer(), detail::Session::Caller::converted_program,
-      detail::settings().stopwatch);
+  detail::env::settings() = detail::env::choose_settings("", detail::env::detect_hardware(), &read);
+  detail::amp::default_trainer() = std::make_unique<detail::amp::Trainer>(
+      detail::amp::policy_for(detail::env::settings(), &read));
+  detail::session::default_session() = std::make_unique<detail::session::Session>(
+      read, *detail::amp::default_trainer(), detail::session::Session::Caller::converted_program,
+      detail::env::settings().stopwatch);
   set_lowering("all");
 }
 
@@ -103,7 +104,7 @@ class OnDevice : public testing::TestWithParam<std::string> {
 /// Compares by relative L2 distance, and by type and shape.
 inline testing::AssertionResult near(const Tensor& actual, const Tensor& expected, double limit) {
   // A check would take the difference for the program's own, and mend it.
-  const c10::impl::ExcludeDispatchKeyGuard unchecked(detail::kCheckKey);
+  const c10::impl::ExcludeDispatchKeyGuard unchecked(detail::compat::kCheckKey);
   if (!actual.defined()) return testing::AssertionFailure() << "the tensor is undefined";
   if (actual.scalar_type() != expected.scalar_type() || actual.sizes() != expected.sizes()) {
     return testing::AssertionFailure() << actual.toString() << actual.sizes() << ", expected "
@@ -119,7 +120,7 @@ inline testing::AssertionResult near(const Tensor& actual, const Tensor& expecte
 }
 
 /// As from a GPU that the host is ahead of.
-struct OutcomeInFlight : detail::StepOutcome {
+struct OutcomeInFlight : detail::optim::StepOutcome {
   using StepOutcome::StepOutcome;
   bool has_arrived() const override { return false; }
 };

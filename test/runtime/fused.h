@@ -10,7 +10,7 @@
 namespace mezzo::test {
 
 inline bool is_deferred(const Tensor& tensor) {
-  return detail::any_expression_of(tensor) != nullptr;
+  return detail::autocast::any_expression_of(tensor) != nullptr;
 }
 
 /// The most bytes that any one op has allocated since it was made.
@@ -49,12 +49,12 @@ class Fused : public OnDevice {
     OnDevice::SetUp();
     choose("always");
   }
-  void TearDown() override { detail::fusions() = outer_; }
+  void TearDown() override { detail::autocast::fusions() = outer_; }
 
   /// Chunks have 8 rows or columns.
   static void choose(const std::string& request, const std::string& max_logits_mib = "") {
-    detail::fusions() = detail::choose_fusions(request, max_logits_mib);
-    detail::fusions().chunk_elements = 8;
+    detail::autocast::fusions() = detail::autocast::choose_fusions(request, max_logits_mib);
+    detail::autocast::fusions().chunk_elements = 8;
   }
 
   /// Its values are exact in the region's type.
@@ -114,7 +114,7 @@ class Fused : public OnDevice {
   }
 
  private:
-  detail::Fusions outer_ = detail::fusions();
+  detail::autocast::Fusions outer_ = detail::autocast::fusions();
 };
 
 }  // namespace mezzo::test

@@ -22,7 +22,7 @@ class Checks : public Choosing {
   static bool regress(nn::Sequential& model, optim::Optimizer& optimizer, double offset) {
     const Tensor x = randn({kRows, kWidth});
     const Tensor y = forward(model, x);
-    const bool is_checked = detail::is_checking();
+    const bool is_checked = detail::autocast::is_checking();
     optimizer.zero_grad();
     backward(torch::mse_loss(y, offset + 0.2 * x));
     step(optimizer);
@@ -79,7 +79,7 @@ TEST_P(Checks, ChangeNoResultRandomNumberBufferOrHook) {
       h.register_hook([&](const Tensor& gradient) { seen.push_back(gradient.clone()); });
       return torch::scaled_dot_product_attention(heads, heads, heads, {}, 0.2).reshape_as(h);
     });
-    EXPECT_EQ(detail::is_checking(), lowering == std::string("auto"));
+    EXPECT_EQ(detail::autocast::is_checking(), lowering == std::string("auto"));
     const Tensor loss = torch::cross_entropy_loss(logits, logits.argmax(1).roll(1));
     backward(loss);
     seen.insert(seen.end(), {loss, torch::rand({4}, device()), model->parameters().front().grad()});
@@ -150,7 +150,7 @@ TEST_P(Checks, EndWithTheirThreadOrGuard) {
   const auto predict = [&] {
     const torch::InferenceMode inference;
     Tensor y = forward(model, randn({kRows, kWidth}));
-    checks += detail::is_checking() ? 1 : 0;
+    checks += detail::autocast::is_checking() ? 1 : 0;
     return y;
   };
   for (int call = 0; call < 6; ++call) std::thread(predict).join();
@@ -191,7 +191,7 @@ TEST_P(Checks, ComeAgainWhenTheLossJumps) {
   std::vector<int> checked;
   for (int i = 1; i <= 16; ++i) {
     const Tensor y = forward(model, randn({kRows, kWidth}));
-    if (detail::is_checking()) checked.push_back(i);
+    if (detail::autocast::is_checking()) checked.push_back(i);
     backward(torch::mse_loss(y, full({kRows, kWidth}, i < 5 ? 1 : 3)));
   }
   EXPECT_THAT(checked, ElementsAre(1, 2, testing::Gt(5)));
@@ -215,7 +215,7 @@ TEST_P(Checks, JudgeLogitsThatAreNeverWholeInFp32) {
     const Tensor classes = torch::randint(8192, {512}, torch::kLong).to(device());
     const Tensor loss = torch::cross_entropy_loss(logits.flatten(0, 1), classes);
     EXPECT_EQ(decisions.size(), offset == 0 ? 0 : 1);
-    detail::close_check({loss});
+    detail::autocast::close_check({loss});
   }
 }
 
@@ -234,7 +234,7 @@ TEST_P(Checks, EndInALoopThatKeepsItsResults) {
   const torch::NoGradGuard no_grad;
   std::vector<Tensor> results(20);
   for (Tensor& result : results) result = forward(model, randn({kRows, kWidth}));
-  EXPECT_FALSE(detail::is_checking());
+  EXPECT_FALSE(detail::autocast::is_checking());
 }
 
 TEST_P(Checks, SeeThroughRecomputation) {
@@ -312,7 +312,7 @@ TEST_P(Checks, ALineSearchSeesNoRounding) {
 }
 
 TEST(Shadows, LastOnlyWhileTheProgramCanReachTheirTensor) {
-  detail::Shadows shadows;
+  detail::autocast::Shadows shadows;
   const Tensor weight = torch::ones({4, 4}, torch::requires_grad());
   const auto follow = [&](const Tensor& input, const auto& op) {
     const std::vector<Tensor> inputs{input};

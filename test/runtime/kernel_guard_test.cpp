@@ -164,7 +164,7 @@ TEST_P(Kernels16, AStridedPointwiseConvolutionOfFewChannelsLastStaysInBounds) {
     const auto convolve = [&](const Tensors& x) {
       return torch::convolution(x[0], x[1], {}, 2, 0, 1, transposed, transposed ? 1 : 0, 1);
     };
-    detail::forget_verdicts();
+    detail::autocast::forget_verdicts();
     EXPECT_TRUE(compare({{2, channels, 20, 20}, {channels, channels, 1, 1}}, {2, 0}, convolve));
   }
 }
@@ -177,7 +177,7 @@ const c10::OperatorHandle& op_named(const char* name) {
 TEST_P(Kernels16, ATestAtFirstUseFindsOneWrongRow) {
   const Tensor a = randn({64, 48}).to(low()), b = randn({48, 32}).to(low());
   const auto verdict = [&](const Tensor& result) {
-    return detail::test_by_projecting(op_named("aten::mm"), {a, b}, {result});
+    return detail::autocast::test_by_projecting(op_named("aten::mm"), {a, b}, {result});
   };
   Tensor result = a.mm(b);
   EXPECT_TRUE(verdict(result).value().is_right);
@@ -185,7 +185,8 @@ TEST_P(Kernels16, ATestAtFirstUseFindsOneWrongRow) {
   EXPECT_FALSE(verdict(result).value().is_right);
   result[5] = NAN;
   EXPECT_FALSE(verdict(result).value().is_right);
-  EXPECT_FALSE(detail::test_by_projecting(op_named("aten::mm"), {a * 0, b}, {a.mm(b) * 0}));
+  EXPECT_FALSE(
+      detail::autocast::test_by_projecting(op_named("aten::mm"), {a * 0, b}, {a.mm(b) * 0}));
 }
 
 TEST_P(Kernels16, ATestAtFirstUseFindsOneWrongTap) {
@@ -205,23 +206,24 @@ TEST_P(Kernels16, ATestAtFirstUseFindsOneWrongTap) {
   const c10::OperatorHandle& op = op_named("aten::convolution_backward");
   torch::jit::Stack results = arguments;
   op.callBoxed(results);
-  EXPECT_TRUE(detail::test_convolution(op, arguments, results).value().is_right);
+  EXPECT_TRUE(detail::autocast::test_convolution(op, arguments, results).value().is_right);
   results[1].toTensor().select(3, 0).select(2, 0).zero_();
-  EXPECT_FALSE(detail::test_convolution(op, arguments, results).value().is_right);
+  EXPECT_FALSE(detail::autocast::test_convolution(op, arguments, results).value().is_right);
 }
 
 TEST_P(Kernels16, AKernelThatFailedItsTestIsNotCalledAgain) {
-  detail::guard_kernels();
-  detail::forget_verdicts();
+  detail::autocast::guard_kernels();
+  detail::autocast::forget_verdicts();
   const Tensor a = randn({5, 7}).to(low()), b = randn({7, 3}).to(low());
   const c10::OperatorHandle& op = op_named("aten::mm");
-  const detail::Signature signature = detail::signature_of(op, {a, b});
+  const detail::autocast::Signature signature = detail::autocast::signature_of(op, {a, b});
   a.mm(b);
-  EXPECT_TRUE(detail::verdict_on(signature).value().is_right);
-  detail::forget_verdicts();
-  detail::record_verdict(signature, detail::KernelVerdict{false, {}}, op, {a, b});
+  EXPECT_TRUE(detail::autocast::verdict_on(signature).value().is_right);
+  detail::autocast::forget_verdicts();
+  detail::autocast::record_verdict(signature, detail::autocast::KernelVerdict{false, {}}, op,
+                                   {a, b});
   EXPECT_TRUE(a.mm(b).equal(a.to(torch::kFloat).mm(b.to(torch::kFloat)).to(low())));
-  detail::forget_verdicts();
+  detail::autocast::forget_verdicts();
 }
 
 }  // namespace

@@ -210,7 +210,7 @@ class DeferredOnStreams : public Deferred {};
 MEZZO_TEST_ON(DeferredOnStreams, "cuda_fp16");
 
 TEST_P(DeferredOnStreams, AStreamThatWaitedBeforeItWasSettledWaitsAgain) {
-  const c10::Stream side = detail::side_stream(values.device());
+  const c10::Stream side = detail::compat::side_stream(values.device());
   const Tensor result = lazy(), square = full({8192, 8192}, 1);
   torch::cuda::synchronize();
   // The copy queues behind a long product.
@@ -221,18 +221,20 @@ TEST_P(DeferredOnStreams, AStreamThatWaitedBeforeItWasSettledWaitsAgain) {
 }
 
 TEST(FusionsVariables, ChooseEachFusionAndItsSize) {
-  using detail::Fusion;
-  EXPECT_FALSE(detail::choose_fusions("", "").apply(Fusion::norm, 100));
-  EXPECT_TRUE(detail::choose_fusions("auto", "").apply(Fusion::norm, 1 << 20));
-  EXPECT_FALSE(detail::choose_fusions("none", "").apply(Fusion::embedding, 1 << 20));
-  const detail::Fusions chosen = detail::choose_fusions("-head,always, -bias", "3");
+  using detail::autocast::Fusion;
+  EXPECT_FALSE(detail::autocast::choose_fusions("", "").apply(Fusion::norm, 100));
+  EXPECT_TRUE(detail::autocast::choose_fusions("auto", "").apply(Fusion::norm, 1 << 20));
+  EXPECT_FALSE(detail::autocast::choose_fusions("none", "").apply(Fusion::embedding, 1 << 20));
+  const detail::autocast::Fusions chosen =
+      detail::autocast::choose_fusions("-head,always, -bias", "3");
   EXPECT_TRUE(chosen.apply(Fusion::norm, 1) && chosen.apply(Fusion::logits, 1));
   EXPECT_FALSE(chosen.apply(Fusion::head, 1) || chosen.apply(Fusion::bias, 1));
   EXPECT_EQ(chosen.max_logits_bytes, 3 << 20);
-  EXPECT_THAT(thrown_by([] { detail::choose_fusions("always,nrom", ""); }),
+  EXPECT_THAT(thrown_by([] { detail::autocast::choose_fusions("always,nrom", ""); }),
               testing::AllOf(HasSubstr("'nrom'"), HasSubstr("-norm")));
   for (const char* bad : {"-1", "1.5", "1G", "99999999999"}) {
-    EXPECT_THAT(thrown_by([&] { detail::choose_fusions("", bad); }), HasSubstr("whole number"));
+    EXPECT_THAT(thrown_by([&] { detail::autocast::choose_fusions("", bad); }),
+                HasSubstr("whole number"));
   }
 }
 

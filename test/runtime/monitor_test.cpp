@@ -68,13 +68,13 @@ class Monitors : public testing::Test {
 };
 
 TEST_F(Monitors, AreOnOnlyWithAnOutput) {
-  EXPECT_FALSE(detail::Monitor(config::Logging()).is_on());
-  EXPECT_TRUE(detail::Monitor(csv).is_on());
-  EXPECT_TRUE(detail::Monitor(tensorboard).is_on());
+  EXPECT_FALSE(detail::monitor::Monitor(config::Logging()).is_on());
+  EXPECT_TRUE(detail::monitor::Monitor(csv).is_on());
+  EXPECT_TRUE(detail::monitor::Monitor(tensorboard).is_on());
 }
 
 TEST_F(Monitors, CsvHasAFileForEachSeriesWithExactValues) {
-  detail::Monitor monitor(csv);
+  detail::monitor::Monitor monitor(csv);
   monitor.record("Train/Samples/lr", 0.1 + 0.2, 8);
   monitor.record("train loss", INFINITY, 8);
   monitor.record("Train/Samples/lr", -2.2250738585072014e-308, int64_t{1} << 40);
@@ -87,11 +87,11 @@ TEST_F(Monitors, CsvHasAFileForEachSeriesWithExactValues) {
 
 TEST_F(Monitors, CsvHasOneHeaderAcrossRunsAndMonitors) {
   {
-    detail::Monitor first(csv);
+    detail::monitor::Monitor first(csv);
     first.record("lr", 2, 2);
-    detail::Monitor(csv).record("lr", 1, 1);
+    detail::monitor::Monitor(csv).record("lr", 1, 1);
   }
-  detail::Monitor(csv).record("lr", 3, 3);
+  detail::monitor::Monitor(csv).record("lr", 3, 3);
   EXPECT_EQ(contents("lr.csv"), "step,lr\n1,1\n2,2\n3,3\n");
 }
 
@@ -102,30 +102,31 @@ TEST_F(Monitors, CsvIgnoresTheLocale) {
     std::string do_grouping() const override { return "\3"; }
   };
   const std::locale before = std::locale::global(std::locale(std::locale(), new German));
-  detail::Monitor(csv).record("lr", 1234.5, 10000);
+  detail::monitor::Monitor(csv).record("lr", 1234.5, 10000);
   std::locale::global(before);
   EXPECT_EQ(contents("lr.csv"), "step,lr\n10000,1234.5\n");
 }
 
 TEST_F(Monitors, PointsDoNotPileUpInMemory) {
-  detail::Monitor monitor(csv);
+  detail::monitor::Monitor monitor(csv);
   for (int x = 0; x < 20000; ++x) monitor.record("lr", 0.5, x);
   EXPECT_THAT(contents("lr.csv"), testing::HasSubstr("\n10000,0.5\n"));
 }
 
 // The expected bytes came from TensorBoard's own RecordWriter.
 TEST_F(Monitors, EventsAreEncodedAsTensorBoardDoes) {
-  EXPECT_EQ(hex(detail::file_version_record(1700000000.5)),
+  EXPECT_EQ(hex(detail::monitor::file_version_record(1700000000.5)),
             "1800000000000000a37f4b220900002040fc54d9411a0d627261696e2e4576656e743a322b353110");
-  EXPECT_EQ(hex(detail::scalar_record(1700000000.5, "Train/lr", -0.1F, (int64_t{1} << 33) + 5)),
-            "220000000000000078113dfd0900002040fc54d9411085808080202a110a0f0a08547261696e2f6c72"
-            "15cdccccbd47d12e63");
+  EXPECT_EQ(
+      hex(detail::monitor::scalar_record(1700000000.5, "Train/lr", -0.1F, (int64_t{1} << 33) + 5)),
+      "220000000000000078113dfd0900002040fc54d9411085808080202a110a0f0a08547261696e2f6c72"
+      "15cdccccbd47d12e63");
 }
 
 TEST_F(Monitors, EachMonitorHasItsOwnEventFileAndTheNamesAreInOrder) {
   constexpr int kCount = 12;
   const auto tag = [](int index) { return "series/" + std::to_string(index) + "/end"; };
-  for (int i = 0; i < kCount; ++i) detail::Monitor(tensorboard).record(tag(i), 1, 1);
+  for (int i = 0; i < kCount; ++i) detail::monitor::Monitor(tensorboard).record(tag(i), 1, 1);
   const std::vector<std::string> files = names();
   ASSERT_EQ(files.size(), size_t{kCount});
   for (int i = 0; i < kCount; ++i) {
@@ -138,14 +139,14 @@ TEST_F(Monitors, EachMonitorHasItsOwnEventFileAndTheNamesAreInOrder) {
 TEST_F(Monitors, AFolderThatCannotBeMadeIsRefusedWithTheCause) {
   std::ofstream(scratch.path / "logs") << "a file";
   const std::string fault = ": cannot write to '" + folder.string() + "': Not a directory";
-  EXPECT_THAT([&] { return detail::Monitor(csv); },
+  EXPECT_THAT([&] { return detail::monitor::Monitor(csv); },
               testing::ThrowsMessage<Error>(testing::HasSubstr("csv_monitor" + fault)));
-  EXPECT_THAT([&] { return detail::Monitor(tensorboard); },
+  EXPECT_THAT([&] { return detail::monitor::Monitor(tensorboard); },
               testing::ThrowsMessage<Error>(testing::HasSubstr("tensorboard" + fault)));
 }
 
 TEST_F(Monitors, AFullDiskWarnsOnceAndLeavesWholeRows) {
-  detail::Monitor monitor(csv);
+  detail::monitor::Monitor monitor(csv);
   testing::internal::CaptureStderr();
   {
     const LogSizeLimit limit(4096);
@@ -163,7 +164,7 @@ TEST_F(Monitors, AFullDiskWarnsOnceAndLeavesWholeRows) {
 TEST_F(Monitors, OneOutputOutlivesTheOther) {
   config::Logging both = csv;
   both.tensorboard = tensorboard.tensorboard;
-  detail::Monitor monitor(both);
+  detail::monitor::Monitor monitor(both);
   const std::string events = names().at(0);
   std::filesystem::create_directory(folder / "blocked.csv");
   testing::internal::CaptureStderr();

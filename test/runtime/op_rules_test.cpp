@@ -41,7 +41,7 @@ TEST(RuleTable, NamesOnlyRealOps) {
   for (const c10::OperatorName& op : c10::Dispatcher::singleton().getAllOpNames()) {
     names.insert({op.name, op.name + "." + op.overload_name});
   }
-  for (const auto& [name, rule] : detail::rule_table()) {
+  for (const auto& [name, rule] : detail::autocast::rule_table()) {
     EXPECT_EQ(names.count("aten::" + std::string(name)), 1) << name;
   }
 }

@@ -137,17 +137,18 @@ class Optimizers : public OnDevice {
   }
 
   static Tensor fp32_values(const Tensor& weight) {
-    return weight.scalar_type() == torch::kFloat ? weight.detach() : detail::masters().read(weight);
+    return weight.scalar_type() == torch::kFloat ? weight.detach()
+                                                 : detail::params::masters().read(weight);
   }
 
   static void plain(optim::Optimizer& optimizer) { optimizer.step(); }
 
   static void gated(optim::Optimizer& optimizer, bool skipped) {
-    detail::DeviceSummary summary(kernels::GradientSummary{1, 1, skipped ? 0 : -1, 0});
+    detail::env::DeviceSummary summary(kernels::GradientSummary{1, 1, skipped ? 0 : -1, 0});
     const torch::Device home = optimizer.param_groups()[0].params()[0].device();
     summary.move_to(home);
-    EXPECT_TRUE(detail::try_fused_update(optimizer, home, {summary.get()},
-                                         std::make_shared<OutcomeInFlight>(summary)));
+    EXPECT_TRUE(detail::amp::try_fused_update(optimizer, home, {summary.get()},
+                                              std::make_shared<OutcomeInFlight>(summary)));
   }
 
   static void fused(optim::Optimizer& optimizer) { gated(optimizer, /*skipped=*/false); }
@@ -160,7 +161,7 @@ class Optimizers : public OnDevice {
     bare.type = wanted.type;
     // For Adam this chooses the class.
     if (wanted.type != OptimizerType::lamb) bare.bias_correction = wanted.bias_correction;
-    auto optimizer = detail::make_optimizer(bare, from.param_groups()[0].params());
+    auto optimizer = detail::optim::make_optimizer(bare, from.param_groups()[0].params());
     torch::load(*optimizer, file);
     return optimizer;
   }
@@ -176,9 +177,9 @@ class Optimizers : public OnDevice {
       for (const Tensor& weight : weights) textbooks.emplace_back(wanted, weight);
       // The last stays fp32, as a norm layer's does.
       if (twist == Twist::lowered_weights) {
-        detail::masters().lower({weights.begin(), weights.end() - 1}, low());
+        detail::params::masters().lower({weights.begin(), weights.end() - 1}, low());
       }
-      auto optimizer = detail::make_optimizer(wanted, weights);
+      auto optimizer = detail::optim::make_optimizer(wanted, weights);
       for (int round = 0; round < 6; ++round) {
         if (round == 3 && twist == Twist::reload_midway) optimizer = reloaded(*optimizer, wanted);
         optimizer->zero_grad();
@@ -229,7 +230,7 @@ TEST_P(Optimizers, ASkippedFirstStepMakesNoState) {
     Tensor weight = parameter({3});
     weight.mutable_grad() = full({3}, INFINITY);
     const Tensor before = weight.detach().clone();
-    const auto optimizer = detail::make_optimizer(wanted, {weight});
+    const auto optimizer = detail::optim::make_optimizer(wanted, {weight});
     const size_t states = optimizer->state().size();
     gated(*optimizer, /*skipped=*/true);
     EXPECT_EQ(optimizer->state().size(), states);
@@ -239,7 +240,7 @@ TEST_P(Optimizers, ASkippedFirstStepMakesNoState) {
 
 TEST_P(Optimizers, AdagradBuiltOn16BitWeightsStartsFromTheExactAccumulator) {
   Tensor weight = full({2}, 1).requires_grad_();
-  detail::masters().lower({weight}, low());
+  detail::params::masters().lower({weight}, low());
   optim::Adagrad adagrad({weight}, optim::AdagradOptions(1).initial_accumulator_value(0.7));
   weight.mutable_grad() = full({2}, 1);
   fused(adagrad);
@@ -280,7 +281,7 @@ TEST_P(Optimizers, SparseGradientsFallBackToTheOwnStep) {
     if (wanted.type != OptimizerType::lion && wanted.type != OptimizerType::lamb) continue;
     const Tensor table = parameter({4, 3});
     TextbookOptimizer textbook(wanted, table);
-    const auto optimizer = detail::make_optimizer(wanted, {table});
+    const auto optimizer = detail::optim::make_optimizer(wanted, {table});
     const Tensor rows = torch::tensor({1, 3}).to(device());
     backward(torch::embedding(table, rows, -1, false, /*sparse=*/true).sum());
     ASSERT_TRUE(table.grad().is_sparse());
@@ -300,7 +301,7 @@ TEST_P(Optimizers, AdamWithoutAdamWModeAddsTheDecayToTheGradient) {
     wanted.type = type;
     Tensor weight = full({1}, 1).requires_grad_();
     weight.mutable_grad() = full({1}, 0);
-    fused(*detail::make_optimizer(wanted, {weight}));
+    fused(*detail::optim::make_optimizer(wanted, {weight}));
     EXPECT_NEAR(weight.item<double>(), expected, 1e-6);
   }
 }
@@ -318,7 +319,7 @@ TEST_P(Optimizers, LionPassesNanOn) {
 TEST(OptimizerSetup, ATiedParameterIsListedOnce) {
   const Tensor tied = torch::ones({1}).requires_grad_(), other = torch::ones({1}).requires_grad_();
   const Parameters listed = {tied, other, tied};
-  EXPECT_EQ(detail::make_optimizer({}, listed)->param_groups()[0].params().size(), 2U);
+  EXPECT_EQ(detail::optim::make_optimizer({}, listed)->param_groups()[0].params().size(), 2U);
   EXPECT_EQ(Lion(listed).param_groups()[0].params().size(), 2U);
   EXPECT_EQ(Lamb(listed).param_groups()[0].params().size(), 2U);
 }
@@ -341,17 +342,17 @@ TEST(OptimizerSetup, GroupsHaveTheirOwnOptionsAndAClosureIsCalled) {
 
 TEST(OptimizerSetup, RatesAndBetasCanBeScheduled) {
   for (const config::Optimizer& wanted : optimizer_configs()) {
-    const auto optimizer = detail::make_optimizer(wanted, {torch::ones({1})});
+    const auto optimizer = detail::optim::make_optimizer(wanted, {torch::ones({1})});
     optim::OptimizerOptions& options = optimizer->param_groups()[0].options();
     options.set_lr(0.5);
     EXPECT_EQ(options.get_lr(), 0.5);
-    EXPECT_EQ(detail::set_betas(options, 0.1, 0.2),
+    EXPECT_EQ(detail::optim::set_betas(options, 0.1, 0.2),
               wanted.type != OptimizerType::sgd && wanted.type != OptimizerType::adagrad);
   }
   LambOptions options;
-  detail::set_betas(options, 0.5, std::nullopt);
+  detail::optim::set_betas(options, 0.5, std::nullopt);
   EXPECT_EQ(options.betas(), std::tuple(0.5, 0.999));
-  detail::set_betas(options, std::nullopt, 0.25);
+  detail::optim::set_betas(options, std::nullopt, 0.25);
   EXPECT_EQ(options.betas(), std::tuple(0.5, 0.25));
 }
 

@@ -34,7 +34,7 @@ extern "C" void* mremap(void* from, size_t old_size, size_t size, int flags, ...
 namespace mezzo::test {
 namespace {
 
-using detail::PagePool;
+using detail::env::PagePool;
 constexpr size_t kGranule = PagePool::kGranule;
 
 TEST(PagePools, GiveALargerBlockThePagesOfSmallerOnes) {
@@ -65,7 +65,7 @@ TEST(PagePools, TellAnMpiLibrarysHookOfThePagesThatMove) {
 TEST(PagePools, ServeAChildThatWasForkedWhileAnotherThreadUsedThem) {
   PagePool pool;
   const auto use_pools = [&](size_t turn) {
-    detail::spare_buffer(64 << 10, torch::kByte);
+    detail::zero::spare_buffer(64 << 10, torch::kByte);
     return pool.give_back(pool.take((1 + turn % 5) * kGranule));
   };
   std::atomic<bool> is_over = !use_pools(0);
@@ -134,13 +134,13 @@ TEST(PagePools, LeaveSmallAndForeignMemoryAlone) {
 
 TEST(PagePools, ServeLibTorchsLargeTensors) {
   void* earlier = c10::GetDefaultCPUAllocator()->raw_allocate(kGranule);
-  detail::reuse_cpu_pages();
-  detail::cpu_pages().release_spares();
+  detail::env::reuse_cpu_pages();
+  detail::env::cpu_pages().release_spares();
   c10::GetCPUAllocator()->raw_deallocate(earlier);
   EXPECT_EQ(torch::ones({8}).sum().item<float>(), 8);
-  EXPECT_EQ(detail::cpu_pages().spare_bytes(), 0);
+  EXPECT_EQ(detail::env::cpu_pages().spare_bytes(), 0);
   EXPECT_EQ(torch::ones({kGranule}).sum().item<float>(), kGranule);
-  EXPECT_EQ(detail::cpu_pages().spare_bytes(), kGranule * sizeof(float));
+  EXPECT_EQ(detail::env::cpu_pages().spare_bytes(), kGranule * sizeof(float));
 }
 
 TEST(PagePools, FollowTheirVariable) {
@@ -148,9 +148,9 @@ TEST(PagePools, FollowTheirVariable) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   const auto report = [](const char* value) {
     setenv("MEZZO_REUSE_PAGES", value, /*overwrite=*/1);
-    std::cerr << thrown_by(detail::reuse_cpu_pages);
+    std::cerr << thrown_by(detail::env::reuse_cpu_pages);
     torch::ones({kGranule});
-    std::_Exit(detail::cpu_pages().spare_bytes() > 0 ? 1 : 0);
+    std::_Exit(detail::env::cpu_pages().spare_bytes() > 0 ? 1 : 0);
   };
   EXPECT_EXIT(report("1"), testing::ExitedWithCode(1), "did not throw");
   EXPECT_EXIT(report("0"), testing::ExitedWithCode(0), "did not throw");

@@ -14,7 +14,7 @@ class LateSession : public testing::Test {
  protected:
   void start(const std::string& text) {
     read = config::read_text("ds.json", text, {});
-    session.emplace(read, trainer, detail::Session::Caller::converted_program, nullptr);
+    session.emplace(read, trainer, detail::session::Session::Caller::converted_program, nullptr);
   }
 
   /// Returns the rate that the update saw.
@@ -25,24 +25,24 @@ class LateSession : public testing::Test {
       kernels::GradientSummary summary;
       summary.culprit = skipped ? 0 : -1;
       summary.norm = 7;
-      return std::make_shared<OutcomeInFlight>(detail::DeviceSummary(summary));
+      return std::make_shared<OutcomeInFlight>(detail::env::DeviceSummary(summary));
     });
     return rate;
   }
 
   config::Config read;
-  detail::Trainer trainer{std::nullopt};
-  std::optional<detail::Session> session;
+  detail::amp::Trainer trainer{std::nullopt};
+  std::optional<detail::session::Session> session;
   optim::SGD optimizer{{torch::zeros({1}, torch::requires_grad())}, 1};
 };
 
 TEST_F(LateSession, WithNoScheduleNothingWaitsUntilItIsAsked) {
   start("{}");
   for (const bool skipped : {true, false, true}) update(skipped);
-  const detail::Progress early = session->progress(optimizer, /*wait=*/false);
+  const detail::session::Progress early = session->progress(optimizer, /*wait=*/false);
   EXPECT_EQ(early.global_steps, 3);
   EXPECT_EQ(early.unsettled.size(), 3);
-  const detail::SessionState saved = session->state(optimizer);
+  const detail::session::SessionState saved = session->state(optimizer);
   EXPECT_EQ(saved.skipped_steps, 2);
   EXPECT_EQ(saved.scheduled_updates, 1);
   EXPECT_EQ(session->progress(optimizer, /*wait=*/false).gradient_norm, 7);
@@ -61,7 +61,7 @@ TEST_F(LateSession, AScheduleLearnsOfASkipBeforeItsNextRate) {
 TEST(Accumulator, NeverAddsInPlaceToMemoryThatGradientsShare) {
   const Parameters both{torch::zeros({2}, torch::requires_grad()),
                         torch::zeros({2}, torch::requires_grad())};
-  detail::Accumulator accumulator(/*divisor=*/2);
+  detail::session::Accumulator accumulator(/*divisor=*/2);
   for (const double value : {1, 5}) {
     const Tensor shared = torch::full({2}, value);
     for (const Tensor& parameter : both) parameter.mutable_grad() = shared.view({2});

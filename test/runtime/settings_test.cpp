@@ -6,9 +6,9 @@
 namespace mezzo::test {
 namespace {
 
-using detail::choose_settings;
-using detail::Hardware;
-using detail::Processor;
+using detail::env::choose_settings;
+using detail::env::Hardware;
+using detail::env::Processor;
 using testing::HasSubstr;
 using testing::Not;
 
@@ -49,10 +49,10 @@ TEST(Settings, ABadValueIsRefusedWithTheValidOnes) {
 }
 
 TEST(Settings, ABadEvaluationPrecisionIsRefusedWithTheValidOnes) {
-  EXPECT_TRUE(detail::asks_for_fp32_evaluation("fp32"));
-  EXPECT_FALSE(detail::asks_for_fp32_evaluation("auto"));
+  EXPECT_TRUE(detail::env::asks_for_fp32_evaluation("fp32"));
+  EXPECT_FALSE(detail::env::asks_for_fp32_evaluation("auto"));
   EXPECT_EQ(
-      thrown_by([] { detail::asks_for_fp32_evaluation("fp16"); }),
+      thrown_by([] { detail::env::asks_for_fp32_evaluation("fp16"); }),
       "mezzo: MEZZO_EVAL_PRECISION is 'fp16'; the valid values are auto (as in training) and fp32");
 }
 
@@ -74,7 +74,7 @@ TEST(Settings, UnderAutoTheProgramsFirstTypeWinsEvenLate) {
 
 TEST(Settings, WeightsOfTheRunsTypeFixItAndLowerOnTheCpuIfTheyAreThere) {
   restart("bf16");
-  detail::settings() = choose_settings("auto", {kPlainCpu, kBf16Gpu});
+  detail::env::settings() = choose_settings("auto", {kPlainCpu, kBf16Gpu});
   const nn::Linear layer(2, 2);
   lower_weights(layer);
   EXPECT_EQ(lower(torch::ones({2})).scalar_type(), layer->weight.scalar_type());

@@ -67,8 +67,8 @@ class Step : public OnDevice {
     }
   }
 
-  static detail::DeviceSummary summary(int culprit) {
-    detail::DeviceSummary value(kernels::GradientSummary{0, 1, culprit});
+  static detail::env::DeviceSummary summary(int culprit) {
+    detail::env::DeviceSummary value(kernels::GradientSummary{0, 1, culprit});
     value.move_to(device());
     return value;
   }
@@ -103,8 +103,8 @@ TEST_P(Step, LibTorchsOptimizersReallyAreFused) {
   for (const MakeOptimizer& make : fused_optimizers()) {
     const Tensor weight = parameter({3, 1, 2});
     backward(weight.sum());
-    const auto outcome = std::make_shared<detail::StepOutcome>(summary(-1));
-    EXPECT_TRUE(detail::try_fused_update(*make({weight}), weight.device(), {}, outcome));
+    const auto outcome = std::make_shared<detail::optim::StepOutcome>(summary(-1));
+    EXPECT_TRUE(detail::amp::try_fused_update(*make({weight}), weight.device(), {}, outcome));
   }
 }
 
@@ -174,7 +174,8 @@ TEST_P(Step, AnOutcomeThatArrivesLateStillLeavesTheCountRight) {
   const auto late_step = [&](bool skipped) {
     const auto verdict = summary(skipped ? 0 : -1);
     auto outcome = std::make_shared<OutcomeInFlight>(verdict);
-    EXPECT_TRUE(detail::try_fused_update(optimizer, weight.device(), {verdict.get()}, outcome));
+    EXPECT_TRUE(
+        detail::amp::try_fused_update(optimizer, weight.device(), {verdict.get()}, outcome));
     if (!skipped) reference.step();
     return outcome;
   };

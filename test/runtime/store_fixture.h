@@ -69,15 +69,17 @@ inline std::shared_ptr<nn::Module> module_with(const std::map<std::string, Tenso
 struct Job {
   std::shared_ptr<nn::Module> model;
   std::unique_ptr<optim::Optimizer> optimizer = nullptr;
-  detail::SessionState session = {};
+  detail::session::SessionState session = {};
 
   std::string save(const fs::path& folder, const std::string& tag = "",
                    const ClientState& client = {}) const {
-    return detail::save_checkpoint(folder, tag, *model, optimizer.get(), session, client);
+    return detail::checkpoint::save_checkpoint(folder, tag, *model, optimizer.get(), session,
+                                               client);
   }
   LoadedCheckpoint load(const fs::path& folder, const std::string& tag = "",
                         const LoadOptions& options = {}) {
-    return detail::load_checkpoint(folder, tag, *model, optimizer.get(), session, options);
+    return detail::checkpoint::load_checkpoint(folder, tag, *model, optimizer.get(), session,
+                                               options);
   }
 
   /// A step on the sum of the cubes.
@@ -107,7 +109,7 @@ struct Job {
         bits << std::hexfloat << *value << ' ';
       }
     };
-    const auto* kind = detail::store::kind_of(*optimizer);
+    const auto* kind = detail::checkpoint::kind_of(*optimizer);
     for (auto& group : optimizer->param_groups()) {
       for (const auto& field : kind->options_fields(group.options()))
         std::visit(print, field.place);

@@ -8,7 +8,7 @@
 namespace mezzo::test::store {
 namespace {
 
-using detail::store::checksum_of;
+using detail::checkpoint::checksum_of;
 
 std::string resealed(const std::string& manifest) {
   const std::string rest = manifest.substr(manifest.find('\n') + 1);
@@ -158,7 +158,7 @@ TEST_F(StoreRefusal, DeepSpeedFolderIsNeitherLoadedNorReplaced) {
   for (const char* tag : {"global_step5", "notes"}) {
     EXPECT_THAT(refusal_of([&] { job.save(folder, tag); }), HasSubstr("not a mezzo checkpoint"));
   }
-  EXPECT_THAT(refusal_of([&] { detail::export_weights(*job.model, checkpoint); }),
+  EXPECT_THAT(refusal_of([&] { detail::checkpoint::export_weights(*job.model, checkpoint); }),
               HasSubstr("not the name of a regular file"));
   EXPECT_TRUE(tree_of(folder) == before);
 }
@@ -205,7 +205,7 @@ std::string mutated_json(std::string text, std::mt19937& random) {
 }
 
 TEST_F(StoreRefusal, FuzzWithChecksumsRepaired) {
-  namespace format = detail::store;
+  namespace format = detail::checkpoint;
   const format::Manifest original = format::read_manifest(checkpoint);
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   int loads = 0, refusals = 0;

@@ -5,7 +5,7 @@
 namespace mezzo::test::store {
 namespace {
 
-using detail::parameters_of;
+using detail::optim::parameters_of;
 
 /// `unit` is 1 for the values in the files.
 Job version1_job(const MakeOptimizer& make, double unit) {

@@ -15,7 +15,7 @@ TEST_P(WeightCopies, AWriteThatNoOpMakesIsSeenBetweenTwoUses) {
       const Tensor before = x.mm(first), expected = fp32([&] { return 2 * x.mm(second); });
       {
         // As a pointer or a kernel of the program's own would.
-        const c10::impl::ExcludeDispatchKeyGuard unseen(detail::kMezzoKeys);
+        const c10::impl::ExcludeDispatchKeyGuard unseen(detail::compat::kMezzoKeys);
         first.data().mul_(2);
         second.data().mul_(2);
       }
@@ -28,8 +28,10 @@ TEST_P(WeightCopies, AWriteThatNoOpMakesIsSeenBetweenTwoUses) {
 TEST_P(WeightCopies, ALoopSavesOneCopy) {
   const Tensor weight = parameter({8, 8});
   autocast([&] {
-    const auto lower = [&] { return detail::thread_weight_copies().lower(weight, low(), 64); };
-    const c10::impl::ExcludeDispatchKeyGuard as_in_an_op(detail::kRegionKeys);
+    const auto lower = [&] {
+      return detail::autocast::thread_weight_copies().lower(weight, low(), 64);
+    };
+    const c10::impl::ExcludeDispatchKeyGuard as_in_an_op(detail::compat::kRegionKeys);
     EXPECT_TRUE(lower().is_alias_of(lower()));
   });
 }
@@ -83,10 +85,10 @@ TEST_P(WeightCopies, SlicesAndOffsetsReadTheRightElements) {
 }
 
 TEST_P(WeightCopies, KeepNoWeightAlive) {
-  detail::WeakTensor weak;
+  detail::compat::WeakTensor weak;
   {
     auto model = on_device(nn::Linear(2, 2));
-    weak = detail::WeakTensor(model->weight);
+    weak = detail::compat::WeakTensor(model->weight);
     attach(model);
     optim::Adam optimizer(model->parameters());
     backward(autocast([&] { return model(randn({2, 2})); }).mean());

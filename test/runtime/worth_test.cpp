@@ -47,7 +47,7 @@ TEST_P(Worth, AModelWithNothingToLowerGivesFp32sBits) {
   const Tensor x = randn({16, 8});
   for (int call = 0; call < 3; ++call) {
     EXPECT_TRUE(autocast([&] { return model->forward(x); }).equal(model->forward(x)));
-    EXPECT_FALSE(detail::is_checking());
+    EXPECT_FALSE(detail::autocast::is_checking());
   }
 }
 
@@ -58,7 +58,7 @@ TEST_P(Worth, AnIdleRegionStillLowersALargeProduct) {
   for (const int64_t rows : {1, 1, 256, 256, 1, 1}) {
     const Tensor x = randn({rows, kWidth});
     const Tensor y = autocast([&] {
-      was_idle.push_back(!c10::impl::tls_is_dispatch_key_included(detail::kRegionKey));
+      was_idle.push_back(!c10::impl::tls_is_dispatch_key_included(detail::compat::kRegionKey));
       const Tensor h = autocast([&] { return model->at<nn::LinearImpl>(0).forward(x); });
       EXPECT_EQ(h.scalar_type(), rows == 1 || was_idle.back() ? torch::kFloat : low());
       return model->at<nn::LayerNormImpl>(1).forward(h);
@@ -67,7 +67,7 @@ TEST_P(Worth, AnIdleRegionStillLowersALargeProduct) {
     EXPECT_EQ(bool{near(y, model->forward(x), 1e-5)}, rows == 1);
   }
   EXPECT_THAT(was_idle, testing::ElementsAre(false, true, true, false, false, true));
-  EXPECT_FALSE(c10::impl::tls_is_dispatch_key_included(detail::kIdleRegionKey));
+  EXPECT_FALSE(c10::impl::tls_is_dispatch_key_included(detail::compat::kIdleRegionKey));
 }
 
 TEST_P(Worth, ARegionThatIsGiven16BitsIsNeverIdle) {
@@ -91,9 +91,9 @@ TEST_P(Worth, AnIdleRegionStillGuardsItsBuffers) {
 }
 
 TEST(LowerVariable, NamesItsValues) {
-  EXPECT_TRUE(detail::asks_to_lower_all("all"));
-  EXPECT_FALSE(detail::asks_to_lower_all(""));
-  EXPECT_THAT(thrown_by([] { detail::asks_to_lower_all("some"); }),
+  EXPECT_TRUE(detail::env::asks_to_lower_all("all"));
+  EXPECT_FALSE(detail::env::asks_to_lower_all(""));
+  EXPECT_THAT(thrown_by([] { detail::env::asks_to_lower_all("some"); }),
               testing::HasSubstr("MEZZO_LOWER is 'some'"));
 }
 

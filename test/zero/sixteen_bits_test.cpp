@@ -87,7 +87,7 @@ TEST_P(SixteenBits, AProductInFp32ReadsTheMasters) {
 TEST_P(SixteenBits, OneRanksDecisionBecomesEveryRanks) {
   restart(precision_name(), {kScale});
   set_lowering("auto");
-  detail::settings().gpu_multiprocessors = 1;
+  detail::env::settings().gpu_multiprocessors = 1;
   nn::Sequential model(nn::Linear(128, 128), nn::BatchNorm1d(128));
   model->to(device());
   attach(model);

@@ -18,7 +18,7 @@ void hold_up(torch::Device device) {
 }
 
 c10::Stream another_stream(torch::Device device) {
-  if (device.is_cpu()) return detail::current_stream(device);
+  if (device.is_cpu()) return detail::compat::current_stream(device);
   return c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device, false);
 }
 
@@ -36,21 +36,21 @@ struct Late : torch::autograd::Function<Late> {
 /// take that memory. In backward nothing makes the first wait for the second's gradient.
 struct TwoStreams : nn::Module {
   Tensor forward(const Tensor& x) {
-    const c10::Stream first = detail::current_stream(x.device());
+    const c10::Stream first = detail::compat::current_stream(x.device());
     if (!second) second = another_stream(x.device());
     // At stage 3 this gathers it, into memory of the first stream's.
     beside.detach().sum();
     Tensor aside;
-    detail::wait_for_stream(*second, first);
-    detail::record_stream(x, *second);
+    detail::compat::wait_for_stream(*second, first);
+    detail::compat::record_stream(x, *second);
     {
       const c10::StreamGuard on_second(*second);
       hold_up(x.device());
       aside = Late::apply(x.detach().mm(beside).tanh());
     }
     const Tensor ahead = layers->forward(x);
-    detail::wait_for_stream(first, *second);
-    detail::record_stream(aside, first);
+    detail::compat::wait_for_stream(first, *second);
+    detail::compat::record_stream(aside, first);
     return ahead + aside;
   }
 

@@ -2,6 +2,8 @@
 // nest, and the innermost one decides. Under fp32 they do nothing.
 #pragma once
 
+#include <array>
+#include <cstddef>
 #include <type_traits>
 #include <utility>
 
@@ -11,8 +13,6 @@
 
 namespace mezzo {
 namespace detail {
-
-class Stopwatch;
 
 enum class RegionMode { off, lowered, fp32 };
 
@@ -27,17 +27,8 @@ class MEZZO_API RegionGuard {
   void finish(c10::function_ref<void(TensorEdit)> each_result) const;
 
  private:
-  Stopwatch* stopwatch_ = nullptr;
-  bool active_ = false;
-  bool upcasts_results_ = false;
-  bool is_observed_ = false;
-  RegionMode outer_mode_ = RegionMode::off;
-  SourceLine outer_line_;
-  int outer_graph_task_ = -1;
-  bool outer_evaluates_in_fp32_ = false;
-  bool was_idle_ = false;
-  c10::DispatchKeySet outer_included_;
-  c10::DispatchKeySet outer_excluded_;
+  /// Room for the runtime's own guard, so that a region allocates nothing.
+  alignas(void*) std::array<std::byte, 96> region_;
 };
 
 template <class Body>

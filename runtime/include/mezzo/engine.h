@@ -24,7 +24,9 @@ namespace mezzo {
 namespace detail {
 
 struct EngineState;
+namespace env {
 struct Settings;
+}  // namespace env
 
 /// Gives this thread an engine's precision, outside any region that it was in.
 class MEZZO_API EngineScope {
@@ -36,7 +38,7 @@ class MEZZO_API EngineScope {
 
  private:
   std::optional<RegionGuard> outside_;
-  Settings* outer_;
+  env::Settings* outer_;
 };
 
 /// The program's optimizer, however it holds it.

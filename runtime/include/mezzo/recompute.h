@@ -20,7 +20,9 @@
 namespace mezzo {
 namespace detail {
 
+namespace recompute {
 class Recording;
+}  // namespace recompute
 
 /// Notes what a replay needs. The call comes between the constructor and finish().
 class MEZZO_API Recorder {
@@ -38,7 +40,7 @@ class MEZZO_API Recorder {
                                  std::function<std::vector<at::Tensor>()> replay);
 
  private:
-  std::unique_ptr<Recording> recording_;
+  std::unique_ptr<recompute::Recording> recording_;
 };
 
 template <class Value>

@@ -31,7 +31,7 @@ namespace mezzo::detail {
 using TensorEdit = c10::function_ref<void(at::Tensor&)>;
 
 /// `each` calls its argument on every tensor of a value. Views of one tensor stay views of one.
-MEZZO_API void upcast_tensors(c10::function_ref<void(TensorEdit)> each, bool leaves_region = false);
+MEZZO_API void upcast_tensors(c10::function_ref<void(TensorEdit)> each);
 MEZZO_API void edit_ivalue(c10::IValue& value, TensorEdit edit);
 
 // Overloads in one class can call each other in any order, so containers nest freely.

@@ -14,7 +14,7 @@
 #include "autocast/precision/samples.h"
 #include "autocast/unscaled_backward.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::amp {
 namespace {
 
 struct Attempt {
@@ -22,17 +22,17 @@ struct Attempt {
   HeldGradients retained;
 };
 
-Attempt attempt(const BackwardCall& call, const GraphSurvey& graph, const GradientSource& source,
-                std::optional<float> loss_scale, bool is_lowest) {
+Attempt attempt(const zero::BackwardCall& call, const compat::GraphSurvey& graph,
+                const GradientSource& source, std::optional<float> loss_scale, bool is_lowest) {
   const c10::Device home = home_device_of(graph.leaves);
   at::Tensor scale;
   if (loss_scale) scale = at::full({}, *loss_scale, at::TensorOptions(c10::kFloat).device(home));
   Attempt result;
-  GradientWatch watch(call.roots, /*seeks_overflow=*/is_lowest);
+  autocast::GradientWatch watch(call.roots, /*seeks_overflow=*/is_lowest);
   std::vector<at::Tensor>& values = result.gradients.values;
   {
-    const ScaledBackwardScope scope(scale.defined());
-    const VisibleOps scripts(graph.has_scripted_nodes);
+    const autocast::ScaledBackwardScope scope(scale.defined());
+    const autocast::VisibleOps scripts(graph.has_scripted_nodes);
     const TrueScaleHooks hooks(graph.hooked, scale, &result.retained);
     const TrueScaleFunctions functions(graph, scale);
     values = source(call.scaled_seeds(scale), call.retains_graph || loss_scale.has_value());
@@ -76,7 +76,7 @@ CheckedPass::CheckedPass(const std::optional<kernels::LossScalePolicy>& policy) 
 CheckedPass::CheckedPass(const kernels::LossScalePolicy& policy, const kernels::LossScale& state)
     : policy_(policy), state_(state) {}
 
-CheckedGradients CheckedPass::run(const BackwardCall& call, const GraphSurvey& graph,
+CheckedGradients CheckedPass::run(const zero::BackwardCall& call, const compat::GraphSurvey& graph,
                                   const GradientSource& source, OnFailure on_failure,
                                   float ceiling) {
   std::optional<float> first;
@@ -105,12 +105,12 @@ CheckedGradients CheckedPass::run(const BackwardCall& call, const GraphSurvey& g
     if (zeroes) replace_by_zeros(held.gradients);
     if (!held.gradients.empty()) (*held.hook)(held.gradients);
   }
-  if (policy_ && !call.retains_graph) release_graph(call.roots, call.inputs);
+  if (policy_ && !call.retains_graph) compat::release_graph(call.roots, call.inputs);
   return std::move(last.gradients);
 }
 
-bool has_finite_roots(const BackwardCall& call) {
-  return std::all_of(call.roots.begin(), call.roots.end(), is_all_finite);
+bool has_finite_roots(const zero::BackwardCall& call) {
+  return std::all_of(call.roots.begin(), call.roots.end(), autocast::is_all_finite);
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::amp

@@ -10,7 +10,7 @@
 #include "torch_compat/graph_survey.h"
 #include "zero/backward_call.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::amp {
 
 /// Runs LibTorch's pass from `seeds`, and returns the gradients that it made, some maybe undefined.
 using GradientSource =
@@ -39,7 +39,7 @@ class CheckedPass {
 
   /// Tries no scale above `ceiling`. Retained tensors get the last attempt's gradient alone, and
   /// the graph is then freed if `call` would have freed it.
-  CheckedGradients run(const BackwardCall& call, const GraphSurvey& graph,
+  CheckedGradients run(const zero::BackwardCall& call, const compat::GraphSurvey& graph,
                        const GradientSource& source, OnFailure on_failure, float ceiling);
 
   double scale() const { return state_.scale; }
@@ -50,6 +50,6 @@ class CheckedPass {
 };
 
 /// If not, no loss scale can help. Waits for the device.
-bool has_finite_roots(const BackwardCall& call);
+bool has_finite_roots(const zero::BackwardCall& call);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::amp

@@ -13,7 +13,7 @@
 #include "mezzo/ranks.h"
 #include "optim/parameters.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::amp {
 namespace {
 
 /// Worse than any real loss, yet finite, so that a line search can interpolate back from it.
@@ -40,8 +40,8 @@ at::Tensor step_with_evaluations(torch::optim::Optimizer& optimizer,
         return at::full_like(evaluation.loss, kRejectedLoss, c10::kDouble);
       }
       // Ranks must search alike.
-      return is_distributed() && evaluation.loss.defined() ? average(evaluation.loss)
-                                                           : evaluation.loss;
+      return env::is_distributed() && evaluation.loss.defined() ? average(evaluation.loss)
+                                                                : evaluation.loss;
     });
   } catch (const Evaluation& first) {
     if (!had_state) optimizer.state().clear();
@@ -55,8 +55,8 @@ bool evaluates_once(const torch::optim::Optimizer& optimizer) {
   const std::type_info& type = typeid(optimizer);
   return type == typeid(torch::optim::SGD) || type == typeid(torch::optim::Adam) ||
          type == typeid(torch::optim::AdamW) || type == typeid(torch::optim::RMSprop) ||
-         type == typeid(torch::optim::Adagrad) || type == typeid(optim::Lion) ||
-         type == typeid(optim::Lamb);
+         type == typeid(torch::optim::Adagrad) || type == typeid(mezzo::optim::Lion) ||
+         type == typeid(mezzo::optim::Lamb);
 }
 
 Evaluation evaluate_closure(Trainer& trainer, const torch::optim::Optimizer::LossClosure& closure) {
@@ -66,13 +66,13 @@ Evaluation evaluate_closure(Trainer& trainer, const torch::optim::Optimizer::Los
 
 at::Tensor closure_step(Trainer& trainer, torch::optim::Optimizer& optimizer,
                         const torch::optim::Optimizer::LossClosure& closure) {
-  const RegionMode callers_mode = current_mode();
-  const OutsideRegions outside;
+  const RegionMode callers_mode = autocast::current_mode();
+  const autocast::OutsideRegions outside;
   const auto evaluate = [&] {
-    const RegionGuard callers_region(callers_mode);
+    const autocast::Region callers_region(callers_mode);
     return evaluate_checked(trainer, closure);
   };
-  const std::vector<at::Tensor> parameters = parameters_of(optimizer);
+  const std::vector<at::Tensor> parameters = optim::parameters_of(optimizer);
   for (size_t i = 0; i < parameters.size(); ++i) {
     if (parameters[i].requires_grad()) require_master(parameters[i], i);
   }
@@ -81,7 +81,7 @@ at::Tensor closure_step(Trainer& trainer, torch::optim::Optimizer& optimizer,
     const c10::AutoGradMode with_gradients(true);
     return evaluate().loss;
   }
-  std::optional<WithoutLowering> exact;
+  std::optional<autocast::WithoutLowering> exact;
   if (dynamic_cast<const torch::optim::LBFGS*>(&optimizer) != nullptr) {
     exact.emplace(
         "LBFGS's closure runs in fp32, since it compares losses and gradients that differ by less "
@@ -90,4 +90,4 @@ at::Tensor closure_step(Trainer& trainer, torch::optim::Optimizer& optimizer,
   return step_with_evaluations(optimizer, evaluate);
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::amp

@@ -2,7 +2,7 @@
 
 #include "amp/trainer.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::amp {
 
 /// Also thrown through the optimizer's step, to leave it. So it is no std::exception.
 struct Evaluation {
@@ -21,4 +21,4 @@ Evaluation evaluate_closure(Trainer& trainer, const torch::optim::Optimizer::Los
 at::Tensor closure_step(Trainer& trainer, torch::optim::Optimizer& optimizer,
                         const torch::optim::Optimizer::LossClosure& closure);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::amp

@@ -3,7 +3,7 @@
 #include "autocast/unscaled_backward.h"
 #include "torch_compat/nodes.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::amp {
 namespace {
 
 thread_local at::Tensor scale_of_recomputation;
@@ -14,7 +14,8 @@ bool takes_fp16(const torch::autograd::Node& node, size_t input) {
          metadata.grad_dtype().value_or(metadata.dtype().toScalarType()) == c10::kHalf;
 }
 
-NodeHooks::Gradients times(NodeHooks::Gradients gradients, const at::Tensor& factor) {
+compat::NodeHooks::Gradients times(compat::NodeHooks::Gradients gradients,
+                                   const at::Tensor& factor) {
   for (at::Tensor& gradient : gradients) {
     if (gradient.defined()) gradient = gradient * factor.to(gradient.device());
   }
@@ -23,27 +24,27 @@ NodeHooks::Gradients times(NodeHooks::Gradients gradients, const at::Tensor& fac
 
 }  // namespace
 
-TrueScaleFunctions::TrueScaleFunctions(const GraphSurvey& graph, const at::Tensor& scale) {
+TrueScaleFunctions::TrueScaleFunctions(const compat::GraphSurvey& graph, const at::Tensor& scale) {
   if (!scale.defined()) return;
-  for (const NodePointer& node : graph.recomputations) {
-    hooks_.before(node, [scale](const NodeHooks::Gradients& gradients) {
+  for (const compat::NodePointer& node : graph.recomputations) {
+    hooks_.before(node, [scale](const compat::NodeHooks::Gradients& gradients) {
       scale_of_recomputation = scale;
       return gradients;
     });
   }
-  std::vector<NodePointer> chosen;
-  for (const NodePointer& node : graph.custom_nodes) {
+  std::vector<compat::NodePointer> chosen;
+  for (const compat::NodePointer& node : graph.custom_nodes) {
     bool has_fp16_result = false;
     for (size_t i = 0; i < node->num_inputs(); ++i) has_fp16_result |= takes_fp16(*node, i);
     if (!has_fp16_result) chosen.push_back(node);
   }
-  for (const NodePointer& node : chosen) {
-    hooks_.before(node, [scale, own = node.get()](const NodeHooks::Gradients& gradients) {
-      set_true_scale_node(own);
+  for (const compat::NodePointer& node : chosen) {
+    hooks_.before(node, [scale, own = node.get()](const compat::NodeHooks::Gradients& gradients) {
+      autocast::set_true_scale_node(own);
       return times(gradients, scale.reciprocal());
     });
-    hooks_.after(node, [scale](const NodeHooks::Gradients& gradients) {
-      set_true_scale_node(nullptr);
+    hooks_.after(node, [scale](const compat::NodeHooks::Gradients& gradients) {
+      autocast::set_true_scale_node(nullptr);
       return times(gradients, scale);
     });
     for (const torch::autograd::Edge& edge : node->next_edges()) {
@@ -57,7 +58,7 @@ void TrueScaleFunctions::narrow_later(const torch::autograd::Edge& edge) {
   auto& metadata = edge.function->mutable_input_metadata(edge.input_nr);
   widened_.emplace_back(edge, metadata.grad_dtype());
   metadata.set_grad_dtype(c10::kFloat);
-  hooks_.before(edge.function, [input = edge.input_nr](NodeHooks::Gradients gradients) {
+  hooks_.before(edge.function, [input = edge.input_nr](compat::NodeHooks::Gradients gradients) {
     if (gradients[input].defined()) gradients[input] = gradients[input].to(c10::kHalf);
     return gradients;
   });
@@ -73,4 +74,4 @@ TrueScaleFunctions::~TrueScaleFunctions() {
   }
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::amp

@@ -8,7 +8,7 @@
 #include "torch_compat/graph_survey.h"
 #include "torch_compat/node_hooks.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::amp {
 
 /// While it lives, the backward of the program's own autograd functions gets gradients at their
 /// true scale, since it may clip them or add a term. One whose result is 16-bit keeps the scale,
@@ -16,7 +16,7 @@ namespace mezzo::detail {
 class TrueScaleFunctions {
  public:
   /// It does nothing if `scale` is undefined.
-  TrueScaleFunctions(const GraphSurvey& graph, const at::Tensor& scale);
+  TrueScaleFunctions(const compat::GraphSurvey& graph, const at::Tensor& scale);
   TrueScaleFunctions(const TrueScaleFunctions&) = delete;
   TrueScaleFunctions& operator=(const TrueScaleFunctions&) = delete;
   ~TrueScaleFunctions();
@@ -24,11 +24,11 @@ class TrueScaleFunctions {
  private:
   void narrow_later(const torch::autograd::Edge& edge);
 
-  NodeHooks hooks_;
+  compat::NodeHooks hooks_;
   std::vector<std::pair<torch::autograd::Edge, std::optional<c10::ScalarType>>> widened_;
 };
 
 /// For a recomputation that this thread has just begun: its pass's loss scale, or undefined.
 at::Tensor take_scale_of_recomputation();
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::amp

@@ -4,7 +4,7 @@
 
 #include <vector>
 
-namespace mezzo::detail {
+namespace mezzo::detail::amp {
 
 /// Calls `launch` on runs of `items` in which no two write the same memory. LibTorch lists a tied
 /// parameter once for each use and treats it once for each, in order, which one launch cannot do.
@@ -25,4 +25,4 @@ void launch_disjoint(const std::vector<Item>& items, Memory Item::* written, Lau
   if (!launch_items.empty()) launch(launch_items);
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::amp

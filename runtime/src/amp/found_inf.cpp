@@ -9,7 +9,7 @@
 
 #include "torch_compat/proxy.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::amp {
 
 using kernels::MarkUpdate;
 
@@ -38,7 +38,7 @@ bool FoundInfFlags::was_overflow_discarded(const std::vector<at::Tensor>& leaves
     Record* record = records_.find(leaf);
     if (record == nullptr || !record->flag.defined() || record->step != 0) continue;
     const at::Tensor& gradient = leaf.grad();
-    if (is_proxy(gradient)) continue;
+    if (compat::is_proxy(gradient)) continue;
     if (gradient.defined() && gradient._version() == record->version_after_backward) continue;
     if (record->flag.item<int32_t>() == 0) continue;
     if (gradient.defined() && (gradient.layout() != c10::kStrided || gradient.any().item<bool>()))
@@ -123,10 +123,10 @@ Gradients FoundInfFlags::at_step(const std::vector<at::Tensor>& parameters, c10:
     const MarkUpdate otherwise = record->step != 0 ? MarkUpdate::clear_if_zero : MarkUpdate::keep;
     gradients.add(parameter, record->flag_on(home), outdated ? MarkUpdate::replace : otherwise);
     record->step = steps_;
-    record->stepped_gradient = WeakTensor(gradient);
+    record->stepped_gradient = compat::WeakTensor(gradient);
     record->stepped_version = gradient._version();
   }
   return gradients;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::amp

@@ -3,7 +3,7 @@
 #include "amp/gradients.h"
 #include "torch_compat/weak_tensor.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::amp {
 
 /// One flag on the device for each leaf: its gradient has overflowed since it was last cleared.
 ///
@@ -36,14 +36,14 @@ class FoundInfFlags {
     int64_t version_after_backward = 0;
     /// The last step that saw this leaf, or 0 if a backward has come since, and what it saw.
     int64_t step = 0;
-    WeakTensor stepped_gradient;
+    compat::WeakTensor stepped_gradient;
     int64_t stepped_version = 0;
 
     int32_t* flag_on(c10::Device device);
   };
 
-  WeakTensorMap<Record> records_;
+  compat::WeakTensorMap<Record> records_;
   int64_t steps_ = 0;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::amp

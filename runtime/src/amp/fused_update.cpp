@@ -11,17 +11,18 @@
 #include "params/masters.h"
 #include "torch_compat/views.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::amp {
 namespace {
 
 bool lines_up_with(const at::Tensor& tensor, const at::Tensor& parameter) {
-  return is_flat_fp32(tensor, parameter.device()) && has_same_layout(tensor, parameter);
+  return env::is_flat_fp32(tensor, parameter.device()) &&
+         compat::has_same_layout(tensor, parameter);
 }
 
 /// The fp32 values that a step updates.
 at::Tensor weights_of(const at::Tensor& parameter) {
-  if (!is_16_bit(parameter.scalar_type())) return parameter;
-  const at::Tensor master = masters().find(parameter);
+  if (!env::is_16_bit(parameter.scalar_type())) return parameter;
+  const at::Tensor master = params::masters().find(parameter);
   return master.defined() ? master : parameter;
 }
 
@@ -35,7 +36,7 @@ Readiness readiness_of(torch::optim::Optimizer& optimizer, c10::Device device) {
     if (options == nullptr) return Readiness::unsuitable;
     for (const at::Tensor& parameter : group.params()) {
       if (!parameter.grad().defined()) continue;
-      if (!is_flat_fp32(weights_of(parameter), device) ||
+      if (!env::is_flat_fp32(weights_of(parameter), device) ||
           !lines_up_with(parameter.grad(), parameter)) {
         return Readiness::unsuitable;
       }
@@ -47,7 +48,7 @@ Readiness readiness_of(torch::optim::Optimizer& optimizer, c10::Device device) {
       }
       const auto* state = dynamic_cast<const typename Rule::State*>(slot->second.get());
       if (state == nullptr) return Readiness::unsuitable;
-      const StateTensors tensors = Rule::tensors(*options, *state);
+      const optim::StateTensors tensors = Rule::tensors(*options, *state);
       for (const at::Tensor* tensor : {tensors.momentum, tensors.variance, tensors.max_variance}) {
         if (tensor != nullptr && !lines_up_with(*tensor, parameter)) return Readiness::unsuitable;
       }
@@ -63,7 +64,7 @@ float* floats_or_null(const at::Tensor* tensor) {
 template <class Rule>
 kernels::UpdateItem prepare_item(torch::optim::Optimizer& optimizer,
                                  const typename Rule::Options& options, const at::Tensor& parameter,
-                                 const std::shared_ptr<StepOutcome>& pending) {
+                                 const std::shared_ptr<optim::StepOutcome>& pending) {
   kernels::UpdateItem item;
   const at::Tensor weights = weights_of(parameter);
   item.weight = weights.data_ptr<float>();
@@ -79,11 +80,11 @@ kernels::UpdateItem prepare_item(torch::optim::Optimizer& optimizer,
   const bool is_new = slot == nullptr;
   if (is_new) slot = Rule::new_state(options, weights);
   if constexpr (Rule::kCountsSteps) {
-    item.step = count_step<State>(slot, pending);
+    item.step = optim::count_step<State>(slot, pending);
   } else {
     item.step = is_new ? 1 : 2;
   }
-  const StateTensors tensors = Rule::tensors(options, static_cast<const State&>(*slot));
+  const optim::StateTensors tensors = Rule::tensors(options, static_cast<const State&>(*slot));
   item.momentum = floats_or_null(tensors.momentum);
   item.variance = floats_or_null(tensors.variance);
   item.max_variance = floats_or_null(tensors.max_variance);
@@ -92,7 +93,7 @@ kernels::UpdateItem prepare_item(torch::optim::Optimizer& optimizer,
 
 template <class Rule>
 bool try_update(torch::optim::Optimizer& optimizer, c10::Device device, kernels::UpdateGate gate,
-                std::shared_ptr<StepOutcome> pending) {
+                std::shared_ptr<optim::StepOutcome> pending) {
   const Readiness readiness = readiness_of<Rule>(optimizer, device);
   if (readiness == Readiness::unsuitable) return false;
   // A skipped step must not leave new state behind.
@@ -100,10 +101,10 @@ bool try_update(torch::optim::Optimizer& optimizer, c10::Device device, kernels:
     if (pending->skipped()) return true;
     pending = nullptr;
   }
-  const Kernels kernels(device);
+  const env::Kernels kernels(device);
   for (const auto& group : optimizer.param_groups()) {
     const auto& options = static_cast<const typename Rule::Options&>(group.options());
-    std::map<c10::ScalarType, UpdateItems> items_by_type;
+    std::map<c10::ScalarType, optim::UpdateItems> items_by_type;
     for (const at::Tensor& parameter : group.params()) {
       if (!parameter.grad().defined()) continue;
       items_by_type[parameter.scalar_type()].push_back(
@@ -111,7 +112,7 @@ bool try_update(torch::optim::Optimizer& optimizer, c10::Device device, kernels:
     }
     for (const auto& [type, items] : items_by_type) {
       kernels::UpdateTypes types;
-      if (is_16_bit(type)) types.rounded = kernel_type(type);
+      if (env::is_16_bit(type)) types.rounded = env::kernel_type(type);
       launch_disjoint(items, &kernels::UpdateItem::weight, [&](const auto& launch_items) {
         Rule::launch(kernels, launch_items, types, options, gate);
       });
@@ -123,11 +124,12 @@ bool try_update(torch::optim::Optimizer& optimizer, c10::Device device, kernels:
 }  // namespace
 
 bool try_fused_update(torch::optim::Optimizer& optimizer, c10::Device device,
-                      kernels::UpdateGate gate, const std::shared_ptr<StepOutcome>& outcome) {
-  if (masters().in_use()) widen_adagrad_state(optimizer);
-  return with_fused_rule(optimizer, [&](auto rule) {
+                      kernels::UpdateGate gate,
+                      const std::shared_ptr<optim::StepOutcome>& outcome) {
+  if (params::masters().in_use()) optim::widen_adagrad_state(optimizer);
+  return optim::with_fused_rule(optimizer, [&](auto rule) {
     return try_update<decltype(rule)>(optimizer, device, gate, outcome);
   });
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::amp

@@ -7,7 +7,7 @@
 #include "mezzo/kernels/backend.h"
 #include "optim/step_outcome.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::amp {
 
 /// Steps an Adam, AdamW, SGD, Adagrad, RMSprop, Lion or Lamb on mezzo's kernels, with its state
 /// where its own step() keeps it.
@@ -16,6 +16,6 @@ namespace mezzo::detail {
 /// dense fp32 on `device`. A 16-bit parameter's master stands in for it. It waits for `outcome`
 /// only when the step has to create state.
 bool try_fused_update(torch::optim::Optimizer& optimizer, c10::Device device,
-                      kernels::UpdateGate gate, const std::shared_ptr<StepOutcome>& outcome);
+                      kernels::UpdateGate gate, const std::shared_ptr<optim::StepOutcome>& outcome);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::amp

@@ -10,7 +10,7 @@
 #include "env/backends.h"
 #include "zero/sharded_gradient.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::amp {
 namespace {
 
 at::Tensor stored_values(const at::Tensor& gradient) {
@@ -33,13 +33,14 @@ void multiply_gradient(at::Tensor& gradient, const at::Tensor& factor) {
 
 c10::Device home_device_of(const std::vector<at::Tensor>& leaves) {
   for (const at::Tensor& leaf : leaves) {
-    if (!leaf.is_cpu() && has_kernels(leaf.device())) return leaf.device();
+    if (!leaf.is_cpu() && env::has_kernels(leaf.device())) return leaf.device();
   }
   return c10::kCPU;
 }
 
 void Gradients::add(const at::Tensor& leaf, int32_t* flag, kernels::MarkUpdate mark_update) {
-  entries_.push_back({leaf, &leaf.mutable_grad(), flag, mark_update, sharded_gradient_of(leaf)});
+  entries_.push_back(
+      {leaf, &leaf.mutable_grad(), flag, mark_update, zero::sharded_gradient_of(leaf)});
 }
 
 void Gradients::add_value(at::Tensor& gradient) {
@@ -47,7 +48,7 @@ void Gradients::add_value(at::Tensor& gradient) {
 }
 
 bool Gradients::kernels_can_take(const at::Tensor& gradient) const {
-  return is_flat_fp32(gradient, home_) && !gradient.requires_grad();
+  return env::is_flat_fp32(gradient, home_) && !gradient.requires_grad();
 }
 
 // Autograd can give two leaves views of one buffer, as for `a.view(n) + b.view(n)`. Rescaling each
@@ -77,8 +78,8 @@ void Gradients::separate_shared_memory() {
   }
 }
 
-ShardedGradients Gradients::sharded() const {
-  ShardedGradients gradients;
+zero::ShardedGradients Gradients::sharded() const {
+  zero::ShardedGradients gradients;
   for (const Entry& entry : entries_) {
     if (entry.sharded) gradients.push_back(entry.sharded);
   }
@@ -89,8 +90,8 @@ std::vector<kernels::GradientItem> Gradients::items(bool writes,
                                                     std::vector<at::Tensor>& norms) const {
   std::vector<kernels::GradientItem> items;
   items.reserve(entries_.size());
-  const ShardedGradients shards = sharded();
-  const Norms of_shards = shards.empty() ? Norms() : norms_of(shards, home_);
+  const zero::ShardedGradients shards = sharded();
+  const zero::Norms of_shards = shards.empty() ? zero::Norms() : zero::norms_of(shards, home_);
   norms.push_back(of_shards.values);
   auto position = of_shards.positions.begin();
   for (const Entry& entry : entries_) {
@@ -115,7 +116,7 @@ void Gradients::rescale(const at::Tensor& scale, bool divide) {
   for (const Entry& entry : entries_) {
     // A true-scale gradient would underflow in 16 bits.
     at::Tensor& gradient = *entry.gradient;
-    if (is_16_bit(gradient.scalar_type())) gradient = gradient.to(c10::kFloat);
+    if (env::is_16_bit(gradient.scalar_type())) gradient = gradient.to(c10::kFloat);
   }
   kernels::Factor factor;
   if (scale.defined()) {
@@ -129,18 +130,18 @@ void Gradients::rescale(const at::Tensor& scale, bool divide) {
   }
   std::vector<at::Tensor> norms;
   auto batch = items(/*writes=*/scale.defined(), norms);
-  Kernels(home_)->rescale(batch, kernels::Dtype::fp32, factor, /*max_norm=*/0, nullptr);
+  env::Kernels(home_)->rescale(batch, kernels::Dtype::fp32, factor, /*max_norm=*/0, nullptr);
 }
 
-DeviceSummary Gradients::measure(double max_norm) const {
-  DeviceSummary summary(home_);
+env::DeviceSummary Gradients::measure(double max_norm) const {
+  env::DeviceSummary summary(home_);
   std::vector<at::Tensor> norms;
   auto batch = items(/*writes=*/false, norms);
-  Kernels(home_)->rescale(batch, kernels::Dtype::fp32, {}, max_norm, summary.get());
+  env::Kernels(home_)->rescale(batch, kernels::Dtype::fp32, {}, max_norm, summary.get());
   return summary;
 }
 
-void Gradients::clip(const DeviceSummary& summary) const {
+void Gradients::clip(const env::DeviceSummary& summary) const {
   const at::Tensor factor = summary.float_at(offsetof(kernels::GradientSummary, clip_factor));
   std::vector<kernels::GradientItem> batch;
   for (const Entry& entry : entries_) {
@@ -152,10 +153,10 @@ void Gradients::clip(const DeviceSummary& summary) const {
       multiply_gradient(*entry.gradient, factor);
     }
   }
-  multiply_each(sharded(), factor);
-  const Kernels kernels(home_);
+  zero::multiply_each(sharded(), factor);
+  const env::Kernels kernels(home_);
   launch_disjoint(batch, &kernels::GradientItem::target,
                   [&](const auto& launch_items) { kernels->clip(launch_items, summary.get()); });
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::amp

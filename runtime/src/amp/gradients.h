@@ -8,10 +8,9 @@
 
 #include "env/device_value.h"
 #include "mezzo/kernels/backend.h"
+#include "zero/sharded_gradient.h"
 
-namespace mezzo::detail {
-
-class ShardedGradient;
+namespace mezzo::detail::amp {
 
 /// Where the kernels that judge these tensors' gradients run.
 c10::Device home_device_of(const std::vector<at::Tensor>& leaves);
@@ -36,9 +35,9 @@ class Gradients {
   void rescale(const at::Tensor& scale, bool divide);
 
   /// Updates the marks. The summary's culprit counts in the order of add().
-  DeviceSummary measure(double max_norm = std::numeric_limits<double>::infinity()) const;
+  env::DeviceSummary measure(double max_norm = std::numeric_limits<double>::infinity()) const;
 
-  void clip(const DeviceSummary& summary) const;
+  void clip(const env::DeviceSummary& summary) const;
 
  private:
   struct Entry {
@@ -46,16 +45,16 @@ class Gradients {
     at::Tensor* gradient;
     int32_t* flag;
     kernels::MarkUpdate mark_update;
-    std::shared_ptr<ShardedGradient> sharded = nullptr;
+    std::shared_ptr<zero::ShardedGradient> sharded = nullptr;
   };
 
   bool kernels_can_take(const at::Tensor& gradient) const;
   void separate_shared_memory();
-  std::vector<std::shared_ptr<ShardedGradient>> sharded() const;
+  std::vector<std::shared_ptr<zero::ShardedGradient>> sharded() const;
   std::vector<kernels::GradientItem> items(bool writes, std::vector<at::Tensor>& norms) const;
 
   c10::Device home_;
   std::vector<Entry> entries_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::amp

@@ -3,7 +3,7 @@
 #include "env/device_value.h"
 #include "mezzo/kernels/loss_scale.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::amp {
 
 /// Keeps the loss scale on the device that last needed it.
 class LossScaler {
@@ -15,7 +15,7 @@ class LossScaler {
   at::Tensor begin_backward(c10::Device device);
 
   /// Moves the scale, once for all the steps of an update, and sets the summary's `at_floor`.
-  void record_step(const DeviceSummary& summary);
+  void record_step(const env::DeviceSummary& summary);
 
   /// For an update that overflowed, and that the program gave up without a step.
   void record_abandoned_update();
@@ -31,8 +31,8 @@ class LossScaler {
 
  private:
   kernels::LossScalePolicy policy_;
-  DeviceValue<kernels::ScaleWindow> window_;
+  env::DeviceValue<kernels::ScaleWindow> window_;
   bool next_step_opens_window_ = true;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::amp

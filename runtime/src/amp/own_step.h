@@ -2,7 +2,7 @@
 
 #include <torch/optim/optimizer.h>
 
-namespace mezzo::detail {
+namespace mezzo::detail::amp {
 
 /// `optimizer.step(closure)`. Its 16-bit parameters hold their masters meanwhile, except while
 /// `closure` runs.
@@ -12,4 +12,4 @@ at::Tensor own_step(torch::optim::Optimizer& optimizer,
 /// Throws mezzo::Error for a 16-bit parameter that has no master.
 void require_master(const at::Tensor& parameter, size_t index);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::amp

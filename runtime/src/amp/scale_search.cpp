@@ -14,24 +14,25 @@
 #include "torch_compat/node_hooks.h"
 #include "torch_compat/nodes.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::amp {
 namespace {
 
-bool is_finite_at(float loss_scale, bool is_lowest, const BackwardCall& call,
-                  const GraphSurvey& graph, const RunBackward& run) {
+bool is_finite_at(float loss_scale, bool is_lowest, const zero::BackwardCall& call,
+                  const compat::GraphSurvey& graph, const RunBackward& run) {
   const at::Tensor scale =
       at::full({}, loss_scale, call.roots.front().options().dtype(c10::kFloat));
   std::atomic<bool> is_finite{true};
-  GradientWatch watch(call.roots, /*seeks_overflow=*/is_lowest);
-  NodeHooks drops;
-  for (const NodePointer& accumulator : accumulators_behind(call.roots)) {
-    drops.before(accumulator, [&](const NodeHooks::Gradients& gradients) {
-      if (gradients.front().defined() && !is_all_finite(gradients.front())) is_finite = false;
-      return NodeHooks::Gradients(1);
+  autocast::GradientWatch watch(call.roots, /*seeks_overflow=*/is_lowest);
+  compat::NodeHooks drops;
+  for (const compat::NodePointer& accumulator : compat::accumulators_behind(call.roots)) {
+    drops.before(accumulator, [&](const compat::NodeHooks::Gradients& gradients) {
+      if (gradients.front().defined() && !autocast::is_all_finite(gradients.front()))
+        is_finite = false;
+      return compat::NodeHooks::Gradients(1);
     });
   }
-  const ScaledBackwardScope scope(/*has_scale=*/true);
-  const VisibleOps scripts(graph.has_scripted_nodes);
+  const autocast::ScaledBackwardScope scope(/*has_scale=*/true);
+  const autocast::VisibleOps scripts(graph.has_scripted_nodes);
   const MutedHooks hooks(graph.hooked);
   run(call.scaled_seeds(scale), /*retain_graph=*/true);
   if (is_lowest) watch.conclude();
@@ -46,8 +47,8 @@ void SearchSchedule::plan(const kernels::LossScale& state, const kernels::LossSc
   quiet_steps_ = since_change < kUpdatesToProve ? 0 : policy.growth_interval - since_change;
 }
 
-float scale_by_dry_runs(const BackwardCall& call, const GraphSurvey& graph, const RunBackward& run,
-                        float first, float lowest) {
+float scale_by_dry_runs(const zero::BackwardCall& call, const compat::GraphSurvey& graph,
+                        const RunBackward& run, float first, float lowest) {
   // The program's own backward functions may add to something.
   if (!graph.custom_nodes.empty()) return first;
   for (float scale = first;; scale = std::max(scale / 2, lowest)) {
@@ -56,4 +57,4 @@ float scale_by_dry_runs(const BackwardCall& call, const GraphSurvey& graph, cons
   }
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::amp

@@ -10,7 +10,7 @@
 #include "torch_compat/graph_survey.h"
 #include "zero/backward_call.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::amp {
 
 /// LibTorch's backward for a BackwardCall, from other seeds.
 using RunBackward = std::function<void(const std::vector<at::Tensor>& seeds, bool retain_graph)>;
@@ -31,7 +31,7 @@ class SearchSchedule {
 /// The highest scale from `first` down at which the gradients are finite, or `first` if there is
 /// none. It drops each gradient as it comes, and calls no hook of the program's. That is for ranks,
 /// whose real pass sends gradients away at once.
-float scale_by_dry_runs(const BackwardCall& call, const GraphSurvey& graph, const RunBackward& run,
-                        float first, float lowest);
+float scale_by_dry_runs(const zero::BackwardCall& call, const compat::GraphSurvey& graph,
+                        const RunBackward& run, float first, float lowest);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::amp

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-namespace mezzo::detail {
+namespace mezzo::detail::amp {
 
 /// Keeps the gradients that leaves already have out of reach of a pass that may be thrown away.
 /// They are back, as the same tensors, when it is destroyed.
@@ -54,4 +54,4 @@ class SetAsideGradients {
   std::vector<at::Tensor> earlier_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::amp

@@ -10,7 +10,7 @@
 #include "mezzo/error.h"
 #include "params/model_registry.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::amp {
 
 void SkipCounter::History::add(bool was_skipped) {
   (latest <<= 1).set(0, was_skipped);
@@ -32,7 +32,8 @@ const char* SkipCounter::advice() const {
     return "Check the inputs for very large or non-finite values, or set MEZZO_PRECISION=bf16, "
            "which has the range of fp32.";
   }
-  if (settings().is_fp32()) return "This run is in fp32, so check the data and the learning rate.";
+  if (env::settings().is_fp32())
+    return "This run is in fp32, so check the data and the learning rate.";
   return "bf16 has the range of fp32, so check the data and the learning rate; "
          "MEZZO_PRECISION=fp32 runs the original.";
 }
@@ -43,11 +44,11 @@ void SkipCounter::resume(int64_t steps) {
   steps_ = steps;
 }
 
-void SkipCounter::add(std::shared_ptr<StepOutcome> outcome,
+void SkipCounter::add(std::shared_ptr<optim::StepOutcome> outcome,
                       const std::vector<at::Tensor>& parameters) {
-  const int64_t decisions = site_registry().decisions_made();
+  const int64_t decisions = autocast::site_registry().decisions_made();
   pending_.push_back({++steps_, std::move(outcome),
-                      std::vector<WeakTensor>(parameters.begin(), parameters.end()),
+                      std::vector<compat::WeakTensor>(parameters.begin(), parameters.end()),
                       std::exchange(decisions_seen_, decisions) != decisions});
 }
 
@@ -67,7 +68,8 @@ void SkipCounter::add_failed_check(const std::vector<at::Tensor>& leaves,
                          hopeless->streak >= kMostSkips ? " all" : "", " gave zeros instead.\n",
                          advice()));
   }
-  if (is_main_rank()) first_skip_warning_.print(cause + ", so a backward pass gave zeros instead.");
+  if (env::is_main_rank())
+    first_skip_warning_.print(cause + ", so a backward pass gave zeros instead.");
 }
 
 void SkipCounter::add_passed_check(const std::vector<at::Tensor>& leaves) {
@@ -81,7 +83,7 @@ void SkipCounter::collect(bool wait) {
   // repeats.
   constexpr size_t kDelay = 8;
   const auto is_due = [&] {
-    const StepOutcome& first = *pending_.front().outcome;
+    const optim::StepOutcome& first = *pending_.front().outcome;
     return wait || pending_.size() > kDelay || (first.is_on_host() && first.has_arrived());
   };
   while (!pending_.empty() && is_due()) {
@@ -103,8 +105,9 @@ void SkipCounter::take_in(const Step& step) {
   ++skipped_steps_;
 
   const auto first_non_finite = [&] {
-    return c10::str("step ", step.number, ": the gradient of ",
-                    describe_parameter(step.parameters[summary.culprit].lock(), summary.culprit));
+    return c10::str(
+        "step ", step.number, ": the gradient of ",
+        params::describe_parameter(step.parameters[summary.culprit].lock(), summary.culprit));
   };
   if (summary.at_floor != 0 && !step.follows_decision) {
     throw Error(c10::str(first_non_finite(), " overflows at the lowest loss scale (",
@@ -115,11 +118,11 @@ void SkipCounter::take_in(const Step& step) {
                          " were ", history.streak >= kMostSkips ? "all " : "", "skipped.\n",
                          advice()));
   }
-  if (is_main_rank() && !step.follows_decision) {
+  if (env::is_main_rank() && !step.follows_decision) {
     first_skip_warning_.print(first_non_finite() +
                               " is not finite, so that step was skipped. "
                               "mezzo::skipped_steps() counts any later ones.");
   }
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::amp

@@ -11,7 +11,7 @@
 #include "optim/step_outcome.h"
 #include "torch_compat/weak_tensor.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::amp {
 
 /// Counts skipped steps as their outcomes arrive, and stops a run that can no longer learn.
 class SkipCounter {
@@ -27,7 +27,7 @@ class SkipCounter {
   void resume(int64_t steps);
 
   /// `parameters` are those that the outcome's first_non_finite counts, and not empty.
-  void add(std::shared_ptr<StepOutcome> outcome, const std::vector<at::Tensor>& parameters);
+  void add(std::shared_ptr<optim::StepOutcome> outcome, const std::vector<at::Tensor>& parameters);
 
   /// For a checked backward pass over `leaves`. Throws mezzo::Error to stop the run.
   void add_failed_check(const std::vector<at::Tensor>& leaves, const std::string& first_non_finite);
@@ -42,8 +42,8 @@ class SkipCounter {
  private:
   struct Step {
     int64_t number;
-    std::shared_ptr<StepOutcome> outcome;
-    std::vector<WeakTensor> parameters;
+    std::shared_ptr<optim::StepOutcome> outcome;
+    std::vector<compat::WeakTensor> parameters;
     /// A layer has moved to fp32 since the last step, which may be the cure.
     bool follows_decision;
   };
@@ -65,12 +65,12 @@ class SkipCounter {
   std::optional<kernels::LossScalePolicy> policy_;
   std::deque<Step> pending_;
   /// An optimizer is known by its first parameter, since the object itself may be rebuilt.
-  WeakTensorMap<History> skips_;
-  WeakTensorMap<History> failed_checks_;
-  WarningOnce first_skip_warning_;
+  compat::WeakTensorMap<History> skips_;
+  compat::WeakTensorMap<History> failed_checks_;
+  env::WarningOnce first_skip_warning_;
   int64_t decisions_seen_ = 0;
   int64_t steps_ = 0;
   int64_t skipped_steps_ = 0;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::amp

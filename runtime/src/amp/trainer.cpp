@@ -39,35 +39,35 @@
 #include "zero/sharded_update.h"
 #include "zero/state_sync.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::amp {
 namespace {
 
 constexpr size_t kNonFiniteOnAnotherRank = std::numeric_limits<size_t>::max();
 
 std::vector<at::Tensor> parameters_with_gradients(const torch::optim::Optimizer& optimizer) {
   std::vector<at::Tensor> parameters;
-  for (const at::Tensor& parameter : parameters_of(optimizer)) {
+  for (const at::Tensor& parameter : optim::parameters_of(optimizer)) {
     if (!parameter.grad().defined()) continue;
-    if (!is_sharded(parameter)) require_master(parameter, parameters.size());
+    if (!zero::is_sharded(parameter)) require_master(parameter, parameters.size());
     parameters.push_back(parameter);
   }
   return parameters;
 }
 
-GraphSurvey prepare_graph(const BackwardCall& call) {
+compat::GraphSurvey prepare_graph(const zero::BackwardCall& call) {
   // A gradient with a graph is part of a forward pass.
   if (!call.creates_graph || call.inputs.empty()) {
-    close_check(call.roots);
-    if (!call.roots.empty()) loss_trigger().observe(call.roots.front());
-    site_registry().count_backward_pass();
-    count_pass_for_range();
+    autocast::close_check(call.roots);
+    if (!call.roots.empty()) autocast::loss_trigger().observe(call.roots.front());
+    autocast::site_registry().count_backward_pass();
+    autocast::count_pass_for_range();
   }
-  GraphSurvey graph = survey_graph(call.roots);
+  compat::GraphSurvey graph = compat::survey_graph(call.roots);
   // A parameter that has left 16 bits still asks for fp32 gradients until it is looked up.
   for (const at::Tensor& leaf : graph.leaves) {
-    if (leaf.scalar_type() == c10::kDouble) masters().find(leaf);
+    if (leaf.scalar_type() == c10::kDouble) params::masters().find(leaf);
   }
-  masters().reconcile_watched();
+  params::masters().reconcile_watched();
   return graph;
 }
 
@@ -83,7 +83,8 @@ void Trainer::set_policy(const std::optional<kernels::LossScalePolicy>& policy) 
 }
 
 std::unique_lock<std::recursive_mutex> Trainer::take_turn(const char* caller) {
-  if (ScaledBackwardScope::is_active() && torch::autograd::get_current_graph_task_id() != -1) {
+  if (autocast::ScaledBackwardScope::is_active() &&
+      torch::autograd::get_current_graph_task_id() != -1) {
     throw Error(std::string(caller) +
                 " was called from inside mezzo::backward, where gradients are incomplete and "
                 "scaled.\nMove the call out of the hook or autograd function.");
@@ -91,30 +92,30 @@ std::unique_lock<std::recursive_mutex> Trainer::take_turn(const char* caller) {
   return std::unique_lock(mutex_);
 }
 
-void Trainer::backward(const BackwardCall& call, const Backward& run) {
+void Trainer::backward(const zero::BackwardCall& call, const Backward& run) {
   if (checking_ > 0) return checked_backward(call, run);
   const auto turn = take_turn("mezzo::backward");
-  const Lap lap(settings().stopwatch.get(), Phase::backward);
+  const env::Lap lap(env::settings().stopwatch.get(), env::Phase::backward);
   last_backward_was_checked_ = false;
-  buffer_journal().start_update();
+  params::buffer_journal().start_update();
   has_scaled_ = !needs_no_care(call);
   if (!has_scaled_) return run(call.seeds, call.retains_graph);
-  GraphSurvey graph = prepare_graph(call);
+  compat::GraphSurvey graph = prepare_graph(call);
   const c10::Device home = home_device_of(graph.leaves);
-  if (home.is_cpu()) reuse_cpu_pages();
-  SyncIntent intent;
+  if (home.is_cpu()) env::reuse_cpu_pages();
+  zero::SyncIntent intent;
   intent.looks_for_overflow = std::exchange(awaits_step_, true) && scaler_;
   if (intent.looks_for_overflow) found_overflow_ |= found_inf_.was_overflow_discarded(graph.leaves);
   intent.found_overflow = found_overflow_;
   intent.searches_scale = wants_search(call, home);
-  GradientSync ranks(call, graph.leaves, intent);
+  zero::GradientSync ranks(call, graph.leaves, intent);
   if (ranks.found_overflow()) {
     scaler_->record_abandoned_update();
     search_.distrust();
     found_overflow_ = false;
   }
   if (ranks.searches_scale() && scaler_) {
-    if (!param_registry().in_use()) return backward_with_search(call, graph, run);
+    if (!zero::param_registry().in_use()) return backward_with_search(call, graph, run);
     const kernels::LossScale state = scaler_->state();
     const float lowest = scaler_->policy().min_scale;
     ranks.ignore_gradients();
@@ -132,9 +133,9 @@ void Trainer::backward(const BackwardCall& call, const Backward& run) {
     found_inf_.note_versions(graph.leaves);
   };
   try {
-    GradientWatch watch(call.roots, /*seeks_overflow=*/false);
-    const ScaledBackwardScope scope(scale.defined());
-    const VisibleOps scripts(graph.has_scripted_nodes);
+    autocast::GradientWatch watch(call.roots, /*seeks_overflow=*/false);
+    const autocast::ScaledBackwardScope scope(scale.defined());
+    const autocast::VisibleOps scripts(graph.has_scripted_nodes);
     const TrueScaleHooks hooks(graph.hooked, scale);
     const TrueScaleFunctions functions(graph, scale);
     ranks.start(scale, /*as_they_come=*/true);
@@ -150,21 +151,21 @@ void Trainer::backward(const BackwardCall& call, const Backward& run) {
 
 // Until some product has been worth lowering, a pass runs as it did in the original. The step still
 // checks its gradients.
-bool Trainer::needs_no_care(const BackwardCall& call) {
-  if (has_needed_care_ || are_kernels_guarded() || settings().has_config || settings().lowers_all ||
-      param_registry().in_use()) {
+bool Trainer::needs_no_care(const zero::BackwardCall& call) {
+  if (has_needed_care_ || autocast::are_kernels_guarded() || env::settings().has_config ||
+      env::settings().lowers_all || zero::param_registry().in_use()) {
     return false;
   }
   // The program may have 16-bit ops of its own.
-  has_needed_care_ = scaler_ && passes_through(call.roots, c10::kHalf);
+  has_needed_care_ = scaler_ && compat::passes_through(call.roots, c10::kHalf);
   return !has_needed_care_;
 }
 
 // See Note [The search for a scale].
-bool Trainer::wants_search(const BackwardCall& call, c10::Device home) const {
+bool Trainer::wants_search(const zero::BackwardCall& call, c10::Device home) const {
   if (!scaler_ || scaler_->policy().is_fixed() || call.creates_graph) return false;
-  if (home.is_cpu() && !param_registry().in_use()) return true;
-  return search_.is_due() && !is_capturing_graph(home);
+  if (home.is_cpu() && !zero::param_registry().in_use()) return true;
+  return search_.is_due() && !env::is_capturing_graph(home);
 }
 
 void Trainer::take_searched_scale(kernels::LossScale state, float found) {
@@ -175,12 +176,12 @@ void Trainer::take_searched_scale(kernels::LossScale state, float found) {
   search_.plan(state, scaler_->policy());
 }
 
-void Trainer::backward_with_search(const BackwardCall& call, const GraphSurvey& graph,
+void Trainer::backward_with_search(const zero::BackwardCall& call, const compat::GraphSurvey& graph,
                                    const Backward& run) {
   const c10::Device home = home_device_of(graph.leaves);
   scaler_->begin_backward(home);
   const kernels::LossScale state = scaler_->state();
-  const int64_t decisions_before = site_registry().decisions_made();
+  const int64_t decisions_before = autocast::site_registry().decisions_made();
   found_inf_.before_backward(graph.leaves, home).rescale({}, /*divide=*/false);
   {
     SetAsideGradients earlier(graph.leaves);
@@ -193,7 +194,7 @@ void Trainer::backward_with_search(const BackwardCall& call, const GraphSurvey& 
     // If no scale helps, the step is skipped, and moves the scale as any overflow does. A layer
     // that has moved to fp32 may be the one that needed the lower scale.
     const bool says_nothing =
-        found.first_non_finite || site_registry().decisions_made() != decisions_before;
+        found.first_non_finite || autocast::site_registry().decisions_made() != decisions_before;
     take_searched_scale(state, says_nothing ? state.scale : found.scale);
     earlier.add(found.values, /*creates_graph=*/false);
   }
@@ -206,20 +207,20 @@ void Trainer::collect_outcomes(bool wait) {
   skip_counter_.collect(wait);
   if (skip_counter_.skipped_steps() == skipped_before) return;
   search_.distrust();
-  watch_range_closely();
-  site_registry().check_all_again(/*at_once=*/false);
+  autocast::watch_range_closely();
+  autocast::site_registry().check_all_again(/*at_once=*/false);
 }
 
-void Trainer::checked_backward(const BackwardCall& call, const Backward& run) {
+void Trainer::checked_backward(const zero::BackwardCall& call, const Backward& run) {
   const auto turn = take_turn("mezzo::checked_backward");
-  const Lap lap(settings().stopwatch.get(), Phase::backward);
+  const env::Lap lap(env::settings().stopwatch.get(), env::Phase::backward);
   last_backward_was_checked_ = true;
-  const GraphSurvey graph = prepare_graph(call);
+  const compat::GraphSurvey graph = prepare_graph(call);
   const c10::Device home = home_device_of(graph.leaves);
-  BackwardCall at_once = call;
+  zero::BackwardCall at_once = call;
   at_once.accumulates = false;
   std::vector<at::Tensor> ordinary_leaves = graph.leaves;
-  GradientSync ranks(at_once, ordinary_leaves);
+  zero::GradientSync ranks(at_once, ordinary_leaves);
   // A later step must not skip for the mark of a gradient that has been cleared since.
   found_inf_.before_backward(ordinary_leaves, home).rescale({}, /*divide=*/false);
   // Each rank may need a scale of its own, so they share only what is left after the last attempt.
@@ -243,9 +244,9 @@ void Trainer::checked_backward(const BackwardCall& call, const Backward& run) {
   record_check(graph.leaves, graph.leaves, gradients.first_non_finite);
 }
 
-std::vector<at::Tensor> Trainer::grad(const BackwardCall& call, const GradientSource& run) {
+std::vector<at::Tensor> Trainer::grad(const zero::BackwardCall& call, const GradientSource& run) {
   const auto turn = take_turn("mezzo::grad");
-  const GraphSurvey graph = prepare_graph(call);
+  const compat::GraphSurvey graph = prepare_graph(call);
   // A result with a graph goes into a loss, whose own backward pass will be checked.
   const OnFailure on_failure = call.creates_graph ? OnFailure::keep : OnFailure::zero;
   CheckedGradients gradients = checked_grad_.run(call, graph, run, on_failure, ceiling_for(call));
@@ -255,7 +256,7 @@ std::vector<at::Tensor> Trainer::grad(const BackwardCall& call, const GradientSo
 
 // A later pass through the gradients' graph runs at its own scale divided by this one's, so the two
 // share the room.
-float Trainer::ceiling_for(const BackwardCall& call) const {
+float Trainer::ceiling_for(const zero::BackwardCall& call) const {
   if (!call.creates_graph || !scaler_) return std::numeric_limits<float>::infinity();
   const double later = last_backward_was_checked_ ? checked_backward_.scale() : scaler_->scale();
   return std::ldexp(1.0F, std::ilogb(later) / 2);
@@ -264,37 +265,39 @@ float Trainer::ceiling_for(const BackwardCall& call) const {
 void Trainer::record_check(const std::vector<at::Tensor>& leaves,
                            const std::vector<at::Tensor>& targets,
                            std::optional<size_t> first_non_finite) {
-  buffer_journal().start_update();
-  buffer_journal().end_checked_pass(leaves, first_non_finite.has_value(), home_device_of(leaves));
+  params::buffer_journal().start_update();
+  params::buffer_journal().end_checked_pass(leaves, first_non_finite.has_value(),
+                                            home_device_of(leaves));
   if (!first_non_finite) return skip_counter_.add_passed_check(leaves);
   ++failures_;
-  watch_range_closely();
+  autocast::watch_range_closely();
   const char* unnamed = *first_non_finite == kNonFiniteOnAnotherRank ? "a tensor on another rank"
                                                                      : "a retained tensor";
   skip_counter_.add_failed_check(
       leaves, *first_non_finite < targets.size()
-                  ? describe_parameter(targets[*first_non_finite], *first_non_finite)
+                  ? params::describe_parameter(targets[*first_non_finite], *first_non_finite)
                   : unnamed);
 }
 
 Trainer::StepDecision Trainer::decide_step(const std::vector<at::Tensor>& parameters,
                                            std::optional<double> max_norm) {
-  reduce_gradients(parameters);
+  zero::reduce_gradients(parameters);
   const Gradients gradients = found_inf_.at_step(parameters, home_device_of(parameters));
-  const DeviceSummary summary =
+  const env::DeviceSummary summary =
       gradients.measure(max_norm.value_or(std::numeric_limits<double>::infinity()));
-  if (sharded_among(parameters).size() < parameters.size()) agree_on_found_inf(summary);
+  if (zero::sharded_among(parameters).size() < parameters.size()) zero::agree_on_found_inf(summary);
   awaits_step_ = false;
   if (scaler_ && has_scaled_) scaler_->record_step(summary);
   search_.count_step();
-  const auto outcome = std::make_shared<StepOutcome>(summary);
+  const auto outcome = std::make_shared<optim::StepOutcome>(summary);
   skip_counter_.add(outcome, parameters);
-  buffer_journal().end_step(parameters, summary);
+  params::buffer_journal().end_step(parameters, summary);
   return {gradients, summary, outcome};
 }
 
-std::shared_ptr<StepOutcome> Trainer::step(torch::optim::Optimizer& optimizer,
-                                           std::optional<double> max_norm, at::Tensor* returned) {
+std::shared_ptr<optim::StepOutcome> Trainer::step(torch::optim::Optimizer& optimizer,
+                                                  std::optional<double> max_norm,
+                                                  at::Tensor* returned) {
   const auto turn = take_turn("mezzo::step");
   const auto run_own_step = [&] {
     const at::Tensor result = own_step(optimizer);
@@ -307,14 +310,14 @@ std::shared_ptr<StepOutcome> Trainer::step(torch::optim::Optimizer& optimizer,
   }
 
   const StepDecision decision = decide_step(parameters, max_norm);
-  const std::vector<at::Tensor> sharded = sharded_among(parameters);
+  const std::vector<at::Tensor> sharded = zero::sharded_among(parameters);
   if (!sharded.empty()) {
-    update_shards(optimizer, decision.summary, max_norm.has_value(), decision.outcome);
+    zero::update_shards(optimizer, decision.summary, max_norm.has_value(), decision.outcome);
   }
   if (sharded.size() < parameters.size()) {
-    const SetAsideGradients already_used(distinct(sharded));
+    const SetAsideGradients already_used(optim::distinct(sharded));
     const kernels::UpdateGate gate{decision.summary.get(), /*clips=*/max_norm.has_value()};
-    const bool fused = masters().update_both([&] {
+    const bool fused = params::masters().update_both([&] {
       return try_fused_update(optimizer, home_device_of(parameters), gate, decision.outcome);
     });
     if (!fused && !decision.outcome->skipped()) {
@@ -371,18 +374,18 @@ int64_t Trainer::skipped_steps() {
   return skip_counter_.skipped_steps();
 }
 
-StepResult result_of(std::shared_ptr<StepOutcome> outcome) {
+StepResult result_of(std::shared_ptr<optim::StepOutcome> outcome) {
   return StepResult([outcome = std::move(outcome)] { return outcome && outcome->skipped(); });
 }
 
-std::optional<kernels::LossScalePolicy> policy_for(const Settings& chosen,
+std::optional<kernels::LossScalePolicy> policy_for(const env::Settings& chosen,
                                                    const config::Config* config) {
   if (!chosen.scales_loss()) return std::nullopt;
   return config != nullptr ? config->loss_scale : kernels::LossScalePolicy();
 }
 
 std::optional<kernels::LossScalePolicy> default_policy() {
-  return policy_for(settings(), process_config());
+  return policy_for(env::settings(), env::process_config());
 }
 
 std::unique_ptr<Trainer>& default_trainer() {
@@ -390,4 +393,4 @@ std::unique_ptr<Trainer>& default_trainer() {
   return *instance;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::amp

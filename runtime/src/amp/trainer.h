@@ -19,7 +19,7 @@
 #include "torch_compat/graph_survey.h"
 #include "zero/backward_call.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::amp {
 
 /// The state that ties 16-bit backward passes to optimizer steps. It is keyed by parameter and
 /// knows no model or optimizer. Threads take turns.
@@ -51,14 +51,15 @@ class Trainer {
   /// Starts the loss scales afresh.
   void set_policy(const std::optional<kernels::LossScalePolicy>& policy);
 
-  void backward(const BackwardCall& call, const Backward& run);
-  void checked_backward(const BackwardCall& call, const Backward& run);
-  std::vector<at::Tensor> grad(const BackwardCall& call, const GradientSource& run);
+  void backward(const zero::BackwardCall& call, const Backward& run);
+  void checked_backward(const zero::BackwardCall& call, const Backward& run);
+  std::vector<at::Tensor> grad(const zero::BackwardCall& call, const GradientSource& run);
 
   /// `returned` receives what the optimizer's own step returns, if that is called. The outcome is
   /// null if no parameter has a gradient.
-  std::shared_ptr<StepOutcome> step(torch::optim::Optimizer& optimizer,
-                                    std::optional<double> max_norm, at::Tensor* returned = nullptr);
+  std::shared_ptr<optim::StepOutcome> step(torch::optim::Optimizer& optimizer,
+                                           std::optional<double> max_norm,
+                                           at::Tensor* returned = nullptr);
   /// All of a step but the update. Waits for the device.
   bool admits_step(const torch::optim::Optimizer& optimizer);
 
@@ -77,20 +78,20 @@ class Trainer {
  private:
   struct StepDecision {
     Gradients gradients;
-    DeviceSummary summary;
-    std::shared_ptr<StepOutcome> outcome;
+    env::DeviceSummary summary;
+    std::shared_ptr<optim::StepOutcome> outcome;
   };
 
   std::unique_lock<std::recursive_mutex> take_turn(const char* caller);
   StepDecision decide_step(const std::vector<at::Tensor>& parameters,
                            std::optional<double> max_norm);
-  bool needs_no_care(const BackwardCall& call);
-  bool wants_search(const BackwardCall& call, c10::Device home) const;
-  void backward_with_search(const BackwardCall& call, const GraphSurvey& graph,
+  bool needs_no_care(const zero::BackwardCall& call);
+  bool wants_search(const zero::BackwardCall& call, c10::Device home) const;
+  void backward_with_search(const zero::BackwardCall& call, const compat::GraphSurvey& graph,
                             const Backward& run);
   void take_searched_scale(kernels::LossScale state, float found);
   void collect_outcomes(bool wait);
-  float ceiling_for(const BackwardCall& call) const;
+  float ceiling_for(const zero::BackwardCall& call) const;
   void record_check(const std::vector<at::Tensor>& leaves, const std::vector<at::Tensor>& targets,
                     std::optional<size_t> culprit);
 
@@ -115,10 +116,10 @@ class Trainer {
   SkipCounter skip_counter_;
 };
 
-StepResult result_of(std::shared_ptr<StepOutcome> outcome);
+StepResult result_of(std::shared_ptr<optim::StepOutcome> outcome);
 
 /// Nothing unless the settings scale the loss. `config` may be null.
-std::optional<kernels::LossScalePolicy> policy_for(const Settings& chosen,
+std::optional<kernels::LossScalePolicy> policy_for(const env::Settings& chosen,
                                                    const config::Config* config);
 
 /// For the process's precision and config.
@@ -127,4 +128,4 @@ std::optional<kernels::LossScalePolicy> default_policy();
 /// The one behind the free functions.
 std::unique_ptr<Trainer>& default_trainer();
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::amp

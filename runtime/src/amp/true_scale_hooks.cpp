@@ -7,7 +7,7 @@
 
 #include "env/backends.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::amp {
 namespace {
 
 using torch::autograd::FunctionPreHook;
@@ -39,7 +39,8 @@ struct TrueScaleHook : FunctionPreHook {
   }
 
   at::Tensor to_true_scale(const at::Tensor& gradient) const {
-    const at::Tensor wide = is_16_bit(gradient.scalar_type()) ? gradient.to(c10::kFloat) : gradient;
+    const at::Tensor wide =
+        env::is_16_bit(gradient.scalar_type()) ? gradient.to(c10::kFloat) : gradient;
     return scale.defined() ? wide / scale.to(wide.device()) : wide;
   }
 
@@ -90,4 +91,4 @@ TrueScaleHooks::~TrueScaleHooks() {
   });
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::amp

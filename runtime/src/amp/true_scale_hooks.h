@@ -7,7 +7,7 @@
 #include <optional>
 #include <vector>
 
-namespace mezzo::detail {
+namespace mezzo::detail::amp {
 
 /// What a `retain_grad` hook would have been given. Empty if the pass did not reach it.
 struct HeldGradient {
@@ -42,4 +42,4 @@ class MutedHooks {
   std::optional<TrueScaleHooks> hooks_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::amp

@@ -11,11 +11,12 @@
 namespace mezzo {
 
 void attach(const torch::nn::Module& model) {
-  detail::model_registry().add(model);
-  detail::register_model(model, detail::default_zero_options(), detail::Priority::model);
+  detail::params::model_registry().add(model);
+  detail::zero::register_model(model, detail::session::default_zero_options(),
+                               detail::zero::Priority::model);
   // Without a config it reads no setting: the program may yet name a 16-bit type.
-  if (!detail::config_variable().empty() && detail::settings().is_fp32()) {
-    detail::guard_statistics(model);
+  if (!detail::env::config_variable().empty() && detail::env::settings().is_fp32()) {
+    detail::params::guard_statistics(model);
   }
 }
 

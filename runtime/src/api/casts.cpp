@@ -14,44 +14,49 @@ namespace mezzo {
 namespace detail {
 namespace {
 
-bool stays_in_fp32() { return settings().is_fp32() || current_mode() == RegionMode::fp32; }
+bool stays_in_fp32() {
+  return env::settings().is_fp32() || autocast::current_mode() == RegionMode::fp32;
+}
 
 }  // namespace
 
 void cast_tensor(at::Tensor& tensor, c10::ScalarType type) {
   if (!tensor.defined()) return;
-  if (tensor.scalar_type() != c10::kFloat && !is_16_bit(tensor.scalar_type())) return;
-  if (is_16_bit(type) && !settings().is_fp32()) guard_kernels();
+  if (tensor.scalar_type() != c10::kFloat && !env::is_16_bit(tensor.scalar_type())) return;
+  if (env::is_16_bit(type) && !env::settings().is_fp32()) autocast::guard_kernels();
   // The op rules would refuse to narrow.
-  const c10::impl::ExcludeDispatchKeyGuard no_rules(kRegionKeys);
+  const c10::impl::ExcludeDispatchKeyGuard no_rules(compat::kRegionKeys);
   const c10::AutoGradMode keep_history(tensor.requires_grad());
   tensor = tensor.to(type);
 }
 
 void lower_tensor(at::Tensor& tensor) {
-  if (stays_in_fp32() || !tensor.defined() || !settings().lowers_on(tensor.device())) return;
+  if (stays_in_fp32() || !tensor.defined() || !env::settings().lowers_on(tensor.device())) return;
   // With no region, the cast of an input is the only sign that a forward pass begins.
-  if (current_mode() == RegionMode::off && tensor.is_floating_point() && tensor.is_leaf()) {
-    masters().reconcile_watched();
+  if (autocast::current_mode() == RegionMode::off && tensor.is_floating_point() &&
+      tensor.is_leaf()) {
+    params::masters().reconcile_watched();
   }
-  cast_tensor(tensor, settings().low_type());
+  cast_tensor(tensor, env::settings().low_type());
 }
 
 }  // namespace detail
 
+Precision precision() { return detail::env::settings().precision; }
+
 c10::ScalarType dtype(c10::ScalarType preferred) {
-  if (!detail::is_16_bit(preferred)) return preferred;
+  if (!detail::env::is_16_bit(preferred)) return preferred;
   detail::follow_program_type(preferred);
   if (detail::stays_in_fp32()) return c10::kFloat;
-  detail::guard_kernels();
-  return detail::settings().low_type();
+  detail::autocast::guard_kernels();
+  return detail::env::settings().low_type();
 }
 
 at::Tensor saturate(const at::Tensor& mask) {
-  if (detail::settings().is_fp32() || !mask.defined()) return mask;
-  const c10::impl::ExcludeDispatchKeyGuard no_rules(detail::kRegionKey);
-  const c10::ScalarType type = detail::settings().low_type();
-  return detail::saturate_mask(mask, type, /*limit=*/detail::mask_value(type));
+  if (detail::env::settings().is_fp32() || !mask.defined()) return mask;
+  const c10::impl::ExcludeDispatchKeyGuard no_rules(detail::compat::kRegionKey);
+  const c10::ScalarType type = detail::env::settings().low_type();
+  return detail::autocast::saturate_mask(mask, type, /*limit=*/detail::autocast::mask_value(type));
 }
 
 }  // namespace mezzo

@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "amp/gradients.h"
-#include "audit/measures.h"
 #include "autocast/region.h"
 #include "env/device_value.h"
 #include "env/settings.h"
@@ -24,7 +23,7 @@
 namespace mezzo {
 namespace {
 
-using detail::Session;
+using detail::session::Session;
 
 struct ClipTargets {
   /// All but an engine's, while its gradient has micro-batches to come.
@@ -36,29 +35,31 @@ struct ClipTargets {
   bool has_engine = false;
 };
 
-ClipTargets clip_targets_of(const std::vector<at::Tensor>& parameters, const detail::Clip& clip) {
+ClipTargets clip_targets_of(const std::vector<at::Tensor>& parameters,
+                            const detail::session::Clip& clip) {
   std::vector<std::pair<std::shared_ptr<Session>, std::vector<at::Tensor>>> shares;
   for (const at::Tensor& parameter : parameters) {
     if (!parameter.defined()) continue;
-    const std::shared_ptr<Session> owner = detail::owners().of(parameter);
+    const std::shared_ptr<Session> owner = detail::session::owners().of(parameter);
     auto share = std::find_if(shares.begin(), shares.end(),
                               [&](const auto& each) { return each.first == owner; });
     if (share == shares.end()) share = shares.insert(share, {owner, {}});
     share->second.push_back(parameter);
   }
   ClipTargets targets;
-  targets.is_plain = shares.empty() ||
-                     (shares.size() == 1 && !shares.front().first && detail::settings().is_plain());
+  targets.is_plain = shares.empty() || (shares.size() == 1 && !shares.front().first &&
+                                        detail::env::settings().is_plain());
   for (auto& [owner, share] : shares) {
-    Session* session = owner ? owner.get() : detail::default_session().get();
-    detail::prepare_parameters("clips gradients", share,
-                               owner ? owner->config().zero : detail::default_zero_options());
+    Session* session = owner ? owner.get() : detail::session::default_session().get();
+    detail::zero::prepare_parameters(
+        "clips gradients", share,
+        owner ? owner->config().zero : detail::session::default_zero_options());
     targets.has_engine |= owner != nullptr;
-    targets.scales_loss |= session ? session->scales_loss() : detail::settings().scales_loss();
+    targets.scales_loss |= session ? session->scales_loss() : detail::env::settings().scales_loss();
     if (session != nullptr && !session->prepare_clip(share, clip)) continue;
     targets.due.insert(targets.due.end(), share.begin(), share.end());
   }
-  detail::reduce_gradients(targets.due);
+  detail::zero::reduce_gradients(targets.due);
   return targets;
 }
 
@@ -82,11 +83,11 @@ GradientNorm clip_norm_of(const std::vector<at::Tensor>& parameters, const ClipT
     return clip_in_libtorch(parameters, max_norm, norm_type, must_be_finite, targets.is_plain);
   }
 
-  detail::Gradients gradients(detail::home_device_of(parameters));
+  detail::amp::Gradients gradients(detail::amp::home_device_of(parameters));
   for (const at::Tensor& parameter : parameters) {
     if (parameter.grad().defined()) gradients.add(parameter);
   }
-  const detail::DeviceSummary summary = gradients.measure(max_norm);
+  const detail::env::DeviceSummary summary = gradients.measure(max_norm);
   gradients.clip(summary);
   return GradientNorm([summary] { return summary.read().norm; });
 }
@@ -94,9 +95,9 @@ GradientNorm clip_norm_of(const std::vector<at::Tensor>& parameters, const ClipT
 /// For a norm that takes a reduction which nothing else needs. Most programs never read it.
 GradientNorm when_read(std::function<GradientNorm()> measure) {
   const auto norm = std::make_shared<std::optional<double>>();
-  const int64_t calls = detail::state_syncs_made();
+  const int64_t calls = detail::zero::state_syncs_made();
   return GradientNorm([norm, calls, measure = std::move(measure)] {
-    if (!*norm && calls != detail::state_syncs_made()) {
+    if (!*norm && calls != detail::zero::state_syncs_made()) {
       throw Error(
           "the norm of a micro-batch's gradient was first read after its step.\nAt ZeRO stage 1 "
           "it is computed only if it is read, so call value() on it before the step.");
@@ -109,12 +110,14 @@ GradientNorm when_read(std::function<GradientNorm()> measure) {
 }  // namespace
 
 void clip_grad_value_(const std::vector<at::Tensor>& parameters, double clip_value) {
-  const detail::OutsideRegions outside;
-  const detail::Clip clip{detail::Clip::Kind::by_value,
-                          [=](const auto& all) { mezzo::clip_grad_value_(all, clip_value); }};
+  const detail::autocast::OutsideRegions outside;
+  const detail::session::Clip clip{detail::session::Clip::Kind::by_value, [=](const auto& all) {
+                                     mezzo::clip_grad_value_(all, clip_value);
+                                   }};
   std::vector<at::Tensor> whole;
   for (const at::Tensor& parameter : clip_targets_of(parameters, clip).due) {
-    const std::shared_ptr<detail::ShardedGradient> sharded = detail::sharded_gradient_of(parameter);
+    const std::shared_ptr<detail::zero::ShardedGradient> sharded =
+        detail::zero::sharded_gradient_of(parameter);
     sharded ? sharded->clamp(clip_value) : whole.push_back(parameter);
   }
   torch::nn::utils::clip_grad_value_(whole, clip_value);
@@ -122,22 +125,22 @@ void clip_grad_value_(const std::vector<at::Tensor>& parameters, double clip_val
 
 GradientNorm clip_grad_norm_(const std::vector<at::Tensor>& parameters, double max_norm,
                              double norm_type, bool error_if_nonfinite) {
-  const detail::OutsideRegions outside;
-  const detail::Clip clip{detail::Clip::Kind::by_norm, [=](const auto& all) {
-                            mezzo::clip_grad_norm_(all, max_norm, norm_type);
-                          }};
+  const detail::autocast::OutsideRegions outside;
+  const detail::session::Clip clip{detail::session::Clip::Kind::by_norm, [=](const auto& all) {
+                                     mezzo::clip_grad_norm_(all, max_norm, norm_type);
+                                   }};
   const ClipTargets targets = clip_targets_of(parameters, clip);
   if (!targets.due.empty()) {
     return clip_norm_of(targets.due, targets, max_norm, norm_type, error_if_nonfinite);
   }
   // The program still gets a norm, of what its gradients hold so far.
   const auto measure = [=] {
-    const detail::OutsideRegions outside_again;
-    detail::reduce_gradients(parameters);
+    const detail::autocast::OutsideRegions outside_again;
+    detail::zero::reduce_gradients(parameters);
     return clip_norm_of(parameters, targets, std::numeric_limits<double>::infinity(), norm_type,
                         error_if_nonfinite);
   };
-  const bool can_wait = !targets.has_engine && detail::has_local_parts(parameters);
+  const bool can_wait = !targets.has_engine && detail::zero::has_local_parts(parameters);
   return can_wait ? when_read(measure) : measure();
 }
 

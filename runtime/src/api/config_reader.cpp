@@ -16,8 +16,8 @@ Config Config::from_json(std::string text) {
 }
 
 Config Config::from_environment(Config fallback) {
-  if (detail::config_variable().empty()) return fallback;
-  fallback.name_ = detail::config_variable();
+  if (detail::env::config_variable().empty()) return fallback;
+  fallback.name_ = detail::env::config_variable();
   fallback.text_.reset();
   return fallback;
 }
@@ -36,26 +36,26 @@ Config& Config::set(const std::string& key, const std::string& text) {
   return *this;
 }
 
-std::string Config::text_of(float value) { return detail::shortest_digits(value); }
+std::string Config::text_of(float value) { return detail::env::shortest_digits(value); }
 
-std::string Config::text_of(double value) { return detail::shortest_digits(value); }
+std::string Config::text_of(double value) { return detail::env::shortest_digits(value); }
 
 namespace detail {
 
 config::Config ConfigReader::read(const Config& source, bool has_optimizer) {
-  ask_for_ranks();
+  env::ask_for_ranks();
   config::Context context;
-  context.world_size = place().world_size;
+  context.world_size = env::place().world_size;
   context.has_optimizer = has_optimizer;
   context.values = source.values_;
   config::Config read = source.text_ ? config::read_text(source.name_, *source.text_, context)
                                      : config::read_file(source.name_, context);
-  print_warnings_of(read);
+  env::print_warnings_of(read);
   return read;
 }
 
 bool ConfigReader::differs_from_environment(const Config& source) {
-  return !config_variable().empty() && config_variable() != source.name_;
+  return !env::config_variable().empty() && env::config_variable() != source.name_;
 }
 
 }  // namespace detail

@@ -22,13 +22,13 @@ namespace detail {
 
 EngineScope::EngineScope(EngineState& engine) {
   // An fp32 engine has no region of its own, and needs the outer one to widen its inputs.
-  if (current_mode() != RegionMode::off) {
+  if (autocast::current_mode() != RegionMode::off) {
     outside_.emplace(engine.settings.is_fp32() ? RegionMode::fp32 : RegionMode::off);
   }
-  outer_ = SettingsScope::exchange(&engine.settings);
+  outer_ = env::SettingsScope::exchange(&engine.settings);
 }
 
-EngineScope::~EngineScope() { SettingsScope::exchange(outer_); }
+EngineScope::~EngineScope() { env::SettingsScope::exchange(outer_); }
 
 namespace {
 
@@ -49,34 +49,34 @@ void check_loss(const at::Tensor& loss) {
   }
 }
 
-Progress progress_of(EngineState& engine, bool wait) {
-  return engine.optimizer ? engine.session->progress(*engine.optimizer, wait) : Progress();
+session::Progress progress_of(EngineState& engine, bool wait) {
+  return engine.optimizer ? engine.session->progress(*engine.optimizer, wait) : session::Progress();
 }
 
-SessionState session_state_of(EngineState& engine) {
-  return engine.optimizer ? engine.session->state(*engine.optimizer) : SessionState();
+session::SessionState session_state_of(EngineState& engine) {
+  return engine.optimizer ? engine.session->state(*engine.optimizer) : session::SessionState();
 }
 
 void warn_if_rate_was_replaced(const EngineState& engine, const LoadedCheckpoint& loaded) {
   if (!engine.config.optimizer) return;
   const double rate = engine.optimizer->param_groups().front().options().get_lr();
   if (rate == engine.config.optimizer->rate) return;
-  print_warning(c10::str("the learning rate is ", rate, " after loading '", loaded.path,
-                         "', and not the ", engine.config.optimizer->rate, " in ",
-                         engine.config.name,
-                         ". To change it, call set_lr on the optimizer's groups now."));
+  env::print_warning(c10::str("the learning rate is ", rate, " after loading '", loaded.path,
+                              "', and not the ", engine.config.optimizer->rate, " in ",
+                              engine.config.name,
+                              ". To change it, call set_lr on the optimizer's groups now."));
 }
 
 void align_ranks(std::string_view activity) {
-  if (param_registry().in_use()) sync_state(activity);
+  if (zero::param_registry().in_use()) zero::sync_state(activity);
 }
 
 /// What a call other than forward runs in.
 struct TrainingScope {
   explicit TrainingScope(EngineState& engine) : settings(engine.settings) {}
 
-  OutsideRegions outside;
-  SettingsScope settings;
+  autocast::OutsideRegions outside;
+  env::SettingsScope settings;
 };
 
 }  // namespace
@@ -84,7 +84,7 @@ struct TrainingScope {
 
 EngineBase::EngineBase(std::shared_ptr<torch::nn::Module> model, const Config& config,
                        std::optional<detail::OptimizerRef> optimizer) {
-  const detail::OutsideRegions outside;
+  const detail::autocast::OutsideRegions outside;
   state_ = std::make_unique<detail::EngineState>(std::move(model), config,
                                                  detail::checked_optimizer(std::move(optimizer)));
 }
@@ -108,7 +108,8 @@ at::Tensor EngineBase::backward(const at::Tensor& loss, bool retain_graph) {
   const c10::AutoGradMode keep_history(true);
   at::Tensor divided = loss.to(upcast(loss.scalar_type()));
   if (gradient_accumulation_steps() > 1) divided = divided / gradient_accumulation_steps();
-  detail::BackwardCall call{{divided}, {at::Tensor()}, engine.inputs_for(divided), retain_graph};
+  detail::zero::BackwardCall call{
+      {divided}, {at::Tensor()}, engine.inputs_for(divided), retain_graph};
   call.accumulates = gradient_accumulation_steps() > 1;
   call.may_stay_local = !engine.session->next_step_updates(optimizer);
   engine.session->before_backward(optimizer, divided);
@@ -132,7 +133,7 @@ StepResult EngineBase::step() {
         "from its own backward alone. To train two models on one loss, give one engine a module "
         "that holds both.");
   }
-  detail::prepare_step(optimizer, engine.config.zero);
+  detail::zero::prepare_step(optimizer, engine.config.zero);
   const auto clear = c10::make_scope_exit([&] { engine.clear_gradients(); });
   return engine.session->step(optimizer, [&](std::optional<double> max_norm) {
     return detail::audit::watched_step(engine.trainer, optimizer, max_norm);
@@ -206,8 +207,8 @@ std::string EngineBase::save_checkpoint(const std::string& folder, const std::st
   }
   detail::align_ranks("is in save_checkpoint");
   if (engine.optimizer) engine.session->average_pending(*engine.optimizer);
-  return detail::save_checkpoint(folder, tag, *engine.model, engine.optimizer.get(),
-                                 detail::session_state_of(engine), client_state);
+  return detail::checkpoint::save_checkpoint(folder, tag, *engine.model, engine.optimizer.get(),
+                                             detail::session_state_of(engine), client_state);
 }
 
 LoadedCheckpoint EngineBase::load_checkpoint(const std::string& folder, const std::string& tag,
@@ -215,9 +216,9 @@ LoadedCheckpoint EngineBase::load_checkpoint(const std::string& folder, const st
   detail::EngineState& engine = state();
   const detail::TrainingScope scope(engine);
   detail::align_ranks("is in load_checkpoint");
-  detail::SessionState session = detail::session_state_of(engine);
-  LoadedCheckpoint loaded =
-      detail::load_checkpoint(folder, tag, *engine.model, engine.optimizer.get(), session, options);
+  detail::session::SessionState session = detail::session_state_of(engine);
+  LoadedCheckpoint loaded = detail::checkpoint::load_checkpoint(
+      folder, tag, *engine.model, engine.optimizer.get(), session, options);
   if (!engine.optimizer) return loaded;
   engine.session->restore(*engine.optimizer, session);
   detail::warn_if_rate_was_replaced(engine, loaded);
@@ -226,7 +227,7 @@ LoadedCheckpoint EngineBase::load_checkpoint(const std::string& folder, const st
 
 void EngineBase::export_weights(const std::string& path) const {
   const detail::TrainingScope scope(state());
-  detail::export_weights(*state().model, path);
+  detail::checkpoint::export_weights(*state().model, path);
 }
 
 }  // namespace mezzo

@@ -30,17 +30,18 @@ std::shared_ptr<torch::nn::Module> required_model(std::shared_ptr<torch::nn::Mod
 
 std::optional<c10::ScalarType> low_type_among(const std::vector<at::Tensor>& parameters) {
   for (const at::Tensor& parameter : parameters) {
-    const std::shared_ptr<ParamState> state = param_registry().find_sharded(parameter);
+    const std::shared_ptr<zero::ParamState> state = zero::param_registry().find_sharded(parameter);
     if (state && state->block->was_lowered_unasked()) continue;
-    if (is_16_bit(parameter.scalar_type())) return parameter.scalar_type();
+    if (env::is_16_bit(parameter.scalar_type())) return parameter.scalar_type();
   }
   return std::nullopt;
 }
 
-Settings settings_for(const config::Config& config, const std::vector<at::Tensor>& parameters) {
-  Settings chosen = choose_settings_here(&config);
+env::Settings settings_for(const config::Config& config,
+                           const std::vector<at::Tensor>& parameters) {
+  env::Settings chosen = env::choose_settings_here(&config);
   const std::optional<c10::ScalarType> programs_own = low_type_among(parameters);
-  if (chosen.can_change && programs_own) chosen.take_type(*programs_own, detect_hardware());
+  if (chosen.can_change && programs_own) chosen.take_type(*programs_own, env::detect_hardware());
   chosen.can_change = false;
   return chosen;
 }
@@ -48,18 +49,18 @@ Settings settings_for(const config::Config& config, const std::vector<at::Tensor
 /// For a model that the program halved itself. Only layers that get masters can be so again.
 void widen_16_bit_weights(torch::nn::Module& model, const std::vector<at::Tensor>& parameters) {
   for (const at::Tensor& parameter : parameters) {
-    if (!is_16_bit(parameter.scalar_type()) || is_sharded(parameter)) continue;
+    if (!env::is_16_bit(parameter.scalar_type()) || zero::is_sharded(parameter)) continue;
     parameter.set_data(parameter.variable_data().to(c10::kFloat));
-    masters().find(parameter);  // Gives back the bits that an earlier master had.
+    params::masters().find(parameter);  // Gives back the bits that an earlier master had.
   }
   for (const at::Tensor& buffer : model.buffers()) {
-    if (buffer.defined() && is_16_bit(buffer.scalar_type()))
+    if (buffer.defined() && env::is_16_bit(buffer.scalar_type()))
       buffer.set_data(buffer.to(c10::kFloat));
   }
 }
 
 void warn_of_unscaled_crossing() {
-  static WarningOnce warning;
+  static env::WarningOnce warning;
   warning.print(
       "an engine with no loss scale takes its gradient through the model of an fp16 engine, so "
       "small gradients become zero. Give both fp16, or neither.");
@@ -73,36 +74,39 @@ EngineState::EngineState(std::shared_ptr<torch::nn::Module> own_model, const Con
 
       optimizer(std::move(own_optimizer)),
       config(ConfigReader::read(source, optimizer != nullptr)),
-      settings(settings_for(config, distinct(model->parameters()))),
-      trainer(policy_for(settings, &config)),
-      session(
-          std::make_shared<Session>(config, trainer, Session::Caller::engine, settings.stopwatch)) {
-  const SettingsScope scope(settings);
+      settings(settings_for(config, optim::distinct(model->parameters()))),
+      trainer(amp::policy_for(settings, &config)),
+      session(std::make_shared<session::Session>(config, trainer, session::Session::Caller::engine,
+                                                 settings.stopwatch)) {
+  const env::SettingsScope scope(settings);
   settings.announce();
-  const std::vector<at::Tensor> model_parameters = distinct(model->parameters());
-  model_registry().add(*model);
+  const std::vector<at::Tensor> model_parameters = optim::distinct(model->parameters());
+  params::model_registry().add(*model);
   const bool is_halved = low_type_among(model_parameters).has_value();
   if (is_halved) widen_16_bit_weights(*model, model_parameters);
-  register_model(*model, config.zero, Priority::engine);
+  zero::register_model(*model, config.zero, zero::Priority::engine);
   if (is_halved) lower_weights(*model);
-  if (settings.is_fp32()) guard_statistics(*model);
+  if (settings.is_fp32()) params::guard_statistics(*model);
   if (optimizer || config.optimizer) take_optimizer(model_parameters);
-  if (!ConfigReader::differs_from_environment(source)) offer_process_settings(settings);
+  if (!ConfigReader::differs_from_environment(source)) env::offer_process_settings(settings);
 }
 
 void EngineState::take_optimizer(const std::vector<at::Tensor>& model_parameters) {
-  if (!optimizer) optimizer = make_optimizer(*config.optimizer, model_parameters);
-  if (!first_parameter_of(*optimizer).defined()) {
+  if (!optimizer) optimizer = optim::make_optimizer(*config.optimizer, model_parameters);
+  if (!optim::first_parameter_of(*optimizer).defined()) {
     throw Error(
         "mezzo::initialize found no parameters to train.\nRegister the model's layers with "
         "register_module, and give them to the optimizer.");
   }
   if (config.scheduler) session->rate(*optimizer, 0);  // Checks it against the groups.
-  prepare_step(*optimizer, config.zero);
+  zero::prepare_step(*optimizer, config.zero);
   claim_parameters();
-  const auto is_trained = [&](const at::Tensor& each) { return owners().of(each) == session; };
+  const auto is_trained = [&](const at::Tensor& each) {
+    return session::owners().of(each) == session;
+  };
   if (std::none_of(model_parameters.begin(), model_parameters.end(), is_trained)) {
-    print_warning("the optimizer given to mezzo::initialize holds none of the model's parameters");
+    env::print_warning(
+        "the optimizer given to mezzo::initialize holds none of the model's parameters");
   }
 }
 
@@ -114,14 +118,14 @@ torch::optim::Optimizer& EngineState::required_optimizer() const {
 }
 
 void EngineState::claim_parameters() const {
-  owners().claim(distinct_parameters_of(*optimizer), session);
+  session::owners().claim(optim::distinct_parameters_of(*optimizer), session);
 }
 
 std::vector<at::Tensor> EngineState::inputs_for(const at::Tensor& loss) const {
-  if (!owners().has_other_than(*session)) return {};
-  std::vector<at::Tensor> leaves = survey_graph({loss}).leaves;
+  if (!session::owners().has_other_than(*session)) return {};
+  std::vector<at::Tensor> leaves = compat::survey_graph({loss}).leaves;
   const auto foreign = std::remove_if(leaves.begin(), leaves.end(), [&](const at::Tensor& leaf) {
-    const std::shared_ptr<Session> owner = owners().of(leaf);
+    const std::shared_ptr<session::Session> owner = session::owners().of(leaf);
     if (!owner || owner == session) return false;
     if (owner->scales_loss() && !session->scales_loss()) warn_of_unscaled_crossing();
     return true;
@@ -137,7 +141,7 @@ std::vector<at::Tensor> EngineState::inputs_for(const at::Tensor& loss) const {
 }
 
 void EngineState::clear_gradients() const {
-  for (const at::Tensor& parameter : parameters_of(required_optimizer())) {
+  for (const at::Tensor& parameter : optim::parameters_of(required_optimizer())) {
     if (parameter.defined()) parameter.mutable_grad().reset();
   }
 }

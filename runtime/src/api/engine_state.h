@@ -32,9 +32,9 @@ struct EngineState {
 
   std::shared_ptr<torch::optim::Optimizer> optimizer;
   config::Config config;
-  Settings settings;
-  Trainer trainer;
-  std::shared_ptr<Session> session;
+  env::Settings settings;
+  amp::Trainer trainer;
+  std::shared_ptr<session::Session> session;
 
  private:
   void take_optimizer(const std::vector<at::Tensor>& model_parameters);

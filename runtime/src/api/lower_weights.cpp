@@ -17,22 +17,22 @@ namespace mezzo {
 
 void lower_weights(detail::ModelRef model) {
   if (model.module == nullptr) return;
-  const std::vector<at::Tensor> parameters = detail::lowerable_parameters_of(*model.module);
+  const std::vector<at::Tensor> parameters = detail::params::lowerable_parameters_of(*model.module);
   // A type that the program names later would no longer match this model.
-  detail::fix_precision(
+  detail::env::fix_precision(
       std::any_of(parameters.begin(), parameters.end(),
                   [](const at::Tensor& parameter) { return parameter.is_cpu(); }));
-  detail::model_registry().add(*model.module);
-  detail::register_model(*model.module, detail::default_zero_options(), detail::Priority::model,
-                         detail::Lowering::asked);
-  if (detail::settings().is_fp32()) return;
-  detail::guard_kernels();
-  detail::masters().lower(parameters, detail::settings().low_type());
-  detail::guard_statistics(*model.module);
+  detail::params::model_registry().add(*model.module);
+  detail::zero::register_model(*model.module, detail::session::default_zero_options(),
+                               detail::zero::Priority::model, detail::zero::Lowering::asked);
+  if (detail::env::settings().is_fp32()) return;
+  detail::autocast::guard_kernels();
+  detail::params::masters().lower(parameters, detail::env::settings().low_type());
+  detail::params::guard_statistics(*model.module);
 }
 
 void lower_weights(detail::ModelRef model, c10::ScalarType type, bool non_blocking) {
-  if (detail::is_16_bit(type)) {
+  if (detail::env::is_16_bit(type)) {
     detail::follow_program_type(type);
     lower_weights(model);
   } else if (model.module != nullptr) {

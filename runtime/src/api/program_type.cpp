@@ -6,8 +6,8 @@
 namespace mezzo::detail {
 
 void follow_program_type(c10::ScalarType type) {
-  if (!fix_precision_as(type)) return;
-  default_trainer()->set_policy(default_policy());
+  if (!env::fix_precision_as(type)) return;
+  amp::default_trainer()->set_policy(amp::default_policy());
 }
 
 }  // namespace mezzo::detail

@@ -14,13 +14,13 @@ namespace mezzo {
 namespace {
 
 const transport::Place& asked_place() {
-  detail::ask_for_ranks();
-  return detail::place();
+  detail::env::ask_for_ranks();
+  return detail::env::place();
 }
 
 void require_own_connection(const char* call) {
-  detail::ask_for_ranks();
-  if (!detail::communicates_itself()) return;
+  detail::env::ask_for_ranks();
+  if (!detail::env::communicates_itself()) return;
   throw Error(std::string(call) +
               " cannot be used in a program that has started MPI itself.\nUse MPI's own call.");
 }
@@ -39,8 +39,8 @@ int local_rank() {
 }
 
 c10::Device device() {
-  detail::ask_for_ranks();
-  return detail::device_of_rank();
+  detail::env::ask_for_ranks();
+  return detail::env::device_of_rank();
 }
 
 c10::Device device(c10::Device named) {
@@ -50,16 +50,17 @@ c10::Device device(c10::Device named) {
 
 void barrier() {
   require_own_connection("mezzo::barrier");
-  detail::wait_for_ranks("is in mezzo::barrier");
+  detail::distributed::wait_for_ranks("is in mezzo::barrier");
 }
 
 at::Tensor average(const at::Tensor& value) {
   require_own_connection("mezzo::average");
   if (!value.defined()) throw Error("mezzo::average was given an undefined tensor");
-  const detail::PlainOps plain;
+  const detail::compat::PlainOps plain;
   const bool is_whole_number = c10::isIntegralType(value.scalar_type(), /*includeBool=*/true);
   const c10::ScalarType type = is_whole_number ? c10::kDouble : upcast(value.scalar_type());
-  return detail::tensors_of_ranks("is in mezzo::average", value.to_dense().to(type)).mean(0);
+  return detail::distributed::tensors_of_ranks("is in mezzo::average", value.to_dense().to(type))
+      .mean(0);
 }
 
 double average(double value) {
@@ -69,12 +70,14 @@ double average(double value) {
 detail::Indices detail::indices_of_first_rank(const Indices& own) {
   constexpr std::string_view kActivity = "draws batches from a mezzo::make_data_loader";
   require_own_connection("mezzo::make_data_loader");
-  const PlainOps plain;
-  const int64_t count = values_of_ranks(kActivity, {static_cast<int64_t>(own.size())}).front();
+  const compat::PlainOps plain;
+  const int64_t count =
+      distributed::values_of_ranks(kActivity, {static_cast<int64_t>(own.size())}).front();
   Indices first = own;
   first.resize(count);
   static_assert(sizeof(size_t) == sizeof(int64_t));
-  copy_from_first_rank(kActivity, 0, {at::from_blob(first.data(), {count}, c10::kLong)});
+  distributed::copy_from_first_rank(kActivity, 0,
+                                    {at::from_blob(first.data(), {count}, c10::kLong)});
   return first;
 }
 

@@ -37,13 +37,15 @@ template struct ArchiveAccess<&OutputArchive::module_>;
 
 /// With fp32 weights, a 16-bit tensor is one that the program wants so in its files.
 bool has_run_type(const at::Tensor& tensor) {
-  return tensor.defined() && !settings().is_fp32() && tensor.scalar_type() == settings().low_type();
+  return tensor.defined() && !env::settings().is_fp32() &&
+         tensor.scalar_type() == env::settings().low_type();
 }
 
 void widen_tensor(at::Tensor& tensor, bool to_host) {
-  at::Tensor wide = full_copy_of(tensor, to_host);
-  if (!wide.defined()) wide = masters().read(tensor);
-  if (!wide.defined() && masters().in_use() && has_run_type(tensor)) wide = tensor.to(c10::kFloat);
+  at::Tensor wide = zero::full_copy_of(tensor, to_host);
+  if (!wide.defined()) wide = params::masters().read(tensor);
+  if (!wide.defined() && params::masters().in_use() && has_run_type(tensor))
+    wide = tensor.to(c10::kFloat);
   if (wide.defined()) tensor = wide.set_requires_grad(tensor.requires_grad());
 }
 
@@ -61,36 +63,37 @@ void edit_slots(c10::ivalue::Object& object, TensorEdit edit) {
 
 // LibTorch gives each tensor the file's bytes whatever its own type, so all must be fp32 first.
 void load_tensors(const std::vector<at::Tensor>& tensors, c10::function_ref<void()> read) {
-  for (const at::Tensor& tensor : tensors) masters().register_if_cloned(tensor);
+  for (const at::Tensor& tensor : tensors) params::masters().register_if_cloned(tensor);
   std::vector<std::pair<at::Tensor, at::Tensor>> others_before;
   {
-    const PlainOps plain;
+    const compat::PlainOps plain;
     for (const at::Tensor& tensor : tensors) {
-      if (!tensor.defined() || masters().find(tensor).defined()) continue;
+      if (!tensor.defined() || params::masters().find(tensor).defined()) continue;
       others_before.emplace_back(tensor, tensor.variable_data());
     }
     for (const auto& [tensor, before] : others_before) {
       if (has_run_type(before)) tensor.set_data(before.to(c10::kFloat));
     }
   }
-  const std::vector<at::Tensor> widened = masters().widen(tensors);
+  const std::vector<at::Tensor> widened = params::masters().widen(tensors);
   try {
     read();
   } catch (...) {
-    masters().narrow(widened, /*keep_new_data=*/false);
+    params::masters().narrow(widened, /*keep_new_data=*/false);
     for (const auto& [tensor, before] : others_before) tensor.set_data(before);
     throw;
   }
-  masters().narrow(widened);
-  const PlainOps plain;
+  params::masters().narrow(widened);
+  const compat::PlainOps plain;
   for (const auto& [tensor, before] : others_before) {
     if (has_run_type(before)) tensor.set_data(tensor.to(before.scalar_type()));
   }
-  buffer_journal().renew_guards();
+  params::buffer_journal().renew_guards();
 }
 
 void load_values(const std::vector<at::Tensor>& tensors, c10::function_ref<void()> read) {
-  load_on_all_ranks(tensors, [&] { masters().in_use() ? load_tensors(tensors, read) : read(); });
+  zero::load_on_all_ranks(
+      tensors, [&] { params::masters().in_use() ? load_tensors(tensors, read) : read(); });
 }
 
 /// Whether sharded tensors are too large to be whole on a GPU. If they fit, they stay there, so
@@ -98,7 +101,8 @@ void load_values(const std::vector<at::Tensor>& tensors, c10::function_ref<void(
 bool must_go_to_host(c10::ivalue::Object& contents) {
   constexpr int64_t kMostElementsOnDevice = int64_t{1} << 29;
   int64_t elements = 0;
-  edit_slots(contents, [&](at::Tensor& each) { elements += is_proxy(each) ? each.numel() : 0; });
+  edit_slots(contents,
+             [&](at::Tensor& each) { elements += compat::is_proxy(each) ? each.numel() : 0; });
   return elements > kMostElementsOnDevice;
 }
 
@@ -121,29 +125,29 @@ void replace_file(OutputArchive& archive, const std::string& path) {
 }  // namespace
 
 void widen_archive(OutputArchive& archive) {
-  if (!masters().in_use() && !param_registry().in_use()) return;
-  const PlainOps plain;
+  if (!params::masters().in_use() && !zero::param_registry().in_use()) return;
+  const compat::PlainOps plain;
   c10::ivalue::Object& contents = *contents_of(archive)._ivalue();
   const bool to_host = must_go_to_host(contents);
   edit_slots(contents, [&](at::Tensor& tensor) { widen_tensor(tensor, to_host); });
 }
 
 void save_to_file(OutputArchive& archive, const std::string& path) {
-  write_on_one_rank(path, [&] {
+  distributed::write_on_one_rank(path, [&] {
     widen_archive(archive);
     const std::string target = audit::path_to_write(path);
-    is_distributed() ? replace_file(archive, target) : archive.save_to(target);
+    env::is_distributed() ? replace_file(archive, target) : archive.save_to(target);
   });
 }
 
 void write_decisions(OutputArchive& archive) {
-  if (const std::string saved = saved_decisions(); !saved.empty())
+  if (const std::string saved = autocast::saved_decisions(); !saved.empty())
     archive.write(kDecisionsKey, c10::IValue(saved));
 }
 
 void read_decisions(torch::serialize::InputArchive& archive) {
   c10::IValue saved;
-  if (archive.try_read(kDecisionsKey, saved)) restore_decisions(saved.toStringRef());
+  if (archive.try_read(kDecisionsKey, saved)) autocast::restore_decisions(saved.toStringRef());
 }
 
 std::string file_to_load(const std::string& path) { return audit::path_to_read(path); }
@@ -155,8 +159,8 @@ void load_into(const torch::nn::Module& model, c10::function_ref<void()> read) {
 }
 
 void load_into(const torch::optim::Optimizer& optimizer, c10::function_ref<void()> read) {
-  load_values(parameters_of(optimizer), read);
-  bring_state_home(optimizer);
+  load_values(optim::parameters_of(optimizer), read);
+  zero::bring_state_home(optimizer);
 }
 
 void load_into(const at::Tensor& tensor, c10::function_ref<void()> read) {
@@ -164,11 +168,11 @@ void load_into(const at::Tensor& tensor, c10::function_ref<void()> read) {
 }
 
 void load_into_any(c10::function_ref<void()> read) {
-  std::vector<at::Tensor> parameters = masters().lowered_parameters();
-  for (const std::shared_ptr<ParamState>& state : param_registry().states()) {
+  std::vector<at::Tensor> parameters = params::masters().lowered_parameters();
+  for (const std::shared_ptr<zero::ParamState>& state : zero::param_registry().states()) {
     parameters.push_back(state->parameter.lock());
   }
-  load_values(distinct(parameters), read);
+  load_values(optim::distinct(parameters), read);
 }
 
 }  // namespace mezzo::detail

@@ -11,7 +11,7 @@ void shard_module(ModelRef model) {
   config::Zero options;
   options.stage = 3;
   options.parameter_persistence = 0;
-  register_model(*model.module, options, Priority::layer);
+  zero::register_model(*model.module, options, zero::Priority::layer);
 }
 
 }  // namespace mezzo::detail

@@ -28,12 +28,12 @@ namespace mezzo {
 namespace {
 
 namespace audit = detail::audit;
-using detail::BackwardCall;
-using detail::default_session;
-using detail::default_trainer;
-using detail::OutsideRegions;
-using detail::settings;
-using detail::Trainer;
+using detail::amp::default_trainer;
+using detail::amp::Trainer;
+using detail::autocast::OutsideRegions;
+using detail::env::settings;
+using detail::session::default_session;
+using detail::zero::BackwardCall;
 using Tensors = std::vector<at::Tensor>;
 
 BackwardCall call_of(const Tensors& roots, const Tensors& seeds, at::TensorList inputs,
@@ -53,8 +53,8 @@ bool is_left_to_libtorch(const BackwardCall& call) {
   return false;
 }
 
-void warn_that_no_step_follows(const detail::Session& session) {
-  static detail::WarningOnce warning;
+void warn_that_no_step_follows(const detail::session::Session& session) {
+  static detail::env::WarningOnce warning;
   if (session.step_keys().empty()) return;
   warning.print(session.config().name + " sets " + session.step_keys() +
                 ", which act in mezzo::step. An update that is written by hand, after "
@@ -104,7 +104,7 @@ void backward_of_many(Pass pass, const Tensors& losses, const Tensors& gradients
                });
 }
 
-Tensors run_grad(const BackwardCall& call, const detail::GradientSource& run) {
+Tensors run_grad(const BackwardCall& call, const detail::amp::GradientSource& run) {
   if (is_left_to_libtorch(call)) return run(call.seeds, call.retains_graph);
   const OutsideRegions outside;
   // In an autograd function's backward, the seeds already carry the scale of the pass around it.
@@ -114,7 +114,7 @@ Tensors run_grad(const BackwardCall& call, const detail::GradientSource& run) {
 }
 
 void refuse_an_engines_step(const torch::optim::Optimizer& optimizer) {
-  const auto owner = detail::owners().of(detail::first_parameter_of(optimizer));
+  const auto owner = detail::session::owners().of(detail::optim::first_parameter_of(optimizer));
   if (!owner || !owner->awaits_step()) return;
   throw Error(
       "mezzo::step was given an engine's optimizer after Engine::backward.\nCall Engine::step, "
@@ -124,7 +124,8 @@ void refuse_an_engines_step(const torch::optim::Optimizer& optimizer) {
 StepResult plain_step(torch::optim::Optimizer& optimizer, std::optional<double> max_norm) {
   refuse_an_engines_step(optimizer);
   const bool was_applied = audit::watch_plain_step(optimizer, [&] {
-    if (max_norm) torch::nn::utils::clip_grad_norm_(detail::parameters_of(optimizer), *max_norm);
+    if (max_norm)
+      torch::nn::utils::clip_grad_norm_(detail::optim::parameters_of(optimizer), *max_norm);
     optimizer.step();
   });
   return StepResult([was_applied] { return !was_applied; });
@@ -134,13 +135,13 @@ StepResult configured_step(torch::optim::Optimizer& optimizer, std::optional<dou
                            at::Tensor* returned = nullptr) {
   refuse_an_engines_step(optimizer);
   const OutsideRegions outside;
-  detail::prepare_step(optimizer, detail::default_zero_options());
+  detail::zero::prepare_step(optimizer, detail::session::default_zero_options());
   const auto update = [&](std::optional<double> files_norm) {
     if (files_norm) max_norm = std::min(*files_norm, max_norm.value_or(*files_norm));
     return audit::watched_step(*default_trainer(), optimizer, max_norm, returned);
   };
   if (default_session()) return default_session()->step(optimizer, update);
-  return detail::result_of(update(std::nullopt));
+  return detail::amp::result_of(update(std::nullopt));
 }
 
 StepResult any_step(torch::optim::Optimizer& optimizer, std::optional<double> max_norm) {
@@ -151,14 +152,14 @@ StepResult any_step(torch::optim::Optimizer& optimizer, std::optional<double> ma
 at::Tensor configured_closure_step(torch::optim::Optimizer& optimizer,
                                    const torch::optim::Optimizer::LossClosure& closure) {
   Trainer& trainer = *default_trainer();
-  if (detail::evaluates_once(optimizer)) {
-    const detail::Evaluation evaluation = detail::evaluate_closure(trainer, closure);
+  if (detail::amp::evaluates_once(optimizer)) {
+    const detail::amp::Evaluation evaluation = detail::amp::evaluate_closure(trainer, closure);
     if (!evaluation.failed) configured_step(optimizer, std::nullopt);
     return evaluation.loss;
   }
-  detail::prepare_step(optimizer, detail::default_zero_options());
-  detail::Session* session = default_session().get();
-  if (session == nullptr) return detail::closure_step(trainer, optimizer, closure);
+  detail::zero::prepare_step(optimizer, detail::session::default_zero_options());
+  detail::session::Session* session = default_session().get();
+  if (session == nullptr) return detail::amp::closure_step(trainer, optimizer, closure);
   if (!session->step_keys().empty()) {
     throw Error(session->config().name + " sets " + session->step_keys() +
                 ", which need one gradient a step, but this optimizer may call its closure many "
@@ -166,8 +167,8 @@ at::Tensor configured_closure_step(torch::optim::Optimizer& optimizer,
   }
   at::Tensor loss;
   session->step(optimizer, [&](std::optional<double> /*max_norm*/) {
-    loss = detail::closure_step(trainer, optimizer, closure);
-    return std::shared_ptr<detail::StepOutcome>();
+    loss = detail::amp::closure_step(trainer, optimizer, closure);
+    return std::shared_ptr<detail::optim::StepOutcome>();
   });
   return loss;
 }

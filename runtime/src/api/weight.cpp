@@ -30,7 +30,7 @@ void move_hooks(const at::Tensor& alias, const at::Tensor& parameter) {
 
 void rebind_sharded(const at::Tensor& parameter, const at::Tensor& master,
                     const at::Tensor& values) {
-  const PlainOps plain;
+  const compat::PlainOps plain;
   // Beside the window and the loan, a backup may share the master, and must keep its values.
   if (values.sizes() == master.sizes() && master.storage().use_count() == 2) {
     master.copy_(values);
@@ -40,20 +40,20 @@ void rebind_sharded(const at::Tensor& parameter, const at::Tensor& master,
 }
 
 /// Null unless `set_data` or `to` has taken a 16-bit parameter away from its shards.
-std::shared_ptr<ParamState> rebound_state(const at::Tensor& parameter) {
-  std::shared_ptr<ParamState> state = param_registry().find(parameter);
+std::shared_ptr<zero::ParamState> rebound_state(const at::Tensor& parameter) {
+  std::shared_ptr<zero::ParamState> state = zero::param_registry().find(parameter);
   return state && state->master && state->is_rebound(parameter) ? state : nullptr;
 }
 
 /// A parameter that was given such a backup goes back to its 16-bit shards.
 void return_if_restored(const at::Tensor& parameter) {
-  const std::shared_ptr<ParamState> state = rebound_state(parameter);
+  const std::shared_ptr<zero::ParamState> state = rebound_state(parameter);
   if (!state || !parameter.has_storage() ||
       parameter.storage().unsafeGetStorageImpl() != state->master->unsharded().identity() ||
       parameter.numel() != state->shard->partition.size()) {
     return;
   }
-  const PlainOps plain;
+  const compat::PlainOps plain;
   parameter.set_data(state->block->unsharded().proxy(parameter, state->shard->offset));
 }
 
@@ -64,12 +64,12 @@ at::Tensor MasterAliases::expose(const at::Tensor& parameter, bool pins) {
     aliases_.push_back({parameter, {}, {}, false});
     return parameter;
   }
-  if (!masters().in_use() && !is_proxy(parameter)) return parameter;
-  masters().register_if_cloned(parameter);
-  at::Tensor alias = master_alias(parameter, pins);
+  if (!params::masters().in_use() && !compat::is_proxy(parameter)) return parameter;
+  params::masters().register_if_cloned(parameter);
+  at::Tensor alias = params::master_alias(parameter, pins);
   if (!alias.defined()) return parameter;
-  aliases_.push_back(
-      {parameter, alias, same_view_of(alias.storage(), alias, c10::kFloat), alias.requires_grad()});
+  aliases_.push_back({parameter, alias, compat::same_view_of(alias.storage(), alias, c10::kFloat),
+                      alias.requires_grad()});
   return alias;
 }
 
@@ -79,12 +79,12 @@ void MasterAliases::end() {
       return_if_restored(each.parameter);
       continue;
     }
-    if (is_same_view(each.alias, each.exposed)) {
-      masters().read(each.parameter);
-    } else if (is_sharded(each.parameter)) {
+    if (compat::is_same_view(each.alias, each.exposed)) {
+      params::masters().read(each.parameter);
+    } else if (zero::is_sharded(each.parameter)) {
       rebind_sharded(each.parameter, each.exposed, each.alias.variable_data());
     } else {
-      masters().rebind(each.parameter, each.alias.variable_data());
+      params::masters().rebind(each.parameter, each.alias.variable_data());
     }
     if (each.alias.requires_grad() != each.required_grad) {
       each.parameter.set_requires_grad(!each.required_grad);

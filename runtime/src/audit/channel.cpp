@@ -30,7 +30,7 @@ Channel* channel = nullptr;
 bool is_on() { return channel != nullptr; }
 
 bool open_channel() {
-  const std::filesystem::path named = variable(record::kFolderVariable);
+  const std::filesystem::path named = env::variable(record::kFolderVariable);
   if (named.empty()) return false;
   std::ifstream asked(named / record::kRequestFile, std::ios::binary);
   if (!asked) {
@@ -48,7 +48,7 @@ const record::Request& request() { return channel->request; }
 const std::filesystem::path& folder() { return channel->folder; }
 
 void send(const record::Entry& entry) {
-  if (place().rank != 0) return;
+  if (env::place().rank != 0) return;
   std::call_once(channel->claimed, [] {
     channel->entries = std::fopen((folder() / record::kEntriesFile).c_str(), "wxe");
   });
@@ -62,7 +62,7 @@ void send(const record::Entry& entry) {
 }
 
 void end_run() {
-  if (place().rank != 0) return;
+  if (env::place().rank != 0) return;
   std::fflush(nullptr);
   // mezzo-audit now ends every process. An exit would let a script go on to its next command.
   if (channel->entries != nullptr) std::this_thread::sleep_for(std::chrono::minutes(10));

@@ -16,7 +16,7 @@ constexpr double kHighestSureMask = -1e8;
 
 /// In the order of the elements, since the two may differ in layout.
 std::vector<float> ordered_sample_of(const at::Tensor& tensor) {
-  return sample_of(tensor.contiguous(), kMostSamples);
+  return autocast::sample_of(tensor.contiguous(), kMostSamples);
 }
 
 // Values that have overflowed are counted apart.
@@ -24,7 +24,7 @@ double error_of_samples(std::vector<float> actual, const std::vector<float>& exa
   for (size_t i = 0; i < actual.size(); ++i) {
     if (!std::isfinite(actual[i])) actual[i] = exact[i];
   }
-  return deviation_of(actual, exact).relative();
+  return autocast::deviation_of(actual, exact).relative();
 }
 
 void count_overflows(const at::Tensor& actual, const at::Tensor& exact,
@@ -35,7 +35,7 @@ void count_overflows(const at::Tensor& actual, const at::Tensor& exact,
     lost &= exact.isfinite();
     lost &= exact.gt(kHighestSureMask).logical_or(actual.isneginf().logical_not());
     values.largest = exact.abs().masked_fill(lost.logical_not(), 0).max().item<double>();
-  } else if (is_16_bit(actual.scalar_type())) {
+  } else if (env::is_16_bit(actual.scalar_type())) {
     lost &= actual.isneginf().logical_not();
   } else {
     return;
@@ -61,7 +61,7 @@ audit_record::Values measure(const at::Tensor& actual, const at::Tensor& exact) 
   const float least =
       actual.scalar_type() == c10::kHalf ? 0x1p-24F : std::numeric_limits<float>::min();
   for (size_t i = 0; i < got.size(); ++i) {
-    const bool is_mask = !is_compared(got[i], wanted[i]) && std::isfinite(got[i]);
+    const bool is_mask = !autocast::is_compared(got[i], wanted[i]) && std::isfinite(got[i]);
     if (wanted[i] == 0 || is_mask || !std::isfinite(wanted[i])) continue;
     const float size = std::abs(wanted[i]);
     values.largest = std::max<double>(values.largest, size);
@@ -75,7 +75,7 @@ double whole_numbers_changed(const at::Tensor& values, c10::ScalarType type) {
   const std::vector<float> sample = ordered_sample_of(values);
   int64_t changed = 0;
   for (const float value : sample) {
-    if (value <= kHighestMask) continue;
+    if (value <= autocast::kHighestMask) continue;
     // From 2^23 up, every float is whole.
     if (value != std::trunc(value) || value >= 0x1p23F) return 0;
     const float rounded =

@@ -30,11 +30,11 @@ int64_t peak_bytes_on(c10::Device device) {
 }
 
 record::Setup setup_on(c10::Device device) {
-  const Hardware hardware = detect_hardware();
-  const Processor& processor = device.is_cuda() && hardware.gpu ? *hardware.gpu : hardware.cpu;
-  const Precision precision = settings().precision;
-  return {name_of(precision), processor.name, !is_native(precision, processor),
-          settings().lowers_all};
+  const env::Hardware hardware = env::detect_hardware();
+  const env::Processor& processor = device.is_cuda() && hardware.gpu ? *hardware.gpu : hardware.cpu;
+  const Precision precision = env::settings().precision;
+  return {env::name_of(precision), processor.name, !env::is_native(precision, processor),
+          env::settings().lowers_all};
 }
 
 }  // namespace
@@ -58,7 +58,7 @@ class StepRecorder::Pause {
  private:
   StepRecorder& recorder_;
   std::lock_guard<std::mutex> lock_;
-  PlainOps plain_;
+  compat::PlainOps plain_;
 };
 
 void StepRecorder::add_losses(const std::vector<at::Tensor>& roots) {
@@ -81,7 +81,7 @@ void StepRecorder::introduce(const std::vector<at::Tensor>& parameters) {
   for (const at::Tensor& parameter : parameters) {
     if (known_.find(parameter) != nullptr) continue;
     known_[parameter] = {parameters_++, step_.optimizer, false};
-    send(record::Parameter{model_registry().name_of(parameter), parameter.sizes().vec(),
+    send(record::Parameter{params::model_registry().name_of(parameter), parameter.sizes().vec(),
                            step_.optimizer});
   }
 }
@@ -90,7 +90,7 @@ void StepRecorder::add_gradients(const std::vector<at::Tensor>& parameters,
                                  const std::vector<at::Tensor>& gradients) {
   const Pause pause(*this, parameters);
   introduce(parameters);
-  if (place().rank != 0 || request().traces || request().is_brief) return;
+  if (env::place().rank != 0 || request().traces || request().is_brief) return;
   for (size_t i = 0; i < parameters.size(); ++i) {
     if (!gradients[i].defined()) continue;
     step_.gradients.push_back(sketch_of(gradients[i], known_[parameters[i]].number));
@@ -124,7 +124,7 @@ void StepRecorder::add_results(const std::vector<at::Tensor>& results) {
     if (static_cast<int>(i) == parameters_) {
       send(record::Parameter{c10::str("result ", ++parameters_), result.sizes().vec(), 0});
     }
-    if (place().rank != 0 || request().traces || result.is_complex()) continue;
+    if (env::place().rank != 0 || request().traces || result.is_complex()) continue;
     // An offset would hide what the program goes by. So would a mask.
     const at::Tensor values = result.to(c10::kFloat).nan_to_num(std::nan(""), INFINITY, 0);
     const bool has_spread = values.numel() >= 8 && values.std().item<double>() > 0;
@@ -134,7 +134,7 @@ void StepRecorder::add_results(const std::vector<at::Tensor>& results) {
   send_step();
 }
 
-void StepRecorder::add_decision(const Decision& decision) {
+void StepRecorder::add_decision(const autocast::Decision& decision) {
   send(record::Decision{steps_, decision.name, decision.reason});
 }
 

@@ -24,7 +24,7 @@ class StepRecorder {
 
   /// Those of an outermost region. In a run that infers, that is a step.
   void add_results(const std::vector<at::Tensor>& results);
-  void add_decision(const Decision& decision);
+  void add_decision(const autocast::Decision& decision);
 
   bool withholds_step();
 
@@ -43,7 +43,7 @@ class StepRecorder {
   void nudge(const std::vector<at::Tensor>& parameters);
 
   std::mutex mutex_;
-  WeakTensorMap<Known> known_;
+  compat::WeakTensorMap<Known> known_;
   int parameters_ = 0;
   int optimizers_ = 0;
   std::atomic<int> steps_{0};

@@ -20,7 +20,7 @@ std::string layer_among(const std::vector<at::Tensor>& inputs) {
   for (const at::Tensor& input : inputs) {
     if (!input.defined()) continue;
     const std::string name =
-        model_registry().name_of(input.is_view() ? at::Tensor(input._base()) : input);
+        params::model_registry().name_of(input.is_view() ? at::Tensor(input._base()) : input);
     if (!name.empty()) return name.substr(0, name.rfind('.'));
   }
   return "";
@@ -36,7 +36,7 @@ record::Site SiteNamer::name(const std::string& op, const std::vector<at::Tensor
     layer_ = std::move(used);
     site.uses_layer = true;
   }
-  if (const SourceLine region = current_region_line(); region.file != nullptr) {
+  if (const SourceLine region = autocast::current_region_line(); region.file != nullptr) {
     site.file = region.file;
     site.line = region.line;
   }

@@ -14,7 +14,7 @@ constexpr int kBucketBits = 8;
 constexpr int64_t kBuckets = int64_t{1} << kBucketBits;
 
 at::Tensor floats_on_host(at::Tensor values) {
-  values = with_own_memory(values);
+  values = compat::with_own_memory(values);
   if (values.layout() != c10::kStrided) values = values.to_dense();
   if (values.is_complex()) values = at::view_as_real(values.resolve_conj());
   return values.to(c10::kCPU, c10::kFloat).resolve_neg().contiguous();

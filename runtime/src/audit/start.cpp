@@ -26,12 +26,12 @@ void seed_generators(uint64_t seed) {
   try {
     if (!open_channel()) return false;
     // Left to themselves, ranks would draw different numbers too.
-    seed_generators(place().rank);
-    observe_results(
+    seed_generators(env::place().rank);
+    autocast::observe_results(
         [](const std::vector<at::Tensor>& results) { step_recorder().add_results(results); });
-    site_registry().listen(
-        [](const Decision& decision) { step_recorder().add_decision(decision); });
-    if (request().traces && place().rank == 0) start_tracing();
+    autocast::site_registry().listen(
+        [](const autocast::Decision& decision) { step_recorder().add_decision(decision); });
+    if (request().traces && env::place().rank == 0) start_tracing();
     return true;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s\n", error.what());

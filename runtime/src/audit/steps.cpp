@@ -37,7 +37,7 @@ bool may_open_step() {
 
 Tensors stepped_parameters_of(const torch::optim::Optimizer& optimizer) {
   has_optimizer = true;
-  return distinct_parameters_of(optimizer);
+  return optim::distinct_parameters_of(optimizer);
 }
 
 Tensors gradients_of(const Tensors& parameters) {
@@ -48,7 +48,8 @@ Tensors gradients_of(const Tensors& parameters) {
 
 class OpenStep {
  public:
-  explicit OpenStep(Trainer& trainer) : trainer_(trainer), skips_before_(trainer.skipped_steps()) {
+  explicit OpenStep(amp::Trainer& trainer)
+      : trainer_(trainer), skips_before_(trainer.skipped_steps()) {
     ++open_steps;
   }
   OpenStep(const OpenStep&) = delete;
@@ -65,7 +66,7 @@ class OpenStep {
   }
 
   void add_gradients(const Tensors& parameters) {
-    reduce_gradients(parameters);
+    zero::reduce_gradients(parameters);
     add_gradients(parameters, gradients_of(parameters));
   }
 
@@ -75,14 +76,14 @@ class OpenStep {
   }
 
  private:
-  Trainer& trainer_;
+  amp::Trainer& trainer_;
   int64_t skips_before_;
   double scale_ = 1;
 };
 
 /// The trainer then skips the step in full, with its schedule and buffers, as for an overflow.
 void spoil_a_gradient(const Tensors& parameters) {
-  const PlainOps plain;
+  const compat::PlainOps plain;
   const auto found = std::find_if(parameters.begin(), parameters.end(),
                                   [](const at::Tensor& each) { return each.grad().defined(); });
   if (found != parameters.end()) found->grad().mul_(std::numeric_limits<double>::quiet_NaN());
@@ -91,16 +92,17 @@ void spoil_a_gradient(const Tensors& parameters) {
 /// An input has a gradient too, as in an adversarial search. Only names tell the two apart.
 bool is_parameter(const at::Tensor& tensor) {
   return tensor.defined() && tensor.is_leaf() &&
-         (!model_registry().has_parameters() || !model_registry().name_of(tensor).empty());
+         (!params::model_registry().has_parameters() ||
+          !params::model_registry().name_of(tensor).empty());
 }
 
 /// In an order that casts and fusions do not change.
 Tensors parameters_behind(const Tensors& roots) {
-  Tensors leaves = leaves_by_arrival(roots);
+  Tensors leaves = compat::leaves_by_arrival(roots);
   leaves.erase(std::remove_if(leaves.begin(), leaves.end(), std::not_fn(is_parameter)),
                leaves.end());
   const auto key = [](const at::Tensor& leaf) {
-    return std::pair(model_registry().name_of(leaf), leaf.sizes().vec());
+    return std::pair(params::model_registry().name_of(leaf), leaf.sizes().vec());
   };
   std::stable_sort(leaves.begin(), leaves.end(),
                    [&](const at::Tensor& a, const at::Tensor& b) { return key(a) < key(b); });
@@ -113,14 +115,16 @@ void note_losses(const Tensors& roots) {
   if (is_on() && !has_gradients) step_recorder().add_losses(roots);
 }
 
-std::shared_ptr<StepOutcome> watched_step(Trainer& trainer, torch::optim::Optimizer& optimizer,
-                                          std::optional<double> max_norm, at::Tensor* returned) {
+std::shared_ptr<optim::StepOutcome> watched_step(amp::Trainer& trainer,
+                                                 torch::optim::Optimizer& optimizer,
+                                                 std::optional<double> max_norm,
+                                                 at::Tensor* returned) {
   if (!may_open_step()) return trainer.step(optimizer, max_norm, returned);
   const Tensors parameters = stepped_parameters_of(optimizer);
   OpenStep open(trainer);
   open.add_gradients(parameters);
   if (step_recorder().withholds_step()) spoil_a_gradient(parameters);
-  std::shared_ptr<StepOutcome> outcome = trainer.step(optimizer, max_norm, returned);
+  std::shared_ptr<optim::StepOutcome> outcome = trainer.step(optimizer, max_norm, returned);
   open.finish(parameters);
   return outcome;
 }
@@ -131,7 +135,7 @@ bool watch_plain_step(const torch::optim::Optimizer& optimizer, c10::function_re
     return true;
   }
   const Tensors parameters = stepped_parameters_of(optimizer);
-  OpenStep open(*default_trainer());
+  OpenStep open(*amp::default_trainer());
   open.add_gradients(parameters);
   const bool is_withheld = step_recorder().withholds_step();
   if (!is_withheld) step();
@@ -143,7 +147,7 @@ at::Tensor watch_closure_step(const torch::optim::Optimizer& optimizer, const Cl
                               c10::function_ref<at::Tensor(const Closure&)> step) {
   if (!may_open_step()) return step(closure);
   const Tensors parameters = stepped_parameters_of(optimizer);
-  OpenStep open(*default_trainer());
+  OpenStep open(*amp::default_trainer());
   bool is_first = true;
   if (!closure) open.add_gradients(parameters);
   const Closure watched = [&] {
@@ -156,9 +160,9 @@ at::Tensor watch_closure_step(const torch::optim::Optimizer& optimizer, const Cl
   return loss;
 }
 
-void watch_checked_backward(const BackwardCall& call, c10::function_ref<void()> backward) {
+void watch_checked_backward(const zero::BackwardCall& call, c10::function_ref<void()> backward) {
   if (!may_open_step() || has_optimizer) return backward();
-  OpenStep step(*default_trainer());
+  OpenStep step(*amp::default_trainer());
   backward();
   const Tensors parameters = parameters_behind(call.roots);
   if (parameters.empty()) return;
@@ -166,13 +170,13 @@ void watch_checked_backward(const BackwardCall& call, c10::function_ref<void()> 
   step.finish(parameters);
 }
 
-Tensors watch_grad(const BackwardCall& call, c10::function_ref<Tensors()> grad) {
+Tensors watch_grad(const zero::BackwardCall& call, c10::function_ref<Tensors()> grad) {
   if (!may_open_step() || has_optimizer || call.creates_graph ||
       !std::all_of(call.inputs.begin(), call.inputs.end(), is_parameter)) {
     return grad();
   }
   note_losses(call.roots);
-  OpenStep step(*default_trainer());
+  OpenStep step(*amp::default_trainer());
   Tensors gradients = grad();
   step.add_gradients(call.inputs, gradients);
   step.finish(call.inputs);

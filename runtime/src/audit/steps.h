@@ -17,9 +17,10 @@ using Closure = torch::optim::Optimizer::LossClosure;
 void note_losses(const std::vector<at::Tensor>& roots);
 
 /// `trainer.step(...)`.
-std::shared_ptr<StepOutcome> watched_step(Trainer& trainer, torch::optim::Optimizer& optimizer,
-                                          std::optional<double> max_norm,
-                                          at::Tensor* returned = nullptr);
+std::shared_ptr<optim::StepOutcome> watched_step(amp::Trainer& trainer,
+                                                 torch::optim::Optimizer& optimizer,
+                                                 std::optional<double> max_norm,
+                                                 at::Tensor* returned = nullptr);
 
 /// For LibTorch's own step. Returns false if the audit withheld it.
 bool watch_plain_step(const torch::optim::Optimizer& optimizer, c10::function_ref<void()> step);
@@ -29,8 +30,8 @@ at::Tensor watch_closure_step(const torch::optim::Optimizer& optimizer, const Cl
                               c10::function_ref<at::Tensor(const Closure&)> step);
 
 /// For updates by hand. These are steps only in a program that has not stepped an optimizer.
-void watch_checked_backward(const BackwardCall& call, c10::function_ref<void()> backward);
-std::vector<at::Tensor> watch_grad(const BackwardCall& call,
+void watch_checked_backward(const zero::BackwardCall& call, c10::function_ref<void()> backward);
+std::vector<at::Tensor> watch_grad(const zero::BackwardCall& call,
                                    c10::function_ref<std::vector<at::Tensor>()> grad);
 
 }  // namespace mezzo::detail::audit

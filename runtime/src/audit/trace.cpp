@@ -56,7 +56,7 @@ struct ThreadTrace {
     if (!std::exchange(was_in_region, in_region) && in_region) namer.restart();
   }
 
-  Shadows shadows;
+  autocast::Shadows shadows;
   SiteNamer namer;
   /// The graph task that this thread is in, and the latest of any.
   std::pair<int, int> pass{-1, -1};
@@ -67,7 +67,8 @@ struct ThreadTrace {
 std::string traced_name_of(const c10::OperatorHandle& op) {
   std::string name = op.schema().name();
   if (name.rfind("aten::", 0) == 0) name.erase(0, name.rfind(':') + 1);
-  const bool only_asks = traits_of(op).rule == Rule::untouched && name != "_to_copy";
+  const bool only_asks =
+      autocast::traits_of(op).rule == autocast::Rule::untouched && name != "_to_copy";
   const bool only_reshapes = op.hasTag(at::Tag::inplace_view) || name == "requires_grad_";
   return only_asks || only_reshapes || name.find("empty") != std::string::npos ? "" : name;
 }
@@ -77,12 +78,12 @@ bool reads_only_shape(const std::string& name) {
 }
 
 bool holds_16_bits(const at::Tensor& tensor) {
-  return tensor.defined() && is_16_bit(tensor.scalar_type());
+  return tensor.defined() && env::is_16_bit(tensor.scalar_type());
 }
 
 std::string type_name_of(c10::ScalarType type) {
-  if (type == c10::kFloat) return name_of(Precision::fp32);
-  return name_of(type == c10::kHalf ? Precision::fp16 : Precision::bf16);
+  if (type == c10::kFloat) return env::name_of(Precision::fp32);
+  return env::name_of(type == c10::kHalf ? Precision::fp16 : Precision::bf16);
 }
 
 /// What an op's inputs bring to it.
@@ -93,7 +94,7 @@ struct Inheritance {
   Lineage lineage;
 };
 
-Inheritance inheritance_from(const std::vector<at::Tensor>& inputs, Shadows& shadows) {
+Inheritance inheritance_from(const std::vector<at::Tensor>& inputs, autocast::Shadows& shadows) {
   Inheritance inherited;
   bool has_overflowed = false;
   for (const at::Tensor& input : inputs) {
@@ -112,14 +113,14 @@ Inheritance inheritance_from(const std::vector<at::Tensor>& inputs, Shadows& sha
 class TracedOp {
  public:
   TracedOp(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments, ThreadTrace& thread)
-      : traits_(traits_of(op)),
+      : traits_(autocast::traits_of(op)),
         thread_(thread),
         arguments_(arguments.vec()),
-        inputs_(tensors_among(arguments)),
-        mode_(current_mode()),
+        inputs_(autocast::tensors_among(arguments)),
+        mode_(autocast::current_mode()),
         is_backward_(mode_ == RegionMode::off && thread.pass.first != -1),
         first_node_(at::sequence_number::peek()) {
-    const PlainOps plain;
+    const compat::PlainOps plain;
     thread_.shadows.before_op(inputs_, arguments);
     if (!traits_.written.empty()) inherited_ = inheritance_from(inputs_, thread_.shadows);
     if (traits_.written.empty() || meets_16_bits()) exact_.emplace(op, arguments, thread_.shadows);
@@ -134,11 +135,11 @@ class TracedOp {
 
  private:
   void measure_results(const std::string& name, c10::ArrayRef<c10::IValue> returned) {
-    results_ = results_of(traits_, arguments_, returned);
+    results_ = autocast::results_of(traits_, arguments_, returned);
     if (std::none_of(results_.begin(), results_.end(), [&](auto& each) { return is_new(each); })) {
       return;
     }
-    const PlainOps plain;
+    const compat::PlainOps plain;
     if (traits_.written.empty() && !reads_only_shape(name)) {
       inherited_ = inheritance_from(inputs_, thread_.shadows);
     }
@@ -164,14 +165,16 @@ class TracedOp {
   }
 
   bool is_new(const at::Tensor& result) const {
-    return is_new_result(traits_, result, inputs_) && result.scalar_type() != c10::kDouble;
+    return autocast::is_new_result(traits_, result, inputs_) &&
+           result.scalar_type() != c10::kDouble;
   }
 
   /// Scores are fp32 results of a 16-bit product.
   bool widens_result() {
     return mode_ == RegionMode::lowered && !results_.empty() &&
-           makes_scores(traits_, OpArguments(arguments_.data(), arguments_.size())) &&
-           thread_lowerings() != lowerings_before_;
+           autocast::makes_scores(traits_,
+                                  autocast::OpArguments(arguments_.data(), arguments_.size())) &&
+           autocast::thread_lowerings() != lowerings_before_;
   }
 
   bool meets_16_bits() {
@@ -183,8 +186,9 @@ class TracedOp {
     double most = 0;
     for (const at::Tensor& input : inputs_) {
       if (!input.defined() || input.numel() < 2 || holds_16_bits(input)) continue;
-      const bool is_converted = traits_.rule == Rule::conversion && input.layout() == c10::kStrided;
-      if (is_converted || can_have_shadow(input)) {
+      const bool is_converted =
+          traits_.rule == autocast::Rule::conversion && input.layout() == c10::kStrided;
+      if (is_converted || autocast::can_have_shadow(input)) {
         most = std::max(most, whole_numbers_changed(input, type));
       }
     }
@@ -205,16 +209,17 @@ class TracedOp {
   }
 
   void compare(const at::Tensor& result, const at::Tensor& exact) {
-    const c10::ScalarType type = widens_result() ? settings().low_type() : result.scalar_type();
-    const bool is_product = traits_.rule == Rule::lower;
+    const c10::ScalarType type =
+        widens_result() ? env::settings().low_type() : result.scalar_type();
+    const bool is_product = traits_.rule == autocast::Rule::lower;
     record::Values values = measure(result, exact);
-    const Lineage lineage = lineage_of(values, is_product && is_16_bit(type));
+    const Lineage lineage = lineage_of(values, is_product && env::is_16_bit(type));
     if (exact.defined()) {
       thread_.shadows.set(result, exact, lineage);
     } else {
       thread_.shadows.forget(result);
     }
-    if (site_ == record::kNoSite || (is_backward_ && !is_16_bit(type))) return;
+    if (site_ == record::kNoSite || (is_backward_ && !env::is_16_bit(type))) return;
 
     values.site = site_;
     values.backward = is_backward_;
@@ -225,14 +230,14 @@ class TracedOp {
     if (inherited_.lineage.has_overflowed) values.overflowed = 0;
     if (!is_backward_) {
       values.origin = lineage.origin;
-      if (is_16_bit(type)) values.whole_numbers_changed = whole_numbers_changed_by(type);
+      if (env::is_16_bit(type)) values.whole_numbers_changed = whole_numbers_changed_by(type);
     }
     site_table().add(values);
     if (is_product && !is_backward_)
       site_table().add_reach(lineage.culprit, values.error / values.count);
   }
 
-  const OpTraits& traits_;
+  const autocast::OpTraits& traits_;
   ThreadTrace& thread_;
   std::vector<c10::IValue> arguments_;
   std::vector<at::Tensor> inputs_;
@@ -240,18 +245,19 @@ class TracedOp {
   RegionMode mode_;
   bool is_backward_;
   uint64_t first_node_;
-  int64_t lowerings_before_ = thread_lowerings();
+  int64_t lowerings_before_ = autocast::thread_lowerings();
   Inheritance inherited_;
-  std::optional<ExactOp> exact_;
+  std::optional<autocast::ExactOp> exact_;
   int site_ = record::kNoSite;
 };
 
 void trace_op(const c10::OperatorHandle& op, torch::jit::Stack& stack,
               c10::function_ref<void()> run) {
-  const std::string& name = remembered<traced_name_of>(op);
+  const std::string& name = compat::remembered<traced_name_of>(op);
   if (name.empty()) return run();
   thread_local ThreadTrace thread;
-  thread.follow(torch::autograd::get_current_graph_task_id(), current_mode() != RegionMode::off);
+  thread.follow(torch::autograd::get_current_graph_task_id(),
+                autocast::current_mode() != RegionMode::off);
   TracedOp traced(op, torch::jit::last(stack, op.schema().arguments().size()), thread);
   run();
   traced.finish(name, torch::jit::last(stack, op.schema().returns().size()));
@@ -260,10 +266,10 @@ void trace_op(const c10::OperatorHandle& op, torch::jit::Stack& stack,
 }  // namespace
 
 void start_tracing() {
-  observe_ops(trace_op);
+  autocast::observe_ops(trace_op);
   // Explicit casts, and the loss, lie outside regions.
-  c10::impl::tls_set_dispatch_key_included(kRegionKey, true);
-  c10::impl::tls_set_dispatch_key_excluded(kRegionKey, false);
+  c10::impl::tls_set_dispatch_key_included(compat::kRegionKey, true);
+  c10::impl::tls_set_dispatch_key_excluded(compat::kRegionKey, false);
 }
 
 }  // namespace mezzo::detail::audit

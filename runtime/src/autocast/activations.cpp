@@ -13,7 +13,7 @@
 #include "env/backends.h"
 #include "torch_compat/views.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 const c10::StorageImpl* storage_key_of(const at::Tensor& tensor) {
@@ -24,7 +24,7 @@ const c10::StorageImpl* storage_key_of(const at::Tensor& tensor) {
 }  // namespace
 
 void Activations::add(const at::Tensor& result, ResultKind kind) {
-  if (storage_key_of(result) == nullptr || !is_16_bit(result.scalar_type())) return;
+  if (storage_key_of(result) == nullptr || !env::is_16_bit(result.scalar_type())) return;
   if (made_.size() >= next_sweep_) {
     for (auto each = made_.begin(); each != made_.end();) {
       each = each->second.storage.expired() ? made_.erase(each) : std::next(each);
@@ -36,7 +36,7 @@ void Activations::add(const at::Tensor& result, ResultKind kind) {
 }
 
 const Activations::Made* Activations::find(const at::Tensor& tensor) const {
-  if (made_.empty() || !is_16_bit(tensor.scalar_type())) return nullptr;
+  if (made_.empty() || !env::is_16_bit(tensor.scalar_type())) return nullptr;
   const auto found = made_.find(storage_key_of(tensor));
   return found != made_.end() ? &found->second : nullptr;
 }
@@ -49,7 +49,7 @@ ResultKind Activations::result_kind_of(const at::Tensor& tensor) const {
 }
 
 bool Activations::widen_in_place(const at::Tensor& low) {
-  const auto is_linked = [&](const Link& each) { return each.base.is(base_of(low)); };
+  const auto is_linked = [&](const Link& each) { return each.base.is(compat::base_of(low)); };
   if (!has(low) || has_aliases(low) || !low.is_non_overlapping_and_dense() || low.is_nested() ||
       (low.is_leaf() && low.requires_grad()) || low.retains_grad() || low._fw_grad(0).defined() ||
       low.is_inference() != c10::InferenceMode::is_enabled() || at::isTensorSubclassLike(low) ||
@@ -77,8 +77,8 @@ void Activations::link(const at::Tensor& low, const at::Tensor& copy) {
     };
     links_.erase(std::remove_if(links_.begin(), links_.end(), is_broken), links_.end());
   }
-  links_.push_back({WeakTensor(base_of(low)), c10::DimVector(low.sizes()),
-                    c10::DimVector(low.strides()), low.storage_offset(), WeakTensor(copy)});
+  links_.push_back({compat::WeakTensor(compat::base_of(low)), c10::DimVector(low.sizes()),
+                    c10::DimVector(low.strides()), low.storage_offset(), compat::WeakTensor(copy)});
 }
 
 void Activations::after_write(const at::Tensor& written) {
@@ -115,4 +115,4 @@ Activations& thread_activations() {
   return activations;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -10,7 +10,7 @@
 
 #include "torch_compat/weak_tensor.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 /// What an op does to make its result. A bias is no sum.
 enum class ResultKind { other, scaling, sum };
@@ -40,10 +40,10 @@ class Activations {
     ResultKind kind;
   };
   struct Link {
-    WeakTensor base;
+    compat::WeakTensor base;
     c10::DimVector sizes, strides;
     int64_t offset;
-    WeakTensor copy;
+    compat::WeakTensor copy;
   };
 
   const Made* find(const at::Tensor& tensor) const;
@@ -55,4 +55,4 @@ class Activations {
 
 Activations& thread_activations();
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -17,10 +17,10 @@
 #include "params/model_registry.h"
 #include "torch_compat/views.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
-bool holds_16_bit(const at::Tensor& tensor) { return is_16_bit(tensor.scalar_type()); }
+bool holds_16_bit(const at::Tensor& tensor) { return env::is_16_bit(tensor.scalar_type()); }
 
 bool is_fp32_or_lower(const at::Tensor& tensor) {
   return tensor.scalar_type() == c10::kFloat || holds_16_bit(tensor);
@@ -79,7 +79,7 @@ void saturate_mask_argument(const OpTraits& op, OpArguments& arguments, c10::Sca
     return;
   }
   at::Tensor mask = argument.toTensor();
-  if (!mask.defined() || is_weight(mask)) return;
+  if (!mask.defined() || compat::is_weight(mask)) return;
   if (op.mask_factor && magnitude_of(arguments[*op.mask_factor]) > limit) {
     mask = mask.to(c10::kFloat) * arguments[*op.mask_factor].toScalar();
     arguments.set(*op.mask_factor, 1);
@@ -90,7 +90,7 @@ void saturate_mask_argument(const OpTraits& op, OpArguments& arguments, c10::Sca
 }
 
 void lower(const OpTraits& op, OpArguments& arguments) {
-  const c10::ScalarType type = settings().low_type();
+  const c10::ScalarType type = env::settings().low_type();
   // The CPU's attention adds its mask to fp32 scores, so a bias such as ALiBi can stay exact.
   const bool keeps_mask = op.product.kind == ProductKind::attention &&
                           arguments[*op.mask].isTensor() && arguments[0].toTensor().is_cpu();
@@ -160,7 +160,7 @@ void follow_arithmetic(const OpTraits& op, OpArguments& arguments) {
 
 bool asks_for_low_type(const OpTraits& op, const OpArguments& arguments) {
   return op.dtype && arguments[*op.dtype].isInt() &&
-         arguments[*op.dtype].toScalarType() == settings().low_type();
+         arguments[*op.dtype].toScalarType() == env::settings().low_type();
 }
 
 void ask_for_fp32(const OpTraits& op, OpArguments& arguments) {
@@ -190,7 +190,7 @@ void convert(const OpTraits& op, OpArguments& arguments) {
   const at::Tensor& source = arguments[0].toTensor();
   if (holds_16_bit(source)) {
     const bool is_widened = arguments[*op.dtype].toScalarType() == c10::kFloat;
-    if (is_widened && (thread_activations().has(source) || is_weight(source)))
+    if (is_widened && (thread_activations().has(source) || compat::is_weight(source)))
       widen_as_alias(arguments);
   } else if (asks_for_low_type(op, arguments)) {
     // In the original, `x.to(h.dtype())` gave fp32 and rounded nothing.
@@ -205,7 +205,7 @@ bool result_stays_low(const OpTraits& op, RegionMode mode, const OpArguments& ar
   if (op.unwritten_rule == Rule::follow)
     return can_follow(op, arguments) && !goes_on(op, arguments);
   // An op that has overflowed its destination cannot be run again.
-  const bool may_overflow = settings().scales_loss() && !settings().lowers_all;
+  const bool may_overflow = env::settings().scales_loss() && !env::settings().lowers_all;
   return op.unwritten_rule == Rule::arithmetic && !may_overflow && can_stay_low(op, arguments);
 }
 
@@ -233,7 +233,7 @@ void match_destination(const OpTraits& op, OpArguments& arguments) {
     if (!type) type = destination.scalar_type();
   });
   if (!type) return;
-  const bool is_low = is_16_bit(*type);
+  const bool is_low = env::is_16_bit(*type);
   if (is_low) saturate_mask_argument(op, arguments, *type);
   const bool promotes_itself = op.rule == Rule::arithmetic;
   for (size_t i = 0; i < arguments.size(); ++i) {
@@ -244,7 +244,7 @@ void match_destination(const OpTraits& op, OpArguments& arguments) {
           i,
           [&](const at::Tensor& source) {
             return is_fp32_or_lower(source) && source.scalar_type() != *type &&
-                   (!promotes_itself || (is_weight(source) && source.dim() > 0));
+                   (!promotes_itself || (compat::is_weight(source) && source.dim() > 0));
           },
           [&](const at::Tensor& source) {
             return thread_weight_copies().lower(source, *type, source.numel());
@@ -261,10 +261,10 @@ void match_destination(const OpTraits& op, OpArguments& arguments) {
 }  // namespace
 
 at::Tensor lowered(const at::Tensor& tensor, int64_t elements_used) {
-  const c10::ScalarType type = settings().low_type();
+  const c10::ScalarType type = env::settings().low_type();
   if (tensor.scalar_type() == type) return tensor;
   // Before the first forward pass can leave holes in malloc's heap.
-  if (tensor.is_cpu()) reuse_cpu_pages();
+  if (tensor.is_cpu()) env::reuse_cpu_pages();
   if (tensor.scalar_type() == c10::kFloat && any_expression_of(tensor))
     return narrowed(tensor, type);
   return thread_weight_copies().lower(tensor, type, elements_used);
@@ -273,7 +273,8 @@ at::Tensor lowered(const at::Tensor& tensor, int64_t elements_used) {
 bool adds_bias(const OpTraits& op, const OpArguments& arguments) {
   if (!op.is_sum || op.written.empty() || !arguments[1].isTensor()) return false;
   const at::Tensor& addend = arguments[1].toTensor();
-  return addend.dim() == 1 && (is_weight(addend) || !model_registry().name_of(addend).empty()) &&
+  return addend.dim() == 1 &&
+         (compat::is_weight(addend) || !params::model_registry().name_of(addend).empty()) &&
          thread_activations().result_kind_of(arguments[0].toTensor()) != ResultKind::sum;
 }
 
@@ -324,4 +325,4 @@ void cast_arguments(const OpTraits& op, RegionMode mode, OpArguments& arguments)
   }
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

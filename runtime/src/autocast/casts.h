@@ -5,7 +5,7 @@
 #include "autocast/op_traits.h"
 #include "mezzo/autocast.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 /// Whether this is `q.bmm(k.transpose(1, 2))`. Its result becomes fp32 at once, and not at the
 /// softmax, because nn::MultiheadAttention refuses to apply a padding mask to 16-bit scores.
@@ -22,4 +22,4 @@ at::Tensor lowered(const at::Tensor& tensor, int64_t elements_used);
 /// Casts a call's arguments as its rule asks, in a region of the given mode.
 void cast_arguments(const OpTraits& op, RegionMode mode, OpArguments& arguments);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -23,10 +23,10 @@
 #include "torch_compat/dispatch_keys.h"
 #include "torch_compat/scripted_backward.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
-struct BufferWrite : WrittenBuffer {
+struct BufferWrite : params::WrittenBuffer {
   /// For running statistics, the argument's position, and what the op was given in its place.
   std::optional<size_t> position;
   at::Tensor given;
@@ -43,7 +43,8 @@ BufferWrites announce_writes(const OpTraits& op, const OpArguments& arguments) {
       materialize_readers_of(written);
       thread_weight_copies().forget(written);
       if (written.requires_grad()) return;
-      if (WrittenBuffer write = model_registry().buffer_behind(written); write.buffer.defined()) {
+      if (params::WrittenBuffer write = params::model_registry().buffer_behind(written);
+          write.buffer.defined()) {
         writes.push_back({std::move(write), std::nullopt, {}});
       }
     });
@@ -55,12 +56,12 @@ BufferWrites announce_writes(const OpTraits& op, const OpArguments& arguments) {
     for (const size_t i : op.statistics) {
       arguments.for_each_tensor(i, [&](const at::Tensor& buffer) {
         const at::Tensor owner =
-            weight.defined() ? weight : model_registry().buffer_behind(buffer).owner;
+            weight.defined() ? weight : params::model_registry().buffer_behind(buffer).owner;
         writes.push_back({{buffer, owner, /*is_statistic=*/true}, i, {}});
       });
     }
   }
-  if (BufferUndo* undo = BufferUndo::current()) {
+  if (params::BufferUndo* undo = params::BufferUndo::current()) {
     for (const BufferWrite& write : writes) undo->before_write(write.buffer);
   }
   return writes;
@@ -73,7 +74,7 @@ void finish_writes(const BufferWrites& writes) {
       const c10::NoGradGuard no_grad;
       write.buffer.copy_(write.given);
     }
-    buffer_journal().after_write(write.buffer);
+    params::buffer_journal().after_write(write.buffer);
   }
 }
 
@@ -84,13 +85,14 @@ OpArguments arguments_on(torch::jit::Stack& stack, const c10::OperatorHandle& op
 
 bool has_16_bit_argument(const OpArguments& arguments) {
   bool has = false;
-  arguments.for_each_tensor([&](const at::Tensor& each) { has |= is_16_bit(each.scalar_type()); });
+  arguments.for_each_tensor(
+      [&](const at::Tensor& each) { has |= env::is_16_bit(each.scalar_type()); });
   return has;
 }
 
 c10::DispatchKeySet below_regions(c10::DispatchKeySet keys) {
-  return (keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kRegionKey))
-      .remove(kIdleRegionKey);
+  return (keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, compat::kRegionKey))
+      .remove(compat::kIdleRegionKey);
 }
 
 /// `is_derived` says that the results are 16-bit only because the region has made them so.
@@ -123,7 +125,7 @@ void run_in_mode(const c10::OperatorHandle& op, const OpTraits& traits, c10::Dis
   const ResultKind kind = result_kind_of(traits, arguments);
   const bool widens_result = makes_scores(traits, arguments);
   BufferWrites writes = announce_writes(traits, arguments);
-  for (const BufferWrite& write : writes) buffer_journal().before_write(write);
+  for (const BufferWrite& write : writes) params::buffer_journal().before_write(write);
   cast_arguments(traits, mode, arguments);
   if (traits.rule == Rule::lower || traits.fused.run != nullptr) materialize_all(arguments);
   for (BufferWrite& write : writes) {
@@ -136,7 +138,7 @@ void run_in_mode(const c10::OperatorHandle& op, const OpTraits& traits, c10::Dis
     op.redispatchBoxed(below_regions(keys), &stack);
   }
   finish_writes(writes);
-  if (widens_result && is_16_bit(stack.back().toTensor().scalar_type())) {
+  if (widens_result && env::is_16_bit(stack.back().toTensor().scalar_type())) {
     stack.back() = stack.back().toTensor().to(c10::kFloat);
   }
   note_results(traits, torch::jit::last(stack, op.schema().returns().size()), is_derived, kind);
@@ -145,9 +147,10 @@ void run_in_mode(const c10::OperatorHandle& op, const OpTraits& traits, c10::Dis
 void run_with_rules(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                     torch::jit::Stack& stack) {
   RegionMode mode = current_mode();
-  if (mode == RegionMode::off && in_scripted_backward()) mode = RegionMode::fp32;
+  if (mode == RegionMode::off && compat::in_scripted_backward()) mode = RegionMode::fp32;
   if (mode == RegionMode::off) {
-    if (BufferUndo::current() != nullptr) announce_writes(traits_of(op), arguments_on(stack, op));
+    if (params::BufferUndo::current() != nullptr)
+      announce_writes(traits_of(op), arguments_on(stack, op));
     return op.redispatchBoxed(below_regions(keys), &stack);
   }
   const OpTraits& traits = traits_of(op);
@@ -158,8 +161,8 @@ void run_with_rules(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   };
   if (mode == RegionMode::lowered && traits.written.empty()) {
     if (traits.rule == Rule::lower) return run_product(op, stack, run);
-    if (traits.rule == Rule::arithmetic && meets_16_bits && settings().scales_loss() &&
-        !settings().lowers_all) {
+    if (traits.rule == Rule::arithmetic && meets_16_bits && env::settings().scales_loss() &&
+        !env::settings().lowers_all) {
       return run_within_range(op, stack, /*site=*/nullptr, run);
     }
   }
@@ -170,7 +173,7 @@ OpObserver op_observer = nullptr;
 
 void on_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
   // The rules apply to the ops that the program calls, not to those inside LibTorch's kernels.
-  const c10::impl::ExcludeDispatchKeyGuard inner_ops(kRegionKeys);
+  const c10::impl::ExcludeDispatchKeyGuard inner_ops(compat::kRegionKeys);
   if (op_observer == nullptr) return run_with_rules(op, keys, *stack);
   op_observer(op, *stack, [&] { run_with_rules(op, keys, *stack); });
 }
@@ -186,7 +189,7 @@ void run_in_idle_region(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
       current_mode() != RegionMode::off &&
       (has_16_bit_argument(arguments) ||
        (is_product && current_mode() == RegionMode::lowered && could_gain(traits, arguments)));
-  const c10::impl::ExcludeDispatchKeyGuard inner_ops(kRegionKeys);
+  const c10::impl::ExcludeDispatchKeyGuard inner_ops(compat::kRegionKeys);
   if (needs_rules) {
     ask_for_rules();
     run_with_rules(op, keys, *stack);
@@ -196,15 +199,17 @@ void run_in_idle_region(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
     }
     return;
   }
-  const bool may_write_buffer = !is_product && current_mode() != RegionMode::off &&
-                                (model_registry().has_buffers() || !traits.statistics.empty());
+  const bool may_write_buffer =
+      !is_product && current_mode() != RegionMode::off &&
+      (params::model_registry().has_buffers() || !traits.statistics.empty());
   if (!may_write_buffer) return op.redispatchBoxed(below_regions(keys), stack);
   run_in_mode(op, traits, keys, *stack, RegionMode::fp32, /*may_fuse=*/false);
 }
 
 void register_op_rules() {
   [[maybe_unused]] static const auto* registration = [] {
-    auto* library = new torch::Library(torch::Library::IMPL, "_", kRegionKey, __FILE__, __LINE__);
+    auto* library =
+        new torch::Library(torch::Library::IMPL, "_", compat::kRegionKey, __FILE__, __LINE__);
     library->fallback(torch::CppFunction::makeFromBoxedFunction<&on_op>());
     return library;
   }();
@@ -221,7 +226,7 @@ VisibleOps::VisibleOps(bool is_needed) {
   if (!is_needed && op_observer == nullptr) return;
   register_op_rules();
   const c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
-  keys_.emplace(keys.included_.add(kRegionKey), keys.excluded_.remove(kRegionKey));
+  keys_.emplace(keys.included_.add(compat::kRegionKey), keys.excluded_.remove(compat::kRegionKey));
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -6,7 +6,7 @@
 
 #include <optional>
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 /// Routes every op that a region calls through the op rules. Later calls do nothing.
 void register_op_rules();
@@ -33,4 +33,4 @@ class VisibleOps {
   std::optional<c10::impl::ForceDispatchKeyGuard> keys_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

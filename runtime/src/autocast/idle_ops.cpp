@@ -17,7 +17,7 @@
 #include "params/model_registry.h"
 #include "torch_compat/dispatch_keys.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 bool concerns_idle_region(const c10::OperatorHandle& op) {
@@ -44,7 +44,8 @@ bool is_small_addmm(const at::Tensor& /*bias*/, const at::Tensor& a, const at::T
 template <class Option>
 bool writes_no_buffer(const at::Tensor& written, const at::Tensor& source,
                       const Option& /*option*/) {
-  return are_fp32(written, source) && (!model_registry().has_buffers() || written.requires_grad());
+  return are_fp32(written, source) &&
+         (!params::model_registry().has_buffers() || written.requires_grad());
 }
 
 /// For the commonest ops, boxing the arguments would cost more than all else that an idle region
@@ -57,7 +58,7 @@ struct Unboxed<Op, PassesOn, Result(Arguments...)> {
   static Result run(c10::DispatchKeySet keys, Arguments... arguments) {
     if (PassesOn(arguments...)) {
       return Op::redispatch(
-          keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kIdleRegionKey),
+          keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, compat::kIdleRegionKey),
           arguments...);
     }
     static const c10::OperatorHandle op =
@@ -81,9 +82,9 @@ void register_idle_ops() {
     c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
     auto* handles = new std::vector<c10::RegistrationHandleRAII>;
     handles->push_back(dispatcher.registerFallback(
-        kIdleRegionKey, c10::KernelFunction::makeFallthrough(), "mezzo"));
-    static auto* library =
-        new torch::Library(torch::Library::IMPL, "aten", kIdleRegionKey, __FILE__, __LINE__);
+        compat::kIdleRegionKey, c10::KernelFunction::makeFallthrough(), "mezzo"));
+    static auto* library = new torch::Library(torch::Library::IMPL, "aten", compat::kIdleRegionKey,
+                                              __FILE__, __LINE__);
     const std::set<std::string> unboxed{
         Unboxed<ops::addmm, is_small_addmm>::add_to(*library),
         Unboxed<ops::linear, is_small_product<std::optional<at::Tensor>>>::add_to(*library),
@@ -94,12 +95,13 @@ void register_idle_ops() {
     for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
       if (!concerns_idle_region(*dispatcher.findOp(name)) || unboxed.count(c10::toString(name)) > 0)
         continue;
-      handles->push_back(dispatcher.registerImpl(
-          name, kIdleRegionKey, c10::KernelFunction::makeFromBoxedFunction<&run_in_idle_region>(),
-          std::nullopt, nullptr, "mezzo"));
+      handles->push_back(
+          dispatcher.registerImpl(name, compat::kIdleRegionKey,
+                                  c10::KernelFunction::makeFromBoxedFunction<&run_in_idle_region>(),
+                                  std::nullopt, nullptr, "mezzo"));
     }
     return handles;
   }();
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

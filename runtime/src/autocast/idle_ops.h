@@ -1,9 +1,9 @@
 #pragma once
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 /// Routes the few ops that an idle region must see. Later calls do nothing. See Note [Idle
 /// regions].
 void register_idle_ops();
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -2,7 +2,7 @@
 
 #include <limits>
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 double largest_value(c10::ScalarType type) {
   return type == c10::kHalf ? static_cast<float>(std::numeric_limits<c10::Half>::max())
@@ -24,4 +24,4 @@ at::Tensor saturate_mask(const at::Tensor& mask, c10::ScalarType type, double li
   return mask.masked_fill(too_low, -mask_value(type));
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

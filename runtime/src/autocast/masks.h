@@ -4,7 +4,7 @@
 
 #include <ATen/core/Tensor.h>
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 double largest_value(c10::ScalarType type);
 
@@ -14,4 +14,4 @@ double mask_value(c10::ScalarType type);
 /// `mask`, with its finite values below `-limit` raised to `-mask_value(type)`.
 at::Tensor saturate_mask(const at::Tensor& mask, c10::ScalarType type, double limit);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -5,7 +5,7 @@
 
 #include <utility>
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 /// The arguments of one op call, on the dispatcher's stack.
 class OpArguments {
@@ -62,4 +62,4 @@ class OpArguments {
   bool changed_ = false;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

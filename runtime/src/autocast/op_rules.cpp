@@ -3,7 +3,7 @@
 #include <initializer_list>
 #include <string>
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 std::unordered_map<std::string_view, Rule> make_rule_table() {
@@ -80,4 +80,4 @@ Rule rule_for(std::string_view name, std::string_view overload) {
   return found == table.end() ? Rule::fp32 : found->second;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <unordered_map>
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 /// What a region does to an op's floating arguments. Views and writes are known by their schema:
 /// a view is left alone, and a write takes the type of its destination.
@@ -26,4 +26,4 @@ const std::unordered_map<std::string_view, Rule>& rule_table();
 /// `name` is qualified, as in `aten::addmm`.
 Rule rule_for(std::string_view name, std::string_view overload);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -5,7 +5,7 @@
 
 #include "torch_compat/per_op.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 bool is_constant(const c10::Argument& argument) {
@@ -74,6 +74,8 @@ OpTraits read_traits(const c10::OperatorHandle& op) {
 
 }  // namespace
 
-const OpTraits& traits_of(const c10::OperatorHandle& op) { return remembered<read_traits>(op); }
+const OpTraits& traits_of(const c10::OperatorHandle& op) {
+  return compat::remembered<read_traits>(op);
+}
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

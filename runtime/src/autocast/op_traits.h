@@ -10,7 +10,7 @@
 #include "autocast/op_rules.h"
 #include "autocast/precision/product_shape.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 /// An op's rule, and what its schema says about its arguments, by position.
 struct OpTraits {
@@ -51,4 +51,4 @@ struct OpTraits {
 
 const OpTraits& traits_of(const c10::OperatorHandle& op);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

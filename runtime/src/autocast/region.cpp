@@ -18,12 +18,13 @@
 #include "autocast/precision/harm_check.h"
 #include "autocast/precision/sites.h"
 #include "autocast/unscaled_backward.h"
+#include "autocast/upcast.h"
 #include "env/settings.h"
 #include "env/stopwatch.h"
 #include "params/masters.h"
 #include "torch_compat/dispatch_keys.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 struct ThreadState {
@@ -60,23 +61,24 @@ thread_local int observed_depth = 0;
 void set_keys(RegionMode mode) {
   c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
   const c10::DispatchKeySet on =
-      mode == RegionMode::off ? c10::DispatchKeySet()
-                              : c10::DispatchKeySet(idleness.is_idle ? kIdleRegionKey : kRegionKey);
-  keys.included_ = (keys.included_ - kRegionKeys) | on;
-  keys.excluded_ = (keys.excluded_ | kRegionKeys) - on;
+      mode == RegionMode::off
+          ? c10::DispatchKeySet()
+          : c10::DispatchKeySet(idleness.is_idle ? compat::kIdleRegionKey : compat::kRegionKey);
+  keys.included_ = (keys.included_ - compat::kRegionKeys) | on;
+  keys.excluded_ = (keys.excluded_ | compat::kRegionKeys) - on;
   c10::impl::_force_tls_local_dispatch_key_set(keys);
 }
 
 void begin_outermost_region(RegionMode mode, SourceLine line) {
   thread_site_cursor() = {line};
   idleness = {};
-  if (mode != RegionMode::lowered || line.file == nullptr || settings().lowers_all ||
+  if (mode != RegionMode::lowered || line.file == nullptr || env::settings().lowers_all ||
       are_ops_observed() || torch::autograd::get_current_graph_task_id() != -1) {
     return;
   }
   thread_local std::map<std::tuple<const char*, int, bool>, RegionProfile> known;
   RegionProfile& profile = known[{line.file, line.line, c10::GradMode::is_enabled()}];
-  const int64_t weights_lowered = masters().weights_lowered();
+  const int64_t weights_lowered = params::masters().weights_lowered();
   if (profile.weights_lowered != weights_lowered) profile = {true, false, weights_lowered};
   const bool is_idle = !std::exchange(profile.needs_rules, false) && !profile.is_given_16_bits;
   idleness = {&profile, is_idle, false};
@@ -84,7 +86,7 @@ void begin_outermost_region(RegionMode mode, SourceLine line) {
 }
 
 bool evaluates_in_fp32(RegionMode asked) {
-  if (!settings().evaluates_in_fp32) return false;
+  if (!env::settings().evaluates_in_fp32) return false;
   const RegionMode outer = current_mode();
   if (outer != RegionMode::off && thread_state.evaluates_in_fp32) return true;
   return asked == RegionMode::lowered && outer != RegionMode::lowered &&
@@ -113,8 +115,8 @@ int region_depth() { return thread_state.depth; }
 
 void observe_results(ResultObserver observer) { result_observer = observer; }
 
-void RegionGuard::finish(c10::function_ref<void(TensorEdit)> each_result) const {
-  if (upcasts_results_) upcast_tensors(each_result, /*leaves_region=*/true);
+void Region::finish(c10::function_ref<void(TensorEdit)> each_result) const {
+  if (upcasts_results_) upcast_results(each_result, /*leaves_region=*/true);
   if (!is_observed_ || observed_depth > 1) return;
   std::vector<at::Tensor> results;
   each_result([&](const at::Tensor& result) {
@@ -143,16 +145,16 @@ WeightCopies& thread_weight_copies() {
   return copies;
 }
 
-RegionGuard::RegionGuard(RegionMode mode, SourceLine line) {
-  if (settings().stopwatch && mode != RegionMode::off && c10::GradMode::is_enabled() &&
+Region::Region(RegionMode mode, SourceLine line) {
+  if (env::settings().stopwatch && mode != RegionMode::off && c10::GradMode::is_enabled() &&
       torch::autograd::get_current_graph_task_id() == -1) {
-    stopwatch_ = settings().stopwatch.get();
-    stopwatch_->start(Phase::forward);
+    stopwatch_ = env::settings().stopwatch.get();
+    stopwatch_->start(env::Phase::forward);
   }
   is_observed_ = result_observer != nullptr && line.file != nullptr &&
                  torch::autograd::get_current_graph_task_id() == -1;
   observed_depth += is_observed_ ? 1 : 0;
-  if (settings().is_fp32()) {
+  if (env::settings().is_fp32()) {
     // An fp32 engine may be called from inside another's region, with its 16-bit tensors.
     if (current_mode() == RegionMode::off) return;
     if (mode == RegionMode::lowered) mode = RegionMode::fp32;
@@ -160,7 +162,8 @@ RegionGuard::RegionGuard(RegionMode mode, SourceLine line) {
   if (mode == RegionMode::lowered && in_true_scale_node()) mode = RegionMode::fp32;
   register_op_rules();
   fusions();  // So that a bad variable is reported here, and not from inside an op.
-  if (mode != RegionMode::off && current_mode() == RegionMode::off) masters().reconcile_watched();
+  if (mode != RegionMode::off && current_mode() == RegionMode::off)
+    params::masters().reconcile_watched();
   const bool evaluates = mode != RegionMode::off && evaluates_in_fp32(mode);
   if (evaluates) mode = RegionMode::fp32;
   active_ = true;
@@ -170,8 +173,8 @@ RegionGuard::RegionGuard(RegionMode mode, SourceLine line) {
   outer_line_ = thread_state.line;
   outer_graph_task_ = thread_state.graph_task;
   const c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
-  outer_included_ = keys.included_ & kRegionKeys;
-  outer_excluded_ = keys.excluded_ & kRegionKeys;
+  outer_included_ = keys.included_ & compat::kRegionKeys;
+  outer_excluded_ = keys.excluded_ & compat::kRegionKeys;
   was_idle_ = idleness.is_idle;
   if (mode != RegionMode::off && current_mode() == RegionMode::off) {
     if (thread_state.depth == 0) {
@@ -191,15 +194,15 @@ RegionGuard::RegionGuard(RegionMode mode, SourceLine line) {
   }
 }
 
-RegionGuard::~RegionGuard() {
+Region::~Region() {
   if (stopwatch_ != nullptr) stopwatch_->stop();
   observed_depth -= is_observed_ ? 1 : 0;
   if (!active_) return;
   thread_state = {outer_mode_, outer_line_, outer_graph_task_, outer_evaluates_in_fp32_,
                   thread_state.depth - 1};
   c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
-  keys.included_ = (keys.included_ - kRegionKeys) | outer_included_;
-  keys.excluded_ = (keys.excluded_ - kRegionKeys) | outer_excluded_;
+  keys.included_ = (keys.included_ - compat::kRegionKeys) | outer_included_;
+  keys.excluded_ = (keys.excluded_ - compat::kRegionKeys) | outer_excluded_;
   c10::impl::_force_tls_local_dispatch_key_set(keys);
   // An idle region that lowered nothing has made nothing that depends on a tensor's values.
   const bool was_quiet = idleness.is_idle && !idleness.profile->needs_rules;
@@ -208,4 +211,4 @@ RegionGuard::~RegionGuard() {
   if (thread_state.depth == 0) idleness = {};
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

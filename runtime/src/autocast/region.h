@@ -12,9 +12,35 @@
 #include <vector>
 
 #include "autocast/weight_copies.h"
+#include "env/stopwatch.h"
 #include "mezzo/autocast.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
+
+/// Puts this thread in a region of the given mode for as long as it lives.
+class Region {
+ public:
+  explicit Region(RegionMode mode, SourceLine line = {});
+  Region(const Region&) = delete;
+  Region& operator=(const Region&) = delete;
+  ~Region();
+
+  /// Upcasts the results, unless a region that takes 16 bits receives them.
+  void finish(c10::function_ref<void(TensorEdit)> each_result) const;
+
+ private:
+  env::Stopwatch* stopwatch_ = nullptr;
+  bool active_ = false;
+  bool upcasts_results_ = false;
+  bool is_observed_ = false;
+  RegionMode outer_mode_ = RegionMode::off;
+  SourceLine outer_line_;
+  int outer_graph_task_ = -1;
+  bool outer_evaluates_in_fp32_ = false;
+  bool was_idle_ = false;
+  c10::DispatchKeySet outer_included_;
+  c10::DispatchKeySet outer_excluded_;
+};
 
 /// `off` in a backward pass that began inside a region: its ops follow the types that forward used.
 RegionMode current_mode();
@@ -46,7 +72,7 @@ class OutsideRegions {
   }
 
  private:
-  std::optional<RegionGuard> guard_;
+  std::optional<Region> guard_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

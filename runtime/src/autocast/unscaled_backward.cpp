@@ -6,7 +6,7 @@
 
 #include "env/warnings.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 std::atomic<int> active_scopes{0};
@@ -34,7 +34,7 @@ bool in_true_scale_node() {
 }
 
 void warn_if_backward_is_unscaled(c10::ScalarType type) {
-  static WarningOnce warning;
+  static env::WarningOnce warning;
   if (type != c10::kHalf || scopes_with_scale > 0) return;
   warning.print(
       "a backward pass ran through an fp16 region with no loss scale, so small gradients become "
@@ -42,4 +42,4 @@ void warn_if_backward_is_unscaled(c10::ScalarType type) {
       "MEZZO_PRECISION=bf16.");
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

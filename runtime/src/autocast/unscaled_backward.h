@@ -8,7 +8,7 @@ namespace torch::autograd {
 struct Node;
 }  // namespace torch::autograd
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 /// Marks the time in which mezzo::backward runs. Autograd has threads of its own, so this is
 /// process-wide.
@@ -32,4 +32,4 @@ bool in_true_scale_node();
 /// Warns once in a process. `type` is that of a gradient inside the region.
 void warn_if_backward_is_unscaled(c10::ScalarType type);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -1,4 +1,4 @@
-#include "mezzo/upcast.h"
+#include "autocast/upcast.h"
 
 #include <c10/core/GradMode.h>
 
@@ -15,12 +15,12 @@
 #include "torch_compat/views.h"
 #include "torch_compat/weak_tensor.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 // The other 16-bit type cannot have come from a region, so the program asked for it.
 bool has_regions_type(const at::Tensor& tensor) {
-  return tensor.defined() && tensor.scalar_type() == settings().low_type();
+  return tensor.defined() && tensor.scalar_type() == env::settings().low_type();
 }
 
 /// The results that share one storage.
@@ -28,7 +28,7 @@ struct SharedResults {
   const c10::StorageImpl* storage;
   int count;
   /// With their history, if any has one.
-  WeakTensor base;
+  compat::WeakTensor base;
   at::Tensor wide;
 };
 
@@ -39,16 +39,16 @@ const c10::StorageImpl* storage_behind(const at::Tensor& tensor) {
 
 bool upcast_as_view(at::Tensor& tensor, SharedResults& shared) {
   const at::Tensor base = shared.base.lock();
-  if (shared.count < 2 || (tensor.requires_grad() && !shared.base.is(base_of(tensor))))
+  if (shared.count < 2 || (tensor.requires_grad() && !shared.base.is(compat::base_of(tensor))))
     return false;
   if (!shared.wide.defined()) {
     materialize(tensor);
     const bool is_whole = base.defined() && base.is_non_overlapping_and_dense() &&
-                          base.numel() == storage_elements(base);
+                          base.numel() == compat::storage_elements(base);
     if (!is_whole && tensor.requires_grad()) return false;
     const c10::AutoGradMode keep_history(is_whole && base.requires_grad());
-    shared.wide =
-        (is_whole ? base : tensor.as_strided({storage_elements(tensor)}, {1}, 0)).to(c10::kFloat);
+    shared.wide = (is_whole ? base : tensor.as_strided({compat::storage_elements(tensor)}, {1}, 0))
+                      .to(c10::kFloat);
   }
   if (tensor.requires_grad() && !shared.wide.requires_grad()) return false;
   const c10::AutoGradMode keep_history(tensor.requires_grad());
@@ -61,7 +61,7 @@ bool upcast_as_view(at::Tensor& tensor, SharedResults& shared) {
 
 void upcast_tensor(at::Tensor& tensor, SharedResults* shared) {
   // In the original this was the parameter itself.
-  if (at::Tensor master = master_alias(tensor, /*pins=*/false); master.defined()) {
+  if (at::Tensor master = params::master_alias(tensor, /*pins=*/false); master.defined()) {
     tensor = std::move(master);
     return;
   }
@@ -73,8 +73,8 @@ void upcast_tensor(at::Tensor& tensor, SharedResults* shared) {
 
 }  // namespace
 
-void upcast_tensors(c10::function_ref<void(TensorEdit)> each, bool leaves_region) {
-  if (settings().is_fp32()) return;
+void upcast_results(c10::function_ref<void(TensorEdit)> each, bool leaves_region) {
+  if (env::settings().is_fp32()) return;
   std::vector<SharedResults> storages;
   const auto find = [&](const at::Tensor& tensor) {
     const auto is_its = [&](const SharedResults& one) {
@@ -91,7 +91,8 @@ void upcast_tensors(c10::function_ref<void(TensorEdit)> each, bool leaves_region
     SharedResults* shared = find(tensor);
     if (shared == nullptr)
       shared = &storages.emplace_back(SharedResults{storage_behind(tensor), 0, {}, {}});
-    if (++shared->count == 1 || tensor.requires_grad()) shared->base = WeakTensor(base_of(tensor));
+    if (++shared->count == 1 || tensor.requires_grad())
+      shared->base = compat::WeakTensor(compat::base_of(tensor));
   });
   if (!has_any && !is_checking()) return;
   each([&](at::Tensor& tensor) {
@@ -101,29 +102,4 @@ void upcast_tensors(c10::function_ref<void(TensorEdit)> each, bool leaves_region
   });
 }
 
-void edit_ivalue(c10::IValue& value, TensorEdit edit) {
-  const auto edited = [&](c10::IValue element) {
-    edit_ivalue(element, edit);
-    return element;
-  };
-  // Lists and dictionaries have reference semantics, so the result gets its own.
-  if (value.isTensor()) {
-    edit(value.toTensor());
-  } else if (value.isTuple()) {
-    std::vector<c10::IValue> elements;
-    for (const c10::IValue& element : value.toTupleRef().elements()) {
-      elements.push_back(edited(element));
-    }
-    value = c10::ivalue::Tuple::createNamed(std::move(elements), value.toTupleRef().type());
-  } else if (value.isList()) {
-    const auto list = value.toList().copy();
-    for (size_t i = 0; i < list.size(); ++i) list.set(i, edited(list.get(i)));
-    value = list;
-  } else if (value.isGenericDict()) {
-    const auto dictionary = value.toGenericDict().copy();
-    for (const auto& entry : dictionary) entry.setValue(edited(entry.value()));
-    value = dictionary;
-  }
-}
-
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

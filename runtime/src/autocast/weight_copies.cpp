@@ -11,14 +11,15 @@
 #include "torch_compat/streams.h"
 #include "torch_compat/views.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 // A small slice of a large tensor is cheaper to cast alone. Attention uses thirds of a weight.
 constexpr int64_t kLargestWaste = 4;
 
 bool can_be_copied(const at::Tensor& weight) {
-  return weight.defined() && has_kernels(weight.device()) && is_flat_fp32(weight, weight.device());
+  return weight.defined() && env::has_kernels(weight.device()) &&
+         env::is_flat_fp32(weight, weight.device());
 }
 
 /// From its first element to its last.
@@ -33,7 +34,7 @@ struct LoweredWeight : torch::autograd::Function<LoweredWeight> {
   static at::Tensor forward(torch::autograd::AutogradContext* context, const at::Tensor& weight,
                             const c10::Storage* data, c10::ScalarType type) {
     context->set_materialize_grads(false);
-    return same_view_of(*data, weight, type);
+    return compat::same_view_of(*data, weight, type);
   }
 
   static torch::autograd::variable_list backward(torch::autograd::AutogradContext* /*context*/,
@@ -47,20 +48,20 @@ struct LoweredWeight : torch::autograd::Function<LoweredWeight> {
 
 at::Tensor WeightCopies::lower(const at::Tensor& tensor, c10::ScalarType type,
                                int64_t elements_used) {
-  const at::Tensor weight = base_of(tensor);
-  const bool is_worth_keeping = type == settings().low_type() && is_weight(weight) &&
+  const at::Tensor weight = compat::base_of(tensor);
+  const bool is_worth_keeping = type == env::settings().low_type() && compat::is_weight(weight) &&
                                 can_be_copied(weight) && tensor.scalar_type() == c10::kFloat &&
                                 !tensor.is_neg() && tensor.is_alias_of(weight) &&
-                                storage_elements(weight) <= kLargestWaste * elements_used;
+                                compat::storage_elements(weight) <= kLargestWaste * elements_used;
   if (!is_worth_keeping || tensor.numel() == 0) return tensor.to(type);
 
-  const c10::Stream stream = current_stream(weight.device());
+  const c10::Stream stream = compat::current_stream(weight.device());
   const c10::StorageImpl* key = weight.storage().unsafeGetStorageImpl();
   auto found = copies_.find(key);
   if (found == copies_.end()) {
     const c10::InferenceMode can_be_saved(false);
-    const at::Tensor data =
-        at::empty({storage_elements(weight)}, at::TensorOptions(type).device(weight.device()));
+    const at::Tensor data = at::empty({compat::storage_elements(weight)},
+                                      at::TensorOptions(type).device(weight.device()));
     found = copies_.emplace(key, Copy{weight.storage(), data, stream}).first;
   } else if (found->second.stream != stream || found->second.data.scalar_type() != type) {
     // Nothing orders another stream after the cast, or before the copy is freed.
@@ -69,10 +70,11 @@ at::Tensor WeightCopies::lower(const at::Tensor& tensor, c10::ScalarType type,
     materialize_readers_of(found->second.data);
   }
   const at::Tensor& data = found->second.data;
-  const std::vector<kernels::CopyItem> items{
-      {tensor.const_data_ptr(), address_in(data, tensor.storage_offset()), span_of(tensor)}};
-  Kernels(weight.device())->cast(items, kernels::Dtype::fp32, kernel_type(type));
-  if (!c10::GradMode::is_enabled()) return same_view_of(data.storage(), tensor, type);
+  const std::vector<kernels::CopyItem> items{{tensor.const_data_ptr(),
+                                              compat::address_in(data, tensor.storage_offset()),
+                                              span_of(tensor)}};
+  env::Kernels(weight.device())->cast(items, kernels::Dtype::fp32, env::kernel_type(type));
+  if (!c10::GradMode::is_enabled()) return compat::same_view_of(data.storage(), tensor, type);
   return LoweredWeight::apply(tensor, &data.storage(), type);
 }
 
@@ -82,4 +84,4 @@ void WeightCopies::forget(const at::Tensor& written) {
   }
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

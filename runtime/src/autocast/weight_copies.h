@@ -5,7 +5,7 @@
 
 #include <unordered_map>
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 /// The 16-bit copies of the weights that one thread's outermost region has used.
 ///
@@ -32,4 +32,4 @@ class WeightCopies {
   std::unordered_map<const c10::StorageImpl*, Copy> copies_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

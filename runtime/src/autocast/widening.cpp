@@ -7,7 +7,7 @@
 #include "torch_compat/proxy.h"
 #include "torch_compat/views.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 using torch::autograd::AutogradContext;
@@ -15,17 +15,18 @@ using torch::autograd::variable_list;
 
 /// Undefined unless `low` is a parameter with a master, or a view of one.
 at::Tensor master_values_of(const at::Tensor& low, Shards shards) {
-  const bool gathers = shards == Shards::exact && is_proxy(low);
-  if (!gathers && !masters().in_use()) return {};
-  const at::Tensor parameter = base_of(low);
-  const PlainOps plain;
+  const bool gathers = shards == Shards::exact && compat::is_proxy(low);
+  if (!gathers && !params::masters().in_use()) return {};
+  const at::Tensor parameter = compat::base_of(low);
+  const compat::PlainOps plain;
   const c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
   // The op that needs them has turned the interception of stand-ins off.
   const c10::impl::ForceDispatchKeyGuard intercepted(keys.included_,
-                                                     keys.excluded_.remove(kProxyKey));
-  const at::Tensor master = gathers ? masters().copy_sharded(parameter) : masters().read(parameter);
+                                                     keys.excluded_.remove(compat::kProxyKey));
+  const at::Tensor master =
+      gathers ? params::masters().copy_sharded(parameter) : params::masters().read(parameter);
   if (!master.defined() || master.scalar_type() != c10::kFloat ||
-      !has_same_layout(master, parameter))
+      !compat::has_same_layout(master, parameter))
     return {};
   const int64_t offset =
       master.storage_offset() + low.storage_offset() - parameter.storage_offset();
@@ -53,4 +54,4 @@ at::Tensor to_fp32(const at::Tensor& low, Shards shards) {
   return master.defined() ? master : low.to(c10::kFloat);
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -4,11 +4,11 @@
 
 #include <ATen/core/Tensor.h>
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 /// A sharded weight's master must be gathered, which is worth it for a product.
 enum class Shards { rounded, exact };
 
 at::Tensor to_fp32(const at::Tensor& low, Shards shards = Shards::rounded);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

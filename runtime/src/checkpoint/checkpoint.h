@@ -9,14 +9,14 @@
 #include "mezzo/client_state.h"
 #include "session/session_state.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::checkpoint {
 
 /// Returns the checkpoint's path. An empty `tag` is "global_step<n>", or in the middle of an
 /// accumulation "global_step<n>_micro<pending_steps>". `optimizer` may be null.
 std::string save_checkpoint(const std::string& folder, const std::string& tag,
                             const torch::nn::Module& model,
-                            const torch::optim::Optimizer* optimizer, const SessionState& session,
-                            const ClientState& client_state);
+                            const torch::optim::Optimizer* optimizer,
+                            const session::SessionState& session, const ClientState& client_state);
 
 /// An empty `tag` follows `latest`. `optimizer` may be null. If this throws, nothing has changed.
 ///
@@ -28,10 +28,12 @@ std::string save_checkpoint(const std::string& folder, const std::string& tag,
 /// - with `scheduler_state`, the schedule's position.
 LoadedCheckpoint load_checkpoint(const std::string& folder, const std::string& tag,
                                  torch::nn::Module& model, torch::optim::Optimizer* optimizer,
-                                 SessionState& session, const LoadOptions& options);
+                                 session::SessionState& session, const LoadOptions& options);
 
 /// Writes fp32 weights and the buffers: as safetensors if `path` ends in ".safetensors", and else
 /// for `torch::load(model, path)`. An earlier file is replaced all at once.
 void export_weights(const torch::nn::Module& model, const std::string& path);
 
-}  // namespace mezzo::detail
+bool has_checkpoint(const std::string& folder);
+
+}  // namespace mezzo::detail::checkpoint

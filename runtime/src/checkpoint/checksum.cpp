@@ -5,7 +5,7 @@
 
 static_assert(XXH_VERSION_NUMBER >= 800, "XXH3 gave other values before xxHash 0.8");
 
-namespace mezzo::detail::store {
+namespace mezzo::detail::checkpoint {
 
 std::string checksum_of(std::string_view bytes) {
   uint64_t hash = XXH3_64bits(bytes.data(), bytes.size());
@@ -16,4 +16,4 @@ std::string checksum_of(std::string_view bytes) {
   return digits;
 }
 
-}  // namespace mezzo::detail::store
+}  // namespace mezzo::detail::checkpoint

@@ -5,7 +5,7 @@
 #include "checkpoint/manifest.h"
 #include "checkpoint/refusal.h"
 
-namespace mezzo::detail::store {
+namespace mezzo::detail::checkpoint {
 namespace {
 
 std::string client_tensor_name(const std::string& escaped_key) { return "client/" + escaped_key; }
@@ -54,4 +54,4 @@ ClientState read_client_state(const Record& record, TensorReader& reader) {
   return state;
 }
 
-}  // namespace mezzo::detail::store
+}  // namespace mezzo::detail::checkpoint

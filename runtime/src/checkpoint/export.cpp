@@ -13,8 +13,7 @@
 #include "mezzo/checkpoint.h"
 #include "torch_compat/plain_ops.h"
 
-namespace mezzo::detail {
-namespace store {
+namespace mezzo::detail::checkpoint {
 namespace {
 
 // A tied weight is written under each name, so that Python's load_state_dict finds them all.
@@ -58,7 +57,7 @@ void export_to(const torch::nn::Module& model, const Path& path) {
   const FolderLock lock(folder, FolderLock::For::writing);
   fs::remove(draft);
   try {
-    const PlainOps plain;
+    const compat::PlainOps plain;
     OutputFile file(draft);
     (path.extension() == ".safetensors" ? export_safetensors : export_archive)(model, file);
     file.finish();
@@ -72,13 +71,12 @@ void export_to(const torch::nn::Module& model, const Path& path) {
 }
 
 }  // namespace
-}  // namespace store
 
 void export_weights(const torch::nn::Module& model, const std::string& path) {
-  write_on_one_rank(path, [&] {
-    store::attempt("export the weights to '" + path + "'",
-                   [&] { store::export_to(model, audit::path_to_write(path)); });
+  distributed::write_on_one_rank(path, [&] {
+    attempt("export the weights to '" + path + "'",
+            [&] { export_to(model, audit::path_to_write(path)); });
   });
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::checkpoint

@@ -11,7 +11,7 @@
 
 #include "checkpoint/refusal.h"
 
-namespace mezzo::detail::store {
+namespace mezzo::detail::checkpoint {
 namespace {
 
 [[noreturn]] void refuse_with_errno(const char* doing, const Path& path) {
@@ -132,4 +132,4 @@ bool is_present(const Path& path) {
   return std::filesystem::exists(std::filesystem::symlink_status(path));
 }
 
-}  // namespace mezzo::detail::store
+}  // namespace mezzo::detail::checkpoint

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-namespace mezzo::detail::store {
+namespace mezzo::detail::checkpoint {
 
 using Path = std::filesystem::path;
 
@@ -73,4 +73,4 @@ void make_folders(const Path& folder);
 /// True for a dangling link too.
 bool is_present(const Path& path);
 
-}  // namespace mezzo::detail::store
+}  // namespace mezzo::detail::checkpoint

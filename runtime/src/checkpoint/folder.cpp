@@ -10,7 +10,7 @@
 #include "checkpoint/safetensors.h"
 #include "mezzo/client_state.h"
 
-namespace mezzo::detail::store {
+namespace mezzo::detail::checkpoint {
 namespace {
 
 namespace fs = std::filesystem;
@@ -224,14 +224,13 @@ void StagedCheckpoint::clear_staging() {
   fs::remove(staging_ / kReplacingName);
 }
 
-}  // namespace mezzo::detail::store
-
-bool mezzo::has_checkpoint(const std::string& folder) {
-  namespace store = detail::store;
-  return store::attempt("look for a checkpoint in '" + folder + "'", [&] {
-    const store::Path path = detail::audit::path_to_read(folder);
+bool has_checkpoint(const std::string& folder) {
+  return attempt("look for a checkpoint in '" + folder + "'", [&] {
+    const Path path = audit::path_to_read(folder);
     if (!std::filesystem::is_directory(path)) return false;
-    if (store::is_present(path / store::kLatestName) || store::has_manifest(path)) return true;
-    return !store::is_present(path / store::kStagingName) && !store::tags_in(path).empty();
+    if (is_present(path / kLatestName) || has_manifest(path)) return true;
+    return !is_present(path / kStagingName) && !tags_in(path).empty();
   });
 }
+
+}  // namespace mezzo::detail::checkpoint

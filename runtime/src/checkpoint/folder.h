@@ -12,7 +12,7 @@
 #include "checkpoint/manifest.h"
 #include "checkpoint/tensors.h"
 
-namespace mezzo::detail::store {
+namespace mezzo::detail::checkpoint {
 
 void check_tag(const std::string& tag);
 
@@ -42,4 +42,4 @@ class StagedCheckpoint {
   Path draft_;
 };
 
-}  // namespace mezzo::detail::store
+}  // namespace mezzo::detail::checkpoint

@@ -10,7 +10,7 @@
 
 #include "checkpoint/refusal.h"
 
-namespace mezzo::detail::store {
+namespace mezzo::detail::checkpoint {
 
 using Json = nlohmann::json;
 
@@ -58,4 +58,4 @@ inline std::vector<int64_t> shape_from(const Json& json) {
   return shape;
 }
 
-}  // namespace mezzo::detail::store
+}  // namespace mezzo::detail::checkpoint

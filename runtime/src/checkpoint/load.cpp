@@ -17,14 +17,14 @@
 #include "session/session_state.h"
 #include "torch_compat/plain_ops.h"
 
-namespace mezzo::detail {
-namespace store {
+namespace mezzo::detail::checkpoint {
 namespace {
 
 /// `pending_gradients` is null if the optimizer's state is not being loaded.
-SessionState resumed_session(SessionState session, const SessionState& saved,
-                             const std::vector<at::Tensor>* pending_gradients,
-                             const LoadOptions& options) {
+session::SessionState resumed_session(session::SessionState session,
+                                      const session::SessionState& saved,
+                                      const std::vector<at::Tensor>* pending_gradients,
+                                      const LoadOptions& options) {
   // Whatever was pending belongs to the weights that are being replaced.
   session.pending_steps = 0;
   session.pending_gradients.clear();
@@ -55,13 +55,13 @@ SessionState resumed_session(SessionState session, const SessionState& saved,
 class PreparedLoad {
  public:
   PreparedLoad(const Path& checkpoint, const torch::nn::Module& model,
-               torch::optim::Optimizer* optimizer, const SessionState& running,
+               torch::optim::Optimizer* optimizer, const session::SessionState& running,
                const LoadOptions& options);
 
   /// Only its first part can still refuse.
   void apply();
 
-  SessionState session;
+  session::SessionState session;
   ClientState client_state;
 
  private:
@@ -72,7 +72,7 @@ class PreparedLoad {
 };
 
 PreparedLoad::PreparedLoad(const Path& checkpoint, const torch::nn::Module& model,
-                           torch::optim::Optimizer* optimizer, const SessionState& running,
+                           torch::optim::Optimizer* optimizer, const session::SessionState& running,
                            const LoadOptions& options)
     : weights_(weights_of_model(model)) {
   const Manifest manifest = read_manifest(checkpoint);
@@ -95,7 +95,7 @@ PreparedLoad::PreparedLoad(const Path& checkpoint, const torch::nn::Module& mode
   }
   // Loading a teacher, or weights to fine-tune, must not rewind the process's generators. A rank
   // that the saving job did not have keeps its own.
-  const auto rank = static_cast<size_t>(team_rank());
+  const auto rank = static_cast<size_t>(env::team_rank());
   if (loads_optimizer && options.random_state && rank < manifest.random.size()) {
     new_random_.emplace(weights_, manifest.random[rank], reader);
   }
@@ -118,35 +118,34 @@ void PreparedLoad::apply() {
 }
 
 }  // namespace
-}  // namespace store
 
 LoadedCheckpoint load_checkpoint(const std::string& named_folder, const std::string& tag,
                                  torch::nn::Module& model, torch::optim::Optimizer* optimizer,
-                                 SessionState& session, const LoadOptions& options) {
-  const PlainOps plain;
+                                 session::SessionState& session, const LoadOptions& options) {
+  const compat::PlainOps plain;
   const std::string folder = audit::path_to_read(named_folder, tag);
   LoadedCheckpoint loaded;
-  std::optional<store::PreparedLoad> prepared;
+  std::optional<PreparedLoad> prepared;
   const auto on_checkpoint = [&](const auto& work) {
-    store::attempt("load the checkpoint '" + loaded.path + "'", work);
+    attempt("load the checkpoint '" + loaded.path + "'", work);
   };
-  succeed_or_fail_together("loads a checkpoint", [&] {
-    store::attempt("load a checkpoint from '" + folder + "'", [&] {
+  distributed::succeed_or_fail_together("loads a checkpoint", [&] {
+    attempt("load a checkpoint from '" + folder + "'", [&] {
       if (!std::filesystem::is_directory(folder)) {
-        store::refuse("there is no such folder.\nTo start afresh when nothing has been saved, ask ",
-                      "mezzo::has_checkpoint first.");
+        refuse("there is no such folder.\nTo start afresh when nothing has been saved, ask ",
+               "mezzo::has_checkpoint first.");
       }
-      const store::FolderLock lock(folder, store::FolderLock::For::reading);
-      loaded.tag = store::find_tag(folder, tag);
-      loaded.path = (store::Path(folder) / loaded.tag).string();
+      const FolderLock lock(folder, FolderLock::For::reading);
+      loaded.tag = find_tag(folder, tag);
+      loaded.path = (Path(folder) / loaded.tag).string();
       on_checkpoint([&] { prepared.emplace(loaded.path, model, optimizer, session, options); });
     });
   });
-  wait_for_ranks("loads a checkpoint", digest(loaded.tag));
+  distributed::wait_for_ranks("loads a checkpoint", distributed::digest(loaded.tag));
   on_checkpoint([&] { prepared->apply(); });
   session = std::move(prepared->session);
   loaded.client_state = std::move(prepared->client_state);
   return loaded;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::checkpoint

@@ -8,7 +8,7 @@
 #include "checkpoint/json.h"
 #include "checkpoint/refusal.h"
 
-namespace mezzo::detail::store {
+namespace mezzo::detail::checkpoint {
 namespace {
 
 constexpr const char* kFormatName = "mezzo checkpoint";
@@ -145,7 +145,7 @@ OptimizerRecord optimizer_from(const Json& json) {
   return optimizer;
 }
 
-Json session_json(const SessionState& session) {
+Json session_json(const session::SessionState& session) {
   Json scale;
   if (session.loss_scale) {
     scale = {{"scale", session.loss_scale->scale},
@@ -173,9 +173,9 @@ kernels::LossScale loss_scale_from(const Json& json) {
           count_from(json.at("clean_updates"), kMaxCounter)};
 }
 
-SessionState session_from(const Json& json) {
+session::SessionState session_from(const Json& json) {
   const auto counter = [&](const char* key) { return count_from(json.at(key), kMaxCounter); };
-  SessionState session;
+  session::SessionState session;
   session.global_steps = counter("global_steps");
   session.skipped_steps = counter("skipped_steps");
   session.global_samples = counter("global_samples");
@@ -283,4 +283,4 @@ std::string unescaped(std::string_view name) {
   return bytes;
 }
 
-}  // namespace mezzo::detail::store
+}  // namespace mezzo::detail::checkpoint

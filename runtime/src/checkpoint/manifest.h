@@ -13,7 +13,7 @@
 #include "checkpoint/safetensors.h"
 #include "session/session_state.h"
 
-namespace mezzo::detail::store {
+namespace mezzo::detail::checkpoint {
 
 inline constexpr const char* kManifestName = "mezzo-manifest.json";
 
@@ -66,7 +66,7 @@ struct Manifest {
   WeightNames model;
   WeightNames outside_parameters;
   std::optional<OptimizerRecord> optimizer;
-  SessionState session;              ///< Without its gradients.
+  session::SessionState session;     ///< Without its gradients.
   std::vector<RandomRecord> random;  ///< One for each rank that saved.
   Record client;
 };
@@ -78,4 +78,4 @@ Manifest read_manifest(const Path& checkpoint);
 std::string escaped(std::string_view name);
 std::string unescaped(std::string_view name);
 
-}  // namespace mezzo::detail::store
+}  // namespace mezzo::detail::checkpoint

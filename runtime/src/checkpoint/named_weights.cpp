@@ -14,7 +14,7 @@
 #include "zero/full_values.h"
 #include "zero/param_registry.h"
 
-namespace mezzo::detail::store {
+namespace mezzo::detail::checkpoint {
 namespace {
 
 /// Equal for tied weights, whether they are one tensor or two over the same elements.
@@ -30,8 +30,8 @@ ViewKey view_key(const at::Tensor& tensor) {
 }
 
 bool have_same_values(const at::Tensor& a, const at::Tensor& b) {
-  return a.is_same(b) ||
-         bytes_of(with_own_memory(a).to_dense()) == bytes_of(with_own_memory(b).to_dense());
+  return a.is_same(b) || bytes_of(compat::with_own_memory(a).to_dense()) ==
+                             bytes_of(compat::with_own_memory(b).to_dense());
 }
 
 /// What can fail is done here, before anything is written.
@@ -48,7 +48,8 @@ at::Tensor in_sparse_layout_of(const at::Tensor& target, const at::Tensor& value
 }
 
 void overwrite(const Weight& weight, at::Tensor values) {
-  at::Tensor target = is_sharded(weight.tensor) ? precise_values(weight.tensor) : weight.tensor;
+  at::Tensor target =
+      zero::is_sharded(weight.tensor) ? precise_values(weight.tensor) : weight.tensor;
   std::optional<c10::InferenceMode> inference;
   if (target.is_inference()) inference.emplace();
   if (target.is_sparse()) return target.set_data(values);
@@ -88,7 +89,7 @@ Weights weights_outside(const Weights& model, const torch::optim::Optimizer* opt
   if (optimizer == nullptr) return outside;
   std::set<const c10::TensorImpl*> seen;
   for (const Weight& weight : model) seen.insert(weight.tensor.unsafeGetTensorImpl());
-  for (const at::Tensor& parameter : parameters_of(*optimizer)) {
+  for (const at::Tensor& parameter : optim::parameters_of(*optimizer)) {
     if (parameter.defined() && seen.insert(parameter.unsafeGetTensorImpl()).second) {
       outside.push_back({c10::str("#", outside.size()), parameter});
     }
@@ -97,8 +98,8 @@ Weights weights_outside(const Weights& model, const torch::optim::Optimizer* opt
 }
 
 at::Tensor precise_values(const at::Tensor& tensor) {
-  if (at::Tensor sharded = sharded_masters_of(tensor); sharded.defined()) return sharded;
-  const at::Tensor master = masters().read(tensor);
+  if (at::Tensor sharded = zero::sharded_masters_of(tensor); sharded.defined()) return sharded;
+  const at::Tensor master = params::masters().read(tensor);
   return master.defined() ? master : tensor;
 }
 
@@ -142,7 +143,7 @@ void WeightUpdate::prepare(const Weights& weights, const WeightNames& saved, Ten
                                    type_and_shape(target), " here)"));
       continue;
     }
-    values = held_like(target, values);
+    values = zero::held_like(target, values);
     const auto [first, is_new] = first_writes.emplace(view_key(target), writes_.size());
     if (is_new) {
       writes_.emplace_back(weight, in_sparse_layout_of(target, values));
@@ -169,18 +170,18 @@ void WeightUpdate::apply() const {
   std::vector<at::Tensor> parameters;
   for (const auto& write : writes_) {
     if (!write.first.is_parameter) continue;
-    masters().register_if_cloned(write.first.tensor);
+    params::masters().register_if_cloned(write.first.tensor);
     parameters.push_back(write.first.tensor);
   }
-  const std::vector<at::Tensor> widened = masters().widen(parameters);
+  const std::vector<at::Tensor> widened = params::masters().widen(parameters);
   try {
     for (const auto& [weight, values] : writes_) overwrite(weight, values);
   } catch (...) {
-    masters().narrow(widened);
+    params::masters().narrow(widened);
     throw;
   }
-  masters().narrow(widened);
-  buffer_journal().renew_guards();
+  params::masters().narrow(widened);
+  params::buffer_journal().renew_guards();
 }
 
-}  // namespace mezzo::detail::store
+}  // namespace mezzo::detail::checkpoint

@@ -11,7 +11,7 @@
 #include "checkpoint/manifest.h"
 #include "checkpoint/tensors.h"
 
-namespace mezzo::detail::store {
+namespace mezzo::detail::checkpoint {
 
 struct Weight {
   std::string name;
@@ -41,4 +41,4 @@ class WeightUpdate {
   std::vector<std::pair<Weight, at::Tensor>> writes_;
 };
 
-}  // namespace mezzo::detail::store
+}  // namespace mezzo::detail::checkpoint

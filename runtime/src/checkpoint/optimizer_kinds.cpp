@@ -13,7 +13,7 @@
 #include "mezzo/optim.h"
 #include "optim/uncorrected_adam.h"
 
-namespace mezzo::detail::store {
+namespace mezzo::detail::checkpoint {
 namespace {
 
 constexpr bool kOptionalTensor = true;
@@ -140,9 +140,10 @@ const OptimizerKind* kind_of(const torch::optim::Optimizer& optimizer) {
   namespace stock = torch::optim;
   namespace ours = mezzo::optim;
   static const std::array kinds{
-      kind_named<stock::AdamOptions, stock::AdamParamState, stock::Adam, UncorrectedAdam>("Adam"),
-      kind_named<stock::AdamWOptions, stock::AdamWParamState, stock::AdamW, UncorrectedAdamW>(
-          "AdamW"),
+      kind_named<stock::AdamOptions, stock::AdamParamState, stock::Adam, optim::UncorrectedAdam>(
+          "Adam"),
+      kind_named<stock::AdamWOptions, stock::AdamWParamState, stock::AdamW,
+                 optim::UncorrectedAdamW>("AdamW"),
       kind_named<stock::SGDOptions, stock::SGDParamState, stock::SGD>("SGD"),
       kind_named<stock::AdagradOptions, stock::AdagradParamState, stock::Adagrad>("Adagrad"),
       kind_named<stock::RMSpropOptions, stock::RMSpropParamState, stock::RMSprop>("RMSprop"),
@@ -154,4 +155,4 @@ const OptimizerKind* kind_of(const torch::optim::Optimizer& optimizer) {
   return nullptr;
 }
 
-}  // namespace mezzo::detail::store
+}  // namespace mezzo::detail::checkpoint

@@ -8,7 +8,7 @@
 #include <variant>
 #include <vector>
 
-namespace mezzo::detail::store {
+namespace mezzo::detail::checkpoint {
 
 struct Field {
   const char* name;
@@ -31,4 +31,4 @@ struct OptimizerKind {
 /// The kind of all its options and states, or null.
 const OptimizerKind* kind_of(const torch::optim::Optimizer& optimizer);
 
-}  // namespace mezzo::detail::store
+}  // namespace mezzo::detail::checkpoint

@@ -17,7 +17,7 @@
 #include "zero/full_values.h"
 #include "zero/param_registry.h"
 
-namespace mezzo::detail::store {
+namespace mezzo::detail::checkpoint {
 namespace {
 
 using torch::optim::Optimizer;
@@ -61,7 +61,7 @@ at::Tensor read_like(const at::Tensor& parameter, c10::ScalarType type, const st
     refuse("it is for another optimizer: '", name, "' is ", type_and_shape(values),
            ", and its parameter is ", type_and_shape(parameter), ".", kWithoutOptimizer);
   }
-  if (is_sharded(parameter)) return held_like(parameter, values);
+  if (zero::is_sharded(parameter)) return zero::held_like(parameter, values);
   if (values.is_sparse() || parameter.layout() != c10::kStrided ||
       values.strides() == parameter.strides()) {
     return values.to(parameter.device(), type);
@@ -176,7 +176,7 @@ OptimizerRecord store_optimizer(const Optimizer& optimizer, const Weights& weigh
     }
   }
   record.pending_gradients =
-      store_gradients(pending_gradients, parameters_of(optimizer).size(), list);
+      store_gradients(pending_gradients, optim::parameters_of(optimizer).size(), list);
   return record;
 }
 
@@ -193,7 +193,7 @@ OptimizerUpdate::OptimizerUpdate(Optimizer& optimizer, const Weights& weights,
     own_archive_ = reader.read_bytes(saved.own_archive);
   }
   Parameters named;
-  const std::vector<at::Tensor> parameters = parameters_of(optimizer);
+  const std::vector<at::Tensor> parameters = optim::parameters_of(optimizer);
   std::set<void*> keys;
   for (const at::Tensor& parameter : parameters) keys.insert(state_key(parameter));
   for (const Weight& weight : weights) {
@@ -234,7 +234,7 @@ void OptimizerUpdate::prepare_state(const OptimizerRecord& saved, const Paramete
       if (state == saved.state.end()) {
         stateless_.push_back(state_key(parameter));
       } else if (kind_ != nullptr && states_.count(state_key(parameter)) == 0) {
-        masters().register_if_cloned(parameter);
+        params::masters().register_if_cloned(parameter);
         const c10::ScalarType type = precise_values(parameter).scalar_type();
         StateSlot& slot = states_[state_key(parameter)] = kind_->new_state();
         fill_fields(kind_->state_fields(*slot), state->second, [&](const std::string& tensor) {
@@ -258,7 +258,7 @@ void OptimizerUpdate::prepare_gradients(const OptimizerRecord& saved, const Para
     }
   }
   std::map<std::pair<void*, std::string>, at::Tensor> read;
-  for (const at::Tensor& parameter : parameters_of(optimizer_)) {
+  for (const at::Tensor& parameter : optim::parameters_of(optimizer_)) {
     at::Tensor& gradient = pending_gradients_.emplace_back();
     std::deque<std::string>& names = waiting[state_key(parameter)];
     if (names.empty()) continue;
@@ -288,4 +288,4 @@ void OptimizerUpdate::apply() {
   }
 }
 
-}  // namespace mezzo::detail::store
+}  // namespace mezzo::detail::checkpoint

@@ -14,7 +14,7 @@
 #include "checkpoint/optimizer_kinds.h"
 #include "checkpoint/tensors.h"
 
-namespace mezzo::detail::store {
+namespace mezzo::detail::checkpoint {
 
 /// `weights` must name every parameter of the optimizer.
 OptimizerRecord store_optimizer(const torch::optim::Optimizer& optimizer, const Weights& weights,
@@ -52,4 +52,4 @@ class OptimizerUpdate {
   std::vector<at::Tensor> pending_gradients_;
 };
 
-}  // namespace mezzo::detail::store
+}  // namespace mezzo::detail::checkpoint

@@ -9,12 +9,12 @@
 #include "mezzo/checkpoint.h"
 #include "optim/parameters.h"
 
-namespace mezzo::detail::store {
+namespace mezzo::detail::checkpoint {
 namespace {
 
 std::optional<c10::Device> sole_device_of(const torch::optim::Optimizer& optimizer) {
   std::optional<c10::Device> device;
-  for (const at::Tensor& parameter : parameters_of(optimizer)) {
+  for (const at::Tensor& parameter : optim::parameters_of(optimizer)) {
     if (!parameter.defined()) continue;
     if (device && *device != parameter.device()) return std::nullopt;
     device = parameter.device();
@@ -62,7 +62,7 @@ void load_own_archive(torch::optim::Optimizer& optimizer, const std::string& byt
     call_own_load(optimizer, bytes, sole_device_of(optimizer));
   } catch (...) {
     call_own_load(optimizer, before, std::nullopt);
-    for (const at::Tensor& parameter : parameters_of(optimizer)) {
+    for (const at::Tensor& parameter : optim::parameters_of(optimizer)) {
       void* key = parameter.unsafeGetTensorImpl();
       if (had_state.count(key) == 0) state.erase(key);
     }
@@ -70,4 +70,4 @@ void load_own_archive(torch::optim::Optimizer& optimizer, const std::string& byt
   }
 }
 
-}  // namespace mezzo::detail::store
+}  // namespace mezzo::detail::checkpoint

@@ -5,7 +5,7 @@
 
 #include <string>
 
-namespace mezzo::detail::store {
+namespace mezzo::detail::checkpoint {
 
 std::string class_name_of(const torch::optim::Optimizer& optimizer);
 
@@ -15,4 +15,4 @@ bool is_empty_archive(const std::string& bytes);
 /// Calls the optimizer's load(). If that throws, it is given back what it had.
 void load_own_archive(torch::optim::Optimizer& optimizer, const std::string& bytes);
 
-}  // namespace mezzo::detail::store
+}  // namespace mezzo::detail::checkpoint

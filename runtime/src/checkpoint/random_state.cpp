@@ -13,7 +13,7 @@
 #include "env/job.h"
 #include "torch_compat/generators.h"
 
-namespace mezzo::detail::store {
+namespace mezzo::detail::checkpoint {
 namespace {
 
 std::vector<c10::Device> cuda_devices_of(const Weights& weights) {
@@ -28,7 +28,7 @@ std::vector<c10::Device> cuda_devices_of(const Weights& weights) {
 }
 
 at::Tensor generator_state(c10::Device device) {
-  return exchange_state(at::globalContext().defaultGenerator(device));
+  return compat::exchange_state(at::globalContext().defaultGenerator(device));
 }
 
 /// LibTorch checks these two fields only apart, and together they can lead past its table.
@@ -46,10 +46,11 @@ bool stays_in_table(const at::Tensor& cpu_state) {
 }  // namespace
 
 std::vector<RandomRecord> store_random_state(const Weights& weights, TensorList& list) {
-  std::vector<RandomRecord> records(team_size());
+  std::vector<RandomRecord> records(env::team_size());
   const auto store = [&](c10::Device device, const std::string& name) {
-    const at::Tensor states = tensors_of_ranks("saves its random state", generator_state(device));
-    for (int rank = 0; rank < team_size(); ++rank) {
+    const at::Tensor states =
+        distributed::tensors_of_ranks("saves its random state", generator_state(device));
+    for (int rank = 0; rank < env::team_size(); ++rank) {
       RandomRecord& record = records[rank];
       (device.is_cpu() ? record.cpu : record.cuda.emplace_back()) =
           list.add(c10::str("random/", rank, "/", name), states[rank]);
@@ -86,7 +87,7 @@ RandomUpdate::RandomUpdate(const Weights& weights, const RandomRecord& saved,
 }
 
 void RandomUpdate::apply() {
-  for (const auto& [generator, state] : states_) exchange_state(generator, state);
+  for (const auto& [generator, state] : states_) compat::exchange_state(generator, state);
 }
 
-}  // namespace mezzo::detail::store
+}  // namespace mezzo::detail::checkpoint

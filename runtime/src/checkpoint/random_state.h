@@ -10,7 +10,7 @@
 #include "checkpoint/named_weights.h"
 #include "checkpoint/tensors.h"
 
-namespace mezzo::detail::store {
+namespace mezzo::detail::checkpoint {
 
 /// Those of every rank, so all ranks call it.
 std::vector<RandomRecord> store_random_state(const Weights& weights, TensorList& list);
@@ -26,4 +26,4 @@ class RandomUpdate {
   std::vector<std::pair<at::Generator, at::Tensor>> states_;
 };
 
-}  // namespace mezzo::detail::store
+}  // namespace mezzo::detail::checkpoint

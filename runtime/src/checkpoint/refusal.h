@@ -10,7 +10,7 @@
 
 #include "mezzo/error.h"
 
-namespace mezzo::detail::store {
+namespace mezzo::detail::checkpoint {
 
 template <class... Parts>
 [[noreturn]] void refuse(const Parts&... parts) {
@@ -41,4 +41,4 @@ inline std::string listing(const std::string& title, const std::vector<std::stri
   return items.size() > kShown ? c10::str(line, " and ", items.size() - kShown, " more") : line;
 }
 
-}  // namespace mezzo::detail::store
+}  // namespace mezzo::detail::checkpoint

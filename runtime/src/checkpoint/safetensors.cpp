@@ -12,7 +12,7 @@
 #include "checkpoint/refusal.h"
 #include "torch_compat/proxy.h"
 
-namespace mezzo::detail::store {
+namespace mezzo::detail::checkpoint {
 namespace {
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "safetensors is little-endian");
@@ -135,7 +135,7 @@ FileDigest write_safetensors(OutputFile& file, std::vector<NamedTensor> tensors)
   file.write(header);
   FileDigest digest{header.size(), checksum_of(header), {}};
   for (const NamedTensor& entry : tensors) {
-    at::Tensor values = with_own_memory(entry.tensor).to(c10::kCPU);
+    at::Tensor values = compat::with_own_memory(entry.tensor).to(c10::kCPU);
     if (values.layout() != c10::kStrided) values = values.to_dense();
     values = values.to(entry.type).resolve_conj().resolve_neg().contiguous();
     file.write(bytes_of(values));
@@ -161,4 +161,4 @@ std::map<std::string, TensorPlace> read_safetensors_header(const Path& path,
   }
 }
 
-}  // namespace mezzo::detail::store
+}  // namespace mezzo::detail::checkpoint

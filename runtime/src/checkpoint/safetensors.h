@@ -11,7 +11,7 @@
 
 #include "checkpoint/files.h"
 
-namespace mezzo::detail::store {
+namespace mezzo::detail::checkpoint {
 
 /// A tensor to write as `type`. It is converted and brought to the host only when its turn comes.
 struct NamedTensor {
@@ -45,4 +45,4 @@ FileDigest write_safetensors(OutputFile& file, std::vector<NamedTensor> tensors)
 std::map<std::string, TensorPlace> read_safetensors_header(const Path& path,
                                                            const FileDigest& digest);
 
-}  // namespace mezzo::detail::store
+}  // namespace mezzo::detail::checkpoint

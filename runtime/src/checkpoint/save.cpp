@@ -14,11 +14,11 @@
 #include "session/session_state.h"
 #include "torch_compat/plain_ops.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::checkpoint {
 namespace {
 
 /// A save in the middle of an accumulation must not replace the one from the last update.
-std::string default_tag(const SessionState& session) {
+std::string default_tag(const session::SessionState& session) {
   std::string tag = "global_step" + std::to_string(session.global_steps);
   if (session.pending_steps > 0) tag += "_micro" + std::to_string(session.pending_steps);
   return tag;
@@ -28,43 +28,43 @@ std::string default_tag(const SessionState& session) {
 
 std::string save_checkpoint(const std::string& named_folder, const std::string& tag,
                             const torch::nn::Module& model,
-                            const torch::optim::Optimizer* optimizer, const SessionState& session,
-                            const ClientState& client_state) {
+                            const torch::optim::Optimizer* optimizer,
+                            const session::SessionState& session, const ClientState& client_state) {
   const std::string folder = audit::path_to_write(named_folder);
   const std::string name = tag.empty() ? default_tag(session) : tag;
-  const std::string path = (store::Path(folder) / name).string();
-  const PlainOps plain;
-  store::Manifest manifest;
-  store::TensorList model_tensors, state_tensors;
-  store::Weights weights = store::weights_of_model(model);
-  const store::Weights outside = store::weights_outside(weights, optimizer);
-  store::Weights all_weights = weights;
+  const std::string path = (Path(folder) / name).string();
+  const compat::PlainOps plain;
+  Manifest manifest;
+  TensorList model_tensors, state_tensors;
+  Weights weights = weights_of_model(model);
+  const Weights outside = weights_outside(weights, optimizer);
+  Weights all_weights = weights;
   all_weights.insert(all_weights.end(), outside.begin(), outside.end());
-  manifest.random = store::store_random_state(all_weights, state_tensors);
+  manifest.random = store_random_state(all_weights, state_tensors);
   const auto write = [&] {
-    if (folder.empty()) store::refuse("its folder has an empty name.");
-    store::check_tag(name);
-    manifest.model = store::store_weights(weights, model_tensors);
-    manifest.outside_parameters = store::store_weights(outside, state_tensors);
+    if (folder.empty()) refuse("its folder has an empty name.");
+    check_tag(name);
+    manifest.model = store_weights(weights, model_tensors);
+    manifest.outside_parameters = store_weights(outside, state_tensors);
     if (optimizer != nullptr) {
       manifest.optimizer =
-          store::store_optimizer(*optimizer, all_weights, session.pending_gradients, state_tensors);
+          store_optimizer(*optimizer, all_weights, session.pending_gradients, state_tensors);
     }
     manifest.session = session;
-    manifest.client = store::store_client_state(client_state, state_tensors);
+    manifest.client = store_client_state(client_state, state_tensors);
 
-    store::make_folders(folder);
-    store::StagedCheckpoint checkpoint(folder, name);
+    make_folders(folder);
+    StagedCheckpoint checkpoint(folder, name);
     checkpoint.write("model", model_tensors, manifest);
     checkpoint.write("state", state_tensors, manifest);
     checkpoint.publish(manifest);
   };
   // Rank 0 reads the shards one tensor at a time, and the others serve them while they wait.
-  wait_for_ranks("saves a checkpoint", digest(path));
-  succeed_or_fail_together("saves a checkpoint", [&] {
-    if (team_rank() == 0) store::attempt("save the checkpoint '" + path + "'", write);
+  distributed::wait_for_ranks("saves a checkpoint", distributed::digest(path));
+  distributed::succeed_or_fail_together("saves a checkpoint", [&] {
+    if (env::team_rank() == 0) attempt("save the checkpoint '" + path + "'", write);
   });
   return path;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::checkpoint

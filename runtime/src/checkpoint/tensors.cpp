@@ -14,7 +14,7 @@
 #include "checkpoint/safetensors.h"
 #include "mezzo/autocast.h"
 
-namespace mezzo::detail::store {
+namespace mezzo::detail::checkpoint {
 namespace {
 
 std::string indices_name(const std::string& name) { return name + "#indices"; }
@@ -118,4 +118,4 @@ std::string type_and_shape(const at::Tensor& tensor) {
                   tensor.sizes());
 }
 
-}  // namespace mezzo::detail::store
+}  // namespace mezzo::detail::checkpoint

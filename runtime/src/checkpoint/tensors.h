@@ -12,7 +12,7 @@
 #include "checkpoint/manifest.h"
 #include "checkpoint/safetensors.h"
 
-namespace mezzo::detail::store {
+namespace mezzo::detail::checkpoint {
 
 /// The tensors of one file. It copies none of them.
 class TensorList {
@@ -61,4 +61,4 @@ bool can_fill(const at::Tensor& target, const at::Tensor& values);
 /// For example "Float[2, 3]".
 std::string type_and_shape(const at::Tensor& tensor);
 
-}  // namespace mezzo::detail::store
+}  // namespace mezzo::detail::checkpoint

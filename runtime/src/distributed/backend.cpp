@@ -5,12 +5,12 @@
 #include "env/backends.h"
 #include "env/job.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::distributed {
 
 void Backend::connect(c10::Device device) {
-  ranks_ = place().world_size;
+  ranks_ = env::place().world_size;
   transport_ = transport::connect(
-      place(), device.is_cuda() ? std::optional<int>(device.index()) : std::nullopt);
+      env::place(), device.is_cuda() ? std::optional<int>(device.index()) : std::nullopt);
 }
 
 void Backend::close() { transport_->close(); }
@@ -33,7 +33,7 @@ void Backend::reduce_scatter(const at::Tensor& rows, const at::Tensor& terms) {
   }
   elements_moved_ += rows.numel();
   transport_->reduce_scatter(rows.const_data_ptr(), terms.data_ptr(), rows.numel() / ranks_,
-                             kernel_type(rows.scalar_type()));
+                             env::kernel_type(rows.scalar_type()));
 }
 
 void Backend::broadcast(const at::Tensor& buffer) {
@@ -41,4 +41,4 @@ void Backend::broadcast(const at::Tensor& buffer) {
   transport_->broadcast(buffer.data_ptr(), buffer.nbytes());
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::distributed

@@ -7,7 +7,7 @@
 
 #include "transport/transport.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::distributed {
 
 /// The transport's collectives on flat tensors of its device, queued on the current stream.
 class Backend {
@@ -30,4 +30,4 @@ class Backend {
   std::atomic<int64_t> elements_moved_{0};
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::distributed

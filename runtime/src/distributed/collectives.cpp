@@ -12,7 +12,7 @@
 #include "mezzo/error.h"
 #include "torch_compat/plain_ops.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::distributed {
 namespace {
 
 uint64_t digest_of_form(uint64_t so_far, const at::Tensor& tensor) {
@@ -50,7 +50,7 @@ void wait_for_ranks(std::string_view activity, uint64_t key) {
 }
 
 std::vector<int64_t> values_of_ranks(std::string_view activity, const std::vector<int64_t>& mine) {
-  std::vector<int64_t> all(mine.size() * team_size());
+  std::vector<int64_t> all(mine.size() * env::team_size());
   const auto work = [&](Backend& backend) {
     backend.exchange(mine.data(), all.data(), mine.size() * sizeof(int64_t));
   };
@@ -59,18 +59,18 @@ std::vector<int64_t> values_of_ranks(std::string_view activity, const std::vecto
 }
 
 bool on_any_rank(std::string_view activity, bool mine) {
-  if (!is_distributed()) return mine;
+  if (!env::is_distributed()) return mine;
   const std::vector<int64_t> all = values_of_ranks(activity, {mine});
   return std::find(all.begin(), all.end(), 1) != all.end();
 }
 
 at::Tensor tensors_of_ranks(std::string_view activity, const at::Tensor& mine, uint64_t key) {
-  const PlainOps plain;
-  if (!is_distributed()) return mine.detach().unsqueeze(0);
+  const compat::PlainOps plain;
+  if (!env::is_distributed()) return mine.detach().unsqueeze(0);
   std::vector<int64_t> sizes = mine.sizes().vec();
-  sizes.insert(sizes.begin(), team_size());
+  sizes.insert(sizes.begin(), env::team_size());
   const at::Tensor rows = at::empty(sizes, mine.options().device(communication_thread().device()));
-  rows[team_rank()].copy_(mine);
+  rows[env::team_rank()].copy_(mine);
   const auto work = [rows](Backend& backend) { backend.all_gather(rows); };
   communication_thread().submit(activity, digest_of_form(key, mine), work).wait();
   return rows.to(mine.device());
@@ -78,7 +78,7 @@ at::Tensor tensors_of_ranks(std::string_view activity, const at::Tensor& mine, u
 
 void copy_from_first_rank(std::string_view activity, uint64_t key,
                           const std::vector<at::Tensor>& tensors) {
-  if (!is_distributed()) return;
+  if (!env::is_distributed()) return;
   for (const at::Tensor& tensor : tensors) key = digest_of_form(key, tensor);
   const auto work = [&](Backend& backend) {
     for (const at::Tensor& tensor : tensors) {
@@ -96,7 +96,7 @@ void copy_from_first_rank(std::string_view activity, uint64_t key,
 }
 
 void succeed_or_fail_together(std::string_view activity, c10::function_ref<void()> work) {
-  if (!is_distributed()) return work();
+  if (!env::is_distributed()) return work();
   const std::exception_ptr failure = failure_of(work);
   const std::string cause = failure ? cause_of(failure) : "";
   const std::vector<int64_t> lengths =
@@ -114,10 +114,10 @@ void succeed_or_fail_together(std::string_view activity, c10::function_ref<void(
 }
 
 void write_on_one_rank(const std::string& path, c10::function_ref<void()> write) {
-  if (!is_distributed()) return write();
+  if (!env::is_distributed()) return write();
   const uint64_t key = digest(path);
   const int writer = communication_thread().barrier(key).first_rank;
-  const std::exception_ptr failure = writer == team_rank() ? failure_of(write) : nullptr;
+  const std::exception_ptr failure = writer == env::team_rank() ? failure_of(write) : nullptr;
   const bool has_failed =
       communication_thread().barrier(digest(key, 0), failure != nullptr).any_failed;
   if (failure) std::rethrow_exception(failure);
@@ -126,4 +126,4 @@ void write_on_one_rank(const std::string& path, c10::function_ref<void()> write)
   }
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::distributed

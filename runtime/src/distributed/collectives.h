@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-namespace mezzo::detail {
+namespace mezzo::detail::distributed {
 
 void wait_for_ranks(std::string_view activity, uint64_t key = 0);
 
@@ -30,4 +30,4 @@ void succeed_or_fail_together(std::string_view activity, c10::function_ref<void(
 /// Of the ranks that are here with the same `path`, the first calls `write`, and the others wait.
 void write_on_one_rank(const std::string& path, c10::function_ref<void()> write);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::distributed

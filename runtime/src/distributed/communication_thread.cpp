@@ -18,7 +18,7 @@
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/streams.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::distributed {
 
 struct Work::Task {
   Request request;
@@ -59,10 +59,10 @@ Work::~Work() {
   }
 }
 
-CommunicationThread::CommunicationThread() : device_(device_of_rank()) {}
+CommunicationThread::CommunicationThread() : device_(env::device_of_rank()) {}
 
 int CommunicationThread::terms() {
-  if (is_distributed()) start();
+  if (env::is_distributed()) start();
   return backend_.terms();
 }
 
@@ -101,8 +101,8 @@ void CommunicationThread::leave(int status) {
 }
 
 Work CommunicationThread::submit(std::string_view activity, uint64_t key, Collective collective) {
-  if (!is_distributed()) {
-    const PlainOps plain;
+  if (!env::is_distributed()) {
+    const compat::PlainOps plain;
     collective(backend_);
     return {};
   }
@@ -113,7 +113,7 @@ Work CommunicationThread::submit(std::string_view activity, uint64_t key, Collec
 }
 
 Work CommunicationThread::read(uint64_t key, at::Tensor full) {
-  if (!is_distributed())
+  if (!env::is_distributed())
     return submit("", key, [&](Backend& backend) { server_.load()(backend, key, full); });
   auto task = std::make_shared<Task>();
   task->request = {Request::Kind::read, "", key};
@@ -122,7 +122,7 @@ Work CommunicationThread::read(uint64_t key, at::Tensor full) {
 }
 
 BarrierResult CommunicationThread::barrier(uint64_t key, bool has_failed) {
-  if (!is_distributed()) return {0, has_failed};
+  if (!env::is_distributed()) return {0, has_failed};
   const auto task = std::make_shared<Task>();
   task->request = {Request::Kind::barrier, "", key};
   task->request.has_failed = has_failed;
@@ -153,15 +153,15 @@ Work CommunicationThread::enqueue(std::shared_ptr<Task> task, bool uses_stream) 
 // Any round may send this rank's slices. A joint request comes before each write to them, so the
 // last write is on that request's stream, which need not be this caller's.
 void CommunicationThread::note_streams(Task& task) {
-  task.stream = current_stream(device_);
-  task.submitted.push_back(event_on(*task.stream));
-  if (writer_ && writer_ != task.stream) task.submitted.push_back(event_on(*writer_));
+  task.stream = compat::current_stream(device_);
+  task.submitted.push_back(compat::event_on(*task.stream));
+  if (writer_ && writer_ != task.stream) task.submitted.push_back(compat::event_on(*writer_));
   if (task.request.kind == Request::Kind::joint) writer_ = task.stream;
 }
 
 void CommunicationThread::wait_for_caller(const Task& task) const {
   if (device_.is_cpu()) return;
-  for (const c10::Event& event : task.submitted) event.block(current_stream(device_));
+  for (const c10::Event& event : task.submitted) event.block(compat::current_stream(device_));
   // A rank that has ended names no stream, and its last update may still be running.
   if (!task.stream) c10::impl::VirtualGuardImpl(device_.type()).synchronizeDevice(device_.index());
 }
@@ -170,11 +170,11 @@ void CommunicationThread::run_thread(std::promise<void>& connected) {
   // Its copies are short, and a second team of threads would take cores from the first.
   at::internal::lazy_init_num_threads();
   omp_set_num_threads(1);
-  const PlainOps plain;
+  const compat::PlainOps plain;
   c10::OptionalStreamGuard stream;
   try {
-    if (!device_.is_cpu()) stream.reset_stream(side_stream(device_));
-    note_connection();
+    if (!device_.is_cpu()) stream.reset_stream(compat::side_stream(device_));
+    env::note_connection();
     backend_.connect(device_);
   } catch (...) {
     return connected.set_exception(std::current_exception());
@@ -192,7 +192,7 @@ void CommunicationThread::run_thread(std::promise<void>& connected) {
       wait_for_caller(*task);
       while (!has_failed && !take_round(*task)) {
       }
-      if (task->stream) task->queued = event_on(current_stream(device_));
+      if (task->stream) task->queued = compat::event_on(compat::current_stream(device_));
     } catch (const std::exception& error) {
       // The others are in the middle of a collective, and only the launcher can end them.
       end_process(error.what());
@@ -205,7 +205,7 @@ void CommunicationThread::run_thread(std::promise<void>& connected) {
 
 bool CommunicationThread::take_round(Task& task) {
   const Request& mine = task.request;
-  std::vector<Request> round(place().world_size);
+  std::vector<Request> round(env::place().world_size);
   backend_.exchange(&mine, round.data(), sizeof mine);
 
   std::vector<uint64_t> served;
@@ -241,4 +241,4 @@ CommunicationThread& communication_thread() {
   return *instance;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::distributed

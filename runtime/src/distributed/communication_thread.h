@@ -13,7 +13,7 @@
 
 #include "distributed/backend.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::distributed {
 
 /// Runs on the exchange's thread and stream, after what its caller's stream had been given.
 using Collective = std::function<void(Backend&)>;
@@ -96,4 +96,4 @@ class CommunicationThread {
 
 CommunicationThread& communication_thread();
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::distributed

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace mezzo::detail {
+namespace mezzo::detail::distributed {
 
 Request::Request(Kind request_kind, std::string_view activity, uint64_t request_key)
     : key(request_key), kind(request_kind) {
@@ -41,4 +41,4 @@ uint64_t digest(std::string_view text) {
   return sum;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::distributed

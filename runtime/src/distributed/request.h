@@ -13,7 +13,7 @@
 #include <string_view>
 #include <vector>
 
-namespace mezzo::detail {
+namespace mezzo::detail::distributed {
 
 struct Request {
   enum class Kind : int8_t { joint, read, barrier };
@@ -37,4 +37,4 @@ std::string disagreement_in(const std::vector<Request>& round);
 uint64_t digest(uint64_t so_far, int64_t value);
 uint64_t digest(std::string_view text);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::distributed

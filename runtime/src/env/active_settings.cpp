@@ -7,8 +7,7 @@
 #include "env/hardware.h"
 #include "env/settings.h"
 
-namespace mezzo {
-namespace detail {
+namespace mezzo::detail::env {
 namespace {
 
 thread_local Settings* scoped_settings = nullptr;
@@ -87,8 +86,4 @@ void fix_precision(bool has_weights_on_cpu) {
   scoped_settings != nullptr ? chosen.announce() : process.announce(/*changed=*/true);
 }
 
-}  // namespace detail
-
-Precision precision() { return detail::settings().precision; }
-
-}  // namespace mezzo
+}  // namespace mezzo::detail::env

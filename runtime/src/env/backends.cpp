@@ -13,7 +13,7 @@
 #include "mezzo/kernels/cuda.h"
 #endif
 
-namespace mezzo::detail {
+namespace mezzo::detail::env {
 namespace {
 
 std::unique_ptr<kernels::Backend> make_backend(c10::Device device) {
@@ -42,7 +42,8 @@ bool has_kernels(c10::Device device) {
 bool is_flat_fp32(const at::Tensor& tensor, c10::Device device) {
   return tensor.defined() && tensor.scalar_type() == c10::kFloat && tensor.device() == device &&
          tensor.layout() == c10::kStrided && !tensor.is_nested() && !tensor.is_neg() &&
-         !tensor._is_zerotensor() && !is_proxy(tensor) && tensor.is_non_overlapping_and_dense();
+         !tensor._is_zerotensor() && !compat::is_proxy(tensor) &&
+         tensor.is_non_overlapping_and_dense();
 }
 
 bool is_capturing_graph([[maybe_unused]] c10::Device device) {
@@ -57,4 +58,4 @@ bool is_capturing_graph([[maybe_unused]] c10::Device device) {
 
 Kernels::Kernels(c10::Device device) : device_guard_(device), backend_(make_backend(device)) {}
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::env

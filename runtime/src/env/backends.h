@@ -8,7 +8,7 @@
 
 #include "mezzo/kernels/backend.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::env {
 
 bool has_kernels(c10::Device device);
 
@@ -37,4 +37,4 @@ class Kernels {
   std::unique_ptr<kernels::Backend> backend_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::env

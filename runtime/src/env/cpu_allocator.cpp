@@ -8,7 +8,7 @@
 #include "env/environment.h"
 #include "mezzo/error.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::env {
 namespace {
 
 class PooledAllocator final : public c10::Allocator {
@@ -59,4 +59,4 @@ PagePool& cpu_pages() {
   return *instance;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::env

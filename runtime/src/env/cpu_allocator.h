@@ -2,7 +2,7 @@
 
 #include "env/page_pool.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::env {
 
 /// From now on LibTorch's large CPU tensors come from cpu_pages(), unless the program has an
 /// allocator of its own or MEZZO_REUSE_PAGES is 0.
@@ -10,4 +10,4 @@ void reuse_cpu_pages();
 
 PagePool& cpu_pages();
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::env

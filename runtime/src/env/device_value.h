@@ -8,7 +8,7 @@
 
 #include "mezzo/kernels/backend.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::env {
 
 /// One plain struct in a device's memory, for kernels to read and write. Copies share it.
 template <class T>
@@ -43,4 +43,4 @@ class DeviceValue {
 
 using DeviceSummary = DeviceValue<kernels::GradientSummary>;
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::env

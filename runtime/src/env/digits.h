@@ -4,7 +4,7 @@
 #include <charconv>
 #include <string>
 
-namespace mezzo::detail {
+namespace mezzo::detail::env {
 
 /// The shortest text that reads back as `number`, whatever the locale.
 template <class Number>
@@ -13,4 +13,4 @@ std::string shortest_digits(Number number) {
   return {text.data(), std::to_chars(text.data(), text.data() + text.size(), number).ptr};
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::env

@@ -6,7 +6,7 @@
 #include "env/job.h"
 #include "env/warnings.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::env {
 
 std::string_view variable(const char* name) {
   const char* value = std::getenv(name);
@@ -32,4 +32,4 @@ const config::Config* process_config() {
   return instance;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::env

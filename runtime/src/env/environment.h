@@ -5,7 +5,7 @@
 
 #include "config/config.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::env {
 
 /// Empty if it is unset.
 std::string_view variable(const char* name);
@@ -18,4 +18,4 @@ void print_warnings_of(const config::Config& config);
 /// The file that MEZZO_CONFIG names, read on first use, or null.
 const config::Config* process_config();
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::env

@@ -13,7 +13,7 @@
 #include <sys/auxv.h>
 #endif
 
-namespace mezzo::detail {
+namespace mezzo::detail::env {
 namespace {
 
 Processor detect_cpu() {
@@ -48,4 +48,4 @@ std::optional<Processor> detect_gpu() {
 
 Hardware detect_hardware() { return {detect_cpu(), detect_gpu()}; }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::env

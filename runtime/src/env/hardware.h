@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-namespace mezzo::detail {
+namespace mezzo::detail::env {
 
 /// Which 16-bit types a processor multiplies natively.
 struct Processor {
@@ -21,4 +21,4 @@ struct Hardware {
 
 Hardware detect_hardware();
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::env

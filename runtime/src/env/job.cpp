@@ -11,7 +11,7 @@
 #include "mezzo/error.h"
 #include "transport/transport.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::env {
 namespace {
 
 std::atomic<bool> ranks_were_asked_for{false};
@@ -79,4 +79,4 @@ c10::Device device_of_rank() {
   return {c10::kCUDA, static_cast<c10::DeviceIndex>(place().gpu_among(count))};
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::env

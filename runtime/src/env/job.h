@@ -5,7 +5,7 @@
 
 #include "transport/place.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::env {
 
 /// Throws mezzo::Error if the program wants ranks, and the launcher's variables make no sense.
 const transport::Place& place();
@@ -29,4 +29,4 @@ inline bool is_main_rank() { return team_rank() == 0; }
 
 c10::Device device_of_rank();
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::env

@@ -9,7 +9,7 @@
 
 #include "env/pool_mutex.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::env {
 namespace {
 
 constexpr size_t kGranule = PagePool::kGranule;
@@ -130,4 +130,4 @@ size_t PagePool::spare_bytes() const {
   return sum;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::env

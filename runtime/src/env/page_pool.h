@@ -6,7 +6,7 @@
 #include <map>
 #include <unordered_map>
 
-namespace mezzo::detail {
+namespace mezzo::detail::env {
 
 /// Keeps the pages of freed blocks, and remaps them into later ones of any size. So it holds little
 /// more than was once in use, unlike a pool of whole blocks.
@@ -40,4 +40,4 @@ class PagePool {
   std::multimap<size_t, char*> spares_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::env

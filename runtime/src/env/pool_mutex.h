@@ -4,7 +4,7 @@
 
 #include <mutex>
 
-namespace mezzo::detail {
+namespace mezzo::detail::env {
 
 /// The one lock of the CPU's memory pools. `fork` takes it too: the child has only the forking
 /// thread, so a lock that another thread held would never be released there.
@@ -15,4 +15,4 @@ inline std::mutex& pool_mutex() {
   return mutex;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::env

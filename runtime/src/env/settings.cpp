@@ -6,7 +6,7 @@
 #include "env/environment.h"
 #include "mezzo/error.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::env {
 
 std::string name_of(Precision precision) {
   if (precision == Precision::fp32) return "fp32";
@@ -142,4 +142,4 @@ Settings choose_settings_here(const config::Config* config) {
   return chosen;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::env

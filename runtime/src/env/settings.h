@@ -13,7 +13,7 @@
 #include "env/stopwatch.h"
 #include "mezzo/precision.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::env {
 
 std::string name_of(Precision precision);
 bool is_native(Precision precision, const Processor& processor);
@@ -94,4 +94,4 @@ bool fix_precision_as(c10::ScalarType programs_own);
 /// The same with the type chosen so far.
 void fix_precision(bool has_weights_on_cpu);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::env

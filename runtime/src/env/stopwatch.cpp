@@ -5,7 +5,7 @@
 
 #include <chrono>
 
-namespace mezzo::detail {
+namespace mezzo::detail::env {
 namespace {
 
 struct RunningLap {
@@ -40,4 +40,4 @@ double Stopwatch::take_milliseconds(Phase phase) {
   return static_cast<double>(nanoseconds_[static_cast<size_t>(phase)].exchange(0)) / 1e6;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::env

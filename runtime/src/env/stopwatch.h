@@ -4,7 +4,7 @@
 #include <atomic>
 #include <cstdint>
 
-namespace mezzo::detail {
+namespace mezzo::detail::env {
 
 enum class Phase { forward, backward, step };
 
@@ -38,4 +38,4 @@ class Lap {
   Stopwatch* stopwatch_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::env

@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <string_view>
 
-namespace mezzo::detail {
+namespace mezzo::detail::env {
 
 inline void print_warning(std::string_view text) {
   std::fprintf(stderr, "mezzo: warning: %.*s\n", static_cast<int>(text.size()), text.data());
@@ -21,4 +21,4 @@ class WarningOnce {
   std::atomic<bool> was_printed_{false};
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::env

@@ -6,7 +6,7 @@
 #include "monitor/log_file.h"
 #include "monitor/series_writer.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::monitor {
 namespace {
 
 std::string csv_file_name(std::string_view series) {
@@ -26,7 +26,7 @@ class CsvWriter final : public SeriesWriter {
   explicit CsvWriter(const std::string& folder) : folder_(make_log_folder(folder)) {}
 
   void record(std::string_view series, double value, int64_t x) override {
-    file_for(series).add(shortest_digits(x) + ',' + shortest_digits(value) + '\n');
+    file_for(series).add(env::shortest_digits(x) + ',' + env::shortest_digits(value) + '\n');
   }
 
   void flush() override {
@@ -56,4 +56,4 @@ std::unique_ptr<SeriesWriter> make_csv_writer(const std::string& folder) {
   return std::make_unique<CsvWriter>(folder);
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::monitor

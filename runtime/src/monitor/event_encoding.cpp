@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-namespace mezzo::detail {
+namespace mezzo::detail::monitor {
 namespace {
 
 // Field numbers, from TensorFlow's event.proto and summary.proto.
@@ -107,4 +107,4 @@ std::string scalar_record(double wall_time, std::string_view tag, float value, i
                          .add_bytes(kEventSummary, summary.bytes()));
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::monitor

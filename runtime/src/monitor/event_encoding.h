@@ -5,11 +5,11 @@
 #include <string>
 #include <string_view>
 
-namespace mezzo::detail {
+namespace mezzo::detail::monitor {
 
 /// The first record of a file. `wall_time` is in seconds since 1970.
 std::string file_version_record(double wall_time);
 
 std::string scalar_record(double wall_time, std::string_view tag, float value, int64_t step);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::monitor

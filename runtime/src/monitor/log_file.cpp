@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <utility>
 
-namespace mezzo::detail {
+namespace mezzo::detail::monitor {
 namespace {
 
 constexpr size_t kMostWaitingBytes = 65536;
@@ -78,4 +78,4 @@ void LogFile::flush() {
   waiting_.clear();
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::monitor

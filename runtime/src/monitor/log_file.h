@@ -6,7 +6,7 @@
 #include <string_view>
 #include <system_error>
 
-namespace mezzo::detail {
+namespace mezzo::detail::monitor {
 
 /// Reads "cannot write to 'PATH': CAUSE".
 class LogFileError : public std::system_error {
@@ -44,4 +44,4 @@ class LogFile {
   std::string waiting_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::monitor

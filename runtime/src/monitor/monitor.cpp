@@ -7,7 +7,7 @@
 #include "monitor/log_file.h"
 #include "monitor/series_writer.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::monitor {
 namespace {
 
 template <class MakeWriter>
@@ -29,7 +29,7 @@ void write_or_drop(std::vector<std::unique_ptr<SeriesWriter>>& writers, Write wr
       write(**writer);
       ++writer;
     } catch (const LogFileError& error) {
-      print_warning(std::string(error.what()) + ". Training goes on without this monitor.");
+      env::print_warning(std::string(error.what()) + ". Training goes on without this monitor.");
       writer = writers.erase(writer);
     }
   }
@@ -59,4 +59,4 @@ void Monitor::flush() {
   write_or_drop(writers_, [](SeriesWriter& writer) { writer.flush(); });
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::monitor

@@ -7,7 +7,7 @@
 
 #include "config/config.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::monitor {
 
 class SeriesWriter;
 
@@ -31,4 +31,4 @@ class Monitor {
   std::vector<std::unique_ptr<SeriesWriter>> writers_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::monitor

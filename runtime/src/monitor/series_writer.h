@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-namespace mezzo::detail {
+namespace mezzo::detail::monitor {
 
 /// One format of a Monitor's output. Every call throws LogFileError if it cannot write.
 class SeriesWriter {
@@ -25,4 +25,4 @@ std::unique_ptr<SeriesWriter> make_csv_writer(const std::string& folder);
 /// One new event file.
 std::unique_ptr<SeriesWriter> make_tensorboard_writer(const std::string& folder);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::monitor

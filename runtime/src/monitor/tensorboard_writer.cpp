@@ -6,7 +6,7 @@
 #include "monitor/log_file.h"
 #include "monitor/series_writer.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::monitor {
 namespace {
 
 double event_wall_time() {
@@ -48,4 +48,4 @@ std::unique_ptr<SeriesWriter> make_tensorboard_writer(const std::string& folder)
   return std::make_unique<TensorBoardWriter>(folder);
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::monitor

@@ -4,7 +4,7 @@
 
 #include "env/backends.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::optim {
 
 void widen_adagrad_state(torch::optim::Optimizer& optimizer) {
   const auto* defaults = dynamic_cast<const torch::optim::AdagradOptions*>(&optimizer.defaults());
@@ -12,7 +12,7 @@ void widen_adagrad_state(torch::optim::Optimizer& optimizer) {
   const double initial = defaults->initial_accumulator_value();
   for (auto& [key, slot] : optimizer.state()) {
     auto* state = dynamic_cast<torch::optim::AdagradParamState*>(slot.get());
-    if (state == nullptr || !is_16_bit(state->sum().scalar_type())) continue;
+    if (state == nullptr || !env::is_16_bit(state->sum().scalar_type())) continue;
     const at::Tensor sum = state->sum();
     state->sum(sum.to(c10::kFloat));
     // The initial value was rounded too.
@@ -20,4 +20,4 @@ void widen_adagrad_state(torch::optim::Optimizer& optimizer) {
   }
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::optim

@@ -3,7 +3,7 @@
 
 #include <torch/serialize/archive.h>
 
-namespace mezzo::detail {
+namespace mezzo::detail::optim {
 
 template <class Value>
 void archive_field(torch::serialize::OutputArchive& archive, const char* name, const Value& value) {
@@ -17,4 +17,4 @@ void archive_field(torch::serialize::InputArchive& archive, const char* name, Va
   value = stored.to<Value>();
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::optim

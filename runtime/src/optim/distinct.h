@@ -8,7 +8,7 @@
 
 #include "optim/parameters.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::optim {
 
 inline std::vector<torch::optim::OptimizerParamGroup> without_repeats(
     std::vector<torch::optim::OptimizerParamGroup> groups) {
@@ -16,4 +16,4 @@ inline std::vector<torch::optim::OptimizerParamGroup> without_repeats(
   return groups;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::optim

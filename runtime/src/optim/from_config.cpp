@@ -10,7 +10,7 @@
 #include "optim/parameters.h"
 #include "optim/uncorrected_adam.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::optim {
 namespace {
 
 template <class Options>
@@ -101,4 +101,4 @@ bool set_betas(torch::optim::OptimizerOptions& options, std::optional<double> be
          set_betas_if<mezzo::optim::LambOptions>(options, beta1, beta2);
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::optim

@@ -8,7 +8,7 @@
 
 #include "config/config.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::optim {
 
 /// A parameter that is listed more than once is updated once, as in DeepSpeed.
 std::unique_ptr<torch::optim::Optimizer> make_optimizer(const config::Optimizer& wanted,
@@ -18,4 +18,4 @@ std::unique_ptr<torch::optim::Optimizer> make_optimizer(const config::Optimizer&
 bool set_betas(torch::optim::OptimizerOptions& options, std::optional<double> beta1,
                std::optional<double> beta2);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::optim

@@ -7,7 +7,7 @@
 #include "optim/fused_rules.h"
 #include "optim/uncorrected_adam.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::optim {
 
 template <bool CorrectsBias>
 using L2AdamRule = AdamRule<torch::optim::AdamOptions, torch::optim::AdamParamState, CorrectsBias>;
@@ -30,4 +30,4 @@ bool with_fused_rule(const torch::optim::Optimizer& optimizer, Use use) {
   return false;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::optim

@@ -24,7 +24,7 @@
 #include "mezzo/optim.h"
 #include "optim/new_state.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::optim {
 
 /// Null where the rule has none.
 struct StateTensors {
@@ -57,8 +57,8 @@ struct AdamRule : FusedRule<Options, State> {
             options.amsgrad() ? &state.max_exp_avg_sq() : nullptr};
   }
 
-  static void launch(const Kernels& kernels, const UpdateItems& items, kernels::UpdateTypes types,
-                     const Options& options, kernels::UpdateGate gate) {
+  static void launch(const env::Kernels& kernels, const UpdateItems& items,
+                     kernels::UpdateTypes types, const Options& options, kernels::UpdateGate gate) {
     const auto [beta1, beta2] = options.betas();
     kernels->adam(
         items, types,
@@ -85,8 +85,8 @@ struct SgdRule : FusedRule<torch::optim::SGDOptions, torch::optim::SGDParamState
     return {&state.momentum_buffer()};
   }
 
-  static void launch(const Kernels& kernels, const UpdateItems& items, kernels::UpdateTypes types,
-                     const Options& options, kernels::UpdateGate gate) {
+  static void launch(const env::Kernels& kernels, const UpdateItems& items,
+                     kernels::UpdateTypes types, const Options& options, kernels::UpdateGate gate) {
     kernels->sgd(items, types,
                  {options.lr(), options.momentum(), options.dampening(), options.weight_decay(),
                   options.nesterov()},
@@ -106,8 +106,8 @@ struct AdagradRule : FusedRule<torch::optim::AdagradOptions, torch::optim::Adagr
     return {/*momentum=*/nullptr, &state.sum()};
   }
 
-  static void launch(const Kernels& kernels, const UpdateItems& items, kernels::UpdateTypes types,
-                     const Options& options, kernels::UpdateGate gate) {
+  static void launch(const env::Kernels& kernels, const UpdateItems& items,
+                     kernels::UpdateTypes types, const Options& options, kernels::UpdateGate gate) {
     kernels->adagrad(items, types,
                      {options.lr(), options.lr_decay(), options.eps(), options.weight_decay()},
                      gate);
@@ -128,8 +128,8 @@ struct RmsPropRule : FusedRule<torch::optim::RMSpropOptions, torch::optim::RMSpr
             options.centered() ? &state.grad_avg() : nullptr};
   }
 
-  static void launch(const Kernels& kernels, const UpdateItems& items, kernels::UpdateTypes types,
-                     const Options& options, kernels::UpdateGate gate) {
+  static void launch(const env::Kernels& kernels, const UpdateItems& items,
+                     kernels::UpdateTypes types, const Options& options, kernels::UpdateGate gate) {
     kernels->rmsprop(
         items, types,
         {options.lr(), options.alpha(), options.eps(), options.weight_decay(), options.momentum()},
@@ -148,8 +148,8 @@ struct LionRule : FusedRule<mezzo::optim::LionOptions, mezzo::optim::LionParamSt
     return {&state.exp_avg()};
   }
 
-  static void launch(const Kernels& kernels, const UpdateItems& items, kernels::UpdateTypes types,
-                     const Options& options, kernels::UpdateGate gate) {
+  static void launch(const env::Kernels& kernels, const UpdateItems& items,
+                     kernels::UpdateTypes types, const Options& options, kernels::UpdateGate gate) {
     const auto [beta1, beta2] = options.betas();
     kernels->lion(items, types, {options.lr(), beta1, beta2, options.weight_decay()}, gate);
   }
@@ -177,10 +177,10 @@ struct LambRule : FusedRule<mezzo::optim::LambOptions, mezzo::optim::LambParamSt
             options.eps_inside_sqrt()};
   }
 
-  static void launch(const Kernels& kernels, const UpdateItems& items, kernels::UpdateTypes types,
-                     const Options& options, kernels::UpdateGate gate) {
+  static void launch(const env::Kernels& kernels, const UpdateItems& items,
+                     kernels::UpdateTypes types, const Options& options, kernels::UpdateGate gate) {
     kernels->lamb(items, types, kernel_options(options), gate);
   }
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::optim

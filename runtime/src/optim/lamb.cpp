@@ -16,21 +16,21 @@ namespace {
 
 template <class Archive, class Options>
 void archive_lamb_options(Archive& archive, Options& options) {
-  detail::archive_field(archive, "lr", options.lr());
-  detail::archive_field(archive, "betas", options.betas());
-  detail::archive_field(archive, "eps", options.eps());
-  detail::archive_field(archive, "weight_decay", options.weight_decay());
-  detail::archive_field(archive, "bias_correction", options.bias_correction());
-  detail::archive_field(archive, "max_coeff", options.max_coeff());
-  detail::archive_field(archive, "min_coeff", options.min_coeff());
-  detail::archive_field(archive, "eps_inside_sqrt", options.eps_inside_sqrt());
+  detail::optim::archive_field(archive, "lr", options.lr());
+  detail::optim::archive_field(archive, "betas", options.betas());
+  detail::optim::archive_field(archive, "eps", options.eps());
+  detail::optim::archive_field(archive, "weight_decay", options.weight_decay());
+  detail::optim::archive_field(archive, "bias_correction", options.bias_correction());
+  detail::optim::archive_field(archive, "max_coeff", options.max_coeff());
+  detail::optim::archive_field(archive, "min_coeff", options.min_coeff());
+  detail::optim::archive_field(archive, "eps_inside_sqrt", options.eps_inside_sqrt());
 }
 
 template <class Archive, class State>
 void archive_lamb_state(Archive& archive, State& state) {
-  detail::archive_field(archive, "step", state.step());
-  detail::archive_field(archive, "exp_avg", state.exp_avg());
-  detail::archive_field(archive, "exp_avg_sq", state.exp_avg_sq());
+  detail::optim::archive_field(archive, "step", state.step());
+  detail::optim::archive_field(archive, "exp_avg", state.exp_avg());
+  detail::optim::archive_field(archive, "exp_avg_sq", state.exp_avg_sq());
 }
 
 at::Tensor trust_ratio(const LambOptions& options, const at::Tensor& parameter,
@@ -78,8 +78,8 @@ void LambParamState::serialize(torch::serialize::OutputArchive& archive) const {
 }
 
 Lamb::Lamb(const std::vector<torch::optim::OptimizerParamGroup>& groups, const LambOptions& options)
-    : Optimizer(detail::without_repeats(groups), std::make_unique<LambOptions>(options)) {
-  const detail::OptionChecks check("Lamb");
+    : Optimizer(detail::optim::without_repeats(groups), std::make_unique<LambOptions>(options)) {
+  const detail::optim::OptionChecks check("Lamb");
   for (const auto& group : param_groups_) {
     const auto& chosen = check.options_of<LambOptions>(group);
     check.at_least("lr", chosen.lr(), 0);
@@ -96,10 +96,10 @@ Lamb::Lamb(std::vector<at::Tensor> weights, const LambOptions& options)
 
 at::Tensor Lamb::step(LossClosure closure) {
   const auto new_state = [](const LambOptions& /*options*/, const at::Tensor& parameter) {
-    return detail::new_moments<LambParamState>(parameter);
+    return detail::optim::new_moments<LambParamState>(parameter);
   };
-  return detail::step_in_ops<LambOptions, LambParamState>(*this, "Lamb", closure, new_state,
-                                                          lamb_update);
+  return detail::optim::step_in_ops<LambOptions, LambParamState>(*this, "Lamb", closure, new_state,
+                                                                 lamb_update);
 }
 
 void Lamb::save(torch::serialize::OutputArchive& archive) const {

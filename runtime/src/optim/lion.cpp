@@ -16,14 +16,14 @@ namespace {
 
 template <class Archive, class Options>
 void archive_lion_options(Archive& archive, Options& options) {
-  detail::archive_field(archive, "lr", options.lr());
-  detail::archive_field(archive, "betas", options.betas());
-  detail::archive_field(archive, "weight_decay", options.weight_decay());
+  detail::optim::archive_field(archive, "lr", options.lr());
+  detail::optim::archive_field(archive, "betas", options.betas());
+  detail::optim::archive_field(archive, "weight_decay", options.weight_decay());
 }
 
 template <class Archive, class State>
 void archive_lion_state(Archive& archive, State& state) {
-  detail::archive_field(archive, "exp_avg", state.exp_avg());
+  detail::optim::archive_field(archive, "exp_avg", state.exp_avg());
 }
 
 void lion_update(const LionOptions& options, LionParamState& state, at::Tensor& parameter,
@@ -55,8 +55,8 @@ void LionParamState::serialize(torch::serialize::OutputArchive& archive) const {
 }
 
 Lion::Lion(const std::vector<torch::optim::OptimizerParamGroup>& groups, const LionOptions& options)
-    : Optimizer(detail::without_repeats(groups), std::make_unique<LionOptions>(options)) {
-  const detail::OptionChecks check("Lion");
+    : Optimizer(detail::optim::without_repeats(groups), std::make_unique<LionOptions>(options)) {
+  const detail::optim::OptionChecks check("Lion");
   for (const auto& group : param_groups_) {
     const auto& chosen = check.options_of<LionOptions>(group);
     check.at_least("lr", chosen.lr(), 0);
@@ -70,10 +70,10 @@ Lion::Lion(std::vector<at::Tensor> weights, const LionOptions& options)
 
 at::Tensor Lion::step(LossClosure closure) {
   const auto new_state = [](const LionOptions& /*options*/, const at::Tensor& parameter) {
-    return detail::new_lion_state(parameter);
+    return detail::optim::new_lion_state(parameter);
   };
-  return detail::step_in_ops<LionOptions, LionParamState>(*this, "Lion", closure, new_state,
-                                                          lion_update);
+  return detail::optim::step_in_ops<LionOptions, LionParamState>(*this, "Lion", closure, new_state,
+                                                                 lion_update);
 }
 
 void Lion::save(torch::serialize::OutputArchive& archive) const {

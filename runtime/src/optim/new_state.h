@@ -7,7 +7,7 @@
 
 #include "mezzo/optim.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::optim {
 
 /// `State` is AdamParamState, AdamWParamState or LambParamState.
 template <class State>
@@ -30,4 +30,4 @@ inline auto new_lion_state(const at::Tensor& weights) {
   return state;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::optim

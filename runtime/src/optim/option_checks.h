@@ -7,7 +7,7 @@
 
 #include "mezzo/error.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::optim {
 
 /// Throws mezzo::Error, with the name of the optimizer, for options that it cannot use.
 class OptionChecks {
@@ -39,4 +39,4 @@ class OptionChecks {
   const char* optimizer_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::optim

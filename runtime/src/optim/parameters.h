@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-namespace mezzo::detail {
+namespace mezzo::detail::optim {
 
 /// Of every group, which `Optimizer::parameters` is not.
 inline std::vector<at::Tensor> parameters_of(const torch::optim::Optimizer& optimizer) {
@@ -50,4 +50,4 @@ inline std::vector<at::Tensor> distinct_parameters_of(const torch::optim::Optimi
   return distinct(parameters_of(optimizer));
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::optim

@@ -8,7 +8,7 @@
 
 #include "optim/step_outcome.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::optim {
 
 /// `State` is a parameter's state that has a `step()`, and to LibTorch this is one.
 template <class State>
@@ -68,4 +68,4 @@ int64_t count_step(std::unique_ptr<torch::optim::OptimizerParamState>& slot,
   return provisional->count_step(pending);
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::optim

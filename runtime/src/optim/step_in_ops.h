@@ -8,7 +8,7 @@
 #include "mezzo/error.h"
 #include "optim/option_checks.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::optim {
 
 /// The frame of a `step()` in LibTorch's ops. For each parameter that has a gradient it calls
 /// `update(options, state, parameter, gradient)`, and before the first `new_state(options,
@@ -41,4 +41,4 @@ at::Tensor step_in_ops(torch::optim::Optimizer& optimizer, const char* name,
   return loss;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::optim

@@ -3,13 +3,13 @@
 #include "env/device_value.h"
 #include "torch_compat/streams.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::optim {
 
-StepOutcome::StepOutcome(const DeviceSummary& summary) : host_bytes_(summary.bytes()) {
+StepOutcome::StepOutcome(const env::DeviceSummary& summary) : host_bytes_(summary.bytes()) {
   const c10::Device device = host_bytes_.device();
   if (device.is_cpu()) return;
   host_bytes_ = host_bytes_.to(c10::kCPU, c10::kByte, /*non_blocking=*/true);
-  copied_ = event_on(current_stream(device));
+  copied_ = compat::event_on(compat::current_stream(device));
 }
 
 bool StepOutcome::has_arrived() const { return !copied_ || copied_->query(); }
@@ -30,4 +30,4 @@ void StepOutcome::if_skipped(std::function<void()> undo) {
   undo_.push_back(std::move(undo));
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::optim

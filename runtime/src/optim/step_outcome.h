@@ -9,13 +9,13 @@
 
 #include "env/device_value.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::optim {
 
 /// Whether a step was skipped. The device decides, and the host learns it later.
 class StepOutcome {
  public:
   /// Starts to copy the summary to the host, without waiting.
-  explicit StepOutcome(const DeviceSummary& summary);
+  explicit StepOutcome(const env::DeviceSummary& summary);
   StepOutcome(const StepOutcome&) = delete;
   StepOutcome& operator=(const StepOutcome&) = delete;
   virtual ~StepOutcome() = default;
@@ -38,4 +38,4 @@ class StepOutcome {
   std::vector<std::function<void()>> undo_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::optim

@@ -5,7 +5,7 @@
 #include "optim/new_state.h"
 #include "optim/step_in_ops.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::optim {
 namespace {
 
 template <class Options, class State>
@@ -43,4 +43,4 @@ at::Tensor UncorrectedAdamW::step(LossClosure closure) {
                                                                                      closure);
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::optim

@@ -5,7 +5,7 @@
 #include <torch/optim/adam.h>
 #include <torch/optim/adamw.h>
 
-namespace mezzo::detail {
+namespace mezzo::detail::optim {
 
 class UncorrectedAdam final : public torch::optim::Adam {
  public:
@@ -19,4 +19,4 @@ class UncorrectedAdamW final : public torch::optim::AdamW {
   at::Tensor step(LossClosure closure = nullptr) override;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::optim

@@ -6,7 +6,7 @@
 
 #include "env/backends.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::params {
 
 bool BufferJournal::Entry::describes(const at::Tensor& buffer) const {
   return saved.defined() && memory == buffer.const_data_ptr() &&
@@ -20,8 +20,8 @@ void BufferJournal::before_write(const WrittenBuffer& write) {
   Entry& entry = entries_[buffer];
   if (!entry.is_decided && entry.describes(buffer)) return;
   const c10::NoGradGuard no_grad;
-  entry = {buffer.clone(), buffer.const_data_ptr(), buffer._version(), WeakTensor(write.owner),
-           write.is_statistic};
+  entry = {buffer.clone(), buffer.const_data_ptr(), buffer._version(),
+           compat::WeakTensor(write.owner), write.is_statistic};
 }
 
 void BufferJournal::after_write(const at::Tensor& buffer) {
@@ -31,7 +31,7 @@ void BufferJournal::after_write(const at::Tensor& buffer) {
 
 void BufferJournal::guard(const WrittenBuffer& write) {
   const std::lock_guard lock(mutex_);
-  guards_[write.buffer] = {WeakTensor(write.owner), write.is_statistic};
+  guards_[write.buffer] = {compat::WeakTensor(write.owner), write.is_statistic};
   before_write(write);
   if (Entry* entry = entries_.find(write.buffer)) entry->ignores_version = !write.is_statistic;
 }
@@ -44,7 +44,7 @@ void BufferJournal::renew_guards() {
 }
 
 void BufferJournal::end_step(const std::vector<at::Tensor>& parameters,
-                             const DeviceValue<kernels::GradientSummary>& summary) {
+                             const env::DeviceValue<kernels::GradientSummary>& summary) {
   const std::lock_guard lock(mutex_);
   if (entries_.size() == 0) return;
   ++steps_;
@@ -61,7 +61,7 @@ void BufferJournal::end_checked_pass(const std::vector<at::Tensor>& leaves, bool
   if (entries_.size() == 0) return;
   kernels::GradientSummary verdict;
   verdict.culprit = failed ? 0 : -1;
-  DeviceValue<kernels::GradientSummary> summary(verdict);
+  env::DeviceValue<kernels::GradientSummary> summary(verdict);
   summary.move_to(device);
   roll_back_if_skipped(summary, [&](const at::Tensor& owner) {
     if (!owner.defined()) return failed || steps_ == 0;
@@ -71,7 +71,7 @@ void BufferJournal::end_checked_pass(const std::vector<at::Tensor>& leaves, bool
   });
 }
 
-void BufferJournal::roll_back_if_skipped(const DeviceValue<kernels::GradientSummary>& summary,
+void BufferJournal::roll_back_if_skipped(const env::DeviceValue<kernels::GradientSummary>& summary,
                                          c10::function_ref<bool(const at::Tensor&)> is_ours) {
   const c10::Device device = summary.bytes().device();
   std::vector<kernels::CopyItem> ours, statistics;
@@ -80,7 +80,7 @@ void BufferJournal::roll_back_if_skipped(const DeviceValue<kernels::GradientSumm
     if (!entry.describes(buffer)) return;
     const kernels::CopyItem undo{entry.saved.const_data_ptr(), buffer.data_ptr(),
                                  static_cast<int64_t>(buffer.nbytes())};
-    if (entry.is_statistic && is_flat_fp32(buffer, device)) {
+    if (entry.is_statistic && env::is_flat_fp32(buffer, device)) {
       statistics.push_back(undo);
       statistics_values.push_back({buffer.const_data_ptr(), nullptr, buffer.numel()});
     }
@@ -94,10 +94,10 @@ void BufferJournal::roll_back_if_skipped(const DeviceValue<kernels::GradientSumm
     }
   });
 
-  const Kernels kernels(device);
+  const env::Kernels kernels(device);
   if (!ours.empty()) kernels->restore(ours, summary.get());
   if (!statistics.empty()) {
-    const DeviceValue<kernels::GradientSummary> health(device);
+    const env::DeviceValue<kernels::GradientSummary> health(device);
     kernels->rescale(statistics_values, kernels::Dtype::fp32, {}, /*max_norm=*/0, health.get());
     kernels->restore(statistics, health.get());
   }
@@ -116,4 +116,4 @@ BufferJournal& buffer_journal() {
   return *instance;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::params

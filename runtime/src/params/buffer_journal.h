@@ -9,7 +9,7 @@
 #include "mezzo/kernels/backend.h"
 #include "torch_compat/weak_tensor.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::params {
 
 struct WrittenBuffer {
   at::Tensor buffer;
@@ -36,7 +36,7 @@ class BufferJournal {
   /// and those that no optimizer does. Statistics that are no longer finite go back in any case:
   /// the forward pass that overflowed may have had no backward.
   void end_step(const std::vector<at::Tensor>& parameters,
-                const DeviceValue<kernels::GradientSummary>& summary);
+                const env::DeviceValue<kernels::GradientSummary>& summary);
 
   /// The same for a checked backward pass over `leaves`. If it passed, buffers that a step has
   /// judged before are left for their next one.
@@ -51,7 +51,7 @@ class BufferJournal {
     // Any other write, such as loading a checkpoint, changes one of these and voids the entry.
     const void* memory = nullptr;
     int64_t version = 0;
-    WeakTensor owner;
+    compat::WeakTensor owner;
     bool is_statistic = false;
     /// A norm's own forward pass bumps the version of its batch count.
     bool ignores_version = false;
@@ -61,22 +61,22 @@ class BufferJournal {
   };
 
   struct Guard {
-    WeakTensor owner;
+    compat::WeakTensor owner;
     bool is_statistic = false;
   };
 
   /// `is_ours(owner)` says whether this verdict is on an entry. Its owner may be undefined.
-  void roll_back_if_skipped(const DeviceValue<kernels::GradientSummary>& summary,
+  void roll_back_if_skipped(const env::DeviceValue<kernels::GradientSummary>& summary,
                             c10::function_ref<bool(const at::Tensor&)> is_ours);
 
   std::recursive_mutex mutex_;
-  WeakTensorMap<Entry> entries_;
-  WeakTensorMap<Guard> guards_;
+  compat::WeakTensorMap<Entry> entries_;
+  compat::WeakTensorMap<Guard> guards_;
   /// For each parameter, the number of the last step that held it.
-  WeakTensorMap<int64_t> last_steps_;
+  compat::WeakTensorMap<int64_t> last_steps_;
   int64_t steps_ = 0;
 };
 
 BufferJournal& buffer_journal();
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::params

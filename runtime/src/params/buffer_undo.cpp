@@ -4,7 +4,7 @@
 
 #include "torch_compat/plain_ops.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::params {
 namespace {
 
 thread_local BufferUndo* innermost_undo = nullptr;
@@ -15,7 +15,7 @@ BufferUndo::BufferUndo() : outer_(std::exchange(innermost_undo, this)) {}
 
 BufferUndo::~BufferUndo() {
   innermost_undo = outer_;
-  const PlainOps plain;
+  const compat::PlainOps plain;
   // Through an alias with a version of its own, since autograd may have saved the buffer.
   for (const auto& [buffer, before] : saved_) buffer.variable_data().copy_(before);
 }
@@ -25,8 +25,8 @@ BufferUndo* BufferUndo::current() { return innermost_undo; }
 void BufferUndo::before_write(const at::Tensor& buffer) {
   const auto is_saved = [&](const auto& entry) { return entry.first.is_same(buffer); };
   if (std::any_of(saved_.begin(), saved_.end(), is_saved)) return;
-  const PlainOps plain;
+  const compat::PlainOps plain;
   saved_.emplace_back(buffer, buffer.clone());
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::params

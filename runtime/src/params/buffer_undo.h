@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-namespace mezzo::detail {
+namespace mezzo::detail::params {
 
 /// While one lives, the buffers that its thread writes are remembered. They go back afterwards.
 class BufferUndo {
@@ -24,4 +24,4 @@ class BufferUndo {
   std::vector<std::pair<at::Tensor, at::Tensor>> saved_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::params

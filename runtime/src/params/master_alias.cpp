@@ -6,7 +6,7 @@
 #include "torch_compat/nodes.h"
 #include "torch_compat/proxy.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::params {
 namespace {
 
 namespace impl = torch::autograd::impl;
@@ -27,18 +27,18 @@ class AliasMeta : public torch::autograd::AutogradMeta {
  private:
   at::Tensor parameter_;
   /// LibTorch's own pointer is weak.
-  NodePointer accumulator_;
+  compat::NodePointer accumulator_;
 };
 
 }  // namespace
 
 at::Tensor master_alias(const at::Tensor& parameter, bool pins) {
-  at::Tensor alias =
-      is_proxy(parameter) ? masters().lend_sharded(parameter) : masters().expose(parameter, pins);
+  at::Tensor alias = compat::is_proxy(parameter) ? masters().lend_sharded(parameter)
+                                                 : masters().expose(parameter, pins);
   if (!alias.defined() || parameter.is_inference()) return alias;
   impl::set_version_counter(alias, impl::version_counter(parameter));
   alias.unsafeGetTensorImpl()->set_autograd_meta(std::make_unique<AliasMeta>(parameter));
   return alias;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::params

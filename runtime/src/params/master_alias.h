@@ -2,10 +2,10 @@
 
 #include <ATen/core/Tensor.h>
 
-namespace mezzo::detail {
+namespace mezzo::detail::params {
 
 /// The master of `parameter`, as a leaf that autograd takes for the parameter itself. Undefined if
 /// it has no master. `pins` is as for Masters::lend.
 at::Tensor master_alias(const at::Tensor& parameter, bool pins);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::params

@@ -10,7 +10,7 @@
 #include "env/backends.h"
 #include "torch_compat/views.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::params {
 namespace {
 
 at::Tensor part_of(const at::Tensor& flat, const MasterBlock::Span& span) {
@@ -21,7 +21,7 @@ at::Tensor part_of(const at::Tensor& flat, const MasterBlock::Span& span) {
 
 MasterBlock::MasterBlock(const at::Tensor& values, c10::ScalarType type) {
   const at::Tensor whole = at::empty({0}, values.options());
-  whole.set_(values.storage(), /*storage_offset=*/0, {storage_elements(values)}, {1});
+  whole.set_(values.storage(), /*storage_offset=*/0, {compat::storage_elements(values)}, {1});
   masters_ = whole.to(c10::kFloat);
   rounded_ = whole.to(type);
 }
@@ -29,15 +29,15 @@ MasterBlock::MasterBlock(const at::Tensor& values, c10::ScalarType type) {
 bool MasterBlock::holds(const at::Tensor& values) const {
   const at::Tensor& side = values.scalar_type() == c10::kFloat ? masters_ : rounded_;
   return values.scalar_type() == side.scalar_type() && values.is_alias_of(side) &&
-         storage_elements(values) == side.numel();
+         compat::storage_elements(values) == side.numel();
 }
 
 at::Tensor MasterBlock::masters_at(const at::Tensor& view) const {
-  return same_view_of(masters_.storage(), view, c10::kFloat);
+  return compat::same_view_of(masters_.storage(), view, c10::kFloat);
 }
 
 at::Tensor MasterBlock::rounded_at(const at::Tensor& view) const {
-  return same_view_of(rounded_.storage(), view, type());
+  return compat::same_view_of(rounded_.storage(), view, type());
 }
 
 MasterBlock::Span MasterBlock::span_of(const at::Tensor& view) {
@@ -62,18 +62,18 @@ void MasterBlock::reconcile(const std::vector<Span>& spans) {
   for (const Span& span : spans) {
     MasterBlock& block = *span.block;
     const c10::Device device = block.masters_.device();
-    if (!has_kernels(device)) {
+    if (!env::has_kernels(device)) {
       block.reconcile_without_kernels(span);
       continue;
     }
     launches[{device.type(), device.index(), block.type()}].push_back(
-        {static_cast<float*>(address_in(block.masters_, span.begin)),
-         address_in(block.rounded_, span.begin), address_in(block.agreed_, span.begin),
-         span.end - span.begin});
+        {static_cast<float*>(compat::address_in(block.masters_, span.begin)),
+         compat::address_in(block.rounded_, span.begin),
+         compat::address_in(block.agreed_, span.begin), span.end - span.begin});
   }
   for (const auto& [launch, items] : launches) {
     const auto [device_type, index, type] = launch;
-    Kernels(c10::Device(device_type, index))->reconcile(items, kernel_type(type));
+    env::Kernels(c10::Device(device_type, index))->reconcile(items, env::kernel_type(type));
   }
 }
 
@@ -93,4 +93,4 @@ void MasterBlock::round(const Span& span) {
 
 void MasterBlock::agree() { part_of(agreed_, claimed()).copy_(part_of(rounded_, claimed())); }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::params

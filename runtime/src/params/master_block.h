@@ -11,7 +11,7 @@
 #include <cstdint>
 #include <vector>
 
-namespace mezzo::detail {
+namespace mezzo::detail::params {
 
 /// A 16-bit storage and its masters, element for element. So parameters that share memory, as tied
 /// ones and cuDNN's flat RNN weights do, share it in both types.
@@ -67,4 +67,4 @@ class MasterBlock {
   bool pinned_ = false;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::params

@@ -9,13 +9,13 @@
 #include "torch_compat/proxy.h"
 #include "torch_compat/views.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::params {
 namespace {
 
 bool can_have_master(const at::Tensor& tensor) {
   return tensor.defined() && tensor.layout() == c10::kStrided && !tensor.is_nested() &&
-         !is_proxy(tensor) &&
-         (tensor.scalar_type() == c10::kFloat || is_16_bit(tensor.scalar_type()));
+         !compat::is_proxy(tensor) &&
+         (tensor.scalar_type() == c10::kFloat || env::is_16_bit(tensor.scalar_type()));
 }
 
 /// Gives `target` the bits that rounding to `type` took from each master that `held` still holds.
@@ -33,7 +33,7 @@ void carry_over(const at::Tensor& old_masters, c10::ScalarType type, const at::T
 
 void Masters::lower(const std::vector<at::Tensor>& parameters, c10::ScalarType type) {
   const std::lock_guard lock(mutex_);
-  const PlainOps plain;
+  const compat::PlainOps plain;
   drop_unused();
   for (const at::Tensor& parameter : parameters) {
     if (!can_have_master(parameter)) continue;
@@ -53,8 +53,8 @@ void Masters::lower(const std::vector<at::Tensor>& parameters, c10::ScalarType t
 }
 
 void Masters::register_if_cloned(const at::Tensor& tensor) {
-  if (!in_use() || settings().is_fp32() || !can_have_master(tensor) ||
-      tensor.scalar_type() != settings().low_type()) {
+  if (!in_use() || env::settings().is_fp32() || !can_have_master(tensor) ||
+      tensor.scalar_type() != env::settings().low_type()) {
     return;
   }
   // Even frozen, a parameter has autograd's fields. An activation has a history, or lacks them.
@@ -82,7 +82,7 @@ at::Tensor Masters::read(const at::Tensor& parameter) {
   const std::lock_guard lock(mutex_);
   const Record* record = follow(parameter);
   if (record == nullptr) return {};
-  const PlainOps plain;
+  const compat::PlainOps plain;
   MasterBlock::reconcile({record->block->span_of(parameter)});
   return record->block->masters_at(parameter);
 }
@@ -100,7 +100,7 @@ at::Tensor Masters::expose(const at::Tensor& parameter, bool pins) {
 
 void Masters::rebind(const at::Tensor& parameter, const at::Tensor& values) {
   const std::lock_guard lock(mutex_);
-  const PlainOps plain;
+  const compat::PlainOps plain;
   const Record* record = follow(parameter);
   if (record != nullptr && can_have_master(values)) {
     place(parameter, values.to(c10::kFloat), record->block->type());
@@ -119,7 +119,7 @@ void Masters::release(const at::Tensor& parameter) {
 void Masters::reconcile_watched() {
   if (!watches_any_) return;
   const std::lock_guard lock(mutex_);
-  const PlainOps plain;
+  const compat::PlainOps plain;
   std::vector<std::shared_ptr<MasterBlock>> blocks;
   std::vector<MasterBlock::Span> spans;
   for (const auto& weak : watched_) {
@@ -141,7 +141,7 @@ std::vector<at::Tensor> Masters::widen(const std::vector<at::Tensor>& parameters
   std::vector<at::Tensor> widened;
   if (!in_use()) return widened;
   const std::lock_guard lock(mutex_);
-  const PlainOps plain;
+  const compat::PlainOps plain;
   for (const at::Tensor& parameter : parameters) {
     const at::Tensor master = read(parameter);
     if (!master.defined()) continue;
@@ -155,7 +155,7 @@ std::vector<at::Tensor> Masters::widen(const std::vector<at::Tensor>& parameters
 void Masters::narrow(const std::vector<at::Tensor>& widened, bool keep_new_data) {
   if (widened.empty()) return;
   const std::lock_guard lock(mutex_);
-  const PlainOps plain;
+  const compat::PlainOps plain;
   for (const at::Tensor& parameter : widened) {
     Record& record = records_[parameter];
     record.is_widened = false;
@@ -173,13 +173,14 @@ void Masters::narrow(const std::vector<at::Tensor>& widened, bool keep_new_data)
 Masters::Record* Masters::follow(const at::Tensor& parameter) {
   Record* record = records_.find(parameter);
   if (record == nullptr || record->is_widened) return nullptr;
-  if (is_same_view(parameter, record->rounded) && record->block->holds(parameter)) return record;
+  if (compat::is_same_view(parameter, record->rounded) && record->block->holds(parameter))
+    return record;
 
-  const PlainOps plain;
+  const compat::PlainOps plain;
   const at::Tensor old_masters = record->block->masters_at(record->rounded);
   const c10::ScalarType old_type = record->block->type();
   const at::Tensor held = parameter.variable_data();
-  if (!is_16_bit(held.scalar_type())) {
+  if (!env::is_16_bit(held.scalar_type())) {
     carry_over(old_masters, old_type, held, held);
     forget(parameter);
     return nullptr;
@@ -223,7 +224,7 @@ std::shared_ptr<MasterBlock> Masters::block_holding(const at::Tensor& values,
 
 void Masters::watch(const std::shared_ptr<MasterBlock>& block) {
   if (block->is_watched()) return;
-  const PlainOps plain;
+  const compat::PlainOps plain;
   block->watch();
   watched_.push_back(block);
   watches_any_ = true;
@@ -237,7 +238,7 @@ void Masters::watch_if_reachable(const std::vector<at::Tensor>& parameters) {
 }
 
 void Masters::agree_watched() {
-  const PlainOps plain;
+  const compat::PlainOps plain;
   for (const auto& weak : watched_) {
     if (const auto block = weak.lock()) block->agree();
   }
@@ -257,4 +258,4 @@ Masters& masters() {
   return *instance;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::params

@@ -11,7 +11,7 @@
 #include "params/master_block.h"
 #include "torch_compat/weak_tensor.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::params {
 
 /// The masters of the process's 16-bit parameters. See Note [Masters].
 ///
@@ -86,7 +86,7 @@ class Masters {
   std::atomic<bool> in_use_{false};
   std::atomic<int64_t> weights_lowered_{0};
   std::atomic<bool> watches_any_{false};
-  WeakTensorMap<Record> records_;
+  compat::WeakTensorMap<Record> records_;
   /// By the storage of either side.
   std::unordered_map<const c10::StorageImpl*, std::weak_ptr<MasterBlock>> blocks_;
   std::vector<std::weak_ptr<MasterBlock>> watched_;
@@ -94,4 +94,4 @@ class Masters {
 
 Masters& masters();
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::params

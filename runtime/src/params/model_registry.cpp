@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace mezzo::detail {
+namespace mezzo::detail::params {
 
 void ModelRegistry::add(const torch::nn::Module& model) {
   const std::lock_guard lock(mutex_);
@@ -26,7 +26,7 @@ void ModelRegistry::add_buffers(const torch::nn::Module& module, at::Tensor owne
   if (const auto parameters = module.parameters(); !parameters.empty()) owner = parameters.front();
   for (const at::Tensor& buffer : module.buffers(/*recurse=*/false)) {
     if (!buffer.defined()) continue;
-    buffer_owners_[buffer] = WeakTensor(owner);
+    buffer_owners_[buffer] = compat::WeakTensor(owner);
     has_buffers_ = true;
   }
   for (const auto& child : module.children()) add_buffers(*child, owner);
@@ -45,11 +45,12 @@ std::string ModelRegistry::name_of(const at::Tensor& parameter) {
 
 WrittenBuffer ModelRegistry::buffer_behind(const at::Tensor& written) {
   const std::lock_guard lock(mutex_);
-  if (const WeakTensor* owner = buffer_owners_.find(written)) return {written, owner->lock()};
+  if (const compat::WeakTensor* owner = buffer_owners_.find(written))
+    return {written, owner->lock()};
   WrittenBuffer found;
   // A view or a `.data()` alias has only its storage in common with the buffer.
   if (written.has_storage() && written.storage().use_count() > 1) {
-    buffer_owners_.for_each([&](const at::Tensor& buffer, const WeakTensor& owner) {
+    buffer_owners_.for_each([&](const at::Tensor& buffer, const compat::WeakTensor& owner) {
       if (buffer.has_storage() && buffer.is_alias_of(written)) found = {buffer, owner.lock()};
     });
   }
@@ -70,4 +71,4 @@ std::string describe_parameter(const at::Tensor& parameter, size_t index) {
                   ", in no model given to mezzo::attach)");
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::params

@@ -9,7 +9,7 @@
 #include "params/buffer_journal.h"
 #include "torch_compat/weak_tensor.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::params {
 
 /// What mezzo::attach has learnt about the program's models.
 class ModelRegistry {
@@ -32,8 +32,8 @@ class ModelRegistry {
 
   std::mutex mutex_;
   std::atomic<bool> has_buffers_{false};
-  WeakTensorMap<std::string> parameter_names_;
-  WeakTensorMap<WeakTensor> buffer_owners_;
+  compat::WeakTensorMap<std::string> parameter_names_;
+  compat::WeakTensorMap<compat::WeakTensor> buffer_owners_;
 };
 
 ModelRegistry& model_registry();
@@ -41,4 +41,4 @@ ModelRegistry& model_registry();
 /// For messages: the parameter's name, or else its place and shape.
 std::string describe_parameter(const at::Tensor& parameter, size_t index);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::params

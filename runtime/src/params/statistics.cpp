@@ -4,7 +4,7 @@
 #include "params/model_registry.h"
 #include "torch_compat/plain_ops.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::params {
 
 bool keeps_statistics(const torch::nn::Module& module) {
   return module.named_buffers(/*recurse=*/false).contains("running_mean");
@@ -22,7 +22,7 @@ std::vector<at::Tensor> lowerable_parameters_of(const torch::nn::Module& model) 
 void guard_statistics(const torch::nn::Module& model) {
   for (const auto& child : model.children()) guard_statistics(*child);
   if (!keeps_statistics(model)) return;
-  const PlainOps plain;
+  const compat::PlainOps plain;
   for (const auto& item : model.named_buffers(/*recurse=*/false)) {
     WrittenBuffer write = model_registry().buffer_behind(item.value());
     write.is_statistic = item.key() == "running_mean" || item.key() == "running_var";
@@ -30,4 +30,4 @@ void guard_statistics(const torch::nn::Module& model) {
   }
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::params

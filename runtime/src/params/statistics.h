@@ -2,7 +2,7 @@
 
 #include <torch/nn/module.h>
 
-namespace mezzo::detail {
+namespace mezzo::detail::params {
 
 /// Whether this very module is a norm with running statistics.
 bool keeps_statistics(const torch::nn::Module& module);
@@ -15,4 +15,4 @@ std::vector<at::Tensor> lowerable_parameters_of(const torch::nn::Module& model);
 /// writes. One overflow would otherwise make them infinite for good. The model must be attached.
 void guard_statistics(const torch::nn::Module& model);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::params

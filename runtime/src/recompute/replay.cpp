@@ -12,7 +12,7 @@
 #include "env/warnings.h"
 #include "torch_compat/generators.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::recompute {
 namespace {
 
 bool is_same_state(const at::Tensor& a, const at::Tensor& b) {
@@ -21,7 +21,7 @@ bool is_same_state(const at::Tensor& a, const at::Tensor& b) {
 }
 
 void warn_of_other_draws() {
-  static WarningOnce warning;
+  static env::WarningOnce warning;
   warning.print(
       "the body of mezzo::checkpoint may have got other random numbers when it was called again, "
       "which makes its gradients wrong. Give a data loader's threads generators of their own, and "
@@ -45,12 +45,12 @@ RandomState::RandomState(const std::vector<at::Tensor>& tensors) {
   if (std::none_of(devices.begin(), devices.end(), is_cpu)) devices.emplace_back(c10::kCPU);
   for (const c10::Device device : devices) {
     const at::Generator& generator = at::globalContext().defaultGenerator(device);
-    draws_.push_back({generator, exchange_state(generator), {}});
+    draws_.push_back({generator, compat::exchange_state(generator), {}});
   }
 }
 
 void RandomState::end_first_call() {
-  for (Draws& each : draws_) each.after = exchange_state(each.generator);
+  for (Draws& each : draws_) each.after = compat::exchange_state(each.generator);
   const auto is_unmoved = [](const Draws& each) { return is_same_state(each.before, each.after); };
   draws_.erase(std::remove_if(draws_.begin(), draws_.end(), is_unmoved), draws_.end());
 }
@@ -58,34 +58,36 @@ void RandomState::end_first_call() {
 void RandomState::replay(c10::function_ref<void()> body) const {
   std::vector<at::Tensor> found;
   const auto put_back = c10::make_scope_exit([&] {
-    for (size_t i = 0; i < found.size(); ++i) exchange_state(draws_[i].generator, found[i]);
+    for (size_t i = 0; i < found.size(); ++i) compat::exchange_state(draws_[i].generator, found[i]);
   });
-  for (const Draws& each : draws_) found.push_back(exchange_state(each.generator, each.before));
+  for (const Draws& each : draws_)
+    found.push_back(compat::exchange_state(each.generator, each.before));
   body();
   for (const Draws& each : draws_) {
-    if (!is_same_state(exchange_state(each.generator), each.after)) warn_of_other_draws();
+    if (!is_same_state(compat::exchange_state(each.generator), each.after)) warn_of_other_draws();
   }
 }
 
 CallContext::CallContext(const std::vector<at::Tensor>& tensors)
-    : settings_(settings()),
-      mode_(current_mode()),
-      line_(current_region_line()),
-      cursor_(thread_site_cursor()),
+    : settings_(env::settings()),
+      mode_(autocast::current_mode()),
+      line_(autocast::current_region_line()),
+      cursor_(autocast::thread_site_cursor()),
       random_(tensors) {
   settings_.stopwatch = nullptr;
 }
 
 void CallContext::enter(c10::function_ref<void()> body) const {
-  Settings chosen = settings_;
-  const SettingsScope scope(chosen);
+  env::Settings chosen = settings_;
+  const env::SettingsScope scope(chosen);
   const c10::AutoGradMode with_gradients(true);
-  const RegionGuard region(mode_, line_);
-  const SiteCursor outer_cursor = std::exchange(thread_site_cursor(), cursor_);
-  const auto put_back = c10::make_scope_exit([&] { thread_site_cursor() = outer_cursor; });
+  const autocast::Region region(mode_, line_);
+  const autocast::SiteCursor outer_cursor = std::exchange(autocast::thread_site_cursor(), cursor_);
+  const auto put_back =
+      c10::make_scope_exit([&] { autocast::thread_site_cursor() = outer_cursor; });
   // Even with no region, the ops must be seen for BufferUndo to learn of their writes.
-  const VisibleOps seen(/*is_needed=*/true);
+  const autocast::VisibleOps seen(/*is_needed=*/true);
   random_.replay(body);
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::recompute

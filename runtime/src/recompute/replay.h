@@ -12,7 +12,7 @@
 #include "env/settings.h"
 #include "mezzo/autocast.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::recompute {
 
 /// What one call drew from the default generators of the CPU and of some tensors' devices.
 class RandomState {
@@ -45,11 +45,11 @@ class CallContext {
   void enter(c10::function_ref<void()> body) const;
 
  private:
-  Settings settings_;
+  env::Settings settings_;
   RegionMode mode_;
   SourceLine line_;
-  SiteCursor cursor_;
+  autocast::SiteCursor cursor_;
   RandomState random_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::recompute

@@ -12,7 +12,7 @@
 #include "autocast/dispatch.h"
 #include "torch_compat/graph_survey.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::recompute {
 namespace {
 
 /// A leaf that takes the gradients that `edge` would, and has no memory.
@@ -75,9 +75,9 @@ std::vector<at::Tensor> gradients_at(const torch::autograd::edge_list& boundary,
   for (torch::autograd::Edge* exit : exits) {
     *exit = detours.at(originals.emplace_back(*exit));
   }
-  const VisibleOps scripts(survey_graph(roots).has_scripted_nodes);
+  const autocast::VisibleOps scripts(compat::survey_graph(roots).has_scripted_nodes);
   return torch::autograd::grad(roots, proxies, seeds, /*retain_graph=*/creates_graph, creates_graph,
                                /*allow_unused=*/true);
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::recompute

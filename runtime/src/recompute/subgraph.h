@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <vector>
 
-namespace mezzo::detail {
+namespace mezzo::detail::recompute {
 
 /// Tells the nodes that this thread has made since its construction from all others.
 class NodeSpan {
@@ -32,4 +32,4 @@ std::vector<at::Tensor> gradients_at(const torch::autograd::edge_list& boundary,
                                      const std::vector<at::Tensor>& roots,
                                      const std::vector<at::Tensor>& seeds, bool creates_graph);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::recompute

@@ -8,7 +8,7 @@
 
 #include <utility>
 
-namespace mezzo::detail {
+namespace mezzo::detail::session {
 namespace {
 
 bool was_cleared(const at::Tensor& gradient, int64_t version) {
@@ -139,9 +139,9 @@ at::Tensor Accumulator::sum_of(const at::Tensor& parameter) {
 }
 
 void Accumulator::set_sum(const at::Tensor& parameter, const at::Tensor& sum) {
-  if (is_sharded(parameter)) return shards_.set_sum(parameter, sum);
+  if (zero::is_sharded(parameter)) return shards_.set_sum(parameter, sum);
   sums_.erase(parameter);
   if (sum.defined()) sums_[parameter] = sum.to(parameter.device());
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::session

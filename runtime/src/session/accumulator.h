@@ -7,7 +7,7 @@
 #include "torch_compat/weak_tensor.h"
 #include "zero/shard_sums.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::session {
 
 /// Sums the gradients of micro-batches, out of reach of the program's `zero_grad()`.
 class Accumulator {
@@ -43,11 +43,11 @@ class Accumulator {
   at::Tensor sum_and_gradient_of(const at::Tensor& parameter);
 
   int64_t divisor_;
-  ShardSums shards_;
-  WeakTensorMap<at::Tensor> sums_;
-  WeakTensorMap<at::Tensor> next_sums_;
+  zero::ShardSums shards_;
+  compat::WeakTensorMap<at::Tensor> sums_;
+  compat::WeakTensorMap<at::Tensor> next_sums_;
   /// The version of each previewed gradient.
-  WeakTensorMap<int64_t> previews_;
+  compat::WeakTensorMap<int64_t> previews_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::session

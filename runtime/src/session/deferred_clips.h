@@ -8,7 +8,7 @@
 
 #include "torch_compat/weak_tensor.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::session {
 
 /// One of the program's clips.
 struct Clip {
@@ -24,7 +24,7 @@ class DeferredClips {
  public:
   void defer(const std::vector<at::Tensor>& parameters, const Clip& clip) {
     const auto deferred = std::make_shared<Deferred>(
-        Deferred{clip, std::vector<WeakTensor>(parameters.begin(), parameters.end())});
+        Deferred{clip, std::vector<compat::WeakTensor>(parameters.begin(), parameters.end())});
     for (const at::Tensor& parameter : parameters) slot(parameter, clip.kind) = deferred;
   }
 
@@ -39,7 +39,7 @@ class DeferredClips {
         const std::shared_ptr<const Deferred> deferred = slot(parameter, kind);
         if (!deferred) continue;
         std::vector<at::Tensor> alive;
-        for (const WeakTensor& each : deferred->parameters) {
+        for (const compat::WeakTensor& each : deferred->parameters) {
           if (!each.expired()) alive.push_back(each.lock());
         }
         cancel(alive, kind);
@@ -55,14 +55,14 @@ class DeferredClips {
  private:
   struct Deferred {
     Clip clip;
-    std::vector<WeakTensor> parameters;
+    std::vector<compat::WeakTensor> parameters;
   };
 
   std::shared_ptr<const Deferred>& slot(const at::Tensor& parameter, Clip::Kind kind) {
     return clips_[parameter][static_cast<size_t>(kind)];
   }
 
-  WeakTensorMap<std::array<std::shared_ptr<const Deferred>, 2>> clips_;
+  compat::WeakTensorMap<std::array<std::shared_ptr<const Deferred>, 2>> clips_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::session

@@ -7,7 +7,7 @@
 #include "env/warnings.h"
 #include "optim/from_config.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::session {
 namespace {
 
 std::vector<double> rates_of(const torch::optim::Optimizer& optimizer) {
@@ -44,8 +44,8 @@ LrScheduler::ScopedRates LrScheduler::apply(torch::optim::Optimizer& optimizer, 
   std::vector<double> rates = rates_of(optimizer);
   if (were_changed(rates)) {
     program_sets_rates_ = true;
-    print_warning("the program sets its own learning rate, so the scheduler in " + config_->name +
-                  " stops after " + std::to_string(updates) + " updates");
+    env::print_warning("the program sets its own learning rate, so the scheduler in " +
+                       config_->name + " stops after " + std::to_string(updates) + " updates");
     return {optimizer, {}};
   }
   own_rates_ = std::move(rates);
@@ -54,7 +54,7 @@ LrScheduler::ScopedRates LrScheduler::apply(torch::optim::Optimizer& optimizer, 
     const config::Schedule::Setting setting = schedule.at(updates, i);
     torch::optim::OptimizerOptions& options = optimizer.param_groups()[i].options();
     options.set_lr(setting.rate);
-    set_betas(options, setting.beta1, setting.beta2);
+    optim::set_betas(options, setting.beta1, setting.beta2);
   }
   return {optimizer, own_rates_};
 }
@@ -66,4 +66,4 @@ double LrScheduler::rate(const torch::optim::Optimizer& optimizer, int64_t updat
   return config::Schedule(*config_->scheduler, rates).at(updates, group).rate;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::session

@@ -6,7 +6,7 @@
 
 #include "config/config.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::session {
 
 /// Gives each update the rates of the config's schedule, until the program sets a rate itself.
 ///
@@ -47,4 +47,4 @@ class LrScheduler {
   std::vector<double> own_rates_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::session

@@ -4,11 +4,11 @@
 #include "optim/parameters.h"
 #include "params/model_registry.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::session {
 
 const std::shared_ptr<OptimizerState>& OptimizerStates::of(
     const torch::optim::Optimizer& optimizer) {
-  std::shared_ptr<OptimizerState>& state = states_[first_parameter_of(optimizer)];
+  std::shared_ptr<OptimizerState>& state = states_[optim::first_parameter_of(optimizer)];
   if (!state)
     state = std::make_shared<OptimizerState>(OptimizerState{++count_, {}, LrScheduler(config_)});
   return state;
@@ -26,7 +26,7 @@ std::vector<at::Tensor> OptimizerStates::hold(const std::vector<at::Tensor>& par
     const bool matters = steps > 1 || holder.state == state;
     if (holder.optimizer != nullptr && holder.optimizer != &optimizer && matters) {
       if (holder.steps_held && *holder.steps_held <= steps) {
-        throw Error(describe_parameter(parameters[i], i) +
+        throw Error(params::describe_parameter(parameters[i], i) +
                     " is in two optimizers that take turns, and the accumulation or schedule in " +
                     config_.name +
                     " cannot tell their steps apart.\nGive each optimizer a mezzo::Engine, or "
@@ -54,4 +54,4 @@ std::vector<at::Tensor> OptimizerStates::held_by(const OptimizerState& state) {
   return parameters;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::session

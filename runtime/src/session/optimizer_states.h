@@ -11,7 +11,7 @@
 #include "session/progress.h"
 #include "torch_compat/weak_tensor.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::session {
 
 /// One optimizer's counts and schedule.
 struct OptimizerState {
@@ -47,8 +47,8 @@ class OptimizerStates {
 
   const config::Config& config_;
   int count_ = 0;
-  WeakTensorMap<std::shared_ptr<OptimizerState>> states_;
-  WeakTensorMap<Holder> holders_;
+  compat::WeakTensorMap<std::shared_ptr<OptimizerState>> states_;
+  compat::WeakTensorMap<Holder> holders_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::session

@@ -9,7 +9,7 @@
 
 #include "torch_compat/weak_tensor.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::session {
 
 class Session;
 
@@ -43,7 +43,7 @@ class Owners {
  private:
   std::mutex mutex_;
   std::vector<std::weak_ptr<Session>> all_;
-  WeakTensorMap<std::weak_ptr<Session>> sessions_;
+  compat::WeakTensorMap<std::weak_ptr<Session>> sessions_;
 };
 
 inline Owners& owners() {
@@ -51,4 +51,4 @@ inline Owners& owners() {
   return *instance;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::session

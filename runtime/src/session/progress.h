@@ -6,7 +6,7 @@
 
 #include "optim/step_outcome.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::session {
 
 /// Counts one optimizer's updates. On a GPU, whether the last few were skipped is not yet known.
 struct Progress {
@@ -17,10 +17,10 @@ struct Progress {
   int64_t skipped_steps = 0;
   int64_t scheduled_updates = 0;
   std::optional<double> gradient_norm;
-  std::deque<std::shared_ptr<StepOutcome>> in_flight;
+  std::deque<std::shared_ptr<optim::StepOutcome>> in_flight;
 
   /// `outcome` is null for an update that nothing judged.
-  void add_update(std::shared_ptr<StepOutcome> outcome) {
+  void add_update(std::shared_ptr<optim::StepOutcome> outcome) {
     ++global_steps;
     if (outcome) {
       in_flight.push_back(std::move(outcome));
@@ -40,4 +40,4 @@ struct Progress {
   }
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::session

@@ -7,15 +7,14 @@
 #include <utility>
 
 #include "audit/channel.h"
-#include "autocast/fusion/fused_backward.h"
 #include "env/job.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::session {
 
-Reporter::Reporter(const config::Logging& logging, std::shared_ptr<Stopwatch> stopwatch)
+Reporter::Reporter(const config::Logging& logging, std::shared_ptr<env::Stopwatch> stopwatch)
     : steps_per_print_(logging.steps_per_print),
       stopwatch_(std::move(stopwatch)),
-      monitor_(is_main_rank() && !audit::is_on() ? logging : config::Logging()) {}
+      monitor_(env::is_main_rank() && !audit::is_on() ? logging : config::Logging()) {}
 
 void Reporter::add_loss(const at::Tensor& loss) {
   if (!monitor_.is_on()) return;
@@ -45,19 +44,19 @@ void Reporter::report(const UpdateReport& update) {
   if (loss_.defined()) record("train_loss", std::exchange(loss_, at::Tensor()).item<double>());
   if (stopwatch_) {
     line.precision(2);
-    for (const auto& [phase, name] : {std::pair(Phase::forward, "forward"),
-                                      {Phase::backward, "backward"},
-                                      {Phase::step, "step"}}) {
+    for (const auto& [phase, name] : {std::pair(env::Phase::forward, "forward"),
+                                      {env::Phase::backward, "backward"},
+                                      {env::Phase::step, "step"}}) {
       const double milliseconds = stopwatch_->take_milliseconds(phase);
       line << ", " << name << ' ' << std::fixed << milliseconds << " ms";
       record(std::string("elapsed_time_ms_") + name, milliseconds);
     }
   }
   monitor_.flush();
-  if (!is_main_rank()) return;
+  if (!env::is_main_rank()) return;
   if (prints(update.step) || (stopwatch_ && steps_per_print_ == 0)) {
     std::fprintf(stderr, "%s\n", line.str().c_str());
   }
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::session

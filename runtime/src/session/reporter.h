@@ -9,7 +9,7 @@
 #include "env/stopwatch.h"
 #include "monitor/monitor.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::session {
 
 struct UpdateReport {
   int optimizer_number = 1;  ///< A converted program may have several.
@@ -25,7 +25,7 @@ struct UpdateReport {
 class Reporter {
  public:
   /// `stopwatch` may be null.
-  Reporter(const config::Logging& logging, std::shared_ptr<Stopwatch> stopwatch);
+  Reporter(const config::Logging& logging, std::shared_ptr<env::Stopwatch> stopwatch);
 
   /// A report makes the host wait for the device, so none is made unless it is used.
   bool wants(int64_t step) const { return monitor_.is_on() || stopwatch_ || prints(step); }
@@ -39,9 +39,9 @@ class Reporter {
   bool prints(int64_t step) const { return steps_per_print_ > 0 && step % steps_per_print_ == 0; }
 
   int64_t steps_per_print_;
-  std::shared_ptr<Stopwatch> stopwatch_;
-  Monitor monitor_;
+  std::shared_ptr<env::Stopwatch> stopwatch_;
+  monitor::Monitor monitor_;
   at::Tensor loss_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::session

@@ -15,10 +15,10 @@
 #include "session/lr_scheduler.h"
 #include "zero/averaging.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::session {
 
-Session::Session(const config::Config& config, Trainer& trainer, Caller caller,
-                 std::shared_ptr<Stopwatch> stopwatch)
+Session::Session(const config::Config& config, amp::Trainer& trainer, Caller caller,
+                 std::shared_ptr<env::Stopwatch> stopwatch)
     : config_(config),
       trainer_(trainer),
       caller_(caller),
@@ -75,7 +75,7 @@ void Session::before_backward(const torch::optim::Optimizer& optimizer, const at
   }
   reporter_.add_loss(loss);
   if (states_.of(optimizer)->progress.pending_steps > 0) {
-    accumulator_.move_to_grads(distinct_parameters_of(optimizer));
+    accumulator_.move_to_grads(optim::distinct_parameters_of(optimizer));
   }
 }
 
@@ -111,12 +111,12 @@ bool Session::prepare_clip(const std::vector<at::Tensor>& parameters, const Clip
   deferred_clips_.cancel(due, clip.kind);
   if (!early.empty()) deferred_clips_.defer(early, clip);
   if (caller_ == Caller::engine) {
-    accumulator_.complete(distinct(whole));
+    accumulator_.complete(optim::distinct(whole));
     return early.empty();
   }
   // Acting now would take the reduction that stage 1 saves.
-  if (due.empty() && has_local_parts(early)) return false;
-  reduce_replicated_gradients(early);
+  if (due.empty() && zero::has_local_parts(early)) return false;
+  zero::reduce_replicated_gradients(early);
   // The program gets what it asked for, since it may read these or update them by hand.
   accumulator_.snapshot(early);
   accumulator_.preview(whole);
@@ -125,10 +125,10 @@ bool Session::prepare_clip(const std::vector<at::Tensor>& parameters, const Clip
 
 StepResult Session::step(torch::optim::Optimizer& optimizer, Update update) {
   const std::lock_guard lock(mutex_);
-  const std::vector<at::Tensor> parameters = distinct_parameters_of(optimizer);
-  if (is_updating_ || parameters.empty()) return result_of(update(std::nullopt));
+  const std::vector<at::Tensor> parameters = optim::distinct_parameters_of(optimizer);
+  if (is_updating_ || parameters.empty()) return amp::result_of(update(std::nullopt));
 
-  std::optional<Lap> lap(std::in_place, stopwatch_.get(), Phase::step);
+  std::optional<env::Lap> lap(std::in_place, stopwatch_.get(), env::Phase::step);
   hold(parameters, optimizer);
   const std::shared_ptr<OptimizerState> state = states_.of(optimizer);
   Progress& progress = state->progress;
@@ -139,7 +139,7 @@ StepResult Session::step(torch::optim::Optimizer& optimizer, Update update) {
   if (!is_due(progress.pending_steps)) {
     ++progress.pending_steps;
     // A converted program's sum is of averages, since its next backward pass leaves it out.
-    if (caller_ == Caller::converted_program) reduce_replicated_gradients(parameters);
+    if (caller_ == Caller::converted_program) zero::reduce_replicated_gradients(parameters);
     trainer_.carry_found_inf(parameters);
     accumulator_.add(parameters, /*takes=*/caller_ == Caller::engine);
     return StepResult::accumulated();
@@ -151,16 +151,16 @@ StepResult Session::step(torch::optim::Optimizer& optimizer, Update update) {
     trainer_.take_back_found_inf(parameters);
     progress.pending_steps = 0;
   }
-  const std::shared_ptr<StepOutcome> outcome = run_update(*state, optimizer, update);
+  const std::shared_ptr<optim::StepOutcome> outcome = run_update(*state, optimizer, update);
   progress.add_update(outcome);
   lap.reset();
   if (reporter_.wants(progress.global_steps)) report(*state, optimizer);
-  return result_of(outcome);
+  return amp::result_of(outcome);
 }
 
-std::shared_ptr<StepOutcome> Session::run_update(OptimizerState& state,
-                                                 torch::optim::Optimizer& optimizer,
-                                                 Update update) {
+std::shared_ptr<optim::StepOutcome> Session::run_update(OptimizerState& state,
+                                                        torch::optim::Optimizer& optimizer,
+                                                        Update update) {
   state.progress.collect(/*wait=*/state.rates.is_on());
   const LrScheduler::ScopedRates rates =
       state.rates.apply(optimizer, state.progress.scheduled_updates);
@@ -194,7 +194,7 @@ void Session::force_boundary(std::optional<bool> updates) {
 
 void Session::discard(const torch::optim::Optimizer& optimizer) {
   const std::lock_guard lock(mutex_);
-  drop_pending(*states_.of(optimizer), distinct_parameters_of(optimizer));
+  drop_pending(*states_.of(optimizer), optim::distinct_parameters_of(optimizer));
   backward_calls_ = 0;
 }
 
@@ -214,10 +214,10 @@ double Session::rate(const torch::optim::Optimizer& optimizer, size_t group) {
 
 void Session::average_pending(const torch::optim::Optimizer& optimizer) {
   const std::lock_guard lock(mutex_);
-  if (!is_distributed() || states_.of(optimizer)->progress.pending_steps == 0) return;
-  const std::vector<at::Tensor> parameters = distinct_parameters_of(optimizer);
+  if (!env::is_distributed() || states_.of(optimizer)->progress.pending_steps == 0) return;
+  const std::vector<at::Tensor> parameters = optim::distinct_parameters_of(optimizer);
   accumulator_.move_to_grads(parameters);
-  reduce_gradients(parameters);
+  zero::reduce_gradients(parameters);
   accumulator_.add(parameters, /*takes=*/true);
 }
 
@@ -229,12 +229,12 @@ SessionState Session::state(const torch::optim::Optimizer& optimizer) {
   state.skipped_steps = now.skipped_steps;
   state.global_samples = now.global_samples;
   state.loss_scale = trainer_.scale_state();
-  state.decisions = saved_decisions();
+  state.decisions = autocast::saved_decisions();
   state.scheduled_updates = now.scheduled_updates;
   state.program_sets_rates = states_.of(optimizer)->rates.program_sets_rates(optimizer);
   state.accumulation_steps = config_.batch.accumulation_steps;
   state.pending_steps = now.pending_steps;
-  for (const at::Tensor& parameter : parameters_of(optimizer)) {
+  for (const at::Tensor& parameter : optim::parameters_of(optimizer)) {
     state.pending_gradients.push_back(accumulator_.sum_of(parameter));
   }
   return state;
@@ -242,8 +242,8 @@ SessionState Session::state(const torch::optim::Optimizer& optimizer) {
 
 void Session::restore(const torch::optim::Optimizer& optimizer, const SessionState& saved) {
   const std::lock_guard lock(mutex_);
-  const std::vector<at::Tensor> parameters = parameters_of(optimizer);
-  hold(distinct(parameters), optimizer);
+  const std::vector<at::Tensor> parameters = optim::parameters_of(optimizer);
+  hold(optim::distinct(parameters), optimizer);
   discard(optimizer);
   OptimizerState& state = *states_.of(optimizer);
   state.progress = {};
@@ -253,7 +253,7 @@ void Session::restore(const torch::optim::Optimizer& optimizer, const SessionSta
   state.progress.scheduled_updates = saved.scheduled_updates;
   state.progress.pending_steps = saved.pending_steps;
   state.rates = LrScheduler(config_, saved.program_sets_rates);
-  restore_decisions(saved.decisions);
+  autocast::restore_decisions(saved.decisions);
   trainer_.resume(saved.global_steps, saved.loss_scale);
   for (size_t i = 0; i < std::min(parameters.size(), saved.pending_gradients.size()); ++i) {
     accumulator_.set_sum(parameters[i], saved.pending_gradients[i]);
@@ -262,10 +262,11 @@ void Session::restore(const torch::optim::Optimizer& optimizer, const SessionSta
 
 std::unique_ptr<Session>& default_session() {
   static auto* instance = new std::unique_ptr<Session>(
-      process_config() == nullptr
+      env::process_config() == nullptr
           ? nullptr
-          : std::make_unique<Session>(*process_config(), *default_trainer(),
-                                      Session::Caller::converted_program, settings().stopwatch));
+          : std::make_unique<Session>(*env::process_config(), *amp::default_trainer(),
+                                      Session::Caller::converted_program,
+                                      env::settings().stopwatch));
   return *instance;
 }
 
@@ -274,4 +275,4 @@ const config::Zero& default_zero_options() {
   return default_session() ? default_session()->config().zero : without_config;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::session

@@ -23,7 +23,7 @@
 #include "session/reporter.h"
 #include "session/session_state.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::session {
 
 class Session {
  public:
@@ -32,11 +32,12 @@ class Session {
   enum class Caller { engine, converted_program };
 
   /// Makes one update, clipped to the norm if there is one. Its outcome may be null.
-  using Update = c10::function_ref<std::shared_ptr<StepOutcome>(std::optional<double> max_norm)>;
+  using Update =
+      c10::function_ref<std::shared_ptr<optim::StepOutcome>(std::optional<double> max_norm)>;
 
   /// `config` and `trainer` must outlive it.
-  Session(const config::Config& config, Trainer& trainer, Caller caller,
-          std::shared_ptr<Stopwatch> stopwatch);
+  Session(const config::Config& config, amp::Trainer& trainer, Caller caller,
+          std::shared_ptr<env::Stopwatch> stopwatch);
 
   const config::Config& config() const { return config_; }
   bool scales_loss() const { return trainer_.scales_loss(); }
@@ -77,20 +78,20 @@ class Session {
   bool never_accumulates() const;
   bool is_due(int64_t pending_steps) const;
   void drop_pending(OptimizerState& state, const std::vector<at::Tensor>& parameters);
-  std::shared_ptr<StepOutcome> run_update(OptimizerState& state, torch::optim::Optimizer& optimizer,
-                                          Update update);
+  std::shared_ptr<optim::StepOutcome> run_update(OptimizerState& state,
+                                                 torch::optim::Optimizer& optimizer, Update update);
   void report(OptimizerState& state, const torch::optim::Optimizer& optimizer);
 
   const config::Config& config_;
-  Trainer& trainer_;
+  amp::Trainer& trainer_;
   Caller caller_;
-  std::shared_ptr<Stopwatch> stopwatch_;
+  std::shared_ptr<env::Stopwatch> stopwatch_;
   // An optimizer's own step may call mezzo::step on one that it wraps.
   std::recursive_mutex mutex_;
   bool is_updating_ = false;
   std::optional<bool> forced_boundary_;
   std::atomic<int64_t> backward_calls_{0};
-  WarningOnce missing_steps_warning_;
+  env::WarningOnce missing_steps_warning_;
   OptimizerStates states_;
   Accumulator accumulator_;
   DeferredClips deferred_clips_;
@@ -103,4 +104,4 @@ std::unique_ptr<Session>& default_session();
 /// Its config's, or stage 0.
 const config::Zero& default_zero_options();
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::session

@@ -9,7 +9,7 @@
 
 #include "mezzo/kernels/loss_scale.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::session {
 
 /// What a run needs in order to go on, beside its model, optimizer and random state.
 struct SessionState {
@@ -30,4 +30,4 @@ struct SessionState {
   std::string decisions{};  // NOLINT(readability-redundant-member-init): it may be left out.
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::session

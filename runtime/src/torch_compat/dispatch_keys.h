@@ -3,7 +3,7 @@
 
 #include <c10/core/DispatchKeySet.h>
 
-namespace mezzo::detail {
+namespace mezzo::detail::compat {
 
 /// A key that LibTorch reserves for out-of-tree devices. It sits above autograd, so casts are
 /// differentiated, and it is not the CPU's or CUDA's, so stock autocast is left as it is.
@@ -19,4 +19,4 @@ constexpr c10::DispatchKey kCheckKey = c10::DispatchKey::TESTING_ONLY_GenericMod
 constexpr c10::DispatchKeySet kRegionKeys({kRegionKey, kIdleRegionKey});
 constexpr c10::DispatchKeySet kMezzoKeys({kRegionKey, kIdleRegionKey, kCheckKey});
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::compat

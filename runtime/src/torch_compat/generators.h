@@ -8,7 +8,7 @@
 
 #include "torch_compat/plain_ops.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::compat {
 
 /// Returns the state that `generator` had. An undefined `state` leaves it so.
 inline at::Tensor exchange_state(at::Generator generator, const at::Tensor& state = {}) {
@@ -19,4 +19,4 @@ inline at::Tensor exchange_state(at::Generator generator, const at::Tensor& stat
   return had;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::compat

@@ -8,7 +8,7 @@
 
 #include "torch_compat/scripted_backward.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::compat {
 namespace {
 
 using torch::autograd::Edge;
@@ -147,4 +147,4 @@ void release_graph(const std::vector<at::Tensor>& roots, const std::vector<at::T
   }
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::compat

@@ -7,7 +7,7 @@
 
 #include "torch_compat/nodes.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::compat {
 
 /// Every place where a backward pass hands gradients to the program.
 struct GraphSurvey {
@@ -37,4 +37,4 @@ std::vector<at::Tensor> leaves_by_arrival(const std::vector<at::Tensor>& roots);
 /// between `roots` and `inputs`, or of all nodes if there are no inputs.
 void release_graph(const std::vector<at::Tensor>& roots, const std::vector<at::Tensor>& inputs);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::compat

@@ -7,7 +7,7 @@
 
 #include "torch_compat/nodes.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::compat {
 
 /// Hooks on autograd's nodes that last as long as this object. No backward pass may be running
 /// when one is added or they are removed.
@@ -61,4 +61,4 @@ class NodeHooks {
   std::vector<std::pair<NodePointer, const void*>> added_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::compat

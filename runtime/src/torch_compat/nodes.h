@@ -6,7 +6,7 @@
 #include <type_traits>
 #include <utility>
 
-namespace mezzo::detail {
+namespace mezzo::detail::compat {
 
 /// LibTorch has held its nodes by both kinds of pointer.
 using NodePointer = decltype(torch::autograd::Edge::function);
@@ -30,4 +30,4 @@ Pointer make_node(Arguments&&... arguments) {
   }
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::compat

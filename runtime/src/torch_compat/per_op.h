@@ -5,7 +5,7 @@
 #include <type_traits>
 #include <unordered_map>
 
-namespace mezzo::detail {
+namespace mezzo::detail::compat {
 
 /// `Read(op)`, which each thread calls once for each op.
 template <auto Read>
@@ -16,4 +16,4 @@ const auto& remembered(const c10::OperatorHandle& op) {
   return found != known.end() ? found->second : known.emplace(op, Read(op)).first->second;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::compat

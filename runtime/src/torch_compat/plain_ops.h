@@ -4,7 +4,9 @@
 #include <c10/core/InferenceMode.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
-namespace mezzo::detail {
+#include "torch_compat/dispatch_keys.h"
+
+namespace mezzo::detail::compat {
 
 /// For the runtime's own work on weights, whatever mode the caller is in: no op rules, no history,
 /// and results that can be written later, which those made in inference mode cannot.
@@ -14,4 +16,4 @@ class PlainOps {
   c10::impl::ExcludeDispatchKeyGuard no_rules_{kMezzoKeys};
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::compat

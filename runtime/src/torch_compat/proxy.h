@@ -3,7 +3,7 @@
 
 #include <ATen/core/Tensor.h>
 
-namespace mezzo::detail {
+namespace mezzo::detail::compat {
 
 /// LibTorch reserves it for an out-of-tree library. It sits above autograd and the regions' key, so
 /// a composite op such as cuDNN's LSTM finds its weights in memory from start to end.
@@ -18,4 +18,4 @@ inline at::Tensor with_own_memory(const at::Tensor& tensor) {
   return is_proxy(tensor) ? tensor.detach().clone() : tensor;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::compat

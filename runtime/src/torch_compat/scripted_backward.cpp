@@ -5,7 +5,7 @@
 #include <cstring>
 #include <typeinfo>
 
-namespace mezzo::detail {
+namespace mezzo::detail::compat {
 
 // LibTorch declares the class in no header.
 bool is_scripted_backward(const torch::autograd::Node& node) {
@@ -17,4 +17,4 @@ bool in_scripted_backward() {
   return node != nullptr && is_scripted_backward(*node);
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::compat

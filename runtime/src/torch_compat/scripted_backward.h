@@ -6,11 +6,11 @@ namespace torch::autograd {
 struct Node;
 }  // namespace torch::autograd
 
-namespace mezzo::detail {
+namespace mezzo::detail::compat {
 
 bool is_scripted_backward(const torch::autograd::Node& node);
 
 /// Whether this thread is running such a node.
 bool in_scripted_backward();
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::compat

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace mezzo::detail {
+namespace mezzo::detail::compat {
 
 c10::Stream current_stream(c10::Device device) {
   return c10::impl::VirtualGuardImpl(device.type()).getStream(device);
@@ -48,4 +48,4 @@ bool ProducerStream::admit_current_stream() {
   return true;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::compat

@@ -9,7 +9,7 @@
 
 #include <vector>
 
-namespace mezzo::detail {
+namespace mezzo::detail::compat {
 
 c10::Stream current_stream(c10::Device device);
 /// Another stream of a GPU, whose work goes ahead of the usual ones'.
@@ -38,4 +38,4 @@ class ProducerStream {
   std::vector<c10::Stream> consumers_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::compat

@@ -5,7 +5,7 @@
 
 #include <utility>
 
-namespace mezzo::detail {
+namespace mezzo::detail::compat {
 
 inline int64_t storage_elements(const at::Tensor& tensor) {
   return static_cast<int64_t>(tensor.storage().nbytes()) / tensor.element_size();
@@ -52,4 +52,4 @@ inline void* address_in(const at::Tensor& flat, int64_t element) {
   return static_cast<char*>(flat.data_ptr()) + element * flat.element_size();
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::compat

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-namespace mezzo::detail {
+namespace mezzo::detail::compat {
 
 /// While one exists the tensor's address is not reused, so it is a safe identity.
 class WeakTensor {
@@ -74,4 +74,4 @@ class WeakTensorMap {
   size_t next_sweep_ = kFirstSweep;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::compat

@@ -15,7 +15,7 @@
 #include "zero/param_registry.h"
 #include "zero/sharded_gradient.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 namespace {
 
 c10::ScalarType scalar_type_of(kernels::Dtype type) {
@@ -39,7 +39,7 @@ std::optional<ReducedGradient> share_of(const ParamState& state, const at::Tenso
   if (state.options.communication_type) type = scalar_type_of(*state.options.communication_type);
   if (type == c10::kHalf && !is_scaled) type = c10::kFloat;
   ReducedGradient share{state.number, parameter.numel(), type, state.options.reduce_bucket};
-  share.may_stay_narrow = is_16_bit(type) && type == parameter.scalar_type();
+  share.may_stay_narrow = env::is_16_bit(type) && type == parameter.scalar_type();
   share.overlaps = state.options.overlaps;
   return share;
 }
@@ -52,13 +52,14 @@ at::Tensor flat_gradient_of(const at::Tensor& parameter) {
 
 void average_alone(const at::Tensor& parameter) {
   at::Tensor& gradient = defined_gradient_of(parameter);
-  const at::Tensor mean = tensors_of_ranks("averages a gradient", gradient.to_dense()).mean(0);
+  const at::Tensor mean =
+      distributed::tensors_of_ranks("averages a gradient", gradient.to_dense()).mean(0);
   gradient = parameter.is_sparse() ? mean.to_sparse() : mean;
 }
 
 void reduce_gradients(const std::vector<at::Tensor>& parameters) {
   if (!param_registry().in_use()) return;
-  const PlainOps plain;
+  const compat::PlainOps plain;
   ShardedGradients sharded;
   for (const at::Tensor& parameter : parameters) {
     if (auto gradient = sharded_gradient_of(parameter)) sharded.push_back(std::move(gradient));
@@ -69,13 +70,13 @@ void reduce_gradients(const std::vector<at::Tensor>& parameters) {
 
 void reduce_replicated_gradients(const std::vector<at::Tensor>& parameters) {
   if (!param_registry().in_use()) return;
-  const PlainOps plain;
+  const compat::PlainOps plain;
   std::vector<ReducedGradient> shares;
   std::vector<at::Tensor> full_gradients;
   for (const at::Tensor& parameter : parameters) {
     const std::shared_ptr<ParamState> state = param_registry().find(parameter);
     if (!state || state->is_sharded() || !parameter.grad().defined()) continue;
-    if (std::exchange(state->owes_average, false) && is_distributed()) {
+    if (std::exchange(state->owes_average, false) && env::is_distributed()) {
       if (std::optional<ReducedGradient> share = share_of(*state, parameter, /*is_scaled=*/false)) {
         shares.push_back(std::move(*share));
         full_gradients.push_back(flat_gradient_of(parameter));
@@ -90,12 +91,12 @@ void reduce_replicated_gradients(const std::vector<at::Tensor>& parameters) {
   reducer.finish();
 }
 
-void agree_on_found_inf(const DeviceSummary& summary) {
-  if (!is_distributed()) return;
-  const PlainOps plain;
+void agree_on_found_inf(const env::DeviceSummary& summary) {
+  if (!env::is_distributed()) return;
+  const compat::PlainOps plain;
   const at::Tensor culprit = summary.bytes().view(c10::kInt).select(
       0, offsetof(kernels::GradientSummary, culprit) / sizeof(int32_t));
-  culprit.copy_(tensors_of_ranks("judges a step", culprit).amax(0));
+  culprit.copy_(distributed::tensors_of_ranks("judges a step", culprit).amax(0));
 }
 
 bool has_local_parts(const std::vector<at::Tensor>& parameters) {
@@ -105,4 +106,4 @@ bool has_local_parts(const std::vector<at::Tensor>& parameters) {
   });
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

@@ -8,7 +8,7 @@
 #include "zero/param_state.h"
 #include "zero/reducer.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 
 /// How a member's gradient travels in a pass. Nothing if no bucket can take it.
 /// `is_scaled` says that it has a loss scale, without which fp16 will not do.
@@ -29,9 +29,9 @@ void reduce_replicated_gradients(const std::vector<at::Tensor>& parameters);
 
 /// A gradient that was averaged late has its overflow mark on one rank, and the program may have
 /// made its values finite since.
-void agree_on_found_inf(const DeviceSummary& summary);
+void agree_on_found_inf(const env::DeviceSummary& summary);
 
 /// Whether reduce_gradients() would have to send a sharded one.
 bool has_local_parts(const std::vector<at::Tensor>& parameters);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <vector>
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 
 /// The arguments that `backward` and `grad` share.
 struct BackwardCall {
@@ -33,4 +33,4 @@ struct BackwardCall {
   }
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

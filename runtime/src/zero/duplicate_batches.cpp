@@ -9,13 +9,13 @@
 #include "env/job.h"
 #include "env/warnings.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 namespace {
 
 /// The first passes may overflow or have no gradient, and then say nothing.
 std::atomic<int> passes_left_to_try{50};
 
-bool is_undecided() { return passes_left_to_try > 0 && is_distributed(); }
+bool is_undecided() { return passes_left_to_try > 0 && env::is_distributed(); }
 
 int64_t bits_of(double value) {
   int64_t bits = 0;
@@ -38,15 +38,15 @@ void DuplicateBatchCheck::compare(const std::vector<at::Tensor>& losses) {
   const bool says_something = std::isfinite(sum) && sum != 0;
   for (const at::Tensor& loss : losses) sum += loss.detach().abs().sum().item<double>();
   std::vector<int64_t> all =
-      values_of_ranks("is in mezzo::backward", {says_something ? bits_of(sum) : 0});
+      distributed::values_of_ranks("is in mezzo::backward", {says_something ? bits_of(sum) : 0});
   if (std::find(all.begin(), all.end(), 0) != all.end()) return;
   passes_left_to_try = 0;
   std::sort(all.begin(), all.end());
-  if (std::adjacent_find(all.begin(), all.end()) == all.end() || !is_main_rank()) return;
-  print_warning(
+  if (std::adjacent_find(all.begin(), all.end()) == all.end() || !env::is_main_rank()) return;
+  env::print_warning(
       "the ranks train on identical batches, so they only repeat each other's work. Give each its "
       "share: convert with mezzo-data-parallel, use mezzo::make_data_loader, or choose the data "
       "by mezzo::rank().");
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

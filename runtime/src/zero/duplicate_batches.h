@@ -4,7 +4,7 @@
 
 #include <vector>
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 
 /// Warns once if ranks train on the same data. It tells by their losses and first gradients.
 class DuplicateBatchCheck {
@@ -17,4 +17,4 @@ class DuplicateBatchCheck {
   at::Tensor gradient_sum_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

@@ -18,7 +18,7 @@
 #include "zero/state_sync.h"
 #include "zero/weight_block.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 namespace {
 
 constexpr const char* kLoading = "is in mezzo::load";
@@ -39,7 +39,7 @@ void take_loaded(const LoadTarget& target) {
     if (stays_put && loaded.device() != target.device)
       target.tensor.set_data(loaded.to(target.device));
   } else if (loaded.sizes() == target.precise.sizes()) {
-    if (!is_same_view(loaded, target.precise)) target.precise.copy_(loaded);
+    if (!compat::is_same_view(loaded, target.precise)) target.precise.copy_(loaded);
     target.tensor.set_data(target.own_data);
   }
 }
@@ -55,20 +55,20 @@ at::Tensor sharded_masters_of(const at::Tensor& tensor) {
       tensor.numel() != state->shard->partition.size()) {
     return {};
   }
-  return with_writes(with_own_memory(state->precise_values(tensor)).to(tensor.device()),
+  return with_writes(compat::with_own_memory(state->precise_values(tensor)).to(tensor.device()),
                      tensor.detach(), state->shard->held.scalar_type());
 }
 
 at::Tensor full_copy_of(const at::Tensor& tensor, bool on_host) {
   const at::Tensor masters = sharded_masters_of(tensor);
-  if (!masters.defined() && !is_proxy(tensor)) return {};
-  const at::Tensor full = with_own_memory(masters.defined() ? masters : tensor);
+  if (!masters.defined() && !compat::is_proxy(tensor)) return {};
+  const at::Tensor full = compat::with_own_memory(masters.defined() ? masters : tensor);
   return full.to(on_host ? c10::kCPU : full.device(), upcast(full.scalar_type()));
 }
 
 void bring_state_home(const torch::optim::Optimizer& optimizer) {
-  if (!is_distributed()) return;
-  with_fused_rule(optimizer, [&](auto rule) {
+  if (!env::is_distributed()) return;
+  optim::with_fused_rule(optimizer, [&](auto rule) {
     using Rule = decltype(rule);
     for (const auto& group : optimizer.param_groups()) {
       const auto* options = dynamic_cast<const typename Rule::Options*>(&group.options());
@@ -77,7 +77,8 @@ void bring_state_home(const torch::optim::Optimizer& optimizer) {
         if (options == nullptr || slot == optimizer.state().end() || is_sharded(parameter))
           continue;
         const auto* state = dynamic_cast<const typename Rule::State*>(slot->second.get());
-        const StateTensors tensors = state ? Rule::tensors(*options, *state) : StateTensors();
+        const optim::StateTensors tensors =
+            state ? Rule::tensors(*options, *state) : optim::StateTensors();
         for (const at::Tensor* each : {tensors.momentum, tensors.variance, tensors.max_variance}) {
           if (each != nullptr && each->defined()) each->set_data(each->to(parameter.device()));
         }
@@ -89,7 +90,7 @@ void bring_state_home(const torch::optim::Optimizer& optimizer) {
 
 at::Tensor held_like(const at::Tensor& parameter, at::Tensor values) {
   const std::shared_ptr<ParamState> state = param_registry().find_sharded(parameter);
-  if (state && !is_proxy(values)) ShardedState::shard_of(values, parameter, *state);
+  if (state && !compat::is_proxy(values)) ShardedState::shard_of(values, parameter, *state);
   return values;
 }
 
@@ -98,13 +99,13 @@ void load_on_all_ranks(const std::vector<at::Tensor>& tensors, c10::function_ref
     return param_registry().find(each) != nullptr;
   };
   const bool is_joint = std::any_of(tensors.begin(), tensors.end(), is_registered);
-  if (!is_joint && !is_distributed()) return read();
+  if (!is_joint && !env::is_distributed()) return read();
   // This also waits for a rank that is still writing the file.
   if (is_joint) sync_state(kLoading);
   std::vector<LoadTarget> targets;
   {
-    const PlainOps plain;
-    for (const at::Tensor& tensor : distinct(tensors)) {
+    const compat::PlainOps plain;
+    for (const at::Tensor& tensor : optim::distinct(tensors)) {
       LoadTarget& target = targets.emplace_back(LoadTarget{tensor, tensor.device()});
       const std::shared_ptr<ParamState> state = param_registry().find_sharded(tensor);
       if (!state) continue;
@@ -114,15 +115,15 @@ void load_on_all_ranks(const std::vector<at::Tensor>& tensors, c10::function_ref
     }
   }
   try {
-    is_joint ? succeed_or_fail_together(kLoading, read) : read();
+    is_joint ? distributed::succeed_or_fail_together(kLoading, read) : read();
   } catch (...) {
     for (const LoadTarget& target : targets) {
       if (target.own_data.defined()) target.tensor.set_data(target.own_data);
     }
     throw;
   }
-  const PlainOps plain;
+  const compat::PlainOps plain;
   for (const LoadTarget& target : targets) take_loaded(target);
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

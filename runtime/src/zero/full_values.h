@@ -7,7 +7,7 @@
 
 #include <vector>
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 
 /// The fp32 values of a parameter that is or was sharded, maybe as a stand-in. Undefined for any
 /// other tensor.
@@ -28,4 +28,4 @@ at::Tensor held_like(const at::Tensor& parameter, at::Tensor values);
 /// ones are left as they were.
 void load_on_all_ranks(const std::vector<at::Tensor>& tensors, c10::function_ref<void()> read);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

@@ -8,13 +8,13 @@
 #include "torch_compat/views.h"
 #include "zero/spare_buffers.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 namespace {
 
 /// From here on, a collective's latency costs less than packing.
 constexpr int64_t kTravelsAloneFrom = 1 << 16;
 
-void gather_in_place(Backend& backend, const GatherItem& piece) {
+void gather_in_place(distributed::Backend& backend, const GatherItem& piece) {
   const at::Tensor own = piece.partition.own_shard(piece.full);
   if (own.const_data_ptr() != piece.shard.const_data_ptr()) {
     own.copy_(piece.shard, /*non_blocking=*/true);
@@ -22,8 +22,8 @@ void gather_in_place(Backend& backend, const GatherItem& piece) {
   backend.all_gather(piece.full.narrow(0, 0, piece.partition.padded_size()));
 }
 
-void gather_bucket(Backend& backend, const std::vector<const GatherItem*>& pieces) {
-  const c10::Device device = communication_thread().device();
+void gather_bucket(distributed::Backend& backend, const std::vector<const GatherItem*>& pieces) {
+  const c10::Device device = distributed::communication_thread().device();
   const GatherItem& first = *pieces.front();
   if (pieces.size() == 1 && first.full.defined() && first.full.device() == device &&
       first.full.numel() >= first.partition.padded_size()) {
@@ -31,17 +31,18 @@ void gather_bucket(Backend& backend, const std::vector<const GatherItem*>& piece
   }
   int64_t row = 0;
   for (const GatherItem* piece : pieces) row += piece->partition.stride();
-  const at::Tensor rows = spare_buffer(row * team_size(), first.shard.options().device(device));
+  const at::Tensor rows =
+      spare_buffer(row * env::team_size(), first.shard.options().device(device));
 
   std::vector<kernels::CopyItem> packed, unpacked;
   std::vector<std::pair<at::Tensor, at::Tensor>> unpacked_elsewhere;
   int64_t column = 0;
   for (const GatherItem* piece : pieces) {
     const Partition& partition = piece->partition;
-    const int64_t own = team_rank() * row + column;
+    const int64_t own = env::team_rank() * row + column;
     if (piece->shard.device() == device) {
       packed.push_back(
-          {piece->shard.const_data_ptr(), address_in(rows, own), piece->shard.numel()});
+          {piece->shard.const_data_ptr(), compat::address_in(rows, own), piece->shard.numel()});
     } else {
       rows.narrow(0, own, piece->shard.numel()).copy_(piece->shard, /*non_blocking=*/true);
     }
@@ -49,7 +50,8 @@ void gather_bucket(Backend& backend, const std::vector<const GatherItem*>& piece
       const int64_t from = rank * row + column, to = partition.begin(rank);
       const int64_t count = partition.count(rank);
       if (piece->full.device() == device) {
-        unpacked.push_back({address_in(rows, from), address_in(piece->full, to), count});
+        unpacked.push_back(
+            {compat::address_in(rows, from), compat::address_in(piece->full, to), count});
       } else {
         unpacked_elsewhere.emplace_back(rows.narrow(0, from, count),
                                         piece->full.narrow(0, to, count));
@@ -57,8 +59,8 @@ void gather_bucket(Backend& backend, const std::vector<const GatherItem*>& piece
     }
     column += partition.stride();
   }
-  const Kernels kernels(device);
-  const kernels::Dtype type = kernel_type(rows.scalar_type());
+  const env::Kernels kernels(device);
+  const kernels::Dtype type = env::kernel_type(rows.scalar_type());
   kernels->cast(packed, type, type);
   backend.all_gather(rows);
   kernels->cast(unpacked, type, type);
@@ -67,7 +69,8 @@ void gather_bucket(Backend& backend, const std::vector<const GatherItem*>& piece
 
 }  // namespace
 
-void gather(Backend& backend, const std::vector<GatherItem>& pieces, int64_t bucket_size) {
+void gather(distributed::Backend& backend, const std::vector<GatherItem>& pieces,
+            int64_t bucket_size) {
   struct Bucket {
     std::vector<const GatherItem*> pieces;
     int64_t size = 0;
@@ -90,4 +93,4 @@ void gather(Backend& backend, const std::vector<GatherItem>& pieces, int64_t buc
   for (const auto& [type, bucket] : buckets) gather_bucket(backend, bucket.pieces);
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

@@ -5,7 +5,7 @@
 #include "distributed/backend.h"
 #include "zero/partition.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 
 /// One tensor of a gather.
 struct GatherItem {
@@ -17,6 +17,7 @@ struct GatherItem {
 };
 
 /// Large pieces travel alone, and small ones in buckets of up to `bucket_size` elements.
-void gather(Backend& backend, const std::vector<GatherItem>& pieces, int64_t bucket_size);
+void gather(distributed::Backend& backend, const std::vector<GatherItem>& pieces,
+            int64_t bucket_size);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

@@ -24,7 +24,7 @@
 #include "zero/sharded_gradient.h"
 #include "zero/unaveraged_gradient.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 namespace {
 
 constexpr const char* kActivity = "is in mezzo::backward";
@@ -33,7 +33,7 @@ std::vector<std::shared_ptr<ParamState>> states_reached_by(const BackwardCall& c
   std::unordered_set<const c10::TensorImpl*> inputs;
   for (const at::Tensor& input : call.inputs) inputs.insert(input.unsafeGetTensorImpl());
   std::vector<std::shared_ptr<ParamState>> states;
-  for (const at::Tensor& leaf : leaves_by_arrival(call.roots)) {
+  for (const at::Tensor& leaf : compat::leaves_by_arrival(call.roots)) {
     const bool is_wanted = inputs.empty() || inputs.count(leaf.unsafeGetTensorImpl()) != 0;
     std::shared_ptr<ParamState> state = param_registry().find(leaf);
     if (state && is_wanted && leaf.requires_grad()) states.push_back(std::move(state));
@@ -42,7 +42,7 @@ std::vector<std::shared_ptr<ParamState>> states_reached_by(const BackwardCall& c
 }
 
 bool stays_local(const ParamState& state, const BackwardCall& call) {
-  if (!is_distributed()) return !state.is_sharded();
+  if (!env::is_distributed()) return !state.is_sharded();
   // A sum of shards is smaller than a whole gradient, which is what stage 2 is for.
   if (state.is_sharded()) return state.options.stage == 1 && call.accumulates;
   return call.may_stay_local;
@@ -53,18 +53,18 @@ bool stays_local(const ParamState& state, const BackwardCall& call) {
 GradientSync::GradientSync(const BackwardCall& call, std::vector<at::Tensor>& leaves,
                            SyncIntent intent)
     : call_(call),
-      found_overflow_(intent.found_overflow && !is_distributed()),
+      found_overflow_(intent.found_overflow && !env::is_distributed()),
       searches_scale_(intent.searches_scale && !param_registry().in_use()) {
   if (!param_registry().in_use()) return;
   intent.order = states_reached_by(call);
   // A pass for an input's gradient alone is this rank's own affair.
   is_shared_ = !intent.order.empty() || call.inputs.empty();
-  intent.has_decisions = site_registry().has_unshared();
+  intent.has_decisions = autocast::site_registry().has_unshared();
   const SyncIntent merged = is_shared_ ? sync_state(kActivity, intent) : intent;
   if (is_shared_) {
     found_overflow_ = merged.found_overflow;
     searches_scale_ = merged.searches_scale;
-    if (merged.has_decisions) share_decisions(kActivity);
+    if (merged.has_decisions) autocast::share_decisions(kActivity);
   }
 
   const std::unordered_set<std::shared_ptr<ParamState>> mine(intent.order.begin(),
@@ -82,7 +82,7 @@ GradientSync::GradientSync(const BackwardCall& call, std::vector<at::Tensor>& le
       if (listed.count(entry.parameter.unsafeGetTensorImpl()) == 0)
         leaves.push_back(entry.parameter);
     } else if (call.creates_graph) {
-      throw Error(describe_parameter(entry.parameter, 0) +
+      throw Error(params::describe_parameter(entry.parameter, 0) +
                   " is sharded, so its .grad() can have no graph.\nTake that gradient with "
                   "mezzo::grad, or use ZeRO stage 0.");
     }
@@ -103,12 +103,13 @@ GradientSync::~GradientSync() {
 }
 
 bool GradientSync::on_any_rank(bool mine) const {
-  return is_shared_ ? detail::on_any_rank(kActivity, mine) : mine;
+  return is_shared_ ? detail::distributed::on_any_rank(kActivity, mine) : mine;
 }
 
 float GradientSync::least_of_ranks(float mine) const {
   // Positive floats are in the order of their bits.
-  const std::vector<int64_t> all = values_of_ranks(kActivity, {c10::bit_cast<int32_t>(mine)});
+  const std::vector<int64_t> all =
+      distributed::values_of_ranks(kActivity, {c10::bit_cast<int32_t>(mine)});
   return c10::bit_cast<float>(static_cast<int32_t>(*std::min_element(all.begin(), all.end())));
 }
 
@@ -118,8 +119,8 @@ void GradientSync::ignore_gradients() {
 
 void GradientSync::start(const at::Tensor& scale, bool as_they_come) {
   if (entries_.empty()) return;
-  const PlainOps plain;
-  stream_ = current_stream(communication_thread().device());
+  const compat::PlainOps plain;
+  stream_ = compat::current_stream(distributed::communication_thread().device());
   if (scale.defined()) factor_ = scale.reciprocal();
   std::vector<ReducedGradient> shares;
   for (Entry& entry : entries_) {
@@ -130,7 +131,7 @@ void GradientSync::start(const at::Tensor& scale, bool as_they_come) {
       entry.proxy = std::exchange(entry.parameter.mutable_grad(), at::Tensor());
       state.unstepped = entry.gradient;
     } else {
-      state.owes_average = entry.stays_local && is_distributed();
+      state.owes_average = entry.stays_local && env::is_distributed();
     }
     std::optional<ReducedGradient> share = share_of(state, entry.parameter, scale.defined());
     if (share && !entry.stays_local) {
@@ -151,25 +152,25 @@ void GradientSync::start(const at::Tensor& scale, bool as_they_come) {
 
 void GradientSync::take(Entry& entry) {
   const std::lock_guard lock(mutex_);
-  const PlainOps plain;
+  const compat::PlainOps plain;
   if (std::exchange(entry.was_taken, true)) {
-    throw Error(describe_parameter(entry.parameter, 0) +
+    throw Error(params::describe_parameter(entry.parameter, 0) +
                 " got a second gradient in one backward pass, after the first had left for the "
                 "other ranks.\nDo not call backward from inside another, or change a model's type "
                 "between forward and backward.");
   }
   // Autograd calls this on the stream of the parameter's forward op.
   c10::OptionalStreamGuard on_own_stream;
-  if (const c10::Stream hooks = current_stream(stream_->device()); hooks != *stream_) {
-    wait_for_stream(*stream_, hooks);
-    record_stream(entry.parameter.grad(), *stream_);
+  if (const c10::Stream hooks = compat::current_stream(stream_->device()); hooks != *stream_) {
+    compat::wait_for_stream(*stream_, hooks);
+    compat::record_stream(entry.parameter.grad(), *stream_);
     on_own_stream.reset_stream(*stream_);
   }
   at::Tensor flat;
   if (entry.gradient) {
     const at::Tensor own = std::exchange(entry.parameter.mutable_grad(), at::Tensor());
     if (own.defined()) flat = flat_view(in_layout_of(entry.parameter, own, own.device()));
-  } else if (is_distributed() && can_be_flattened(entry.parameter)) {
+  } else if (env::is_distributed() && can_be_flattened(entry.parameter)) {
     flat = flat_gradient_of(entry.parameter);
   }
   if (entry.is_used_here) duplicates_.note_gradient(flat);
@@ -192,7 +193,7 @@ void GradientSync::finish() {
   for (Entry& entry : entries_) {
     if (!entry.was_taken) take(entry);
   }
-  const PlainOps plain;
+  const compat::PlainOps plain;
   residency().end_pass();
   if (entries_.empty()) return;
   reducer_->finish();
@@ -202,4 +203,4 @@ void GradientSync::finish() {
   duplicates_.compare(call_.roots);
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

@@ -12,7 +12,7 @@
 #include "zero/sharded_gradient.h"
 #include "zero/state_sync.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 
 /// The ranks' part in one backward pass: it averages each member's gradient as it comes. With no
 /// members it does nothing.
@@ -73,4 +73,4 @@ class GradientSync {
   std::mutex mutex_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

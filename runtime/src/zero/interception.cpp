@@ -18,7 +18,7 @@
 #include "torch_compat/proxy.h"
 #include "zero/sharded_tensor.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 namespace {
 
 enum class Access {
@@ -49,7 +49,7 @@ Access read_access(const c10::OperatorHandle& op) {
   if (name == "aten::embedding_renorm_") return Access::renorms;
   if (name.find("c10d") != std::string::npos) return Access::transfer;
   if (factories.count(name) != 0) return Access::shape;
-  const bool is_view = traits_of(op).is_view && traits_of(op).written.empty();
+  const bool is_view = autocast::traits_of(op).is_view && autocast::traits_of(op).written.empty();
   if (is_view || op.hasTag(at::Tag::inplace_view) || aliases.count(name) != 0) return Access::alias;
   return Access::values;
 }
@@ -60,8 +60,8 @@ struct Operand {
 };
 using Operands = c10::SmallVector<Operand, 4>;
 
-Operands operands_of(const c10::OperatorHandle& op, const OpArguments& arguments) {
-  const std::vector<size_t>& written = traits_of(op).written;
+Operands operands_of(const c10::OperatorHandle& op, const autocast::OpArguments& arguments) {
+  const std::vector<size_t>& written = autocast::traits_of(op).written;
   Operands operands;
   for (size_t i = 0; i < arguments.size(); ++i) {
     arguments.for_each_tensor(i, [&](const at::Tensor& tensor) {
@@ -78,7 +78,8 @@ Operands operands_of(const c10::OperatorHandle& op, const OpArguments& arguments
 
 /// Whether code that expects fp32 weights, with no region to cast for it, has met 16-bit ones.
 bool needs_widening(const Operands& operands) {
-  if (current_mode() != RegionMode::off || torch::autograd::get_current_graph_task_id() != -1) {
+  if (autocast::current_mode() != RegionMode::off ||
+      torch::autograd::get_current_graph_task_id() != -1) {
     return false;
   }
   const auto is_lowered = [](const Operand& each) { return each.sharded->was_lowered_unasked(); };
@@ -86,11 +87,11 @@ bool needs_widening(const Operands& operands) {
 }
 
 /// For `set_`, which would ask a closed window for its pointer.
-void leave_unsharded_storage(const OpArguments& arguments) {
+void leave_unsharded_storage(const autocast::OpArguments& arguments) {
   const at::Tensor& self = arguments[0].toTensor();
   if (arguments.size() > 1 && arguments[1].isTensor()) {
     const at::Tensor& source = arguments[1].toTensor();
-    if (is_proxy(source)) return;
+    if (compat::is_proxy(source)) return;
     // LibTorch would take the bytes of an fp32 file for 16-bit values.
     if (source.scalar_type() != self.scalar_type()) {
       throw Error(
@@ -103,18 +104,18 @@ void leave_unsharded_storage(const OpArguments& arguments) {
 
 void run_on_full_values(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                         torch::jit::Stack* stack) {
-  const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kProxyKey);
-  const Access access = remembered<read_access>(op);
+  const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, compat::kProxyKey);
+  const Access access = compat::remembered<read_access>(op);
   if (access == Access::alias) return op.redispatchBoxed(below, stack);
   const size_t count = op.schema().arguments().size();
-  const OpArguments arguments(stack->data() + stack->size() - count, count);
+  const autocast::OpArguments arguments(stack->data() + stack->size() - count, count);
   const Operands operands = operands_of(op, arguments);
   if (operands.empty()) return op.redispatchBoxed(below, stack);
   if (access == Access::transfer) {
     throw Error("the program sends a sharded tensor itself, with " + op.schema().name() +
                 ".\nmezzo already keeps the ranks in step. Remove that, or use ZeRO stage 0.");
   }
-  if (access == Access::renorms && is_distributed()) {
+  if (access == Access::renorms && env::is_distributed()) {
     throw Error(
         "an embedding has max_norm, so each rank would rewrite other rows of it.\nRemove max_norm, "
         "and call renorm_(2, 0, max_norm) on its weight after each step.");
@@ -137,9 +138,9 @@ void run_on_full_values(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
     operands[acquired].sharded->acquire();
   }
   {
-    const c10::impl::ExcludeDispatchKeyGuard inner_ops(kProxyKey);
+    const c10::impl::ExcludeDispatchKeyGuard inner_ops(compat::kProxyKey);
     if (needs_widening(operands)) {
-      const RegionGuard in_fp32(RegionMode::fp32);
+      const autocast::Region in_fp32(RegionMode::fp32);
       op.callBoxed(stack);
     } else {
       op.redispatchBoxed(below, stack);
@@ -154,10 +155,11 @@ void run_on_full_values(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
 
 void intercept_proxies() {
   [[maybe_unused]] static const auto* registration = [] {
-    auto* library = new torch::Library(torch::Library::IMPL, "_", kProxyKey, __FILE__, __LINE__);
+    auto* library =
+        new torch::Library(torch::Library::IMPL, "_", compat::kProxyKey, __FILE__, __LINE__);
     library->fallback(torch::CppFunction::makeFromBoxedFunction<&run_on_full_values>());
     return library;
   }();
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

@@ -8,7 +8,7 @@
 
 #include "torch_compat/streams.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 namespace {
 
 /// One for each direction, since a GPU can copy both ways at once.
@@ -17,7 +17,7 @@ c10::Stream copy_stream(c10::Device gpu, bool to_host) {
   static std::unordered_map<int, c10::Stream> streams;
   const std::lock_guard lock(mutex);
   const int key = 2 * gpu.index() + (to_host ? 1 : 0);
-  if (streams.count(key) == 0) streams.emplace(key, side_stream(gpu));
+  if (streams.count(key) == 0) streams.emplace(key, compat::side_stream(gpu));
   return streams.at(key);
 }
 
@@ -33,12 +33,12 @@ void Transfer::start() {
     const c10::Device gpu = target.is_cpu() ? source.device() : target.device();
     if (!gpu.is_cpu() && !stream.current_stream()) {
       const c10::Stream own = copy_stream(gpu, target.is_cpu());
-      wait_for_stream(own, current_stream(gpu));
+      compat::wait_for_stream(own, compat::current_stream(gpu));
       stream.reset_stream(own);
     }
     target.copy_(source, /*non_blocking=*/true);
   }
-  if (stream.current_stream()) copied_ = event_on(*stream.current_stream());
+  if (stream.current_stream()) copied_ = compat::event_on(*stream.current_stream());
 }
 
 void Transfer::finish() {
@@ -47,4 +47,4 @@ void Transfer::finish() {
   copies_.clear();
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 
 /// Where one kind of shard lives.
 struct Home {
@@ -47,4 +47,4 @@ class Transfer {
   std::optional<c10::Event> copied_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

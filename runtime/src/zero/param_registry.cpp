@@ -10,7 +10,7 @@
 #include "params/model_registry.h"
 #include "torch_compat/weak_tensor.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 namespace {
 
 class GradientHook : public torch::autograd::PostAccumulateGradHook {
@@ -22,7 +22,7 @@ class GradientHook : public torch::autograd::PostAccumulateGradHook {
     if (!state) return;
     if (state->on_gradient) return state->on_gradient();
     if (state->is_sharded()) {
-      throw Error(describe_parameter(parameter, 0) +
+      throw Error(params::describe_parameter(parameter, 0) +
                   " is sharded, and got a gradient from a backward pass that is not "
                   "mezzo's.\nCall mezzo::backward or the engine's, and not from inside another.");
     }
@@ -54,7 +54,7 @@ std::vector<std::shared_ptr<ParamState>> ParamRegistry::states() {
 
 std::shared_ptr<ParamState> ParamRegistry::add(const at::Tensor& parameter) {
   auto state = std::make_shared<ParamState>();
-  state->parameter = WeakTensor(parameter);
+  state->parameter = compat::WeakTensor(parameter);
   torch::autograd::impl::set_post_acc_grad_hooks(parameter, std::make_unique<GradientHook>(state));
   const std::lock_guard lock(mutex_);
   in_use_ = true;
@@ -83,4 +83,4 @@ ParamRegistry& param_registry() {
   return *instance;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

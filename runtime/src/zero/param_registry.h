@@ -9,7 +9,7 @@
 #include "torch_compat/weak_tensor.h"
 #include "zero/param_state.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 
 /// The members, in an order that is the same on every rank. It keeps no parameter alive.
 class ParamRegistry {
@@ -32,15 +32,15 @@ class ParamRegistry {
   std::mutex mutex_;
   uint64_t next_number_ = 0;
   std::vector<std::shared_ptr<ParamState>> states_;
-  WeakTensorMap<std::weak_ptr<ParamState>> by_parameter_;
+  compat::WeakTensorMap<std::weak_ptr<ParamState>> by_parameter_;
 };
 
 ParamRegistry& param_registry();
 
 inline bool is_sharded(const at::Tensor& parameter) {
-  return is_proxy(parameter) && param_registry().find_sharded(parameter) != nullptr;
+  return compat::is_proxy(parameter) && param_registry().find_sharded(parameter) != nullptr;
 }
 
 std::vector<at::Tensor> sharded_among(const std::vector<at::Tensor>& parameters);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

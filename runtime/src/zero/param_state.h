@@ -9,7 +9,7 @@
 #include "zero/sharded_gradient.h"
 #include "zero/weight_block.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 
 /// How a parameter came to the ranks' notice. A later one overrules the options of an earlier.
 enum class Priority { first_step, layer, model, engine };
@@ -17,7 +17,7 @@ enum class Priority { first_step, layer, model, engine };
 /// A parameter that the ranks train together. It is *sharded* if it has a block, and else
 /// *replicated*: whole and ordinary on every rank, with a gradient that mezzo averages.
 struct ParamState {
-  WeakTensor parameter;
+  compat::WeakTensor parameter;
   /// The same on all ranks.
   uint64_t number = 0;
   config::Zero options;
@@ -66,4 +66,4 @@ struct ParamState {
   }
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

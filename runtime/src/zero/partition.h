@@ -6,14 +6,14 @@
 
 #include "env/job.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 
 /// How one tensor is cut, in the order of its memory, into a slice for each rank. All slices take
 /// the same room in a collective, so the last ones may be short or empty.
 class Partition {
  public:
   explicit Partition(int64_t size)
-      : size_(size), ranks_(team_size()), stride_((size + ranks_ - 1) / ranks_) {
+      : size_(size), ranks_(env::team_size()), stride_((size + ranks_ - 1) / ranks_) {
     // Vector loads on a GPU want aligned slices, and the padding is then negligible.
     if (stride_ > kAlignedFrom) stride_ = (stride_ + kAlignment - 1) / kAlignment * kAlignment;
   }
@@ -25,9 +25,9 @@ class Partition {
 
   int64_t begin(int rank) const { return std::min(rank * stride_, size_); }
   int64_t count(int rank) const { return begin(rank + 1) - begin(rank); }
-  int64_t own_count() const { return count(team_rank()); }
+  int64_t own_count() const { return count(env::team_rank()); }
   at::Tensor own_shard(const at::Tensor& flat) const {
-    return flat.narrow(0, begin(team_rank()), own_count());
+    return flat.narrow(0, begin(env::team_rank()), own_count());
   }
 
  private:
@@ -39,4 +39,4 @@ class Partition {
   int64_t stride_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

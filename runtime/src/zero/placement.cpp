@@ -16,7 +16,7 @@
 #include "zero/sharded_tensor.h"
 #include "zero/weight_block.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 namespace {
 
 /// The parameters of one storage, by offset.
@@ -69,8 +69,8 @@ at::Tensor own_fp32_shard(const Placement& placement) {
   if (state.is_sharded() && !state.is_rebound(parameter)) {
     return state.shard->precise_values();
   }
-  const at::Tensor master = masters().read(parameter);
-  const at::Tensor full = master.defined() ? master : with_own_memory(parameter);
+  const at::Tensor master = params::masters().read(parameter);
+  const at::Tensor full = master.defined() ? master : compat::with_own_memory(parameter);
   at::Tensor shard = Partition(full.numel()).own_shard(flat_view(full)).to(c10::kFloat);
   if (!state.master || state.shard->partition.size() != full.numel()) return shard;
   // It has moved, and took only its rounded values along.
@@ -81,7 +81,7 @@ at::Tensor own_fp32_shard(const Placement& placement) {
 /// A resident fp32 block keeps the memory that it has, so that earlier pointers stay good.
 at::Tensor memory_to_keep(const Sharers& group, c10::ScalarType type) {
   const at::Tensor& first = group.front()->parameter;
-  if (type != c10::kFloat || first.scalar_type() != type || is_proxy(first)) return {};
+  if (type != c10::kFloat || first.scalar_type() != type || compat::is_proxy(first)) return {};
   const int64_t size = end_of(group.back()->parameter) - first.storage_offset();
   return first.variable_data().as_strided({size}, {1});
 }
@@ -89,7 +89,7 @@ at::Tensor memory_to_keep(const Sharers& group, c10::ScalarType type) {
 /// A gradient from before is in another layout, or belongs to other shards.
 void take_gradient_along(const at::Tensor& parameter) {
   at::Tensor& gradient = parameter.mutable_grad();
-  if (gradient.defined()) gradient = with_own_memory(gradient);
+  if (gradient.defined()) gradient = compat::with_own_memory(gradient);
 }
 
 std::shared_ptr<WeightBlock> shard_group(const Sharers& group, int64_t& persistent_elements) {
@@ -115,20 +115,20 @@ std::shared_ptr<WeightBlock> shard_group(const Sharers& group, int64_t& persiste
   auto block = sharded_tensors().make<WeightBlock>(
       spans, at::TensorOptions(type).device(first.parameter.device()), options, is_resident,
       is_resident ? memory_to_keep(group, type) : at::Tensor());
-  block->set_lowered_unasked(is_16_bit(type) && first.is_lowered_unasked);
+  block->set_lowered_unasked(env::is_16_bit(type) && first.is_lowered_unasked);
 
   for (size_t i = 0; i < group.size(); ++i) {
     const at::Tensor& parameter = group[i]->parameter;
     ParamState& state = *group[i]->state;
     take_gradient_along(parameter);
-    masters().release(parameter);
+    params::masters().release(parameter);
     state.block = block;
     state.shard = &block->shard(span_numbers[i]);
     state.master =
-        is_16_bit(type) ? sharded_tensors().make<ShardedMaster>(block, *state.shard) : nullptr;
+        env::is_16_bit(type) ? sharded_tensors().make<ShardedMaster>(block, *state.shard) : nullptr;
     parameter.set_data(block->unsharded().proxy(parameter, state.shard->offset));
     parameter.set_grad_dtype(c10::kFloat);
-    masters().note_16_bit_weights();
+    params::masters().note_16_bit_weights();
   }
   return block;
 }
@@ -145,7 +145,7 @@ void replicate_group(const Sharers& group) {
       parameter.set_data(
           last->parameter.variable_data().as_strided(parameter.sizes(), parameter.strides()));
     } else if (!state.is_rebound(parameter)) {
-      parameter.set_data(with_own_memory(state.precise_values(parameter)));
+      parameter.set_data(compat::with_own_memory(state.precise_values(parameter)));
     }
     last = placement;
     last_shard = std::exchange(state.shard, nullptr);
@@ -159,16 +159,16 @@ void replicate_group(const Sharers& group) {
 
 bool shards_parameters(const config::Zero& options) {
   return options.stage > 0 &&
-         (is_distributed() || options.offloads_optimizer || options.offloads_parameters);
+         (env::is_distributed() || options.offloads_optimizer || options.offloads_parameters);
 }
 
 void place_parameters(const std::vector<Placement>& placements) {
-  const PlainOps plain;
-  masters().lend_sharded = [](const at::Tensor& parameter) {
+  const compat::PlainOps plain;
+  params::masters().lend_sharded = [](const at::Tensor& parameter) {
     const std::shared_ptr<ParamState> state = param_registry().find_sharded(parameter);
     return state && state->master ? state->precise_values(parameter) : at::Tensor();
   };
-  masters().copy_sharded = [](const at::Tensor& parameter) {
+  params::masters().copy_sharded = [](const at::Tensor& parameter) {
     return full_copy_of(parameter, /*on_host=*/false);
   };
   residency().drop_all();
@@ -184,4 +184,4 @@ void place_parameters(const std::vector<Placement>& placements) {
   WeightBlock::refresh(blocks);
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

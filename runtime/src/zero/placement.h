@@ -5,7 +5,7 @@
 
 #include "zero/param_state.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 
 struct Placement {
   at::Tensor parameter;
@@ -22,4 +22,4 @@ bool shards_parameters(const config::Zero& options);
 /// are. Those that cannot be cut, such as doubles, stay replicated. All ranks call it.
 void place_parameters(const std::vector<Placement>& placements);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

@@ -17,7 +17,7 @@
 #include "zero/scaled_values.h"
 #include "zero/spare_buffers.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 namespace {
 
 /// More would only hold memory.
@@ -25,21 +25,24 @@ constexpr size_t kBucketsUnderWay = 2;
 
 /// Gradients are divided before they are sent, so that a 16-bit sum cannot overflow where the mean
 /// would not. By a power of two that is exact, and the sum then makes up the difference.
-float early_divisor() { return std::exp2(std::ceil(std::log2(static_cast<float>(team_size())))); }
+float early_divisor() {
+  return std::exp2(std::ceil(std::log2(static_cast<float>(env::team_size()))));
+}
 
 kernels::Factor factor_in(const at::Tensor& scalar) {
   return {scalar.defined() ? scalar.const_data_ptr<float>() : nullptr};
 }
 
 /// A reduce-scatter and then a gather, which is also how NCCL's own ring does it.
-void all_reduce(Backend& backend, const at::Tensor& rows, const at::Tensor& terms,
+void all_reduce(distributed::Backend& backend, const at::Tensor& rows, const at::Tensor& terms,
                 const at::Tensor& to_mean) {
-  const int64_t row = rows.numel() / team_size();
+  const int64_t row = rows.numel() / env::team_size();
   backend.reduce_scatter(rows, terms);
-  const kernels::Dtype type = kernel_type(rows.scalar_type());
-  Kernels(rows.device())
-      ->accumulate({{terms.const_data_ptr(), address_in(rows, team_rank() * row), row}}, type, type,
-                   {backend.terms(), row, factor_in(to_mean), /*adds=*/false});
+  const kernels::Dtype type = env::kernel_type(rows.scalar_type());
+  env::Kernels(rows.device())
+      ->accumulate(
+          {{terms.const_data_ptr(), compat::address_in(rows, env::team_rank() * row), row}}, type,
+          type, {backend.terms(), row, factor_in(to_mean), /*adds=*/false});
   backend.all_gather(rows);
 }
 
@@ -47,11 +50,12 @@ void all_reduce(Backend& backend, const at::Tensor& rows, const at::Tensor& term
 
 Reducer::Reducer(std::vector<ReducedGradient> shares, at::Tensor factor)
     : shares_(std::move(shares)), places_(shares_.size()), factor_(std::move(factor)) {
-  if (factor_.defined()) factor_ = factor_.to(communication_thread().device());
+  if (factor_.defined()) factor_ = factor_.to(distributed::communication_thread().device());
   to_true_mean_ = factor_;
-  if (const float rest = early_divisor() / static_cast<float>(team_size()); rest != 1) {
-    to_mean_ =
-        at::full({}, rest, at::TensorOptions(c10::kFloat).device(communication_thread().device()));
+  if (const float rest = early_divisor() / static_cast<float>(env::team_size()); rest != 1) {
+    to_mean_ = at::full(
+        {}, rest,
+        at::TensorOptions(c10::kFloat).device(distributed::communication_thread().device()));
     to_true_mean_ = factor_.defined() ? factor_ * to_mean_ : to_mean_;
   }
   plan_buckets();
@@ -63,8 +67,8 @@ void Reducer::plan_buckets() {
     const ReducedGradient& share = shares_[i];
     const Partition partition(share.size);
     auto [last, is_new] = open.try_emplace({share.type, share.gradient != nullptr});
-    if (is_new ||
-        buckets_[last->second].row * team_size() + partition.padded_size() > share.bucket_size) {
+    if (is_new || buckets_[last->second].row * env::team_size() + partition.padded_size() >
+                      share.bucket_size) {
       last->second = buckets_.size();
       buckets_.emplace_back();
     }
@@ -81,25 +85,28 @@ void Reducer::plan_buckets() {
 }
 
 void Reducer::offer(size_t share, const at::Tensor& flat) {
-  const c10::Device device = communication_thread().device();
+  const c10::Device device = distributed::communication_thread().device();
   Place& place = places_[share];
   Bucket& bucket = buckets_[place.bucket];
   const c10::ScalarType type = shares_[share].type;
   if (!bucket.rows.defined()) {
-    bucket.rows = spare_buffer(bucket.row * team_size(), at::TensorOptions(type).device(device));
+    bucket.rows =
+        spare_buffer(bucket.row * env::team_size(), at::TensorOptions(type).device(device));
   }
   const at::Tensor source = flat.defined() ? flat.to(device) : flat;
   const Partition partition(shares_[share].size);
   std::vector<kernels::CopyItem> items;
   for (int rank = 0; rank < partition.ranks(); ++rank) {
     const int64_t start = rank * bucket.row + place.column, count = partition.count(rank);
-    items.push_back(
-        {address_in(source, partition.begin(rank)), address_in(bucket.rows, start), count});
+    items.push_back({compat::address_in(source, partition.begin(rank)),
+                     compat::address_in(bucket.rows, start), count});
     if (count == partition.stride()) continue;
-    items.push_back({nullptr, address_in(bucket.rows, start + count), partition.stride() - count});
+    items.push_back(
+        {nullptr, compat::address_in(bucket.rows, start + count), partition.stride() - count});
   }
-  Kernels(device)->pack(items, kernel_type(source.defined() ? source.scalar_type() : type),
-                        kernel_type(type), 1 / early_divisor());
+  env::Kernels(device)->pack(items,
+                             env::kernel_type(source.defined() ? source.scalar_type() : type),
+                             env::kernel_type(type), 1 / early_divisor());
   if (!shares_[share].gradient) place.full = flat;
   --bucket.missing;
   while (sent_ < buckets_.size() && buckets_[sent_].missing == 0) {
@@ -111,17 +118,19 @@ void Reducer::offer(size_t share, const at::Tensor& flat) {
 }
 
 void Reducer::send(Bucket& bucket) {
-  bucket.terms = spare_buffer(bucket.row * communication_thread().terms(), bucket.rows.options());
+  bucket.terms =
+      spare_buffer(bucket.row * distributed::communication_thread().terms(), bucket.rows.options());
   const bool is_replicated = shares_[bucket.shares.front()].gradient == nullptr;
-  uint64_t key = digest(bucket.row, static_cast<int64_t>(bucket.rows.scalar_type()));
-  for (const size_t i : bucket.shares) key = digest(key, static_cast<int64_t>(shares_[i].number));
-  bucket.work =
-      communication_thread().submit("averages gradients", key,
-                                    [is_replicated, rows = bucket.rows, terms = bucket.terms,
-                                     to_mean = to_mean_](Backend& backend) {
-                                      is_replicated ? all_reduce(backend, rows, terms, to_mean)
-                                                    : backend.reduce_scatter(rows, terms);
-                                    });
+  uint64_t key = distributed::digest(bucket.row, static_cast<int64_t>(bucket.rows.scalar_type()));
+  for (const size_t i : bucket.shares)
+    key = distributed::digest(key, static_cast<int64_t>(shares_[i].number));
+  bucket.work = distributed::communication_thread().submit(
+      "averages gradients", key,
+      [is_replicated, rows = bucket.rows, terms = bucket.terms,
+       to_mean = to_mean_](distributed::Backend& backend) {
+        is_replicated ? all_reduce(backend, rows, terms, to_mean)
+                      : backend.reduce_scatter(rows, terms);
+      });
 }
 
 void Reducer::receive_until(size_t end) {
@@ -151,11 +160,12 @@ void Reducer::unpack_replicated(const Bucket& bucket) const {
     }
     const Partition partition(shares_[i].size);
     for (int rank = 0; rank < partition.ranks(); ++rank) {
-      items.push_back({address_in(bucket.rows, rank * bucket.row + places_[i].column),
-                       address_in(flat, partition.begin(rank)), partition.count(rank)});
+      items.push_back({compat::address_in(bucket.rows, rank * bucket.row + places_[i].column),
+                       compat::address_in(flat, partition.begin(rank)), partition.count(rank)});
     }
   }
-  Kernels(device)->cast(items, kernel_type(bucket.rows.scalar_type()), kernels::Dtype::fp32);
+  env::Kernels(device)->cast(items, env::kernel_type(bucket.rows.scalar_type()),
+                             kernels::Dtype::fp32);
   for (const auto& [target, source] : elsewhere) target.copy_(source);
 }
 
@@ -168,7 +178,7 @@ void Reducer::accumulate_shards(const Bucket& bucket) {
     ShardedGradient& gradient = *share.gradient;
     ScaledValues& shard = gradient.parts.shard;
     const int64_t count = gradient.partition.own_count();
-    const void* terms = address_in(bucket.terms, places_[i].column);
+    const void* terms = compat::address_in(bucket.terms, places_[i].column);
     const bool goes_elsewhere = gradient.home.is_offloaded || gradient.home.device != device;
     if (shard.values.defined() && !goes_elsewhere) {
       shard.widen();
@@ -191,10 +201,10 @@ void Reducer::accumulate_shards(const Bucket& bucket) {
       shard = {values, factor};
     }
   }
-  const Kernels kernels(device);
-  const kernels::Dtype type = kernel_type(bucket.terms.scalar_type());
+  const env::Kernels kernels(device);
+  const kernels::Dtype type = env::kernel_type(bucket.terms.scalar_type());
   const kernels::Factor factor = factor_in(to_true_mean_);
-  const int terms = communication_thread().terms();
+  const int terms = distributed::communication_thread().terms();
   kernels->accumulate(narrow, type, type, {terms, bucket.row, factor_in(to_mean_), false});
   kernels->accumulate(wide, type, kernels::Dtype::fp32, {terms, bucket.row, factor, false});
   kernels->accumulate(added, type, kernels::Dtype::fp32, {terms, bucket.row, factor, true});
@@ -247,4 +257,4 @@ void reduce_local_parts(const ShardedGradients& gradients) {
   reducer.finish();
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

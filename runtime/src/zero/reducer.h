@@ -8,7 +8,7 @@
 #include "zero/scaled_values.h"
 #include "zero/sharded_gradient.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 
 /// One gradient to average over the ranks.
 struct ReducedGradient {
@@ -56,7 +56,7 @@ class Reducer {
     /// A row for each rank, and what comes back of them.
     at::Tensor rows;
     at::Tensor terms;
-    Work work;
+    distributed::Work work;
   };
 
   void plan_buckets();
@@ -85,4 +85,4 @@ class Reducer {
 /// Moves the mean of the local parts into the slices. All ranks call it.
 void reduce_local_parts(const ShardedGradients& gradients);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

@@ -21,7 +21,7 @@
 #include "zero/spare_buffers.h"
 #include "zero/state_sync.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 namespace {
 
 auto fields_of(const config::Zero& zero) {
@@ -35,13 +35,13 @@ uint64_t digest_of_settings(const config::Zero& zero, c10::ScalarType type) {
   uint64_t key = 0;
   for (const int64_t value : {int64_t{zero.stage}, zero.parameter_persistence,
                               zero.model_persistence, static_cast<int64_t>(type)}) {
-    key = digest(key, value);
+    key = distributed::digest(key, value);
   }
   return key;
 }
 
 bool registers_parameters(const config::Zero& options) {
-  if (options.stage > 0 && communicates_itself()) {
+  if (options.stage > 0 && env::communicates_itself()) {
     throw Error(
         "this program has started MPI itself, so it may average or send gradients, and at ZeRO "
         "stage " +
@@ -49,7 +49,7 @@ bool registers_parameters(const config::Zero& options) {
         " each rank has only a shard of them.\nRemove its MPI calls, since mezzo keeps the ranks "
         "in step, or set zero_optimization.stage to 0.");
   }
-  return is_distributed() || shards_parameters(options);
+  return env::is_distributed() || shards_parameters(options);
 }
 
 bool can_be_registered(const at::Tensor& parameter) {
@@ -60,20 +60,20 @@ void copy_from_first(std::string_view activity, uint64_t key, const std::vector<
   std::vector<at::Tensor> tensors;
   for (const at::Tensor& tensor : all) {
     if (tensor.layout() == c10::kStrided && !tensor.is_nested() && can_be_registered(tensor) &&
-        !is_proxy(tensor)) {
+        !compat::is_proxy(tensor)) {
       tensors.push_back(tensor);
     }
   }
-  const std::vector<at::Tensor> widened = masters().widen(tensors);
-  copy_from_first_rank(activity, key, tensors);
-  masters().narrow(widened);
+  const std::vector<at::Tensor> widened = params::masters().widen(tensors);
+  distributed::copy_from_first_rank(activity, key, tensors);
+  params::masters().narrow(widened);
 }
 
 /// Layers that mezzo::shard has cut wait in fp32 for the settings of the run.
 c10::ScalarType sharded_type(const config::Zero& options, Priority priority) {
   if (priority == Priority::layer || !shards_parameters(options)) return c10::kFloat;
-  fix_precision(device_of_rank().is_cpu());
-  return settings().is_fp32() ? c10::kFloat : settings().low_type();
+  env::fix_precision(env::device_of_rank().is_cpu());
+  return env::settings().is_fp32() ? c10::kFloat : env::settings().low_type();
 }
 
 uint64_t digest_of_rates(const torch::optim::Optimizer& optimizer) {
@@ -83,7 +83,7 @@ uint64_t digest_of_rates(const torch::optim::Optimizer& optimizer) {
       const double rate = group.options().get_lr() + 0.0;  // So that -0 has the bits of 0.
       int64_t bits = 0;
       std::memcpy(&bits, &rate, sizeof bits);
-      sum = digest(sum, bits);
+      sum = distributed::digest(sum, bits);
     }
   } catch (const c10::Error&) {
     return 0;  // The program's own options need not have a rate.
@@ -96,16 +96,16 @@ uint64_t digest_of_rates(const torch::optim::Optimizer& optimizer) {
 void register_model(const torch::nn::Module& model, const config::Zero& options, Priority priority,
                     Lowering lowering) {
   if (!registers_parameters(options) && !param_registry().in_use()) return;
-  const PlainOps plain;
+  const compat::PlainOps plain;
   const c10::ScalarType low_type = sharded_type(options, priority);
   std::unordered_set<const c10::TensorImpl*> lowerable;
-  for (const at::Tensor& parameter : lowerable_parameters_of(model)) {
+  for (const at::Tensor& parameter : params::lowerable_parameters_of(model)) {
     lowerable.insert(parameter.unsafeGetTensorImpl());
   }
 
   std::vector<at::Tensor> newcomers;
   std::vector<Placement> placements;
-  for (const at::Tensor& parameter : distinct(model.parameters())) {
+  for (const at::Tensor& parameter : optim::distinct(model.parameters())) {
     if (!can_be_registered(parameter)) continue;
     const c10::ScalarType type =
         lowerable.count(parameter.unsafeGetTensorImpl()) != 0 ? low_type : c10::kFloat;
@@ -131,11 +131,11 @@ void register_model(const torch::nn::Module& model, const config::Zero& options,
   if (placements.empty()) return;
 
   if (!newcomers.empty()) {
-    for (const at::Tensor& buffer : distinct(model.buffers())) newcomers.push_back(buffer);
+    for (const at::Tensor& buffer : optim::distinct(model.buffers())) newcomers.push_back(buffer);
   }
   copy_from_first("attaches a model", digest_of_settings(options, low_type), newcomers);
   place_parameters(placements);
-  buffer_journal().renew_guards();
+  params::buffer_journal().renew_guards();
   placements.clear();
   sync_state("attaches a model");
   release_spare_memory();
@@ -146,7 +146,8 @@ void prepare_parameters(std::string_view activity, const std::vector<at::Tensor>
   std::vector<at::Tensor> newcomers;
   std::vector<Placement> placements;
   const bool registers = registers_parameters(options);
-  for (const at::Tensor& parameter : registers ? distinct(parameters) : std::vector<at::Tensor>()) {
+  for (const at::Tensor& parameter :
+       registers ? optim::distinct(parameters) : std::vector<at::Tensor>()) {
     if (!can_be_registered(parameter) || param_registry().find(parameter)) continue;
     const std::shared_ptr<ParamState> state = param_registry().add(parameter);
     state->options = options;
@@ -164,8 +165,9 @@ void prepare_parameters(std::string_view activity, const std::vector<at::Tensor>
 
 void prepare_step(const torch::optim::Optimizer& optimizer, const config::Zero& options) {
   if (!registers_parameters(options) && !param_registry().in_use()) return;
-  prepare_parameters("is in a step", parameters_of(optimizer), options, digest_of_rates(optimizer));
+  prepare_parameters("is in a step", optim::parameters_of(optimizer), options,
+                     digest_of_rates(optimizer));
   require_shardable(optimizer);
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

@@ -8,7 +8,7 @@
 
 #include "zero/param_state.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 
 /// Whether the program has asked for 16-bit weights itself, and so casts for them.
 enum class Lowering { unasked, asked };
@@ -26,4 +26,4 @@ void prepare_parameters(std::string_view activity, const std::vector<at::Tensor>
 /// The same for an optimizer's. Throws mezzo::Error if they are sharded, and it cannot be.
 void prepare_step(const torch::optim::Optimizer& optimizer, const config::Zero& options);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

@@ -6,7 +6,7 @@
 
 #include "zero/sharded_tensor.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 namespace {
 
 void remove_block(std::vector<std::shared_ptr<WeightBlock>>& blocks,
@@ -110,4 +110,4 @@ Residency& residency() {
   return *instance;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

@@ -7,7 +7,7 @@
 #include "zero/use_trace.h"
 #include "zero/weight_block.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 
 /// Decides which stage 3 blocks are whole on this rank: those in use, those about to be, and those
 /// that will be again within the reuse distance. Ranks need not decide alike.
@@ -42,4 +42,4 @@ class Residency {
 
 Residency& residency();
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

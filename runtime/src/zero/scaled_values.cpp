@@ -4,16 +4,16 @@
 
 #include "env/backends.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 namespace {
 
 void accumulate_into(const at::Tensor& target, const ScaledValues& source, bool adds) {
   kernels::ShardSum sum;
   if (source.factor.defined()) sum.factor.value = source.factor.const_data_ptr<float>();
   sum.adds = adds;
-  Kernels(target.device())
+  env::Kernels(target.device())
       ->accumulate({{source.values.const_data_ptr(), target.data_ptr(), target.numel()}},
-                   kernel_type(source.values.scalar_type()), kernels::Dtype::fp32, sum);
+                   env::kernel_type(source.values.scalar_type()), kernels::Dtype::fp32, sum);
 }
 
 }  // namespace
@@ -40,4 +40,4 @@ void ScaledValues::add(const ScaledValues& other) {
   values.add_(other.true_values().to(values.device()));
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

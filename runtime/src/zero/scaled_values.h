@@ -2,7 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 
 /// Part of a gradient. 16-bit values must keep their loss scale or they would underflow, so the
 /// true gradient is `values * factor`. A clip then has only the factor to change.
@@ -25,4 +25,4 @@ struct ScaledValues {
   void add(const ScaledValues& other);
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

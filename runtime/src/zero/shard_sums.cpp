@@ -10,12 +10,12 @@
 #include "zero/scaled_values.h"
 #include "zero/sharded_state.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 
 template <class Visit>
 ShardSums::Tensors ShardSums::for_each_sharded(const Tensors& parameters, Visit visit) {
   if (!param_registry().in_use()) return parameters;
-  const PlainOps plain;
+  const compat::PlainOps plain;
   Tensors others;
   for (const at::Tensor& parameter : parameters) {
     if (const std::shared_ptr<ParamState> state = param_registry().find(parameter);
@@ -123,11 +123,11 @@ ShardSums::Tensors ShardSums::preview(const Tensors& parameters) {
 }
 
 ShardSums::Tensors ShardSums::reopen() {
-  const PlainOps plain;
+  const compat::PlainOps plain;
   Tensors cleared;
   ShardedGradients kept;
   bool has_overflowed = false;
-  for (const WeakTensor& each : std::exchange(previewed_, {})) {
+  for (const compat::WeakTensor& each : std::exchange(previewed_, {})) {
     const at::Tensor parameter = each.lock();
     const std::weak_ptr<ShardedGradient>* preview = previews_.find(parameter);
     if (preview == nullptr) continue;
@@ -145,7 +145,8 @@ ShardSums::Tensors ShardSums::reopen() {
   previews_ = {};
   entries_.for_each([](const at::Tensor& /*parameter*/, Entry& entry) { entry.unclipped.reset(); });
   if (cleared.empty() && kept.empty()) return {};
-  has_overflowed = on_any_rank("is in mezzo::backward, with no step since a clip", has_overflowed);
+  has_overflowed =
+      distributed::on_any_rank("is in mezzo::backward, with no step since a clip", has_overflowed);
   multiply(kept, static_cast<double>(divisor_));
   return has_overflowed ? cleared : Tensors();
 }
@@ -153,7 +154,7 @@ ShardSums::Tensors ShardSums::reopen() {
 at::Tensor ShardSums::sum_of(const at::Tensor& parameter) {
   const Entry* entry = entries_.find(parameter);
   if (entry == nullptr || !entry->sum) return {};
-  const PlainOps plain;
+  const compat::PlainOps plain;
   const ParamState& state = *param_registry().find(parameter);
   ScaledValues shard = entry->sum->shard;
   shard.widen();
@@ -163,7 +164,7 @@ at::Tensor ShardSums::sum_of(const at::Tensor& parameter) {
 void ShardSums::set_sum(const at::Tensor& parameter, const at::Tensor& sum) {
   entries_.erase(parameter);
   if (!sum.defined()) return;
-  const PlainOps plain;
+  const compat::PlainOps plain;
   at::Tensor proxy = sum;
   const at::Tensor& shard =
       ShardedState::shard_of(proxy, parameter, *param_registry().find(parameter));
@@ -174,4 +175,4 @@ void ShardSums::multiply(const ShardedGradients& gradients, double factor) const
   if (divisor_ != 1 && !gradients.empty()) multiply_each(gradients, at::scalar_tensor(factor));
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

@@ -6,7 +6,7 @@
 #include "torch_compat/weak_tensor.h"
 #include "zero/sharded_gradient.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 
 /// What Accumulator does, for sharded parameters. Each call deals with those among `parameters`,
 /// and returns the others.
@@ -43,10 +43,10 @@ class ShardSums {
   void multiply(const ShardedGradients& gradients, double factor) const;
 
   int64_t divisor_;
-  WeakTensorMap<Entry> entries_;
+  compat::WeakTensorMap<Entry> entries_;
   /// In order, since ranks must treat them alike.
-  std::vector<WeakTensor> previewed_;
-  WeakTensorMap<std::weak_ptr<ShardedGradient>> previews_;
+  std::vector<compat::WeakTensor> previewed_;
+  compat::WeakTensorMap<std::weak_ptr<ShardedGradient>> previews_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

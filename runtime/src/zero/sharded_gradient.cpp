@@ -18,7 +18,7 @@
 #include "zero/partition.h"
 #include "zero/reducer.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 namespace {
 
 /// Slices that one launch can measure.
@@ -32,8 +32,8 @@ at::Tensor square_sums_of(const ShardGroup& group) {
   const at::Tensor& values = group.first->values;
   at::Tensor sums =
       at::empty({static_cast<int64_t>(group.items.size())}, values.options().dtype(c10::kDouble));
-  Kernels(values.device())
-      ->square_sums(group.items, kernel_type(values.scalar_type()), sums.data_ptr<double>());
+  env::Kernels(values.device())
+      ->square_sums(group.items, env::kernel_type(values.scalar_type()), sums.data_ptr<double>());
   const at::Tensor& factor = group.first->factor;
   return factor.defined() ? sums.mul_(factor.to(c10::kDouble).square()) : sums;
 }
@@ -109,12 +109,12 @@ void ShardedGradient::replace_shard(const at::Tensor& values) {
 }
 
 std::shared_ptr<ShardedGradient> sharded_gradient_of(const at::Tensor& parameter) {
-  if (!parameter.defined() || !is_proxy(parameter.grad())) return nullptr;
+  if (!parameter.defined() || !compat::is_proxy(parameter.grad())) return nullptr;
   return sharded_tensors().full_behind<ShardedGradient>(parameter.grad(), parameter);
 }
 
 Norms norms_of(const ShardedGradients& gradients, c10::Device device) {
-  const PlainOps plain;
+  const compat::PlainOps plain;
   std::vector<ShardGroup> groups;
   for (size_t i = 0; i < gradients.size(); ++i) {
     const ScaledValues& shard = gradients[i]->filled_shard();
@@ -133,16 +133,17 @@ Norms norms_of(const ShardedGradients& gradients, c10::Device device) {
     sums.push_back(square_sums_of(group).to(device));
     for (const size_t i : group.states) {
       norms.positions[i] = position++;
-      key = digest(key, static_cast<int64_t>(gradients[i]->number()));
+      key = distributed::digest(key, static_cast<int64_t>(gradients[i]->number()));
     }
   }
-  const at::Tensor all = tensors_of_ranks("takes the norm of gradients", at::cat(sums), key);
+  const at::Tensor all =
+      distributed::tensors_of_ranks("takes the norm of gradients", at::cat(sums), key);
   norms.values = all.sum(0).sqrt().to(c10::kFloat);
   return norms;
 }
 
 void multiply_each(const ShardedGradients& gradients, const at::Tensor& factor) {
-  const PlainOps plain;
+  const compat::PlainOps plain;
   // The old factor is kept, so that its address is not used again.
   std::map<std::pair<const void*, c10::DeviceType>, std::pair<at::Tensor, at::Tensor>> products;
   for (const std::shared_ptr<ShardedGradient>& gradient : gradients) {
@@ -163,4 +164,4 @@ void multiply_each(const ShardedGradients& gradients, const at::Tensor& factor) 
   }
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

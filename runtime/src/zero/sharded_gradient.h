@@ -14,7 +14,7 @@
 #include "zero/scaled_values.h"
 #include "zero/sharded_tensor.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 
 /// The gradient is the ranks' slices, side by side, plus the mean of their local parts.
 struct GradientParts {
@@ -86,4 +86,4 @@ Norms norms_of(const ShardedGradients& gradients, c10::Device device);
 /// Multiplies slices and local parts by a scalar tensor, with no pass over their memory.
 void multiply_each(const ShardedGradients& gradients, const at::Tensor& factor);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

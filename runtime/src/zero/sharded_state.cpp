@@ -9,7 +9,7 @@
 #include "zero/partition.h"
 #include "zero/sharded_tensor.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 
 ShardedState::ShardedState(const at::Tensor& parameter, at::Tensor shard)
     : ShardedTensor({parameter.numel(), c10::kFloat, parameter.device(), "this optimizer state"},
@@ -31,7 +31,7 @@ const at::Tensor& ShardedState::shard_of(at::Tensor& tensor, const at::Tensor& p
   auto sharded = sharded_tensors().full_behind<ShardedState>(tensor, parameter);
   if (!sharded) {
     if (tensor.defined() && tensor.sizes() != parameter.sizes()) {
-      throw Error(c10::str("the optimizer's state for ", describe_parameter(parameter, 0),
+      throw Error(c10::str("the optimizer's state for ", params::describe_parameter(parameter, 0),
                            " has the shape ", tensor.sizes(), ", and the parameter has ",
                            parameter.sizes(), ".\nErase that state, or give it the new shape."));
     }
@@ -47,4 +47,4 @@ const at::Tensor& ShardedState::shard_of(at::Tensor& tensor, const at::Tensor& p
   return sharded->shard_;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

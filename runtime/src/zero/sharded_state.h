@@ -5,7 +5,7 @@
 #include "zero/partition.h"
 #include "zero/sharded_tensor.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 
 /// fp32 values with a parameter's shape, such as a moment. Its stand-in takes the whole tensor's
 /// place in the program's own optimizer, so the program can still read, change and save its state.
@@ -33,4 +33,4 @@ class ShardedState : public ShardedTensor {
   at::Tensor shard_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

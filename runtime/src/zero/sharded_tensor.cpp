@@ -11,12 +11,12 @@
 #include "zero/interception.h"
 #include "zero/spare_buffers.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 
 void ShardedTensor::acquire() {
   const std::lock_guard lock(unshard_mutex());
   const bool builds_graph = c10::GradMode::is_enabled();
-  const PlainOps plain;
+  const compat::PlainOps plain;
   ++users_;
   try {
     unshard(builds_graph);
@@ -37,16 +37,16 @@ void ShardedTensor::release() {
 
 void ShardedTensor::commit() {
   const std::lock_guard lock(unshard_mutex());
-  const PlainOps plain;
+  const compat::PlainOps plain;
   // Another rank may not have read the old values yet, or may never make this write.
-  if (!is_full_on_each_rank()) wait_for_ranks("writes to a sharded tensor", number_);
+  if (!is_full_on_each_rank()) distributed::wait_for_ranks("writes to a sharded tensor", number_);
   keep_writes();
 }
 
 void ShardedTensor::unshard(bool /*builds_graph*/) {
   if (unsharded_.memory().defined()) return;
   at::Tensor memory = new_memory();
-  communication_thread().read(number_, memory).wait();
+  distributed::communication_thread().read(number_, memory).wait();
   unsharded_.unshard(std::move(memory));
 }
 
@@ -59,7 +59,7 @@ std::recursive_mutex& unshard_mutex() {
   return *instance;
 }
 
-ShardedTensors::ShardedTensors() { communication_thread().serve_with(&serve); }
+ShardedTensors::ShardedTensors() { distributed::communication_thread().serve_with(&serve); }
 
 void ShardedTensors::add(const std::shared_ptr<ShardedTensor>& sharded) {
   intercept_proxies();
@@ -70,7 +70,7 @@ void ShardedTensors::add(const std::shared_ptr<ShardedTensor>& sharded) {
 }
 
 std::shared_ptr<ShardedTensor> ShardedTensors::behind(const at::Tensor& tensor) {
-  if (!is_proxy(tensor)) return nullptr;
+  if (!compat::is_proxy(tensor)) return nullptr;
   const std::lock_guard lock(mutex_);
   const auto found = by_storage_.find(tensor.storage().unsafeGetStorageImpl());
   return found != by_storage_.end() ? found->second->shared_from_this() : nullptr;
@@ -102,7 +102,7 @@ void ShardedTensors::sweep() {
   }
 }
 
-void ShardedTensors::serve(Backend& backend, uint64_t number, const at::Tensor& full) {
+void ShardedTensors::serve(distributed::Backend& backend, uint64_t number, const at::Tensor& full) {
   ShardedTensors& self = sharded_tensors();
   std::unique_lock lock(self.mutex_);
   const auto found = self.by_number_.find(number);
@@ -121,4 +121,4 @@ ShardedTensors& sharded_tensors() {
   return *instance;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

@@ -12,7 +12,7 @@
 #include "zero/gather.h"
 #include "zero/unsharded_storage.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 
 class ShardedTensor : public std::enable_shared_from_this<ShardedTensor> {
  public:
@@ -84,7 +84,7 @@ class ShardedTensors {
   /// Null unless `tensor` stands for all of a `Kind`, laid out as `model` is.
   template <class Kind>
   std::shared_ptr<Kind> full_behind(const at::Tensor& tensor, const at::Tensor& model) {
-    if (!is_proxy(tensor) || tensor.sizes() != model.sizes() ||
+    if (!compat::is_proxy(tensor) || tensor.sizes() != model.sizes() ||
         tensor.strides() != model.strides()) {
       return nullptr;
     }
@@ -100,7 +100,7 @@ class ShardedTensors {
 
  private:
   void add(const std::shared_ptr<ShardedTensor>& sharded);
-  static void serve(Backend& backend, uint64_t number, const at::Tensor& full);
+  static void serve(distributed::Backend& backend, uint64_t number, const at::Tensor& full);
 
   std::mutex mutex_;
   std::unordered_map<uint64_t, std::shared_ptr<ShardedTensor>> by_number_;
@@ -110,4 +110,4 @@ class ShardedTensors {
 
 ShardedTensors& sharded_tensors();
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

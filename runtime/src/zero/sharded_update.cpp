@@ -25,7 +25,7 @@
 #include "zero/sharded_state.h"
 #include "zero/weight_block.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 namespace {
 
 /// Slices that one launch can update. Every rank forms the same ones, even of empty slices.
@@ -35,7 +35,7 @@ struct UpdateBatch {
   c10::ScalarType weight_type;
   bool is_staged;
   int64_t elements = 0;
-  UpdateItems items = {};
+  optim::UpdateItems items = {};
   /// Of offloaded weights. The next batch's come while this one is updated, and the last one's go.
   Transfer arrival = {};
   Transfer departure = {};
@@ -91,8 +91,9 @@ class UpdateBatches {
 };
 
 /// The kernels multiply each gradient by the clip factor, so the gradient's own factor joins it.
-DeviceSummary gate_for(const ScaledValues& gradient, const DeviceSummary& summary, bool clips) {
-  DeviceSummary gate(gradient.values.device());
+env::DeviceSummary gate_for(const ScaledValues& gradient, const env::DeviceSummary& summary,
+                            bool clips) {
+  env::DeviceSummary gate(gradient.values.device());
   gate.bytes().copy_(summary.bytes());
   const at::Tensor factor = gate.float_at(offsetof(kernels::GradientSummary, clip_factor));
   if (!clips) factor.fill_(1);
@@ -102,18 +103,18 @@ DeviceSummary gate_for(const ScaledValues& gradient, const DeviceSummary& summar
 
 template <class Rule>
 void launch_batch(const UpdateBatch& batch, const typename Rule::Options& options,
-                  const DeviceSummary& summary) {
+                  const env::DeviceSummary& summary) {
   const at::Tensor& values = batch.gradient.values;
-  const Kernels kernels(values.device());
-  const kernels::UpdateTypes types{kernel_type(values.scalar_type()),
-                                   kernel_type(batch.weight_type)};
+  const env::Kernels kernels(values.device());
+  const kernels::UpdateTypes types{env::kernel_type(values.scalar_type()),
+                                   env::kernel_type(batch.weight_type)};
   const kernels::UpdateGate gate{summary.get(), /*clips=*/true};
-  if constexpr (std::is_same_v<Rule, LambRule>) {
+  if constexpr (std::is_same_v<Rule, optim::LambRule>) {
     const at::Tensor sums = at::empty({2 * static_cast<int64_t>(batch.items.size())},
                                       values.options().dtype(c10::kDouble));
     const kernels::LambOptions lamb = Rule::kernel_options(options);
     kernels->lamb_moments(batch.items, types, lamb, gate, sums.data_ptr<double>());
-    const at::Tensor of_tensors = tensors_of_ranks("takes Lamb's norms", sums).sum(0);
+    const at::Tensor of_tensors = distributed::tensors_of_ranks("takes Lamb's norms", sums).sum(0);
     kernels->lamb_step(batch.items, types, lamb, gate, of_tensors.const_data_ptr<double>());
   } else {
     Rule::launch(kernels, batch.items, types, options, gate);
@@ -132,7 +133,7 @@ template <class Rule>
 kernels::UpdateItem state_for(torch::optim::Optimizer& optimizer,
                               const typename Rule::Options& options, const at::Tensor& parameter,
                               const ParamState& state,
-                              const std::shared_ptr<StepOutcome>& pending) {
+                              const std::shared_ptr<optim::StepOutcome>& pending) {
   kernels::UpdateItem item;
   if (!Rule::has_state(options)) return item;
   using State = typename Rule::State;
@@ -141,7 +142,7 @@ kernels::UpdateItem state_for(torch::optim::Optimizer& optimizer,
   if (is_new) slot = Rule::new_state(options, state.shard->master);
   checked_cast<State>(*slot);
   item.step = is_new ? 1 : 2;
-  if constexpr (Rule::kCountsSteps) item.step = count_step<State>(slot, pending);
+  if constexpr (Rule::kCountsSteps) item.step = optim::count_step<State>(slot, pending);
 
   const auto floats_of = [&](const at::Tensor* place) -> float* {
     if (place == nullptr) return nullptr;
@@ -149,7 +150,7 @@ kernels::UpdateItem state_for(torch::optim::Optimizer& optimizer,
     if (is_new) tensor = ShardedState::proxy_for(parameter, state, tensor);
     return ShardedState::shard_of(tensor, parameter, state).data_ptr<float>();
   };
-  const StateTensors tensors = Rule::tensors(options, static_cast<const State&>(*slot));
+  const optim::StateTensors tensors = Rule::tensors(options, static_cast<const State&>(*slot));
   item.momentum = floats_of(tensors.momentum);
   item.variance = floats_of(tensors.variance);
   item.max_variance = floats_of(tensors.max_variance);
@@ -169,8 +170,8 @@ bool needs_new_state(const torch::optim::Optimizer& optimizer) {
 }
 
 template <class Rule>
-void update_with(torch::optim::Optimizer& optimizer, const DeviceSummary& summary, bool clips,
-                 std::shared_ptr<StepOutcome> pending) {
+void update_with(torch::optim::Optimizer& optimizer, const env::DeviceSummary& summary, bool clips,
+                 std::shared_ptr<optim::StepOutcome> pending) {
   // A skipped step must not leave new state behind. Whether to wait must not hang on timing, which
   // differs between ranks.
   if (needs_new_state<Rule>(optimizer) || summary.bytes().is_cpu()) {
@@ -204,26 +205,27 @@ void update_with(torch::optim::Optimizer& optimizer, const DeviceSummary& summar
 }  // namespace
 
 void require_shardable(const torch::optim::Optimizer& optimizer) {
-  if (!param_registry().in_use() || with_fused_rule(optimizer, [](auto /*rule*/) { return true; }))
+  if (!param_registry().in_use() ||
+      optim::with_fused_rule(optimizer, [](auto /*rule*/) { return true; }))
     return;
-  const std::vector<at::Tensor> parameters = parameters_of(optimizer);
+  const std::vector<at::Tensor> parameters = optim::parameters_of(optimizer);
   if (std::none_of(parameters.begin(), parameters.end(), is_sharded)) return;
   throw Error("the optimizer " + c10::demangle(typeid(optimizer).name()) +
               " cannot be sharded: mezzo does not know its state, or whether it needs whole "
               "tensors.\nUse ZeRO stage 0, or Adam, AdamW, SGD, Adagrad, RMSprop, Lion or Lamb.");
 }
 
-void update_shards(torch::optim::Optimizer& optimizer, const DeviceSummary& summary, bool clips,
-                   const std::shared_ptr<StepOutcome>& outcome) {
-  const PlainOps plain;
-  for (const at::Tensor& parameter : parameters_of(optimizer)) {
+void update_shards(torch::optim::Optimizer& optimizer, const env::DeviceSummary& summary,
+                   bool clips, const std::shared_ptr<optim::StepOutcome>& outcome) {
+  const compat::PlainOps plain;
+  for (const at::Tensor& parameter : optim::parameters_of(optimizer)) {
     if (const std::shared_ptr<ParamState> state = param_registry().find(parameter))
       state->unstepped = nullptr;
   }
-  with_fused_rule(optimizer, [&](auto rule) {
+  optim::with_fused_rule(optimizer, [&](auto rule) {
     update_with<decltype(rule)>(optimizer, summary, clips, outcome);
     return true;
   });
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

@@ -7,14 +7,14 @@
 #include "env/device_value.h"
 #include "optim/step_outcome.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 
 /// Throws mezzo::Error if `optimizer` has sharded parameters, and mezzo has no kernel for it.
 void require_shardable(const torch::optim::Optimizer& optimizer);
 
 /// Updates this rank's slice of each sharded parameter that has a gradient, and gathers the
 /// resident ones. The gradients must be settled. All ranks call it.
-void update_shards(torch::optim::Optimizer& optimizer, const DeviceSummary& summary, bool clips,
-                   const std::shared_ptr<StepOutcome>& outcome);
+void update_shards(torch::optim::Optimizer& optimizer, const env::DeviceSummary& summary,
+                   bool clips, const std::shared_ptr<optim::StepOutcome>& outcome);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

@@ -12,7 +12,7 @@
 #include "env/page_pool.h"
 #include "env/pool_mutex.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 namespace {
 
 /// malloc does well with smaller ones, and the page pool takes the large ones.
@@ -21,7 +21,7 @@ constexpr size_t kSmallestSpare = size_t{32} << 10;
 class SparePool {
  public:
   void* take(size_t bytes) {
-    const std::lock_guard lock(pool_mutex());
+    const std::lock_guard lock(env::pool_mutex());
     void* memory = nullptr;
     if (const auto found = spares_.find(bytes); found != spares_.end()) {
       memory = found->second;
@@ -37,14 +37,14 @@ class SparePool {
   }
 
   void give_back(void* memory, size_t bytes) {
-    const std::lock_guard lock(pool_mutex());
+    const std::lock_guard lock(env::pool_mutex());
     in_use_ -= bytes;
     spare_bytes_ += bytes;
     spares_.emplace(bytes, memory);
   }
 
   void clear() {
-    const std::lock_guard lock(pool_mutex());
+    const std::lock_guard lock(env::pool_mutex());
     free_down_to(0);
     most_in_use_ = in_use_;
   }
@@ -77,7 +77,7 @@ SparePool& spare_pool() {
 at::Tensor spare_buffer(int64_t count, at::TensorOptions options) {
   const size_t bytes = count * options.dtype().itemsize();
   if (!options.device().is_cpu() || options.pinned_memory() || bytes < kSmallestSpare ||
-      bytes >= PagePool::kSmallest) {
+      bytes >= env::PagePool::kSmallest) {
     return at::empty({count}, options);
   }
   const auto give_back = [bytes](void* memory) { spare_pool().give_back(memory, bytes); };
@@ -86,10 +86,10 @@ at::Tensor spare_buffer(int64_t count, at::TensorOptions options) {
 
 void release_spare_memory() {
   spare_pool().clear();
-  cpu_pages().release_spares();
+  env::cpu_pages().release_spares();
 #ifdef __GLIBC__
   malloc_trim(0);
 #endif
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

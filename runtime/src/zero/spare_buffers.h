@@ -6,7 +6,7 @@
 
 #include <ATen/core/Tensor.h>
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 
 /// A flat tensor with any values. Spare memory never raises the most that these have taken at once.
 at::Tensor spare_buffer(int64_t count, at::TensorOptions options);
@@ -14,4 +14,4 @@ at::Tensor spare_buffer(int64_t count, at::TensorOptions options);
 /// Gives the system the spare ones, and the holes that whole tensors have left in the heap.
 void release_spare_memory();
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

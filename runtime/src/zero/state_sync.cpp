@@ -19,7 +19,7 @@
 #include "zero/spare_buffers.h"
 #include "zero/unaveraged_gradient.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 namespace {
 
 std::atomic<int64_t> state_syncs{0};
@@ -85,10 +85,10 @@ void require_agreement(const ParamState& state, const Tally& tally, size_t numbe
                       (tally.has(kOwnGradient) && (gradients & ~can_be_averaged) == 0);
   const bool moved_alike = !tally.has(kHasMoved) || !tally.has(kHasStayed);
   if (agrees && moved_alike) return;
-  communication_thread().give_up(
+  distributed::communication_thread().give_up(
       "the ranks disagree: only some have " +
       std::string(agrees ? "moved, loaded or replaced " : "cleared or set the gradient of ") +
-      describe_parameter(state.parameter.lock(), number) +
+      params::describe_parameter(state.parameter.lock(), number) +
       ".\nDo that on every rank. To decide alike, use mezzo::average(value).");
 }
 
@@ -134,7 +134,7 @@ SyncIntent compare_parameters(std::string_view activity, const SyncIntent& mine)
   answers.push_back(static_cast<int64_t>(next_number));
   answers.push_back(static_cast<int64_t>(mine.rates));
 
-  const std::vector<int64_t> all = values_of_ranks(activity, answers);
+  const std::vector<int64_t> all = distributed::values_of_ranks(activity, answers);
   SyncIntent merged;
   std::vector<Tally> tallies(states.size());
   for (const int64_t* theirs = all.data(); theirs != all.data() + all.size();
@@ -149,7 +149,7 @@ SyncIntent compare_parameters(std::string_view activity, const SyncIntent& mine)
     merged.has_decisions |= (news & kHasDecisions) != 0;
     next_number = std::max(next_number, static_cast<uint64_t>(theirs[states.size() + 1]));
     if (theirs[states.size() + 2] != answers.back()) {
-      communication_thread().give_up(
+      distributed::communication_thread().give_up(
           "the ranks disagree: their learning rates differ.\nIf a scheduler follows a loss or a "
           "score, give it mezzo::average(value).");
     }
@@ -188,7 +188,7 @@ SyncIntent compare_parameters(std::string_view activity, const SyncIntent& mine)
 }  // namespace
 
 SyncIntent sync_state(std::string_view activity, const SyncIntent& mine) {
-  const PlainOps plain;
+  const compat::PlainOps plain;
   ++state_syncs;
   const size_t count_before = param_registry().states().size();
   SyncIntent merged = compare_parameters(activity, mine);
@@ -199,4 +199,4 @@ SyncIntent sync_state(std::string_view activity, const SyncIntent& mine) {
 
 int64_t state_syncs_made() { return state_syncs; }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

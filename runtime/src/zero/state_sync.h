@@ -9,7 +9,7 @@
 
 #include "zero/param_state.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 
 /// What a rank knows about the backward pass or step that it is about to run.
 struct SyncIntent {
@@ -31,4 +31,4 @@ SyncIntent sync_state(std::string_view activity, const SyncIntent& mine = {});
 
 int64_t state_syncs_made();
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

@@ -6,7 +6,7 @@
 #include "zero/reducer.h"
 #include "zero/sharded_tensor.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 
 UnaveragedGradient::UnaveragedGradient(const at::Tensor& parameter, at::Tensor gradient)
     : ShardedTensor({parameter.numel(), c10::kFloat, parameter.device(), "this gradient"},
@@ -15,7 +15,9 @@ UnaveragedGradient::UnaveragedGradient(const at::Tensor& parameter, at::Tensor g
 
 void UnaveragedGradient::cover(const at::Tensor& parameter) {
   at::Tensor& gradient = parameter.mutable_grad();
-  if (!is_flat_fp32(gradient, parameter.device()) || !has_same_layout(gradient, parameter)) return;
+  if (!env::is_flat_fp32(gradient, parameter.device()) ||
+      !compat::has_same_layout(gradient, parameter))
+    return;
   gradient =
       sharded_tensors().make<UnaveragedGradient>(parameter, gradient)->unsharded().proxy(parameter);
 }
@@ -37,4 +39,4 @@ void UnaveragedGradient::unshard(bool /*builds_graph*/) {
   unsharded_.allow_pointers(true);
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

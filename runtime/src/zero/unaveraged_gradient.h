@@ -3,7 +3,7 @@
 #include "zero/gather.h"
 #include "zero/sharded_tensor.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 
 /// Stands in for a replicated gradient that an engine has kept local, until the next roll call. If
 /// the program reads it after all, the ranks average it then.
@@ -27,4 +27,4 @@ class UnaveragedGradient : public ShardedTensor {
   at::Tensor gradient_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

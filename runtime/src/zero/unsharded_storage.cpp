@@ -7,7 +7,7 @@
 
 #include "torch_compat/proxy.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 namespace {
 
 // LibTorch can make a storage refuse its pointer, but has no call to undo that. An explicit
@@ -37,7 +37,8 @@ UnshardedStorage::UnshardedStorage(int64_t size, c10::ScalarType type, c10::Devi
 at::Tensor UnshardedStorage::proxy(const at::Tensor& model, int64_t offset) const {
   const c10::InferenceMode no_inference(false);
   at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
-      c10::Storage(storage_), c10::DispatchKeySet(options().computeDispatchKey()).add(kProxyKey),
+      c10::Storage(storage_),
+      c10::DispatchKeySet(options().computeDispatchKey()).add(compat::kProxyKey),
       c10::scalarTypeToTypeMeta(type_));
   tensor.unsafeGetTensorImpl()->set_sizes_and_strides(model.sizes(), model.strides(), offset);
   return tensor;
@@ -49,7 +50,8 @@ void UnshardedStorage::unshard(at::Tensor memory) {
 }
 
 void UnshardedStorage::admit_current_stream() {
-  if (opened_on_->admit_current_stream()) record_stream(memory_, current_stream(memory_.device()));
+  if (opened_on_->admit_current_stream())
+    compat::record_stream(memory_, compat::current_stream(memory_.device()));
 }
 
 void UnshardedStorage::reshard() {
@@ -63,4 +65,4 @@ void UnshardedStorage::allow_pointers(bool allows) {
       at::DataPtr(allows ? memory_.data_ptr() : nullptr, storage_.device()));
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

@@ -12,7 +12,7 @@
 
 #include "torch_compat/streams.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 
 class UnshardedStorage {
  public:
@@ -44,7 +44,7 @@ class UnshardedStorage {
   c10::ScalarType type_;
   c10::Storage storage_;
   at::Tensor memory_;
-  std::optional<ProducerStream> opened_on_;
+  std::optional<compat::ProducerStream> opened_on_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

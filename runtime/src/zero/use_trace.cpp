@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <utility>
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 namespace {
 
 void link_uses(std::vector<UseTrace::Use>& pass) {
@@ -48,4 +48,4 @@ void UseTrace::end_pass() {
   if (passes_.size() > kPassesKept) passes_.pop_front();
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 
 class WeightBlock;
 
@@ -45,4 +45,4 @@ class UseTrace {
   std::vector<Use> expected_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

@@ -13,7 +13,7 @@
 #include "zero/residency.h"
 #include "zero/unsharded_storage.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 namespace {
 
 std::atomic<int64_t> gathered_on_use{0};
@@ -107,17 +107,17 @@ void WeightBlock::refresh(const std::vector<std::shared_ptr<WeightBlock>>& block
     if (!block->is_resident_) continue;
     for (GatherItem& piece : block->pieces(block->unsharded_.memory()))
       pieces.push_back(std::move(piece));
-    key = digest(key, static_cast<int64_t>(block->number()));
+    key = distributed::digest(key, static_cast<int64_t>(block->number()));
     bucket_size = block->options_.gather_bucket;
   }
   if (pieces.empty()) return;
-  const auto work = [&](Backend& backend) { gather(backend, pieces, bucket_size); };
-  communication_thread().submit("gathers updated weights", key, work).wait();
+  const auto work = [&](distributed::Backend& backend) { gather(backend, pieces, bucket_size); };
+  distributed::communication_thread().submit("gathers updated weights", key, work).wait();
 }
 
 void WeightBlock::start_gathering() {
   unsharded_.unshard(new_memory());
-  arrival_ = communication_thread().read(number(), unsharded_.memory());
+  arrival_ = distributed::communication_thread().read(number(), unsharded_.memory());
 }
 
 bool WeightBlock::drop() {
@@ -167,4 +167,4 @@ void ShardedMaster::unshard(bool builds_graph) {
   masters.copy_(with_writes(masters, held, held.scalar_type()));
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

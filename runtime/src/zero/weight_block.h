@@ -10,7 +10,7 @@
 #include "zero/partition.h"
 #include "zero/sharded_tensor.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::zero {
 
 /// `masters`, apart from the elements that the program has since written to `held`.
 at::Tensor with_writes(const at::Tensor& masters, const at::Tensor& held,
@@ -86,7 +86,7 @@ class WeightBlock : public ShardedTensor {
   std::deque<WeightShard> shards_;
   /// Which slices other ranks have written is not known until it is gathered again.
   bool is_stale_ = false;
-  Work arrival_;
+  distributed::Work arrival_;
 };
 
 /// The fp32 values of a 16-bit parameter, for mezzo::weight and for files.
@@ -104,4 +104,4 @@ class ShardedMaster : public ShardedTensor {
   WeightShard& shard_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::zero

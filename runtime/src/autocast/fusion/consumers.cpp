@@ -22,7 +22,7 @@
 #include "torch_compat/dispatch_keys.h"
 #include "torch_compat/per_op.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 enum class Use {
@@ -72,12 +72,12 @@ std::optional<c10::ScalarType> low_type_behind(const at::Tensor& tensor, Use use
                  use == Use::spreads ? expression_of<LossGradient>(tensor) : nullptr) {
     type = loss->logits_type();
   }
-  return type && is_16_bit(*type) ? type : std::nullopt;
+  return type && env::is_16_bit(*type) ? type : std::nullopt;
 }
 
 void run_in_16_bits(const c10::OperatorHandle& op, c10::ScalarType type, OpArguments& arguments,
                     torch::jit::Stack& stack) {
-  const c10::impl::ExcludeDispatchKeyGuard no_rules(kRegionKeys);
+  const c10::impl::ExcludeDispatchKeyGuard no_rules(compat::kRegionKeys);
   arguments.set(0, narrowed(arguments[0].toTensor(), type));
   op.callBoxed(stack);
   for (size_t i = stack.size() - op.schema().returns().size(); i < stack.size(); ++i) {
@@ -89,7 +89,7 @@ bool add_lazily(const OpArguments& arguments, RegionMode mode) {
   if (!arguments[2].toScalar().equal(1)) return false;
   const at::Tensor &sum = arguments[0].toTensor(), &addend = arguments[1].toTensor();
   if (mode == RegionMode::off) return add_scattered_rows(sum, addend);
-  const c10::impl::ExcludeDispatchKeyGuard no_rules(kRegionKeys);
+  const c10::impl::ExcludeDispatchKeyGuard no_rules(compat::kRegionKeys);
   return mode == RegionMode::lowered && fuse_bias(sum, addend);
 }
 
@@ -101,8 +101,8 @@ void run_on_lazy(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kLazyKey);
   const size_t count = op.schema().arguments().size();
   OpArguments arguments(stack->data() + stack->size() - count, count);
-  const RegionMode mode = keys.has(kRegionKey) ? current_mode() : RegionMode::off;
-  switch (const Use use = remembered<read_use>(op)) {
+  const RegionMode mode = keys.has(compat::kRegionKey) ? current_mode() : RegionMode::off;
+  switch (const Use use = compat::remembered<read_use>(op)) {
     case Use::view: {
       const at::Tensor tensor = arguments[0].toTensor();
       return stack->push_back(lazy_view(tensor, [&] {
@@ -159,4 +159,4 @@ void materialize_all(const OpArguments& arguments) {
   for (size_t i = 0; i < arguments.size(); ++i) arguments.for_each_tensor(i, materialize);
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -19,7 +19,7 @@
 #include "env/backends.h"
 #include "torch_compat/plain_ops.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 /// What the loss's input holds.
@@ -106,7 +106,7 @@ std::optional<LossCall> read_loss_call(const OpArguments& arguments, double smoo
                              weights.size(0) == input.size(1));
   if (!has_plain_classes || !has_plain_weights) return std::nullopt;
 
-  const PlainOps plain;
+  const compat::PlainOps plain;
   LossCall call{{classes.clone(c10::MemoryFormat::Contiguous).flatten(),
                  {},
                  {},
@@ -136,7 +136,7 @@ MeasuredRows measure_rows(const at::Tensor& logits, const Targets& targets) {
         measured.losses.mutable_data_ptr<float>() + first,
         measured.weights.mutable_data_ptr<float>() + first,
         static_cast<kernels::SoftmaxScale*>(measured.scales.mutable_data_ptr()) + first};
-    Kernels(logits.device())->cross_entropy(input, targets.labels(columns, first), out);
+    env::Kernels(logits.device())->cross_entropy(input, targets.labels(columns, first), out);
   }
   return measured;
 }
@@ -147,7 +147,7 @@ at::Tensor loss_of(const at::Tensor& matrix, const at::Tensor& snapshot, Scores 
   at::Tensor loss, divisor;
   MeasuredRows measured;
   {
-    const PlainOps plain;
+    const compat::PlainOps plain;
     measured = measure_rows(values_of_snapshot(snapshot), call.targets);
     loss = call.reduction == at::Reduction::None ? measured.losses : measured.losses.sum();
     if (call.reduction == at::Reduction::Mean) loss.div_(divisor = measured.weights.sum());
@@ -187,4 +187,4 @@ at::Tensor fused_nll_loss(const OpArguments& arguments) {
                  arguments[1].toTensor().sizes());
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -5,7 +5,7 @@
 
 #include "autocast/op_arguments.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 /// `aten::cross_entropy_loss` on 16-bit or widened logits. Undefined if the case is LibTorch's.
 at::Tensor fused_cross_entropy(const OpArguments& arguments);
@@ -13,4 +13,4 @@ at::Tensor fused_cross_entropy(const OpArguments& arguments);
 /// `aten::nll_loss` or `nll_loss_nd` on a deferred log_softmax, likewise.
 at::Tensor fused_nll_loss(const OpArguments& arguments);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -12,7 +12,7 @@
 #include "env/backends.h"
 #include "torch_compat/proxy.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 /// The tensors are its own, since it may become a `.grad()` and so outlive the batch.
@@ -74,11 +74,12 @@ class EmbeddingBackward final : public FusedBackward {
 at::Tensor fused_embedding(const OpArguments& arguments) {
   const at::Tensor &table = arguments[0].toTensor(), &indices = arguments[1].toTensor();
   const Lookup lookup{arguments[2].toInt(), arguments[3].toBool(), arguments[4].toBool()};
-  const bool defers = fusions().apply(Fusion::embedding, table.numel()) && !lookup.is_sparse &&
-                      !lookup.scales_by_frequency && table.dim() == 2 && !indices.is_nested() &&
-                      indices.numel() > 0 && indices.numel() < table.size(0) &&
-                      (can_fuse(table) || (is_proxy(table) && is_16_bit(table.scalar_type())));
-  if (!defers && !is_16_bit(table.scalar_type())) return {};
+  const bool defers =
+      fusions().apply(Fusion::embedding, table.numel()) && !lookup.is_sparse &&
+      !lookup.scales_by_frequency && table.dim() == 2 && !indices.is_nested() &&
+      indices.numel() > 0 && indices.numel() < table.size(0) &&
+      (can_fuse(table) || (compat::is_proxy(table) && env::is_16_bit(table.scalar_type())));
+  if (!defers && !env::is_16_bit(table.scalar_type())) return {};
   materialize(table);
   const auto picked_rows = [&] {
     // Or a table that was deferred would come back here.
@@ -118,4 +119,4 @@ bool add_scattered_rows(const at::Tensor& sum, const at::Tensor& addend) {
   return true;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -6,7 +6,7 @@
 
 #include "autocast/op_arguments.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 /// `aten::embedding`, in fp32. Undefined if the case is LibTorch's.
 at::Tensor fused_embedding(const OpArguments& arguments);
@@ -18,4 +18,4 @@ bool add_scattered_rows(const at::Tensor& sum, const at::Tensor& addend);
 /// of place to any view, such as the gradient that comes back through nn::Linear's `weight.t()`.
 bool is_spent_gradient(const at::Tensor& sum);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -4,7 +4,7 @@
 
 #include "mezzo/error.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 size_t Expression::aliases_of(const at::Tensor& tensor) const {
   return std::count_if(inputs_and_versions_.begin(), inputs_and_versions_.end(), [&](auto& input) {
@@ -27,4 +27,4 @@ at::Tensor Expression::watch(const at::Tensor& input) {
   return inputs_and_versions_.emplace_back(input.tensor_data(), input._version()).first;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -6,7 +6,7 @@
 
 #include <utility>
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 /// Unlike `tensor.storage()`, it settles nothing.
 inline const c10::Storage& storage_as_it_is(const at::Tensor& tensor) {
@@ -41,4 +41,4 @@ class Expression {
   c10::SmallVector<std::pair<at::Tensor, int64_t>, 3> inputs_and_versions_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

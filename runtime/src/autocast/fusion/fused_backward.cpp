@@ -6,7 +6,7 @@
 
 #include "autocast/fusion/lazy_tensor.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 bool wants_gradient(const at::Tensor& tensor) { return tensor.defined() && tensor.requires_grad(); }
@@ -59,4 +59,4 @@ variable_list differentiate(c10::function_ref<at::Tensor(const variable_list&)> 
   return inputs;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

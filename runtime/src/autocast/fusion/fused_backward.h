@@ -10,7 +10,7 @@
 
 #include "torch_compat/nodes.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 using torch::autograd::variable_list;
 
@@ -38,7 +38,8 @@ bool is_recorded(std::initializer_list<at::Tensor> inputs);
 /// Makes a new `Backward` the history of `result`.
 template <class Backward, class... Arguments>
 Backward& record(const at::Tensor& result, const variable_list& inputs, Arguments&&... arguments) {
-  const NodePointer node = make_node<Backward>(std::forward<Arguments>(arguments)...);
+  const compat::NodePointer node =
+      compat::make_node<Backward>(std::forward<Arguments>(arguments)...);
   node->set_next_edges(torch::autograd::collect_next_edges(inputs));
   torch::autograd::set_history(result, node);
   return static_cast<Backward&>(*node);
@@ -48,4 +49,4 @@ Backward& record(const at::Tensor& result, const variable_list& inputs, Argument
 variable_list differentiate(c10::function_ref<at::Tensor(const variable_list&)> formula,
                             variable_list inputs, const at::Tensor& of_result);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

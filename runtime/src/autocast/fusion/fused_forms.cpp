@@ -12,7 +12,7 @@
 #include "autocast/fusion/operands.h"
 #include "torch_compat/dispatch_keys.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 at::Tensor from_matmul(const OpArguments& arguments) {
@@ -60,7 +60,8 @@ bool try_fused_form(FusedForm form, RegionMode mode, const OpArguments& argument
   if (form.run == nullptr || (form.needs_lowered_region && mode != RegionMode::lowered)) {
     return false;
   }
-  const c10::impl::ExcludeDispatchKeyGuard no_casts(c10::autocast_dispatch_keyset.add(kRegionKey));
+  const c10::impl::ExcludeDispatchKeyGuard no_casts(
+      c10::autocast_dispatch_keyset.add(compat::kRegionKey));
   const WithinOp within_op;
   at::Tensor result = form.run(arguments);
   if (!result.defined()) return false;
@@ -69,4 +70,4 @@ bool try_fused_form(FusedForm form, RegionMode mode, const OpArguments& argument
   return true;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

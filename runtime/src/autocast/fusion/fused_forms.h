@@ -5,7 +5,7 @@
 #include "autocast/op_arguments.h"
 #include "mezzo/autocast.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 /// A fused form of an op with one result. That is undefined if the case is LibTorch's.
 struct FusedForm {
@@ -22,4 +22,4 @@ FusedForm fused_form_of(const c10::FunctionSchema& schema);
 bool try_fused_form(FusedForm form, RegionMode mode, const OpArguments& arguments,
                     torch::jit::Stack& stack);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

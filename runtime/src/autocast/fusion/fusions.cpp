@@ -8,7 +8,7 @@
 #include "env/environment.h"
 #include "mezzo/error.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 constexpr std::array<std::string_view, static_cast<size_t>(Fusion::count)> kFusionSwitches{
@@ -62,8 +62,8 @@ Fusions choose_fusions(std::string_view request, std::string_view max_logits_mib
 
 Fusions& fusions() {
   static Fusions chosen =
-      choose_fusions(variable("MEZZO_FUSIONS"), variable("MEZZO_MAX_LOGITS_MIB"));
+      choose_fusions(env::variable("MEZZO_FUSIONS"), env::variable("MEZZO_MAX_LOGITS_MIB"));
   return chosen;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <string_view>
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 enum class Fusion { loss, logits, head, norm, bias, embedding, count };
 
@@ -33,4 +33,4 @@ Fusions choose_fusions(std::string_view request, std::string_view max_logits_mib
 /// The process's, read on first use.
 Fusions& fusions();
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

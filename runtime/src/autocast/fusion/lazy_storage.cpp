@@ -6,7 +6,7 @@
 #include "autocast/fusion/lazy_tensor.h"
 #include "torch_compat/plain_ops.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 thread_local int ops_running = 0;
@@ -51,7 +51,7 @@ void LazyStorage::compute() {
   if (!expression_ || !storage) return;
   expression_->check_inputs();
   const WithinOp within_op;
-  const PlainOps plain;
+  const compat::PlainOps plain;
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   const c10::StreamGuard on_own_stream(stream_.get());
   const at::Tensor values = expression_->compute(type_);
@@ -78,4 +78,4 @@ at::Tensor LazyStorage::whole_as(c10::ScalarType type, int64_t elements) {
   return converted_;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -9,7 +9,7 @@
 #include "autocast/fusion/expression.h"
 #include "torch_compat/streams.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 class LazyStorage {
  public:
@@ -42,7 +42,7 @@ class LazyStorage {
 
   /// The values are computed on the stream that would have done so at once. The program may have
   /// waited for that stream too early, so each other reader waits again.
-  ProducerStream stream_;
+  compat::ProducerStream stream_;
   std::atomic<bool> host_must_wait_;
 };
 
@@ -55,4 +55,4 @@ class WithinOp {
   ~WithinOp();
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -9,7 +9,7 @@
 #include "autocast/fusion/region_lazy_tensors.h"
 #include "torch_compat/plain_ops.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 // LibTorch has no call that takes a tensor's history from it. An explicit instantiation may name a
@@ -117,7 +117,7 @@ at::Tensor values_as(const at::Tensor& tensor, c10::ScalarType type) {
     whole = lazy_impl_of(tensor)->lazy_storage()->whole_as(type, elements / tensor.element_size());
   }
   if (!whole.defined()) {
-    const PlainOps plain;
+    const compat::PlainOps plain;
     return tensor.tensor_data().to(type);
   }
   at::Tensor alias = whole.tensor_data();
@@ -149,4 +149,4 @@ bool has_aliases(const at::Tensor& tensor, size_t harmless) {
   return tensor._base().use_count() > 1 || storage_as_it_is(tensor).use_count() > 2 + harmless;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

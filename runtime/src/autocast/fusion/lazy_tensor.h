@@ -13,7 +13,7 @@
 
 #include "autocast/fusion/expression.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 /// The one key above autograd, where composite ops are still whole, that is free on ordinary
 /// tensors and that `Tensor::type()` overlooks. No view or `set_data` inherits it. A settled tensor
@@ -55,4 +55,4 @@ at::Tensor lazy_view(const at::Tensor& tensor, c10::function_ref<at::Tensor()> m
 /// Whether another tensor shares its memory, beside `harmless` ones. It settles nothing.
 bool has_aliases(const at::Tensor& tensor, size_t harmless = 0);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

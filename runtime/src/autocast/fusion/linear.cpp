@@ -17,7 +17,7 @@
 #include "env/backends.h"
 #include "env/settings.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 /// Its inputs are a 16-bit matrix, and the program's own weights and bias. So their gradients can
@@ -108,7 +108,7 @@ class LinearBackward final : public FusedBackward {
   static at::Tensor column_sums(const at::Tensor& matrix) {
     if (c10::GradMode::is_enabled()) return matrix.sum(0, /*keepdim=*/false, c10::kFloat);
     at::Tensor sums = at::empty({matrix.size(1)}, matrix.options().dtype(c10::kFloat));
-    Kernels(matrix.device())->column_sums(rows_of(matrix), sums.mutable_data_ptr<float>());
+    env::Kernels(matrix.device())->column_sums(rows_of(matrix), sums.mutable_data_ptr<float>());
     return sums;
   }
 
@@ -149,7 +149,7 @@ at::Tensor fused_linear(const at::Tensor& input, const at::Tensor& weights,
   if (!(takes_chunks || fusions().apply(Fusion::bias, elements)) || !can_fuse(input) ||
       !can_fuse(weights, device) || input.size(-1) != width || !is_leaf_or_view(weights) ||
       (bias.defined() && !suits_as_bias(bias, columns, device)) ||
-      !is_recorded({input, weights, bias}) || !settings().lowers_on(device)) {
+      !is_recorded({input, weights, bias}) || !env::settings().lowers_on(device)) {
     return {};
   }
 
@@ -189,4 +189,4 @@ bool fuse_bias(const at::Tensor& result, const at::Tensor& bias) {
   return true;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

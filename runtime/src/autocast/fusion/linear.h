@@ -3,7 +3,7 @@
 
 #include <ATen/core/Tensor.h>
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 /// `input.matmul(weights) + bias` in the region's type, deferred. `bias` may be undefined. The
 /// result is undefined if the case is LibTorch's.
@@ -12,4 +12,4 @@ at::Tensor fused_linear(const at::Tensor& input, const at::Tensor& weights, cons
 /// Tries `result += bias`, which is how nn::Linear adds it for an input that is not a matrix.
 bool fuse_bias(const at::Tensor& result, const at::Tensor& bias);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -9,7 +9,7 @@
 #include "autocast/fusion/operands.h"
 #include "autocast/fusion/type_changes.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 struct Picked final : Expression {
@@ -76,4 +76,4 @@ at::Tensor picked(const std::shared_ptr<LossGradient>& of_logits,
                    {of_logits->rows(), of_logits->columns()});
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

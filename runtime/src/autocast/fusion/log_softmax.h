@@ -5,7 +5,7 @@
 #include "autocast/fusion/loss_gradient.h"
 #include "autocast/op_arguments.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 /// The recipe of log-probabilities.
 class LogSoftmax final : public Expression {
@@ -29,4 +29,4 @@ at::Tensor fused_log_softmax(const OpArguments& arguments);
 /// The gradient of nll_loss, deferred, from which log_softmax's node can take `of_logits` back.
 at::Tensor picked(const std::shared_ptr<LossGradient>& of_logits, const at::TensorOptions& options);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -8,7 +8,7 @@
 #include "autocast/fusion/product.h"
 #include "env/backends.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 kernels::Labels Targets::labels(int64_t class_count, int64_t first) const {
   return {classes.const_data_ptr<int64_t>() + first,
@@ -36,7 +36,7 @@ at::Tensor LossGradient::part(int64_t first, int64_t count, c10::ScalarType type
       static_cast<const kernels::SoftmaxScale*>(scales_.const_data_ptr()), floats_in(factors_),
       first};
   const kernels::Rows input = rows_of(logits);
-  Kernels(logits.device())
+  env::Kernels(logits.device())
       ->cross_entropy_gradient(input, targets_.labels(columns()), seeds, rows_into(gradient));
   return gradient;
 }
@@ -49,4 +49,4 @@ at::Tensor LossGradient::of_log_probabilities() const {
                                one);
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -3,7 +3,7 @@
 #include "autocast/fusion/expression.h"
 #include "mezzo/kernels/rows.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 /// What a cross-entropy compares its logits with. The tensors are its own, and contiguous.
 struct Targets {
@@ -42,4 +42,4 @@ class LossGradient final : public Expression {
   at::Tensor factors_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -15,9 +15,8 @@
 #include "autocast/fusion/type_changes.h"
 #include "autocast/widening.h"
 #include "env/backends.h"
-#include "env/job.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 struct NormShape {
@@ -44,7 +43,8 @@ class Normed final : public Expression {
     if (!can_pair(input_.scalar_type(), type)) return compute(c10::kFloat).to(type);
     at::Tensor result = at::empty(input_.sizes(), input_.options().dtype(type));
     const at::Tensor matrix = as_matrix(input_, shape_.columns);
-    Kernels(input_.device())->norm(rows_of(matrix), shape_.with(weight_, bias_), rows_into(result));
+    env::Kernels(input_.device())
+        ->norm(rows_of(matrix), shape_.with(weight_, bias_), rows_into(result));
     return result;
   }
 
@@ -75,7 +75,7 @@ class NormBackward final : public FusedBackward {
     const at::Tensor stored = as_stored(of_result);
     const at::Tensor gradient = as_matrix(
         can_pair(input.scalar_type(), stored.scalar_type()) ? stored : of_result, shape_.columns);
-    Kernels(input.device())
+    env::Kernels(input.device())
         ->norm_gradient(rows_of(input), shape_.with(saved[kWeight], {}), rows_of(gradient), out);
     return found;
   }
@@ -112,7 +112,7 @@ at::Tensor fused_norm(const OpArguments& arguments, at::Tensor bias, double epsi
   }
   for (at::Tensor* vector : {&weight, &bias}) {
     if (!vector->defined()) continue;
-    if (is_16_bit(vector->scalar_type())) *vector = to_fp32(*vector);
+    if (env::is_16_bit(vector->scalar_type())) *vector = to_fp32(*vector);
     if (!can_fuse(*vector, given.device()) || vector->sizes() != c10::IntArrayRef(sizes) ||
         !vector->is_contiguous()) {
       return {};
@@ -142,4 +142,4 @@ at::Tensor fused_rms_norm(const OpArguments& arguments) {
   return fused_norm(arguments, {}, epsilon, /*centers=*/false);
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

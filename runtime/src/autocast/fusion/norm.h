@@ -5,11 +5,11 @@
 
 #include "autocast/op_arguments.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 /// `aten::layer_norm`, deferred and fp32. Undefined if the case is LibTorch's.
 at::Tensor fused_layer_norm(const OpArguments& arguments);
 /// `aten::rms_norm`, likewise.
 at::Tensor fused_rms_norm(const OpArguments& arguments);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

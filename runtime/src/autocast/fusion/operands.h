@@ -12,7 +12,7 @@
 #include "env/backends.h"
 #include "torch_compat/proxy.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 /// LibTorch 2.13 dropped named tensors.
 template <class Tensor>
@@ -23,11 +23,11 @@ inline bool has_names(const at::Tensor& /*tensor*/, int64_t /*otherwise*/) { ret
 
 /// Whether this is fp32 or 16-bit values in `device`'s memory, with nothing more to them.
 inline bool can_fuse(const at::Tensor& tensor, c10::Device device) {
-  return tensor.defined() && tensor.device() == device && has_kernels(device) &&
-         (tensor.scalar_type() == c10::kFloat || is_16_bit(tensor.scalar_type())) &&
+  return tensor.defined() && tensor.device() == device && env::has_kernels(device) &&
+         (tensor.scalar_type() == c10::kFloat || env::is_16_bit(tensor.scalar_type())) &&
          tensor.layout() == c10::kStrided && !tensor.is_nested() && !tensor.is_neg() &&
          !tensor._is_zerotensor() && !has_names(tensor, 0) && !tensor.is_inference() &&
-         !is_proxy(tensor) && !at::isTensorSubclassLike(tensor) &&
+         !compat::is_proxy(tensor) && !at::isTensorSubclassLike(tensor) &&
          !tensor._fw_grad(/*level=*/0).defined() && !c10::InferenceMode::is_enabled() &&
          !at::tracer::impl::is_dispatch_enabled();
 }
@@ -65,12 +65,12 @@ inline at::Tensor as_matrix(const at::Tensor& tensor, int64_t columns) {
 
 inline kernels::Rows rows_of(const at::Tensor& matrix) {
   TORCH_INTERNAL_ASSERT(has_whole_rows(matrix));
-  return {matrix.const_data_ptr(), kernel_type(matrix.scalar_type()), matrix.size(0),
+  return {matrix.const_data_ptr(), env::kernel_type(matrix.scalar_type()), matrix.size(0),
           matrix.size(1), matrix.stride(0)};
 }
 
 inline kernels::RowsOut rows_into(const at::Tensor& contiguous) {
-  return {contiguous.mutable_data_ptr(), kernel_type(contiguous.scalar_type())};
+  return {contiguous.mutable_data_ptr(), env::kernel_type(contiguous.scalar_type())};
 }
 
 /// Null if `vector` is undefined.
@@ -78,4 +78,4 @@ inline const float* floats_in(const at::Tensor& vector) {
   return vector.defined() ? vector.const_data_ptr<float>() : nullptr;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -6,7 +6,7 @@
 #include "autocast/fusion/lazy_tensor.h"
 #include "torch_compat/plain_ops.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 Product::Product(const at::Tensor& input, const at::Tensor& weights, bool has_own_weights)
     : input_(watch(input)),
@@ -22,7 +22,7 @@ void Product::add_bias(const at::Tensor& bias, bool is_own) {
 
 at::Tensor Product::part(int64_t dimension, int64_t first, int64_t count) const {
   check_inputs();
-  const PlainOps plain;
+  const compat::PlainOps plain;
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   const at::Tensor input = dimension == 0 ? input_.narrow(0, first, count) : input_;
   const at::Tensor weights = dimension == 0 ? weights_ : weights_.narrow(1, first, count);
@@ -43,4 +43,4 @@ bool is_unstored(const at::Tensor& matrix) {
   return product && product->is_too_large_to_store();
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -2,7 +2,7 @@
 
 #include "autocast/fusion/expression.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 /// The recipe of a linear layer's result: `input.mm(weights) + bias`, all in 16 bits.
 class Product final : public Expression {
@@ -38,4 +38,4 @@ at::Tensor part_of(const at::Tensor& matrix, int64_t dimension, int64_t first, i
 /// Whether part_of() would compute its result.
 bool is_unstored(const at::Tensor& matrix);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -8,7 +8,7 @@
 #include "autocast/fusion/expression.h"
 #include "autocast/region.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 thread_local std::vector<std::weak_ptr<LazyStorage>> region_storages;
@@ -67,4 +67,4 @@ size_t aliases_in_expressions(const at::Tensor& tensor) {
   return count;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

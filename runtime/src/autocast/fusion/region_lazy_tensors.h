@@ -3,7 +3,7 @@
 
 #include "autocast/fusion/lazy_storage.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 /// Does nothing outside regions.
 void add_to_region(const std::shared_ptr<LazyStorage>& lazy_storage);
@@ -16,4 +16,4 @@ void materialize_region() noexcept;
 /// How many of the tensor's aliases are only these recipes' inputs, which nothing writes through.
 size_t aliases_in_expressions(const at::Tensor& tensor);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

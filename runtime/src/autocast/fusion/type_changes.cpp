@@ -9,7 +9,7 @@
 #include "autocast/fusion/region_lazy_tensors.h"
 #include "env/backends.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 at::Tensor lazy_copy(const at::Tensor& source, c10::ScalarType type) {
@@ -63,9 +63,9 @@ at::Tensor Copied::stored_as(c10::ScalarType type) const {
 }
 
 at::Tensor widened(const at::Tensor& low) {
-  if (!can_fuse(low) || !is_16_bit(low.scalar_type()) || low.numel() == 0 ||
+  if (!can_fuse(low) || !env::is_16_bit(low.scalar_type()) || low.numel() == 0 ||
       !low.is_non_overlapping_and_dense() || !is_out_of_reach(low) ||
-      is_capturing_graph(low.device())) {
+      env::is_capturing_graph(low.device())) {
     return low.to(c10::kFloat);
   }
   return as_cast_of(low, lazy_copy(low, c10::kFloat));
@@ -76,7 +76,7 @@ at::Tensor narrowed(const at::Tensor& lazy, c10::ScalarType type) {
 }
 
 bool holds_16_bit_values(const at::Tensor& tensor) {
-  return is_16_bit(tensor.scalar_type()) || expression_of<Copied>(tensor);
+  return env::is_16_bit(tensor.scalar_type()) || expression_of<Copied>(tensor);
 }
 
 at::Tensor as_stored(const at::Tensor& tensor) {
@@ -100,4 +100,4 @@ at::Tensor values_of_snapshot(const at::Tensor& snapshot) {
   return copied->source();
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

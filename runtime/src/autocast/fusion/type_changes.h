@@ -3,7 +3,7 @@
 
 #include "autocast/fusion/expression.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 /// The recipe of a copy.
 class Copied final : public Expression {
@@ -37,4 +37,4 @@ at::Tensor snapshot_of(const at::Tensor& tensor);
 /// The values of one, wherever they are now.
 at::Tensor values_of_snapshot(const at::Tensor& snapshot);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 // A single row or column counts as contiguous whatever its other stride, and is then read as if its
@@ -83,4 +83,4 @@ bool is_known_bad_attention(const at::Tensor& queries) {
   return queries.is_cpu() && queries.dim() > 0 && queries.size(-1) == 1;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

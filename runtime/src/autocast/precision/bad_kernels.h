@@ -5,7 +5,7 @@
 
 #include "autocast/op_arguments.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 /// Gives the factors of a matrix product strides that the kernels read correctly.
 void straighten_factors(OpArguments& arguments);
@@ -26,4 +26,4 @@ bool may_overrun_workspace(const ConvolutionCall& call);
 
 bool is_known_bad_attention(const at::Tensor& queries);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 void Blame::add(Site& site, double weight) {
   if (!(weight > 0) || !std::isfinite(weight)) return;
@@ -73,4 +73,4 @@ Blame blame_for_product(const Operand& a, const Operand& b, double inputs) {
   return blame;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

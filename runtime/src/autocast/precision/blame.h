@@ -9,7 +9,7 @@
 #include "autocast/precision/samples.h"
 #include "autocast/precision/sites.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 /// Each site's part in the square of an error.
 class Blame {
@@ -60,4 +60,4 @@ Blame blame_for_function(const std::vector<Operand>& inputs, double square);
 /// Each result adds up `inputs` products of `a` and `b`.
 Blame blame_for_product(const Operand& a, const Operand& b, double inputs);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

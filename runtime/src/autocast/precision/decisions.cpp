@@ -9,7 +9,7 @@
 #include "distributed/collectives.h"
 #include "mezzo/error.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SiteState, stays_in_fp32, calls, next_check, least_input,
                                    largest_input)
@@ -28,11 +28,11 @@ std::string text_of(const nlohmann::json& value) {
 void share_decisions(std::string_view activity) {
   const std::string mine = text_of(site_registry().take_unshared());
   const std::vector<int64_t> lengths =
-      values_of_ranks(activity, {static_cast<int64_t>(mine.size())});
+      distributed::values_of_ranks(activity, {static_cast<int64_t>(mine.size())});
   const size_t words = *std::max_element(lengths.begin(), lengths.end()) / sizeof(int64_t) + 1;
   std::vector<int64_t> padded(words);
   std::memcpy(padded.data(), mine.data(), mine.size());
-  const std::vector<int64_t> all = values_of_ranks(activity, padded);
+  const std::vector<int64_t> all = distributed::values_of_ranks(activity, padded);
   for (size_t rank = 0; rank < lengths.size(); ++rank) {
     const std::string_view theirs(reinterpret_cast<const char*>(&all[rank * words]), lengths[rank]);
     for (const Decision& decision : nlohmann::json::parse(theirs).get<std::vector<Decision>>()) {
@@ -60,4 +60,4 @@ void restore_decisions(const std::string& saved) {
   }
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 /// All ranks call it together, when one has made a decision.
 void share_decisions(std::string_view activity);
@@ -14,4 +14,4 @@ std::string saved_decisions();
 /// Throws mezzo::Error if `saved` is neither empty nor what saved_decisions() gave.
 void restore_decisions(const std::string& saved);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -14,7 +14,7 @@
 #include "torch_compat/per_op.h"
 #include "torch_compat/proxy.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 bool is_among(const std::vector<size_t>& positions, size_t position) {
@@ -29,8 +29,8 @@ bool can_be_repeated(const c10::OperatorHandle& op, const std::vector<at::Tensor
     if (!tensor.defined()) return false;
     // Bytes are the workspace that a 16-bit forward pass left for its own backward pass.
     if (tensor.scalar_type() == c10::kByte) return true;
-    return is_16_bit(tensor.scalar_type()) && tensor.numel() > 0 && !can_have_shadow(tensor) &&
-           !is_proxy(tensor);
+    return env::is_16_bit(tensor.scalar_type()) && tensor.numel() > 0 && !can_have_shadow(tensor) &&
+           !compat::is_proxy(tensor);
   });
 }
 
@@ -64,7 +64,7 @@ std::vector<at::Tensor> results_of(const OpTraits& traits, c10::ArrayRef<c10::IV
   return tensors_among(written.empty() ? returned : written);
 }
 
-bool reads_values(const c10::OperatorHandle& op) { return remembered<op_reads_values>(op); }
+bool reads_values(const c10::OperatorHandle& op) { return compat::remembered<op_reads_values>(op); }
 
 bool is_new_result(const OpTraits& traits, const at::Tensor& result,
                    const std::vector<at::Tensor>& inputs) {
@@ -100,7 +100,7 @@ std::vector<c10::IValue> ExactOp::widened(bool takes_shadows, bool copies) const
           at::Tensor source = takes_shadows ? shadows_.exact(tensor) : at::Tensor();
           if (!source.defined()) source = peek(tensor);
           if (!source.defined()) source = tensor;
-          if (is_16_bit(source.scalar_type()))
+          if (env::is_16_bit(source.scalar_type()))
             return to_fp32(source, traits_.rule == Rule::lower || traits_.is_sum ? Shards::exact
                                                                                  : Shards::rounded);
           return is_written || copies ? source.clone() : source;
@@ -139,7 +139,7 @@ std::vector<at::Tensor> ExactOp::run_without_dropout(const std::vector<at::Tenso
   std::vector<c10::IValue> exact = exact_arguments(), actual = given_;
   exact[*traits_.dropout] = actual[*traits_.dropout] = 0.0;
   OpArguments arguments(actual.data(), actual.size());
-  const bool ran_low = is_16_bit(results.front().scalar_type());
+  const bool ran_low = env::is_16_bit(results.front().scalar_type());
   cast_arguments(traits_, ran_low ? RegionMode::lowered : RegionMode::fp32, arguments);
   std::vector<at::Tensor> shadows = call(exact);
   const std::vector<at::Tensor> rounded = call(actual);
@@ -172,4 +172,4 @@ std::pair<at::Tensor, at::Tensor> ExactOp::terms_of_loss() {
   return {of_actual.front().contiguous(), of_exact.front().contiguous()};
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

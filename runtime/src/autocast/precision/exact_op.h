@@ -7,7 +7,7 @@
 #include "autocast/op_traits.h"
 #include "autocast/precision/shadows.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 /// The tensors in `values`, and in the lists among them.
 std::vector<at::Tensor> tensors_among(c10::ArrayRef<c10::IValue> values);
@@ -56,4 +56,4 @@ class ExactOp {
   bool can_repeat_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -14,10 +14,11 @@
 #include "autocast/widening.h"
 #include "env/backends.h"
 #include "env/settings.h"
+#include "torch_compat/dispatch_keys.h"
 #include "torch_compat/streams.h"
 #include "torch_compat/views.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 /// An op magnifies an error if it multiplies it by this much, to at least that much.
@@ -32,19 +33,19 @@ at::Tensor exact_or_wide(Shadows& shadows, const at::Tensor& tensor) {
   at::Tensor values = shadows.exact(tensor);
   if (!values.defined()) values = peek(tensor);
   if (!values.defined()) values = tensor;
-  return is_16_bit(values.scalar_type()) ? to_fp32(values, Shards::exact) : values;
+  return env::is_16_bit(values.scalar_type()) ? to_fp32(values, Shards::exact) : values;
 }
 
 at::Tensor strided_like(const at::Tensor& actual, const at::Tensor& exact) {
   if (!actual.is_non_overlapping_and_dense()) return exact.contiguous();
-  if (has_same_layout(actual, exact)) return exact;
+  if (compat::has_same_layout(actual, exact)) return exact;
   return exact.new_empty_strided(actual.sizes(), actual.strides()).copy_(exact);
 }
 
 void overwrite(const at::Tensor& result, const at::Tensor& values) {
   const c10::InferenceMode as_it_was_made(result.is_inference());
   const c10::NoGradGuard no_grad;
-  const c10::impl::ExcludeDispatchKeyGuard unseen(kMezzoKeys);
+  const c10::impl::ExcludeDispatchKeyGuard unseen(compat::kMezzoKeys);
   result.variable_data().copy_(values);
 }
 
@@ -115,7 +116,7 @@ std::optional<UnstoredShadow> FollowedOp::unstored_shadow(const LoweredCall& low
   if (weights.dim() != 2 || (bias.defined() && bias.dim() != 1) || is_scaled) return std::nullopt;
   at::Tensor wide = exact_or_wide(shadows_, weights);
   // Only autograd keeps the program from changing a factor while the result lives.
-  if (!is_weight(weights) || !results_.front().requires_grad()) wide = wide.clone();
+  if (!compat::is_weight(weights) || !results_.front().requires_grad()) wide = wide.clone();
   return UnstoredShadow{exact_or_wide(shadows_, input).reshape({-1, input.size(-1)}).clone(),
                         name == "linear" ? wide.t() : wide,
                         bias.defined() ? exact_or_wide(shadows_, bias).clone() : bias};
@@ -161,7 +162,7 @@ TensorError FollowedOp::error_of(const at::Tensor& actual, const at::Tensor& exa
     error.deviation = deviation_of(sample, sample);
   }
   const double square = error.deviation.square;
-  const double rounding = rounding_variance(settings().low_type());
+  const double rounding = rounding_variance(env::settings().low_type());
   double own = rounding * square;
 
   std::vector<Operand> inputs = operands();
@@ -172,7 +173,7 @@ TensorError FollowedOp::error_of(const at::Tensor& actual, const at::Tensor& exa
     const double count = traits_.product.shape_of(OpArguments(values.data(), values.size())).inputs;
     for (const size_t i : {first, first + 1}) {
       if (inputs[i].error == nullptr) inputs[i].square = mean_square_of(exact_inputs[i]);
-      if (lowered.site != nullptr && !is_weight(inputs_[i]))
+      if (lowered.site != nullptr && !compat::is_weight(inputs_[i]))
         outcome.input_square = inputs[i].square;
     }
     error.blame = blame_for_product(inputs[first], inputs[first + 1], count);
@@ -186,7 +187,7 @@ TensorError FollowedOp::error_of(const at::Tensor& actual, const at::Tensor& exa
     error.blame = blame_for_function(inputs, square);
   }
 
-  if (is_16_bit(results_.front().scalar_type())) {
+  if (env::is_16_bit(results_.front().scalar_type())) {
     for (const Operand& input : inputs) {
       if (error.owner == nullptr && input.error != nullptr) error.owner = input.error->owner;
     }
@@ -278,7 +279,7 @@ FollowedOp::Outcome FollowedOp::finish(c10::ArrayRef<c10::IValue> returned,
   // A copy to the host may be asked not to block.
   if (results_.front().is_cpu()) {
     for (const at::Tensor& input : inputs_) {
-      if (input.defined() && input.is_cuda()) current_stream(input.device()).synchronize();
+      if (input.defined() && input.is_cuda()) compat::current_stream(input.device()).synchronize();
     }
   }
   if (ends_in_choice()) {
@@ -341,4 +342,4 @@ void FollowedOp::correct_product(const at::Tensor& result) {
     overwrite(result, exact_results_.front());
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

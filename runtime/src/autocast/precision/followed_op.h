@@ -10,7 +10,7 @@
 #include "autocast/precision/shadows.h"
 #include "autocast/precision/sites.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 /// A product that has run in 16 bits.
 struct LoweredCall {
@@ -78,4 +78,4 @@ class FollowedOp {
   std::vector<at::Tensor> exact_results_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -17,7 +17,7 @@
 #include "env/backends.h"
 #include "torch_compat/plain_ops.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 std::atomic<int> passes_to_watch{0};
@@ -25,12 +25,12 @@ std::atomic<int> passes_to_watch{0};
 bool looks_at_results_on(c10::Device device) {
   if (device.is_cpu()) return true;
   return (!c10::GradMode::is_enabled() || passes_to_watch > 0 || is_checking()) &&
-         !is_capturing_graph(device);
+         !env::is_capturing_graph(device);
 }
 
 /// For a linear layer, whose result a fusion may never store.
 bool cannot_overflow(const OpTraits& op, const std::vector<at::Tensor>& inputs) {
-  const PlainOps plain;
+  const compat::PlainOps plain;
   std::vector<at::Tensor> largest;
   for (const at::Tensor& input : inputs) {
     if (!input.defined() || input.numel() == 0) continue;
@@ -93,4 +93,4 @@ void count_pass_for_range() {
   if (passes_to_watch > 0) --passes_to_watch;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

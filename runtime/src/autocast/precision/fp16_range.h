@@ -7,7 +7,7 @@
 #include "autocast/precision/sites.h"
 #include "mezzo/autocast.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 /// Runs the op on the stack under the rules of `mode`.
 using RunOp = c10::function_ref<void(RegionMode mode, bool may_fuse)>;
@@ -21,4 +21,4 @@ void run_within_range(const c10::OperatorHandle& op, torch::jit::Stack& stack, S
 void watch_range_closely();
 void count_pass_for_range();
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

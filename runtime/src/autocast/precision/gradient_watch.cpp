@@ -24,13 +24,13 @@
 #include "torch_compat/nodes.h"
 #include "torch_compat/plain_ops.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 using torch::autograd::variable_list;
 
 struct WatchedProduct {
-  WeakNode node;
+  compat::WeakNode node;
   uint32_t output = 0;
   Site* site = nullptr;
   /// Set if a check has followed it.
@@ -45,7 +45,7 @@ struct WatchedProducts {
     const auto output = static_cast<uint32_t>(result.output_nr());
     // A check comes to the same call next.
     if (!all.empty() && all.back().node.lock() == result.grad_fn()) all.pop_back();
-    all.push_back({WeakNode(result.grad_fn()), output, &site, input_squares});
+    all.push_back({compat::WeakNode(result.grad_fn()), output, &site, input_squares});
     has_close_ones = has_close_ones || input_squares;
   }
 
@@ -117,7 +117,7 @@ struct GradientWatch::State {
   Layer& layer_of(const Site& site) { return layers[site.number]; }
 
   bool seeks_overflow = false;
-  NodeHooks hooks;
+  compat::NodeHooks hooks;
   /// Autograd has a thread for each device.
   std::mutex mutex;
   std::map<size_t, Layer> layers;
@@ -132,7 +132,7 @@ void GradientWatch::State::on_result_gradient(const WatchedProduct& product,
   // A loss's gradient may never be whole, and cannot be far from its scale.
   if (!gradient.defined() || (any_expression_of(gradient) && !expression_of<Copied>(gradient)))
     return;
-  const PlainOps plain;
+  const compat::PlainOps plain;
   const at::DisableRecordFunctionGuard unrecorded;
   const at::Tensor values = as_stored(gradient);
   const std::lock_guard lock(mutex);
@@ -144,12 +144,12 @@ void GradientWatch::State::on_result_gradient(const WatchedProduct& product,
   layer.was_reached = true;
   layer.largest_result_square = std::max(layer.largest_result_square, square);
   layer.follows_flush |= has_flushed;
-  layer.noise += rounding_variance(settings().low_type()) * square * *product.input_squares;
+  layer.noise += rounding_variance(env::settings().low_type()) * square * *product.input_squares;
 }
 
 void GradientWatch::State::on_weight_gradient(const Site& site, const at::Tensor& gradient) {
   if (!gradient.defined() || gradient.layout() != c10::kStrided) return;
-  const PlainOps plain;
+  const compat::PlainOps plain;
   const at::DisableRecordFunctionGuard unrecorded;
   // Whole, since a few rows may hold all of it.
   const auto norm = at::linalg_vector_norm(gradient).item<double>();
@@ -197,7 +197,7 @@ void watch_backward_op(const c10::OperatorHandle& op, torch::jit::Stack& stack,
   if (watch == nullptr || !reads_values(op) || !traits_of(op).written.empty()) return run();
   const auto inputs = tensors_among(torch::jit::last(stack, op.schema().arguments().size()));
   run();
-  const PlainOps plain;
+  const compat::PlainOps plain;
   const at::DisableRecordFunctionGuard unrecorded;
   watch->on_op(traits_of(op), inputs,
                tensors_among(torch::jit::last(stack, op.schema().returns().size())));
@@ -215,7 +215,7 @@ GradientWatch::GradientWatch(const std::vector<at::Tensor>& roots, bool seeks_ov
   State& state = *state_;
   state.seeks_overflow = seeks_overflow;
   for (const WatchedProduct& product : candidates) {
-    const NodePointer node = product.node.lock();
+    const compat::NodePointer node = product.node.lock();
     if (in_graph.count(node.get()) == 0 || (!seeks_overflow && !product.input_squares)) continue;
     state.hooks.before(node, [&state, product](const variable_list& gradients) {
       state.on_result_gradient(product, gradients[product.output]);
@@ -224,7 +224,7 @@ GradientWatch::GradientWatch(const std::vector<at::Tensor>& roots, bool seeks_ov
     Site* site = product.site;
     if (std::exchange(state.layer_of(*site).site, site) != nullptr) continue;
     const at::Tensor weight = site->weight.lock();
-    const NodePointer accumulator =
+    const compat::NodePointer accumulator =
         weight.defined() ? torch::autograd::impl::try_get_grad_accumulator(weight) : nullptr;
     if (!accumulator || !product.input_squares) continue;
     state.hooks.before(accumulator, [&state, site](const variable_list& gradients) {
@@ -232,12 +232,12 @@ GradientWatch::GradientWatch(const std::vector<at::Tensor>& roots, bool seeks_ov
       return gradients;
     });
   }
-  if (!settings().scales_loss() || state.layers.empty()) return;
+  if (!env::settings().scales_loss() || state.layers.empty()) return;
   register_check_key();
   turn_to_see_ops_ = std::unique_lock(watch_of_ops().turn);
   const std::lock_guard publishing(watch_of_ops().mutex);
   watch_of_ops().state = state_;
-  sees_ops_.emplace(kCheckKey);
+  sees_ops_.emplace(compat::kCheckKey);
 }
 
 GradientWatch::~GradientWatch() = default;
@@ -252,7 +252,7 @@ void GradientWatch::conclude() {
   for (const auto& [number, layer] : state_->layers) {
     if (!layer.was_reached) continue;
     const double square = layer.largest_result_square;
-    const bool underflows = settings().scales_loss() && (square > 0 || layer.follows_flush) &&
+    const bool underflows = env::settings().scales_loss() && (square > 0 || layer.follows_flush) &&
                             square < kSubnormalStep * kSubnormalStep;
     const double error = layer.gradient_square.value_or(0) > 0
                              ? std::sqrt(layer.noise / *layer.gradient_square)
@@ -276,4 +276,4 @@ void GradientWatch::conclude() {
   products.drop_finished();
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

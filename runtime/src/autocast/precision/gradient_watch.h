@@ -12,7 +12,7 @@
 
 #include "autocast/precision/sites.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 /// For each fp16 product, so that a gradient that overflows can be traced to its site.
 void watch_gradient(const at::Tensor& result, Site& site);
@@ -46,4 +46,4 @@ class GradientWatch {
   std::optional<c10::impl::IncludeDispatchKeyGuard> sees_ops_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -14,7 +14,7 @@
 #include "autocast/precision/shadows.h"
 #include "torch_compat/per_op.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 /// Noise of this share of a residual adds about 2% to a squared loss.
@@ -85,7 +85,9 @@ bool are_near_ties(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arg
 
 }  // namespace
 
-ErrorUse error_use_of(const c10::OperatorHandle& op) { return remembered<read_error_use>(op); }
+ErrorUse error_use_of(const c10::OperatorHandle& op) {
+  return compat::remembered<read_error_use>(op);
+}
 
 // A deep net at its start spreads any noise, even fp32's, a little further at each layer. It trains
 // all the same, and no few sites would stop that.
@@ -150,4 +152,4 @@ Harm harm_to_choices(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> a
           "the choices of " + name + "()"};
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

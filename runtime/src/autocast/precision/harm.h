@@ -12,7 +12,7 @@
 #include "autocast/precision/samples.h"
 #include "autocast/precision/shadows.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 /// What an op does with the errors of its inputs.
 enum class ErrorUse {
@@ -60,4 +60,4 @@ Harm harm_to_probabilities(const at::Tensor& logits, const UnstoredShadow& exact
 Harm harm_to_choices(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments,
                      const std::vector<at::Tensor>& actual, const std::vector<at::Tensor>& exact);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -22,12 +22,12 @@
 #include "torch_compat/dispatch_keys.h"
 #include "torch_compat/plain_ops.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 /// The check's own work, which no profiler's callback sees either.
 class CheckWork {
-  PlainOps plain_;
+  compat::PlainOps plain_;
   c10::impl::ExcludeDispatchKeyGuard no_autocast_{c10::autocast_dispatch_keyset};
   at::DisableRecordFunctionGuard unrecorded_;
 };
@@ -53,7 +53,7 @@ class HarmCheck {
   void conclude(bool has_backward);
 
   bool is_in_op() const { return is_in_op_; }
-  bool meets_capture() const { return is_capturing_graph(device_); }
+  bool meets_capture() const { return env::is_capturing_graph(device_); }
   void note_lowered(const LoweredCall& call) { lowered_ = call; }
   bool is_over() const { return is_spent_ || (!uses_.empty() && shadows_.empty()); }
 
@@ -96,7 +96,7 @@ void HarmCheck::attempt(c10::function_ref<void()> work) {
   try {
     work();
   } catch (const c10::Error& error) {
-    static WarningOnce warning;
+    static env::WarningOnce warning;
     warning.print(c10::str("a check against fp32 was given up: ", error.what_without_backtrace()));
     shadows_.clear();
     is_spent_ = true;
@@ -201,10 +201,10 @@ void HarmCheck::follow_upcast(at::Tensor& result, bool is_output,
   {
     const CheckWork own;
     shadows_.before_op({result}, {});
-    if (is_16_bit(result.scalar_type())) shadow = shadows_.pack(result);
+    if (env::is_16_bit(result.scalar_type())) shadow = shadows_.pack(result);
   }
   {
-    const c10::impl::ExcludeDispatchKeyGuard unseen(kCheckKey);
+    const c10::impl::ExcludeDispatchKeyGuard unseen(compat::kCheckKey);
     upcast();
   }
   const CheckWork own;
@@ -258,16 +258,16 @@ thread_local std::unique_ptr<HarmCheck> thread_check;
 
 void end_check(bool has_backward) {
   const std::unique_ptr<HarmCheck> check = std::move(thread_check);
-  c10::impl::tls_set_dispatch_key_included(kCheckKey, false);
+  c10::impl::tls_set_dispatch_key_included(compat::kCheckKey, false);
   if (check) check->conclude(has_backward);
 }
 
 void on_checked_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                    torch::jit::Stack* stack) {
-  const c10::impl::ExcludeDispatchKeyGuard inner_ops(kCheckKey);
+  const c10::impl::ExcludeDispatchKeyGuard inner_ops(compat::kCheckKey);
   const auto run = [&] {
-    op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kCheckKey),
-                       stack);
+    op.redispatchBoxed(
+        keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, compat::kCheckKey), stack);
   };
   if (torch::autograd::get_current_graph_task_id() != -1) return watch_backward_op(op, *stack, run);
   if (thread_check && thread_check->meets_capture()) {
@@ -276,7 +276,7 @@ void on_checked_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   if (!thread_check) {
     // Unless a GradientWatch wants the key, a guard that has ended brought it back.
     if (!ScaledBackwardScope::is_active())
-      c10::impl::tls_set_dispatch_key_included(kCheckKey, false);
+      c10::impl::tls_set_dispatch_key_included(compat::kCheckKey, false);
     return run();
   }
   thread_check->follow(op, *stack, run);
@@ -287,7 +287,8 @@ void on_checked_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
 
 void register_check_key() {
   [[maybe_unused]] static const auto* registration = [] {
-    auto* library = new torch::Library(torch::Library::IMPL, "_", kCheckKey, __FILE__, __LINE__);
+    auto* library =
+        new torch::Library(torch::Library::IMPL, "_", compat::kCheckKey, __FILE__, __LINE__);
     library->fallback(torch::CppFunction::makeFromBoxedFunction<&on_checked_op>());
     return library;
   }();
@@ -315,8 +316,8 @@ void run_lowered_product(const c10::OperatorHandle& op, torch::jit::Stack& stack
   register_check_key();
   const auto arguments = torch::jit::last(stack, op.schema().arguments().size());
   thread_check = std::make_unique<HarmCheck>(tensors_among(arguments).front().device());
-  c10::impl::tls_set_dispatch_key_included(kCheckKey, true);
-  const c10::impl::ExcludeDispatchKeyGuard inner_ops(kCheckKey);
+  c10::impl::tls_set_dispatch_key_included(compat::kCheckKey, true);
+  const c10::impl::ExcludeDispatchKeyGuard inner_ops(compat::kCheckKey);
   thread_check->follow(op, stack, run_and_note);
 }
 
@@ -346,7 +347,7 @@ void close_check(const std::vector<at::Tensor>& roots) {
 void drop_check() {
   thread_check = nullptr;
   carried_shadows.clear();
-  c10::impl::tls_set_dispatch_key_included(kCheckKey, false);
+  c10::impl::tls_set_dispatch_key_included(compat::kCheckKey, false);
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

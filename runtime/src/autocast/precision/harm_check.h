@@ -11,7 +11,7 @@
 
 #include "autocast/precision/followed_op.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 /// Makes kCheckKey usable. Later calls do nothing.
 void register_check_key();
@@ -36,4 +36,4 @@ void close_check(const std::vector<at::Tensor>& roots);
 /// Forgets this thread's check, with no conclusion.
 void drop_check();
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

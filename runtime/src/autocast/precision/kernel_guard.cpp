@@ -14,9 +14,10 @@
 #include "autocast/precision/kernel_tests.h"
 #include "autocast/precision/product_shape.h"
 #include "env/backends.h"
+#include "torch_compat/dispatch_keys.h"
 #include "torch_compat/plain_ops.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 /// In every thread's default set, and last before the device's kernel.
@@ -26,7 +27,7 @@ std::atomic<bool> kernels_are_guarded{false};
 
 /// No profiler's callback sees a test, and no autocast changes it.
 class TestScope {
-  PlainOps plain_;
+  compat::PlainOps plain_;
   c10::impl::ExcludeDispatchKeyGuard no_autocast_{c10::autocast_dispatch_keyset};
   at::DisableRecordFunctionGuard unrecorded_;
 };
@@ -40,7 +41,7 @@ bool is_plain_dense(const at::Tensor& tensor) {
 /// Any other call is LibTorch's to run or to refuse.
 bool is_16_bit_call(const OpArguments& arguments) {
   const at::Tensor& first = arguments[0].toTensor();
-  if (!first.defined() || !is_16_bit(first.scalar_type())) return false;
+  if (!first.defined() || !env::is_16_bit(first.scalar_type())) return false;
   const at::Tensor& second = arguments[1].toTensor();
   bool is_plain = second.defined() && second.scalar_type() == first.scalar_type();
   arguments.for_each_tensor([&](const at::Tensor& each) { is_plain &= is_plain_dense(each); });
@@ -78,7 +79,8 @@ void run_guarded(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   OpArguments arguments(stack->data() + stack->size() - count, count);
   if (!is_16_bit_call(arguments)) return op.redispatchBoxed(below, stack);
 
-  const c10::impl::ExcludeDispatchKeyGuard no_rules(kMezzoKeys | c10::autocast_dispatch_keyset);
+  const c10::impl::ExcludeDispatchKeyGuard no_rules(compat::kMezzoKeys |
+                                                    c10::autocast_dispatch_keyset);
   const bool is_known_to_be_bad = IsKnownBad(arguments);
   const std::vector<c10::IValue> given = torch::jit::last(*stack, count).vec();
   const at::Tensor& first = given[0].toTensor();
@@ -100,7 +102,7 @@ void run_guarded(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
     std::optional<KernelVerdict> verdict = verdict_on(signature);
     if (verdict && !verdict->is_right) return replace_by_fp32(count);
     op.redispatchBoxed(below, stack);
-    if (!verdict && !is_capturing_graph(first.device())) {
+    if (!verdict && !env::is_capturing_graph(first.device())) {
       const TestScope scope;
       verdict = Test(op, given, torch::jit::last(*stack, returns));
       record_verdict(signature, verdict, op, given);
@@ -158,7 +160,8 @@ KernelVerdict verdict_on_whole_op(const c10::OperatorHandle& op, const OpArgumen
   const bool wants_gradients = c10::GradMode::is_enabled();
   const Signature signature = signature_of(op, given) + (wants_gradients ? 1 : 0);
   if (const std::optional<KernelVerdict> known = verdict_on(signature)) return *known;
-  bool is_plain = !is_capturing_graph(input.device()) && !at::tracer::impl::is_dispatch_enabled();
+  bool is_plain =
+      !env::is_capturing_graph(input.device()) && !at::tracer::impl::is_dispatch_enabled();
   arguments.for_each_tensor([&](const at::Tensor& each) { is_plain &= is_plain_dense(each); });
   if (!is_plain) return {};
 
@@ -188,4 +191,4 @@ KernelVerdict verdict_on_whole_op(const c10::OperatorHandle& op, const OpArgumen
   return verdict.value_or(KernelVerdict());
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -8,7 +8,7 @@
 #include "autocast/op_arguments.h"
 #include "autocast/precision/kernel_verdicts.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 /// Before the first 16-bit product. Later calls do nothing.
 void guard_kernels();
@@ -17,4 +17,4 @@ bool are_kernels_guarded();
 /// For attention or a recurrent layer that a region is about to lower. It tests a new signature.
 KernelVerdict verdict_on_whole_op(const c10::OperatorHandle& op, const OpArguments& arguments);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

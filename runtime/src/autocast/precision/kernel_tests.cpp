@@ -14,7 +14,7 @@
 #include "autocast/precision/samples.h"
 #include "env/backends.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 /// Ten times what rounding does. A kernel that is wrong is wrong by far more.
@@ -70,7 +70,7 @@ std::vector<c10::IValue> with_each_tensor(Values values,
 }
 
 at::Tensor as_fp32(const at::Tensor& tensor) {
-  return is_16_bit(tensor.scalar_type()) ? tensor.to(c10::kFloat) : tensor;
+  return env::is_16_bit(tensor.scalar_type()) ? tensor.to(c10::kFloat) : tensor;
 }
 
 /// `matrices.matmul(columns)` in fp32. `columns` is one, or one for each matrix.
@@ -220,4 +220,4 @@ std::optional<KernelVerdict> test_with_autograd(const c10::OperatorHandle& op, V
   return verdict;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

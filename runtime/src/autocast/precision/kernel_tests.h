@@ -4,7 +4,7 @@
 
 #include "autocast/precision/kernel_verdicts.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 using Values = c10::ArrayRef<c10::IValue>;
 using KernelTest = std::optional<KernelVerdict> (*)(const c10::OperatorHandle& op, Values arguments,
@@ -27,4 +27,4 @@ std::optional<KernelVerdict> test_convolution(const c10::OperatorHandle& op, Val
 /// `arguments` have been lowered, and ask for no dropout.
 std::optional<KernelVerdict> test_with_autograd(const c10::OperatorHandle& op, Values arguments);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

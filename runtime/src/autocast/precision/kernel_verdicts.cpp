@@ -14,7 +14,7 @@
 
 #include "env/job.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 struct Verdicts {
@@ -82,7 +82,7 @@ void record_verdict(Signature signature, const std::optional<KernelVerdict>& ver
   if (!verdict && ++verdicts().tries[signature] < kMostTries) return;
   const bool is_new =
       verdicts().reached.emplace(signature, verdict.value_or(KernelVerdict())).second;
-  if (!is_new || !verdict || verdict->is_right || !is_main_rank()) return;
+  if (!is_new || !verdict || verdict->is_right || !env::is_main_rank()) return;
   std::string shapes;
   for (const c10::IValue& argument : arguments) {
     if (!argument.isTensor() || !argument.toTensor().defined()) continue;
@@ -130,4 +130,4 @@ at::Tensor fixed_noise(c10::IntArrayRef sizes, c10::Device device) {
   return period.to(device).repeat({count / kPeriod + 1}).narrow(0, 0, count).view(sizes);
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

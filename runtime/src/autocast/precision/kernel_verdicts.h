@@ -7,7 +7,7 @@
 
 #include <optional>
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 struct KernelVerdict {
   bool is_right = true;
@@ -33,4 +33,4 @@ at::Tensor in_memory_order(const at::Tensor& tensor, const c10::DimVector& order
 /// The same values at every call, with mean 0 and variance 1. No generator of the program's moves.
 at::Tensor fixed_noise(c10::IntArrayRef sizes, c10::Device device);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

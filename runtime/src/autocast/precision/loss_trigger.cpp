@@ -8,7 +8,7 @@
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/streams.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 void LossTrigger::arm(double nearness) {
   const std::lock_guard lock(mutex_);
@@ -37,9 +37,9 @@ void LossTrigger::take_in(double loss) {
 void LossTrigger::observe(const at::Tensor& loss) {
   if (!is_armed_ || loss.numel() != 1 || !loss.is_floating_point()) return;
   const std::lock_guard lock(mutex_);
-  const PlainOps plain;
+  const compat::PlainOps plain;
   if (!loss.is_cuda() || factor_) return take_in(loss.item<double>());
-  if (is_capturing_graph(loss.device())) return;
+  if (env::is_capturing_graph(loss.device())) return;
   // A fixed delay, and not the copy's arrival, so that runs repeat.
   if (copied_ && --passes_to_wait_ > 0) return;
   if (copied_) {
@@ -47,7 +47,7 @@ void LossTrigger::observe(const at::Tensor& loss) {
     take_in(arriving_.item<double>());
   }
   arriving_ = loss.to(c10::kCPU, loss.scalar_type(), /*non_blocking=*/true);
-  copied_ = event_on(current_stream(loss.device()));
+  copied_ = compat::event_on(compat::current_stream(loss.device()));
   passes_to_wait_ = 4;
 }
 
@@ -69,4 +69,4 @@ LossTrigger& loss_trigger() {
   return *instance;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -10,7 +10,7 @@
 #include <mutex>
 #include <optional>
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 struct LossLevels {
   /// The loss below which a check is due, or 0.
@@ -46,4 +46,4 @@ class LossTrigger {
 
 LossTrigger& loss_trigger();
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -23,7 +23,7 @@
 #include "env/settings.h"
 #include "torch_compat/views.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 std::atomic<int> scopes_without_lowering{0};
@@ -39,7 +39,7 @@ bool can_be_lowered(const OpArguments& arguments, std::optional<c10::Device>& de
     device = tensor.device();
     is_nested |= tensor.is_nested();
     suits &= upcast(tensor.scalar_type()) == c10::kFloat && tensor.layout() == c10::kStrided &&
-             settings().lowers_on(*device);
+             env::settings().lowers_on(*device);
   });
   return suits && device;
 }
@@ -47,7 +47,7 @@ bool can_be_lowered(const OpArguments& arguments, std::optional<c10::Device>& de
 bool can_be_checked(const OpArguments& arguments) {
   bool can = !at::tracer::impl::is_dispatch_enabled();
   arguments.for_each_tensor([&](const at::Tensor& tensor) {
-    can &= !at::isTensorSubclassLike(tensor) && !is_capturing_graph(tensor.device());
+    can &= !at::isTensorSubclassLike(tensor) && !env::is_capturing_graph(tensor.device());
   });
   return can;
 }
@@ -62,7 +62,7 @@ void note_input_of(Site& site, const OpTraits& op, const OpArguments& arguments)
   const at::Tensor& input = first.toTensor();
   // A GPU that trains is far behind the host, and the loss will tell.
   const bool is_cheap = input.is_cpu() || !c10::GradMode::is_enabled();
-  if (!is_cheap || is_weight(input) || any_expression_of(input) ||
+  if (!is_cheap || compat::is_weight(input) || any_expression_of(input) ||
       !input.is_non_overlapping_and_dense() || !can_be_checked(arguments)) {
     return;
   }
@@ -76,7 +76,7 @@ void run_at_site(const c10::OperatorHandle& op, torch::jit::Stack& stack,
   if (scopes_without_lowering > 0) {
     static std::once_flag said;
     std::call_once(said, [&] {
-      if (is_main_rank()) std::fprintf(stderr, "mezzo: %s\n", reason_not_to_lower.load());
+      if (env::is_main_rank()) std::fprintf(stderr, "mezzo: %s\n", reason_not_to_lower.load());
     });
     return run(RegionMode::fp32, /*may_fuse=*/false);
   }
@@ -93,7 +93,7 @@ void run_at_site(const c10::OperatorHandle& op, torch::jit::Stack& stack,
     // A check may call this a second time.
     if (is_checking() && site_registry().is_in_fp32(site))
       return run(RegionMode::fp32, /*may_fuse=*/false);
-    if (!settings().scales_loss()) return run(RegionMode::lowered, /*may_fuse=*/true);
+    if (!env::settings().scales_loss()) return run(RegionMode::lowered, /*may_fuse=*/true);
     run_within_range(op, stack, &site, run);
     watch_gradient(torch::jit::peek(stack, 0, op.schema().returns().size()).toTensor(), site);
   });
@@ -106,10 +106,10 @@ bool could_gain(const OpTraits& op, const OpArguments& arguments) {
   bool is_nested = false;
   if (!can_be_lowered(arguments, device, is_nested)) return false;
   // A nested tensor has no shape to go by, and cannot be checked.
-  if (is_nested) return settings().lowers_all;
+  if (is_nested) return env::settings().lowers_all;
   const ProductShape shape = op.product.shape_of(arguments);
   return shape.multiplies &&
-         (settings().lowers_all || is_worth_lowering(shape, arguments, *device));
+         (env::settings().lowers_all || is_worth_lowering(shape, arguments, *device));
 }
 
 void run_product(const c10::OperatorHandle& op, torch::jit::Stack& stack, RunOp run) {
@@ -128,7 +128,7 @@ void run_product(const c10::OperatorHandle& op, torch::jit::Stack& stack, RunOp 
     c10::IValue& result = torch::jit::peek(stack, 0, returns);
     result = in_memory_order(result.toTensor(), verdict.order);
   };
-  if (settings().lowers_all) return run_if_right(RegionMode::lowered, /*may_fuse=*/true);
+  if (env::settings().lowers_all) return run_if_right(RegionMode::lowered, /*may_fuse=*/true);
   run_at_site(op, stack, arguments, run_if_right);
 }
 
@@ -141,4 +141,4 @@ WithoutLowering::WithoutLowering(const char* reason) {
 
 WithoutLowering::~WithoutLowering() { --scopes_without_lowering; }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -5,7 +5,7 @@
 #include "autocast/op_traits.h"
 #include "autocast/precision/fp16_range.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 /// Whether 16 bits are allowed here, and faster. It looks at nothing but the arguments.
 bool could_gain(const OpTraits& op, const OpArguments& arguments);
@@ -24,4 +24,4 @@ class WithoutLowering {
   ~WithoutLowering();
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -5,7 +5,7 @@
 #include <string>
 #include <unordered_map>
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 double elements_in(const at::Tensor& tensor) { return static_cast<double>(tensor.numel()); }
@@ -217,4 +217,4 @@ ProductForm product_form_of(const c10::FunctionSchema& schema) {
   return form;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -5,7 +5,7 @@
 
 #include "autocast/op_arguments.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 struct ProductShape {
   /// Of one product: `rows` × `inputs` times `inputs` × `outputs`.
@@ -37,4 +37,4 @@ struct ProductForm {
 
 ProductForm product_form_of(const c10::FunctionSchema& schema);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -9,7 +9,7 @@
 
 #include "torch_compat/plain_ops.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 double share_of(double error_square, double square) {
@@ -19,7 +19,7 @@ double share_of(double error_square, double square) {
 }  // namespace
 
 std::vector<float> sample_of(const at::Tensor& tensor, int64_t most) {
-  const PlainOps plain;
+  const compat::PlainOps plain;
   const int64_t count = tensor.numel();
   if (count == 0) return {};
   // A stride with a factor of the shape would keep to some of the columns.
@@ -74,7 +74,7 @@ double mean_square_of(const at::Tensor& tensor) {
 
 bool is_all_finite(const at::Tensor& tensor) {
   if (!tensor.is_floating_point() || tensor.numel() == 0) return true;
-  const PlainOps plain;
+  const compat::PlainOps plain;
   if (tensor.layout() != c10::kStrided) return is_all_finite(tensor._values());
   // One launch. On the CPU this would first copy all to fp32.
   if (tensor.is_cuda()) return std::isfinite(tensor.sum(c10::kFloat).item<double>());
@@ -82,4 +82,4 @@ bool is_all_finite(const at::Tensor& tensor) {
   return at::stack({least, most}).isfinite().all().item<bool>();
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -5,7 +5,7 @@
 
 #include <vector>
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 constexpr int64_t kUsualSamples = 1 << 12;
 
@@ -40,4 +40,4 @@ double mean_square_of(const at::Tensor& tensor);
 /// It looks at every value, and waits for the device.
 bool is_all_finite(const at::Tensor& tensor);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -20,7 +20,7 @@
 #include "torch_compat/proxy.h"
 #include "torch_compat/views.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 /// For a program that keeps every activation.
@@ -52,7 +52,7 @@ uint64_t fingerprint_of(const at::Tensor& flat) {
                               flat.view(bits).sum(bits).item<int64_t>());
 }
 
-int64_t references_among(c10::ArrayRef<c10::IValue> values, const WeakTensor& tensor) {
+int64_t references_among(c10::ArrayRef<c10::IValue> values, const compat::WeakTensor& tensor) {
   return std::count_if(values.begin(), values.end(), [&](const c10::IValue& value) {
     return value.isTensor() && tensor.is(value.toTensor());
   });
@@ -71,7 +71,7 @@ bool can_have_shadow(const at::Tensor& tensor) {
 at::Tensor peek(const at::Tensor& tensor) {
   const std::shared_ptr<Expression> expression = any_expression_of(tensor);
   if (!expression) return tensor;
-  const PlainOps plain;
+  const compat::PlainOps plain;
   if (expression_of<Product>(tensor)) return {};
   if (!expression_of<Copied>(tensor))
     return viewed_like(tensor, expression->compute(tensor.scalar_type()));
@@ -100,10 +100,10 @@ Shadows::Entry::Entry(const at::Tensor& tensor)
 void Shadows::Entry::add_handle(const at::Tensor& tensor) {
   const auto is_gone = [](const Handle& each) { return each.tensor.expired(); };
   handles.erase(std::remove_if(handles.begin(), handles.end(), is_gone), handles.end());
-  for (const at::Tensor& each : {tensor, base_of(tensor)}) {
+  for (const at::Tensor& each : {tensor, compat::base_of(tensor)}) {
     const auto is_it = [&](const Handle& handle) { return handle.tensor.is(each); };
     if (std::none_of(handles.begin(), handles.end(), is_it)) {
-      handles.push_back({{}, WeakTensor(each)});
+      handles.push_back({{}, compat::WeakTensor(each)});
     }
   }
 }
@@ -151,7 +151,7 @@ Shadows::Entry& Shadows::new_entry(const at::Tensor& tensor) {
 at::Tensor Shadows::exact(const at::Tensor& tensor) {
   Entry* entry = entry_of(tensor);
   if (entry == nullptr) return {};
-  const PlainOps plain;
+  const compat::PlainOps plain;
   if (const std::optional<UnstoredShadow> shadow = std::exchange(entry->unstored, std::nullopt)) {
     entry->elements = shadow->rows(0, shadow->input.size(0)).flatten();
   }
@@ -165,8 +165,9 @@ UnstoredShadow* Shadows::unstored(const at::Tensor& tensor) {
 
 bool Shadows::set(const at::Tensor& tensor, const at::Tensor& exact, std::any note) {
   // ZeRO reuses a stand-in's memory, and an expanded tensor cannot be written.
-  if (is_proxy(tensor) || at::has_internal_overlap(tensor) == at::MemOverlap::Yes) return false;
-  const PlainOps plain;
+  if (compat::is_proxy(tensor) || at::has_internal_overlap(tensor) == at::MemOverlap::Yes)
+    return false;
+  const compat::PlainOps plain;
   Entry* entry = entry_of(tensor);
   // As for one row of a replay buffer.
   constexpr int64_t kLargestStorageForPart = 1 << 22;
@@ -178,7 +179,7 @@ bool Shadows::set(const at::Tensor& tensor, const at::Tensor& exact, std::any no
   if (entry == nullptr) entry = &new_entry(tensor);
   const c10::ScalarType wide = upcast(tensor.scalar_type());
   const bool can_keep = fills_storage(tensor) && fills_storage(exact) && !exact.is_inference() &&
-                        has_same_layout(tensor, exact) && exact.scalar_type() == wide &&
+                        compat::has_same_layout(tensor, exact) && exact.scalar_type() == wide &&
                         exact.use_count() == 1 &&
                         exact.storage().use_count() <= (exact.is_view() ? 2U : 1U);
   if (can_keep) {
@@ -238,7 +239,7 @@ void Shadows::keep_only_data() {
 
 void Shadows::before_op(const std::vector<at::Tensor>& inputs,
                         c10::ArrayRef<c10::IValue> arguments) {
-  const PlainOps plain;
+  const compat::PlainOps plain;
   for (Entry& entry : entries_) entry.is_input = false;
   for (const at::Tensor& input : inputs) {
     Entry* entry = entry_of(input);
@@ -262,7 +263,7 @@ void Shadows::before_op(const std::vector<at::Tensor>& inputs,
 }
 
 void Shadows::after_op(const std::vector<at::Tensor>& inputs, c10::ArrayRef<c10::IValue> returned) {
-  NodePointer node;
+  compat::NodePointer node;
   for (const c10::IValue& value : returned) {
     const auto results = value.isTensorList() ? value.toListRef() : c10::ArrayRef(value);
     for (const c10::IValue& result : results) {
@@ -278,17 +279,17 @@ void Shadows::after_op(const std::vector<at::Tensor>& inputs, c10::ArrayRef<c10:
       if (!entry->is_input) entry->before_op = static_cast<int64_t>(entry->handles.size());
       if (!entry->is_input || is_written) {
         const int64_t taken = static_cast<int64_t>(entry->storage.use_count()) - entry->before_op;
-        if (node && taken > 0) entry->holds.push_back({WeakNode(node), taken});
+        if (node && taken > 0) entry->holds.push_back({compat::WeakNode(node), taken});
       }
       entry->is_input = false;
     }
   }
-  const PlainOps plain;
+  const compat::PlainOps plain;
   for (Entry& entry : entries_) {
     if (std::exchange(entry.is_input, false) && node) {
       const auto note_hold = [&](Counted& counted, int64_t now) {
         if (now > counted.before_op)
-          counted.holds.push_back({WeakNode(node), now - counted.before_op});
+          counted.holds.push_back({compat::WeakNode(node), now - counted.before_op});
       };
       note_hold(entry, static_cast<int64_t>(entry.storage.use_count()));
       for (Handle& handle : entry.handles) note_hold(handle, handle.tensor.use_count());
@@ -301,13 +302,13 @@ void Shadows::after_op(const std::vector<at::Tensor>& inputs, c10::ArrayRef<c10:
 }
 
 void Shadows::overwrite_tensors() {
-  const PlainOps plain;
+  const compat::PlainOps plain;
   entries_.remove_if([](const Entry& entry) {
-    if (is_16_bit(entry.type) || entry.unstored || !entry.fingerprint) return false;
+    if (env::is_16_bit(entry.type) || entry.unstored || !entry.fingerprint) return false;
     const at::Tensor values = entry.actual();
     if (values.defined() && entry.is_intact()) values.copy_(entry.elements);
     return true;
   });
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

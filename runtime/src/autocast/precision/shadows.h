@@ -16,7 +16,7 @@
 #include "torch_compat/nodes.h"
 #include "torch_compat/weak_tensor.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 /// Whether it is dense, of real numbers, and in memory or deferred.
 bool can_have_shadow(const at::Tensor& tensor);
@@ -78,7 +78,7 @@ class Shadows {
  private:
   /// References that an op has taken, for as long as its node lives.
   struct Hold {
-    WeakNode node;
+    compat::WeakNode node;
     int64_t count;
   };
   struct Counted {
@@ -88,7 +88,7 @@ class Shadows {
     int64_t held() const;
   };
   struct Handle : Counted {
-    WeakTensor tensor;
+    compat::WeakTensor tensor;
   };
   struct Entry : Counted {
     explicit Entry(const at::Tensor& tensor);
@@ -117,4 +117,4 @@ class Shadows {
   std::list<Entry> entries_;
 };
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

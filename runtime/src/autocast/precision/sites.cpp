@@ -11,7 +11,7 @@
 #include "params/model_registry.h"
 #include "torch_compat/views.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 /// Later ones share a site, or a long loop with no layer in it would have one for each turn.
@@ -33,8 +33,9 @@ at::Tensor weight_among(const OpArguments& arguments) {
     at::Tensor found;
     arguments.for_each_tensor(i, [&](const at::Tensor& tensor) {
       if (found.defined() || tensor.dim() < 2) return;
-      at::Tensor base = base_of(tensor);
-      if (is_weight(base) || !model_registry().name_of(base).empty()) found = std::move(base);
+      at::Tensor base = compat::base_of(tensor);
+      if (compat::is_weight(base) || !params::model_registry().name_of(base).empty())
+        found = std::move(base);
     });
     if (found.defined()) return found;
   }
@@ -89,11 +90,11 @@ Site& SiteRegistry::of_unnamed_weight(const at::Tensor& weight, const SiteCursor
 
 Site& SiteRegistry::of_weight(const at::Tensor& weight, const SiteCursor& cursor) {
   if (Site** known = by_weight_.find(weight)) return **known;
-  const std::string name = model_registry().name_of(weight);
+  const std::string name = params::model_registry().name_of(weight);
   Site& site = name.empty() ? of_unnamed_weight(weight, cursor)
                             : add(c10::str(name, ' ', weight.sizes()), layer_name_of(name));
   site.layer = &site;
-  site.weight = WeakTensor(weight);
+  site.weight = compat::WeakTensor(weight);
   return *(by_weight_[weight] = &site);
 }
 
@@ -173,13 +174,13 @@ void SiteRegistry::move_to_fp32(Site& site, const std::string& reason) {
     if (stays_in_fp32(site)) return;
     site.state.stays_in_fp32 = true;
     ++decisions_made_;
-    if (is_distributed()) {
+    if (env::is_distributed()) {
       unshared_.push_back(decision);
       has_unshared_ = true;
     }
   }
   // Rank 0 hears of the others' at the next backward pass, which inference may never reach.
-  if (is_main_rank() || site.in_training != nullptr) print_decision(decision);
+  if (env::is_main_rank() || site.in_training != nullptr) print_decision(decision);
   if (listener_) listener_(decision);
 }
 
@@ -220,7 +221,7 @@ void SiteRegistry::take_in(const Decision& of_another_rank) {
   }
   if (!is_news) return;
   ++decisions_made_;
-  if (is_main_rank() && !is_of_inference(of_another_rank.key)) print_decision(of_another_rank);
+  if (env::is_main_rank() && !is_of_inference(of_another_rank.key)) print_decision(of_another_rank);
   if (listener_) listener_(of_another_rank);
 }
 
@@ -264,4 +265,4 @@ SiteRegistry& site_registry() {
   return *instance;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -17,7 +17,7 @@
 #include "mezzo/source_line.h"
 #include "torch_compat/weak_tensor.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 struct SiteState {
   bool stays_in_fp32 = false;
@@ -36,7 +36,7 @@ struct Site {
   std::string name;
   /// The site of the weight, which may be this one. Null before a region's first.
   const Site* layer = nullptr;
-  WeakTensor weight;
+  compat::WeakTensor weight;
   /// Set for calls with gradients off.
   Site* in_training = nullptr;
   Site* in_inference = nullptr;
@@ -113,7 +113,7 @@ class SiteRegistry {
 
   std::mutex mutex_;
   std::deque<Site> sites_;
-  WeakTensorMap<Site*> by_weight_;
+  compat::WeakTensorMap<Site*> by_weight_;
   std::map<std::string, Site*> by_unnamed_place_;
   std::map<std::tuple<const void*, int, std::string, int>, Site*> by_place_;
   std::map<std::string, SiteState> awaited_;
@@ -126,4 +126,4 @@ class SiteRegistry {
 
 SiteRegistry& site_registry();
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

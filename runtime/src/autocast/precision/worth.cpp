@@ -7,7 +7,7 @@
 #include "env/settings.h"
 #include "torch_compat/views.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 namespace {
 
 /// What 16 bits cost, counted in the multiplications whose gain pays for it.
@@ -22,7 +22,7 @@ constexpr double kLeastWork = 0x1p21;
 Costs costs_on(c10::Device device) {
   if (device.is_cpu()) return {kLeastWork, 24};
   // A faster GPU gets through more of a product while the host launches one cast.
-  return {0x1p20 * settings().gpu_multiprocessors, 32};
+  return {0x1p20 * env::settings().gpu_multiprocessors, 32};
 }
 
 /// Matrix units work on tiles of this size.
@@ -45,10 +45,10 @@ bool is_worth_lowering(const ProductShape& shape, const OpArguments& arguments,
   bool has_large_low_weight = false, narrows_any = false;
   arguments.for_each_tensor([&](const at::Tensor& tensor) {
     if (!tensor.is_floating_point()) return;
-    const bool is_low = is_16_bit(tensor.scalar_type());
+    const bool is_low = env::is_16_bit(tensor.scalar_type());
     casts += static_cast<double>(is_low ? -tensor.numel() : tensor.numel());
     narrows_any |= !is_low;
-    has_large_low_weight |= is_low && tensor.numel() >= kLargeWeight && is_weight(tensor);
+    has_large_low_weight |= is_low && tensor.numel() >= kLargeWeight && compat::is_weight(tensor);
   });
   if (has_large_low_weight) return true;
   if (std::min({shape.rows, shape.inputs, shape.outputs}) < kNarrowest) return false;
@@ -58,4 +58,4 @@ bool is_worth_lowering(const ProductShape& shape, const OpArguments& arguments,
   return shape.work >= calls * costs.of_call + casts * costs.of_cast_element;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

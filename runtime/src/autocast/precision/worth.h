@@ -5,7 +5,7 @@
 #include "autocast/op_arguments.h"
 #include "autocast/precision/product_shape.h"
 
-namespace mezzo::detail {
+namespace mezzo::detail::autocast {
 
 /// A quick test for fp32 factors of a matrix product. If it holds, no device would gain.
 bool is_plainly_too_small(const at::Tensor& a, const at::Tensor& b);
@@ -13,4 +13,4 @@ bool is_plainly_too_small(const at::Tensor& a, const at::Tensor& b);
 /// `arguments` are dense, and of fp32 or 16 bits.
 bool is_worth_lowering(const ProductShape& shape, const OpArguments& arguments, c10::Device device);
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::autocast

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "checkpoint/checkpoint.h"
 #include "checkpoint/refusal.h"
 
 namespace mezzo {
@@ -11,7 +12,7 @@ const ClientValue::Variant& ClientState::find(const std::string& key) const {
   std::vector<std::string> keys;
   keys.reserve(values_.size());
   for (const auto& entry : values_) keys.push_back(entry.first);
-  throw Error("the client state has no '" + key + "'." + detail::store::listing("keys", keys));
+  throw Error("the client state has no '" + key + "'." + detail::checkpoint::listing("keys", keys));
 }
 
 void ClientState::refuse_type(const std::string& key) const {
@@ -27,6 +28,10 @@ void ClientState::refuse_type(const std::string& key) const {
   };
   throw Error("the client state's '" + key + "' is " + std::visit(describe, find(key)) +
               ", which the type that was asked for cannot hold.");
+}
+
+bool has_checkpoint(const std::string& folder) {
+  return detail::checkpoint::has_checkpoint(folder);
 }
 
 }  // namespace mezzo

@@ -1,8 +1,4 @@
-// Note [Recomputation]
-// The first call builds its graph as usual. One node then takes that graph's place, with an edge to
-// everything that the graph led to: arguments, parameters and captured tensors. So the rest of
-// mezzo sees every leaf, and `grad`, `inputs` and `create_graph` work as they do without it.
-#include "mezzo/recompute.h"
+#include "recompute/recording.h"
 
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
 #include <torch/csrc/autograd/functions/utils.h>
@@ -14,57 +10,11 @@
 #include "amp/custom_backward.h"
 #include "mezzo/error.h"
 #include "params/buffer_undo.h"
-#include "params/model_registry.h"
-#include "recompute/replay.h"
 #include "recompute/subgraph.h"
 #include "torch_compat/graph_survey.h"
 #include "torch_compat/nodes.h"
 
-namespace mezzo::detail {
-
-class Recording {
- public:
-  Recording(std::vector<at::Tensor> arguments, const torch::nn::Module* module)
-      : context_(arguments),
-        module_(module),
-        was_training_(module != nullptr && module->is_training()),
-        watched_(std::move(arguments)) {
-    // The replay sees writes to the buffers of attached models.
-    if (module != nullptr) model_registry().add_buffers_of(*module);
-    note_versions();
-  }
-
-  /// Throws if the call has assigned to an argument, since its caller would not see that.
-  void check_arguments(const std::vector<at::Tensor>& arguments) const;
-  /// Returns the edges that the results' graph led to, each once.
-  torch::autograd::edge_list finish(const std::vector<at::Tensor>& results,
-                                    std::function<std::vector<at::Tensor>()> replay);
-  bool made(const at::Tensor& result) const {
-    return result.defined() && span_.contains(result.grad_fn().get());
-  }
-
-  /// `seeds` has a gradient for each of the results that the call made.
-  std::vector<at::Tensor> gradients(const std::vector<at::Tensor>& seeds) const;
-
- private:
-  void note_versions();
-  void check_versions(const char* when) const;
-
-  CallContext context_;
-  /// `replay_` keeps it alive, if the program has let it be shared.
-  const torch::nn::Module* module_;
-  bool was_training_;
-  NodeSpan span_;
-  std::function<std::vector<at::Tensor>()> replay_;
-  /// Apart from the node's own edges, which an enclosing replay leads elsewhere.
-  torch::autograd::edge_list boundary_;
-
-  /// The arguments and the leaves, which the replay must find as they were.
-  std::vector<at::Tensor> watched_;
-  std::vector<int64_t> versions_;
-  /// Of the results that the call made.
-  std::vector<std::pair<size_t, std::vector<int64_t>>> places_and_shapes_;
-};
+namespace mezzo::detail::recompute {
 
 namespace {
 
@@ -151,14 +101,14 @@ torch::autograd::edge_list Recording::finish(const std::vector<at::Tensor>& resu
 }
 
 std::vector<at::Tensor> Recording::gradients(const std::vector<at::Tensor>& seeds) const {
-  const at::Tensor scale = take_scale_of_recomputation();
+  const at::Tensor scale = amp::take_scale_of_recomputation();
   check_versions("before the backward pass");
   if (module_ != nullptr && module_->is_training() != was_training_) {
     throw Error(
         "a module was switched between train() and eval() after mezzo::checkpoint called it, so it "
         "cannot be called again.\nSwitch it after the backward pass.");
   }
-  const BufferUndo undo;
+  const params::BufferUndo undo;
   const NodeSpan span;
   std::vector<at::Tensor> results;
   context_.enter([&] { results = replay_(); });
@@ -181,31 +131,27 @@ std::vector<at::Tensor> Recording::gradients(const std::vector<at::Tensor>& seed
     refuse_replay();
   }
   if (roots.empty()) return std::vector<at::Tensor>(boundary_.size());
-  GraphSurvey body = scale.defined() ? survey_graph(roots) : GraphSurvey();
-  for (std::vector<NodePointer>* nodes : {&body.custom_nodes, &body.recomputations}) {
-    const auto is_outside = [&](const NodePointer& node) { return !span.contains(node.get()); };
+  compat::GraphSurvey body = scale.defined() ? compat::survey_graph(roots) : compat::GraphSurvey();
+  for (std::vector<compat::NodePointer>* nodes : {&body.custom_nodes, &body.recomputations}) {
+    const auto is_outside = [&](const compat::NodePointer& node) {
+      return !span.contains(node.get());
+    };
     nodes->erase(std::remove_if(nodes->begin(), nodes->end(), is_outside), nodes->end());
   }
-  const TrueScaleFunctions functions(body, scale);
+  const amp::TrueScaleFunctions functions(body, scale);
   return gradients_at(boundary_, exits, roots, root_seeds, c10::GradMode::is_enabled());
 }
 
-Recorder::Recorder(std::vector<at::Tensor> arguments, const torch::nn::Module* module)
-    : recording_(std::make_unique<Recording>(std::move(arguments), module)) {}
-
-Recorder::~Recorder() = default;
-
-std::vector<at::Tensor> Recorder::finish(std::vector<at::Tensor> results,
-                                         const std::vector<at::Tensor>& arguments,
-                                         std::function<std::vector<at::Tensor>()> replay) {
-  recording_->check_arguments(arguments);
-  torch::autograd::edge_list boundary = recording_->finish(results, std::move(replay));
+std::vector<at::Tensor> replace_graph(std::vector<at::Tensor> results,
+                                      torch::autograd::edge_list boundary,
+                                      std::unique_ptr<Recording> recording) {
   if (boundary.empty()) return results;
   std::vector<at::Tensor*> made;
   for (at::Tensor& result : results) {
-    if (recording_->made(result)) made.push_back(&result);
+    if (recording->made(result)) made.push_back(&result);
   }
-  const NodePointer node = make_node<RecomputeBackward>(std::move(boundary), std::move(recording_));
+  const compat::NodePointer node =
+      compat::make_node<RecomputeBackward>(std::move(boundary), std::move(recording));
   for (at::Tensor* result : made) {
     // Not `detach()`, whose result would keep its base and so the graph.
     *result = result->tensor_data();
@@ -214,4 +160,4 @@ std::vector<at::Tensor> Recorder::finish(std::vector<at::Tensor> results,
   return results;
 }
 
-}  // namespace mezzo::detail
+}  // namespace mezzo::detail::recompute

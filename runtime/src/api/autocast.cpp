@@ -1,0 +1,53 @@
+#include "mezzo/autocast.h"
+#include "autocast/region.h"
+#include "autocast/upcast.h"
+
+#include <memory>
+#include <new>
+
+namespace mezzo::detail {
+
+RegionGuard::RegionGuard(RegionMode mode, SourceLine line) {
+  static_assert(sizeof(autocast::Region) <= sizeof(region_) &&
+                alignof(autocast::Region) <= alignof(void*));
+  new (region_.data()) autocast::Region(mode, line);
+}
+
+RegionGuard::~RegionGuard() {
+  std::destroy_at(std::launder(reinterpret_cast<autocast::Region*>(region_.data())));
+}
+
+void RegionGuard::finish(c10::function_ref<void(TensorEdit)> each_result) const {
+  std::launder(reinterpret_cast<const autocast::Region*>(region_.data()))->finish(each_result);
+}
+
+void upcast_tensors(c10::function_ref<void(TensorEdit)> each) {
+  autocast::upcast_results(each, /*leaves_region=*/false);
+}
+
+void edit_ivalue(c10::IValue& value, TensorEdit edit) {
+  const auto edited = [&](c10::IValue element) {
+    edit_ivalue(element, edit);
+    return element;
+  };
+  // Lists and dictionaries have reference semantics, so the result gets its own.
+  if (value.isTensor()) {
+    edit(value.toTensor());
+  } else if (value.isTuple()) {
+    std::vector<c10::IValue> elements;
+    for (const c10::IValue& element : value.toTupleRef().elements()) {
+      elements.push_back(edited(element));
+    }
+    value = c10::ivalue::Tuple::createNamed(std::move(elements), value.toTupleRef().type());
+  } else if (value.isList()) {
+    const auto list = value.toList().copy();
+    for (size_t i = 0; i < list.size(); ++i) list.set(i, edited(list.get(i)));
+    value = list;
+  } else if (value.isGenericDict()) {
+    const auto dictionary = value.toGenericDict().copy();
+    for (const auto& entry : dictionary) entry.setValue(edited(entry.value()));
+    value = dictionary;
+  }
+}
+
+}  // namespace mezzo::detail

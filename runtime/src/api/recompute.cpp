@@ -1,0 +1,19 @@
+#include "mezzo/recompute.h"
+#include "recompute/recording.h"
+
+namespace mezzo::detail {
+
+Recorder::Recorder(std::vector<at::Tensor> arguments, const torch::nn::Module* module)
+    : recording_(std::make_unique<recompute::Recording>(std::move(arguments), module)) {}
+
+Recorder::~Recorder() = default;
+
+std::vector<at::Tensor> Recorder::finish(std::vector<at::Tensor> results,
+                                         const std::vector<at::Tensor>& arguments,
+                                         std::function<std::vector<at::Tensor>()> replay) {
+  recording_->check_arguments(arguments);
+  torch::autograd::edge_list boundary = recording_->finish(results, std::move(replay));
+  return recompute::replace_graph(std::move(results), std::move(boundary), std::move(recording_));
+}
+
+}  // namespace mezzo::detail

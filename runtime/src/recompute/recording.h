@@ -1,0 +1,68 @@
+// Note [Recomputation]
+// The first call builds its graph as usual. One node then takes that graph's place, with an edge to
+// everything that the graph led to: arguments, parameters and captured tensors. So the rest of
+// mezzo sees every leaf, and `grad`, `inputs` and `create_graph` work as they do without it.
+#pragma once
+
+#include <torch/nn/module.h>
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "params/model_registry.h"
+#include "recompute/replay.h"
+#include "recompute/subgraph.h"
+
+namespace mezzo::detail::recompute {
+
+class Recording {
+ public:
+  Recording(std::vector<at::Tensor> arguments, const torch::nn::Module* module)
+      : context_(arguments),
+        module_(module),
+        was_training_(module != nullptr && module->is_training()),
+        watched_(std::move(arguments)) {
+    // The replay sees writes to the buffers of attached models.
+    if (module != nullptr) params::model_registry().add_buffers_of(*module);
+    note_versions();
+  }
+
+  /// Throws if the call has assigned to an argument, since its caller would not see that.
+  void check_arguments(const std::vector<at::Tensor>& arguments) const;
+  /// Returns the edges that the results' graph led to, each once.
+  torch::autograd::edge_list finish(const std::vector<at::Tensor>& results,
+                                    std::function<std::vector<at::Tensor>()> replay);
+  bool made(const at::Tensor& result) const {
+    return result.defined() && span_.contains(result.grad_fn().get());
+  }
+
+  /// `seeds` has a gradient for each of the results that the call made.
+  std::vector<at::Tensor> gradients(const std::vector<at::Tensor>& seeds) const;
+
+ private:
+  void note_versions();
+  void check_versions(const char* when) const;
+
+  CallContext context_;
+  /// `replay_` keeps it alive, if the program has let it be shared.
+  const torch::nn::Module* module_;
+  bool was_training_;
+  NodeSpan span_;
+  std::function<std::vector<at::Tensor>()> replay_;
+  /// Apart from the node's own edges, which an enclosing replay leads elsewhere.
+  torch::autograd::edge_list boundary_;
+
+  /// The arguments and the leaves, which the replay must find as they were.
+  std::vector<at::Tensor> watched_;
+  std::vector<int64_t> versions_;
+  /// Of the results that the call made.
+  std::vector<std::pair<size_t, std::vector<int64_t>>> places_and_shapes_;
+};
+
+/// Returns `results`, with one node that owns `recording` in place of the graph that made them.
+std::vector<at::Tensor> replace_graph(std::vector<at::Tensor> results,
+                                      torch::autograd::edge_list boundary,
+                                      std::unique_ptr<Recording> recording);
+
+}  // namespace mezzo::detail::recompute
