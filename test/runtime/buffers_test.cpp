@@ -119,7 +119,8 @@ TEST_P(Buffers, AttachTakesEveryWayToHoldAModel) {
   attach(model.get());
   attach(model.ptr());
   attach(*model);
-  EXPECT_EQ(detail::params::describe_parameter(model->norm->bias, 0), "'norm.bias'");
+  EXPECT_EQ(detail::params::describe_parameter(test_context(), model->norm->bias, 0),
+            "'norm.bias'");
 }
 
 }  // namespace

@@ -14,19 +14,16 @@ class Choosing : public OnDevice {
     OnDevice::SetUp();
     if (IsSkipped()) return;
     restart_choosing();
-    detail::autocast::site_registry().listen(
-        [this](const detail::autocast::Decision& each) { decisions.push_back(each); });
   }
 
-  void TearDown() override {
-    detail::autocast::site_registry().listen(nullptr);
-    set_lowering("all");
-  }
+  void TearDown() override { test_context().all_sites.listener = nullptr; }
 
-  static void restart_choosing() {
-    restart(precision_name(), {kScale});
-    set_lowering("auto");
-    detail::env::settings().gpu_multiprocessors = 1;
+  void restart_choosing(const char* lowering = "auto") {
+    restart(precision_name(), {kScale}, lowering);
+    test_context().settings().gpu_multiprocessors = 1;
+    test_context().all_sites.listener = [this](const detail::autocast::Decision& each) {
+      decisions.push_back(each);
+    };
   }
 
   std::vector<std::string> moved() const {

@@ -36,7 +36,7 @@ TEST_P(ExplicitCasts, FollowTheRegionAndTheDevice) {
   });
   EXPECT_EQ(narrow.scalar_type(), low());
   EXPECT_EQ(mezzo::dtype(torch::kDouble), torch::kDouble);
-  detail::env::settings().lowers_on_cpu = false;
+  test_context().settings().lowers_on_cpu = false;
   EXPECT_EQ(lower(wide.cpu()).scalar_type(), torch::kFloat);
 }
 

@@ -10,14 +10,12 @@
 #include <vector>
 
 #include "amp/trainer.h"
+#include "api/context.h"
 #include "autocast/precision/harm_check.h"
-#include "autocast/precision/loss_trigger.h"
-#include "autocast/precision/sites.h"
 #include "env/hardware.h"
 #include "env/settings.h"
 #include "mezzo/mezzo.h"
 #include "optim/step_outcome.h"
-#include "params/masters.h"
 #include "session/session.h"
 #include "torch_compat/dispatch_keys.h"
 
@@ -27,42 +25,34 @@ using torch::Tensor;
 namespace nn = torch::nn;
 namespace optim = torch::optim;
 
-/// Most tests' models are too small to be lowered unasked. An engine reads the variable itself.
-inline void set_lowering(const char* request) {
-  setenv("MEZZO_LOWER", request, /*replace=*/1);
-  detail::env::settings().lowers_all = detail::env::asks_to_lower_all(request);
-  detail::autocast::drop_check();
-  detail::autocast::site_registry().clear();
-  detail::autocast::loss_trigger().set_levels({});
-  detail::params::masters()
-      .note_16_bit_weights();  // So that no region is idle from an earlier test.
+inline detail::Context& test_context() { return detail::default_context(); }
+
+/// Gives the runtime a fresh context, as a new process with these settings would have.
+inline void restart(std::optional<config::Config> config, const std::string& precision,
+                    const char* lowering) {
+  // An engine reads the variable itself.
+  setenv("MEZZO_LOWER", lowering, /*replace=*/1);
+  auto settings = detail::env::choose_settings(precision, detail::env::detect_hardware(),
+                                               config ? &*config : nullptr);
+  settings.lowers_all = detail::env::asks_to_lower_all(lowering);
+  detail::replace_default_context(std::make_shared<detail::Context>(detail::Context::Origin{
+      nullptr, test_context().connection(), std::move(config), std::move(settings)}));
 }
 
-/// Starts the runtime afresh, as a new process with this MEZZO_PRECISION would.
-inline void restart(const std::string& precision, const kernels::LossScalePolicy& policy = {}) {
-  detail::session::default_session() = nullptr;
-  detail::env::settings() = detail::env::choose_settings(precision, detail::env::detect_hardware());
-  detail::amp::default_trainer() = std::make_unique<detail::amp::Trainer>(
-      precision == "fp16" ? std::optional(policy) : std::nullopt);
-  set_lowering("all");
+/// With this MEZZO_PRECISION. Most tests' models are too small to be lowered unasked.
+inline void restart(const std::string& precision, const kernels::LossScalePolicy& policy = {},
+                    const char* lowering = "all") {
+  restart(std::nullopt, precision, lowering);
+  if (precision == "fp16") test_context().trainer().set_policy(policy);
   torch::manual_seed(0);
 }
 
-/// Starts the runtime afresh, as a new process with this text in its MEZZO_CONFIG would.
-inline void restart_with_config(const std::string& json) {
-  detail::session::default_session() = nullptr;
-  config::Context context;
-  context.has_optimizer = true;
-  context.world_size = world_size();
-  static config::Config read;
-  read = config::read_text("ds.json", json, context);
-  detail::env::settings() = detail::env::choose_settings("", detail::env::detect_hardware(), &read);
-  detail::amp::default_trainer() = std::make_unique<detail::amp::Trainer>(
-      detail::amp::policy_for(detail::env::settings(), &read));
-  detail::session::default_session() = std::make_unique<detail::session::Session>(
-      read, *detail::amp::default_trainer(), detail::session::Session::Caller::converted_program,
-      detail::env::settings().stopwatch);
-  set_lowering("all");
+/// With this text in the file that MEZZO_CONFIG names.
+inline void restart_with_config(const std::string& json, const char* lowering = "all") {
+  config::Context reading;
+  reading.has_optimizer = true;
+  reading.world_size = world_size();
+  restart(config::read_text("ds.json", json, reading), "", lowering);
 }
 
 /// Parameters are "device_precision". Tests start at a scale that their small models can bear.

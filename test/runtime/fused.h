@@ -49,12 +49,12 @@ class Fused : public OnDevice {
     OnDevice::SetUp();
     choose("always");
   }
-  void TearDown() override { detail::autocast::fusions() = outer_; }
+  void TearDown() override { test_context().fusions() = outer_; }
 
   /// Chunks have 8 rows or columns.
   static void choose(const std::string& request, const std::string& max_logits_mib = "") {
-    detail::autocast::fusions() = detail::autocast::choose_fusions(request, max_logits_mib);
-    detail::autocast::fusions().chunk_elements = 8;
+    test_context().fusions() = detail::autocast::choose_fusions(request, max_logits_mib);
+    test_context().fusions().chunk_elements = 8;
   }
 
   /// Its values are exact in the region's type.

@@ -66,8 +66,7 @@ TEST_P(Checks, ComeAgainOnceTheLossHasFallenToTheNoise) {
 
 TEST_P(Checks, ChangeNoResultRandomNumberBufferOrHook) {
   const auto run = [&](const char* lowering) {
-    restart_choosing();
-    set_lowering(lowering);
+    restart_choosing(lowering);
     auto model = on_device(nn::Sequential(nn::Linear(kWidth, kWidth), nn::BatchNorm1d(kWidth),
                                           nn::Dropout(0.3), nn::Linear(kWidth, kWidth),
                                           nn::LayerNorm(nn::LayerNormOptions({kWidth})),
@@ -215,7 +214,7 @@ TEST_P(Checks, JudgeLogitsThatAreNeverWholeInFp32) {
     const Tensor classes = torch::randint(8192, {512}, torch::kLong).to(device());
     const Tensor loss = torch::cross_entropy_loss(logits.flatten(0, 1), classes);
     EXPECT_EQ(decisions.size(), offset == 0 ? 0 : 1);
-    detail::autocast::close_check({loss});
+    detail::autocast::close_check(test_context(), {loss});
   }
 }
 

@@ -160,7 +160,7 @@ TEST_P(Idioms, AnInputIsTrainedThroughAModelThatThawsLater) {
 }
 
 TEST_P(Idioms, EvaluationCanBeKeptInFp32) {
-  detail::env::settings().evaluates_in_fp32 = true;
+  test_context().settings().evaluates_in_fp32 = true;
   const auto nested = [&] {
     return autocast([&] { return autocast([&] { return model->forward(x); }); });
   };
@@ -176,7 +176,7 @@ TEST_P(Idioms, EvaluationCanBeKeptInFp32) {
   }
   const torch::NoGradGuard no_grad;
   EXPECT_TRUE(nested().equal(exact));
-  detail::env::settings().evaluates_in_fp32 = false;
+  test_context().settings().evaluates_in_fp32 = false;
   EXPECT_TRUE(nested().equal(lowered));
 }
 

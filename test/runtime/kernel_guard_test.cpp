@@ -164,7 +164,7 @@ TEST_P(Kernels16, AStridedPointwiseConvolutionOfFewChannelsLastStaysInBounds) {
     const auto convolve = [&](const Tensors& x) {
       return torch::convolution(x[0], x[1], {}, 2, 0, 1, transposed, transposed ? 1 : 0, 1);
     };
-    detail::autocast::forget_verdicts();
+    restart(precision_name(), {kScale});
     EXPECT_TRUE(compare({{2, channels, 20, 20}, {channels, channels, 1, 1}}, {2, 0}, convolve));
   }
 }
@@ -212,18 +212,18 @@ TEST_P(Kernels16, ATestAtFirstUseFindsOneWrongTap) {
 }
 
 TEST_P(Kernels16, AKernelThatFailedItsTestIsNotCalledAgain) {
-  detail::autocast::guard_kernels();
-  detail::autocast::forget_verdicts();
+  detail::autocast::guard_kernels(test_context());
+  restart(precision_name(), {kScale});
   const Tensor a = randn({5, 7}).to(low()), b = randn({7, 3}).to(low());
   const c10::OperatorHandle& op = op_named("aten::mm");
   const detail::autocast::Signature signature = detail::autocast::signature_of(op, {a, b});
   a.mm(b);
-  EXPECT_TRUE(detail::autocast::verdict_on(signature).value().is_right);
-  detail::autocast::forget_verdicts();
-  detail::autocast::record_verdict(signature, detail::autocast::KernelVerdict{false, {}}, op,
-                                   {a, b});
+  EXPECT_TRUE(detail::autocast::verdict_on(test_context(), signature).value().is_right);
+  restart(precision_name(), {kScale});
+  detail::autocast::record_verdict(test_context(), signature,
+                                   detail::autocast::KernelVerdict{false, {}}, op, {a, b});
   EXPECT_TRUE(a.mm(b).equal(a.to(torch::kFloat).mm(b.to(torch::kFloat)).to(low())));
-  detail::autocast::forget_verdicts();
+  restart(precision_name(), {kScale});
 }
 
 }  // namespace

@@ -31,7 +31,7 @@ TEST_P(LowerWeights, TakesMastersBeforeRoundingAndKeepsIdentity) {
     EXPECT_TRUE(flat(before).equal(start.to(low())));
     EXPECT_TRUE(masters_of(*model).equal(start));
   }
-  EXPECT_EQ(detail::params::describe_parameter(before[0], 0), "'0.weight'");
+  EXPECT_EQ(detail::params::describe_parameter(test_context(), before[0], 0), "'0.weight'");
 }
 
 TEST_P(LowerWeights, TakesEveryWayToHoldAModel) {

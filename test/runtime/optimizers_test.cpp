@@ -7,7 +7,6 @@
 #include "fixture.h"
 #include "mezzo/optim.h"
 #include "optim/from_config.h"
-#include "params/masters.h"
 
 namespace mezzo::test {
 namespace {
@@ -138,7 +137,7 @@ class Optimizers : public OnDevice {
 
   static Tensor fp32_values(const Tensor& weight) {
     return weight.scalar_type() == torch::kFloat ? weight.detach()
-                                                 : detail::params::masters().read(weight);
+                                                 : test_context().masters.read(weight);
   }
 
   static void plain(optim::Optimizer& optimizer) { optimizer.step(); }
@@ -147,7 +146,7 @@ class Optimizers : public OnDevice {
     detail::env::DeviceSummary summary(kernels::GradientSummary{1, 1, skipped ? 0 : -1, 0});
     const torch::Device home = optimizer.param_groups()[0].params()[0].device();
     summary.move_to(home);
-    EXPECT_TRUE(detail::amp::try_fused_update(optimizer, home, {summary.get()},
+    EXPECT_TRUE(detail::amp::try_fused_update(test_context(), optimizer, home, {summary.get()},
                                               std::make_shared<OutcomeInFlight>(summary)));
   }
 
@@ -177,7 +176,7 @@ class Optimizers : public OnDevice {
       for (const Tensor& weight : weights) textbooks.emplace_back(wanted, weight);
       // The last stays fp32, as a norm layer's does.
       if (twist == Twist::lowered_weights) {
-        detail::params::masters().lower({weights.begin(), weights.end() - 1}, low());
+        test_context().masters.lower({weights.begin(), weights.end() - 1}, low());
       }
       auto optimizer = detail::optim::make_optimizer(wanted, weights);
       for (int round = 0; round < 6; ++round) {
@@ -240,7 +239,7 @@ TEST_P(Optimizers, ASkippedFirstStepMakesNoState) {
 
 TEST_P(Optimizers, AdagradBuiltOn16BitWeightsStartsFromTheExactAccumulator) {
   Tensor weight = full({2}, 1).requires_grad_();
-  detail::params::masters().lower({weight}, low());
+  test_context().masters.lower({weight}, low());
   optim::Adagrad adagrad({weight}, optim::AdagradOptions(1).initial_accumulator_value(0.7));
   weight.mutable_grad() = full({2}, 1);
   fused(adagrad);

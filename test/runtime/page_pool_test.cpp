@@ -65,7 +65,7 @@ TEST(PagePools, TellAnMpiLibrarysHookOfThePagesThatMove) {
 TEST(PagePools, ServeAChildThatWasForkedWhileAnotherThreadUsedThem) {
   PagePool pool;
   const auto use_pools = [&](size_t turn) {
-    detail::zero::spare_buffer(64 << 10, torch::kByte);
+    detail::zero::spare_buffer(test_context(), 64 << 10, torch::kByte);
     return pool.give_back(pool.take((1 + turn % 5) * kGranule));
   };
   std::atomic<bool> is_over = !use_pools(0);

@@ -61,7 +61,7 @@ TEST_F(LateSession, AScheduleLearnsOfASkipBeforeItsNextRate) {
 TEST(Accumulator, NeverAddsInPlaceToMemoryThatGradientsShare) {
   const Parameters both{torch::zeros({2}, torch::requires_grad()),
                         torch::zeros({2}, torch::requires_grad())};
-  detail::session::Accumulator accumulator(/*divisor=*/2);
+  detail::session::Accumulator accumulator(test_context(), /*divisor=*/2);
   for (const double value : {1, 5}) {
     const Tensor shared = torch::full({2}, value);
     for (const Tensor& parameter : both) parameter.mutable_grad() = shared.view({2});

@@ -74,7 +74,7 @@ TEST(Settings, UnderAutoTheProgramsFirstTypeWinsEvenLate) {
 
 TEST(Settings, WeightsOfTheRunsTypeFixItAndLowerOnTheCpuIfTheyAreThere) {
   restart("bf16");
-  detail::env::settings() = choose_settings("auto", {kPlainCpu, kBf16Gpu});
+  test_context().settings() = choose_settings("auto", {kPlainCpu, kBf16Gpu});
   const nn::Linear layer(2, 2);
   lower_weights(layer);
   EXPECT_EQ(lower(torch::ones({2})).scalar_type(), layer->weight.scalar_type());

@@ -104,7 +104,8 @@ TEST_P(Step, LibTorchsOptimizersReallyAreFused) {
     const Tensor weight = parameter({3, 1, 2});
     backward(weight.sum());
     const auto outcome = std::make_shared<detail::optim::StepOutcome>(summary(-1));
-    EXPECT_TRUE(detail::amp::try_fused_update(*make({weight}), weight.device(), {}, outcome));
+    EXPECT_TRUE(detail::amp::try_fused_update(test_context(), *make({weight}), weight.device(), {},
+                                              outcome));
   }
 }
 
@@ -174,8 +175,8 @@ TEST_P(Step, AnOutcomeThatArrivesLateStillLeavesTheCountRight) {
   const auto late_step = [&](bool skipped) {
     const auto verdict = summary(skipped ? 0 : -1);
     auto outcome = std::make_shared<OutcomeInFlight>(verdict);
-    EXPECT_TRUE(
-        detail::amp::try_fused_update(optimizer, weight.device(), {verdict.get()}, outcome));
+    EXPECT_TRUE(detail::amp::try_fused_update(test_context(), optimizer, weight.device(),
+                                              {verdict.get()}, outcome));
     if (!skipped) reference.step();
     return outcome;
   };

@@ -163,7 +163,9 @@ TEST_F(StoreExport, LeavesTheOldFileOrTheNew) {
   const auto model = module_with({{"w", torch::randn(64)}});
   for (const char* name : {"model.pt", "model.safetensors"}) {
     const fs::path path = folder / name;
-    const auto export_model = [&] { detail::checkpoint::export_weights(*model, path); };
+    const auto export_model = [&] {
+      detail::checkpoint::export_weights(test_context(), *model, path);
+    };
     const auto tree_with = [&](const std::string& bytes) {
       return std::map<std::string, std::string>{{name, bytes}};
     };

@@ -73,13 +73,13 @@ struct Job {
 
   std::string save(const fs::path& folder, const std::string& tag = "",
                    const ClientState& client = {}) const {
-    return detail::checkpoint::save_checkpoint(folder, tag, *model, optimizer.get(), session,
-                                               client);
+    return detail::checkpoint::save_checkpoint(test_context(), folder, tag, *model, optimizer.get(),
+                                               session, client);
   }
   LoadedCheckpoint load(const fs::path& folder, const std::string& tag = "",
                         const LoadOptions& options = {}) {
-    return detail::checkpoint::load_checkpoint(folder, tag, *model, optimizer.get(), session,
-                                               options);
+    return detail::checkpoint::load_checkpoint(test_context(), folder, tag, *model, optimizer.get(),
+                                               session, options);
   }
 
   /// A step on the sum of the cubes.

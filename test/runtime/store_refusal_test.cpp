@@ -158,7 +158,9 @@ TEST_F(StoreRefusal, DeepSpeedFolderIsNeitherLoadedNorReplaced) {
   for (const char* tag : {"global_step5", "notes"}) {
     EXPECT_THAT(refusal_of([&] { job.save(folder, tag); }), HasSubstr("not a mezzo checkpoint"));
   }
-  EXPECT_THAT(refusal_of([&] { detail::checkpoint::export_weights(*job.model, checkpoint); }),
+  EXPECT_THAT(refusal_of([&] {
+                detail::checkpoint::export_weights(test_context(), *job.model, checkpoint);
+              }),
               HasSubstr("not the name of a regular file"));
   EXPECT_TRUE(tree_of(folder) == before);
 }

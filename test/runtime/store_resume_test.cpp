@@ -151,13 +151,15 @@ TEST_P(StoreResume, SkippedStepGoesBackToTheLoadedStatistics) {
 TEST_P(StoreResume, ExportsTheMasters) {
   AwkwardJob job(maker<optim::SGD>(optim::SGDOptions(0.1)), device(), /*lowers=*/true);
   job.train(1);
-  detail::checkpoint::export_weights(*job.model, scratch.path / "new" / "model.pt");
+  detail::checkpoint::export_weights(test_context(), *job.model, scratch.path / "new" / "model.pt");
   Job plain{std::make_shared<AwkwardNet>()};
   torch::load(plain.model, (scratch.path / "new" / "model.pt").string());
   EXPECT_TRUE(plain.weight_bits() == job.weight_bits());
 
-  detail::checkpoint::export_weights(*job.model, scratch.path / "lowered.safetensors");
-  detail::checkpoint::export_weights(*plain.model, scratch.path / "plain.safetensors");
+  detail::checkpoint::export_weights(test_context(), *job.model,
+                                     scratch.path / "lowered.safetensors");
+  detail::checkpoint::export_weights(test_context(), *plain.model,
+                                     scratch.path / "plain.safetensors");
   const std::string file = read_file(scratch.path / "lowered.safetensors");
   EXPECT_TRUE(file == read_file(scratch.path / "plain.safetensors"));
   const Tensor master = mezzo::weight(job.model->as<AwkwardNet>()->transposed).cpu().contiguous();

@@ -29,7 +29,7 @@ TEST_P(WeightCopies, ALoopSavesOneCopy) {
   const Tensor weight = parameter({8, 8});
   autocast([&] {
     const auto lower = [&] {
-      return detail::autocast::thread_weight_copies().lower(weight, low(), 64);
+      return detail::autocast::thread_weight_copies().lower(test_context(), weight, low(), 64);
     };
     const c10::impl::ExcludeDispatchKeyGuard as_in_an_op(detail::compat::kRegionKeys);
     EXPECT_TRUE(lower().is_alias_of(lower()));

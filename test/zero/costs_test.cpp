@@ -3,7 +3,6 @@
 
 #include <cstdio>
 
-#include "distributed/communication_thread.h"
 #include "on_ranks.h"
 #include "zero/state_sync.h"
 
@@ -39,12 +38,12 @@ class Traffic : public Costs {
     // The first updates learn the order of use.
     job->train(0, 2 * accumulation_steps);
     barrier();
-    const int64_t before = detail::distributed::communication_thread().elements_moved();
+    const int64_t before = test_context().communication.elements_moved();
     job->train(2 * accumulation_steps, 6 * accumulation_steps);
     barrier();
     const double measured =
-        static_cast<double>(detail::distributed::communication_thread().elements_moved() - before) /
-        4 / static_cast<double>(parameter_count(job->model));
+        static_cast<double>(test_context().communication.elements_moved() - before) / 4 /
+        static_cast<double>(parameter_count(job->model));
     print("elements", measured, formula);
     EXPECT_LE(measured, 1.02 * formula) << "padding aside";
     EXPECT_GE(measured, 1.98) << "each gradient goes out, and each weight comes back";
@@ -86,7 +85,8 @@ class Memory : public Costs {
   }
 
   static double idle_bytes() {
-    detail::zero::sync_state("measures memory");  // Frees the shards of the last model.
+    detail::zero::sync_state(test_context(),
+                             "measures memory");  // Frees the shards of the last model.
     return bytes_in_use();
   }
 

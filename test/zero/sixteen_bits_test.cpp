@@ -1,5 +1,4 @@
 // Masters, fp32 sums, and agreement on overflow.
-#include "env/settings.h"
 #include "on_ranks.h"
 
 namespace mezzo::test::zero {
@@ -87,7 +86,7 @@ TEST_P(SixteenBits, AProductInFp32ReadsTheMasters) {
 TEST_P(SixteenBits, OneRanksDecisionBecomesEveryRanks) {
   restart(precision_name(), {kScale});
   set_lowering("auto");
-  detail::env::settings().gpu_multiprocessors = 1;
+  test_context().settings().gpu_multiprocessors = 1;
   nn::Sequential model(nn::Linear(128, 128), nn::BatchNorm1d(128));
   model->to(device());
   attach(model);

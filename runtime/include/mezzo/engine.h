@@ -25,7 +25,7 @@ namespace detail {
 
 struct EngineState;
 namespace env {
-struct Settings;
+class Context;
 }  // namespace env
 
 /// Gives this thread an engine's precision, outside any region that it was in.
@@ -37,8 +37,8 @@ class MEZZO_API EngineScope {
   ~EngineScope();
 
  private:
+  env::Context* outer_;
   std::optional<RegionGuard> outside_;
-  env::Settings* outer_;
 };
 
 /// The program's optimizer, however it holds it.

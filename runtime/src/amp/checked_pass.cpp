@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "amp/context.h"
 #include "amp/custom_backward.h"
 #include "amp/gradients.h"
 #include "amp/true_scale_hooks.h"
@@ -22,24 +23,24 @@ struct Attempt {
   HeldGradients retained;
 };
 
-Attempt attempt(const zero::BackwardCall& call, const compat::GraphSurvey& graph,
+Attempt attempt(Context& context, const zero::BackwardCall& call, const compat::GraphSurvey& graph,
                 const GradientSource& source, std::optional<float> loss_scale, bool is_lowest) {
   const c10::Device home = home_device_of(graph.leaves);
   at::Tensor scale;
   if (loss_scale) scale = at::full({}, *loss_scale, at::TensorOptions(c10::kFloat).device(home));
   Attempt result;
-  autocast::GradientWatch watch(call.roots, /*seeks_overflow=*/is_lowest);
+  autocast::GradientWatch watch(context, call.roots, /*seeks_overflow=*/is_lowest);
   std::vector<at::Tensor>& values = result.gradients.values;
   {
-    const autocast::ScaledBackwardScope scope(scale.defined());
-    const autocast::VisibleOps scripts(graph.has_scripted_nodes);
+    const autocast::ScaledBackwardScope scope(context, scale.defined());
+    const autocast::VisibleOps scripts(context, graph.has_scripted_nodes);
     const TrueScaleHooks hooks(graph.hooked, scale, &result.retained);
     const TrueScaleFunctions functions(graph, scale);
     values = source(call.scaled_seeds(scale), call.retains_graph || loss_scale.has_value());
   }
 
   const c10::AutoGradMode keep_history(call.creates_graph);
-  Gradients gradients(home);
+  Gradients gradients(context, home);
   std::vector<size_t> positions;
   for (size_t i = 0; i < values.size(); ++i) {
     if (!values[i].defined()) continue;
@@ -76,19 +77,19 @@ CheckedPass::CheckedPass(const std::optional<kernels::LossScalePolicy>& policy) 
 CheckedPass::CheckedPass(const kernels::LossScalePolicy& policy, const kernels::LossScale& state)
     : policy_(policy), state_(state) {}
 
-CheckedGradients CheckedPass::run(const zero::BackwardCall& call, const compat::GraphSurvey& graph,
-                                  const GradientSource& source, OnFailure on_failure,
-                                  float ceiling) {
+CheckedGradients CheckedPass::run(Context& context, const zero::BackwardCall& call,
+                                  const compat::GraphSurvey& graph, const GradientSource& source,
+                                  OnFailure on_failure, float ceiling) {
   std::optional<float> first;
   if (policy_) first = std::max(std::min(state_.scale, ceiling), policy_->min_scale);
   std::optional<float> scale = first;
   const auto is_lowest = [&] { return scale && *scale <= policy_->min_scale; };
-  Attempt last = attempt(call, graph, source, scale, is_lowest() && !policy_->is_fixed());
+  Attempt last = attempt(context, call, graph, source, scale, is_lowest() && !policy_->is_fixed());
   while (last.gradients.first_non_finite && scale && !is_lowest() && has_finite_roots(call)) {
     scale = std::max(*scale / 2, policy_->min_scale);
     // Frees the gradients before the next are made.
     last = {};
-    last = attempt(call, graph, source, scale, is_lowest());
+    last = attempt(context, call, graph, source, scale, is_lowest());
   }
 
   const bool failed = last.gradients.first_non_finite.has_value();

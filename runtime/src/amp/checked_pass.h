@@ -12,6 +12,8 @@
 
 namespace mezzo::detail::amp {
 
+class Context;
+
 /// Runs LibTorch's pass from `seeds`, and returns the gradients that it made, some maybe undefined.
 using GradientSource =
     std::function<std::vector<at::Tensor>(const std::vector<at::Tensor>& seeds, bool retain_graph)>;
@@ -39,8 +41,9 @@ class CheckedPass {
 
   /// Tries no scale above `ceiling`. Retained tensors get the last attempt's gradient alone, and
   /// the graph is then freed if `call` would have freed it.
-  CheckedGradients run(const zero::BackwardCall& call, const compat::GraphSurvey& graph,
-                       const GradientSource& source, OnFailure on_failure, float ceiling);
+  CheckedGradients run(Context& context, const zero::BackwardCall& call,
+                       const compat::GraphSurvey& graph, const GradientSource& source,
+                       OnFailure on_failure, float ceiling);
 
   double scale() const { return state_.scale; }
 

@@ -5,10 +5,10 @@
 
 #include <typeinfo>
 
+#include "amp/context.h"
 #include "amp/own_step.h"
 #include "autocast/precision/lowering.h"
 #include "autocast/region.h"
-#include "env/job.h"
 #include "mezzo/optim.h"
 #include "mezzo/ranks.h"
 #include "optim/parameters.h"
@@ -25,13 +25,13 @@ Evaluation evaluate_checked(Trainer& trainer, const torch::optim::Optimizer::Los
   return {loss, checking.any_failed()};
 }
 
-at::Tensor step_with_evaluations(torch::optim::Optimizer& optimizer,
+at::Tensor step_with_evaluations(Context& context, torch::optim::Optimizer& optimizer,
                                  const std::function<Evaluation()>& evaluate) {
   const bool had_state = !optimizer.state().empty();
   const bool searches = dynamic_cast<const torch::optim::LBFGS*>(&optimizer) != nullptr;
   bool is_first = true;
   try {
-    return own_step(optimizer, [&] {
+    return own_step(context, optimizer, [&] {
       const Evaluation evaluation = evaluate();
       const bool was_first = std::exchange(is_first, false);
       if (evaluation.failed && was_first) throw Evaluation(evaluation);
@@ -40,8 +40,8 @@ at::Tensor step_with_evaluations(torch::optim::Optimizer& optimizer,
         return at::full_like(evaluation.loss, kRejectedLoss, c10::kDouble);
       }
       // Ranks must search alike.
-      return env::is_distributed() && evaluation.loss.defined() ? average(evaluation.loss)
-                                                                : evaluation.loss;
+      return context.job.is_distributed() && evaluation.loss.defined() ? average(evaluation.loss)
+                                                                       : evaluation.loss;
     });
   } catch (const Evaluation& first) {
     if (!had_state) optimizer.state().clear();
@@ -64,17 +64,17 @@ Evaluation evaluate_closure(Trainer& trainer, const torch::optim::Optimizer::Los
   return evaluate_checked(trainer, closure);
 }
 
-at::Tensor closure_step(Trainer& trainer, torch::optim::Optimizer& optimizer,
+at::Tensor closure_step(Context& context, Trainer& trainer, torch::optim::Optimizer& optimizer,
                         const torch::optim::Optimizer::LossClosure& closure) {
   const RegionMode callers_mode = autocast::current_mode();
-  const autocast::OutsideRegions outside;
+  const autocast::OutsideRegions outside(context);
   const auto evaluate = [&] {
-    const autocast::Region callers_region(callers_mode);
+    const autocast::Region callers_region(context, callers_mode);
     return evaluate_checked(trainer, closure);
   };
   const std::vector<at::Tensor> parameters = optim::parameters_of(optimizer);
   for (size_t i = 0; i < parameters.size(); ++i) {
-    if (parameters[i].requires_grad()) require_master(parameters[i], i);
+    if (parameters[i].requires_grad()) require_master(context, parameters[i], i);
   }
   // An optimizer may start from the gradients that it finds, as sharpness-aware ones do.
   if (!trainer.admits_step(optimizer)) {
@@ -84,10 +84,11 @@ at::Tensor closure_step(Trainer& trainer, torch::optim::Optimizer& optimizer,
   std::optional<autocast::WithoutLowering> exact;
   if (dynamic_cast<const torch::optim::LBFGS*>(&optimizer) != nullptr) {
     exact.emplace(
+        context,
         "LBFGS's closure runs in fp32, since it compares losses and gradients that differ by less "
         "than 16 bits can hold");
   }
-  return step_with_evaluations(optimizer, evaluate);
+  return step_with_evaluations(context, optimizer, evaluate);
 }
 
 }  // namespace mezzo::detail::amp

@@ -4,6 +4,8 @@
 
 namespace mezzo::detail::amp {
 
+class Context;
+
 /// Also thrown through the optimizer's step, to leave it. So it is no std::exception.
 struct Evaluation {
   at::Tensor loss;
@@ -18,7 +20,7 @@ Evaluation evaluate_closure(Trainer& trainer, const torch::optim::Optimizer::Los
 
 /// `optimizer.step(closure)` for any other optimizer, with every backward pass checked. If the
 /// first evaluation has no finite gradient the step is skipped. `closure` is not null.
-at::Tensor closure_step(Trainer& trainer, torch::optim::Optimizer& optimizer,
+at::Tensor closure_step(Context& context, Trainer& trainer, torch::optim::Optimizer& optimizer,
                         const torch::optim::Optimizer::LossClosure& closure);
 
 }  // namespace mezzo::detail::amp

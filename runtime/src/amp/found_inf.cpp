@@ -7,6 +7,7 @@
 
 #include <utility>
 
+#include "amp/context.h"
 #include "torch_compat/proxy.h"
 
 namespace mezzo::detail::amp {
@@ -56,7 +57,7 @@ void FoundInfFlags::note_versions(const std::vector<at::Tensor>& leaves) {
 }
 
 Gradients FoundInfFlags::before_backward(const std::vector<at::Tensor>& leaves, c10::Device home) {
-  Gradients gradients(home);
+  Gradients gradients(context_, home);
   for (const at::Tensor& leaf : leaves) {
     Record& record = records_[leaf];
     record.had_gradient = leaf.grad().defined();
@@ -67,7 +68,7 @@ Gradients FoundInfFlags::before_backward(const std::vector<at::Tensor>& leaves, 
 }
 
 Gradients FoundInfFlags::after_backward(const std::vector<at::Tensor>& leaves, c10::Device home) {
-  Gradients gradients(home);
+  Gradients gradients(context_, home);
   for (const at::Tensor& leaf : leaves) {
     if (!leaf.grad().defined()) continue;
     Record& record = records_[leaf];
@@ -108,7 +109,7 @@ void FoundInfFlags::take_back(const std::vector<at::Tensor>& parameters) {
 
 Gradients FoundInfFlags::at_step(const std::vector<at::Tensor>& parameters, c10::Device home) {
   ++steps_;
-  Gradients gradients(home);
+  Gradients gradients(context_, home);
   for (const at::Tensor& parameter : parameters) {
     Record* record = records_.find(parameter);
     if (record == nullptr || record->step == steps_) {

@@ -5,12 +5,16 @@
 
 namespace mezzo::detail::amp {
 
+class Context;
+
 /// One flag on the device for each leaf: its gradient has overflowed since it was last cleared.
 ///
 /// The step checks the values again, but that alone is too late, since clipping by value makes an
 /// infinity finite. Marks are per leaf, so that in a GAN each optimizer sees only its own.
 class FoundInfFlags {
  public:
+  explicit FoundInfFlags(Context& context) : context_(context) {}
+
   /// Whether the program threw away an overflowed gradient that no step saw, as one does that tests
   /// the norm itself. It waits for the device only if a gradient was changed since its backward.
   bool was_overflow_discarded(const std::vector<at::Tensor>& leaves);
@@ -27,6 +31,8 @@ class FoundInfFlags {
   void carry(const std::vector<at::Tensor>& parameters);
   void take_back(const std::vector<at::Tensor>& parameters);
 
+  void clear() { records_ = {}; }
+
  private:
   struct Record {
     at::Tensor flag;
@@ -42,6 +48,7 @@ class FoundInfFlags {
     int32_t* flag_on(c10::Device device);
   };
 
+  Context& context_;
   compat::WeakTensorMap<Record> records_;
   int64_t steps_ = 0;
 };

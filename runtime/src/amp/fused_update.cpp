@@ -2,13 +2,13 @@
 
 #include <map>
 
+#include "amp/context.h"
 #include "amp/disjoint_launches.h"
 #include "env/backends.h"
 #include "optim/adagrad_state.h"
 #include "optim/fused_rule_of.h"
 #include "optim/fused_rules.h"
 #include "optim/provisional_step_count.h"
-#include "params/masters.h"
 #include "torch_compat/views.h"
 
 namespace mezzo::detail::amp {
@@ -20,23 +20,23 @@ bool lines_up_with(const at::Tensor& tensor, const at::Tensor& parameter) {
 }
 
 /// The fp32 values that a step updates.
-at::Tensor weights_of(const at::Tensor& parameter) {
+at::Tensor weights_of(Context& context, const at::Tensor& parameter) {
   if (!env::is_16_bit(parameter.scalar_type())) return parameter;
-  const at::Tensor master = params::masters().find(parameter);
+  const at::Tensor master = context.masters.find(parameter);
   return master.defined() ? master : parameter;
 }
 
 enum class Readiness { ready, needs_new_state, unsuitable };
 
 template <class Rule>
-Readiness readiness_of(torch::optim::Optimizer& optimizer, c10::Device device) {
+Readiness readiness_of(Context& context, torch::optim::Optimizer& optimizer, c10::Device device) {
   Readiness readiness = Readiness::ready;
   for (const auto& group : optimizer.param_groups()) {
     const auto* options = dynamic_cast<const typename Rule::Options*>(&group.options());
     if (options == nullptr) return Readiness::unsuitable;
     for (const at::Tensor& parameter : group.params()) {
       if (!parameter.grad().defined()) continue;
-      if (!env::is_flat_fp32(weights_of(parameter), device) ||
+      if (!env::is_flat_fp32(weights_of(context, parameter), device) ||
           !lines_up_with(parameter.grad(), parameter)) {
         return Readiness::unsuitable;
       }
@@ -62,11 +62,11 @@ float* floats_or_null(const at::Tensor* tensor) {
 }
 
 template <class Rule>
-kernels::UpdateItem prepare_item(torch::optim::Optimizer& optimizer,
+kernels::UpdateItem prepare_item(Context& context, torch::optim::Optimizer& optimizer,
                                  const typename Rule::Options& options, const at::Tensor& parameter,
                                  const std::shared_ptr<optim::StepOutcome>& pending) {
   kernels::UpdateItem item;
-  const at::Tensor weights = weights_of(parameter);
+  const at::Tensor weights = weights_of(context, parameter);
   item.weight = weights.data_ptr<float>();
   if (!weights.is_same(parameter)) item.rounded = parameter.data_ptr();
   item.gradient = parameter.grad().const_data_ptr();
@@ -92,9 +92,9 @@ kernels::UpdateItem prepare_item(torch::optim::Optimizer& optimizer,
 }
 
 template <class Rule>
-bool try_update(torch::optim::Optimizer& optimizer, c10::Device device, kernels::UpdateGate gate,
-                std::shared_ptr<optim::StepOutcome> pending) {
-  const Readiness readiness = readiness_of<Rule>(optimizer, device);
+bool try_update(Context& context, torch::optim::Optimizer& optimizer, c10::Device device,
+                kernels::UpdateGate gate, std::shared_ptr<optim::StepOutcome> pending) {
+  const Readiness readiness = readiness_of<Rule>(context, optimizer, device);
   if (readiness == Readiness::unsuitable) return false;
   // A skipped step must not leave new state behind.
   if (readiness == Readiness::needs_new_state || pending->has_arrived()) {
@@ -108,7 +108,7 @@ bool try_update(torch::optim::Optimizer& optimizer, c10::Device device, kernels:
     for (const at::Tensor& parameter : group.params()) {
       if (!parameter.grad().defined()) continue;
       items_by_type[parameter.scalar_type()].push_back(
-          prepare_item<Rule>(optimizer, options, parameter, pending));
+          prepare_item<Rule>(context, optimizer, options, parameter, pending));
     }
     for (const auto& [type, items] : items_by_type) {
       kernels::UpdateTypes types;
@@ -123,12 +123,12 @@ bool try_update(torch::optim::Optimizer& optimizer, c10::Device device, kernels:
 
 }  // namespace
 
-bool try_fused_update(torch::optim::Optimizer& optimizer, c10::Device device,
+bool try_fused_update(Context& context, torch::optim::Optimizer& optimizer, c10::Device device,
                       kernels::UpdateGate gate,
                       const std::shared_ptr<optim::StepOutcome>& outcome) {
-  if (params::masters().in_use()) optim::widen_adagrad_state(optimizer);
+  if (context.masters.in_use()) optim::widen_adagrad_state(optimizer);
   return optim::with_fused_rule(optimizer, [&](auto rule) {
-    return try_update<decltype(rule)>(optimizer, device, gate, outcome);
+    return try_update<decltype(rule)>(context, optimizer, device, gate, outcome);
   });
 }
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstddef>
 
+#include "amp/context.h"
 #include "amp/disjoint_launches.h"
 #include "env/backends.h"
 #include "zero/sharded_gradient.h"
@@ -40,7 +41,7 @@ c10::Device home_device_of(const std::vector<at::Tensor>& leaves) {
 
 void Gradients::add(const at::Tensor& leaf, int32_t* flag, kernels::MarkUpdate mark_update) {
   entries_.push_back(
-      {leaf, &leaf.mutable_grad(), flag, mark_update, zero::sharded_gradient_of(leaf)});
+      {leaf, &leaf.mutable_grad(), flag, mark_update, zero::sharded_gradient_of(context_, leaf)});
 }
 
 void Gradients::add_value(at::Tensor& gradient) {
@@ -91,7 +92,8 @@ std::vector<kernels::GradientItem> Gradients::items(bool writes,
   std::vector<kernels::GradientItem> items;
   items.reserve(entries_.size());
   const zero::ShardedGradients shards = sharded();
-  const zero::Norms of_shards = shards.empty() ? zero::Norms() : zero::norms_of(shards, home_);
+  const zero::Norms of_shards =
+      shards.empty() ? zero::Norms() : zero::norms_of(context_, shards, home_);
   norms.push_back(of_shards.values);
   auto position = of_shards.positions.begin();
   for (const Entry& entry : entries_) {

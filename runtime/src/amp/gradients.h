@@ -12,6 +12,8 @@
 
 namespace mezzo::detail::amp {
 
+class Context;
+
 /// Where the kernels that judge these tensors' gradients run.
 c10::Device home_device_of(const std::vector<at::Tensor>& leaves);
 
@@ -22,7 +24,7 @@ c10::Device home_device_of(const std::vector<at::Tensor>& leaves);
 /// which are then all to call measure(). So one summary always covers them all.
 class Gradients {
  public:
-  explicit Gradients(c10::Device home) : home_(home) {}
+  explicit Gradients(Context& context, c10::Device home) : context_(context), home_(home) {}
 
   /// `leaf` must have a gradient. `flag` is optional, and on the home device.
   void add(const at::Tensor& leaf, int32_t* flag = nullptr,
@@ -53,6 +55,7 @@ class Gradients {
   std::vector<std::shared_ptr<zero::ShardedGradient>> sharded() const;
   std::vector<kernels::GradientItem> items(bool writes, std::vector<at::Tensor>& norms) const;
 
+  Context& context_;
   c10::Device home_;
   std::vector<Entry> entries_;
 };

@@ -4,12 +4,14 @@
 
 namespace mezzo::detail::amp {
 
+class Context;
+
 /// `optimizer.step(closure)`. Its 16-bit parameters hold their masters meanwhile, except while
 /// `closure` runs.
-at::Tensor own_step(torch::optim::Optimizer& optimizer,
+at::Tensor own_step(Context& context, torch::optim::Optimizer& optimizer,
                     const torch::optim::Optimizer::LossClosure& closure = nullptr);
 
 /// Throws mezzo::Error for a 16-bit parameter that has no master.
-void require_master(const at::Tensor& parameter, size_t index);
+void require_master(Context& context, const at::Tensor& parameter, size_t index);
 
 }  // namespace mezzo::detail::amp

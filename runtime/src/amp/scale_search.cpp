@@ -6,6 +6,7 @@
 #include <atomic>
 
 #include "amp/checked_pass.h"
+#include "amp/context.h"
 #include "amp/true_scale_hooks.h"
 #include "autocast/dispatch.h"
 #include "autocast/precision/gradient_watch.h"
@@ -17,12 +18,13 @@
 namespace mezzo::detail::amp {
 namespace {
 
-bool is_finite_at(float loss_scale, bool is_lowest, const zero::BackwardCall& call,
-                  const compat::GraphSurvey& graph, const RunBackward& run) {
+bool is_finite_at(Context& context, float loss_scale, bool is_lowest,
+                  const zero::BackwardCall& call, const compat::GraphSurvey& graph,
+                  const RunBackward& run) {
   const at::Tensor scale =
       at::full({}, loss_scale, call.roots.front().options().dtype(c10::kFloat));
   std::atomic<bool> is_finite{true};
-  autocast::GradientWatch watch(call.roots, /*seeks_overflow=*/is_lowest);
+  autocast::GradientWatch watch(context, call.roots, /*seeks_overflow=*/is_lowest);
   compat::NodeHooks drops;
   for (const compat::NodePointer& accumulator : compat::accumulators_behind(call.roots)) {
     drops.before(accumulator, [&](const compat::NodeHooks::Gradients& gradients) {
@@ -31,8 +33,8 @@ bool is_finite_at(float loss_scale, bool is_lowest, const zero::BackwardCall& ca
       return compat::NodeHooks::Gradients(1);
     });
   }
-  const autocast::ScaledBackwardScope scope(/*has_scale=*/true);
-  const autocast::VisibleOps scripts(graph.has_scripted_nodes);
+  const autocast::ScaledBackwardScope scope(context, /*has_scale=*/true);
+  const autocast::VisibleOps scripts(context, graph.has_scripted_nodes);
   const MutedHooks hooks(graph.hooked);
   run(call.scaled_seeds(scale), /*retain_graph=*/true);
   if (is_lowest) watch.conclude();
@@ -47,12 +49,13 @@ void SearchSchedule::plan(const kernels::LossScale& state, const kernels::LossSc
   quiet_steps_ = since_change < kUpdatesToProve ? 0 : policy.growth_interval - since_change;
 }
 
-float scale_by_dry_runs(const zero::BackwardCall& call, const compat::GraphSurvey& graph,
-                        const RunBackward& run, float first, float lowest) {
+float scale_by_dry_runs(Context& context, const zero::BackwardCall& call,
+                        const compat::GraphSurvey& graph, const RunBackward& run, float first,
+                        float lowest) {
   // The program's own backward functions may add to something.
   if (!graph.custom_nodes.empty()) return first;
   for (float scale = first;; scale = std::max(scale / 2, lowest)) {
-    if (is_finite_at(scale, scale <= lowest, call, graph, run)) return scale;
+    if (is_finite_at(context, scale, scale <= lowest, call, graph, run)) return scale;
     if (scale <= lowest || !has_finite_roots(call)) return first;
   }
 }

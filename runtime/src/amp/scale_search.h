@@ -12,6 +12,8 @@
 
 namespace mezzo::detail::amp {
 
+class Context;
+
 /// LibTorch's backward for a BackwardCall, from other seeds.
 using RunBackward = std::function<void(const std::vector<at::Tensor>& seeds, bool retain_graph)>;
 
@@ -31,7 +33,8 @@ class SearchSchedule {
 /// The highest scale from `first` down at which the gradients are finite, or `first` if there is
 /// none. It drops each gradient as it comes, and calls no hook of the program's. That is for ranks,
 /// whose real pass sends gradients away at once.
-float scale_by_dry_runs(const zero::BackwardCall& call, const compat::GraphSurvey& graph,
-                        const RunBackward& run, float first, float lowest);
+float scale_by_dry_runs(Context& context, const zero::BackwardCall& call,
+                        const compat::GraphSurvey& graph, const RunBackward& run, float first,
+                        float lowest);
 
 }  // namespace mezzo::detail::amp

@@ -4,9 +4,7 @@
 
 #include <algorithm>
 
-#include "autocast/precision/sites.h"
-#include "env/job.h"
-#include "env/settings.h"
+#include "amp/context.h"
 #include "mezzo/error.h"
 #include "params/model_registry.h"
 
@@ -32,7 +30,7 @@ const char* SkipCounter::advice() const {
     return "Check the inputs for very large or non-finite values, or set MEZZO_PRECISION=bf16, "
            "which has the range of fp32.";
   }
-  if (env::settings().is_fp32())
+  if (context_.settings().is_fp32())
     return "This run is in fp32, so check the data and the learning rate.";
   return "bf16 has the range of fp32, so check the data and the learning rate; "
          "MEZZO_PRECISION=fp32 runs the original.";
@@ -46,7 +44,7 @@ void SkipCounter::resume(int64_t steps) {
 
 void SkipCounter::add(std::shared_ptr<optim::StepOutcome> outcome,
                       const std::vector<at::Tensor>& parameters) {
-  const int64_t decisions = autocast::site_registry().decisions_made();
+  const int64_t decisions = context_.all_sites.decisions_made;
   pending_.push_back({++steps_, std::move(outcome),
                       std::vector<compat::WeakTensor>(parameters.begin(), parameters.end()),
                       std::exchange(decisions_seen_, decisions) != decisions});
@@ -68,7 +66,7 @@ void SkipCounter::add_failed_check(const std::vector<at::Tensor>& leaves,
                          hopeless->streak >= kMostSkips ? " all" : "", " gave zeros instead.\n",
                          advice()));
   }
-  if (env::is_main_rank())
+  if (context_.job.is_main_rank())
     first_skip_warning_.print(cause + ", so a backward pass gave zeros instead.");
 }
 
@@ -105,9 +103,9 @@ void SkipCounter::take_in(const Step& step) {
   ++skipped_steps_;
 
   const auto first_non_finite = [&] {
-    return c10::str(
-        "step ", step.number, ": the gradient of ",
-        params::describe_parameter(step.parameters[summary.culprit].lock(), summary.culprit));
+    return c10::str("step ", step.number, ": the gradient of ",
+                    params::describe_parameter(context_, step.parameters[summary.culprit].lock(),
+                                               summary.culprit));
   };
   if (summary.at_floor != 0 && !step.follows_decision) {
     throw Error(c10::str(first_non_finite(), " overflows at the lowest loss scale (",
@@ -118,7 +116,7 @@ void SkipCounter::take_in(const Step& step) {
                          " were ", history.streak >= kMostSkips ? "all " : "", "skipped.\n",
                          advice()));
   }
-  if (env::is_main_rank() && !step.follows_decision) {
+  if (context_.job.is_main_rank() && !step.follows_decision) {
     first_skip_warning_.print(first_non_finite() +
                               " is not finite, so that step was skipped. "
                               "mezzo::skipped_steps() counts any later ones.");

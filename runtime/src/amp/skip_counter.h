@@ -13,9 +13,13 @@
 
 namespace mezzo::detail::amp {
 
+class Context;
+
 /// Counts skipped steps as their outcomes arrive, and stops a run that can no longer learn.
 class SkipCounter {
  public:
+  explicit SkipCounter(Context& context) : context_(context) {}
+
   /// This many skips in a row of one optimizer end the run, and so do more than this many among
   /// twice as many steps. The same holds for the failed checks of one leaf.
   static constexpr int kMostSkips = 20;
@@ -62,6 +66,7 @@ class SkipCounter {
   void take_in(const Step& step);
   const char* advice() const;
 
+  Context& context_;
   std::optional<kernels::LossScalePolicy> policy_;
   std::deque<Step> pending_;
   /// An optimizer is known by its first parameter, since the object itself may be rebuilt.

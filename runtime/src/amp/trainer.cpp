@@ -6,6 +6,7 @@
 #include <cmath>
 #include <limits>
 
+#include "amp/context.h"
 #include "amp/custom_backward.h"
 #include "amp/fused_update.h"
 #include "amp/gradients.h"
@@ -17,20 +18,14 @@
 #include "autocast/precision/gradient_watch.h"
 #include "autocast/precision/harm_check.h"
 #include "autocast/precision/kernel_guard.h"
-#include "autocast/precision/loss_trigger.h"
-#include "autocast/precision/sites.h"
 #include "autocast/unscaled_backward.h"
 #include "env/backends.h"
 #include "env/cpu_allocator.h"
 #include "env/device_value.h"
-#include "env/environment.h"
-#include "env/settings.h"
 #include "env/stopwatch.h"
 #include "mezzo/error.h"
 #include "optim/parameters.h"
 #include "optim/step_outcome.h"
-#include "params/buffer_journal.h"
-#include "params/masters.h"
 #include "params/model_registry.h"
 #include "torch_compat/graph_survey.h"
 #include "zero/averaging.h"
@@ -44,34 +39,41 @@ namespace {
 
 constexpr size_t kNonFiniteOnAnotherRank = std::numeric_limits<size_t>::max();
 
-std::vector<at::Tensor> parameters_with_gradients(const torch::optim::Optimizer& optimizer) {
+std::vector<at::Tensor> parameters_with_gradients(Context& context,
+                                                  const torch::optim::Optimizer& optimizer) {
   std::vector<at::Tensor> parameters;
   for (const at::Tensor& parameter : optim::parameters_of(optimizer)) {
     if (!parameter.grad().defined()) continue;
-    if (!zero::is_sharded(parameter)) require_master(parameter, parameters.size());
+    if (!zero::is_sharded(context, parameter))
+      require_master(context, parameter, parameters.size());
     parameters.push_back(parameter);
   }
   return parameters;
 }
 
-compat::GraphSurvey prepare_graph(const zero::BackwardCall& call) {
+compat::GraphSurvey prepare_graph(Context& context, const zero::BackwardCall& call) {
   // A gradient with a graph is part of a forward pass.
   if (!call.creates_graph || call.inputs.empty()) {
-    autocast::close_check(call.roots);
-    if (!call.roots.empty()) autocast::loss_trigger().observe(call.roots.front());
-    autocast::site_registry().count_backward_pass();
-    autocast::count_pass_for_range();
+    autocast::close_check(context, call.roots);
+    if (!call.roots.empty()) context.loss_trigger.observe(call.roots.front());
+    context.sites.count_backward_pass();
+    autocast::count_pass_for_range(context);
   }
   compat::GraphSurvey graph = compat::survey_graph(call.roots);
   // A parameter that has left 16 bits still asks for fp32 gradients until it is looked up.
   for (const at::Tensor& leaf : graph.leaves) {
-    if (leaf.scalar_type() == c10::kDouble) params::masters().find(leaf);
+    if (leaf.scalar_type() == c10::kDouble) context.masters.find(leaf);
   }
-  params::masters().reconcile_watched();
+  context.masters.reconcile_watched();
   return graph;
 }
 
 }  // namespace
+
+Trainer::Trainer(Context& context)
+    : context_(context), found_inf_(context), skip_counter_(context) {
+  set_policy(loss_scale_policy(context));
+}
 
 void Trainer::set_policy(const std::optional<kernels::LossScalePolicy>& policy) {
   const std::lock_guard lock(mutex_);
@@ -83,8 +85,7 @@ void Trainer::set_policy(const std::optional<kernels::LossScalePolicy>& policy) 
 }
 
 std::unique_lock<std::recursive_mutex> Trainer::take_turn(const char* caller) {
-  if (autocast::ScaledBackwardScope::is_active() &&
-      torch::autograd::get_current_graph_task_id() != -1) {
+  if (context_.backward_passes.running > 0 && torch::autograd::get_current_graph_task_id() != -1) {
     throw Error(std::string(caller) +
                 " was called from inside mezzo::backward, where gradients are incomplete and "
                 "scaled.\nMove the call out of the hook or autograd function.");
@@ -95,12 +96,12 @@ std::unique_lock<std::recursive_mutex> Trainer::take_turn(const char* caller) {
 void Trainer::backward(const zero::BackwardCall& call, const Backward& run) {
   if (checking_ > 0) return checked_backward(call, run);
   const auto turn = take_turn("mezzo::backward");
-  const env::Lap lap(env::settings().stopwatch.get(), env::Phase::backward);
+  const env::Lap lap(context_.settings().stopwatch.get(), env::Phase::backward);
   last_backward_was_checked_ = false;
-  params::buffer_journal().start_update();
+  context_.buffer_journal.start_update();
   has_scaled_ = !needs_no_care(call);
   if (!has_scaled_) return run(call.seeds, call.retains_graph);
-  compat::GraphSurvey graph = prepare_graph(call);
+  compat::GraphSurvey graph = prepare_graph(context_, call);
   const c10::Device home = home_device_of(graph.leaves);
   if (home.is_cpu()) env::reuse_cpu_pages();
   zero::SyncIntent intent;
@@ -108,19 +109,19 @@ void Trainer::backward(const zero::BackwardCall& call, const Backward& run) {
   if (intent.looks_for_overflow) found_overflow_ |= found_inf_.was_overflow_discarded(graph.leaves);
   intent.found_overflow = found_overflow_;
   intent.searches_scale = wants_search(call, home);
-  zero::GradientSync ranks(call, graph.leaves, intent);
+  zero::GradientSync ranks(context_, call, graph.leaves, intent);
   if (ranks.found_overflow()) {
     scaler_->record_abandoned_update();
     search_.distrust();
     found_overflow_ = false;
   }
   if (ranks.searches_scale() && scaler_) {
-    if (!zero::param_registry().in_use()) return backward_with_search(call, graph, run);
+    if (!context_.param_registry.in_use()) return backward_with_search(call, graph, run);
     const kernels::LossScale state = scaler_->state();
     const float lowest = scaler_->policy().min_scale;
     ranks.ignore_gradients();
-    take_searched_scale(
-        state, ranks.least_of_ranks(scale_by_dry_runs(call, graph, run, state.scale, lowest)));
+    take_searched_scale(state, ranks.least_of_ranks(scale_by_dry_runs(context_, call, graph, run,
+                                                                      state.scale, lowest)));
   }
   const at::Tensor scale = scaler_ ? scaler_->begin_backward(home) : at::Tensor();
   const std::vector<at::Tensor> seeds = call.scaled_seeds(scale);
@@ -133,9 +134,9 @@ void Trainer::backward(const zero::BackwardCall& call, const Backward& run) {
     found_inf_.note_versions(graph.leaves);
   };
   try {
-    autocast::GradientWatch watch(call.roots, /*seeks_overflow=*/false);
-    const autocast::ScaledBackwardScope scope(scale.defined());
-    const autocast::VisibleOps scripts(graph.has_scripted_nodes);
+    autocast::GradientWatch watch(context_, call.roots, /*seeks_overflow=*/false);
+    const autocast::ScaledBackwardScope scope(context_, scale.defined());
+    const autocast::VisibleOps scripts(context_, graph.has_scripted_nodes);
     const TrueScaleHooks hooks(graph.hooked, scale);
     const TrueScaleFunctions functions(graph, scale);
     ranks.start(scale, /*as_they_come=*/true);
@@ -152,8 +153,9 @@ void Trainer::backward(const zero::BackwardCall& call, const Backward& run) {
 // Until some product has been worth lowering, a pass runs as it did in the original. The step still
 // checks its gradients.
 bool Trainer::needs_no_care(const zero::BackwardCall& call) {
-  if (has_needed_care_ || autocast::are_kernels_guarded() || env::settings().has_config ||
-      env::settings().lowers_all || zero::param_registry().in_use()) {
+  if (has_needed_care_ || autocast::are_kernels_guarded(context_) ||
+      context_.settings().has_config || context_.settings().lowers_all ||
+      context_.param_registry.in_use()) {
     return false;
   }
   // The program may have 16-bit ops of its own.
@@ -164,7 +166,7 @@ bool Trainer::needs_no_care(const zero::BackwardCall& call) {
 // See Note [The search for a scale].
 bool Trainer::wants_search(const zero::BackwardCall& call, c10::Device home) const {
   if (!scaler_ || scaler_->policy().is_fixed() || call.creates_graph) return false;
-  if (home.is_cpu() && !zero::param_registry().in_use()) return true;
+  if (home.is_cpu() && !context_.param_registry.in_use()) return true;
   return search_.is_due() && !env::is_capturing_graph(home);
 }
 
@@ -181,7 +183,7 @@ void Trainer::backward_with_search(const zero::BackwardCall& call, const compat:
   const c10::Device home = home_device_of(graph.leaves);
   scaler_->begin_backward(home);
   const kernels::LossScale state = scaler_->state();
-  const int64_t decisions_before = autocast::site_registry().decisions_made();
+  const int64_t decisions_before = context_.all_sites.decisions_made;
   found_inf_.before_backward(graph.leaves, home).rescale({}, /*divide=*/false);
   {
     SetAsideGradients earlier(graph.leaves);
@@ -189,12 +191,13 @@ void Trainer::backward_with_search(const zero::BackwardCall& call, const compat:
       run(seeds, retain_graph);
       return earlier.take_new();
     };
-    const CheckedGradients found = CheckedPass(scaler_->policy(), state)
-                                       .run(call, graph, source, OnFailure::keep, state.scale);
+    const CheckedGradients found =
+        CheckedPass(scaler_->policy(), state)
+            .run(context_, call, graph, source, OnFailure::keep, state.scale);
     // If no scale helps, the step is skipped, and moves the scale as any overflow does. A layer
     // that has moved to fp32 may be the one that needed the lower scale.
     const bool says_nothing =
-        found.first_non_finite || autocast::site_registry().decisions_made() != decisions_before;
+        found.first_non_finite || context_.all_sites.decisions_made != decisions_before;
     take_searched_scale(state, says_nothing ? state.scale : found.scale);
     earlier.add(found.values, /*creates_graph=*/false);
   }
@@ -207,20 +210,20 @@ void Trainer::collect_outcomes(bool wait) {
   skip_counter_.collect(wait);
   if (skip_counter_.skipped_steps() == skipped_before) return;
   search_.distrust();
-  autocast::watch_range_closely();
-  autocast::site_registry().check_all_again(/*at_once=*/false);
+  autocast::watch_range_closely(context_);
+  context_.sites.check_all_again(/*at_once=*/false);
 }
 
 void Trainer::checked_backward(const zero::BackwardCall& call, const Backward& run) {
   const auto turn = take_turn("mezzo::checked_backward");
-  const env::Lap lap(env::settings().stopwatch.get(), env::Phase::backward);
+  const env::Lap lap(context_.settings().stopwatch.get(), env::Phase::backward);
   last_backward_was_checked_ = true;
-  const compat::GraphSurvey graph = prepare_graph(call);
+  const compat::GraphSurvey graph = prepare_graph(context_, call);
   const c10::Device home = home_device_of(graph.leaves);
   zero::BackwardCall at_once = call;
   at_once.accumulates = false;
   std::vector<at::Tensor> ordinary_leaves = graph.leaves;
-  zero::GradientSync ranks(at_once, ordinary_leaves);
+  zero::GradientSync ranks(context_, at_once, ordinary_leaves);
   // A later step must not skip for the mark of a gradient that has been cleared since.
   found_inf_.before_backward(ordinary_leaves, home).rescale({}, /*divide=*/false);
   // Each rank may need a scale of its own, so they share only what is left after the last attempt.
@@ -232,7 +235,8 @@ void Trainer::checked_backward(const zero::BackwardCall& call, const Backward& r
       run(seeds, retain_graph);
       return earlier.take_new();
     };
-    gradients = checked_backward_.run(call, graph, source, OnFailure::zero, ceiling_for(call));
+    gradients =
+        checked_backward_.run(context_, call, graph, source, OnFailure::zero, ceiling_for(call));
     if (ranks.on_any_rank(gradients.first_non_finite.has_value()) && !gradients.first_non_finite) {
       replace_by_zeros(gradients.values);
       gradients.first_non_finite = kNonFiniteOnAnotherRank;
@@ -246,10 +250,11 @@ void Trainer::checked_backward(const zero::BackwardCall& call, const Backward& r
 
 std::vector<at::Tensor> Trainer::grad(const zero::BackwardCall& call, const GradientSource& run) {
   const auto turn = take_turn("mezzo::grad");
-  const compat::GraphSurvey graph = prepare_graph(call);
+  const compat::GraphSurvey graph = prepare_graph(context_, call);
   // A result with a graph goes into a loss, whose own backward pass will be checked.
   const OnFailure on_failure = call.creates_graph ? OnFailure::keep : OnFailure::zero;
-  CheckedGradients gradients = checked_grad_.run(call, graph, run, on_failure, ceiling_for(call));
+  CheckedGradients gradients =
+      checked_grad_.run(context_, call, graph, run, on_failure, ceiling_for(call));
   if (!call.creates_graph) record_check(graph.leaves, call.inputs, gradients.first_non_finite);
   return std::move(gradients.values);
 }
@@ -265,33 +270,35 @@ float Trainer::ceiling_for(const zero::BackwardCall& call) const {
 void Trainer::record_check(const std::vector<at::Tensor>& leaves,
                            const std::vector<at::Tensor>& targets,
                            std::optional<size_t> first_non_finite) {
-  params::buffer_journal().start_update();
-  params::buffer_journal().end_checked_pass(leaves, first_non_finite.has_value(),
-                                            home_device_of(leaves));
+  context_.buffer_journal.start_update();
+  context_.buffer_journal.end_checked_pass(leaves, first_non_finite.has_value(),
+                                           home_device_of(leaves));
   if (!first_non_finite) return skip_counter_.add_passed_check(leaves);
   ++failures_;
-  autocast::watch_range_closely();
+  autocast::watch_range_closely(context_);
   const char* unnamed = *first_non_finite == kNonFiniteOnAnotherRank ? "a tensor on another rank"
                                                                      : "a retained tensor";
   skip_counter_.add_failed_check(
-      leaves, *first_non_finite < targets.size()
-                  ? params::describe_parameter(targets[*first_non_finite], *first_non_finite)
-                  : unnamed);
+      leaves,
+      *first_non_finite < targets.size()
+          ? params::describe_parameter(context_, targets[*first_non_finite], *first_non_finite)
+          : unnamed);
 }
 
 Trainer::StepDecision Trainer::decide_step(const std::vector<at::Tensor>& parameters,
                                            std::optional<double> max_norm) {
-  zero::reduce_gradients(parameters);
+  zero::reduce_gradients(context_, parameters);
   const Gradients gradients = found_inf_.at_step(parameters, home_device_of(parameters));
   const env::DeviceSummary summary =
       gradients.measure(max_norm.value_or(std::numeric_limits<double>::infinity()));
-  if (zero::sharded_among(parameters).size() < parameters.size()) zero::agree_on_found_inf(summary);
+  if (zero::sharded_among(parameters).size() < parameters.size())
+    zero::agree_on_found_inf(context_, summary);
   awaits_step_ = false;
   if (scaler_ && has_scaled_) scaler_->record_step(summary);
   search_.count_step();
   const auto outcome = std::make_shared<optim::StepOutcome>(summary);
   skip_counter_.add(outcome, parameters);
-  params::buffer_journal().end_step(parameters, summary);
+  context_.buffer_journal.end_step(parameters, summary);
   return {gradients, summary, outcome};
 }
 
@@ -300,10 +307,10 @@ std::shared_ptr<optim::StepOutcome> Trainer::step(torch::optim::Optimizer& optim
                                                   at::Tensor* returned) {
   const auto turn = take_turn("mezzo::step");
   const auto run_own_step = [&] {
-    const at::Tensor result = own_step(optimizer);
+    const at::Tensor result = own_step(context_, optimizer);
     if (returned != nullptr) *returned = result;
   };
-  const std::vector<at::Tensor> parameters = parameters_with_gradients(optimizer);
+  const std::vector<at::Tensor> parameters = parameters_with_gradients(context_, optimizer);
   if (parameters.empty()) {
     run_own_step();
     return nullptr;
@@ -312,13 +319,15 @@ std::shared_ptr<optim::StepOutcome> Trainer::step(torch::optim::Optimizer& optim
   const StepDecision decision = decide_step(parameters, max_norm);
   const std::vector<at::Tensor> sharded = zero::sharded_among(parameters);
   if (!sharded.empty()) {
-    zero::update_shards(optimizer, decision.summary, max_norm.has_value(), decision.outcome);
+    zero::update_shards(context_, optimizer, decision.summary, max_norm.has_value(),
+                        decision.outcome);
   }
   if (sharded.size() < parameters.size()) {
     const SetAsideGradients already_used(optim::distinct(sharded));
     const kernels::UpdateGate gate{decision.summary.get(), /*clips=*/max_norm.has_value()};
-    const bool fused = params::masters().update_both([&] {
-      return try_fused_update(optimizer, home_device_of(parameters), gate, decision.outcome);
+    const bool fused = context_.masters.update_both([&] {
+      return try_fused_update(context_, optimizer, home_device_of(parameters), gate,
+                              decision.outcome);
     });
     if (!fused && !decision.outcome->skipped()) {
       if (max_norm) decision.gradients.clip(decision.summary);
@@ -331,7 +340,7 @@ std::shared_ptr<optim::StepOutcome> Trainer::step(torch::optim::Optimizer& optim
 
 bool Trainer::admits_step(const torch::optim::Optimizer& optimizer) {
   const auto turn = take_turn("mezzo::step");
-  const std::vector<at::Tensor> parameters = parameters_with_gradients(optimizer);
+  const std::vector<at::Tensor> parameters = parameters_with_gradients(context_, optimizer);
   if (parameters.empty()) return true;
   const bool skipped = decide_step(parameters, std::nullopt).outcome->skipped();
   collect_outcomes(/*wait=*/true);
@@ -358,7 +367,7 @@ void Trainer::resume(int64_t steps, const std::optional<kernels::LossScale>& sca
   const auto turn = take_turn("load_checkpoint");
   if (scaler_ && scale) scaler_->set_state(*scale);
   search_.distrust();
-  found_inf_ = {};
+  found_inf_.clear();
   skip_counter_.resume(steps);
 }
 
@@ -378,19 +387,9 @@ StepResult result_of(std::shared_ptr<optim::StepOutcome> outcome) {
   return StepResult([outcome = std::move(outcome)] { return outcome && outcome->skipped(); });
 }
 
-std::optional<kernels::LossScalePolicy> policy_for(const env::Settings& chosen,
-                                                   const config::Config* config) {
-  if (!chosen.scales_loss()) return std::nullopt;
-  return config != nullptr ? config->loss_scale : kernels::LossScalePolicy();
-}
-
-std::optional<kernels::LossScalePolicy> default_policy() {
-  return policy_for(env::settings(), env::process_config());
-}
-
-std::unique_ptr<Trainer>& default_trainer() {
-  static auto* instance = new std::unique_ptr<Trainer>(std::make_unique<Trainer>(default_policy()));
-  return *instance;
+std::optional<kernels::LossScalePolicy> loss_scale_policy(Context& context) {
+  if (!context.settings().scales_loss()) return std::nullopt;
+  return context.config() != nullptr ? context.config()->loss_scale : kernels::LossScalePolicy();
 }
 
 }  // namespace mezzo::detail::amp

@@ -13,13 +13,14 @@
 #include "amp/scale_search.h"
 #include "amp/skip_counter.h"
 #include "env/device_value.h"
-#include "env/settings.h"
 #include "mezzo/training.h"
 #include "optim/step_outcome.h"
 #include "torch_compat/graph_survey.h"
 #include "zero/backward_call.h"
 
 namespace mezzo::detail::amp {
+
+class Context;
 
 /// The state that ties 16-bit backward passes to optimizer steps. It is keyed by parameter and
 /// knows no model or optimizer. Threads take turns.
@@ -45,10 +46,10 @@ class Trainer {
     int64_t failures_before_;
   };
 
-  /// With no policy the loss is not scaled, but gradients are still checked.
-  explicit Trainer(const std::optional<kernels::LossScalePolicy>& policy) { set_policy(policy); }
+  explicit Trainer(Context& context);
 
-  /// Starts the loss scales afresh.
+  /// Starts the loss scales afresh. With no policy the loss is not scaled, but gradients are still
+  /// checked.
   void set_policy(const std::optional<kernels::LossScalePolicy>& policy);
 
   void backward(const zero::BackwardCall& call, const Backward& run);
@@ -95,6 +96,7 @@ class Trainer {
   void record_check(const std::vector<at::Tensor>& leaves, const std::vector<at::Tensor>& targets,
                     std::optional<size_t> culprit);
 
+  Context& context_;
   // An optimizer's own step may call mezzo::step on one that it wraps.
   std::recursive_mutex mutex_;
   std::optional<LossScaler> scaler_;
@@ -118,14 +120,7 @@ class Trainer {
 
 StepResult result_of(std::shared_ptr<optim::StepOutcome> outcome);
 
-/// Nothing unless the settings scale the loss. `config` may be null.
-std::optional<kernels::LossScalePolicy> policy_for(const env::Settings& chosen,
-                                                   const config::Config* config);
-
-/// For the process's precision and config.
-std::optional<kernels::LossScalePolicy> default_policy();
-
-/// The one behind the free functions.
-std::unique_ptr<Trainer>& default_trainer();
+/// Nothing unless the settings scale the loss.
+std::optional<kernels::LossScalePolicy> loss_scale_policy(Context& context);
 
 }  // namespace mezzo::detail::amp

@@ -1,4 +1,5 @@
 #include "mezzo/autocast.h"
+#include "api/context.h"
 #include "autocast/region.h"
 #include "autocast/upcast.h"
 
@@ -8,9 +9,10 @@
 namespace mezzo::detail {
 
 RegionGuard::RegionGuard(RegionMode mode, SourceLine line) {
+  Context& context = current_context();
   static_assert(sizeof(autocast::Region) <= sizeof(region_) &&
                 alignof(autocast::Region) <= alignof(void*));
-  new (region_.data()) autocast::Region(mode, line);
+  new (region_.data()) autocast::Region(context, mode, line);
 }
 
 RegionGuard::~RegionGuard() {
@@ -22,7 +24,8 @@ void RegionGuard::finish(c10::function_ref<void(TensorEdit)> each_result) const 
 }
 
 void upcast_tensors(c10::function_ref<void(TensorEdit)> each) {
-  autocast::upcast_results(each, /*leaves_region=*/false);
+  Context& context = current_context();
+  autocast::upcast_results(context, each, /*leaves_region=*/false);
 }
 
 void edit_ivalue(c10::IValue& value, TensorEdit edit) {

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "api/context.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/refusal.h"
 
@@ -31,7 +32,8 @@ void ClientState::refuse_type(const std::string& key) const {
 }
 
 bool has_checkpoint(const std::string& folder) {
-  return detail::checkpoint::has_checkpoint(folder);
+  detail::Context& context = detail::current_context();
+  return detail::checkpoint::has_checkpoint(context, folder);
 }
 
 }  // namespace mezzo

@@ -7,13 +7,12 @@
 #include <utility>
 
 #include "amp/gradients.h"
+#include "api/context.h"
 #include "autocast/region.h"
 #include "env/device_value.h"
-#include "env/settings.h"
 #include "mezzo/error.h"
 #include "mezzo/training.h"
 #include "session/deferred_clips.h"
-#include "session/owners.h"
 #include "session/session.h"
 #include "zero/averaging.h"
 #include "zero/registration.h"
@@ -35,31 +34,30 @@ struct ClipTargets {
   bool has_engine = false;
 };
 
-ClipTargets clip_targets_of(const std::vector<at::Tensor>& parameters,
+ClipTargets clip_targets_of(detail::Context& context, const std::vector<at::Tensor>& parameters,
                             const detail::session::Clip& clip) {
   std::vector<std::pair<std::shared_ptr<Session>, std::vector<at::Tensor>>> shares;
   for (const at::Tensor& parameter : parameters) {
     if (!parameter.defined()) continue;
-    const std::shared_ptr<Session> owner = detail::session::owners().of(parameter);
+    const std::shared_ptr<Session> owner = context.owners.of(parameter);
     auto share = std::find_if(shares.begin(), shares.end(),
                               [&](const auto& each) { return each.first == owner; });
     if (share == shares.end()) share = shares.insert(share, {owner, {}});
     share->second.push_back(parameter);
   }
   ClipTargets targets;
-  targets.is_plain = shares.empty() || (shares.size() == 1 && !shares.front().first &&
-                                        detail::env::settings().is_plain());
+  targets.is_plain =
+      shares.empty() || (shares.size() == 1 && !shares.front().first && context.is_plain());
   for (auto& [owner, share] : shares) {
-    Session* session = owner ? owner.get() : detail::session::default_session().get();
-    detail::zero::prepare_parameters(
-        "clips gradients", share,
-        owner ? owner->config().zero : detail::session::default_zero_options());
+    Session* session = owner ? owner.get() : detail::default_context().session().get();
+    detail::zero::prepare_parameters(context, "clips gradients", share,
+                                     owner ? owner->config().zero : context.zero_options());
     targets.has_engine |= owner != nullptr;
-    targets.scales_loss |= session ? session->scales_loss() : detail::env::settings().scales_loss();
+    targets.scales_loss |= session ? session->scales_loss() : context.settings().scales_loss();
     if (session != nullptr && !session->prepare_clip(share, clip)) continue;
     targets.due.insert(targets.due.end(), share.begin(), share.end());
   }
-  detail::zero::reduce_gradients(targets.due);
+  detail::zero::reduce_gradients(context, targets.due);
   return targets;
 }
 
@@ -76,14 +74,15 @@ GradientNorm clip_in_libtorch(const std::vector<at::Tensor>& parameters, double 
   return GradientNorm([norm] { return norm; });
 }
 
-GradientNorm clip_norm_of(const std::vector<at::Tensor>& parameters, const ClipTargets& targets,
-                          double max_norm, double norm_type, bool error_if_nonfinite) {
+GradientNorm clip_norm_of(detail::Context& context, const std::vector<at::Tensor>& parameters,
+                          const ClipTargets& targets, double max_norm, double norm_type,
+                          bool error_if_nonfinite) {
   const bool must_be_finite = error_if_nonfinite && !targets.scales_loss;
   if (targets.is_plain || norm_type != 2 || must_be_finite) {
     return clip_in_libtorch(parameters, max_norm, norm_type, must_be_finite, targets.is_plain);
   }
 
-  detail::amp::Gradients gradients(detail::amp::home_device_of(parameters));
+  detail::amp::Gradients gradients(context, detail::amp::home_device_of(parameters));
   for (const at::Tensor& parameter : parameters) {
     if (parameter.grad().defined()) gradients.add(parameter);
   }
@@ -93,11 +92,11 @@ GradientNorm clip_norm_of(const std::vector<at::Tensor>& parameters, const ClipT
 }
 
 /// For a norm that takes a reduction which nothing else needs. Most programs never read it.
-GradientNorm when_read(std::function<GradientNorm()> measure) {
+GradientNorm when_read(detail::Context& context, std::function<GradientNorm()> measure) {
   const auto norm = std::make_shared<std::optional<double>>();
-  const int64_t calls = detail::zero::state_syncs_made();
-  return GradientNorm([norm, calls, measure = std::move(measure)] {
-    if (!*norm && calls != detail::zero::state_syncs_made()) {
+  const int64_t calls = detail::zero::state_syncs_made(context);
+  return GradientNorm([norm, calls, &context, measure = std::move(measure)] {
+    if (!*norm && calls != detail::zero::state_syncs_made(context)) {
       throw Error(
           "the norm of a micro-batch's gradient was first read after its step.\nAt ZeRO stage 1 "
           "it is computed only if it is read, so call value() on it before the step.");
@@ -110,14 +109,15 @@ GradientNorm when_read(std::function<GradientNorm()> measure) {
 }  // namespace
 
 void clip_grad_value_(const std::vector<at::Tensor>& parameters, double clip_value) {
-  const detail::autocast::OutsideRegions outside;
+  detail::Context& context = detail::current_context();
+  const detail::autocast::OutsideRegions outside(context);
   const detail::session::Clip clip{detail::session::Clip::Kind::by_value, [=](const auto& all) {
                                      mezzo::clip_grad_value_(all, clip_value);
                                    }};
   std::vector<at::Tensor> whole;
-  for (const at::Tensor& parameter : clip_targets_of(parameters, clip).due) {
+  for (const at::Tensor& parameter : clip_targets_of(context, parameters, clip).due) {
     const std::shared_ptr<detail::zero::ShardedGradient> sharded =
-        detail::zero::sharded_gradient_of(parameter);
+        detail::zero::sharded_gradient_of(context, parameter);
     sharded ? sharded->clamp(clip_value) : whole.push_back(parameter);
   }
   torch::nn::utils::clip_grad_value_(whole, clip_value);
@@ -125,23 +125,24 @@ void clip_grad_value_(const std::vector<at::Tensor>& parameters, double clip_val
 
 GradientNorm clip_grad_norm_(const std::vector<at::Tensor>& parameters, double max_norm,
                              double norm_type, bool error_if_nonfinite) {
-  const detail::autocast::OutsideRegions outside;
+  detail::Context& context = detail::current_context();
+  const detail::autocast::OutsideRegions outside(context);
   const detail::session::Clip clip{detail::session::Clip::Kind::by_norm, [=](const auto& all) {
                                      mezzo::clip_grad_norm_(all, max_norm, norm_type);
                                    }};
-  const ClipTargets targets = clip_targets_of(parameters, clip);
+  const ClipTargets targets = clip_targets_of(context, parameters, clip);
   if (!targets.due.empty()) {
-    return clip_norm_of(targets.due, targets, max_norm, norm_type, error_if_nonfinite);
+    return clip_norm_of(context, targets.due, targets, max_norm, norm_type, error_if_nonfinite);
   }
   // The program still gets a norm, of what its gradients hold so far.
-  const auto measure = [=] {
-    const detail::autocast::OutsideRegions outside_again;
-    detail::zero::reduce_gradients(parameters);
-    return clip_norm_of(parameters, targets, std::numeric_limits<double>::infinity(), norm_type,
-                        error_if_nonfinite);
+  const auto measure = [=, &context] {
+    const detail::autocast::OutsideRegions outside_again(context);
+    detail::zero::reduce_gradients(context, parameters);
+    return clip_norm_of(context, parameters, targets, std::numeric_limits<double>::infinity(),
+                        norm_type, error_if_nonfinite);
   };
-  const bool can_wait = !targets.has_engine && detail::zero::has_local_parts(parameters);
-  return can_wait ? when_read(measure) : measure();
+  const bool can_wait = !targets.has_engine && detail::zero::has_local_parts(context, parameters);
+  return can_wait ? when_read(context, measure) : measure();
 }
 
 }  // namespace mezzo

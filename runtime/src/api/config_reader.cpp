@@ -3,9 +3,9 @@
 #include <iomanip>
 #include <sstream>
 
+#include "api/context.h"
 #include "env/digits.h"
 #include "env/environment.h"
-#include "env/job.h"
 
 namespace mezzo {
 
@@ -42,15 +42,15 @@ std::string Config::text_of(double value) { return detail::env::shortest_digits(
 
 namespace detail {
 
-config::Config ConfigReader::read(const Config& source, bool has_optimizer) {
-  env::ask_for_ranks();
-  config::Context context;
-  context.world_size = env::place().world_size;
-  context.has_optimizer = has_optimizer;
-  context.values = source.values_;
-  config::Config read = source.text_ ? config::read_text(source.name_, *source.text_, context)
-                                     : config::read_file(source.name_, context);
-  env::print_warnings_of(read);
+config::Config ConfigReader::read(Context& context, const Config& source, bool has_optimizer) {
+  context.job.ask_for_ranks();
+  config::Context reading;
+  reading.world_size = context.job.place().world_size;
+  reading.has_optimizer = has_optimizer;
+  reading.values = source.values_;
+  config::Config read = source.text_ ? config::read_text(source.name_, *source.text_, reading)
+                                     : config::read_file(source.name_, reading);
+  env::print_warnings_of(context.job, read);
   return read;
 }
 

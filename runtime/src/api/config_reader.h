@@ -1,5 +1,6 @@
 #pragma once
 
+#include "api/context.h"
 #include "config/config.h"
 #include "mezzo/config.h"
 
@@ -7,7 +8,7 @@ namespace mezzo::detail {
 
 struct ConfigReader {
   /// Prints the warnings.
-  static config::Config read(const Config& source, bool has_optimizer);
+  static config::Config read(Context& context, const Config& source, bool has_optimizer);
 
   /// Whether MEZZO_CONFIG names some other file, for a converted part of the program.
   static bool differs_from_environment(const Config& source);

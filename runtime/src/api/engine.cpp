@@ -3,17 +3,17 @@
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/autograd.h>
 
+#include "api/context.h"
 #include "api/engine_state.h"
 #include "audit/steps.h"
 #include "autocast/region.h"
 #include "checkpoint/checkpoint.h"
-#include "env/settings.h"
+#include "env/entry.h"
 #include "env/warnings.h"
 #include "mezzo/error.h"
 #include "session/progress.h"
 #include "session/session_state.h"
 #include "zero/backward_call.h"
-#include "zero/param_registry.h"
 #include "zero/registration.h"
 #include "zero/state_sync.h"
 
@@ -23,12 +23,12 @@ namespace detail {
 EngineScope::EngineScope(EngineState& engine) {
   // An fp32 engine has no region of its own, and needs the outer one to widen its inputs.
   if (autocast::current_mode() != RegionMode::off) {
-    outside_.emplace(engine.settings.is_fp32() ? RegionMode::fp32 : RegionMode::off);
+    outside_.emplace(engine.own_context->settings().is_fp32() ? RegionMode::fp32 : RegionMode::off);
   }
-  outer_ = env::SettingsScope::exchange(&engine.settings);
+  outer_ = env::exchange_thread_context(engine.own_context.get());
 }
 
-EngineScope::~EngineScope() { env::SettingsScope::exchange(outer_); }
+EngineScope::~EngineScope() { env::exchange_thread_context(outer_); }
 
 namespace {
 
@@ -67,16 +67,17 @@ void warn_if_rate_was_replaced(const EngineState& engine, const LoadedCheckpoint
                               ". To change it, call set_lr on the optimizer's groups now."));
 }
 
-void align_ranks(std::string_view activity) {
-  if (zero::param_registry().in_use()) zero::sync_state(activity);
+void align_ranks(detail::Context& context, std::string_view activity) {
+  if (context.param_registry.in_use()) zero::sync_state(context, activity);
 }
 
 /// What a call other than forward runs in.
 struct TrainingScope {
-  explicit TrainingScope(EngineState& engine) : settings(engine.settings) {}
+  explicit TrainingScope(EngineState& engine)
+      : outside(current_context()), active(*engine.own_context) {}
 
   autocast::OutsideRegions outside;
-  env::SettingsScope settings;
+  env::ContextScope active;
 };
 
 }  // namespace
@@ -84,7 +85,8 @@ struct TrainingScope {
 
 EngineBase::EngineBase(std::shared_ptr<torch::nn::Module> model, const Config& config,
                        std::optional<detail::OptimizerRef> optimizer) {
-  const detail::autocast::OutsideRegions outside;
+  detail::Context& context = detail::current_context();
+  const detail::autocast::OutsideRegions outside(detail::current_context());
   state_ = std::make_unique<detail::EngineState>(std::move(model), config,
                                                  detail::checked_optimizer(std::move(optimizer)));
 }
@@ -99,6 +101,7 @@ detail::EngineState& EngineBase::state() const {
 }
 
 at::Tensor EngineBase::backward(const at::Tensor& loss, bool retain_graph) {
+  detail::Context& context = *state().own_context;
   detail::EngineState& engine = state();
   const detail::TrainingScope scope(engine);
   const torch::optim::Optimizer& optimizer = engine.required_optimizer();
@@ -113,15 +116,17 @@ at::Tensor EngineBase::backward(const at::Tensor& loss, bool retain_graph) {
   call.accumulates = gradient_accumulation_steps() > 1;
   call.may_stay_local = !engine.session->next_step_updates(optimizer);
   engine.session->before_backward(optimizer, divided);
-  detail::audit::note_losses(call.roots);
+  detail::audit::note_losses(context, call.roots);
 
-  engine.trainer.backward(call, [&](const std::vector<at::Tensor>& seeds, bool retain) {
-    torch::autograd::backward(call.roots, seeds, retain, /*create_graph=*/false, call.inputs);
-  });
+  engine.own_context->trainer().backward(
+      call, [&](const std::vector<at::Tensor>& seeds, bool retain) {
+        torch::autograd::backward(call.roots, seeds, retain, /*create_graph=*/false, call.inputs);
+      });
   return divided.detach();
 }
 
 StepResult EngineBase::step() {
+  detail::Context& context = *state().own_context;
   detail::EngineState& engine = state();
   const detail::TrainingScope scope(engine);
   torch::optim::Optimizer& optimizer = engine.required_optimizer();
@@ -133,10 +138,10 @@ StepResult EngineBase::step() {
         "from its own backward alone. To train two models on one loss, give one engine a module "
         "that holds both.");
   }
-  detail::zero::prepare_step(optimizer, engine.config.zero);
+  detail::zero::prepare_step(context, optimizer, engine.config.zero);
   const auto clear = c10::make_scope_exit([&] { engine.clear_gradients(); });
   return engine.session->step(optimizer, [&](std::optional<double> max_norm) {
-    return detail::audit::watched_step(engine.trainer, optimizer, max_norm);
+    return detail::audit::watched_step(context, engine.own_context->trainer(), optimizer, max_norm);
   });
 }
 
@@ -156,7 +161,7 @@ void EngineBase::set_gradient_accumulation_boundary(std::optional<bool> is_bound
   state().session->force_boundary(is_boundary);
 }
 
-Precision EngineBase::precision() const { return state().settings.precision; }
+Precision EngineBase::precision() const { return state().own_context->settings().precision; }
 
 int64_t EngineBase::gradient_accumulation_steps() const {
   return state().config.batch.accumulation_steps;
@@ -166,7 +171,7 @@ std::optional<int64_t> EngineBase::micro_batch_size() const {
   return state().config.batch.micro_batch;
 }
 
-double EngineBase::loss_scale() const { return state().trainer.loss_scale(); }
+double EngineBase::loss_scale() const { return state().own_context->trainer().loss_scale(); }
 
 double EngineBase::gradient_norm() const {
   return detail::progress_of(state(), /*wait=*/true).gradient_norm.value_or(0);
@@ -198,6 +203,7 @@ torch::optim::Optimizer& EngineBase::optimizer() const { return state().required
 
 std::string EngineBase::save_checkpoint(const std::string& folder, const std::string& tag,
                                         const ClientState& client_state) const {
+  detail::Context& context = *state().own_context;
   detail::EngineState& engine = state();
   const detail::TrainingScope scope(engine);
   if (engine.session->awaits_step()) {
@@ -205,20 +211,22 @@ std::string EngineBase::save_checkpoint(const std::string& folder, const std::st
         "save_checkpoint was called between backward and step, so the checkpoint would lack this "
         "micro-batch.\nSave after the step.");
   }
-  detail::align_ranks("is in save_checkpoint");
+  detail::align_ranks(context, "is in save_checkpoint");
   if (engine.optimizer) engine.session->average_pending(*engine.optimizer);
-  return detail::checkpoint::save_checkpoint(folder, tag, *engine.model, engine.optimizer.get(),
+  return detail::checkpoint::save_checkpoint(context, folder, tag, *engine.model,
+                                             engine.optimizer.get(),
                                              detail::session_state_of(engine), client_state);
 }
 
 LoadedCheckpoint EngineBase::load_checkpoint(const std::string& folder, const std::string& tag,
                                              const LoadOptions& options) {
+  detail::Context& context = *state().own_context;
   detail::EngineState& engine = state();
   const detail::TrainingScope scope(engine);
-  detail::align_ranks("is in load_checkpoint");
+  detail::align_ranks(context, "is in load_checkpoint");
   detail::session::SessionState session = detail::session_state_of(engine);
   LoadedCheckpoint loaded = detail::checkpoint::load_checkpoint(
-      folder, tag, *engine.model, engine.optimizer.get(), session, options);
+      context, folder, tag, *engine.model, engine.optimizer.get(), session, options);
   if (!engine.optimizer) return loaded;
   engine.session->restore(*engine.optimizer, session);
   detail::warn_if_rate_was_replaced(engine, loaded);
@@ -226,8 +234,9 @@ LoadedCheckpoint EngineBase::load_checkpoint(const std::string& folder, const st
 }
 
 void EngineBase::export_weights(const std::string& path) const {
+  detail::Context& context = *state().own_context;
   const detail::TrainingScope scope(state());
-  detail::checkpoint::export_weights(*state().model, path);
+  detail::checkpoint::export_weights(context, *state().model, path);
 }
 
 }  // namespace mezzo

@@ -4,17 +4,17 @@
 #include <utility>
 
 #include "api/config_reader.h"
+#include "api/context.h"
 #include "env/backends.h"
+#include "env/entry.h"
 #include "env/hardware.h"
+#include "env/settings.h"
 #include "env/warnings.h"
 #include "mezzo/error.h"
 #include "mezzo/weights.h"
 #include "optim/from_config.h"
 #include "optim/parameters.h"
-#include "params/masters.h"
-#include "params/model_registry.h"
 #include "params/statistics.h"
-#include "session/owners.h"
 #include "torch_compat/graph_survey.h"
 #include "zero/param_registry.h"
 #include "zero/param_state.h"
@@ -28,30 +28,41 @@ std::shared_ptr<torch::nn::Module> required_model(std::shared_ptr<torch::nn::Mod
   return model;
 }
 
-std::optional<c10::ScalarType> low_type_among(const std::vector<at::Tensor>& parameters) {
+std::optional<c10::ScalarType> low_type_among(Context& context,
+                                              const std::vector<at::Tensor>& parameters) {
   for (const at::Tensor& parameter : parameters) {
-    const std::shared_ptr<zero::ParamState> state = zero::param_registry().find_sharded(parameter);
+    const std::shared_ptr<zero::ParamState> state = context.param_registry.find_sharded(parameter);
     if (state && state->block->was_lowered_unasked()) continue;
     if (env::is_16_bit(parameter.scalar_type())) return parameter.scalar_type();
   }
   return std::nullopt;
 }
 
-env::Settings settings_for(const config::Config& config,
+env::Settings settings_for(Context& context, const config::Config& config,
                            const std::vector<at::Tensor>& parameters) {
   env::Settings chosen = env::choose_settings_here(&config);
-  const std::optional<c10::ScalarType> programs_own = low_type_among(parameters);
+  const std::optional<c10::ScalarType> programs_own = low_type_among(context, parameters);
   if (chosen.can_change && programs_own) chosen.take_type(*programs_own, env::detect_hardware());
   chosen.can_change = false;
   return chosen;
 }
 
+std::shared_ptr<Context> context_for(const Config& source, bool has_optimizer,
+                                     const std::vector<at::Tensor>& parameters) {
+  Context& root = default_context();
+  config::Config config = ConfigReader::read(root, source, has_optimizer);
+  env::Settings settings = settings_for(root, config, parameters);
+  return std::make_shared<Context>(
+      Context::Origin{env::share(root), {}, std::move(config), std::move(settings)});
+}
+
 /// For a model that the program halved itself. Only layers that get masters can be so again.
-void widen_16_bit_weights(torch::nn::Module& model, const std::vector<at::Tensor>& parameters) {
+void widen_16_bit_weights(Context& context, torch::nn::Module& model,
+                          const std::vector<at::Tensor>& parameters) {
   for (const at::Tensor& parameter : parameters) {
-    if (!env::is_16_bit(parameter.scalar_type()) || zero::is_sharded(parameter)) continue;
+    if (!env::is_16_bit(parameter.scalar_type()) || zero::is_sharded(context, parameter)) continue;
     parameter.set_data(parameter.variable_data().to(c10::kFloat));
-    params::masters().find(parameter);  // Gives back the bits that an earlier master had.
+    context.masters.find(parameter);  // Gives back the bits that an earlier master had.
   }
   for (const at::Tensor& buffer : model.buffers()) {
     if (buffer.defined() && env::is_16_bit(buffer.scalar_type()))
@@ -59,9 +70,8 @@ void widen_16_bit_weights(torch::nn::Module& model, const std::vector<at::Tensor
   }
 }
 
-void warn_of_unscaled_crossing() {
-  static env::WarningOnce warning;
-  warning.print(
+void warn_of_unscaled_crossing(Context& context) {
+  context.unscaled_crossing_warning.print(
       "an engine with no loss scale takes its gradient through the model of an fp16 engine, so "
       "small gradients become zero. Give both fp16, or neither.");
 }
@@ -73,25 +83,24 @@ EngineState::EngineState(std::shared_ptr<torch::nn::Module> own_model, const Con
     : model(required_model(std::move(own_model))),
 
       optimizer(std::move(own_optimizer)),
-      config(ConfigReader::read(source, optimizer != nullptr)),
-      settings(settings_for(config, optim::distinct(model->parameters()))),
-      trainer(amp::policy_for(settings, &config)),
-      session(std::make_shared<session::Session>(config, trainer, session::Session::Caller::engine,
-                                                 settings.stopwatch)) {
-  const env::SettingsScope scope(settings);
-  settings.announce();
+      own_context(context_for(source, optimizer != nullptr, optim::distinct(model->parameters()))) {
+  Context& context = *own_context;
+  const env::ContextScope scope(context);
+  context.announce();
   const std::vector<at::Tensor> model_parameters = optim::distinct(model->parameters());
-  params::model_registry().add(*model);
-  const bool is_halved = low_type_among(model_parameters).has_value();
-  if (is_halved) widen_16_bit_weights(*model, model_parameters);
-  zero::register_model(*model, config.zero, zero::Priority::engine);
+  context.models.add(*model);
+  const bool is_halved = low_type_among(context, model_parameters).has_value();
+  if (is_halved) widen_16_bit_weights(context, *model, model_parameters);
+  zero::register_model(context, *model, config.zero, zero::Priority::engine);
   if (is_halved) lower_weights(*model);
-  if (settings.is_fp32()) params::guard_statistics(*model);
+  if (context.settings().is_fp32()) params::guard_statistics(context, *model);
   if (optimizer || config.optimizer) take_optimizer(model_parameters);
-  if (!ConfigReader::differs_from_environment(source)) env::offer_process_settings(settings);
+  if (!ConfigReader::differs_from_environment(source))
+    default_context().offer_settings(context.settings());
 }
 
 void EngineState::take_optimizer(const std::vector<at::Tensor>& model_parameters) {
+  Context& context = *own_context;
   if (!optimizer) optimizer = optim::make_optimizer(*config.optimizer, model_parameters);
   if (!optim::first_parameter_of(*optimizer).defined()) {
     throw Error(
@@ -99,10 +108,10 @@ void EngineState::take_optimizer(const std::vector<at::Tensor>& model_parameters
         "register_module, and give them to the optimizer.");
   }
   if (config.scheduler) session->rate(*optimizer, 0);  // Checks it against the groups.
-  zero::prepare_step(*optimizer, config.zero);
+  zero::prepare_step(context, *optimizer, config.zero);
   claim_parameters();
   const auto is_trained = [&](const at::Tensor& each) {
-    return session::owners().of(each) == session;
+    return context.owners.of(each) == session;
   };
   if (std::none_of(model_parameters.begin(), model_parameters.end(), is_trained)) {
     env::print_warning(
@@ -118,16 +127,18 @@ torch::optim::Optimizer& EngineState::required_optimizer() const {
 }
 
 void EngineState::claim_parameters() const {
-  session::owners().claim(optim::distinct_parameters_of(*optimizer), session);
+  Context& context = *own_context;
+  context.owners.claim(optim::distinct_parameters_of(*optimizer), session);
 }
 
 std::vector<at::Tensor> EngineState::inputs_for(const at::Tensor& loss) const {
-  if (!session::owners().has_other_than(*session)) return {};
+  Context& context = *own_context;
+  if (!context.owners.has_other_than(*session)) return {};
   std::vector<at::Tensor> leaves = compat::survey_graph({loss}).leaves;
   const auto foreign = std::remove_if(leaves.begin(), leaves.end(), [&](const at::Tensor& leaf) {
-    const std::shared_ptr<session::Session> owner = session::owners().of(leaf);
+    const std::shared_ptr<session::Session> owner = context.owners.of(leaf);
     if (!owner || owner == session) return false;
-    if (owner->scales_loss() && !session->scales_loss()) warn_of_unscaled_crossing();
+    if (owner->scales_loss() && !session->scales_loss()) warn_of_unscaled_crossing(context);
     return true;
   });
   if (foreign == leaves.end()) return {};

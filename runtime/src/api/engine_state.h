@@ -6,15 +6,14 @@
 #include <memory>
 #include <vector>
 
-#include "amp/trainer.h"
+#include "api/context.h"
 #include "config/config.h"
-#include "env/settings.h"
 #include "mezzo/config.h"
 #include "session/session.h"
 
 namespace mezzo::detail {
 
-/// An engine's parts. It shares none with another engine.
+/// An engine's parts.
 struct EngineState {
   /// `own_optimizer` may be null.
   EngineState(std::shared_ptr<torch::nn::Module> own_model, const Config& source,
@@ -31,10 +30,9 @@ struct EngineState {
   std::shared_ptr<torch::nn::Module> model;
 
   std::shared_ptr<torch::optim::Optimizer> optimizer;
-  config::Config config;
-  env::Settings settings;
-  amp::Trainer trainer;
-  std::shared_ptr<session::Session> session;
+  std::shared_ptr<Context> own_context;
+  const config::Config& config = *own_context->config();
+  std::shared_ptr<session::Session> session = own_context->session();
 
  private:
   void take_optimizer(const std::vector<at::Tensor>& model_parameters);

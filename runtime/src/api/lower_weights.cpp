@@ -1,39 +1,38 @@
 #include <algorithm>
 #include <vector>
 
+#include "api/context.h"
 #include "api/program_type.h"
 #include "autocast/precision/kernel_guard.h"
 #include "env/backends.h"
-#include "env/settings.h"
 #include "mezzo/weights.h"
-#include "params/masters.h"
-#include "params/model_registry.h"
 #include "params/statistics.h"
-#include "session/session.h"
 #include "zero/param_state.h"
 #include "zero/registration.h"
 
 namespace mezzo {
 
 void lower_weights(detail::ModelRef model) {
+  detail::Context& context = detail::current_context();
   if (model.module == nullptr) return;
   const std::vector<at::Tensor> parameters = detail::params::lowerable_parameters_of(*model.module);
   // A type that the program names later would no longer match this model.
-  detail::env::fix_precision(
+  context.fix_precision(
       std::any_of(parameters.begin(), parameters.end(),
                   [](const at::Tensor& parameter) { return parameter.is_cpu(); }));
-  detail::params::model_registry().add(*model.module);
-  detail::zero::register_model(*model.module, detail::session::default_zero_options(),
+  context.models.add(*model.module);
+  detail::zero::register_model(context, *model.module, context.zero_options(),
                                detail::zero::Priority::model, detail::zero::Lowering::asked);
-  if (detail::env::settings().is_fp32()) return;
-  detail::autocast::guard_kernels();
-  detail::params::masters().lower(parameters, detail::env::settings().low_type());
-  detail::params::guard_statistics(*model.module);
+  if (context.settings().is_fp32()) return;
+  detail::autocast::guard_kernels(context);
+  context.masters.lower(parameters, context.settings().low_type());
+  detail::params::guard_statistics(context, *model.module);
 }
 
 void lower_weights(detail::ModelRef model, c10::ScalarType type, bool non_blocking) {
+  detail::Context& context = detail::current_context();
   if (detail::env::is_16_bit(type)) {
-    detail::follow_program_type(type);
+    detail::follow_program_type(context, type);
     lower_weights(model);
   } else if (model.module != nullptr) {
     model.module->to(type, non_blocking);

@@ -1,13 +1,13 @@
 #include "api/program_type.h"
 
 #include "amp/trainer.h"
-#include "env/settings.h"
+#include "api/context.h"
 
 namespace mezzo::detail {
 
-void follow_program_type(c10::ScalarType type) {
-  if (!env::fix_precision_as(type)) return;
-  amp::default_trainer()->set_policy(amp::default_policy());
+void follow_program_type(Context& context, c10::ScalarType type) {
+  if (!context.fix_precision_as(type)) return;
+  context.trainer().set_policy(amp::loss_scale_policy(context));
 }
 
 }  // namespace mezzo::detail

@@ -3,8 +3,8 @@
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/scalar_tensor.h>
 
+#include "api/context.h"
 #include "distributed/collectives.h"
-#include "env/job.h"
 #include "mezzo/autocast.h"
 #include "mezzo/data.h"
 #include "mezzo/error.h"
@@ -13,34 +13,42 @@
 namespace mezzo {
 namespace {
 
-const transport::Place& asked_place() {
-  detail::env::ask_for_ranks();
-  return detail::env::place();
+const transport::Place& asked_place(detail::Context& context) {
+  context.job.ask_for_ranks();
+  return context.job.place();
 }
 
-void require_own_connection(const char* call) {
-  detail::env::ask_for_ranks();
-  if (!detail::env::communicates_itself()) return;
+void require_own_connection(detail::Context& context, const char* call) {
+  context.job.ask_for_ranks();
+  if (!context.job.communicates_itself()) return;
   throw Error(std::string(call) +
               " cannot be used in a program that has started MPI itself.\nUse MPI's own call.");
 }
 
 }  // namespace
 
-int rank() { return asked_place().rank; }
+int rank() {
+  detail::Context& context = detail::current_context();
+  return asked_place(context).rank;
+}
 
-int world_size() { return asked_place().world_size; }
+int world_size() {
+  detail::Context& context = detail::current_context();
+  return asked_place(context).world_size;
+}
 
 int local_rank() {
-  if (const std::optional<int> number = asked_place().local_rank) return *number;
+  detail::Context& context = detail::current_context();
+  if (const std::optional<int> number = asked_place(context).local_rank) return *number;
   throw Error(
       "mezzo::local_rank() is not known, since LOCAL_RANK is not set.\nSet it for each rank, or "
       "choose the GPU with mezzo::device(), which does without.");
 }
 
 c10::Device device() {
-  detail::env::ask_for_ranks();
-  return detail::env::device_of_rank();
+  detail::Context& context = detail::current_context();
+  context.job.ask_for_ranks();
+  return context.job.device();
 }
 
 c10::Device device(c10::Device named) {
@@ -49,17 +57,20 @@ c10::Device device(c10::Device named) {
 }
 
 void barrier() {
-  require_own_connection("mezzo::barrier");
-  detail::distributed::wait_for_ranks("is in mezzo::barrier");
+  detail::Context& context = detail::current_context();
+  require_own_connection(context, "mezzo::barrier");
+  detail::distributed::wait_for_ranks(context, "is in mezzo::barrier");
 }
 
 at::Tensor average(const at::Tensor& value) {
-  require_own_connection("mezzo::average");
+  detail::Context& context = detail::current_context();
+  require_own_connection(context, "mezzo::average");
   if (!value.defined()) throw Error("mezzo::average was given an undefined tensor");
   const detail::compat::PlainOps plain;
   const bool is_whole_number = c10::isIntegralType(value.scalar_type(), /*includeBool=*/true);
   const c10::ScalarType type = is_whole_number ? c10::kDouble : upcast(value.scalar_type());
-  return detail::distributed::tensors_of_ranks("is in mezzo::average", value.to_dense().to(type))
+  return detail::distributed::tensors_of_ranks(context, "is in mezzo::average",
+                                               value.to_dense().to(type))
       .mean(0);
 }
 
@@ -68,15 +79,16 @@ double average(double value) {
 }
 
 detail::Indices detail::indices_of_first_rank(const Indices& own) {
+  detail::Context& context = detail::current_context();
   constexpr std::string_view kActivity = "draws batches from a mezzo::make_data_loader";
-  require_own_connection("mezzo::make_data_loader");
+  require_own_connection(context, "mezzo::make_data_loader");
   const compat::PlainOps plain;
   const int64_t count =
-      distributed::values_of_ranks(kActivity, {static_cast<int64_t>(own.size())}).front();
+      distributed::values_of_ranks(context, kActivity, {static_cast<int64_t>(own.size())}).front();
   Indices first = own;
   first.resize(count);
   static_assert(sizeof(size_t) == sizeof(int64_t));
-  distributed::copy_from_first_rank(kActivity, 0,
+  distributed::copy_from_first_rank(context, kActivity, 0,
                                     {at::from_blob(first.data(), {count}, c10::kLong)});
   return first;
 }

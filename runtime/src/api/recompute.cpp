@@ -1,10 +1,12 @@
 #include "mezzo/recompute.h"
+#include "api/context.h"
 #include "recompute/recording.h"
 
 namespace mezzo::detail {
 
 Recorder::Recorder(std::vector<at::Tensor> arguments, const torch::nn::Module* module)
-    : recording_(std::make_unique<recompute::Recording>(std::move(arguments), module)) {}
+    : recording_(std::make_unique<recompute::Recording>(current_context(), std::move(arguments),
+                                                        module)) {}
 
 Recorder::~Recorder() = default;
 

@@ -3,19 +3,15 @@
 #include <filesystem>
 #include <utility>
 
+#include "api/context.h"
 #include "audit/path_redirection.h"
 #include "autocast/precision/decisions.h"
 #include "distributed/collectives.h"
-#include "env/job.h"
-#include "env/settings.h"
 #include "mezzo/upcast.h"
 #include "optim/parameters.h"
-#include "params/buffer_journal.h"
-#include "params/masters.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/proxy.h"
 #include "zero/full_values.h"
-#include "zero/param_registry.h"
 #include "zero/param_state.h"
 
 namespace mezzo::detail {
@@ -36,15 +32,15 @@ struct ArchiveAccess {
 template struct ArchiveAccess<&OutputArchive::module_>;
 
 /// With fp32 weights, a 16-bit tensor is one that the program wants so in its files.
-bool has_run_type(const at::Tensor& tensor) {
-  return tensor.defined() && !env::settings().is_fp32() &&
-         tensor.scalar_type() == env::settings().low_type();
+bool has_run_type(Context& context, const at::Tensor& tensor) {
+  return tensor.defined() && !context.settings().is_fp32() &&
+         tensor.scalar_type() == context.settings().low_type();
 }
 
-void widen_tensor(at::Tensor& tensor, bool to_host) {
-  at::Tensor wide = zero::full_copy_of(tensor, to_host);
-  if (!wide.defined()) wide = params::masters().read(tensor);
-  if (!wide.defined() && params::masters().in_use() && has_run_type(tensor))
+void widen_tensor(Context& context, at::Tensor& tensor, bool to_host) {
+  at::Tensor wide = zero::full_copy_of(context, tensor, to_host);
+  if (!wide.defined()) wide = context.masters.read(tensor);
+  if (!wide.defined() && context.masters.in_use() && has_run_type(context, tensor))
     wide = tensor.to(c10::kFloat);
   if (wide.defined()) tensor = wide.set_requires_grad(tensor.requires_grad());
 }
@@ -62,38 +58,42 @@ void edit_slots(c10::ivalue::Object& object, TensorEdit edit) {
 }
 
 // LibTorch gives each tensor the file's bytes whatever its own type, so all must be fp32 first.
-void load_tensors(const std::vector<at::Tensor>& tensors, c10::function_ref<void()> read) {
-  for (const at::Tensor& tensor : tensors) params::masters().register_if_cloned(tensor);
+void load_tensors(Context& context, const std::vector<at::Tensor>& tensors,
+                  c10::function_ref<void()> read) {
+  for (const at::Tensor& tensor : tensors)
+    context.masters.register_if_cloned(tensor, context.settings());
   std::vector<std::pair<at::Tensor, at::Tensor>> others_before;
   {
     const compat::PlainOps plain;
     for (const at::Tensor& tensor : tensors) {
-      if (!tensor.defined() || params::masters().find(tensor).defined()) continue;
+      if (!tensor.defined() || context.masters.find(tensor).defined()) continue;
       others_before.emplace_back(tensor, tensor.variable_data());
     }
     for (const auto& [tensor, before] : others_before) {
-      if (has_run_type(before)) tensor.set_data(before.to(c10::kFloat));
+      if (has_run_type(context, before)) tensor.set_data(before.to(c10::kFloat));
     }
   }
-  const std::vector<at::Tensor> widened = params::masters().widen(tensors);
+  const std::vector<at::Tensor> widened = context.masters.widen(tensors);
   try {
     read();
   } catch (...) {
-    params::masters().narrow(widened, /*keep_new_data=*/false);
+    context.masters.narrow(widened, /*keep_new_data=*/false);
     for (const auto& [tensor, before] : others_before) tensor.set_data(before);
     throw;
   }
-  params::masters().narrow(widened);
+  context.masters.narrow(widened);
   const compat::PlainOps plain;
   for (const auto& [tensor, before] : others_before) {
-    if (has_run_type(before)) tensor.set_data(tensor.to(before.scalar_type()));
+    if (has_run_type(context, before)) tensor.set_data(tensor.to(before.scalar_type()));
   }
-  params::buffer_journal().renew_guards();
+  context.buffer_journal.renew_guards();
 }
 
-void load_values(const std::vector<at::Tensor>& tensors, c10::function_ref<void()> read) {
-  zero::load_on_all_ranks(
-      tensors, [&] { params::masters().in_use() ? load_tensors(tensors, read) : read(); });
+void load_values(Context& context, const std::vector<at::Tensor>& tensors,
+                 c10::function_ref<void()> read) {
+  zero::load_on_all_ranks(context, tensors, [&] {
+    context.masters.in_use() ? load_tensors(context, tensors, read) : read();
+  });
 }
 
 /// Whether sharded tensors are too large to be whole on a GPU. If they fit, they stay there, so
@@ -125,54 +125,66 @@ void replace_file(OutputArchive& archive, const std::string& path) {
 }  // namespace
 
 void widen_archive(OutputArchive& archive) {
-  if (!params::masters().in_use() && !zero::param_registry().in_use()) return;
+  Context& context = current_context();
+  if (!context.masters.in_use() && !context.param_registry.in_use()) return;
   const compat::PlainOps plain;
   c10::ivalue::Object& contents = *contents_of(archive)._ivalue();
   const bool to_host = must_go_to_host(contents);
-  edit_slots(contents, [&](at::Tensor& tensor) { widen_tensor(tensor, to_host); });
+  edit_slots(contents, [&](at::Tensor& tensor) { widen_tensor(context, tensor, to_host); });
 }
 
 void save_to_file(OutputArchive& archive, const std::string& path) {
-  distributed::write_on_one_rank(path, [&] {
+  Context& context = current_context();
+  distributed::write_on_one_rank(context, path, [&] {
     widen_archive(archive);
-    const std::string target = audit::path_to_write(path);
-    env::is_distributed() ? replace_file(archive, target) : archive.save_to(target);
+    const std::string target = audit::path_to_write(context, path);
+    context.job.is_distributed() ? replace_file(archive, target) : archive.save_to(target);
   });
 }
 
 void write_decisions(OutputArchive& archive) {
-  if (const std::string saved = autocast::saved_decisions(); !saved.empty())
+  Context& context = current_context();
+  if (const std::string saved = autocast::saved_decisions(context); !saved.empty())
     archive.write(kDecisionsKey, c10::IValue(saved));
 }
 
 void read_decisions(torch::serialize::InputArchive& archive) {
+  Context& context = current_context();
   c10::IValue saved;
-  if (archive.try_read(kDecisionsKey, saved)) autocast::restore_decisions(saved.toStringRef());
+  if (archive.try_read(kDecisionsKey, saved))
+    autocast::restore_decisions(context, saved.toStringRef());
 }
 
-std::string file_to_load(const std::string& path) { return audit::path_to_read(path); }
+std::string file_to_load(const std::string& path) {
+  Context& context = current_context();
+  return audit::path_to_read(context, path);
+}
 
 void load_into(const torch::nn::Module& model, c10::function_ref<void()> read) {
+  Context& context = current_context();
   std::vector<at::Tensor> tensors = model.parameters();
   for (const at::Tensor& buffer : model.buffers()) tensors.push_back(buffer);
-  load_values(tensors, read);
+  load_values(context, tensors, read);
 }
 
 void load_into(const torch::optim::Optimizer& optimizer, c10::function_ref<void()> read) {
-  load_values(optim::parameters_of(optimizer), read);
-  zero::bring_state_home(optimizer);
+  Context& context = current_context();
+  load_values(context, optim::parameters_of(optimizer), read);
+  zero::bring_state_home(context, optimizer);
 }
 
 void load_into(const at::Tensor& tensor, c10::function_ref<void()> read) {
-  load_values({tensor}, read);
+  Context& context = current_context();
+  load_values(context, {tensor}, read);
 }
 
 void load_into_any(c10::function_ref<void()> read) {
-  std::vector<at::Tensor> parameters = params::masters().lowered_parameters();
-  for (const std::shared_ptr<zero::ParamState>& state : zero::param_registry().states()) {
+  Context& context = current_context();
+  std::vector<at::Tensor> parameters = context.masters.lowered_parameters();
+  for (const std::shared_ptr<zero::ParamState>& state : context.param_registry.states()) {
     parameters.push_back(state->parameter.lock());
   }
-  load_values(optim::distinct(parameters), read);
+  load_values(context, optim::distinct(parameters), read);
 }
 
 }  // namespace mezzo::detail

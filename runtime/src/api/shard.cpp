@@ -1,4 +1,5 @@
 // mezzo::shard.
+#include "api/context.h"
 #include "mezzo/ranks.h"
 #include "zero/param_state.h"
 #include "zero/registration.h"
@@ -6,12 +7,13 @@
 namespace mezzo::detail {
 
 void shard_module(ModelRef model) {
+  Context& context = current_context();
   if (model.module == nullptr || world_size() == 1) return;
   // An engine's config is not known yet. Whatever takes the whole model later places it again.
   config::Zero options;
   options.stage = 3;
   options.parameter_persistence = 0;
-  zero::register_model(*model.module, options, zero::Priority::layer);
+  zero::register_model(context, *model.module, options, zero::Priority::layer);
 }
 
 }  // namespace mezzo::detail

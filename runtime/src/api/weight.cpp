@@ -4,9 +4,9 @@
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/variable.h>
 
+#include "api/context.h"
 #include "mezzo/weights.h"
 #include "params/master_alias.h"
-#include "params/masters.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/proxy.h"
 #include "torch_compat/views.h"
@@ -40,14 +40,14 @@ void rebind_sharded(const at::Tensor& parameter, const at::Tensor& master,
 }
 
 /// Null unless `set_data` or `to` has taken a 16-bit parameter away from its shards.
-std::shared_ptr<zero::ParamState> rebound_state(const at::Tensor& parameter) {
-  std::shared_ptr<zero::ParamState> state = zero::param_registry().find(parameter);
+std::shared_ptr<zero::ParamState> rebound_state(Context& context, const at::Tensor& parameter) {
+  std::shared_ptr<zero::ParamState> state = context.param_registry.find(parameter);
   return state && state->master && state->is_rebound(parameter) ? state : nullptr;
 }
 
 /// A parameter that was given such a backup goes back to its 16-bit shards.
-void return_if_restored(const at::Tensor& parameter) {
-  const std::shared_ptr<zero::ParamState> state = rebound_state(parameter);
+void return_if_restored(Context& context, const at::Tensor& parameter) {
+  const std::shared_ptr<zero::ParamState> state = rebound_state(context, parameter);
   if (!state || !parameter.has_storage() ||
       parameter.storage().unsafeGetStorageImpl() != state->master->unsharded().identity() ||
       parameter.numel() != state->shard->partition.size()) {
@@ -60,13 +60,14 @@ void return_if_restored(const at::Tensor& parameter) {
 }  // namespace
 
 at::Tensor MasterAliases::expose(const at::Tensor& parameter, bool pins) {
-  if (rebound_state(parameter)) {
+  Context& context = current_context();
+  if (rebound_state(context, parameter)) {
     aliases_.push_back({parameter, {}, {}, false});
     return parameter;
   }
-  if (!params::masters().in_use() && !compat::is_proxy(parameter)) return parameter;
-  params::masters().register_if_cloned(parameter);
-  at::Tensor alias = params::master_alias(parameter, pins);
+  if (!context.masters.in_use() && !compat::is_proxy(parameter)) return parameter;
+  context.masters.register_if_cloned(parameter, context.settings());
+  at::Tensor alias = params::master_alias(context, parameter, pins);
   if (!alias.defined()) return parameter;
   aliases_.push_back({parameter, alias, compat::same_view_of(alias.storage(), alias, c10::kFloat),
                       alias.requires_grad()});
@@ -74,17 +75,18 @@ at::Tensor MasterAliases::expose(const at::Tensor& parameter, bool pins) {
 }
 
 void MasterAliases::end() {
+  Context& context = current_context();
   for (const Alias& each : aliases_) {
     if (!each.alias.defined()) {
-      return_if_restored(each.parameter);
+      return_if_restored(context, each.parameter);
       continue;
     }
     if (compat::is_same_view(each.alias, each.exposed)) {
-      params::masters().read(each.parameter);
-    } else if (zero::is_sharded(each.parameter)) {
+      context.masters.read(each.parameter);
+    } else if (zero::is_sharded(context, each.parameter)) {
       rebind_sharded(each.parameter, each.exposed, each.alias.variable_data());
     } else {
-      params::masters().rebind(each.parameter, each.alias.variable_data());
+      context.masters.rebind(each.parameter, each.alias.variable_data());
     }
     if (each.alias.requires_grad() != each.required_grad) {
       each.parameter.set_requires_grad(!each.required_grad);

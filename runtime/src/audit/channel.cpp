@@ -10,26 +10,11 @@
 
 #include "audit/encoding.h"
 #include "env/environment.h"
-#include "env/job.h"
 #include "mezzo/error.h"
 
 namespace mezzo::detail::audit {
-namespace {
 
-struct Channel {
-  std::filesystem::path folder;
-  record::Request request;
-  std::once_flag claimed;
-  std::FILE* entries = nullptr;
-};
-
-Channel* channel = nullptr;
-
-}  // namespace
-
-bool is_on() { return channel != nullptr; }
-
-bool open_channel() {
+bool Channel::open() {
   const std::filesystem::path named = env::variable(record::kFolderVariable);
   if (named.empty()) return false;
   std::ifstream asked(named / record::kRequestFile, std::ios::binary);
@@ -39,33 +24,28 @@ bool open_channel() {
   }
   std::ofstream(named / record::kGreetingFile) << record::kProtocol;
   const std::string bytes{std::istreambuf_iterator<char>(asked), {}};
-  channel = new Channel{named, record::decode_request(bytes), {}, nullptr};
+  request_ = record::decode_request(bytes);
+  folder_ = named;
   return true;
 }
 
-const record::Request& request() { return channel->request; }
-
-const std::filesystem::path& folder() { return channel->folder; }
-
-void send(const record::Entry& entry) {
-  if (env::place().rank != 0) return;
-  std::call_once(channel->claimed, [] {
-    channel->entries = std::fopen((folder() / record::kEntriesFile).c_str(), "wxe");
-  });
-  if (channel->entries == nullptr) return;
+void Channel::send(const record::Entry& entry) {
+  if (job_.place().rank != 0) return;
+  std::call_once(claimed_,
+                 [&] { entries_ = std::fopen((folder() / record::kEntriesFile).c_str(), "wxe"); });
+  if (entries_ == nullptr) return;
   const std::string bytes = record::encode(entry);
-  if (std::fwrite(bytes.data(), bytes.size(), 1, channel->entries) != 1 ||
-      std::fflush(channel->entries) != 0) {
+  if (std::fwrite(bytes.data(), bytes.size(), 1, entries_) != 1 || std::fflush(entries_) != 0) {
     throw Error("cannot write the audit's record in '" + folder().string() +
                 "'.\nSet TMPDIR to a folder with more room.");
   }
 }
 
-void end_run() {
-  if (env::place().rank != 0) return;
+void Channel::end_run() {
+  if (job_.place().rank != 0) return;
   std::fflush(nullptr);
   // mezzo-audit now ends every process. An exit would let a script go on to its next command.
-  if (channel->entries != nullptr) std::this_thread::sleep_for(std::chrono::minutes(10));
+  if (entries_ != nullptr) std::this_thread::sleep_for(std::chrono::minutes(10));
   std::_Exit(EXIT_FAILURE);
 }
 

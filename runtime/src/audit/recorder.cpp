@@ -9,13 +9,10 @@
 #include <limits>
 #include <optional>
 
-#include "audit/channel.h"
-#include "audit/sites.h"
+#include "audit/context.h"
 #include "audit/sketch.h"
 #include "env/hardware.h"
-#include "env/job.h"
 #include "env/settings.h"
-#include "params/model_registry.h"
 #include "torch_compat/plain_ops.h"
 
 namespace mezzo::detail::audit {
@@ -29,12 +26,12 @@ int64_t peak_bytes_on(c10::Device device) {
   return int64_t{usage.ru_maxrss} * 1024;
 }
 
-record::Setup setup_on(c10::Device device) {
+record::Setup setup_on(Context& context, c10::Device device) {
   const env::Hardware hardware = env::detect_hardware();
   const env::Processor& processor = device.is_cuda() && hardware.gpu ? *hardware.gpu : hardware.cpu;
-  const Precision precision = env::settings().precision;
+  const Precision precision = context.settings().precision;
   return {env::name_of(precision), processor.name, !env::is_native(precision, processor),
-          env::settings().lowers_all};
+          context.settings().lowers_all};
 }
 
 }  // namespace
@@ -71,7 +68,7 @@ void StepRecorder::add_losses(const std::vector<at::Tensor>& roots) {
 }
 
 // An optimizer is known by its parameters, since a program may make a new one for each epoch.
-void StepRecorder::introduce(const std::vector<at::Tensor>& parameters) {
+void StepRecorder::introduce(Context& context, const std::vector<at::Tensor>& parameters) {
   std::optional<int> optimizer;
   for (const at::Tensor& parameter : parameters) {
     if (const Known* known = known_.find(parameter); known && !optimizer)
@@ -81,16 +78,18 @@ void StepRecorder::introduce(const std::vector<at::Tensor>& parameters) {
   for (const at::Tensor& parameter : parameters) {
     if (known_.find(parameter) != nullptr) continue;
     known_[parameter] = {parameters_++, step_.optimizer, false};
-    send(record::Parameter{params::model_registry().name_of(parameter), parameter.sizes().vec(),
-                           step_.optimizer});
+    context.channel.send(record::Parameter{context.models.name_of(parameter),
+                                           parameter.sizes().vec(), step_.optimizer});
   }
 }
 
-void StepRecorder::add_gradients(const std::vector<at::Tensor>& parameters,
+void StepRecorder::add_gradients(Context& context, const std::vector<at::Tensor>& parameters,
                                  const std::vector<at::Tensor>& gradients) {
   const Pause pause(*this, parameters);
-  introduce(parameters);
-  if (env::place().rank != 0 || request().traces || request().is_brief) return;
+  introduce(context, parameters);
+  if (context.job.place().rank != 0 || context.channel.request().traces ||
+      context.channel.request().is_brief)
+    return;
   for (size_t i = 0; i < parameters.size(); ++i) {
     if (!gradients[i].defined()) continue;
     step_.gradients.push_back(sketch_of(gradients[i], known_[parameters[i]].number));
@@ -105,57 +104,54 @@ void StepRecorder::nudge(const std::vector<at::Tensor>& parameters) {
   }
 }
 
-void StepRecorder::finish_step(const std::vector<at::Tensor>& parameters, bool skipped,
-                               double scale) {
+void StepRecorder::finish_step(Context& context, const std::vector<at::Tensor>& parameters,
+                               bool skipped, double scale) {
   const Pause pause(*this, parameters);
-  introduce(parameters);
-  if (request().nudges) nudge(parameters);
+  introduce(context, parameters);
+  if (context.channel.request().nudges) nudge(parameters);
   step_.skipped = skipped;
   step_.scale = scale;
-  send_step();
+  send_step(context);
 }
 
-void StepRecorder::add_results(const std::vector<at::Tensor>& results) {
+void StepRecorder::add_results(Context& context, const std::vector<at::Tensor>& results) {
   ++regions_;
-  if (!request().infers) return;
+  if (!context.channel.request().infers) return;
   const Pause pause(*this, results);
   for (size_t i = 0; i < results.size(); ++i) {
     const at::Tensor& result = results[i];
     if (static_cast<int>(i) == parameters_) {
-      send(record::Parameter{c10::str("result ", ++parameters_), result.sizes().vec(), 0});
+      context.channel.send(
+          record::Parameter{c10::str("result ", ++parameters_), result.sizes().vec(), 0});
     }
-    if (env::place().rank != 0 || request().traces || result.is_complex()) continue;
+    if (context.job.place().rank != 0 || context.channel.request().traces || result.is_complex())
+      continue;
     // An offset would hide what the program goes by. So would a mask.
     const at::Tensor values = result.to(c10::kFloat).nan_to_num(std::nan(""), INFINITY, 0);
     const bool has_spread = values.numel() >= 8 && values.std().item<double>() > 0;
     step_.gradients.push_back(
         sketch_of(has_spread ? values - values.mean() : values, static_cast<int>(i)));
   }
-  send_step();
+  send_step(context);
 }
 
-void StepRecorder::add_decision(const autocast::Decision& decision) {
-  send(record::Decision{steps_, decision.name, decision.reason});
+void StepRecorder::add_decision(Context& context, const autocast::Decision& decision) {
+  context.channel.send(record::Decision{steps_, decision.name, decision.reason});
 }
 
-void StepRecorder::send_step() {
-  if (steps_ == 0) send(setup_on(device_));
+void StepRecorder::send_step(Context& context) {
+  if (steps_ == 0) context.channel.send(setup_on(context, device_));
   step_.regions = regions_.exchange(0);
   step_.peak_bytes = peak_bytes_on(device_);
-  step_.values = site_table().finish_step();
-  send(std::exchange(step_, {}));
-  if (++steps_ == request().steps) end_run();
+  step_.values = context.site_table.finish_step();
+  context.channel.send(std::exchange(step_, {}));
+  if (++steps_ == context.channel.request().steps) context.channel.end_run();
 }
 
-bool StepRecorder::withholds_step() {
+bool StepRecorder::withholds_step(Context& context) {
   const std::lock_guard lock(mutex_);
-  const std::vector<int>& withheld = request().withheld;
+  const std::vector<int>& withheld = context.channel.request().withheld;
   return std::find(withheld.begin(), withheld.end(), steps_) != withheld.end();
-}
-
-StepRecorder& step_recorder() {
-  static auto* instance = new StepRecorder;
-  return *instance;
 }
 
 }  // namespace mezzo::detail::audit

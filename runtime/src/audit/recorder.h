@@ -12,21 +12,24 @@
 
 namespace mezzo::detail::audit {
 
+class Context;
+
 /// Fills in the record of the current step, and times the program without itself.
 class StepRecorder {
  public:
   void add_losses(const std::vector<at::Tensor>& roots);
   /// One for each parameter, which may be undefined.
-  void add_gradients(const std::vector<at::Tensor>& parameters,
+  void add_gradients(Context& context, const std::vector<at::Tensor>& parameters,
                      const std::vector<at::Tensor>& gradients);
   /// After the last step that was asked for, it does not return on rank 0.
-  void finish_step(const std::vector<at::Tensor>& parameters, bool skipped, double scale);
+  void finish_step(Context& context, const std::vector<at::Tensor>& parameters, bool skipped,
+                   double scale);
 
   /// Those of an outermost region. In a run that infers, that is a step.
-  void add_results(const std::vector<at::Tensor>& results);
-  void add_decision(const autocast::Decision& decision);
+  void add_results(Context& context, const std::vector<at::Tensor>& results);
+  void add_decision(Context& context, const autocast::Decision& decision);
 
-  bool withholds_step();
+  bool withholds_step(Context& context);
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -38,8 +41,8 @@ class StepRecorder {
     bool was_nudged = false;
   };
 
-  void send_step();
-  void introduce(const std::vector<at::Tensor>& parameters);
+  void send_step(Context& context);
+  void introduce(Context& context, const std::vector<at::Tensor>& parameters);
   void nudge(const std::vector<at::Tensor>& parameters);
 
   std::mutex mutex_;
@@ -52,7 +55,5 @@ class StepRecorder {
   record::Step step_;
   Clock::time_point resumed_ = Clock::now();
 };
-
-StepRecorder& step_recorder();
 
 }  // namespace mezzo::detail::audit

@@ -6,9 +6,8 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "audit/channel.h"
+#include "audit/context.h"
 #include "autocast/region.h"
-#include "params/model_registry.h"
 
 namespace mezzo::detail::audit {
 namespace {
@@ -16,11 +15,11 @@ namespace {
 /// Later ones share a site, or a loop with no layer in it would have one for each turn.
 constexpr int kHighestOrdinal = 16;
 
-std::string layer_among(const std::vector<at::Tensor>& inputs) {
+std::string layer_among(Context& context, const std::vector<at::Tensor>& inputs) {
   for (const at::Tensor& input : inputs) {
     if (!input.defined()) continue;
     const std::string name =
-        params::model_registry().name_of(input.is_view() ? at::Tensor(input._base()) : input);
+        context.models.name_of(input.is_view() ? at::Tensor(input._base()) : input);
     if (!name.empty()) return name.substr(0, name.rfind('.'));
   }
   return "";
@@ -28,10 +27,11 @@ std::string layer_among(const std::vector<at::Tensor>& inputs) {
 
 }  // namespace
 
-record::Site SiteNamer::name(const std::string& op, const std::vector<at::Tensor>& inputs,
+record::Site SiteNamer::name(Context& context, const std::string& op,
+                             const std::vector<at::Tensor>& inputs,
                              const std::optional<std::string>& layer) {
   record::Site site;
-  if (std::string used = layer_among(inputs); !used.empty()) {
+  if (std::string used = layer_among(context, inputs); !used.empty()) {
     restart();
     layer_ = std::move(used);
     site.uses_layer = true;
@@ -51,12 +51,12 @@ void SiteNamer::restart() {
   calls_since_layer_.clear();
 }
 
-int SiteTable::number_of(const record::Site& site) {
+int SiteTable::number_of(Context& context, const record::Site& site) {
   const std::lock_guard lock(mutex_);
   const auto [found, is_new] = numbers_.emplace(
       std::tie(site.file, site.line, site.op, site.layer, site.uses_layer, site.ordinal),
       static_cast<int>(numbers_.size()));
-  if (is_new) send(site);
+  if (is_new) context.channel.send(site);
   return found->second;
 }
 
@@ -87,11 +87,12 @@ int SiteTable::site_of_current_node() {
   return is_claimed ? found->second.site : record::kNoSite;
 }
 
-void SiteTable::add(const record::Values& values) {
+void SiteTable::add(Context& context, const record::Values& values) {
   const std::lock_guard lock(mutex_);
   // At once, since the program may stop before its step.
   if (values.overflowed > 0 && !std::exchange(step_has_overflowed_, true)) {
-    send(record::Overflow{step_, values.site, values.origin, values.backward, values.largest});
+    context.channel.send(
+        record::Overflow{step_, values.site, values.origin, values.backward, values.largest});
   }
   values_[{values.site, values.backward}].add(values);
 }
@@ -109,11 +110,6 @@ std::vector<record::Values> SiteTable::finish_step() {
   ++step_;
   step_has_overflowed_ = false;
   return all;
-}
-
-SiteTable& site_table() {
-  static auto* instance = new SiteTable;
-  return *instance;
 }
 
 }  // namespace mezzo::detail::audit

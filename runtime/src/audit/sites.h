@@ -12,11 +12,13 @@
 
 namespace mezzo::detail::audit {
 
+class Context;
+
 /// Follows one thread through its model, to tell its ops apart by the layers that they come after.
 class SiteNamer {
  public:
   /// `layer` is that of the op's input, if it is known. Otherwise it is the last that was used.
-  record::Site name(const std::string& op, const std::vector<at::Tensor>& inputs,
+  record::Site name(Context& context, const std::string& op, const std::vector<at::Tensor>& inputs,
                     const std::optional<std::string>& layer);
   void restart();
 
@@ -28,14 +30,14 @@ class SiteNamer {
 /// The process's sites, and what each has made during this step.
 class SiteTable {
  public:
-  int number_of(const record::Site& site);
+  int number_of(Context& context, const record::Site& site);
 
   /// Gives `site` the autograd nodes of `results`, from sequence number `first` on.
   void claim_nodes(int site, const std::vector<at::Tensor>& results, uint64_t first);
   /// The site whose backward this thread is running, or kNoSite.
   int site_of_current_node();
 
-  void add(const record::Values& values);
+  void add(Context& context, const record::Values& values);
   void add_reach(int site, double error);
   std::vector<record::Values> finish_step();
 
@@ -53,7 +55,5 @@ class SiteTable {
   int step_ = 0;
   bool step_has_overflowed_ = false;
 };
-
-SiteTable& site_table();
 
 }  // namespace mezzo::detail::audit

@@ -1,16 +1,14 @@
-// An audit begins as the runtime is loaded, before the program can draw a random number.
+#include "audit/start.h"
+
 #include <ATen/Context.h>
 #include <ATen/detail/CUDAHooksInterface.h>
 
 #include <cstdio>
 #include <cstdlib>
 
-#include "audit/channel.h"
-#include "audit/recorder.h"
+#include "audit/context.h"
 #include "audit/trace.h"
 #include "autocast/precision/sites.h"
-#include "autocast/region.h"
-#include "env/job.h"
 
 namespace mezzo::detail::audit {
 namespace {
@@ -22,22 +20,20 @@ void seed_generators(uint64_t seed) {
   generator.set_current_seed(seed);
 }
 
-[[maybe_unused]] const bool has_started = []() noexcept {
-  try {
-    if (!open_channel()) return false;
-    // Left to themselves, ranks would draw different numbers too.
-    seed_generators(env::place().rank);
-    autocast::observe_results(
-        [](const std::vector<at::Tensor>& results) { step_recorder().add_results(results); });
-    autocast::site_registry().listen(
-        [](const autocast::Decision& decision) { step_recorder().add_decision(decision); });
-    if (request().traces && env::place().rank == 0) start_tracing();
-    return true;
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "%s\n", error.what());
-    std::_Exit(EXIT_FAILURE);
-  }
-}();
-
 }  // namespace
+
+void start_if_asked(Context& root) {
+  if (!root.channel.open()) return;
+  // Left to themselves, ranks would draw different numbers too.
+  seed_generators(root.job.place().rank);
+  root.observers.on_results = [&root](autocast::Context& current,
+                                      const std::vector<at::Tensor>& results) {
+    root.recorder.add_results(static_cast<Context&>(current), results);
+  };
+  root.all_sites.listener = [&root](const autocast::Decision& decision) {
+    root.recorder.add_decision(root, decision);
+  };
+  if (root.channel.request().traces && root.job.place().rank == 0) start_tracing(root);
+}
+
 }  // namespace mezzo::detail::audit

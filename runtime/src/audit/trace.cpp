@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "audit/context.h"
 #include "audit/measures.h"
 #include "audit/sites.h"
 #include "autocast/casts.h"
@@ -41,12 +42,9 @@ struct Lineage {
   std::string layer;
 };
 
-/// A GPU's backward pass has a thread of its own, so the others learn of it here.
-std::atomic<int> latest_graph_task{-1};
-
 struct ThreadTrace {
   /// A backward pass is judged on the activations that it was given, so it starts with no shadows.
-  void follow(int graph_task, bool in_region) {
+  void follow(std::atomic<int>& latest_graph_task, int graph_task, bool in_region) {
     if (graph_task != -1) latest_graph_task = graph_task;
     const std::pair<int, int> now(graph_task, latest_graph_task);
     if (std::exchange(pass, now) != now) {
@@ -112,8 +110,10 @@ Inheritance inheritance_from(const std::vector<at::Tensor>& inputs, autocast::Sh
 /// One call of an op, from before the program's own call to after it.
 class TracedOp {
  public:
-  TracedOp(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments, ThreadTrace& thread)
-      : traits_(autocast::traits_of(op)),
+  TracedOp(Context& context, const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments,
+           ThreadTrace& thread)
+      : context_(context),
+        traits_(autocast::traits_of(op)),
         thread_(thread),
         arguments_(arguments.vec()),
         inputs_(autocast::tensors_among(arguments)),
@@ -123,7 +123,8 @@ class TracedOp {
     const compat::PlainOps plain;
     thread_.shadows.before_op(inputs_, arguments);
     if (!traits_.written.empty()) inherited_ = inheritance_from(inputs_, thread_.shadows);
-    if (traits_.written.empty() || meets_16_bits()) exact_.emplace(op, arguments, thread_.shadows);
+    if (traits_.written.empty() || meets_16_bits())
+      exact_.emplace(context, op, arguments, thread_.shadows);
   }
 
   void finish(const std::string& name, c10::ArrayRef<c10::IValue> returned) {
@@ -145,14 +146,15 @@ class TracedOp {
     }
     if (mode_ == RegionMode::off && !meets_16_bits()) return;
     if (is_backward_) {
-      site_ = site_table().site_of_current_node();
+      site_ = context_.site_table.site_of_current_node();
     } else {
       const bool follows_input = inputs_.size() == 1 && inherited_.has_shadows;
       const record::Site site = thread_.namer.name(
-          name, inputs_, follows_input ? std::optional(inherited_.lineage.layer) : std::nullopt);
+          context_, name, inputs_,
+          follows_input ? std::optional(inherited_.lineage.layer) : std::nullopt);
       inherited_.lineage.layer = site.layer;
-      site_ = site_table().number_of(site);
-      site_table().claim_nodes(site_, results_, first_node_);
+      site_ = context_.site_table.number_of(context_, site);
+      context_.site_table.claim_nodes(site_, results_, first_node_);
     }
     std::vector<at::Tensor> exact;
     if (exact_ && meets_16_bits()) exact = exact_->run(results_);
@@ -210,7 +212,7 @@ class TracedOp {
 
   void compare(const at::Tensor& result, const at::Tensor& exact) {
     const c10::ScalarType type =
-        widens_result() ? env::settings().low_type() : result.scalar_type();
+        widens_result() ? context_.settings().low_type() : result.scalar_type();
     const bool is_product = traits_.rule == autocast::Rule::lower;
     record::Values values = measure(result, exact);
     const Lineage lineage = lineage_of(values, is_product && env::is_16_bit(type));
@@ -232,11 +234,12 @@ class TracedOp {
       values.origin = lineage.origin;
       if (env::is_16_bit(type)) values.whole_numbers_changed = whole_numbers_changed_by(type);
     }
-    site_table().add(values);
+    context_.site_table.add(context_, values);
     if (is_product && !is_backward_)
-      site_table().add_reach(lineage.culprit, values.error / values.count);
+      context_.site_table.add_reach(lineage.culprit, values.error / values.count);
   }
 
+  Context& context_;
   const autocast::OpTraits& traits_;
   ThreadTrace& thread_;
   std::vector<c10::IValue> arguments_;
@@ -251,22 +254,25 @@ class TracedOp {
   int site_ = record::kNoSite;
 };
 
-void trace_op(const c10::OperatorHandle& op, torch::jit::Stack& stack,
+void trace_op(Context& context, const c10::OperatorHandle& op, torch::jit::Stack& stack,
               c10::function_ref<void()> run) {
   const std::string& name = compat::remembered<traced_name_of>(op);
   if (name.empty()) return run();
   thread_local ThreadTrace thread;
-  thread.follow(torch::autograd::get_current_graph_task_id(),
+  thread.follow(context.steps.latest_graph_task, torch::autograd::get_current_graph_task_id(),
                 autocast::current_mode() != RegionMode::off);
-  TracedOp traced(op, torch::jit::last(stack, op.schema().arguments().size()), thread);
+  TracedOp traced(context, op, torch::jit::last(stack, op.schema().arguments().size()), thread);
   run();
   traced.finish(name, torch::jit::last(stack, op.schema().returns().size()));
 }
 
 }  // namespace
 
-void start_tracing() {
-  autocast::observe_ops(trace_op);
+void start_tracing(Context& context) {
+  autocast::register_op_rules();
+  context.observers.on_op = [&](autocast::Context& current, auto&&... rest) {
+    trace_op(static_cast<Context&>(current), rest...);
+  };
   // Explicit casts, and the loss, lie outside regions.
   c10::impl::tls_set_dispatch_key_included(compat::kRegionKey, true);
   c10::impl::tls_set_dispatch_key_excluded(compat::kRegionKey, false);

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "autocast/activations.h"
+#include "autocast/context.h"
 #include "autocast/fusion/lazy_tensor.h"
 #include "autocast/fusion/type_changes.h"
 #include "autocast/masks.h"
@@ -13,8 +14,6 @@
 #include "autocast/widening.h"
 #include "env/backends.h"
 #include "env/cpu_allocator.h"
-#include "env/settings.h"
-#include "params/model_registry.h"
 #include "torch_compat/views.h"
 
 namespace mezzo::detail::autocast {
@@ -53,15 +52,13 @@ bool constants_fit(const OpTraits& op, const OpArguments& arguments, c10::Scalar
   return true;
 }
 
-void widen_argument(OpArguments& arguments, size_t index) {
-  arguments.cast(index, holds_16_bit, [](const at::Tensor& low) { return to_fp32(low); });
+void widen_argument(Context& context, OpArguments& arguments, size_t index) {
+  arguments.cast(index, holds_16_bit, [&](const at::Tensor& low) { return to_fp32(context, low); });
 }
 
-at::Tensor exactly_in_fp32(const at::Tensor& low) { return to_fp32(low, Shards::exact); }
-
-void widen(OpArguments& arguments, size_t first = 0) {
+void widen(Context& context, OpArguments& arguments, size_t first = 0) {
   for (size_t i = first; i < arguments.size(); ++i) {
-    widen_argument(arguments, i);
+    widen_argument(context, arguments, i);
   }
 }
 
@@ -89,8 +86,8 @@ void saturate_mask_argument(const OpTraits& op, OpArguments& arguments, c10::Sca
                                             : saturate_mask(mask, type, limit));
 }
 
-void lower(const OpTraits& op, OpArguments& arguments) {
-  const c10::ScalarType type = env::settings().low_type();
+void lower(Context& context, const OpTraits& op, OpArguments& arguments) {
+  const c10::ScalarType type = context.settings().low_type();
   // The CPU's attention adds its mask to fp32 scores, so a bias such as ALiBi can stay exact.
   const bool keeps_mask = op.product.kind == ProductKind::attention &&
                           arguments[*op.mask].isTensor() && arguments[0].toTensor().is_cpu();
@@ -105,7 +102,7 @@ void lower(const OpTraits& op, OpArguments& arguments) {
         [&](const at::Tensor& tensor) {
           return is_fp32_or_lower(tensor) && tensor.scalar_type() != type;
         },
-        [&](const at::Tensor& tensor) { return lowered(tensor, elements); });
+        [&](const at::Tensor& tensor) { return lowered(context, tensor, elements); });
   }
 }
 
@@ -120,8 +117,8 @@ std::optional<c10::ScalarType> low_type_of(const OpArguments& arguments) {
 }
 
 /// A sum or a decay that goes on may take steps too small for 16 bits to count.
-bool goes_on(const OpTraits& op, const OpArguments& arguments) {
-  const ResultKind kind = result_kind_of(op, arguments);
+bool goes_on(Context& context, const OpTraits& op, const OpArguments& arguments) {
+  const ResultKind kind = result_kind_of(context, op, arguments);
   return kind != ResultKind::other && any_tensor(arguments, [&](const at::Tensor& tensor) {
            return thread_activations().result_kind_of(tensor) >= kind;
          });
@@ -138,7 +135,7 @@ bool can_follow(const OpTraits& op, const OpArguments& arguments) {
 }
 
 /// For Rule::arithmetic.
-bool can_stay_low(const OpTraits& op, const OpArguments& arguments) {
+bool can_stay_low(Context& context, const OpTraits& op, const OpArguments& arguments) {
   // `x * x` is a square, which leaves fp16's range from 256 up.
   const bool is_square = arguments[1].isTensor() && arguments[0].isSameIdentity(arguments[1]);
   // Whole numbers are often positions or counts, and bf16 holds them only up to 256.
@@ -146,35 +143,37 @@ bool can_stay_low(const OpTraits& op, const OpArguments& arguments) {
     return c10::isIntegralType(tensor.scalar_type(), /*includeBool=*/false);
   });
   // An offset may dwarf the values.
-  const bool loses_terms = goes_on(op, arguments) || (op.is_sum && !arguments[1].isTensor());
+  const bool loses_terms =
+      goes_on(context, op, arguments) || (op.is_sum && !arguments[1].isTensor());
   return !is_square && !has_integers && !loses_terms && can_follow(op, arguments);
 }
 
-void follow_arithmetic(const OpTraits& op, OpArguments& arguments) {
+void follow_arithmetic(Context& context, const OpTraits& op, OpArguments& arguments) {
   // A zero-dimensional tensor takes no part in type promotion.
   const bool promotes_itself = any_tensor(arguments, [](const at::Tensor& tensor) {
     return tensor.scalar_type() == c10::kFloat && tensor.dim() > 0;
   });
-  if (!promotes_itself && !can_stay_low(op, arguments)) widen(arguments);
+  if (!promotes_itself && !can_stay_low(context, op, arguments)) widen(context, arguments);
 }
 
-bool asks_for_low_type(const OpTraits& op, const OpArguments& arguments) {
+bool asks_for_low_type(Context& context, const OpTraits& op, const OpArguments& arguments) {
   return op.dtype && arguments[*op.dtype].isInt() &&
-         arguments[*op.dtype].toScalarType() == env::settings().low_type();
+         arguments[*op.dtype].toScalarType() == context.settings().low_type();
 }
 
-void ask_for_fp32(const OpTraits& op, OpArguments& arguments) {
-  if (!op.dtype) return widen(arguments);
+void ask_for_fp32(Context& context, const OpTraits& op, OpArguments& arguments) {
+  if (!op.dtype) return widen(context, arguments);
   const bool inherits_low_type = arguments[*op.dtype].isNone() && low_type_of(arguments);
-  if (inherits_low_type || asks_for_low_type(op, arguments)) arguments.set(*op.dtype, c10::kFloat);
+  if (inherits_low_type || asks_for_low_type(context, op, arguments))
+    arguments.set(*op.dtype, c10::kFloat);
 }
 
 /// For an op that gave the original an alias of its first argument.
-void widen_as_alias(OpArguments& arguments) {
-  arguments.cast(0, holds_16_bit, [](const at::Tensor& low) {
+void widen_as_alias(Context& context, OpArguments& arguments) {
+  arguments.cast(0, holds_16_bit, [&](const at::Tensor& low) {
     // The original's alias had its history whatever the mode.
     const c10::AutoGradMode keep_history(low.requires_grad());
-    at::Tensor copy = to_fp32(low);
+    at::Tensor copy = to_fp32(context, low);
     thread_activations().link(low, copy);
     return copy;
   });
@@ -185,34 +184,37 @@ void widen_as_alias(OpArguments& arguments) {
   }
 }
 
-void convert(const OpTraits& op, OpArguments& arguments) {
+void convert(Context& context, const OpTraits& op, OpArguments& arguments) {
   if (!op.dtype || arguments[*op.dtype].isNone()) return;
   const at::Tensor& source = arguments[0].toTensor();
   if (holds_16_bit(source)) {
     const bool is_widened = arguments[*op.dtype].toScalarType() == c10::kFloat;
     if (is_widened && (thread_activations().has(source) || compat::is_weight(source)))
-      widen_as_alias(arguments);
-  } else if (asks_for_low_type(op, arguments)) {
+      widen_as_alias(context, arguments);
+  } else if (asks_for_low_type(context, op, arguments)) {
     // In the original, `x.to(h.dtype())` gave fp32 and rounded nothing.
     arguments.set(*op.dtype, c10::kFloat);
   }
 }
 
 /// Whether the op's form that does not write would have a 16-bit result.
-bool result_stays_low(const OpTraits& op, RegionMode mode, const OpArguments& arguments) {
+bool result_stays_low(Context& context, const OpTraits& op, RegionMode mode,
+                      const OpArguments& arguments) {
   if (mode == RegionMode::fp32) return false;
-  if (adds_bias(op, arguments)) return true;
+  if (adds_bias(context, op, arguments)) return true;
   if (op.unwritten_rule == Rule::follow)
-    return can_follow(op, arguments) && !goes_on(op, arguments);
+    return can_follow(op, arguments) && !goes_on(context, op, arguments);
   // An op that has overflowed its destination cannot be run again.
-  const bool may_overflow = env::settings().scales_loss() && !env::settings().lowers_all;
-  return op.unwritten_rule == Rule::arithmetic && !may_overflow && can_stay_low(op, arguments);
+  const bool may_overflow = context.settings().scales_loss() && !context.settings().lowers_all;
+  return op.unwritten_rule == Rule::arithmetic && !may_overflow &&
+         can_stay_low(context, op, arguments);
 }
 
-void widen_destinations(const OpTraits& op, RegionMode mode, OpArguments& arguments) {
+void widen_destinations(Context& context, const OpTraits& op, RegionMode mode,
+                        OpArguments& arguments) {
   for (const size_t i : op.written) {
     if (!arguments[i].isTensor() || !thread_activations().has(arguments[i].toTensor())) continue;
-    if (op.only_reshapes || result_stays_low(op, mode, arguments)) continue;
+    if (op.only_reshapes || result_stays_low(context, op, mode, arguments)) continue;
     if (thread_activations().widen_in_place(arguments[i].toTensor()))
       arguments.set(i, arguments[i]);
   }
@@ -227,7 +229,7 @@ void saturate_constants(const OpTraits& op, OpArguments& arguments, c10::ScalarT
   }
 }
 
-void match_destination(const OpTraits& op, OpArguments& arguments) {
+void match_destination(Context& context, const OpTraits& op, OpArguments& arguments) {
   std::optional<c10::ScalarType> type;
   arguments.for_each_tensor(op.written.front(), [&](const at::Tensor& destination) {
     if (!type) type = destination.scalar_type();
@@ -247,12 +249,13 @@ void match_destination(const OpTraits& op, OpArguments& arguments) {
                    (!promotes_itself || (compat::is_weight(source) && source.dim() > 0));
           },
           [&](const at::Tensor& source) {
-            return thread_weight_copies().lower(source, *type, source.numel());
+            return thread_weight_copies().lower(context, source, *type, source.numel());
           });
-    } else if (adds_bias(op, arguments)) {
-      arguments.cast(i, holds_16_bit, exactly_in_fp32);
+    } else if (adds_bias(context, op, arguments)) {
+      arguments.cast(i, holds_16_bit,
+                     [&](const at::Tensor& low) { return to_fp32(context, low, Shards::exact); });
     } else if (!promotes_itself) {
-      widen_argument(arguments, i);
+      widen_argument(context, arguments, i);
     }
   }
   if (is_low && !promotes_itself) saturate_constants(op, arguments, *type);
@@ -260,26 +263,26 @@ void match_destination(const OpTraits& op, OpArguments& arguments) {
 
 }  // namespace
 
-at::Tensor lowered(const at::Tensor& tensor, int64_t elements_used) {
-  const c10::ScalarType type = env::settings().low_type();
+at::Tensor lowered(Context& context, const at::Tensor& tensor, int64_t elements_used) {
+  const c10::ScalarType type = context.settings().low_type();
   if (tensor.scalar_type() == type) return tensor;
   // Before the first forward pass can leave holes in malloc's heap.
   if (tensor.is_cpu()) env::reuse_cpu_pages();
   if (tensor.scalar_type() == c10::kFloat && any_expression_of(tensor))
     return narrowed(tensor, type);
-  return thread_weight_copies().lower(tensor, type, elements_used);
+  return thread_weight_copies().lower(context, tensor, type, elements_used);
 }
 
-bool adds_bias(const OpTraits& op, const OpArguments& arguments) {
+bool adds_bias(Context& context, const OpTraits& op, const OpArguments& arguments) {
   if (!op.is_sum || op.written.empty() || !arguments[1].isTensor()) return false;
   const at::Tensor& addend = arguments[1].toTensor();
   return addend.dim() == 1 &&
-         (compat::is_weight(addend) || !params::model_registry().name_of(addend).empty()) &&
+         (compat::is_weight(addend) || !context.models.name_of(addend).empty()) &&
          thread_activations().result_kind_of(arguments[0].toTensor()) != ResultKind::sum;
 }
 
-ResultKind result_kind_of(const OpTraits& op, const OpArguments& arguments) {
-  if (op.is_sum) return adds_bias(op, arguments) ? ResultKind::other : ResultKind::sum;
+ResultKind result_kind_of(Context& context, const OpTraits& op, const OpArguments& arguments) {
+  if (op.is_sum) return adds_bias(context, op, arguments) ? ResultKind::other : ResultKind::sum;
   const bool scales =
       (op.name == "mul" || op.name == "mul_" || op.name == "div" || op.name == "div_") &&
       (!arguments[1].isTensor() || arguments[1].toTensor().dim() == 0);
@@ -293,35 +296,41 @@ bool makes_scores(const OpTraits& op, const OpArguments& arguments) {
   return is_plain && keys.stride(1) == 1;
 }
 
-void cast_arguments(const OpTraits& op, RegionMode mode, OpArguments& arguments) {
+void cast_arguments(Context& context, const OpTraits& op, RegionMode mode, OpArguments& arguments) {
   if (op.rule == Rule::untouched) return;
-  if (op.rule == Rule::conversion) return convert(op, arguments);
-  if (op.rule == Rule::fp32_view) return widen_as_alias(arguments);
+  if (op.rule == Rule::conversion) return convert(context, op, arguments);
+  if (op.rule == Rule::fp32_view) return widen_as_alias(context, arguments);
   if (op.is_view && op.written.empty()) return;
-  if (op.rule == Rule::fp32_result && op.written.empty()) return ask_for_fp32(op, arguments);
-  widen_destinations(op, mode, arguments);
+  if (op.rule == Rule::fp32_result && op.written.empty())
+    return ask_for_fp32(context, op, arguments);
+  widen_destinations(context, op, mode, arguments);
   const bool keeps_low_result = op.written.empty()
                                     ? op.rule == Rule::lower && mode == RegionMode::lowered
                                     : arguments[op.written.front()].isTensor() &&
                                           holds_16_bit(arguments[op.written.front()].toTensor());
   // As in `x.cumsum(0, h.scalar_type())`.
-  if (!keeps_low_result && asks_for_low_type(op, arguments)) arguments.set(*op.dtype, c10::kFloat);
-  if (!op.written.empty()) return match_destination(op, arguments);
+  if (!keeps_low_result && asks_for_low_type(context, op, arguments))
+    arguments.set(*op.dtype, c10::kFloat);
+  if (!op.written.empty()) return match_destination(context, op, arguments);
   if (mode == RegionMode::fp32 && op.rule == Rule::lower) {
-    for (size_t i = 0; i < arguments.size(); ++i) arguments.cast(i, holds_16_bit, exactly_in_fp32);
+    for (size_t i = 0; i < arguments.size(); ++i)
+      arguments.cast(i, holds_16_bit,
+                     [&](const at::Tensor& low) { return to_fp32(context, low, Shards::exact); });
   }
-  if (mode == RegionMode::fp32) return widen(arguments);
+  if (mode == RegionMode::fp32) return widen(context, arguments);
   switch (op.rule) {
     case Rule::lower:
-      return lower(op, arguments);
+      return lower(context, op, arguments);
     case Rule::follow:
-      return can_follow(op, arguments) && !goes_on(op, arguments) ? void() : widen(arguments);
+      return can_follow(op, arguments) && !goes_on(context, op, arguments)
+                 ? void()
+                 : widen(context, arguments);
     case Rule::arithmetic:
-      return follow_arithmetic(op, arguments);
+      return follow_arithmetic(context, op, arguments);
     case Rule::batch_norm:
-      return widen(arguments, /*first=*/1);
+      return widen(context, arguments, /*first=*/1);
     default:
-      return widen(arguments);
+      return widen(context, arguments);
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include "autocast/activations.h"
 #include "autocast/casts.h"
+#include "autocast/context.h"
 #include "autocast/fusion/consumers.h"
 #include "autocast/fusion/fused_forms.h"
 #include "autocast/fusion/region_lazy_tensors.h"
@@ -16,10 +17,9 @@
 #include "autocast/precision/lowering.h"
 #include "autocast/region.h"
 #include "env/backends.h"
-#include "env/settings.h"
+#include "env/entry.h"
 #include "params/buffer_journal.h"
 #include "params/buffer_undo.h"
-#include "params/model_registry.h"
 #include "torch_compat/dispatch_keys.h"
 #include "torch_compat/scripted_backward.h"
 
@@ -36,14 +36,14 @@ using BufferWrites = c10::SmallVector<BufferWrite, 2>;
 
 /// Drops or settles what depends on the tensors that the op writes, and lists the buffers among
 /// them.
-BufferWrites announce_writes(const OpTraits& op, const OpArguments& arguments) {
+BufferWrites announce_writes(Context& context, const OpTraits& op, const OpArguments& arguments) {
   BufferWrites writes;
   for (const size_t i : op.written) {
     arguments.for_each_tensor(i, [&](const at::Tensor& written) {
       materialize_readers_of(written);
       thread_weight_copies().forget(written);
       if (written.requires_grad()) return;
-      if (params::WrittenBuffer write = params::model_registry().buffer_behind(written);
+      if (params::WrittenBuffer write = context.models.buffer_behind(written);
           write.buffer.defined()) {
         writes.push_back({std::move(write), std::nullopt, {}});
       }
@@ -56,7 +56,7 @@ BufferWrites announce_writes(const OpTraits& op, const OpArguments& arguments) {
     for (const size_t i : op.statistics) {
       arguments.for_each_tensor(i, [&](const at::Tensor& buffer) {
         const at::Tensor owner =
-            weight.defined() ? weight : params::model_registry().buffer_behind(buffer).owner;
+            weight.defined() ? weight : context.models.buffer_behind(buffer).owner;
         writes.push_back({{buffer, owner, /*is_statistic=*/true}, i, {}});
       });
     }
@@ -67,14 +67,14 @@ BufferWrites announce_writes(const OpTraits& op, const OpArguments& arguments) {
   return writes;
 }
 
-void finish_writes(const BufferWrites& writes) {
+void finish_writes(Context& context, const BufferWrites& writes) {
   for (const BufferWrite& write : writes) {
     // 16-bit statistics were widened for the op, which updated only the wide copy.
     if (write.position && !write.given.is_same(write.buffer)) {
       const c10::NoGradGuard no_grad;
       write.buffer.copy_(write.given);
     }
-    params::buffer_journal().after_write(write.buffer);
+    context.buffer_journal.after_write(write.buffer);
   }
 }
 
@@ -106,10 +106,11 @@ void note_results(const OpTraits& op, c10::ArrayRef<c10::IValue> results, bool i
   }
 }
 
-void run_in_mode(const c10::OperatorHandle& op, const OpTraits& traits, c10::DispatchKeySet keys,
-                 torch::jit::Stack& stack, RegionMode mode, bool may_fuse) {
+void run_in_mode(Context& context, const c10::OperatorHandle& op, const OpTraits& traits,
+                 c10::DispatchKeySet keys, torch::jit::Stack& stack, RegionMode mode,
+                 bool may_fuse) {
   OpArguments arguments = arguments_on(stack, op);
-  if (may_fuse && try_fused_form(traits.fused, mode, arguments, stack)) {
+  if (may_fuse && try_fused_form(context, traits.fused, mode, arguments, stack)) {
     if (traits.rule == Rule::lower)
       thread_activations().add(stack.back().toTensor(), ResultKind::other);
     // With no gradient to come, a fusion gains only from 16 bits.
@@ -122,11 +123,11 @@ void run_in_mode(const c10::OperatorHandle& op, const OpTraits& traits, c10::Dis
         traits.written.empty() ? 0 : traits.written.front(),
         [&](const at::Tensor& each) { is_derived |= thread_activations().has(each); });
   }
-  const ResultKind kind = result_kind_of(traits, arguments);
+  const ResultKind kind = result_kind_of(context, traits, arguments);
   const bool widens_result = makes_scores(traits, arguments);
-  BufferWrites writes = announce_writes(traits, arguments);
-  for (const BufferWrite& write : writes) params::buffer_journal().before_write(write);
-  cast_arguments(traits, mode, arguments);
+  BufferWrites writes = announce_writes(context, traits, arguments);
+  for (const BufferWrite& write : writes) context.buffer_journal.before_write(write);
+  cast_arguments(context, traits, mode, arguments);
   if (traits.rule == Rule::lower || traits.fused.run != nullptr) materialize_all(arguments);
   for (BufferWrite& write : writes) {
     if (write.position) write.given = arguments[*write.position].toTensor();
@@ -137,73 +138,72 @@ void run_in_mode(const c10::OperatorHandle& op, const OpTraits& traits, c10::Dis
   } else {
     op.redispatchBoxed(below_regions(keys), &stack);
   }
-  finish_writes(writes);
+  finish_writes(context, writes);
   if (widens_result && env::is_16_bit(stack.back().toTensor().scalar_type())) {
     stack.back() = stack.back().toTensor().to(c10::kFloat);
   }
   note_results(traits, torch::jit::last(stack, op.schema().returns().size()), is_derived, kind);
 }
 
-void run_with_rules(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+void run_with_rules(Context& context, const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                     torch::jit::Stack& stack) {
   RegionMode mode = current_mode();
   if (mode == RegionMode::off && compat::in_scripted_backward()) mode = RegionMode::fp32;
   if (mode == RegionMode::off) {
     if (params::BufferUndo::current() != nullptr)
-      announce_writes(traits_of(op), arguments_on(stack, op));
+      announce_writes(context, traits_of(op), arguments_on(stack, op));
     return op.redispatchBoxed(below_regions(keys), &stack);
   }
   const OpTraits& traits = traits_of(op);
   const bool meets_16_bits = has_16_bit_argument(arguments_on(stack, op));
   if (meets_16_bits) note_16_bit_argument();
   const auto run = [&](RegionMode chosen, bool may_fuse) {
-    run_in_mode(op, traits, keys, stack, chosen, may_fuse);
+    run_in_mode(context, op, traits, keys, stack, chosen, may_fuse);
   };
   if (mode == RegionMode::lowered && traits.written.empty()) {
-    if (traits.rule == Rule::lower) return run_product(op, stack, run);
-    if (traits.rule == Rule::arithmetic && meets_16_bits && env::settings().scales_loss() &&
-        !env::settings().lowers_all) {
-      return run_within_range(op, stack, /*site=*/nullptr, run);
+    if (traits.rule == Rule::lower) return run_product(context, op, stack, run);
+    if (traits.rule == Rule::arithmetic && meets_16_bits && context.settings().scales_loss() &&
+        !context.settings().lowers_all) {
+      return run_within_range(context, op, stack, /*site=*/nullptr, run);
     }
   }
   run(mode, /*may_fuse=*/true);
 }
 
-OpObserver op_observer = nullptr;
-
 void on_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  Context& context = env::entry_context<Context>();
   // The rules apply to the ops that the program calls, not to those inside LibTorch's kernels.
   const c10::impl::ExcludeDispatchKeyGuard inner_ops(compat::kRegionKeys);
-  if (op_observer == nullptr) return run_with_rules(op, keys, *stack);
-  op_observer(op, *stack, [&] { run_with_rules(op, keys, *stack); });
+  if (!context.observers.on_op) return run_with_rules(context, op, keys, *stack);
+  context.observers.on_op(context, op, *stack, [&] { run_with_rules(context, op, keys, *stack); });
 }
 
 }  // namespace
 
 void run_in_idle_region(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                         torch::jit::Stack* stack) {
+  Context& context = env::entry_context<Context>();
   const OpTraits& traits = traits_of(op);
   const OpArguments arguments = arguments_on(*stack, op);
   const bool is_product = traits.rule == Rule::lower && traits.written.empty();
   const bool needs_rules =
       current_mode() != RegionMode::off &&
-      (has_16_bit_argument(arguments) ||
-       (is_product && current_mode() == RegionMode::lowered && could_gain(traits, arguments)));
+      (has_16_bit_argument(arguments) || (is_product && current_mode() == RegionMode::lowered &&
+                                          could_gain(context, traits, arguments)));
   const c10::impl::ExcludeDispatchKeyGuard inner_ops(compat::kRegionKeys);
   if (needs_rules) {
     ask_for_rules();
-    run_with_rules(op, keys, *stack);
+    run_with_rules(context, op, keys, *stack);
     for (size_t i = stack->size() - op.schema().returns().size(); is_product && i < stack->size();
          ++i) {
       (*stack)[i] = (*stack)[i].toTensor().to(upcast((*stack)[i].toTensor().scalar_type()));
     }
     return;
   }
-  const bool may_write_buffer =
-      !is_product && current_mode() != RegionMode::off &&
-      (params::model_registry().has_buffers() || !traits.statistics.empty());
+  const bool may_write_buffer = !is_product && current_mode() != RegionMode::off &&
+                                (context.models.has_buffers() || !traits.statistics.empty());
   if (!may_write_buffer) return op.redispatchBoxed(below_regions(keys), stack);
-  run_in_mode(op, traits, keys, *stack, RegionMode::fp32, /*may_fuse=*/false);
+  run_in_mode(context, op, traits, keys, *stack, RegionMode::fp32, /*may_fuse=*/false);
 }
 
 void register_op_rules() {
@@ -215,15 +215,8 @@ void register_op_rules() {
   }();
 }
 
-bool are_ops_observed() { return op_observer != nullptr; }
-
-void observe_ops(OpObserver observer) {
-  register_op_rules();
-  op_observer = observer;
-}
-
-VisibleOps::VisibleOps(bool is_needed) {
-  if (!is_needed && op_observer == nullptr) return;
+VisibleOps::VisibleOps(Context& context, bool is_needed) {
+  if (!is_needed && !context.observers.on_op) return;
   register_op_rules();
   const c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
   keys_.emplace(keys.included_.add(compat::kRegionKey), keys.excluded_.remove(compat::kRegionKey));

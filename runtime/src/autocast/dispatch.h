@@ -8,6 +8,8 @@
 
 namespace mezzo::detail::autocast {
 
+class Context;
+
 /// Routes every op that a region calls through the op rules. Later calls do nothing.
 void register_op_rules();
 
@@ -15,19 +17,11 @@ void register_op_rules();
 void run_in_idle_region(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                         torch::jit::Stack* stack);
 
-/// It must call `run` once, which takes the op's arguments off `stack` and leaves its results.
-using OpObserver = void (*)(const c10::OperatorHandle& op, torch::jit::Stack& stack,
-                            c10::function_ref<void()> run);
-
-/// Shows `observer` each op that reaches the rules. Call it before there are other threads.
-void observe_ops(OpObserver observer);
-bool are_ops_observed();
-
 /// Brings this thread's ops to the rules outside a region too, and those of a backward pass that it
 /// starts. That has a cost, so it acts only if it is needed, or there is an observer.
 class VisibleOps {
  public:
-  explicit VisibleOps(bool is_needed);
+  explicit VisibleOps(Context& context, bool is_needed);
 
  private:
   std::optional<c10::impl::ForceDispatchKeyGuard> keys_;

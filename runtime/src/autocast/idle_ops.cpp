@@ -11,10 +11,11 @@
 
 #include <set>
 
+#include "autocast/context.h"
 #include "autocast/dispatch.h"
 #include "autocast/op_rules.h"
 #include "autocast/precision/worth.h"
-#include "params/model_registry.h"
+#include "env/entry.h"
 #include "torch_compat/dispatch_keys.h"
 
 namespace mezzo::detail::autocast {
@@ -44,8 +45,8 @@ bool is_small_addmm(const at::Tensor& /*bias*/, const at::Tensor& a, const at::T
 template <class Option>
 bool writes_no_buffer(const at::Tensor& written, const at::Tensor& source,
                       const Option& /*option*/) {
-  return are_fp32(written, source) &&
-         (!params::model_registry().has_buffers() || written.requires_grad());
+  Context& context = env::entry_context<Context>();
+  return are_fp32(written, source) && (!context.models.has_buffers() || written.requires_grad());
 }
 
 /// For the commonest ops, boxing the arguments would cost more than all else that an idle region

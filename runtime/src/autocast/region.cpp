@@ -11,17 +11,15 @@
 #include <tuple>
 
 #include "autocast/activations.h"
+#include "autocast/context.h"
 #include "autocast/dispatch.h"
-#include "autocast/fusion/fusions.h"
 #include "autocast/fusion/region_lazy_tensors.h"
 #include "autocast/idle_ops.h"
 #include "autocast/precision/harm_check.h"
 #include "autocast/precision/sites.h"
 #include "autocast/unscaled_backward.h"
 #include "autocast/upcast.h"
-#include "env/settings.h"
 #include "env/stopwatch.h"
-#include "params/masters.h"
 #include "torch_compat/dispatch_keys.h"
 
 namespace mezzo::detail::autocast {
@@ -44,6 +42,7 @@ struct RegionProfile {
   /// It has met 16-bit tensors that it did not make.
   bool is_given_16_bits = false;
   int64_t weights_lowered = 0;
+  std::weak_ptr<env::Context> root;
 };
 
 /// The outermost region's.
@@ -55,7 +54,6 @@ struct Idleness {
 
 thread_local Idleness idleness;
 
-ResultObserver result_observer = nullptr;
 thread_local int observed_depth = 0;
 
 void set_keys(RegionMode mode) {
@@ -69,24 +67,26 @@ void set_keys(RegionMode mode) {
   c10::impl::_force_tls_local_dispatch_key_set(keys);
 }
 
-void begin_outermost_region(RegionMode mode, SourceLine line) {
+void begin_outermost_region(Context& context, RegionMode mode, SourceLine line) {
   thread_site_cursor() = {line};
   idleness = {};
-  if (mode != RegionMode::lowered || line.file == nullptr || env::settings().lowers_all ||
-      are_ops_observed() || torch::autograd::get_current_graph_task_id() != -1) {
+  if (mode != RegionMode::lowered || line.file == nullptr || context.settings().lowers_all ||
+      context.observers.on_op || torch::autograd::get_current_graph_task_id() != -1) {
     return;
   }
   thread_local std::map<std::tuple<const char*, int, bool>, RegionProfile> known;
   RegionProfile& profile = known[{line.file, line.line, c10::GradMode::is_enabled()}];
-  const int64_t weights_lowered = params::masters().weights_lowered();
-  if (profile.weights_lowered != weights_lowered) profile = {true, false, weights_lowered};
+  const int64_t weights_lowered = context.masters.weights_lowered();
+  if (profile.weights_lowered != weights_lowered || profile.root.lock().get() != &context.root()) {
+    profile = {true, false, weights_lowered, context.root().weak_from_this()};
+  }
   const bool is_idle = !std::exchange(profile.needs_rules, false) && !profile.is_given_16_bits;
   idleness = {&profile, is_idle, false};
   if (is_idle) register_idle_ops();
 }
 
-bool evaluates_in_fp32(RegionMode asked) {
-  if (!env::settings().evaluates_in_fp32) return false;
+bool evaluates_in_fp32(Context& context, RegionMode asked) {
+  if (!context.settings().evaluates_in_fp32) return false;
   const RegionMode outer = current_mode();
   if (outer != RegionMode::off && thread_state.evaluates_in_fp32) return true;
   return asked == RegionMode::lowered && outer != RegionMode::lowered &&
@@ -113,16 +113,14 @@ SourceLine current_region_line() {
 
 int region_depth() { return thread_state.depth; }
 
-void observe_results(ResultObserver observer) { result_observer = observer; }
-
 void Region::finish(c10::function_ref<void(TensorEdit)> each_result) const {
-  if (upcasts_results_) upcast_results(each_result, /*leaves_region=*/true);
+  if (upcasts_results_) upcast_results(context_, each_result, /*leaves_region=*/true);
   if (!is_observed_ || observed_depth > 1) return;
   std::vector<at::Tensor> results;
   each_result([&](const at::Tensor& result) {
     if (result.defined()) results.push_back(result);
   });
-  follow_materializing([&] { result_observer(results); });
+  follow_materializing([&] { context_.observers.on_results(context_, results); });
 }
 
 void ask_for_rules() {
@@ -145,26 +143,26 @@ WeightCopies& thread_weight_copies() {
   return copies;
 }
 
-Region::Region(RegionMode mode, SourceLine line) {
-  if (env::settings().stopwatch && mode != RegionMode::off && c10::GradMode::is_enabled() &&
+Region::Region(Context& context, RegionMode mode, SourceLine line) : context_(context) {
+  if (context.settings().stopwatch && mode != RegionMode::off && c10::GradMode::is_enabled() &&
       torch::autograd::get_current_graph_task_id() == -1) {
-    stopwatch_ = env::settings().stopwatch.get();
+    stopwatch_ = context.settings().stopwatch.get();
     stopwatch_->start(env::Phase::forward);
   }
-  is_observed_ = result_observer != nullptr && line.file != nullptr &&
+  is_observed_ = context.observers.on_results && line.file != nullptr &&
                  torch::autograd::get_current_graph_task_id() == -1;
   observed_depth += is_observed_ ? 1 : 0;
-  if (env::settings().is_fp32()) {
+  if (context.settings().is_fp32()) {
     // An fp32 engine may be called from inside another's region, with its 16-bit tensors.
     if (current_mode() == RegionMode::off) return;
     if (mode == RegionMode::lowered) mode = RegionMode::fp32;
   }
   if (mode == RegionMode::lowered && in_true_scale_node()) mode = RegionMode::fp32;
   register_op_rules();
-  fusions();  // So that a bad variable is reported here, and not from inside an op.
+  context.fusions();  // So that a bad variable is reported here, and not from inside an op.
   if (mode != RegionMode::off && current_mode() == RegionMode::off)
-    params::masters().reconcile_watched();
-  const bool evaluates = mode != RegionMode::off && evaluates_in_fp32(mode);
+    context.masters.reconcile_watched();
+  const bool evaluates = mode != RegionMode::off && evaluates_in_fp32(context, mode);
   if (evaluates) mode = RegionMode::fp32;
   active_ = true;
   outer_evaluates_in_fp32_ = thread_state.evaluates_in_fp32;
@@ -178,7 +176,7 @@ Region::Region(RegionMode mode, SourceLine line) {
   was_idle_ = idleness.is_idle;
   if (mode != RegionMode::off && current_mode() == RegionMode::off) {
     if (thread_state.depth == 0) {
-      begin_outermost_region(mode, line);
+      begin_outermost_region(context, mode, line);
     } else {
       // In a backward pass or a step that a region has called.
       idleness.is_idle = false;

@@ -17,10 +17,12 @@
 
 namespace mezzo::detail::autocast {
 
+class Context;
+
 /// Puts this thread in a region of the given mode for as long as it lives.
 class Region {
  public:
-  explicit Region(RegionMode mode, SourceLine line = {});
+  explicit Region(Context& context, RegionMode mode, SourceLine line = {});
   Region(const Region&) = delete;
   Region& operator=(const Region&) = delete;
   ~Region();
@@ -29,6 +31,7 @@ class Region {
   void finish(c10::function_ref<void(TensorEdit)> each_result) const;
 
  private:
+  Context& context_;
   env::Stopwatch* stopwatch_ = nullptr;
   bool active_ = false;
   bool upcasts_results_ = false;
@@ -51,11 +54,6 @@ SourceLine current_region_line();
 /// How many regions this thread is in.
 int region_depth();
 
-/// Shows `observer` the results of each outermost region, under fp32 too. Call it before there are
-/// other threads.
-using ResultObserver = void (*)(const std::vector<at::Tensor>& results);
-void observe_results(ResultObserver observer);
-
 /// Each of these keeps the outermost region from being idle at its next call.
 void ask_for_rules();
 void note_lowering();
@@ -67,8 +65,8 @@ WeightCopies& thread_weight_copies();
 class OutsideRegions {
  public:
   /// It reads the settings only if there is a region to leave.
-  OutsideRegions() {
-    if (current_mode() != RegionMode::off) guard_.emplace(RegionMode::off);
+  explicit OutsideRegions(Context& context) {
+    if (current_mode() != RegionMode::off) guard_.emplace(context, RegionMode::off);
   }
 
  private:

@@ -4,28 +4,26 @@
 
 #include <atomic>
 
-#include "env/warnings.h"
+#include "autocast/context.h"
+#include "env/entry.h"
 
 namespace mezzo::detail::autocast {
 namespace {
 
-std::atomic<int> active_scopes{0};
-std::atomic<int> scopes_with_scale{0};
 thread_local const torch::autograd::Node* true_scale_node = nullptr;
 
 }  // namespace
 
-ScaledBackwardScope::ScaledBackwardScope(bool has_scale) : has_scale_(has_scale) {
-  ++active_scopes;
-  if (has_scale_) ++scopes_with_scale;
+ScaledBackwardScope::ScaledBackwardScope(Context& context, bool has_scale)
+    : context_(context), has_scale_(has_scale) {
+  ++context.backward_passes.running;
+  if (has_scale_) ++context.backward_passes.scaled;
 }
 
 ScaledBackwardScope::~ScaledBackwardScope() {
-  --active_scopes;
-  if (has_scale_) --scopes_with_scale;
+  --context_.backward_passes.running;
+  if (has_scale_) --context_.backward_passes.scaled;
 }
-
-bool ScaledBackwardScope::is_active() { return active_scopes > 0; }
 
 void set_true_scale_node(const torch::autograd::Node* node) { true_scale_node = node; }
 
@@ -34,9 +32,10 @@ bool in_true_scale_node() {
 }
 
 void warn_if_backward_is_unscaled(c10::ScalarType type) {
-  static env::WarningOnce warning;
-  if (type != c10::kHalf || scopes_with_scale > 0) return;
-  warning.print(
+  Context& context = env::entry_context<Context>();
+
+  if (type != c10::kHalf || context.backward_passes.scaled > 0) return;
+  context.backward_passes.unscaled_warning.print(
       "a backward pass ran through an fp16 region with no loss scale, so small gradients become "
       "zero. Call mezzo::backward or that of the engine which ran it, or set "
       "MEZZO_PRECISION=bf16.");

@@ -10,18 +10,19 @@ struct Node;
 
 namespace mezzo::detail::autocast {
 
+class Context;
+
 /// Marks the time in which mezzo::backward runs. Autograd has threads of its own, so this is
 /// process-wide.
 class ScaledBackwardScope {
  public:
-  explicit ScaledBackwardScope(bool has_scale);
+  explicit ScaledBackwardScope(Context& context, bool has_scale);
   ScaledBackwardScope(const ScaledBackwardScope&) = delete;
   ScaledBackwardScope& operator=(const ScaledBackwardScope&) = delete;
   ~ScaledBackwardScope();
 
-  static bool is_active();
-
  private:
+  Context& context_;
   bool has_scale_;
 };
 

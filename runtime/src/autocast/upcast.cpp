@@ -4,13 +4,13 @@
 
 #include <algorithm>
 
+#include "autocast/context.h"
 #include "autocast/fusion/expression.h"
 #include "autocast/fusion/fusions.h"
 #include "autocast/fusion/lazy_tensor.h"
 #include "autocast/fusion/type_changes.h"
 #include "autocast/precision/harm_check.h"
 #include "autocast/region.h"
-#include "env/settings.h"
 #include "params/master_alias.h"
 #include "torch_compat/views.h"
 #include "torch_compat/weak_tensor.h"
@@ -19,8 +19,8 @@ namespace mezzo::detail::autocast {
 namespace {
 
 // The other 16-bit type cannot have come from a region, so the program asked for it.
-bool has_regions_type(const at::Tensor& tensor) {
-  return tensor.defined() && tensor.scalar_type() == env::settings().low_type();
+bool has_regions_type(Context& context, const at::Tensor& tensor) {
+  return tensor.defined() && tensor.scalar_type() == context.settings().low_type();
 }
 
 /// The results that share one storage.
@@ -59,22 +59,23 @@ bool upcast_as_view(at::Tensor& tensor, SharedResults& shared) {
   return true;
 }
 
-void upcast_tensor(at::Tensor& tensor, SharedResults* shared) {
+void upcast_tensor(Context& context, at::Tensor& tensor, SharedResults* shared) {
   // In the original this was the parameter itself.
-  if (at::Tensor master = params::master_alias(tensor, /*pins=*/false); master.defined()) {
+  if (at::Tensor master = params::master_alias(context, tensor, /*pins=*/false); master.defined()) {
     tensor = std::move(master);
     return;
   }
   if (shared != nullptr && upcast_as_view(tensor, *shared)) return;
   const c10::AutoGradMode keep_history(tensor.requires_grad());
-  tensor =
-      fusions().apply(Fusion::logits, tensor.numel()) ? widened(tensor) : tensor.to(c10::kFloat);
+  tensor = context.fusions().apply(Fusion::logits, tensor.numel()) ? widened(tensor)
+                                                                   : tensor.to(c10::kFloat);
 }
 
 }  // namespace
 
-void upcast_results(c10::function_ref<void(TensorEdit)> each, bool leaves_region) {
-  if (env::settings().is_fp32()) return;
+void upcast_results(Context& context, c10::function_ref<void(TensorEdit)> each,
+                    bool leaves_region) {
+  if (context.settings().is_fp32()) return;
   std::vector<SharedResults> storages;
   const auto find = [&](const at::Tensor& tensor) {
     const auto is_its = [&](const SharedResults& one) {
@@ -85,7 +86,7 @@ void upcast_results(c10::function_ref<void(TensorEdit)> each, bool leaves_region
   };
   bool has_any = false;
   each([&](at::Tensor& tensor) {
-    if (!has_regions_type(tensor)) return;
+    if (!has_regions_type(context, tensor)) return;
     has_any = true;
     if (storage_behind(tensor) == nullptr) return;
     SharedResults* shared = find(tensor);
@@ -97,7 +98,7 @@ void upcast_results(c10::function_ref<void(TensorEdit)> each, bool leaves_region
   if (!has_any && !is_checking()) return;
   each([&](at::Tensor& tensor) {
     follow_upcast(tensor, /*is_output=*/region_depth() == (leaves_region ? 1 : 0), [&] {
-      if (has_regions_type(tensor)) upcast_tensor(tensor, find(tensor));
+      if (has_regions_type(context, tensor)) upcast_tensor(context, tensor, find(tensor));
     });
   });
 }

@@ -3,11 +3,11 @@
 #include <ATen/ops/empty.h>
 #include <torch/csrc/autograd/custom_function.h>
 
+#include "autocast/context.h"
 #include "autocast/fusion/expression.h"
 #include "autocast/fusion/region_lazy_tensors.h"
 #include "autocast/unscaled_backward.h"
 #include "env/backends.h"
-#include "env/settings.h"
 #include "torch_compat/streams.h"
 #include "torch_compat/views.h"
 
@@ -46,13 +46,13 @@ struct LoweredWeight : torch::autograd::Function<LoweredWeight> {
 
 }  // namespace
 
-at::Tensor WeightCopies::lower(const at::Tensor& tensor, c10::ScalarType type,
+at::Tensor WeightCopies::lower(Context& context, const at::Tensor& tensor, c10::ScalarType type,
                                int64_t elements_used) {
   const at::Tensor weight = compat::base_of(tensor);
-  const bool is_worth_keeping = type == env::settings().low_type() && compat::is_weight(weight) &&
-                                can_be_copied(weight) && tensor.scalar_type() == c10::kFloat &&
-                                !tensor.is_neg() && tensor.is_alias_of(weight) &&
-                                compat::storage_elements(weight) <= kLargestWaste * elements_used;
+  const bool is_worth_keeping =
+      type == context.settings().low_type() && compat::is_weight(weight) && can_be_copied(weight) &&
+      tensor.scalar_type() == c10::kFloat && !tensor.is_neg() && tensor.is_alias_of(weight) &&
+      compat::storage_elements(weight) <= kLargestWaste * elements_used;
   if (!is_worth_keeping || tensor.numel() == 0) return tensor.to(type);
 
   const c10::Stream stream = compat::current_stream(weight.device());

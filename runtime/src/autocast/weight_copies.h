@@ -7,6 +7,8 @@
 
 namespace mezzo::detail::autocast {
 
+class Context;
+
 /// The 16-bit copies of the weights that one thread's outermost region has used.
 ///
 /// A write through a pointer cannot be seen, so each use casts afresh. It casts into the same
@@ -16,7 +18,8 @@ namespace mezzo::detail::autocast {
 class WeightCopies {
  public:
   /// `tensor.to(type)`. `elements_used` is the size of the whole argument that holds `tensor`.
-  at::Tensor lower(const at::Tensor& tensor, c10::ScalarType type, int64_t elements_used);
+  at::Tensor lower(Context& context, const at::Tensor& tensor, c10::ScalarType type,
+                   int64_t elements_used);
 
   /// Before a write that is seen. Earlier uses keep the values that they had.
   void forget(const at::Tensor& written);

@@ -2,7 +2,7 @@
 
 #include <torch/csrc/autograd/custom_function.h>
 
-#include "params/masters.h"
+#include "autocast/context.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/proxy.h"
 #include "torch_compat/views.h"
@@ -14,9 +14,9 @@ using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
 /// Undefined unless `low` is a parameter with a master, or a view of one.
-at::Tensor master_values_of(const at::Tensor& low, Shards shards) {
+at::Tensor master_values_of(Context& context, const at::Tensor& low, Shards shards) {
   const bool gathers = shards == Shards::exact && compat::is_proxy(low);
-  if (!gathers && !params::masters().in_use()) return {};
+  if (!gathers && !context.masters.in_use()) return {};
   const at::Tensor parameter = compat::base_of(low);
   const compat::PlainOps plain;
   const c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
@@ -24,7 +24,7 @@ at::Tensor master_values_of(const at::Tensor& low, Shards shards) {
   const c10::impl::ForceDispatchKeyGuard intercepted(keys.included_,
                                                      keys.excluded_.remove(compat::kProxyKey));
   const at::Tensor master =
-      gathers ? params::masters().copy_sharded(parameter) : params::masters().read(parameter);
+      gathers ? context.masters.copy_sharded(parameter) : context.masters.read(parameter);
   if (!master.defined() || master.scalar_type() != c10::kFloat ||
       !compat::has_same_layout(master, parameter))
     return {};
@@ -47,8 +47,8 @@ struct WidenedWeight : torch::autograd::Function<WidenedWeight> {
 
 }  // namespace
 
-at::Tensor to_fp32(const at::Tensor& low, Shards shards) {
-  const at::Tensor master = master_values_of(low, shards);
+at::Tensor to_fp32(Context& context, const at::Tensor& low, Shards shards) {
+  const at::Tensor master = master_values_of(context, low, shards);
   const bool is_trained = c10::GradMode::is_enabled() && low.requires_grad();
   if (is_trained && (low.is_leaf() || master.defined())) return WidenedWeight::apply(low, &master);
   return master.defined() ? master : low.to(c10::kFloat);

@@ -6,9 +6,11 @@
 
 namespace mezzo::detail::autocast {
 
+class Context;
+
 /// A sharded weight's master must be gathered, which is worth it for a product.
 enum class Shards { rounded, exact };
 
-at::Tensor to_fp32(const at::Tensor& low, Shards shards = Shards::rounded);
+at::Tensor to_fp32(Context& context, const at::Tensor& low, Shards shards = Shards::rounded);
 
 }  // namespace mezzo::detail::autocast

@@ -6,6 +6,7 @@
 
 #include <string>
 
+#include "checkpoint/context.h"
 #include "mezzo/client_state.h"
 #include "session/session_state.h"
 
@@ -13,7 +14,7 @@ namespace mezzo::detail::checkpoint {
 
 /// Returns the checkpoint's path. An empty `tag` is "global_step<n>", or in the middle of an
 /// accumulation "global_step<n>_micro<pending_steps>". `optimizer` may be null.
-std::string save_checkpoint(const std::string& folder, const std::string& tag,
+std::string save_checkpoint(Context& context, const std::string& folder, const std::string& tag,
                             const torch::nn::Module& model,
                             const torch::optim::Optimizer* optimizer,
                             const session::SessionState& session, const ClientState& client_state);
@@ -26,14 +27,15 @@ std::string save_checkpoint(const std::string& folder, const std::string& tag,
 /// - if the optimizer's state is loaded, `program_sets_rates` and the pending micro-batches.
 ///   Otherwise no micro-batch is pending afterwards, even with `module_only`;
 /// - with `scheduler_state`, the schedule's position.
-LoadedCheckpoint load_checkpoint(const std::string& folder, const std::string& tag,
-                                 torch::nn::Module& model, torch::optim::Optimizer* optimizer,
-                                 session::SessionState& session, const LoadOptions& options);
+LoadedCheckpoint load_checkpoint(Context& context, const std::string& folder,
+                                 const std::string& tag, torch::nn::Module& model,
+                                 torch::optim::Optimizer* optimizer, session::SessionState& session,
+                                 const LoadOptions& options);
 
 /// Writes fp32 weights and the buffers: as safetensors if `path` ends in ".safetensors", and else
 /// for `torch::load(model, path)`. An earlier file is replaced all at once.
-void export_weights(const torch::nn::Module& model, const std::string& path);
+void export_weights(Context& context, const torch::nn::Module& model, const std::string& path);
 
-bool has_checkpoint(const std::string& folder);
+bool has_checkpoint(Context& context, const std::string& folder);
 
 }  // namespace mezzo::detail::checkpoint

@@ -3,6 +3,7 @@
 #include <exception>
 
 #include "audit/path_redirection.h"
+#include "checkpoint/context.h"
 #include "checkpoint/files.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/named_weights.h"
@@ -17,10 +18,10 @@ namespace mezzo::detail::checkpoint {
 namespace {
 
 // A tied weight is written under each name, so that Python's load_state_dict finds them all.
-void export_safetensors(const torch::nn::Module& model, OutputFile& file) {
+void export_safetensors(Context& context, const torch::nn::Module& model, OutputFile& file) {
   std::vector<NamedTensor> tensors;
   for (const Weight& weight : weights_of_model(model)) {
-    at::Tensor values = precise_values(weight.tensor);
+    at::Tensor values = precise_values(context, weight.tensor);
     if (values.is_complex() && values.scalar_type() != c10::kComplexFloat) {
       values = at::view_as_real(values.resolve_conj());
     }
@@ -59,7 +60,8 @@ void export_to(const torch::nn::Module& model, const Path& path) {
   try {
     const compat::PlainOps plain;
     OutputFile file(draft);
-    (path.extension() == ".safetensors" ? export_safetensors : export_archive)(model, file);
+    (path.extension() == ".safetensors" ? export_safetensors : export_archive)(context, model,
+                                                                               file);
     file.finish();
     fs::rename(draft, target);
   } catch (...) {
@@ -72,10 +74,10 @@ void export_to(const torch::nn::Module& model, const Path& path) {
 
 }  // namespace
 
-void export_weights(const torch::nn::Module& model, const std::string& path) {
-  distributed::write_on_one_rank(path, [&] {
+void export_weights(Context& context, const torch::nn::Module& model, const std::string& path) {
+  distributed::write_on_one_rank(context, path, [&] {
     attempt("export the weights to '" + path + "'",
-            [&] { export_to(model, audit::path_to_write(path)); });
+            [&] { export_to(model, audit::path_to_write(context, path)); });
   });
 }
 

@@ -6,6 +6,7 @@
 
 #include "audit/path_redirection.h"
 #include "checkpoint/checksum.h"
+#include "checkpoint/context.h"
 #include "checkpoint/refusal.h"
 #include "checkpoint/safetensors.h"
 #include "mezzo/client_state.h"
@@ -224,9 +225,9 @@ void StagedCheckpoint::clear_staging() {
   fs::remove(staging_ / kReplacingName);
 }
 
-bool has_checkpoint(const std::string& folder) {
+bool has_checkpoint(Context& context, const std::string& folder) {
   return attempt("look for a checkpoint in '" + folder + "'", [&] {
-    const Path path = audit::path_to_read(folder);
+    const Path path = audit::path_to_read(context, folder);
     if (!std::filesystem::is_directory(path)) return false;
     if (is_present(path / kLatestName) || has_manifest(path)) return true;
     return !is_present(path / kStagingName) && !tags_in(path).empty();

@@ -3,6 +3,7 @@
 
 #include "audit/path_redirection.h"
 #include "checkpoint/client_record.h"
+#include "checkpoint/context.h"
 #include "checkpoint/files.h"
 #include "checkpoint/folder.h"
 #include "checkpoint/manifest.h"
@@ -13,7 +14,6 @@
 #include "checkpoint/tensors.h"
 #include "distributed/collectives.h"
 #include "distributed/request.h"
-#include "env/job.h"
 #include "session/session_state.h"
 #include "torch_compat/plain_ops.h"
 
@@ -54,7 +54,7 @@ session::SessionState resumed_session(session::SessionState session,
 /// A checkpoint that has been read and checked. Nothing changes until it is applied.
 class PreparedLoad {
  public:
-  PreparedLoad(const Path& checkpoint, const torch::nn::Module& model,
+  PreparedLoad(Context& context, const Path& checkpoint, const torch::nn::Module& model,
                torch::optim::Optimizer* optimizer, const session::SessionState& running,
                const LoadOptions& options);
 
@@ -71,10 +71,10 @@ class PreparedLoad {
   std::optional<RandomUpdate> new_random_;
 };
 
-PreparedLoad::PreparedLoad(const Path& checkpoint, const torch::nn::Module& model,
+PreparedLoad::PreparedLoad(Context& context, const Path& checkpoint, const torch::nn::Module& model,
                            torch::optim::Optimizer* optimizer, const session::SessionState& running,
                            const LoadOptions& options)
-    : weights_(weights_of_model(model)) {
+    : weights_(weights_of_model(model)), new_weights_(context) {
   const Manifest manifest = read_manifest(checkpoint);
   TensorReader reader(checkpoint, manifest);
   const bool loads_optimizer =
@@ -87,7 +87,8 @@ PreparedLoad::PreparedLoad(const Path& checkpoint, const torch::nn::Module& mode
   new_weights_.prepare(weights_, manifest.model, reader, options.strict);
   weights_.insert(weights_.end(), outside.begin(), outside.end());
   if (loads_optimizer) {
-    new_optimizer_.emplace(*optimizer, weights_, *manifest.optimizer, reader, options.strict);
+    new_optimizer_.emplace(context, *optimizer, weights_, *manifest.optimizer, reader,
+                           options.strict);
   }
   if (!options.module_only) {
     // The optimizer has already been asked whether these are the right ones.
@@ -95,7 +96,7 @@ PreparedLoad::PreparedLoad(const Path& checkpoint, const torch::nn::Module& mode
   }
   // Loading a teacher, or weights to fine-tune, must not rewind the process's generators. A rank
   // that the saving job did not have keeps its own.
-  const auto rank = static_cast<size_t>(env::team_rank());
+  const auto rank = static_cast<size_t>(context.job.rank());
   if (loads_optimizer && options.random_state && rank < manifest.random.size()) {
     new_random_.emplace(weights_, manifest.random[rank], reader);
   }
@@ -119,17 +120,18 @@ void PreparedLoad::apply() {
 
 }  // namespace
 
-LoadedCheckpoint load_checkpoint(const std::string& named_folder, const std::string& tag,
-                                 torch::nn::Module& model, torch::optim::Optimizer* optimizer,
-                                 session::SessionState& session, const LoadOptions& options) {
+LoadedCheckpoint load_checkpoint(Context& context, const std::string& named_folder,
+                                 const std::string& tag, torch::nn::Module& model,
+                                 torch::optim::Optimizer* optimizer, session::SessionState& session,
+                                 const LoadOptions& options) {
   const compat::PlainOps plain;
-  const std::string folder = audit::path_to_read(named_folder, tag);
+  const std::string folder = audit::path_to_read(context, named_folder, tag);
   LoadedCheckpoint loaded;
   std::optional<PreparedLoad> prepared;
   const auto on_checkpoint = [&](const auto& work) {
     attempt("load the checkpoint '" + loaded.path + "'", work);
   };
-  distributed::succeed_or_fail_together("loads a checkpoint", [&] {
+  distributed::succeed_or_fail_together(context, "loads a checkpoint", [&] {
     attempt("load a checkpoint from '" + folder + "'", [&] {
       if (!std::filesystem::is_directory(folder)) {
         refuse("there is no such folder.\nTo start afresh when nothing has been saved, ask ",
@@ -138,10 +140,11 @@ LoadedCheckpoint load_checkpoint(const std::string& named_folder, const std::str
       const FolderLock lock(folder, FolderLock::For::reading);
       loaded.tag = find_tag(folder, tag);
       loaded.path = (Path(folder) / loaded.tag).string();
-      on_checkpoint([&] { prepared.emplace(loaded.path, model, optimizer, session, options); });
+      on_checkpoint(
+          [&] { prepared.emplace(context, loaded.path, model, optimizer, session, options); });
     });
   });
-  distributed::wait_for_ranks("loads a checkpoint", distributed::digest(loaded.tag));
+  distributed::wait_for_ranks(context, "loads a checkpoint", distributed::digest(loaded.tag));
   on_checkpoint([&] { prepared->apply(); });
   session = std::move(prepared->session);
   loaded.client_state = std::move(prepared->client_state);

@@ -5,11 +5,10 @@
 #include <set>
 #include <tuple>
 
+#include "checkpoint/context.h"
 #include "checkpoint/refusal.h"
 #include "checkpoint/safetensors.h"
 #include "optim/parameters.h"
-#include "params/buffer_journal.h"
-#include "params/masters.h"
 #include "torch_compat/proxy.h"
 #include "zero/full_values.h"
 #include "zero/param_registry.h"
@@ -47,9 +46,10 @@ at::Tensor in_sparse_layout_of(const at::Tensor& target, const at::Tensor& value
   return moved.to_sparse(target.layout(), blocks.sizes().slice(first_of_block, 2));
 }
 
-void overwrite(const Weight& weight, at::Tensor values) {
-  at::Tensor target =
-      zero::is_sharded(weight.tensor) ? precise_values(weight.tensor) : weight.tensor;
+void overwrite(Context& context, const Weight& weight, at::Tensor values) {
+  at::Tensor target = zero::is_sharded(context, weight.tensor)
+                          ? precise_values(context, weight.tensor)
+                          : weight.tensor;
   std::optional<c10::InferenceMode> inference;
   if (target.is_inference()) inference.emplace();
   if (target.is_sparse()) return target.set_data(values);
@@ -97,13 +97,14 @@ Weights weights_outside(const Weights& model, const torch::optim::Optimizer* opt
   return outside;
 }
 
-at::Tensor precise_values(const at::Tensor& tensor) {
-  if (at::Tensor sharded = zero::sharded_masters_of(tensor); sharded.defined()) return sharded;
-  const at::Tensor master = params::masters().read(tensor);
+at::Tensor precise_values(Context& context, const at::Tensor& tensor) {
+  if (at::Tensor sharded = zero::sharded_masters_of(context, tensor); sharded.defined())
+    return sharded;
+  const at::Tensor master = context.masters.read(tensor);
   return master.defined() ? master : tensor;
 }
 
-WeightNames store_weights(const Weights& weights, TensorList& list) {
+WeightNames store_weights(Context& context, const Weights& weights, TensorList& list) {
   WeightNames names;
   std::map<ViewKey, std::string> first_names;
   for (const auto& [name, tensor, is_parameter] : weights) {
@@ -113,7 +114,7 @@ WeightNames store_weights(const Weights& weights, TensorList& list) {
     }
     if (!is_new) continue;
     if (is_parameter) {
-      list.add_widened(name, precise_values(tensor));
+      list.add_widened(name, precise_values(context, tensor));
     } else {
       list.add(name, tensor);
     }
@@ -143,7 +144,7 @@ void WeightUpdate::prepare(const Weights& weights, const WeightNames& saved, Ten
                                    type_and_shape(target), " here)"));
       continue;
     }
-    values = zero::held_like(target, values);
+    values = zero::held_like(context_, target, values);
     const auto [first, is_new] = first_writes.emplace(view_key(target), writes_.size());
     if (is_new) {
       writes_.emplace_back(weight, in_sparse_layout_of(target, values));
@@ -170,18 +171,18 @@ void WeightUpdate::apply() const {
   std::vector<at::Tensor> parameters;
   for (const auto& write : writes_) {
     if (!write.first.is_parameter) continue;
-    params::masters().register_if_cloned(write.first.tensor);
+    context_.masters.register_if_cloned(write.first.tensor, context_.settings());
     parameters.push_back(write.first.tensor);
   }
-  const std::vector<at::Tensor> widened = params::masters().widen(parameters);
+  const std::vector<at::Tensor> widened = context_.masters.widen(parameters);
   try {
-    for (const auto& [weight, values] : writes_) overwrite(weight, values);
+    for (const auto& [weight, values] : writes_) overwrite(context_, weight, values);
   } catch (...) {
-    params::masters().narrow(widened);
+    context_.masters.narrow(widened);
     throw;
   }
-  params::masters().narrow(widened);
-  params::buffer_journal().renew_guards();
+  context_.masters.narrow(widened);
+  context_.buffer_journal.renew_guards();
 }
 
 }  // namespace mezzo::detail::checkpoint

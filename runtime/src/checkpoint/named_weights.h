@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "checkpoint/context.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/tensors.h"
 
@@ -26,18 +27,21 @@ Weights weights_of_model(const torch::nn::Module& model);
 Weights weights_outside(const Weights& model, const torch::optim::Optimizer* optimizer);
 
 /// The master if there is one.
-at::Tensor precise_values(const at::Tensor& tensor);
+at::Tensor precise_values(Context& context, const at::Tensor& tensor);
 
-WeightNames store_weights(const Weights& weights, TensorList& list);
+WeightNames store_weights(Context& context, const Weights& weights, TensorList& list);
 
 /// Reads and checks new values, and changes nothing until they are applied.
 class WeightUpdate {
  public:
+  explicit WeightUpdate(Context& context) : context_(context) {}
+
   /// Without `strict`, names that only one side has are passed over.
   void prepare(const Weights& weights, const WeightNames& saved, TensorReader& reader, bool strict);
   void apply() const;
 
  private:
+  Context& context_;
   std::vector<std::pair<Weight, at::Tensor>> writes_;
 };
 

@@ -7,13 +7,13 @@
 #include <set>
 #include <type_traits>
 
+#include "checkpoint/context.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/own_archive.h"
 #include "checkpoint/refusal.h"
 #include "checkpoint/tensors.h"
 #include "mezzo/autocast.h"
 #include "optim/parameters.h"
-#include "params/masters.h"
 #include "zero/full_values.h"
 #include "zero/param_registry.h"
 
@@ -54,14 +54,14 @@ Record record_of(const Fields& fields, const std::string& prefix, TensorList& li
 }
 
 /// The fused update needs state and gradients on the parameter's device, with its strides.
-at::Tensor read_like(const at::Tensor& parameter, c10::ScalarType type, const std::string& name,
-                     TensorReader& reader) {
+at::Tensor read_like(Context& context, const at::Tensor& parameter, c10::ScalarType type,
+                     const std::string& name, TensorReader& reader) {
   at::Tensor values = reader.read(name);
   if (!can_fill(parameter, values)) {
     refuse("it is for another optimizer: '", name, "' is ", type_and_shape(values),
            ", and its parameter is ", type_and_shape(parameter), ".", kWithoutOptimizer);
   }
-  if (zero::is_sharded(parameter)) return zero::held_like(parameter, values);
+  if (zero::is_sharded(context, parameter)) return zero::held_like(context, parameter, values);
   if (values.is_sparse() || parameter.layout() != c10::kStrided ||
       values.strides() == parameter.strides()) {
     return values.to(parameter.device(), type);
@@ -180,9 +180,11 @@ OptimizerRecord store_optimizer(const Optimizer& optimizer, const Weights& weigh
   return record;
 }
 
-OptimizerUpdate::OptimizerUpdate(Optimizer& optimizer, const Weights& weights,
+OptimizerUpdate::OptimizerUpdate(Context& context, Optimizer& optimizer, const Weights& weights,
                                  const OptimizerRecord& saved, TensorReader& reader, bool strict)
-    : optimizer_(optimizer), kind_(saved.kind.empty() ? nullptr : kind_of(optimizer)) {
+    : context_(context),
+      optimizer_(optimizer),
+      kind_(saved.kind.empty() ? nullptr : kind_of(optimizer)) {
   check_class(saved, strict);
   if (saved.groups.size() != optimizer.param_groups().size()) {
     refuse("it is for another optimizer: it has ", saved.groups.size(),
@@ -234,11 +236,11 @@ void OptimizerUpdate::prepare_state(const OptimizerRecord& saved, const Paramete
       if (state == saved.state.end()) {
         stateless_.push_back(state_key(parameter));
       } else if (kind_ != nullptr && states_.count(state_key(parameter)) == 0) {
-        params::masters().register_if_cloned(parameter);
-        const c10::ScalarType type = precise_values(parameter).scalar_type();
+        context_.masters.register_if_cloned(parameter, context_.settings());
+        const c10::ScalarType type = precise_values(context_, parameter).scalar_type();
         StateSlot& slot = states_[state_key(parameter)] = kind_->new_state();
         fill_fields(kind_->state_fields(*slot), state->second, [&](const std::string& tensor) {
-          return read_like(parameter, type, tensor, reader);
+          return read_like(context_, parameter, type, tensor, reader);
         });
       }
     }
@@ -264,7 +266,8 @@ void OptimizerUpdate::prepare_gradients(const OptimizerRecord& saved, const Para
     if (names.empty()) continue;
     at::Tensor& values = read[{state_key(parameter), names.front()}];
     if (!values.defined() && !names.front().empty()) {
-      values = read_like(parameter, upcast(parameter.scalar_type()), names.front(), reader);
+      values =
+          read_like(context_, parameter, upcast(parameter.scalar_type()), names.front(), reader);
     }
     gradient = values;
     names.pop_front();

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "checkpoint/context.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/named_weights.h"
 #include "checkpoint/optimizer_kinds.h"
@@ -24,7 +25,7 @@ OptimizerRecord store_optimizer(const torch::optim::Optimizer& optimizer, const 
 class OptimizerUpdate {
  public:
   /// Without `strict`, parameters that only one side has are passed over.
-  OptimizerUpdate(torch::optim::Optimizer& optimizer, const Weights& weights,
+  OptimizerUpdate(Context& context, torch::optim::Optimizer& optimizer, const Weights& weights,
                   const OptimizerRecord& saved, TensorReader& reader, bool strict);
 
   /// For each of the optimizer's parameters in order.
@@ -42,6 +43,7 @@ class OptimizerUpdate {
   void prepare_gradients(const OptimizerRecord& saved, const Parameters& named,
                          TensorReader& reader);
 
+  Context& context_;
   torch::optim::Optimizer& optimizer_;
   const OptimizerKind* kind_;
   std::optional<std::string> own_archive_;

@@ -6,11 +6,11 @@
 #include <algorithm>
 #include <cstring>
 
+#include "checkpoint/context.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/refusal.h"
 #include "checkpoint/tensors.h"
 #include "distributed/collectives.h"
-#include "env/job.h"
 #include "torch_compat/generators.h"
 
 namespace mezzo::detail::checkpoint {
@@ -45,12 +45,13 @@ bool stays_in_table(const at::Tensor& cpu_state) {
 
 }  // namespace
 
-std::vector<RandomRecord> store_random_state(const Weights& weights, TensorList& list) {
-  std::vector<RandomRecord> records(env::team_size());
+std::vector<RandomRecord> store_random_state(Context& context, const Weights& weights,
+                                             TensorList& list) {
+  std::vector<RandomRecord> records(context.job.world_size());
   const auto store = [&](c10::Device device, const std::string& name) {
     const at::Tensor states =
-        distributed::tensors_of_ranks("saves its random state", generator_state(device));
-    for (int rank = 0; rank < env::team_size(); ++rank) {
+        distributed::tensors_of_ranks(context, "saves its random state", generator_state(device));
+    for (int rank = 0; rank < context.job.world_size(); ++rank) {
       RandomRecord& record = records[rank];
       (device.is_cpu() ? record.cpu : record.cuda.emplace_back()) =
           list.add(c10::str("random/", rank, "/", name), states[rank]);

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "checkpoint/context.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/named_weights.h"
 #include "checkpoint/tensors.h"
@@ -13,7 +14,8 @@
 namespace mezzo::detail::checkpoint {
 
 /// Those of every rank, so all ranks call it.
-std::vector<RandomRecord> store_random_state(const Weights& weights, TensorList& list);
+std::vector<RandomRecord> store_random_state(Context& context, const Weights& weights,
+                                             TensorList& list);
 
 /// Reads and checks new states, and changes nothing until they are applied.
 class RandomUpdate {

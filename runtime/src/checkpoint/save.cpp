@@ -1,5 +1,6 @@
 #include "audit/path_redirection.h"
 #include "checkpoint/client_record.h"
+#include "checkpoint/context.h"
 #include "checkpoint/files.h"
 #include "checkpoint/folder.h"
 #include "checkpoint/manifest.h"
@@ -10,7 +11,6 @@
 #include "checkpoint/tensors.h"
 #include "distributed/collectives.h"
 #include "distributed/request.h"
-#include "env/job.h"
 #include "session/session_state.h"
 #include "torch_compat/plain_ops.h"
 
@@ -26,11 +26,11 @@ std::string default_tag(const session::SessionState& session) {
 
 }  // namespace
 
-std::string save_checkpoint(const std::string& named_folder, const std::string& tag,
-                            const torch::nn::Module& model,
+std::string save_checkpoint(Context& context, const std::string& named_folder,
+                            const std::string& tag, const torch::nn::Module& model,
                             const torch::optim::Optimizer* optimizer,
                             const session::SessionState& session, const ClientState& client_state) {
-  const std::string folder = audit::path_to_write(named_folder);
+  const std::string folder = audit::path_to_write(context, named_folder);
   const std::string name = tag.empty() ? default_tag(session) : tag;
   const std::string path = (Path(folder) / name).string();
   const compat::PlainOps plain;
@@ -40,12 +40,12 @@ std::string save_checkpoint(const std::string& named_folder, const std::string& 
   const Weights outside = weights_outside(weights, optimizer);
   Weights all_weights = weights;
   all_weights.insert(all_weights.end(), outside.begin(), outside.end());
-  manifest.random = store_random_state(all_weights, state_tensors);
+  manifest.random = store_random_state(context, all_weights, state_tensors);
   const auto write = [&] {
     if (folder.empty()) refuse("its folder has an empty name.");
     check_tag(name);
-    manifest.model = store_weights(weights, model_tensors);
-    manifest.outside_parameters = store_weights(outside, state_tensors);
+    manifest.model = store_weights(context, weights, model_tensors);
+    manifest.outside_parameters = store_weights(context, outside, state_tensors);
     if (optimizer != nullptr) {
       manifest.optimizer =
           store_optimizer(*optimizer, all_weights, session.pending_gradients, state_tensors);
@@ -60,9 +60,9 @@ std::string save_checkpoint(const std::string& named_folder, const std::string& 
     checkpoint.publish(manifest);
   };
   // Rank 0 reads the shards one tensor at a time, and the others serve them while they wait.
-  distributed::wait_for_ranks("saves a checkpoint", distributed::digest(path));
-  distributed::succeed_or_fail_together("saves a checkpoint", [&] {
-    if (env::team_rank() == 0) attempt("save the checkpoint '" + path + "'", write);
+  distributed::wait_for_ranks(context, "saves a checkpoint", distributed::digest(path));
+  distributed::succeed_or_fail_together(context, "saves a checkpoint", [&] {
+    if (context.job.rank() == 0) attempt("save the checkpoint '" + path + "'", write);
   });
   return path;
 }

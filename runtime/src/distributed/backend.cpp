@@ -3,14 +3,13 @@
 #include <cstring>
 
 #include "env/backends.h"
-#include "env/job.h"
 
 namespace mezzo::detail::distributed {
 
-void Backend::connect(c10::Device device) {
-  ranks_ = env::place().world_size;
+void Backend::connect(const transport::Place& place, c10::Device device) {
+  ranks_ = place.world_size;
   transport_ = transport::connect(
-      env::place(), device.is_cuda() ? std::optional<int>(device.index()) : std::nullopt);
+      place, device.is_cuda() ? std::optional<int>(device.index()) : std::nullopt);
 }
 
 void Backend::close() { transport_->close(); }

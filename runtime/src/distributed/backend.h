@@ -13,7 +13,7 @@ namespace mezzo::detail::distributed {
 class Backend {
  public:
   /// With one rank it needs no transport.
-  void connect(c10::Device device);
+  void connect(const transport::Place& place, c10::Device device);
   void close();
 
   int terms() const { return transport_ ? transport_->terms() : 1; }

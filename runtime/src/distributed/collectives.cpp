@@ -6,9 +6,8 @@
 #include <exception>
 
 #include "distributed/backend.h"
-#include "distributed/communication_thread.h"
+#include "distributed/context.h"
 #include "distributed/request.h"
-#include "env/job.h"
 #include "mezzo/error.h"
 #include "torch_compat/plain_ops.h"
 
@@ -45,40 +44,42 @@ std::string cause_of(const std::exception_ptr& failure) {
 
 }  // namespace
 
-void wait_for_ranks(std::string_view activity, uint64_t key) {
-  communication_thread().submit(activity, key, [](Backend& /*wire*/) {}).wait();
+void wait_for_ranks(Context& context, std::string_view activity, uint64_t key) {
+  context.communication.submit(activity, key, [](Backend& /*wire*/) {}).wait();
 }
 
-std::vector<int64_t> values_of_ranks(std::string_view activity, const std::vector<int64_t>& mine) {
-  std::vector<int64_t> all(mine.size() * env::team_size());
+std::vector<int64_t> values_of_ranks(Context& context, std::string_view activity,
+                                     const std::vector<int64_t>& mine) {
+  std::vector<int64_t> all(mine.size() * context.job.world_size());
   const auto work = [&](Backend& backend) {
     backend.exchange(mine.data(), all.data(), mine.size() * sizeof(int64_t));
   };
-  communication_thread().submit(activity, mine.size(), work).wait();
+  context.communication.submit(activity, mine.size(), work).wait();
   return all;
 }
 
-bool on_any_rank(std::string_view activity, bool mine) {
-  if (!env::is_distributed()) return mine;
-  const std::vector<int64_t> all = values_of_ranks(activity, {mine});
+bool on_any_rank(Context& context, std::string_view activity, bool mine) {
+  if (!context.job.is_distributed()) return mine;
+  const std::vector<int64_t> all = values_of_ranks(context, activity, {mine});
   return std::find(all.begin(), all.end(), 1) != all.end();
 }
 
-at::Tensor tensors_of_ranks(std::string_view activity, const at::Tensor& mine, uint64_t key) {
+at::Tensor tensors_of_ranks(Context& context, std::string_view activity, const at::Tensor& mine,
+                            uint64_t key) {
   const compat::PlainOps plain;
-  if (!env::is_distributed()) return mine.detach().unsqueeze(0);
+  if (!context.job.is_distributed()) return mine.detach().unsqueeze(0);
   std::vector<int64_t> sizes = mine.sizes().vec();
-  sizes.insert(sizes.begin(), env::team_size());
-  const at::Tensor rows = at::empty(sizes, mine.options().device(communication_thread().device()));
-  rows[env::team_rank()].copy_(mine);
+  sizes.insert(sizes.begin(), context.job.world_size());
+  const at::Tensor rows = at::empty(sizes, mine.options().device(context.communication.device()));
+  rows[context.job.rank()].copy_(mine);
   const auto work = [rows](Backend& backend) { backend.all_gather(rows); };
-  communication_thread().submit(activity, digest_of_form(key, mine), work).wait();
+  context.communication.submit(activity, digest_of_form(key, mine), work).wait();
   return rows.to(mine.device());
 }
 
-void copy_from_first_rank(std::string_view activity, uint64_t key,
+void copy_from_first_rank(Context& context, std::string_view activity, uint64_t key,
                           const std::vector<at::Tensor>& tensors) {
-  if (!env::is_distributed()) return;
+  if (!context.job.is_distributed()) return;
   for (const at::Tensor& tensor : tensors) key = digest_of_form(key, tensor);
   const auto work = [&](Backend& backend) {
     for (const at::Tensor& tensor : tensors) {
@@ -87,39 +88,40 @@ void copy_from_first_rank(std::string_view activity, uint64_t key,
       for (int64_t dimension = 0; dimension < own.dim(); ++dimension) {
         if (own.stride(dimension) == 0) own = own.slice(dimension, 0, 1);
       }
-      const at::Tensor sent = own.to(communication_thread().device()).contiguous();
+      const at::Tensor sent = own.to(context.communication.device()).contiguous();
       backend.broadcast(sent);
       if (!sent.is_same(own)) own.copy_(sent);
     }
   };
-  communication_thread().submit(activity, key, work).wait();
+  context.communication.submit(activity, key, work).wait();
 }
 
-void succeed_or_fail_together(std::string_view activity, c10::function_ref<void()> work) {
-  if (!env::is_distributed()) return work();
+void succeed_or_fail_together(Context& context, std::string_view activity,
+                              c10::function_ref<void()> work) {
+  if (!context.job.is_distributed()) return work();
   const std::exception_ptr failure = failure_of(work);
   const std::string cause = failure ? cause_of(failure) : "";
   const std::vector<int64_t> lengths =
-      values_of_ranks(activity, {failure ? static_cast<int64_t>(cause.size()) : -1});
+      values_of_ranks(context, activity, {failure ? static_cast<int64_t>(cause.size()) : -1});
   const auto first = std::find_if(lengths.begin(), lengths.end(), [](auto n) { return n >= 0; });
   if (first == lengths.end()) return;
 
   std::vector<int64_t> letters(cause.begin(), cause.end());
   letters.resize(*first + 1);
   const auto rank = first - lengths.begin();
-  const std::vector<int64_t> all = values_of_ranks(activity, letters);
+  const std::vector<int64_t> all = values_of_ranks(context, activity, letters);
   if (failure) std::rethrow_exception(failure);
   const auto theirs = all.begin() + rank * (*first + 1);
   throw Error("on rank " + std::to_string(rank) + ": " + std::string(theirs, theirs + *first));
 }
 
-void write_on_one_rank(const std::string& path, c10::function_ref<void()> write) {
-  if (!env::is_distributed()) return write();
+void write_on_one_rank(Context& context, const std::string& path, c10::function_ref<void()> write) {
+  if (!context.job.is_distributed()) return write();
   const uint64_t key = digest(path);
-  const int writer = communication_thread().barrier(key).first_rank;
-  const std::exception_ptr failure = writer == env::team_rank() ? failure_of(write) : nullptr;
+  const int writer = context.communication.barrier(key).first_rank;
+  const std::exception_ptr failure = writer == context.job.rank() ? failure_of(write) : nullptr;
   const bool has_failed =
-      communication_thread().barrier(digest(key, 0), failure != nullptr).any_failed;
+      context.communication.barrier(digest(key, 0), failure != nullptr).any_failed;
   if (failure) std::rethrow_exception(failure);
   if (has_failed) {
     throw Error("rank " + std::to_string(writer) + " could not write '" + path + "', and says why");

@@ -13,7 +13,6 @@
 #include <utility>
 
 #include "distributed/request.h"
-#include "env/job.h"
 #include "mezzo/error.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/streams.h"
@@ -59,17 +58,27 @@ Work::~Work() {
   }
 }
 
-CommunicationThread::CommunicationThread() : device_(env::device_of_rank()) {}
+void CommunicationThread::serve_with(Server server) {
+  const std::lock_guard lock(mutex_);
+  server_ = std::move(server);
+}
+
+void CommunicationThread::serve(uint64_t key, const at::Tensor& full) {
+  std::unique_lock lock(mutex_);
+  const Server server = server_;
+  lock.unlock();
+  server(backend_, key, full);
+}
 
 int CommunicationThread::terms() {
-  if (env::is_distributed()) start();
+  if (job_.is_distributed()) start();
   return backend_.terms();
 }
 
 void CommunicationThread::start() {
   std::call_once(started_, [&] {
     auto connected = std::make_shared<std::promise<void>>();
-    std::thread([this, connected] { run_thread(*connected); }).detach();
+    std::thread([self = shared_from_this(), connected] { self->run_thread(*connected); }).detach();
     connected->get_future().get();
     // A child that the program forks has no such thread, and is no rank.
     static const pid_t own_process = getpid();
@@ -101,7 +110,7 @@ void CommunicationThread::leave(int status) {
 }
 
 Work CommunicationThread::submit(std::string_view activity, uint64_t key, Collective collective) {
-  if (!env::is_distributed()) {
+  if (!job_.is_distributed()) {
     const compat::PlainOps plain;
     collective(backend_);
     return {};
@@ -113,8 +122,8 @@ Work CommunicationThread::submit(std::string_view activity, uint64_t key, Collec
 }
 
 Work CommunicationThread::read(uint64_t key, at::Tensor full) {
-  if (!env::is_distributed())
-    return submit("", key, [&](Backend& backend) { server_.load()(backend, key, full); });
+  if (!job_.is_distributed())
+    return submit("", key, [&](Backend& /*backend*/) { serve(key, full); });
   auto task = std::make_shared<Task>();
   task->request = {Request::Kind::read, "", key};
   task->full = std::move(full);
@@ -122,7 +131,7 @@ Work CommunicationThread::read(uint64_t key, at::Tensor full) {
 }
 
 BarrierResult CommunicationThread::barrier(uint64_t key, bool has_failed) {
-  if (!env::is_distributed()) return {0, has_failed};
+  if (!job_.is_distributed()) return {0, has_failed};
   const auto task = std::make_shared<Task>();
   task->request = {Request::Kind::barrier, "", key};
   task->request.has_failed = has_failed;
@@ -141,7 +150,7 @@ Work CommunicationThread::enqueue(std::shared_ptr<Task> task, bool uses_stream) 
   {
     const std::lock_guard lock(mutex_);
     if (failure_) throw Error(*failure_);
-    if (uses_stream && !device_.is_cpu()) note_streams(*task);
+    if (uses_stream && !device().is_cpu()) note_streams(*task);
     tasks_.push_back(task);
   }
   has_tasks_.notify_one();
@@ -153,17 +162,18 @@ Work CommunicationThread::enqueue(std::shared_ptr<Task> task, bool uses_stream) 
 // Any round may send this rank's slices. A joint request comes before each write to them, so the
 // last write is on that request's stream, which need not be this caller's.
 void CommunicationThread::note_streams(Task& task) {
-  task.stream = compat::current_stream(device_);
+  task.stream = compat::current_stream(device());
   task.submitted.push_back(compat::event_on(*task.stream));
   if (writer_ && writer_ != task.stream) task.submitted.push_back(compat::event_on(*writer_));
   if (task.request.kind == Request::Kind::joint) writer_ = task.stream;
 }
 
-void CommunicationThread::wait_for_caller(const Task& task) const {
-  if (device_.is_cpu()) return;
-  for (const c10::Event& event : task.submitted) event.block(compat::current_stream(device_));
+void CommunicationThread::wait_for_caller(const Task& task) {
+  if (device().is_cpu()) return;
+  for (const c10::Event& event : task.submitted) event.block(compat::current_stream(device()));
   // A rank that has ended names no stream, and its last update may still be running.
-  if (!task.stream) c10::impl::VirtualGuardImpl(device_.type()).synchronizeDevice(device_.index());
+  if (!task.stream)
+    c10::impl::VirtualGuardImpl(device().type()).synchronizeDevice(device().index());
 }
 
 void CommunicationThread::run_thread(std::promise<void>& connected) {
@@ -173,9 +183,9 @@ void CommunicationThread::run_thread(std::promise<void>& connected) {
   const compat::PlainOps plain;
   c10::OptionalStreamGuard stream;
   try {
-    if (!device_.is_cpu()) stream.reset_stream(compat::side_stream(device_));
-    env::note_connection();
-    backend_.connect(device_);
+    if (!device().is_cpu()) stream.reset_stream(compat::side_stream(device()));
+    job_.note_connection();
+    backend_.connect(job_.place(), device());
   } catch (...) {
     return connected.set_exception(std::current_exception());
   }
@@ -192,7 +202,7 @@ void CommunicationThread::run_thread(std::promise<void>& connected) {
       wait_for_caller(*task);
       while (!has_failed && !take_round(*task)) {
       }
-      if (task->stream) task->queued = compat::event_on(compat::current_stream(device_));
+      if (task->stream) task->queued = compat::event_on(compat::current_stream(device()));
     } catch (const std::exception& error) {
       // The others are in the middle of a collective, and only the launcher can end them.
       end_process(error.what());
@@ -205,7 +215,7 @@ void CommunicationThread::run_thread(std::promise<void>& connected) {
 
 bool CommunicationThread::take_round(Task& task) {
   const Request& mine = task.request;
-  std::vector<Request> round(env::place().world_size);
+  std::vector<Request> round(job_.place().world_size);
   backend_.exchange(&mine, round.data(), sizeof mine);
 
   std::vector<uint64_t> served;
@@ -214,7 +224,7 @@ bool CommunicationThread::take_round(Task& task) {
     if (std::find(served.begin(), served.end(), each.key) != served.end()) continue;
     served.push_back(each.key);
     const bool is_mine = mine.kind == Request::Kind::read && mine.key == each.key;
-    server_.load()(backend_, each.key, is_mine ? task.full : at::Tensor());
+    serve(each.key, is_mine ? task.full : at::Tensor());
   }
   if (!served.empty()) return mine.kind == Request::Kind::read;
 
@@ -234,11 +244,6 @@ bool CommunicationThread::take_round(Task& task) {
     task.collective(backend_);
   }
   return true;
-}
-
-CommunicationThread& communication_thread() {
-  static auto* instance = new CommunicationThread;
-  return *instance;
 }
 
 }  // namespace mezzo::detail::distributed

@@ -12,6 +12,8 @@
 #include <optional>
 
 #include "distributed/backend.h"
+#include "env/job.h"
+#include "env/once.h"
 
 namespace mezzo::detail::distributed {
 
@@ -47,13 +49,17 @@ class Work {
   std::shared_ptr<Task> task_;
 };
 
-class CommunicationThread {
+class CommunicationThread : public std::enable_shared_from_this<CommunicationThread> {
  public:
+  explicit CommunicationThread(env::Job& job) : job_(job) {}
+
   /// Sends this rank's part of what `key` names. `full` is undefined unless this rank asked.
-  using Server = void (*)(Backend& backend, uint64_t key, const at::Tensor& full);
+  using Server = std::function<void(Backend& backend, uint64_t key, const at::Tensor& full)>;
 
   /// Where the tensors that it moves must be.
-  c10::Device device() const { return device_; }
+  c10::Device device() {
+    return device_.get([&] { return job_.device(); });
+  }
   int terms();
   /// A gather or a reduce-scatter of P elements counts P.
   int64_t elements_moved() const { return backend_.elements_moved(); }
@@ -62,29 +68,29 @@ class CommunicationThread {
   [[nodiscard]] Work submit(std::string_view activity, uint64_t key, Collective collective);
   /// The other ranks serve it when they next wait for anything.
   [[nodiscard]] Work read(uint64_t key, at::Tensor full);
-  void serve_with(Server server) { server_ = server; }
+  void serve_with(Server server);
   BarrierResult barrier(uint64_t key, bool has_failed = false);
 
   /// Stops the job on every rank that calls it, by the same error from all later requests.
   [[noreturn]] void give_up(const std::string& reason);
 
  private:
-  friend CommunicationThread& communication_thread();
   using Task = Work::Task;
 
-  CommunicationThread();
   void start();
   Work enqueue(std::shared_ptr<Task> task, bool uses_stream = true);
   void note_streams(Task& task);
-  void wait_for_caller(const Task& task) const;
+  void wait_for_caller(const Task& task);
+  void serve(uint64_t key, const at::Tensor& full);
   void run_thread(std::promise<void>& connected);
   /// Returns whether `task` is done.
   bool take_round(Task& task);
   void leave(int status);
 
-  c10::Device device_;
+  env::Job& job_;
+  env::Once<c10::Device> device_;
   Backend backend_;
-  std::atomic<Server> server_{nullptr};
+  Server server_;
   std::once_flag started_;
   std::mutex mutex_;
   std::condition_variable has_tasks_;
@@ -93,7 +99,5 @@ class CommunicationThread {
   /// The stream of the last joint request.
   std::optional<c10::Stream> writer_;
 };
-
-CommunicationThread& communication_thread();
 
 }  // namespace mezzo::detail::distributed

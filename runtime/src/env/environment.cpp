@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <string>
 
+#include "env/context.h"
 #include "env/job.h"
 #include "env/warnings.h"
 
@@ -13,23 +14,19 @@ std::string_view variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
-void print_warnings_of(const config::Config& config) {
-  if (!is_main_rank()) return;
+void print_warnings_of(Job& job, const config::Config& config) {
+  if (!job.is_main_rank()) return;
   for (const std::string& warning : config.warnings) print_warning(warning);
 }
 
-const config::Config* process_config() {
-  static const config::Config* instance = []() -> const config::Config* {
-    if (config_variable().empty()) return nullptr;
-    config::Context converted_program;
-    converted_program.has_optimizer = true;
-    converted_program.world_size = place().world_size;
-    const auto* read =
-        new config::Config(config::read_file(std::string(config_variable()), converted_program));
-    print_warnings_of(*read);
-    return read;
-  }();
-  return instance;
+std::optional<config::Config> config_from_environment(Job& job) {
+  if (config_variable().empty()) return std::nullopt;
+  config::Context converted_program;
+  converted_program.has_optimizer = true;
+  converted_program.world_size = job.place().world_size;
+  config::Config read = config::read_file(std::string(config_variable()), converted_program);
+  print_warnings_of(job, read);
+  return read;
 }
 
 }  // namespace mezzo::detail::env

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "config/config.h"
+#include "env/job.h"
 
 namespace mezzo::detail::env {
 
@@ -12,10 +13,10 @@ std::string_view variable(const char* name);
 
 inline std::string_view config_variable() { return variable("MEZZO_CONFIG"); }
 
-/// Once for a job.
-void print_warnings_of(const config::Config& config);
+/// Only the main rank prints them.
+void print_warnings_of(Job& job, const config::Config& config);
 
-/// The file that MEZZO_CONFIG names, read on first use, or null.
-const config::Config* process_config();
+/// Reads the file that MEZZO_CONFIG names, if it is set, and prints its warnings.
+std::optional<config::Config> config_from_environment(Job& job);
 
 }  // namespace mezzo::detail::env

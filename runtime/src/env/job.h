@@ -1,32 +1,52 @@
-// Whether this process trains alone or with others.
 #pragma once
 
 #include <c10/core/Device.h>
+
+#include <atomic>
+#include <exception>
 
 #include "transport/place.h"
 
 namespace mezzo::detail::env {
 
-/// Throws mezzo::Error if the program wants ranks, and the launcher's variables make no sense.
-const transport::Place& place();
+/// This process's place among the ranks, and whether it trains alone or with them.
+class Job {
+ public:
+  /// Reads the launcher's variables.
+  Job();
 
-/// Whether mezzo keeps several ranks in step. Launchers other than mezzo-run also start programs
-/// that are independent, so those must ask: by a config, an engine or a call from ranks.h.
-bool is_distributed();
-void ask_for_ranks();
+  /// Throws mezzo::Error if the program wants ranks, and the launcher's variables make no sense.
+  const transport::Place& place() const;
 
-/// Whether there are several ranks, and the program has started MPI between them itself.
-bool communicates_itself();
-/// From now on, a started MPI is mezzo's own.
-void note_connection();
+  /// Whether mezzo keeps several ranks in step. Launchers other than mezzo-run also start programs
+  /// that are independent, so those must ask: by a config, an engine or a call from ranks.h.
+  bool is_distributed();
+  void ask_for_ranks();
 
-/// The ranks that share each tensor, and this one's number among them.
-inline int team_size() { return is_distributed() ? place().world_size : 1; }
-inline int team_rank() { return is_distributed() ? place().rank : 0; }
+  /// Whether there are several ranks, and the program has started MPI between them itself.
+  bool communicates_itself();
+  /// From now on, a started MPI is mezzo's own.
+  void note_connection() { has_connected_ = true; }
 
-/// Whether this is the rank that prints and logs.
-inline bool is_main_rank() { return team_rank() == 0; }
+  /// These count only ranks that train together, so a process that trains alone is rank 0 of 1.
+  int world_size() { return is_distributed() ? place().world_size : 1; }
+  int rank() { return is_distributed() ? place().rank : 0; }
+  /// Whether this is the rank that prints and logs.
+  bool is_main_rank() { return rank() == 0; }
 
-c10::Device device_of_rank();
+  /// This rank's GPU, or the CPU if there is none.
+  c10::Device device() const;
+  /// So that `torch::kCUDA` means this rank's GPU.
+  void make_own_gpu_current();
+
+ private:
+  bool wants_ranks() const;
+
+  transport::Place place_;
+  std::exception_ptr fault_;
+  std::atomic<bool> was_asked_{false};
+  std::atomic<bool> has_connected_{false};
+  std::atomic<bool> has_own_mpi_{false};
+};
 
 }  // namespace mezzo::detail::env

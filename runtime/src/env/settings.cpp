@@ -1,4 +1,4 @@
-// How settings are chosen. active_settings.cpp says whose apply.
+
 #include "env/settings.h"
 
 #include <cstdio>
@@ -100,12 +100,6 @@ void Settings::take_type(c10::ScalarType programs_own, const Hardware& hardware)
 void Settings::lower_on_cpu(const Hardware& hardware) {
   lowers_on_cpu = true;
   announcement = announcement_of(precision, "auto, with 16-bit weights on the CPU", hardware.cpu);
-}
-
-void Settings::announce() const {
-  if (!is_main_rank()) return;
-  std::fprintf(stderr, "%s%s\n", announcement.c_str(),
-               evaluates_in_fp32 && !is_fp32() ? "; evaluation in fp32" : "");
 }
 
 Settings choose_settings(std::string_view request, const Hardware& hardware,

@@ -9,7 +9,6 @@
 
 #include "config/config.h"
 #include "env/hardware.h"
-#include "env/job.h"
 #include "env/stopwatch.h"
 #include "mezzo/precision.h"
 
@@ -35,8 +34,6 @@ struct Settings {
   std::string announcement;
 
   bool is_fp32() const { return precision == Precision::fp32; }
-  /// Whether every call is LibTorch's own.
-  bool is_plain() const { return is_fp32() && !has_config && !is_distributed(); }
   bool scales_loss() const { return precision == Precision::fp16; }
   bool lowers_on(c10::Device device) const {
     return device.is_cuda() || (device.is_cpu() && lowers_on_cpu);
@@ -49,7 +46,6 @@ struct Settings {
   void take_type(c10::ScalarType programs_own, const Hardware& hardware);
   /// 16-bit weights on the CPU need regions to lower there, whatever it costs.
   void lower_on_cpu(const Hardware& hardware);
-  void announce() const;
 };
 
 /// `request` is the value of MEZZO_PRECISION, empty if it is unset. `config` may be null.
@@ -64,34 +60,5 @@ bool asks_to_lower_all(std::string_view request);
 
 /// From this process's variables and hardware.
 Settings choose_settings_here(const config::Config* config);
-
-/// Those of the engine whose call this thread is in, or else the process's, which are chosen and
-/// announced on first use.
-Settings& settings();
-
-/// Makes settings() return `chosen` on this thread.
-class SettingsScope {
- public:
-  explicit SettingsScope(Settings& chosen);
-  SettingsScope(const SettingsScope&) = delete;
-  SettingsScope& operator=(const SettingsScope&) = delete;
-  ~SettingsScope();
-
-  /// For a scope whose class cannot hold one of these. Null stands for the process's.
-  static Settings* exchange(Settings* chosen);
-
- private:
-  Settings* outer_;
-};
-
-/// Makes an engine's settings the process's too, unless those have been chosen. Regions outside the
-/// engine's calls, and on other threads, then agree with its loss scale.
-void offer_process_settings(const Settings& chosen);
-
-/// Ends what `auto` left open, with the program's own type. Returns whether the precision changed.
-bool fix_precision_as(c10::ScalarType programs_own);
-
-/// The same with the type chosen so far.
-void fix_precision(bool has_weights_on_cpu);
 
 }  // namespace mezzo::detail::env

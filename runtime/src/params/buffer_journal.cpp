@@ -111,9 +111,5 @@ void BufferJournal::start_update() {
   });
 }
 
-BufferJournal& buffer_journal() {
-  static auto* instance = new BufferJournal;
-  return *instance;
-}
 
 }  // namespace mezzo::detail::params

@@ -77,6 +77,5 @@ class BufferJournal {
   int64_t steps_ = 0;
 };
 
-BufferJournal& buffer_journal();
 
 }  // namespace mezzo::detail::params

@@ -2,7 +2,7 @@
 
 #include <torch/csrc/autograd/variable.h>
 
-#include "params/masters.h"
+#include "params/context.h"
 #include "torch_compat/nodes.h"
 #include "torch_compat/proxy.h"
 
@@ -32,9 +32,9 @@ class AliasMeta : public torch::autograd::AutogradMeta {
 
 }  // namespace
 
-at::Tensor master_alias(const at::Tensor& parameter, bool pins) {
-  at::Tensor alias = compat::is_proxy(parameter) ? masters().lend_sharded(parameter)
-                                                 : masters().expose(parameter, pins);
+at::Tensor master_alias(Context& context, const at::Tensor& parameter, bool pins) {
+  at::Tensor alias = compat::is_proxy(parameter) ? context.masters.lend_sharded(parameter)
+                                                 : context.masters.expose(parameter, pins);
   if (!alias.defined() || parameter.is_inference()) return alias;
   impl::set_version_counter(alias, impl::version_counter(parameter));
   alias.unsafeGetTensorImpl()->set_autograd_meta(std::make_unique<AliasMeta>(parameter));

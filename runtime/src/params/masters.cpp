@@ -52,9 +52,9 @@ void Masters::lower(const std::vector<at::Tensor>& parameters, c10::ScalarType t
   watch_if_reachable(parameters);
 }
 
-void Masters::register_if_cloned(const at::Tensor& tensor) {
-  if (!in_use() || env::settings().is_fp32() || !can_have_master(tensor) ||
-      tensor.scalar_type() != env::settings().low_type()) {
+void Masters::register_if_cloned(const at::Tensor& tensor, const env::Settings& settings) {
+  if (!in_use() || settings.is_fp32() || !can_have_master(tensor) ||
+      tensor.scalar_type() != settings.low_type()) {
     return;
   }
   // Even frozen, a parameter has autograd's fields. An activation has a history, or lacks them.
@@ -253,9 +253,5 @@ void Masters::drop_unused() {
   }
 }
 
-Masters& masters() {
-  static auto* instance = new Masters;
-  return *instance;
-}
 
 }  // namespace mezzo::detail::params

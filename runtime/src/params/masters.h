@@ -8,6 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "env/settings.h"
 #include "params/master_block.h"
 #include "torch_compat/weak_tensor.h"
 
@@ -25,7 +26,7 @@ class Masters {
   /// Gives fp32 and 16-bit `parameters` weights of `type`, fp32 gradients and masters.
   void lower(const std::vector<at::Tensor>& parameters, c10::ScalarType type);
   /// `Module::clone` copies the 16-bit weights alone. Gives such a copy a master of its own.
-  void register_if_cloned(const at::Tensor& tensor);
+  void register_if_cloned(const at::Tensor& tensor, const env::Settings& settings);
   std::vector<at::Tensor> lowered_parameters();
 
   /// The master, without the latest writes to `parameter`. Undefined if there is none.
@@ -62,8 +63,8 @@ class Masters {
   void note_16_bit_weights() { ++weights_lowered_; }
 
   /// Set by ZeRO. They give a sharded parameter's fp32 values, as a stand-in and as a copy.
-  at::Tensor (*lend_sharded)(const at::Tensor& parameter) = nullptr;
-  at::Tensor (*copy_sharded)(const at::Tensor& parameter) = nullptr;
+  std::function<at::Tensor(const at::Tensor& parameter)> lend_sharded;
+  std::function<at::Tensor(const at::Tensor& parameter)> copy_sharded;
 
  private:
   struct Record {
@@ -91,7 +92,5 @@ class Masters {
   std::unordered_map<const c10::StorageImpl*, std::weak_ptr<MasterBlock>> blocks_;
   std::vector<std::weak_ptr<MasterBlock>> watched_;
 };
-
-Masters& masters();
 
 }  // namespace mezzo::detail::params

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "params/context.h"
+
 namespace mezzo::detail::params {
 
 void ModelRegistry::add(const torch::nn::Module& model) {
@@ -57,15 +59,9 @@ WrittenBuffer ModelRegistry::buffer_behind(const at::Tensor& written) {
   return found;
 }
 
-ModelRegistry& model_registry() {
-  // Never destroyed, like all of the runtime's state: at exit CUDA may be gone already.
-  static auto* instance = new ModelRegistry;
-  return *instance;
-}
-
-std::string describe_parameter(const at::Tensor& parameter, size_t index) {
+std::string describe_parameter(Context& context, const at::Tensor& parameter, size_t index) {
   if (!parameter.defined()) return c10::str("parameter ", index);
-  const std::string name = model_registry().name_of(parameter);
+  const std::string name = context.models.name_of(parameter);
   if (!name.empty()) return "'" + name + "'";
   return c10::str("parameter ", index, " (shape ", parameter.sizes(),
                   ", in no model given to mezzo::attach)");

@@ -11,6 +11,8 @@
 
 namespace mezzo::detail::params {
 
+class Context;
+
 /// What mezzo::attach has learnt about the program's models.
 class ModelRegistry {
  public:
@@ -36,9 +38,7 @@ class ModelRegistry {
   compat::WeakTensorMap<compat::WeakTensor> buffer_owners_;
 };
 
-ModelRegistry& model_registry();
-
 /// For messages: the parameter's name, or else its place and shape.
-std::string describe_parameter(const at::Tensor& parameter, size_t index);
+std::string describe_parameter(Context& context, const at::Tensor& parameter, size_t index);
 
 }  // namespace mezzo::detail::params

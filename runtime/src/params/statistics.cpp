@@ -1,7 +1,7 @@
 #include "params/statistics.h"
 
 #include "params/buffer_journal.h"
-#include "params/model_registry.h"
+#include "params/context.h"
 #include "torch_compat/plain_ops.h"
 
 namespace mezzo::detail::params {
@@ -19,14 +19,15 @@ std::vector<at::Tensor> lowerable_parameters_of(const torch::nn::Module& model) 
   return parameters;
 }
 
-void guard_statistics(const torch::nn::Module& model) {
-  for (const auto& child : model.children()) guard_statistics(*child);
+void guard_statistics(Context& context, const torch::nn::Module& model) {
+  for (const auto& child : model.children()) guard_statistics(context, *child);
   if (!keeps_statistics(model)) return;
   const compat::PlainOps plain;
   for (const auto& item : model.named_buffers(/*recurse=*/false)) {
-    WrittenBuffer write = model_registry().buffer_behind(item.value());
+    WrittenBuffer write = context.models.buffer_behind(item.value());
     write.is_statistic = item.key() == "running_mean" || item.key() == "running_var";
-    if (write.is_statistic || item.key() == "num_batches_tracked") buffer_journal().guard(write);
+    if (write.is_statistic || item.key() == "num_batches_tracked")
+      context.buffer_journal.guard(write);
   }
 }
 

@@ -4,6 +4,8 @@
 
 namespace mezzo::detail::params {
 
+class Context;
+
 /// Whether this very module is a norm with running statistics.
 bool keeps_statistics(const torch::nn::Module& module);
 
@@ -13,6 +15,6 @@ std::vector<at::Tensor> lowerable_parameters_of(const torch::nn::Module& model);
 
 /// Lets a skipped step put back the statistics of a model that may run with no region to see the
 /// writes. One overflow would otherwise make them infinite for good. The model must be attached.
-void guard_statistics(const torch::nn::Module& model);
+void guard_statistics(Context& context, const torch::nn::Module& model);
 
 }  // namespace mezzo::detail::params

@@ -10,6 +10,7 @@
 #include "amp/custom_backward.h"
 #include "mezzo/error.h"
 #include "params/buffer_undo.h"
+#include "recompute/context.h"
 #include "recompute/subgraph.h"
 #include "torch_compat/graph_survey.h"
 #include "torch_compat/nodes.h"
@@ -83,7 +84,7 @@ torch::autograd::edge_list Recording::finish(const std::vector<at::Tensor>& resu
         "Return a tensor, a standard container or a plain struct.");
   }
   replay_ = std::move(replay);
-  context_.end_first_call();
+  call_site_.end_first_call();
   for (size_t i = 0; i < results.size(); ++i) {
     if (made(results[i])) places_and_shapes_.emplace_back(i, results[i].sizes().vec());
   }
@@ -101,6 +102,7 @@ torch::autograd::edge_list Recording::finish(const std::vector<at::Tensor>& resu
 }
 
 std::vector<at::Tensor> Recording::gradients(const std::vector<at::Tensor>& seeds) const {
+  Context& context = call_site_.context();
   const at::Tensor scale = amp::take_scale_of_recomputation();
   check_versions("before the backward pass");
   if (module_ != nullptr && module_->is_training() != was_training_) {
@@ -111,7 +113,7 @@ std::vector<at::Tensor> Recording::gradients(const std::vector<at::Tensor>& seed
   const params::BufferUndo undo;
   const NodeSpan span;
   std::vector<at::Tensor> results;
-  context_.enter([&] { results = replay_(); });
+  call_site_.enter([&] { results = replay_(); });
 
   std::vector<at::Tensor> roots, root_seeds;
   for (size_t i = 0; i < seeds.size(); ++i) {
@@ -139,7 +141,7 @@ std::vector<at::Tensor> Recording::gradients(const std::vector<at::Tensor>& seed
     nodes->erase(std::remove_if(nodes->begin(), nodes->end(), is_outside), nodes->end());
   }
   const amp::TrueScaleFunctions functions(body, scale);
-  return gradients_at(boundary_, exits, roots, root_seeds, c10::GradMode::is_enabled());
+  return gradients_at(context, boundary_, exits, roots, root_seeds, c10::GradMode::is_enabled());
 }
 
 std::vector<at::Tensor> replace_graph(std::vector<at::Tensor> results,

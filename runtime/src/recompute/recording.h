@@ -10,7 +10,7 @@
 #include <memory>
 #include <vector>
 
-#include "params/model_registry.h"
+#include "recompute/context.h"
 #include "recompute/replay.h"
 #include "recompute/subgraph.h"
 
@@ -18,13 +18,13 @@ namespace mezzo::detail::recompute {
 
 class Recording {
  public:
-  Recording(std::vector<at::Tensor> arguments, const torch::nn::Module* module)
-      : context_(arguments),
+  Recording(Context& context, std::vector<at::Tensor> arguments, const torch::nn::Module* module)
+      : call_site_(context, arguments),
         module_(module),
         was_training_(module != nullptr && module->is_training()),
         watched_(std::move(arguments)) {
     // The replay sees writes to the buffers of attached models.
-    if (module != nullptr) params::model_registry().add_buffers_of(*module);
+    if (module != nullptr) context.models.add_buffers_of(*module);
     note_versions();
   }
 
@@ -44,7 +44,7 @@ class Recording {
   void note_versions();
   void check_versions(const char* when) const;
 
-  CallContext context_;
+  CallSite call_site_;
   /// `replay_` keeps it alive, if the program has let it be shared.
   const torch::nn::Module* module_;
   bool was_training_;

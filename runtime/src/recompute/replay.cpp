@@ -9,7 +9,8 @@
 
 #include "autocast/dispatch.h"
 #include "autocast/region.h"
-#include "env/warnings.h"
+#include "env/entry.h"
+#include "recompute/context.h"
 #include "torch_compat/generators.h"
 
 namespace mezzo::detail::recompute {
@@ -20,9 +21,8 @@ bool is_same_state(const at::Tensor& a, const at::Tensor& b) {
          std::memcmp(a.const_data_ptr(), b.const_data_ptr(), a.nbytes()) == 0;
 }
 
-void warn_of_other_draws() {
-  static env::WarningOnce warning;
-  warning.print(
+void warn_of_other_draws(Context& context) {
+  context.other_draws_warning.print(
       "the body of mezzo::checkpoint may have got other random numbers when it was called again, "
       "which makes its gradients wrong. Give a data loader's threads generators of their own, and "
       "call eval() only after the backward pass.");
@@ -55,7 +55,7 @@ void RandomState::end_first_call() {
   draws_.erase(std::remove_if(draws_.begin(), draws_.end(), is_unmoved), draws_.end());
 }
 
-void RandomState::replay(c10::function_ref<void()> body) const {
+void RandomState::replay(Context& context, c10::function_ref<void()> body) const {
   std::vector<at::Tensor> found;
   const auto put_back = c10::make_scope_exit([&] {
     for (size_t i = 0; i < found.size(); ++i) compat::exchange_state(draws_[i].generator, found[i]);
@@ -64,30 +64,28 @@ void RandomState::replay(c10::function_ref<void()> body) const {
     found.push_back(compat::exchange_state(each.generator, each.before));
   body();
   for (const Draws& each : draws_) {
-    if (!is_same_state(compat::exchange_state(each.generator), each.after)) warn_of_other_draws();
+    if (!is_same_state(compat::exchange_state(each.generator), each.after))
+      warn_of_other_draws(context);
   }
 }
 
-CallContext::CallContext(const std::vector<at::Tensor>& tensors)
-    : settings_(env::settings()),
+CallSite::CallSite(Context& context, const std::vector<at::Tensor>& tensors)
+    : context_(env::share(context)),
       mode_(autocast::current_mode()),
       line_(autocast::current_region_line()),
       cursor_(autocast::thread_site_cursor()),
-      random_(tensors) {
-  settings_.stopwatch = nullptr;
-}
+      random_(tensors) {}
 
-void CallContext::enter(c10::function_ref<void()> body) const {
-  env::Settings chosen = settings_;
-  const env::SettingsScope scope(chosen);
+void CallSite::enter(c10::function_ref<void()> body) const {
+  const env::ContextScope scope(*context_);
   const c10::AutoGradMode with_gradients(true);
-  const autocast::Region region(mode_, line_);
+  const autocast::Region region(*context_, mode_, line_);
   const autocast::SiteCursor outer_cursor = std::exchange(autocast::thread_site_cursor(), cursor_);
   const auto put_back =
       c10::make_scope_exit([&] { autocast::thread_site_cursor() = outer_cursor; });
   // Even with no region, the ops must be seen for BufferUndo to learn of their writes.
-  const autocast::VisibleOps seen(/*is_needed=*/true);
-  random_.replay(body);
+  const autocast::VisibleOps seen(*context_, /*is_needed=*/true);
+  random_.replay(*context_, body);
 }
 
 }  // namespace mezzo::detail::recompute

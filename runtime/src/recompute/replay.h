@@ -9,10 +9,11 @@
 #include <vector>
 
 #include "autocast/precision/sites.h"
-#include "env/settings.h"
 #include "mezzo/autocast.h"
 
 namespace mezzo::detail::recompute {
+
+class Context;
 
 /// What one call drew from the default generators of the CPU and of some tensors' devices.
 class RandomState {
@@ -22,7 +23,7 @@ class RandomState {
   void end_first_call();
 
   /// Calls `body` with the same numbers, and leaves the generators as it found them.
-  void replay(c10::function_ref<void()> body) const;
+  void replay(Context& context, c10::function_ref<void()> body) const;
 
  private:
   struct Draws {
@@ -35,17 +36,18 @@ class RandomState {
 };
 
 /// The precision, region and random state of the place where it is made.
-class CallContext {
+class CallSite {
  public:
-  explicit CallContext(const std::vector<at::Tensor>& tensors);
+  CallSite(Context& context, const std::vector<at::Tensor>& tensors);
 
+  Context& context() const { return *context_; }
   void end_first_call() { random_.end_first_call(); }
 
   /// Calls `body` as if from there, on any thread.
   void enter(c10::function_ref<void()> body) const;
 
  private:
-  env::Settings settings_;
+  std::shared_ptr<Context> context_;
   RegionMode mode_;
   SourceLine line_;
   autocast::SiteCursor cursor_;

@@ -10,6 +10,7 @@
 #include <unordered_map>
 
 #include "autocast/dispatch.h"
+#include "recompute/context.h"
 #include "torch_compat/graph_survey.h"
 
 namespace mezzo::detail::recompute {
@@ -59,7 +60,7 @@ std::vector<torch::autograd::Edge*> exits_of(const std::vector<at::Tensor>& resu
 
 // Asking autograd for the gradients at the real edges would run their hooks twice, and would go on
 // from one of them to another that it was made from. So the exits lead to stand-ins meanwhile.
-std::vector<at::Tensor> gradients_at(const torch::autograd::edge_list& boundary,
+std::vector<at::Tensor> gradients_at(Context& context, const torch::autograd::edge_list& boundary,
                                      const std::vector<torch::autograd::Edge*>& exits,
                                      const std::vector<at::Tensor>& roots,
                                      const std::vector<at::Tensor>& seeds, bool creates_graph) {
@@ -75,7 +76,7 @@ std::vector<at::Tensor> gradients_at(const torch::autograd::edge_list& boundary,
   for (torch::autograd::Edge* exit : exits) {
     *exit = detours.at(originals.emplace_back(*exit));
   }
-  const autocast::VisibleOps scripts(compat::survey_graph(roots).has_scripted_nodes);
+  const autocast::VisibleOps scripts(context, compat::survey_graph(roots).has_scripted_nodes);
   return torch::autograd::grad(roots, proxies, seeds, /*retain_graph=*/creates_graph, creates_graph,
                                /*allow_unused=*/true);
 }

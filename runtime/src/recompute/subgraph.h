@@ -9,6 +9,8 @@
 
 namespace mezzo::detail::recompute {
 
+class Context;
+
 /// Tells the nodes that this thread has made since its construction from all others.
 class NodeSpan {
  public:
@@ -27,7 +29,7 @@ std::vector<torch::autograd::Edge*> exits_of(const std::vector<at::Tensor>& resu
 
 /// The gradient at each of `boundary`, from a backward pass that stops there. Every exit must equal
 /// one of them. `roots` are made in the span.
-std::vector<at::Tensor> gradients_at(const torch::autograd::edge_list& boundary,
+std::vector<at::Tensor> gradients_at(Context& context, const torch::autograd::edge_list& boundary,
                                      const std::vector<torch::autograd::Edge*>& exits,
                                      const std::vector<at::Tensor>& roots,
                                      const std::vector<at::Tensor>& seeds, bool creates_graph);

@@ -1,5 +1,6 @@
 #include "session/accumulator.h"
 
+#include "session/context.h"
 #include "zero/param_registry.h"
 
 #include <ATen/ops/_foreach_add.h>
@@ -139,7 +140,7 @@ at::Tensor Accumulator::sum_of(const at::Tensor& parameter) {
 }
 
 void Accumulator::set_sum(const at::Tensor& parameter, const at::Tensor& sum) {
-  if (zero::is_sharded(parameter)) return shards_.set_sum(parameter, sum);
+  if (zero::is_sharded(context_, parameter)) return shards_.set_sum(parameter, sum);
   sums_.erase(parameter);
   if (sum.defined()) sums_[parameter] = sum.to(parameter.device());
 }

@@ -9,11 +9,14 @@
 
 namespace mezzo::detail::session {
 
+class Context;
+
 /// Sums the gradients of micro-batches, out of reach of the program's `zero_grad()`.
 class Accumulator {
  public:
   /// A whole gradient is the sum divided by `divisor`.
-  explicit Accumulator(int64_t divisor) : divisor_(divisor), shards_(divisor) {}
+  explicit Accumulator(Context& context, int64_t divisor)
+      : context_(context), divisor_(divisor), shards_(context, divisor) {}
 
   /// Adds each parameter's gradient to its sum. With `takes` the parameter loses it, which saves a
   /// copy.
@@ -42,6 +45,7 @@ class Accumulator {
   /// A tensor of its own. Undefined if there is neither.
   at::Tensor sum_and_gradient_of(const at::Tensor& parameter);
 
+  Context& context_;
   int64_t divisor_;
   zero::ShardSums shards_;
   compat::WeakTensorMap<at::Tensor> sums_;

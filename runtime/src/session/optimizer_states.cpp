@@ -3,6 +3,7 @@
 #include "mezzo/error.h"
 #include "optim/parameters.h"
 #include "params/model_registry.h"
+#include "session/context.h"
 
 namespace mezzo::detail::session {
 
@@ -26,7 +27,7 @@ std::vector<at::Tensor> OptimizerStates::hold(const std::vector<at::Tensor>& par
     const bool matters = steps > 1 || holder.state == state;
     if (holder.optimizer != nullptr && holder.optimizer != &optimizer && matters) {
       if (holder.steps_held && *holder.steps_held <= steps) {
-        throw Error(params::describe_parameter(parameters[i], i) +
+        throw Error(params::describe_parameter(context_, parameters[i], i) +
                     " is in two optimizers that take turns, and the accumulation or schedule in " +
                     config_.name +
                     " cannot tell their steps apart.\nGive each optimizer a mezzo::Engine, or "

@@ -13,6 +13,8 @@
 
 namespace mezzo::detail::session {
 
+class Context;
+
 /// One optimizer's counts and schedule.
 struct OptimizerState {
   int number;
@@ -24,7 +26,8 @@ struct OptimizerState {
 class OptimizerStates {
  public:
   /// `config` must outlive it.
-  explicit OptimizerStates(const config::Config& config) : config_(config) {}
+  explicit OptimizerStates(Context& context, const config::Config& config)
+      : context_(context), config_(config) {}
 
   const std::shared_ptr<OptimizerState>& of(const torch::optim::Optimizer& optimizer);
 
@@ -45,6 +48,7 @@ class OptimizerStates {
     std::optional<int64_t> steps_held;
   };
 
+  Context& context_;
   const config::Config& config_;
   int count_ = 0;
   compat::WeakTensorMap<std::shared_ptr<OptimizerState>> states_;

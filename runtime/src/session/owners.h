@@ -46,9 +46,4 @@ class Owners {
   compat::WeakTensorMap<std::weak_ptr<Session>> sessions_;
 };
 
-inline Owners& owners() {
-  static auto* instance = new Owners;
-  return *instance;
-}
-
 }  // namespace mezzo::detail::session

@@ -6,15 +6,17 @@
 #include <string>
 #include <utility>
 
-#include "audit/channel.h"
-#include "env/job.h"
+#include "session/context.h"
 
 namespace mezzo::detail::session {
 
-Reporter::Reporter(const config::Logging& logging, std::shared_ptr<env::Stopwatch> stopwatch)
-    : steps_per_print_(logging.steps_per_print),
+Reporter::Reporter(Context& context, const config::Logging& logging,
+                   std::shared_ptr<env::Stopwatch> stopwatch)
+    : context_(context),
+      steps_per_print_(logging.steps_per_print),
       stopwatch_(std::move(stopwatch)),
-      monitor_(env::is_main_rank() && !audit::is_on() ? logging : config::Logging()) {}
+      monitor_(context.job.is_main_rank() && !context.channel.is_on() ? logging
+                                                                      : config::Logging()) {}
 
 void Reporter::add_loss(const at::Tensor& loss) {
   if (!monitor_.is_on()) return;
@@ -53,7 +55,7 @@ void Reporter::report(const UpdateReport& update) {
     }
   }
   monitor_.flush();
-  if (!env::is_main_rank()) return;
+  if (!context_.job.is_main_rank()) return;
   if (prints(update.step) || (stopwatch_ && steps_per_print_ == 0)) {
     std::fprintf(stderr, "%s\n", line.str().c_str());
   }

@@ -11,6 +11,8 @@
 
 namespace mezzo::detail::session {
 
+class Context;
+
 struct UpdateReport {
   int optimizer_number = 1;  ///< A converted program may have several.
   int64_t step = 0;
@@ -25,7 +27,8 @@ struct UpdateReport {
 class Reporter {
  public:
   /// `stopwatch` may be null.
-  Reporter(const config::Logging& logging, std::shared_ptr<env::Stopwatch> stopwatch);
+  Reporter(Context& context, const config::Logging& logging,
+           std::shared_ptr<env::Stopwatch> stopwatch);
 
   /// A report makes the host wait for the device, so none is made unless it is used.
   bool wants(int64_t step) const { return monitor_.is_on() || stopwatch_ || prints(step); }
@@ -38,6 +41,7 @@ class Reporter {
  private:
   bool prints(int64_t step) const { return steps_per_print_ > 0 && step % steps_per_print_ == 0; }
 
+  Context& context_;
   int64_t steps_per_print_;
   std::shared_ptr<env::Stopwatch> stopwatch_;
   monitor::Monitor monitor_;

@@ -6,26 +6,24 @@
 #include <utility>
 
 #include "autocast/precision/decisions.h"
-#include "env/environment.h"
-#include "env/job.h"
-#include "env/settings.h"
 #include "env/stopwatch.h"
 #include "optim/parameters.h"
 #include "optim/step_outcome.h"
+#include "session/context.h"
 #include "session/lr_scheduler.h"
 #include "zero/averaging.h"
 
 namespace mezzo::detail::session {
 
-Session::Session(const config::Config& config, amp::Trainer& trainer, Caller caller,
-                 std::shared_ptr<env::Stopwatch> stopwatch)
-    : config_(config),
-      trainer_(trainer),
+Session::Session(Context& context, Caller caller)
+    : context_(context),
+      config_(*context.config()),
+      trainer_(context.trainer()),
       caller_(caller),
-      stopwatch_(std::move(stopwatch)),
-      states_(config),
-      accumulator_(caller == Caller::engine ? 1 : config.batch.accumulation_steps),
-      reporter_(config.logging, stopwatch_) {}
+      stopwatch_(context.settings().stopwatch),
+      states_(context, config_),
+      accumulator_(context, caller == Caller::engine ? 1 : config_.batch.accumulation_steps),
+      reporter_(context, config_.logging, stopwatch_) {}
 
 std::string Session::step_keys() const {
   std::string keys;
@@ -115,8 +113,8 @@ bool Session::prepare_clip(const std::vector<at::Tensor>& parameters, const Clip
     return early.empty();
   }
   // Acting now would take the reduction that stage 1 saves.
-  if (due.empty() && zero::has_local_parts(early)) return false;
-  zero::reduce_replicated_gradients(early);
+  if (due.empty() && zero::has_local_parts(context_, early)) return false;
+  zero::reduce_replicated_gradients(context_, early);
   // The program gets what it asked for, since it may read these or update them by hand.
   accumulator_.snapshot(early);
   accumulator_.preview(whole);
@@ -139,7 +137,8 @@ StepResult Session::step(torch::optim::Optimizer& optimizer, Update update) {
   if (!is_due(progress.pending_steps)) {
     ++progress.pending_steps;
     // A converted program's sum is of averages, since its next backward pass leaves it out.
-    if (caller_ == Caller::converted_program) zero::reduce_replicated_gradients(parameters);
+    if (caller_ == Caller::converted_program)
+      zero::reduce_replicated_gradients(context_, parameters);
     trainer_.carry_found_inf(parameters);
     accumulator_.add(parameters, /*takes=*/caller_ == Caller::engine);
     return StepResult::accumulated();
@@ -214,10 +213,10 @@ double Session::rate(const torch::optim::Optimizer& optimizer, size_t group) {
 
 void Session::average_pending(const torch::optim::Optimizer& optimizer) {
   const std::lock_guard lock(mutex_);
-  if (!env::is_distributed() || states_.of(optimizer)->progress.pending_steps == 0) return;
+  if (!context_.job.is_distributed() || states_.of(optimizer)->progress.pending_steps == 0) return;
   const std::vector<at::Tensor> parameters = optim::distinct_parameters_of(optimizer);
   accumulator_.move_to_grads(parameters);
-  zero::reduce_gradients(parameters);
+  zero::reduce_gradients(context_, parameters);
   accumulator_.add(parameters, /*takes=*/true);
 }
 
@@ -229,7 +228,7 @@ SessionState Session::state(const torch::optim::Optimizer& optimizer) {
   state.skipped_steps = now.skipped_steps;
   state.global_samples = now.global_samples;
   state.loss_scale = trainer_.scale_state();
-  state.decisions = autocast::saved_decisions();
+  state.decisions = autocast::saved_decisions(context_);
   state.scheduled_updates = now.scheduled_updates;
   state.program_sets_rates = states_.of(optimizer)->rates.program_sets_rates(optimizer);
   state.accumulation_steps = config_.batch.accumulation_steps;
@@ -253,26 +252,11 @@ void Session::restore(const torch::optim::Optimizer& optimizer, const SessionSta
   state.progress.scheduled_updates = saved.scheduled_updates;
   state.progress.pending_steps = saved.pending_steps;
   state.rates = LrScheduler(config_, saved.program_sets_rates);
-  autocast::restore_decisions(saved.decisions);
+  autocast::restore_decisions(context_, saved.decisions);
   trainer_.resume(saved.global_steps, saved.loss_scale);
   for (size_t i = 0; i < std::min(parameters.size(), saved.pending_gradients.size()); ++i) {
     accumulator_.set_sum(parameters[i], saved.pending_gradients[i]);
   }
-}
-
-std::unique_ptr<Session>& default_session() {
-  static auto* instance = new std::unique_ptr<Session>(
-      env::process_config() == nullptr
-          ? nullptr
-          : std::make_unique<Session>(*env::process_config(), *amp::default_trainer(),
-                                      Session::Caller::converted_program,
-                                      env::settings().stopwatch));
-  return *instance;
-}
-
-const config::Zero& default_zero_options() {
-  static const config::Zero without_config;
-  return default_session() ? default_session()->config().zero : without_config;
 }
 
 }  // namespace mezzo::detail::session

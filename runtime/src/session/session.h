@@ -25,6 +25,8 @@
 
 namespace mezzo::detail::session {
 
+class Context;
+
 class Session {
  public:
   /// An engine divides the loss by the accumulation steps, and clears the gradients. A converted
@@ -35,9 +37,8 @@ class Session {
   using Update =
       c10::function_ref<std::shared_ptr<optim::StepOutcome>(std::optional<double> max_norm)>;
 
-  /// `config` and `trainer` must outlive it.
-  Session(const config::Config& config, amp::Trainer& trainer, Caller caller,
-          std::shared_ptr<env::Stopwatch> stopwatch);
+  /// `context` must have a config.
+  Session(Context& context, Caller caller);
 
   const config::Config& config() const { return config_; }
   bool scales_loss() const { return trainer_.scales_loss(); }
@@ -82,6 +83,7 @@ class Session {
                                                  torch::optim::Optimizer& optimizer, Update update);
   void report(OptimizerState& state, const torch::optim::Optimizer& optimizer);
 
+  Context& context_;
   const config::Config& config_;
   amp::Trainer& trainer_;
   Caller caller_;
@@ -97,11 +99,5 @@ class Session {
   DeferredClips deferred_clips_;
   Reporter reporter_;
 };
-
-/// The one behind the free functions. Null without MEZZO_CONFIG.
-std::unique_ptr<Session>& default_session();
-
-/// Its config's, or stage 0.
-const config::Zero& default_zero_options();
 
 }  // namespace mezzo::detail::session

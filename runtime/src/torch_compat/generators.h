@@ -10,6 +10,8 @@
 
 namespace mezzo::detail::compat {
 
+class Context;
+
 /// Returns the state that `generator` had. An undefined `state` leaves it so.
 inline at::Tensor exchange_state(at::Generator generator, const at::Tensor& state = {}) {
   const PlainOps plain;

@@ -8,11 +8,10 @@
 #include "distributed/collectives.h"
 #include "env/backends.h"
 #include "env/device_value.h"
-#include "env/job.h"
 #include "mezzo/autocast.h"
 #include "torch_compat/plain_ops.h"
+#include "zero/context.h"
 #include "zero/layout.h"
-#include "zero/param_registry.h"
 #include "zero/sharded_gradient.h"
 
 namespace mezzo::detail::zero {
@@ -50,58 +49,59 @@ at::Tensor flat_gradient_of(const at::Tensor& parameter) {
   return flat_view(gradient);
 }
 
-void average_alone(const at::Tensor& parameter) {
+void average_alone(Context& context, const at::Tensor& parameter) {
   at::Tensor& gradient = defined_gradient_of(parameter);
   const at::Tensor mean =
-      distributed::tensors_of_ranks("averages a gradient", gradient.to_dense()).mean(0);
+      distributed::tensors_of_ranks(context, "averages a gradient", gradient.to_dense()).mean(0);
   gradient = parameter.is_sparse() ? mean.to_sparse() : mean;
 }
 
-void reduce_gradients(const std::vector<at::Tensor>& parameters) {
-  if (!param_registry().in_use()) return;
+void reduce_gradients(Context& context, const std::vector<at::Tensor>& parameters) {
+  if (!context.param_registry.in_use()) return;
   const compat::PlainOps plain;
   ShardedGradients sharded;
   for (const at::Tensor& parameter : parameters) {
-    if (auto gradient = sharded_gradient_of(parameter)) sharded.push_back(std::move(gradient));
+    if (auto gradient = sharded_gradient_of(context, parameter))
+      sharded.push_back(std::move(gradient));
   }
-  reduce_local_parts(sharded);
-  reduce_replicated_gradients(parameters);
+  reduce_local_parts(context, sharded);
+  reduce_replicated_gradients(context, parameters);
 }
 
-void reduce_replicated_gradients(const std::vector<at::Tensor>& parameters) {
-  if (!param_registry().in_use()) return;
+void reduce_replicated_gradients(Context& context, const std::vector<at::Tensor>& parameters) {
+  if (!context.param_registry.in_use()) return;
   const compat::PlainOps plain;
   std::vector<ReducedGradient> shares;
   std::vector<at::Tensor> full_gradients;
   for (const at::Tensor& parameter : parameters) {
-    const std::shared_ptr<ParamState> state = param_registry().find(parameter);
+    const std::shared_ptr<ParamState> state = context.param_registry.find(parameter);
     if (!state || state->is_sharded() || !parameter.grad().defined()) continue;
-    if (std::exchange(state->owes_average, false) && env::is_distributed()) {
+    if (std::exchange(state->owes_average, false) && context.job.is_distributed()) {
       if (std::optional<ReducedGradient> share = share_of(*state, parameter, /*is_scaled=*/false)) {
         shares.push_back(std::move(*share));
         full_gradients.push_back(flat_gradient_of(parameter));
       } else {
-        average_alone(parameter);
+        average_alone(context, parameter);
       }
     }
     state->note_averaged(parameter.grad());
   }
-  Reducer reducer(shares, {});
+  Reducer reducer(context, shares, {});
   for (size_t i = 0; i < shares.size(); ++i) reducer.offer(i, full_gradients[i]);
   reducer.finish();
 }
 
-void agree_on_found_inf(const env::DeviceSummary& summary) {
-  if (!env::is_distributed()) return;
+void agree_on_found_inf(Context& context, const env::DeviceSummary& summary) {
+  if (!context.job.is_distributed()) return;
   const compat::PlainOps plain;
   const at::Tensor culprit = summary.bytes().view(c10::kInt).select(
       0, offsetof(kernels::GradientSummary, culprit) / sizeof(int32_t));
-  culprit.copy_(distributed::tensors_of_ranks("judges a step", culprit).amax(0));
+  culprit.copy_(distributed::tensors_of_ranks(context, "judges a step", culprit).amax(0));
 }
 
-bool has_local_parts(const std::vector<at::Tensor>& parameters) {
-  return std::any_of(parameters.begin(), parameters.end(), [](const at::Tensor& parameter) {
-    const std::shared_ptr<ShardedGradient> gradient = sharded_gradient_of(parameter);
+bool has_local_parts(Context& context, const std::vector<at::Tensor>& parameters) {
+  return std::any_of(parameters.begin(), parameters.end(), [&](const at::Tensor& parameter) {
+    const std::shared_ptr<ShardedGradient> gradient = sharded_gradient_of(context, parameter);
     return gradient && gradient->parts.has_local;
   });
 }

@@ -6,16 +6,15 @@
 #include <cstring>
 
 #include "distributed/collectives.h"
-#include "env/job.h"
 #include "env/warnings.h"
+#include "zero/context.h"
 
 namespace mezzo::detail::zero {
 namespace {
 
-/// The first passes may overflow or have no gradient, and then say nothing.
-std::atomic<int> passes_left_to_try{50};
-
-bool is_undecided() { return passes_left_to_try > 0 && env::is_distributed(); }
+bool is_undecided(Context& context) {
+  return context.sync_counts.duplicate_checks_left > 0 && context.job.is_distributed();
+}
 
 int64_t bits_of(double value) {
   int64_t bits = 0;
@@ -26,23 +25,24 @@ int64_t bits_of(double value) {
 }  // namespace
 
 void DuplicateBatchCheck::note_gradient(const at::Tensor& gradient) {
-  if (is_undecided() && !gradient_sum_.defined() && gradient.defined()) {
+  if (is_undecided(context_) && !gradient_sum_.defined() && gradient.defined()) {
     gradient_sum_ = gradient.norm(1);
   }
 }
 
 void DuplicateBatchCheck::compare(const std::vector<at::Tensor>& losses) {
-  if (!is_undecided()) return;
-  --passes_left_to_try;
+  if (!is_undecided(context_)) return;
+  --context_.sync_counts.duplicate_checks_left;
   double sum = gradient_sum_.defined() ? gradient_sum_.item<double>() : 0;
   const bool says_something = std::isfinite(sum) && sum != 0;
   for (const at::Tensor& loss : losses) sum += loss.detach().abs().sum().item<double>();
-  std::vector<int64_t> all =
-      distributed::values_of_ranks("is in mezzo::backward", {says_something ? bits_of(sum) : 0});
+  std::vector<int64_t> all = distributed::values_of_ranks(context_, "is in mezzo::backward",
+                                                          {says_something ? bits_of(sum) : 0});
   if (std::find(all.begin(), all.end(), 0) != all.end()) return;
-  passes_left_to_try = 0;
+  context_.sync_counts.duplicate_checks_left = 0;
   std::sort(all.begin(), all.end());
-  if (std::adjacent_find(all.begin(), all.end()) == all.end() || !env::is_main_rank()) return;
+  if (std::adjacent_find(all.begin(), all.end()) == all.end() || !context_.job.is_main_rank())
+    return;
   env::print_warning(
       "the ranks train on identical batches, so they only repeat each other's work. Give each its "
       "share: convert with mezzo-data-parallel, use mezzo::make_data_loader, or choose the data "

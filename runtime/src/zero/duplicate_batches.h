@@ -6,14 +6,19 @@
 
 namespace mezzo::detail::zero {
 
+class Context;
+
 /// Warns once if ranks train on the same data. It tells by their losses and first gradients.
 class DuplicateBatchCheck {
  public:
+  explicit DuplicateBatchCheck(Context& context) : context_(context) {}
+
   void note_gradient(const at::Tensor& gradient);
   /// All ranks call it, after the pass.
   void compare(const std::vector<at::Tensor>& losses);
 
  private:
+  Context& context_;
   at::Tensor gradient_sum_;
 };
 

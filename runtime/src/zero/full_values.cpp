@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "distributed/collectives.h"
-#include "env/job.h"
 #include "mezzo/autocast.h"
 #include "optim/fused_rule_of.h"
 #include "optim/fused_rules.h"
@@ -11,6 +10,7 @@
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/proxy.h"
 #include "torch_compat/views.h"
+#include "zero/context.h"
 #include "zero/layout.h"
 #include "zero/param_registry.h"
 #include "zero/param_state.h"
@@ -31,11 +31,11 @@ struct LoadTarget {
   at::Tensor precise = {};
 };
 
-void take_loaded(const LoadTarget& target) {
+void take_loaded(Context& context, const LoadTarget& target) {
   const at::Tensor loaded = target.tensor.variable_data();
   if (!target.own_data.defined()) {
     // The file names the GPU of the rank that wrote it.
-    const bool stays_put = !target.device.is_cpu() || param_registry().find(target.tensor);
+    const bool stays_put = !target.device.is_cpu() || context.param_registry.find(target.tensor);
     if (stays_put && loaded.device() != target.device)
       target.tensor.set_data(loaded.to(target.device));
   } else if (loaded.sizes() == target.precise.sizes()) {
@@ -46,8 +46,8 @@ void take_loaded(const LoadTarget& target) {
 
 }  // namespace
 
-at::Tensor sharded_masters_of(const at::Tensor& tensor) {
-  const std::shared_ptr<ParamState> state = param_registry().find(tensor);
+at::Tensor sharded_masters_of(Context& context, const at::Tensor& tensor) {
+  const std::shared_ptr<ParamState> state = context.param_registry.find(tensor);
   if (!state || !state->is_sharded()) return {};
   if (!state->is_rebound(tensor)) return state->precise_values(tensor);
   // As after `model->to(torch::kCPU)`, which takes only the rounded values along.
@@ -59,22 +59,22 @@ at::Tensor sharded_masters_of(const at::Tensor& tensor) {
                      tensor.detach(), state->shard->held.scalar_type());
 }
 
-at::Tensor full_copy_of(const at::Tensor& tensor, bool on_host) {
-  const at::Tensor masters = sharded_masters_of(tensor);
+at::Tensor full_copy_of(Context& context, const at::Tensor& tensor, bool on_host) {
+  const at::Tensor masters = sharded_masters_of(context, tensor);
   if (!masters.defined() && !compat::is_proxy(tensor)) return {};
   const at::Tensor full = compat::with_own_memory(masters.defined() ? masters : tensor);
   return full.to(on_host ? c10::kCPU : full.device(), upcast(full.scalar_type()));
 }
 
-void bring_state_home(const torch::optim::Optimizer& optimizer) {
-  if (!env::is_distributed()) return;
+void bring_state_home(Context& context, const torch::optim::Optimizer& optimizer) {
+  if (!context.job.is_distributed()) return;
   optim::with_fused_rule(optimizer, [&](auto rule) {
     using Rule = decltype(rule);
     for (const auto& group : optimizer.param_groups()) {
       const auto* options = dynamic_cast<const typename Rule::Options*>(&group.options());
       for (const at::Tensor& parameter : group.params()) {
         const auto slot = optimizer.state().find(parameter.unsafeGetTensorImpl());
-        if (options == nullptr || slot == optimizer.state().end() || is_sharded(parameter))
+        if (options == nullptr || slot == optimizer.state().end() || is_sharded(context, parameter))
           continue;
         const auto* state = dynamic_cast<const typename Rule::State*>(slot->second.get());
         const optim::StateTensors tensors =
@@ -88,26 +88,28 @@ void bring_state_home(const torch::optim::Optimizer& optimizer) {
   });
 }
 
-at::Tensor held_like(const at::Tensor& parameter, at::Tensor values) {
-  const std::shared_ptr<ParamState> state = param_registry().find_sharded(parameter);
-  if (state && !compat::is_proxy(values)) ShardedState::shard_of(values, parameter, *state);
+at::Tensor held_like(Context& context, const at::Tensor& parameter, at::Tensor values) {
+  const std::shared_ptr<ParamState> state = context.param_registry.find_sharded(parameter);
+  if (state && !compat::is_proxy(values))
+    ShardedState::shard_of(context, values, parameter, *state);
   return values;
 }
 
-void load_on_all_ranks(const std::vector<at::Tensor>& tensors, c10::function_ref<void()> read) {
-  const auto is_registered = [](const at::Tensor& each) {
-    return param_registry().find(each) != nullptr;
+void load_on_all_ranks(Context& context, const std::vector<at::Tensor>& tensors,
+                       c10::function_ref<void()> read) {
+  const auto is_registered = [&](const at::Tensor& each) {
+    return context.param_registry.find(each) != nullptr;
   };
   const bool is_joint = std::any_of(tensors.begin(), tensors.end(), is_registered);
-  if (!is_joint && !env::is_distributed()) return read();
+  if (!is_joint && !context.job.is_distributed()) return read();
   // This also waits for a rank that is still writing the file.
-  if (is_joint) sync_state(kLoading);
+  if (is_joint) sync_state(context, kLoading);
   std::vector<LoadTarget> targets;
   {
     const compat::PlainOps plain;
     for (const at::Tensor& tensor : optim::distinct(tensors)) {
       LoadTarget& target = targets.emplace_back(LoadTarget{tensor, tensor.device()});
-      const std::shared_ptr<ParamState> state = param_registry().find_sharded(tensor);
+      const std::shared_ptr<ParamState> state = context.param_registry.find_sharded(tensor);
       if (!state) continue;
       target.own_data = tensor.variable_data();
       target.precise = state->precise_values(tensor).variable_data();
@@ -115,7 +117,7 @@ void load_on_all_ranks(const std::vector<at::Tensor>& tensors, c10::function_ref
     }
   }
   try {
-    is_joint ? distributed::succeed_or_fail_together(kLoading, read) : read();
+    is_joint ? distributed::succeed_or_fail_together(context, kLoading, read) : read();
   } catch (...) {
     for (const LoadTarget& target : targets) {
       if (target.own_data.defined()) target.tensor.set_data(target.own_data);
@@ -123,7 +125,7 @@ void load_on_all_ranks(const std::vector<at::Tensor>& tensors, c10::function_ref
     throw;
   }
   const compat::PlainOps plain;
-  for (const LoadTarget& target : targets) take_loaded(target);
+  for (const LoadTarget& target : targets) take_loaded(context, target);
 }
 
 }  // namespace mezzo::detail::zero

@@ -2,10 +2,9 @@
 
 #include <map>
 
-#include "distributed/communication_thread.h"
 #include "env/backends.h"
-#include "env/job.h"
 #include "torch_compat/views.h"
+#include "zero/context.h"
 #include "zero/spare_buffers.h"
 
 namespace mezzo::detail::zero {
@@ -22,8 +21,9 @@ void gather_in_place(distributed::Backend& backend, const GatherItem& piece) {
   backend.all_gather(piece.full.narrow(0, 0, piece.partition.padded_size()));
 }
 
-void gather_bucket(distributed::Backend& backend, const std::vector<const GatherItem*>& pieces) {
-  const c10::Device device = distributed::communication_thread().device();
+void gather_bucket(Context& context, distributed::Backend& backend,
+                   const std::vector<const GatherItem*>& pieces) {
+  const c10::Device device = context.communication.device();
   const GatherItem& first = *pieces.front();
   if (pieces.size() == 1 && first.full.defined() && first.full.device() == device &&
       first.full.numel() >= first.partition.padded_size()) {
@@ -32,14 +32,14 @@ void gather_bucket(distributed::Backend& backend, const std::vector<const Gather
   int64_t row = 0;
   for (const GatherItem* piece : pieces) row += piece->partition.stride();
   const at::Tensor rows =
-      spare_buffer(row * env::team_size(), first.shard.options().device(device));
+      spare_buffer(context, row * context.job.world_size(), first.shard.options().device(device));
 
   std::vector<kernels::CopyItem> packed, unpacked;
   std::vector<std::pair<at::Tensor, at::Tensor>> unpacked_elsewhere;
   int64_t column = 0;
   for (const GatherItem* piece : pieces) {
     const Partition& partition = piece->partition;
-    const int64_t own = env::team_rank() * row + column;
+    const int64_t own = context.job.rank() * row + column;
     if (piece->shard.device() == device) {
       packed.push_back(
           {piece->shard.const_data_ptr(), compat::address_in(rows, own), piece->shard.numel()});
@@ -69,7 +69,7 @@ void gather_bucket(distributed::Backend& backend, const std::vector<const Gather
 
 }  // namespace
 
-void gather(distributed::Backend& backend, const std::vector<GatherItem>& pieces,
+void gather(Context& context, distributed::Backend& backend, const std::vector<GatherItem>& pieces,
             int64_t bucket_size) {
   struct Bucket {
     std::vector<const GatherItem*> pieces;
@@ -79,18 +79,18 @@ void gather(distributed::Backend& backend, const std::vector<GatherItem>& pieces
   for (const GatherItem& piece : pieces) {
     const int64_t size = piece.partition.padded_size();
     if (size >= kTravelsAloneFrom) {
-      gather_bucket(backend, {&piece});
+      gather_bucket(context, backend, {&piece});
       continue;
     }
     Bucket& bucket = buckets[piece.shard.scalar_type()];
     if (bucket.size > 0 && bucket.size + size > bucket_size) {
-      gather_bucket(backend, bucket.pieces);
+      gather_bucket(context, backend, bucket.pieces);
       bucket = {};
     }
     bucket.pieces.push_back(&piece);
     bucket.size += size;
   }
-  for (const auto& [type, bucket] : buckets) gather_bucket(backend, bucket.pieces);
+  for (const auto& [type, bucket] : buckets) gather_bucket(context, backend, bucket.pieces);
 }
 
 }  // namespace mezzo::detail::zero

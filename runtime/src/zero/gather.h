@@ -7,6 +7,8 @@
 
 namespace mezzo::detail::zero {
 
+class Context;
+
 /// One tensor of a gather.
 struct GatherItem {
   Partition partition;
@@ -17,7 +19,7 @@ struct GatherItem {
 };
 
 /// Large pieces travel alone, and small ones in buckets of up to `bucket_size` elements.
-void gather(distributed::Backend& backend, const std::vector<GatherItem>& pieces,
+void gather(Context& context, distributed::Backend& backend, const std::vector<GatherItem>& pieces,
             int64_t bucket_size);
 
 }  // namespace mezzo::detail::zero

@@ -7,20 +7,17 @@
 #include <unordered_set>
 
 #include "autocast/precision/decisions.h"
-#include "autocast/precision/sites.h"
 #include "distributed/collectives.h"
-#include "distributed/communication_thread.h"
-#include "env/job.h"
 #include "mezzo/error.h"
 #include "params/model_registry.h"
 #include "torch_compat/graph_survey.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/streams.h"
 #include "zero/averaging.h"
+#include "zero/context.h"
 #include "zero/layout.h"
 #include "zero/param_registry.h"
 #include "zero/param_state.h"
-#include "zero/residency.h"
 #include "zero/sharded_gradient.h"
 #include "zero/unaveraged_gradient.h"
 
@@ -29,20 +26,21 @@ namespace {
 
 constexpr const char* kActivity = "is in mezzo::backward";
 
-std::vector<std::shared_ptr<ParamState>> states_reached_by(const BackwardCall& call) {
+std::vector<std::shared_ptr<ParamState>> states_reached_by(Context& context,
+                                                           const BackwardCall& call) {
   std::unordered_set<const c10::TensorImpl*> inputs;
   for (const at::Tensor& input : call.inputs) inputs.insert(input.unsafeGetTensorImpl());
   std::vector<std::shared_ptr<ParamState>> states;
   for (const at::Tensor& leaf : compat::leaves_by_arrival(call.roots)) {
     const bool is_wanted = inputs.empty() || inputs.count(leaf.unsafeGetTensorImpl()) != 0;
-    std::shared_ptr<ParamState> state = param_registry().find(leaf);
+    std::shared_ptr<ParamState> state = context.param_registry.find(leaf);
     if (state && is_wanted && leaf.requires_grad()) states.push_back(std::move(state));
   }
   return states;
 }
 
-bool stays_local(const ParamState& state, const BackwardCall& call) {
-  if (!env::is_distributed()) return !state.is_sharded();
+bool stays_local(Context& context, const ParamState& state, const BackwardCall& call) {
+  if (!context.job.is_distributed()) return !state.is_sharded();
   // A sum of shards is smaller than a whole gradient, which is what stage 2 is for.
   if (state.is_sharded()) return state.options.stage == 1 && call.accumulates;
   return call.may_stay_local;
@@ -50,39 +48,43 @@ bool stays_local(const ParamState& state, const BackwardCall& call) {
 
 }  // namespace
 
-GradientSync::GradientSync(const BackwardCall& call, std::vector<at::Tensor>& leaves,
-                           SyncIntent intent)
-    : call_(call),
-      found_overflow_(intent.found_overflow && !env::is_distributed()),
-      searches_scale_(intent.searches_scale && !param_registry().in_use()) {
-  if (!param_registry().in_use()) return;
-  intent.order = states_reached_by(call);
+GradientSync::GradientSync(Context& context, const BackwardCall& call,
+                           std::vector<at::Tensor>& leaves, SyncIntent intent)
+    : context_(context),
+      call_(call),
+      found_overflow_(intent.found_overflow && !context.job.is_distributed()),
+      searches_scale_(intent.searches_scale && !context.param_registry.in_use()),
+      duplicates_(context) {
+  if (!context.param_registry.in_use()) return;
+  intent.order = states_reached_by(context, call);
   // A pass for an input's gradient alone is this rank's own affair.
   is_shared_ = !intent.order.empty() || call.inputs.empty();
-  intent.has_decisions = autocast::site_registry().has_unshared();
-  const SyncIntent merged = is_shared_ ? sync_state(kActivity, intent) : intent;
+  intent.has_decisions = context.sites.has_unshared();
+  const SyncIntent merged = is_shared_ ? sync_state(context, kActivity, intent) : intent;
   if (is_shared_) {
     found_overflow_ = merged.found_overflow;
     searches_scale_ = merged.searches_scale;
-    if (merged.has_decisions) autocast::share_decisions(kActivity);
+    if (merged.has_decisions) autocast::share_decisions(context, kActivity);
   }
 
   const std::unordered_set<std::shared_ptr<ParamState>> mine(intent.order.begin(),
                                                              intent.order.end());
-  leaves.erase(std::remove_if(leaves.begin(), leaves.end(), is_sharded), leaves.end());
+  leaves.erase(std::remove_if(leaves.begin(), leaves.end(),
+                              [&](const at::Tensor& each) { return is_sharded(context, each); }),
+               leaves.end());
   std::unordered_set<const c10::TensorImpl*> listed;
   for (const at::Tensor& leaf : leaves) listed.insert(leaf.unsafeGetTensorImpl());
   for (const std::shared_ptr<ParamState>& state : merged.order) {
     Entry& entry = entries_.emplace_back();
     entry.state = state;
     entry.parameter = state->parameter.lock();
-    entry.stays_local = stays_local(*state, call);
+    entry.stays_local = stays_local(context, *state, call);
     entry.is_used_here = mine.count(state) != 0;
     if (!state->is_sharded()) {
       if (listed.count(entry.parameter.unsafeGetTensorImpl()) == 0)
         leaves.push_back(entry.parameter);
     } else if (call.creates_graph) {
-      throw Error(params::describe_parameter(entry.parameter, 0) +
+      throw Error(params::describe_parameter(context, entry.parameter, 0) +
                   " is sharded, so its .grad() can have no graph.\nTake that gradient with "
                   "mezzo::grad, or use ZeRO stage 0.");
     }
@@ -95,7 +97,7 @@ GradientSync::~GradientSync() {
     if (entry.gradient) {
       entry.parameter.mutable_grad() = std::move(entry.proxy);
     } else if (entry.state->owes_average) {
-      UnaveragedGradient::cover(entry.parameter);
+      UnaveragedGradient::cover(context_, entry.parameter);
     } else if (!entry.state->is_sharded()) {
       entry.state->note_averaged(entry.parameter.grad());
     }
@@ -103,13 +105,13 @@ GradientSync::~GradientSync() {
 }
 
 bool GradientSync::on_any_rank(bool mine) const {
-  return is_shared_ ? detail::distributed::on_any_rank(kActivity, mine) : mine;
+  return is_shared_ ? detail::distributed::on_any_rank(context_, kActivity, mine) : mine;
 }
 
 float GradientSync::least_of_ranks(float mine) const {
   // Positive floats are in the order of their bits.
   const std::vector<int64_t> all =
-      distributed::values_of_ranks(kActivity, {c10::bit_cast<int32_t>(mine)});
+      distributed::values_of_ranks(context_, kActivity, {c10::bit_cast<int32_t>(mine)});
   return c10::bit_cast<float>(static_cast<int32_t>(*std::min_element(all.begin(), all.end())));
 }
 
@@ -120,18 +122,18 @@ void GradientSync::ignore_gradients() {
 void GradientSync::start(const at::Tensor& scale, bool as_they_come) {
   if (entries_.empty()) return;
   const compat::PlainOps plain;
-  stream_ = compat::current_stream(distributed::communication_thread().device());
+  stream_ = compat::current_stream(context_.communication.device());
   if (scale.defined()) factor_ = scale.reciprocal();
   std::vector<ReducedGradient> shares;
   for (Entry& entry : entries_) {
     ParamState& state = *entry.state;
     if (state.is_sharded()) {
-      entry.gradient = sharded_gradient_of(entry.parameter);
-      if (!entry.gradient) entry.gradient = state.give_gradient(entry.parameter);
+      entry.gradient = sharded_gradient_of(context_, entry.parameter);
+      if (!entry.gradient) entry.gradient = state.give_gradient(context_, entry.parameter);
       entry.proxy = std::exchange(entry.parameter.mutable_grad(), at::Tensor());
       state.unstepped = entry.gradient;
     } else {
-      state.owes_average = entry.stays_local && env::is_distributed();
+      state.owes_average = entry.stays_local && context_.job.is_distributed();
     }
     std::optional<ReducedGradient> share = share_of(state, entry.parameter, scale.defined());
     if (share && !entry.stays_local) {
@@ -144,7 +146,7 @@ void GradientSync::start(const at::Tensor& scale, bool as_they_come) {
       if (as_they_come) take(entry);
     };
   }
-  reducer_.emplace(std::move(shares), factor_);
+  reducer_.emplace(context_, std::move(shares), factor_);
   for (Entry& entry : entries_) {
     if (as_they_come && !entry.is_used_here) take(entry);
   }
@@ -154,7 +156,7 @@ void GradientSync::take(Entry& entry) {
   const std::lock_guard lock(mutex_);
   const compat::PlainOps plain;
   if (std::exchange(entry.was_taken, true)) {
-    throw Error(params::describe_parameter(entry.parameter, 0) +
+    throw Error(params::describe_parameter(context_, entry.parameter, 0) +
                 " got a second gradient in one backward pass, after the first had left for the "
                 "other ranks.\nDo not call backward from inside another, or change a model's type "
                 "between forward and backward.");
@@ -170,7 +172,7 @@ void GradientSync::take(Entry& entry) {
   if (entry.gradient) {
     const at::Tensor own = std::exchange(entry.parameter.mutable_grad(), at::Tensor());
     if (own.defined()) flat = flat_view(in_layout_of(entry.parameter, own, own.device()));
-  } else if (env::is_distributed() && can_be_flattened(entry.parameter)) {
+  } else if (context_.job.is_distributed() && can_be_flattened(entry.parameter)) {
     flat = flat_gradient_of(entry.parameter);
   }
   if (entry.is_used_here) duplicates_.note_gradient(flat);
@@ -189,16 +191,16 @@ void GradientSync::keep_local(Entry& entry, const at::Tensor& flat) const {
 }
 
 void GradientSync::finish() {
-  if (!param_registry().in_use()) return;
+  if (!context_.param_registry.in_use()) return;
   for (Entry& entry : entries_) {
     if (!entry.was_taken) take(entry);
   }
   const compat::PlainOps plain;
-  residency().end_pass();
+  context_.residency.end_pass();
   if (entries_.empty()) return;
   reducer_->finish();
   for (const Entry& entry : entries_) {
-    if (!entry.share && !entry.stays_local) average_alone(entry.parameter);
+    if (!entry.share && !entry.stays_local) average_alone(context_, entry.parameter);
   }
   duplicates_.compare(call_.roots);
 }

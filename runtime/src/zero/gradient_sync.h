@@ -14,13 +14,16 @@
 
 namespace mezzo::detail::zero {
 
+class Context;
+
 /// The ranks' part in one backward pass: it averages each member's gradient as it comes. With no
 /// members it does nothing.
 class GradientSync {
  public:
   /// Takes a roll call, to which it adds the order of the pass. `leaves` become those whose
   /// `.grad()` is an ordinary tensor, with the replicated members that only other ranks use.
-  GradientSync(const BackwardCall& call, std::vector<at::Tensor>& leaves, SyncIntent intent = {});
+  GradientSync(Context& context, const BackwardCall& call, std::vector<at::Tensor>& leaves,
+               SyncIntent intent = {});
   GradientSync(const GradientSync&) = delete;
   GradientSync& operator=(const GradientSync&) = delete;
   /// The gradients are back in place even if the pass has thrown.
@@ -59,6 +62,7 @@ class GradientSync {
   void take(Entry& entry);
   void keep_local(Entry& entry, const at::Tensor& flat) const;
 
+  Context& context_;
   const BackwardCall& call_;
   bool is_shared_ = false;
   bool found_overflow_ = false;

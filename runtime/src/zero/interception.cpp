@@ -12,10 +12,11 @@
 #include "autocast/op_arguments.h"
 #include "autocast/op_traits.h"
 #include "autocast/region.h"
-#include "env/job.h"
+#include "env/entry.h"
 #include "mezzo/error.h"
 #include "torch_compat/per_op.h"
 #include "torch_compat/proxy.h"
+#include "zero/context.h"
 #include "zero/sharded_tensor.h"
 
 namespace mezzo::detail::zero {
@@ -60,12 +61,13 @@ struct Operand {
 };
 using Operands = c10::SmallVector<Operand, 4>;
 
-Operands operands_of(const c10::OperatorHandle& op, const autocast::OpArguments& arguments) {
+Operands operands_of(Context& context, const c10::OperatorHandle& op,
+                     const autocast::OpArguments& arguments) {
   const std::vector<size_t>& written = autocast::traits_of(op).written;
   Operands operands;
   for (size_t i = 0; i < arguments.size(); ++i) {
     arguments.for_each_tensor(i, [&](const at::Tensor& tensor) {
-      std::shared_ptr<ShardedTensor> sharded = sharded_tensors().behind(tensor);
+      std::shared_ptr<ShardedTensor> sharded = context.sharded_tensors.behind(tensor);
       if (!sharded) return;
       auto* operand = std::find_if(operands.begin(), operands.end(),
                                    [&](const Operand& each) { return each.sharded == sharded; });
@@ -104,18 +106,19 @@ void leave_unsharded_storage(const autocast::OpArguments& arguments) {
 
 void run_on_full_values(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                         torch::jit::Stack* stack) {
+  Context& context = env::entry_context<Context>();
   const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, compat::kProxyKey);
   const Access access = compat::remembered<read_access>(op);
   if (access == Access::alias) return op.redispatchBoxed(below, stack);
   const size_t count = op.schema().arguments().size();
   const autocast::OpArguments arguments(stack->data() + stack->size() - count, count);
-  const Operands operands = operands_of(op, arguments);
+  const Operands operands = operands_of(context, op, arguments);
   if (operands.empty()) return op.redispatchBoxed(below, stack);
   if (access == Access::transfer) {
     throw Error("the program sends a sharded tensor itself, with " + op.schema().name() +
                 ".\nmezzo already keeps the ranks in step. Remove that, or use ZeRO stage 0.");
   }
-  if (access == Access::renorms && env::is_distributed()) {
+  if (access == Access::renorms && context.job.is_distributed()) {
     throw Error(
         "an embedding has max_norm, so each rank would rewrite other rows of it.\nRemove max_norm, "
         "and call renorm_(2, 0, max_norm) on its weight after each step.");
@@ -140,7 +143,7 @@ void run_on_full_values(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   {
     const c10::impl::ExcludeDispatchKeyGuard inner_ops(compat::kProxyKey);
     if (needs_widening(operands)) {
-      const autocast::Region in_fp32(RegionMode::fp32);
+      const autocast::Region in_fp32(context, RegionMode::fp32);
       op.callBoxed(stack);
     } else {
       op.redispatchBoxed(below, stack);

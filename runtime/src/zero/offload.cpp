@@ -9,30 +9,24 @@
 #include "torch_compat/streams.h"
 
 namespace mezzo::detail::zero {
-namespace {
 
-/// One for each direction, since a GPU can copy both ways at once.
-c10::Stream copy_stream(c10::Device gpu, bool to_host) {
-  static std::mutex mutex;
-  static std::unordered_map<int, c10::Stream> streams;
-  const std::lock_guard lock(mutex);
+c10::Stream CopyStreams::get(c10::Device gpu, bool to_host) {
+  const std::lock_guard lock(mutex_);
   const int key = 2 * gpu.index() + (to_host ? 1 : 0);
-  if (streams.count(key) == 0) streams.emplace(key, compat::side_stream(gpu));
-  return streams.at(key);
+  if (streams_.count(key) == 0) streams_.emplace(key, compat::side_stream(gpu));
+  return streams_.at(key);
 }
-
-}  // namespace
 
 at::Tensor Home::empty(int64_t count, c10::ScalarType type) const {
   return at::empty({count}, options(type));
 }
 
-void Transfer::start() {
+void Transfer::start(CopyStreams& streams) {
   c10::OptionalStreamGuard stream;
   for (const auto& [target, source] : copies_) {
     const c10::Device gpu = target.is_cpu() ? source.device() : target.device();
     if (!gpu.is_cpu() && !stream.current_stream()) {
-      const c10::Stream own = copy_stream(gpu, target.is_cpu());
+      const c10::Stream own = streams.get(gpu, target.is_cpu());
       compat::wait_for_stream(own, compat::current_stream(gpu));
       stream.reset_stream(own);
     }

@@ -7,6 +7,8 @@
 #include <optional>
 #include <utility>
 #include <vector>
+#include <mutex>
+#include <unordered_map>
 
 namespace mezzo::detail::zero {
 
@@ -32,13 +34,23 @@ struct Home {
   bool is_pinned = false;
 };
 
+/// A stream for each GPU and direction, since a GPU can copy both ways at once.
+class CopyStreams {
+ public:
+  c10::Stream get(c10::Device gpu, bool to_host);
+
+ private:
+  std::mutex mutex_;
+  std::unordered_map<int, c10::Stream> streams_;
+};
+
 /// Copies that run on a stream of their own, after the work that the current one has been given.
 class Transfer {
  public:
   void add(at::Tensor target, at::Tensor source) {
     copies_.emplace_back(std::move(target), std::move(source));
   }
-  void start();
+  void start(CopyStreams& streams);
   /// Afterwards the host and the current stream may use both sides.
   void finish();
 

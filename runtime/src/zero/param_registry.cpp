@@ -9,20 +9,22 @@
 #include "mezzo/error.h"
 #include "params/model_registry.h"
 #include "torch_compat/weak_tensor.h"
+#include "zero/context.h"
 
 namespace mezzo::detail::zero {
 namespace {
 
 class GradientHook : public torch::autograd::PostAccumulateGradHook {
  public:
-  explicit GradientHook(std::weak_ptr<ParamState> state) : state_(std::move(state)) {}
+  explicit GradientHook(Context& context, std::weak_ptr<ParamState> state)
+      : context_(context), state_(std::move(state)) {}
 
   void operator()(const at::Tensor& parameter) override {
     const std::shared_ptr<ParamState> state = state_.lock();
     if (!state) return;
     if (state->on_gradient) return state->on_gradient();
     if (state->is_sharded()) {
-      throw Error(params::describe_parameter(parameter, 0) +
+      throw Error(params::describe_parameter(context_, parameter, 0) +
                   " is sharded, and got a gradient from a backward pass that is not "
                   "mezzo's.\nCall mezzo::backward or the engine's, and not from inside another.");
     }
@@ -30,6 +32,7 @@ class GradientHook : public torch::autograd::PostAccumulateGradHook {
   }
 
  private:
+  Context& context_;
   std::weak_ptr<ParamState> state_;
 };
 
@@ -55,7 +58,8 @@ std::vector<std::shared_ptr<ParamState>> ParamRegistry::states() {
 std::shared_ptr<ParamState> ParamRegistry::add(const at::Tensor& parameter) {
   auto state = std::make_shared<ParamState>();
   state->parameter = compat::WeakTensor(parameter);
-  torch::autograd::impl::set_post_acc_grad_hooks(parameter, std::make_unique<GradientHook>(state));
+  torch::autograd::impl::set_post_acc_grad_hooks(parameter,
+                                                 std::make_unique<GradientHook>(context_, state));
   const std::lock_guard lock(mutex_);
   in_use_ = true;
   state->number = next_number_++;
@@ -74,13 +78,13 @@ void ParamRegistry::remove(const std::vector<std::shared_ptr<ParamState>>& gone)
 
 std::vector<at::Tensor> sharded_among(const std::vector<at::Tensor>& parameters) {
   std::vector<at::Tensor> sharded;
-  std::copy_if(parameters.begin(), parameters.end(), std::back_inserter(sharded), is_sharded);
+  std::copy_if(parameters.begin(), parameters.end(), std::back_inserter(sharded),
+               [&](const at::Tensor& each) { return is_sharded(context, each); });
   return sharded;
 }
 
-ParamRegistry& param_registry() {
-  static auto* instance = new ParamRegistry;
-  return *instance;
+bool is_sharded(Context& context, const at::Tensor& parameter) {
+  return compat::is_proxy(parameter) && context.param_registry.find_sharded(parameter) != nullptr;
 }
 
 }  // namespace mezzo::detail::zero

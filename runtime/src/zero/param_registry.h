@@ -5,15 +5,18 @@
 #include <mutex>
 #include <vector>
 
-#include "torch_compat/proxy.h"
 #include "torch_compat/weak_tensor.h"
 #include "zero/param_state.h"
 
 namespace mezzo::detail::zero {
 
+class Context;
+
 /// The members, in an order that is the same on every rank. It keeps no parameter alive.
 class ParamRegistry {
  public:
+  explicit ParamRegistry(Context& context) : context_(context) {}
+
   /// False until there is a member. Nothing else in this folder need be called before then.
   bool in_use() const { return in_use_; }
 
@@ -28,6 +31,7 @@ class ParamRegistry {
   void remove(const std::vector<std::shared_ptr<ParamState>>& gone);
 
  private:
+  Context& context_;
   std::atomic<bool> in_use_{false};
   std::mutex mutex_;
   uint64_t next_number_ = 0;
@@ -35,11 +39,7 @@ class ParamRegistry {
   compat::WeakTensorMap<std::weak_ptr<ParamState>> by_parameter_;
 };
 
-ParamRegistry& param_registry();
-
-inline bool is_sharded(const at::Tensor& parameter) {
-  return compat::is_proxy(parameter) && param_registry().find_sharded(parameter) != nullptr;
-}
+bool is_sharded(Context& context, const at::Tensor& parameter);
 
 std::vector<at::Tensor> sharded_among(const std::vector<at::Tensor>& parameters);
 

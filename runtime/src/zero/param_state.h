@@ -11,6 +11,8 @@
 
 namespace mezzo::detail::zero {
 
+class Context;
+
 /// How a parameter came to the ranks' notice. A later one overrules the options of an earlier.
 enum class Priority { first_step, layer, model, engine };
 
@@ -49,9 +51,10 @@ struct ParamState {
   at::Tensor precise_values(const at::Tensor& tensor) const {
     return master ? master->unsharded().proxy(tensor) : tensor;
   }
-  std::shared_ptr<ShardedGradient> give_gradient(const at::Tensor& tensor,
+  std::shared_ptr<ShardedGradient> give_gradient(Context& context, const at::Tensor& tensor,
                                                  GradientParts parts = {}) const {
-    return ShardedGradient::give(tensor, options, block->optimizer_home(), std::move(parts));
+    return ShardedGradient::give(context, tensor, options, block->optimizer_home(),
+                                 std::move(parts));
   }
 
   void note_averaged(const at::Tensor& gradient) {

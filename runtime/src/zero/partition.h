@@ -12,8 +12,8 @@ namespace mezzo::detail::zero {
 /// the same room in a collective, so the last ones may be short or empty.
 class Partition {
  public:
-  explicit Partition(int64_t size)
-      : size_(size), ranks_(env::team_size()), stride_((size + ranks_ - 1) / ranks_) {
+  Partition(env::Job& job, int64_t size)
+      : size_(size), rank_(job.rank()), ranks_(job.world_size()), stride_((size + ranks_ - 1) / ranks_) {
     // Vector loads on a GPU want aligned slices, and the padding is then negligible.
     if (stride_ > kAlignedFrom) stride_ = (stride_ + kAlignment - 1) / kAlignment * kAlignment;
   }
@@ -25,9 +25,9 @@ class Partition {
 
   int64_t begin(int rank) const { return std::min(rank * stride_, size_); }
   int64_t count(int rank) const { return begin(rank + 1) - begin(rank); }
-  int64_t own_count() const { return count(env::team_rank()); }
+  int64_t own_count() const { return count(rank_); }
   at::Tensor own_shard(const at::Tensor& flat) const {
-    return flat.narrow(0, begin(env::team_rank()), own_count());
+    return flat.narrow(0, begin(rank_), own_count());
   }
 
  private:
@@ -35,7 +35,8 @@ class Partition {
   static constexpr int64_t kAlignment = 8;
 
   int64_t size_;
-  int ranks_;
+  int rank_;
+ int ranks_;
   int64_t stride_;
 };
 

@@ -4,16 +4,12 @@
 #include <unordered_map>
 
 #include "env/backends.h"
-#include "env/job.h"
-#include "params/masters.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/proxy.h"
+#include "zero/context.h"
 #include "zero/full_values.h"
 #include "zero/layout.h"
-#include "zero/param_registry.h"
 #include "zero/partition.h"
-#include "zero/residency.h"
-#include "zero/sharded_tensor.h"
 #include "zero/weight_block.h"
 
 namespace mezzo::detail::zero {
@@ -45,11 +41,11 @@ std::vector<Sharers> group_by_storage(const std::vector<Placement>& placements) 
   return groups;
 }
 
-bool can_be_sharded(const Sharers& group) {
+bool can_be_sharded(Context& context, const Sharers& group) {
   const at::Tensor* last = nullptr;
   for (const Placement* placement : group) {
     const at::Tensor& parameter = placement->parameter;
-    if (!shards_parameters(placement->state->options) || !can_be_flattened(parameter) ||
+    if (!shards_parameters(context, placement->state->options) || !can_be_flattened(parameter) ||
         parameter.numel() == 0) {
       return false;
     }
@@ -63,15 +59,16 @@ bool can_be_sharded(const Sharers& group) {
   return true;
 }
 
-at::Tensor own_fp32_shard(const Placement& placement) {
+at::Tensor own_fp32_shard(Context& context, const Placement& placement) {
   const at::Tensor& parameter = placement.parameter;
   const ParamState& state = *placement.state;
   if (state.is_sharded() && !state.is_rebound(parameter)) {
     return state.shard->precise_values();
   }
-  const at::Tensor master = params::masters().read(parameter);
+  const at::Tensor master = context.masters.read(parameter);
   const at::Tensor full = master.defined() ? master : compat::with_own_memory(parameter);
-  at::Tensor shard = Partition(full.numel()).own_shard(flat_view(full)).to(c10::kFloat);
+  at::Tensor shard =
+      Partition(context.job, full.numel()).own_shard(flat_view(full)).to(c10::kFloat);
   if (!state.master || state.shard->partition.size() != full.numel()) return shard;
   // It has moved, and took only its rounded values along.
   const WeightShard& old = *state.shard;
@@ -92,7 +89,8 @@ void take_gradient_along(const at::Tensor& parameter) {
   if (gradient.defined()) gradient = compat::with_own_memory(gradient);
 }
 
-std::shared_ptr<WeightBlock> shard_group(const Sharers& group, int64_t& persistent_elements) {
+std::shared_ptr<WeightBlock> shard_group(Context& context, const Sharers& group,
+                                         int64_t& persistent_elements) {
   const Placement& first = *group.front();
   const config::Zero& options = first.state->options;
   const int64_t start = first.parameter.storage_offset();
@@ -104,7 +102,7 @@ std::shared_ptr<WeightBlock> shard_group(const Sharers& group, int64_t& persiste
     if (placement->type != type) type = c10::kFloat;
     const int64_t offset = placement->parameter.storage_offset() - start;
     if (spans.empty() || spans.back().offset != offset) {
-      spans.push_back({offset, placement->parameter.numel(), own_fp32_shard(*placement)});
+      spans.push_back({offset, placement->parameter.numel(), own_fp32_shard(context, *placement)});
     }
     span_numbers.push_back(spans.size() - 1);
   }
@@ -112,7 +110,7 @@ std::shared_ptr<WeightBlock> shard_group(const Sharers& group, int64_t& persiste
                         size <= options.model_persistence - persistent_elements;
   if (persists) persistent_elements += size;
   const bool is_resident = options.stage < 3 || persists;
-  auto block = sharded_tensors().make<WeightBlock>(
+  auto block = context.sharded_tensors.make<WeightBlock>(
       spans, at::TensorOptions(type).device(first.parameter.device()), options, is_resident,
       is_resident ? memory_to_keep(group, type) : at::Tensor());
   block->set_lowered_unasked(env::is_16_bit(type) && first.is_lowered_unasked);
@@ -121,14 +119,15 @@ std::shared_ptr<WeightBlock> shard_group(const Sharers& group, int64_t& persiste
     const at::Tensor& parameter = group[i]->parameter;
     ParamState& state = *group[i]->state;
     take_gradient_along(parameter);
-    params::masters().release(parameter);
+    context.masters.release(parameter);
     state.block = block;
     state.shard = &block->shard(span_numbers[i]);
-    state.master =
-        env::is_16_bit(type) ? sharded_tensors().make<ShardedMaster>(block, *state.shard) : nullptr;
+    state.master = env::is_16_bit(type)
+                       ? context.sharded_tensors.make<ShardedMaster>(block, *state.shard)
+                       : nullptr;
     parameter.set_data(block->unsharded().proxy(parameter, state.shard->offset));
     parameter.set_grad_dtype(c10::kFloat);
-    params::masters().note_16_bit_weights();
+    context.masters.note_16_bit_weights();
   }
   return block;
 }
@@ -157,31 +156,33 @@ void replicate_group(const Sharers& group) {
 
 }  // namespace
 
-bool shards_parameters(const config::Zero& options) {
-  return options.stage > 0 &&
-         (env::is_distributed() || options.offloads_optimizer || options.offloads_parameters);
+bool shards_parameters(Context& context, const config::Zero& options) {
+  return options.stage > 0 && (context.job.is_distributed() || options.offloads_optimizer ||
+                               options.offloads_parameters);
 }
 
-void place_parameters(const std::vector<Placement>& placements) {
+void place_parameters(Context& context, const std::vector<Placement>& placements) {
   const compat::PlainOps plain;
-  params::masters().lend_sharded = [](const at::Tensor& parameter) {
-    const std::shared_ptr<ParamState> state = param_registry().find_sharded(parameter);
-    return state && state->master ? state->precise_values(parameter) : at::Tensor();
-  };
-  params::masters().copy_sharded = [](const at::Tensor& parameter) {
-    return full_copy_of(parameter, /*on_host=*/false);
-  };
-  residency().drop_all();
+  context.masters.lend_sharded =
+      [&context = context.sharded_tensors.context()](const at::Tensor& parameter) {
+        const std::shared_ptr<ParamState> state = context.param_registry.find_sharded(parameter);
+        return state && state->master ? state->precise_values(parameter) : at::Tensor();
+      };
+  context.masters.copy_sharded =
+      [&context = context.sharded_tensors.context()](const at::Tensor& parameter) {
+        return full_copy_of(context, parameter, /*on_host=*/false);
+      };
+  context.residency.drop_all();
   std::vector<std::shared_ptr<WeightBlock>> blocks;
   int64_t persistent_elements = 0;
   for (const Sharers& group : group_by_storage(placements)) {
-    if (can_be_sharded(group)) {
-      blocks.push_back(shard_group(group, persistent_elements));
+    if (can_be_sharded(context, group)) {
+      blocks.push_back(shard_group(context, group, persistent_elements));
     } else {
       replicate_group(group);
     }
   }
-  WeightBlock::refresh(blocks);
+  WeightBlock::refresh(context, blocks);
 }
 
 }  // namespace mezzo::detail::zero

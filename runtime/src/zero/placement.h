@@ -7,6 +7,8 @@
 
 namespace mezzo::detail::zero {
 
+class Context;
+
 struct Placement {
   at::Tensor parameter;
   std::shared_ptr<ParamState> state;
@@ -16,10 +18,10 @@ struct Placement {
 };
 
 /// Whether these options shard anything in this job. One rank has only offloading to gain.
-bool shards_parameters(const config::Zero& options);
+bool shards_parameters(Context& context, const config::Zero& options);
 
 /// Shards or replicates each parameter as its member's options now ask, from wherever its values
 /// are. Those that cannot be cut, such as doubles, stay replicated. All ranks call it.
-void place_parameters(const std::vector<Placement>& placements);
+void place_parameters(Context& context, const std::vector<Placement>& placements);
 
 }  // namespace mezzo::detail::zero

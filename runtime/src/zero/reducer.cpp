@@ -11,8 +11,8 @@
 #include "distributed/backend.h"
 #include "distributed/request.h"
 #include "env/backends.h"
-#include "env/job.h"
 #include "torch_compat/views.h"
+#include "zero/context.h"
 #include "zero/partition.h"
 #include "zero/scaled_values.h"
 #include "zero/spare_buffers.h"
@@ -25,8 +25,8 @@ constexpr size_t kBucketsUnderWay = 2;
 
 /// Gradients are divided before they are sent, so that a 16-bit sum cannot overflow where the mean
 /// would not. By a power of two that is exact, and the sum then makes up the difference.
-float early_divisor() {
-  return std::exp2(std::ceil(std::log2(static_cast<float>(env::team_size()))));
+float early_divisor(Context& context) {
+  return std::exp2(std::ceil(std::log2(static_cast<float>(context.job.world_size()))));
 }
 
 kernels::Factor factor_in(const at::Tensor& scalar) {
@@ -34,28 +34,31 @@ kernels::Factor factor_in(const at::Tensor& scalar) {
 }
 
 /// A reduce-scatter and then a gather, which is also how NCCL's own ring does it.
-void all_reduce(distributed::Backend& backend, const at::Tensor& rows, const at::Tensor& terms,
-                const at::Tensor& to_mean) {
-  const int64_t row = rows.numel() / env::team_size();
+void all_reduce(Context& context, distributed::Backend& backend, const at::Tensor& rows,
+                const at::Tensor& terms, const at::Tensor& to_mean) {
+  const int64_t row = rows.numel() / context.job.world_size();
   backend.reduce_scatter(rows, terms);
   const kernels::Dtype type = env::kernel_type(rows.scalar_type());
   env::Kernels(rows.device())
       ->accumulate(
-          {{terms.const_data_ptr(), compat::address_in(rows, env::team_rank() * row), row}}, type,
+          {{terms.const_data_ptr(), compat::address_in(rows, context.job.rank() * row), row}}, type,
           type, {backend.terms(), row, factor_in(to_mean), /*adds=*/false});
   backend.all_gather(rows);
 }
 
 }  // namespace
 
-Reducer::Reducer(std::vector<ReducedGradient> shares, at::Tensor factor)
-    : shares_(std::move(shares)), places_(shares_.size()), factor_(std::move(factor)) {
-  if (factor_.defined()) factor_ = factor_.to(distributed::communication_thread().device());
+Reducer::Reducer(Context& context, std::vector<ReducedGradient> shares, at::Tensor factor)
+    : context_(context),
+      shares_(std::move(shares)),
+      places_(shares_.size()),
+      factor_(std::move(factor)) {
+  if (factor_.defined()) factor_ = factor_.to(context.communication.device());
   to_true_mean_ = factor_;
-  if (const float rest = early_divisor() / static_cast<float>(env::team_size()); rest != 1) {
-    to_mean_ = at::full(
-        {}, rest,
-        at::TensorOptions(c10::kFloat).device(distributed::communication_thread().device()));
+  if (const float rest = early_divisor(context) / static_cast<float>(context.job.world_size());
+      rest != 1) {
+    to_mean_ =
+        at::full({}, rest, at::TensorOptions(c10::kFloat).device(context.communication.device()));
     to_true_mean_ = factor_.defined() ? factor_ * to_mean_ : to_mean_;
   }
   plan_buckets();
@@ -65,9 +68,9 @@ void Reducer::plan_buckets() {
   std::map<std::pair<c10::ScalarType, bool>, size_t> open;
   for (size_t i = 0; i < shares_.size(); ++i) {
     const ReducedGradient& share = shares_[i];
-    const Partition partition(share.size);
+    const Partition partition(context_.job, share.size);
     auto [last, is_new] = open.try_emplace({share.type, share.gradient != nullptr});
-    if (is_new || buckets_[last->second].row * env::team_size() + partition.padded_size() >
+    if (is_new || buckets_[last->second].row * context_.job.world_size() + partition.padded_size() >
                       share.bucket_size) {
       last->second = buckets_.size();
       buckets_.emplace_back();
@@ -85,16 +88,16 @@ void Reducer::plan_buckets() {
 }
 
 void Reducer::offer(size_t share, const at::Tensor& flat) {
-  const c10::Device device = distributed::communication_thread().device();
+  const c10::Device device = context_.communication.device();
   Place& place = places_[share];
   Bucket& bucket = buckets_[place.bucket];
   const c10::ScalarType type = shares_[share].type;
   if (!bucket.rows.defined()) {
-    bucket.rows =
-        spare_buffer(bucket.row * env::team_size(), at::TensorOptions(type).device(device));
+    bucket.rows = spare_buffer(context_, bucket.row * context_.job.world_size(),
+                               at::TensorOptions(type).device(device));
   }
   const at::Tensor source = flat.defined() ? flat.to(device) : flat;
-  const Partition partition(shares_[share].size);
+  const Partition partition(context_.job, shares_[share].size);
   std::vector<kernels::CopyItem> items;
   for (int rank = 0; rank < partition.ranks(); ++rank) {
     const int64_t start = rank * bucket.row + place.column, count = partition.count(rank);
@@ -106,7 +109,7 @@ void Reducer::offer(size_t share, const at::Tensor& flat) {
   }
   env::Kernels(device)->pack(items,
                              env::kernel_type(source.defined() ? source.scalar_type() : type),
-                             env::kernel_type(type), 1 / early_divisor());
+                             env::kernel_type(type), 1 / early_divisor(context_));
   if (!shares_[share].gradient) place.full = flat;
   --bucket.missing;
   while (sent_ < buckets_.size() && buckets_[sent_].missing == 0) {
@@ -119,16 +122,16 @@ void Reducer::offer(size_t share, const at::Tensor& flat) {
 
 void Reducer::send(Bucket& bucket) {
   bucket.terms =
-      spare_buffer(bucket.row * distributed::communication_thread().terms(), bucket.rows.options());
+      spare_buffer(context_, bucket.row * context_.communication.terms(), bucket.rows.options());
   const bool is_replicated = shares_[bucket.shares.front()].gradient == nullptr;
   uint64_t key = distributed::digest(bucket.row, static_cast<int64_t>(bucket.rows.scalar_type()));
   for (const size_t i : bucket.shares)
     key = distributed::digest(key, static_cast<int64_t>(shares_[i].number));
-  bucket.work = distributed::communication_thread().submit(
+  bucket.work = context_.communication.submit(
       "averages gradients", key,
-      [is_replicated, rows = bucket.rows, terms = bucket.terms,
+      [&context = context_, is_replicated, rows = bucket.rows, terms = bucket.terms,
        to_mean = to_mean_](distributed::Backend& backend) {
-        is_replicated ? all_reduce(backend, rows, terms, to_mean)
+        is_replicated ? all_reduce(context, backend, rows, terms, to_mean)
                       : backend.reduce_scatter(rows, terms);
       });
 }
@@ -158,7 +161,7 @@ void Reducer::unpack_replicated(const Bucket& bucket) const {
       elsewhere.emplace_back(flat, at::empty({flat.numel()}, flat.options().device(device)));
       flat = elsewhere.back().second;
     }
-    const Partition partition(shares_[i].size);
+    const Partition partition(context_.job, shares_[i].size);
     for (int rank = 0; rank < partition.ranks(); ++rank) {
       items.push_back({compat::address_in(bucket.rows, rank * bucket.row + places_[i].column),
                        compat::address_in(flat, partition.begin(rank)), partition.count(rank)});
@@ -187,7 +190,8 @@ void Reducer::accumulate_shards(const Bucket& bucket) {
     }
     const c10::ScalarType type = share.may_stay_narrow ? share.type : c10::kFloat;
     const auto new_shard = [&](at::TensorOptions options) {
-      return share.recycles_shard ? spare_buffer(count, options) : at::empty({count}, options);
+      return share.recycles_shard ? spare_buffer(context_, count, options)
+                                  : at::empty({count}, options);
     };
     const at::Tensor values = new_shard(bucket.terms.options().dtype(type));
     (share.may_stay_narrow ? narrow : wide).push_back({terms, values.data_ptr(), count});
@@ -204,11 +208,11 @@ void Reducer::accumulate_shards(const Bucket& bucket) {
   const env::Kernels kernels(device);
   const kernels::Dtype type = env::kernel_type(bucket.terms.scalar_type());
   const kernels::Factor factor = factor_in(to_true_mean_);
-  const int terms = distributed::communication_thread().terms();
+  const int terms = context_.communication.terms();
   kernels->accumulate(narrow, type, type, {terms, bucket.row, factor_in(to_mean_), false});
   kernels->accumulate(wide, type, kernels::Dtype::fp32, {terms, bucket.row, factor, false});
   kernels->accumulate(added, type, kernels::Dtype::fp32, {terms, bucket.row, factor, true});
-  offloading_.start();
+  offloading_.start(context_.copy_streams);
 }
 
 void Reducer::finish_offloading() {
@@ -235,7 +239,7 @@ void Reducer::finish() {
   finish_offloading();
 }
 
-void reduce_local_parts(const ShardedGradients& gradients) {
+void reduce_local_parts(Context& context, const ShardedGradients& gradients) {
   std::vector<ReducedGradient> shares;
   for (const std::shared_ptr<ShardedGradient>& gradient : gradients) {
     if (!std::exchange(gradient->parts.has_local, false)) continue;
@@ -248,7 +252,7 @@ void reduce_local_parts(const ShardedGradients& gradients) {
     shares.back().recycles_shard = false;
   }
   if (shares.empty()) return;
-  Reducer reducer(shares, {});
+  Reducer reducer(context, shares, {});
   for (size_t i = 0; i < shares.size(); ++i) {
     ScaledValues local = std::exchange(shares[i].gradient->parts.local, {});
     local.widen();

@@ -10,6 +10,8 @@
 
 namespace mezzo::detail::zero {
 
+class Context;
+
 /// One gradient to average over the ranks.
 struct ReducedGradient {
   /// The same on all ranks.
@@ -33,7 +35,7 @@ struct ReducedGradient {
 class Reducer {
  public:
   /// What is offered must be multiplied by `factor` to be true, if that is defined.
-  Reducer(std::vector<ReducedGradient> shares, at::Tensor factor);
+  Reducer(Context& context, std::vector<ReducedGradient> shares, at::Tensor factor);
 
   /// Once for each share, in any order. For a sharded one, `flat` is undefined for zeros, and is
   /// not kept.
@@ -67,6 +69,7 @@ class Reducer {
   void finish_offloading();
   const at::Tensor& factor_on(c10::Device device);
 
+  Context& context_;
   std::vector<ReducedGradient> shares_;
   std::vector<Place> places_;
   std::vector<Bucket> buckets_;
@@ -83,6 +86,6 @@ class Reducer {
 };
 
 /// Moves the mean of the local parts into the slices. All ranks call it.
-void reduce_local_parts(const ShardedGradients& gradients);
+void reduce_local_parts(Context& context, const ShardedGradients& gradients);
 
 }  // namespace mezzo::detail::zero

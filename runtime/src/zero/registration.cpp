@@ -6,16 +6,12 @@
 
 #include "distributed/collectives.h"
 #include "distributed/request.h"
-#include "env/job.h"
-#include "env/settings.h"
 #include "mezzo/error.h"
 #include "optim/parameters.h"
-#include "params/buffer_journal.h"
-#include "params/masters.h"
 #include "params/statistics.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/proxy.h"
-#include "zero/param_registry.h"
+#include "zero/context.h"
 #include "zero/placement.h"
 #include "zero/sharded_update.h"
 #include "zero/spare_buffers.h"
@@ -40,8 +36,8 @@ uint64_t digest_of_settings(const config::Zero& zero, c10::ScalarType type) {
   return key;
 }
 
-bool registers_parameters(const config::Zero& options) {
-  if (options.stage > 0 && env::communicates_itself()) {
+bool registers_parameters(Context& context, const config::Zero& options) {
+  if (options.stage > 0 && context.job.communicates_itself()) {
     throw Error(
         "this program has started MPI itself, so it may average or send gradients, and at ZeRO "
         "stage " +
@@ -49,14 +45,15 @@ bool registers_parameters(const config::Zero& options) {
         " each rank has only a shard of them.\nRemove its MPI calls, since mezzo keeps the ranks "
         "in step, or set zero_optimization.stage to 0.");
   }
-  return env::is_distributed() || shards_parameters(options);
+  return context.job.is_distributed() || shards_parameters(context, options);
 }
 
 bool can_be_registered(const at::Tensor& parameter) {
   return parameter.is_leaf() && !parameter.is_inference() && !parameter.is_meta();
 }
 
-void copy_from_first(std::string_view activity, uint64_t key, const std::vector<at::Tensor>& all) {
+void copy_from_first(Context& context, std::string_view activity, uint64_t key,
+                     const std::vector<at::Tensor>& all) {
   std::vector<at::Tensor> tensors;
   for (const at::Tensor& tensor : all) {
     if (tensor.layout() == c10::kStrided && !tensor.is_nested() && can_be_registered(tensor) &&
@@ -64,16 +61,16 @@ void copy_from_first(std::string_view activity, uint64_t key, const std::vector<
       tensors.push_back(tensor);
     }
   }
-  const std::vector<at::Tensor> widened = params::masters().widen(tensors);
-  distributed::copy_from_first_rank(activity, key, tensors);
-  params::masters().narrow(widened);
+  const std::vector<at::Tensor> widened = context.masters.widen(tensors);
+  distributed::copy_from_first_rank(context, activity, key, tensors);
+  context.masters.narrow(widened);
 }
 
 /// Layers that mezzo::shard has cut wait in fp32 for the settings of the run.
-c10::ScalarType sharded_type(const config::Zero& options, Priority priority) {
-  if (priority == Priority::layer || !shards_parameters(options)) return c10::kFloat;
-  env::fix_precision(env::device_of_rank().is_cpu());
-  return env::settings().is_fp32() ? c10::kFloat : env::settings().low_type();
+c10::ScalarType sharded_type(Context& context, const config::Zero& options, Priority priority) {
+  if (priority == Priority::layer || !shards_parameters(context, options)) return c10::kFloat;
+  context.fix_precision(context.job.device().is_cpu());
+  return context.settings().is_fp32() ? c10::kFloat : context.settings().low_type();
 }
 
 uint64_t digest_of_rates(const torch::optim::Optimizer& optimizer) {
@@ -93,11 +90,11 @@ uint64_t digest_of_rates(const torch::optim::Optimizer& optimizer) {
 
 }  // namespace
 
-void register_model(const torch::nn::Module& model, const config::Zero& options, Priority priority,
-                    Lowering lowering) {
-  if (!registers_parameters(options) && !param_registry().in_use()) return;
+void register_model(Context& context, const torch::nn::Module& model, const config::Zero& options,
+                    Priority priority, Lowering lowering) {
+  if (!registers_parameters(context, options) && !context.param_registry.in_use()) return;
   const compat::PlainOps plain;
-  const c10::ScalarType low_type = sharded_type(options, priority);
+  const c10::ScalarType low_type = sharded_type(context, options, priority);
   std::unordered_set<const c10::TensorImpl*> lowerable;
   for (const at::Tensor& parameter : params::lowerable_parameters_of(model)) {
     lowerable.insert(parameter.unsafeGetTensorImpl());
@@ -109,11 +106,11 @@ void register_model(const torch::nn::Module& model, const config::Zero& options,
     if (!can_be_registered(parameter)) continue;
     const c10::ScalarType type =
         lowerable.count(parameter.unsafeGetTensorImpl()) != 0 ? low_type : c10::kFloat;
-    std::shared_ptr<ParamState> state = param_registry().find(parameter);
-    if (!state && !registers_parameters(options)) continue;
+    std::shared_ptr<ParamState> state = context.param_registry.find(parameter);
+    if (!state && !registers_parameters(context, options)) continue;
     const bool is_new = !state;
     if (is_new) {
-      state = param_registry().add(parameter);
+      state = context.param_registry.add(parameter);
       newcomers.push_back(parameter);
     }
     if (state->is_sharded() && lowering == Lowering::asked) {
@@ -133,41 +130,43 @@ void register_model(const torch::nn::Module& model, const config::Zero& options,
   if (!newcomers.empty()) {
     for (const at::Tensor& buffer : optim::distinct(model.buffers())) newcomers.push_back(buffer);
   }
-  copy_from_first("attaches a model", digest_of_settings(options, low_type), newcomers);
-  place_parameters(placements);
-  params::buffer_journal().renew_guards();
+  copy_from_first(context, "attaches a model", digest_of_settings(options, low_type), newcomers);
+  place_parameters(context, placements);
+  context.buffer_journal.renew_guards();
   placements.clear();
-  sync_state("attaches a model");
-  release_spare_memory();
+  sync_state(context, "attaches a model");
+  release_spare_memory(context);
 }
 
-void prepare_parameters(std::string_view activity, const std::vector<at::Tensor>& parameters,
-                        const config::Zero& options, uint64_t rates) {
+void prepare_parameters(Context& context, std::string_view activity,
+                        const std::vector<at::Tensor>& parameters, const config::Zero& options,
+                        uint64_t rates) {
   std::vector<at::Tensor> newcomers;
   std::vector<Placement> placements;
-  const bool registers = registers_parameters(options);
+  const bool registers = registers_parameters(context, options);
   for (const at::Tensor& parameter :
        registers ? optim::distinct(parameters) : std::vector<at::Tensor>()) {
-    if (!can_be_registered(parameter) || param_registry().find(parameter)) continue;
-    const std::shared_ptr<ParamState> state = param_registry().add(parameter);
+    if (!can_be_registered(parameter) || context.param_registry.find(parameter)) continue;
+    const std::shared_ptr<ParamState> state = context.param_registry.add(parameter);
     state->options = options;
     newcomers.push_back(parameter);
     placements.push_back({parameter, state, parameter.scalar_type()});
   }
   if (!placements.empty()) {
-    copy_from_first(activity, digest_of_settings(options, c10::kFloat), newcomers);
-    place_parameters(placements);
+    copy_from_first(context, activity, digest_of_settings(options, c10::kFloat), newcomers);
+    place_parameters(context, placements);
   }
   SyncIntent intent;
   intent.rates = rates;
-  if (param_registry().in_use()) sync_state(activity, intent);
+  if (context.param_registry.in_use()) sync_state(context, activity, intent);
 }
 
-void prepare_step(const torch::optim::Optimizer& optimizer, const config::Zero& options) {
-  if (!registers_parameters(options) && !param_registry().in_use()) return;
-  prepare_parameters("is in a step", optim::parameters_of(optimizer), options,
+void prepare_step(Context& context, const torch::optim::Optimizer& optimizer,
+                  const config::Zero& options) {
+  if (!registers_parameters(context, options) && !context.param_registry.in_use()) return;
+  prepare_parameters(context, "is in a step", optim::parameters_of(optimizer), options,
                      digest_of_rates(optimizer));
-  require_shardable(optimizer);
+  require_shardable(context, optimizer);
 }
 
 }  // namespace mezzo::detail::zero

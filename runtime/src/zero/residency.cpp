@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "zero/sharded_tensor.h"
+#include "zero/context.h"
 
 namespace mezzo::detail::zero {
 namespace {
@@ -39,7 +39,7 @@ void Residency::use(const std::shared_ptr<WeightBlock>& block, bool builds_graph
   start_gathering(block);
   // With nothing to go by, the next use is at most a forward and a backward pass away.
   const int64_t distance = found ? trace_.expected()[*found].distance_to_next
-                                 : 2 * WeightBlock::elements_gathered_on_use();
+                                 : 2 * context_.sharded_tensors.elements_gathered_on_use();
   if (distance > options.reuse_distance || gathered_elements_ > options.max_live) {
     finished_.push_back(block);
   }
@@ -89,7 +89,7 @@ void Residency::drop_each(std::vector<std::shared_ptr<WeightBlock>>& blocks) {
 }
 
 void Residency::drop_all() {
-  const std::lock_guard lock(unshard_mutex());
+  const std::lock_guard lock(context_.unshard_mutex);
   prefetched_.clear();
   finished_.clear();
   for (const auto& [address, block] : gathered_) finished_.push_back(block);
@@ -100,14 +100,9 @@ void Residency::drop_all() {
 }
 
 void Residency::end_pass() {
-  const std::lock_guard lock(unshard_mutex());
+  const std::lock_guard lock(context_.unshard_mutex);
   drop_all();
   trace_.end_pass();
-}
-
-Residency& residency() {
-  static auto* instance = new Residency;
-  return *instance;
 }
 
 }  // namespace mezzo::detail::zero

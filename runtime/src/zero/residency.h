@@ -9,10 +9,14 @@
 
 namespace mezzo::detail::zero {
 
+class Context;
+
 /// Decides which stage 3 blocks are whole on this rank: those in use, those about to be, and those
 /// that will be again within the reuse distance. Ranks need not decide alike.
 class Residency {
  public:
+  explicit Residency(Context& context) : context_(context) {}
+
   /// Afterwards `block` is gathered, or on its way.
   void use(const std::shared_ptr<WeightBlock>& block, bool builds_graph);
 
@@ -26,6 +30,7 @@ class Residency {
   void drop_each(std::vector<std::shared_ptr<WeightBlock>>& blocks);
   void prefetch(const config::Zero& options, bool backward_follows);
 
+  Context& context_;
   UseTrace trace_;
   /// In the expected pass: the next use, and the first that prefetching has not reached.
   size_t position_ = 0;
@@ -39,7 +44,5 @@ class Residency {
   std::vector<std::shared_ptr<WeightBlock>> prefetched_;
   const WeightBlock* last_used_ = nullptr;
 };
-
-Residency& residency();
 
 }  // namespace mezzo::detail::zero

@@ -4,7 +4,7 @@
 
 #include "distributed/collectives.h"
 #include "torch_compat/plain_ops.h"
-#include "zero/param_registry.h"
+#include "zero/context.h"
 #include "zero/param_state.h"
 #include "zero/reducer.h"
 #include "zero/scaled_values.h"
@@ -14,11 +14,11 @@ namespace mezzo::detail::zero {
 
 template <class Visit>
 ShardSums::Tensors ShardSums::for_each_sharded(const Tensors& parameters, Visit visit) {
-  if (!param_registry().in_use()) return parameters;
+  if (!context_.param_registry.in_use()) return parameters;
   const compat::PlainOps plain;
   Tensors others;
   for (const at::Tensor& parameter : parameters) {
-    if (const std::shared_ptr<ParamState> state = param_registry().find(parameter);
+    if (const std::shared_ptr<ParamState> state = context_.param_registry.find(parameter);
         state && state->is_sharded()) {
       visit(parameter, *state, entries_[parameter]);
     } else {
@@ -36,7 +36,7 @@ ShardSums::Tensors ShardSums::add(const Tensors& parameters, bool takes) {
           (entry.sum ? *entry.sum : entry.sum.emplace()).add(*std::exchange(entry.unclipped, {}));
           return;
         }
-        const std::shared_ptr<ShardedGradient> gradient = sharded_gradient_of(parameter);
+        const std::shared_ptr<ShardedGradient> gradient = sharded_gradient_of(context_, parameter);
         if (!gradient) return;
         // The window itself has the other reference.
         const at::Tensor& proxy = parameter.grad();
@@ -52,11 +52,11 @@ ShardSums::Tensors ShardSums::add(const Tensors& parameters, bool takes) {
 }
 
 ShardSums::Tensors ShardSums::move_to_grads(const Tensors& parameters) {
-  return for_each_sharded(parameters,
-                          [](const at::Tensor& parameter, ParamState& state, Entry& entry) {
-                            if (!entry.sum || parameter.grad().defined()) return;
-                            state.give_gradient(parameter, *std::exchange(entry.sum, std::nullopt));
-                          });
+  return for_each_sharded(
+      parameters, [&](const at::Tensor& parameter, ParamState& state, Entry& entry) {
+        if (!entry.sum || parameter.grad().defined()) return;
+        state.give_gradient(context_, parameter, *std::exchange(entry.sum, std::nullopt));
+      });
 }
 
 ShardSums::Tensors ShardSums::complete(const Tensors& parameters) {
@@ -65,8 +65,8 @@ ShardSums::Tensors ShardSums::complete(const Tensors& parameters) {
       parameters, [&](const at::Tensor& parameter, ParamState& state, Entry& entry) {
         std::optional<GradientParts> sum = std::exchange(entry, {}).sum;
         if (previews_.find(parameter) != nullptr) return previews_.erase(parameter);
-        std::shared_ptr<ShardedGradient> gradient = sharded_gradient_of(parameter);
-        if (sum && !gradient) gradient = state.give_gradient(parameter);
+        std::shared_ptr<ShardedGradient> gradient = sharded_gradient_of(context_, parameter);
+        if (sum && !gradient) gradient = state.give_gradient(context_, parameter);
         if (!gradient) return;
         if (sum) {
           sum->add(gradient->parts);
@@ -88,7 +88,7 @@ void ShardSums::forget(const Tensors& parameters) {
 
 std::optional<GradientParts> ShardSums::sum_and_gradient_of(const at::Tensor& parameter) {
   const std::optional<GradientParts>& sum = entries_[parameter].sum;
-  const std::shared_ptr<ShardedGradient> gradient = sharded_gradient_of(parameter);
+  const std::shared_ptr<ShardedGradient> gradient = sharded_gradient_of(context_, parameter);
   if (!sum && !gradient) return std::nullopt;
   GradientParts total;
   if (sum) total.add(*sum);
@@ -98,9 +98,9 @@ std::optional<GradientParts> ShardSums::sum_and_gradient_of(const at::Tensor& pa
 
 ShardSums::Tensors ShardSums::snapshot(const Tensors& parameters) {
   return for_each_sharded(parameters, [&](const at::Tensor& parameter, ParamState&, Entry& entry) {
-    const std::shared_ptr<ShardedGradient> gradient = sharded_gradient_of(parameter);
+    const std::shared_ptr<ShardedGradient> gradient = sharded_gradient_of(context_, parameter);
     if (!gradient || entry.unclipped) return;
-    reduce_local_parts({gradient});
+    reduce_local_parts(context_, {gradient});
     entry.unclipped = gradient->parts;
   });
 }
@@ -112,8 +112,8 @@ ShardSums::Tensors ShardSums::preview(const Tensors& parameters) {
         if (previews_.find(parameter) != nullptr) return;
         std::optional<GradientParts> total = sum_and_gradient_of(parameter);
         if (!total) return;
-        std::shared_ptr<ShardedGradient> gradient = sharded_gradient_of(parameter);
-        if (!gradient) gradient = state.give_gradient(parameter);
+        std::shared_ptr<ShardedGradient> gradient = sharded_gradient_of(context_, parameter);
+        if (!gradient) gradient = state.give_gradient(context_, parameter);
         gradient->parts = std::move(*total);
         previews_[parameter] = full_gradients.emplace_back(gradient);
         previewed_.emplace_back(parameter);
@@ -131,7 +131,7 @@ ShardSums::Tensors ShardSums::reopen() {
     const at::Tensor parameter = each.lock();
     const std::weak_ptr<ShardedGradient>* preview = previews_.find(parameter);
     if (preview == nullptr) continue;
-    const std::shared_ptr<ShardedGradient> gradient = sharded_gradient_of(parameter);
+    const std::shared_ptr<ShardedGradient> gradient = sharded_gradient_of(context_, parameter);
     Entry& entry = entries_[parameter];
     if (gradient && gradient == preview->lock() && !gradient->was_zeroed()) {
       // The gradient now stands for all the micro-batches.
@@ -145,8 +145,8 @@ ShardSums::Tensors ShardSums::reopen() {
   previews_ = {};
   entries_.for_each([](const at::Tensor& /*parameter*/, Entry& entry) { entry.unclipped.reset(); });
   if (cleared.empty() && kept.empty()) return {};
-  has_overflowed =
-      distributed::on_any_rank("is in mezzo::backward, with no step since a clip", has_overflowed);
+  has_overflowed = distributed::on_any_rank(
+      context_, "is in mezzo::backward, with no step since a clip", has_overflowed);
   multiply(kept, static_cast<double>(divisor_));
   return has_overflowed ? cleared : Tensors();
 }
@@ -155,10 +155,10 @@ at::Tensor ShardSums::sum_of(const at::Tensor& parameter) {
   const Entry* entry = entries_.find(parameter);
   if (entry == nullptr || !entry->sum) return {};
   const compat::PlainOps plain;
-  const ParamState& state = *param_registry().find(parameter);
+  const ParamState& state = *context_.param_registry.find(parameter);
   ScaledValues shard = entry->sum->shard;
   shard.widen();
-  return ShardedState::proxy_for(parameter, state, shard.values);
+  return ShardedState::proxy_for(context_, parameter, state, shard.values);
 }
 
 void ShardSums::set_sum(const at::Tensor& parameter, const at::Tensor& sum) {
@@ -167,7 +167,7 @@ void ShardSums::set_sum(const at::Tensor& parameter, const at::Tensor& sum) {
   const compat::PlainOps plain;
   at::Tensor proxy = sum;
   const at::Tensor& shard =
-      ShardedState::shard_of(proxy, parameter, *param_registry().find(parameter));
+      ShardedState::shard_of(context_, proxy, parameter, *context_.param_registry.find(parameter));
   entries_[parameter].sum.emplace().shard.values = shard.clone();
 }
 

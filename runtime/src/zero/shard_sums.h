@@ -8,13 +8,15 @@
 
 namespace mezzo::detail::zero {
 
+class Context;
+
 /// What Accumulator does, for sharded parameters. Each call deals with those among `parameters`,
 /// and returns the others.
 class ShardSums {
  public:
   using Tensors = std::vector<at::Tensor>;
 
-  explicit ShardSums(int64_t divisor) : divisor_(divisor) {}
+  ShardSums(Context& context, int64_t divisor) : context_(context), divisor_(divisor) {}
 
   Tensors add(const Tensors& parameters, bool takes);
   Tensors move_to_grads(const Tensors& parameters);
@@ -42,6 +44,7 @@ class ShardSums {
   std::optional<GradientParts> sum_and_gradient_of(const at::Tensor& parameter);
   void multiply(const ShardedGradients& gradients, double factor) const;
 
+  Context& context_;
   int64_t divisor_;
   compat::WeakTensorMap<Entry> entries_;
   /// In order, since ranks must treat them alike.

@@ -14,6 +14,7 @@
 #include "env/backends.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/proxy.h"
+#include "zero/context.h"
 #include "zero/gather.h"
 #include "zero/partition.h"
 #include "zero/reducer.h"
@@ -53,19 +54,20 @@ bool GradientParts::is_finite() const {
   return finite(shard) && finite(local);
 }
 
-ShardedGradient::ShardedGradient(const at::Tensor& parameter, const config::Zero& zero,
-                                 Home own_home)
-    : ShardedTensor({parameter.numel(), c10::kFloat, parameter.device(), "this gradient"},
-                    Partition(parameter.numel()).padded_size()),
-      partition(parameter.numel()),
+ShardedGradient::ShardedGradient(Context& context, const at::Tensor& parameter,
+                                 const config::Zero& zero, Home own_home)
+    : ShardedTensor(context, {parameter.numel(), c10::kFloat, parameter.device(), "this gradient"},
+                    Partition(context.job, parameter.numel()).padded_size()),
+      partition(context.job, parameter.numel()),
       home(own_home),
       bucket_size(zero.reduce_bucket),
       communication_type(zero.communication_type) {}
 
-std::shared_ptr<ShardedGradient> ShardedGradient::give(const at::Tensor& parameter,
+std::shared_ptr<ShardedGradient> ShardedGradient::give(Context& context,
+                                                       const at::Tensor& parameter,
                                                        const config::Zero& zero, Home own_home,
                                                        GradientParts parts) {
-  auto gradient = sharded_tensors().make<ShardedGradient>(parameter, zero, own_home);
+  auto gradient = context.sharded_tensors.make<ShardedGradient>(parameter, zero, own_home);
   gradient->parts = std::move(parts);
   parameter.mutable_grad() = gradient->unsharded().proxy(parameter);
   return gradient;
@@ -94,7 +96,7 @@ std::vector<GatherItem> ShardedGradient::pieces(const at::Tensor& full) const {
 void ShardedGradient::unshard(bool builds_graph) {
   if (unsharded_.memory().defined()) return;
   if (was_zeroed_) return unsharded_.unshard(new_memory().zero_());
-  reduce_local_parts({std::static_pointer_cast<ShardedGradient>(shared_from_this())});
+  reduce_local_parts(context_, {std::static_pointer_cast<ShardedGradient>(shared_from_this())});
   ShardedTensor::unshard(builds_graph);
 }
 
@@ -108,12 +110,13 @@ void ShardedGradient::replace_shard(const at::Tensor& values) {
   parts.shard = {at::where(old.isfinite(), values, old), {}};
 }
 
-std::shared_ptr<ShardedGradient> sharded_gradient_of(const at::Tensor& parameter) {
+std::shared_ptr<ShardedGradient> sharded_gradient_of(Context& context,
+                                                     const at::Tensor& parameter) {
   if (!parameter.defined() || !compat::is_proxy(parameter.grad())) return nullptr;
-  return sharded_tensors().full_behind<ShardedGradient>(parameter.grad(), parameter);
+  return context.sharded_tensors.full_behind<ShardedGradient>(parameter.grad(), parameter);
 }
 
-Norms norms_of(const ShardedGradients& gradients, c10::Device device) {
+Norms norms_of(Context& context, const ShardedGradients& gradients, c10::Device device) {
   const compat::PlainOps plain;
   std::vector<ShardGroup> groups;
   for (size_t i = 0; i < gradients.size(); ++i) {
@@ -137,7 +140,7 @@ Norms norms_of(const ShardedGradients& gradients, c10::Device device) {
     }
   }
   const at::Tensor all =
-      distributed::tensors_of_ranks("takes the norm of gradients", at::cat(sums), key);
+      distributed::tensors_of_ranks(context, "takes the norm of gradients", at::cat(sums), key);
   norms.values = all.sum(0).sqrt().to(c10::kFloat);
   return norms;
 }

@@ -16,6 +16,8 @@
 
 namespace mezzo::detail::zero {
 
+class Context;
+
 /// The gradient is the ranks' slices, side by side, plus the mean of their local parts.
 struct GradientParts {
   ScaledValues shard;
@@ -31,10 +33,11 @@ struct GradientParts {
 
 class ShardedGradient : public ShardedTensor {
  public:
-  ShardedGradient(const at::Tensor& parameter, const config::Zero& zero, Home own_home);
+  ShardedGradient(Context& context, const at::Tensor& parameter, const config::Zero& zero,
+                  Home own_home);
 
   /// Makes a new one the parameter's `.grad()`.
-  static std::shared_ptr<ShardedGradient> give(const at::Tensor& parameter,
+  static std::shared_ptr<ShardedGradient> give(Context& context, const at::Tensor& parameter,
                                                const config::Zero& zero, Home own_home,
                                                GradientParts parts = {});
 
@@ -72,7 +75,7 @@ class ShardedGradient : public ShardedTensor {
 using ShardedGradients = std::vector<std::shared_ptr<ShardedGradient>>;
 
 /// Null if the parameter has no gradient, or an ordinary one.
-std::shared_ptr<ShardedGradient> sharded_gradient_of(const at::Tensor& parameter);
+std::shared_ptr<ShardedGradient> sharded_gradient_of(Context& context, const at::Tensor& parameter);
 
 struct Norms {
   /// fp32, in an order of their own.
@@ -81,7 +84,7 @@ struct Norms {
 };
 
 /// The L2 norm of each over all ranks, on `device`. None may have a local part.
-Norms norms_of(const ShardedGradients& gradients, c10::Device device);
+Norms norms_of(Context& context, const ShardedGradients& gradients, c10::Device device);
 
 /// Multiplies slices and local parts by a scalar tensor, with no pass over their memory.
 void multiply_each(const ShardedGradients& gradients, const at::Tensor& factor);

@@ -4,6 +4,7 @@
 
 #include "mezzo/error.h"
 #include "params/model_registry.h"
+#include "zero/context.h"
 #include "zero/layout.h"
 #include "zero/offload.h"
 #include "zero/partition.h"
@@ -11,37 +12,39 @@
 
 namespace mezzo::detail::zero {
 
-ShardedState::ShardedState(const at::Tensor& parameter, at::Tensor shard)
-    : ShardedTensor({parameter.numel(), c10::kFloat, parameter.device(), "this optimizer state"},
-                    Partition(parameter.numel()).padded_size()),
-      partition_(parameter.numel()),
+ShardedState::ShardedState(Context& context, const at::Tensor& parameter, at::Tensor shard)
+    : ShardedTensor(context,
+                    {parameter.numel(), c10::kFloat, parameter.device(), "this optimizer state"},
+                    Partition(context.job, parameter.numel()).padded_size()),
+      partition_(context.job, parameter.numel()),
       shard_(std::move(shard)) {}
 
-at::Tensor ShardedState::proxy_for(const at::Tensor& parameter, const ParamState& state,
-                                   const at::Tensor& shard) {
+at::Tensor ShardedState::proxy_for(Context& context, const at::Tensor& parameter,
+                                   const ParamState& state, const at::Tensor& shard) {
   const at::Tensor& master = state.shard->master;
-  const auto sharded = sharded_tensors().make<ShardedState>(
+  const auto sharded = context.sharded_tensors.make<ShardedState>(
       parameter, shard.defined() ? shard : at::zeros(master.sizes(), master.options()));
   return sharded->unsharded().proxy(parameter);
 }
 
-const at::Tensor& ShardedState::shard_of(at::Tensor& tensor, const at::Tensor& parameter,
-                                         const ParamState& state) {
+const at::Tensor& ShardedState::shard_of(Context& context, at::Tensor& tensor,
+                                         const at::Tensor& parameter, const ParamState& state) {
   const c10::Device home = state.shard->master.device();
-  auto sharded = sharded_tensors().full_behind<ShardedState>(tensor, parameter);
+  auto sharded = context.sharded_tensors.full_behind<ShardedState>(tensor, parameter);
   if (!sharded) {
     if (tensor.defined() && tensor.sizes() != parameter.sizes()) {
-      throw Error(c10::str("the optimizer's state for ", params::describe_parameter(parameter, 0),
-                           " has the shape ", tensor.sizes(), ", and the parameter has ",
-                           parameter.sizes(), ".\nErase that state, or give it the new shape."));
+      throw Error(c10::str("the optimizer's state for ",
+                           params::describe_parameter(context, parameter, 0), " has the shape ",
+                           tensor.sizes(), ", and the parameter has ", parameter.sizes(),
+                           ".\nErase that state, or give it the new shape."));
     }
     at::Tensor shard;
     if (tensor.defined()) {
       const at::Tensor flat = flat_view(in_layout_of(parameter, tensor, tensor.device()));
       shard = Home{home}.copy_of(state.shard->partition.own_shard(flat), c10::kFloat);
     }
-    tensor = proxy_for(parameter, state, shard);
-    sharded = sharded_tensors().full_behind<ShardedState>(tensor, parameter);
+    tensor = proxy_for(context, parameter, state, shard);
+    sharded = context.sharded_tensors.full_behind<ShardedState>(tensor, parameter);
   }
   if (sharded->shard_.device() != home) sharded->shard_ = sharded->shard_.to(home);
   return sharded->shard_;

@@ -4,17 +4,17 @@
 
 #include "distributed/backend.h"
 #include "distributed/collectives.h"
-#include "distributed/communication_thread.h"
 #include "mezzo/error.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/proxy.h"
+#include "zero/context.h"
 #include "zero/interception.h"
 #include "zero/spare_buffers.h"
 
 namespace mezzo::detail::zero {
 
 void ShardedTensor::acquire() {
-  const std::lock_guard lock(unshard_mutex());
+  const std::lock_guard lock(context_.unshard_mutex);
   const bool builds_graph = c10::GradMode::is_enabled();
   const compat::PlainOps plain;
   ++users_;
@@ -29,42 +29,42 @@ void ShardedTensor::acquire() {
 }
 
 void ShardedTensor::release() {
-  const std::lock_guard lock(unshard_mutex());
+  const std::lock_guard lock(context_.unshard_mutex);
   if (--users_ > 0) return;
   if (!is_full_on_each_rank()) unsharded_.allow_pointers(false);
   done_with_op();
 }
 
 void ShardedTensor::commit() {
-  const std::lock_guard lock(unshard_mutex());
+  const std::lock_guard lock(context_.unshard_mutex);
   const compat::PlainOps plain;
   // Another rank may not have read the old values yet, or may never make this write.
-  if (!is_full_on_each_rank()) distributed::wait_for_ranks("writes to a sharded tensor", number_);
+  if (!is_full_on_each_rank())
+    distributed::wait_for_ranks(context_, "writes to a sharded tensor", number_);
   keep_writes();
 }
 
 void ShardedTensor::unshard(bool /*builds_graph*/) {
   if (unsharded_.memory().defined()) return;
   at::Tensor memory = new_memory();
-  distributed::communication_thread().read(number_, memory).wait();
+  context_.communication.read(number_, memory).wait();
   unsharded_.unshard(std::move(memory));
 }
 
 at::Tensor ShardedTensor::new_memory() const {
-  return spare_buffer(padded_size_, unsharded_.options());
+  return spare_buffer(context_, padded_size_, unsharded_.options());
 }
 
-std::recursive_mutex& unshard_mutex() {
-  static auto* instance = new std::recursive_mutex;
-  return *instance;
+ShardedTensors::ShardedTensors(Context& root) : context_(root) {
+  root.communication.serve_with([this](distributed::Backend& backend, uint64_t number,
+                                       const at::Tensor& full) { serve(backend, number, full); });
 }
-
-ShardedTensors::ShardedTensors() { distributed::communication_thread().serve_with(&serve); }
 
 void ShardedTensors::add(const std::shared_ptr<ShardedTensor>& sharded) {
   intercept_proxies();
   const std::lock_guard lock(mutex_);
   sharded->number_ = next_number_++;
+  elements_gathered_on_use_ += sharded->elements_gathered_on_use();
   by_number_[sharded->number_] = sharded;
   by_storage_[sharded->unsharded().identity()] = sharded.get();
 }
@@ -96,6 +96,7 @@ void ShardedTensors::sweep() {
         ++entry;
         continue;
       }
+      elements_gathered_on_use_ -= sharded->elements_gathered_on_use();
       by_storage_.erase(sharded->unsharded().identity());
       entry = by_number_.erase(entry);
     }
@@ -103,22 +104,16 @@ void ShardedTensors::sweep() {
 }
 
 void ShardedTensors::serve(distributed::Backend& backend, uint64_t number, const at::Tensor& full) {
-  ShardedTensors& self = sharded_tensors();
-  std::unique_lock lock(self.mutex_);
-  const auto found = self.by_number_.find(number);
-  if (found == self.by_number_.end() || found->second->was_given_away()) {
+  std::unique_lock lock(mutex_);
+  const auto found = by_number_.find(number);
+  if (found == by_number_.end() || found->second->was_given_away()) {
     throw Error(
         "the ranks disagree: another rank reads a sharded tensor that this one has dropped.\nKeep "
         "a clone() of it, or keep it on every rank.");
   }
   const std::shared_ptr<ShardedTensor> sharded = found->second;
   lock.unlock();
-  gather(backend, sharded->pieces(full), std::numeric_limits<int64_t>::max());
-}
-
-ShardedTensors& sharded_tensors() {
-  static auto* instance = new ShardedTensors;
-  return *instance;
+  gather(context_, backend, sharded->pieces(full), std::numeric_limits<int64_t>::max());
 }
 
 }  // namespace mezzo::detail::zero

@@ -14,6 +14,8 @@
 
 namespace mezzo::detail::zero {
 
+class Context;
+
 class ShardedTensor : public std::enable_shared_from_this<ShardedTensor> {
  public:
   ShardedTensor(const ShardedTensor&) = delete;
@@ -34,6 +36,8 @@ class ShardedTensor : public std::enable_shared_from_this<ShardedTensor> {
   /// Whether these are 16-bit weights that the program takes for fp32 ones.
   virtual bool was_lowered_unasked() const { return false; }
 
+  /// Its size, if it is a block of weights that is not resident.
+  virtual int64_t elements_gathered_on_use() const { return 0; }
   /// Whether this rank, which has no stand-in for it any more, has put its slice to another use.
   virtual bool was_given_away() const { return false; }
 
@@ -41,8 +45,8 @@ class ShardedTensor : public std::enable_shared_from_this<ShardedTensor> {
   virtual std::vector<GatherItem> pieces(const at::Tensor& full) const = 0;
 
  protected:
-  ShardedTensor(UnshardedStorage unsharded, int64_t padded_size)
-      : unsharded_(std::move(unsharded)), padded_size_(padded_size) {}
+  ShardedTensor(Context& context, UnshardedStorage unsharded, int64_t padded_size)
+      : context_(context), unsharded_(std::move(unsharded)), padded_size_(padded_size) {}
 
   /// `builds_graph` says that gradients are on for the op.
   virtual void unshard(bool builds_graph);
@@ -54,6 +58,8 @@ class ShardedTensor : public std::enable_shared_from_this<ShardedTensor> {
   at::Tensor new_memory() const;
   bool is_in_use() const { return users_ > 0; }
 
+  /// The root, since a parameter may outlive its engine.
+  Context& context_;
   UnshardedStorage unsharded_;
 
  private:
@@ -64,17 +70,16 @@ class ShardedTensor : public std::enable_shared_from_this<ShardedTensor> {
   int users_ = 0;
 };
 
-/// Held by whoever opens or closes a window. The exchange's thread never takes it.
-std::recursive_mutex& unshard_mutex();
-
 /// Ranks know a spread by its number, so all must make the same ones in the same order.
 class ShardedTensors {
  public:
-  ShardedTensors();
+  explicit ShardedTensors(Context& root);
+
+  Context& context() const { return context_; }
 
   template <class Kind, class... Arguments>
   std::shared_ptr<Kind> make(Arguments&&... arguments) {
-    auto sharded = std::make_shared<Kind>(std::forward<Arguments>(arguments)...);
+    auto sharded = std::make_shared<Kind>(context_, std::forward<Arguments>(arguments)...);
     add(sharded);
     return sharded;
   }
@@ -92,6 +97,9 @@ class ShardedTensors {
     return sharded && sharded->unsharded().size() == model.numel() ? sharded : nullptr;
   }
 
+  /// The elements of all weights that are not resident.
+  int64_t elements_gathered_on_use() const { return elements_gathered_on_use_; }
+
   uint64_t next_number();
   /// Takes the highest of the ranks' next numbers, which differ if a load failed part of the way.
   void go_on_from(uint64_t next_number);
@@ -100,14 +108,14 @@ class ShardedTensors {
 
  private:
   void add(const std::shared_ptr<ShardedTensor>& sharded);
-  static void serve(distributed::Backend& backend, uint64_t number, const at::Tensor& full);
+  void serve(distributed::Backend& backend, uint64_t number, const at::Tensor& full);
 
+  Context& context_;
   std::mutex mutex_;
+  std::atomic<int64_t> elements_gathered_on_use_{0};
   std::unordered_map<uint64_t, std::shared_ptr<ShardedTensor>> by_number_;
   std::unordered_map<const c10::StorageImpl*, ShardedTensor*> by_storage_;
   uint64_t next_number_ = 0;
 };
-
-ShardedTensors& sharded_tensors();
 
 }  // namespace mezzo::detail::zero

@@ -16,10 +16,10 @@
 #include "optim/parameters.h"
 #include "optim/provisional_step_count.h"
 #include "torch_compat/plain_ops.h"
+#include "zero/context.h"
 #include "zero/offload.h"
 #include "zero/param_registry.h"
 #include "zero/param_state.h"
-#include "zero/residency.h"
 #include "zero/scaled_values.h"
 #include "zero/sharded_gradient.h"
 #include "zero/sharded_state.h"
@@ -73,12 +73,12 @@ class UpdateBatches {
   }
 
   template <class Launch>
-  void run(Launch launch) {
-    for (UpdateBatch& batch : batches_) batch.arrival.start();
+  void run(Context& context, Launch launch) {
+    for (UpdateBatch& batch : batches_) batch.arrival.start(context.copy_streams);
     for (UpdateBatch& batch : batches_) {
       batch.arrival.finish();
       launch(batch);
-      batch.departure.start();
+      batch.departure.start(context.copy_streams);
     }
     for (UpdateBatch& batch : batches_) batch.departure.finish();
     batches_.clear();
@@ -102,7 +102,7 @@ env::DeviceSummary gate_for(const ScaledValues& gradient, const env::DeviceSumma
 }
 
 template <class Rule>
-void launch_batch(const UpdateBatch& batch, const typename Rule::Options& options,
+void launch_batch(Context& context, const UpdateBatch& batch, const typename Rule::Options& options,
                   const env::DeviceSummary& summary) {
   const at::Tensor& values = batch.gradient.values;
   const env::Kernels kernels(values.device());
@@ -114,7 +114,8 @@ void launch_batch(const UpdateBatch& batch, const typename Rule::Options& option
                                       values.options().dtype(c10::kDouble));
     const kernels::LambOptions lamb = Rule::kernel_options(options);
     kernels->lamb_moments(batch.items, types, lamb, gate, sums.data_ptr<double>());
-    const at::Tensor of_tensors = distributed::tensors_of_ranks("takes Lamb's norms", sums).sum(0);
+    const at::Tensor of_tensors =
+        distributed::tensors_of_ranks(context, "takes Lamb's norms", sums).sum(0);
     kernels->lamb_step(batch.items, types, lamb, gate, of_tensors.const_data_ptr<double>());
   } else {
     Rule::launch(kernels, batch.items, types, options, gate);
@@ -130,7 +131,7 @@ Wanted& checked_cast(Given& given) {
 
 /// `pending` is null once the step is known to go ahead.
 template <class Rule>
-kernels::UpdateItem state_for(torch::optim::Optimizer& optimizer,
+kernels::UpdateItem state_for(Context& context, torch::optim::Optimizer& optimizer,
                               const typename Rule::Options& options, const at::Tensor& parameter,
                               const ParamState& state,
                               const std::shared_ptr<optim::StepOutcome>& pending) {
@@ -147,8 +148,8 @@ kernels::UpdateItem state_for(torch::optim::Optimizer& optimizer,
   const auto floats_of = [&](const at::Tensor* place) -> float* {
     if (place == nullptr) return nullptr;
     auto& tensor = const_cast<at::Tensor&>(*place);
-    if (is_new) tensor = ShardedState::proxy_for(parameter, state, tensor);
-    return ShardedState::shard_of(tensor, parameter, state).data_ptr<float>();
+    if (is_new) tensor = ShardedState::proxy_for(context, parameter, state, tensor);
+    return ShardedState::shard_of(context, tensor, parameter, state).data_ptr<float>();
   };
   const optim::StateTensors tensors = Rule::tensors(options, static_cast<const State&>(*slot));
   item.momentum = floats_of(tensors.momentum);
@@ -170,7 +171,8 @@ bool needs_new_state(const torch::optim::Optimizer& optimizer) {
 }
 
 template <class Rule>
-void update_with(torch::optim::Optimizer& optimizer, const env::DeviceSummary& summary, bool clips,
+void update_with(Context& context, torch::optim::Optimizer& optimizer,
+                 const env::DeviceSummary& summary, bool clips,
                  std::shared_ptr<optim::StepOutcome> pending) {
   // A skipped step must not leave new state behind. Whether to wait must not hang on timing, which
   // differs between ranks.
@@ -178,52 +180,55 @@ void update_with(torch::optim::Optimizer& optimizer, const env::DeviceSummary& s
     if (pending->skipped()) return;
     pending = nullptr;
   }
-  residency().drop_all();
+  context.residency.drop_all();
   std::vector<std::shared_ptr<WeightBlock>> blocks;
   std::unordered_set<const WeightBlock*> listed;
   for (const auto& group : optimizer.param_groups()) {
     const auto& options = checked_cast<const typename Rule::Options>(group.options());
     const auto launch = [&](const UpdateBatch& batch) {
-      launch_batch<Rule>(batch, options, gate_for(batch.gradient, summary, clips));
+      launch_batch<Rule>(context, batch, options, gate_for(batch.gradient, summary, clips));
     };
     UpdateBatches batches;
     for (const at::Tensor& parameter : group.params()) {
-      const std::shared_ptr<ShardedGradient> gradient = sharded_gradient_of(parameter);
-      const std::shared_ptr<ParamState> state = param_registry().find_sharded(parameter);
+      const std::shared_ptr<ShardedGradient> gradient = sharded_gradient_of(context, parameter);
+      const std::shared_ptr<ParamState> state = context.param_registry.find_sharded(parameter);
       if (!gradient || !state) continue;
-      if (batches.holds(*state->shard)) batches.run(launch);
+      if (batches.holds(*state->shard)) batches.run(context, launch);
       batches.add(*state, gradient->filled_shard(),
-                  state_for<Rule>(optimizer, options, parameter, *state, pending));
+                  state_for<Rule>(context, optimizer, options, parameter, *state, pending));
       if (Rule::kBumpsVersion) parameter.unsafeGetTensorImpl()->bump_version();
       if (listed.insert(state->block.get()).second) blocks.push_back(state->block);
     }
-    batches.run(launch);
+    batches.run(context, launch);
   }
-  WeightBlock::refresh(blocks);
+  WeightBlock::refresh(context, blocks);
 }
 
 }  // namespace
 
-void require_shardable(const torch::optim::Optimizer& optimizer) {
-  if (!param_registry().in_use() ||
+void require_shardable(Context& context, const torch::optim::Optimizer& optimizer) {
+  if (!context.param_registry.in_use() ||
       optim::with_fused_rule(optimizer, [](auto /*rule*/) { return true; }))
     return;
   const std::vector<at::Tensor> parameters = optim::parameters_of(optimizer);
-  if (std::none_of(parameters.begin(), parameters.end(), is_sharded)) return;
+  if (std::none_of(parameters.begin(), parameters.end(),
+                   [&](const at::Tensor& each) { return is_sharded(context, each); }))
+    return;
   throw Error("the optimizer " + c10::demangle(typeid(optimizer).name()) +
               " cannot be sharded: mezzo does not know its state, or whether it needs whole "
               "tensors.\nUse ZeRO stage 0, or Adam, AdamW, SGD, Adagrad, RMSprop, Lion or Lamb.");
 }
 
-void update_shards(torch::optim::Optimizer& optimizer, const env::DeviceSummary& summary,
-                   bool clips, const std::shared_ptr<optim::StepOutcome>& outcome) {
+void update_shards(Context& context, torch::optim::Optimizer& optimizer,
+                   const env::DeviceSummary& summary, bool clips,
+                   const std::shared_ptr<optim::StepOutcome>& outcome) {
   const compat::PlainOps plain;
   for (const at::Tensor& parameter : optim::parameters_of(optimizer)) {
-    if (const std::shared_ptr<ParamState> state = param_registry().find(parameter))
+    if (const std::shared_ptr<ParamState> state = context.param_registry.find(parameter))
       state->unstepped = nullptr;
   }
   optim::with_fused_rule(optimizer, [&](auto rule) {
-    update_with<decltype(rule)>(optimizer, summary, clips, outcome);
+    update_with<decltype(rule)>(context, optimizer, summary, clips, outcome);
     return true;
   });
 }

@@ -10,7 +10,7 @@
 
 #include "env/cpu_allocator.h"
 #include "env/page_pool.h"
-#include "env/pool_mutex.h"
+#include "zero/context.h"
 
 namespace mezzo::detail::zero {
 namespace {
@@ -18,74 +18,22 @@ namespace {
 /// malloc does well with smaller ones, and the page pool takes the large ones.
 constexpr size_t kSmallestSpare = size_t{32} << 10;
 
-class SparePool {
- public:
-  void* take(size_t bytes) {
-    const std::lock_guard lock(env::pool_mutex());
-    void* memory = nullptr;
-    if (const auto found = spares_.find(bytes); found != spares_.end()) {
-      memory = found->second;
-      spare_bytes_ -= bytes;
-      spares_.erase(found);
-    } else {
-      most_in_use_ = std::max(most_in_use_, in_use_ + bytes);
-      free_down_to(most_in_use_ - in_use_ - bytes);
-      memory = c10::alloc_cpu(bytes);
-    }
-    in_use_ += bytes;
-    return memory;
-  }
-
-  void give_back(void* memory, size_t bytes) {
-    const std::lock_guard lock(env::pool_mutex());
-    in_use_ -= bytes;
-    spare_bytes_ += bytes;
-    spares_.emplace(bytes, memory);
-  }
-
-  void clear() {
-    const std::lock_guard lock(env::pool_mutex());
-    free_down_to(0);
-    most_in_use_ = in_use_;
-  }
-
- private:
-  void free_down_to(size_t bytes) {
-    while (spare_bytes_ > bytes) {
-      // The smallest that is enough, or else the largest.
-      auto spare = spares_.lower_bound(spare_bytes_ - bytes);
-      if (spare == spares_.end()) --spare;
-      c10::free_cpu(spare->second);
-      spare_bytes_ -= spare->first;
-      spares_.erase(spare);
-    }
-  }
-
-  std::multimap<size_t, void*> spares_;
-  size_t spare_bytes_ = 0;
-  size_t in_use_ = 0;
-  size_t most_in_use_ = 0;
-};
-
-SparePool& spare_pool() {
-  static auto* instance = new SparePool;
-  return *instance;
-}
-
 }  // namespace
 
-at::Tensor spare_buffer(int64_t count, at::TensorOptions options) {
+at::Tensor spare_buffer(Context& context, int64_t count, at::TensorOptions options) {
   const size_t bytes = count * options.dtype().itemsize();
   if (!options.device().is_cpu() || options.pinned_memory() || bytes < kSmallestSpare ||
       bytes >= env::PagePool::kSmallest) {
     return at::empty({count}, options);
   }
-  const auto give_back = [bytes](void* memory) { spare_pool().give_back(memory, bytes); };
-  return at::from_blob(spare_pool().take(bytes), {count}, give_back, options);
+  const auto give_back = [bytes, pool = context.spare_pool.shared_from_this()](void* memory) {
+    pool->give_back(memory, bytes);
+  };
+  return at::from_blob(context.spare_pool.take(bytes), {count}, give_back, options);
 }
 
-void release_spare_memory() {
-  spare_pool().clear();
+void release_spare_memory(Context& context) {
+  context.spare_pool.clear();
   env::cpu_pages().release_spares();
 #ifdef __GLIBC__
   malloc_trim(0);

@@ -11,6 +11,8 @@
 
 namespace mezzo::detail::zero {
 
+class Context;
+
 /// What a rank knows about the backward pass or step that it is about to run.
 struct SyncIntent {
   /// The members that will get a gradient, the first to come first.
@@ -27,8 +29,8 @@ struct SyncIntent {
 
 /// Afterwards a sharded member's `.grad()` is a ShardedGradient or nothing, and a member has a
 /// gradient on all ranks or on none. Returns the intents of all ranks, merged.
-SyncIntent sync_state(std::string_view activity, const SyncIntent& mine = {});
+SyncIntent sync_state(Context& context, std::string_view activity, const SyncIntent& mine = {});
 
-int64_t state_syncs_made();
+int64_t state_syncs_made(Context& context);
 
 }  // namespace mezzo::detail::zero

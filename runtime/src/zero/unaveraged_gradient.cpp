@@ -2,29 +2,32 @@
 
 #include "env/backends.h"
 #include "torch_compat/views.h"
+#include "zero/context.h"
 #include "zero/layout.h"
 #include "zero/reducer.h"
 #include "zero/sharded_tensor.h"
 
 namespace mezzo::detail::zero {
 
-UnaveragedGradient::UnaveragedGradient(const at::Tensor& parameter, at::Tensor gradient)
-    : ShardedTensor({parameter.numel(), c10::kFloat, parameter.device(), "this gradient"},
+UnaveragedGradient::UnaveragedGradient(Context& context, const at::Tensor& parameter,
+                                       at::Tensor gradient)
+    : ShardedTensor(context, {parameter.numel(), c10::kFloat, parameter.device(), "this gradient"},
                     parameter.numel()),
       gradient_(std::move(gradient)) {}
 
-void UnaveragedGradient::cover(const at::Tensor& parameter) {
+void UnaveragedGradient::cover(Context& context, const at::Tensor& parameter) {
   at::Tensor& gradient = parameter.mutable_grad();
   if (!env::is_flat_fp32(gradient, parameter.device()) ||
       !compat::has_same_layout(gradient, parameter))
     return;
-  gradient =
-      sharded_tensors().make<UnaveragedGradient>(parameter, gradient)->unsharded().proxy(parameter);
+  gradient = context.sharded_tensors.make<UnaveragedGradient>(parameter, gradient)
+                 ->unsharded()
+                 .proxy(parameter);
 }
 
-void UnaveragedGradient::uncover(const at::Tensor& parameter) {
+void UnaveragedGradient::uncover(Context& context, const at::Tensor& parameter) {
   if (const auto covered =
-          sharded_tensors().full_behind<UnaveragedGradient>(parameter.grad(), parameter)) {
+          context.sharded_tensors.full_behind<UnaveragedGradient>(parameter.grad(), parameter)) {
     parameter.mutable_grad() = covered->gradient_;
   }
 }
@@ -32,7 +35,7 @@ void UnaveragedGradient::uncover(const at::Tensor& parameter) {
 void UnaveragedGradient::unshard(bool /*builds_graph*/) {
   if (unsharded_.memory().defined()) return;
   const at::Tensor flat = flat_view(gradient_);
-  Reducer reducer({{number(), flat.numel(), c10::kFloat, flat.numel()}}, {});
+  Reducer reducer(context_, {{number(), flat.numel(), c10::kFloat, flat.numel()}}, {});
   reducer.offer(0, flat);
   reducer.finish();
   unsharded_.unshard(flat);

@@ -5,15 +5,17 @@
 
 namespace mezzo::detail::zero {
 
+class Context;
+
 /// Stands in for a replicated gradient that an engine has kept local, until the next roll call. If
 /// the program reads it after all, the ranks average it then.
 class UnaveragedGradient : public ShardedTensor {
  public:
-  UnaveragedGradient(const at::Tensor& parameter, at::Tensor gradient);
+  UnaveragedGradient(Context& context, const at::Tensor& parameter, at::Tensor gradient);
 
-  static void cover(const at::Tensor& parameter);
+  static void cover(Context& context, const at::Tensor& parameter);
   /// Gives the parameter its ordinary gradient again, if it still has such a stand-in.
-  static void uncover(const at::Tensor& parameter);
+  static void uncover(Context& context, const at::Tensor& parameter);
 
   /// Every rank has all of it.
   std::vector<GatherItem> pieces(const at::Tensor& /*whole*/) const override { return {}; }

@@ -6,17 +6,14 @@
 #include <atomic>
 
 #include "distributed/backend.h"
-#include "distributed/communication_thread.h"
 #include "distributed/request.h"
+#include "zero/context.h"
 #include "zero/gather.h"
 #include "zero/partition.h"
-#include "zero/residency.h"
 #include "zero/unsharded_storage.h"
 
 namespace mezzo::detail::zero {
 namespace {
-
-std::atomic<int64_t> gathered_on_use{0};
 
 UnshardedStorage storage_for(const WeightBlock::Span& last, at::TensorOptions options) {
   return {last.offset + last.size, options.dtype().toScalarType(), options.device(),
@@ -35,10 +32,11 @@ at::Tensor WeightShard::precise_values() const {
   return held.scalar_type() == c10::kFloat ? held : with_writes(master, held, held.scalar_type());
 }
 
-WeightBlock::WeightBlock(const std::vector<Span>& spans, at::TensorOptions type_and_device,
-                         const config::Zero& options, bool is_resident, at::Tensor memory)
-    : ShardedTensor(storage_for(spans.back(), type_and_device),
-                    spans.back().offset + Partition(spans.back().size).padded_size()),
+WeightBlock::WeightBlock(Context& context, const std::vector<Span>& spans,
+                         at::TensorOptions type_and_device, const config::Zero& options,
+                         bool is_resident, at::Tensor memory)
+    : ShardedTensor(context, storage_for(spans.back(), type_and_device),
+                    spans.back().offset + Partition(context.job, spans.back().size).padded_size()),
       options_(options),
       is_resident_(is_resident),
       optimizer_home_(
@@ -50,14 +48,12 @@ WeightBlock::WeightBlock(const std::vector<Span>& spans, at::TensorOptions type_
     unsharded_.unshard(memory.defined() ? std::move(memory)
                                         : at::zeros({padded_size()}, type_and_device));
     unsharded_.allow_pointers(true);
-  } else {
-    gathered_on_use += unsharded_.size();
   }
   // Only what crosses to the GPU gains from being pinned.
   const Home master_home{optimizer_home_.device};
   for (const Span& span : spans) {
-    WeightShard& shard =
-        shards_.emplace_back(WeightShard{Partition(span.size), span.offset, {}, {}, {}});
+    WeightShard& shard = shards_.emplace_back(
+        WeightShard{Partition(context.job, span.size), span.offset, {}, {}, {}});
     shard.held = is_resident ? shard.partition.own_shard(unsharded_.memory().slice(0, span.offset))
                                    .copy_(span.values)
                              : home.copy_of(span.values, type);
@@ -68,12 +64,6 @@ WeightBlock::WeightBlock(const std::vector<Span>& spans, at::TensorOptions type_
                                        : shard.held;
   }
 }
-
-WeightBlock::~WeightBlock() {
-  if (!is_resident_) gathered_on_use -= unsharded_.size();
-}
-
-int64_t WeightBlock::elements_gathered_on_use() { return gathered_on_use; }
 
 std::vector<GatherItem> WeightBlock::pieces(const at::Tensor& full) const {
   std::vector<GatherItem> pieces;
@@ -88,7 +78,7 @@ std::vector<GatherItem> WeightBlock::pieces(const at::Tensor& full) const {
 }
 
 void WeightBlock::assign(WeightShard& shard, const at::Tensor& flat) {
-  const std::lock_guard lock(unshard_mutex());
+  const std::lock_guard lock(context_.unshard_mutex);
   arrival_.wait();
   if (is_gathered()) {
     unsharded_.admit_current_stream();
@@ -99,7 +89,8 @@ void WeightBlock::assign(WeightShard& shard, const at::Tensor& flat) {
   shard.held.copy_(shard.master);
 }
 
-void WeightBlock::refresh(const std::vector<std::shared_ptr<WeightBlock>>& blocks) {
+void WeightBlock::refresh(Context& context,
+                          const std::vector<std::shared_ptr<WeightBlock>>& blocks) {
   std::vector<GatherItem> pieces;
   uint64_t key = 0;
   int64_t bucket_size = 0;
@@ -111,13 +102,15 @@ void WeightBlock::refresh(const std::vector<std::shared_ptr<WeightBlock>>& block
     bucket_size = block->options_.gather_bucket;
   }
   if (pieces.empty()) return;
-  const auto work = [&](distributed::Backend& backend) { gather(backend, pieces, bucket_size); };
-  distributed::communication_thread().submit("gathers updated weights", key, work).wait();
+  const auto work = [&](distributed::Backend& backend) {
+    gather(context, backend, pieces, bucket_size);
+  };
+  context.communication.submit("gathers updated weights", key, work).wait();
 }
 
 void WeightBlock::start_gathering() {
   unsharded_.unshard(new_memory());
-  arrival_ = distributed::communication_thread().read(number(), unsharded_.memory());
+  arrival_ = context_.communication.read(number(), unsharded_.memory());
 }
 
 bool WeightBlock::drop() {
@@ -129,12 +122,12 @@ bool WeightBlock::drop() {
 
 void WeightBlock::unshard(bool builds_graph) {
   if (is_resident_) return;
-  residency().use(std::static_pointer_cast<WeightBlock>(shared_from_this()), builds_graph);
+  context_.residency.use(std::static_pointer_cast<WeightBlock>(shared_from_this()), builds_graph);
   arrival_.wait();
 }
 
 void WeightBlock::done_with_op() {
-  if (std::exchange(is_stale_, false)) residency().drop(*this);
+  if (std::exchange(is_stale_, false)) context_.residency.drop(*this);
 }
 
 void WeightBlock::keep_writes() {
@@ -145,8 +138,10 @@ void WeightBlock::keep_writes() {
   is_stale_ = true;
 }
 
-ShardedMaster::ShardedMaster(std::shared_ptr<WeightBlock> block, WeightShard& shard)
-    : ShardedTensor({shard.partition.size(), c10::kFloat, block->unsharded().options().device(),
+ShardedMaster::ShardedMaster(Context& context, std::shared_ptr<WeightBlock> block,
+                             WeightShard& shard)
+    : ShardedTensor(context,
+                    {shard.partition.size(), c10::kFloat, block->unsharded().options().device(),
                      "this parameter's fp32 master"},
                     shard.partition.padded_size()),
       block_(std::move(block)),

@@ -12,6 +12,8 @@
 
 namespace mezzo::detail::zero {
 
+class Context;
+
 /// `masters`, apart from the elements that the program has since written to `held`.
 at::Tensor with_writes(const at::Tensor& masters, const at::Tensor& held,
                        c10::ScalarType rounded_type);
@@ -45,17 +47,15 @@ class WeightBlock : public ShardedTensor {
 
   /// `spans` are in order, and apart. `memory` is optional, and is what a resident block would
   /// otherwise allocate. Such a block needs refresh() before it is used.
-  WeightBlock(const std::vector<Span>& spans, at::TensorOptions type_and_device,
+  WeightBlock(Context& context, const std::vector<Span>& spans, at::TensorOptions type_and_device,
               const config::Zero& options, bool is_resident, at::Tensor memory);
-  ~WeightBlock() override;
 
   const config::Zero& options() const { return options_; }
   bool is_resident() const { return is_resident_; }
   /// That of the masters, gradients and optimizer state.
   const Home& optimizer_home() const { return optimizer_home_; }
   WeightShard& shard(size_t span) { return shards_.at(span); }
-  /// The elements of all blocks that are not resident.
-  static int64_t elements_gathered_on_use();
+  int64_t elements_gathered_on_use() const override { return is_resident_ ? 0 : unsharded_.size(); }
 
   bool was_lowered_unasked() const override { return was_lowered_unasked_; }
   void set_lowered_unasked(bool unasked) { was_lowered_unasked_ = unasked; }
@@ -63,7 +63,7 @@ class WeightBlock : public ShardedTensor {
   /// Gives one parameter new values, from all its fp32 ones.
   void assign(WeightShard& shard, const at::Tensor& flat);
   /// Makes the resident ones among `blocks` whole again, after their slices have changed.
-  static void refresh(const std::vector<std::shared_ptr<WeightBlock>>& blocks);
+  static void refresh(Context& context, const std::vector<std::shared_ptr<WeightBlock>>& blocks);
 
   // These are for Residency.
   bool is_gathered() const { return unsharded_.memory().defined(); }
@@ -92,7 +92,7 @@ class WeightBlock : public ShardedTensor {
 /// The fp32 values of a 16-bit parameter, for mezzo::weight and for files.
 class ShardedMaster : public ShardedTensor {
  public:
-  ShardedMaster(std::shared_ptr<WeightBlock> block, WeightShard& shard);
+  ShardedMaster(Context& context, std::shared_ptr<WeightBlock> block, WeightShard& shard);
 
   std::vector<GatherItem> pieces(const at::Tensor& full) const override;
 

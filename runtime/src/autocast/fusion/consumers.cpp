@@ -8,6 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "autocast/context.h"
 #include "autocast/fusion/embedding.h"
 #include "autocast/fusion/fused_forms.h"
 #include "autocast/fusion/lazy_storage.h"
@@ -19,6 +20,7 @@
 #include "autocast/op_traits.h"
 #include "autocast/region.h"
 #include "env/backends.h"
+#include "env/entry.h"
 #include "torch_compat/dispatch_keys.h"
 #include "torch_compat/per_op.h"
 
@@ -85,16 +87,17 @@ void run_in_16_bits(const c10::OperatorHandle& op, c10::ScalarType type, OpArgum
   }
 }
 
-bool add_lazily(const OpArguments& arguments, RegionMode mode) {
+bool add_lazily(Context& context, const OpArguments& arguments, RegionMode mode) {
   if (!arguments[2].toScalar().equal(1)) return false;
   const at::Tensor &sum = arguments[0].toTensor(), &addend = arguments[1].toTensor();
   if (mode == RegionMode::off) return add_scattered_rows(sum, addend);
   const c10::impl::ExcludeDispatchKeyGuard no_rules(compat::kRegionKeys);
-  return mode == RegionMode::lowered && fuse_bias(sum, addend);
+  return mode == RegionMode::lowered && fuse_bias(context, sum, addend);
 }
 
 void run_on_lazy(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                  torch::jit::Stack* stack) {
+  Context& context = env::entry_context<Context>();
   // What the key does for Python's tensor subclasses, in a process that has any.
   const at::impl::MaybeSetTLSOnEntryGuard as_for_python;
   const WithinOp within_op;
@@ -123,7 +126,7 @@ void run_on_lazy(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
       [[fallthrough]];
     case Use::adds:
       // Its first argument is also its result.
-      if (add_lazily(arguments, mode)) return torch::jit::drop(*stack, count - 1);
+      if (add_lazily(context, arguments, mode)) return torch::jit::drop(*stack, count - 1);
       break;
     case Use::values: {
       const OpTraits& traits = traits_of(op);
@@ -131,7 +134,7 @@ void run_on_lazy(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
       if (mode != RegionMode::off && (traits.rule == Rule::lower || traits.fused.run != nullptr)) {
         return op.redispatchBoxed(below, stack);
       }
-      if (try_fused_form(traits.fused, mode, arguments, *stack)) return;
+      if (try_fused_form(context, traits.fused, mode, arguments, *stack)) return;
     }
   }
   materialize_all(arguments);

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "autocast/context.h"
 #include "autocast/fusion/fused_backward.h"
 #include "autocast/fusion/fusions.h"
 #include "autocast/fusion/lazy_tensor.h"
@@ -86,13 +87,14 @@ bool admits_classes(const at::Tensor& classes, int64_t count, int64_t ignored) {
 }
 
 /// `input` has its classes in dimension 1. Both ops' arguments start alike.
-std::optional<LossCall> read_loss_call(const OpArguments& arguments, double smoothing) {
+std::optional<LossCall> read_loss_call(Context& context, const OpArguments& arguments,
+                                       double smoothing) {
   const at::Tensor& input = arguments[0].toTensor();
   const at::Tensor& classes = arguments[1].toTensor();
   const at::Tensor weights = tensor_in(arguments[2]);
   const bool is_fraction = smoothing >= 0 && smoothing <= 1;
-  if (!fusions().apply(Fusion::loss, input.numel()) || !can_fuse(input) || input.dim() < 2 ||
-      input.stride(1) != 1 || !is_fraction) {
+  if (!context.fusions().apply(Fusion::loss, input.numel()) || !can_fuse(input) ||
+      input.dim() < 2 || input.stride(1) != 1 || !is_fraction) {
     return std::nullopt;
   }
   c10::DimVector expected(input.sizes());
@@ -121,14 +123,14 @@ std::optional<LossCall> read_loss_call(const OpArguments& arguments, double smoo
   return call;
 }
 
-MeasuredRows measure_rows(const at::Tensor& logits, const Targets& targets) {
+MeasuredRows measure_rows(Context& context, const at::Tensor& logits, const Targets& targets) {
   const int64_t rows = logits.size(0), columns = logits.size(1);
   const at::TensorOptions options = logits.options().dtype(c10::kFloat);
   static_assert(sizeof(kernels::SoftmaxScale) == 2 * sizeof(float));
   MeasuredRows measured{at::empty({rows}, options), at::empty({rows}, options),
                         at::empty({rows, 2}, options)};
   const int64_t step =
-      is_unstored(logits) ? fusions().lines_in_chunk(columns, logits.device()) : rows;
+      is_unstored(logits) ? context.fusions().lines_in_chunk(columns, logits.device()) : rows;
   for (int64_t first = 0; first < rows; first += step) {
     const at::Tensor part = part_of(logits, 0, first, std::min(step, rows - first));
     const kernels::Rows input = rows_of(part);
@@ -142,13 +144,13 @@ MeasuredRows measure_rows(const at::Tensor& logits, const Targets& targets) {
 }
 
 /// `matrix` is the loss's input, and `snapshot` holds the logits behind it.
-at::Tensor loss_of(const at::Tensor& matrix, const at::Tensor& snapshot, Scores scores,
-                   const LossCall& call, c10::IntArrayRef unreduced_sizes) {
+at::Tensor loss_of(Context& context, const at::Tensor& matrix, const at::Tensor& snapshot,
+                   Scores scores, const LossCall& call, c10::IntArrayRef unreduced_sizes) {
   at::Tensor loss, divisor;
   MeasuredRows measured;
   {
     const compat::PlainOps plain;
-    measured = measure_rows(values_of_snapshot(snapshot), call.targets);
+    measured = measure_rows(context, values_of_snapshot(snapshot), call.targets);
     loss = call.reduction == at::Reduction::None ? measured.losses : measured.losses.sum();
     if (call.reduction == at::Reduction::Mean) loss.div_(divisor = measured.weights.sum());
   }
@@ -166,24 +168,24 @@ at::Tensor with_classes_last(const at::Tensor& input) {
 
 }  // namespace
 
-at::Tensor fused_cross_entropy(const OpArguments& arguments) {
+at::Tensor fused_cross_entropy(Context& context, const OpArguments& arguments) {
   if (!holds_16_bit_values(arguments[0].toTensor())) return {};
-  const std::optional<LossCall> call = read_loss_call(arguments, arguments[5].toDouble());
+  const std::optional<LossCall> call = read_loss_call(context, arguments, arguments[5].toDouble());
   if (!call) return {};
   const at::Tensor matrix = with_classes_last(arguments[0].toTensor());
   if (!holds_16_bit_values(matrix)) return {};
-  return loss_of(matrix, snapshot_of(matrix), Scores::logits, *call,
+  return loss_of(context, matrix, snapshot_of(matrix), Scores::logits, *call,
                  arguments[1].toTensor().sizes());
 }
 
-at::Tensor fused_nll_loss(const OpArguments& arguments) {
+at::Tensor fused_nll_loss(Context& context, const OpArguments& arguments) {
   if (!expression_of<LogSoftmax>(arguments[0].toTensor())) return {};
-  const std::optional<LossCall> call = read_loss_call(arguments, /*smoothing=*/0);
+  const std::optional<LossCall> call = read_loss_call(context, arguments, /*smoothing=*/0);
   if (!call) return {};
   const at::Tensor matrix = with_classes_last(arguments[0].toTensor());
   const std::shared_ptr<LogSoftmax> softmax = matrix_expression_of<LogSoftmax>(matrix);
   if (!softmax) return {};
-  return loss_of(matrix, softmax->logits(), Scores::log_probabilities, *call,
+  return loss_of(context, matrix, softmax->logits(), Scores::log_probabilities, *call,
                  arguments[1].toTensor().sizes());
 }
 

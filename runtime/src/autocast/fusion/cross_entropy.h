@@ -7,10 +7,12 @@
 
 namespace mezzo::detail::autocast {
 
+class Context;
+
 /// `aten::cross_entropy_loss` on 16-bit or widened logits. Undefined if the case is LibTorch's.
-at::Tensor fused_cross_entropy(const OpArguments& arguments);
+at::Tensor fused_cross_entropy(Context& context, const OpArguments& arguments);
 
 /// `aten::nll_loss` or `nll_loss_nd` on a deferred log_softmax, likewise.
-at::Tensor fused_nll_loss(const OpArguments& arguments);
+at::Tensor fused_nll_loss(Context& context, const OpArguments& arguments);
 
 }  // namespace mezzo::detail::autocast

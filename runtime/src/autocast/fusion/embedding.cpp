@@ -4,6 +4,7 @@
 #include <ATen/ops/embedding_backward.h>
 #include <ATen/ops/embedding_dense_backward.h>
 
+#include "autocast/context.h"
 #include "autocast/fusion/expression.h"
 #include "autocast/fusion/fused_backward.h"
 #include "autocast/fusion/fusions.h"
@@ -71,11 +72,11 @@ class EmbeddingBackward final : public FusedBackward {
 
 }  // namespace
 
-at::Tensor fused_embedding(const OpArguments& arguments) {
+at::Tensor fused_embedding(Context& context, const OpArguments& arguments) {
   const at::Tensor &table = arguments[0].toTensor(), &indices = arguments[1].toTensor();
   const Lookup lookup{arguments[2].toInt(), arguments[3].toBool(), arguments[4].toBool()};
   const bool defers =
-      fusions().apply(Fusion::embedding, table.numel()) && !lookup.is_sparse &&
+      context.fusions().apply(Fusion::embedding, table.numel()) && !lookup.is_sparse &&
       !lookup.scales_by_frequency && table.dim() == 2 && !indices.is_nested() &&
       indices.numel() > 0 && indices.numel() < table.size(0) &&
       (can_fuse(table) || (compat::is_proxy(table) && env::is_16_bit(table.scalar_type())));

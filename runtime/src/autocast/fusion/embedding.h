@@ -8,8 +8,10 @@
 
 namespace mezzo::detail::autocast {
 
+class Context;
+
 /// `aten::embedding`, in fp32. Undefined if the case is LibTorch's.
-at::Tensor fused_embedding(const OpArguments& arguments);
+at::Tensor fused_embedding(Context& context, const OpArguments& arguments);
 
 /// Tries `sum += addend`, where that is the deferred gradient of a table.
 bool add_scattered_rows(const at::Tensor& sum, const at::Tensor& addend);

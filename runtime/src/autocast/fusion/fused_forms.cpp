@@ -3,6 +3,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "autocast/context.h"
 #include "autocast/fusion/cross_entropy.h"
 #include "autocast/fusion/embedding.h"
 #include "autocast/fusion/lazy_storage.h"
@@ -15,25 +16,26 @@
 namespace mezzo::detail::autocast {
 namespace {
 
-at::Tensor from_matmul(const OpArguments& arguments) {
-  return fused_linear(arguments[0].toTensor(), arguments[1].toTensor(), {});
+at::Tensor from_matmul(Context& context, const OpArguments& arguments) {
+  return fused_linear(context, arguments[0].toTensor(), arguments[1].toTensor(), {});
 }
 
-at::Tensor from_mm(const OpArguments& arguments) {
-  return arguments[0].toTensor().dim() == 2 ? from_matmul(arguments) : at::Tensor();
+at::Tensor from_mm(Context& context, const OpArguments& arguments) {
+  return arguments[0].toTensor().dim() == 2 ? from_matmul(context, arguments) : at::Tensor();
 }
 
-at::Tensor from_addmm(const OpArguments& arguments) {
+at::Tensor from_addmm(Context& context, const OpArguments& arguments) {
   const bool is_plain = arguments[1].toTensor().dim() == 2 && arguments[3].toScalar().equal(1) &&
                         arguments[4].toScalar().equal(1);
   if (!is_plain) return {};
-  return fused_linear(arguments[1].toTensor(), arguments[2].toTensor(), arguments[0].toTensor());
+  return fused_linear(context, arguments[1].toTensor(), arguments[2].toTensor(),
+                      arguments[0].toTensor());
 }
 
-at::Tensor from_linear(const OpArguments& arguments) {
+at::Tensor from_linear(Context& context, const OpArguments& arguments) {
   const at::Tensor& weights = arguments[1].toTensor();
   if (weights.dim() != 2 || !can_fuse(weights)) return {};
-  return fused_linear(arguments[0].toTensor(), weights.t(), tensor_in(arguments[2]));
+  return fused_linear(context, arguments[0].toTensor(), weights.t(), tensor_in(arguments[2]));
 }
 
 }  // namespace
@@ -55,7 +57,7 @@ FusedForm fused_form_of(const c10::FunctionSchema& schema) {
   return found != forms->end() ? found->second : FusedForm();
 }
 
-bool try_fused_form(FusedForm form, RegionMode mode, const OpArguments& arguments,
+bool try_fused_form(Context& context, FusedForm form, RegionMode mode, const OpArguments& arguments,
                     torch::jit::Stack& stack) {
   if (form.run == nullptr || (form.needs_lowered_region && mode != RegionMode::lowered)) {
     return false;
@@ -63,7 +65,7 @@ bool try_fused_form(FusedForm form, RegionMode mode, const OpArguments& argument
   const c10::impl::ExcludeDispatchKeyGuard no_casts(
       c10::autocast_dispatch_keyset.add(compat::kRegionKey));
   const WithinOp within_op;
-  at::Tensor result = form.run(arguments);
+  at::Tensor result = form.run(context, arguments);
   if (!result.defined()) return false;
   torch::jit::drop(stack, arguments.size());
   stack.emplace_back(std::move(result));

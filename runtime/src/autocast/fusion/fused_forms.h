@@ -7,9 +7,11 @@
 
 namespace mezzo::detail::autocast {
 
+class Context;
+
 /// A fused form of an op with one result. That is undefined if the case is LibTorch's.
 struct FusedForm {
-  at::Tensor (*run)(const OpArguments& arguments) = nullptr;
+  at::Tensor (*run)(Context& context, const OpArguments& arguments) = nullptr;
   /// If not, it works in fp32 on what it is given, so it also serves in mezzo::fp32 and outside
   /// regions.
   bool needs_lowered_region = false;
@@ -19,7 +21,7 @@ struct FusedForm {
 FusedForm fused_form_of(const c10::FunctionSchema& schema);
 
 /// Returns whether it has replaced `arguments`, at the top of `stack`, by the op's result.
-bool try_fused_form(FusedForm form, RegionMode mode, const OpArguments& arguments,
+bool try_fused_form(Context& context, FusedForm form, RegionMode mode, const OpArguments& arguments,
                     torch::jit::Stack& stack);
 
 }  // namespace mezzo::detail::autocast

@@ -30,7 +30,7 @@ struct Fusions {
 /// The arguments are the values of the two variables, empty if they are unset.
 Fusions choose_fusions(std::string_view request, std::string_view max_logits_mib);
 
-/// The process's, read on first use.
-Fusions& fusions();
+
+Fusions fusions_from_environment();
 
 }  // namespace mezzo::detail::autocast

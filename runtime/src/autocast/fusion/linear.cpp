@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "autocast/casts.h"
+#include "autocast/context.h"
 #include "autocast/fusion/fused_backward.h"
 #include "autocast/fusion/fusions.h"
 #include "autocast/fusion/lazy_tensor.h"
@@ -15,7 +16,6 @@
 #include "autocast/fusion/product.h"
 #include "autocast/unscaled_backward.h"
 #include "env/backends.h"
-#include "env/settings.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -28,8 +28,9 @@ class LinearBackward final : public FusedBackward {
   /// Each is saved only if a gradient needs it.
   enum Saved { kSavedInput, kSavedWeights, kLowWeights };
 
-  explicit LinearBackward(const at::Tensor& weights, bool takes_chunks)
-      : width_(weights.size(0)),
+  LinearBackward(const at::Tensor& weights, const Fusions& fusions, bool takes_chunks)
+      : fusions_(fusions),
+        width_(weights.size(0)),
         columns_(weights.size(1)),
         is_transposed_(weights.stride(0) == 1),
         weights_type_(weights.scalar_type()),
@@ -49,7 +50,7 @@ class LinearBackward final : public FusedBackward {
   variable_list gradients(const at::Tensor& of_result, const variable_list& saved) override {
     if (wants(kWeights)) warn_if_backward_is_unscaled(of_result.scalar_type());
     const auto loss = takes_chunks_ ? matrix_expression_of<LossGradient>(of_result) : nullptr;
-    const int64_t step = loss ? fusions().lines_in_chunk(loss->rows(), of_result.device()) : 0;
+    const int64_t step = loss ? fusions_.lines_in_chunk(loss->rows(), of_result.device()) : 0;
     if (loss && (loss->has_unstored_logits() || (step < columns_ && chunks_save_memory(*loss)))) {
       return in_chunks(*loss, step, of_result.options(), saved);
     }
@@ -114,6 +115,7 @@ class LinearBackward final : public FusedBackward {
 
   bool wants(Input input) const { return task_should_compute_output(input); }
 
+  Fusions fusions_;
   int64_t width_;
   int64_t columns_;
   bool is_transposed_;
@@ -126,56 +128,57 @@ bool suits_as_bias(const at::Tensor& bias, int64_t columns, c10::Device device) 
          is_leaf_or_view(bias);
 }
 
-at::Tensor lowered_values(const at::Tensor& weights) {
+at::Tensor lowered_values(Context& context, const at::Tensor& weights) {
   const c10::NoGradGuard no_grad;
-  return lowered(weights, weights.numel());
+  return lowered(context, weights, weights.numel());
 }
 
-void give_bias(const at::Tensor& bias, Product& product, LinearBackward& node) {
-  const at::Tensor low = lowered_values(bias);
+void give_bias(Context& context, const at::Tensor& bias, Product& product, LinearBackward& node) {
+  const at::Tensor low = lowered_values(context, bias);
   product.add_bias(low, /*is_own=*/!low.is_same(bias));
   node.add_bias(bias);
 }
 
 }  // namespace
 
-at::Tensor fused_linear(const at::Tensor& input, const at::Tensor& weights,
+at::Tensor fused_linear(Context& context, const at::Tensor& input, const at::Tensor& weights,
                         const at::Tensor& bias) {
   if (input.dim() < 2 || weights.dim() != 2 || weights.numel() == 0) return {};
   const int64_t width = weights.size(0), columns = weights.size(1);
   const int64_t elements = input.numel() / width * columns;
-  const bool takes_chunks = fusions().apply(Fusion::head, elements);
+  const bool takes_chunks = context.fusions().apply(Fusion::head, elements);
   const c10::Device device = input.device();
-  if (!(takes_chunks || fusions().apply(Fusion::bias, elements)) || !can_fuse(input) ||
+  if (!(takes_chunks || context.fusions().apply(Fusion::bias, elements)) || !can_fuse(input) ||
       !can_fuse(weights, device) || input.size(-1) != width || !is_leaf_or_view(weights) ||
       (bias.defined() && !suits_as_bias(bias, columns, device)) ||
-      !is_recorded({input, weights, bias}) || !env::settings().lowers_on(device)) {
+      !is_recorded({input, weights, bias}) || !context.settings().lowers_on(device)) {
     return {};
   }
 
-  const at::Tensor matrix = lowered(input, input.numel()).reshape({-1, width});
+  const at::Tensor matrix = lowered(context, input, input.numel()).reshape({-1, width});
   materialize(matrix);
-  const at::Tensor low_weights = lowered_values(weights);
+  const at::Tensor low_weights = lowered_values(context, weights);
   const auto product =
-      std::make_shared<Product>(matrix, low_weights, !low_weights.is_same(weights));
+      std::make_shared<Product>(context, matrix, low_weights, !low_weights.is_same(weights));
   c10::DimVector sizes(input.sizes());
   sizes.back() = columns;
   at::Tensor result = make_lazy(product, matrix.options(), sizes);
 
-  auto& node = record<LinearBackward>(result, {matrix, weights, {}}, weights, takes_chunks);
+  auto& node = record<LinearBackward>(result, {matrix, weights, {}}, weights, context.fusions(),
+                                      takes_chunks);
   const auto needed_by = [](const at::Tensor& other, const at::Tensor& tensor) {
     return other.requires_grad() ? tensor : at::Tensor();
   };
   node.save(
       {needed_by(weights, matrix), needed_by(matrix, weights), needed_by(matrix, low_weights)});
-  if (bias.defined()) give_bias(bias, *product, node);
+  if (bias.defined()) give_bias(context, bias, *product, node);
   if (!owns_memory(matrix)) materialize(result);
   return result;
 }
 
-bool fuse_bias(const at::Tensor& result, const at::Tensor& bias) {
+bool fuse_bias(Context& context, const at::Tensor& result, const at::Tensor& bias) {
   const std::shared_ptr<Product> product = matrix_expression_of<Product>(result);
-  if (!product || product->has_bias() || !fusions().apply(Fusion::bias, result.numel()) ||
+  if (!product || product->has_bias() || !context.fusions().apply(Fusion::bias, result.numel()) ||
       !c10::GradMode::is_enabled() || !suits_as_bias(bias, product->columns(), result.device())) {
     return false;
   }
@@ -184,7 +187,7 @@ bool fuse_bias(const at::Tensor& result, const at::Tensor& bias) {
   // Nothing may have seen the product without its bias: no alias, no other op and no hook.
   auto* node = dynamic_cast<LinearBackward*>(result.grad_fn().get());
   if (node == nullptr || !node->is_unobserved() || has_aliases(result)) return false;
-  give_bias(bias, *product, *node);
+  give_bias(context, bias, *product, *node);
   result.unsafeGetTensorImpl()->bump_version();
   return true;
 }

@@ -5,11 +5,14 @@
 
 namespace mezzo::detail::autocast {
 
+class Context;
+
 /// `input.matmul(weights) + bias` in the region's type, deferred. `bias` may be undefined. The
 /// result is undefined if the case is LibTorch's.
-at::Tensor fused_linear(const at::Tensor& input, const at::Tensor& weights, const at::Tensor& bias);
+at::Tensor fused_linear(Context& context, const at::Tensor& input, const at::Tensor& weights,
+                        const at::Tensor& bias);
 
 /// Tries `result += bias`, which is how nn::Linear adds it for an input that is not a matrix.
-bool fuse_bias(const at::Tensor& result, const at::Tensor& bias);
+bool fuse_bias(Context& context, const at::Tensor& result, const at::Tensor& bias);
 
 }  // namespace mezzo::detail::autocast

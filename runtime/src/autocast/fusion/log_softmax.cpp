@@ -2,6 +2,7 @@
 
 #include <ATen/ops/_log_softmax_backward_data.h>
 
+#include "autocast/context.h"
 #include "autocast/fusion/expression.h"
 #include "autocast/fusion/fused_backward.h"
 #include "autocast/fusion/fusions.h"
@@ -54,10 +55,11 @@ at::Tensor LogSoftmax::compute(c10::ScalarType type) const {
   return values_of_snapshot(logits_).log_softmax(1, c10::kFloat).to(type);
 }
 
-at::Tensor fused_log_softmax(const OpArguments& arguments) {
+at::Tensor fused_log_softmax(Context& context, const OpArguments& arguments) {
   const at::Tensor& logits = arguments[0].toTensor();
   const bool keeps_type = arguments[2].isNone() || arguments[2].toScalarType() == c10::kFloat;
-  if (!fusions().apply(Fusion::loss, logits.numel()) || !can_fuse(logits) || logits.dim() < 2 ||
+  if (!context.fusions().apply(Fusion::loss, logits.numel()) || !can_fuse(logits) ||
+      logits.dim() < 2 ||
       (arguments[1].toInt() != -1 && arguments[1].toInt() != logits.dim() - 1) || !keeps_type ||
       !logits.is_contiguous() || !holds_16_bit_values(logits) || !is_recorded({logits})) {
     return {};

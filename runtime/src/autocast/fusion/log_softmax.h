@@ -7,6 +7,8 @@
 
 namespace mezzo::detail::autocast {
 
+class Context;
+
 /// The recipe of log-probabilities.
 class LogSoftmax final : public Expression {
  public:
@@ -24,7 +26,7 @@ class LogSoftmax final : public Expression {
 };
 
 /// `aten::log_softmax` of 16-bit or widened logits, deferred. Undefined if the case is LibTorch's.
-at::Tensor fused_log_softmax(const OpArguments& arguments);
+at::Tensor fused_log_softmax(Context& context, const OpArguments& arguments);
 
 /// The gradient of nll_loss, deferred, from which log_softmax's node can take `of_logits` back.
 at::Tensor picked(const std::shared_ptr<LossGradient>& of_logits, const at::TensorOptions& options);

@@ -7,6 +7,7 @@
 
 #include <limits>
 
+#include "autocast/context.h"
 #include "autocast/fusion/expression.h"
 #include "autocast/fusion/fused_backward.h"
 #include "autocast/fusion/fusions.h"
@@ -98,10 +99,11 @@ class NormBackward final : public FusedBackward {
 };
 
 /// Both ops start with the input, the shape that is normalised, and the weight.
-at::Tensor fused_norm(const OpArguments& arguments, at::Tensor bias, double epsilon, bool centers) {
+at::Tensor fused_norm(Context& context, const OpArguments& arguments, at::Tensor bias,
+                      double epsilon, bool centers) {
   const at::Tensor& given = arguments[0].toTensor();
   at::Tensor weight = tensor_in(arguments[2]);
-  if (!fusions().apply(Fusion::norm, given.numel()) || !can_fuse(given) ||
+  if (!context.fusions().apply(Fusion::norm, given.numel()) || !can_fuse(given) ||
       !is_recorded({given, weight, bias})) {
     return {};
   }
@@ -112,7 +114,7 @@ at::Tensor fused_norm(const OpArguments& arguments, at::Tensor bias, double epsi
   }
   for (at::Tensor* vector : {&weight, &bias}) {
     if (!vector->defined()) continue;
-    if (env::is_16_bit(vector->scalar_type())) *vector = to_fp32(*vector);
+    if (env::is_16_bit(vector->scalar_type())) *vector = to_fp32(context, *vector);
     if (!can_fuse(*vector, given.device()) || vector->sizes() != c10::IntArrayRef(sizes) ||
         !vector->is_contiguous()) {
       return {};
@@ -132,14 +134,15 @@ at::Tensor fused_norm(const OpArguments& arguments, at::Tensor bias, double epsi
 
 }  // namespace
 
-at::Tensor fused_layer_norm(const OpArguments& arguments) {
-  return fused_norm(arguments, tensor_in(arguments[3]), arguments[4].toDouble(), /*centers=*/true);
+at::Tensor fused_layer_norm(Context& context, const OpArguments& arguments) {
+  return fused_norm(context, arguments, tensor_in(arguments[3]), arguments[4].toDouble(),
+                    /*centers=*/true);
 }
 
-at::Tensor fused_rms_norm(const OpArguments& arguments) {
+at::Tensor fused_rms_norm(Context& context, const OpArguments& arguments) {
   const double epsilon =
       arguments[3].isNone() ? std::numeric_limits<float>::epsilon() : arguments[3].toDouble();
-  return fused_norm(arguments, {}, epsilon, /*centers=*/false);
+  return fused_norm(context, arguments, {}, epsilon, /*centers=*/false);
 }
 
 }  // namespace mezzo::detail::autocast

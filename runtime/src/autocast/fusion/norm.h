@@ -7,9 +7,11 @@
 
 namespace mezzo::detail::autocast {
 
+class Context;
+
 /// `aten::layer_norm`, deferred and fp32. Undefined if the case is LibTorch's.
-at::Tensor fused_layer_norm(const OpArguments& arguments);
+at::Tensor fused_layer_norm(Context& context, const OpArguments& arguments);
 /// `aten::rms_norm`, likewise.
-at::Tensor fused_rms_norm(const OpArguments& arguments);
+at::Tensor fused_rms_norm(Context& context, const OpArguments& arguments);
 
 }  // namespace mezzo::detail::autocast

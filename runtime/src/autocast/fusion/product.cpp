@@ -2,18 +2,21 @@
 
 #include <ATen/ops/addmm.h>
 
+#include "autocast/context.h"
 #include "autocast/fusion/fusions.h"
 #include "autocast/fusion/lazy_tensor.h"
 #include "torch_compat/plain_ops.h"
 
 namespace mezzo::detail::autocast {
 
-Product::Product(const at::Tensor& input, const at::Tensor& weights, bool has_own_weights)
+Product::Product(Context& context, const at::Tensor& input, const at::Tensor& weights,
+                 bool has_own_weights)
     : input_(watch(input)),
       weights_(watch(weights)),
       has_own_weights_(has_own_weights),
-      is_too_large_(fusions().apply(Fusion::head, rows() * columns()) &&
-                    rows() * columns() * input.element_size() > fusions().max_logits_bytes) {}
+      is_too_large_(context.fusions().apply(Fusion::head, rows() * columns()) &&
+                    rows() * columns() * input.element_size() >
+                        context.fusions().max_logits_bytes) {}
 
 void Product::add_bias(const at::Tensor& bias, bool is_own) {
   bias_ = watch(bias);

@@ -4,11 +4,14 @@
 
 namespace mezzo::detail::autocast {
 
+class Context;
+
 /// The recipe of a linear layer's result: `input.mm(weights) + bias`, all in 16 bits.
 class Product final : public Expression {
  public:
   /// `has_own_weights` says that they are a copy, which no optimizer can change.
-  Product(const at::Tensor& input, const at::Tensor& weights, bool has_own_weights);
+  Product(Context& context, const at::Tensor& input, const at::Tensor& weights,
+          bool has_own_weights);
 
   int64_t rows() const { return input_.size(0); }
   int64_t columns() const { return weights_.size(1); }

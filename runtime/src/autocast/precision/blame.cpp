@@ -25,7 +25,7 @@ std::vector<Site*> Blame::sites_to_move(double error, double target) const {
   std::vector<std::pair<Site*, double>> ranked;
   double left = 0;
   for (const auto& [site, weight] : weights_) {
-    if (site_registry().is_in_fp32(*site)) continue;
+    if (site->is_in_fp32()) continue;
     ranked.emplace_back(site, weight);
     left += weight;
   }

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
+#include "autocast/context.h"
 #include "autocast/precision/loss_trigger.h"
 #include "autocast/precision/sites.h"
 #include "distributed/collectives.h"
@@ -25,36 +26,36 @@ std::string text_of(const nlohmann::json& value) {
 
 }  // namespace
 
-void share_decisions(std::string_view activity) {
-  const std::string mine = text_of(site_registry().take_unshared());
+void share_decisions(Context& context, std::string_view activity) {
+  const std::string mine = text_of(context.sites.take_unshared());
   const std::vector<int64_t> lengths =
-      distributed::values_of_ranks(activity, {static_cast<int64_t>(mine.size())});
+      distributed::values_of_ranks(context, activity, {static_cast<int64_t>(mine.size())});
   const size_t words = *std::max_element(lengths.begin(), lengths.end()) / sizeof(int64_t) + 1;
   std::vector<int64_t> padded(words);
   std::memcpy(padded.data(), mine.data(), mine.size());
-  const std::vector<int64_t> all = distributed::values_of_ranks(activity, padded);
+  const std::vector<int64_t> all = distributed::values_of_ranks(context, activity, padded);
   for (size_t rank = 0; rank < lengths.size(); ++rank) {
     const std::string_view theirs(reinterpret_cast<const char*>(&all[rank * words]), lengths[rank]);
     for (const Decision& decision : nlohmann::json::parse(theirs).get<std::vector<Decision>>()) {
-      site_registry().take_in(decision);
+      context.sites.take_in(decision);
     }
   }
-  site_registry().check_all_again(/*at_once=*/true);
+  context.sites.check_all_again(/*at_once=*/true);
 }
 
-std::string saved_decisions() {
-  const std::map<std::string, SiteState> states = site_registry().states();
+std::string saved_decisions(Context& context) {
+  const std::map<std::string, SiteState> states = context.sites.states();
   if (states.empty()) return "";
-  return text_of({{"sites", states}, {"losses", loss_trigger().levels()}});
+  return text_of({{"sites", states}, {"losses", context.loss_trigger.levels()}});
 }
 
-void restore_decisions(const std::string& saved) {
+void restore_decisions(Context& context, const std::string& saved) {
   if (saved.empty()) return;
   try {
     const nlohmann::json value = nlohmann::json::parse(saved);
     const auto levels = value.at("losses").get<LossLevels>();
-    site_registry().restore(value.at("sites").get<std::map<std::string, SiteState>>());
-    loss_trigger().set_levels(levels);
+    context.sites.restore(value.at("sites").get<std::map<std::string, SiteState>>());
+    context.loss_trigger.set_levels(levels);
   } catch (const nlohmann::json::exception& error) {
     throw Error(std::string("the saved decisions about precision are damaged: ") + error.what());
   }

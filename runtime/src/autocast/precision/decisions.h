@@ -6,12 +6,14 @@
 
 namespace mezzo::detail::autocast {
 
+class Context;
+
 /// All ranks call it together, when one has made a decision.
-void share_decisions(std::string_view activity);
+void share_decisions(Context& context, std::string_view activity);
 
 /// Every site's decision and the time of its next check, as JSON. Empty if there is no site.
-std::string saved_decisions();
+std::string saved_decisions(Context& context);
 /// Throws mezzo::Error if `saved` is neither empty nor what saved_decisions() gave.
-void restore_decisions(const std::string& saved);
+void restore_decisions(Context& context, const std::string& saved);
 
 }  // namespace mezzo::detail::autocast

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "autocast/casts.h"
+#include "autocast/context.h"
 #include "autocast/fusion/expression.h"
 #include "autocast/op_arguments.h"
 #include "autocast/op_rules.h"
@@ -76,9 +77,10 @@ bool is_new_result(const OpTraits& traits, const at::Tensor& result,
          });
 }
 
-ExactOp::ExactOp(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments,
-                 Shadows& shadows)
-    : op_(op),
+ExactOp::ExactOp(Context& context, const c10::OperatorHandle& op,
+                 c10::ArrayRef<c10::IValue> arguments, Shadows& shadows)
+    : context_(context),
+      op_(op),
       traits_(traits_of(op)),
       shadows_(shadows),
       given_(arguments.vec()),
@@ -101,8 +103,9 @@ std::vector<c10::IValue> ExactOp::widened(bool takes_shadows, bool copies) const
           if (!source.defined()) source = peek(tensor);
           if (!source.defined()) source = tensor;
           if (env::is_16_bit(source.scalar_type()))
-            return to_fp32(source, traits_.rule == Rule::lower || traits_.is_sum ? Shards::exact
-                                                                                 : Shards::rounded);
+            return to_fp32(
+                context_, source,
+                traits_.rule == Rule::lower || traits_.is_sum ? Shards::exact : Shards::rounded);
           return is_written || copies ? source.clone() : source;
         });
   }
@@ -140,7 +143,7 @@ std::vector<at::Tensor> ExactOp::run_without_dropout(const std::vector<at::Tenso
   exact[*traits_.dropout] = actual[*traits_.dropout] = 0.0;
   OpArguments arguments(actual.data(), actual.size());
   const bool ran_low = env::is_16_bit(results.front().scalar_type());
-  cast_arguments(traits_, ran_low ? RegionMode::lowered : RegionMode::fp32, arguments);
+  cast_arguments(context_, traits_, ran_low ? RegionMode::lowered : RegionMode::fp32, arguments);
   std::vector<at::Tensor> shadows = call(exact);
   const std::vector<at::Tensor> rounded = call(actual);
   if (shadows.size() != results.size() || rounded.size() != results.size()) return {};

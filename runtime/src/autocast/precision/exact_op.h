@@ -9,6 +9,8 @@
 
 namespace mezzo::detail::autocast {
 
+class Context;
+
 /// The tensors in `values`, and in the lists among them.
 std::vector<at::Tensor> tensors_among(c10::ArrayRef<c10::IValue> values);
 
@@ -28,7 +30,8 @@ bool is_new_result(const OpTraits& traits, const at::Tensor& result,
 class ExactOp {
  public:
   /// It comes before the program's own call, and keeps what that will overwrite.
-  ExactOp(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments, Shadows& shadows);
+  ExactOp(Context& context, const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments,
+          Shadows& shadows);
 
   /// It comes after that call, which gave `results`, as in results_of. It gives their shadows, or
   /// none if the op cannot be repeated.
@@ -48,6 +51,7 @@ class ExactOp {
   std::vector<at::Tensor> run_dropout(const at::Tensor& result);
   std::vector<at::Tensor> run_without_dropout(const std::vector<at::Tensor>& results);
 
+  Context& context_;
   const c10::OperatorHandle& op_;
   const OpTraits& traits_;
   Shadows& shadows_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "autocast/context.h"
 #include "autocast/op_arguments.h"
 #include "autocast/op_rules.h"
 #include "autocast/op_traits.h"
@@ -13,7 +14,6 @@
 #include "autocast/region.h"
 #include "autocast/widening.h"
 #include "env/backends.h"
-#include "env/settings.h"
 #include "torch_compat/dispatch_keys.h"
 #include "torch_compat/streams.h"
 #include "torch_compat/views.h"
@@ -29,11 +29,11 @@ bool is_sum(ErrorUse use) {
   return use == ErrorUse::adds || use == ErrorUse::subtracts || use == ErrorUse::concatenates;
 }
 
-at::Tensor exact_or_wide(Shadows& shadows, const at::Tensor& tensor) {
+at::Tensor exact_or_wide(Context& context, Shadows& shadows, const at::Tensor& tensor) {
   at::Tensor values = shadows.exact(tensor);
   if (!values.defined()) values = peek(tensor);
   if (!values.defined()) values = tensor;
-  return env::is_16_bit(values.scalar_type()) ? to_fp32(values, Shards::exact) : values;
+  return env::is_16_bit(values.scalar_type()) ? to_fp32(context, values, Shards::exact) : values;
 }
 
 at::Tensor strided_like(const at::Tensor& actual, const at::Tensor& exact) {
@@ -51,9 +51,10 @@ void overwrite(const at::Tensor& result, const at::Tensor& values) {
 
 }  // namespace
 
-FollowedOp::FollowedOp(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments,
-                       Shadows& shadows)
-    : op_(op),
+FollowedOp::FollowedOp(Context& context, const c10::OperatorHandle& op,
+                       c10::ArrayRef<c10::IValue> arguments, Shadows& shadows)
+    : context_(context),
+      op_(op),
       traits_(traits_of(op)),
       use_(error_use_of(op)),
       shadows_(shadows),
@@ -74,7 +75,7 @@ FollowedOp::FollowedOp(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue>
                              inputs_[1].sizes() == c10::IntArrayRef(shadow->weights.size(1));
   }
   if ((has_shadowed_input_ && !adds_bias_to_unstored_) || traits_.rule == Rule::lower) {
-    exact_op_.emplace(op, arguments, shadows_);
+    exact_op_.emplace(context, op, arguments, shadows_);
   }
 }
 
@@ -114,12 +115,13 @@ std::optional<UnstoredShadow> FollowedOp::unstored_shadow(const LoweredCall& low
   const bool is_scaled =
       first > 0 && !(arguments_[3].toScalar().equal(1) && arguments_[4].toScalar().equal(1));
   if (weights.dim() != 2 || (bias.defined() && bias.dim() != 1) || is_scaled) return std::nullopt;
-  at::Tensor wide = exact_or_wide(shadows_, weights);
+  at::Tensor wide = exact_or_wide(context_, shadows_, weights);
   // Only autograd keeps the program from changing a factor while the result lives.
   if (!compat::is_weight(weights) || !results_.front().requires_grad()) wide = wide.clone();
-  return UnstoredShadow{exact_or_wide(shadows_, input).reshape({-1, input.size(-1)}).clone(),
-                        name == "linear" ? wide.t() : wide,
-                        bias.defined() ? exact_or_wide(shadows_, bias).clone() : bias};
+  return UnstoredShadow{
+      exact_or_wide(context_, shadows_, input).reshape({-1, input.size(-1)}).clone(),
+      name == "linear" ? wide.t() : wide,
+      bias.defined() ? exact_or_wide(context_, shadows_, bias).clone() : bias};
 }
 
 bool FollowedOp::follows_unstored(const LoweredCall& lowered, Outcome& outcome) {
@@ -132,8 +134,9 @@ bool FollowedOp::follows_unstored(const LoweredCall& lowered, Outcome& outcome) 
   if (adds_bias_to_unstored_) {
     const UnstoredShadow* shadow = shadows_.unstored(inputs_[0]);
     if (shadow == nullptr) return true;
-    return note_error({shadow->input, shadow->weights, exact_or_wide(shadows_, inputs_[1]).clone()},
-                      {});
+    return note_error(
+        {shadow->input, shadow->weights, exact_or_wide(context_, shadows_, inputs_[1]).clone()},
+        {});
   }
   if (std::optional<UnstoredShadow> shadow = unstored_shadow(lowered)) {
     return note_error(std::move(*shadow), lowered);
@@ -162,7 +165,7 @@ TensorError FollowedOp::error_of(const at::Tensor& actual, const at::Tensor& exa
     error.deviation = deviation_of(sample, sample);
   }
   const double square = error.deviation.square;
-  const double rounding = rounding_variance(env::settings().low_type());
+  const double rounding = rounding_variance(context_.settings().low_type());
   double own = rounding * square;
 
   std::vector<Operand> inputs = operands();

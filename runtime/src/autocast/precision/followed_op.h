@@ -12,6 +12,8 @@
 
 namespace mezzo::detail::autocast {
 
+class Context;
+
 /// A product that has run in 16 bits.
 struct LoweredCall {
   Site* site = nullptr;
@@ -22,7 +24,8 @@ struct LoweredCall {
 /// PlainOps.
 class FollowedOp {
  public:
-  FollowedOp(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments, Shadows& shadows);
+  FollowedOp(Context& context, const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments,
+             Shadows& shadows);
 
   const std::vector<at::Tensor>& inputs() const { return inputs_; }
   const std::vector<c10::IValue>& arguments() const { return arguments_; }
@@ -63,6 +66,7 @@ class FollowedOp {
   bool ends_in_choice() const;
   void judge(const TensorError& of_result, Outcome& outcome);
 
+  Context& context_;
   const c10::OperatorHandle& op_;
   const OpTraits& traits_;
   ErrorUse use_;

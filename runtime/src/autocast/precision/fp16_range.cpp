@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "autocast/context.h"
 #include "autocast/masks.h"
 #include "autocast/op_traits.h"
 #include "autocast/precision/exact_op.h"
@@ -20,11 +21,9 @@
 namespace mezzo::detail::autocast {
 namespace {
 
-std::atomic<int> passes_to_watch{0};
-
-bool looks_at_results_on(c10::Device device) {
+bool looks_at_results_on(Context& context, c10::Device device) {
   if (device.is_cpu()) return true;
-  return (!c10::GradMode::is_enabled() || passes_to_watch > 0 || is_checking()) &&
+  return (!c10::GradMode::is_enabled() || context.passes_to_watch_range > 0 || is_checking()) &&
          !env::is_capturing_graph(device);
 }
 
@@ -53,13 +52,13 @@ bool are_all_finite(const std::vector<at::Tensor>& tensors) {
 
 }  // namespace
 
-void run_within_range(const c10::OperatorHandle& op, torch::jit::Stack& stack, Site* site,
-                      RunOp run) {
+void run_within_range(Context& context, const c10::OperatorHandle& op, torch::jit::Stack& stack,
+                      Site* site, RunOp run) {
   const OpTraits& traits = traits_of(op);
   const size_t count = op.schema().arguments().size(), returns = op.schema().returns().size();
   const std::vector<c10::IValue> given = torch::jit::last(stack, count).vec();
   std::vector<at::Tensor> inputs = tensors_among(given);
-  if (!looks_at_results_on(inputs.front().device()) ||
+  if (!looks_at_results_on(context, inputs.front().device()) ||
       (traits.fused.run != nullptr && c10::GradMode::is_enabled() &&
        cannot_overflow(traits, inputs))) {
     return run(RegionMode::lowered, /*may_fuse=*/true);
@@ -81,16 +80,16 @@ void run_within_range(const c10::OperatorHandle& op, torch::jit::Stack& stack, S
   run(RegionMode::fp32, /*may_fuse=*/false);
   if (!are_all_finite(tensors_among(torch::jit::last(stack, returns)))) return;
   if (site != nullptr) {
-    site_registry().move_to_fp32(*site, "its values overflow fp16, which ends at 65504");
+    site->move_to_fp32("its values overflow fp16, which ends at 65504");
   } else {
-    watch_range_closely();
+    watch_range_closely(context);
   }
 }
 
-void watch_range_closely() { passes_to_watch = 256; }
+void watch_range_closely(Context& context) { context.passes_to_watch_range = 256; }
 
-void count_pass_for_range() {
-  if (passes_to_watch > 0) --passes_to_watch;
+void count_pass_for_range(Context& context) {
+  if (context.passes_to_watch_range > 0) --context.passes_to_watch_range;
 }
 
 }  // namespace mezzo::detail::autocast

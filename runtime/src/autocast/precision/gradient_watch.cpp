@@ -8,6 +8,7 @@
 #include <cmath>
 #include <unordered_set>
 
+#include "autocast/context.h"
 #include "autocast/fusion/lazy_tensor.h"
 #include "autocast/fusion/type_changes.h"
 #include "autocast/op_rules.h"
@@ -18,7 +19,6 @@
 #include "autocast/precision/harm_check.h"
 #include "autocast/precision/samples.h"
 #include "autocast/precision/shadows.h"
-#include "env/settings.h"
 #include "torch_compat/dispatch_keys.h"
 #include "torch_compat/node_hooks.h"
 #include "torch_compat/nodes.h"
@@ -29,58 +29,10 @@ namespace {
 
 using torch::autograd::variable_list;
 
-struct WatchedProduct {
-  compat::WeakNode node;
-  uint32_t output = 0;
-  Site* site = nullptr;
-  /// Set if a check has followed it.
-  std::optional<double> input_squares;
-};
-
-struct WatchedProducts {
-  void add(const at::Tensor& result, Site& site, std::optional<double> input_squares) {
-    if (!result.grad_fn()) return;
-    const std::lock_guard lock(mutex);
-    if (all.size() == all.capacity()) drop_finished();
-    const auto output = static_cast<uint32_t>(result.output_nr());
-    // A check comes to the same call next.
-    if (!all.empty() && all.back().node.lock() == result.grad_fn()) all.pop_back();
-    all.push_back({compat::WeakNode(result.grad_fn()), output, &site, input_squares});
-    has_close_ones = has_close_ones || input_squares;
-  }
-
-  void drop_finished() {
-    const auto is_gone = [](const WatchedProduct& each) { return each.node.expired(); };
-    all.erase(std::remove_if(all.begin(), all.end(), is_gone), all.end());
-    has_close_ones =
-        std::any_of(all.begin(), all.end(), [](auto& each) { return each.input_squares; });
-  }
-
-  std::mutex mutex;
-  std::vector<WatchedProduct> all;
-  std::atomic<bool> has_close_ones{false};
-};
-
-WatchedProducts& watched_products() {
-  static auto* instance = new WatchedProducts;
-  return *instance;
-}
-
 /// fp16's smallest numbers are this far apart.
 constexpr double kSubnormalStep = 0x1p-24;
 /// The estimate is rough, and a gradient is noisy anyway.
 constexpr double kMostGradientError = 0.3;
-
-struct WatchOfOps {
-  std::mutex turn;
-  std::mutex mutex;
-  std::weak_ptr<GradientWatch::State> state;
-};
-
-WatchOfOps& watch_of_ops() {
-  static auto* instance = new WatchOfOps;
-  return *instance;
-}
 
 std::unordered_set<const torch::autograd::Node*> nodes_behind(
     const std::vector<at::Tensor>& roots) {
@@ -99,7 +51,7 @@ std::unordered_set<const torch::autograd::Node*> nodes_behind(
 
 }  // namespace
 
-struct GradientWatch::State {
+struct GradientWatch::Findings {
   struct Layer {
     Site* site = nullptr;
     /// The expected square of the error of one element of its weight's gradient.
@@ -116,6 +68,7 @@ struct GradientWatch::State {
              const std::vector<at::Tensor>& results);
   Layer& layer_of(const Site& site) { return layers[site.number]; }
 
+  c10::ScalarType type = c10::kHalf;
   bool seeks_overflow = false;
   compat::NodeHooks hooks;
   /// Autograd has a thread for each device.
@@ -127,8 +80,8 @@ struct GradientWatch::State {
   bool has_flushed = false;
 };
 
-void GradientWatch::State::on_result_gradient(const WatchedProduct& product,
-                                              const at::Tensor& gradient) {
+void GradientWatch::Findings::on_result_gradient(const WatchedProduct& product,
+                                                 const at::Tensor& gradient) {
   // A loss's gradient may never be whole, and cannot be far from its scale.
   if (!gradient.defined() || (any_expression_of(gradient) && !expression_of<Copied>(gradient)))
     return;
@@ -144,10 +97,10 @@ void GradientWatch::State::on_result_gradient(const WatchedProduct& product,
   layer.was_reached = true;
   layer.largest_result_square = std::max(layer.largest_result_square, square);
   layer.follows_flush |= has_flushed;
-  layer.noise += rounding_variance(env::settings().low_type()) * square * *product.input_squares;
+  layer.noise += rounding_variance(type) * square * *product.input_squares;
 }
 
-void GradientWatch::State::on_weight_gradient(const Site& site, const at::Tensor& gradient) {
+void GradientWatch::Findings::on_weight_gradient(const Site& site, const at::Tensor& gradient) {
   if (!gradient.defined() || gradient.layout() != c10::kStrided) return;
   const compat::PlainOps plain;
   const at::DisableRecordFunctionGuard unrecorded;
@@ -157,8 +110,8 @@ void GradientWatch::State::on_weight_gradient(const Site& site, const at::Tensor
   layer_of(site).gradient_square = norm * norm / static_cast<double>(gradient.numel());
 }
 
-void GradientWatch::State::on_op(const OpTraits& op, const std::vector<at::Tensor>& inputs,
-                                 const std::vector<at::Tensor>& results) {
+void GradientWatch::Findings::on_op(const OpTraits& op, const std::vector<at::Tensor>& inputs,
+                                    const std::vector<at::Tensor>& results) {
   const auto is_plain = [](const at::Tensor& each) {
     return can_have_shadow(each) && !any_expression_of(each);
   };
@@ -181,18 +134,19 @@ void GradientWatch::State::on_op(const OpTraits& op, const std::vector<at::Tenso
   }
 }
 
-void watch_gradient(const at::Tensor& result, Site& site) {
-  watched_products().add(result, site, std::nullopt);
+void watch_gradient(Context& context, const at::Tensor& result, Site& site) {
+  context.watched_products.add(result, site, std::nullopt);
 }
 
-void watch_gradient_closely(const at::Tensor& result, Site& site, double input_squares) {
-  watched_products().add(result, site, input_squares);
+void watch_gradient_closely(Context& context, const at::Tensor& result, Site& site,
+                            double input_squares) {
+  context.watched_products.add(result, site, input_squares);
 }
 
-void watch_backward_op(const c10::OperatorHandle& op, torch::jit::Stack& stack,
+void watch_backward_op(Context& context, const c10::OperatorHandle& op, torch::jit::Stack& stack,
                        c10::function_ref<void()> run) {
-  std::unique_lock lock(watch_of_ops().mutex);
-  const std::shared_ptr<GradientWatch::State> watch = watch_of_ops().state.lock();
+  std::unique_lock lock(context.watch_of_ops.mutex);
+  const std::shared_ptr<GradientWatch::Findings> watch = context.watch_of_ops.state.lock();
   lock.unlock();
   if (watch == nullptr || !reads_values(op) || !traits_of(op).written.empty()) return run();
   const auto inputs = tensors_among(torch::jit::last(stack, op.schema().arguments().size()));
@@ -203,16 +157,19 @@ void watch_backward_op(const c10::OperatorHandle& op, torch::jit::Stack& stack,
                tensors_among(torch::jit::last(stack, op.schema().returns().size())));
 }
 
-GradientWatch::GradientWatch(const std::vector<at::Tensor>& roots, bool seeks_overflow) {
-  WatchedProducts& products = watched_products();
+GradientWatch::GradientWatch(Context& context, const std::vector<at::Tensor>& roots,
+                             bool seeks_overflow)
+    : context_(context) {
+  WatchedProducts& products = context.watched_products;
   if (!seeks_overflow && !products.has_close_ones) return;
   std::unique_lock lock(products.mutex);
   products.drop_finished();
   const std::vector<WatchedProduct> candidates = products.all;
   lock.unlock();
   const auto in_graph = nodes_behind(roots);
-  state_ = std::make_shared<State>();
-  State& state = *state_;
+  state_ = std::make_shared<Findings>();
+  Findings& state = *state_;
+  state.type = context.settings().low_type();
   state.seeks_overflow = seeks_overflow;
   for (const WatchedProduct& product : candidates) {
     const compat::NodePointer node = product.node.lock();
@@ -232,11 +189,11 @@ GradientWatch::GradientWatch(const std::vector<at::Tensor>& roots, bool seeks_ov
       return gradients;
     });
   }
-  if (!env::settings().scales_loss() || state.layers.empty()) return;
+  if (!context.settings().scales_loss() || state.layers.empty()) return;
   register_check_key();
-  turn_to_see_ops_ = std::unique_lock(watch_of_ops().turn);
-  const std::lock_guard publishing(watch_of_ops().mutex);
-  watch_of_ops().state = state_;
+  turn_to_see_ops_ = std::unique_lock(context.watch_of_ops.turn);
+  const std::lock_guard publishing(context.watch_of_ops.mutex);
+  context.watch_of_ops.state = state_;
   sees_ops_.emplace(compat::kCheckKey);
 }
 
@@ -244,31 +201,30 @@ GradientWatch::~GradientWatch() = default;
 
 void GradientWatch::conclude() {
   if (!state_) return;
-  const int64_t decisions_before = site_registry().decisions_made();
+  const int64_t decisions_before = context_.all_sites.decisions_made;
   if (state_->overflowed != nullptr) {
-    site_registry().move_to_fp32(*state_->overflowed,
-                                 "its gradient overflows fp16 even at the lowest loss scale");
+    state_->overflowed->move_to_fp32("its gradient overflows fp16 even at the lowest loss scale");
   }
   for (const auto& [number, layer] : state_->layers) {
     if (!layer.was_reached) continue;
     const double square = layer.largest_result_square;
-    const bool underflows = env::settings().scales_loss() && (square > 0 || layer.follows_flush) &&
+    const bool underflows = context_.settings().scales_loss() &&
+                            (square > 0 || layer.follows_flush) &&
                             square < kSubnormalStep * kSubnormalStep;
     const double error = layer.gradient_square.value_or(0) > 0
                              ? std::sqrt(layer.noise / *layer.gradient_square)
                              : (layer.gradient_square && layer.noise > 0 ? 1 : 0);
     if (underflows) {
-      site_registry().move_to_fp32(*layer.site,
-                                   "its gradient is too small for fp16, even with the loss scale");
+      layer.site->move_to_fp32("its gradient is too small for fp16, even with the loss scale");
     } else if (error > kMostGradientError) {
       const Harm harm{error, kMostGradientError, "its gradient, whose terms cancel,"};
-      site_registry().move_to_fp32(*layer.site, harm.reason());
+      layer.site->move_to_fp32(harm.reason());
     }
   }
-  if (site_registry().decisions_made() != decisions_before)
-    site_registry().check_all_again(/*at_once=*/true);
+  if (context_.all_sites.decisions_made != decisions_before)
+    context_.sites.check_all_again(/*at_once=*/true);
 
-  WatchedProducts& products = watched_products();
+  WatchedProducts& products = context_.watched_products;
   const std::lock_guard lock(products.mutex);
   for (WatchedProduct& product : products.all) {
     if (state_->layer_of(*product.site).was_reached) product.input_squares.reset();

@@ -6,22 +6,28 @@
 #include <c10/core/impl/LocalDispatchKeySet.h>
 #include <c10/util/FunctionRef.h>
 
+#include <algorithm>
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <optional>
 
 #include "autocast/precision/sites.h"
+#include "torch_compat/nodes.h"
 
 namespace mezzo::detail::autocast {
 
+class Context;
+
 /// For each fp16 product, so that a gradient that overflows can be traced to its site.
-void watch_gradient(const at::Tensor& result, Site& site);
+void watch_gradient(Context& context, const at::Tensor& result, Site& site);
 /// For a product that a check has followed. `input_squares` is the sum of squares of one column of
 /// its input, on average.
-void watch_gradient_closely(const at::Tensor& result, Site& site, double input_squares);
+void watch_gradient_closely(Context& context, const at::Tensor& result, Site& site,
+                            double input_squares);
 
 /// Calls `run`. A GradientWatch that looks at single ops sees this one.
-void watch_backward_op(const c10::OperatorHandle& op, torch::jit::Stack& stack,
+void watch_backward_op(Context& context, const c10::OperatorHandle& op, torch::jit::Stack& stack,
                        c10::function_ref<void()> run);
 
 /// Lives through one attempt at a backward pass. It does nothing unless a check has followed part
@@ -29,7 +35,7 @@ void watch_backward_op(const c10::OperatorHandle& op, torch::jit::Stack& stack,
 class GradientWatch {
  public:
   /// `seeks_overflow` is for the lowest loss scale, where only fp32 can still help.
-  GradientWatch(const std::vector<at::Tensor>& roots, bool seeks_overflow);
+  GradientWatch(Context& context, const std::vector<at::Tensor>& roots, bool seeks_overflow);
   GradientWatch(const GradientWatch&) = delete;
   GradientWatch& operator=(const GradientWatch&) = delete;
   ~GradientWatch();
@@ -37,13 +43,53 @@ class GradientWatch {
   /// After the attempt. It moves the sites whose gradients were harmed.
   void conclude();
 
-  struct State;
+  struct Findings;
 
  private:
+  Context& context_;
   /// Engines on other threads may have passes of their own.
   std::unique_lock<std::mutex> turn_to_see_ops_;
-  std::shared_ptr<State> state_;
+  std::shared_ptr<Findings> state_;
   std::optional<c10::impl::IncludeDispatchKeyGuard> sees_ops_;
+};
+
+struct WatchedProduct {
+  compat::WeakNode node;
+  uint32_t output = 0;
+  Site* site = nullptr;
+  /// Set if a check has followed it.
+  std::optional<double> input_squares;
+};
+
+struct WatchedProducts {
+  void add(const at::Tensor& result, Site& site, std::optional<double> input_squares) {
+    if (!result.grad_fn()) return;
+    const std::lock_guard lock(mutex);
+    if (all.size() == all.capacity()) drop_finished();
+    const auto output = static_cast<uint32_t>(result.output_nr());
+    // A check comes to the same call next.
+    if (!all.empty() && all.back().node.lock() == result.grad_fn()) all.pop_back();
+    all.push_back({compat::WeakNode(result.grad_fn()), output, &site, input_squares});
+    has_close_ones = has_close_ones || input_squares;
+  }
+
+  void drop_finished() {
+    const auto is_gone = [](const WatchedProduct& each) { return each.node.expired(); };
+    all.erase(std::remove_if(all.begin(), all.end(), is_gone), all.end());
+    has_close_ones =
+        std::any_of(all.begin(), all.end(), [](auto& each) { return each.input_squares; });
+  }
+
+  std::mutex mutex;
+  std::vector<WatchedProduct> all;
+  std::atomic<bool> has_close_ones{false};
+};
+
+/// The one watch that sees single ops. Autograd's threads cannot tell whose pass they are in.
+struct WatchOfOps {
+  std::mutex turn;
+  std::mutex mutex;
+  std::weak_ptr<GradientWatch::Findings> state;
 };
 
 }  // namespace mezzo::detail::autocast

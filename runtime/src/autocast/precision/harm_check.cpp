@@ -6,19 +6,19 @@
 #include <torch/library.h>
 
 #include <memory>
+#include <set>
 #include <unordered_map>
 
+#include "autocast/context.h"
 #include "autocast/fusion/lazy_tensor.h"
 #include "autocast/precision/blame.h"
 #include "autocast/precision/exact_op.h"
 #include "autocast/precision/gradient_watch.h"
 #include "autocast/precision/harm.h"
-#include "autocast/precision/loss_trigger.h"
 #include "autocast/precision/shadows.h"
 #include "autocast/precision/sites.h"
-#include "autocast/unscaled_backward.h"
 #include "env/backends.h"
-#include "env/warnings.h"
+#include "env/entry.h"
 #include "torch_compat/dispatch_keys.h"
 #include "torch_compat/plain_ops.h"
 
@@ -38,19 +38,21 @@ thread_local Shadows carried_shadows;
 
 class HarmCheck {
  public:
-  explicit HarmCheck(c10::Device device)
-      : device_(device), shadows_(std::exchange(carried_shadows, {})) {}
+  HarmCheck(c10::Device device, int64_t decisions_made)
+      : device_(device),
+        shadows_(std::exchange(carried_shadows, {})),
+        decisions_before_(decisions_made) {}
   HarmCheck(const HarmCheck&) = delete;
   HarmCheck& operator=(const HarmCheck&) = delete;
   /// Its thread may end before it does.
   ~HarmCheck() { schedule_next(); }
 
-  void follow(const c10::OperatorHandle& op, torch::jit::Stack& stack,
+  void follow(Context& context, const c10::OperatorHandle& op, torch::jit::Stack& stack,
               c10::function_ref<void()> run);
   void follow_upcast(at::Tensor& result, bool is_output, c10::function_ref<void()> upcast);
   void follow_materializing(c10::function_ref<void()> work);
   void judge_roots(const std::vector<at::Tensor>& roots);
-  void conclude(bool has_backward);
+  void conclude(Context& context, bool has_backward);
 
   bool is_in_op() const { return is_in_op_; }
   bool meets_capture() const { return env::is_capturing_graph(device_); }
@@ -69,8 +71,8 @@ class HarmCheck {
   };
 
   /// The program must not fail for a check, which needs more memory than it does.
-  void attempt(c10::function_ref<void()> work);
-  bool mends_failure(FollowedOp& failed);
+  void attempt(Context& context, c10::function_ref<void()> work);
+  bool mends_failure(Context& context, FollowedOp& failed);
   /// Returns whether the next step is checked.
   bool schedule_next();
   void count_use(Site& site, bool has_shadowed_input);
@@ -86,18 +88,18 @@ class HarmCheck {
   std::optional<Finding> suspicion_;
   double nearest_to_harm_ = 0;
   double residual_error_ = 0;
-  int64_t decisions_before_ = site_registry().decisions_made();
+  int64_t decisions_before_;
   bool is_in_op_ = false;
   bool is_spent_ = false;
 };
 
-void HarmCheck::attempt(c10::function_ref<void()> work) {
+void HarmCheck::attempt(Context& context, c10::function_ref<void()> work) {
   const CheckWork own;
   try {
     work();
   } catch (const c10::Error& error) {
-    static env::WarningOnce warning;
-    warning.print(c10::str("a check against fp32 was given up: ", error.what_without_backtrace()));
+    context.check_failure_warning.print(
+        c10::str("a check against fp32 was given up: ", error.what_without_backtrace()));
     shadows_.clear();
     is_spent_ = true;
   }
@@ -115,7 +117,7 @@ void HarmCheck::count_use(Site& site, bool has_shadowed_input) {
 void HarmCheck::mend(const Harm& harm, const TensorError& cause) {
   // The next step is checked too, so this need not be sure to suffice.
   for (Site* site : cause.blame.sites_to_move(harm.size, 0.75 * harm.limit)) {
-    site_registry().move_to_fp32(*site, harm.reason());
+    site->move_to_fp32(harm.reason());
   }
 }
 
@@ -134,9 +136,9 @@ bool HarmCheck::weigh(const Harm& harm, const TensorError& cause, bool is_certai
   return true;
 }
 
-bool HarmCheck::mends_failure(FollowedOp& failed) {
+bool HarmCheck::mends_failure(Context& context, FollowedOp& failed) {
   bool mends = false;
-  attempt([&] {
+  attempt(context, [&] {
     const FollowedOp::Outcome outcome = failed.fail();
     mends = weigh(outcome.harm, outcome.cause, /*is_certain=*/true);
     if (mends) shadows_.overwrite_tensors();
@@ -144,13 +146,14 @@ bool HarmCheck::mends_failure(FollowedOp& failed) {
   return mends;
 }
 
-void HarmCheck::follow(const c10::OperatorHandle& op, torch::jit::Stack& stack,
+void HarmCheck::follow(Context& context, const c10::OperatorHandle& op, torch::jit::Stack& stack,
                        c10::function_ref<void()> run) {
   is_in_op_ = true;
   const auto leave = c10::make_scope_exit([&] { is_in_op_ = false; });
   std::optional<FollowedOp> followed;
-  attempt([&] {
-    followed.emplace(op, torch::jit::last(stack, op.schema().arguments().size()), shadows_);
+  attempt(context, [&] {
+    followed.emplace(context, op, torch::jit::last(stack, op.schema().arguments().size()),
+                     shadows_);
   });
   lowered_ = {};
   const SiteCursor cursor = thread_site_cursor();
@@ -165,7 +168,7 @@ void HarmCheck::follow(const c10::OperatorHandle& op, torch::jit::Stack& stack,
     run();
   } catch (const c10::Error&) {
     // As a factorization does of a matrix that rounding has left indefinite.
-    if (!followed || !mends_failure(*followed)) throw;
+    if (!followed || !mends_failure(context, *followed)) throw;
     return run_again();
   }
   if (!followed) return;
@@ -173,13 +176,13 @@ void HarmCheck::follow(const c10::OperatorHandle& op, torch::jit::Stack& stack,
   const size_t returns = op.schema().returns().size();
   if (lowered_.site != nullptr) count_use(*lowered_.site, followed->has_shadowed_input());
   bool has_mended = false;
-  attempt([&] {
+  attempt(context, [&] {
     const auto returned = torch::jit::last(stack, returns);
     const FollowedOp::Outcome outcome = followed->finish(returned, lowered_);
     followed->drop_own_references();
     shadows_.after_op(followed->inputs(), returned);
     if (lowered_.site != nullptr) {
-      watch_gradient_closely(returned.front().toTensor(), *lowered_.site,
+      watch_gradient_closely(context, returned.front().toTensor(), *lowered_.site,
                              outcome.input_square * lowered_.shape.rows);
     }
     residual_error_ = std::max(residual_error_, outcome.residual_error);
@@ -188,11 +191,10 @@ void HarmCheck::follow(const c10::OperatorHandle& op, torch::jit::Stack& stack,
     shadows_.overwrite_tensors();
     has_mended = true;
   });
-  if (!has_mended || lowered_.site == nullptr || !site_registry().is_in_fp32(*lowered_.site))
-    return;
+  if (!has_mended || lowered_.site == nullptr || !lowered_.site->is_in_fp32()) return;
   // Its own backward pass would be as wrong as its result.
   run_again();
-  attempt([&] { followed->correct_product(stack.back().toTensor()); });
+  attempt(context, [&] { followed->correct_product(stack.back().toTensor()); });
 }
 
 void HarmCheck::follow_upcast(at::Tensor& result, bool is_output,
@@ -238,49 +240,53 @@ void HarmCheck::judge_roots(const std::vector<at::Tensor>& roots) {
 bool HarmCheck::schedule_next() {
   bool comes_at_once = false;
   for (const auto& [site, uses] : std::exchange(uses_, {})) {
-    comes_at_once |= site_registry().schedule(*site, uses.calls, nearest_to_harm_ > 0.5);
+    comes_at_once |= site->schedule(uses.calls, nearest_to_harm_ > 0.5);
   }
   return comes_at_once;
 }
 
-void HarmCheck::conclude(bool has_backward) {
+void HarmCheck::conclude(Context& context, bool has_backward) {
   if (suspicion_ && !has_backward) mend(suspicion_->harm, suspicion_->cause);
+  std::set<SiteRegistry*> registries;
+  for (const auto& [site, uses] : uses_) registries.insert(site->registry);
   if (schedule_next() && has_backward) {
     shadows_.keep_only_data();
     carried_shadows = std::move(shadows_);
   }
-  if (has_backward) loss_trigger().arm(residual_error_ / harm_to_values({}, "").limit);
-  if (site_registry().decisions_made() != decisions_before_)
-    site_registry().check_all_again(/*at_once=*/true);
+  if (has_backward) context.loss_trigger.arm(residual_error_ / harm_to_values({}, "").limit);
+  if (context.all_sites.decisions_made == decisions_before_) return;
+  for (SiteRegistry* registry : registries) registry->check_all_again(/*at_once=*/true);
 }
 
 thread_local std::unique_ptr<HarmCheck> thread_check;
 
-void end_check(bool has_backward) {
+void end_check(Context& context, bool has_backward) {
   const std::unique_ptr<HarmCheck> check = std::move(thread_check);
   c10::impl::tls_set_dispatch_key_included(compat::kCheckKey, false);
-  if (check) check->conclude(has_backward);
+  if (check) check->conclude(context, has_backward);
 }
 
 void on_checked_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                    torch::jit::Stack* stack) {
+  Context& context = env::entry_context<Context>();
   const c10::impl::ExcludeDispatchKeyGuard inner_ops(compat::kCheckKey);
   const auto run = [&] {
     op.redispatchBoxed(
         keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, compat::kCheckKey), stack);
   };
-  if (torch::autograd::get_current_graph_task_id() != -1) return watch_backward_op(op, *stack, run);
+  if (torch::autograd::get_current_graph_task_id() != -1)
+    return watch_backward_op(context, op, *stack, run);
   if (thread_check && thread_check->meets_capture()) {
-    end_check(/*has_backward=*/false);
+    end_check(context, /*has_backward=*/false);
   }
   if (!thread_check) {
     // Unless a GradientWatch wants the key, a guard that has ended brought it back.
-    if (!ScaledBackwardScope::is_active())
+    if (context.backward_passes.running == 0)
       c10::impl::tls_set_dispatch_key_included(compat::kCheckKey, false);
     return run();
   }
-  thread_check->follow(op, *stack, run);
-  if (thread_check->is_over()) end_check(/*has_backward=*/false);
+  thread_check->follow(context, op, *stack, run);
+  if (thread_check->is_over()) end_check(context, /*has_backward=*/false);
 }
 
 }  // namespace
@@ -296,29 +302,30 @@ void register_check_key() {
 
 bool is_checking() { return thread_check != nullptr; }
 
-void end_lapsed_check() {
+void end_lapsed_check(Context& context) {
   if (thread_check && !thread_check->is_in_op() &&
       torch::autograd::get_current_graph_task_id() == -1) {
-    end_check(/*has_backward=*/false);
+    end_check(context, /*has_backward=*/false);
   }
 }
 
-void run_lowered_product(const c10::OperatorHandle& op, torch::jit::Stack& stack,
+void run_lowered_product(Context& context, const c10::OperatorHandle& op, torch::jit::Stack& stack,
                          const LoweredCall& call, bool is_due, c10::function_ref<void()> run) {
   const auto run_and_note = [&] {
     run();
     // It may have overflowed, and run again in fp32.
-    if (!site_registry().is_in_fp32(*call.site)) thread_check->note_lowered(call);
+    if (!call.site->is_in_fp32()) thread_check->note_lowered(call);
   };
   if (torch::autograd::get_current_graph_task_id() != -1) return run();
   if (thread_check && thread_check->is_in_op()) return run_and_note();
   if (!is_due) return run();
   register_check_key();
   const auto arguments = torch::jit::last(stack, op.schema().arguments().size());
-  thread_check = std::make_unique<HarmCheck>(tensors_among(arguments).front().device());
+  thread_check = std::make_unique<HarmCheck>(tensors_among(arguments).front().device(),
+                                             context.all_sites.decisions_made);
   c10::impl::tls_set_dispatch_key_included(compat::kCheckKey, true);
   const c10::impl::ExcludeDispatchKeyGuard inner_ops(compat::kCheckKey);
-  thread_check->follow(op, stack, run_and_note);
+  thread_check->follow(context, op, stack, run_and_note);
 }
 
 void follow_upcast(at::Tensor& result, bool is_output, c10::function_ref<void()> upcast) {
@@ -338,10 +345,10 @@ void follow_materializing(c10::function_ref<void()> work) noexcept {
   }
 }
 
-void close_check(const std::vector<at::Tensor>& roots) {
+void close_check(Context& context, const std::vector<at::Tensor>& roots) {
   if (!thread_check) return;
   thread_check->judge_roots(roots);
-  end_check(/*has_backward=*/true);
+  end_check(context, /*has_backward=*/true);
 }
 
 void drop_check() {

@@ -13,6 +13,8 @@
 
 namespace mezzo::detail::autocast {
 
+class Context;
+
 /// Makes kCheckKey usable. Later calls do nothing.
 void register_check_key();
 
@@ -20,10 +22,10 @@ bool is_checking();
 
 /// Before a product. If the open check has not seen it, a guard such as InferenceMode has ended and
 /// taken the key along.
-void end_lapsed_check();
+void end_lapsed_check(Context& context);
 
 /// Calls `run`, which runs a product in 16 bits. A check follows it if one is open, or `is_due`.
-void run_lowered_product(const c10::OperatorHandle& op, torch::jit::Stack& stack,
+void run_lowered_product(Context& context, const c10::OperatorHandle& op, torch::jit::Stack& stack,
                          const LoweredCall& call, bool is_due, c10::function_ref<void()> run);
 
 /// `upcast` may replace `result` by an fp32 copy. An output, which leaves all regions, is judged.
@@ -32,7 +34,7 @@ void follow_upcast(at::Tensor& result, bool is_output, c10::function_ref<void()>
 void follow_materializing(c10::function_ref<void()> work) noexcept;
 
 /// Before a backward pass from `roots`.
-void close_check(const std::vector<at::Tensor>& roots);
+void close_check(Context& context, const std::vector<at::Tensor>& roots);
 /// Forgets this thread's check, with no conclusion.
 void drop_check();
 

@@ -9,11 +9,13 @@
 #include <atomic>
 
 #include "autocast/casts.h"
+#include "autocast/context.h"
 #include "autocast/op_traits.h"
 #include "autocast/precision/bad_kernels.h"
 #include "autocast/precision/kernel_tests.h"
 #include "autocast/precision/product_shape.h"
 #include "env/backends.h"
+#include "env/entry.h"
 #include "torch_compat/dispatch_keys.h"
 #include "torch_compat/plain_ops.h"
 
@@ -22,8 +24,6 @@ namespace {
 
 /// In every thread's default set, and last before the device's kernel.
 constexpr c10::DispatchKey kGuardKey = c10::DispatchKey::BackendSelect;
-
-std::atomic<bool> kernels_are_guarded{false};
 
 /// No profiler's callback sees a test, and no autocast changes it.
 class TestScope {
@@ -74,6 +74,7 @@ bool is_bad_attention(OpArguments& arguments) {
 template <bool (*IsKnownBad)(OpArguments&), KernelTest Test, size_t LowResults = 3>
 void run_guarded(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                  torch::jit::Stack* stack) {
+  Context& context = env::entry_context<Context>();
   const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kGuardKey);
   const size_t count = op.schema().arguments().size(), returns = op.schema().returns().size();
   OpArguments arguments(stack->data() + stack->size() - count, count);
@@ -99,13 +100,13 @@ void run_guarded(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
     op.redispatchBoxed(below, stack);
   } else {
     const Signature signature = signature_of(op, given);
-    std::optional<KernelVerdict> verdict = verdict_on(signature);
+    std::optional<KernelVerdict> verdict = verdict_on(context, signature);
     if (verdict && !verdict->is_right) return replace_by_fp32(count);
     op.redispatchBoxed(below, stack);
     if (!verdict && !env::is_capturing_graph(first.device())) {
       const TestScope scope;
       verdict = Test(op, given, torch::jit::last(*stack, returns));
-      record_verdict(signature, verdict, op, given);
+      record_verdict(context, signature, verdict, op, given);
     }
     if (verdict && !verdict->is_right) return replace_by_fp32(returns);
     if (verdict && !verdict->order.empty()) {
@@ -132,7 +133,7 @@ bool has_kernel_of_its_own(const OpTraits& op, const at::Tensor& input) {
 
 }  // namespace
 
-void guard_kernels() {
+void guard_kernels(Context& context) {
   [[maybe_unused]] static const auto* registration = [] {
     auto* library = new torch::Library(torch::Library::IMPL, "aten", kGuardKey, __FILE__, __LINE__);
     guard<after_straightening, test_by_projecting>(*library, {"mm", "addmm", "bmm", "baddbmm"});
@@ -144,14 +145,15 @@ void guard_kernels() {
                                            {"_scaled_dot_product_flash_attention_for_cpu"});
     guard<is_bad_attention<1>, nullptr>(*library,
                                         {"_scaled_dot_product_flash_attention_for_cpu_backward"});
-    kernels_are_guarded = true;
     return library;
   }();
+  context.kernel_verdicts.is_guarding = true;
 }
 
-bool are_kernels_guarded() { return kernels_are_guarded; }
+bool are_kernels_guarded(Context& context) { return context.kernel_verdicts.is_guarding; }
 
-KernelVerdict verdict_on_whole_op(const c10::OperatorHandle& op, const OpArguments& arguments) {
+KernelVerdict verdict_on_whole_op(Context& context, const c10::OperatorHandle& op,
+                                  const OpArguments& arguments) {
   const OpTraits& traits = traits_of(op);
   if (traits.product.is_linear()) return {};
   const at::Tensor& input = arguments[0].toTensor();
@@ -159,7 +161,7 @@ KernelVerdict verdict_on_whole_op(const c10::OperatorHandle& op, const OpArgumen
   std::vector<c10::IValue> given(&arguments[0], &arguments[0] + arguments.size());
   const bool wants_gradients = c10::GradMode::is_enabled();
   const Signature signature = signature_of(op, given) + (wants_gradients ? 1 : 0);
-  if (const std::optional<KernelVerdict> known = verdict_on(signature)) return *known;
+  if (const std::optional<KernelVerdict> known = verdict_on(context, signature)) return *known;
   bool is_plain =
       !env::is_capturing_graph(input.device()) && !at::tracer::impl::is_dispatch_enabled();
   arguments.for_each_tensor([&](const at::Tensor& each) { is_plain &= is_plain_dense(each); });
@@ -168,7 +170,7 @@ KernelVerdict verdict_on_whole_op(const c10::OperatorHandle& op, const OpArgumen
   const TestScope scope;
   OpArguments lowered(given.data(), given.size());
   lowered.set(*traits.dropout, 0.0);
-  cast_arguments(traits, RegionMode::lowered, lowered);
+  cast_arguments(context, traits, RegionMode::lowered, lowered);
   for (size_t i = 0; i < given.size(); ++i) {
     bool is_trained = false;
     arguments.for_each_tensor(i,
@@ -187,7 +189,7 @@ KernelVerdict verdict_on_whole_op(const c10::OperatorHandle& op, const OpArgumen
     // The program's own call is about to give that error, or it is cuDNN's refusal to differentiate
     // a layer in eval().
   }
-  record_verdict(signature, verdict, op, given);
+  record_verdict(context, signature, verdict, op, given);
   return verdict.value_or(KernelVerdict());
 }
 

@@ -10,11 +10,14 @@
 
 namespace mezzo::detail::autocast {
 
+class Context;
+
 /// Before the first 16-bit product. Later calls do nothing.
-void guard_kernels();
-bool are_kernels_guarded();
+void guard_kernels(Context& context);
+bool are_kernels_guarded(Context& context);
 
 /// For attention or a recurrent layer that a region is about to lower. It tests a new signature.
-KernelVerdict verdict_on_whole_op(const c10::OperatorHandle& op, const OpArguments& arguments);
+KernelVerdict verdict_on_whole_op(Context& context, const c10::OperatorHandle& op,
+                                  const OpArguments& arguments);
 
 }  // namespace mezzo::detail::autocast

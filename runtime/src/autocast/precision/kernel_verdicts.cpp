@@ -12,21 +12,10 @@
 #include <numeric>
 #include <unordered_map>
 
-#include "env/job.h"
+#include "autocast/context.h"
 
 namespace mezzo::detail::autocast {
 namespace {
-
-struct Verdicts {
-  std::mutex mutex;
-  std::unordered_map<Signature, KernelVerdict> reached;
-  std::unordered_map<Signature, int> tries;
-};
-
-Verdicts& verdicts() {
-  static auto* instance = new Verdicts;
-  return *instance;
-}
 
 void mix(Signature& signature, int64_t value) {
   signature = c10::twang_mix64(signature ^ static_cast<uint64_t>(value)) + 1;
@@ -68,21 +57,23 @@ Signature signature_of(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue>
   return signature;
 }
 
-std::optional<KernelVerdict> verdict_on(Signature signature) {
-  const std::lock_guard lock(verdicts().mutex);
-  const auto found = verdicts().reached.find(signature);
-  return found != verdicts().reached.end() ? std::optional(found->second) : std::nullopt;
+std::optional<KernelVerdict> verdict_on(Context& context, Signature signature) {
+  const std::lock_guard lock(context.kernel_verdicts.mutex);
+  const auto found = context.kernel_verdicts.reached.find(signature);
+  return found != context.kernel_verdicts.reached.end() ? std::optional(found->second)
+                                                        : std::nullopt;
 }
 
-void record_verdict(Signature signature, const std::optional<KernelVerdict>& verdict,
-                    const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {
+void record_verdict(Context& context, Signature signature,
+                    const std::optional<KernelVerdict>& verdict, const c10::OperatorHandle& op,
+                    c10::ArrayRef<c10::IValue> arguments) {
   // A frozen branch may have a gradient of zeros for ever.
   constexpr int kMostTries = 32;
-  const std::lock_guard lock(verdicts().mutex);
-  if (!verdict && ++verdicts().tries[signature] < kMostTries) return;
+  const std::lock_guard lock(context.kernel_verdicts.mutex);
+  if (!verdict && ++context.kernel_verdicts.tries[signature] < kMostTries) return;
   const bool is_new =
-      verdicts().reached.emplace(signature, verdict.value_or(KernelVerdict())).second;
-  if (!is_new || !verdict || verdict->is_right || !env::is_main_rank()) return;
+      context.kernel_verdicts.reached.emplace(signature, verdict.value_or(KernelVerdict())).second;
+  if (!is_new || !verdict || verdict->is_right || !context.job.is_main_rank()) return;
   std::string shapes;
   for (const c10::IValue& argument : arguments) {
     if (!argument.isTensor() || !argument.toTensor().defined()) continue;
@@ -91,12 +82,6 @@ void record_verdict(Signature signature, const std::optional<KernelVerdict>& ver
   std::fprintf(stderr,
                "mezzo: LibTorch's 16-bit %s is wrong for tensors like %s, so those get fp32\n",
                op.schema().name().c_str(), shapes.c_str());
-}
-
-void forget_verdicts() {
-  const std::lock_guard lock(verdicts().mutex);
-  verdicts().reached.clear();
-  verdicts().tries.clear();
 }
 
 c10::DimVector memory_order_of(const at::Tensor& tensor) {

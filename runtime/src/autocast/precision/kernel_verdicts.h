@@ -5,9 +5,14 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
+#include <atomic>
+#include <mutex>
 #include <optional>
+#include <unordered_map>
 
 namespace mezzo::detail::autocast {
+
+class Context;
 
 struct KernelVerdict {
   bool is_right = true;
@@ -17,14 +22,23 @@ struct KernelVerdict {
 
 using Signature = uint64_t;
 
+struct KernelVerdicts {
+  /// Set before the first 16-bit product.
+  std::atomic<bool> is_guarding{false};
+  std::mutex mutex;
+  std::unordered_map<Signature, KernelVerdict> reached;
+  /// For signatures whose calls could not tell so far.
+  std::unordered_map<Signature, int> tries;
+};
+
 Signature signature_of(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments);
 
-std::optional<KernelVerdict> verdict_on(Signature signature);
+std::optional<KernelVerdict> verdict_on(Context& context, Signature signature);
 /// An empty verdict says that this call's values could not tell. A few later ones are tried.
 /// For a kernel that is wrong it prints one line.
-void record_verdict(Signature signature, const std::optional<KernelVerdict>& verdict,
-                    const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments);
-void forget_verdicts();
+void record_verdict(Context& context, Signature signature,
+                    const std::optional<KernelVerdict>& verdict, const c10::OperatorHandle& op,
+                    c10::ArrayRef<c10::IValue> arguments);
 
 c10::DimVector memory_order_of(const at::Tensor& tensor);
 /// `tensor`, or a copy of it whose dimensions lie in memory in that order.

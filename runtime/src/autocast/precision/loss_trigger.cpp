@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "autocast/precision/sites.h"
 #include "env/backends.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/streams.h"
@@ -29,7 +28,7 @@ void LossTrigger::take_in(double loss) {
   } else if (size < levels_.threshold || has_jumped) {
     levels_.threshold = 0;
     if (has_jumped) levels_.alarming_ratio *= 2;
-    site_registry().check_all_again(/*at_once=*/has_jumped);
+    sites_.check_all_again(/*at_once=*/has_jumped);
   }
   levels_.usual = levels_.usual > 0 && !has_jumped ? 0.9 * levels_.usual + 0.1 * size : size;
 }
@@ -62,11 +61,6 @@ void LossTrigger::set_levels(const LossLevels& levels) {
   copied_.reset();
   levels_ = levels;
   is_armed_ = levels.usual > 0;
-}
-
-LossTrigger& loss_trigger() {
-  static auto* instance = new LossTrigger;
-  return *instance;
 }
 
 }  // namespace mezzo::detail::autocast

@@ -10,6 +10,8 @@
 #include <mutex>
 #include <optional>
 
+#include "autocast/precision/sites.h"
+
 namespace mezzo::detail::autocast {
 
 struct LossLevels {
@@ -23,6 +25,8 @@ struct LossLevels {
 
 class LossTrigger {
  public:
+  explicit LossTrigger(SiteRegistry& sites) : sites_(sites) {}
+
   /// After a check. `nearness` is the largest error of a residual, as a share of the harmful one.
   void arm(double nearness);
   /// At each backward pass. It never waits for work that a GPU has been given since a few passes.
@@ -34,6 +38,7 @@ class LossTrigger {
  private:
   void take_in(double loss);
 
+  SiteRegistry& sites_;
   std::mutex mutex_;
   std::atomic<bool> is_armed_{false};
   /// Set until the loss of the checked pass is known.
@@ -43,7 +48,5 @@ class LossTrigger {
   std::optional<c10::Event> copied_;
   int passes_to_wait_ = 0;
 };
-
-LossTrigger& loss_trigger();
 
 }  // namespace mezzo::detail::autocast

@@ -7,6 +7,7 @@
 
 #include <atomic>
 
+#include "autocast/context.h"
 #include "autocast/fusion/lazy_tensor.h"
 #include "autocast/op_arguments.h"
 #include "autocast/precision/gradient_watch.h"
@@ -19,19 +20,15 @@
 #include "autocast/precision/worth.h"
 #include "autocast/region.h"
 #include "env/backends.h"
-#include "env/job.h"
-#include "env/settings.h"
 #include "torch_compat/views.h"
 
 namespace mezzo::detail::autocast {
 namespace {
 
-std::atomic<int> scopes_without_lowering{0};
-std::atomic<const char*> reason_not_to_lower{nullptr};
 thread_local int64_t lowerings = 0;
 
-bool can_be_lowered(const OpArguments& arguments, std::optional<c10::Device>& device,
-                    bool& is_nested) {
+bool can_be_lowered(Context& context, const OpArguments& arguments,
+                    std::optional<c10::Device>& device, bool& is_nested) {
   bool suits = true;
   arguments.for_each_tensor([&](const at::Tensor& tensor) {
     if (tensor.is_complex()) suits = false;
@@ -39,7 +36,7 @@ bool can_be_lowered(const OpArguments& arguments, std::optional<c10::Device>& de
     device = tensor.device();
     is_nested |= tensor.is_nested();
     suits &= upcast(tensor.scalar_type()) == c10::kFloat && tensor.layout() == c10::kStrided &&
-             env::settings().lowers_on(*device);
+             context.settings().lowers_on(*device);
   });
   return suits && device;
 }
@@ -68,77 +65,79 @@ void note_input_of(Site& site, const OpTraits& op, const OpArguments& arguments)
   }
   const at::DisableRecordFunctionGuard unrecorded;
   const std::vector<float> sample = sample_of(input, 256);
-  site_registry().note_input(site, deviation_of(sample, sample).square);
+  site.note_input(deviation_of(sample, sample).square);
 }
 
-void run_at_site(const c10::OperatorHandle& op, torch::jit::Stack& stack,
+void run_at_site(Context& context, const c10::OperatorHandle& op, torch::jit::Stack& stack,
                  const OpArguments& arguments, RunOp run) {
-  if (scopes_without_lowering > 0) {
-    static std::once_flag said;
-    std::call_once(said, [&] {
-      if (env::is_main_rank()) std::fprintf(stderr, "mezzo: %s\n", reason_not_to_lower.load());
+  if (context.lowering_ban.scopes > 0) {
+    std::call_once(context.lowering_ban.announced, [&] {
+      if (context.job.is_main_rank())
+        std::fprintf(stderr, "mezzo: %s\n", context.lowering_ban.reason.load());
     });
     return run(RegionMode::fp32, /*may_fuse=*/false);
   }
   const OpTraits& traits = traits_of(op);
-  end_lapsed_check();
-  Site& site = site_registry().site_of(traits.name, arguments);
+  end_lapsed_check(context);
+  Site& site = context.sites.site_of(traits.name, arguments);
   const bool is_recomputed = torch::autograd::get_current_graph_task_id() != -1;
   if (!is_recomputed && is_first_product()) note_input_of(site, traits, arguments);
-  const SiteRegistry::Call call = site_registry().begin_call(site, /*counts=*/!is_recomputed);
-  if (call == SiteRegistry::Call::in_fp32) return run(RegionMode::fp32, /*may_fuse=*/false);
+  const Site::Call call = site.begin_call(/*counts=*/!is_recomputed);
+  if (call == Site::Call::in_fp32) return run(RegionMode::fp32, /*may_fuse=*/false);
 
-  const bool is_due = call == SiteRegistry::Call::due_for_check && can_be_checked(arguments);
-  run_lowered_product(op, stack, {&site, traits.product.shape_of(arguments)}, is_due, [&] {
+  const bool is_due = call == Site::Call::due_for_check && can_be_checked(arguments);
+  run_lowered_product(context, op, stack, {&site, traits.product.shape_of(arguments)}, is_due, [&] {
     // A check may call this a second time.
-    if (is_checking() && site_registry().is_in_fp32(site))
-      return run(RegionMode::fp32, /*may_fuse=*/false);
-    if (!env::settings().scales_loss()) return run(RegionMode::lowered, /*may_fuse=*/true);
-    run_within_range(op, stack, &site, run);
-    watch_gradient(torch::jit::peek(stack, 0, op.schema().returns().size()).toTensor(), site);
+    if (is_checking() && site.is_in_fp32()) return run(RegionMode::fp32, /*may_fuse=*/false);
+    if (!context.settings().scales_loss()) return run(RegionMode::lowered, /*may_fuse=*/true);
+    run_within_range(context, op, stack, &site, run);
+    watch_gradient(context, torch::jit::peek(stack, 0, op.schema().returns().size()).toTensor(),
+                   site);
   });
 }
 
 }  // namespace
 
-bool could_gain(const OpTraits& op, const OpArguments& arguments) {
+bool could_gain(Context& context, const OpTraits& op, const OpArguments& arguments) {
   std::optional<c10::Device> device;
   bool is_nested = false;
-  if (!can_be_lowered(arguments, device, is_nested)) return false;
+  if (!can_be_lowered(context, arguments, device, is_nested)) return false;
   // A nested tensor has no shape to go by, and cannot be checked.
-  if (is_nested) return env::settings().lowers_all;
+  if (is_nested) return context.settings().lowers_all;
   const ProductShape shape = op.product.shape_of(arguments);
   return shape.multiplies &&
-         (env::settings().lowers_all || is_worth_lowering(shape, arguments, *device));
+         (context.settings().lowers_all || is_worth_lowering(context, shape, arguments, *device));
 }
 
-void run_product(const c10::OperatorHandle& op, torch::jit::Stack& stack, RunOp run) {
+void run_product(Context& context, const c10::OperatorHandle& op, torch::jit::Stack& stack,
+                 RunOp run) {
   const size_t count = op.schema().arguments().size(), returns = op.schema().returns().size();
   const OpArguments arguments(stack.data() + stack.size() - count, count);
-  if (!could_gain(traits_of(op), arguments)) return run(RegionMode::fp32, /*may_fuse=*/false);
-  guard_kernels();
+  if (!could_gain(context, traits_of(op), arguments))
+    return run(RegionMode::fp32, /*may_fuse=*/false);
+  guard_kernels(context);
   note_lowering();
 
   const auto run_if_right = [&](RegionMode mode, bool may_fuse) {
     if (mode == RegionMode::fp32) return run(mode, may_fuse);
-    const KernelVerdict verdict = verdict_on_whole_op(op, arguments);
+    const KernelVerdict verdict = verdict_on_whole_op(context, op, arguments);
     lowerings += verdict.is_right ? 1 : 0;
     run(verdict.is_right ? mode : RegionMode::fp32, may_fuse);
     if (verdict.order.empty()) return;
     c10::IValue& result = torch::jit::peek(stack, 0, returns);
     result = in_memory_order(result.toTensor(), verdict.order);
   };
-  if (env::settings().lowers_all) return run_if_right(RegionMode::lowered, /*may_fuse=*/true);
-  run_at_site(op, stack, arguments, run_if_right);
+  if (context.settings().lowers_all) return run_if_right(RegionMode::lowered, /*may_fuse=*/true);
+  run_at_site(context, op, stack, arguments, run_if_right);
 }
 
 int64_t thread_lowerings() { return lowerings; }
 
-WithoutLowering::WithoutLowering(const char* reason) {
-  reason_not_to_lower = reason;
-  ++scopes_without_lowering;
+WithoutLowering::WithoutLowering(Context& context, const char* reason) : context_(context) {
+  context.lowering_ban.reason = reason;
+  ++context.lowering_ban.scopes;
 }
 
-WithoutLowering::~WithoutLowering() { --scopes_without_lowering; }
+WithoutLowering::~WithoutLowering() { --context_.lowering_ban.scopes; }
 
 }  // namespace mezzo::detail::autocast

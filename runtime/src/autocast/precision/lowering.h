@@ -7,10 +7,13 @@
 
 namespace mezzo::detail::autocast {
 
-/// Whether 16 bits are allowed here, and faster. It looks at nothing but the arguments.
-bool could_gain(const OpTraits& op, const OpArguments& arguments);
+class Context;
 
-void run_product(const c10::OperatorHandle& op, torch::jit::Stack& stack, RunOp run);
+/// Whether 16 bits are allowed here, and faster. It looks at nothing but the arguments.
+bool could_gain(Context& context, const OpTraits& op, const OpArguments& arguments);
+
+void run_product(Context& context, const c10::OperatorHandle& op, torch::jit::Stack& stack,
+                 RunOp run);
 
 /// How many products this thread has run in 16 bits.
 int64_t thread_lowerings();
@@ -18,10 +21,13 @@ int64_t thread_lowerings();
 /// While one lives, no thread lowers a product. `reason` is printed once, if that changes anything.
 class WithoutLowering {
  public:
-  explicit WithoutLowering(const char* reason);
+  explicit WithoutLowering(Context& context, const char* reason);
   WithoutLowering(const WithoutLowering&) = delete;
   WithoutLowering& operator=(const WithoutLowering&) = delete;
   ~WithoutLowering();
+
+ private:
+  Context& context_;
 };
 
 }  // namespace mezzo::detail::autocast

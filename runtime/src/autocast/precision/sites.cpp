@@ -7,8 +7,7 @@
 #include <cstdio>
 #include <filesystem>
 
-#include "env/job.h"
-#include "params/model_registry.h"
+#include "autocast/context.h"
 #include "torch_compat/views.h"
 
 namespace mezzo::detail::autocast {
@@ -28,14 +27,13 @@ std::string line_text(SourceLine line) {
 }
 
 /// The last matrix that is trained or belongs to a model. Of a list it is the first.
-at::Tensor weight_among(const OpArguments& arguments) {
+at::Tensor weight_among(Context& context, const OpArguments& arguments) {
   for (size_t i = arguments.size(); i-- > 0;) {
     at::Tensor found;
     arguments.for_each_tensor(i, [&](const at::Tensor& tensor) {
       if (found.defined() || tensor.dim() < 2) return;
       at::Tensor base = compat::base_of(tensor);
-      if (compat::is_weight(base) || !params::model_registry().name_of(base).empty())
-        found = std::move(base);
+      if (compat::is_weight(base) || !context.models.name_of(base).empty()) found = std::move(base);
     });
     if (found.defined()) return found;
   }
@@ -65,7 +63,8 @@ SiteCursor& thread_site_cursor() {
 Site& SiteRegistry::add(std::string key, std::string name) {
   Site& site = sites_.emplace_back();
   if (const auto found = awaited_.find(key); found != awaited_.end()) site.state = found->second;
-  site.number = sites_.size();
+  site.registry = this;
+  site.number = ++context_.all_sites.sites_made;
   site.key = std::move(key);
   site.name = std::move(name);
   return site;
@@ -90,7 +89,7 @@ Site& SiteRegistry::of_unnamed_weight(const at::Tensor& weight, const SiteCursor
 
 Site& SiteRegistry::of_weight(const at::Tensor& weight, const SiteCursor& cursor) {
   if (Site** known = by_weight_.find(weight)) return **known;
-  const std::string name = params::model_registry().name_of(weight);
+  const std::string name = context_.models.name_of(weight);
   Site& site = name.empty() ? of_unnamed_weight(weight, cursor)
                             : add(c10::str(name, ' ', weight.sizes()), layer_name_of(name));
   site.layer = &site;
@@ -114,7 +113,7 @@ Site& SiteRegistry::of_place(const std::string& op, const SiteCursor& cursor) {
 }
 
 Site& SiteRegistry::site_of(const std::string& op, const OpArguments& arguments) {
-  const at::Tensor weight = weight_among(arguments);
+  const at::Tensor weight = weight_among(context_, arguments);
   SiteCursor& cursor = thread_site_cursor();
   const std::lock_guard lock(mutex_);
   if (weight.defined()) {
@@ -137,27 +136,27 @@ bool SiteRegistry::stays_in_fp32(const Site& site) {
          (site.in_training != nullptr && site.in_training->state.stays_in_fp32);
 }
 
-bool SiteRegistry::is_in_fp32(const Site& site) {
-  const std::lock_guard lock(mutex_);
-  return stays_in_fp32(site);
+bool Site::is_in_fp32() const {
+  const std::lock_guard lock(registry->mutex_);
+  return SiteRegistry::stays_in_fp32(*this);
 }
 
-SiteRegistry::Call SiteRegistry::begin_call(Site& site, bool counts) {
-  const std::lock_guard lock(mutex_);
-  if (stays_in_fp32(site)) return Call::in_fp32;
+Site::Call Site::begin_call(bool counts) {
+  const std::lock_guard lock(registry->mutex_);
+  if (SiteRegistry::stays_in_fp32(*this)) return Call::in_fp32;
   if (!counts) return Call::lowered;
   // A check of training should see its whole forward pass, if a backward pass ever ends one.
   constexpr int64_t kLongestWait = 256;
-  const bool begins_pass = std::exchange(site.last_pass, passes_) != passes_ || passes_ == 0;
-  const int64_t wait = begins_pass || site.in_training != nullptr ? 0 : kLongestWait;
-  return ++site.state.calls >= site.state.next_check + wait ? Call::due_for_check : Call::lowered;
+  const bool begins_pass =
+      std::exchange(last_pass, registry->passes_) != registry->passes_ || registry->passes_ == 0;
+  const int64_t wait = begins_pass || in_training != nullptr ? 0 : kLongestWait;
+  return ++state.calls >= state.next_check + wait ? Call::due_for_check : Call::lowered;
 }
 
-void SiteRegistry::note_input(Site& site, double mean_square) {
+void Site::note_input(double mean_square) {
   constexpr double kLargeChange = 9;
   if (!(mean_square > 0) || !std::isfinite(mean_square)) return;
-  const std::lock_guard lock(mutex_);
-  SiteState& state = site.state;
+  const std::lock_guard lock(registry->mutex_);
   if (mean_square < kLargeChange * state.largest_input &&
       kLargeChange * mean_square > state.least_input)
     return;
@@ -167,30 +166,30 @@ void SiteRegistry::note_input(Site& site, double mean_square) {
   state.largest_input = std::max(state.largest_input, mean_square);
 }
 
-void SiteRegistry::move_to_fp32(Site& site, const std::string& reason) {
-  const Decision decision{site.key, site.name, reason};
+void Site::move_to_fp32(const std::string& reason) {
+  const Decision decision{key, name, reason};
   {
-    const std::lock_guard lock(mutex_);
-    if (stays_in_fp32(site)) return;
-    site.state.stays_in_fp32 = true;
-    ++decisions_made_;
-    if (env::is_distributed()) {
-      unshared_.push_back(decision);
-      has_unshared_ = true;
+    const std::lock_guard lock(registry->mutex_);
+    if (SiteRegistry::stays_in_fp32(*this)) return;
+    state.stays_in_fp32 = true;
+    ++registry->context_.all_sites.decisions_made;
+    if (registry->context_.job.is_distributed()) {
+      registry->unshared_.push_back(decision);
+      registry->has_unshared_ = true;
     }
   }
   // Rank 0 hears of the others' at the next backward pass, which inference may never reach.
-  if (env::is_main_rank() || site.in_training != nullptr) print_decision(decision);
-  if (listener_) listener_(decision);
+  if (registry->context_.job.is_main_rank() || in_training != nullptr) print_decision(decision);
+  if (const auto& listener = registry->context_.all_sites.listener) listener(decision);
 }
 
 // With one call a step, the checks come at steps 1, 2, 17, 137, 1097, 2195, 4391 and so on. The
 // first may only warm the model up, or have weights that start at zero.
-bool SiteRegistry::schedule(Site& site, int64_t calls_checked, bool is_near_harm) {
-  const std::lock_guard lock(mutex_);
-  const int64_t steps = site.state.calls / calls_checked;
-  const int64_t growth = site.state.next_check == 1 ? 1 : steps < 512 && !is_near_harm ? 8 : 2;
-  site.state.next_check = site.state.calls * growth + 1;
+bool Site::schedule(int64_t calls_checked, bool is_near_harm) {
+  const std::lock_guard lock(registry->mutex_);
+  const int64_t steps = state.calls / calls_checked;
+  const int64_t growth = state.next_check == 1 ? 1 : steps < 512 && !is_near_harm ? 8 : 2;
+  state.next_check = state.calls * growth + 1;
   return growth == 1;
 }
 
@@ -220,9 +219,10 @@ void SiteRegistry::take_in(const Decision& of_another_rank) {
     }
   }
   if (!is_news) return;
-  ++decisions_made_;
-  if (env::is_main_rank() && !is_of_inference(of_another_rank.key)) print_decision(of_another_rank);
-  if (listener_) listener_(of_another_rank);
+  ++context_.all_sites.decisions_made;
+  if (context_.job.is_main_rank() && !is_of_inference(of_another_rank.key))
+    print_decision(of_another_rank);
+  if (const auto& listener = context_.all_sites.listener) listener(of_another_rank);
 }
 
 std::map<std::string, SiteState> SiteRegistry::states() {
@@ -230,7 +230,7 @@ std::map<std::string, SiteState> SiteRegistry::states() {
   std::map<std::string, SiteState> states = awaited_;
   std::map<std::string, SiteState> live;
   for (const Site& site : sites_) {
-    if (site.key.empty() || (site.layer != nullptr && site.layer->weight.expired())) continue;
+    if (site.layer != nullptr && site.layer->weight.expired()) continue;
     // Two models may have a layer of one name and shape.
     const auto [entry, is_new] = live.emplace(site.key, site.state);
     entry->second.stays_in_fp32 |= site.state.stays_in_fp32;
@@ -245,24 +245,6 @@ void SiteRegistry::restore(const std::map<std::string, SiteState>& states) {
   for (Site& site : sites_) {
     if (const auto found = states.find(site.key); found != states.end()) site.state = found->second;
   }
-}
-
-void SiteRegistry::clear() {
-  const std::lock_guard lock(mutex_);
-  // A graph that is still alive may point to the old sites.
-  for (Site& site : sites_) site.key.clear();
-  passes_ = 0;
-  by_weight_ = {};
-  by_unnamed_place_.clear();
-  by_place_.clear();
-  awaited_.clear();
-  unshared_.clear();
-  has_unshared_ = false;
-}
-
-SiteRegistry& site_registry() {
-  static auto* instance = new SiteRegistry;
-  return *instance;
 }
 
 }  // namespace mezzo::detail::autocast

@@ -19,6 +19,8 @@
 
 namespace mezzo::detail::autocast {
 
+class Context;
+
 struct SiteState {
   bool stays_in_fp32 = false;
   /// Its calls in 16 bits, and the first that is to be checked next.
@@ -29,7 +31,25 @@ struct SiteState {
   double largest_input = 0;
 };
 
+class SiteRegistry;
+
 struct Site {
+  enum class Call { in_fp32, lowered, due_for_check };
+
+  /// Before begin_call(). Data of a new size, as with an offset, make a check due.
+  void note_input(double mean_square);
+
+  /// Counts the call unless it is a recomputation's.
+  Call begin_call(bool counts);
+  bool is_in_fp32() const;
+
+  /// Prints one line, unless the site is in fp32 already.
+  void move_to_fp32(const std::string& reason);
+  /// Sets the site's next check, after one that saw `calls_checked` of its calls. Returns whether
+  /// that is at its next call.
+  bool schedule(int64_t calls_checked, bool is_near_harm);
+
+  SiteRegistry* registry = nullptr;
   /// The same in every run of a program, and on every rank.
   std::string key;
   /// As in "layer 'head'".
@@ -65,31 +85,16 @@ struct Decision {
   std::string reason;
 };
 
-/// The process's sites. They are never freed.
+/// The sites of one context.
 class SiteRegistry {
  public:
+  explicit SiteRegistry(Context& root) : context_(root) {}
+
   /// The site of this thread's next product.
   Site& site_of(const std::string& op, const OpArguments& arguments);
 
-  /// Before begin_call(). Data of a new size, as with an offset, make a check due.
-  void note_input(Site& site, double mean_square);
-
-  enum class Call { in_fp32, lowered, due_for_check };
-  /// Counts the call unless it is a recomputation's.
-  Call begin_call(Site& site, bool counts);
-  bool is_in_fp32(const Site& site);
-
-  /// Prints one line, unless the site is in fp32 already.
-  void move_to_fp32(Site& site, const std::string& reason);
-  int64_t decisions_made() const { return decisions_made_; }
-  /// `listener` hears of each decision, on the thread that made it.
-  void listen(std::function<void(const Decision&)> listener) { listener_ = std::move(listener); }
-
   void count_backward_pass() { ++passes_; }
 
-  /// Sets the site's next check, after one that saw `calls_checked` of its calls. Returns whether
-  /// that is at its next call.
-  bool schedule(Site& site, int64_t calls_checked, bool is_near_harm);
   /// With `at_once` false, sites that were checked of late are left out.
   void check_all_again(bool at_once);
 
@@ -102,15 +107,16 @@ class SiteRegistry {
   /// They also apply to sites that are yet to be met.
   void restore(const std::map<std::string, SiteState>& states);
 
-  void clear();
-
  private:
+  friend struct Site;
+
   Site& add(std::string key, std::string name);
   Site& of_weight(const at::Tensor& weight, const SiteCursor& cursor);
   Site& of_unnamed_weight(const at::Tensor& weight, const SiteCursor& cursor);
   Site& of_place(const std::string& op, const SiteCursor& cursor);
   static bool stays_in_fp32(const Site& site);
 
+  Context& context_;
   std::mutex mutex_;
   std::deque<Site> sites_;
   compat::WeakTensorMap<Site*> by_weight_;
@@ -120,10 +126,23 @@ class SiteRegistry {
   std::vector<Decision> unshared_;
   std::atomic<int64_t> passes_{0};
   std::atomic<bool> has_unshared_{false};
-  std::atomic<int64_t> decisions_made_{0};
   std::function<void(const Decision&)> listener_;
 };
 
-SiteRegistry& site_registry();
+/// Keeps every context's registry for good, since a graph may point to a site after its engine has
+/// gone. One check can follow the models of several engines, so the counts cover them all.
+struct SiteRegistries {
+  SiteRegistry& add(Context& root) {
+    const std::lock_guard lock(mutex);
+    return all.emplace_back(root);
+  }
+
+  std::mutex mutex;
+  std::deque<SiteRegistry> all;
+  std::atomic<size_t> sites_made{0};
+  std::atomic<int64_t> decisions_made{0};
+  /// Hears of each decision, on the thread that made it.
+  std::function<void(const Decision&)> listener;
+};
 
 }  // namespace mezzo::detail::autocast

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "autocast/context.h"
 #include "autocast/op_arguments.h"
 #include "env/backends.h"
-#include "env/settings.h"
 #include "torch_compat/views.h"
 
 namespace mezzo::detail::autocast {
@@ -19,10 +19,10 @@ struct Costs {
 
 constexpr double kLeastWork = 0x1p21;
 
-Costs costs_on(c10::Device device) {
+Costs costs_on(Context& context, c10::Device device) {
   if (device.is_cpu()) return {kLeastWork, 24};
   // A faster GPU gets through more of a product while the host launches one cast.
-  return {0x1p20 * env::settings().gpu_multiprocessors, 32};
+  return {0x1p20 * context.settings().gpu_multiprocessors, 32};
 }
 
 /// Matrix units work on tiles of this size.
@@ -38,7 +38,7 @@ bool is_plainly_too_small(const at::Tensor& a, const at::Tensor& b) {
   return rows < kNarrowest || rows * static_cast<double>(b.numel()) < kLeastWork;
 }
 
-bool is_worth_lowering(const ProductShape& shape, const OpArguments& arguments,
+bool is_worth_lowering(Context& context, const ProductShape& shape, const OpArguments& arguments,
                        c10::Device device) {
   // An operand that is 16-bit already would have to be widened otherwise.
   double casts = shape.results;
@@ -52,7 +52,7 @@ bool is_worth_lowering(const ProductShape& shape, const OpArguments& arguments,
   });
   if (has_large_low_weight) return true;
   if (std::min({shape.rows, shape.inputs, shape.outputs}) < kNarrowest) return false;
-  const Costs costs = costs_on(device);
+  const Costs costs = costs_on(context, device);
   // cuDNN runs all time steps in one call, and a GPU pays only for the casts.
   const double calls = device.is_cpu() ? shape.steps : (narrows_any ? 1 : 0);
   return shape.work >= calls * costs.of_call + casts * costs.of_cast_element;

@@ -7,10 +7,13 @@
 
 namespace mezzo::detail::autocast {
 
+class Context;
+
 /// A quick test for fp32 factors of a matrix product. If it holds, no device would gain.
 bool is_plainly_too_small(const at::Tensor& a, const at::Tensor& b);
 
 /// `arguments` are dense, and of fp32 or 16 bits.
-bool is_worth_lowering(const ProductShape& shape, const OpArguments& arguments, c10::Device device);
+bool is_worth_lowering(Context& context, const ProductShape& shape, const OpArguments& arguments,
+                       c10::Device device);
 
 }  // namespace mezzo::detail::autocast

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+
+#include "autocast/context.h"
+#include "zero/offload.h"
+#include "zero/param_registry.h"
+#include "zero/residency.h"
+#include "zero/sharded_tensor.h"
+#include "zero/spare_buffers.h"
+
+namespace mezzo::detail::zero {
+
+struct SyncCounts {
+  std::atomic<int64_t> state_syncs{0};
+  /// For DuplicateBatchCheck. The first passes may overflow or have no gradient, and then say
+  /// nothing.
+  std::atomic<int> duplicate_checks_left{50};
+};
+
+/// Adds what keeps the ranks in step. See Note [Contexts].
+class Context : public autocast::Context {
+ public:
+  using autocast::Context::Context;
+
+  SparePool& spare_pool = shared<SparePool>();
+  CopyStreams& copy_streams = shared<CopyStreams>();
+  SyncCounts& sync_counts = shared<SyncCounts>();
+  /// Held by whoever unshards or reshards a tensor. The communication thread never takes it.
+  std::recursive_mutex& unshard_mutex = shared<std::recursive_mutex>();
+  ShardedTensors& sharded_tensors = shared<ShardedTensors>(*this);
+  Residency& residency = shared<Residency>(*this);
+  ParamRegistry& param_registry = shared<ParamRegistry>(*this);
+};
+
+}  // namespace mezzo::detail::zero
