@@ -1,7 +1,7 @@
 #include <sstream>
 
 #include "fixture.h"
-#include "params/model_registry.h"
+#include "params/param_registry.h"
 
 namespace mezzo::test {
 namespace {

@@ -9,14 +9,11 @@
 #include <string>
 #include <vector>
 
-#include "amp/trainer.h"
 #include "api/context.h"
-#include "autocast/precision/harm_check.h"
 #include "env/hardware.h"
 #include "env/settings.h"
 #include "mezzo/mezzo.h"
 #include "optim/step_outcome.h"
-#include "session/session.h"
 #include "torch_compat/dispatch_keys.h"
 
 namespace mezzo::test {

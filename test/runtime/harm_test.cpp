@@ -1,6 +1,7 @@
 #include <sstream>
 #include <thread>
 
+#include "autocast/precision/harm_check.h"
 #include "autocast/precision/shadows.h"
 #include "choosing.h"
 #include "scratch_folder.h"

@@ -1,6 +1,6 @@
 #include <sstream>
 
-#include "params/model_registry.h"
+#include "params/param_registry.h"
 #include "twins.h"
 
 namespace mezzo::test {

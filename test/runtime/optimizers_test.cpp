@@ -7,6 +7,7 @@
 #include "fixture.h"
 #include "mezzo/optim.h"
 #include "optim/from_config.h"
+#include "optim/parameters.h"
 
 namespace mezzo::test {
 namespace {
@@ -146,8 +147,11 @@ class Optimizers : public OnDevice {
     detail::env::DeviceSummary summary(kernels::GradientSummary{1, 1, skipped ? 0 : -1, 0});
     const torch::Device home = optimizer.param_groups()[0].params()[0].device();
     summary.move_to(home);
-    EXPECT_TRUE(detail::amp::try_fused_update(test_context(), optimizer, home, {summary.get()},
-                                              std::make_shared<OutcomeInFlight>(summary)));
+    const auto outcome = std::make_shared<OutcomeInFlight>(summary);
+    EXPECT_EQ(
+        detail::amp::update_on_kernels(test_context(), optimizer, summary, /*clips=*/false, outcome)
+            .size(),
+        detail::optim::parameters_of(optimizer).size());
   }
 
   static void fused(optim::Optimizer& optimizer) { gated(optimizer, /*skipped=*/false); }

@@ -13,8 +13,8 @@ namespace {
 class LateSession : public testing::Test {
  protected:
   void start(const std::string& text) {
-    read = config::read_text("ds.json", text, {});
-    session.emplace(read, trainer, detail::session::Session::Caller::converted_program, nullptr);
+    restart_with_config(text);
+    session = test_context().session();
   }
 
   /// Returns the rate that the update saw.
@@ -30,9 +30,7 @@ class LateSession : public testing::Test {
     return rate;
   }
 
-  config::Config read;
-  detail::amp::Trainer trainer{std::nullopt};
-  std::optional<detail::session::Session> session;
+  detail::session::Session* session = nullptr;
   optim::SGD optimizer{{torch::zeros({1}, torch::requires_grad())}, 1};
 };
 

@@ -104,8 +104,10 @@ TEST_P(Step, LibTorchsOptimizersReallyAreFused) {
     const Tensor weight = parameter({3, 1, 2});
     backward(weight.sum());
     const auto outcome = std::make_shared<detail::optim::StepOutcome>(summary(-1));
-    EXPECT_TRUE(detail::amp::try_fused_update(test_context(), *make({weight}), weight.device(), {},
-                                              outcome));
+    EXPECT_EQ(detail::amp::update_on_kernels(test_context(), *make({weight}), summary(-1),
+                                             /*clips=*/false, outcome)
+                  .size(),
+              1);
   }
 }
 
@@ -175,8 +177,10 @@ TEST_P(Step, AnOutcomeThatArrivesLateStillLeavesTheCountRight) {
   const auto late_step = [&](bool skipped) {
     const auto verdict = summary(skipped ? 0 : -1);
     auto outcome = std::make_shared<OutcomeInFlight>(verdict);
-    EXPECT_TRUE(detail::amp::try_fused_update(test_context(), optimizer, weight.device(),
-                                              {verdict.get()}, outcome));
+    EXPECT_EQ(
+        detail::amp::update_on_kernels(test_context(), optimizer, verdict, /*clips=*/false, outcome)
+            .size(),
+        1);
     if (!skipped) reference.step();
     return outcome;
   };

@@ -1,3 +1,4 @@
+#include "autocast/precision/harm_check.h"
 #include "choosing.h"
 
 namespace mezzo::test {

@@ -84,8 +84,7 @@ TEST_P(SixteenBits, AProductInFp32ReadsTheMasters) {
 }
 
 TEST_P(SixteenBits, OneRanksDecisionBecomesEveryRanks) {
-  restart(precision_name(), {kScale});
-  set_lowering("auto");
+  restart(precision_name(), {kScale}, "auto");
   test_context().settings().gpu_multiprocessors = 1;
   nn::Sequential model(nn::Linear(128, 128), nn::BatchNorm1d(128));
   model->to(device());
@@ -97,7 +96,6 @@ TEST_P(SixteenBits, OneRanksDecisionBecomesEveryRanks) {
   const Tensor x = torch::randn({256, 128}).to(device());
   autocast(
       [&] { EXPECT_EQ(model->at<nn::LinearImpl>(0).forward(x).scalar_type(), torch::kFloat); });
-  set_lowering("all");
 }
 
 TEST_P(SixteenBits, AnOverflowInOneMicroBatchOnOneRankDropsTheUpdate) {

@@ -39,8 +39,10 @@ void save_archive(torch::serialize::OutputArchive& archive, Destination&&... des
 MEZZO_API std::string file_to_load(const std::string& path);
 
 /// The decisions about precision go with an optimizer, under a key that LibTorch passes over.
-MEZZO_API void write_decisions(torch::serialize::OutputArchive& archive);
-MEZZO_API void read_decisions(torch::serialize::InputArchive& archive);
+MEZZO_API void write_decisions(const torch::optim::Optimizer& optimizer,
+                               torch::serialize::OutputArchive& archive);
+MEZZO_API void read_decisions(const torch::optim::Optimizer& optimizer,
+                              torch::serialize::InputArchive& archive);
 
 template <class T>
 constexpr bool kIsOptimizer = std::is_base_of_v<torch::optim::Optimizer, T>;
@@ -51,7 +53,7 @@ void read_value(Value& value, Source&&... source) {
     torch::serialize::InputArchive archive;
     archive.load_from(std::forward<Source>(source)...);
     archive >> value;
-    read_decisions(archive);
+    read_decisions(value, archive);
   } else {
     torch::load(value, std::forward<Source>(source)...);
   }
@@ -105,7 +107,7 @@ void save(const Value& value, Destination&&... destination) {
   torch::serialize::OutputArchive archive(std::make_shared<torch::jit::CompilationUnit>());
   using torch::operator<<;  // That of a tensor is in neither operand's namespace.
   archive << value;
-  if constexpr (detail::kIsOptimizer<Value>) detail::write_decisions(archive);
+  if constexpr (detail::kIsOptimizer<Value>) detail::write_decisions(value, archive);
   detail::save_archive(archive, std::forward<Destination>(destination)...);
 }
 
@@ -129,7 +131,7 @@ void save(const Value& value, torch::serialize::OutputArchive& archive) {
     mezzo::save(*value, archive);
   } else {
     value.save(archive);
-    if constexpr (detail::kIsOptimizer<Value>) detail::write_decisions(archive);
+    if constexpr (detail::kIsOptimizer<Value>) detail::write_decisions(value, archive);
     detail::widen_archive(archive);
   }
 }
@@ -153,7 +155,7 @@ void load(Value& value, torch::serialize::InputArchive& archive) {
     mezzo::load(*value, archive);
   } else {
     detail::load_value(value, [&] { value.load(archive); });
-    if constexpr (detail::kIsOptimizer<Value>) detail::read_decisions(archive);
+    if constexpr (detail::kIsOptimizer<Value>) detail::read_decisions(value, archive);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "amp/observer.h"
 #include "amp/trainer.h"
 #include "env/once.h"
 #include "zero/context.h"
@@ -17,6 +18,9 @@ class Context : public zero::Context {
   Trainer& trainer() {
     return *trainer_.get([&] { return std::make_unique<Trainer>(*this); });
   }
+
+  /// Set before there are other threads, by an audit.
+  std::unique_ptr<Observer>& observer = shared<std::unique_ptr<Observer>>();
 
  private:
   env::Once<std::unique_ptr<Trainer>> trainer_;

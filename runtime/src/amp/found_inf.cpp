@@ -8,7 +8,9 @@
 #include <utility>
 
 #include "amp/context.h"
+#include "params/param_state.h"
 #include "torch_compat/proxy.h"
+#include "torch_compat/weak_tensor.h"
 
 namespace mezzo::detail::amp {
 
@@ -22,9 +24,8 @@ void move_flags(const std::vector<at::Tensor>& sources, const std::vector<at::Te
   at::_foreach_zero_(sources);
 }
 
-}  // namespace
-
-int32_t* FoundInfFlags::Record::flag_on(c10::Device device) {
+int32_t* flag_on(params::FoundInf& record, c10::Device device) {
+  at::Tensor &flag = record.flag, &carried = record.carried;
   if (!flag.defined()) flag = at::zeros({1}, at::TensorOptions(c10::kInt).device(device));
   if (flag.device() != device) {
     flag = flag.to(device);
@@ -33,10 +34,24 @@ int32_t* FoundInfFlags::Record::flag_on(c10::Device device) {
   return flag.data_ptr<int32_t>();
 }
 
+}  // namespace
+
+params::FoundInf* FoundInfFlags::find(const at::Tensor& leaf) {
+  params::TrainingState* training = context_.find_training(leaf);
+  return training != nullptr && training->found_inf.has_seen_backward ? &training->found_inf
+                                                                      : nullptr;
+}
+
+void FoundInfFlags::clear() {
+  for (const auto& [parameter, state] : context_.params.all()) {
+    if (params::FoundInf* record = find(parameter)) *record = {};
+  }
+}
+
 bool FoundInfFlags::was_overflow_discarded(const std::vector<at::Tensor>& leaves) {
   bool discarded = false;
   for (const at::Tensor& leaf : leaves) {
-    Record* record = records_.find(leaf);
+    params::FoundInf* record = find(leaf);
     if (record == nullptr || !record->flag.defined() || record->step != 0) continue;
     const at::Tensor& gradient = leaf.grad();
     if (compat::is_proxy(gradient)) continue;
@@ -52,17 +67,19 @@ bool FoundInfFlags::was_overflow_discarded(const std::vector<at::Tensor>& leaves
 
 void FoundInfFlags::note_versions(const std::vector<at::Tensor>& leaves) {
   for (const at::Tensor& leaf : leaves) {
-    if (leaf.grad().defined()) records_[leaf].version_after_backward = leaf.grad()._version();
+    if (leaf.grad().defined())
+      context_.training(leaf).found_inf.version_after_backward = leaf.grad()._version();
   }
 }
 
 Gradients FoundInfFlags::before_backward(const std::vector<at::Tensor>& leaves, c10::Device home) {
   Gradients gradients(context_, home);
   for (const at::Tensor& leaf : leaves) {
-    Record& record = records_[leaf];
+    params::FoundInf& record = context_.training(leaf).found_inf;
     record.had_gradient = leaf.grad().defined();
+    record.has_seen_backward = true;
     record.step = 0;
-    if (record.had_gradient) gradients.add(leaf, record.flag_on(home), MarkUpdate::clear_if_zero);
+    if (record.had_gradient) gradients.add(leaf, flag_on(record, home), MarkUpdate::clear_if_zero);
   }
   return gradients;
 }
@@ -71,8 +88,8 @@ Gradients FoundInfFlags::after_backward(const std::vector<at::Tensor>& leaves, c
   Gradients gradients(context_, home);
   for (const at::Tensor& leaf : leaves) {
     if (!leaf.grad().defined()) continue;
-    Record& record = records_[leaf];
-    gradients.add(leaf, record.flag_on(home),
+    params::FoundInf& record = context_.training(leaf).found_inf;
+    gradients.add(leaf, flag_on(record, home),
                   record.had_gradient ? MarkUpdate::merge : MarkUpdate::replace);
   }
   return gradients;
@@ -82,7 +99,7 @@ void FoundInfFlags::carry(const std::vector<at::Tensor>& parameters) {
   ++steps_;
   std::vector<at::Tensor> flags, carried;
   for (const at::Tensor& parameter : parameters) {
-    Record* record = records_.find(parameter);
+    params::FoundInf* record = find(parameter);
     // A mark is stale if no backward pass has come since the last step, or its gradient is gone.
     if (record == nullptr || !record->flag.defined() || record->step != 0) continue;
     record->step = steps_;
@@ -98,7 +115,7 @@ void FoundInfFlags::carry(const std::vector<at::Tensor>& parameters) {
 void FoundInfFlags::take_back(const std::vector<at::Tensor>& parameters) {
   std::vector<at::Tensor> flags, carried;
   for (const at::Tensor& parameter : parameters) {
-    Record* record = records_.find(parameter);
+    params::FoundInf* record = find(parameter);
     if (record == nullptr || !std::exchange(record->is_carrying, false)) continue;
     record->step = 0;
     flags.push_back(record->flag);
@@ -111,7 +128,7 @@ Gradients FoundInfFlags::at_step(const std::vector<at::Tensor>& parameters, c10:
   ++steps_;
   Gradients gradients(context_, home);
   for (const at::Tensor& parameter : parameters) {
-    Record* record = records_.find(parameter);
+    params::FoundInf* record = find(parameter);
     if (record == nullptr || record->step == steps_) {
       gradients.add(parameter);
       continue;
@@ -122,7 +139,7 @@ Gradients FoundInfFlags::at_step(const std::vector<at::Tensor>& parameters, c10:
     const bool outdated = record->step != 0 && (!record->stepped_gradient.is(gradient) ||
                                                 record->stepped_version != gradient._version());
     const MarkUpdate otherwise = record->step != 0 ? MarkUpdate::clear_if_zero : MarkUpdate::keep;
-    gradients.add(parameter, record->flag_on(home), outdated ? MarkUpdate::replace : otherwise);
+    gradients.add(parameter, flag_on(*record, home), outdated ? MarkUpdate::replace : otherwise);
     record->step = steps_;
     record->stepped_gradient = compat::WeakTensor(gradient);
     record->stepped_version = gradient._version();

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "amp/gradients.h"
-#include "torch_compat/weak_tensor.h"
+#include "params/param_state.h"
 
 namespace mezzo::detail::amp {
 
@@ -31,25 +31,13 @@ class FoundInfFlags {
   void carry(const std::vector<at::Tensor>& parameters);
   void take_back(const std::vector<at::Tensor>& parameters);
 
-  void clear() { records_ = {}; }
+  void clear();
 
  private:
-  struct Record {
-    at::Tensor flag;
-    at::Tensor carried;
-    bool is_carrying = false;
-    bool had_gradient = false;
-    int64_t version_after_backward = 0;
-    /// The last step that saw this leaf, or 0 if a backward has come since, and what it saw.
-    int64_t step = 0;
-    compat::WeakTensor stepped_gradient;
-    int64_t stepped_version = 0;
-
-    int32_t* flag_on(c10::Device device);
-  };
+  /// Null if this context has not trained it.
+  params::FoundInf* find(const at::Tensor& leaf);
 
   Context& context_;
-  compat::WeakTensorMap<Record> records_;
   int64_t steps_ = 0;
 };
 

@@ -3,8 +3,9 @@
 #include <torch/optim/optimizer.h>
 
 #include <memory>
+#include <vector>
 
-#include "mezzo/kernels/backend.h"
+#include "env/device_value.h"
 #include "optim/step_outcome.h"
 
 namespace mezzo::detail::amp {
@@ -12,12 +13,13 @@ namespace mezzo::detail::amp {
 class Context;
 
 /// Steps an Adam, AdamW, SGD, Adagrad, RMSprop, Lion or Lamb on mezzo's kernels, with its state
-/// where its own step() keeps it.
+/// where its own step() keeps it. The gradients must be reduced, and all ranks call it.
 ///
-/// Returns false, having done nothing, for any other optimizer or subclass, or if a tensor is not
-/// dense fp32 on `device`. A 16-bit parameter's master stands in for it. It waits for `outcome`
-/// only when the step has to create state.
-bool try_fused_update(Context& context, torch::optim::Optimizer& optimizer, c10::Device device,
-                      kernels::UpdateGate gate, const std::shared_ptr<optim::StepOutcome>& outcome);
+/// Returns the parameters that it has dealt with, once for each mention. Those are none for any
+/// other optimizer or subclass, and leave out any whose tensors are not dense fp32 on the summary's
+/// device. It waits for `outcome` only when the step has to create state.
+std::vector<at::Tensor> update_on_kernels(Context& context, torch::optim::Optimizer& optimizer,
+                                          const env::DeviceSummary& summary, bool clips,
+                                          const std::shared_ptr<optim::StepOutcome>& outcome);
 
 }  // namespace mezzo::detail::amp

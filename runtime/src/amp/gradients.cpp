@@ -143,6 +143,11 @@ env::DeviceSummary Gradients::measure(double max_norm) const {
   return summary;
 }
 
+bool Gradients::may_differ_between_ranks() const {
+  return std::any_of(entries_.begin(), entries_.end(),
+                     [](const Entry& entry) { return !entry.sharded; });
+}
+
 void Gradients::clip(const env::DeviceSummary& summary) const {
   const at::Tensor factor = summary.float_at(offsetof(kernels::GradientSummary, clip_factor));
   std::vector<kernels::GradientItem> batch;
@@ -155,7 +160,7 @@ void Gradients::clip(const env::DeviceSummary& summary) const {
       multiply_gradient(*entry.gradient, factor);
     }
   }
-  zero::multiply_each(sharded(), factor);
+  zero::multiply_sharded(sharded(), factor);
   const env::Kernels kernels(home_);
   launch_disjoint(batch, &kernels::GradientItem::target,
                   [&](const auto& launch_items) { kernels->clip(launch_items, summary.get()); });

@@ -39,6 +39,9 @@ class Gradients {
   /// Updates the marks. The summary's culprit counts in the order of add().
   env::DeviceSummary measure(double max_norm = std::numeric_limits<double>::infinity()) const;
 
+  /// Whether any is an ordinary tensor, in which each rank may have found an overflow of its own.
+  bool may_differ_between_ranks() const;
+
   void clip(const env::DeviceSummary& summary) const;
 
  private:

@@ -4,11 +4,10 @@
 #include <vector>
 
 #include "amp/context.h"
-#include "env/backends.h"
 #include "mezzo/error.h"
 #include "optim/adagrad_state.h"
 #include "optim/parameters.h"
-#include "params/model_registry.h"
+#include "params/param_registry.h"
 
 namespace mezzo::detail::amp {
 
@@ -36,7 +35,7 @@ at::Tensor own_step(Context& context, torch::optim::Optimizer& optimizer,
 }
 
 void require_master(Context& context, const at::Tensor& parameter, size_t index) {
-  if (context.masters.find(parameter).defined() || !env::is_16_bit(parameter.scalar_type())) return;
+  if (context.storage_of(parameter).has_fp32_values(parameter)) return;
   throw Error(params::describe_parameter(context, parameter, index) +
               " has 16-bit weights and no fp32 master, so small updates would vanish.\nCall "
               "mezzo::lower_weights(model, type) in place of model->to(type), and on any clone "

@@ -6,20 +6,34 @@
 
 #include "amp/context.h"
 #include "mezzo/error.h"
-#include "params/model_registry.h"
+#include "params/param_registry.h"
+#include "params/param_state.h"
 
 namespace mezzo::detail::amp {
 
-void SkipCounter::History::add(bool was_skipped) {
-  (latest <<= 1).set(0, was_skipped);
-  length = std::min(length + 1, latest.size());
-  streak = was_skipped ? streak + 1 : 0;
+namespace {
+
+/// This many skips in a row of one optimizer end the run, and so do more than this many among twice
+/// as many steps. The same holds for the failed checks of one leaf.
+constexpr int kMostSkips = decltype(params::SkipHistory::latest)().size() / 2;
+
+void record_in(params::SkipHistory& history, bool was_skipped) {
+  (history.latest <<= 1).set(0, was_skipped);
+  history.length = std::min(history.length + 1, history.latest.size());
+  history.streak = was_skipped ? history.streak + 1 : 0;
 }
 
-std::string SkipCounter::History::failures(const char* things) const {
-  if (streak >= kMostSkips) return c10::str("the last ", streak, ' ', things);
-  return c10::str(latest.count(), " of the last ", length, ' ', things);
+bool is_hopeless(const params::SkipHistory& history) {
+  return history.streak >= kMostSkips || history.latest.count() > kMostSkips;
 }
+
+/// As in "the last 20 steps".
+std::string failures_in(const params::SkipHistory& history, const char* things) {
+  if (history.streak >= kMostSkips) return c10::str("the last ", history.streak, ' ', things);
+  return c10::str(history.latest.count(), " of the last ", history.length, ' ', things);
+}
+
+}  // namespace
 
 const char* SkipCounter::advice() const {
   if (policy_ && policy_->is_fixed()) {
@@ -38,7 +52,10 @@ const char* SkipCounter::advice() const {
 
 void SkipCounter::resume(int64_t steps) {
   pending_.clear();
-  skips_ = {};
+  for (const auto& [parameter, state] : context_.params.all()) {
+    if (params::TrainingState* training = context_.find_training(parameter))
+      training->optimizer_skips = {};
+  }
   steps_ = steps;
 }
 
@@ -55,14 +72,14 @@ void SkipCounter::add_failed_check(const std::vector<at::Tensor>& leaves,
   ++skipped_steps_;
   const std::string cause = c10::str("the gradient of ", first_non_finite, " is not finite",
                                      policy_ ? " at any loss scale" : "");
-  std::optional<History> hopeless;
+  std::optional<params::SkipHistory> hopeless;
   for (const at::Tensor& leaf : leaves) {
-    History& history = failed_checks_[leaf];
-    history.add(/*was_skipped=*/true);
-    if (history.is_hopeless()) hopeless = history;
+    params::SkipHistory& history = context_.training(leaf).failed_checks;
+    record_in(history, /*was_skipped=*/true);
+    if (is_hopeless(history)) hopeless = history;
   }
   if (hopeless) {
-    throw Error(c10::str(cause, ", and ", hopeless->failures("backward passes"),
+    throw Error(c10::str(cause, ", and ", failures_in(*hopeless, "backward passes"),
                          hopeless->streak >= kMostSkips ? " all" : "", " gave zeros instead.\n",
                          advice()));
   }
@@ -72,7 +89,10 @@ void SkipCounter::add_failed_check(const std::vector<at::Tensor>& leaves,
 
 void SkipCounter::add_passed_check(const std::vector<at::Tensor>& leaves) {
   for (const at::Tensor& leaf : leaves) {
-    if (History* history = failed_checks_.find(leaf)) history->add(/*was_skipped=*/false);
+    params::TrainingState* training = context_.find_training(leaf);
+    if (training != nullptr && training->failed_checks.length > 0) {
+      record_in(training->failed_checks, /*was_skipped=*/false);
+    }
   }
 }
 
@@ -94,10 +114,11 @@ void SkipCounter::collect(bool wait) {
 void SkipCounter::take_in(const Step& step) {
   const kernels::GradientSummary summary = step.outcome->wait();
   const bool skipped = summary.culprit >= 0;
-  History history;
+  params::SkipHistory history;
   if (const at::Tensor first = step.parameters.front().lock(); first.defined()) {
-    skips_[first].add(skipped);
-    history = skips_[first];
+    params::SkipHistory& own = context_.training(first).optimizer_skips;
+    record_in(own, skipped);
+    history = own;
   }
   if (!skipped) return;
   ++skipped_steps_;
@@ -111,8 +132,8 @@ void SkipCounter::take_in(const Step& step) {
     throw Error(c10::str(first_non_finite(), " overflows at the lowest loss scale (",
                          policy_->min_scale, ").\n", advice()));
   }
-  if (history.is_hopeless()) {
-    throw Error(c10::str(first_non_finite(), " is not finite, and ", history.failures("steps"),
+  if (is_hopeless(history)) {
+    throw Error(c10::str(first_non_finite(), " is not finite, and ", failures_in(history, "steps"),
                          " were ", history.streak >= kMostSkips ? "all " : "", "skipped.\n",
                          advice()));
   }

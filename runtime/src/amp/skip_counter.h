@@ -20,10 +20,6 @@ class SkipCounter {
  public:
   explicit SkipCounter(Context& context) : context_(context) {}
 
-  /// This many skips in a row of one optimizer end the run, and so do more than this many among
-  /// twice as many steps. The same holds for the failed checks of one leaf.
-  static constexpr int kMostSkips = 20;
-
   /// Nothing if the loss is not scaled.
   void set_policy(const std::optional<kernels::LossScalePolicy>& policy) { policy_ = policy; }
 
@@ -52,26 +48,12 @@ class SkipCounter {
     bool follows_decision;
   };
 
-  struct History {
-    void add(bool was_skipped);
-    bool is_hopeless() const { return streak >= kMostSkips || latest.count() > kMostSkips; }
-    /// As in "the last 20 steps".
-    std::string failures(const char* things) const;
-
-    std::bitset<size_t{2} * kMostSkips> latest;
-    size_t length = 0;
-    int streak = 0;
-  };
-
   void take_in(const Step& step);
   const char* advice() const;
 
   Context& context_;
   std::optional<kernels::LossScalePolicy> policy_;
   std::deque<Step> pending_;
-  /// An optimizer is known by its first parameter, since the object itself may be rebuilt.
-  compat::WeakTensorMap<History> skips_;
-  compat::WeakTensorMap<History> failed_checks_;
   env::WarningOnce first_skip_warning_;
   int64_t decisions_seen_ = 0;
   int64_t steps_ = 0;

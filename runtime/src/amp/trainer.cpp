@@ -26,12 +26,10 @@
 #include "mezzo/error.h"
 #include "optim/parameters.h"
 #include "optim/step_outcome.h"
-#include "params/model_registry.h"
+#include "params/param_registry.h"
 #include "torch_compat/graph_survey.h"
 #include "zero/averaging.h"
 #include "zero/gradient_sync.h"
-#include "zero/param_registry.h"
-#include "zero/sharded_update.h"
 #include "zero/state_sync.h"
 
 namespace mezzo::detail::amp {
@@ -44,8 +42,7 @@ std::vector<at::Tensor> parameters_with_gradients(Context& context,
   std::vector<at::Tensor> parameters;
   for (const at::Tensor& parameter : optim::parameters_of(optimizer)) {
     if (!parameter.grad().defined()) continue;
-    if (!zero::is_sharded(context, parameter))
-      require_master(context, parameter, parameters.size());
+    require_master(context, parameter, parameters.size());
     parameters.push_back(parameter);
   }
   return parameters;
@@ -116,7 +113,7 @@ void Trainer::backward(const zero::BackwardCall& call, const Backward& run) {
     found_overflow_ = false;
   }
   if (ranks.searches_scale() && scaler_) {
-    if (!context_.param_registry.in_use()) return backward_with_search(call, graph, run);
+    if (!context_.params.has_distributed()) return backward_with_search(call, graph, run);
     const kernels::LossScale state = scaler_->state();
     const float lowest = scaler_->policy().min_scale;
     ranks.ignore_gradients();
@@ -155,7 +152,7 @@ void Trainer::backward(const zero::BackwardCall& call, const Backward& run) {
 bool Trainer::needs_no_care(const zero::BackwardCall& call) {
   if (has_needed_care_ || autocast::are_kernels_guarded(context_) ||
       context_.settings().has_config || context_.settings().lowers_all ||
-      context_.param_registry.in_use()) {
+      context_.params.has_distributed()) {
     return false;
   }
   // The program may have 16-bit ops of its own.
@@ -166,7 +163,7 @@ bool Trainer::needs_no_care(const zero::BackwardCall& call) {
 // See Note [The search for a scale].
 bool Trainer::wants_search(const zero::BackwardCall& call, c10::Device home) const {
   if (!scaler_ || scaler_->policy().is_fixed() || call.creates_graph) return false;
-  if (home.is_cpu() && !context_.param_registry.in_use()) return true;
+  if (home.is_cpu() && !context_.params.has_distributed()) return true;
   return search_.is_due() && !env::is_capturing_graph(home);
 }
 
@@ -291,8 +288,7 @@ Trainer::StepDecision Trainer::decide_step(const std::vector<at::Tensor>& parame
   const Gradients gradients = found_inf_.at_step(parameters, home_device_of(parameters));
   const env::DeviceSummary summary =
       gradients.measure(max_norm.value_or(std::numeric_limits<double>::infinity()));
-  if (zero::sharded_among(parameters).size() < parameters.size())
-    zero::agree_on_found_inf(context_, summary);
+  if (gradients.may_differ_between_ranks()) zero::agree_on_found_inf(context_, summary);
   awaits_step_ = false;
   if (scaler_ && has_scaled_) scaler_->record_step(summary);
   search_.count_step();
@@ -317,22 +313,12 @@ std::shared_ptr<optim::StepOutcome> Trainer::step(torch::optim::Optimizer& optim
   }
 
   const StepDecision decision = decide_step(parameters, max_norm);
-  const std::vector<at::Tensor> sharded = zero::sharded_among(parameters);
-  if (!sharded.empty()) {
-    zero::update_shards(context_, optimizer, decision.summary, max_norm.has_value(),
-                        decision.outcome);
-  }
-  if (sharded.size() < parameters.size()) {
-    const SetAsideGradients already_used(optim::distinct(sharded));
-    const kernels::UpdateGate gate{decision.summary.get(), /*clips=*/max_norm.has_value()};
-    const bool fused = context_.masters.update_both([&] {
-      return try_fused_update(context_, optimizer, home_device_of(parameters), gate,
-                              decision.outcome);
-    });
-    if (!fused && !decision.outcome->skipped()) {
-      if (max_norm) decision.gradients.clip(decision.summary);
-      run_own_step();
-    }
+  const std::vector<at::Tensor> updated = update_on_kernels(context_, optimizer, decision.summary,
+                                                            max_norm.has_value(), decision.outcome);
+  if (updated.size() < parameters.size() && !decision.outcome->skipped()) {
+    if (max_norm) decision.gradients.clip(decision.summary);
+    const SetAsideGradients already_used(optim::distinct(updated));
+    run_own_step();
   }
   collect_outcomes(/*wait=*/false);
   return decision.outcome;

@@ -2,17 +2,17 @@
 
 #include "api/context.h"
 #include "env/environment.h"
+#include "params/param_state.h"
 #include "params/statistics.h"
-#include "zero/param_state.h"
 #include "zero/registration.h"
 
 namespace mezzo {
 
 void attach(const torch::nn::Module& model) {
   detail::Context& context = detail::current_context();
-  context.models.add(model);
+  context.attach(model);
   detail::zero::register_model(context, model, context.zero_options(),
-                               detail::zero::Priority::model);
+                               detail::params::Priority::model);
   // Without a config it reads no setting: the program may yet name a 16-bit type.
   if (!detail::env::config_variable().empty() && context.settings().is_fp32()) {
     detail::params::guard_statistics(context, model);

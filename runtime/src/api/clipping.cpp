@@ -36,10 +36,10 @@ struct ClipTargets {
 
 ClipTargets clip_targets_of(detail::Context& context, const std::vector<at::Tensor>& parameters,
                             const detail::session::Clip& clip) {
-  std::vector<std::pair<std::shared_ptr<Session>, std::vector<at::Tensor>>> shares;
+  std::vector<std::pair<std::shared_ptr<detail::Context>, std::vector<at::Tensor>>> shares;
   for (const at::Tensor& parameter : parameters) {
     if (!parameter.defined()) continue;
-    const std::shared_ptr<Session> owner = context.owners.of(parameter);
+    const std::shared_ptr<detail::Context> owner = detail::params::engine_of(context, parameter);
     auto share = std::find_if(shares.begin(), shares.end(),
                               [&](const auto& each) { return each.first == owner; });
     if (share == shares.end()) share = shares.insert(share, {owner, {}});
@@ -49,11 +49,11 @@ ClipTargets clip_targets_of(detail::Context& context, const std::vector<at::Tens
   targets.is_plain =
       shares.empty() || (shares.size() == 1 && !shares.front().first && context.is_plain());
   for (auto& [owner, share] : shares) {
-    Session* session = owner ? owner.get() : detail::default_context().session().get();
-    detail::zero::prepare_parameters(context, "clips gradients", share,
-                                     owner ? owner->config().zero : context.zero_options());
+    detail::Context& training = owner ? *owner : detail::default_context();
+    Session* session = training.session();
+    detail::zero::prepare_parameters(training, "clips gradients", share, training.zero_options());
     targets.has_engine |= owner != nullptr;
-    targets.scales_loss |= session ? session->scales_loss() : context.settings().scales_loss();
+    targets.scales_loss |= training.settings().scales_loss();
     if (session != nullptr && !session->prepare_clip(share, clip)) continue;
     targets.due.insert(targets.due.end(), share.begin(), share.end());
   }

@@ -5,7 +5,7 @@
 
 #include "api/context.h"
 #include "api/engine_state.h"
-#include "audit/steps.h"
+#include "api/steps.h"
 #include "autocast/region.h"
 #include "checkpoint/checkpoint.h"
 #include "env/entry.h"
@@ -13,8 +13,6 @@
 #include "mezzo/error.h"
 #include "session/progress.h"
 #include "session/session_state.h"
-#include "zero/backward_call.h"
-#include "zero/registration.h"
 #include "zero/state_sync.h"
 
 namespace mezzo {
@@ -23,9 +21,9 @@ namespace detail {
 EngineScope::EngineScope(EngineState& engine) {
   // An fp32 engine has no region of its own, and needs the outer one to widen its inputs.
   if (autocast::current_mode() != RegionMode::off) {
-    outside_.emplace(engine.own_context->settings().is_fp32() ? RegionMode::fp32 : RegionMode::off);
+    outside_.emplace(engine.context.settings().is_fp32() ? RegionMode::fp32 : RegionMode::off);
   }
-  outer_ = env::exchange_thread_context(engine.own_context.get());
+  outer_ = env::exchange_thread_context(&engine.context);
 }
 
 EngineScope::~EngineScope() { env::exchange_thread_context(outer_); }
@@ -50,11 +48,11 @@ void check_loss(const at::Tensor& loss) {
 }
 
 session::Progress progress_of(EngineState& engine, bool wait) {
-  return engine.optimizer ? engine.session->progress(*engine.optimizer, wait) : session::Progress();
+  return engine.optimizer ? engine.session.progress(*engine.optimizer, wait) : session::Progress();
 }
 
 session::SessionState session_state_of(EngineState& engine) {
-  return engine.optimizer ? engine.session->state(*engine.optimizer) : session::SessionState();
+  return engine.optimizer ? engine.session.state(*engine.optimizer) : session::SessionState();
 }
 
 void warn_if_rate_was_replaced(const EngineState& engine, const LoadedCheckpoint& loaded) {
@@ -68,13 +66,13 @@ void warn_if_rate_was_replaced(const EngineState& engine, const LoadedCheckpoint
 }
 
 void align_ranks(detail::Context& context, std::string_view activity) {
-  if (context.param_registry.in_use()) zero::sync_state(context, activity);
+  if (context.params.has_distributed()) zero::sync_state(context, activity);
 }
 
 /// What a call other than forward runs in.
 struct TrainingScope {
   explicit TrainingScope(EngineState& engine)
-      : outside(current_context()), active(*engine.own_context) {}
+      : outside(current_context()), active(engine.context) {}
 
   autocast::OutsideRegions outside;
   env::ContextScope active;
@@ -85,7 +83,6 @@ struct TrainingScope {
 
 EngineBase::EngineBase(std::shared_ptr<torch::nn::Module> model, const Config& config,
                        std::optional<detail::OptimizerRef> optimizer) {
-  detail::Context& context = detail::current_context();
   const detail::autocast::OutsideRegions outside(detail::current_context());
   state_ = std::make_unique<detail::EngineState>(std::move(model), config,
                                                  detail::checked_optimizer(std::move(optimizer)));
@@ -101,48 +98,41 @@ detail::EngineState& EngineBase::state() const {
 }
 
 at::Tensor EngineBase::backward(const at::Tensor& loss, bool retain_graph) {
-  detail::Context& context = *state().own_context;
   detail::EngineState& engine = state();
+  detail::Context& context = engine.context;
   const detail::TrainingScope scope(engine);
-  const torch::optim::Optimizer& optimizer = engine.required_optimizer();
+  engine.required_optimizer();
   detail::check_loss(loss);
   engine.claim_parameters();
 
   const c10::AutoGradMode keep_history(true);
   at::Tensor divided = loss.to(upcast(loss.scalar_type()));
   if (gradient_accumulation_steps() > 1) divided = divided / gradient_accumulation_steps();
-  detail::zero::BackwardCall call{
-      {divided}, {at::Tensor()}, engine.inputs_for(divided), retain_graph};
-  call.accumulates = gradient_accumulation_steps() > 1;
-  call.may_stay_local = !engine.session->next_step_updates(optimizer);
-  engine.session->before_backward(optimizer, divided);
-  detail::audit::note_losses(context, call.roots);
-
-  engine.own_context->trainer().backward(
-      call, [&](const std::vector<at::Tensor>& seeds, bool retain) {
-        torch::autograd::backward(call.roots, seeds, retain, /*create_graph=*/false, call.inputs);
+  const std::vector<at::Tensor> inputs = engine.inputs_for(divided);
+  detail::run_backward(
+      context, detail::Pass::before_step, {{divided}, {at::Tensor()}, inputs, retain_graph},
+      [&](const std::vector<at::Tensor>& seeds, bool retain) {
+        torch::autograd::backward({divided}, seeds, retain, /*create_graph=*/false, inputs);
       });
   return divided.detach();
 }
 
 StepResult EngineBase::step() {
-  detail::Context& context = *state().own_context;
   detail::EngineState& engine = state();
+  detail::Context& context = engine.context;
   const detail::TrainingScope scope(engine);
   torch::optim::Optimizer& optimizer = engine.required_optimizer();
-  const bool flushes = engine.session->forces_update() &&
+  const bool flushes = engine.session.forces_update() &&
                        detail::progress_of(engine, /*wait=*/false).pending_steps > 0;
-  if (!engine.session->awaits_step() && !flushes) {
+  if (!engine.session.awaits_step() && !flushes) {
     throw Error(
         "Engine::step was called with no Engine::backward before it.\nAn engine takes gradients "
         "from its own backward alone. To train two models on one loss, give one engine a module "
         "that holds both.");
   }
-  detail::zero::prepare_step(context, optimizer, engine.config.zero);
+
   const auto clear = c10::make_scope_exit([&] { engine.clear_gradients(); });
-  return engine.session->step(optimizer, [&](std::optional<double> max_norm) {
-    return detail::audit::watched_step(context, engine.own_context->trainer(), optimizer, max_norm);
-  });
+  return detail::run_step(context, optimizer, std::nullopt);
 }
 
 void EngineBase::zero_grad() {
@@ -150,18 +140,18 @@ void EngineBase::zero_grad() {
   const detail::TrainingScope scope(engine);
   engine.clear_gradients();
   // Only then did `.grad()` hold the earlier micro-batches.
-  if (engine.session->awaits_step()) engine.session->discard(*engine.optimizer);
+  if (engine.session.awaits_step()) engine.session.discard(*engine.optimizer);
 }
 
 bool EngineBase::is_gradient_accumulation_boundary() const {
-  return state().session->next_step_updates(state().required_optimizer());
+  return state().session.next_step_updates(state().required_optimizer());
 }
 
 void EngineBase::set_gradient_accumulation_boundary(std::optional<bool> is_boundary) {
-  state().session->force_boundary(is_boundary);
+  state().session.force_boundary(is_boundary);
 }
 
-Precision EngineBase::precision() const { return state().own_context->settings().precision; }
+Precision EngineBase::precision() const { return state().context.settings().precision; }
 
 int64_t EngineBase::gradient_accumulation_steps() const {
   return state().config.batch.accumulation_steps;
@@ -171,7 +161,7 @@ std::optional<int64_t> EngineBase::micro_batch_size() const {
   return state().config.batch.micro_batch;
 }
 
-double EngineBase::loss_scale() const { return state().own_context->trainer().loss_scale(); }
+double EngineBase::loss_scale() const { return state().context.trainer().loss_scale(); }
 
 double EngineBase::gradient_norm() const {
   return detail::progress_of(state(), /*wait=*/true).gradient_norm.value_or(0);
@@ -183,7 +173,7 @@ double EngineBase::learning_rate(size_t group) const {
     throw Error(
         c10::str("there is no parameter group ", group, ": the optimizer has ", groups.size()));
   }
-  return state().session->rate(optimizer(), group);
+  return state().session.rate(optimizer(), group);
 }
 
 int64_t EngineBase::global_steps() const {
@@ -203,16 +193,16 @@ torch::optim::Optimizer& EngineBase::optimizer() const { return state().required
 
 std::string EngineBase::save_checkpoint(const std::string& folder, const std::string& tag,
                                         const ClientState& client_state) const {
-  detail::Context& context = *state().own_context;
   detail::EngineState& engine = state();
+  detail::Context& context = engine.context;
   const detail::TrainingScope scope(engine);
-  if (engine.session->awaits_step()) {
+  if (engine.session.awaits_step()) {
     throw Error(
         "save_checkpoint was called between backward and step, so the checkpoint would lack this "
         "micro-batch.\nSave after the step.");
   }
   detail::align_ranks(context, "is in save_checkpoint");
-  if (engine.optimizer) engine.session->average_pending(*engine.optimizer);
+  if (engine.optimizer) engine.session.average_pending();
   return detail::checkpoint::save_checkpoint(context, folder, tag, *engine.model,
                                              engine.optimizer.get(),
                                              detail::session_state_of(engine), client_state);
@@ -220,21 +210,21 @@ std::string EngineBase::save_checkpoint(const std::string& folder, const std::st
 
 LoadedCheckpoint EngineBase::load_checkpoint(const std::string& folder, const std::string& tag,
                                              const LoadOptions& options) {
-  detail::Context& context = *state().own_context;
   detail::EngineState& engine = state();
+  detail::Context& context = engine.context;
   const detail::TrainingScope scope(engine);
   detail::align_ranks(context, "is in load_checkpoint");
   detail::session::SessionState session = detail::session_state_of(engine);
   LoadedCheckpoint loaded = detail::checkpoint::load_checkpoint(
       context, folder, tag, *engine.model, engine.optimizer.get(), session, options);
   if (!engine.optimizer) return loaded;
-  engine.session->restore(*engine.optimizer, session);
+  engine.session.restore(*engine.optimizer, session);
   detail::warn_if_rate_was_replaced(engine, loaded);
   return loaded;
 }
 
 void EngineBase::export_weights(const std::string& path) const {
-  detail::Context& context = *state().own_context;
+  detail::Context& context = state().context;
   const detail::TrainingScope scope(state());
   detail::checkpoint::export_weights(context, *state().model, path);
 }

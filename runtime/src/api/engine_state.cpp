@@ -14,10 +14,10 @@
 #include "mezzo/weights.h"
 #include "optim/from_config.h"
 #include "optim/parameters.h"
+#include "params/param_state.h"
 #include "params/statistics.h"
 #include "torch_compat/graph_survey.h"
-#include "zero/param_registry.h"
-#include "zero/param_state.h"
+#include "torch_compat/proxy.h"
 #include "zero/registration.h"
 
 namespace mezzo::detail {
@@ -31,8 +31,8 @@ std::shared_ptr<torch::nn::Module> required_model(std::shared_ptr<torch::nn::Mod
 std::optional<c10::ScalarType> low_type_among(Context& context,
                                               const std::vector<at::Tensor>& parameters) {
   for (const at::Tensor& parameter : parameters) {
-    const std::shared_ptr<zero::ParamState> state = context.param_registry.find_sharded(parameter);
-    if (state && state->block->was_lowered_unasked()) continue;
+    if (compat::is_proxy(parameter) && context.storage_of(parameter).was_lowered_unasked())
+      continue;
     if (env::is_16_bit(parameter.scalar_type())) return parameter.scalar_type();
   }
   return std::nullopt;
@@ -60,7 +60,7 @@ std::shared_ptr<Context> context_for(const Config& source, bool has_optimizer,
 void widen_16_bit_weights(Context& context, torch::nn::Module& model,
                           const std::vector<at::Tensor>& parameters) {
   for (const at::Tensor& parameter : parameters) {
-    if (!env::is_16_bit(parameter.scalar_type()) || zero::is_sharded(context, parameter)) continue;
+    if (!env::is_16_bit(parameter.scalar_type()) || compat::is_proxy(parameter)) continue;
     parameter.set_data(parameter.variable_data().to(c10::kFloat));
     context.masters.find(parameter);  // Gives back the bits that an earlier master had.
   }
@@ -84,14 +84,13 @@ EngineState::EngineState(std::shared_ptr<torch::nn::Module> own_model, const Con
 
       optimizer(std::move(own_optimizer)),
       own_context(context_for(source, optimizer != nullptr, optim::distinct(model->parameters()))) {
-  Context& context = *own_context;
   const env::ContextScope scope(context);
   context.announce();
   const std::vector<at::Tensor> model_parameters = optim::distinct(model->parameters());
-  context.models.add(*model);
+  context.attach(*model);
   const bool is_halved = low_type_among(context, model_parameters).has_value();
   if (is_halved) widen_16_bit_weights(context, *model, model_parameters);
-  zero::register_model(context, *model, config.zero, zero::Priority::engine);
+  zero::register_model(context, *model, config.zero, params::Priority::engine);
   if (is_halved) lower_weights(*model);
   if (context.settings().is_fp32()) params::guard_statistics(context, *model);
   if (optimizer || config.optimizer) take_optimizer(model_parameters);
@@ -100,18 +99,18 @@ EngineState::EngineState(std::shared_ptr<torch::nn::Module> own_model, const Con
 }
 
 void EngineState::take_optimizer(const std::vector<at::Tensor>& model_parameters) {
-  Context& context = *own_context;
   if (!optimizer) optimizer = optim::make_optimizer(*config.optimizer, model_parameters);
   if (!optim::first_parameter_of(*optimizer).defined()) {
     throw Error(
         "mezzo::initialize found no parameters to train.\nRegister the model's layers with "
         "register_module, and give them to the optimizer.");
   }
-  if (config.scheduler) session->rate(*optimizer, 0);  // Checks it against the groups.
+  session.set_optimizer(*optimizer);
+  if (config.scheduler) session.rate(*optimizer, 0);  // Checks it against the groups.
   zero::prepare_step(context, *optimizer, config.zero);
   claim_parameters();
   const auto is_trained = [&](const at::Tensor& each) {
-    return context.owners.of(each) == session;
+    return params::engine_of(context, each) == own_context;
   };
   if (std::none_of(model_parameters.begin(), model_parameters.end(), is_trained)) {
     env::print_warning(
@@ -127,18 +126,17 @@ torch::optim::Optimizer& EngineState::required_optimizer() const {
 }
 
 void EngineState::claim_parameters() const {
-  Context& context = *own_context;
-  context.owners.claim(optim::distinct_parameters_of(*optimizer), session);
+  context.params.claim_for_engine(optim::distinct_parameters_of(*optimizer), own_context);
 }
 
 std::vector<at::Tensor> EngineState::inputs_for(const at::Tensor& loss) const {
-  Context& context = *own_context;
-  if (!context.owners.has_other_than(*session)) return {};
+  if (!context.params.has_other_engine_than(context)) return {};
   std::vector<at::Tensor> leaves = compat::survey_graph({loss}).leaves;
   const auto foreign = std::remove_if(leaves.begin(), leaves.end(), [&](const at::Tensor& leaf) {
-    const std::shared_ptr<session::Session> owner = context.owners.of(leaf);
-    if (!owner || owner == session) return false;
-    if (owner->scales_loss() && !session->scales_loss()) warn_of_unscaled_crossing(context);
+    const std::shared_ptr<Context> owner = params::engine_of(context, leaf);
+    if (!owner || owner == own_context) return false;
+    if (owner->settings().scales_loss() && !session.scales_loss())
+      warn_of_unscaled_crossing(context);
     return true;
   });
   if (foreign == leaves.end()) return {};

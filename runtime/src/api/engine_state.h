@@ -9,7 +9,7 @@
 #include "api/context.h"
 #include "config/config.h"
 #include "mezzo/config.h"
-#include "session/session.h"
+#include "session/engine_session.h"
 
 namespace mezzo::detail {
 
@@ -18,6 +18,10 @@ struct EngineState {
   /// `own_optimizer` may be null.
   EngineState(std::shared_ptr<torch::nn::Module> own_model, const Config& source,
               std::shared_ptr<torch::optim::Optimizer> own_optimizer);
+
+  EngineState(const EngineState&) = delete;
+  EngineState& operator=(const EngineState&) = delete;
+  ~EngineState() { context.params.release_engine(context); }
 
   /// Throws mezzo::Error if there is none.
   torch::optim::Optimizer& required_optimizer() const;
@@ -30,9 +34,11 @@ struct EngineState {
   std::shared_ptr<torch::nn::Module> model;
 
   std::shared_ptr<torch::optim::Optimizer> optimizer;
+  /// A graph from mezzo::checkpoint may keep it for longer.
   std::shared_ptr<Context> own_context;
-  const config::Config& config = *own_context->config();
-  std::shared_ptr<session::Session> session = own_context->session();
+  Context& context = *own_context;
+  const config::Config& config = *context.config();
+  session::EngineSession& session = context.start_engine_session();
 
  private:
   void take_optimizer(const std::vector<at::Tensor>& model_parameters);

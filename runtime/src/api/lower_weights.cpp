@@ -6,8 +6,8 @@
 #include "autocast/precision/kernel_guard.h"
 #include "env/backends.h"
 #include "mezzo/weights.h"
+#include "params/param_state.h"
 #include "params/statistics.h"
-#include "zero/param_state.h"
 #include "zero/registration.h"
 
 namespace mezzo {
@@ -20,9 +20,9 @@ void lower_weights(detail::ModelRef model) {
   context.fix_precision(
       std::any_of(parameters.begin(), parameters.end(),
                   [](const at::Tensor& parameter) { return parameter.is_cpu(); }));
-  context.models.add(*model.module);
+  context.attach(*model.module);
   detail::zero::register_model(context, *model.module, context.zero_options(),
-                               detail::zero::Priority::model, detail::zero::Lowering::asked);
+                               detail::params::Priority::model, detail::zero::Lowering::asked);
   if (context.settings().is_fp32()) return;
   detail::autocast::guard_kernels(context);
   context.masters.lower(parameters, context.settings().low_type());

@@ -9,10 +9,10 @@
 #include "distributed/collectives.h"
 #include "mezzo/upcast.h"
 #include "optim/parameters.h"
+#include "params/param_state.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/proxy.h"
-#include "zero/full_values.h"
-#include "zero/param_state.h"
+#include "zero/loading.h"
 
 namespace mezzo::detail {
 namespace {
@@ -38,8 +38,11 @@ bool has_run_type(Context& context, const at::Tensor& tensor) {
 }
 
 void widen_tensor(Context& context, at::Tensor& tensor, bool to_host) {
-  at::Tensor wide = zero::full_copy_of(context, tensor, to_host);
-  if (!wide.defined()) wide = context.masters.read(tensor);
+  at::Tensor wide = context.storage_of(tensor).read_master(tensor);
+  if (const at::Tensor source = wide.defined() ? wide : tensor; compat::is_proxy(source)) {
+    wide = compat::with_own_memory(source).to(to_host ? c10::kCPU : source.device(),
+                                              upcast(source.scalar_type()));
+  }
   if (!wide.defined() && context.masters.in_use() && has_run_type(context, tensor))
     wide = tensor.to(c10::kFloat);
   if (wide.defined()) tensor = wide.set_requires_grad(tensor.requires_grad());
@@ -106,6 +109,13 @@ bool must_go_to_host(c10::ivalue::Object& contents) {
   return elements > kMostElementsOnDevice;
 }
 
+/// The one that trains with `optimizer`.
+Context& context_of(const torch::optim::Optimizer& optimizer) {
+  const std::shared_ptr<Context> engine =
+      params::engine_of(current_context(), optim::first_parameter_of(optimizer));
+  return engine ? *engine : current_context();
+}
+
 /// A rank may be killed at any time, because another has failed.
 void replace_file(OutputArchive& archive, const std::string& path) {
   namespace fs = std::filesystem;
@@ -126,7 +136,7 @@ void replace_file(OutputArchive& archive, const std::string& path) {
 
 void widen_archive(OutputArchive& archive) {
   Context& context = current_context();
-  if (!context.masters.in_use() && !context.param_registry.in_use()) return;
+  if (!context.masters.in_use() && !context.params.has_distributed()) return;
   const compat::PlainOps plain;
   c10::ivalue::Object& contents = *contents_of(archive)._ivalue();
   const bool to_host = must_go_to_host(contents);
@@ -142,14 +152,15 @@ void save_to_file(OutputArchive& archive, const std::string& path) {
   });
 }
 
-void write_decisions(OutputArchive& archive) {
-  Context& context = current_context();
+void write_decisions(const torch::optim::Optimizer& optimizer, OutputArchive& archive) {
+  Context& context = context_of(optimizer);
   if (const std::string saved = autocast::saved_decisions(context); !saved.empty())
     archive.write(kDecisionsKey, c10::IValue(saved));
 }
 
-void read_decisions(torch::serialize::InputArchive& archive) {
-  Context& context = current_context();
+void read_decisions(const torch::optim::Optimizer& optimizer,
+                    torch::serialize::InputArchive& archive) {
+  Context& context = context_of(optimizer);
   c10::IValue saved;
   if (archive.try_read(kDecisionsKey, saved))
     autocast::restore_decisions(context, saved.toStringRef());
@@ -181,7 +192,7 @@ void load_into(const at::Tensor& tensor, c10::function_ref<void()> read) {
 void load_into_any(c10::function_ref<void()> read) {
   Context& context = current_context();
   std::vector<at::Tensor> parameters = context.masters.lowered_parameters();
-  for (const std::shared_ptr<zero::ParamState>& state : context.param_registry.states()) {
+  for (const std::shared_ptr<params::ParamState>& state : context.params.distributed()) {
     parameters.push_back(state->parameter.lock());
   }
   load_values(context, optim::distinct(parameters), read);

@@ -1,7 +1,7 @@
 // mezzo::shard.
 #include "api/context.h"
 #include "mezzo/ranks.h"
-#include "zero/param_state.h"
+#include "params/param_state.h"
 #include "zero/registration.h"
 
 namespace mezzo::detail {
@@ -13,7 +13,7 @@ void shard_module(ModelRef model) {
   config::Zero options;
   options.stage = 3;
   options.parameter_persistence = 0;
-  zero::register_model(context, *model.module, options, zero::Priority::layer);
+  zero::register_model(context, *model.module, options, params::Priority::layer);
 }
 
 }  // namespace mezzo::detail

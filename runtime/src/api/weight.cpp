@@ -7,11 +7,8 @@
 #include "api/context.h"
 #include "mezzo/weights.h"
 #include "params/master_alias.h"
-#include "torch_compat/plain_ops.h"
 #include "torch_compat/proxy.h"
 #include "torch_compat/views.h"
-#include "zero/param_registry.h"
-#include "zero/param_state.h"
 
 namespace mezzo::detail {
 namespace {
@@ -28,40 +25,11 @@ void move_hooks(const at::Tensor& alias, const at::Tensor& parameter) {
   }
 }
 
-void rebind_sharded(const at::Tensor& parameter, const at::Tensor& master,
-                    const at::Tensor& values) {
-  const compat::PlainOps plain;
-  // Beside the window and the loan, a backup may share the master, and must keep its values.
-  if (values.sizes() == master.sizes() && master.storage().use_count() == 2) {
-    master.copy_(values);
-  } else {
-    parameter.set_data(values);
-  }
-}
-
-/// Null unless `set_data` or `to` has taken a 16-bit parameter away from its shards.
-std::shared_ptr<zero::ParamState> rebound_state(Context& context, const at::Tensor& parameter) {
-  std::shared_ptr<zero::ParamState> state = context.param_registry.find(parameter);
-  return state && state->master && state->is_rebound(parameter) ? state : nullptr;
-}
-
-/// A parameter that was given such a backup goes back to its 16-bit shards.
-void return_if_restored(Context& context, const at::Tensor& parameter) {
-  const std::shared_ptr<zero::ParamState> state = rebound_state(context, parameter);
-  if (!state || !parameter.has_storage() ||
-      parameter.storage().unsafeGetStorageImpl() != state->master->unsharded().identity() ||
-      parameter.numel() != state->shard->partition.size()) {
-    return;
-  }
-  const compat::PlainOps plain;
-  parameter.set_data(state->block->unsharded().proxy(parameter, state->shard->offset));
-}
-
 }  // namespace
 
 at::Tensor MasterAliases::expose(const at::Tensor& parameter, bool pins) {
   Context& context = current_context();
-  if (rebound_state(context, parameter)) {
+  if (context.storage_of(parameter).has_left_master(parameter)) {
     aliases_.push_back({parameter, {}, {}, false});
     return parameter;
   }
@@ -78,15 +46,14 @@ void MasterAliases::end() {
   Context& context = current_context();
   for (const Alias& each : aliases_) {
     if (!each.alias.defined()) {
-      return_if_restored(context, each.parameter);
+      context.storage_of(each.parameter).return_if_restored(each.parameter);
       continue;
     }
     if (compat::is_same_view(each.alias, each.exposed)) {
       context.masters.read(each.parameter);
-    } else if (zero::is_sharded(context, each.parameter)) {
-      rebind_sharded(each.parameter, each.exposed, each.alias.variable_data());
     } else {
-      context.masters.rebind(each.parameter, each.alias.variable_data());
+      context.storage_of(each.parameter)
+          .rebind_master(each.parameter, each.exposed, each.alias.variable_data());
     }
     if (each.alias.requires_grad() != each.required_grad) {
       each.parameter.set_requires_grad(!each.required_grad);

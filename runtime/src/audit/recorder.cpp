@@ -13,6 +13,7 @@
 #include "audit/sketch.h"
 #include "env/hardware.h"
 #include "env/settings.h"
+#include "params/param_state.h"
 #include "torch_compat/plain_ops.h"
 
 namespace mezzo::detail::audit {
@@ -71,14 +72,15 @@ void StepRecorder::add_losses(const std::vector<at::Tensor>& roots) {
 void StepRecorder::introduce(Context& context, const std::vector<at::Tensor>& parameters) {
   std::optional<int> optimizer;
   for (const at::Tensor& parameter : parameters) {
-    if (const Known* known = known_.find(parameter); known && !optimizer)
+    if (const auto& known = context.params.of(parameter).audited; known && !optimizer)
       optimizer = known->optimizer;
   }
   step_.optimizer = optimizer ? *optimizer : optimizers_++;
   for (const at::Tensor& parameter : parameters) {
-    if (known_.find(parameter) != nullptr) continue;
-    known_[parameter] = {parameters_++, step_.optimizer, false};
-    context.channel.send(record::Parameter{context.models.name_of(parameter),
+    auto& known = context.params.of(parameter).audited;
+    if (known) continue;
+    known = params::AuditedParam{parameters_++, step_.optimizer, false};
+    context.channel.send(record::Parameter{context.params.name_of(parameter),
                                            parameter.sizes().vec(), step_.optimizer});
   }
 }
@@ -92,13 +94,16 @@ void StepRecorder::add_gradients(Context& context, const std::vector<at::Tensor>
     return;
   for (size_t i = 0; i < parameters.size(); ++i) {
     if (!gradients[i].defined()) continue;
-    step_.gradients.push_back(sketch_of(gradients[i], known_[parameters[i]].number));
+    step_.gradients.push_back(
+        sketch_of(gradients[i], context.params.of(parameters[i]).audited->number));
   }
 }
 
-void StepRecorder::nudge(const std::vector<at::Tensor>& parameters) {
+void StepRecorder::nudge(Context& context, const std::vector<at::Tensor>& parameters) {
   for (const at::Tensor& parameter : parameters) {
-    if (std::exchange(known_[parameter].was_nudged, true) || !parameter.requires_grad()) continue;
+    if (std::exchange(context.params.of(parameter).audited->was_nudged, true) ||
+        !parameter.requires_grad())
+      continue;
     // Through an alias with a version of its own, since a graph may have saved the parameter.
     parameter.variable_data().mul_(1 + double{std::numeric_limits<float>::epsilon()});
   }
@@ -108,7 +113,7 @@ void StepRecorder::finish_step(Context& context, const std::vector<at::Tensor>& 
                                bool skipped, double scale) {
   const Pause pause(*this, parameters);
   introduce(context, parameters);
-  if (context.channel.request().nudges) nudge(parameters);
+  if (context.channel.request().nudges) nudge(context, parameters);
   step_.skipped = skipped;
   step_.scale = scale;
   send_step(context);

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "autocast/precision/sites.h"
-#include "torch_compat/weak_tensor.h"
 
 namespace mezzo::detail::audit {
 
@@ -35,18 +34,11 @@ class StepRecorder {
   using Clock = std::chrono::steady_clock;
   class Pause;
 
-  struct Known {
-    int number = 0;
-    int optimizer = 0;
-    bool was_nudged = false;
-  };
-
   void send_step(Context& context);
   void introduce(Context& context, const std::vector<at::Tensor>& parameters);
-  void nudge(const std::vector<at::Tensor>& parameters);
+  void nudge(Context& context, const std::vector<at::Tensor>& parameters);
 
   std::mutex mutex_;
-  compat::WeakTensorMap<Known> known_;
   int parameters_ = 0;
   int optimizers_ = 0;
   std::atomic<int> steps_{0};

@@ -19,7 +19,7 @@ std::string layer_among(Context& context, const std::vector<at::Tensor>& inputs)
   for (const at::Tensor& input : inputs) {
     if (!input.defined()) continue;
     const std::string name =
-        context.models.name_of(input.is_view() ? at::Tensor(input._base()) : input);
+        context.params.name_of(input.is_view() ? at::Tensor(input._base()) : input);
     if (!name.empty()) return name.substr(0, name.rfind('.'));
   }
   return "";

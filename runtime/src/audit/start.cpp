@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "audit/context.h"
+#include "audit/steps.h"
 #include "audit/trace.h"
 #include "autocast/precision/sites.h"
 
@@ -26,6 +27,7 @@ void start_if_asked(Context& root) {
   if (!root.channel.open()) return;
   // Left to themselves, ranks would draw different numbers too.
   seed_generators(root.job.place().rank);
+  root.observer = make_step_observer();
   root.observers.on_results = [&root](autocast::Context& current,
                                       const std::vector<at::Tensor>& results) {
     root.recorder.add_results(static_cast<Context&>(current), results);

@@ -8,11 +8,10 @@
 #include <functional>
 #include <limits>
 
+#include "amp/observer.h"
 #include "audit/context.h"
 #include "optim/parameters.h"
-#include "optim/step_outcome.h"
 #include "torch_compat/graph_survey.h"
-#include "torch_compat/plain_ops.h"
 #include "zero/averaging.h"
 #include "zero/backward_call.h"
 
@@ -23,13 +22,8 @@ using Tensors = std::vector<at::Tensor>;
 
 /// A closure, or an optimizer that wraps another, makes steps inside a step. They do not count.
 bool may_open_step(Context& context) {
-  return context.channel.is_on() && !context.channel.request().infers &&
-         context.steps.open_steps == 0 && torch::autograd::get_current_graph_task_id() == -1;
-}
-
-Tensors stepped_parameters_of(Context& context, const torch::optim::Optimizer& optimizer) {
-  context.steps.has_optimizer = true;
-  return optim::distinct_parameters_of(optimizer);
+  return !context.channel.request().infers && context.steps.open_steps == 0 &&
+         torch::autograd::get_current_graph_task_id() == -1;
 }
 
 Tensors gradients_of(const Tensors& parameters) {
@@ -38,22 +32,26 @@ Tensors gradients_of(const Tensors& parameters) {
   return gradients;
 }
 
-class OpenStep {
+class OpenStep : public amp::StepWatch {
  public:
-  explicit OpenStep(Context& context, amp::Trainer& trainer)
-      : context_(context), trainer_(trainer), skips_before_(trainer.skipped_steps()) {
-    ++context.steps.open_steps;
-  }
   OpenStep(const OpenStep&) = delete;
   OpenStep& operator=(const OpenStep&) = delete;
-  ~OpenStep() {
+  ~OpenStep() override {
     context_.steps.has_gradients = false;
     --context_.steps.open_steps;
   }
 
+  bool on_gradients() override { return true; }
+
+ protected:
+  explicit OpenStep(Context& context)
+      : context_(context), skips_before_(context.trainer().skipped_steps()) {
+    ++context_.steps.open_steps;
+  }
+
   void add_gradients(const Tensors& parameters, const Tensors& gradients) {
     context_.steps.has_gradients = true;
-    scale_ = trainer_.loss_scale();
+    scale_ = context_.trainer().loss_scale();
     context_.recorder.add_gradients(context_, parameters, gradients);
   }
 
@@ -63,29 +61,21 @@ class OpenStep {
   }
 
   void finish(const Tensors& parameters, bool was_withheld = false) {
-    const bool skipped = was_withheld || trainer_.skipped_steps() > skips_before_;
+    const bool skipped = was_withheld || context_.trainer().skipped_steps() > skips_before_;
     context_.recorder.finish_step(context_, parameters, skipped, scale_);
   }
 
- private:
   Context& context_;
-  amp::Trainer& trainer_;
+
+ private:
   int64_t skips_before_;
   double scale_ = 1;
 };
 
-/// The trainer then skips the step in full, with its schedule and buffers, as for an overflow.
-void spoil_a_gradient(const Tensors& parameters) {
-  const compat::PlainOps plain;
-  const auto found = std::find_if(parameters.begin(), parameters.end(),
-                                  [](const at::Tensor& each) { return each.grad().defined(); });
-  if (found != parameters.end()) found->grad().mul_(std::numeric_limits<double>::quiet_NaN());
-}
-
 /// An input has a gradient too, as in an adversarial search. Only names tell the two apart.
 bool is_parameter(Context& context, const at::Tensor& tensor) {
   return tensor.defined() && tensor.is_leaf() &&
-         (!context.models.has_parameters() || !context.models.name_of(tensor).empty());
+         (!context.params.has_names() || !context.params.name_of(tensor).empty());
 }
 
 /// In an order that casts and fusions do not change.
@@ -95,90 +85,93 @@ Tensors parameters_behind(Context& context, const Tensors& roots) {
                               [&](const at::Tensor& leaf) { return !is_parameter(context, leaf); }),
                leaves.end());
   const auto key = [&](const at::Tensor& leaf) {
-    return std::pair(context.models.name_of(leaf), leaf.sizes().vec());
+    return std::pair(context.params.name_of(leaf), leaf.sizes().vec());
   };
   std::stable_sort(leaves.begin(), leaves.end(),
                    [&](const at::Tensor& a, const at::Tensor& b) { return key(a) < key(b); });
   return leaves;
 }
 
+class OptimizerStep final : public OpenStep {
+ public:
+  OptimizerStep(Context& context, const torch::optim::Optimizer& optimizer, bool may_skip)
+      : OpenStep(context),
+        parameters_(optim::distinct_parameters_of(optimizer)),
+        may_skip_(may_skip) {
+    context.steps.has_optimizer = true;
+  }
+
+  // A closure's later evaluations are of other points.
+  bool on_gradients() override {
+    if (std::exchange(has_gradients_, true)) return true;
+    add_gradients(parameters_);
+    is_withheld_ = may_skip_ && context_.recorder.withholds_step(context_);
+    return !is_withheld_;
+  }
+
+  void on_end(const Tensors& /*returned*/) override { finish(parameters_, is_withheld_); }
+
+ private:
+  Tensors parameters_;
+  bool may_skip_;
+  bool has_gradients_ = false;
+  bool is_withheld_ = false;
+};
+
+/// A pass whose gradients go into an update that is written by hand.
+class StepByHand final : public OpenStep {
+ public:
+  StepByHand(Context& context, const zero::BackwardCall& call)
+      : OpenStep(context), roots_(call.roots), inputs_(call.inputs) {}
+
+  void on_end(const Tensors& returned) override {
+    const Tensors parameters = returned.empty() ? parameters_behind(context_, roots_) : inputs_;
+    if (parameters.empty()) return;
+    returned.empty() ? add_gradients(parameters) : add_gradients(parameters, returned);
+    finish(parameters);
+  }
+
+ private:
+  Tensors roots_;
+  Tensors inputs_;
+};
+
+class StepObserver final : public amp::Observer {
+ public:
+  std::unique_ptr<amp::StepWatch> on_backward(amp::Context& current, const zero::BackwardCall& call,
+                                              bool is_checked) override {
+    auto& context = static_cast<Context&>(current);
+    if (!context.steps.has_gradients) context.recorder.add_losses(call.roots);
+    return is_checked && counts_by_hand(context) ? std::make_unique<StepByHand>(context, call)
+                                                 : nullptr;
+  }
+
+  std::unique_ptr<amp::StepWatch> on_grad(amp::Context& current,
+                                          const zero::BackwardCall& call) override {
+    auto& context = static_cast<Context&>(current);
+    const auto is_trained = [&](const at::Tensor& input) { return is_parameter(context, input); };
+    const bool is_step = counts_by_hand(context) && !call.creates_graph &&
+                         std::all_of(call.inputs.begin(), call.inputs.end(), is_trained);
+    return is_step ? on_backward(context, call, /*is_checked=*/true) : nullptr;
+  }
+
+  std::unique_ptr<amp::StepWatch> on_step(amp::Context& current,
+                                          const torch::optim::Optimizer& optimizer,
+                                          bool may_skip) override {
+    auto& context = static_cast<Context&>(current);
+    return may_open_step(context) ? std::make_unique<OptimizerStep>(context, optimizer, may_skip)
+                                  : nullptr;
+  }
+
+ private:
+  /// Updates by hand are steps only in a program that has not stepped an optimizer.
+  static bool counts_by_hand(Context& context) {
+    return may_open_step(context) && !context.steps.has_optimizer;
+  }
+};
+
 }  // namespace
 
-void note_losses(Context& context, const Tensors& roots) {
-  if (context.channel.is_on() && !context.steps.has_gradients) context.recorder.add_losses(roots);
-}
-
-std::shared_ptr<optim::StepOutcome> watched_step(Context& context, amp::Trainer& trainer,
-                                                 torch::optim::Optimizer& optimizer,
-                                                 std::optional<double> max_norm,
-                                                 at::Tensor* returned) {
-  if (!may_open_step(context)) return trainer.step(optimizer, max_norm, returned);
-  const Tensors parameters = stepped_parameters_of(context, optimizer);
-  OpenStep open(context, trainer);
-  open.add_gradients(parameters);
-  if (context.recorder.withholds_step(context)) spoil_a_gradient(parameters);
-  std::shared_ptr<optim::StepOutcome> outcome = trainer.step(optimizer, max_norm, returned);
-  open.finish(parameters);
-  return outcome;
-}
-
-bool watch_plain_step(Context& context, const torch::optim::Optimizer& optimizer,
-                      c10::function_ref<void()> step) {
-  if (!may_open_step(context)) {
-    step();
-    return true;
-  }
-  const Tensors parameters = stepped_parameters_of(context, optimizer);
-  OpenStep open(context, context.trainer());
-  open.add_gradients(parameters);
-  const bool is_withheld = context.recorder.withholds_step(context);
-  if (!is_withheld) step();
-  open.finish(parameters, is_withheld);
-  return !is_withheld;
-}
-
-at::Tensor watch_closure_step(Context& context, const torch::optim::Optimizer& optimizer,
-                              const Closure& closure,
-                              c10::function_ref<at::Tensor(const Closure&)> step) {
-  if (!may_open_step(context)) return step(closure);
-  const Tensors parameters = stepped_parameters_of(context, optimizer);
-  OpenStep open(context, context.trainer());
-  bool is_first = true;
-  if (!closure) open.add_gradients(parameters);
-  const Closure watched = [&] {
-    at::Tensor loss = closure();
-    if (std::exchange(is_first, false)) open.add_gradients(parameters);
-    return loss;
-  };
-  at::Tensor loss = step(closure ? watched : closure);
-  open.finish(parameters);
-  return loss;
-}
-
-void watch_checked_backward(Context& context, const zero::BackwardCall& call,
-                            c10::function_ref<void()> backward) {
-  if (!may_open_step(context) || context.steps.has_optimizer) return backward();
-  OpenStep step(context, context.trainer());
-  backward();
-  const Tensors parameters = parameters_behind(context, call.roots);
-  if (parameters.empty()) return;
-  step.add_gradients(parameters);
-  step.finish(parameters);
-}
-
-Tensors watch_grad(Context& context, const zero::BackwardCall& call,
-                   c10::function_ref<Tensors()> grad) {
-  if (!may_open_step(context) || context.steps.has_optimizer || call.creates_graph ||
-      !std::all_of(call.inputs.begin(), call.inputs.end(),
-                   [&](const at::Tensor& input) { return is_parameter(context, input); })) {
-    return grad();
-  }
-  note_losses(context, call.roots);
-  OpenStep step(context, context.trainer());
-  Tensors gradients = grad();
-  step.add_gradients(call.inputs, gradients);
-  step.finish(call.inputs);
-  return gradients;
-}
+std::unique_ptr<amp::Observer> make_step_observer() { return std::make_unique<StepObserver>(); }
 
 }  // namespace mezzo::detail::audit

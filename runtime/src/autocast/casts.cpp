@@ -277,7 +277,7 @@ bool adds_bias(Context& context, const OpTraits& op, const OpArguments& argument
   if (!op.is_sum || op.written.empty() || !arguments[1].isTensor()) return false;
   const at::Tensor& addend = arguments[1].toTensor();
   return addend.dim() == 1 &&
-         (compat::is_weight(addend) || !context.models.name_of(addend).empty()) &&
+         (compat::is_weight(addend) || !context.params.name_of(addend).empty()) &&
          thread_activations().result_kind_of(arguments[0].toTensor()) != ResultKind::sum;
 }
 

@@ -43,7 +43,7 @@ BufferWrites announce_writes(Context& context, const OpTraits& op, const OpArgum
       materialize_readers_of(written);
       thread_weight_copies().forget(written);
       if (written.requires_grad()) return;
-      if (params::WrittenBuffer write = context.models.buffer_behind(written);
+      if (params::WrittenBuffer write = context.buffer_journal.buffer_behind(written);
           write.buffer.defined()) {
         writes.push_back({std::move(write), std::nullopt, {}});
       }
@@ -56,7 +56,7 @@ BufferWrites announce_writes(Context& context, const OpTraits& op, const OpArgum
     for (const size_t i : op.statistics) {
       arguments.for_each_tensor(i, [&](const at::Tensor& buffer) {
         const at::Tensor owner =
-            weight.defined() ? weight : context.models.buffer_behind(buffer).owner;
+            weight.defined() ? weight : context.buffer_journal.buffer_behind(buffer).owner;
         writes.push_back({{buffer, owner, /*is_statistic=*/true}, i, {}});
       });
     }
@@ -200,8 +200,9 @@ void run_in_idle_region(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
     }
     return;
   }
-  const bool may_write_buffer = !is_product && current_mode() != RegionMode::off &&
-                                (context.models.has_buffers() || !traits.statistics.empty());
+  const bool may_write_buffer =
+      !is_product && current_mode() != RegionMode::off &&
+      (context.buffer_journal.has_buffers() || !traits.statistics.empty());
   if (!may_write_buffer) return op.redispatchBoxed(below_regions(keys), stack);
   run_in_mode(context, op, traits, keys, *stack, RegionMode::fp32, /*may_fuse=*/false);
 }

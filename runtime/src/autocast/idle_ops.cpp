@@ -46,7 +46,8 @@ template <class Option>
 bool writes_no_buffer(const at::Tensor& written, const at::Tensor& source,
                       const Option& /*option*/) {
   Context& context = env::entry_context<Context>();
-  return are_fp32(written, source) && (!context.models.has_buffers() || written.requires_grad());
+  return are_fp32(written, source) &&
+         (!context.buffer_journal.has_buffers() || written.requires_grad());
 }
 
 /// For the commonest ops, boxing the arguments would cost more than all else that an idle region

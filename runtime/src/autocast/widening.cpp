@@ -24,7 +24,8 @@ at::Tensor master_values_of(Context& context, const at::Tensor& low, Shards shar
   const c10::impl::ForceDispatchKeyGuard intercepted(keys.included_,
                                                      keys.excluded_.remove(compat::kProxyKey));
   const at::Tensor master =
-      gathers ? context.masters.copy_sharded(parameter) : context.masters.read(parameter);
+      gathers ? compat::with_own_memory(context.storage_of(parameter).read_master(parameter))
+              : context.masters.read(parameter);
   if (!master.defined() || master.scalar_type() != c10::kFloat ||
       !compat::has_same_layout(master, parameter))
     return {};

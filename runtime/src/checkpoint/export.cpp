@@ -46,7 +46,7 @@ void export_archive(const torch::nn::Module& model, OutputFile& file) {
   if (failure) std::rethrow_exception(failure);
 }
 
-void export_to(const torch::nn::Module& model, const Path& path) {
+void export_to(Context& context, const torch::nn::Module& model, const Path& path) {
   namespace fs = std::filesystem;
   // A link is written through, as it is by torch::save.
   const Path target = fs::weakly_canonical(fs::absolute(path));
@@ -60,8 +60,8 @@ void export_to(const torch::nn::Module& model, const Path& path) {
   try {
     const compat::PlainOps plain;
     OutputFile file(draft);
-    (path.extension() == ".safetensors" ? export_safetensors : export_archive)(context, model,
-                                                                               file);
+    path.extension() == ".safetensors" ? export_safetensors(context, model, file)
+                                       : export_archive(model, file);
     file.finish();
     fs::rename(draft, target);
   } catch (...) {
@@ -77,7 +77,7 @@ void export_to(const torch::nn::Module& model, const Path& path) {
 void export_weights(Context& context, const torch::nn::Module& model, const std::string& path) {
   distributed::write_on_one_rank(context, path, [&] {
     attempt("export the weights to '" + path + "'",
-            [&] { export_to(model, audit::path_to_write(context, path)); });
+            [&] { export_to(context, model, audit::path_to_write(context, path)); });
   });
 }
 

@@ -10,8 +10,6 @@
 #include "checkpoint/safetensors.h"
 #include "optim/parameters.h"
 #include "torch_compat/proxy.h"
-#include "zero/full_values.h"
-#include "zero/param_registry.h"
 
 namespace mezzo::detail::checkpoint {
 namespace {
@@ -47,9 +45,8 @@ at::Tensor in_sparse_layout_of(const at::Tensor& target, const at::Tensor& value
 }
 
 void overwrite(Context& context, const Weight& weight, at::Tensor values) {
-  at::Tensor target = zero::is_sharded(context, weight.tensor)
-                          ? precise_values(context, weight.tensor)
-                          : weight.tensor;
+  at::Tensor target = context.storage_of(weight.tensor).proxy_for_loading(weight.tensor);
+  if (!target.defined()) target = weight.tensor;
   std::optional<c10::InferenceMode> inference;
   if (target.is_inference()) inference.emplace();
   if (target.is_sparse()) return target.set_data(values);
@@ -98,9 +95,7 @@ Weights weights_outside(const Weights& model, const torch::optim::Optimizer* opt
 }
 
 at::Tensor precise_values(Context& context, const at::Tensor& tensor) {
-  if (at::Tensor sharded = zero::sharded_masters_of(context, tensor); sharded.defined())
-    return sharded;
-  const at::Tensor master = context.masters.read(tensor);
+  const at::Tensor master = context.storage_of(tensor).read_master(tensor);
   return master.defined() ? master : tensor;
 }
 
@@ -144,7 +139,7 @@ void WeightUpdate::prepare(const Weights& weights, const WeightNames& saved, Ten
                                    type_and_shape(target), " here)"));
       continue;
     }
-    values = zero::held_like(context_, target, values);
+    values = context_.storage_of(target).keep_own_part(target, values);
     const auto [first, is_new] = first_writes.emplace(view_key(target), writes_.size());
     if (is_new) {
       writes_.emplace_back(weight, in_sparse_layout_of(target, values));

@@ -14,8 +14,7 @@
 #include "checkpoint/tensors.h"
 #include "mezzo/autocast.h"
 #include "optim/parameters.h"
-#include "zero/full_values.h"
-#include "zero/param_registry.h"
+#include "torch_compat/proxy.h"
 
 namespace mezzo::detail::checkpoint {
 namespace {
@@ -61,7 +60,8 @@ at::Tensor read_like(Context& context, const at::Tensor& parameter, c10::ScalarT
     refuse("it is for another optimizer: '", name, "' is ", type_and_shape(values),
            ", and its parameter is ", type_and_shape(parameter), ".", kWithoutOptimizer);
   }
-  if (zero::is_sharded(context, parameter)) return zero::held_like(context, parameter, values);
+  values = context.storage_of(parameter).keep_own_part(parameter, values);
+  if (compat::is_proxy(values)) return values;
   if (values.is_sparse() || parameter.layout() != c10::kStrided ||
       values.strides() == parameter.strides()) {
     return values.to(parameter.device(), type);

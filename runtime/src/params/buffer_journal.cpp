@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "env/backends.h"
+#include "params/param_state.h"
 
 namespace mezzo::detail::params {
 
@@ -13,11 +14,60 @@ bool BufferJournal::Entry::describes(const at::Tensor& buffer) const {
          (ignores_version || version == buffer._version()) && saved.sizes() == buffer.sizes();
 }
 
+void BufferJournal::add_model(const torch::nn::Module& model) {
+  const std::lock_guard lock(mutex_);
+  add_buffers(model, {});
+}
+
+void BufferJournal::add_module(const torch::nn::Module& module) {
+  const std::vector<at::Tensor> buffers = module.buffers();
+  const std::lock_guard lock(mutex_);
+  const auto is_new = [&](const at::Tensor& buffer) {
+    return buffer.defined() && !is_attached(buffer);
+  };
+  if (std::any_of(buffers.begin(), buffers.end(), is_new)) add_buffers(module, {});
+}
+
+void BufferJournal::add_buffers(const torch::nn::Module& module, at::Tensor owner) {
+  if (const auto parameters = module.parameters(); !parameters.empty()) owner = parameters.front();
+  for (const at::Tensor& buffer : module.buffers(/*recurse=*/false)) {
+    if (!buffer.defined()) continue;
+    buffers_[buffer].owner = compat::WeakTensor(owner);
+    has_buffers_ = true;
+  }
+  for (const auto& child : module.children()) add_buffers(*child, owner);
+}
+
+bool BufferJournal::is_attached(const at::Tensor& buffer) {
+  const BufferState* state = buffers_.find(buffer);
+  return state != nullptr && state->owner;
+}
+
+WrittenBuffer BufferJournal::buffer_behind(const at::Tensor& written) {
+  const std::lock_guard lock(mutex_);
+  if (is_attached(written)) return {written, buffers_[written].owner->lock()};
+  WrittenBuffer found;
+  // A view or a `.data()` alias has only its storage in common with the buffer.
+  if (written.has_storage() && written.storage().use_count() > 1) {
+    buffers_.for_each([&](const at::Tensor& buffer, const BufferState& state) {
+      if (state.owner && buffer.has_storage() && buffer.is_alias_of(written))
+        found = {buffer, state.owner->lock()};
+    });
+  }
+  return found;
+}
+
+int64_t BufferJournal::last_step_of(const at::Tensor& parameter) {
+  const ParamState* state = parameter.defined() ? params_.find(parameter) : nullptr;
+  return state != nullptr ? state->last_step : 0;
+}
+
 void BufferJournal::before_write(const WrittenBuffer& write) {
   const at::Tensor& buffer = write.buffer;
   if (buffer.layout() != c10::kStrided || buffer.is_inference()) return;
   const std::lock_guard lock(mutex_);
-  Entry& entry = entries_[buffer];
+  Entry& entry = buffers_[buffer].entry;
+  has_entries_ = true;
   if (!entry.is_decided && entry.describes(buffer)) return;
   const c10::NoGradGuard no_grad;
   entry = {buffer.clone(), buffer.const_data_ptr(), buffer._version(),
@@ -26,39 +76,39 @@ void BufferJournal::before_write(const WrittenBuffer& write) {
 
 void BufferJournal::after_write(const at::Tensor& buffer) {
   const std::lock_guard lock(mutex_);
-  if (Entry* entry = entries_.find(buffer)) entry->version = buffer._version();
+  if (BufferState* state = buffers_.find(buffer)) state->entry.version = buffer._version();
 }
 
 void BufferJournal::guard(const WrittenBuffer& write) {
   const std::lock_guard lock(mutex_);
-  guards_[write.buffer] = {compat::WeakTensor(write.owner), write.is_statistic};
+  buffers_[write.buffer].guard = Guard{compat::WeakTensor(write.owner), write.is_statistic};
   before_write(write);
-  if (Entry* entry = entries_.find(write.buffer)) entry->ignores_version = !write.is_statistic;
+  buffers_[write.buffer].entry.ignores_version = !write.is_statistic;
 }
 
 void BufferJournal::renew_guards() {
   const std::lock_guard lock(mutex_);
-  guards_.for_each([&](const at::Tensor& buffer, const Guard& kept) {
-    guard({buffer, kept.owner.lock(), kept.is_statistic});
+  buffers_.for_each([&](const at::Tensor& buffer, const BufferState& state) {
+    if (state.guard) guard({buffer, state.guard->owner.lock(), state.guard->is_statistic});
   });
 }
 
 void BufferJournal::end_step(const std::vector<at::Tensor>& parameters,
                              const env::DeviceValue<kernels::GradientSummary>& summary) {
   const std::lock_guard lock(mutex_);
-  if (entries_.size() == 0) return;
+  if (!has_entries_) return;
   ++steps_;
-  for (const at::Tensor& parameter : parameters) last_steps_[parameter] = steps_;
+  for (const at::Tensor& parameter : parameters) params_.of(parameter).last_step = steps_;
   roll_back_if_skipped(summary, [&](const at::Tensor& owner) {
-    const int64_t* owners_step = owner.defined() ? last_steps_.find(owner) : nullptr;
-    return owners_step == nullptr || *owners_step == steps_;
+    const int64_t owners_step = last_step_of(owner);
+    return owners_step == 0 || owners_step == steps_;
   });
 }
 
 void BufferJournal::end_checked_pass(const std::vector<at::Tensor>& leaves, bool failed,
                                      c10::Device device) {
   const std::lock_guard lock(mutex_);
-  if (entries_.size() == 0) return;
+  if (!has_entries_) return;
   kernels::GradientSummary verdict;
   verdict.culprit = failed ? 0 : -1;
   env::DeviceValue<kernels::GradientSummary> summary(verdict);
@@ -66,7 +116,7 @@ void BufferJournal::end_checked_pass(const std::vector<at::Tensor>& leaves, bool
   roll_back_if_skipped(summary, [&](const at::Tensor& owner) {
     if (!owner.defined()) return failed || steps_ == 0;
     const auto is_owner = [&](const at::Tensor& leaf) { return leaf.is_same(owner); };
-    return last_steps_.find(owner) == nullptr ||
+    return last_step_of(owner) == 0 ||
            (failed && std::any_of(leaves.begin(), leaves.end(), is_owner));
   });
 }
@@ -76,7 +126,8 @@ void BufferJournal::roll_back_if_skipped(const env::DeviceValue<kernels::Gradien
   const c10::Device device = summary.bytes().device();
   std::vector<kernels::CopyItem> ours, statistics;
   std::vector<kernels::GradientItem> statistics_values;
-  entries_.for_each([&](const at::Tensor& buffer, Entry& entry) {
+  buffers_.for_each([&](const at::Tensor& buffer, BufferState& state) {
+    Entry& entry = state.entry;
     if (!entry.describes(buffer)) return;
     const kernels::CopyItem undo{entry.saved.const_data_ptr(), buffer.data_ptr(),
                                  static_cast<int64_t>(buffer.nbytes())};
@@ -106,10 +157,10 @@ void BufferJournal::roll_back_if_skipped(const env::DeviceValue<kernels::Gradien
 
 void BufferJournal::start_update() {
   const std::lock_guard lock(mutex_);
-  entries_.for_each([](const at::Tensor& /*buffer*/, Entry& entry) {
-    if (entry.is_decided) entry = {};
+  if (!has_entries_) return;
+  buffers_.for_each([](const at::Tensor& /*buffer*/, BufferState& state) {
+    if (state.entry.is_decided) state.entry = {};
   });
 }
-
 
 }  // namespace mezzo::detail::params

@@ -1,12 +1,16 @@
 #pragma once
 
 #include <c10/util/FunctionRef.h>
+#include <torch/nn/module.h>
 
+#include <atomic>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "env/device_value.h"
 #include "mezzo/kernels/backend.h"
+#include "params/param_registry.h"
 #include "torch_compat/weak_tensor.h"
 
 namespace mezzo::detail::params {
@@ -23,6 +27,15 @@ struct WrittenBuffer {
 /// journal keeps each buffer's value from before its first write since it was last judged.
 class BufferJournal {
  public:
+  explicit BufferJournal(ParamRegistry& params) : params_(params) {}
+
+  void add_model(const torch::nn::Module& model);
+  /// For a part of a model. It does nothing if its buffers are all known.
+  void add_module(const torch::nn::Module& module);
+  bool has_buffers() const { return has_buffers_; }
+  /// The attached buffer that a write to `written` changes. Its `buffer` is undefined if none does.
+  WrittenBuffer buffer_behind(const at::Tensor& written);
+
   void before_write(const WrittenBuffer& write);
   void after_write(const at::Tensor& buffer);
 
@@ -65,17 +78,27 @@ class BufferJournal {
     bool is_statistic = false;
   };
 
+  struct BufferState {
+    /// Set if its model is attached: the first parameter of the nearest module that has any.
+    std::optional<compat::WeakTensor> owner;
+    Entry entry;
+    std::optional<Guard> guard;
+  };
+
+  void add_buffers(const torch::nn::Module& module, at::Tensor owner);
+  bool is_attached(const at::Tensor& buffer);
+  /// 0 if no step has held it.
+  int64_t last_step_of(const at::Tensor& parameter);
   /// `is_ours(owner)` says whether this verdict is on an entry. Its owner may be undefined.
   void roll_back_if_skipped(const env::DeviceValue<kernels::GradientSummary>& summary,
                             c10::function_ref<bool(const at::Tensor&)> is_ours);
 
+  ParamRegistry& params_;
   std::recursive_mutex mutex_;
-  compat::WeakTensorMap<Entry> entries_;
-  compat::WeakTensorMap<Guard> guards_;
-  /// For each parameter, the number of the last step that held it.
-  compat::WeakTensorMap<int64_t> last_steps_;
+  compat::WeakTensorMap<BufferState> buffers_;
+  std::atomic<bool> has_buffers_{false};
+  std::atomic<bool> has_entries_{false};
   int64_t steps_ = 0;
 };
-
 
 }  // namespace mezzo::detail::params

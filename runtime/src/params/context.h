@@ -3,7 +3,9 @@
 #include "distributed/context.h"
 #include "params/buffer_journal.h"
 #include "params/masters.h"
-#include "params/model_registry.h"
+#include "params/param_registry.h"
+#include "params/param_state.h"
+#include "params/param_storage.h"
 
 namespace mezzo::detail::params {
 
@@ -12,9 +14,38 @@ class Context : public distributed::Context {
  public:
   using distributed::Context::Context;
 
-  ModelRegistry& models = shared<ModelRegistry>();
-  Masters& masters = shared<Masters>();
-  BufferJournal& buffer_journal = shared<BufferJournal>();
+  ~Context() override { params.forget_training(*this); }
+
+  ParamStorage& storage_of(const at::Tensor& parameter) {
+    const ParamState* state = params.has_distributed() ? params.find(parameter) : nullptr;
+    return state != nullptr && state->storage ? *state->storage : local_storage_;
+  }
+
+  TrainingState& training(const at::Tensor& parameter) { return params.training(*this, parameter); }
+  /// Null if this context has not trained it.
+  TrainingState* find_training(const at::Tensor& parameter) {
+    return params.find_training(*this, parameter);
+  }
+
+  /// Learns the names of a model's parameters, and whose its buffers are.
+  void attach(const torch::nn::Module& model) {
+    params.add_names(model);
+    buffer_journal.add_model(model);
+  }
+
+  ParamRegistry& params = shared<ParamRegistry>();
+  Masters& masters = shared<Masters>(params);
+  BufferJournal& buffer_journal = shared<BufferJournal>(params);
+
+ private:
+  ParamStorage local_storage_{masters};
 };
+
+/// The context of the engine that updates `parameter`, as this layer sees it. Null if there is
+/// none.
+template <class Layer>
+std::shared_ptr<Layer> engine_of(Layer& context, const at::Tensor& parameter) {
+  return std::static_pointer_cast<Layer>(context.params.engine_of(parameter));
+}
 
 }  // namespace mezzo::detail::params

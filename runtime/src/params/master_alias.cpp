@@ -4,7 +4,6 @@
 
 #include "params/context.h"
 #include "torch_compat/nodes.h"
-#include "torch_compat/proxy.h"
 
 namespace mezzo::detail::params {
 namespace {
@@ -33,8 +32,7 @@ class AliasMeta : public torch::autograd::AutogradMeta {
 }  // namespace
 
 at::Tensor master_alias(Context& context, const at::Tensor& parameter, bool pins) {
-  at::Tensor alias = compat::is_proxy(parameter) ? context.masters.lend_sharded(parameter)
-                                                 : context.masters.expose(parameter, pins);
+  at::Tensor alias = context.storage_of(parameter).expose_master(parameter, pins);
   if (!alias.defined() || parameter.is_inference()) return alias;
   impl::set_version_counter(alias, impl::version_counter(parameter));
   alias.unsafeGetTensorImpl()->set_autograd_meta(std::make_unique<AliasMeta>(parameter));

@@ -5,6 +5,7 @@
 
 #include "env/backends.h"
 #include "env/settings.h"
+#include "params/param_state.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/proxy.h"
 #include "torch_compat/views.h"
@@ -66,21 +67,23 @@ void Masters::register_if_cloned(const at::Tensor& tensor, const env::Settings& 
 std::vector<at::Tensor> Masters::lowered_parameters() {
   const std::lock_guard lock(mutex_);
   std::vector<at::Tensor> parameters;
-  records_.for_each([&](const at::Tensor& parameter, Record&) { parameters.push_back(parameter); });
+  for (const auto& [parameter, state] : params_.all()) {
+    if (state->master) parameters.push_back(parameter);
+  }
   return parameters;
 }
 
 at::Tensor Masters::find(const at::Tensor& parameter) {
   if (!in_use()) return {};
   const std::lock_guard lock(mutex_);
-  const Record* record = follow(parameter);
+  const MasterRecord* record = follow(parameter);
   return record != nullptr ? record->block->masters_at(parameter) : at::Tensor();
 }
 
 at::Tensor Masters::read(const at::Tensor& parameter) {
   if (!in_use()) return {};
   const std::lock_guard lock(mutex_);
-  const Record* record = follow(parameter);
+  const MasterRecord* record = follow(parameter);
   if (record == nullptr) return {};
   const compat::PlainOps plain;
   MasterBlock::reconcile({record->block->span_of(parameter)});
@@ -92,7 +95,7 @@ at::Tensor Masters::expose(const at::Tensor& parameter, bool pins) {
   const std::lock_guard lock(mutex_);
   at::Tensor master = read(parameter);
   if (!master.defined()) return master;
-  const std::shared_ptr<MasterBlock>& block = records_[parameter].block;
+  const std::shared_ptr<MasterBlock>& block = record_of(parameter)->block;
   if (pins) block->pin();
   watch(block);
   return master;
@@ -101,7 +104,7 @@ at::Tensor Masters::expose(const at::Tensor& parameter, bool pins) {
 void Masters::rebind(const at::Tensor& parameter, const at::Tensor& values) {
   const std::lock_guard lock(mutex_);
   const compat::PlainOps plain;
-  const Record* record = follow(parameter);
+  const MasterRecord* record = follow(parameter);
   if (record != nullptr && can_have_master(values)) {
     place(parameter, values.to(c10::kFloat), record->block->type());
     watch_if_reachable({parameter});
@@ -113,7 +116,7 @@ void Masters::rebind(const at::Tensor& parameter, const at::Tensor& values) {
 
 void Masters::release(const at::Tensor& parameter) {
   const std::lock_guard lock(mutex_);
-  records_.erase(parameter);
+  if (ParamState* state = params_.find(parameter)) state->master.reset();
 }
 
 void Masters::reconcile_watched() {
@@ -146,7 +149,7 @@ std::vector<at::Tensor> Masters::widen(const std::vector<at::Tensor>& parameters
     const at::Tensor master = read(parameter);
     if (!master.defined()) continue;
     parameter.set_data(master);
-    records_[parameter].is_widened = true;
+    record_of(parameter)->is_widened = true;
     widened.push_back(parameter);
   }
   return widened;
@@ -157,7 +160,7 @@ void Masters::narrow(const std::vector<at::Tensor>& widened, bool keep_new_data)
   const std::lock_guard lock(mutex_);
   const compat::PlainOps plain;
   for (const at::Tensor& parameter : widened) {
-    Record& record = records_[parameter];
+    MasterRecord& record = *record_of(parameter);
     record.is_widened = false;
     if (!keep_new_data) parameter.set_data(record.block->masters_at(record.rounded));
     if (can_have_master(parameter)) {
@@ -170,8 +173,13 @@ void Masters::narrow(const std::vector<at::Tensor>& widened, bool keep_new_data)
   drop_unused();
 }
 
-Masters::Record* Masters::follow(const at::Tensor& parameter) {
-  Record* record = records_.find(parameter);
+MasterRecord* Masters::record_of(const at::Tensor& parameter) {
+  ParamState* state = params_.find(parameter);
+  return state != nullptr && state->master ? &*state->master : nullptr;
+}
+
+MasterRecord* Masters::follow(const at::Tensor& parameter) {
+  MasterRecord* record = record_of(parameter);
   if (record == nullptr || record->is_widened) return nullptr;
   if (compat::is_same_view(parameter, record->rounded) && record->block->holds(parameter))
     return record;
@@ -191,15 +199,15 @@ Masters::Record* Masters::follow(const at::Tensor& parameter) {
 }
 
 void Masters::forget(const at::Tensor& parameter) {
-  records_.erase(parameter);
+  if (ParamState* state = params_.find(parameter)) state->master.reset();
   // The first call reaches graphs that already exist. The second lets the type follow again.
   parameter.set_grad_dtype(parameter.scalar_type());
   torch::autograd::impl::get_autograd_meta(parameter)->grad_dtype_.reset();
 }
 
 // `values` become the parameter's masters if they are fp32, and else its weights.
-Masters::Record& Masters::place(const at::Tensor& parameter, const at::Tensor& values,
-                                c10::ScalarType type) {
+MasterRecord& Masters::place(const at::Tensor& parameter, const at::Tensor& values,
+                             c10::ScalarType type) {
   std::shared_ptr<MasterBlock> block = block_holding(values, type);
   if (!block) {
     block = std::make_shared<MasterBlock>(values, type);
@@ -209,8 +217,8 @@ Masters::Record& Masters::place(const at::Tensor& parameter, const at::Tensor& v
     block->round(block->span_of(values));
   }
   block->claim(block->span_of(values));
-  Record& record = records_[parameter];
-  record = {block, block->rounded_at(values)};
+  MasterRecord& record =
+      params_.of(parameter).master.emplace(MasterRecord{block, block->rounded_at(values)});
   parameter.set_data(record.rounded);
   return record;
 }
@@ -232,7 +240,7 @@ void Masters::watch(const std::shared_ptr<MasterBlock>& block) {
 
 void Masters::watch_if_reachable(const std::vector<at::Tensor>& parameters) {
   for (const at::Tensor& parameter : parameters) {
-    const Record* record = records_.find(parameter);
+    const MasterRecord* record = record_of(parameter);
     if (record != nullptr && record->block->is_reachable()) watch(record->block);
   }
 }
@@ -247,11 +255,10 @@ void Masters::agree_watched() {
 
 // Masters are large, so those of a model that is gone do not wait for the map's own sweep.
 void Masters::drop_unused() {
-  records_.sweep();
+  params_.sweep();
   for (auto entry = blocks_.begin(); entry != blocks_.end();) {
     entry = entry->second.expired() ? blocks_.erase(entry) : std::next(entry);
   }
 }
-
 
 }  // namespace mezzo::detail::params

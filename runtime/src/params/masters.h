@@ -10,7 +10,8 @@
 
 #include "env/settings.h"
 #include "params/master_block.h"
-#include "torch_compat/weak_tensor.h"
+#include "params/param_registry.h"
+#include "params/param_state.h"
 
 namespace mezzo::detail::params {
 
@@ -20,6 +21,8 @@ namespace mezzo::detail::params {
 /// it there. One that has left 16 bits gets its master's precision back, and is forgotten.
 class Masters {
  public:
+  explicit Masters(ParamRegistry& params) : params_(params) {}
+
   /// False until weights are first lowered. Nothing else here need be called before then.
   bool in_use() const { return in_use_; }
 
@@ -62,32 +65,22 @@ class Masters {
   int64_t weights_lowered() const { return weights_lowered_; }
   void note_16_bit_weights() { ++weights_lowered_; }
 
-  /// Set by ZeRO. They give a sharded parameter's fp32 values, as a stand-in and as a copy.
-  std::function<at::Tensor(const at::Tensor& parameter)> lend_sharded;
-  std::function<at::Tensor(const at::Tensor& parameter)> copy_sharded;
-
  private:
-  struct Record {
-    std::shared_ptr<MasterBlock> block;
-    /// Where in the block the parameter was last seen.
-    at::Tensor rounded;
-    bool is_widened = false;
-  };
-
-  Record* follow(const at::Tensor& parameter);
+  MasterRecord* record_of(const at::Tensor& parameter);
+  MasterRecord* follow(const at::Tensor& parameter);
   void forget(const at::Tensor& parameter);
-  Record& place(const at::Tensor& parameter, const at::Tensor& values, c10::ScalarType type);
+  MasterRecord& place(const at::Tensor& parameter, const at::Tensor& values, c10::ScalarType type);
   std::shared_ptr<MasterBlock> block_holding(const at::Tensor& values, c10::ScalarType type);
   void watch(const std::shared_ptr<MasterBlock>& block);
   void watch_if_reachable(const std::vector<at::Tensor>& parameters);
   void agree_watched();
   void drop_unused();
 
+  ParamRegistry& params_;
   std::recursive_mutex mutex_;
   std::atomic<bool> in_use_{false};
   std::atomic<int64_t> weights_lowered_{0};
   std::atomic<bool> watches_any_{false};
-  compat::WeakTensorMap<Record> records_;
   /// By the storage of either side.
   std::unordered_map<const c10::StorageImpl*, std::weak_ptr<MasterBlock>> blocks_;
   std::vector<std::weak_ptr<MasterBlock>> watched_;

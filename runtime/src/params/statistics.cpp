@@ -24,7 +24,7 @@ void guard_statistics(Context& context, const torch::nn::Module& model) {
   if (!keeps_statistics(model)) return;
   const compat::PlainOps plain;
   for (const auto& item : model.named_buffers(/*recurse=*/false)) {
-    WrittenBuffer write = context.models.buffer_behind(item.value());
+    WrittenBuffer write = context.buffer_journal.buffer_behind(item.value());
     write.is_statistic = item.key() == "running_mean" || item.key() == "running_var";
     if (write.is_statistic || item.key() == "num_batches_tracked")
       context.buffer_journal.guard(write);

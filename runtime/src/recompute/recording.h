@@ -24,7 +24,7 @@ class Recording {
         was_training_(module != nullptr && module->is_training()),
         watched_(std::move(arguments)) {
     // The replay sees writes to the buffers of attached models.
-    if (module != nullptr) context.models.add_buffers_of(*module);
+    if (module != nullptr) context.buffer_journal.add_module(*module);
     note_versions();
   }
 

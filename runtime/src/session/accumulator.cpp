@@ -1,148 +1,178 @@
 #include "session/accumulator.h"
 
+#include "distributed/collectives.h"
+#include "optim/parameters.h"
+#include "params/gradient_parts.h"
+#include "params/param_state.h"
+#include "params/param_storage.h"
 #include "session/context.h"
-#include "zero/param_registry.h"
-
-#include <ATen/ops/_foreach_add.h>
-#include <ATen/ops/_foreach_div.h>
-#include <c10/core/GradMode.h>
-
-#include <utility>
+#include "torch_compat/plain_ops.h"
+#include "torch_compat/weak_tensor.h"
 
 namespace mezzo::detail::session {
 namespace {
 
-bool was_cleared(const at::Tensor& gradient, int64_t version) {
-  if (!gradient.defined()) return true;
-  return gradient._version() != version && !gradient.to_dense().any().item<bool>();
-}
+/// New gradients for some parameters, which are scaled together.
+struct Replacements {
+  params::GradientParts& add(const at::Tensor& parameter, params::GradientParts gradient) {
+    return entries.emplace_back(parameter, std::move(gradient)).second;
+  }
 
-/// Autograd can give two leaves views of one buffer, and the program may hold a gradient too.
-bool has_one_owner(const at::Tensor& gradient) {
-  return gradient.layout() == c10::kStrided && !gradient.requires_grad() &&
-         gradient.use_count() == 1 && gradient.storage().use_count() == 1 &&
-         gradient.is_non_overlapping_and_dense();
-}
+  std::vector<params::GradientParts*> gradients() {
+    std::vector<params::GradientParts*> all;
+    all.reserve(entries.size());
+    for (auto& [parameter, gradient] : entries) all.push_back(&gradient);
+    return all;
+  }
 
-/// LibTorch adds sparse to dense, but not dense to sparse. The model may also have moved.
-at::Tensor plus(const at::Tensor& sum, const at::Tensor& gradient) {
-  const at::Tensor moved = sum.to(gradient.device());
-  return moved.is_sparse() ? gradient + moved : moved + gradient;
-}
+  void install(Context& context) {
+    for (auto& [parameter, gradient] : entries)
+      context.storage_of(parameter).set_gradient(parameter, std::move(gradient));
+  }
+
+  std::vector<std::pair<at::Tensor, params::GradientParts>> entries;
+};
 
 }  // namespace
 
-void Accumulator::add(const std::vector<at::Tensor>& parameters, bool takes) {
-  const c10::NoGradGuard no_grad;
-  std::vector<at::Tensor> sums, terms;
-  for (const at::Tensor& parameter : shards_.add(parameters, takes)) {
-    if (at::Tensor* next = next_sums_.find(parameter)) {
-      set_sum(parameter, *next);
-      next_sums_.erase(parameter);
+void Accumulator::add(const Tensors& parameters, bool takes) {
+  const compat::PlainOps plain;
+  params::PendingSums pending;
+  for (const at::Tensor& parameter : parameters) {
+    params::ParamStorage& storage = context_.storage_of(parameter);
+    params::GradientSum& sum = context_.training(parameter).sum;
+    storage.note_step();
+    std::optional<params::GradientParts> term = std::exchange(sum.unclipped, std::nullopt);
+    if (!term && takes && !sum.total && (sum.total = storage.steal_gradient(parameter))) {
+      parameter.mutable_grad().reset();
       continue;
     }
-    at::Tensor& gradient = parameter.mutable_grad();
-    if (!gradient.defined()) continue;
-    at::Tensor& sum = sums_[parameter];
-    if (!sum.defined()) {
-      sum = takes && has_one_owner(gradient) ? gradient : gradient.clone();
-    } else if (sum.is_sparse() || gradient.is_sparse() || sum.device() != gradient.device()) {
-      sum = plus(sum, gradient);
-    } else {
-      sums.push_back(sum);
-      terms.push_back(gradient);
-    }
-    if (takes) gradient.reset();
+    if (!term) term = storage.gradient(parameter);
+    if (!term) continue;
+    (sum.total ? *sum.total : sum.total.emplace()).add(*term, pending);
+    if (takes) parameter.mutable_grad().reset();
   }
-  if (!sums.empty()) at::_foreach_add_(sums, terms);
+  pending.run();
 }
 
-void Accumulator::move_to_grads(const std::vector<at::Tensor>& parameters) {
-  for (const at::Tensor& parameter : shards_.move_to_grads(parameters)) {
-    at::Tensor* sum = sums_.find(parameter);
-    if (sum == nullptr || parameter.grad().defined()) continue;
-    parameter.mutable_grad() = std::move(*sum);
-    sums_.erase(parameter);
-  }
-}
-
-void Accumulator::complete(const std::vector<at::Tensor>& parameters) {
-  std::vector<at::Tensor> open, wholes;
-  for (const at::Tensor& parameter : shards_.complete(parameters)) {
-    next_sums_.erase(parameter);
-    if (previews_.find(parameter) == nullptr) open.push_back(parameter);
-  }
-  add(open, /*takes=*/true);
-  move_to_grads(open);
-  forget(parameters);
-  for (const at::Tensor& parameter : open) {
-    if (divisor_ != 1 && parameter.grad().defined()) wholes.push_back(parameter.grad());
-  }
-  if (!wholes.empty()) at::_foreach_div_(wholes, divisor_);
-}
-
-void Accumulator::forget(const std::vector<at::Tensor>& parameters) {
-  shards_.forget(parameters);
+void Accumulator::move_to_grads(const Tensors& parameters) {
+  const compat::PlainOps plain;
   for (const at::Tensor& parameter : parameters) {
-    sums_.erase(parameter);
-    next_sums_.erase(parameter);
-    previews_.erase(parameter);
+    std::optional<params::GradientParts>& total = context_.training(parameter).sum.total;
+    if (!total || parameter.grad().defined()) continue;
+    context_.storage_of(parameter).set_gradient(parameter, *std::exchange(total, std::nullopt));
   }
 }
 
-at::Tensor Accumulator::sum_and_gradient_of(const at::Tensor& parameter) {
-  const c10::NoGradGuard no_grad;
-  const at::Tensor sum = sum_of(parameter);
-  const at::Tensor& gradient = parameter.grad();
-  if (sum.defined() && gradient.defined()) return plus(sum, gradient);
-  if (sum.defined()) return sum.clone();
-  return gradient.defined() ? gradient.clone() : at::Tensor();
-}
-
-void Accumulator::snapshot(const std::vector<at::Tensor>& parameters) {
-  for (const at::Tensor& parameter : shards_.snapshot(parameters)) {
-    if (!parameter.grad().defined() || next_sums_.find(parameter) != nullptr) continue;
-    next_sums_[parameter] = sum_and_gradient_of(parameter);
-  }
-}
-
-void Accumulator::preview(const std::vector<at::Tensor>& parameters) {
-  for (const at::Tensor& parameter : shards_.preview(parameters)) {
-    if (previews_.find(parameter) != nullptr) continue;
-    const at::Tensor total = sum_and_gradient_of(parameter);
-    if (!total.defined()) continue;
-    parameter.mutable_grad() = total.div_(divisor_);
-    previews_[parameter] = total._version();
-  }
-}
-
-std::vector<at::Tensor> Accumulator::reopen() {
-  const c10::NoGradGuard no_grad;
-  std::vector<at::Tensor> overflowed = shards_.reopen();
-  previews_.for_each([&](const at::Tensor& parameter, int64_t version) {
-    const at::Tensor sum = sum_of(parameter);
-    if (!was_cleared(parameter.grad(), version)) {
-      // The gradient now stands for all the micro-batches.
-      parameter.grad().mul_(divisor_);
-      sums_.erase(parameter);
-    } else if (sum.defined() && !sum.to_dense().isfinite().all().item<bool>()) {
-      overflowed.push_back(parameter);
+void Accumulator::complete(const Tensors& parameters) {
+  const compat::PlainOps plain;
+  params::PendingSums pending;
+  Replacements means;
+  for (const at::Tensor& parameter : parameters) {
+    params::GradientSum sum = std::exchange(context_.training(parameter).sum, {});
+    if (sum.preview) continue;
+    const std::optional<params::GradientParts> last =
+        context_.storage_of(parameter).gradient(parameter);
+    if (sum.total) {
+      params::GradientParts& total = means.add(parameter, std::move(*sum.total));
+      if (last) total.add(*last, pending);
+    } else if (last && divisor_ != 1) {
+      means.add(parameter, last->snapshot());
     }
-  });
-  previews_ = {};
-  next_sums_ = {};
+  }
+  pending.run();
+  params::divide_each(means.gradients(), divisor_);
+  means.install(context_);
+}
+
+void Accumulator::forget(const Tensors& parameters) {
+  for (const at::Tensor& parameter : parameters) context_.training(parameter).sum = {};
+}
+
+void Accumulator::snapshot(const Tensors& parameters) {
+  const compat::PlainOps plain;
+  for (const at::Tensor& parameter : parameters) {
+    params::GradientSum& sum = context_.training(parameter).sum;
+    if (sum.unclipped) continue;
+    const std::optional<params::GradientParts> last =
+        context_.storage_of(parameter).reduced_gradient(parameter);
+    if (!last) continue;
+    sum.unclipped = last->snapshot();
+    clipped_.emplace_back(parameter);
+  }
+}
+
+void Accumulator::preview(const Tensors& parameters) {
+  const compat::PlainOps plain;
+  params::PendingSums pending;
+  Replacements means;
+  for (const at::Tensor& parameter : optim::distinct(parameters)) {
+    const params::GradientSum& sum = context_.training(parameter).sum;
+    const std::optional<params::GradientParts> last =
+        context_.storage_of(parameter).gradient(parameter);
+    if (sum.preview || (!sum.total && !last)) continue;
+    params::GradientParts& total = means.add(parameter, {});
+    if (sum.total) total.add(*sum.total, pending);
+    if (last) total.add(*last, pending);
+    has_shards_ |= !total.ordinary.defined();
+  }
+  pending.run();
+  params::divide_each(means.gradients(), divisor_);
+  means.install(context_);
+  for (const auto& [parameter, installed] : means.entries) {
+    context_.training(parameter).sum.preview = parameter.grad()._version();
+    clipped_.emplace_back(parameter);
+  }
+}
+
+Accumulator::Tensors Accumulator::reopen() {
+  const compat::PlainOps plain;
+  Tensors previewed;
+  std::vector<int64_t> found_inf;
+  Replacements kept;
+  for (const compat::WeakTensor& each : std::exchange(clipped_, {})) {
+    const at::Tensor parameter = each.lock();
+    if (!parameter.defined()) continue;
+    params::GradientSum& sum = context_.training(parameter).sum;
+    sum.unclipped.reset();
+    const std::optional<int64_t> version = std::exchange(sum.preview, std::nullopt);
+    if (!version) continue;
+    params::ParamStorage& storage = context_.storage_of(parameter);
+    if (!storage.was_gradient_cleared(parameter, *version)) {
+      // The gradient now stands for all the micro-batches.
+      kept.add(parameter, *storage.gradient(parameter));
+      sum.total.reset();
+    }
+    previewed.push_back(parameter);
+    found_inf.push_back(sum.total && !sum.total->is_finite() ? 1 : 0);
+  }
+  if (previewed.empty()) return {};
+  if (has_shards_)
+    found_inf = distributed::values_of_ranks(
+        context_, "is in mezzo::backward, with no step since a clip", found_inf);
+  params::multiply_each(kept.gradients(), divisor_);
+  kept.install(context_);
+
+  Tensors overflowed;
+  for (size_t i = 0; i < found_inf.size(); ++i) {
+    if (found_inf[i] != 0) overflowed.push_back(previewed[i % previewed.size()]);
+  }
   return overflowed;
 }
 
 at::Tensor Accumulator::sum_of(const at::Tensor& parameter) {
-  const at::Tensor* sum = sums_.find(parameter);
-  return sum != nullptr ? *sum : shards_.sum_of(parameter);
+  const params::TrainingState* training = context_.find_training(parameter);
+  if (training == nullptr || !training->sum.total) return {};
+  const compat::PlainOps plain;
+  return context_.storage_of(parameter).sum_as_tensor(parameter, *training->sum.total);
 }
 
 void Accumulator::set_sum(const at::Tensor& parameter, const at::Tensor& sum) {
-  if (zero::is_sharded(context_, parameter)) return shards_.set_sum(parameter, sum);
-  sums_.erase(parameter);
-  if (sum.defined()) sums_[parameter] = sum.to(parameter.device());
+  if (!parameter.defined()) return;
+  const compat::PlainOps plain;
+  std::optional<params::GradientParts>& total = context_.training(parameter).sum.total;
+  total.reset();
+  if (sum.defined()) total = context_.storage_of(parameter).sum_from_tensor(parameter, sum);
 }
 
 }  // namespace mezzo::detail::session

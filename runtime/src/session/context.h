@@ -4,7 +4,8 @@
 
 #include "audit/context.h"
 #include "env/once.h"
-#include "session/owners.h"
+#include "session/converted_session.h"
+#include "session/engine_session.h"
 #include "session/session.h"
 
 namespace mezzo::detail::session {
@@ -15,18 +16,22 @@ class Context : public audit::Context {
   using audit::Context::Context;
 
   /// Null if there is no config.
-  const std::shared_ptr<Session>& session() {
-    return session_.get([&] {
-      const auto caller =
-          &root() == this ? Session::Caller::converted_program : Session::Caller::engine;
-      return config() != nullptr ? std::make_shared<Session>(*this, caller) : nullptr;
-    });
+  Session* session() {
+    return session_
+        .get([&] {
+          return config() != nullptr ? std::make_unique<ConvertedSession>(*this) : nullptr;
+        })
+        .get();
   }
 
-  Owners& owners = shared<Owners>();
+  /// For an engine, before the first use of session().
+  EngineSession& start_engine_session() {
+    return dynamic_cast<EngineSession&>(
+        *session_.get([&] { return std::make_unique<EngineSession>(*this); }));
+  }
 
  private:
-  env::Once<std::shared_ptr<Session>> session_;
+  env::Once<std::unique_ptr<Session>> session_;
 };
 
 }  // namespace mezzo::detail::session

@@ -2,14 +2,16 @@
 
 #include "mezzo/error.h"
 #include "optim/parameters.h"
-#include "params/model_registry.h"
+#include "params/param_registry.h"
+#include "params/param_state.h"
 #include "session/context.h"
 
 namespace mezzo::detail::session {
 
 const std::shared_ptr<OptimizerState>& OptimizerStates::of(
     const torch::optim::Optimizer& optimizer) {
-  std::shared_ptr<OptimizerState>& state = states_[optim::first_parameter_of(optimizer)];
+  std::shared_ptr<OptimizerState>& state =
+      context_.training(optim::first_parameter_of(optimizer)).optimizer_state;
   if (!state)
     state = std::make_shared<OptimizerState>(OptimizerState{++count_, {}, LrScheduler(config_)});
   return state;
@@ -22,10 +24,10 @@ std::vector<at::Tensor> OptimizerStates::hold(const std::vector<at::Tensor>& par
   const std::shared_ptr<OptimizerState>& state = of(optimizer);
   std::vector<at::Tensor> taken_over;
   for (size_t i = 0; i < parameters.size(); ++i) {
-    Holder& holder = holders_[parameters[i]];
+    params::LastOptimizer& holder = context_.training(parameters[i]).last_optimizer;
     if (holder.steps_held) ++*holder.steps_held;
     const bool matters = steps > 1 || holder.state == state;
-    if (holder.optimizer != nullptr && holder.optimizer != &optimizer && matters) {
+    if (holder.address != nullptr && holder.address != &optimizer && matters) {
       if (holder.steps_held && *holder.steps_held <= steps) {
         throw Error(params::describe_parameter(context_, parameters[i], i) +
                     " is in two optimizers that take turns, and the accumulation or schedule in " +
@@ -37,21 +39,21 @@ std::vector<at::Tensor> OptimizerStates::hold(const std::vector<at::Tensor>& par
     }
     if (holder.state && holder.state != state) taken_over.push_back(parameters[i]);
     holder.state = state;
-    holder.optimizer = &optimizer;
+    holder.address = &optimizer;
   }
   return taken_over;
 }
 
 OptimizerState* OptimizerStates::holder_of(const at::Tensor& parameter) {
-  const Holder* holder = holders_.find(parameter);
-  return holder != nullptr ? holder->state.get() : nullptr;
+  const params::TrainingState* training = context_.find_training(parameter);
+  return training != nullptr ? training->last_optimizer.state.get() : nullptr;
 }
 
 std::vector<at::Tensor> OptimizerStates::held_by(const OptimizerState& state) {
   std::vector<at::Tensor> parameters;
-  holders_.for_each([&](const at::Tensor& parameter, const Holder& holder) {
-    if (holder.state.get() == &state) parameters.push_back(parameter);
-  });
+  for (const auto& [parameter, known] : context_.params.all()) {
+    if (holder_of(parameter) == &state) parameters.push_back(parameter);
+  }
   return parameters;
 }
 

@@ -9,7 +9,6 @@
 #include "config/config.h"
 #include "session/lr_scheduler.h"
 #include "session/progress.h"
-#include "torch_compat/weak_tensor.h"
 
 namespace mezzo::detail::session {
 
@@ -40,19 +39,9 @@ class OptimizerStates {
   std::vector<at::Tensor> held_by(const OptimizerState& state);
 
  private:
-  /// Who last stepped a parameter.
-  struct Holder {
-    std::shared_ptr<OptimizerState> state;
-    const void* optimizer = nullptr;  ///< Only compared.
-    /// Since the optimizer last changed, if it has.
-    std::optional<int64_t> steps_held;
-  };
-
   Context& context_;
   const config::Config& config_;
   int count_ = 0;
-  compat::WeakTensorMap<std::shared_ptr<OptimizerState>> states_;
-  compat::WeakTensorMap<Holder> holders_;
 };
 
 }  // namespace mezzo::detail::session

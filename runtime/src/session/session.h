@@ -13,8 +13,6 @@
 
 #include "amp/trainer.h"
 #include "config/config.h"
-#include "env/stopwatch.h"
-#include "env/warnings.h"
 #include "optim/step_outcome.h"
 #include "session/accumulator.h"
 #include "session/deferred_clips.h"
@@ -22,6 +20,7 @@
 #include "session/progress.h"
 #include "session/reporter.h"
 #include "session/session_state.h"
+#include "zero/backward_call.h"
 
 namespace mezzo::detail::session {
 
@@ -29,29 +28,23 @@ class Context;
 
 class Session {
  public:
-  /// An engine divides the loss by the accumulation steps, and clears the gradients. A converted
-  /// program's gradients are its own to read and clear, so their sum is kept apart and divided.
-  enum class Caller { engine, converted_program };
-
   /// Makes one update, clipped to the norm if there is one. Its outcome may be null.
   using Update =
       c10::function_ref<std::shared_ptr<optim::StepOutcome>(std::optional<double> max_norm)>;
 
-  /// `context` must have a config.
-  Session(Context& context, Caller caller);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  virtual ~Session() = default;
 
   const config::Config& config() const { return config_; }
   bool scales_loss() const { return trainer_.scales_loss(); }
   /// The keys that make a step differ from the program's own, for messages. Empty if none does.
   std::string step_keys() const;
 
-  /// For a converted program.
-  void before_backward();
-  /// For an engine, with the loss that it has divided.
-  void before_backward(const torch::optim::Optimizer& optimizer, const at::Tensor& loss);
-
+  /// Tells `call` how its gradients will be used.
+  virtual void before_backward(zero::BackwardCall& call) = 0;
   /// Whether an engine's backward has come since its last step.
-  bool awaits_step() const { return backward_calls_ > 0; }
+  virtual bool awaits_step() const { return false; }
 
   /// Arranges that `clip` counts once, on the whole gradient. Returns whether it should act now.
   bool prepare_clip(const std::vector<at::Tensor>& parameters, const Clip& clip);
@@ -59,45 +52,62 @@ class Session {
   StepResult step(torch::optim::Optimizer& optimizer, Update update);
 
   bool next_step_updates(const torch::optim::Optimizer& optimizer);
-  /// Overrides the count of micro-batches, until it is given nothing.
-  void force_boundary(std::optional<bool> updates);
-  bool forces_update() const { return forced_boundary_.value_or(false); }
   /// Drops the micro-batches since the last update.
-  void discard(const torch::optim::Optimizer& optimizer);
+  virtual void discard(const torch::optim::Optimizer& optimizer);
 
   /// With `wait` every outcome is in it.
   Progress progress(const torch::optim::Optimizer& optimizer, bool wait);
   /// That of the next update.
   double rate(const torch::optim::Optimizer& optimizer, size_t group);
-  /// Makes an engine's micro-batches so far the same on all ranks, so that they can be saved.
-  void average_pending(const torch::optim::Optimizer& optimizer);
   SessionState state(const torch::optim::Optimizer& optimizer);
   void restore(const torch::optim::Optimizer& optimizer, const SessionState& saved);
 
- private:
-  void hold(const std::vector<at::Tensor>& parameters, const torch::optim::Optimizer& optimizer);
-  bool never_accumulates() const;
-  bool is_due(int64_t pending_steps) const;
+ protected:
+  /// `context` must have a config. The batch's gradient is the sum divided by `divisor`.
+  Session(Context& context, int64_t divisor);
+
+  /// A clip's parameters, by where their optimizers are in the batch.
+  struct ClipTiming {
+    /// More micro-batches are to come.
+    std::vector<at::Tensor> early;
+    /// The next step is an update.
+    std::vector<at::Tensor> due;
+    /// Those of `due` that have a sum.
+    std::vector<at::Tensor> summed;
+  };
+
+  /// If not, every step is an update.
+  virtual bool can_accumulate() const = 0;
+  virtual bool is_due(int64_t pending_steps) const {
+    return pending_steps + 1 >= config_.batch.accumulation_steps;
+  }
+  /// Whether the parameter's optimizer has a part in this micro-batch.
+  virtual bool takes_part(const at::Tensor& parameter) const = 0;
+  /// Gives the parameters the gradients that a clip should see. Returns whether it should act now.
+  virtual bool arrange_clip(const ClipTiming& timing) = 0;
+  /// At each step. Returns whether a micro-batch came before it.
+  virtual bool count_step() = 0;
+  /// Adds the gradients of a micro-batch that is not the last to the sums.
+  virtual void accumulate(const std::vector<at::Tensor>& parameters) = 0;
+
   void drop_pending(OptimizerState& state, const std::vector<at::Tensor>& parameters);
-  std::shared_ptr<optim::StepOutcome> run_update(OptimizerState& state,
-                                                 torch::optim::Optimizer& optimizer, Update update);
-  void report(OptimizerState& state, const torch::optim::Optimizer& optimizer);
 
   Context& context_;
   const config::Config& config_;
   amp::Trainer& trainer_;
-  Caller caller_;
-  std::shared_ptr<env::Stopwatch> stopwatch_;
   // An optimizer's own step may call mezzo::step on one that it wraps.
   std::recursive_mutex mutex_;
-  bool is_updating_ = false;
-  std::optional<bool> forced_boundary_;
-  std::atomic<int64_t> backward_calls_{0};
-  env::WarningOnce missing_steps_warning_;
   OptimizerStates states_;
   Accumulator accumulator_;
-  DeferredClips deferred_clips_;
   Reporter reporter_;
+
+ private:
+  void hold(const std::vector<at::Tensor>& parameters, const torch::optim::Optimizer& optimizer);
+  std::shared_ptr<optim::StepOutcome> run_update(OptimizerState& state,
+                                                 torch::optim::Optimizer& optimizer, Update update);
+  void report(OptimizerState& state, const torch::optim::Optimizer& optimizer);
+
+  bool is_updating_ = false;
 };
 
 }  // namespace mezzo::detail::session

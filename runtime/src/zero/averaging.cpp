@@ -9,8 +9,11 @@
 #include "env/backends.h"
 #include "env/device_value.h"
 #include "mezzo/autocast.h"
+#include "params/param_registry.h"
+#include "params/param_state.h"
 #include "torch_compat/plain_ops.h"
 #include "zero/context.h"
+#include "zero/distributed_storage.h"
 #include "zero/layout.h"
 #include "zero/sharded_gradient.h"
 
@@ -22,25 +25,24 @@ c10::ScalarType scalar_type_of(kernels::Dtype type) {
   return type == kernels::Dtype::fp16 ? c10::kHalf : c10::kBFloat16;
 }
 
-at::Tensor& defined_gradient_of(const at::Tensor& parameter) {
-  at::Tensor& gradient = parameter.mutable_grad();
-  if (!gradient.defined()) gradient = at::zeros_like(parameter, upcast(parameter.scalar_type()));
-  return gradient;
-}
-
 }  // namespace
 
-std::optional<ReducedGradient> share_of(const ParamState& state, const at::Tensor& parameter,
-                                        bool is_scaled) {
+std::optional<ReducedGradient> share_of(const params::ParamState& state,
+                                        const at::Tensor& parameter, bool is_scaled) {
   if (!can_be_flattened(parameter)) return std::nullopt;
-  // A replicated gradient holds earlier passes too, which 16 bits would round again and again.
-  c10::ScalarType type = state.is_sharded() ? parameter.scalar_type() : c10::kFloat;
+  c10::ScalarType type = distributed_storage(state).reduction_type(parameter);
   if (state.options.communication_type) type = scalar_type_of(*state.options.communication_type);
   if (type == c10::kHalf && !is_scaled) type = c10::kFloat;
   ReducedGradient share{state.number, parameter.numel(), type, state.options.reduce_bucket};
   share.may_stay_narrow = env::is_16_bit(type) && type == parameter.scalar_type();
   share.overlaps = state.options.overlaps;
   return share;
+}
+
+at::Tensor& defined_gradient_of(const at::Tensor& parameter) {
+  at::Tensor& gradient = parameter.mutable_grad();
+  if (!gradient.defined()) gradient = at::zeros_like(parameter, upcast(parameter.scalar_type()));
+  return gradient;
 }
 
 at::Tensor flat_gradient_of(const at::Tensor& parameter) {
@@ -56,39 +58,35 @@ void average_alone(Context& context, const at::Tensor& parameter) {
   gradient = parameter.is_sparse() ? mean.to_sparse() : mean;
 }
 
-void reduce_gradients(Context& context, const std::vector<at::Tensor>& parameters) {
-  if (!context.param_registry.in_use()) return;
+void reduce_gradients(Context& context, const std::vector<at::Tensor>& parameters,
+                      LocalParts local_parts) {
+  if (!context.params.has_distributed()) return;
   const compat::PlainOps plain;
-  ShardedGradients sharded;
+  OwedGradients owed;
+  params::ParamStates with_gradients;
   for (const at::Tensor& parameter : parameters) {
-    if (auto gradient = sharded_gradient_of(context, parameter))
-      sharded.push_back(std::move(gradient));
+    std::shared_ptr<params::ParamState> state = context.params.find_distributed(parameter);
+    if (!state || !parameter.grad().defined()) continue;
+    distributed_storage(*state).hand_over_owed(parameter, owed);
+    with_gradients.push_back(std::move(state));
   }
-  reduce_local_parts(context, sharded);
-  reduce_replicated_gradients(context, parameters);
-}
+  if (local_parts == LocalParts::reduce) reduce_local_parts(context, owed.with_local_parts);
 
-void reduce_replicated_gradients(Context& context, const std::vector<at::Tensor>& parameters) {
-  if (!context.param_registry.in_use()) return;
-  const compat::PlainOps plain;
   std::vector<ReducedGradient> shares;
-  std::vector<at::Tensor> full_gradients;
-  for (const at::Tensor& parameter : parameters) {
-    const std::shared_ptr<ParamState> state = context.param_registry.find(parameter);
-    if (!state || state->is_sharded() || !parameter.grad().defined()) continue;
-    if (std::exchange(state->owes_average, false) && context.job.is_distributed()) {
-      if (std::optional<ReducedGradient> share = share_of(*state, parameter, /*is_scaled=*/false)) {
-        shares.push_back(std::move(*share));
-        full_gradients.push_back(flat_gradient_of(parameter));
-      } else {
-        average_alone(context, parameter);
-      }
+  std::vector<at::Tensor> values;
+  for (const at::Tensor& parameter : owed.unaveraged) {
+    if (auto share = share_of(context.params.of(parameter), parameter, /*is_scaled=*/false)) {
+      shares.push_back(std::move(*share));
+      values.push_back(flat_gradient_of(parameter));
+    } else {
+      average_alone(context, parameter);
     }
-    state->note_averaged(parameter.grad());
   }
   Reducer reducer(context, shares, {});
-  for (size_t i = 0; i < shares.size(); ++i) reducer.offer(i, full_gradients[i]);
+  for (size_t i = 0; i < shares.size(); ++i) reducer.offer(i, values[i]);
   reducer.finish();
+  for (const std::shared_ptr<params::ParamState>& state : with_gradients)
+    distributed_storage(*state).note_reduced(state->parameter.lock());
 }
 
 void agree_on_found_inf(Context& context, const env::DeviceSummary& summary) {

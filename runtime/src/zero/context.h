@@ -5,7 +5,6 @@
 
 #include "autocast/context.h"
 #include "zero/offload.h"
-#include "zero/param_registry.h"
 #include "zero/residency.h"
 #include "zero/sharded_tensor.h"
 #include "zero/spare_buffers.h"
@@ -31,7 +30,6 @@ class Context : public autocast::Context {
   std::recursive_mutex& unshard_mutex = shared<std::recursive_mutex>();
   ShardedTensors& sharded_tensors = shared<ShardedTensors>(*this);
   Residency& residency = shared<Residency>(*this);
-  ParamRegistry& param_registry = shared<ParamRegistry>(*this);
 };
 
 }  // namespace mezzo::detail::zero

@@ -9,41 +9,32 @@
 #include "autocast/precision/decisions.h"
 #include "distributed/collectives.h"
 #include "mezzo/error.h"
-#include "params/model_registry.h"
+#include "params/gradient_parts.h"
+#include "params/param_registry.h"
+#include "params/param_state.h"
 #include "torch_compat/graph_survey.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/streams.h"
 #include "zero/averaging.h"
 #include "zero/context.h"
-#include "zero/layout.h"
-#include "zero/param_registry.h"
-#include "zero/param_state.h"
-#include "zero/sharded_gradient.h"
-#include "zero/unaveraged_gradient.h"
+#include "zero/distributed_storage.h"
 
 namespace mezzo::detail::zero {
 namespace {
 
 constexpr const char* kActivity = "is in mezzo::backward";
 
-std::vector<std::shared_ptr<ParamState>> states_reached_by(Context& context,
-                                                           const BackwardCall& call) {
+std::vector<std::shared_ptr<params::ParamState>> states_reached_by(Context& context,
+                                                                   const BackwardCall& call) {
   std::unordered_set<const c10::TensorImpl*> inputs;
   for (const at::Tensor& input : call.inputs) inputs.insert(input.unsafeGetTensorImpl());
-  std::vector<std::shared_ptr<ParamState>> states;
+  std::vector<std::shared_ptr<params::ParamState>> states;
   for (const at::Tensor& leaf : compat::leaves_by_arrival(call.roots)) {
     const bool is_wanted = inputs.empty() || inputs.count(leaf.unsafeGetTensorImpl()) != 0;
-    std::shared_ptr<ParamState> state = context.param_registry.find(leaf);
+    std::shared_ptr<params::ParamState> state = context.params.find_distributed(leaf);
     if (state && is_wanted && leaf.requires_grad()) states.push_back(std::move(state));
   }
   return states;
-}
-
-bool stays_local(Context& context, const ParamState& state, const BackwardCall& call) {
-  if (!context.job.is_distributed()) return !state.is_sharded();
-  // A sum of shards is smaller than a whole gradient, which is what stage 2 is for.
-  if (state.is_sharded()) return state.options.stage == 1 && call.accumulates;
-  return call.may_stay_local;
 }
 
 }  // namespace
@@ -53,9 +44,9 @@ GradientSync::GradientSync(Context& context, const BackwardCall& call,
     : context_(context),
       call_(call),
       found_overflow_(intent.found_overflow && !context.job.is_distributed()),
-      searches_scale_(intent.searches_scale && !context.param_registry.in_use()),
+      searches_scale_(intent.searches_scale && !context.params.has_distributed()),
       duplicates_(context) {
-  if (!context.param_registry.in_use()) return;
+  if (!context.params.has_distributed()) return;
   intent.order = states_reached_by(context, call);
   // A pass for an input's gradient alone is this rank's own affair.
   is_shared_ = !intent.order.empty() || call.inputs.empty();
@@ -67,40 +58,29 @@ GradientSync::GradientSync(Context& context, const BackwardCall& call,
     if (merged.has_decisions) autocast::share_decisions(context, kActivity);
   }
 
-  const std::unordered_set<std::shared_ptr<ParamState>> mine(intent.order.begin(),
-                                                             intent.order.end());
-  leaves.erase(std::remove_if(leaves.begin(), leaves.end(),
-                              [&](const at::Tensor& each) { return is_sharded(context, each); }),
-               leaves.end());
+  const std::unordered_set<std::shared_ptr<params::ParamState>> mine(intent.order.begin(),
+                                                                     intent.order.end());
+  const auto keeps_scale = [&](const at::Tensor& leaf) {
+    const std::shared_ptr<params::ParamState> state = context.params.find_distributed(leaf);
+    return state && !distributed_storage(*state).needs_unscaling();
+  };
   std::unordered_set<const c10::TensorImpl*> listed;
   for (const at::Tensor& leaf : leaves) listed.insert(leaf.unsafeGetTensorImpl());
-  for (const std::shared_ptr<ParamState>& state : merged.order) {
-    Entry& entry = entries_.emplace_back();
+  for (const std::shared_ptr<params::ParamState>& state : merged.order) {
+    PassEntry& entry = entries_.emplace_back();
     entry.state = state;
     entry.parameter = state->parameter.lock();
-    entry.stays_local = stays_local(context, *state, call);
+    entry.stays_local = distributed_storage(*state).keeps_gradient_local(entry, call);
     entry.is_used_here = mine.count(state) != 0;
-    if (!state->is_sharded()) {
-      if (listed.count(entry.parameter.unsafeGetTensorImpl()) == 0)
-        leaves.push_back(entry.parameter);
-    } else if (call.creates_graph) {
-      throw Error(params::describe_parameter(context, entry.parameter, 0) +
-                  " is sharded, so its .grad() can have no graph.\nTake that gradient with "
-                  "mezzo::grad, or use ZeRO stage 0.");
-    }
+    if (listed.count(entry.parameter.unsafeGetTensorImpl()) == 0) leaves.push_back(entry.parameter);
   }
+  leaves.erase(std::remove_if(leaves.begin(), leaves.end(), keeps_scale), leaves.end());
 }
 
 GradientSync::~GradientSync() {
-  for (Entry& entry : entries_) {
+  for (PassEntry& entry : entries_) {
     entry.state->on_gradient = nullptr;
-    if (entry.gradient) {
-      entry.parameter.mutable_grad() = std::move(entry.proxy);
-    } else if (entry.state->owes_average) {
-      UnaveragedGradient::cover(context_, entry.parameter);
-    } else if (!entry.state->is_sharded()) {
-      entry.state->note_averaged(entry.parameter.grad());
-    }
+    distributed_storage(*entry.state).end_pass(entry);
   }
 }
 
@@ -116,7 +96,7 @@ float GradientSync::least_of_ranks(float mine) const {
 }
 
 void GradientSync::ignore_gradients() {
-  for (Entry& entry : entries_) entry.state->on_gradient = [] {};
+  for (PassEntry& entry : entries_) entry.state->on_gradient = [] {};
 }
 
 void GradientSync::start(const at::Tensor& scale, bool as_they_come) {
@@ -125,16 +105,9 @@ void GradientSync::start(const at::Tensor& scale, bool as_they_come) {
   stream_ = compat::current_stream(context_.communication.device());
   if (scale.defined()) factor_ = scale.reciprocal();
   std::vector<ReducedGradient> shares;
-  for (Entry& entry : entries_) {
-    ParamState& state = *entry.state;
-    if (state.is_sharded()) {
-      entry.gradient = sharded_gradient_of(context_, entry.parameter);
-      if (!entry.gradient) entry.gradient = state.give_gradient(context_, entry.parameter);
-      entry.proxy = std::exchange(entry.parameter.mutable_grad(), at::Tensor());
-      state.unstepped = entry.gradient;
-    } else {
-      state.owes_average = entry.stays_local && context_.job.is_distributed();
-    }
+  for (PassEntry& entry : entries_) {
+    params::ParamState& state = *entry.state;
+    distributed_storage(state).begin_pass(entry);
     std::optional<ReducedGradient> share = share_of(state, entry.parameter, scale.defined());
     if (share && !entry.stays_local) {
       share->gradient = entry.gradient;
@@ -147,12 +120,12 @@ void GradientSync::start(const at::Tensor& scale, bool as_they_come) {
     };
   }
   reducer_.emplace(context_, std::move(shares), factor_);
-  for (Entry& entry : entries_) {
+  for (PassEntry& entry : entries_) {
     if (as_they_come && !entry.is_used_here) take(entry);
   }
 }
 
-void GradientSync::take(Entry& entry) {
+void GradientSync::take(PassEntry& entry) {
   const std::lock_guard lock(mutex_);
   const compat::PlainOps plain;
   if (std::exchange(entry.was_taken, true)) {
@@ -168,20 +141,14 @@ void GradientSync::take(Entry& entry) {
     compat::record_stream(entry.parameter.grad(), *stream_);
     on_own_stream.reset_stream(*stream_);
   }
-  at::Tensor flat;
-  if (entry.gradient) {
-    const at::Tensor own = std::exchange(entry.parameter.mutable_grad(), at::Tensor());
-    if (own.defined()) flat = flat_view(in_layout_of(entry.parameter, own, own.device()));
-  } else if (context_.job.is_distributed() && can_be_flattened(entry.parameter)) {
-    flat = flat_gradient_of(entry.parameter);
-  }
+  const at::Tensor flat = distributed_storage(*entry.state).take_gradient(entry.parameter);
   if (entry.is_used_here) duplicates_.note_gradient(flat);
   if (entry.share) reducer_->offer(*entry.share, flat);
   if (entry.gradient && entry.stays_local) keep_local(entry, flat);
 }
 
-void GradientSync::keep_local(Entry& entry, const at::Tensor& flat) const {
-  GradientParts& parts = entry.gradient->parts;
+void GradientSync::keep_local(PassEntry& entry, const at::Tensor& flat) const {
+  params::GradientParts& parts = entry.gradient->parts;
   parts.has_local = true;
   if (!flat.defined()) return;
   const at::Tensor factor = factor_.defined() ? factor_.to(flat.device()) : factor_;
@@ -191,15 +158,15 @@ void GradientSync::keep_local(Entry& entry, const at::Tensor& flat) const {
 }
 
 void GradientSync::finish() {
-  if (!context_.param_registry.in_use()) return;
-  for (Entry& entry : entries_) {
+  if (!context_.params.has_distributed()) return;
+  for (PassEntry& entry : entries_) {
     if (!entry.was_taken) take(entry);
   }
   const compat::PlainOps plain;
   context_.residency.end_pass();
   if (entries_.empty()) return;
   reducer_->finish();
-  for (const Entry& entry : entries_) {
+  for (const PassEntry& entry : entries_) {
     if (!entry.share && !entry.stays_local) average_alone(context_, entry.parameter);
   }
   duplicates_.compare(call_.roots);

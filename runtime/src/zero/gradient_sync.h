@@ -6,10 +6,9 @@
 #include <vector>
 
 #include "zero/backward_call.h"
+#include "zero/distributed_storage.h"
 #include "zero/duplicate_batches.h"
-#include "zero/param_state.h"
 #include "zero/reducer.h"
-#include "zero/sharded_gradient.h"
 #include "zero/state_sync.h"
 
 namespace mezzo::detail::zero {
@@ -46,28 +45,15 @@ class GradientSync {
   void finish();
 
  private:
-  struct Entry {
-    std::shared_ptr<ParamState> state;
-    at::Tensor parameter;
-    /// For a sharded member, and the stand-in that `.grad()` is to have again.
-    std::shared_ptr<ShardedGradient> gradient;
-    at::Tensor proxy;
-    /// Its number in the reducer, unless it is deferred or goes alone.
-    std::optional<size_t> share;
-    bool stays_local = false;
-    bool is_used_here = false;
-    bool was_taken = false;
-  };
-
-  void take(Entry& entry);
-  void keep_local(Entry& entry, const at::Tensor& flat) const;
+  void take(PassEntry& entry);
+  void keep_local(PassEntry& entry, const at::Tensor& flat) const;
 
   Context& context_;
   const BackwardCall& call_;
   bool is_shared_ = false;
   bool found_overflow_ = false;
   bool searches_scale_ = false;
-  std::vector<Entry> entries_;
+  std::vector<PassEntry> entries_;
   at::Tensor factor_;
   /// The caller's. Buckets mix the gradients of all streams, so they are filled on this one.
   std::optional<c10::Stream> stream_;

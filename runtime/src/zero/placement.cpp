@@ -2,14 +2,18 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "env/backends.h"
+#include "params/param_state.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/proxy.h"
 #include "zero/context.h"
-#include "zero/full_values.h"
+#include "zero/distributed_storage.h"
 #include "zero/layout.h"
 #include "zero/partition.h"
+#include "zero/replicated_storage.h"
+#include "zero/sharded_storage.h"
 #include "zero/weight_block.h"
 
 namespace mezzo::detail::zero {
@@ -17,6 +21,10 @@ namespace {
 
 /// The parameters of one storage, by offset.
 using Sharers = std::vector<const Placement*>;
+
+ShardedStorage* as_sharded(const params::ParamState& state) {
+  return dynamic_cast<ShardedStorage*>(state.storage.get());
+}
 
 int64_t end_of(const at::Tensor& parameter) {
   return parameter.storage_offset() + parameter.numel();
@@ -61,17 +69,19 @@ bool can_be_sharded(Context& context, const Sharers& group) {
 
 at::Tensor own_fp32_shard(Context& context, const Placement& placement) {
   const at::Tensor& parameter = placement.parameter;
-  const ParamState& state = *placement.state;
-  if (state.is_sharded() && !state.is_rebound(parameter)) {
-    return state.shard->precise_values();
-  }
+  const ShardedStorage* sharded = as_sharded(*placement.state);
+  if (sharded != nullptr && !sharded->is_rebound(parameter))
+    return sharded->shard().precise_values();
   const at::Tensor master = context.masters.read(parameter);
   const at::Tensor full = master.defined() ? master : compat::with_own_memory(parameter);
   at::Tensor shard =
       Partition(context.job, full.numel()).own_shard(flat_view(full)).to(c10::kFloat);
-  if (!state.master || state.shard->partition.size() != full.numel()) return shard;
+  if (sharded == nullptr || !sharded->has_left_master(parameter) ||
+      sharded->shard().partition.size() != full.numel()) {
+    return shard;
+  }
   // It has moved, and took only its rounded values along.
-  const WeightShard& old = *state.shard;
+  const WeightShard& old = sharded->shard();
   return with_writes(old.precise_values().to(shard.device()), shard, old.held.scalar_type());
 }
 
@@ -117,40 +127,35 @@ std::shared_ptr<WeightBlock> shard_group(Context& context, const Sharers& group,
 
   for (size_t i = 0; i < group.size(); ++i) {
     const at::Tensor& parameter = group[i]->parameter;
-    ParamState& state = *group[i]->state;
+    params::ParamState& state = *group[i]->state;
     take_gradient_along(parameter);
     context.masters.release(parameter);
-    state.block = block;
-    state.shard = &block->shard(span_numbers[i]);
-    state.master = env::is_16_bit(type)
-                       ? context.sharded_tensors.make<ShardedMaster>(block, *state.shard)
-                       : nullptr;
-    parameter.set_data(block->unsharded().proxy(parameter, state.shard->offset));
+    if (as_sharded(state) == nullptr)
+      state.storage = std::make_unique<ShardedStorage>(context, state);
+    as_sharded(state)->place(parameter, block, span_numbers[i]);
     parameter.set_grad_dtype(c10::kFloat);
     context.masters.note_16_bit_weights();
   }
   return block;
 }
 
-void replicate_group(const Sharers& group) {
+void replicate_group(Context& context, const Sharers& group) {
   const Placement* last = nullptr;
   const WeightShard* last_shard = nullptr;
   for (const Placement* placement : group) {
     const at::Tensor& parameter = placement->parameter;
-    ParamState& state = *placement->state;
-    if (!state.is_sharded()) continue;
+    const ShardedStorage* sharded = as_sharded(*placement->state);
+    if (sharded == nullptr) continue;
     take_gradient_along(parameter);
-    if (state.shard == last_shard) {
+    if (&sharded->shard() == last_shard) {
       parameter.set_data(
           last->parameter.variable_data().as_strided(parameter.sizes(), parameter.strides()));
-    } else if (!state.is_rebound(parameter)) {
-      parameter.set_data(compat::with_own_memory(state.precise_values(parameter)));
+    } else if (!sharded->is_rebound(parameter)) {
+      parameter.set_data(compat::with_own_memory(sharded->precise_values(parameter)));
     }
     last = placement;
-    last_shard = std::exchange(state.shard, nullptr);
-    state.block = nullptr;
-    state.master = nullptr;
-    state.unstepped = nullptr;
+    last_shard = &sharded->shard();
+    placement->state->storage = std::make_unique<ReplicatedStorage>(context);
   }
 }
 
@@ -161,17 +166,25 @@ bool shards_parameters(Context& context, const config::Zero& options) {
                                options.offloads_parameters);
 }
 
+bool is_placed_as(const params::ParamState& state, const at::Tensor& parameter,
+                  c10::ScalarType type) {
+  const ShardedStorage* sharded = as_sharded(state);
+  return sharded == nullptr || (parameter.scalar_type() == type && !sharded->is_rebound(parameter));
+}
+
+void gather_updated(Context& context, const std::vector<at::Tensor>& parameters) {
+  std::vector<std::shared_ptr<WeightBlock>> blocks;
+  std::unordered_set<const WeightBlock*> listed;
+  for (const at::Tensor& parameter : parameters) {
+    const std::shared_ptr<params::ParamState> state = context.params.find_distributed(parameter);
+    std::shared_ptr<WeightBlock> block = state ? distributed_storage(*state).block() : nullptr;
+    if (block && listed.insert(block.get()).second) blocks.push_back(std::move(block));
+  }
+  WeightBlock::refresh(context, blocks);
+}
+
 void place_parameters(Context& context, const std::vector<Placement>& placements) {
   const compat::PlainOps plain;
-  context.masters.lend_sharded =
-      [&context = context.sharded_tensors.context()](const at::Tensor& parameter) {
-        const std::shared_ptr<ParamState> state = context.param_registry.find_sharded(parameter);
-        return state && state->master ? state->precise_values(parameter) : at::Tensor();
-      };
-  context.masters.copy_sharded =
-      [&context = context.sharded_tensors.context()](const at::Tensor& parameter) {
-        return full_copy_of(context, parameter, /*on_host=*/false);
-      };
   context.residency.drop_all();
   std::vector<std::shared_ptr<WeightBlock>> blocks;
   int64_t persistent_elements = 0;
@@ -179,7 +192,7 @@ void place_parameters(Context& context, const std::vector<Placement>& placements
     if (can_be_sharded(context, group)) {
       blocks.push_back(shard_group(context, group, persistent_elements));
     } else {
-      replicate_group(group);
+      replicate_group(context, group);
     }
   }
   WeightBlock::refresh(context, blocks);

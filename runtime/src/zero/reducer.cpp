@@ -11,10 +11,10 @@
 #include "distributed/backend.h"
 #include "distributed/request.h"
 #include "env/backends.h"
+#include "params/gradient_parts.h"
 #include "torch_compat/views.h"
 #include "zero/context.h"
 #include "zero/partition.h"
-#include "zero/scaled_values.h"
 #include "zero/spare_buffers.h"
 
 namespace mezzo::detail::zero {
@@ -179,7 +179,7 @@ void Reducer::accumulate_shards(const Bucket& bucket) {
   for (const size_t i : bucket.shares) {
     const ReducedGradient& share = shares_[i];
     ShardedGradient& gradient = *share.gradient;
-    ScaledValues& shard = gradient.parts.shard;
+    params::ScaledValues& shard = gradient.parts.shard;
     const int64_t count = gradient.partition.own_count();
     const void* terms = compat::address_in(bucket.terms, places_[i].column);
     const bool goes_elsewhere = gradient.home.is_offloaded || gradient.home.device != device;
@@ -199,7 +199,7 @@ void Reducer::accumulate_shards(const Bucket& bucket) {
         share.may_stay_narrow ? factor_on(gradient.home.device) : at::Tensor();
     if (goes_elsewhere) {
       offloaded_.emplace_back(&gradient,
-                              ScaledValues{new_shard(gradient.home.options(type)), factor});
+                              params::ScaledValues{new_shard(gradient.home.options(type)), factor});
       offloading_.add(offloaded_.back().second.values, values);
     } else {
       shard = {values, factor};
@@ -218,7 +218,7 @@ void Reducer::accumulate_shards(const Bucket& bucket) {
 void Reducer::finish_offloading() {
   offloading_.finish();
   for (auto& [gradient, arrived] : offloaded_) {
-    ScaledValues& shard = gradient->parts.shard;
+    params::ScaledValues& shard = gradient->parts.shard;
     if (shard.values.defined()) {
       shard.add(arrived);
     } else {
@@ -254,7 +254,7 @@ void reduce_local_parts(Context& context, const ShardedGradients& gradients) {
   if (shares.empty()) return;
   Reducer reducer(context, shares, {});
   for (size_t i = 0; i < shares.size(); ++i) {
-    ScaledValues local = std::exchange(shares[i].gradient->parts.local, {});
+    params::ScaledValues local = std::exchange(shares[i].gradient->parts.local, {});
     local.widen();
     reducer.offer(i, local.values);
   }

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "distributed/communication_thread.h"
+#include "params/gradient_parts.h"
 #include "zero/offload.h"
-#include "zero/scaled_values.h"
 #include "zero/sharded_gradient.h"
 
 namespace mezzo::detail::zero {
@@ -82,7 +82,7 @@ class Reducer {
   at::Tensor to_true_mean_;
   /// Slices on their way to the host, and the gradients that they are then added to.
   Transfer offloading_;
-  std::vector<std::pair<ShardedGradient*, ScaledValues>> offloaded_;
+  std::vector<std::pair<ShardedGradient*, params::ScaledValues>> offloaded_;
 };
 
 /// Moves the mean of the local parts into the slices. All ranks call it.

@@ -1,5 +1,9 @@
 #include "zero/registration.h"
 
+#include <c10/util/Type.h>
+#include <torch/csrc/autograd/function_hook.h>
+#include <torch/csrc/autograd/variable.h>
+
 #include <cstring>
 #include <tuple>
 #include <unordered_set>
@@ -7,18 +11,45 @@
 #include "distributed/collectives.h"
 #include "distributed/request.h"
 #include "mezzo/error.h"
+#include "optim/fused_rule_of.h"
 #include "optim/parameters.h"
+#include "params/param_state.h"
 #include "params/statistics.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/proxy.h"
 #include "zero/context.h"
+#include "zero/distributed_storage.h"
 #include "zero/placement.h"
-#include "zero/sharded_update.h"
+#include "zero/replicated_storage.h"
 #include "zero/spare_buffers.h"
 #include "zero/state_sync.h"
 
 namespace mezzo::detail::zero {
 namespace {
+
+class GradientHook : public torch::autograd::PostAccumulateGradHook {
+ public:
+  explicit GradientHook(std::weak_ptr<params::ParamState> state) : state_(std::move(state)) {}
+
+  void operator()(const at::Tensor& parameter) override {
+    const std::shared_ptr<params::ParamState> state = state_.lock();
+    if (!state) return;
+    state->on_gradient ? state->on_gradient()
+                       : distributed_storage(*state).on_foreign_gradient(parameter);
+  }
+
+ private:
+  std::weak_ptr<params::ParamState> state_;
+};
+
+/// It is replicated until it is placed.
+std::shared_ptr<params::ParamState> register_parameter(Context& context,
+                                                       const at::Tensor& parameter) {
+  auto state =
+      context.params.add_distributed(parameter, std::make_unique<ReplicatedStorage>(context));
+  torch::autograd::impl::set_post_acc_grad_hooks(parameter, std::make_unique<GradientHook>(state));
+  return state;
+}
 
 auto fields_of(const config::Zero& zero) {
   return std::tie(zero.stage, zero.offloads_optimizer, zero.offloads_parameters, zero.reduce_bucket,
@@ -67,8 +98,10 @@ void copy_from_first(Context& context, std::string_view activity, uint64_t key,
 }
 
 /// Layers that mezzo::shard has cut wait in fp32 for the settings of the run.
-c10::ScalarType sharded_type(Context& context, const config::Zero& options, Priority priority) {
-  if (priority == Priority::layer || !shards_parameters(context, options)) return c10::kFloat;
+c10::ScalarType sharded_type(Context& context, const config::Zero& options,
+                             params::Priority priority) {
+  if (priority == params::Priority::layer || !shards_parameters(context, options))
+    return c10::kFloat;
   context.fix_precision(context.job.device().is_cpu());
   return context.settings().is_fp32() ? c10::kFloat : context.settings().low_type();
 }
@@ -91,8 +124,8 @@ uint64_t digest_of_rates(const torch::optim::Optimizer& optimizer) {
 }  // namespace
 
 void register_model(Context& context, const torch::nn::Module& model, const config::Zero& options,
-                    Priority priority, Lowering lowering) {
-  if (!registers_parameters(context, options) && !context.param_registry.in_use()) return;
+                    params::Priority priority, Lowering lowering) {
+  if (!registers_parameters(context, options) && !context.params.has_distributed()) return;
   const compat::PlainOps plain;
   const c10::ScalarType low_type = sharded_type(context, options, priority);
   std::unordered_set<const c10::TensorImpl*> lowerable;
@@ -106,20 +139,20 @@ void register_model(Context& context, const torch::nn::Module& model, const conf
     if (!can_be_registered(parameter)) continue;
     const c10::ScalarType type =
         lowerable.count(parameter.unsafeGetTensorImpl()) != 0 ? low_type : c10::kFloat;
-    std::shared_ptr<ParamState> state = context.param_registry.find(parameter);
+    std::shared_ptr<params::ParamState> state = context.params.find_distributed(parameter);
     if (!state && !registers_parameters(context, options)) continue;
     const bool is_new = !state;
     if (is_new) {
-      state = context.param_registry.add(parameter);
+      state = register_parameter(context, parameter);
       newcomers.push_back(parameter);
     }
-    if (state->is_sharded() && lowering == Lowering::asked) {
-      state->block->set_lowered_unasked(false);
+    if (const auto block = distributed_storage(*state).block();
+        block && lowering == Lowering::asked) {
+      block->set_lowered_unasked(false);
     }
     if (priority < state->priority) continue;
     const bool is_as_asked = !is_new && fields_of(state->options) == fields_of(options) &&
-                             (!state->is_sharded() ||
-                              (parameter.scalar_type() == type && !state->is_rebound(parameter)));
+                             is_placed_as(*state, parameter, type);
     state->priority = priority;
     if (is_as_asked) continue;
     state->options = options;
@@ -146,8 +179,8 @@ void prepare_parameters(Context& context, std::string_view activity,
   const bool registers = registers_parameters(context, options);
   for (const at::Tensor& parameter :
        registers ? optim::distinct(parameters) : std::vector<at::Tensor>()) {
-    if (!can_be_registered(parameter) || context.param_registry.find(parameter)) continue;
-    const std::shared_ptr<ParamState> state = context.param_registry.add(parameter);
+    if (!can_be_registered(parameter) || context.params.find_distributed(parameter)) continue;
+    const std::shared_ptr<params::ParamState> state = register_parameter(context, parameter);
     state->options = options;
     newcomers.push_back(parameter);
     placements.push_back({parameter, state, parameter.scalar_type()});
@@ -158,15 +191,21 @@ void prepare_parameters(Context& context, std::string_view activity,
   }
   SyncIntent intent;
   intent.rates = rates;
-  if (context.param_registry.in_use()) sync_state(context, activity, intent);
+  if (context.params.has_distributed()) sync_state(context, activity, intent);
 }
 
 void prepare_step(Context& context, const torch::optim::Optimizer& optimizer,
                   const config::Zero& options) {
-  if (!registers_parameters(context, options) && !context.param_registry.in_use()) return;
+  if (!registers_parameters(context, options) && !context.params.has_distributed()) return;
   prepare_parameters(context, "is in a step", optim::parameters_of(optimizer), options,
                      digest_of_rates(optimizer));
-  require_shardable(context, optimizer);
+  if (optim::with_fused_rule(optimizer, [](auto /*rule*/) { return true; })) return;
+  const std::string refusal =
+      "the optimizer " + c10::demangle(typeid(optimizer).name()) +
+      " cannot be sharded: mezzo does not know its state, or whether it needs whole "
+      "tensors.\nUse ZeRO stage 0, or Adam, AdamW, SGD, Adagrad, RMSprop, Lion or Lamb.";
+  for (const at::Tensor& parameter : optim::parameters_of(optimizer))
+    context.storage_of(parameter).allow_own_step(refusal);
 }
 
 }  // namespace mezzo::detail::zero

@@ -6,7 +6,7 @@
 
 #include <vector>
 
-#include "zero/param_state.h"
+#include "params/param_state.h"
 
 namespace mezzo::detail::zero {
 
@@ -18,7 +18,7 @@ enum class Lowering { unasked, asked };
 /// Gives every rank the weights and buffers of rank 0, and shards as `options` ask. With settings
 /// of 16 bits, sharded weights are lowered. All ranks call it; a second call does nothing.
 void register_model(Context& context, const torch::nn::Module& model, const config::Zero& options,
-                    Priority priority, Lowering lowering = Lowering::unasked);
+                    params::Priority priority, Lowering lowering = Lowering::unasked);
 
 /// For a clip or a step: adopts the parameters that are in no known model, in the type that they
 /// have, and then takes a roll call. `activity` is as in Request.

@@ -24,7 +24,7 @@ namespace {
 
 /// Slices that one launch can measure.
 struct ShardGroup {
-  const ScaledValues* first;
+  const params::ScaledValues* first;
   std::vector<kernels::GradientItem> items = {};
   std::vector<size_t> states = {};
 };
@@ -41,19 +41,6 @@ at::Tensor square_sums_of(const ShardGroup& group) {
 
 }  // namespace
 
-void GradientParts::add(const GradientParts& other) {
-  shard.add(other.shard);
-  local.add(other.local);
-  has_local |= other.has_local;
-}
-
-bool GradientParts::is_finite() const {
-  const auto finite = [](const ScaledValues& part) {
-    return !part.values.defined() || part.true_values().isfinite().all().item<bool>();
-  };
-  return finite(shard) && finite(local);
-}
-
 ShardedGradient::ShardedGradient(Context& context, const at::Tensor& parameter,
                                  const config::Zero& zero, Home own_home)
     : ShardedTensor(context, {parameter.numel(), c10::kFloat, parameter.device(), "this gradient"},
@@ -66,7 +53,7 @@ ShardedGradient::ShardedGradient(Context& context, const at::Tensor& parameter,
 std::shared_ptr<ShardedGradient> ShardedGradient::give(Context& context,
                                                        const at::Tensor& parameter,
                                                        const config::Zero& zero, Home own_home,
-                                                       GradientParts parts) {
+                                                       params::GradientParts parts) {
   auto gradient = context.sharded_tensors.make<ShardedGradient>(parameter, zero, own_home);
   gradient->parts = std::move(parts);
   parameter.mutable_grad() = gradient->unsharded().proxy(parameter);
@@ -77,7 +64,7 @@ void ShardedGradient::apply_zeroing() {
   if (std::exchange(was_zeroed_, false)) parts = {};
 }
 
-ScaledValues& ShardedGradient::filled_shard() {
+params::ScaledValues& ShardedGradient::filled_shard() {
   if (!parts.shard.values.defined()) {
     parts.shard = {home.empty(partition.own_count(), c10::kFloat).zero_(), {}};
   }
@@ -120,7 +107,7 @@ Norms norms_of(Context& context, const ShardedGradients& gradients, c10::Device 
   const compat::PlainOps plain;
   std::vector<ShardGroup> groups;
   for (size_t i = 0; i < gradients.size(); ++i) {
-    const ScaledValues& shard = gradients[i]->filled_shard();
+    const params::ScaledValues& shard = gradients[i]->filled_shard();
     const auto alike = std::find_if(groups.rbegin(), groups.rend(), [&](const ShardGroup& group) {
       return group.first->is_like(shard);
     });
@@ -145,26 +132,12 @@ Norms norms_of(Context& context, const ShardedGradients& gradients, c10::Device 
   return norms;
 }
 
-void multiply_each(const ShardedGradients& gradients, const at::Tensor& factor) {
-  const compat::PlainOps plain;
-  // The old factor is kept, so that its address is not used again.
-  std::map<std::pair<const void*, c10::DeviceType>, std::pair<at::Tensor, at::Tensor>> products;
-  for (const std::shared_ptr<ShardedGradient>& gradient : gradients) {
-    for (ScaledValues* part : {&gradient->parts.shard, &gradient->parts.local}) {
-      if (!part->values.defined()) continue;
-      auto& [old, product] =
-          products[{part->factor.unsafeGetTensorImpl(), part->values.device().type()}];
-      if (!product.defined()) {
-        old = part->factor;
-        const at::TensorOptions options = part->values.options().dtype(c10::kFloat);
-        // A copy from the host would wait for the GPU.
-        product = factor.is_cpu() ? at::full({}, factor.item(), options)
-                                  : factor.to(options, false, /*copy=*/true);
-        if (old.defined()) product.mul_(old);
-      }
-      part->factor = product;
-    }
-  }
+void multiply_sharded(const ShardedGradients& gradients, const at::Tensor& factor) {
+  std::vector<params::GradientParts*> parts;
+  parts.reserve(gradients.size());
+  for (const std::shared_ptr<ShardedGradient>& gradient : gradients)
+    parts.push_back(&gradient->parts);
+  params::multiply_shards(parts, factor);
 }
 
 }  // namespace mezzo::detail::zero

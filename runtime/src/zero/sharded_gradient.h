@@ -8,28 +8,15 @@
 #include <vector>
 
 #include "config/config.h"
+#include "params/gradient_parts.h"
 #include "zero/gather.h"
 #include "zero/offload.h"
 #include "zero/partition.h"
-#include "zero/scaled_values.h"
 #include "zero/sharded_tensor.h"
 
 namespace mezzo::detail::zero {
 
 class Context;
-
-/// The gradient is the ranks' slices, side by side, plus the mean of their local parts.
-struct GradientParts {
-  ScaledValues shard;
-  /// Whole, and this rank's alone. Stage 1 keeps it so while it accumulates.
-  ScaledValues local;
-  /// The same on all ranks, though some may have no values in theirs.
-  bool has_local = false;
-
-  void add(const GradientParts& other);
-  /// Waits for the device.
-  bool is_finite() const;
-};
 
 class ShardedGradient : public ShardedTensor {
  public:
@@ -39,16 +26,16 @@ class ShardedGradient : public ShardedTensor {
   /// Makes a new one the parameter's `.grad()`.
   static std::shared_ptr<ShardedGradient> give(Context& context, const at::Tensor& parameter,
                                                const config::Zero& zero, Home own_home,
-                                               GradientParts parts = {});
+                                               params::GradientParts parts = {});
 
   /// Noted, but not acted on until all ranks agree: another may be reading the old values.
   bool was_zeroed() const { return was_zeroed_; }
   void apply_zeroing();
   /// The slice, with memory even if it is all zeros.
-  ScaledValues& filled_shard();
+  params::ScaledValues& filled_shard();
   void clamp(double limit);
 
-  GradientParts give_away() {
+  params::GradientParts give_away() {
     was_given_away_ = true;
     return std::exchange(parts, {});
   }
@@ -61,7 +48,7 @@ class ShardedGradient : public ShardedTensor {
   const Home home;
   const int64_t bucket_size;
   const std::optional<kernels::Dtype> communication_type;
-  GradientParts parts;
+  params::GradientParts parts;
 
  private:
   void unshard(bool builds_graph) override;
@@ -87,6 +74,6 @@ struct Norms {
 Norms norms_of(Context& context, const ShardedGradients& gradients, c10::Device device);
 
 /// Multiplies slices and local parts by a scalar tensor, with no pass over their memory.
-void multiply_each(const ShardedGradients& gradients, const at::Tensor& factor);
+void multiply_sharded(const ShardedGradients& gradients, const at::Tensor& factor);
 
 }  // namespace mezzo::detail::zero

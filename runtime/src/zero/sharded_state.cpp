@@ -3,12 +3,13 @@
 #include <ATen/ops/zeros.h>
 
 #include "mezzo/error.h"
-#include "params/model_registry.h"
+#include "params/param_registry.h"
 #include "zero/context.h"
 #include "zero/layout.h"
 #include "zero/offload.h"
 #include "zero/partition.h"
 #include "zero/sharded_tensor.h"
+#include "zero/weight_block.h"
 
 namespace mezzo::detail::zero {
 
@@ -20,16 +21,17 @@ ShardedState::ShardedState(Context& context, const at::Tensor& parameter, at::Te
       shard_(std::move(shard)) {}
 
 at::Tensor ShardedState::proxy_for(Context& context, const at::Tensor& parameter,
-                                   const ParamState& state, const at::Tensor& shard) {
-  const at::Tensor& master = state.shard->master;
+                                   const WeightShard& of_weights, const at::Tensor& shard) {
+  const at::Tensor& master = of_weights.master;
   const auto sharded = context.sharded_tensors.make<ShardedState>(
       parameter, shard.defined() ? shard : at::zeros(master.sizes(), master.options()));
   return sharded->unsharded().proxy(parameter);
 }
 
 const at::Tensor& ShardedState::shard_of(Context& context, at::Tensor& tensor,
-                                         const at::Tensor& parameter, const ParamState& state) {
-  const c10::Device home = state.shard->master.device();
+                                         const at::Tensor& parameter,
+                                         const WeightShard& of_weights) {
+  const c10::Device home = of_weights.master.device();
   auto sharded = context.sharded_tensors.full_behind<ShardedState>(tensor, parameter);
   if (!sharded) {
     if (tensor.defined() && tensor.sizes() != parameter.sizes()) {
@@ -41,9 +43,9 @@ const at::Tensor& ShardedState::shard_of(Context& context, at::Tensor& tensor,
     at::Tensor shard;
     if (tensor.defined()) {
       const at::Tensor flat = flat_view(in_layout_of(parameter, tensor, tensor.device()));
-      shard = Home{home}.copy_of(state.shard->partition.own_shard(flat), c10::kFloat);
+      shard = Home{home}.copy_of(of_weights.partition.own_shard(flat), c10::kFloat);
     }
-    tensor = proxy_for(context, parameter, state, shard);
+    tensor = proxy_for(context, parameter, of_weights, shard);
     sharded = context.sharded_tensors.full_behind<ShardedState>(tensor, parameter);
   }
   if (sharded->shard_.device() != home) sharded->shard_ = sharded->shard_.to(home);

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "zero/gather.h"
-#include "zero/param_state.h"
 #include "zero/partition.h"
 #include "zero/sharded_tensor.h"
+#include "zero/weight_block.h"
 
 namespace mezzo::detail::zero {
 
@@ -17,12 +17,12 @@ class ShardedState : public ShardedTensor {
 
   /// `slice` is this rank's, or undefined for zeros.
   static at::Tensor proxy_for(Context& context, const at::Tensor& parameter,
-                              const ParamState& state, const at::Tensor& shard);
+                              const WeightShard& of_weights, const at::Tensor& shard);
 
   /// This rank's slice of `tensor`, beside the master. An ordinary tensor, as from a load or from
   /// the program, is replaced by a stand-in first. All ranks must call it alike.
   static const at::Tensor& shard_of(Context& context, at::Tensor& tensor,
-                                    const at::Tensor& parameter, const ParamState& state);
+                                    const at::Tensor& parameter, const WeightShard& of_weights);
 
   std::vector<GatherItem> pieces(const at::Tensor& full) const override {
     return {{partition_, shard_, full}};

@@ -8,29 +8,18 @@
 
 #include "distributed/collectives.h"
 #include "mezzo/autocast.h"
-#include "params/model_registry.h"
+#include "params/param_registry.h"
+#include "params/param_state.h"
 #include "torch_compat/plain_ops.h"
 #include "zero/context.h"
-#include "zero/layout.h"
+#include "zero/distributed_storage.h"
 #include "zero/placement.h"
-#include "zero/sharded_gradient.h"
 #include "zero/spare_buffers.h"
-#include "zero/unaveraged_gradient.h"
 
 namespace mezzo::detail::zero {
 namespace {
 
-/// What one rank says of a member. The bits above these are its place in the pass, from 1.
-enum Answer : int64_t {
-  kNoGradient = 1,
-  kSharedGradient = 2,
-  kZeroedGradient = 4,
-  /// From a pass before the parameter was a member, or set by hand.
-  kOwnGradient = 8,
-  kIsGone = 16,
-  kHasMoved = 32,
-  kHasStayed = 64,
-};
+/// The bits above a parameter's Status are its place in the pass, from 1.
 constexpr int kPlaceShift = 8;
 constexpr int64_t kGradientAnswers = kNoGradient | kSharedGradient | kZeroedGradient | kOwnGradient;
 
@@ -46,38 +35,17 @@ struct Tally {
   bool has(int64_t answer) const { return (answers & answer) != 0; }
 };
 
-int64_t answer_for(Context& context, const ParamState& state) {
+int64_t status_of(const params::ParamState& state) {
   const at::Tensor parameter = state.parameter.lock();
-  if (!parameter.defined()) return kIsGone;
-  const int64_t position = state.is_rebound(parameter) ? kHasMoved : kHasStayed;
-  if (state.owes_average) UnaveragedGradient::uncover(context, parameter);
-  const at::Tensor& gradient = parameter.grad();
-  if (!gradient.defined()) return position | kNoGradient;
-  if (!state.is_sharded()) {
-    const bool is_shared = !state.owes_average && state.was_averaged(gradient);
-    return position | (is_shared ? kSharedGradient : kOwnGradient);
-  }
-  const std::shared_ptr<ShardedGradient> sharded = sharded_gradient_of(context, parameter);
-  if (!sharded) return position | kOwnGradient;
-  return position | (sharded->was_zeroed() ? kZeroedGradient : kSharedGradient);
+  return parameter.defined() ? distributed_storage(state).status(parameter) : kIsGone;
 }
 
-/// Forgets a gradient that the program has cleared since its pass.
-bool dropped_an_overflow(ParamState& state, bool looks) {
-  const std::shared_ptr<ShardedGradient> last = state.unstepped;
-  if (!last) return false;
-  const at::Tensor parameter = state.parameter.lock();
-  if (parameter.defined() && parameter.grad().defined() && !last->was_zeroed()) return false;
-  state.unstepped = nullptr;
-  return looks && !last->parts.is_finite();
-}
-
-void require_agreement(Context& context, const ParamState& state, const Tally& tally,
+void require_agreement(Context& context, const params::ParamState& state, const Tally& tally,
                        size_t number) {
   const int64_t gradients = tally.answers & kGradientAnswers;
   // A rank with no gradient of its own adds zeros, and so does one that has zeroed an ordinary one.
   const int64_t can_be_averaged =
-      kOwnGradient | kNoGradient | (state.is_sharded() ? kZeroedGradient : kSharedGradient);
+      kOwnGradient | distributed_storage(state).statuses_that_count_as_zeros();
   const bool agrees = (gradients & (gradients - 1)) == 0 ||
                       (tally.has(kOwnGradient) && (gradients & ~can_be_averaged) == 0);
   const bool moved_alike = !tally.has(kHasMoved) || !tally.has(kHasStayed);
@@ -89,42 +57,17 @@ void require_agreement(Context& context, const ParamState& state, const Tally& t
       ".\nDo that on every rank. To decide alike, use mezzo::average(value).");
 }
 
-void take_in_gradient(Context& context, ParamState& state, const at::Tensor& parameter,
-                      const Tally& tally) {
-  at::Tensor& gradient = parameter.mutable_grad();
-  const std::shared_ptr<ShardedGradient> sharded = sharded_gradient_of(context, parameter);
-  if (!state.is_sharded()) {
-    if (!tally.has(kOwnGradient)) return;
-    state.owes_average = true;
-    if (!gradient.defined()) gradient = at::zeros_like(parameter, upcast(parameter.scalar_type()));
-  } else if (tally.has(kOwnGradient) || (gradient.defined() && !sharded)) {
-    GradientParts parts;
-    parts.has_local = true;
-    if (gradient.defined() && !sharded) {
-      parts.local.values = flat_view(in_layout_of(parameter, gradient, parameter.device()));
-    }
-    // What was made from an overflowed gradient is one too.
-    if (const auto& last = state.unstepped;
-        last && last->parts.shard.values.defined() && last->partition.size() == parameter.numel()) {
-      parts.shard.values = last->parts.shard.true_values().mul_(0);
-    }
-    const auto given = state.give_gradient(context, parameter, std::move(parts));
-    if (state.unstepped) state.unstepped = given;
-  } else if (sharded) {
-    sharded->apply_zeroing();
-  }
-}
-
 SyncIntent compare_parameters(Context& context, std::string_view activity, const SyncIntent& mine) {
   uint64_t next_number = context.sharded_tensors.next_number();
-  const std::vector<std::shared_ptr<ParamState>> states = context.param_registry.states();
-  std::unordered_map<const ParamState*, int64_t> places;
+  const std::vector<std::shared_ptr<params::ParamState>> states = context.params.distributed();
+  std::unordered_map<const params::ParamState*, int64_t> places;
   for (const auto& state : mine.order) places.emplace(state.get(), places.size() + 1);
   bool found_overflow = mine.found_overflow;
   std::vector<int64_t> answers;
-  for (const std::shared_ptr<ParamState>& state : states) {
-    found_overflow |= dropped_an_overflow(*state, mine.looks_for_overflow && !found_overflow);
-    answers.push_back(answer_for(context, *state) | places[state.get()] << kPlaceShift);
+  for (const std::shared_ptr<params::ParamState>& state : states) {
+    found_overflow |= distributed_storage(*state).dropped_an_overflow(
+        state->parameter.lock(), mine.looks_for_overflow && !found_overflow);
+    answers.push_back(status_of(*state) | places[state.get()] << kPlaceShift);
   }
   answers.push_back((found_overflow ? kFoundOverflow : 0) |
                     (mine.searches_scale ? kSearchesScale : 0) |
@@ -154,7 +97,7 @@ SyncIntent compare_parameters(Context& context, std::string_view activity, const
   }
   context.sharded_tensors.go_on_from(next_number);
 
-  std::vector<std::shared_ptr<ParamState>> gone;
+  std::vector<std::shared_ptr<params::ParamState>> gone;
   std::vector<Placement> moved;
   std::vector<size_t> present, used;
   for (size_t i = 0; i < states.size(); ++i) {
@@ -166,16 +109,17 @@ SyncIntent compare_parameters(Context& context, std::string_view activity, const
     const at::Tensor parameter = states[i]->parameter.lock();
     if (tally.has(kHasMoved)) {
       // Its type must stay, since the graph of this very pass may hold it.
-      moved.push_back(
-          {parameter, states[i], parameter.scalar_type(), states[i]->block->was_lowered_unasked()});
+      moved.push_back({parameter, states[i], parameter.scalar_type(),
+                       states[i]->storage->was_lowered_unasked()});
     }
     present.push_back(i);
     if (tally.place != 0) used.push_back(i);
   }
-  context.param_registry.remove(gone);
+  context.params.remove_distributed(gone);
   if (!moved.empty()) place_parameters(context, moved);
   for (const size_t i : present) {
-    take_in_gradient(context, *states[i], states[i]->parameter.lock(), tallies[i]);
+    distributed_storage(*states[i])
+        .merge_gradient(states[i]->parameter.lock(), tallies[i].has(kOwnGradient));
   }
   std::stable_sort(used.begin(), used.end(),
                    [&](size_t a, size_t b) { return tallies[a].place < tallies[b].place; });
@@ -188,10 +132,10 @@ SyncIntent compare_parameters(Context& context, std::string_view activity, const
 SyncIntent sync_state(Context& context, std::string_view activity, const SyncIntent& mine) {
   const compat::PlainOps plain;
   ++context.sync_counts.state_syncs;
-  const size_t count_before = context.param_registry.states().size();
+  const size_t count_before = context.params.distributed().size();
   SyncIntent merged = compare_parameters(context, activity, mine);
   context.sharded_tensors.sweep();
-  if (context.param_registry.states().size() < count_before) release_spare_memory(context);
+  if (context.params.distributed().size() < count_before) release_spare_memory(context);
   return merged;
 }
 

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "zero/param_state.h"
+#include "params/param_state.h"
 
 namespace mezzo::detail::zero {
 
@@ -16,7 +16,7 @@ class Context;
 /// What a rank knows about the backward pass or step that it is about to run.
 struct SyncIntent {
   /// The members that will get a gradient, the first to come first.
-  std::vector<std::shared_ptr<ParamState>> order;
+  std::vector<std::shared_ptr<params::ParamState>> order;
   /// Whether to look for gradients that overflowed, and were cleared with no step.
   bool looks_for_overflow = false;
   bool found_overflow = false;

@@ -79,7 +79,7 @@ void run_at_site(Context& context, const c10::OperatorHandle& op, torch::jit::St
   }
   const OpTraits& traits = traits_of(op);
   end_lapsed_check(context);
-  Site& site = context.sites.site_of(traits.name, arguments);
+  Site& site = site_of(context, traits.name, arguments);
   const bool is_recomputed = torch::autograd::get_current_graph_task_id() != -1;
   if (!is_recomputed && is_first_product()) note_input_of(site, traits, arguments);
   const Site::Call call = site.begin_call(/*counts=*/!is_recomputed);

@@ -33,7 +33,7 @@ at::Tensor weight_among(Context& context, const OpArguments& arguments) {
     arguments.for_each_tensor(i, [&](const at::Tensor& tensor) {
       if (found.defined() || tensor.dim() < 2) return;
       at::Tensor base = compat::base_of(tensor);
-      if (compat::is_weight(base) || !context.models.name_of(base).empty()) found = std::move(base);
+      if (compat::is_weight(base) || !context.params.name_of(base).empty()) found = std::move(base);
     });
     if (found.defined()) return found;
   }
@@ -87,14 +87,13 @@ Site& SiteRegistry::of_unnamed_weight(const at::Tensor& weight, const SiteCursor
   }
 }
 
-Site& SiteRegistry::of_weight(const at::Tensor& weight, const SiteCursor& cursor) {
-  if (Site** known = by_weight_.find(weight)) return **known;
-  const std::string name = context_.models.name_of(weight);
+Site& SiteRegistry::of_new_weight(const at::Tensor& weight, const SiteCursor& cursor) {
+  const std::string name = context_.params.name_of(weight);
   Site& site = name.empty() ? of_unnamed_weight(weight, cursor)
                             : add(c10::str(name, ' ', weight.sizes()), layer_name_of(name));
   site.layer = &site;
   site.weight = compat::WeakTensor(weight);
-  return *(by_weight_[weight] = &site);
+  return site;
 }
 
 Site& SiteRegistry::of_place(const std::string& op, const SiteCursor& cursor) {
@@ -112,12 +111,23 @@ Site& SiteRegistry::of_place(const std::string& op, const SiteCursor& cursor) {
   return *site;
 }
 
-Site& SiteRegistry::site_of(const std::string& op, const OpArguments& arguments) {
-  const at::Tensor weight = weight_among(context_, arguments);
+Site& site_of(Context& context, const std::string& op, const OpArguments& arguments) {
+  const at::Tensor weight = weight_among(context, arguments);
+  if (!weight.defined()) {
+    const Site* layer = thread_site_cursor().layer;
+    return (layer != nullptr ? *layer->registry : context.sites).site_of(op, weight, nullptr);
+  }
+  const std::shared_ptr<Context> engine = params::engine_of(context, weight);
+  Context& owner = engine ? *engine : context;
+  return owner.sites.site_of(op, weight, &owner.training(weight).site);
+}
+
+Site& SiteRegistry::site_of(const std::string& op, const at::Tensor& weight, Site** known) {
   SiteCursor& cursor = thread_site_cursor();
   const std::lock_guard lock(mutex_);
   if (weight.defined()) {
-    cursor = {cursor.region, &of_weight(weight, cursor), cursor.layers + 1, 0};
+    if (*known == nullptr) *known = &of_new_weight(weight, cursor);
+    cursor = {cursor.region, *known, cursor.layers + 1, 0};
   } else {
     ++cursor.products_since_layer;
   }

@@ -90,8 +90,9 @@ class SiteRegistry {
  public:
   explicit SiteRegistry(Context& root) : context_(root) {}
 
-  /// The site of this thread's next product.
-  Site& site_of(const std::string& op, const OpArguments& arguments);
+  /// `known` is the site that the weight has had so far. Both are null for a product with no
+  /// weight.
+  Site& site_of(const std::string& op, const at::Tensor& weight, Site** known);
 
   void count_backward_pass() { ++passes_; }
 
@@ -111,7 +112,7 @@ class SiteRegistry {
   friend struct Site;
 
   Site& add(std::string key, std::string name);
-  Site& of_weight(const at::Tensor& weight, const SiteCursor& cursor);
+  Site& of_new_weight(const at::Tensor& weight, const SiteCursor& cursor);
   Site& of_unnamed_weight(const at::Tensor& weight, const SiteCursor& cursor);
   Site& of_place(const std::string& op, const SiteCursor& cursor);
   static bool stays_in_fp32(const Site& site);
@@ -119,7 +120,6 @@ class SiteRegistry {
   Context& context_;
   std::mutex mutex_;
   std::deque<Site> sites_;
-  compat::WeakTensorMap<Site*> by_weight_;
   std::map<std::string, Site*> by_unnamed_place_;
   std::map<std::tuple<const void*, int, std::string, int>, Site*> by_place_;
   std::map<std::string, SiteState> awaited_;
@@ -144,5 +144,8 @@ struct SiteRegistries {
   /// Hears of each decision, on the thread that made it.
   std::function<void(const Decision&)> listener;
 };
+
+/// The site of this thread's next product. An engine's weight has its site with that engine.
+Site& site_of(Context& context, const std::string& op, const OpArguments& arguments);
 
 }  // namespace mezzo::detail::autocast

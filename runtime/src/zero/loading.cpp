@@ -1,4 +1,4 @@
-#include "zero/full_values.h"
+#include "zero/loading.h"
 
 #include <algorithm>
 
@@ -11,12 +11,7 @@
 #include "torch_compat/proxy.h"
 #include "torch_compat/views.h"
 #include "zero/context.h"
-#include "zero/layout.h"
-#include "zero/param_registry.h"
-#include "zero/param_state.h"
-#include "zero/sharded_state.h"
 #include "zero/state_sync.h"
-#include "zero/weight_block.h"
 
 namespace mezzo::detail::zero {
 namespace {
@@ -35,7 +30,8 @@ void take_loaded(Context& context, const LoadTarget& target) {
   const at::Tensor loaded = target.tensor.variable_data();
   if (!target.own_data.defined()) {
     // The file names the GPU of the rank that wrote it.
-    const bool stays_put = !target.device.is_cpu() || context.param_registry.find(target.tensor);
+    const bool stays_put =
+        !target.device.is_cpu() || context.params.find_distributed(target.tensor);
     if (stays_put && loaded.device() != target.device)
       target.tensor.set_data(loaded.to(target.device));
   } else if (loaded.sizes() == target.precise.sizes()) {
@@ -46,26 +42,6 @@ void take_loaded(Context& context, const LoadTarget& target) {
 
 }  // namespace
 
-at::Tensor sharded_masters_of(Context& context, const at::Tensor& tensor) {
-  const std::shared_ptr<ParamState> state = context.param_registry.find(tensor);
-  if (!state || !state->is_sharded()) return {};
-  if (!state->is_rebound(tensor)) return state->precise_values(tensor);
-  // As after `model->to(torch::kCPU)`, which takes only the rounded values along.
-  if (!state->master || !can_be_flattened(tensor) ||
-      tensor.numel() != state->shard->partition.size()) {
-    return {};
-  }
-  return with_writes(compat::with_own_memory(state->precise_values(tensor)).to(tensor.device()),
-                     tensor.detach(), state->shard->held.scalar_type());
-}
-
-at::Tensor full_copy_of(Context& context, const at::Tensor& tensor, bool on_host) {
-  const at::Tensor masters = sharded_masters_of(context, tensor);
-  if (!masters.defined() && !compat::is_proxy(tensor)) return {};
-  const at::Tensor full = compat::with_own_memory(masters.defined() ? masters : tensor);
-  return full.to(on_host ? c10::kCPU : full.device(), upcast(full.scalar_type()));
-}
-
 void bring_state_home(Context& context, const torch::optim::Optimizer& optimizer) {
   if (!context.job.is_distributed()) return;
   optim::with_fused_rule(optimizer, [&](auto rule) {
@@ -74,13 +50,13 @@ void bring_state_home(Context& context, const torch::optim::Optimizer& optimizer
       const auto* options = dynamic_cast<const typename Rule::Options*>(&group.options());
       for (const at::Tensor& parameter : group.params()) {
         const auto slot = optimizer.state().find(parameter.unsafeGetTensorImpl());
-        if (options == nullptr || slot == optimizer.state().end() || is_sharded(context, parameter))
-          continue;
+        if (options == nullptr || slot == optimizer.state().end()) continue;
         const auto* state = dynamic_cast<const typename Rule::State*>(slot->second.get());
         const optim::StateTensors tensors =
             state ? Rule::tensors(*options, *state) : optim::StateTensors();
         for (const at::Tensor* each : {tensors.momentum, tensors.variance, tensors.max_variance}) {
-          if (each != nullptr && each->defined()) each->set_data(each->to(parameter.device()));
+          if (each != nullptr && each->defined() && !compat::is_proxy(parameter))
+            each->set_data(each->to(parameter.device()));
         }
       }
     }
@@ -88,17 +64,10 @@ void bring_state_home(Context& context, const torch::optim::Optimizer& optimizer
   });
 }
 
-at::Tensor held_like(Context& context, const at::Tensor& parameter, at::Tensor values) {
-  const std::shared_ptr<ParamState> state = context.param_registry.find_sharded(parameter);
-  if (state && !compat::is_proxy(values))
-    ShardedState::shard_of(context, values, parameter, *state);
-  return values;
-}
-
 void load_on_all_ranks(Context& context, const std::vector<at::Tensor>& tensors,
                        c10::function_ref<void()> read) {
   const auto is_registered = [&](const at::Tensor& each) {
-    return context.param_registry.find(each) != nullptr;
+    return context.params.find_distributed(each) != nullptr;
   };
   const bool is_joint = std::any_of(tensors.begin(), tensors.end(), is_registered);
   if (!is_joint && !context.job.is_distributed()) return read();
@@ -109,10 +78,10 @@ void load_on_all_ranks(Context& context, const std::vector<at::Tensor>& tensors,
     const compat::PlainOps plain;
     for (const at::Tensor& tensor : optim::distinct(tensors)) {
       LoadTarget& target = targets.emplace_back(LoadTarget{tensor, tensor.device()});
-      const std::shared_ptr<ParamState> state = context.param_registry.find_sharded(tensor);
-      if (!state) continue;
+      const at::Tensor proxy = context.storage_of(tensor).proxy_for_loading(tensor);
+      if (!proxy.defined()) continue;
       target.own_data = tensor.variable_data();
-      target.precise = state->precise_values(tensor).variable_data();
+      target.precise = proxy.variable_data();
       tensor.set_data(target.precise);
     }
   }

@@ -1,0 +1,44 @@
+#include "session/converted_session.h"
+
+#include "session/context.h"
+#include "session/optimizer_states.h"
+#include "session/session.h"
+#include "zero/averaging.h"
+#include "zero/backward_call.h"
+
+namespace mezzo::detail::session {
+
+ConvertedSession::ConvertedSession(Context& context)
+    : Session(context, context.config()->batch.accumulation_steps) {}
+
+void ConvertedSession::before_backward(zero::BackwardCall& call) {
+  call.accumulates = can_accumulate();
+  // A closure's threads may be here in the middle of a step, so this comes before the lock.
+  if (!can_accumulate()) return;
+  const std::lock_guard lock(mutex_);
+  // A program that will not step on a gradient that is not finite would wait for ever.
+  for (const at::Tensor& overflowed : accumulator_.reopen()) {
+    OptimizerState* state = states_.holder_of(overflowed);
+    if (state != nullptr && state->progress.pending_steps > 0)
+      drop_pending(*state, states_.held_by(*state));
+  }
+}
+
+bool ConvertedSession::arrange_clip(const ClipTiming& timing) {
+  // Acting now would take the reduction that stage 1 saves.
+  if (timing.due.empty() && zero::has_local_parts(context_, timing.early)) return false;
+  zero::reduce_gradients(context_, timing.early, zero::LocalParts::keep);
+  // The program gets what it asked for, since it may read these or update them by hand.
+  accumulator_.snapshot(timing.early);
+  accumulator_.preview(timing.summed);
+  return true;
+}
+
+void ConvertedSession::accumulate(const std::vector<at::Tensor>& parameters) {
+  // The sum is of averages over the ranks, since the next backward pass leaves it out.
+  zero::reduce_gradients(context_, parameters, zero::LocalParts::keep);
+  trainer_.carry_found_inf(parameters);
+  accumulator_.add(parameters, /*takes=*/false);
+}
+
+}  // namespace mezzo::detail::session

@@ -1,0 +1,106 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "params/param_state.h"
+#include "params/param_storage.h"
+#include "zero/backward_call.h"
+#include "zero/context.h"
+#include "zero/sharded_gradient.h"
+#include "zero/weight_block.h"
+
+namespace mezzo::detail::zero {
+
+/// What one rank reports of a parameter in a state sync.
+enum Status : int64_t {
+  kNoGradient = 1,
+  kSharedGradient = 2,
+  kZeroedGradient = 4,
+  /// From a pass before the parameter was a member, or set by hand.
+  kOwnGradient = 8,
+  kIsGone = 16,
+  kHasMoved = 32,
+  kHasStayed = 64,
+};
+
+/// One parameter's part in a backward pass.
+struct PassEntry {
+  std::shared_ptr<params::ParamState> state;
+  at::Tensor parameter;
+  /// What the reduced gradient is added to, unless that is `.grad()` itself. The pass has then
+  /// taken its proxy out of `.grad()`.
+  std::shared_ptr<ShardedGradient> gradient;
+  at::Tensor proxy;
+  /// Its number in the reducer, unless it stays local or goes alone.
+  std::optional<size_t> share;
+  bool stays_local = false;
+  bool is_used_here = false;
+  bool was_taken = false;
+};
+
+/// Gradients that an earlier pass has left for a later reduction.
+struct OwedGradients {
+  ShardedGradients with_local_parts;
+  /// Replicated parameters whose gradients differ between the ranks.
+  std::vector<at::Tensor> unaveraged;
+};
+
+/// The storage of a parameter that the ranks train together.
+class DistributedStorage : public params::ParamStorage {
+ public:
+  // State syncs.
+
+  /// Bits of Status.
+  virtual int64_t status(const at::Tensor& parameter) = 0;
+  /// The kinds of gradient that other ranks may have while one has kOwnGradient.
+  virtual int64_t statuses_that_count_as_zeros() const = 0;
+  /// Makes `.grad()` the same kind on all ranks.
+  virtual void merge_gradient(const at::Tensor& parameter, bool any_rank_has_own) = 0;
+  /// Forgets a gradient that the program has cleared since its pass. With `looks`, it returns
+  /// whether that had overflowed. `parameter` is undefined if it is gone.
+  virtual bool dropped_an_overflow(const at::Tensor& /*parameter*/, bool /*looks*/) {
+    return false;
+  }
+
+  // Backward passes.
+
+  /// Whether the loss scale must be taken out of `.grad()` after a pass.
+  virtual bool needs_unscaling() const = 0;
+  /// The type in which its gradient travels, unless the config names one.
+  virtual c10::ScalarType reduction_type(const at::Tensor& parameter) const = 0;
+  /// Whether this pass leaves the reduction for later. Throws mezzo::Error if it cannot be run.
+  virtual bool keeps_gradient_local(const PassEntry& entry, const BackwardCall& call) const = 0;
+  virtual void begin_pass(PassEntry& entry) = 0;
+  /// The gradient that autograd has just made, as flat fp32 values. Undefined if there is none to
+  /// send.
+  virtual at::Tensor take_gradient(const at::Tensor& parameter) = 0;
+  /// Also after a pass that has thrown, or that never began.
+  virtual void end_pass(PassEntry& entry) = 0;
+  /// A backward pass that is not mezzo's has given it a gradient.
+  virtual void on_foreign_gradient(const at::Tensor& parameter) = 0;
+  /// Lists the gradient if it must be reduced before it is used.
+  virtual void hand_over_owed(const at::Tensor& parameter, OwedGradients& owed) = 0;
+  /// After that reduction.
+  virtual void note_reduced(const at::Tensor& /*parameter*/) {}
+
+  /// The block to gather after an update, if there is one.
+  virtual std::shared_ptr<WeightBlock> block() const { return nullptr; }
+
+ protected:
+  explicit DistributedStorage(Context& context)
+      : params::ParamStorage(context.masters), context_(static_cast<Context&>(context.root())) {}
+
+  /// The root, since a parameter may outlive its engine.
+  Context& context_;
+};
+
+/// `state` is one of the registry's distributed ones.
+inline DistributedStorage& distributed_storage(const params::ParamState& state) {
+  return static_cast<DistributedStorage&>(*state.storage);
+}
+
+}  // namespace mezzo::detail::zero
