@@ -49,7 +49,6 @@ class Fused : public OnDevice {
     OnDevice::SetUp();
     choose("always");
   }
-  void TearDown() override { test_context().fusions() = outer_; }
 
   /// Chunks have 8 rows or columns.
   static void choose(const std::string& request, const std::string& max_logits_mib = "") {
@@ -114,7 +113,6 @@ class Fused : public OnDevice {
   }
 
  private:
-  detail::autocast::Fusions outer_ = detail::autocast::fusions();
 };
 
 }  // namespace mezzo::test

@@ -39,7 +39,7 @@ TEST_F(LateSession, WithNoScheduleNothingWaitsUntilItIsAsked) {
   for (const bool skipped : {true, false, true}) update(skipped);
   const detail::session::Progress early = session->progress(optimizer, /*wait=*/false);
   EXPECT_EQ(early.global_steps, 3);
-  EXPECT_EQ(early.unsettled.size(), 3);
+  EXPECT_EQ(early.in_flight.size(), 3);
   const detail::session::SessionState saved = session->state(optimizer);
   EXPECT_EQ(saved.skipped_steps, 2);
   EXPECT_EQ(saved.scheduled_updates, 1);

@@ -35,8 +35,8 @@ MEZZO_API void upcast_tensors(c10::function_ref<void(TensorEdit)> each);
 MEZZO_API void edit_ivalue(c10::IValue& value, TensorEdit edit);
 
 // Overloads in one class can call each other in any order, so containers nest freely.
-// matchers/TorchTypes.cpp has the same list, less structs: the tool opens no region around any
-// other result.
+// matchers/torch/TorchTypes.cpp has the same list, less structs: the tool opens no region around
+// any other result.
 struct EachTensor {
   template <class T>
   static void apply(T& value, TensorEdit edit) {

@@ -18,6 +18,7 @@
 #include "params/gradient_parts.h"
 #include "params/param_storage.h"
 #include "torch_compat/plain_ops.h"
+#include "torch_compat/tensor_internals.h"
 #include "zero/offload.h"
 #include "zero/placement.h"
 
@@ -154,7 +155,7 @@ UpdatePlan plan_update(Context& context, const torch::optim::Optimizer& optimize
       if (!parameter.grad().defined()) continue;
       const auto* options = stock_form_of<typename Rule::Options>(group.options(), storage);
       if (options == nullptr) continue;
-      const auto slot = optimizer.state().find(parameter.unsafeGetTensorImpl());
+      const auto slot = optimizer.state().find(compat::identity_of(parameter));
       const bool has_slot = slot != optimizer.state().end() && slot->second;
       optim::StateTensors tensors;
       if (Rule::has_state(*options) && has_slot) {
@@ -181,7 +182,7 @@ kernels::UpdateItem state_for(torch::optim::Optimizer& optimizer,
   kernels::UpdateItem item;
   if (!Rule::has_state(options)) return item;
   using State = typename Rule::State;
-  auto& slot = optimizer.state()[parameter.unsafeGetTensorImpl()];
+  auto& slot = optimizer.state()[compat::identity_of(parameter)];
   const bool is_new = slot == nullptr;
   if (is_new) slot = Rule::new_state(options, weights);
   item.step = is_new ? 1 : 2;
@@ -228,7 +229,7 @@ void run_update(Context& context, torch::optim::Optimizer& optimizer, const Upda
                   state_for<Rule>(optimizer, options, parameter, storage, target.weights, pending));
       // Autograd must notice a backward through changed weights exactly when it does in the
       // original.
-      if (Rule::kBumpsVersion) parameter.unsafeGetTensorImpl()->bump_version();
+      if (Rule::kBumpsVersion) compat::bump_version(parameter);
     }
     batches.run(context.copy_streams, launch);
   }

@@ -26,7 +26,7 @@ void cast_tensor(at::Tensor& tensor, c10::ScalarType type) {
   if (tensor.scalar_type() != c10::kFloat && !env::is_16_bit(tensor.scalar_type())) return;
   if (env::is_16_bit(type) && !context.settings().is_fp32()) autocast::guard_kernels(context);
   // The op rules would refuse to narrow.
-  const c10::impl::ExcludeDispatchKeyGuard no_rules(compat::kRegionKeys);
+  const detail::compat::ExcludeKeys no_rules(compat::kRegionKeys);
   const c10::AutoGradMode keep_history(tensor.requires_grad());
   tensor = tensor.to(type);
 }
@@ -62,7 +62,7 @@ c10::ScalarType dtype(c10::ScalarType preferred) {
 at::Tensor saturate(const at::Tensor& mask) {
   detail::Context& context = detail::current_context();
   if (context.settings().is_fp32() || !mask.defined()) return mask;
-  const c10::impl::ExcludeDispatchKeyGuard no_rules(detail::compat::kRegionKey);
+  const detail::compat::ExcludeKeys no_rules(detail::compat::kRegionKey);
   const c10::ScalarType type = context.settings().low_type();
   return detail::autocast::saturate_mask(mask, type, /*limit=*/detail::autocast::mask_value(type));
 }

@@ -12,6 +12,7 @@
 #include "params/param_state.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/proxy.h"
+#include "torch_compat/tensor_internals.h"
 #include "zero/loading.h"
 
 namespace mezzo::detail {
@@ -20,16 +21,6 @@ namespace {
 using torch::serialize::OutputArchive;
 
 constexpr const char* kDecisionsKey = "mezzo_precision";
-
-// An archive holds the very tensors that it was given, and has no way to list them. An explicit
-// instantiation may name a private member, which is the one standard way to reach them.
-torch::jit::Module& contents_of(OutputArchive& archive);
-
-template <torch::jit::Module OutputArchive::* Contents>
-struct ArchiveAccess {
-  friend torch::jit::Module& contents_of(OutputArchive& archive) { return archive.*Contents; }
-};
-template struct ArchiveAccess<&OutputArchive::module_>;
 
 /// With fp32 weights, a 16-bit tensor is one that the program wants so in its files.
 bool has_run_type(Context& context, const at::Tensor& tensor) {
@@ -138,7 +129,7 @@ void widen_archive(OutputArchive& archive) {
   Context& context = current_context();
   if (!context.masters.in_use() && !context.params.has_distributed()) return;
   const compat::PlainOps plain;
-  c10::ivalue::Object& contents = *contents_of(archive)._ivalue();
+  c10::ivalue::Object& contents = compat::contents_of(archive);
   const bool to_host = must_go_to_host(contents);
   edit_slots(contents, [&](at::Tensor& tensor) { widen_tensor(context, tensor, to_host); });
 }

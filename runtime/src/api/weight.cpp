@@ -7,25 +7,11 @@
 #include "api/context.h"
 #include "mezzo/weights.h"
 #include "params/master_alias.h"
+#include "torch_compat/autograd_internals.h"
 #include "torch_compat/proxy.h"
 #include "torch_compat/views.h"
 
 namespace mezzo::detail {
-namespace {
-
-namespace impl = torch::autograd::impl;
-
-void move_hooks(const at::Tensor& alias, const at::Tensor& parameter) {
-  const auto hooks = impl::get_autograd_meta(alias)->cpp_hooks_list_;
-  if (!hooks) return;
-  for (const auto& hook : *hooks) {
-    if (!hook) continue;
-    parameter.register_hook(
-        [hook](const at::Tensor& gradient) { return at::Tensor(hook(gradient)); });
-  }
-}
-
-}  // namespace
 
 at::Tensor MasterAliases::expose(const at::Tensor& parameter, bool pins) {
   Context& context = current_context();
@@ -58,7 +44,7 @@ void MasterAliases::end() {
     if (each.alias.requires_grad() != each.required_grad) {
       each.parameter.set_requires_grad(!each.required_grad);
     }
-    if (each.alias.requires_grad()) move_hooks(each.alias, each.parameter);
+    if (each.alias.requires_grad()) compat::move_hooks(each.alias, each.parameter);
   }
 }
 

@@ -274,8 +274,8 @@ void start_tracing(Context& context) {
     trace_op(static_cast<Context&>(current), rest...);
   };
   // Explicit casts, and the loss, lie outside regions.
-  c10::impl::tls_set_dispatch_key_included(compat::kRegionKey, true);
-  c10::impl::tls_set_dispatch_key_excluded(compat::kRegionKey, false);
+  compat::set_key_included(compat::kRegionKey, true);
+  compat::set_key_excluded(compat::kRegionKey, false);
 }
 
 }  // namespace mezzo::detail::audit

@@ -1,16 +1,17 @@
 #include "autocast/activations.h"
 
 #include <ATen/TensorSubclassLikeUtils.h>
-#include <ATen/TracerMode.h>
 #include <c10/core/GradMode.h>
 #include <c10/core/InferenceMode.h>
 #include <torch/csrc/autograd/variable.h>
 
 #include <algorithm>
 
-#include "autocast/fusion/expression.h"
 #include "autocast/fusion/lazy_tensor.h"
 #include "env/backends.h"
+#include "torch_compat/autograd_internals.h"
+#include "torch_compat/dispatcher.h"
+#include "torch_compat/tensor_internals.h"
 #include "torch_compat/views.h"
 
 namespace mezzo::detail::autocast {
@@ -18,7 +19,7 @@ namespace {
 
 const c10::StorageImpl* storage_key_of(const at::Tensor& tensor) {
   const bool is_dense = tensor.defined() && tensor.layout() == c10::kStrided;
-  return is_dense ? storage_as_it_is(tensor).unsafeGetStorageImpl() : nullptr;
+  return is_dense ? compat::identity_of(compat::storage_as_it_is(tensor)) : nullptr;
 }
 
 }  // namespace
@@ -32,7 +33,7 @@ void Activations::add(const at::Tensor& result, ResultKind kind) {
     next_sweep_ = 2 * made_.size() + 64;
   }
   made_.insert_or_assign(storage_key_of(result),
-                         Made{storage_as_it_is(result).getWeakStorageImpl(), kind});
+                         Made{compat::storage_as_it_is(result).getWeakStorageImpl(), kind});
 }
 
 const Activations::Made* Activations::find(const at::Tensor& tensor) const {
@@ -53,18 +54,16 @@ bool Activations::widen_in_place(const at::Tensor& low) {
   if (!has(low) || has_aliases(low) || !low.is_non_overlapping_and_dense() || low.is_nested() ||
       (low.is_leaf() && low.requires_grad()) || low.retains_grad() || low._fw_grad(0).defined() ||
       low.is_inference() != c10::InferenceMode::is_enabled() || at::isTensorSubclassLike(low) ||
-      at::tracer::impl::is_dispatch_enabled() ||
+      compat::is_tracing() ||
       (low.is_view() && std::any_of(links_.begin(), links_.end(), is_linked))) {
     return false;
   }
   materialize(low);
   const c10::AutoGradMode keep_history(low.requires_grad());
   const at::Tensor wide = low.to(c10::kFloat);
-  c10::TensorImpl& impl = *low.unsafeGetTensorImpl();
-  impl.shallow_copy_from(wide.getIntrusivePtr());
-  impl.set_autograd_meta(nullptr);
+  compat::become(low, wide);
   if (wide.requires_grad()) {
-    torch::autograd::impl::set_gradient_edge(low, torch::autograd::impl::gradient_edge(wide));
+    compat::share_history(low, wide);
   }
   return true;
 }

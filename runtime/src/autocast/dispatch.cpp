@@ -173,7 +173,7 @@ void run_with_rules(Context& context, const c10::OperatorHandle& op, c10::Dispat
 void on_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
   Context& context = env::entry_context<Context>();
   // The rules apply to the ops that the program calls, not to those inside LibTorch's kernels.
-  const c10::impl::ExcludeDispatchKeyGuard inner_ops(compat::kRegionKeys);
+  const compat::ExcludeKeys inner_ops(compat::kRegionKeys);
   if (!context.observers.on_op) return run_with_rules(context, op, keys, *stack);
   context.observers.on_op(context, op, *stack, [&] { run_with_rules(context, op, keys, *stack); });
 }
@@ -190,7 +190,7 @@ void run_in_idle_region(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
       current_mode() != RegionMode::off &&
       (has_16_bit_argument(arguments) || (is_product && current_mode() == RegionMode::lowered &&
                                           could_gain(context, traits, arguments)));
-  const c10::impl::ExcludeDispatchKeyGuard inner_ops(compat::kRegionKeys);
+  const compat::ExcludeKeys inner_ops(compat::kRegionKeys);
   if (needs_rules) {
     ask_for_rules();
     run_with_rules(context, op, keys, *stack);
@@ -219,7 +219,7 @@ void register_op_rules() {
 VisibleOps::VisibleOps(Context& context, bool is_needed) {
   if (!is_needed && !context.observers.on_op) return;
   register_op_rules();
-  const c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
+  const compat::ThreadKeys keys = compat::thread_keys();
   keys_.emplace(keys.included_.add(compat::kRegionKey), keys.excluded_.remove(compat::kRegionKey));
 }
 

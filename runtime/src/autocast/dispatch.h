@@ -1,10 +1,11 @@
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>
-#include <c10/core/impl/LocalDispatchKeySet.h>
 #include <c10/util/FunctionRef.h>
 
 #include <optional>
+
+#include "torch_compat/dispatch_keys.h"
 
 namespace mezzo::detail::autocast {
 
@@ -24,7 +25,7 @@ class VisibleOps {
   explicit VisibleOps(Context& context, bool is_needed);
 
  private:
-  std::optional<c10::impl::ForceDispatchKeyGuard> keys_;
+  std::optional<compat::ForceKeys> keys_;
 };
 
 }  // namespace mezzo::detail::autocast

@@ -1,6 +1,5 @@
 #include "autocast/idle_ops.h"
 
-#include <ATen/core/boxing/impl/boxing.h>
 #include <ATen/ops/add_ops.h>
 #include <ATen/ops/addmm_ops.h>
 #include <ATen/ops/copy_ops.h>
@@ -17,6 +16,7 @@
 #include "autocast/precision/worth.h"
 #include "env/entry.h"
 #include "torch_compat/dispatch_keys.h"
+#include "torch_compat/dispatcher.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -65,7 +65,7 @@ struct Unboxed<Op, PassesOn, Result(Arguments...)> {
     }
     static const c10::OperatorHandle op =
         c10::Dispatcher::singleton().findSchemaOrThrow(Op::name, Op::overload_name);
-    return c10::impl::BoxedKernelWrapper<Result(Arguments...)>::call(
+    return compat::BoxedCall<Result(Arguments...)>::call(
         c10::BoxedKernel::makeFromFunction<&run_in_idle_region>(), op, keys, arguments...);
   }
 

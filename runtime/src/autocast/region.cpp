@@ -1,7 +1,6 @@
 #include "autocast/region.h"
 
 #include <c10/core/GradMode.h>
-#include <c10/core/impl/LocalDispatchKeySet.h>
 #include <torch/csrc/autograd/edge.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/graph_task.h>
@@ -57,14 +56,14 @@ thread_local Idleness idleness;
 thread_local int observed_depth = 0;
 
 void set_keys(RegionMode mode) {
-  c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
+  compat::ThreadKeys keys = compat::thread_keys();
   const c10::DispatchKeySet on =
       mode == RegionMode::off
           ? c10::DispatchKeySet()
           : c10::DispatchKeySet(idleness.is_idle ? compat::kIdleRegionKey : compat::kRegionKey);
   keys.included_ = (keys.included_ - compat::kRegionKeys) | on;
   keys.excluded_ = (keys.excluded_ | compat::kRegionKeys) - on;
-  c10::impl::_force_tls_local_dispatch_key_set(keys);
+  compat::set_thread_keys(keys);
 }
 
 void begin_outermost_region(Context& context, RegionMode mode, SourceLine line) {
@@ -170,7 +169,7 @@ Region::Region(Context& context, RegionMode mode, SourceLine line) : context_(co
   outer_mode_ = thread_state.mode;
   outer_line_ = thread_state.line;
   outer_graph_task_ = thread_state.graph_task;
-  const c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
+  const compat::ThreadKeys keys = compat::thread_keys();
   outer_included_ = keys.included_ & compat::kRegionKeys;
   outer_excluded_ = keys.excluded_ & compat::kRegionKeys;
   was_idle_ = idleness.is_idle;
@@ -198,10 +197,10 @@ Region::~Region() {
   if (!active_) return;
   thread_state = {outer_mode_, outer_line_, outer_graph_task_, outer_evaluates_in_fp32_,
                   thread_state.depth - 1};
-  c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
+  compat::ThreadKeys keys = compat::thread_keys();
   keys.included_ = (keys.included_ - compat::kRegionKeys) | outer_included_;
   keys.excluded_ = (keys.excluded_ - compat::kRegionKeys) | outer_excluded_;
-  c10::impl::_force_tls_local_dispatch_key_set(keys);
+  compat::set_thread_keys(keys);
   // An idle region that lowered nothing has made nothing that depends on a tensor's values.
   const bool was_quiet = idleness.is_idle && !idleness.profile->needs_rules;
   idleness.is_idle = was_idle_;

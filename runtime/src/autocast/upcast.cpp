@@ -5,13 +5,13 @@
 #include <algorithm>
 
 #include "autocast/context.h"
-#include "autocast/fusion/expression.h"
 #include "autocast/fusion/fusions.h"
 #include "autocast/fusion/lazy_tensor.h"
 #include "autocast/fusion/type_changes.h"
 #include "autocast/precision/harm_check.h"
 #include "autocast/region.h"
 #include "params/master_alias.h"
+#include "torch_compat/tensor_internals.h"
 #include "torch_compat/views.h"
 #include "torch_compat/weak_tensor.h"
 
@@ -34,7 +34,7 @@ struct SharedResults {
 
 const c10::StorageImpl* storage_behind(const at::Tensor& tensor) {
   const bool is_dense = tensor.layout() == c10::kStrided && !tensor.is_nested();
-  return is_dense ? storage_as_it_is(tensor).unsafeGetStorageImpl() : nullptr;
+  return is_dense ? compat::identity_of(compat::storage_as_it_is(tensor)) : nullptr;
 }
 
 bool upcast_as_view(at::Tensor& tensor, SharedResults& shared) {

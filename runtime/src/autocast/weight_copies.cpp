@@ -4,11 +4,11 @@
 #include <torch/csrc/autograd/custom_function.h>
 
 #include "autocast/context.h"
-#include "autocast/fusion/expression.h"
 #include "autocast/fusion/region_lazy_tensors.h"
 #include "autocast/unscaled_backward.h"
 #include "env/backends.h"
 #include "torch_compat/streams.h"
+#include "torch_compat/tensor_internals.h"
 #include "torch_compat/views.h"
 
 namespace mezzo::detail::autocast {
@@ -56,7 +56,7 @@ at::Tensor WeightCopies::lower(Context& context, const at::Tensor& tensor, c10::
   if (!is_worth_keeping || tensor.numel() == 0) return tensor.to(type);
 
   const c10::Stream stream = compat::current_stream(weight.device());
-  const c10::StorageImpl* key = weight.storage().unsafeGetStorageImpl();
+  const c10::StorageImpl* key = compat::identity_of(weight.storage());
   auto found = copies_.find(key);
   if (found == copies_.end()) {
     const c10::InferenceMode can_be_saved(false);
@@ -80,7 +80,7 @@ at::Tensor WeightCopies::lower(Context& context, const at::Tensor& tensor, c10::
 
 void WeightCopies::forget(const at::Tensor& written) {
   if (!copies_.empty() && written.layout() == c10::kStrided) {
-    copies_.erase(storage_as_it_is(written).unsafeGetStorageImpl());
+    copies_.erase(compat::identity_of(compat::storage_as_it_is(written)));
   }
 }
 

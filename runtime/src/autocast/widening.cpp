@@ -3,6 +3,7 @@
 #include <torch/csrc/autograd/custom_function.h>
 
 #include "autocast/context.h"
+#include "torch_compat/dispatch_keys.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/proxy.h"
 #include "torch_compat/views.h"
@@ -19,10 +20,9 @@ at::Tensor master_values_of(Context& context, const at::Tensor& low, Shards shar
   if (!gathers && !context.masters.in_use()) return {};
   const at::Tensor parameter = compat::base_of(low);
   const compat::PlainOps plain;
-  const c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
+  const compat::ThreadKeys keys = compat::thread_keys();
   // The op that needs them has turned the interception of stand-ins off.
-  const c10::impl::ForceDispatchKeyGuard intercepted(keys.included_,
-                                                     keys.excluded_.remove(compat::kProxyKey));
+  const compat::ForceKeys intercepted(keys.included_, keys.excluded_.remove(compat::kProxyKey));
   const at::Tensor master =
       gathers ? compat::with_own_memory(context.storage_of(parameter).read_master(parameter))
               : context.masters.read(parameter);

@@ -10,6 +10,7 @@
 #include "checkpoint/safetensors.h"
 #include "optim/parameters.h"
 #include "torch_compat/proxy.h"
+#include "torch_compat/tensor_internals.h"
 
 namespace mezzo::detail::checkpoint {
 namespace {
@@ -20,9 +21,9 @@ using ViewKey =
 
 ViewKey view_key(const at::Tensor& tensor) {
   if (tensor.layout() != c10::kStrided || tensor.is_nested() || tensor.is_conj()) {
-    return {tensor.unsafeGetTensorImpl(), tensor.scalar_type(), 0, {}, {}};
+    return {compat::identity_of(tensor), tensor.scalar_type(), 0, {}, {}};
   }
-  return {tensor.storage().unsafeGetStorageImpl(), tensor.scalar_type(), tensor.storage_offset(),
+  return {compat::identity_of(tensor.storage()), tensor.scalar_type(), tensor.storage_offset(),
           tensor.sizes().vec(), tensor.strides().vec()};
 }
 
@@ -84,10 +85,10 @@ Weights weights_of_model(const torch::nn::Module& model) {
 Weights weights_outside(const Weights& model, const torch::optim::Optimizer* optimizer) {
   Weights outside;
   if (optimizer == nullptr) return outside;
-  std::set<const c10::TensorImpl*> seen;
-  for (const Weight& weight : model) seen.insert(weight.tensor.unsafeGetTensorImpl());
+  std::set<const void*> seen;
+  for (const Weight& weight : model) seen.insert(compat::identity_of(weight.tensor));
   for (const at::Tensor& parameter : optim::parameters_of(*optimizer)) {
-    if (parameter.defined() && seen.insert(parameter.unsafeGetTensorImpl()).second) {
+    if (parameter.defined() && seen.insert(compat::identity_of(parameter)).second) {
       outside.push_back({c10::str("#", outside.size()), parameter});
     }
   }

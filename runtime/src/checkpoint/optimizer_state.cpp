@@ -15,6 +15,7 @@
 #include "mezzo/autocast.h"
 #include "optim/parameters.h"
 #include "torch_compat/proxy.h"
+#include "torch_compat/tensor_internals.h"
 
 namespace mezzo::detail::checkpoint {
 namespace {
@@ -24,7 +25,7 @@ using torch::optim::Optimizer;
 constexpr const char* kWithoutOptimizer =
     "\nTo start the optimizer afresh, set LoadOptions::optimizer_state to false.";
 
-void* state_key(const at::Tensor& parameter) { return parameter.unsafeGetTensorImpl(); }
+void* state_key(const at::Tensor& parameter) { return compat::identity_of(parameter); }
 
 /// A tied parameter goes by its first name, and an undefined one by an empty name.
 std::map<void*, std::string> names_by_key(const Weights& weights) {

@@ -8,6 +8,7 @@
 
 #include "mezzo/checkpoint.h"
 #include "optim/parameters.h"
+#include "torch_compat/tensor_internals.h"
 
 namespace mezzo::detail::checkpoint {
 namespace {
@@ -63,7 +64,7 @@ void load_own_archive(torch::optim::Optimizer& optimizer, const std::string& byt
   } catch (...) {
     call_own_load(optimizer, before, std::nullopt);
     for (const at::Tensor& parameter : optim::parameters_of(optimizer)) {
-      void* key = parameter.unsafeGetTensorImpl();
+      void* key = compat::identity_of(parameter);
       if (had_state.count(key) == 0) state.erase(key);
     }
     throw;

@@ -2,7 +2,6 @@
 
 #include <ATen/Parallel.h>
 #include <c10/core/StreamGuard.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
 #include <omp.h>
 #include <unistd.h>
 
@@ -172,8 +171,7 @@ void CommunicationThread::wait_for_caller(const Task& task) {
   if (device().is_cpu()) return;
   for (const c10::Event& event : task.submitted) event.block(compat::current_stream(device()));
   // A rank that has ended names no stream, and its last update may still be running.
-  if (!task.stream)
-    c10::impl::VirtualGuardImpl(device().type()).synchronizeDevice(device().index());
+  if (!task.stream) compat::synchronize_device(device());
 }
 
 void CommunicationThread::run_thread(std::promise<void>& connected) {

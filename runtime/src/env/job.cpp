@@ -1,6 +1,5 @@
 #include "env/job.h"
 
-#include <c10/core/impl/VirtualGuardImpl.h>
 #include <torch/cuda.h>
 
 #include <atomic>
@@ -9,6 +8,7 @@
 #include "env/backends.h"
 #include "env/environment.h"
 #include "mezzo/error.h"
+#include "torch_compat/streams.h"
 #include "transport/transport.h"
 
 namespace mezzo::detail::env {
@@ -49,7 +49,7 @@ bool Job::communicates_itself() {
 void Job::make_own_gpu_current() {
   if (place().rank == 0 || !is_distributed()) return;
   const c10::Device own = device();
-  if (own.is_cuda()) c10::impl::VirtualGuardImpl(own.type()).setDevice(own);
+  if (own.is_cuda()) compat::set_current_device(own);
 }
 
 c10::Device Job::device() const {

@@ -1,9 +1,10 @@
 #include "env/stopwatch.h"
 
-#include <c10/core/impl/VirtualGuardImpl.h>
 #include <torch/cuda.h>
 
 #include <chrono>
+
+#include "torch_compat/streams.h"
 
 namespace mezzo::detail::env {
 namespace {
@@ -18,8 +19,7 @@ thread_local RunningLap running_lap;
 
 std::chrono::steady_clock::time_point time_when_idle() {
   if (torch::cuda::is_available()) {
-    const c10::impl::VirtualGuardImpl cuda(c10::kCUDA);
-    cuda.getStream(cuda.getDevice()).synchronize();
+    compat::current_stream(c10::kCUDA).synchronize();
   }
   return std::chrono::steady_clock::now();
 }

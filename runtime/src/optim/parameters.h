@@ -7,6 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "torch_compat/tensor_internals.h"
+
 namespace mezzo::detail::optim {
 
 /// Of every group, which `Optimizer::parameters` is not.
@@ -28,10 +30,10 @@ inline at::Tensor first_parameter_of(const torch::optim::Optimizer& optimizer) {
 
 /// Keeps the first mention of each. LibTorch lists a tied parameter once for each use.
 inline void drop_repeats(std::vector<at::Tensor>& parameters) {
-  ska::flat_hash_set<const c10::TensorImpl*> seen(2 * parameters.size());
+  ska::flat_hash_set<const void*> seen(2 * parameters.size());
   std::vector<at::Tensor> each_once;
   for (at::Tensor& parameter : parameters) {
-    if (seen.insert(parameter.unsafeGetTensorImpl()).second)
+    if (seen.insert(compat::identity_of(parameter)).second)
       each_once.push_back(std::move(parameter));
   }
   parameters = std::move(each_once);

@@ -7,6 +7,7 @@
 
 #include "mezzo/error.h"
 #include "optim/option_checks.h"
+#include "torch_compat/tensor_internals.h"
 
 namespace mezzo::detail::optim {
 
@@ -32,7 +33,7 @@ at::Tensor step_in_ops(torch::optim::Optimizer& optimizer, const char* name,
         throw Error(std::string(name) +
                     ": a parameter is complex. Keep its two parts in a real tensor.");
       }
-      auto& slot = optimizer.state()[parameter.unsafeGetTensorImpl()];
+      auto& slot = optimizer.state()[compat::identity_of(parameter)];
       if (!slot) slot = new_state(options, parameter);
       update(options, dynamic_cast<State&>(*slot), parameter,
              gradient.layout() == c10::kStrided ? gradient : gradient.to_dense());

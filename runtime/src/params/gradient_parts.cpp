@@ -11,6 +11,7 @@
 
 #include "env/backends.h"
 #include "torch_compat/plain_ops.h"
+#include "torch_compat/tensor_internals.h"
 
 namespace mezzo::detail::params {
 namespace {
@@ -91,7 +92,7 @@ void multiply_shards(const std::vector<GradientParts*>& gradients, const at::Ten
     for (ScaledValues* part : {&gradient->shard, &gradient->local}) {
       if (!part->values.defined()) continue;
       auto& [old, product] =
-          products[{part->factor.unsafeGetTensorImpl(), part->values.device().type()}];
+          products[{compat::identity_of(part->factor), part->values.device().type()}];
       if (!product.defined()) {
         old = part->factor;
         const at::TensorOptions options = part->values.options().dtype(c10::kFloat);

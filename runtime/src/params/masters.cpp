@@ -6,8 +6,10 @@
 #include "env/backends.h"
 #include "env/settings.h"
 #include "params/param_state.h"
+#include "torch_compat/autograd_internals.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/proxy.h"
+#include "torch_compat/tensor_internals.h"
 #include "torch_compat/views.h"
 
 namespace mezzo::detail::params {
@@ -58,9 +60,7 @@ void Masters::register_if_cloned(const at::Tensor& tensor, const env::Settings& 
       tensor.scalar_type() != settings.low_type()) {
     return;
   }
-  // Even frozen, a parameter has autograd's fields. An activation has a history, or lacks them.
-  const auto* meta = torch::autograd::impl::get_autograd_meta(tensor);
-  if (meta == nullptr || meta->is_view_ || meta->grad_fn_) return;
+  if (!compat::looks_like_parameter(tensor)) return;
   if (!find(tensor).defined()) lower({tensor}, tensor.scalar_type());
 }
 
@@ -200,9 +200,7 @@ MasterRecord* Masters::follow(const at::Tensor& parameter) {
 
 void Masters::forget(const at::Tensor& parameter) {
   if (ParamState* state = params_.find(parameter)) state->master.reset();
-  // The first call reaches graphs that already exist. The second lets the type follow again.
-  parameter.set_grad_dtype(parameter.scalar_type());
-  torch::autograd::impl::get_autograd_meta(parameter)->grad_dtype_.reset();
+  compat::reset_grad_dtype(parameter);
 }
 
 // `values` become the parameter's masters if they are fp32, and else its weights.
@@ -211,8 +209,8 @@ MasterRecord& Masters::place(const at::Tensor& parameter, const at::Tensor& valu
   std::shared_ptr<MasterBlock> block = block_holding(values, type);
   if (!block) {
     block = std::make_shared<MasterBlock>(values, type);
-    blocks_[block->master_storage().unsafeGetStorageImpl()] = block;
-    blocks_[block->rounded_storage().unsafeGetStorageImpl()] = block;
+    blocks_[compat::identity_of(block->master_storage())] = block;
+    blocks_[compat::identity_of(block->rounded_storage())] = block;
   } else if (values.scalar_type() == c10::kFloat) {
     block->round(block->span_of(values));
   }
@@ -225,7 +223,7 @@ MasterRecord& Masters::place(const at::Tensor& parameter, const at::Tensor& valu
 
 std::shared_ptr<MasterBlock> Masters::block_holding(const at::Tensor& values,
                                                     c10::ScalarType type) {
-  const auto found = blocks_.find(values.storage().unsafeGetStorageImpl());
+  const auto found = blocks_.find(compat::identity_of(values.storage()));
   auto block = found != blocks_.end() ? found->second.lock() : nullptr;
   return block && block->type() == type && block->holds(values) ? block : nullptr;
 }

@@ -11,6 +11,7 @@
 
 #include "autocast/dispatch.h"
 #include "recompute/context.h"
+#include "torch_compat/autograd_internals.h"
 #include "torch_compat/graph_survey.h"
 
 namespace mezzo::detail::recompute {
@@ -67,7 +68,7 @@ std::vector<at::Tensor> gradients_at(Context& context, const torch::autograd::ed
   std::vector<at::Tensor> proxies;
   std::unordered_map<torch::autograd::Edge, torch::autograd::Edge> detours;
   for (const torch::autograd::Edge& edge : boundary) {
-    detours[edge] = torch::autograd::impl::gradient_edge(proxies.emplace_back(proxy_for(edge)));
+    detours[edge] = compat::gradient_edge(proxies.emplace_back(proxy_for(edge)));
   }
   torch::autograd::edge_list originals;
   const auto lead_back = c10::make_scope_exit([&] {

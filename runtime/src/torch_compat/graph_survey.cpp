@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "torch_compat/autograd_internals.h"
 #include "torch_compat/scripted_backward.h"
 
 namespace mezzo::detail::compat {
@@ -13,7 +14,6 @@ namespace {
 
 using torch::autograd::Edge;
 using torch::autograd::Node;
-using torch::autograd::impl::gradient_edge;
 
 const torch::autograd::AccumulateGrad* as_accumulator(const Node* node) {
   if (node == nullptr || node->num_outputs() != 0) return nullptr;

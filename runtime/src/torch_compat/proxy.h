@@ -3,11 +3,9 @@
 
 #include <ATen/core/Tensor.h>
 
-namespace mezzo::detail::compat {
+#include "torch_compat/dispatch_keys.h"
 
-/// LibTorch reserves it for an out-of-tree library. It sits above autograd and the regions' key, so
-/// a composite op such as cuDNN's LSTM finds its weights in memory from start to end.
-constexpr c10::DispatchKey kProxyKey = c10::DispatchKey::DeferredInit;
+namespace mezzo::detail::compat {
 
 inline bool is_proxy(const at::Tensor& tensor) {
   return tensor.defined() && tensor.key_set().has(kProxyKey);

@@ -48,4 +48,10 @@ bool ProducerStream::admit_current_stream() {
   return true;
 }
 
+void synchronize_device(c10::Device gpu) {
+  c10::impl::VirtualGuardImpl(gpu.type()).synchronizeDevice(gpu.index());
+}
+
+void set_current_device(c10::Device gpu) { c10::impl::VirtualGuardImpl(gpu.type()).setDevice(gpu); }
+
 }  // namespace mezzo::detail::compat

@@ -38,4 +38,9 @@ class ProducerStream {
   std::vector<c10::Stream> consumers_;
 };
 
+/// Waits for all of its streams.
+void synchronize_device(c10::Device gpu);
+
+void set_current_device(c10::Device gpu);
+
 }  // namespace mezzo::detail::compat

@@ -15,6 +15,7 @@
 #include "torch_compat/graph_survey.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/streams.h"
+#include "torch_compat/tensor_internals.h"
 #include "zero/averaging.h"
 #include "zero/context.h"
 #include "zero/distributed_storage.h"
@@ -26,11 +27,11 @@ constexpr const char* kActivity = "is in mezzo::backward";
 
 std::vector<std::shared_ptr<params::ParamState>> states_reached_by(Context& context,
                                                                    const BackwardCall& call) {
-  std::unordered_set<const c10::TensorImpl*> inputs;
-  for (const at::Tensor& input : call.inputs) inputs.insert(input.unsafeGetTensorImpl());
+  std::unordered_set<const void*> inputs;
+  for (const at::Tensor& input : call.inputs) inputs.insert(compat::identity_of(input));
   std::vector<std::shared_ptr<params::ParamState>> states;
   for (const at::Tensor& leaf : compat::leaves_by_arrival(call.roots)) {
-    const bool is_wanted = inputs.empty() || inputs.count(leaf.unsafeGetTensorImpl()) != 0;
+    const bool is_wanted = inputs.empty() || inputs.count(compat::identity_of(leaf)) != 0;
     std::shared_ptr<params::ParamState> state = context.params.find_distributed(leaf);
     if (state && is_wanted && leaf.requires_grad()) states.push_back(std::move(state));
   }
@@ -64,15 +65,15 @@ GradientSync::GradientSync(Context& context, const BackwardCall& call,
     const std::shared_ptr<params::ParamState> state = context.params.find_distributed(leaf);
     return state && !distributed_storage(*state).needs_unscaling();
   };
-  std::unordered_set<const c10::TensorImpl*> listed;
-  for (const at::Tensor& leaf : leaves) listed.insert(leaf.unsafeGetTensorImpl());
+  std::unordered_set<const void*> listed;
+  for (const at::Tensor& leaf : leaves) listed.insert(compat::identity_of(leaf));
   for (const std::shared_ptr<params::ParamState>& state : merged.order) {
     PassEntry& entry = entries_.emplace_back();
     entry.state = state;
     entry.parameter = state->parameter.lock();
     entry.stays_local = distributed_storage(*state).keeps_gradient_local(entry, call);
     entry.is_used_here = mine.count(state) != 0;
-    if (listed.count(entry.parameter.unsafeGetTensorImpl()) == 0) leaves.push_back(entry.parameter);
+    if (listed.count(compat::identity_of(entry.parameter)) == 0) leaves.push_back(entry.parameter);
   }
   leaves.erase(std::remove_if(leaves.begin(), leaves.end(), keeps_scale), leaves.end());
 }

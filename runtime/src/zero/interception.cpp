@@ -14,8 +14,10 @@
 #include "autocast/region.h"
 #include "env/entry.h"
 #include "mezzo/error.h"
+#include "torch_compat/dispatch_keys.h"
 #include "torch_compat/per_op.h"
 #include "torch_compat/proxy.h"
+#include "torch_compat/tensor_internals.h"
 #include "zero/context.h"
 #include "zero/sharded_tensor.h"
 
@@ -101,7 +103,7 @@ void leave_unsharded_storage(const autocast::OpArguments& arguments) {
           "type.\nCall mezzo::load in place of torch::load.");
     }
   }
-  self.unsafeGetTensorImpl()->set_storage_keep_dtype(at::empty({0}, self.options()).storage());
+  compat::replace_storage(self, at::empty({0}, self.options()).storage());
 }
 
 void run_on_full_values(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
@@ -141,7 +143,7 @@ void run_on_full_values(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
     operands[acquired].sharded->acquire();
   }
   {
-    const c10::impl::ExcludeDispatchKeyGuard inner_ops(compat::kProxyKey);
+    const compat::ExcludeKeys inner_ops(compat::kProxyKey);
     if (needs_widening(operands)) {
       const autocast::Region in_fp32(context, RegionMode::fp32);
       op.callBoxed(stack);

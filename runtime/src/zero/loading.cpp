@@ -9,6 +9,7 @@
 #include "optim/parameters.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/proxy.h"
+#include "torch_compat/tensor_internals.h"
 #include "torch_compat/views.h"
 #include "zero/context.h"
 #include "zero/state_sync.h"
@@ -49,7 +50,7 @@ void bring_state_home(Context& context, const torch::optim::Optimizer& optimizer
     for (const auto& group : optimizer.param_groups()) {
       const auto* options = dynamic_cast<const typename Rule::Options*>(&group.options());
       for (const at::Tensor& parameter : group.params()) {
-        const auto slot = optimizer.state().find(parameter.unsafeGetTensorImpl());
+        const auto slot = optimizer.state().find(compat::identity_of(parameter));
         if (options == nullptr || slot == optimizer.state().end()) continue;
         const auto* state = dynamic_cast<const typename Rule::State*>(slot->second.get());
         const optim::StateTensors tensors =

@@ -8,6 +8,7 @@
 #include "params/param_state.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/proxy.h"
+#include "torch_compat/tensor_internals.h"
 #include "zero/context.h"
 #include "zero/distributed_storage.h"
 #include "zero/layout.h"
@@ -35,8 +36,8 @@ std::vector<Sharers> group_by_storage(const std::vector<Placement>& placements) 
   std::unordered_map<const void*, size_t> numbers;
   for (const Placement& placement : placements) {
     const at::Tensor& parameter = placement.parameter;
-    const void* key = parameter.unsafeGetTensorImpl();
-    if (parameter.has_storage()) key = parameter.storage().unsafeGetStorageImpl();
+    const void* key = compat::identity_of(parameter);
+    if (parameter.has_storage()) key = compat::identity_of(parameter.storage());
     const auto [number, is_new] = numbers.try_emplace(key, groups.size());
     if (is_new) groups.emplace_back();
     groups[number->second].push_back(&placement);

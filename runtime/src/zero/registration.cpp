@@ -1,8 +1,6 @@
 #include "zero/registration.h"
 
 #include <c10/util/Type.h>
-#include <torch/csrc/autograd/function_hook.h>
-#include <torch/csrc/autograd/variable.h>
 
 #include <cstring>
 #include <tuple>
@@ -15,8 +13,10 @@
 #include "optim/parameters.h"
 #include "params/param_state.h"
 #include "params/statistics.h"
+#include "torch_compat/autograd_internals.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/proxy.h"
+#include "torch_compat/tensor_internals.h"
 #include "zero/context.h"
 #include "zero/distributed_storage.h"
 #include "zero/placement.h"
@@ -27,27 +27,16 @@
 namespace mezzo::detail::zero {
 namespace {
 
-class GradientHook : public torch::autograd::PostAccumulateGradHook {
- public:
-  explicit GradientHook(std::weak_ptr<params::ParamState> state) : state_(std::move(state)) {}
-
-  void operator()(const at::Tensor& parameter) override {
-    const std::shared_ptr<params::ParamState> state = state_.lock();
-    if (!state) return;
-    state->on_gradient ? state->on_gradient()
-                       : distributed_storage(*state).on_foreign_gradient(parameter);
-  }
-
- private:
-  std::weak_ptr<params::ParamState> state_;
-};
-
 /// It is replicated until it is placed.
 std::shared_ptr<params::ParamState> register_parameter(Context& context,
                                                        const at::Tensor& parameter) {
   auto state =
       context.params.add_distributed(parameter, std::make_unique<ReplicatedStorage>(context));
-  torch::autograd::impl::set_post_acc_grad_hooks(parameter, std::make_unique<GradientHook>(state));
+  compat::after_each_gradient(parameter, [weak = std::weak_ptr(state)](const at::Tensor& leaf) {
+    const std::shared_ptr<params::ParamState> own = weak.lock();
+    if (!own) return;
+    own->on_gradient ? own->on_gradient() : distributed_storage(*own).on_foreign_gradient(leaf);
+  });
   return state;
 }
 
@@ -128,9 +117,9 @@ void register_model(Context& context, const torch::nn::Module& model, const conf
   if (!registers_parameters(context, options) && !context.params.has_distributed()) return;
   const compat::PlainOps plain;
   const c10::ScalarType low_type = sharded_type(context, options, priority);
-  std::unordered_set<const c10::TensorImpl*> lowerable;
+  std::unordered_set<const void*> lowerable;
   for (const at::Tensor& parameter : params::lowerable_parameters_of(model)) {
-    lowerable.insert(parameter.unsafeGetTensorImpl());
+    lowerable.insert(compat::identity_of(parameter));
   }
 
   std::vector<at::Tensor> newcomers;
@@ -138,7 +127,7 @@ void register_model(Context& context, const torch::nn::Module& model, const conf
   for (const at::Tensor& parameter : optim::distinct(model.parameters())) {
     if (!can_be_registered(parameter)) continue;
     const c10::ScalarType type =
-        lowerable.count(parameter.unsafeGetTensorImpl()) != 0 ? low_type : c10::kFloat;
+        lowerable.count(compat::identity_of(parameter)) != 0 ? low_type : c10::kFloat;
     std::shared_ptr<params::ParamState> state = context.params.find_distributed(parameter);
     if (!state && !registers_parameters(context, options)) continue;
     const bool is_new = !state;

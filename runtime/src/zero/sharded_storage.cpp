@@ -6,6 +6,7 @@
 #include "params/param_storage.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/proxy.h"
+#include "torch_compat/tensor_internals.h"
 #include "zero/backward_call.h"
 #include "zero/context.h"
 #include "zero/distributed_storage.h"
@@ -29,7 +30,7 @@ void ShardedStorage::place(const at::Tensor& parameter, std::shared_ptr<WeightBl
 
 bool ShardedStorage::is_rebound(const at::Tensor& parameter) const {
   return !parameter.has_storage() ||
-         parameter.storage().unsafeGetStorageImpl() != block_->unsharded().identity() ||
+         compat::identity_of(parameter.storage()) != block_->unsharded().identity() ||
          parameter.numel() != shard_->partition.size();
 }
 
@@ -65,7 +66,7 @@ void ShardedStorage::rebind_master(const at::Tensor& parameter, const at::Tensor
 
 void ShardedStorage::return_if_restored(const at::Tensor& parameter) {
   if (!has_left_master(parameter) || !parameter.has_storage() ||
-      parameter.storage().unsafeGetStorageImpl() != master_->unsharded().identity() ||
+      compat::identity_of(parameter.storage()) != master_->unsharded().identity() ||
       parameter.numel() != shard_->partition.size()) {
     return;
   }

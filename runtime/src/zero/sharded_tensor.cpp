@@ -7,6 +7,7 @@
 #include "mezzo/error.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/proxy.h"
+#include "torch_compat/tensor_internals.h"
 #include "zero/context.h"
 #include "zero/interception.h"
 #include "zero/spare_buffers.h"
@@ -72,7 +73,7 @@ void ShardedTensors::add(const std::shared_ptr<ShardedTensor>& sharded) {
 std::shared_ptr<ShardedTensor> ShardedTensors::behind(const at::Tensor& tensor) {
   if (!compat::is_proxy(tensor)) return nullptr;
   const std::lock_guard lock(mutex_);
-  const auto found = by_storage_.find(tensor.storage().unsafeGetStorageImpl());
+  const auto found = by_storage_.find(compat::identity_of(tensor.storage()));
   return found != by_storage_.end() ? found->second->shared_from_this() : nullptr;
 }
 

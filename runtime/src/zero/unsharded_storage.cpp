@@ -5,22 +5,10 @@
 #include <string>
 #include <utility>
 
-#include "torch_compat/proxy.h"
+#include "torch_compat/dispatch_keys.h"
+#include "torch_compat/tensor_internals.h"
 
 namespace mezzo::detail::zero {
-namespace {
-
-// LibTorch can make a storage refuse its pointer, but has no call to undo that. An explicit
-// instantiation may name a private member.
-bool& refuses_pointer(c10::StorageImpl& storage);
-
-template <bool c10::StorageImpl::* Flag>
-struct StorageAccess {
-  friend bool& refuses_pointer(c10::StorageImpl& storage) { return storage.*Flag; }
-};
-template struct StorageAccess<&c10::StorageImpl::throw_on_immutable_data_ptr_>;
-
-}  // namespace
 
 UnshardedStorage::UnshardedStorage(int64_t size, c10::ScalarType type, c10::Device device,
                                    const char* contents)
@@ -28,19 +16,19 @@ UnshardedStorage::UnshardedStorage(int64_t size, c10::ScalarType type, c10::Devi
       type_(type),
       storage_(c10::Storage::use_byte_size_t(), size * c10::elementSize(type),
                at::DataPtr(nullptr, device)) {
-  storage_.unsafeGetStorageImpl()->release_data_and_set_meta_custom_data_ptr_error_msg_(
+  compat::set_pointer_error(
+      storage_,
       std::string("mezzo: ") + contents +
-      " is sharded, and has memory only while a LibTorch op runs on it.\nTake the pointer from its "
-      "clone(), write to it with copy_, save it with mezzo::save, or use a lower ZeRO stage.");
+          " is sharded, and has memory only while a LibTorch op runs on it.\nTake the pointer from "
+          "its "
+          "clone(), write to it with copy_, save it with mezzo::save, or use a lower ZeRO stage.");
 }
 
 at::Tensor UnshardedStorage::proxy(const at::Tensor& model, int64_t offset) const {
   const c10::InferenceMode no_inference(false);
-  at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
-      c10::Storage(storage_),
-      c10::DispatchKeySet(options().computeDispatchKey()).add(compat::kProxyKey),
-      c10::scalarTypeToTypeMeta(type_));
-  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(model.sizes(), model.strides(), offset);
+  at::Tensor tensor = compat::tensor_over(
+      storage_, c10::DispatchKeySet(options().computeDispatchKey()).add(compat::kProxyKey), type_);
+  compat::set_geometry(tensor, model.sizes(), model.strides(), offset);
   return tensor;
 }
 
@@ -60,7 +48,7 @@ void UnshardedStorage::reshard() {
 }
 
 void UnshardedStorage::allow_pointers(bool allows) {
-  refuses_pointer(*storage_.unsafeGetStorageImpl()) = !allows;
+  compat::set_refuses_pointer(storage_, !allows);
   storage_.set_data_ptr_noswap(
       at::DataPtr(allows ? memory_.data_ptr() : nullptr, storage_.device()));
 }

@@ -11,6 +11,7 @@
 #include <optional>
 
 #include "torch_compat/streams.h"
+#include "torch_compat/tensor_internals.h"
 
 namespace mezzo::detail::zero {
 
@@ -21,7 +22,7 @@ class UnshardedStorage {
 
   int64_t size() const { return size_; }
   at::TensorOptions options() const { return at::TensorOptions(type_).device(storage_.device()); }
-  const c10::StorageImpl* identity() const { return storage_.unsafeGetStorageImpl(); }
+  const c10::StorageImpl* identity() const { return compat::identity_of(storage_); }
   bool has_proxies() const { return storage_.use_count() > 1; }
 
   /// With the sizes and strides of `model`.

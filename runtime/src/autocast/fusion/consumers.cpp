@@ -1,7 +1,6 @@
 // What each op does with a deferred argument. See Note [Lazy tensors].
 #include "autocast/fusion/consumers.h"
 
-#include <ATen/core/PythonFallbackKernel.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include <string>
@@ -22,6 +21,8 @@
 #include "env/backends.h"
 #include "env/entry.h"
 #include "torch_compat/dispatch_keys.h"
+#include "torch_compat/dispatcher.h"
+#include "torch_compat/hooked_tensor.h"
 #include "torch_compat/per_op.h"
 
 namespace mezzo::detail::autocast {
@@ -79,7 +80,7 @@ std::optional<c10::ScalarType> low_type_behind(const at::Tensor& tensor, Use use
 
 void run_in_16_bits(const c10::OperatorHandle& op, c10::ScalarType type, OpArguments& arguments,
                     torch::jit::Stack& stack) {
-  const c10::impl::ExcludeDispatchKeyGuard no_rules(compat::kRegionKeys);
+  const compat::ExcludeKeys no_rules(compat::kRegionKeys);
   arguments.set(0, narrowed(arguments[0].toTensor(), type));
   op.callBoxed(stack);
   for (size_t i = stack.size() - op.schema().returns().size(); i < stack.size(); ++i) {
@@ -91,7 +92,7 @@ bool add_lazily(Context& context, const OpArguments& arguments, RegionMode mode)
   if (!arguments[2].toScalar().equal(1)) return false;
   const at::Tensor &sum = arguments[0].toTensor(), &addend = arguments[1].toTensor();
   if (mode == RegionMode::off) return add_scattered_rows(sum, addend);
-  const c10::impl::ExcludeDispatchKeyGuard no_rules(compat::kRegionKeys);
+  const compat::ExcludeKeys no_rules(compat::kRegionKeys);
   return mode == RegionMode::lowered && fuse_bias(context, sum, addend);
 }
 
@@ -99,16 +100,16 @@ void run_on_lazy(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                  torch::jit::Stack* stack) {
   Context& context = env::entry_context<Context>();
   // What the key does for Python's tensor subclasses, in a process that has any.
-  const at::impl::MaybeSetTLSOnEntryGuard as_for_python;
+  const compat::PythonSnapshotGuard as_for_python;
   const WithinOp within_op;
-  const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kLazyKey);
+  const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, compat::kLazyKey);
   const size_t count = op.schema().arguments().size();
   OpArguments arguments(stack->data() + stack->size() - count, count);
   const RegionMode mode = keys.has(compat::kRegionKey) ? current_mode() : RegionMode::off;
   switch (const Use use = compat::remembered<read_use>(op)) {
     case Use::view: {
       const at::Tensor tensor = arguments[0].toTensor();
-      return stack->push_back(lazy_view(tensor, [&] {
+      return stack->push_back(compat::hooked_view(tensor, [&] {
         op.redispatchBoxed(below, stack);
         return torch::jit::pop(*stack).toTensor();
       }));
@@ -151,8 +152,8 @@ void register_consumers() {
     // later takes that, and settles its arguments by asking for their memory.
     for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
       handles->push_back(dispatcher.registerImpl(
-          name, kLazyKey, c10::KernelFunction::makeFromBoxedFunction<&run_on_lazy>(), std::nullopt,
-          nullptr, "mezzo"));
+          name, compat::kLazyKey, c10::KernelFunction::makeFromBoxedFunction<&run_on_lazy>(),
+          std::nullopt, nullptr, "mezzo"));
     }
     return handles;
   }();

@@ -11,6 +11,7 @@
 #include "autocast/fusion/lazy_tensor.h"
 #include "autocast/fusion/operands.h"
 #include "env/backends.h"
+#include "torch_compat/dispatch_keys.h"
 #include "torch_compat/proxy.h"
 
 namespace mezzo::detail::autocast {
@@ -84,7 +85,7 @@ at::Tensor fused_embedding(Context& context, const OpArguments& arguments) {
   materialize(table);
   const auto picked_rows = [&] {
     // Or a table that was deferred would come back here.
-    const c10::impl::ExcludeDispatchKeyGuard plain_op(kLazyKey);
+    const compat::ExcludeKeys plain_op(compat::kLazyKey);
     return at::embedding(table, indices).to(c10::kFloat);
   };
   if (!is_recorded({table})) return picked_rows();

@@ -3,12 +3,13 @@
 #include <algorithm>
 
 #include "mezzo/error.h"
+#include "torch_compat/tensor_internals.h"
 
 namespace mezzo::detail::autocast {
 
 size_t Expression::aliases_of(const at::Tensor& tensor) const {
   return std::count_if(inputs_and_versions_.begin(), inputs_and_versions_.end(), [&](auto& input) {
-    return storage_as_it_is(input.first).is_alias_of(storage_as_it_is(tensor));
+    return compat::storage_as_it_is(input.first).is_alias_of(compat::storage_as_it_is(tensor));
   });
 }
 

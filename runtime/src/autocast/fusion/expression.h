@@ -8,11 +8,6 @@
 
 namespace mezzo::detail::autocast {
 
-/// Unlike `tensor.storage()`, it settles nothing.
-inline const c10::Storage& storage_as_it_is(const at::Tensor& tensor) {
-  return tensor.unsafeGetTensorImpl()->unsafe_storage();
-}
-
 class Expression {
  public:
   Expression(const Expression&) = delete;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "autocast/fusion/lazy_tensor.h"
+#include "torch_compat/dispatch_keys.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -31,7 +32,7 @@ variable_list FusedBackward::apply(variable_list&& of_results) {
     const std::lock_guard lock(mutex_);
     for (const torch::autograd::SavedVariable& each : saved_) saved.push_back(each.unpack());
   }
-  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  const compat::ExcludeKeys no_autocast(c10::autocast_dispatch_keyset);
   return c10::GradMode::is_enabled() ? gradients_with_graph(of_result, saved)
                                      : gradients(of_result, saved);
 }
@@ -49,7 +50,7 @@ variable_list differentiate(c10::function_ref<at::Tensor(const variable_list&)> 
     if (wants_gradient(input)) aliases.push_back(input = input.alias());
   }
   const auto unfused_result = [&] {
-    const c10::impl::ExcludeDispatchKeyGuard plain_ops(kLazyKey);
+    const compat::ExcludeKeys plain_ops(compat::kLazyKey);
     return formula(inputs);
   };
   const variable_list found = torch::autograd::grad({unfused_result()}, aliases, {of_result},

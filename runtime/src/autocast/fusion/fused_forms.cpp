@@ -62,8 +62,7 @@ bool try_fused_form(Context& context, FusedForm form, RegionMode mode, const OpA
   if (form.run == nullptr || (form.needs_lowered_region && mode != RegionMode::lowered)) {
     return false;
   }
-  const c10::impl::ExcludeDispatchKeyGuard no_casts(
-      c10::autocast_dispatch_keyset.add(compat::kRegionKey));
+  const compat::ExcludeKeys no_casts(c10::autocast_dispatch_keyset.add(compat::kRegionKey));
   const WithinOp within_op;
   at::Tensor result = form.run(context, arguments);
   if (!result.defined()) return false;

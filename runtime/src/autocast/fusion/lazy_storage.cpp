@@ -4,7 +4,9 @@
 #include <torch/csrc/autograd/graph_task.h>
 
 #include "autocast/fusion/lazy_tensor.h"
+#include "torch_compat/dispatch_keys.h"
 #include "torch_compat/plain_ops.h"
+#include "torch_compat/tensor_internals.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -38,7 +40,7 @@ void LazyStorage::materialize() {
   stream_.admit_current_stream();
 }
 
-void LazyStorage::materialize_for_pointer() {
+void LazyStorage::before_pointer() {
   materialize();
   if (!host_must_wait_ || ops_running > 0 || is_in_backward()) return;
   stream_.get().synchronize();
@@ -52,11 +54,11 @@ void LazyStorage::compute() {
   expression_->check_inputs();
   const WithinOp within_op;
   const compat::PlainOps plain;
-  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  const compat::ExcludeKeys no_autocast(c10::autocast_dispatch_keyset);
   const c10::StreamGuard on_own_stream(stream_.get());
   const at::Tensor values = expression_->compute(type_);
 
-  c10::StorageImpl& source = *values.storage().unsafeGetStorageImpl();
+  const c10::StorageImpl& source = *compat::identity_of(values.storage());
   TORCH_INTERNAL_ASSERT(!has_aliases(values) && values.nbytes() == storage->nbytes());
   storage->set_data_ptr_noswap(source.set_data_ptr(at::DataPtr(nullptr, source.device())));
   storage->set_allocator(source.allocator());

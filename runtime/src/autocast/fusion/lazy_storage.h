@@ -7,11 +7,12 @@
 #include <vector>
 
 #include "autocast/fusion/expression.h"
+#include "torch_compat/hooked_tensor.h"
 #include "torch_compat/streams.h"
 
 namespace mezzo::detail::autocast {
 
-class LazyStorage {
+class LazyStorage final : public compat::PointerHook {
  public:
   LazyStorage(std::shared_ptr<Expression> expression, const c10::Storage& storage,
               c10::ScalarType type);
@@ -24,7 +25,7 @@ class LazyStorage {
   /// Gives the storage its values, for work on the current stream.
   void materialize();
   /// The same for a pointer, which may go to any stream.
-  void materialize_for_pointer();
+  void before_pointer() override;
 
   /// All of the values in another type, which may be deferred too. Undefined if it is settled.
   at::Tensor whole_as(c10::ScalarType type, int64_t elements);

@@ -15,11 +15,6 @@
 
 namespace mezzo::detail::autocast {
 
-/// The one key above autograd, where composite ops are still whole, that is free on ordinary
-/// tensors and that `Tensor::type()` overlooks. No view or `set_data` inherits it. A settled tensor
-/// keeps it, since another stream may yet have to wait for the values.
-constexpr c10::DispatchKey kLazyKey = c10::DispatchKey::PythonTLSSnapshot;
-
 /// `strides` are those of a dense tensor. If empty, it is contiguous.
 at::Tensor make_lazy(std::shared_ptr<Expression> expression, const at::TensorOptions& options,
                      c10::IntArrayRef sizes, c10::IntArrayRef strides = {});
@@ -48,9 +43,6 @@ at::Tensor values_as(const at::Tensor& tensor, c10::ScalarType type);
 
 /// Does nothing to an ordinary tensor.
 void materialize(const at::Tensor& tensor);
-
-/// `make_view` runs a view op on `tensor`, which must read no values. The view shares its state.
-at::Tensor lazy_view(const at::Tensor& tensor, c10::function_ref<at::Tensor()> make_view);
 
 /// Whether another tensor shares its memory, beside `harmless` ones. It settles nothing.
 bool has_aliases(const at::Tensor& tensor, size_t harmless = 0);

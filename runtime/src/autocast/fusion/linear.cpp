@@ -16,6 +16,8 @@
 #include "autocast/fusion/product.h"
 #include "autocast/unscaled_backward.h"
 #include "env/backends.h"
+#include "torch_compat/autograd_internals.h"
+#include "torch_compat/tensor_internals.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -43,7 +45,7 @@ class LinearBackward final : public FusedBackward {
   }
 
   void add_bias(const at::Tensor& bias) {
-    if (bias.requires_grad()) set_next_edge(kBias, torch::autograd::impl::gradient_edge(bias));
+    if (bias.requires_grad()) set_next_edge(kBias, compat::gradient_edge(bias));
   }
 
  private:
@@ -188,7 +190,7 @@ bool fuse_bias(Context& context, const at::Tensor& result, const at::Tensor& bia
   auto* node = dynamic_cast<LinearBackward*>(result.grad_fn().get());
   if (node == nullptr || !node->is_unobserved() || has_aliases(result)) return false;
   give_bias(context, bias, *product, *node);
-  result.unsafeGetTensorImpl()->bump_version();
+  compat::bump_version(result);
   return true;
 }
 

@@ -2,15 +2,15 @@
 #pragma once
 
 #include <ATen/TensorSubclassLikeUtils.h>
-#include <ATen/TracerMode.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/core/ivalue.h>
 #include <c10/core/InferenceMode.h>
 
-#include "autocast/fusion/expression.h"
 #include "autocast/fusion/lazy_tensor.h"
 #include "env/backends.h"
+#include "torch_compat/dispatcher.h"
 #include "torch_compat/proxy.h"
+#include "torch_compat/tensor_internals.h"
 
 namespace mezzo::detail::autocast {
 
@@ -29,7 +29,7 @@ inline bool can_fuse(const at::Tensor& tensor, c10::Device device) {
          !tensor._is_zerotensor() && !has_names(tensor, 0) && !tensor.is_inference() &&
          !compat::is_proxy(tensor) && !at::isTensorSubclassLike(tensor) &&
          !tensor._fw_grad(/*level=*/0).defined() && !c10::InferenceMode::is_enabled() &&
-         !at::tracer::impl::is_dispatch_enabled();
+         !compat::is_tracing();
 }
 
 inline bool can_fuse(const at::Tensor& tensor) {
@@ -38,7 +38,7 @@ inline bool can_fuse(const at::Tensor& tensor) {
 
 /// False for one from `from_blob`, whose memory the program may free or reuse at any time.
 inline bool owns_memory(const at::Tensor& tensor) {
-  return storage_as_it_is(tensor).resizable() || any_expression_of(tensor);
+  return compat::storage_as_it_is(tensor).resizable() || any_expression_of(tensor);
 }
 
 /// Whether it is a parameter or the program's data, or a view of one, and not an op's result.

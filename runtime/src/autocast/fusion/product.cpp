@@ -5,6 +5,7 @@
 #include "autocast/context.h"
 #include "autocast/fusion/fusions.h"
 #include "autocast/fusion/lazy_tensor.h"
+#include "torch_compat/dispatch_keys.h"
 #include "torch_compat/plain_ops.h"
 
 namespace mezzo::detail::autocast {
@@ -26,7 +27,7 @@ void Product::add_bias(const at::Tensor& bias, bool is_own) {
 at::Tensor Product::part(int64_t dimension, int64_t first, int64_t count) const {
   check_inputs();
   const compat::PlainOps plain;
-  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  const compat::ExcludeKeys no_autocast(c10::autocast_dispatch_keyset);
   const at::Tensor input = dimension == 0 ? input_.narrow(0, first, count) : input_;
   const at::Tensor weights = dimension == 0 ? weights_ : weights_.narrow(1, first, count);
   if (!has_bias()) return input.mm(weights);

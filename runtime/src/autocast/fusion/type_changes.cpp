@@ -8,6 +8,7 @@
 #include "autocast/fusion/operands.h"
 #include "autocast/fusion/region_lazy_tensors.h"
 #include "env/backends.h"
+#include "torch_compat/autograd_internals.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -87,8 +88,7 @@ at::Tensor as_stored(const at::Tensor& tensor) {
 at::Tensor snapshot_of(const at::Tensor& tensor) {
   at::Tensor snapshot = lazy_copy(as_stored(tensor), tensor.scalar_type());
   if (is_recorded({tensor})) {
-    torch::autograd::impl::set_gradient_edge(snapshot,
-                                             torch::autograd::impl::gradient_edge(tensor));
+    compat::share_history(snapshot, tensor);
   }
   return snapshot;
 }

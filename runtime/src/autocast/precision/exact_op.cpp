@@ -6,7 +6,6 @@
 
 #include "autocast/casts.h"
 #include "autocast/context.h"
-#include "autocast/fusion/expression.h"
 #include "autocast/op_arguments.h"
 #include "autocast/op_rules.h"
 #include "autocast/widening.h"
@@ -14,6 +13,7 @@
 #include "mezzo/autocast.h"
 #include "torch_compat/per_op.h"
 #include "torch_compat/proxy.h"
+#include "torch_compat/tensor_internals.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -73,7 +73,7 @@ bool is_new_result(const OpTraits& traits, const at::Tensor& result,
   return !traits.written.empty() ||
          std::none_of(inputs.begin(), inputs.end(), [&](const at::Tensor& input) {
            return input.defined() && input.layout() == c10::kStrided &&
-                  storage_as_it_is(input).is_alias_of(storage_as_it_is(result));
+                  compat::storage_as_it_is(input).is_alias_of(compat::storage_as_it_is(result));
          });
 }
 

@@ -45,7 +45,7 @@ at::Tensor strided_like(const at::Tensor& actual, const at::Tensor& exact) {
 void overwrite(const at::Tensor& result, const at::Tensor& values) {
   const c10::InferenceMode as_it_was_made(result.is_inference());
   const c10::NoGradGuard no_grad;
-  const c10::impl::ExcludeDispatchKeyGuard unseen(compat::kMezzoKeys);
+  const compat::ExcludeKeys unseen(compat::kMezzoKeys);
   result.variable_data().copy_(values);
 }
 

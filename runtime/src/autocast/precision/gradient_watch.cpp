@@ -19,6 +19,7 @@
 #include "autocast/precision/harm_check.h"
 #include "autocast/precision/samples.h"
 #include "autocast/precision/shadows.h"
+#include "torch_compat/autograd_internals.h"
 #include "torch_compat/dispatch_keys.h"
 #include "torch_compat/node_hooks.h"
 #include "torch_compat/nodes.h"
@@ -182,7 +183,7 @@ GradientWatch::GradientWatch(Context& context, const std::vector<at::Tensor>& ro
     if (std::exchange(state.layer_of(*site).site, site) != nullptr) continue;
     const at::Tensor weight = site->weight.lock();
     const compat::NodePointer accumulator =
-        weight.defined() ? torch::autograd::impl::try_get_grad_accumulator(weight) : nullptr;
+        weight.defined() ? compat::accumulator_of(weight) : nullptr;
     if (!accumulator || !product.input_squares) continue;
     state.hooks.before(accumulator, [&state, site](const variable_list& gradients) {
       state.on_weight_gradient(*site, gradients.front());

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>
-#include <c10/core/impl/LocalDispatchKeySet.h>
 #include <c10/util/FunctionRef.h>
 
 #include <algorithm>
@@ -13,6 +12,7 @@
 #include <optional>
 
 #include "autocast/precision/sites.h"
+#include "torch_compat/dispatch_keys.h"
 #include "torch_compat/nodes.h"
 
 namespace mezzo::detail::autocast {
@@ -50,7 +50,7 @@ class GradientWatch {
   /// Engines on other threads may have passes of their own.
   std::unique_lock<std::mutex> turn_to_see_ops_;
   std::shared_ptr<Findings> state_;
-  std::optional<c10::impl::IncludeDispatchKeyGuard> sees_ops_;
+  std::optional<compat::IncludeKeys> sees_ops_;
 };
 
 struct WatchedProduct {

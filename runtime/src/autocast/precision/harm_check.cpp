@@ -28,7 +28,7 @@ namespace {
 /// The check's own work, which no profiler's callback sees either.
 class CheckWork {
   compat::PlainOps plain_;
-  c10::impl::ExcludeDispatchKeyGuard no_autocast_{c10::autocast_dispatch_keyset};
+  compat::ExcludeKeys no_autocast_{c10::autocast_dispatch_keyset};
   at::DisableRecordFunctionGuard unrecorded_;
 };
 
@@ -206,7 +206,7 @@ void HarmCheck::follow_upcast(at::Tensor& result, bool is_output,
     if (env::is_16_bit(result.scalar_type())) shadow = shadows_.pack(result);
   }
   {
-    const c10::impl::ExcludeDispatchKeyGuard unseen(compat::kCheckKey);
+    const compat::ExcludeKeys unseen(compat::kCheckKey);
     upcast();
   }
   const CheckWork own;
@@ -262,14 +262,14 @@ thread_local std::unique_ptr<HarmCheck> thread_check;
 
 void end_check(Context& context, bool has_backward) {
   const std::unique_ptr<HarmCheck> check = std::move(thread_check);
-  c10::impl::tls_set_dispatch_key_included(compat::kCheckKey, false);
+  compat::set_key_included(compat::kCheckKey, false);
   if (check) check->conclude(context, has_backward);
 }
 
 void on_checked_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                    torch::jit::Stack* stack) {
   Context& context = env::entry_context<Context>();
-  const c10::impl::ExcludeDispatchKeyGuard inner_ops(compat::kCheckKey);
+  const compat::ExcludeKeys inner_ops(compat::kCheckKey);
   const auto run = [&] {
     op.redispatchBoxed(
         keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, compat::kCheckKey), stack);
@@ -281,8 +281,7 @@ void on_checked_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   }
   if (!thread_check) {
     // Unless a GradientWatch wants the key, a guard that has ended brought it back.
-    if (context.backward_passes.running == 0)
-      c10::impl::tls_set_dispatch_key_included(compat::kCheckKey, false);
+    if (context.backward_passes.running == 0) compat::set_key_included(compat::kCheckKey, false);
     return run();
   }
   thread_check->follow(context, op, *stack, run);
@@ -323,8 +322,8 @@ void run_lowered_product(Context& context, const c10::OperatorHandle& op, torch:
   const auto arguments = torch::jit::last(stack, op.schema().arguments().size());
   thread_check = std::make_unique<HarmCheck>(tensors_among(arguments).front().device(),
                                              context.all_sites.decisions_made);
-  c10::impl::tls_set_dispatch_key_included(compat::kCheckKey, true);
-  const c10::impl::ExcludeDispatchKeyGuard inner_ops(compat::kCheckKey);
+  compat::set_key_included(compat::kCheckKey, true);
+  const compat::ExcludeKeys inner_ops(compat::kCheckKey);
   thread_check->follow(context, op, stack, run_and_note);
 }
 
@@ -354,7 +353,7 @@ void close_check(Context& context, const std::vector<at::Tensor>& roots) {
 void drop_check() {
   thread_check = nullptr;
   carried_shadows.clear();
-  c10::impl::tls_set_dispatch_key_included(compat::kCheckKey, false);
+  compat::set_key_included(compat::kCheckKey, false);
 }
 
 }  // namespace mezzo::detail::autocast

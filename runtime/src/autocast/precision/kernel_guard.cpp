@@ -1,7 +1,6 @@
 #include "autocast/precision/kernel_guard.h"
 
 #include <ATen/TensorSubclassLikeUtils.h>
-#include <ATen/TracerMode.h>
 #include <ATen/record_function.h>
 #include <c10/util/ScopeExit.h>
 #include <torch/library.h>
@@ -17,18 +16,16 @@
 #include "env/backends.h"
 #include "env/entry.h"
 #include "torch_compat/dispatch_keys.h"
+#include "torch_compat/dispatcher.h"
 #include "torch_compat/plain_ops.h"
 
 namespace mezzo::detail::autocast {
 namespace {
 
-/// In every thread's default set, and last before the device's kernel.
-constexpr c10::DispatchKey kGuardKey = c10::DispatchKey::BackendSelect;
-
 /// No profiler's callback sees a test, and no autocast changes it.
 class TestScope {
   compat::PlainOps plain_;
-  c10::impl::ExcludeDispatchKeyGuard no_autocast_{c10::autocast_dispatch_keyset};
+  compat::ExcludeKeys no_autocast_{c10::autocast_dispatch_keyset};
   at::DisableRecordFunctionGuard unrecorded_;
 };
 
@@ -75,13 +72,12 @@ template <bool (*IsKnownBad)(OpArguments&), KernelTest Test, size_t LowResults =
 void run_guarded(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                  torch::jit::Stack* stack) {
   Context& context = env::entry_context<Context>();
-  const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kGuardKey);
+  const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, compat::kGuardKey);
   const size_t count = op.schema().arguments().size(), returns = op.schema().returns().size();
   OpArguments arguments(stack->data() + stack->size() - count, count);
   if (!is_16_bit_call(arguments)) return op.redispatchBoxed(below, stack);
 
-  const c10::impl::ExcludeDispatchKeyGuard no_rules(compat::kMezzoKeys |
-                                                    c10::autocast_dispatch_keyset);
+  const compat::ExcludeKeys no_rules(compat::kMezzoKeys | c10::autocast_dispatch_keyset);
   const bool is_known_to_be_bad = IsKnownBad(arguments);
   const std::vector<c10::IValue> given = torch::jit::last(*stack, count).vec();
   const at::Tensor& first = given[0].toTensor();
@@ -135,7 +131,8 @@ bool has_kernel_of_its_own(const OpTraits& op, const at::Tensor& input) {
 
 void guard_kernels(Context& context) {
   [[maybe_unused]] static const auto* registration = [] {
-    auto* library = new torch::Library(torch::Library::IMPL, "aten", kGuardKey, __FILE__, __LINE__);
+    auto* library =
+        new torch::Library(torch::Library::IMPL, "aten", compat::kGuardKey, __FILE__, __LINE__);
     guard<after_straightening, test_by_projecting>(*library, {"mm", "addmm", "bmm", "baddbmm"});
     guard<after_straightening, test_by_repeating>(*library, {"mv", "addmv", "addbmm"});
     guard<after_straightening, nullptr>(*library, {"dot"});
@@ -162,8 +159,7 @@ KernelVerdict verdict_on_whole_op(Context& context, const c10::OperatorHandle& o
   const bool wants_gradients = c10::GradMode::is_enabled();
   const Signature signature = signature_of(op, given) + (wants_gradients ? 1 : 0);
   if (const std::optional<KernelVerdict> known = verdict_on(context, signature)) return *known;
-  bool is_plain =
-      !env::is_capturing_graph(input.device()) && !at::tracer::impl::is_dispatch_enabled();
+  bool is_plain = !env::is_capturing_graph(input.device()) && !compat::is_tracing();
   arguments.for_each_tensor([&](const at::Tensor& each) { is_plain &= is_plain_dense(each); });
   if (!is_plain) return {};
 

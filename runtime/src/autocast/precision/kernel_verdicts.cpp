@@ -13,6 +13,7 @@
 #include <unordered_map>
 
 #include "autocast/context.h"
+#include "torch_compat/tensor_internals.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -110,7 +111,7 @@ at::Tensor fixed_noise(c10::IntArrayRef sizes, c10::Device device) {
   // A prime, so that no two rows are alike.
   constexpr int64_t kPeriod = 8191;
   const int64_t count = c10::multiply_integers(sizes);
-  const at::Tensor period = at::randn({std::min(count, kPeriod)}, at::detail::createCPUGenerator(1),
+  const at::Tensor period = at::randn({std::min(count, kPeriod)}, compat::new_cpu_generator(1),
                                       at::TensorOptions(c10::kFloat).device(c10::kCPU));
   return period.to(device).repeat({count / kPeriod + 1}).narrow(0, 0, count).view(sizes);
 }

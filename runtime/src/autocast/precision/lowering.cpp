@@ -1,7 +1,6 @@
 #include "autocast/precision/lowering.h"
 
 #include <ATen/TensorSubclassLikeUtils.h>
-#include <ATen/TracerMode.h>
 #include <ATen/record_function.h>
 #include <torch/csrc/autograd/graph_task.h>
 
@@ -20,6 +19,7 @@
 #include "autocast/precision/worth.h"
 #include "autocast/region.h"
 #include "env/backends.h"
+#include "torch_compat/dispatcher.h"
 #include "torch_compat/views.h"
 
 namespace mezzo::detail::autocast {
@@ -42,7 +42,7 @@ bool can_be_lowered(Context& context, const OpArguments& arguments,
 }
 
 bool can_be_checked(const OpArguments& arguments) {
-  bool can = !at::tracer::impl::is_dispatch_enabled();
+  bool can = !compat::is_tracing();
   arguments.for_each_tensor([&](const at::Tensor& tensor) {
     can &= !at::isTensorSubclassLike(tensor) && !env::is_capturing_graph(tensor.device());
   });

@@ -16,8 +16,10 @@
 #include "autocast/precision/samples.h"
 #include "env/backends.h"
 #include "mezzo/autocast.h"
+#include "torch_compat/dispatch_keys.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/proxy.h"
+#include "torch_compat/tensor_internals.h"
 #include "torch_compat/views.h"
 
 namespace mezzo::detail::autocast {
@@ -26,13 +28,8 @@ namespace {
 /// For a program that keeps every activation.
 constexpr size_t kMostShadows = 1024;
 
-// Asking a stand-in for its pointer would throw.
-bool has_memory(c10::StorageImpl& storage) {
-  return storage._mutable_data_ptr_no_checks().get() != nullptr;
-}
-
 int64_t elements_in_storage_of(const at::Tensor& tensor) {
-  return static_cast<int64_t>(storage_as_it_is(tensor).nbytes() / tensor.itemsize());
+  return static_cast<int64_t>(compat::storage_as_it_is(tensor).nbytes() / tensor.itemsize());
 }
 
 bool fills_storage(const at::Tensor& tensor) {
@@ -62,10 +59,11 @@ int64_t references_among(c10::ArrayRef<c10::IValue> values, const compat::WeakTe
 
 bool can_have_shadow(const at::Tensor& tensor) {
   if (!tensor.defined() || tensor.layout() != c10::kStrided || tensor.is_nested()) return false;
-  const c10::Storage& storage = storage_as_it_is(tensor);
+  const c10::Storage& storage = compat::storage_as_it_is(tensor);
   return (upcast(tensor.scalar_type()) == c10::kFloat || tensor.scalar_type() == c10::kDouble) &&
          tensor.numel() > 0 && !tensor.is_neg() && storage &&
-         (tensor.key_set().has(kLazyKey) || has_memory(*storage.unsafeGetStorageImpl()));
+         (tensor.key_set().has(compat::kLazyKey) ||
+          compat::has_memory(*compat::identity_of(storage)));
 }
 
 at::Tensor peek(const at::Tensor& tensor) {
@@ -91,7 +89,7 @@ int64_t Shadows::Counted::held() const {
 }
 
 Shadows::Entry::Entry(const at::Tensor& tensor)
-    : storage(storage_as_it_is(tensor).getWeakStorageImpl()),
+    : storage(compat::storage_as_it_is(tensor).getWeakStorageImpl()),
       type(tensor.scalar_type()),
       size(elements_in_storage_of(tensor)) {
   add_handle(tensor);
@@ -123,7 +121,7 @@ bool Shadows::Entry::is_in_reach() const {
 
 at::Tensor Shadows::Entry::actual() const {
   c10::intrusive_ptr<c10::StorageImpl> memory = storage.lock();
-  if (!memory || !has_memory(*memory)) return {};
+  if (!memory || !compat::has_memory(*memory)) return {};
   const at::TensorOptions options = at::TensorOptions(type).device(memory->device());
   return at::empty({0}, options).set_(c10::Storage(std::move(memory)));
 }
@@ -135,9 +133,9 @@ bool Shadows::Entry::is_intact() const {
 
 Shadows::Entry* Shadows::entry_of(const at::Tensor& tensor) {
   if (entries_.empty() || !can_have_shadow(tensor)) return nullptr;
-  const c10::StorageImpl* storage = storage_as_it_is(tensor).unsafeGetStorageImpl();
+  const c10::StorageImpl* storage = compat::identity_of(compat::storage_as_it_is(tensor));
   const auto found = std::find_if(entries_.begin(), entries_.end(), [&](const Entry& entry) {
-    return entry.storage._unsafe_get_target() == storage && entry.type == tensor.scalar_type() &&
+    return compat::identity_of(entry.storage) == storage && entry.type == tensor.scalar_type() &&
            entry.size == elements_in_storage_of(tensor);
   });
   return found != entries_.end() ? &*found : nullptr;

@@ -1,0 +1,31 @@
+// What mezzo does to autograd's records that LibTorch has no public call for.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <torch/csrc/autograd/edge.h>
+
+#include <functional>
+
+#include "torch_compat/nodes.h"
+
+namespace mezzo::detail::compat {
+
+torch::autograd::Edge gradient_edge(const at::Tensor& tensor);
+/// Gives `tensor` the history of `other`.
+void share_history(const at::Tensor& tensor, const at::Tensor& other);
+/// The node that adds to a leaf's gradient. Null unless some graph leads to it.
+NodePointer accumulator_of(const at::Tensor& leaf);
+
+/// Makes `alias` a leaf that autograd takes for `parameter` itself.
+void share_gradient(const at::Tensor& alias, const at::Tensor& parameter);
+/// Registers the tensor hooks of `alias` on `parameter`.
+void move_hooks(const at::Tensor& alias, const at::Tensor& parameter);
+/// Calls `hook` whenever a backward pass has added to the leaf's gradient.
+void after_each_gradient(const at::Tensor& leaf, std::function<void(const at::Tensor&)> hook);
+
+/// Even frozen, a parameter has autograd's fields. An activation has a history, or lacks them.
+bool looks_like_parameter(const at::Tensor& tensor);
+/// Undoes `set_grad_dtype`, so that the gradient's type follows the tensor's again.
+void reset_grad_dtype(const at::Tensor& leaf);
+
+}  // namespace mezzo::detail::compat

@@ -1,0 +1,29 @@
+// A raw pointer bypasses the dispatcher, so a lazy tensor is also a subclass of LibTorch's
+// TensorImpl.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <c10/util/FunctionRef.h>
+
+#include <memory>
+
+namespace mezzo::detail::compat {
+
+class PointerHook {
+ public:
+  virtual ~PointerHook() = default;
+  virtual void before_pointer() = 0;
+};
+
+/// A tensor with no shape yet, that carries kLazyKey and calls `hook` before anything can get its
+/// pointer.
+at::Tensor make_hooked_tensor(std::shared_ptr<PointerHook> hook, c10::Storage storage,
+                              const at::TensorOptions& options);
+
+/// Null for any other tensor.
+std::shared_ptr<PointerHook> pointer_hook_of(const at::Tensor& tensor);
+
+/// `make_view` runs a view op on `tensor`, which must read no values. The view shares its hook.
+at::Tensor hooked_view(const at::Tensor& tensor, c10::function_ref<at::Tensor()> make_view);
+
+}  // namespace mezzo::detail::compat

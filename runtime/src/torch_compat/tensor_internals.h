@@ -1,0 +1,50 @@
+// What mezzo does to tensors, storages and archives that LibTorch has no public call for.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <torch/serialize/output-archive.h>
+
+#include <string>
+
+namespace mezzo::detail::compat {
+
+/// For keys and comparisons. LibTorch's optimizers key their state by it too.
+inline void* identity_of(const at::Tensor& tensor) { return tensor.unsafeGetTensorImpl(); }
+inline const c10::StorageImpl* identity_of(const c10::Storage& storage) {
+  return storage.unsafeGetStorageImpl();
+}
+inline const c10::StorageImpl* identity_of(
+    const c10::weak_intrusive_ptr<c10::StorageImpl>& storage) {
+  return storage._unsafe_get_target();
+}
+
+/// Unlike `tensor.storage()`, it materializes nothing.
+inline const c10::Storage& storage_as_it_is(const at::Tensor& tensor) {
+  return tensor.unsafeGetTensorImpl()->unsafe_storage();
+}
+
+/// It does not throw for a storage that refuses its pointer.
+bool has_memory(const c10::StorageImpl& storage);
+
+/// Tells autograd of a write that no op has made.
+inline void bump_version(const at::Tensor& tensor) { tensor.unsafeGetTensorImpl()->bump_version(); }
+
+/// A tensor with no shape yet, made with no dispatch.
+at::Tensor tensor_over(c10::Storage storage, c10::DispatchKeySet keys, c10::ScalarType type);
+void set_geometry(const at::Tensor& tensor, c10::IntArrayRef sizes, c10::IntArrayRef strides,
+                  int64_t offset);
+void replace_storage(const at::Tensor& tensor, c10::Storage storage);
+/// Gives every handle of `tensor` the type and memory of `other`, and no history.
+void become(const at::Tensor& tensor, const at::Tensor& other);
+
+/// Frees the storage's memory. From now on, asking for its pointer throws `message`.
+void set_pointer_error(const c10::Storage& storage, std::string message);
+void set_refuses_pointer(const c10::Storage& storage, bool refuses);
+
+/// The very tensors that an archive was given, which it has no call to list.
+c10::ivalue::Object& contents_of(torch::serialize::OutputArchive& archive);
+
+/// The same for every call with that seed, and apart from the default one.
+at::Generator new_cpu_generator(uint64_t seed);
+
+}  // namespace mezzo::detail::compat
