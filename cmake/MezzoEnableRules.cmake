@@ -1,4 +1,4 @@
-# The build rules behind mezzo_enable. tool/steps/ is their other half, and reads the manifests.
+# The build rules behind mezzo_enable. tool/integration/ is their other half, and reads the manifests.
 
 function(_mezzo_convert_enabled)
   _mezzo_add_generating_targets()

@@ -1,8 +1,8 @@
 #include "matchers/FactCollector.h"
 
-#include "matchers/FunctionScanner.h"
-#include "matchers/InactiveCode.h"
-#include "matchers/TensorOps.h"
+#include "matchers/sites/FunctionScanner.h"
+#include "matchers/sites/InactiveCode.h"
+#include "matchers/torch/TensorOps.h"
 #include "llvm/Support/xxhash.h"
 
 using namespace clang;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "matchers/Facts.h"
+#include "matchers/facts/Facts.h"
 #include "clang/ASTMatchers/ASTMatchFinder.h"
 #include "clang/Lex/Preprocessor.h"
 #include "llvm/ADT/StringSet.h"

@@ -1,50 +1,50 @@
 add_library(mezzo_tidy STATIC
-  CommandLine.cpp
-  CompileCommands.cpp
-  CompilerFlags.cpp
-  Configuration.cpp
-  ConfigurationQueries.cpp
-  Conversion.cpp
-  Depfile.cpp
-  FileWriter.cpp
-  Fixes.cpp
-  Inclusions.cpp
-  KeptParses.cpp
-  LoadedChecks.cpp
-  OtherSources.cpp
-  Parsing.cpp
-  Planning.cpp
-  Project.cpp
-  RealPaths.cpp
-  ReplacedFiles.cpp
-  Reporter.cpp
-  Subprocess.cpp
-  Summary.cpp
-  UnifiedDiff.cpp
-  Workers.cpp
   cache/HeaderCache.cpp
   cache/Opening.cpp
   cache/Precompiled.cpp
   cache/Recipe.cpp
   cache/SilentRun.cpp
-  copies/CopiedProject.cpp
-  copies/CopyText.cpp
-  copies/OutputFolder.cpp
-  copies/UnitCopier.cpp
-  steps/ArchiveMembers.cpp
-  steps/CompileStep.cpp
-  steps/LinkStep.cpp
-  steps/Manifest.cpp
-  steps/ObjectTable.cpp
-  steps/PlanStep.cpp
-  steps/Steps.cpp)
+  driver/CommandLine.cpp
+  driver/CompileCommands.cpp
+  driver/CompilerFlags.cpp
+  driver/Configuration.cpp
+  driver/ConfigurationQueries.cpp
+  driver/Conversion.cpp
+  driver/Inclusions.cpp
+  driver/KeptParses.cpp
+  driver/LoadedChecks.cpp
+  driver/OtherSources.cpp
+  driver/Parsing.cpp
+  driver/Planning.cpp
+  driver/Project.cpp
+  driver/RealPaths.cpp
+  driver/ReplacedFiles.cpp
+  driver/Subprocess.cpp
+  driver/Workers.cpp
+  integration/ArchiveMembers.cpp
+  integration/CompileStep.cpp
+  integration/CopiedProject.cpp
+  integration/CopyText.cpp
+  integration/LinkStep.cpp
+  integration/Manifest.cpp
+  integration/ObjectTable.cpp
+  integration/OutputFolder.cpp
+  integration/PlanStep.cpp
+  integration/Steps.cpp
+  integration/UnitCopier.cpp
+  output/Depfile.cpp
+  output/FileWriter.cpp
+  output/Fixes.cpp
+  output/Reporter.cpp
+  output/Summary.cpp
+  output/UnifiedDiff.cpp)
 target_link_libraries(mezzo_tidy PUBLIC mezzo_matchers mezzo_rewrites mezzo_clang_libraries)
 target_precompile_headers(mezzo_tidy REUSE_FROM mezzo_matchers)
 mezzo_enable_warnings(mezzo_tidy)
 target_compile_definitions(mezzo_tidy PRIVATE MEZZO_VERSION="${PROJECT_VERSION}"
   MEZZO_CLANG_RESOURCE_DIR="${LLVM_LIBRARY_DIR}/clang/${LLVM_VERSION_MAJOR}")
 
-add_executable(mezzo-tidy TidyMain.cpp)
+add_executable(mezzo-tidy Main.cpp)
 target_link_libraries(mezzo-tidy PRIVATE mezzo_tidy)
 set_target_properties(mezzo-tidy PROPERTIES
   ENABLE_EXPORTS ON  # for --load
@@ -52,7 +52,7 @@ set_target_properties(mezzo-tidy PROPERTIES
   INSTALL_RPATH ${LLVM_LIBRARY_DIR})
 mezzo_enable_warnings(mezzo-tidy)
 
-add_library(mezzo-tidy-plugin MODULE Plugin.cpp)
+add_library(mezzo-tidy-plugin MODULE plugin/Plugin.cpp)
 target_link_libraries(mezzo-tidy-plugin PRIVATE mezzo_matchers mezzo_rewrites)
 set_target_properties(mezzo-tidy-plugin PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 target_precompile_headers(mezzo-tidy-plugin REUSE_FROM mezzo_matchers)

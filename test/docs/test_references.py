@@ -56,7 +56,7 @@ def test_the_api_reference_has_every_environment_variable():
 
 
 def test_every_check_has_a_page_and_a_row_in_the_index():
-    table = (ROOT / "rewrites" / "CheckTable.cpp").read_text()
+    table = (ROOT / "rewrites" / "checks" / "CheckTable.cpp").read_text()
     checks = set(re.findall(r'"mezzo-([\w-]+)"', table))
 
     index = (DOCS / "checks" / "README.md").read_text()

@@ -11,14 +11,14 @@ def between(path, start, end):
 
 def test_the_tool_knows_every_op_that_the_runtime_lowers():
     lowered = between("runtime/src/region/op_rules.cpp", "add(Rule::lower", ");")
-    products = between("matchers/TorchApi.cpp", "{Api::Product", "}")
+    products = between("matchers/torch/TorchApi.cpp", "{Api::Product", "}")
     names = set(re.findall(r'"(\w+)"', lowered))
     assert "addmm" in names
     assert names <= set(re.findall(r'"(\w+)"', products))
 
 
 def test_the_runtime_upcasts_every_result_that_the_tool_accepts():
-    accepted = between("matchers/TorchTypes.cpp", "::canBeUpcast", "return llvm::all_of")
+    accepted = between("matchers/torch/TorchTypes.cpp", "::canBeUpcast", "return llvm::all_of")
     header = (ROOT / "runtime/include/mezzo/upcast.h").read_text()
     upcast = set(re.findall(r"static void apply\((\w+::[\w:]+)", header))
     assert "std::tuple" in upcast
@@ -33,7 +33,7 @@ def names_after(path, markers):
 
 def test_what_the_tool_takes_for_fp32_is_never_16_bit_in_a_region():
     kinds = ["Wide", "Gather", "Reduction", "Strict", "Factory", "Range", "Like"]
-    widened = names_after("matchers/TensorOps.cpp", [f"Add(OpKind::{kind}," for kind in kinds])
+    widened = names_after("matchers/torch/TensorOps.cpp", [f"Add(OpKind::{kind}," for kind in kinds])
     rules = ["lower", "follow", "arithmetic", "untouched"]
     kept = names_after("runtime/src/region/op_rules.cpp", [f"add(Rule::{rule}," for rule in rules])
     assert "softmax" in widened and "relu" in kept

@@ -52,7 +52,7 @@ def plant(copy):
         ("runtime/tools/run", '"clang/AST/AST.h"', "LLVM"),
         ("runtime/tools/run", '"mezzo/mezzo.h"', "LibTorch, which runtime/include/mezzo/mezzo.h brings in"),
         ("matchers", '"clang-tidy/ClangTidyCheck.h"', "clang-tidy"),
-        ("matchers", '"rewrites/Edits.h"', "rewrites/Edits.h"),
+        ("matchers", '"rewrites/edits/Edits.h"', "rewrites/edits/Edits.h"),
         ("tool", '"mezzo/error.h"', "runtime/include/mezzo/error.h"),
         ("runtime/include/mezzo", '"support/digits.h"', "runtime/src/support/digits.h"),
         ("runtime/src/config", '"../zero/roster.h"', "runtime/src/zero/roster.h"),

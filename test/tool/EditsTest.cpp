@@ -1,5 +1,5 @@
-#include "rewrites/RuntimeInclude.h"
-#include "tool/UnifiedDiff.h"
+#include "rewrites/edits/RuntimeInclude.h"
+#include "tool/output/UnifiedDiff.h"
 
 #include <gtest/gtest.h>
 

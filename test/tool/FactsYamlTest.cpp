@@ -1,5 +1,5 @@
-#include "matchers/FactsYaml.h"
-#include "rewrites/Plan.h"
+#include "matchers/facts/FactsYaml.h"
+#include "rewrites/plan/Plan.h"
 
 #include <gtest/gtest.h>
 

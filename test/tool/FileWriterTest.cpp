@@ -1,4 +1,4 @@
-#include "tool/FileWriter.h"
+#include "tool/output/FileWriter.h"
 
 #include <gmock/gmock.h>
 #include <sys/resource.h>

@@ -1,4 +1,4 @@
-#include "rewrites/PortableEdits.h"
+#include "rewrites/edits/PortableEdits.h"
 
 #include "llvm/ADT/StringExtras.h"
 

@@ -1,4 +1,4 @@
-#include "rewrites/Program.h"
+#include "rewrites/program/Program.h"
 
 #include <gmock/gmock.h>
 

@@ -1,4 +1,4 @@
-#include "rewrites/RuntimeNamespace.h"
+#include "rewrites/edits/RuntimeNamespace.h"
 
 #include <gtest/gtest.h>
 

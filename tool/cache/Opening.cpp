@@ -1,6 +1,6 @@
 #include "tool/cache/Opening.h"
 
-#include "matchers/SourceIndex.h"
+#include "matchers/torch/SourceIndex.h"
 #include "clang/Frontend/CompilerInstance.h"
 #include "clang/Frontend/FrontendActions.h"
 #include "clang/Lex/Preprocessor.h"

@@ -1,6 +1,6 @@
 #include "tool/cache/Recipe.h"
 
-#include "matchers/SourceIndex.h"
+#include "matchers/torch/SourceIndex.h"
 #include "clang/Basic/Version.h"
 #include "clang/Frontend/CompilerInstance.h"
 #include "clang/Lex/HeaderSearchOptions.h"

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "matchers/sites/SiteText.h"
+
+#include <deque>
+
+namespace mezzo {
+
+/// A variable, member or site that a tensor may come from.
+struct Value {
+  std::string Name;
+  Passage Via = Passage::Alias;
+};
+using Values = llvm::SmallVector<Value, 2>;
+
+/// `Sources`, after something that does at least `Via` to them.
+Values through(Passage Via, Values Sources);
+
+struct CallValues {
+  Values Object, Given;
+
+  Values all() const {
+    Values Both = Object;
+    llvm::append_range(Both, Given);
+    return Both;
+  }
+};
+
+/// The facts of one function while they are gathered, and where the walk is.
+class FunctionFacts {
+public:
+  /// `Declaration` is null for the initialiser of a global.
+  FunctionFacts(Unit &File, const clang::FunctionDecl *Declaration)
+      : File(File), Declaration(Declaration) {}
+
+  /// Adds a site into which `Inputs` flow. The reference stays valid.
+  Site &add(SiteKind Kind, clang::SourceRange Range, const Values &Inputs = {});
+  /// The same, for an expression that a check may want to wrap.
+  Site &addWrappable(SiteKind Kind, const clang::Expr &Expression,
+                     const Values &Inputs);
+  void addFlow(const Values &From, const std::string &To);
+
+  Function finish();
+
+  Unit &File;
+  const clang::FunctionDecl *const Declaration;
+  Function Result;
+  std::deque<Site> Sites;
+  /// The nodes above the current one, the nearest last.
+  llvm::SmallVector<const clang::Stmt *> Ancestors;
+  /// What the walk found for each expression under the current statement.
+  llvm::DenseMap<const clang::Expr *, Values> Walked;
+  /// Lambdas and instantiations that were met, and need a scan of their own.
+  llvm::SmallVector<const clang::FunctionDecl *> Met;
+};
+
+} // namespace mezzo

@@ -1,0 +1,183 @@
+#include "matchers/sites/FunctionScanner.h"
+
+#include "matchers/sites/Hazards.h"
+#include "matchers/sites/Scanner.h"
+#include "matchers/sites/Signatures.h"
+#include "matchers/sites/TypeChoices.h"
+#include "matchers/terms/TermBuilder.h"
+#include "matchers/torch/Expressions.h"
+#include "matchers/torch/TensorOps.h"
+
+using namespace clang;
+
+namespace mezzo {
+
+Values Scanner::walk(const Stmt *Node) {
+  if (!Node || isa<UnaryExprOrTypeTraitExpr, CXXNoexceptExpr>(Node))
+    return {};
+  Values Found = visit(*Node);
+  const auto *Expression = dyn_cast<Expr>(Node);
+  // `object.method` has no type of its own, and stands for the object.
+  if (!Expression || !(File.Types.carriesDtype(Expression->getType()) ||
+                       Expression->hasPlaceholderType()))
+    Found.clear();
+  if (!Expression)
+    Facts.Walked.clear();
+  else if (!Found.empty())
+    Facts.Walked[Expression] = Found;
+  return Found;
+}
+
+void Scanner::initialise(const VarDecl &Variable) {
+  // A lambda in a local runs where the local is used.
+  if (const auto *Lambda =
+          dyn_cast_or_null<LambdaExpr>(asWritten(Variable.getInit()));
+      Lambda && Variable.isLocalVarDecl()) {
+    walkCaptures(*Lambda);
+    return;
+  }
+  const Values Initial = walk(Variable.getInit());
+  const std::string Name = File.Index.valueOf(Variable);
+  Locals.declare(Variable);
+  Facts.addFlow(Initial, Name);
+  if (isWritable(Variable.getType()))
+    flowInto(Initial, {{Name}});
+}
+
+Function Scanner::finish(SmallVectorImpl<const FunctionDecl *> &Met) {
+  Library.finish();
+  llvm::append_range(Met, Facts.Met);
+  return Facts.finish();
+}
+
+Values Scanner::walkUnder(const Stmt &Parent, const Stmt *Child) {
+  const Descent Down(Facts, Parent);
+  return walk(Child);
+}
+
+Values Scanner::walkChildren(const Stmt &Node) {
+  Values All;
+  for (const Stmt *Child : Node.children())
+    llvm::append_range(All, walkUnder(Node, Child));
+  return All;
+}
+
+Values Scanner::visit(const Stmt &Node) {
+  if (const auto *Call = dyn_cast<CallExpr>(&Node))
+    return visitCall(*Call);
+  if (const auto *Construction = dyn_cast<CXXConstructExpr>(&Node))
+    return visitConstruction(*Construction);
+  if (const auto *Name = dyn_cast<DeclRefExpr>(&Node))
+    return visitName(*Name);
+  if (const auto *Member = dyn_cast<MemberExpr>(&Node))
+    return visitMember(*Member);
+  if (const auto *Lambda = dyn_cast<LambdaExpr>(&Node)) {
+    walkCaptures(*Lambda);
+    mentionCallable(*Lambda);
+  } else if (const auto *Declarations = dyn_cast<DeclStmt>(&Node)) {
+    const Descent Down(Facts, Node);
+    for (const Decl *Declared : Declarations->decls())
+      if (const auto *Variable = dyn_cast<VarDecl>(Declared))
+        initialise(*Variable);
+  } else if (const auto *Return = dyn_cast<ReturnStmt>(&Node)) {
+    Facts.addFlow(walkChildren(*Return), resultValue(Facts.Result.Id));
+  } else if (const auto *Default = dyn_cast<CXXDefaultInitExpr>(&Node)) {
+    return walkUnder(Node, Default->getExpr());
+  } else if (const auto *Captured = dyn_cast<CapturedStmt>(&Node)) {
+    recordThreads(Node, Facts);
+    walkUnder(Node, Captured->getCapturedStmt());
+  } else {
+    return walkChildren(Node);
+  }
+  return {};
+}
+
+void Scanner::walkCaptures(const LambdaExpr &Lambda) {
+  const Descent Down(Facts, Lambda);
+  Locals.capture(Lambda);
+  for (const LambdaCapture &Capture : Lambda.captures())
+    if (Lambda.isInitCapture(&Capture))
+      initialise(*cast<VarDecl>(Capture.getCapturedVar()));
+  llvm::append_range(Facts.Met, callOperatorsOf(Lambda.getLambdaClass()));
+}
+
+void Scanner::mention(const FunctionDecl &Mentioned, const Expr &Where) {
+  if (File.Index.isProject(Mentioned)) {
+    Facts.add(SiteKind::Mention, Where.getSourceRange()).Callee =
+        File.Index.idOf(Mentioned);
+    Facts.Met.push_back(&Mentioned);
+  }
+}
+
+void Scanner::mentionCallable(const Expr &Callable) {
+  // The compiler's own copy constructor hands its source to no one.
+  const auto *Copier = dyn_cast_or_null<CXXConstructorDecl>(Facts.Declaration);
+  if (&Callable == Called ||
+      (Copier && Copier->isImplicit() && Copier->isCopyOrMoveConstructor()))
+    return;
+  for (const FunctionDecl *Operator :
+       callOperatorsOf(classOf(Callable.getType())))
+    mention(*Operator, Callable);
+}
+
+Values Scanner::visitName(const DeclRefExpr &Name) {
+  if (const auto *Named = dyn_cast<FunctionDecl>(Name.getDecl())) {
+    const Api Meaning = File.Torch.of(Named);
+    if (Meaning == Api::Backward || Meaning == Api::Step)
+      Facts.add(SiteKind::Blocker, Name.getSourceRange()).Reason =
+          "the program calls '" + Named->getNameAsString() +
+          "' through a pointer; call it directly";
+    mention(*Named, Name);
+    return {};
+  }
+  if (!isModule(classOf(Name.getType())))
+    mentionCallable(Name);
+  if (!File.Types.carriesDtype(Name.getType()))
+    return {};
+  if (const StringRef Dtype = File.Torch.dtypeOf(Name); !Dtype.empty()) {
+    if (is16Bit(Dtype))
+      record16BitType(Name, Facts);
+    return {};
+  }
+  return {{Locals.nameOf(*Name.getDecl())}};
+}
+
+Values Scanner::visitMember(const MemberExpr &Member) {
+  const auto *Field = dyn_cast<FieldDecl>(Member.getMemberDecl());
+  Values Found = walkChildren(Member);
+  if (!Field || !File.Types.carriesDtype(Field->getType()))
+    return Found;
+  if (isModule(dyn_cast<CXXRecordDecl>(Field->getParent())))
+    Facts.Result.ReadsModuleTensors |= !isDtype(Field->getType());
+  Found.push_back(
+      {isLayerWeight(*Field)
+           ? Facts.add(SiteKind::Weights, Member.getSourceRange()).value()
+           : File.Index.valueOf(*Field)});
+  return Found;
+}
+
+Function scanFunction(const FunctionDecl &Definition, Unit &File,
+                      SmallVectorImpl<const FunctionDecl *> &Met) {
+  Scanner Walker(File, &Definition);
+  describeSignature(Definition, Walker.Facts);
+  Walker.Facts.Result.Body = termOf(Definition, File);
+  if (const auto *Constructor = dyn_cast<CXXConstructorDecl>(&Definition))
+    for (const CXXCtorInitializer *Initialiser : Constructor->inits()) {
+      const Values Initial = Walker.walk(Initialiser->getInit());
+      if (const FieldDecl *Field = Initialiser->getAnyMember())
+        Walker.Facts.addFlow(Initial, File.Index.valueOf(*Field));
+    }
+  Walker.walk(Definition.getBody());
+  return Walker.finish(Met);
+}
+
+Function scanGlobal(const VarDecl &Global, Unit &File,
+                    SmallVectorImpl<const FunctionDecl *> &Met) {
+  Scanner Walker(File, nullptr);
+  Walker.Facts.Result.Id = "initialiser of " + File.Index.valueOf(Global);
+  Walker.Facts.Result.Body = termOf(Global, File);
+  Walker.initialise(Global);
+  return Walker.finish(Met);
+}
+
+} // namespace mezzo

@@ -1,0 +1,106 @@
+#include "matchers/sites/GradientUses.h"
+
+#include "matchers/torch/Expressions.h"
+
+using namespace clang;
+
+namespace mezzo {
+
+static bool calls(const Stmt *Root, Api Meaning, TorchApi &Torch) {
+  return containsNode(Root, [&](const Stmt &Node) {
+    return Torch.ofCall(dyn_cast<Expr>(&Node)) == Meaning;
+  });
+}
+
+std::string GradientUses::keyOf(const Expr *Tensor) const {
+  Tensor = asWritten(Tensor);
+  if (const auto *Call = dyn_cast<CXXMemberCallExpr>(Tensor);
+      Call && isNamedAnyOf(Call->getDirectCallee(), {"data", "detach"}))
+    return keyOf(Call->getImplicitObjectArgument());
+  std::string Key;
+  containsNode(Tensor, [&](const Stmt &Node) {
+    if (const auto *Name = dyn_cast<DeclRefExpr>(&Node))
+      Key += File.Index.valueOf(*Name->getDecl());
+    else if (const auto *Member = dyn_cast<MemberExpr>(&Node))
+      Key += File.Index.valueOf(*Member->getMemberDecl());
+    return false;
+  });
+  return Key;
+}
+
+void GradientUses::noteRead(const CallExpr &Read, const Expr &Tensor) {
+  const auto Parent = llvm::find_if_not(llvm::reverse(Facts.Ancestors),
+                                        llvm::IsaPred<ImplicitCastExpr>);
+  const auto *Member = Parent == Facts.Ancestors.rend()
+                           ? nullptr
+                           : dyn_cast<MemberExpr>(*Parent);
+  if (Member &&
+      isNamedAnyOf(Member->getMemberDecl(), {"defined", "zero_", "reset"}))
+    return;
+  Reads.push_back({keyOf(&Tensor), Read.getSourceRange()});
+
+  const auto *Name = dyn_cast<DeclRefExpr>(asWritten(&Tensor));
+  const VarDecl *Local = localNamedBy(&Tensor);
+  if ((Name && isa<ParmVarDecl>(Name->getDecl())) ||
+      (Local && calls(Local->getInit(), Api::RequireGradient, File.Torch)))
+    Inputs.insert(Reads.back().Tensor);
+}
+
+bool GradientUses::isUpdate(const CallExpr &Call) const {
+  const auto *Operator = dyn_cast<CXXOperatorCallExpr>(&Call);
+  if (!Operator)
+    return isNamedAnyOf(
+        Call.getDirectCallee(),
+        {"sub_", "add_", "addcdiv_", "addcmul_", "copy_", "set_data"});
+  if (Operator->getOperator() == OO_Equal)
+    return calls(Call.getArg(1), Api::ReadGradient, File.Torch);
+  return Operator->getOperator() == OO_MinusEqual ||
+         Operator->getOperator() == OO_PlusEqual;
+}
+
+void GradientUses::note(Api Meaning, const CallExpr &Call) {
+  const Expr *Receiver = receiverOf(Call);
+  if (!Receiver || !isTensor(Receiver->getType()))
+    return;
+  if (Meaning == Api::RequireGradient)
+    Inputs.insert(keyOf(Receiver));
+  else if (Meaning == Api::ReadGradient)
+    noteRead(Call, *Receiver);
+  else if (isUpdate(Call))
+    Updates.push_back({keyOf(Receiver), Call.getSourceRange()});
+}
+
+/// The last backward before `Read`, unless a step follows it before the next.
+Site *GradientUses::unsteppedBackwardBefore(const Span &Read) const {
+  Site *Backward = nullptr;
+  for (Site &Found : Facts.Sites) {
+    if (Found.Kind == SiteKind::Step)
+      Backward = nullptr;
+    if (Found.Kind != SiteKind::Backward)
+      continue;
+    if (Found.Where.Begin > Read.Begin)
+      break;
+    Backward = &Found;
+  }
+  return Backward;
+}
+
+void GradientUses::finish() {
+  std::set<std::string> Trained;
+  for (const Use &Read : Reads) {
+    // Saliency maps and adversarial examples have no step to skip on overflow.
+    Site *Backward =
+        Inputs.count(Read.Tensor)
+            ? unsteppedBackwardBefore(File.Index.spanOf(Read.Where))
+            : nullptr;
+    if (!Backward)
+      Trained.insert(Read.Tensor);
+    else
+      Backward->IsForInput = true;
+  }
+  for (const Use &Update : Updates)
+    if (Trained.count(Update.Tensor))
+      Facts.add(SiteKind::ManualUpdate, Update.Where);
+}
+
+} // namespace mezzo

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "matchers/sites/FunctionFacts.h"
+
+#include <set>
+
+namespace mezzo {
+
+/// Follows what one function does with `.grad()`, to find the gradients that no
+/// optimizer step guards: an input's, and those of weights updated by hand.
+class GradientUses {
+public:
+  explicit GradientUses(FunctionFacts &Facts)
+      : Facts(Facts), File(Facts.File) {}
+
+  void note(Api Meaning, const clang::CallExpr &Call);
+
+  /// Adds the sites that only the function as a whole can show.
+  void finish();
+
+private:
+  struct Use {
+    std::string Tensor;
+    clang::SourceRange Where;
+  };
+
+  void noteRead(const clang::CallExpr &Read, const clang::Expr &Tensor);
+  bool isUpdate(const clang::CallExpr &Call) const;
+  /// Tells apart the tensors that one function names.
+  std::string keyOf(const clang::Expr *Tensor) const;
+  Site *unsteppedBackwardBefore(const Span &Read) const;
+
+  FunctionFacts &Facts;
+  Unit &File;
+  std::vector<Use> Reads, Updates;
+  /// Tensors that are differentiable, but no parameters of a module.
+  std::set<std::string> Inputs;
+};
+
+} // namespace mezzo

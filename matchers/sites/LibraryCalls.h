@@ -1,0 +1,41 @@
+#pragma once
+
+#include "matchers/sites/GradientUses.h"
+#include "matchers/sites/Losses.h"
+
+namespace mezzo {
+
+/// States the facts that follow from one function's calls into LibTorch and
+/// mezzo.
+class LibraryCalls {
+public:
+  explicit LibraryCalls(FunctionFacts &Facts)
+      : Facts(Facts), File(Facts.File), Gradients(Facts) {}
+
+  /// Returns where the call's result comes from.
+  Values record(const clang::CallExpr &Call, const CallValues &Passed);
+  void record(const clang::CXXConstructExpr &Construction,
+              const Values &Inputs);
+
+  /// Adds what only the function as a whole can show.
+  void finish() { Gradients.finish(); }
+
+private:
+  const Site *recordModelCall(Api Meaning, const clang::CallExpr &Call,
+                              const Values &Inputs);
+  const Site *recordLoss(const clang::CallExpr &Call, const Values &Inputs);
+  const Site *recordHint(OpKind Op, const clang::CallExpr &Call,
+                         const Values &Inputs);
+  const Site *recordTraining(Api Meaning, const clang::CallExpr &Call,
+                             const Values &Inputs);
+  void recordStep(const clang::CallExpr &Call);
+
+  void addReason(SiteKind Kind, const clang::Expr &Where, std::string Reason);
+
+  FunctionFacts &Facts;
+  Unit &File;
+  GradientUses Gradients;
+  std::optional<UseCounts> Uses;
+};
+
+} // namespace mezzo

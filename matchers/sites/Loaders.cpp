@@ -1,0 +1,79 @@
+#include "matchers/sites/Loaders.h"
+
+#include "matchers/torch/Expressions.h"
+
+using namespace clang;
+
+namespace mezzo {
+
+/// Empty for a base class, which may be any loader.
+static std::string loaderTypeName(const CXXRecordDecl *Loader) {
+  if (!isNamedAnyOf(Loader, {"StatelessDataLoader", "StatefulDataLoader"}))
+    return "";
+  return Loader->getASTContext()
+      .getRecordType(Loader)
+      .getCanonicalType()
+      .getAsString();
+}
+
+/// Why mezzo::make_data_loader would not take this loader's parts, or empty.
+static StringRef reasonAgainstSharing(const CXXRecordDecl *Loader) {
+  if (!isNamedAnyOf(Loader, {"StatelessDataLoader"}))
+    return "a stateful dataset picks its own batches";
+  if (!Loader->hasDefinition())
+    return "";
+  const CXXRecordDecl *Request =
+      classArgumentOf(classOf(Loader->bases_begin()->getType()), 2);
+  const bool IsIndices = isOrDerivesFrom(Request, "std::vector") &&
+                         isa<ClassTemplateSpecializationDecl>(Request) &&
+                         Loader->getASTContext().hasSameType(
+                             cast<ClassTemplateSpecializationDecl>(Request)
+                                 ->getTemplateArgs()[0]
+                                 .getAsType(),
+                             Loader->getASTContext().getSizeType());
+  return IsIndices ? "" : "its sampler gives no indices";
+}
+
+static const Site *recordLoader(Api Meaning, const CallExpr &Call,
+                                const Values &Inputs, FunctionFacts &Facts) {
+  const auto *Callee = dyn_cast<DeclRefExpr>(asWritten(Call.getCallee()));
+  if (!Callee)
+    return nullptr;
+  const SourceRange Name(Callee->getBeginLoc(), Callee->getLocation());
+  const CXXRecordDecl *Loader = classArgumentOf(classOf(Call.getType()), 0);
+  Site &Added = Facts.add(SiteKind::Loader, Name, Inputs);
+  Added.Name = loaderTypeName(Loader);
+  Added.Reason = reasonAgainstSharing(Loader);
+  Added.TakesShare =
+      Meaning == Api::MezzoLoader ||
+      (isNamedAnyOf(Loader, {"StatelessDataLoader"}) &&
+       isOrDerivesFrom(classArgumentOf(Loader, 1),
+                       "torch::data::samplers::DistributedSampler"));
+  if (!Facts.File.Index.spelledSpan(Name))
+    Added.Obstacle = InMacroBody;
+  return &Added;
+}
+
+const Site *recordLoaderUse(Api Meaning, const CallExpr &Call,
+                            const Values &Inputs, FunctionFacts &Facts) {
+  switch (Meaning) {
+  case Api::MakeLoader:
+  case Api::MezzoLoader:
+    return recordLoader(Meaning, Call, Inputs, Facts);
+  case Api::BeginPass: {
+    Site &Added = Facts.add(SiteKind::Pass, Call.getSourceRange(), Inputs);
+    Added.Name =
+        loaderTypeName(classOf(asWritten(receiverOf(Call))->getType()));
+    return &Added;
+  }
+  case Api::ReadBatch:
+    return &Facts.add(SiteKind::Batch, Call.getSourceRange(), Inputs);
+  case Api::MezzoRank:
+    Facts.add(SiteKind::RankQuery, Call.getSourceRange());
+    return nullptr;
+  default:
+    return nullptr;
+  }
+}
+
+} // namespace mezzo

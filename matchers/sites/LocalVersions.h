@@ -1,0 +1,32 @@
+#pragma once
+
+#include "matchers/sites/FunctionFacts.h"
+
+namespace mezzo {
+
+/// Gives a local tensor a new name in flows after each assignment that always
+/// replaces it. In `x = a(x); x = b(x); keep(x);` only `b` then reaches `keep`.
+class LocalVersions {
+public:
+  explicit LocalVersions(FunctionFacts &Facts);
+
+  std::string nameOf(const clang::ValueDecl &Variable) const;
+
+  /// Call it while the walk is directly under the declaration's statement.
+  void declare(const clang::VarDecl &Variable);
+
+  void capture(const clang::LambdaExpr &Lambda);
+
+  /// Returns whether `Call` is such an assignment, and starts the version.
+  bool replaces(const clang::CallExpr &Call);
+
+private:
+  FunctionFacts &Facts;
+  /// For each variable that nothing else refers to, the block that declares it.
+  llvm::DenseMap<const clang::ValueDecl *, const clang::Stmt *> Blocks;
+  llvm::DenseMap<const clang::ValueDecl *, unsigned> Versions;
+  llvm::DenseSet<const clang::ValueDecl *> Referenced;
+  bool HasGoto = false;
+};
+
+} // namespace mezzo

@@ -1,0 +1,55 @@
+#include "matchers/sites/Operands.h"
+
+#include "matchers/torch/Expressions.h"
+#include "matchers/torch/TensorOps.h"
+
+using namespace clang;
+
+namespace mezzo {
+
+/// Whether the reference that `Call` returns is kept beyond its statement.
+static bool isKeptByReference(const CallExpr &Call,
+                              ArrayRef<const Stmt *> Ancestors) {
+  if (!Call.isGLValue())
+    return false;
+  for (const Stmt *Parent : llvm::reverse(Ancestors)) {
+    const auto *Outer = dyn_cast<Expr>(Parent);
+    if (!Outer)
+      return isa<DeclStmt, ReturnStmt>(Parent);
+    if (!Outer->isGLValue() && !Outer->hasPlaceholderType())
+      return false;
+  }
+  return false;
+}
+
+Values recordOperands(OpKind Op, const CallExpr &Call, FunctionFacts &Facts) {
+  const Api Meaning = Facts.File.Torch.ofCall(&Call);
+  // These read only their operand's shape, or have a converted form.
+  const bool AsksForType =
+      isNamedAnyOf(calleeOf(Call), {"dtype", "element_size", "nbytes",
+                                    "options", "scalar_type"});
+  if ((Op == OpKind::Query && !AsksForType) ||
+      (Meaning == Api::Save && isNamedAnyOf(calleeOf(Call), {"save"})))
+    return {};
+  Values Sites;
+  for (const Operand &Each : operandsOf(Call, Facts.File)) {
+    Site &Added = Facts.add(SiteKind::Operand, Each.Value->getSourceRange(),
+                            Facts.Walked.lookup(Each.Value));
+    describeArgument(*Each.Value, Facts.File, Added);
+    Added.IsReadRaw = Op == OpKind::Raw || Meaning == Api::AutogradApply;
+    // A marked list is a copy, so a write into it would be lost.
+    if (Added.ReturnsSeveral &&
+        (Op == OpKind::Write ||
+         isNamedAnyOf(calleeOf(Call), {"vector_to_parameters"})))
+      Added.PassesTensors = false;
+    const bool NeedsName = Each.Parameter &&
+                           isWritable(Each.Parameter->getType()) &&
+                           !calleeOf(Call)->isFunctionTemplateSpecialization();
+    if (NeedsName || isKeptByReference(Call, Facts.Ancestors))
+      Added.Obstacle = "the op takes or returns it by reference";
+    Sites.push_back({Added.value()});
+  }
+  return Sites;
+}
+
+} // namespace mezzo

@@ -1,0 +1,270 @@
+#include "matchers/sites/SiteText.h"
+
+#include "matchers/torch/Expressions.h"
+#include "clang/AST/StmtCXX.h"
+#include "clang/Lex/Lexer.h"
+
+using namespace clang;
+
+namespace mezzo {
+
+static void addBindings(const Expr &Expression, const SourceManager &Sources,
+                        Site &Result) {
+  containsNode(&Expression, [&](const Stmt &Node) {
+    const auto *Name = dyn_cast<DeclRefExpr>(&Node);
+    const auto *Binding =
+        Name ? dyn_cast<BindingDecl>(Name->getDecl()) : nullptr;
+    if (Binding && Binding->getDeclContext()->isFunctionOrMethod() &&
+        Sources.isBeforeInTranslationUnit(Binding->getLocation(),
+                                          Expression.getBeginLoc()) &&
+        !llvm::is_contained(Result.Bindings, Binding->getName()))
+      Result.Bindings.push_back(Binding->getNameAsString());
+    return false;
+  });
+}
+
+static bool assignsOuterTensor(const Expr &Expression, Unit &File) {
+  return containsNode(&Expression, [&](const Stmt &Node) {
+    const auto *Call = dyn_cast<CXXOperatorCallExpr>(&Node);
+    return Call && Call->getOperator() == OO_Equal &&
+           File.Types.holdsTensors(Call->getType()) &&
+           isPlainPath(Call->getArg(0), Expression.getBeginLoc(),
+                       File.Index.Sources);
+  });
+}
+
+static bool canBeMoved(QualType Type) {
+  const CXXRecordDecl *Class = Type->getAsCXXRecordDecl();
+  if (!Class || !Class->hasDefinition() || Class->hasSimpleMoveConstructor() ||
+      Class->hasSimpleCopyConstructor())
+    return true;
+  return llvm::any_of(Class->ctors(), [](const CXXConstructorDecl *Each) {
+    return Each->isCopyOrMoveConstructor() && !Each->isDeleted();
+  });
+}
+
+static bool isParenthesised(const Expr &Expression, SourceIndex &Index) {
+  const auto *Outer = dyn_cast<ParenExpr>(&Expression);
+  if (!Outer || !Index.spelledSpan(Outer->getLParen()) ||
+      !Index.spelledSpan(Outer->getRParen()))
+    return false;
+  const Expr *Inner = Outer->getSubExpr()->IgnoreImplicit();
+  const auto *Builtin = dyn_cast<BinaryOperator>(Inner);
+  const auto *Overloaded = dyn_cast<CXXOperatorCallExpr>(Inner);
+  return !(Builtin && Builtin->isCommaOp()) &&
+         (!Overloaded || Overloaded->getOperator() != OO_Comma);
+}
+
+void describeArgument(const Expr &Expression, Unit &File, Site &Result) {
+  const QualType Type = Expression.getType();
+  Result.ReturnsSeveral = File.Types.holdsTensors(Type) && !isTensor(Type);
+  Result.PassesTensors = isTensor(Type) || isTensorVector(Type);
+  Result.IsParenthesised = isParenthesised(Expression, File.Index);
+  if (!File.Index.spelledSpan(Expression.getSourceRange()))
+    Result.Obstacle = InMacroBody;
+  else if (!File.Types.canBeUpcast(Type))
+    Result.Obstacle = "its tensors are inside an object";
+}
+
+std::optional<StatementGap> gapAtStartOf(const FunctionDecl &Function,
+                                         SourceIndex &Index) {
+  const auto *Body = dyn_cast_or_null<CompoundStmt>(Function.getBody());
+  if (!Body || Function.isImplicit() || Function.isDefaulted() ||
+      !Body->getLBracLoc().isFileID())
+    return std::nullopt;
+  return StatementGap{Index.spanOf(Body->getLBracLoc()).End,
+                      Index.spanOf(Function.getLocation()).Begin,
+                      GapPosition::AfterBrace};
+}
+
+void describeWrapping(const Expr &Expression, Unit &File, Site &Result) {
+  const QualType Type = Expression.getType();
+  Result.ReturnsSeveral = File.Types.holdsTensors(Type) && !isTensor(Type);
+  Result.HidesTensors = !File.Types.canBeUpcast(Type);
+  if (!File.Index.Language.CPlusPlus20)
+    addBindings(Expression, File.Index.Sources, Result);
+
+  if (!File.Index.spelledSpan(Expression.getSourceRange()))
+    Result.Obstacle = InMacroBody;
+  else if (Expression.isGLValue())
+    Result.Obstacle = "it returns a reference, which a region cannot upcast";
+  else if (!canBeMoved(Type))
+    Result.Obstacle = "its result cannot be moved out of a lambda";
+  else if (containsNode(&Expression, [](const Stmt &Node) {
+             return isa<CoroutineSuspendExpr, StmtExpr>(Node);
+           }))
+    Result.Obstacle = "its arguments cannot move into a lambda";
+  else if (assignsOuterTensor(Expression, File))
+    Result.Obstacle =
+        "its arguments assign a tensor, which would not be upcast";
+}
+
+/// Whether it could matter when `Expression` is evaluated.
+static bool mayHaveEffects(const Expr *Expression, Unit &File) {
+  return containsNode(Expression, [&](const Stmt &Node) {
+    if (const auto *Unary = dyn_cast<UnaryOperator>(&Node))
+      return Unary->isIncrementDecrementOp();
+    const auto *Call = dyn_cast<CallExpr>(&Node);
+    const FunctionDecl *Callee = Call ? calleeOf(*Call) : nullptr;
+    if (!Callee)
+      return Call != nullptr;
+    const std::string Name = Callee->getNameAsString();
+    return File.Index.isProject(*Callee) || Name == "forward" ||
+           StringRef(Name).ends_with("_") || StringRef(Name).contains("rand") ||
+           StringRef(Name).contains("dropout");
+  });
+}
+
+void describeCallSyntax(const CallExpr &Call, Unit &File, Site &Result) {
+  SourceIndex &Index = File.Index;
+  const Expr *Callee = Call.getCallee()->IgnoreImplicit();
+  const std::optional<Token> Parenthesis =
+      Lexer::findNextToken(Index.Sources.getSpellingLoc(Callee->getEndLoc()),
+                           Index.Sources, Index.Language);
+  const auto Open = Parenthesis ? Index.spelledSpan(Parenthesis->getLocation())
+                                : std::nullopt;
+  if (!Index.spelledSpan(Call.getSourceRange()) || !Open ||
+      !Parenthesis->is(tok::l_paren) || !Result.Where.contains(*Open)) {
+    Result.Obstacle = InMacroBody;
+    return;
+  }
+  CallSyntax &Syntax = Result.Syntax;
+  Syntax.ArgumentsBegin = Open->End;
+  Syntax.HasArguments =
+      Call.getNumArgs() > 0 && !Call.getArg(0)->isDefaultArgument();
+  if (!isa<CXXMemberCallExpr>(Call))
+    return;
+
+  const auto *Member = dyn_cast<MemberExpr>(Callee);
+  if (Member && Member->isImplicitAccess() && !Member->hasQualifier()) {
+    Syntax.OnThis = true;
+    return;
+  }
+  if (!Member || Member->hasQualifier()) {
+    Result.Obstacle =
+        "it is not written as 'object.method(...)'; write mezzo's call by hand";
+    return;
+  }
+  const auto Dot = Index.spelledSpan(Member->getOperatorLoc());
+  if (!Dot) {
+    Result.Obstacle = InMacroBody;
+    return;
+  }
+  Syntax.HasReceiver = true;
+  Syntax.ThroughPointer = Member->isArrow();
+  // Space before the dot goes, unless it ends a comment.
+  const std::optional<Token> Last = Lexer::findPreviousToken(
+      Index.Sources.getSpellingLoc(Member->getOperatorLoc()), Index.Sources,
+      Index.Language, /*IncludeComments=*/true);
+  const bool IsAdjacent = Last && Last->isNot(tok::comment);
+  Syntax.ReceiverEnd =
+      IsAdjacent ? Index.Sources.getFileOffset(Last->getEndLoc()) : Dot->Begin;
+  const auto *Parenthesised =
+      dyn_cast<ParenExpr>(Member->getBase()->IgnoreImplicit());
+  const auto *Inner = Parenthesised
+                          ? dyn_cast<BinaryOperator>(asWritten(Parenthesised))
+                          : nullptr;
+  Syntax.ReceiverInParentheses =
+      Parenthesised && IsAdjacent && !Member->isArrow() &&
+      Parenthesised->getLParen().isFileID() && !(Inner && Inner->isCommaOp());
+
+  // An object is evaluated before the arguments, but arguments in any order.
+  if (mayHaveEffects(Member->getBase(), File) &&
+      llvm::any_of(Call.arguments(), [&](const Expr *Argument) {
+        return mayHaveEffects(Argument, File);
+      }))
+    Result.Obstacle = "its object and its arguments both have side effects, "
+                      "whose order would change; put one in a variable";
+}
+
+/// Whether `Root` has a std::move of `Moved`, or of anything if that is null.
+static bool moves(const Stmt *Root, const ValueDecl *Moved = nullptr) {
+  return containsNode(Root, [&](const Stmt &Node) {
+    const auto *Call = dyn_cast<CallExpr>(&Node);
+    const auto *Name = Call && Call->isCallToStdMove()
+                           ? dyn_cast<DeclRefExpr>(asWritten(Call->getArg(0)))
+                           : nullptr;
+    return Name && (!Moved || Name->getDecl() == Moved);
+  });
+}
+
+/// The member into which a constructor moves the parameter that `Model` names.
+static const FieldDecl *memberThatTook(const Expr *Model,
+                                       const FunctionDecl *Function) {
+  const auto *Constructor = dyn_cast_or_null<CXXConstructorDecl>(Function);
+  const auto *Name = dyn_cast<DeclRefExpr>(Model);
+  if (Constructor && Name)
+    for (const CXXCtorInitializer *Initialiser : Constructor->inits())
+      if (moves(Initialiser->getInit(), Name->getDecl()) &&
+          Initialiser->getMember() &&
+          classOf(Initialiser->getMember()->getType()) ==
+              classOf(Name->getType()))
+        return Initialiser->getMember();
+  return nullptr;
+}
+
+static std::optional<StatementGap> gapBeside(const Stmt &Statement,
+                                             SourceIndex &Index) {
+  const std::optional<Span> Text =
+      Index.spelledSpan(Statement.getSourceRange());
+  if (!Text || Statement.getBeginLoc().isMacroID())
+    return std::nullopt;
+  if (isa<ReturnStmt>(Statement) || moves(&Statement))
+    return StatementGap{Text->Begin, Text->Begin, GapPosition::BeforeStatement};
+  if (Index.textOf(Statement.getSourceRange()).ends_with(";"))
+    return StatementGap{Text->End, Text->Begin};
+  // The range of most statements stops short of their semicolon.
+  const std::optional<Token> Next = Lexer::findNextToken(
+      Statement.getEndLoc(), Index.Sources, Index.Language);
+  return StatementGap{Next && Next->is(tok::semi)
+                          ? Index.Sources.getFileOffset(Next->getEndLoc())
+                          : Text->End,
+                      Text->Begin};
+}
+
+static bool attachTakes(QualType Pointer) {
+  const CXXRecordDecl *Class = Pointer->getAsCXXRecordDecl();
+  return isOrDerivesFrom(Class, "torch::nn::ModuleHolder") ||
+         isOrDerivesFrom(Class, "std::shared_ptr") ||
+         isOrDerivesFrom(Class, "std::unique_ptr");
+}
+
+void describeModelUse(const CXXMemberCallExpr &Call,
+                      ArrayRef<const Stmt *> Ancestors,
+                      const FunctionDecl *Function, Unit &File, Site &Result) {
+  SourceIndex &Index = File.Index;
+  std::optional<StatementGap> Gap;
+  SourceLocation Limit;
+  const auto Block =
+      llvm::find_if(llvm::reverse(Ancestors), llvm::IsaPred<CompoundStmt>);
+  if (Block != Ancestors.rend()) {
+    const Stmt &Statement = Block == Ancestors.rbegin() ? Call : **(Block - 1);
+    Gap = gapBeside(Statement, Index);
+    Limit = Statement.getBeginLoc();
+  } else if (Function && Function->getBody() &&
+             Index.spanOf(Function->getBody()->getBeginLoc()).File ==
+                 Result.Where.File) {
+    Limit = Function->getBody()->getBeginLoc();
+    Gap = gapAtStartOf(*Function, Index);
+  }
+
+  const Expr *Model = asWritten(Call.getImplicitObjectArgument());
+  std::string Prefix;
+  if (const auto *Arrow = dyn_cast<CXXOperatorCallExpr>(Model);
+      Arrow && Arrow->getOperator() == OO_Arrow) {
+    Model = asWritten(Arrow->getArg(0));
+    Prefix = attachTakes(Model->getType()) ? "" : "*";
+  }
+  const StringRef Text =
+      isa<CXXThisExpr>(Model) ? "*this" : Index.textOf(Model->getSourceRange());
+  if (!Gap || Text.empty() || !isPlainPath(Model, Limit, Index.Sources)) {
+    Result.Obstacle = "the model has no name here";
+    return;
+  }
+  const FieldDecl *Heir = memberThatTook(Model, Function);
+  Result.Name =
+      Prefix + (Heir ? "this->" + Heir->getNameAsString() : Text.str());
+  Result.Gap = *Gap;
+}
+
+} // namespace mezzo

@@ -1,0 +1,73 @@
+#include "matchers/sites/TypeChoices.h"
+
+#include "matchers/torch/Expressions.h"
+#include "matchers/torch/TensorOps.h"
+
+using namespace clang;
+
+namespace mezzo {
+
+const Expr *scalarTypeIn(ArrayRef<const Expr *> Arguments) {
+  for (const Expr *Argument : Arguments)
+    if (const Expr *Written = Argument->IgnoreUnlessSpelledInSource();
+        !Argument->isDefaultArgument() &&
+        Written->getType()->isEnumeralType() && isDtype(Written->getType()))
+      return Written;
+  return nullptr;
+}
+
+static Site *addTypeChoice(ArrayRef<const Expr *> Arguments,
+                           FunctionFacts &Facts) {
+  Unit &File = Facts.File;
+  const Expr *Chosen = scalarTypeIn(Arguments);
+  // A library's call gives a tensor's own type, or mezzo's.
+  const auto *Query = dyn_cast_or_null<CallExpr>(Chosen);
+  if (!Chosen || (Query && !(Query->getDirectCallee() &&
+                             File.Index.isProject(*Query->getDirectCallee()))))
+    return nullptr;
+  const StringRef Dtype = Query ? "" : File.Torch.dtypeOf(*Chosen);
+  if (!Dtype.empty() && !is16Bit(Dtype))
+    return nullptr;
+  Site &Added = Facts.add(SiteKind::TypeChoice, Chosen->getSourceRange());
+  Added.Name = Dtype;
+  describeArgument(*Chosen, File, Added);
+  return &Added;
+}
+
+static bool isOptions(QualType Type) {
+  return isOrDerivesFrom(classOf(Type), "c10::TensorOptions");
+}
+
+const Site *recordTypeChoice(const CallExpr &Call, FunctionFacts &Facts) {
+  const FunctionDecl *Callee = Call.getDirectCallee();
+  const bool TakesType =
+      isTensor(Call.getType())
+          ? opKindOf(Call, Facts.File).has_value()
+          : isNamedAnyOf(Callee, {"dtype"}) && isOptions(Call.getType());
+  Site *Added = TakesType ? addTypeChoice(argumentsOf(Call), Facts) : nullptr;
+  if (Added && isNamedAnyOf(Callee, {"from_blob", "view"}))
+    Added->Obstacle = "it says how bytes are to be read";
+  return Added;
+}
+
+const Site *recordTypeChoice(const CXXConstructExpr &Options,
+                             FunctionFacts &Facts) {
+  return isOptions(Options.getType())
+             ? addTypeChoice({Options.getArgs(), Options.getNumArgs()}, Facts)
+             : nullptr;
+}
+
+void record16BitType(const Expr &Constant, FunctionFacts &Facts) {
+  Facts.Result.Names16BitType = true;
+  const auto Parent = llvm::find_if_not(llvm::reverse(Facts.Ancestors),
+                                        llvm::IsaPred<ImplicitCastExpr>);
+  if (Parent == Facts.Ancestors.rend())
+    return;
+  const auto *Builtin = dyn_cast<BinaryOperator>(*Parent);
+  const auto *Overloaded = dyn_cast<CXXOperatorCallExpr>(*Parent);
+  if ((Builtin && Builtin->isEqualityOp()) ||
+      (Overloaded && Overloaded->isComparisonOp()))
+    Facts.add(SiteKind::TypeTest, Constant.getSourceRange());
+}
+
+} // namespace mezzo

@@ -1,0 +1,261 @@
+#include "matchers/torch/TensorOps.h"
+
+#include "matchers/torch/Expressions.h"
+#include "llvm/ADT/StringMap.h"
+
+#include <cmath>
+
+using namespace clang;
+
+namespace mezzo {
+
+static llvm::StringMap<OpKind> makeOpTable() {
+  llvm::StringMap<OpKind> Table;
+  const auto Add = [&](OpKind Kind, std::initializer_list<StringRef> Names) {
+    for (const StringRef Name : Names)
+      Table[Name] = Kind;
+  };
+  // clang-format off
+  Add(OpKind::Query, {
+      "backward", "defined", "device", "dim", "dtype", "element_size", "get_device", "grad",
+      "grad_fn", "has_storage", "is_complex", "is_contiguous", "is_cpu", "is_cuda",
+      "is_floating_point", "is_leaf", "is_same", "is_sparse", "layout", "mutable_grad", "name",
+      "nbytes", "ndimension", "numel", "options", "register_hook", "requires_grad",
+      "requires_grad_", "retain_grad", "scalar_type", "set_requires_grad", "size", "sizes",
+      "stride", "strides", "toString", "type", "unsafeGetTensorImpl", "use_count"});
+  Add(OpKind::View, {
+      "chunk", "contiguous", "cpu", "cuda", "data", "detach", "expand", "expand_as", "flatten",
+      "movedim", "mT", "narrow", "permute", "reshape", "reshape_as", "slice", "split",
+      "split_with_sizes", "swapaxes", "t", "transpose", "unflatten", "unfold", "unsqueeze",
+      "view", "view_as", "Flatten", "Identity", "Unflatten"});
+  Add(OpKind::Pick, {"diagonal", "index", "select", "squeeze", "unbind"});
+  Add(OpKind::Follow, {
+      "adaptive_avg_pool2d", "adaptive_max_pool2d", "avg_pool1d", "avg_pool2d", "celu", "clone",
+      "constant_pad_nd", "dropout", "dropout2d", "elu", "feature_dropout", "flip", "gelu", "glu",
+      "hardtanh", "leaky_relu", "masked_fill", "max_pool1d", "max_pool2d", "max_pool3d", "mish",
+      "neg", "pad", "pixel_shuffle", "relu", "relu6", "roll", "selu", "silu", "tril", "triu",
+      "AdaptiveAvgPool", "AdaptiveMaxPool", "AvgPool", "CELU", "Dropout", "ELU", "GELU", "GLU",
+      "Hardtanh", "LeakyReLU", "MaxPool", "Mish", "PixelShuffle", "ReLU", "ReLU6", "SELU",
+      "SiLU", "ZeroPad"});
+  Add(OpKind::Arithmetic, {"add", "div", "mul", "sub", "where"});
+  Add(OpKind::Join, {"cat", "concat", "stack"});
+  Add(OpKind::IndexedWrite, {
+      "index_add_", "index_copy_", "index_put_", "masked_scatter_", "scatter_", "scatter_add_"});
+  Add(OpKind::Convert, {"to", "toType", "type_as"});
+  Add(OpKind::Empty, {"empty", "from_blob"});
+  Add(OpKind::Wide, {
+      "abs", "clamp", "clamp_max", "clamp_min", "cos", "cumsum", "exp", "log", "log1p",
+      "log_sigmoid", "log_softmax", "normalize", "pow", "reciprocal", "repeat", "rsqrt",
+      "sigmoid", "sin", "softmax", "softplus", "sqrt", "square", "tanh",
+      "LogSigmoid", "LogSoftmax", "Sigmoid", "Softmax", "Softplus", "Tanh"});
+  Add(OpKind::Gather, {"gather", "index_select", "masked_select"});
+  Add(OpKind::Reduction, {"amax", "amin", "logsumexp", "mean", "norm", "std", "sum", "var"});
+  Add(OpKind::Strict, {"binary_cross_entropy", "dot", "BCELoss"});
+  Add(OpKind::Factory, {"eye", "ones", "rand", "randn", "zeros"});
+  Add(OpKind::Range, {"arange", "full", "linspace", "logspace", "randint", "randperm"});
+  Add(OpKind::Like, {
+      "empty_like", "full_like", "new_empty", "new_full", "new_ones", "new_zeros", "ones_like",
+      "rand_like", "randn_like", "zeros_like"});
+  Add(OpKind::Integral, {
+      "all", "any", "argmax", "argmin", "argsort", "eq", "ge", "gt", "isfinite", "isinf",
+      "isnan", "le", "logical_and", "logical_not", "logical_or", "lt", "ne", "nonzero", "one_hot"});
+  // clang-format on
+  return Table;
+}
+
+static OpKind kindByName(StringRef Name) {
+  static const llvm::StringMap<OpKind> Table = makeOpTable();
+  const auto Found = Table.find(Name);
+  if (Found != Table.end())
+    return Found->second;
+  return Name.ends_with("_") ? OpKind::Write : OpKind::Other;
+}
+
+static OpKind kindOfOperator(OverloadedOperatorKind Operator) {
+  if (CXXOperatorCallExpr::isAssignmentOp(Operator))
+    return OpKind::Write;
+  if (CXXOperatorCallExpr::isComparisonOp(Operator))
+    return OpKind::Integral;
+  if (Operator == OO_Subscript)
+    return OpKind::Pick;
+  return llvm::is_contained({OO_Plus, OO_Minus, OO_Star, OO_Slash}, Operator)
+             ? OpKind::Arithmetic
+             : OpKind::Other;
+}
+
+static OpKind kindOfModule(const CXXMethodDecl &Forward, Api Meaning) {
+  StringRef Name = Forward.getParent()->getName();
+  if (Meaning == Api::Container)
+    return OpKind::Container;
+  if (Meaning == Api::LightLayer)
+    return Name.starts_with("Embedding") ? OpKind::Lookup : OpKind::Norm;
+  if (Meaning == Api::Layer)
+    return Name.contains("Norm") ? OpKind::RunningNorm : OpKind::Dense;
+  Name.consume_back("Impl");
+  for (const StringRef Rank : {"1d", "2d", "3d"})
+    Name.consume_back(Rank);
+  return kindByName(Name);
+}
+
+OpKind opKindOf(const FunctionDecl &Callee, TorchApi &Torch) {
+  const Api Meaning = Torch.of(&Callee);
+  if (const auto *Method = dyn_cast<CXXMethodDecl>(&Callee);
+      Method && (isModule(Method->getParent()) || Meaning == Api::Container))
+    return kindOfModule(*Method, Meaning);
+  if (Meaning == Api::Product)
+    return OpKind::Product;
+  if (Meaning == Api::RawAccess)
+    return OpKind::Raw;
+  if (Callee.isOverloadedOperator())
+    return kindOfOperator(Callee.getOverloadedOperator());
+  return Callee.getIdentifier() ? kindByName(Callee.getName()) : OpKind::Other;
+}
+
+static bool isOp(const FunctionDecl &Callee, Unit &File) {
+  if (!isInTorch(Callee) || File.Index.isProject(Callee))
+    return false;
+  const Api Meaning = File.Torch.of(&Callee);
+  const auto *Method = dyn_cast<CXXMethodDecl>(&Callee);
+  if (!Method)
+    return !llvm::is_contained({Api::ClipNorm, Api::ClipValue, Api::Backward,
+                                Api::AutogradGrad, Api::Load},
+                               Meaning) &&
+           !StringRef(Callee.getQualifiedNameAsString())
+                .starts_with("torch::data::");
+  if (isOrDerivesFrom(Method->getParent(), "torch::serialize::OutputArchive"))
+    return isNamedAnyOf(Method, {"write"});
+  if (!isOrDerivesFrom(Method->getParent(), "at::TensorBase"))
+    return llvm::is_contained({Api::Layer, Api::LightLayer, Api::Container,
+                               Api::AutogradApply},
+                              Meaning) ||
+           (isModule(Method->getParent()) && isNamedAnyOf(Method, {"forward"}));
+  // Assigning to a named tensor rebinds the name, and copies no element.
+  return Method->getOverloadedOperator() != OO_Equal ||
+         Method->getRefQualifier() == RQ_RValue;
+}
+
+std::optional<OpKind> opKindOf(const CallExpr &Call, Unit &File) {
+  const FunctionDecl *Callee = calleeOf(Call);
+  if (!Callee || !isOp(*Callee, File))
+    return std::nullopt;
+  const OpKind Kind = opKindOf(*Callee, File.Torch);
+  // `view(dtype)` reads the same bytes as another type.
+  if (Kind == OpKind::View &&
+      llvm::any_of(Call.arguments(), [](const Expr *Argument) {
+        return isDtype(Argument->getType());
+      }))
+    return OpKind::Other;
+  return Kind;
+}
+
+bool isLayerWeight(const FieldDecl &Field) {
+  return isInTorch(Field) && isTensor(Field.getType()) &&
+         isModule(dyn_cast<CXXRecordDecl>(Field.getParent())) &&
+         (Field.getName().contains("weight") ||
+          Field.getName().contains("bias"));
+}
+
+QualType elementTypeOf(const FunctionDecl &Accessor) {
+  const TemplateArgumentList *Arguments =
+      Accessor.getTemplateSpecializationArgs();
+  return Arguments && Arguments->size() > 0 &&
+                 Arguments->get(0).getKind() == TemplateArgument::Type
+             ? Arguments->get(0).getAsType()
+             : QualType();
+}
+
+static void addOperands(const Expr *Argument, const ParmVarDecl *Parameter,
+                        Unit &File, SmallVectorImpl<Operand> &Found) {
+  if (!Argument || Argument->isDefaultArgument())
+    return;
+  const Expr *Written = Argument->IgnoreImplicit();
+  const auto *Built = dyn_cast<CXXConstructExpr>(Written);
+  const bool IsUnwritten = Built && !isa<CXXTemporaryObjectExpr>(Built);
+  if (IsUnwritten || isa<CXXStdInitializerListExpr, InitListExpr>(Written)) {
+    for (const Stmt *Element : Written->children())
+      addOperands(cast<Expr>(Element), Parameter, File, Found);
+  } else if (File.Types.holdsTensors(Written->getType())) {
+    Found.push_back({Written, Parameter});
+  }
+}
+
+SmallVector<Operand> operandsOf(const CallExpr &Call, Unit &File) {
+  SmallVector<Operand> Found;
+  addOperands(receiverOf(Call), nullptr, File, Found);
+  const FunctionDecl *Callee = calleeOf(Call);
+  for (const auto &[Index, Argument] : llvm::enumerate(argumentsOf(Call)))
+    if (Index < Callee->getNumParams())
+      addOperands(Argument, Callee->getParamDecl(Index), File, Found);
+  return Found;
+}
+
+Passage passageOf(OpKind Op, const CallExpr &Call, Unit &File) {
+  switch (Op) {
+  case OpKind::View:
+  case OpKind::Pick:
+  case OpKind::Join:
+  case OpKind::Query:
+    return Passage::Reshaped;
+  case OpKind::Arithmetic:
+    return operandsOf(Call, File).size() == 1 ? Passage::Reshaped
+                                              : Passage::Computed;
+  case OpKind::Convert: {
+    // To take another tensor's type is to give up being exact.
+    const bool Follows =
+        llvm::any_of(Call.arguments(), [&](const Expr *Argument) {
+          const Expr *Written = Argument->IgnoreUnlessSpelledInSource();
+          return !Argument->isDefaultArgument() &&
+                 File.Types.carriesDtype(Written->getType()) &&
+                 File.Torch.dtypeOf(*Argument).empty();
+        });
+    const StringRef Dtype = File.Torch.dtypeIn(Call);
+    // `to(kFloat)` returned its very operand in the original, so it hides none.
+    if (!Dtype.empty() && Dtype != "Float" && !is16Bit(Dtype))
+      return Passage::Widened;
+    return Follows ? Passage::Computed : Passage::Reshaped;
+  }
+  case OpKind::Integral:
+    return Passage::Widened;
+  default:
+    return Op != OpKind::Other && needsFp32(Op) ? Passage::Widened
+                                                : Passage::Computed;
+  }
+}
+
+bool isSquare(const CallExpr &Call, Unit &File) {
+  const auto *Operator = dyn_cast<CXXOperatorCallExpr>(&Call);
+  return Operator && Operator->getOperator() == OO_Star &&
+         Call.getNumArgs() == 2 &&
+         File.Index.textOf(Call.getArg(0)->getSourceRange()) ==
+             File.Index.textOf(Call.getArg(1)->getSourceRange());
+}
+
+static bool isUnfit(const Expr &Number, const ASTContext &Context,
+                    bool OrUnknown) {
+  Expr::EvalResult Result;
+  if (!Number.EvaluateAsRValue(Result, Context))
+    return OrUnknown && Number.getType()->isRealFloatingType();
+  double Size = 0;
+  if (Result.Val.isInt()) {
+    Size = Result.Val.getInt().roundToDouble(Result.Val.getInt().isSigned());
+  } else if (Result.Val.isFloat()) {
+    llvm::APFloat Value = Result.Val.getFloat();
+    bool IsInexact = false;
+    Value.convert(llvm::APFloat::IEEEdouble(), llvm::APFloat::rmTowardZero,
+                  &IsInexact);
+    Size = Value.convertToDouble();
+  }
+  Size = std::abs(Size);
+  return std::isfinite(Size) && (Size > 65504 || (Size > 0 && Size < 0x1p-14));
+}
+
+bool hasUnfitNumber(const CallExpr &Call, bool OrUnknown) {
+  return llvm::any_of(Call.arguments(), [&](const Expr *Argument) {
+    const Expr *Number = Argument->IgnoreUnlessSpelledInSource();
+    return !Argument->isDefaultArgument() && classOf(Argument->getType()) &&
+           Number->getType()->isArithmeticType() &&
+           isUnfit(*Number, calleeOf(Call)->getASTContext(), OrUnknown);
+  });
+}
+
+} // namespace mezzo

@@ -1,0 +1,108 @@
+// What LibTorch's functions, and mezzo's own, mean for mixed precision.
+#pragma once
+
+#include "matchers/torch/Calls.h"
+#include "clang/AST/ASTContext.h"
+#include "clang/AST/ExprCXX.h"
+
+namespace mezzo {
+
+enum class Api {
+  None,
+  // Models.
+  Layer,
+  LightLayer,
+  Container,
+  ScriptedModule,
+  Functional,
+  Product,
+  Loss,
+  Reduction,
+  Parameters,
+  Weights,
+  Register,
+  BareNorm,
+  // What a region cannot hold.
+  RawAccess,
+  FromBlob,
+  Save,
+  Load,
+  ArchiveWrite,
+  ArchiveSaveTo,
+  Inserter,
+  SensitiveInPlace,
+  SetData,
+  LegacyType, ///< `Tensor::type()`
+  AutogradApply,
+  Threads,
+  // Training.
+  Backward,
+  AutogradGrad,
+  ClipNorm,
+  ClipValue,
+  Step,
+  ReadGradient,
+  RequireGradient,
+  ReplaceNan,
+  RetainGradient,
+  RegisterHook,
+  // Data.
+  MakeLoader,
+  BeginPass,
+  ReadBatch,
+  // Other ways to manage precision.
+  ModuleTo,
+  DefaultDtype,
+  StockAutocast,
+  GraphCapture,
+  // mezzo.
+  MezzoRegion,
+  MezzoIsland,
+  MezzoAttach,
+  MezzoBackward,
+  MezzoClip,
+  MezzoStep,
+  MezzoGrad,
+  MezzoLowerWeights,
+  MezzoLower,
+  MezzoUpcast,
+  MezzoCast,
+  MezzoLoader,
+  MezzoDevice,
+  MezzoRank,
+  MezzoShard,
+  MezzoOther,
+};
+
+class TorchApi {
+public:
+  explicit TorchApi(clang::ASTContext &Context) : Context(Context) {}
+
+  Api of(const clang::FunctionDecl *Function);
+  /// `None` unless `Expression` is a call.
+  Api ofCall(const clang::Expr *Expression);
+
+  /// The name of the ScalarType that `Expression` is known to be, or empty.
+  llvm::StringRef dtypeOf(const clang::Expr &Expression) const;
+  /// The first such name among a call's arguments.
+  llvm::StringRef dtypeIn(const clang::CallExpr &Call) const;
+
+  /// Every module type that a container holds.
+  llvm::SmallVector<const clang::CXXRecordDecl *> containedModules() const;
+
+private:
+  clang::ASTContext &Context;
+  llvm::DenseMap<const clang::FunctionDecl *, Api> Known;
+};
+
+inline bool is16Bit(llvm::StringRef Dtype) {
+  return Dtype == "Half" || Dtype == "BFloat16";
+}
+
+/// Whether it is declared in LibTorch's `at` or `torch`, at any depth.
+bool isInTorch(const clang::Decl &Declaration);
+
+llvm::SmallVector<const clang::FunctionDecl *>
+forwardsOf(const clang::CXXRecordDecl &Module);
+
+} // namespace mezzo

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "rewrites/checks/PlannedCheck.h"
+
+namespace mezzo {
+
+struct CheckEntry {
+  llvm::StringRef Name;
+  std::unique_ptr<PlannedCheck> (*Make)(llvm::StringRef Name,
+                                        clang::tidy::ClangTidyContext *Context,
+                                        FactCollector &Collector);
+  /// No wildcard turns it on, so `mezzo-*` is the default set wherever it is
+  /// written.
+  bool MustBeNamed = false;
+
+  bool isEnabledBy(llvm::StringRef Globs) const;
+};
+
+/// Every check of mezzo's, by name.
+llvm::ArrayRef<CheckEntry> checkTable();
+
+} // namespace mezzo

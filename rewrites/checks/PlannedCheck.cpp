@@ -1,0 +1,53 @@
+#include "rewrites/checks/PlannedCheck.h"
+
+using namespace clang;
+
+namespace mezzo {
+
+static std::string nameOf(const Site &Subject) {
+  if (Subject.Kind == SiteKind::Derivative ||
+      Subject.Kind == SiteKind::Backward)
+    return "this gradient";
+  return Subject.Name.empty() ? "this call"
+                              : "this call of '" + Subject.Name + "'";
+}
+
+Finding PlannedCheck::describe(const Decision &Made, SourceTexts &Texts) const {
+  switch (Made.What) {
+  case Action::Decline:
+    return {&Made, nameOf(*Made.Subject) + " stays in fp32: " + Made.Reason};
+  case Action::Descend:
+    return {&Made, nameOf(*Made.Subject) +
+                       " stays in fp32 between its layers: " + Made.Reason};
+  case Action::Withhold:
+    return {&Made, "the whole program stays in fp32: " + Made.Reason};
+  case Action::Caution:
+  case Action::Mismatch:
+    return {&Made, Made.Reason};
+  default:
+    return describeEdit(Made, Texts.textOf(Made.Subject->Where.File));
+  }
+}
+
+void PlannedCheck::report(const Finding &Found, const EditsByFile &Fix,
+                          SourceTexts &Texts) {
+  const Decision &Made = *Found.Source;
+  {
+    const Span &Where = Made.Subject->Where;
+    const DiagnosticBuilder Warning =
+        diag(Texts.locationOf(Where.File, Where.Begin), "%0");
+    Warning << Found.Message;
+    for (const auto &[Path, Sorted] : Fix)
+      for (const Edit &Change : Sorted)
+        Warning << FixItHint::CreateReplacement(
+            CharSourceRange::getCharRange(Texts.locationOf(Path, Change.Begin),
+                                          Texts.locationOf(Path, Change.End)),
+            Change.Text);
+  }
+  for (const Note &Each : Made.Notes)
+    diag(Texts.locationOf(Each.Where.File, Each.Where.Begin), "%0",
+         DiagnosticIDs::Note)
+        << Each.Text;
+}
+
+} // namespace mezzo

@@ -1,0 +1,102 @@
+// mezzo-scale-backward converts backward, the step, and other uses of weights.
+#include "rewrites/checks/Wording.h"
+
+namespace mezzo {
+
+static Finding describeRedirection(const Decision &Made, const std::string &Why,
+                                   const std::string &Function) {
+  return {&Made, Why + "; call 'mezzo::" + Function + "'",
+          redirectCall(*Made.Subject, "mezzo::" + Function)};
+}
+
+static Finding describeStep(const Decision &Made) {
+  const Site &Step = *Made.Subject;
+  Edits Fix = redirectCall(Step, "mezzo::step",
+                           /*KeepArguments=*/Step.Syntax.HasArguments);
+  // Only the form with a closure returns what LibTorch's step does.
+  if (Step.Syntax.ResultIsUsed && !Step.Syntax.HasArguments)
+    Fix.back().Text += ", nullptr";
+  return {&Made, "a step must be skipped after an overflow; call 'mezzo::step'",
+          std::move(Fix)};
+}
+
+static Finding describeClip(const Decision &Made) {
+  Finding Clip = describeRedirection(Made, "clipping can run on fused kernels",
+                                     "clip_grad_norm_");
+  // The result must stay a double: it may go to `auto`, std::max or printf.
+  if (Made.Subject->Syntax.ResultIsUsed)
+    Clip.Fix.push_back(appendTo(*Made.Subject, ".value()"));
+  return Clip;
+}
+
+static Finding describeWeights(const Decision &Made, llvm::StringRef Source) {
+  const Site &Subject = *Made.Subject;
+  const auto Insertion = [&](const std::string &Why,
+                             const std::string &Function) {
+    return Finding{
+        &Made,
+        Why + "; call '" + Function + "'",
+        {insertStatement(Subject.Gap, Function + "(" + Subject.Name + ");",
+                         Source)}};
+  };
+  switch (Made.What) {
+  case Action::AttachModel:
+    return Insertion("mezzo must know this model, to name its weights in "
+                     "messages and to restore any buffers after a skipped step",
+                     "mezzo::attach");
+  case Action::LowerWeights:
+    return Insertion("this model's weights can be 16-bit, with fp32 masters",
+                     "mezzo::lower_weights");
+  case Action::ConvertModelCast:
+    return describeRedirection(
+        Made,
+        "small updates vanish in 16-bit weights that have no fp32 masters",
+        "lower_weights");
+  case Action::DropTypeChoice:
+    return {&Made,
+            "the converted model casts what it needs and returns fp32, so this "
+            "tensor can stay fp32",
+            Subject.Name.empty() ? wrapInCall(Subject, "mezzo::upcast")
+                                 : Edits{replace(Subject, "torch::kFloat")}};
+  case Action::WidenWeights:
+    return {&Made,
+            "this call stays in fp32, but its weights are 16-bit; wrap it in "
+            "'mezzo::fp32'",
+            wrapInLambda(Subject, "mezzo::fp32")};
+  case Action::MarkGradient:
+    return describeRedirection(
+        Made, "a parameter's gradient must be whole and fp32 here",
+        Subject.Name);
+  default:
+    const std::string Mark =
+        Subject.ReturnsSeveral ? "mezzo::weights" : "mezzo::weight";
+    return {&Made,
+            "a parameter must be whole and fp32 here; wrap it in '" + Mark +
+                "'",
+            wrapInCall(Subject, Mark)};
+  }
+}
+
+Finding describeScaleBackward(const Decision &Made, llvm::StringRef Source) {
+  switch (Made.What) {
+  case Action::ConvertBackward:
+    return describeRedirection(Made, "16-bit gradients need a loss scale",
+                               "backward");
+  case Action::CheckBackward:
+    return describeRedirection(Made,
+                               "16-bit gradients need a loss scale, and no "
+                               "step would catch an overflow",
+                               "checked_backward");
+  case Action::ConvertDerivative:
+    return describeRedirection(Made, "a 16-bit derivative needs a loss scale",
+                               "grad");
+  case Action::ConvertStep:
+    return describeStep(Made);
+  case Action::ConvertClip:
+    return describeClip(Made);
+  default:
+    return describeWeights(Made, Source);
+  }
+}
+
+} // namespace mezzo

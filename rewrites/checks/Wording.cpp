@@ -1,0 +1,45 @@
+#include "rewrites/checks/Wording.h"
+
+using namespace llvm;
+
+namespace mezzo {
+
+Finding describeUpcast(const Decision &Made, StringRef Source, StringRef Need) {
+  const Site &Subject = *Made.Subject;
+  if (Made.What == Action::UpcastResult)
+    return {&Made,
+            "this result is 16-bit, but " + Need.str() +
+                "; wrap it in 'mezzo::upcast'",
+            wrapInCall(Subject, "mezzo::upcast")};
+  // The parameter may be const, so a local takes over its name.
+  const std::string Given = "given_" + Subject.Name;
+  return {&Made,
+          "'" + Subject.Name + "' may be 16-bit, but " + Need.str() +
+              "; pass it through 'mezzo::upcast'",
+          {replace(Subject, Given),
+           insertStatement(Subject.Gap,
+                           "auto " + Subject.Name + " = mezzo::upcast(" +
+                               Given + ");",
+                           Source)}};
+}
+
+Finding describeReturnToRegion(const Decision &Made) {
+  return {&Made,
+          "this part of the model is inside an fp32 island; wrap it in "
+          "'mezzo::autocast'",
+          wrapInLambda(*Made.Subject, "mezzo::autocast")};
+}
+
+Finding describeCast(const Decision &Made, bool Lowers,
+                     const std::string &Why) {
+  const bool FollowsRun = Made.Dtype.empty();
+  const std::string Function = !FollowsRun ? "mezzo::cast"
+                               : Lowers    ? "mezzo::lower"
+                                           : "mezzo::upcast";
+  return {&Made, Why + "; wrap it in '" + Function + "'",
+          wrapInCall(
+              *Made.Subject, Function,
+              FollowsRun ? "" : "torch::k" + (Lowers ? Made.Dtype : "Float"))};
+}
+
+} // namespace mezzo

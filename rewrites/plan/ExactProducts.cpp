@@ -1,0 +1,63 @@
+#include "rewrites/plan/ExactProducts.h"
+
+using namespace llvm;
+
+namespace mezzo {
+
+ExactProducts::ExactProducts(const PlanContext &Context,
+                             const RegionPlan &Regions) {
+  const ModelAnalysis &Models = Context.Models;
+  const CallGraph &Calls = Context.Calls;
+  const FlowGraph &Flows = Models.Flows;
+  // A region's own lambda holds what the caller prepares, not the model.
+  const auto IsInModel = [&](const Site &Found) {
+    const Function &Owner = Calls.ownerOf(Found);
+    return Owner.Role == FunctionRole::ModuleMethod ||
+           Owner.Role == FunctionRole::ModuleSetup ||
+           (!Models.writtenScopeOf(Found) && Regions.Inside.contains(&Owner));
+  };
+  const auto Spread = [&](SiteFilter Sources) {
+    return Flows.downstreamOf(Sources, Passage::Reshaped, isLayerOrProduct);
+  };
+  const ValueSet Positions = Spread([&](const Site &Found) {
+    return Found.Kind == SiteKind::Positions && IsInModel(Found);
+  });
+  // On a model's input, `to(kFloat)` only turns bytes or doubles into floats.
+  const ValueSet Upcast = Spread([&](const Site &Found) {
+    return Found.Kind == SiteKind::Upcast && IsInModel(Found) &&
+           Models.dependsOnWeights(Found);
+  });
+  const ValueSet Angles = Flows.upstreamOf(
+      [](const Site &Found) { return Found.Kind == SiteKind::Geometry; },
+      Passage::Reshaped, isLayerOrProduct);
+
+  for (const Site *Found : Calls.sites()) {
+    const bool IsProduct = Found->Kind == SiteKind::Product;
+    if ((!IsProduct && Found->Kind != SiteKind::Layer) ||
+        !Regions.Nested.contains(Found) || !IsInModel(*Found))
+      continue;
+    if (Positions.contains(*Found))
+      Reasons[Found] = "reads positions, which 16 bits would round";
+    else if (Upcast.contains(*Found))
+      Reasons[Found] = "reads a tensor that was upcast on purpose";
+    else if (Angles.contains(*Found))
+      Reasons[Found] =
+          "gives angles or a matrix to invert, which 16 bits would spoil";
+    else if (Models.isFixed(*Found) &&
+             Calls.ownerOf(*Found).Annotated != Annotation::Autocast)
+      Reasons[Found] =
+          "involves nothing that is learned, so it is taken for geometry";
+  }
+
+  // Arguments move into the region with the call.
+  for (const Decision &Made : Regions.Decisions)
+    if (Made.What == Action::OpenRegion &&
+        Calls.ownerOf(*Made.Subject).Role != FunctionRole::ModuleMethod)
+      for (const Site *Inside : Calls.sitesFrom(Made.Subject->Where))
+        if (Inside->Kind != SiteKind::Mention && Models.runsProducts(*Inside) &&
+            !Models.runsLayers(*Inside))
+          Reasons[Inside] =
+              "only prepares the model's input, and would move into its region";
+}
+
+} // namespace mezzo

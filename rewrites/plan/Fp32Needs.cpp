@@ -1,0 +1,178 @@
+#include "rewrites/plan/Fp32Needs.h"
+
+using namespace llvm;
+
+namespace mezzo {
+
+static constexpr Topic UpcastTopics[] = {Topic::RawAccess, Topic::Constants,
+                                         Topic::Regions};
+static constexpr const char *HiddenResult =
+    "the tensor is returned here inside an object, where a region cannot "
+    "upcast it";
+
+static Topic topicOf(const Site &Need) {
+  if (Need.Kind == SiteKind::RawAccess || Need.Kind == SiteKind::CustomFunction)
+    return Topic::RawAccess;
+  return Need.Kind == SiteKind::InPlace ? Topic::Constants : Topic::Regions;
+}
+
+bool isTypeSensitive(const Site &Found) {
+  return is_contained({SiteKind::Escape, SiteKind::OutStore,
+                       SiteKind::RawAccess, SiteKind::CustomFunction,
+                       SiteKind::InPlace},
+                      Found.Kind);
+}
+
+static bool isNeed(const Site &Found) {
+  return isTypeSensitive(Found) && Found.Kind != SiteKind::OutStore &&
+         Found.Name.empty();
+}
+
+Fp32Needs::Fp32Needs(const PlanContext &Context)
+    : Context(Context), Models(Context.Models) {
+  const auto EndsSearch = [&](const Site &Found) { return endsSearch(Found); };
+  if (!all_of(UpcastTopics,
+              [&](Topic About) { return Context.Wanted.wants(About); }))
+    MayBe16Bit = Models.Flows.downstreamOf(
+        [&](const Site &Found) { return isProducer(Found); }, Passage::Computed,
+        EndsSearch);
+  Stays16Bit = Models.Flows.downstreamOf(
+      [&](const Site &Found) { return isProducer(Found) && !canUpcast(Found); },
+      Passage::Computed, EndsSearch);
+  Hazards = Context.Calls.functionsReaching(
+      [&](const Site &Found) { return !hazardAt(Found).empty(); });
+}
+
+bool Fp32Needs::endsSearch(const Site &Found) const {
+  if (isLayerOrProduct(Found) || Found.Kind == SiteKind::Argument)
+    return true;
+  // One cast of a submodule's result beats several inside it.
+  return (Found.Kind == SiteKind::Region || Models.isEntry(Found)) &&
+         !Found.HidesTensors && Found.Obstacle.empty();
+}
+
+bool Fp32Needs::isProducer(const Site &Found) const {
+  // Flows do not enter containers or callbacks, so anything may arrive there.
+  if (Found.Kind == SiteKind::Argument)
+    return Context.Calls.isCalledIndirectly(Context.Calls.ownerOf(Found));
+  return Found.Kind == SiteKind::LightLayer ? Context.Weights.UsesCasts
+                                            : endsSearch(Found);
+}
+
+bool Fp32Needs::canUpcast(const Site &Producer) const {
+  return !Producer.HidesTensors && all_of(UpcastTopics, [&](Topic About) {
+    return Context.obstacleTo(Producer, About).empty();
+  });
+}
+
+bool Fp32Needs::isUnmet(const Site &Need) const {
+  return (Context.Wanted.wants(topicOf(Need)) ? Stays16Bit : MayBe16Bit)
+      .contains(Need);
+}
+
+std::string Fp32Needs::hazardAt(const Site &Found) const {
+  switch (Found.Kind) {
+  case SiteKind::Hazard:
+    return Found.Reason;
+  case SiteKind::CustomFunction:
+    return isUnmet(Found) || !(Models.writtenScopeOf(Found) ||
+                               Context.canWrap(Found, Topic::RawAccess))
+               ? Found.Reason
+               : "";
+  case SiteKind::ExactBody:
+    return Context.obstacleTo(Found, Topic::Regions).empty()
+               ? ""
+               : "this function must stay in fp32";
+  case SiteKind::TypeChoice:
+    return Found.Name.empty() || Context.Weights.HalvesWeights
+               ? ""
+               : "this chooses a 16-bit type itself";
+  case SiteKind::Backward:
+  case SiteKind::Step:
+    return "the model trains itself here";
+  case SiteKind::Derivative:
+    return "the model takes a derivative here";
+  case SiteKind::Call:
+    return Context.Calls.isUnseen(Found) &&
+                   (Found.PassesTensors || Found.PassesModel)
+               ? "the body of '" + Found.Name + "' is not in sight"
+               : "";
+  default:
+    return isNeed(Found) && isUnmet(Found) ? Found.Reason : "";
+  }
+}
+
+// Deeper in, a parameter leads only to the caller's own variables.
+std::vector<const Site *> Fp32Needs::outStoresOf(const Site &Found) const {
+  std::vector<const Site *> Stores;
+  if (Found.Kind == SiteKind::Call)
+    for (const Function *Target : Context.Calls.targetsOf(Found))
+      for (const Site &Store : Target->Sites)
+        if (Store.Kind == SiteKind::OutStore)
+          Stores.push_back(&Store);
+  return Stores;
+}
+
+std::optional<Note> Fp32Needs::hazardIn(const Site &Entry) const {
+  for (const Site *Inside : Context.Calls.sitesFrom(Entry.Where)) {
+    if (const Site *Found = Models.selfOrFirstReached(
+            *Inside, [&](const Site &Each) { return !hazardAt(Each).empty(); },
+            Hazards))
+      return Note{Found->Where, hazardAt(*Found)};
+    for (const Site *Store : outStoresOf(*Inside))
+      if (isUnmet(*Store))
+        return Note{Store->Where, Store->Reason};
+  }
+  if (Entry.HidesTensors && isUnmet(Entry))
+    return Note{Entry.Where, HiddenResult};
+  return std::nullopt;
+}
+
+std::vector<Decision> Fp32Needs::planUpcasts(const RegionPlan &Regions) const {
+  const CallGraph &Calls = Context.Calls;
+  SiteSet Needs(from_range,
+                make_filter_range(Regions.Reached, [](const Site *Found) {
+                  return isNeed(*Found);
+                }));
+  const auto AddBoundary = [&](const Site &Region) {
+    for (const Site *Inside : Calls.sitesFrom(Region.Where)) {
+      Needs.insert_range(outStoresOf(*Inside));
+      if (Inside->HidesTensors && Inside->Where == Region.Where)
+        Needs.insert(Inside);
+    }
+  };
+  for (const Decision &Made : Regions.Decisions)
+    if (Made.What == Action::OpenRegion)
+      AddBoundary(*Made.Subject);
+  for (const Site *Found : Calls.sites())
+    if (Found->Kind == SiteKind::Region)
+      AddBoundary(*Found);
+
+  std::vector<Decision> Decisions;
+  std::set<Span> Done;
+  for (const Topic About : UpcastTopics) {
+    const ValueSet Feeding = Models.Flows.upstreamOf(
+        [&](const Site &Found) {
+          return Needs.contains(&Found) && topicOf(Found) == About;
+        },
+        Passage::Computed,
+        [&](const Site &Found) { return endsSearch(Found); });
+    for (const Site *Found : Calls.sites()) {
+      const Site *Need = Regions.Nested.contains(Found) && isProducer(*Found)
+                             ? Feeding.originOf(*Found)
+                             : nullptr;
+      if (Need && canUpcast(*Found) && Done.insert(Found->Where).second)
+        Decisions.push_back(
+            {About,
+             Found->Kind == SiteKind::Argument ? Action::UpcastArgument
+                                               : Action::UpcastResult,
+             Found,
+             "",
+             {{Need->Where,
+               Need->Reason.empty() ? HiddenResult : Need->Reason}}});
+    }
+  }
+  return Decisions;
+}
+
+} // namespace mezzo

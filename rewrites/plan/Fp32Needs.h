@@ -1,0 +1,48 @@
+#pragma once
+
+#include "rewrites/plan/RegionPlanner.h"
+
+#include <optional>
+
+namespace mezzo {
+
+/// Whether the site stores a tensor, reads its memory or changes it in place,
+/// and so cares for its type. Not every such site is a need.
+bool isTypeSensitive(const Site &Found);
+
+/// Code that must not meet a 16-bit tensor: raw pointers, stores that outlive a
+/// region, constants applied in place.
+///
+/// In a region only layers and products make such tensors. So it is enough to
+/// upcast the nearest ones upstream, in whichever file. Their results are new,
+/// and no alias, write or pointer is lost, as it would be by a cast at the
+/// reader.
+class Fp32Needs {
+public:
+  explicit Fp32Needs(const PlanContext &Context);
+
+  /// The first need in the entry, or in what it runs, that no edit can meet.
+  std::optional<Note> hazardIn(const Site &Entry) const;
+
+  std::vector<Decision> planUpcasts(const RegionPlan &Regions) const;
+
+private:
+  /// Whether a search for producers ends here.
+  bool endsSearch(const Site &Found) const;
+  bool isProducer(const Site &Found) const;
+  bool canUpcast(const Site &Producer) const;
+  bool isUnmet(const Site &Need) const;
+  /// Empty for a site that is safe in a region.
+  std::string hazardAt(const Site &Found) const;
+  /// The stores by which an entry's results leave through its parameters.
+  std::vector<const Site *> outStoresOf(const Site &Found) const;
+
+  const PlanContext &Context;
+  const ModelAnalysis &Models;
+  /// What may be 16-bit as the program is, and what would be after any edit.
+  /// The first is filled in only if some check that upcasts is off.
+  ValueSet MayBe16Bit, Stays16Bit;
+  Reaching Hazards;
+};
+
+} // namespace mezzo

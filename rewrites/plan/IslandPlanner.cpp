@@ -1,0 +1,113 @@
+#include "rewrites/plan/IslandPlanner.h"
+
+#include "rewrites/plan/ExactProducts.h"
+#include "llvm/ADT/StringSet.h"
+
+using namespace llvm;
+
+namespace mezzo {
+namespace {
+
+class IslandPlanner {
+public:
+  IslandPlanner(const PlanContext &Context, const RegionPlan &Regions)
+      : Context(Context), Models(Context.Models), Calls(Context.Calls),
+        Regions(Regions), Exact(Context, Regions) {}
+
+  std::vector<Decision> run() {
+    for (const Site *Found : lowered(SiteKind::ExactBody))
+      if (!hasGuard(Calls.ownerOf(*Found)) &&
+          Context.canWrap(*Found, Topic::Regions))
+        Decisions.push_back({Topic::Regions, Action::KeepFunction, Found});
+    keepLosses();
+    for (const Site *Found : lowered(SiteKind::CustomFunction))
+      keep({Topic::RawAccess, Action::KeepCustomFunction, Found});
+    for (const Site *Found : Calls.sites())
+      if (const StringRef Reason = Exact.reasonFor(*Found); !Reason.empty())
+        keep({Topic::Regions, Action::KeepProduct, Found, Reason.str()});
+    return std::move(Decisions);
+  }
+
+private:
+  std::vector<const Site *> lowered(SiteKind Kind) const {
+    std::vector<const Site *> Found;
+    copy_if(Calls.sites(), std::back_inserter(Found), [&](const Site *Each) {
+      return Each->Kind == Kind && Regions.Lowered.contains(Each);
+    });
+    return Found;
+  }
+
+  static bool hasGuard(const Function &Defined) {
+    return any_of(Defined.Sites, [](const Site &Found) {
+      return Found.Kind == SiteKind::Island && Found.Name.empty();
+    });
+  }
+
+  /// Returns whether the subject is now in an island. Layers among its
+  /// arguments go back into regions of their own.
+  bool keep(const Decision &Island) {
+    const Site &Subject = *Island.Subject;
+    if (InIslands.contains(&Subject))
+      return true;
+    if (!Context.canWrap(Subject, Island.About))
+      return false;
+    Decisions.push_back(Island);
+    const Site *Returned = nullptr;
+    for (const Site *Part : Calls.sitesFrom(Subject.Where)) {
+      if (Returned && Returned->Where.contains(Part->Where))
+        continue;
+      const bool BelongsToModel =
+          Part->Where != Subject.Where && Part->Kind != SiteKind::Mention &&
+          Models.writtenScopeOf(*Part) == Models.writtenScopeOf(Subject) &&
+          Exact.reasonFor(*Part).empty() &&
+          (Models.runsLayers(*Part) || (Part->Kind == SiteKind::Product &&
+                                        Island.What != Action::KeepProduct));
+      if (BelongsToModel && !Part->HidesTensors &&
+          Context.canWrap(*Part, Island.About)) {
+        Decisions.push_back({Island.About, Action::ReturnToRegion, Part});
+        Returned = Part;
+      } else {
+        InIslands.insert(Part);
+      }
+    }
+    return true;
+  }
+
+  /// A loss that gets no island still has its reduction in fp32, by the op
+  /// rules.
+  void keepLosses() {
+    const ValueSet FeedsBackward = Models.Flows.upstreamOf(SiteKind::Backward);
+    // A reduction that goes on into a layer is part of the model.
+    const ValueSet FeedsLayer = Models.Flows.upstreamOf(SiteKind::Layer);
+    StringSet<> Kept;
+    for (const Site *Found : Calls.sites()) {
+      const bool IsLoss =
+          Found->Kind == SiteKind::LibraryLoss ||
+          (Found->Kind == SiteKind::Reduction &&
+           FeedsBackward.contains(*Found) && !FeedsLayer.contains(*Found));
+      if (IsLoss && Regions.Lowered.contains(Found) &&
+          keep({Topic::Losses, Action::KeepLoss, Found}))
+        Kept.insert(Found->value());
+    }
+    for (const Site *Found : lowered(SiteKind::LossTerm))
+      if (Kept.contains(Found->Callee))
+        keep({Topic::Losses, Action::KeepLossTerm, Found});
+  }
+
+  const PlanContext &Context;
+  const ModelAnalysis &Models;
+  const CallGraph &Calls;
+  const RegionPlan &Regions;
+  const ExactProducts Exact;
+  SiteSet InIslands;
+  std::vector<Decision> Decisions;
+};
+
+} // namespace
+
+std::vector<Decision> planIslands(const PlanContext &Context,
+                                  const RegionPlan &Regions) {
+  return IslandPlanner(Context, Regions).run();
+}
+
+} // namespace mezzo

@@ -1,0 +1,231 @@
+#include "rewrites/plan/LoaderPlanner.h"
+
+#include "llvm/ADT/MapVector.h"
+
+using namespace llvm;
+
+namespace mezzo {
+namespace {
+
+using Sites = std::vector<const Site *>;
+
+constexpr const char *ChooseByRank =
+    "choose each rank's part by mezzo::rank() and mezzo::world_size()";
+
+bool trainsWeights(const Site &Found) {
+  return Found.Kind == SiteKind::Backward && !Found.IsForInput;
+}
+
+/// Where one loader's batches are read.
+struct LoaderUses {
+  Sites Training, Evaluation;
+};
+
+/// Tensors from every loader pass through the same model, so their flows cannot
+/// tell training from evaluation. The loop that reads a batch can.
+class LoaderPlanner {
+public:
+  explicit LoaderPlanner(const PlanContext &Context)
+      : Context(Context), Calls(Context.Calls) {
+    for (const Site *Found : Calls.sites())
+      for (const Function *Target : Calls.targetsOf(*Found))
+        CallsOf[Target].push_back(Found);
+  }
+
+  std::vector<Decision> run() {
+    if (none_of(Calls.sites(), [](const Site *Found) {
+          return Found->Kind == SiteKind::Step ||
+                 Found->Kind == SiteKind::ManualUpdate;
+        }))
+      return {};
+    for (const Site *Found : Calls.sites())
+      if (Found->Kind == SiteKind::Loader &&
+          (Loaders.empty() || Loaders.back().first->Where != Found->Where))
+        Loaders[Found] = usesOf(*Found);
+    for (const auto &[Loader, Uses] : Loaders)
+      if (!Uses.Training.empty() && !Loader->TakesShare)
+        decide(*Loader, Uses);
+    reportRepeatedTraining();
+    return std::move(Decisions);
+  }
+
+private:
+  Sites twinsOf(const Site &Found) const {
+    Sites Twins;
+    copy_if(Calls.sitesAt(Found.Where), std::back_inserter(Twins),
+            [&](const Site *Twin) { return Twin->Kind == Found.Kind; });
+    return Twins;
+  }
+
+  /// What runs in the innermost loop around a site, be that in a caller.
+  Sites sitesLoopingWith(const Site &Start) const {
+    Sites Queue{&Start}, InLoops;
+    FunctionSet Left;
+    std::vector<const Function *> Called;
+    for (size_t I = 0; I < Queue.size(); ++I) {
+      const Site &Inside = *Queue[I];
+      const Function &Owner = Calls.ownerOf(Inside);
+      if (Inside.LoopEnd == 0 && Left.insert(&Owner).second)
+        append_range(Queue, CallsOf.lookup(&Owner));
+      const Span Loop{Inside.Where.File, Inside.LoopBegin, Inside.LoopEnd};
+      for (const Site &Found : Owner.Sites)
+        if (Loop.contains(Found.Where)) {
+          InLoops.push_back(&Found);
+          append_range(Called, Calls.targetsOf(Found));
+        }
+    }
+    for (const Function *Callee : Calls.closureOf(std::move(Called)))
+      append_range(InLoops, make_pointer_range(Callee->Sites));
+    return InLoops;
+  }
+
+  LoaderUses usesOf(const Site &Loader) {
+    const Sites Instances = twinsOf(Loader);
+    // Loaders that travel in one struct or tuple are told apart by type.
+    const auto MayBeOverIt = [&](const Site *Pass) {
+      return Pass->Name.empty() || any_of(Instances, [&](const Site *Each) {
+               return Each->Name == Pass->Name;
+             });
+    };
+    const ValueSet Reached = Context.Models.Flows.downstreamOf(
+        [&](const Site &Found) { return &Found == &Loader; }, Passage::Computed,
+        [&](const Site &Found) {
+          return Found.Kind == SiteKind::Batch ||
+                 (Found.Kind == SiteKind::Pass &&
+                  none_of(twinsOf(Found), MayBeOverIt));
+        });
+    LoaderUses Uses;
+    for (const Site *Read : Calls.sites()) {
+      if (Read->Kind != SiteKind::Batch || !Reached.contains(*Read))
+        continue;
+      bool Trains = false, RunsModel = false;
+      for (const Site *Found : sitesLoopingWith(*Read)) {
+        RunsModel |= isLayerOrProduct(*Found);
+        if (trainsWeights(*Found)) {
+          Trains = true;
+          FedByLoader.insert(Found);
+        }
+      }
+      if (Trains || RunsModel)
+        (Trains ? Uses.Training : Uses.Evaluation).push_back(Read);
+    }
+    return Uses;
+  }
+
+  /// Whether its text makes a loader for each of several callers.
+  bool isMadeForSeveral(const Site &Loader) const {
+    Sites Makers = twinsOf(Loader);
+    FunctionSet Left;
+    while (Makers.size() == 1 && Left.insert(&Calls.ownerOf(*Makers[0])).second)
+      Makers = CallsOf.lookup(&Calls.ownerOf(*Makers[0]));
+    return Makers.size() > 1;
+  }
+
+  /// Another loader that reaches one of this one's training loops, or null.
+  /// Such a loop often trains or evaluates by a flag.
+  const Site *rivalOf(const Site &Loader, const LoaderUses &Own) const {
+    const Site *Rival = nullptr;
+    for (const auto &[Other, Uses] : Loaders)
+      if (Other != &Loader && (!Rival || Other->TakesShare) &&
+          std::find_first_of(Uses.Training.begin(), Uses.Training.end(),
+                             Own.Training.begin(),
+                             Own.Training.end()) != Uses.Training.end())
+        Rival = Other;
+    return Rival;
+  }
+
+  void caution(const Site &At, std::string Text, std::vector<Note> Notes = {}) {
+    Decisions.push_back({Topic::Ranks, Action::Caution, &At, std::move(Text),
+                         std::move(Notes)});
+  }
+
+  void decide(const Site &Loader, const LoaderUses &Uses) {
+    const std::string Whole = "every rank would train on all of this data: ";
+    for (const Site *Each : twinsOf(Loader))
+      if (!Each->Reason.empty() || Each->TakesShare)
+        return caution(Loader, Whole +
+                                   (Each->TakesShare
+                                        ? "this template also makes a loader "
+                                          "with a distributed sampler"
+                                        : Each->Reason) +
+                                   "; " + ChooseByRank);
+    if (const Site *Rival = rivalOf(Loader, Uses)) {
+      // If one of them is shared out, a person has chosen.
+      if (!Rival->TakesShare)
+        caution(Loader,
+                Whole + "another loader reaches the same loop, and one of them "
+                        "may only evaluate; call 'mezzo::make_data_loader' for "
+                        "those that train",
+                {{Rival->Where, "the other loader is made here"}});
+      return;
+    }
+    if (!Uses.Evaluation.empty() && isMadeForSeveral(Loader))
+      return caution(Loader,
+                     Whole + "loaders for evaluation are made here too; make "
+                             "the one that trains apart, with "
+                             "'mezzo::make_data_loader'",
+                     {{Uses.Evaluation.front()->Where, "this loop evaluates"}});
+    if (const std::string Obstacle =
+            obstacleToRespelling(Loader, Topic::Ranks, Calls, Context.Vetoed);
+        !Obstacle.empty())
+      return caution(Loader, Whole + Obstacle);
+    share(Loader, Uses);
+  }
+
+  void share(const Site &Loader, const LoaderUses &Uses) {
+    Decision Shared{Topic::Ranks, Action::ShareLoader, &Loader};
+    const bool IsFirst = none_of(Decisions, [](const Decision &Made) {
+      return Made.What == Action::ShareLoader;
+    });
+    for (const auto &[Other, Its] : Loaders)
+      if (IsFirst && Its.Training.empty() && !Other->TakesShare)
+        Shared.Notes.push_back(
+            {Other->Where, "this loader feeds no training, so it stays whole, "
+                           "and every rank's metrics cover all of its data"});
+    Decisions.push_back(std::move(Shared));
+    for (const Site *Read : Uses.Evaluation)
+      caution(*Read, "this loop evaluates on a loader that also trains, so "
+                     "each rank sees only its share; combine the results with "
+                     "'mezzo::average'");
+  }
+
+  void reportRepeatedTraining() {
+    const bool KnowsRank = any_of(Calls.sites(), [](const Site *Found) {
+      return Found->Kind == SiteKind::RankQuery;
+    });
+    FunctionSet Reported;
+    for (const Site *Found : Calls.sites()) {
+      if (!trainsWeights(*Found))
+        continue;
+      const bool IsPlain =
+          !Found->IsConverted && !Context.Wanted.wants(Topic::Scaling);
+      const bool Repeats = !KnowsRank && !FedByLoader.contains(Found);
+      if ((!IsPlain && !Repeats) ||
+          !Reported.insert(&Calls.ownerOf(*Found)).second)
+        continue;
+      caution(*Found,
+              IsPlain ? "ranks combine their gradients only in mezzo's calls; "
+                        "turn on mezzo-scale-backward"
+                      : std::string("this trains on batches from no data "
+                                    "loader, so every rank may see the same "
+                                    "ones; ") +
+                            ChooseByRank);
+    }
+  }
+
+  const PlanContext &Context;
+  const CallGraph &Calls;
+  DenseMap<const Function *, Sites> CallsOf;
+  /// One site for each text.
+  MapVector<const Site *, LoaderUses> Loaders;
+  DenseSet<const Site *> FedByLoader;
+  std::vector<Decision> Decisions;
+};
+
+} // namespace
+
+std::vector<Decision> planLoaders(const PlanContext &Context) {
+  return LoaderPlanner(Context).run();
+}
+
+} // namespace mezzo

@@ -1,0 +1,223 @@
+#include "rewrites/plan/RegionPlanner.h"
+
+#include "rewrites/plan/Fp32Needs.h"
+
+#include <queue>
+
+using namespace llvm;
+
+namespace mezzo {
+namespace {
+
+bool isKind(const Site *Found, SiteKind Kind) {
+  return Found && Found->Kind == Kind;
+}
+
+bool isOptedOut(const Function *Defined) {
+  return Defined->Annotated == Annotation::Fp32;
+}
+
+class RegionPlanner {
+public:
+  RegionPlanner(const PlanContext &Context, const Fp32Needs &Needs)
+      : Context(Context), Needs(Needs), Models(Context.Models),
+        Calls(Context.Calls),
+        FeedsAnswer(Models.Flows.upstreamOf(
+            [&](const Site &Found) { return Models.isAnswer(Found); },
+            Passage::Widened,
+            [](const Site &Found) { return Found.Kind == SiteKind::Detach; })),
+        FeedsBackward(Models.Flows.upstreamOf(SiteKind::Backward)),
+        FeedsProbe(Models.Flows.upstreamOf(SiteKind::Probe)) {}
+
+  RegionPlan run() {
+    findKeptFunctions();
+    for (const Function *Root : Calls.roots())
+      enterOutside(Root);
+    // A lambda is entered after the function that holds it, so by then it is
+    // known whether a new region covers it.
+    for (; !Outside.empty(); Outside.pop())
+      planFunction(*Outside.front());
+    markLowered();
+    return std::move(Plan);
+  }
+
+private:
+  /// Why nothing that this entry runs may be 16-bit, or empty.
+  std::string reasonToKeep(const Site &Entry) const {
+    if (const auto Veto = Context.Vetoed.find({Topic::Regions, Entry.Where});
+        Veto != Context.Vetoed.end())
+      return Veto->second;
+    if (Entry.Kind == SiteKind::Call &&
+        all_of(Calls.targetsOf(Entry), isOptedOut))
+      return "its function is annotated 'mezzo: fp32'";
+    return FeedsAnswer.contains(Entry)
+               ? "its derivative is a result of the model"
+               : "";
+  }
+
+  void findKeptFunctions() {
+    std::vector<const Function *> Starts;
+    for (const Function *Defined : Calls.functions())
+      if (Defined->Role == FunctionRole::AutogradFunction ||
+          isOptedOut(Defined))
+        Starts.push_back(Defined);
+    for (const Site *Found : Calls.sites())
+      if (Found->Kind == SiteKind::Call &&
+          (isKind(Models.writtenScopeOf(*Found), SiteKind::Island) ||
+           Context.Vetoed.count({Topic::Regions, Found->Where})))
+        append_range(Starts, Calls.targetsOf(*Found));
+    Kept.insert_range(Calls.closureOf(std::move(Starts)));
+  }
+
+  void enterOutside(const Function *Defined) {
+    if (Defined->Role != FunctionRole::AutogradFunction &&
+        SeenOutside.insert(Defined).second)
+      Outside.push(Defined);
+  }
+
+  void planFunction(const Function &Defined) {
+    for (const Site &Found : Defined.Sites) {
+      if (Models.writtenScopeOf(Found) || Plan.Lowered.contains(&Found))
+        continue;
+      if (Models.isEntry(Found) && !planEntry(Found))
+        continue;
+      Plan.Bare.insert(&Found);
+      if (Found.Kind == SiteKind::Product && FeedsBackward.contains(Found) &&
+          !Models.isFixed(Found) && !isOptedOut(&Defined))
+        declineProduct(Found);
+      for (const Function *Target : Calls.targetsOf(Found))
+        enterOutside(Target);
+    }
+  }
+
+  void declineProduct(const Site &Product) {
+    const Function &Owner = Calls.ownerOf(Product);
+    // Neither main nor a training loop can be a region.
+    const bool CanBeModel = Owner.Role != FunctionRole::Main &&
+                            none_of(Owner.Sites, [](const Site &Found) {
+                              return Found.Kind == SiteKind::Backward ||
+                                     Found.Kind == SiteKind::Step;
+                            });
+    decline(Product,
+            std::string("it is not part of a model call that runs in 16 bits; "
+                        "if it should be, ") +
+                (CanBeModel ? "write '// mezzo: autocast' above its function"
+                            : "wrap it in 'mezzo::autocast'"));
+  }
+
+  /// Returns whether to go on into the functions that the entry calls.
+  bool planEntry(const Site &Entry) {
+    std::string Reason = reasonToKeep(Entry);
+    if (Reason.empty() && Kept.contains(&Calls.ownerOf(Entry)))
+      Reason = "its function is also called from code that must stay in fp32";
+    if (!Reason.empty()) {
+      decline(Entry, Reason);
+      return false;
+    }
+    Reason = obstacleTo(Entry);
+    const auto Hazard = Reason.empty() ? Needs.hazardIn(Entry) : std::nullopt;
+    if (Hazard || !Reason.empty()) {
+      Decision &Declined =
+          decline(Entry, Hazard ? "it runs code that needs fp32" : Reason);
+      if (Models.callsLayers(Entry))
+        Declined.What = Action::Descend;
+      if (Hazard)
+        Declined.Notes = {*Hazard};
+      return true;
+    }
+    Plan.Decisions.push_back({Topic::Regions, Action::OpenRegion, &Entry});
+    Plan.Lowered.insert_range(Calls.sitesFrom(Entry.Where));
+
+    return false;
+  }
+
+  std::string obstacleTo(const Site &Entry) const {
+    if (std::string Reason = Context.obstacleTo(Entry, Topic::Regions);
+        !Reason.empty())
+      return Reason;
+    for (const Site *Twin : Calls.sitesAt(Entry.Where)) {
+      if (Twin->HidesTensors &&
+          (Twin->Kind != SiteKind::Call || !Models.isEntry(*Twin)))
+        return "it returns an object whose tensors a region cannot upcast";
+      if (Twin->Kind == SiteKind::Call && Models.runsProducts(*Twin) &&
+          !Models.runsLayers(*Twin))
+        return "another instantiation of this template calls something that is "
+               "not a model";
+      // An upcast copy of one result would not be on the path to the others.
+      if (Twin->ReturnsSeveral && Twin->Kind != SiteKind::Operand &&
+          FeedsProbe.contains(*Twin))
+        return "the program asks for the gradient of one of its results";
+    }
+    return "";
+  }
+
+  Decision &decline(const Site &Found, std::string Reason) {
+    return Plan.Decisions.emplace_back(
+        Decision{Topic::Regions, Action::Decline, &Found, std::move(Reason)});
+  }
+
+  /// `Starts`, and the sites of all that they run, as far as they pass
+  /// `Filter`.
+  SiteSet spread(std::vector<const Site *> Starts, SiteFilter Filter,
+                 FunctionSet &Entered) const {
+    SiteSet Found;
+    while (!Starts.empty()) {
+      const Site &Next = *Starts.back();
+      Starts.pop_back();
+      if (!Filter(Next) || !Found.insert(&Next).second)
+        continue;
+      for (const Function *Target : Calls.targetsOf(Next))
+        if (Entered.insert(Target).second)
+          append_range(Starts, make_pointer_range(Target->Sites));
+    }
+    return Found;
+  }
+
+  void markLowered() {
+    std::vector<const Site *> Starts;
+    for (const Site *Found : Calls.sites())
+      if (Plan.Lowered.contains(Found) ||
+          isKind(Models.writtenScopeOf(*Found), SiteKind::Region))
+        Starts.push_back(Found);
+    FunctionSet Visited;
+    Plan.Reached = spread(Starts, [](const Site &) { return true; }, Visited);
+    Plan.Lowered = spread(
+        Starts,
+        [&](const Site &Found) {
+          return Found.Kind == SiteKind::ExactBody ||
+                 (!isKind(Models.writtenScopeOf(Found), SiteKind::Island) &&
+                  !isOptedOut(&Calls.ownerOf(Found)));
+        },
+        Plan.Inside);
+
+    std::set<Span> Outermost;
+    for (const Decision &Made : Plan.Decisions)
+      if (Made.What == Action::OpenRegion)
+        Outermost.insert(Made.Subject->Where);
+    for (const Site *Found : Plan.Lowered)
+      if (Plan.Inside.contains(&Calls.ownerOf(*Found)) ||
+          (Found->Kind != SiteKind::Region && !Outermost.count(Found->Where)))
+        Plan.Nested.insert(Found);
+  }
+
+  const PlanContext &Context;
+  const Fp32Needs &Needs;
+  const ModelAnalysis &Models;
+  const CallGraph &Calls;
+  const ValueSet FeedsAnswer, FeedsBackward, FeedsProbe;
+
+  RegionPlan Plan;
+  /// Functions that may run outside every region, and are still to be planned.
+  std::queue<const Function *> Outside;
+  FunctionSet SeenOutside;
+  /// Those in which a new region would undo someone's wish for fp32.
+  FunctionSet Kept;
+};
+
+} // namespace
+
+RegionPlan planRegions(const PlanContext &Context, const Fp32Needs &Needs) {
+  return RegionPlanner(Context, Needs).run();
+}
+
+} // namespace mezzo

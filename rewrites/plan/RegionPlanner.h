@@ -1,0 +1,30 @@
+#pragma once
+
+#include "rewrites/plan/PlanContext.h"
+
+namespace mezzo {
+
+class Fp32Needs;
+using SiteSet = llvm::DenseSet<const Site *>;
+
+struct RegionPlan {
+  std::vector<Decision> Decisions;
+  /// The sites that will run in a region, new or already written.
+  SiteSet Lowered;
+  /// Those whose 16-bit result no region will upcast at once.
+  SiteSet Nested;
+  /// The sites that a region reaches, inside islands too.
+  SiteSet Reached;
+  /// Those that may run outside every region, but not as part of a model call
+  /// that is declined whole.
+  SiteSet Bare;
+  /// The functions that are called from inside a region.
+  FunctionSet Inside;
+};
+
+/// Puts a region around each outermost entry into a model that is safe. Where
+/// an entry is not, it goes one level in and tries the layers that it calls:
+/// every region upcasts its result, so the code between them stays in fp32.
+RegionPlan planRegions(const PlanContext &Context, const Fp32Needs &Needs);
+
+} // namespace mezzo

@@ -1,0 +1,215 @@
+#include "rewrites/plan/ScalingPlanner.h"
+
+#include "rewrites/plan/Obstacles.h"
+#include "rewrites/program/PlainBackwards.h"
+#include "rewrites/program/Unfollowed.h"
+
+#include <set>
+
+using namespace llvm;
+
+namespace mezzo {
+namespace {
+
+class ScalingPlanner {
+public:
+  ScalingPlanner(const ModelAnalysis &Models, const Vetoes &Vetoed)
+      : Models(Models), Calls(Models.Calls), Vetoed(Vetoed) {}
+
+  std::vector<Decision> run() {
+    const FunctionSet InOptimizers =
+        Calls.closureOf(FunctionRole::OptimizerStep);
+    const FunctionSet InAutograd =
+        Calls.closureOf(FunctionRole::AutogradFunction);
+    for (const Site *Found : Calls.sites()) {
+      const Function *Owner = &Calls.ownerOf(*Found);
+      if (Found->Kind == SiteKind::Backward && InAutograd.contains(Owner))
+        withhold(*Found, "a backward pass starts inside an autograd function, "
+                         "where its gradients could not be unscaled");
+      // mezzo::step has already decided by the time an optimizer's own runs.
+      else if (!InOptimizers.contains(Owner) &&
+               (!InAutograd.contains(Owner) ||
+                Found->Kind != SiteKind::Derivative))
+        planSite(*Found);
+    }
+    convertBackwards();
+    planCautions();
+    requirePairs();
+    if (!all_of(concat<const Site *>(Steps, Backwards), [&](const Site *Found) {
+          return Found->IsConverted || Unscaled.contains(Found);
+        }))
+      planAttachments();
+    return std::move(Decisions);
+  }
+
+private:
+  static bool isConverted(const Site *Found) { return Found->IsConverted; }
+
+  void add(Action What, const Site &Found, std::string Reason = {}) {
+    Decisions.push_back({Topic::Scaling, What, &Found, std::move(Reason)});
+  }
+
+  void withhold(const Site &Found, std::string Reason) {
+    add(Action::Withhold, Found, std::move(Reason));
+  }
+
+  void planSite(const Site &Found) {
+    switch (Found.Kind) {
+    case SiteKind::Backward:
+      Backwards.push_back(&Found);
+      return;
+    case SiteKind::Step:
+      Steps.push_back(&Found);
+      return convert(Found, Action::ConvertStep, "optimizer step");
+    case SiteKind::Clip:
+      Clips.push_back(&Found);
+      return;
+    case SiteKind::Blocker:
+      return withhold(Found, Found.Reason);
+    case SiteKind::ManualUpdate:
+      UpdatesByHand = true;
+      return;
+    case SiteKind::Derivative:
+      if (!Models.isAnswer(Found))
+        return convert(Found, Action::ConvertDerivative, "derivative");
+      return add(Action::Decline, Found,
+                 "it is a result of the model, and 16 bits would leave little "
+                 "of it; write 'mezzo::grad' if it is not");
+    case SiteKind::Caution:
+      Cautions.push_back(&Found);
+      return;
+    case SiteKind::Call:
+      return planUnseenCall(Found);
+    default:
+      return;
+    }
+  }
+
+  void planUnseenCall(const Site &Call) {
+    if (!Calls.isUnseen(Call))
+      return;
+    if (Call.PassesOptimizer || Models.readsModelOutput(Call))
+      withhold(Call,
+               "the body of '" + Call.Name +
+                   "' is not in sight, and may call backward or step; add "
+                   "its file to the run or to the compilation database");
+    else if (const Site *Scope = Models.writtenScopeOf(Call);
+             Call.PassesModel && (!Scope || Scope->Kind != SiteKind::Region))
+      add(Action::Decline, Call, "its body is not in sight");
+  }
+
+  std::string obstacleTo(const Site &Call) const {
+    return obstacleToRedirecting(Call, Topic::Scaling, Calls, Vetoed);
+  }
+
+  void convert(const Site &Call, Action What, const std::string &Noun) {
+    if (Call.IsConverted)
+      return;
+    if (const std::string Obstacle = obstacleTo(Call); !Obstacle.empty())
+      withhold(Call, "this " + Noun + " cannot be converted: " + Obstacle);
+    else
+      add(What, Call);
+  }
+
+  /// With no step to skip, a backward call has to deal with overflow itself.
+  void convertBackwards() {
+    const DenseSet<const Site *> Unstepped =
+        findUnfollowed(Calls, SiteKind::Backward, SiteKind::Step);
+    std::set<Span> Unguarded;
+    for (const Site *Found : Backwards)
+      if (UpdatesByHand || Steps.empty() || Found->IsForInput ||
+          Unstepped.contains(Found))
+        Unguarded.insert(Found->Where);
+    const std::set<Span> Plain =
+        Unguarded.empty() ? std::set<Span>() : findPlainBackwards(Models);
+    for (const Site *Found : Backwards) {
+      if (!Unguarded.count(Found->Where))
+        convert(*Found, Action::ConvertBackward, "backward call");
+      else if (Plain.count(Found->Where))
+        Unscaled.insert(Found);
+      else
+        convert(*Found, Action::CheckBackward, "backward call");
+    }
+  }
+
+  /// A custom function sees no scale if only unscaled passes run it.
+  void planCautions() {
+    if (Cautions.empty())
+      return;
+    const ValueSet FeedsUnscaled = Models.Flows.upstreamOf(
+        [&](const Site &Found) { return Unscaled.contains(&Found); });
+    const ValueSet FeedsScaled =
+        Models.Flows.upstreamOf([&](const Site &Found) {
+          return Found.Kind == SiteKind::Derivative ||
+                 (Found.Kind == SiteKind::Backward &&
+                  !Unscaled.contains(&Found));
+        });
+    for (const Site *Caution : Cautions) {
+      const auto Feeds = [&](const ValueSet &Feeding) {
+        return any_of(Calls.sitesFrom(Caution->Where), [&](const Site *Part) {
+          return Feeding.contains(*Part);
+        });
+      };
+      if (Feeds(FeedsScaled) || !Feeds(FeedsUnscaled))
+        add(Action::Caution, *Caution, Caution->Reason);
+    }
+  }
+
+  void requirePairs() {
+    const bool IsExplained = any_of(Decisions, [](const Decision &Made) {
+      return Made.What == Action::Withhold;
+    });
+    // Code that is not in sight may hold the step, and would be left out.
+    const bool NeedsStep = !Models.Whole.HasMain && !UpdatesByHand &&
+                           !all_of(Backwards, [](const Site *Found) {
+                             return Found->IsConverted || Found->IsForInput;
+                           });
+    if (Steps.empty() && NeedsStep && !IsExplained)
+      withhold(*Backwards.front(),
+               "no optimizer step is in sight for this backward call, so a "
+               "step that overflows could not be skipped");
+    if (Backwards.empty() && !all_of(Steps, isConverted) && !IsExplained)
+      withhold(*Steps.front(), "no backward call that can be scaled is in "
+                               "sight for this optimizer step");
+    // LibTorch's own clip is right on true-scale gradients, only slower.
+    for (const Site *Clip : Clips)
+      if (!Backwards.empty() && !Clip->IsConverted && obstacleTo(*Clip).empty())
+        add(Action::ConvertClip, *Clip);
+  }
+
+  void planAttachments() {
+    const ValueSet Optimized = Models.Flows.upstreamOf(SiteKind::Optimizer);
+    std::set<std::pair<const Function *, std::string>> Attached;
+    for (const Site *Found : Calls.sites())
+      if (Found->Kind == SiteKind::Attach)
+        Attached.emplace(&Calls.ownerOf(*Found), Found->Name);
+      // mezzo::lower_weights attaches too, unless its type turns out to be
+      // fp32.
+      else if (Found->Kind == SiteKind::ModelCast && !Found->Name.empty())
+        Attached.emplace(&Calls.ownerOf(*Found), Found->Callee);
+    for (const Site *Found : Calls.sites())
+      if (Found->Kind == SiteKind::Parameters &&
+          (Optimized.contains(*Found) || (Steps.empty() && UpdatesByHand)) &&
+          obstacleTo(*Found).empty() &&
+          Attached.emplace(&Calls.ownerOf(*Found), Found->Name).second)
+        add(Action::AttachModel, *Found);
+  }
+
+  const ModelAnalysis &Models;
+  const CallGraph &Calls;
+  const Vetoes &Vetoed;
+  std::vector<const Site *> Backwards, Cautions, Clips, Steps;
+  /// The backward calls that stay as they are.
+  DenseSet<const Site *> Unscaled;
+  bool UpdatesByHand = false;
+  std::vector<Decision> Decisions;
+};
+
+} // namespace
+
+std::vector<Decision> planScaling(const ModelAnalysis &Models,
+                                  const Vetoes &Vetoed) {
+  return ScalingPlanner(Models, Vetoed).run();
+}
+
+} // namespace mezzo

@@ -1,0 +1,59 @@
+#pragma once
+
+#include "rewrites/program/CallGraph.h"
+
+namespace mezzo {
+
+/// The values that a search of the flow graph reached.
+class ValueSet {
+public:
+  bool contains(const Site &Found) const { return originOf(Found); }
+  /// One of the starting sites from which the search came here, or null.
+  const Site *originOf(const Site &Found) const {
+    return Origins.empty() ? nullptr : Origins.lookup(Found.value());
+  }
+
+private:
+  friend class FlowGraph;
+  llvm::StringMap<const Site *> Origins;
+};
+
+/// Where a program's tensors may go. It ignores calling context and most of
+/// order, so it errs towards "may".
+class FlowGraph {
+public:
+  explicit FlowGraph(const CallGraph &Calls);
+
+  /// What the chosen sites' results may become, if no more than `Most` happens
+  /// to them. The search reaches the sites that `Stops`, but does not pass
+  /// them.
+  ValueSet downstreamOf(SiteFilter Starts, Passage Most = Passage::Widened,
+                        SiteFilter Stops = nullptr) const {
+    return search(Forward, Starts, Most, Stops);
+  }
+  /// What may flow into the chosen sites.
+  ValueSet upstreamOf(SiteFilter Starts, Passage Most = Passage::Widened,
+                      SiteFilter Stops = nullptr) const {
+    return search(Backward, Starts, Most, Stops);
+  }
+  ValueSet upstreamOf(SiteKind Kind) const {
+    return upstreamOf([&](const Site &Found) { return Found.Kind == Kind; });
+  }
+
+private:
+  struct Edge {
+    llvm::StringRef To;
+    Passage Via;
+  };
+  using Edges = llvm::StringMap<llvm::SmallVector<Edge, 1>>;
+
+  void add(llvm::StringRef From, llvm::StringRef To, Passage Via);
+  ValueSet search(const Edges &Direction, SiteFilter Starts, Passage Most,
+                  SiteFilter Stops) const;
+
+  const CallGraph &Calls;
+  Edges Forward, Backward;
+  llvm::StringMap<const Site *> SitesByValue;
+};
+
+} // namespace mezzo

@@ -1,0 +1,85 @@
+#pragma once
+
+#include "rewrites/program/FlowGraph.h"
+
+namespace mezzo {
+
+using Reaching = llvm::DenseMap<const Function *, const Site *>;
+
+/// Whether the site is a library's layer or a product: where a region makes
+/// 16-bit values, and where a tensor's identity ends.
+bool isLayerOrProduct(const Site &Found);
+
+/// What a program's sites mean as parts of a model, whatever is planned.
+class ModelAnalysis {
+public:
+  explicit ModelAnalysis(const Program &Linked);
+  ModelAnalysis(const ModelAnalysis &) = delete;
+
+  /// A layer, a function that is annotated as a model, or a module's method
+  /// that reaches a layer or multiplies by a weight.
+  bool isEntry(const Site &Found) const;
+  bool callsLayers(const Site &Found) const {
+    return firstReached(Found, Layers);
+  }
+  /// Whether this is, or may run, a layer.
+  bool runsLayers(const Site &Found) const {
+    return isEntry(Found) || callsLayers(Found);
+  }
+  /// Whether this is, or may run, a matrix product written as a function.
+  bool runsProducts(const Site &Found) const;
+  /// Whether a model's output may flow into this.
+  bool readsModelOutput(const Site &Found) const {
+    return ModelOutputs.contains(Found);
+  }
+  /// Whether a parameter itself may, with nothing done to it.
+  bool readsParameter(const Site &Found) const {
+    return Parameters.contains(Found);
+  }
+
+  /// Whether anything that is learned may flow into this.
+  bool dependsOnWeights(const Site &Found) const {
+    return Learned.contains(Found);
+  }
+  /// Whether it is certain that nothing does. With no main, the code that
+  /// builds the model may be out of sight.
+  bool isFixed(const Site &Found) const {
+    return Whole.HasMain && !dependsOnWeights(Found);
+  }
+
+  /// Whether this derivative is what the model computes, as a force or a term
+  /// of a differential equation is, and no mere penalty or direction.
+  bool isAnswer(const Site &Found) const;
+
+  /// Whether this casts a model after all training, for an export or for
+  /// inference. Such a cast stays.
+  bool isFinalCast(const Site &Found) const {
+    return FinalCasts.contains(&Found);
+  }
+
+  /// The innermost region or island that is written around a site.
+  const Site *writtenScopeOf(const Site &Found) const {
+    return WrittenScopes.lookup(&Found);
+  }
+
+  /// The entry in `Table` of a function that the site may run, or null.
+  const Site *firstReached(const Site &Found, const Reaching &Table) const;
+  /// The site itself if it passes `Filter`, from which `Table` was made.
+  const Site *selfOrFirstReached(const Site &Found, SiteFilter Filter,
+                                 const Reaching &Table) const {
+    return Filter(Found) ? &Found : firstReached(Found, Table);
+  }
+
+  const Program Whole;
+  const CallGraph Calls;
+  const FlowGraph Flows;
+
+private:
+  ValueSet ModelOutputs, Parameters, Learned, Measured;
+  Reaching Layers, Products;
+  FunctionSet UsesWeights;
+  llvm::DenseSet<const Site *> FinalCasts;
+  llvm::DenseMap<const Site *, const Site *> WrittenScopes;
+};
+
+} // namespace mezzo

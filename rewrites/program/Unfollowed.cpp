@@ -1,0 +1,50 @@
+#include "rewrites/program/Unfollowed.h"
+
+using namespace llvm;
+
+namespace mezzo {
+
+DenseSet<const Site *> findUnfollowed(const CallGraph &Calls, SiteKind Earlier,
+                                      SiteKind Later) {
+  const auto IsLater = [&](const Site &Found) { return Found.Kind == Later; };
+  const auto Reachers = Calls.functionsReaching(IsLater);
+  const auto MayRunLater = [&](const Site &Found) {
+    return IsLater(Found) ||
+           any_of(Calls.targetsOf(Found), [&](const Function *Target) {
+             return Reachers.contains(Target);
+           });
+  };
+  // A callback may run at any time.
+  if (Reachers.empty() || any_of(Calls.sites(), [&](const Site *Found) {
+        return Found->Kind == SiteKind::Mention && MayRunLater(*Found);
+      }))
+    return {};
+
+  DenseMap<const Function *, unsigned> LastLaterEnd;
+  for (const Site *Found : Calls.sites())
+    if (MayRunLater(*Found))
+      LastLaterEnd[&Calls.ownerOf(*Found)] = Found->Where.End;
+  const auto IsFollowedHere = [&](const Site &Found) {
+    return LastLaterEnd.lookup(&Calls.ownerOf(Found)) > Found.FollowedFrom;
+  };
+
+  // The functions after whose return one may come. Only `main` is known to
+  // have no caller.
+  std::vector<const Function *> Starts;
+  copy_if(Calls.roots(), std::back_inserter(Starts), [](const Function *Root) {
+    return Root->Role != FunctionRole::Main;
+  });
+  for (const Site *Found : Calls.sites())
+    if (Found->Kind == SiteKind::Mention || IsFollowedHere(*Found))
+      append_range(Starts, Calls.targetsOf(*Found));
+  const FunctionSet Followed(from_range, Calls.closureOf(std::move(Starts)));
+
+  DenseSet<const Site *> Unfollowed;
+  for (const Site *Found : Calls.sites())
+    if (Found->Kind == Earlier && !Found->IsConverted &&
+        !IsFollowedHere(*Found) && !Followed.contains(&Calls.ownerOf(*Found)))
+      Unfollowed.insert(Found);
+  return Unfollowed;
+}
+
+} // namespace mezzo

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "tool/driver/Parsing.h"
+
+namespace mezzo {
+
+/// The results of earlier parses, so that a build reads only the sources that
+/// have changed. Threads may share it, but not processes.
+class KeptParses {
+public:
+  /// With no folder, nothing is kept.
+  KeptParses(std::string Folder,
+             const clang::tooling::CompilationDatabase &Commands)
+      : Folder(std::move(Folder)), Commands(Commands) {}
+
+  /// Nothing if mezzo-tidy, the commands, the source or its headers differ.
+  std::optional<ParsedSource> find(llvm::StringRef Source) const;
+  /// A failure costs only time.
+  void keep(llvm::StringRef Source, const ParsedSource &Parsed) const;
+
+private:
+  std::string pathFor(llvm::StringRef Source) const;
+  std::string stampFor(llvm::StringRef Source,
+                       const ParsedSource &Parsed) const;
+
+  const std::string Folder;
+  const clang::tooling::CompilationDatabase &Commands;
+};
+
+} // namespace mezzo

@@ -1,0 +1,57 @@
+#include "tool/driver/Planning.h"
+
+#include "tool/output/Reporter.h"
+
+using namespace llvm;
+using namespace clang::tidy;
+
+namespace mezzo {
+
+Planning::Planning(Project &Sources, const ClangTidyGlobalOptions &Global,
+                   Reach Extent)
+    : Sources(Sources), Global(Global), Extent(Extent),
+      Context(
+          std::make_unique<DefaultOptionsProvider>(Global, ClangTidyOptions())),
+      Own(Context) {}
+
+Error Planning::run() {
+  for (bool HasNewFacts = true; HasNewFacts;) {
+    PlanRequest Request;
+    Request.Sources = Sources.named();
+    Request.Extent = Extent;
+    Hiding = std::make_unique<Filters>(Global, Sources.texts());
+    for (const FileFacts &File : Sources.facts()) {
+      const ClangTidyOptions &Options = Sources.optionsOf(File.MainFile);
+      Request.WantedBy[File.MainFile] = cantFail(Own.policyOf(Options));
+      Hiding->add(File, Options,
+                  Extent == Reach::WholePrograms ||
+                      Sources.named().count(File.MainFile));
+    }
+    Proposed = Own.propose(Sources.facts(), std::move(Request), *Hiding,
+                           Sources.texts());
+    if (Error Problem =
+            Sources.readOthers(Proposed.Planned.Needs).moveInto(HasNewFacts))
+      return Problem;
+  }
+  return Error::success();
+}
+
+std::optional<ClangTidyError> Planning::diagnosticOf(const Finding &Found) {
+  const Span &Where = Found.Source->Subject->Where;
+  const StringRef Check = Own.checkFor(*Found.Source).name();
+  if (Hiding->exclusionOf(Check, Where) != Exclusion::None)
+    return std::nullopt;
+  return toDiagnostic(Found, Check, Hiding->isPromotedToError(Check, Where));
+}
+
+TidyDiagnostics Planning::unmatchedNoLints() const {
+  TidyDiagnostics Errors;
+  for (const clang::tooling::Diagnostic &Unmatched : Hiding->noLintErrors())
+    Errors
+        .emplace_back(Unmatched.DiagnosticName, ClangTidyError::Error, "",
+                      /*IsWarningAsError=*/false)
+        .Message = Unmatched.Message;
+  return Errors;
+}
+
+} // namespace mezzo

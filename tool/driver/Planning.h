@@ -1,0 +1,33 @@
+#pragma once
+
+#include "tool/driver/Project.h"
+
+namespace mezzo {
+
+/// The plan for a project whose named sources have been read.
+class Planning {
+public:
+  Planning(Project &Sources, const clang::tidy::ClangTidyGlobalOptions &Global,
+           Reach Extent);
+
+  /// Reads other sources for as long as the plan depends on them. The rest is
+  /// for afterwards.
+  llvm::Error run();
+
+  const Proposal &proposal() const { return Proposed; }
+  /// Nothing if the user has suppressed it.
+  std::optional<clang::tidy::ClangTidyError> diagnosticOf(const Finding &Found);
+  /// An error for each NOLINTBEGIN or NOLINTEND that lacks the other.
+  TidyDiagnostics unmatchedNoLints() const;
+
+private:
+  Project &Sources;
+  const clang::tidy::ClangTidyGlobalOptions &Global;
+  const Reach Extent;
+  clang::tidy::ClangTidyContext Context;
+  Checks Own;
+  std::unique_ptr<Filters> Hiding;
+  Proposal Proposed;
+};
+
+} // namespace mezzo

@@ -1,0 +1,128 @@
+#include "tool/driver/Project.h"
+
+#include "rewrites/program/Paths.h"
+#include "llvm/Support/xxhash.h"
+
+using namespace llvm;
+
+namespace mezzo {
+
+Project::Project(const CommandLine &Given, const CompileCommands &Commands,
+                 std::set<std::string> Named, std::string ParsesFolder)
+    : Given(Given), Commands(Commands), Named(std::move(Named)),
+      Pool{Given.Jobs, !Given.Quiet}, Cache(Given.Cache, !Given.Quiet),
+      Kept(std::move(ParsesFolder), Commands),
+      Engine(new clang::DiagnosticIDs, EngineOptions,
+             new clang::IgnoringDiagConsumer),
+      Files(clang::FileSystemOptions()),
+      // Volatile files are copied, so their text outlasts a write in place.
+      Buffers(Engine, Files, /*UserFilesAreVolatile=*/true), Texts(Buffers) {}
+
+Error Project::readNamed() {
+  return read(std::vector(Named.begin(), Named.end()), "");
+}
+
+Expected<bool> Project::readOthers(OtherFiles Needed) {
+  if (Needed == OtherFiles::None)
+    return false;
+  if (!Others)
+    Others.emplace(Commands, Named, Given.Jobs);
+  const size_t Before = Facts.size();
+  while (Followed < Facts.size()) {
+    const auto Related = Others->takeRelatedTo(
+        facts().drop_front(std::exchange(Followed, Facts.size())));
+    if (Error Problem = read(Related, ", which shares a header"))
+      return Problem;
+  }
+  // Those may be all that was missing.
+  if (Needed == OtherFiles::All && Facts.size() == Before)
+    if (Error Problem =
+            read(Others->takeAll(), ", in case it is part of the program"))
+      return Problem;
+  return Facts.size() > Before;
+}
+
+Error Project::checkCanBeParsed(StringRef Source) const {
+  for (const auto &Command : Commands.getCompileCommands(Source))
+    if (!sys::fs::is_directory(Command.Directory))
+      return createStringError("the compile command of " + displayPath(Source) +
+                               " runs in " + Command.Directory +
+                               ", which does not exist; configure again");
+  return Commands.optionsFor(Source).takeError();
+}
+
+std::vector<ParsedSource> Project::parse(ArrayRef<std::string> Sources,
+                                         StringRef Why) {
+  std::vector<ParsedSource> Parsed(Sources.size());
+  std::vector<std::string> Changed;
+  std::vector<ParsedSource *> Results;
+  for (auto [Source, Result] : zip_equal(Sources, Parsed)) {
+    if (std::optional<ParsedSource> Earlier = Kept.find(Source)) {
+      Result = std::move(*Earlier);
+    } else {
+      Changed.push_back(Source);
+      Results.push_back(&Result);
+    }
+  }
+  Pool.run(Changed, "Processing file", Why, [&](size_t I) {
+    *Results[I] = parseSource(Commands, Changed[I], optionsOf(Changed[I]),
+                              Given.Global, &Cache);
+    Kept.keep(Changed[I], *Results[I]);
+  });
+  return Parsed;
+}
+
+Error Project::read(ArrayRef<std::string> Sources, StringRef Why) {
+  for (const std::string &Source : Sources)
+    if (Error Problem = checkCanBeParsed(Source))
+      return Problem;
+  std::vector<ParsedSource> Parsed = parse(Sources, Why);
+  for (auto [Source, Result] : zip_equal(Sources, Parsed)) {
+    if (Named.count(Source))
+      append_range(Diagnostics, Result.Diagnostics);
+    else if (!Result.Facts.front().Compiles)
+      errs() << "mezzo-tidy: " << displayPath(Source)
+             << " does not compile, so the headers that it includes stay as "
+                "they are\n";
+    append_range(Included, Result.Included);
+    for (FileFacts &File : Result.Facts)
+      if (Error Problem = loadTextsOf(Facts.emplace_back(std::move(File))))
+        return Problem;
+  }
+  return Error::success();
+}
+
+/// Facts are offsets, so they are void if a file was edited meanwhile.
+Error Project::loadTextsOf(const FileFacts &File) {
+  for (const SourceFile &Source : File.Sources)
+    if (Texts.fileAt(Source.Path).isInvalid() ||
+        xxh3_64bits(Texts.textOf(Source.Path)) != Source.Hash)
+      return createStringError(displayPath(Source.Path) +
+                               " changed while mezzo-tidy was running, so no "
+                               "file was changed");
+  return Error::success();
+}
+
+Error Project::checkCompilesWith(const Contents &Converted) {
+  std::map<std::string, Contents> Seen;
+  for (const FileFacts &File : Facts)
+    for (const SourceFile &Source : File.Sources)
+      if (const auto Changed = Converted.find(Source.Path);
+          File.Compiles && Changed != Converted.end())
+        Seen[File.MainFile].insert(*Changed);
+
+  const auto Affected = to_vector(make_first_range(Seen));
+  std::vector<std::string> Errors(Affected.size());
+  Pool.run(Affected, "Checking the converted", "", [&](size_t I) {
+    Errors[I] = errorsWith(Commands, Affected[I], Seen.at(Affected[I]), &Cache);
+  });
+  for (const auto [Source, Text] : zip_equal(Affected, Errors))
+    if (!Text.empty())
+      return createStringError(displayPath(Source) +
+                               " would not compile once converted, so no file "
+                               "was changed. --diff shows the edits.\n" +
+                               StringRef(Text).rtrim());
+  return Error::success();
+}
+
+} // namespace mezzo

@@ -1,0 +1,71 @@
+#pragma once
+
+#include "rewrites/checks/Checks.h"
+#include "tool/driver/KeptParses.h"
+#include "tool/driver/OtherSources.h"
+#include "tool/driver/Parsing.h"
+#include "tool/driver/Workers.h"
+#include "clang/Basic/FileManager.h"
+
+namespace mezzo {
+
+/// The sources that have been parsed so far: their facts, and the text that
+/// those refer to. Reading more moves the facts.
+class Project {
+public:
+  /// `Named` holds real paths. Parses are kept in `ParsesFolder`, if given.
+  Project(const CommandLine &Given, const CompileCommands &Commands,
+          std::set<std::string> Named, std::string ParsesFolder = "");
+
+  llvm::Error readNamed();
+  /// Returns false if all of those had been read before.
+  llvm::Expected<bool> readOthers(OtherFiles Needed);
+
+  const std::set<std::string> &named() const { return Named; }
+  llvm::ArrayRef<FileFacts> facts() const { return Facts; }
+  /// One entry for each of the facts.
+  llvm::ArrayRef<Inclusions> inclusions() const { return Included; }
+  /// Those of the named sources.
+  const TidyDiagnostics &diagnostics() const { return Diagnostics; }
+  SourceTexts &texts() { return Texts; }
+  /// For a source that has been read.
+  const clang::tidy::ClangTidyOptions &optionsOf(llvm::StringRef Source) const {
+    return llvm::cantFail(Commands.optionsFor(Source));
+  }
+  /// For what concerns the whole run, such as colour.
+  const clang::tidy::ClangTidyOptions &firstOptions() const {
+    return optionsOf(*Named.begin());
+  }
+
+  /// Parses again each source that one of the `Converted` files is part of.
+  llvm::Error checkCompilesWith(const Contents &Converted);
+
+private:
+  llvm::Error read(llvm::ArrayRef<std::string> Sources, llvm::StringRef Why);
+  std::vector<ParsedSource> parse(llvm::ArrayRef<std::string> Sources,
+                                  llvm::StringRef Why);
+  llvm::Error checkCanBeParsed(llvm::StringRef Source) const;
+  llvm::Error loadTextsOf(const FileFacts &File);
+
+  const CommandLine &Given;
+  const CompileCommands &Commands;
+  const std::set<std::string> Named;
+  const Workers Pool;
+  HeaderCache Cache;
+  const KeptParses Kept;
+  std::optional<OtherSources> Others;
+
+  std::vector<FileFacts> Facts;
+  std::vector<Inclusions> Included;
+  /// How many of them have had their headers' other includers read.
+  size_t Followed = 0;
+  TidyDiagnostics Diagnostics;
+
+  clang::DiagnosticOptions EngineOptions;
+  clang::DiagnosticsEngine Engine;
+  clang::FileManager Files;
+  clang::SourceManager Buffers;
+  SourceTexts Texts;
+};
+
+} // namespace mezzo

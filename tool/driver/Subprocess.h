@@ -1,0 +1,14 @@
+#pragma once
+
+#include "tool/driver/CompilerFlags.h"
+#include "llvm/Support/Error.h"
+
+namespace mezzo {
+
+/// Runs the command on this process's streams, and returns its exit code.
+llvm::Expected<int> runCommand(const Words &Command);
+
+/// With the words of each `@file` in its place.
+llvm::Expected<Words> withResponseFiles(const Words &Command);
+
+} // namespace mezzo

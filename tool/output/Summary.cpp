@@ -1,0 +1,129 @@
+#include "tool/output/Summary.h"
+
+#include "rewrites/program/Paths.h"
+#include "llvm/ADT/StringExtras.h"
+
+using namespace llvm;
+
+namespace mezzo {
+
+static void printEdits(raw_ostream &Out, const Plan &Planned) {
+  struct Line {
+    std::vector<Action> Counted;
+    StringRef One, Many;
+  };
+  const Line Lines[] = {
+      {{Action::OpenRegion, Action::LeaveModel},
+       "model call in 16 bits",
+       "model calls in 16 bits"},
+      {{Action::ConvertModelCast, Action::LowerWeights},
+       "model with 16-bit weights and fp32 masters",
+       "models with 16-bit weights and fp32 masters"},
+      {{Action::LowerOperand, Action::UpcastOperand, Action::LowerFactory,
+        Action::SaturateMask},
+       "explicit cast",
+       "explicit casts"},
+      {{Action::KeepLoss}, "loss kept in fp32", "losses kept in fp32"},
+      {{Action::KeepProduct}, "product kept in fp32", "products kept in fp32"},
+      {{Action::KeepCustomFunction, Action::KeepFunction},
+       "function kept in fp32",
+       "functions kept in fp32"},
+      {{Action::UpcastResult, Action::UpcastArgument},
+       "value upcast inside a model",
+       "values upcast inside a model"},
+      {{Action::ConvertBackward, Action::CheckBackward},
+       "backward call",
+       "backward calls"},
+      {{Action::ConvertDerivative}, "derivative", "derivatives"},
+      {{Action::ConvertClip}, "gradient clip", "gradient clips"},
+      {{Action::ConvertStep}, "optimizer step", "optimizer steps"},
+      {{Action::AttachModel}, "model attached", "models attached"},
+      {{Action::MarkWeight, Action::MarkGradient},
+       "use of a parameter marked",
+       "uses of parameters marked"},
+      {{Action::ConvertCheckpoint, Action::WriteOnce},
+       "save or load",
+       "saves and loads"},
+      {{Action::ShareLoader},
+       "data loader shared out",
+       "data loaders shared out"},
+      {{Action::UseOwnDevice},
+       "device for each rank",
+       "devices for each rank"}};
+  for (const Line &Each : Lines)
+    if (const auto Count =
+            count_if(Planned.Decisions, [&](const Decision &Made) {
+              return is_contained(Each.Counted, Made.What);
+            }))
+      Out << "  " << Count << " " << (Count == 1 ? Each.One : Each.Many)
+          << "\n";
+}
+
+/// Returns whether there was any such finding.
+static bool printFindings(raw_ostream &Out, StringRef Heading,
+                          ArrayRef<Action> Kinds, ArrayRef<Finding> Findings,
+                          SourceTexts &Texts) {
+  bool Any = false;
+  for (const Finding &Found : Findings) {
+    const Decision &Made = *Found.Source;
+    // A region needs explaining only where casts were asked for.
+    if (!is_contained(Kinds, Made.What) ||
+        (Made.What == Action::OpenRegion && Made.Reason.empty()))
+      continue;
+    if (!std::exchange(Any, true))
+      Out << "mezzo-tidy: " << Heading << "\n";
+    // Advice that the fix has taken would read as a task.
+    const StringRef Message = Found.Message;
+    Out << "  " << Texts.describe(Made.Subject->Where) << ": "
+        << (Found.Fix.empty() ? Message : Message.rsplit("; wrap it in ").first)
+        << "\n";
+    for (const Note &Each : Made.Notes)
+      Out << "    " << Texts.describe(Each.Where) << ": " << Each.Text << "\n";
+  }
+  return Any;
+}
+
+static StringRef verbFor(Delivery How) {
+  if (How == Delivery::Proposed)
+    return "--fix would convert";
+  return How == Delivery::Written ? "converted" : "made converted copies of";
+}
+
+void printSummary(raw_ostream &Out, const Plan &Planned,
+                  ArrayRef<Finding> Findings, SourceTexts &Texts,
+                  Delivery How) {
+  std::vector<std::string> Files;
+  for (const auto &[Path, Changes] : editsByFile(Findings))
+    Files.push_back(displayPath(Path));
+  if (Files.empty()) {
+    Out << "mezzo-tidy: nothing " << (Planned.IsPartlyConverted ? "more " : "")
+        << "was converted\n";
+  } else {
+    Out << "mezzo-tidy: " << verbFor(How) << " " << join(Files, ", ") << "\n";
+    printEdits(Out, Planned);
+  }
+
+  const bool LeftSome = printFindings(
+      Out,
+      "left in fp32:", {Action::Decline, Action::Descend, Action::Withhold},
+      Findings, Texts);
+  printFindings(Out, "kept exact inside a model:", {Action::KeepProduct},
+                Findings, Texts);
+  printFindings(Out, "in a region, not on casts:", {Action::OpenRegion},
+                Findings, Texts);
+  printFindings(Out, "to check by hand:", {Action::Caution}, Findings, Texts);
+  if (!LeftSome)
+    Out << (Planned.HasRegions
+                ? "mezzo-tidy: no model call was left in fp32\n"
+                : "mezzo-tidy: no call of a model was converted, so everything "
+                  "stays in fp32\n");
+  if (!Planned.SawMain && !Files.empty())
+    Out << "mezzo-tidy: no main was in sight, so any code that calls these "
+           "files "
+           "must use mezzo::backward and mezzo::step too\n";
+  if (How == Delivery::Written && !Files.empty())
+    Out << "mezzo-tidy: the converted code must be linked with "
+           "mezzo::runtime\n";
+}
+
+} // namespace mezzo
