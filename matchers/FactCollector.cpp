@@ -73,8 +73,8 @@ static bool mustBeDefinedElsewhere(const FunctionDecl &Declaration) {
                                    !Method->isTemplateInstantiation()));
 }
 
-static void scanFunctions(SmallVector<const FunctionDecl *> Queue, Unit &File,
-                          FileFacts &Facts) {
+static void scanFunctions(SmallVector<const FunctionDecl *> Queue,
+                          UnitContext &File, FileFacts &Facts) {
   llvm::DenseSet<const FunctionDecl *> Seen;
   // Scanning adds to the queue.
   for (size_t I = 0; I < Queue.size(); ++I) {
@@ -109,7 +109,7 @@ projectFiles(ArrayRef<SourceLocation> Starts,
 
 void FactCollector::onEndOfTranslationUnit() {
   Pending Done = std::exchange(Current, {});
-  Unit File(*Done.Context);
+  UnitContext File(*Done.Context);
   FileFacts &Facts = Collected.emplace_back();
   Facts.MainFile = File.Index.pathOf(File.Index.Sources.getMainFileID());
   Facts.Sources = projectFiles(Done.EnteredFiles, Done.Functions, File.Index);

@@ -35,11 +35,11 @@ add_library(mezzo_rewrites OBJECT
   plan/SharedCode.cpp
   plan/WeightPlanner.cpp
   program/CallGraph.cpp
+  program/ExecutionOrder.cpp
   program/FlowGraph.cpp
   program/ModelAnalysis.cpp
   program/PlainBackwards.cpp
   program/Program.cpp
-  program/Unfollowed.cpp
   types/ModelStates.cpp
   types/TracedValues.cpp
   types/TypeTracer.cpp

@@ -1,8 +1,8 @@
 add_library(mezzo_tidy STATIC
   cache/HeaderCache.cpp
-  cache/Opening.cpp
+  cache/PchBuilder.cpp
+  cache/Preamble.cpp
   cache/Precompiled.cpp
-  cache/Recipe.cpp
   cache/SilentRun.cpp
   driver/CommandLine.cpp
   driver/CompileCommands.cpp
@@ -11,16 +11,16 @@ add_library(mezzo_tidy STATIC
   driver/ConfigurationQueries.cpp
   driver/Conversion.cpp
   driver/Inclusions.cpp
-  driver/KeptParses.cpp
   driver/LoadedChecks.cpp
   driver/OtherSources.cpp
+  driver/ParseCache.cpp
   driver/Parsing.cpp
   driver/Planning.cpp
   driver/Project.cpp
   driver/RealPaths.cpp
   driver/ReplacedFiles.cpp
   driver/Subprocess.cpp
-  driver/Workers.cpp
+  driver/WorkerPool.cpp
   integration/ArchiveMembers.cpp
   integration/CompileStep.cpp
   integration/CopiedProject.cpp

@@ -13,7 +13,8 @@ using namespace llvm;
 using namespace mezzo;
 
 static Expected<int> run(CommandLine Given) {
-  // A question needs no source: it is then about the working directory.
+  // `--list-checks` and the like need no source. They then use the working
+  // directory.
   if (Given.Sources.empty())
     Given.Sources = {"-"};
   Configuration Settings(Given);

@@ -10,27 +10,28 @@ namespace mezzo {
 
 enum class SiteKind {
   // The call graph.
-  Call,      ///< Of the project function `Callee`.
-  Mention,   ///< `Callee` is handed to other code, which may call it.
-  Contains,  ///< The same, to nn::Functional, so a container may call it.
-  Indirect,  ///< A call through a function pointer or std::function.
-  OtherCall, ///< Any other call in a template, whose text may serve many types.
+  Call,          ///< Of the project function `Callee`.
+  FunctionRef,   ///< `Callee` is handed to other code, which may call it.
+  FunctionalRef, ///< The same, to nn::Functional, so a container may call it.
+  IndirectCall,  ///< A call through a function pointer or std::function.
+  TemplateCall,  ///< Any other call in a template, whose text may serve many
+                 ///< types.
 
   // Models.
-  Layer,      ///< A library layer with matrix products or running statistics.
-  LightLayer, ///< One with weights but neither, such as an embedding.
-  Container,  ///< Sequential or AnyModule, which hide the modules that they
-              ///< call.
-  Product,    ///< A matrix product or convolution, written as a function.
-  Argument,   ///< A function's parameter that holds tensors.
-  Operand,    ///< Of a library op.
-  Factory,    ///< Of zeros, ones or noise.
-  ExactBody,  ///< The start of a function that is annotated to stay in fp32.
+  Layer,        ///< A library layer with matrix products or running statistics.
+  LightLayer,   ///< One with weights but neither, such as an embedding.
+  Container,    ///< Sequential or AnyModule, which hide the modules that they
+                ///< call.
+  Product,      ///< A matrix product or convolution, written as a function.
+  Argument,     ///< A function's parameter that holds tensors.
+  Operand,      ///< Of a library op.
+  Factory,      ///< Of zeros, ones or noise.
+  Fp32Function, ///< The start of a function that is annotated to stay in fp32.
 
   // Code that needs fp32, for `Reason`.
-  Hazard,         ///< It must not run in a region at all.
-  Escape,         ///< Its input outlives the region.
-  OutStore,       ///< Its input goes into one of the function's parameters.
+  Hazard,            ///< It must not run in a region at all.
+  Escape,            ///< Its input outlives the region.
+  OutParameterStore, ///< Its input goes into one of the function's parameters.
   RawAccess,      ///< Its input's memory is read, as `Name` if that is 16-bit.
   CustomFunction, ///< The same, and it must run in fp32 itself.
   InPlace,        ///< It changes its input in a way that 16 bits cannot hold.
@@ -57,30 +58,31 @@ enum class SiteKind {
   // Losses.
   LibraryLoss,
   Reduction, ///< Arithmetic that ends in one number: perhaps a loss.
-  LossTerm,  ///< A local that only the loss with the value `Callee` reads.
+  LossPart,  ///< A local that only the loss with the value `Callee` reads.
 
   // Training.
   Backward,
   Clip,
   Step,
-  Derivative, ///< A call of autograd::grad.
+  AutogradGrad, ///< A call of autograd::grad.
   Detach,
-  Magnitude,    ///< Only the size or the sign of its input counts.
-  ManualUpdate, ///< A tensor is changed by hand, next to a read of its
-                ///< gradient.
-  Caution,      ///< It converts, but a person should read `Reason`.
-  Probe,        ///< The gradient of an intermediate tensor is asked for.
-  Optimizer,    ///< An optimizer is built.
-  Blocker,      ///< The program cannot be converted, for `Reason`.
+  Magnitude,       ///< Only the size or the sign of its input counts.
+  ManualUpdate,    ///< A tensor is changed by hand, next to a read of its
+                   ///< gradient.
+  Caution,         ///< It converts, but a person should read `Reason`.
+  GradientRequest, ///< The gradient of an intermediate tensor is asked for.
+  Optimizer,       ///< An optimizer is built.
+  Blocker,         ///< The program cannot be converted, for `Reason`.
 
   // Data and devices.
   /// The name in a call that makes a data loader of the type `Name`. With a
   /// `Reason`, its data cannot be shared out.
   Loader,
-  Pass,   ///< One begins over a loader, of the type `Name` if that is known.
-  Batch,  ///< A loader's iterator is read.
-  Device, ///< One that may be a GPU. `Name` is its index, `?` or empty.
-  DeviceTest, ///< A comparison with a GPU that has no index.
+  LoaderBegin, ///< One begins over a loader, of the type `Name` if that is
+               ///< known.
+  BatchRead,   ///< A loader's iterator is read.
+  Device,      ///< One that may be a GPU. `Name` is its index, `?` or empty.
+  DeviceTest,  ///< A comparison with a GPU that has no index.
   RankQuery,
 
   // What a person or an earlier run wrote.
@@ -102,18 +104,18 @@ struct CallSyntax {
   bool ResultIsUsed = false;
 };
 
-enum class GapPosition { AfterStatement, BeforeStatement, AfterBrace };
+enum class Placement { AfterStatement, BeforeStatement, AfterBrace };
 
 /// Where a new statement can go.
-struct StatementGap {
+struct InsertionPoint {
   unsigned Offset = 0;
   /// The statement, or else the opening brace, whose line sets the indentation.
   unsigned Neighbour = 0;
-  GapPosition Position = GapPosition::AfterStatement;
+  Placement Position = Placement::AfterStatement;
 };
 
 struct Site {
-  SiteKind Kind = SiteKind::OtherCall;
+  SiteKind Kind = SiteKind::TemplateCall;
   Span Where;
   /// Where the outermost loop around it starts, or else where it ends. What
   /// lies beyond in its function may run after it.
@@ -129,7 +131,7 @@ struct Site {
   /// Structured bindings in this text, which a C++17 lambda must name.
   std::vector<std::string> Bindings;
   CallSyntax Syntax;
-  StatementGap Gap;
+  InsertionPoint Insertion;
   bool IsConverted = false; ///< It is mezzo's call already.
   /// An operand whose memory is used, or an access that names no type.
   bool IsReadRaw = false;
@@ -138,7 +140,7 @@ struct Site {
   bool HidesTensors = false;    ///< One that a region cannot upcast.
   bool IsParenthesised = false; ///< Its text could be a call's argument list.
   bool IsArgumentList = false;  ///< It is what a constructor is given.
-  bool TakesShare = false;      ///< A loader that reads only its rank's part.
+  bool IsSharded = false;       ///< A loader that reads only its rank's part.
   bool SparesArguments = false; ///< A region that opens after they are made.
   // What a call hands over: as its object, as an argument, or inside one.
   bool PassesTensors = false;
@@ -153,19 +155,21 @@ struct Site {
   }
 };
 
-/// What happens to a tensor on its way. Each includes those before it.
-enum class Passage {
-  Alias,    ///< Nothing.
+/// What happens to a tensor along a flow. The kinds are ordered, so that a
+/// search can say "no more than reshaped".
+enum class FlowKind {
+  Alias,    ///< It is the same tensor.
   Reshaped, ///< It is viewed, moved, joined or combined with a number.
   Computed,
-  Widened, ///< What comes out is not 16-bit, even if it was.
+  Widened, ///< The result is never 16-bit, whatever went in.
 };
 
-/// A tensor may pass from one variable, member, parameter or result to another.
+/// An edge of the flow graph. Its ends are *values*: the names of variables,
+/// fields, parameters, results and sites.
 struct Flow {
   std::string From;
   std::string To;
-  Passage Via = Passage::Alias;
+  FlowKind Via = FlowKind::Alias;
 };
 
 inline std::string parameterValue(const std::string &Function, unsigned Index) {
@@ -197,7 +201,8 @@ enum class Annotation { None, Autocast, Fp32 };
 struct Function {
   std::string Id; ///< The same in every file that sees it.
   FunctionRole Role = FunctionRole::Plain;
-  /// False for a function in a header that nothing calls implicitly.
+  /// Whether it may run even if no call of it is seen. False for most functions
+  /// in headers, which are then just unused.
   bool MayBeRoot = true;
   bool ReadsModuleTensors = false;
   bool TakesTensors = false;
@@ -213,7 +218,7 @@ struct Function {
 struct SourceFile {
   std::string Path;
   uint64_t Hash = 0; ///< Of the bytes that the offsets refer to.
-  /// If not, including it ties no two sources together.
+  /// If not, sources that share this header need not be planned together.
   bool DeclaresFunctions = false;
 };
 

@@ -1,5 +1,6 @@
 #include "matchers/facts/FactsYaml.h"
 
+#include "llvm/Support/TypeName.h"
 #include "llvm/Support/YAMLTraits.h"
 
 LLVM_YAML_IS_SEQUENCE_VECTOR(mezzo::Site)
@@ -8,183 +9,48 @@ LLVM_YAML_IS_SEQUENCE_VECTOR(mezzo::Term)
 LLVM_YAML_IS_SEQUENCE_VECTOR(mezzo::Function)
 LLVM_YAML_IS_SEQUENCE_VECTOR(mezzo::SourceFile)
 
-#define MEZZO_CASE(Name)                                                       \
-  Io.enumCase(Value, #Name, std::decay_t<decltype(Value)>::Name)
 #define MEZZO_FIELD(Name) Io.mapRequired(#Name, Value.Name)
 
 #define MEZZO_UNLESS_DEFAULT(Name)                                             \
   Io.mapOptional(#Name, Value.Name, decltype(Value.Name)())
 
+namespace mezzo {
+
+/// `View` for the type `mezzo::View`, and for `Constant<mezzo::OpKind::View>`.
+template <class T> std::string shortNameOf() {
+  return llvm::getTypeName<T>().rsplit("::").second.rtrim('>').str();
+}
+
+template <auto Value> struct Constant;
+
+/// Writes an enum by name. It must count from 0, and have at most 64 values.
+template <class Enum> struct ByName {
+  template <int... Values>
+  static std::vector<std::string> names(std::integer_sequence<int, Values...>) {
+    return {shortNameOf<Constant<static_cast<Enum>(Values)>>()...};
+  }
+  static void enumeration(llvm::yaml::IO &Io, Enum &Value) {
+    static const auto Names = names(std::make_integer_sequence<int, 64>());
+    for (const auto &[Index, Name] : llvm::enumerate(Names))
+      Io.enumCase(Value, Name.c_str(), static_cast<Enum>(Index));
+  }
+};
+
+} // namespace mezzo
+
 namespace llvm::yaml {
 
-template <> struct ScalarEnumerationTraits<mezzo::SiteKind> {
-  static void enumeration(IO &Io, mezzo::SiteKind &Value) {
-    MEZZO_CASE(Call);
-    MEZZO_CASE(Mention);
-    MEZZO_CASE(Contains);
-    MEZZO_CASE(Indirect);
-    MEZZO_CASE(OtherCall);
-    MEZZO_CASE(Layer);
-    MEZZO_CASE(LightLayer);
-    MEZZO_CASE(Container);
-    MEZZO_CASE(Product);
-    MEZZO_CASE(Argument);
-    MEZZO_CASE(Operand);
-    MEZZO_CASE(Factory);
-    MEZZO_CASE(ExactBody);
-    MEZZO_CASE(Hazard);
-    MEZZO_CASE(Escape);
-    MEZZO_CASE(OutStore);
-    MEZZO_CASE(RawAccess);
-    MEZZO_CASE(CustomFunction);
-    MEZZO_CASE(InPlace);
-    MEZZO_CASE(Positions);
-    MEZZO_CASE(Upcast);
-    MEZZO_CASE(Geometry);
-    MEZZO_CASE(Parameters);
-    MEZZO_CASE(Weights);
-    MEZZO_CASE(Trainable);
-    MEZZO_CASE(GradientUse);
-    MEZZO_CASE(Checkpoint);
-    MEZZO_CASE(ArchiveFile);
-    MEZZO_CASE(ModelCast);
-    MEZZO_CASE(TypeChoice);
-    MEZZO_CASE(TypeTest);
-    MEZZO_CASE(LibraryLoss);
-    MEZZO_CASE(Reduction);
-    MEZZO_CASE(LossTerm);
-    MEZZO_CASE(Backward);
-    MEZZO_CASE(Clip);
-    MEZZO_CASE(Step);
-    MEZZO_CASE(Derivative);
-    MEZZO_CASE(Detach);
-    MEZZO_CASE(Magnitude);
-    MEZZO_CASE(ManualUpdate);
-    MEZZO_CASE(Caution);
-    MEZZO_CASE(Probe);
-    MEZZO_CASE(Optimizer);
-    MEZZO_CASE(Blocker);
-    MEZZO_CASE(Loader);
-    MEZZO_CASE(Pass);
-    MEZZO_CASE(Batch);
-    MEZZO_CASE(Device);
-    MEZZO_CASE(DeviceTest);
-    MEZZO_CASE(RankQuery);
-    MEZZO_CASE(Region);
-    MEZZO_CASE(Island);
-    MEZZO_CASE(Attach);
-  }
-};
-
-template <> struct ScalarEnumerationTraits<mezzo::FunctionRole> {
-  static void enumeration(IO &Io, mezzo::FunctionRole &Value) {
-    MEZZO_CASE(Plain);
-    MEZZO_CASE(Main);
-    MEZZO_CASE(ModuleMethod);
-    MEZZO_CASE(ModuleSetup);
-    MEZZO_CASE(OptimizerStep);
-    MEZZO_CASE(AutogradFunction);
-  }
-};
-
-template <> struct ScalarEnumerationTraits<mezzo::GapPosition> {
-  static void enumeration(IO &Io, mezzo::GapPosition &Value) {
-    MEZZO_CASE(AfterStatement);
-    MEZZO_CASE(BeforeStatement);
-    MEZZO_CASE(AfterBrace);
-  }
-};
-
-template <> struct ScalarEnumerationTraits<mezzo::Passage> {
-  static void enumeration(IO &Io, mezzo::Passage &Value) {
-    MEZZO_CASE(Alias);
-    MEZZO_CASE(Reshaped);
-    MEZZO_CASE(Computed);
-    MEZZO_CASE(Widened);
-  }
-};
-
-template <> struct ScalarEnumerationTraits<mezzo::Annotation> {
-  static void enumeration(IO &Io, mezzo::Annotation &Value) {
-    MEZZO_CASE(None);
-    MEZZO_CASE(Autocast);
-    MEZZO_CASE(Fp32);
-  }
-};
-
-template <> struct ScalarEnumerationTraits<mezzo::OpKind> {
-  static void enumeration(IO &Io, mezzo::OpKind &Value) {
-    MEZZO_CASE(Other);
-    MEZZO_CASE(Query);
-    MEZZO_CASE(View);
-    MEZZO_CASE(Pick);
-    MEZZO_CASE(Follow);
-    MEZZO_CASE(Arithmetic);
-    MEZZO_CASE(Join);
-    MEZZO_CASE(Product);
-    MEZZO_CASE(Write);
-    MEZZO_CASE(IndexedWrite);
-    MEZZO_CASE(Convert);
-    MEZZO_CASE(Empty);
-    MEZZO_CASE(Wide);
-    MEZZO_CASE(Gather);
-    MEZZO_CASE(Reduction);
-    MEZZO_CASE(Strict);
-    MEZZO_CASE(Factory);
-    MEZZO_CASE(Range);
-    MEZZO_CASE(Like);
-    MEZZO_CASE(Integral);
-    MEZZO_CASE(Raw);
-    MEZZO_CASE(Dense);
-    MEZZO_CASE(Norm);
-    MEZZO_CASE(RunningNorm);
-    MEZZO_CASE(Lookup);
-    MEZZO_CASE(Container);
-  }
-};
-
-template <> struct ScalarEnumerationTraits<mezzo::TermKind> {
-  static void enumeration(IO &Io, mezzo::TermKind &Value) {
-    MEZZO_CASE(Unknown);
-    MEZZO_CASE(Block);
-    MEZZO_CASE(Branch);
-    MEZZO_CASE(Loop);
-    MEZZO_CASE(Jump);
-    MEZZO_CASE(Return);
-    MEZZO_CASE(Unchecked);
-    MEZZO_CASE(Call);
-    MEZZO_CASE(Variable);
-    MEZZO_CASE(Assign);
-    MEZZO_CASE(Insert);
-    MEZZO_CASE(Escape);
-    MEZZO_CASE(Field);
-    MEZZO_CASE(Store);
-    MEZZO_CASE(Aggregate);
-    MEZZO_CASE(Element);
-    MEZZO_CASE(NewModel);
-    MEZZO_CASE(Registered);
-    MEZZO_CASE(Submodule);
-    MEZZO_CASE(Weight);
-    MEZZO_CASE(Share);
-    MEZZO_CASE(CastModel);
-    MEZZO_CASE(BareNorm);
-    MEZZO_CASE(Type);
-    MEZZO_CASE(Op);
-    MEZZO_CASE(Region);
-    MEZZO_CASE(Untyped);
-  }
-};
-
-template <> struct ScalarEnumerationTraits<mezzo::Role> {
-  static void enumeration(IO &Io, mezzo::Role &Value) {
-    MEZZO_CASE(Input);
-    MEZZO_CASE(Mask);
-    MEZZO_CASE(Index);
-    MEZZO_CASE(Source);
-    MEZZO_CASE(Type);
-    MEZZO_CASE(Default);
-  }
-};
+#define MEZZO_ENUM(Name)                                                       \
+  template <>                                                                  \
+  struct ScalarEnumerationTraits<mezzo::Name> : mezzo::ByName<mezzo::Name> {}
+MEZZO_ENUM(Annotation);
+MEZZO_ENUM(FlowKind);
+MEZZO_ENUM(FunctionRole);
+MEZZO_ENUM(OpKind);
+MEZZO_ENUM(OperandRole);
+MEZZO_ENUM(Placement);
+MEZZO_ENUM(SiteKind);
+MEZZO_ENUM(TermKind);
 
 template <> struct MappingTraits<mezzo::Span> {
   static void mapping(IO &Io, mezzo::Span &Value) {
@@ -209,8 +75,8 @@ template <> struct MappingTraits<mezzo::CallSyntax> {
   static constexpr bool flow = true;
 };
 
-template <> struct MappingTraits<mezzo::StatementGap> {
-  static void mapping(IO &Io, mezzo::StatementGap &Value) {
+template <> struct MappingTraits<mezzo::InsertionPoint> {
+  static void mapping(IO &Io, mezzo::InsertionPoint &Value) {
     MEZZO_FIELD(Offset);
     MEZZO_FIELD(Neighbour);
     MEZZO_FIELD(Position);
@@ -225,7 +91,7 @@ template <> struct MappingTraits<mezzo::Site> {
     MEZZO_FIELD(FollowedFrom);
     MEZZO_FIELD(Bindings);
     MEZZO_FIELD(Syntax);
-    MEZZO_FIELD(Gap);
+    MEZZO_FIELD(Insertion);
     MEZZO_UNLESS_DEFAULT(LoopBegin);
     MEZZO_UNLESS_DEFAULT(LoopEnd);
     MEZZO_UNLESS_DEFAULT(Name);
@@ -239,7 +105,7 @@ template <> struct MappingTraits<mezzo::Site> {
     MEZZO_UNLESS_DEFAULT(HidesTensors);
     MEZZO_UNLESS_DEFAULT(IsParenthesised);
     MEZZO_UNLESS_DEFAULT(IsArgumentList);
-    MEZZO_UNLESS_DEFAULT(TakesShare);
+    MEZZO_UNLESS_DEFAULT(IsSharded);
     MEZZO_UNLESS_DEFAULT(SparesArguments);
     MEZZO_UNLESS_DEFAULT(PassesTensors);
     MEZZO_UNLESS_DEFAULT(PassesModel);
@@ -263,8 +129,14 @@ template <> struct MappingTraits<mezzo::Term> {
     MEZZO_UNLESS_DEFAULT(Name);
     MEZZO_UNLESS_DEFAULT(Where);
     MEZZO_UNLESS_DEFAULT(Key);
-    MEZZO_UNLESS_DEFAULT(Serves);
-    MEZZO_UNLESS_DEFAULT(Flag);
+    MEZZO_UNLESS_DEFAULT(Role);
+    MEZZO_UNLESS_DEFAULT(IsOutArgument);
+    MEZZO_UNLESS_DEFAULT(HasDimensions);
+    MEZZO_UNLESS_DEFAULT(MakesFloats);
+    MEZZO_UNLESS_DEFAULT(AcceptsMixedTypes);
+    MEZZO_UNLESS_DEFAULT(HasPaddingMask);
+    MEZZO_UNLESS_DEFAULT(StartsWithDenseLayer);
+    MEZZO_UNLESS_DEFAULT(HoldsModules);
     Io.mapOptional("Operands", Value.Operands);
   }
 };

@@ -1,5 +1,6 @@
-// A function's body, reduced to what decides the types of its tensors. Unlike
-// flows, terms keep the order of evaluation.
+// Terms are a small syntax tree of a function's body, with only what decides
+// the types of its tensors. TypeTracer interprets them. Unlike flows, they keep
+// the order of evaluation.
 #pragma once
 
 #include "matchers/facts/Span.h"
@@ -15,10 +16,10 @@ enum class OpKind {
 
   // A region leaves these in 16 bits.
   View,
-  Pick,       ///< A view that may drop every dimension.
-  Follow,     ///< It keeps its first operand's type.
+  Select,     ///< A view that may drop every dimension.
+  KeepsType,  ///< It keeps its first operand's type.
   Arithmetic, ///< It promotes, but not for an operand with no dimensions.
-  Join,       ///< It promotes.
+  Concat,     ///< It promotes.
   Product,    ///< Its operands must have one type.
   Write,      ///< In place.
   IndexedWrite,
@@ -26,13 +27,13 @@ enum class OpKind {
   Empty, ///< A factory that leaves its memory as it is.
 
   // A region runs these in fp32.
-  Wide,
-  Gather,    ///< The same, with indices.
-  Reduction, ///< The same, and it may drop every dimension.
-  Strict,    ///< The same, and its operands must have one type.
+  Fp32,
+  Gather,        ///< It also takes indices.
+  Reduction,     ///< It may drop every dimension.
+  Fp32SameTypes, ///< Its operands must have one type.
   Factory,
-  Range, ///< A factory of positions or of one constant.
-  Like,  ///< A factory that copies its operand's type.
+  Range,       ///< A factory of positions or of one constant.
+  FactoryLike, ///< A factory that copies its operand's type.
 
   Integral,
   Raw, ///< It gives a pointer or an accessor.
@@ -41,13 +42,14 @@ enum class OpKind {
   Dense, ///< Its inputs must have the weights' type.
   Norm,
   RunningNorm,
-  Lookup,
+  Embedding,
   Container,
 };
 
 /// Whether a region widens the op's operands.
 inline bool needsFp32(OpKind Op) {
-  return Op == OpKind::Other || (Op >= OpKind::Wide && Op <= OpKind::Like);
+  return Op == OpKind::Other ||
+         (Op >= OpKind::Fp32 && Op <= OpKind::FactoryLike);
 }
 
 inline bool isLayerCall(OpKind Op) { return Op >= OpKind::Dense; }
@@ -61,39 +63,40 @@ enum class TermKind {
   Loop,   ///< Its operand, any number of times.
   Jump,   ///< To the end of the loop's body.
   Return,
-  Unchecked, ///< Its operand, which the program may skip for some types.
+  Unchecked, ///< Code that may run only for some types, so no mismatch in it is
+             ///< certain.
   Call,      ///< Of the function `Name`, on an object and arguments.
 
   // Storage. `Name` is a variable's, a field's or a global's.
   Variable,
   Assign,
-  Insert, ///< An element joins the container in the variable.
-  Escape, ///< The variable may be changed in ways that are not followed.
-  Field,  ///< Of its operand. All objects of a class share it.
-  Store,  ///< Into a field.
+  Insert,  ///< An element joins the container in the variable.
+  Clobber, ///< Code that is not traced may change the variable.
+  Field,   ///< Of its operand. All objects of a class share it.
+  Store,   ///< Into a field.
   Aggregate,
   Element, ///< The one with the key `Name`, or any if that is empty.
 
   // Models.
   NewModel,
-  Registered, ///< A submodule or parameter, which `to` will reach.
-  Submodule,  ///< Some part of its operand.
-  Weight,     ///< A parameter of its operand.
-  Share,      ///< Its operand becomes part of another model.
-  CastModel,  ///< A model and a type.
-  BareNorm,   ///< Some norm is built without weights.
+  Registered,         ///< A submodule or parameter, which `to` will reach.
+  Submodule,          ///< Some part of its operand.
+  Weight,             ///< A parameter of its operand.
+  Share,              ///< Its operand becomes part of another model.
+  CastModel,          ///< A model and a type.
+  NormWithoutWeights, ///< Some norm is built without weights.
 
   // Tensors.
   Type, ///< The ScalarType `Name`, `Lowered`, or `Unset` for options.
   Op,
   Region, ///< Inside it any types may meet.
-  /// The program changes the rules, as with a default type. With a `Name`,
-  /// only the weights that exist by then are in doubt.
+  /// Types can no longer be predicted, as after `set_default_dtype`. If it has
+  /// a `Name`, that holds only for the weights that exist by then.
   Untyped,
 };
 
 /// What an operand is to its op.
-enum class Role {
+enum class OperandRole {
   Input,
   Mask,
   Index,
@@ -108,17 +111,16 @@ struct Term {
   std::string Name;
   /// For ops, calls, casts, stores and their operands.
   Span Where;
-  /// In an aggregate, its key. As an argument, the variable that it may change.
+  /// The index or map key, if this term is an element of a container.
   std::string Key;
-  Role Serves = Role::Input;
-  /// What it means depends on the kind:
-  /// - a factory: its result has dimensions;
-  /// - arithmetic: it makes floats of integers;
-  /// - a product or an indexed write: it accepts some mixed types;
-  /// - a dense layer: it is given a padding mask;
-  /// - a new container: its first layer with weights reads the input as it is;
-  /// - a field: it holds many modules.
-  bool Flag = false;
+  OperandRole Role = OperandRole::Input;
+  bool IsOutArgument = false; ///< A variable that the callee may change.
+  bool HasDimensions = false; ///< A factory whose result is not a scalar.
+  bool MakesFloats = false;   ///< Arithmetic that turns integers into floats.
+  bool AcceptsMixedTypes = false;    ///< A product or indexed write that can.
+  bool HasPaddingMask = false;       ///< A dense layer that is given one.
+  bool StartsWithDenseLayer = false; ///< A new Sequential that does.
+  bool HoldsModules = false; ///< A field that is a container of modules.
   std::vector<Term> Operands;
 };
 

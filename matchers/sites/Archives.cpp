@@ -1,4 +1,4 @@
-#include "matchers/sites/Archives.h"
+#include "matchers/sites/Recorders.h"
 
 #include "matchers/torch/Expressions.h"
 

@@ -6,7 +6,7 @@ using namespace clang;
 
 namespace mezzo {
 
-Values through(Passage Via, Values Sources) {
+Values through(FlowKind Via, Values Sources) {
   for (Value &Source : Sources)
     Source.Via = std::max(Source.Via, Via);
   return Sources;

@@ -9,13 +9,14 @@ namespace mezzo {
 /// A variable, member or site that a tensor may come from.
 struct Value {
   std::string Name;
-  Passage Via = Passage::Alias;
+  FlowKind Via = FlowKind::Alias;
 };
 using Values = llvm::SmallVector<Value, 2>;
 
-/// `Sources`, after something that does at least `Via` to them.
-Values through(Passage Via, Values Sources);
+/// `Sources`, with each flow raised to at least the kind `Via`.
+Values through(FlowKind Via, Values Sources);
 
+/// Where the tensors in a call's object and in its arguments come from.
 struct CallValues {
   Values Object, Given;
 
@@ -30,7 +31,7 @@ struct CallValues {
 class FunctionFacts {
 public:
   /// `Declaration` is null for the initialiser of a global.
-  FunctionFacts(Unit &File, const clang::FunctionDecl *Declaration)
+  FunctionFacts(UnitContext &File, const clang::FunctionDecl *Declaration)
       : File(File), Declaration(Declaration) {}
 
   /// Adds a site into which `Inputs` flow. The reference stays valid.
@@ -42,7 +43,7 @@ public:
 
   Function finish();
 
-  Unit &File;
+  UnitContext &File;
   const clang::FunctionDecl *const Declaration;
   Function Result;
   std::deque<Site> Sites;
@@ -51,7 +52,7 @@ public:
   /// What the walk found for each expression under the current statement.
   llvm::DenseMap<const clang::Expr *, Values> Walked;
   /// Lambdas and instantiations that were met, and need a scan of their own.
-  llvm::SmallVector<const clang::FunctionDecl *> Met;
+  llvm::SmallVector<const clang::FunctionDecl *> Discovered;
 };
 
 } // namespace mezzo

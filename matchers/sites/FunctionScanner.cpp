@@ -1,9 +1,7 @@
 #include "matchers/sites/FunctionScanner.h"
 
-#include "matchers/sites/Hazards.h"
+#include "matchers/sites/Recorders.h"
 #include "matchers/sites/Scanner.h"
-#include "matchers/sites/Signatures.h"
-#include "matchers/sites/TypeChoices.h"
 #include "matchers/terms/TermBuilder.h"
 #include "matchers/torch/Expressions.h"
 #include "matchers/torch/TensorOps.h"
@@ -44,14 +42,14 @@ void Scanner::initialise(const VarDecl &Variable) {
     flowInto(Initial, {{Name}});
 }
 
-Function Scanner::finish(SmallVectorImpl<const FunctionDecl *> &Met) {
+Function Scanner::finish(SmallVectorImpl<const FunctionDecl *> &Discovered) {
   Library.finish();
-  llvm::append_range(Met, Facts.Met);
+  llvm::append_range(Discovered, Facts.Discovered);
   return Facts.finish();
 }
 
 Values Scanner::walkUnder(const Stmt &Parent, const Stmt *Child) {
-  const Descent Down(Facts, Parent);
+  const AncestorScope Down(Facts, Parent);
   return walk(Child);
 }
 
@@ -75,7 +73,7 @@ Values Scanner::visit(const Stmt &Node) {
     walkCaptures(*Lambda);
     mentionCallable(*Lambda);
   } else if (const auto *Declarations = dyn_cast<DeclStmt>(&Node)) {
-    const Descent Down(Facts, Node);
+    const AncestorScope Down(Facts, Node);
     for (const Decl *Declared : Declarations->decls())
       if (const auto *Variable = dyn_cast<VarDecl>(Declared))
         initialise(*Variable);
@@ -93,19 +91,20 @@ Values Scanner::visit(const Stmt &Node) {
 }
 
 void Scanner::walkCaptures(const LambdaExpr &Lambda) {
-  const Descent Down(Facts, Lambda);
+  const AncestorScope Down(Facts, Lambda);
   Locals.capture(Lambda);
   for (const LambdaCapture &Capture : Lambda.captures())
     if (Lambda.isInitCapture(&Capture))
       initialise(*cast<VarDecl>(Capture.getCapturedVar()));
-  llvm::append_range(Facts.Met, callOperatorsOf(Lambda.getLambdaClass()));
+  llvm::append_range(Facts.Discovered,
+                     callOperatorsOf(Lambda.getLambdaClass()));
 }
 
 void Scanner::mention(const FunctionDecl &Mentioned, const Expr &Where) {
   if (File.Index.isProject(Mentioned)) {
-    Facts.add(SiteKind::Mention, Where.getSourceRange()).Callee =
+    Facts.add(SiteKind::FunctionRef, Where.getSourceRange()).Callee =
         File.Index.idOf(Mentioned);
-    Facts.Met.push_back(&Mentioned);
+    Facts.Discovered.push_back(&Mentioned);
   }
 }
 
@@ -156,8 +155,8 @@ Values Scanner::visitMember(const MemberExpr &Member) {
   return Found;
 }
 
-Function scanFunction(const FunctionDecl &Definition, Unit &File,
-                      SmallVectorImpl<const FunctionDecl *> &Met) {
+Function scanFunction(const FunctionDecl &Definition, UnitContext &File,
+                      SmallVectorImpl<const FunctionDecl *> &Discovered) {
   Scanner Walker(File, &Definition);
   describeSignature(Definition, Walker.Facts);
   Walker.Facts.Result.Body = termOf(Definition, File);
@@ -168,16 +167,16 @@ Function scanFunction(const FunctionDecl &Definition, Unit &File,
         Walker.Facts.addFlow(Initial, File.Index.valueOf(*Field));
     }
   Walker.walk(Definition.getBody());
-  return Walker.finish(Met);
+  return Walker.finish(Discovered);
 }
 
-Function scanGlobal(const VarDecl &Global, Unit &File,
-                    SmallVectorImpl<const FunctionDecl *> &Met) {
+Function scanGlobal(const VarDecl &Global, UnitContext &File,
+                    SmallVectorImpl<const FunctionDecl *> &Discovered) {
   Scanner Walker(File, nullptr);
   Walker.Facts.Result.Id = "initialiser of " + File.Index.valueOf(Global);
   Walker.Facts.Result.Body = termOf(Global, File);
   Walker.initialise(Global);
-  return Walker.finish(Met);
+  return Walker.finish(Discovered);
 }
 
 } // namespace mezzo

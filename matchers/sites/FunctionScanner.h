@@ -4,13 +4,15 @@
 
 namespace mezzo {
 
-/// Walks one function for its calls, its sites and the flow of its tensors.
-/// Functions that it meets and that no matcher may reach are added to `Met`.
-Function scanFunction(const clang::FunctionDecl &Definition, Unit &File,
-                      llvm::SmallVectorImpl<const clang::FunctionDecl *> &Met);
+/// Finds one function's sites, flows and terms. Lambdas and instantiations that
+/// need a scan of their own are added to `Discovered`.
+Function
+scanFunction(const clang::FunctionDecl &Definition, UnitContext &File,
+             llvm::SmallVectorImpl<const clang::FunctionDecl *> &Discovered);
 
 /// The same for the initialiser of a global.
-Function scanGlobal(const clang::VarDecl &Global, Unit &File,
-                    llvm::SmallVectorImpl<const clang::FunctionDecl *> &Met);
+Function
+scanGlobal(const clang::VarDecl &Global, UnitContext &File,
+           llvm::SmallVectorImpl<const clang::FunctionDecl *> &Discovered);
 
 } // namespace mezzo

@@ -70,7 +70,8 @@ void GradientUses::note(Api Meaning, const CallExpr &Call) {
     Updates.push_back({keyOf(Receiver), Call.getSourceRange()});
 }
 
-/// The last backward before `Read`, unless a step follows it before the next.
+/// The last backward call before `Read`. Null if a step comes between it and
+/// the next backward call.
 Site *GradientUses::unsteppedBackwardBefore(const Span &Read) const {
   Site *Backward = nullptr;
   for (Site &Found : Facts.Sites) {

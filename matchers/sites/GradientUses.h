@@ -31,7 +31,7 @@ private:
   Site *unsteppedBackwardBefore(const Span &Read) const;
 
   FunctionFacts &Facts;
-  Unit &File;
+  UnitContext &File;
   std::vector<Use> Reads, Updates;
   /// Tensors that are differentiable, but no parameters of a module.
   std::set<std::string> Inputs;

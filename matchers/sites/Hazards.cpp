@@ -1,4 +1,4 @@
-#include "matchers/sites/Hazards.h"
+#include "matchers/sites/Recorders.h"
 
 #include "matchers/torch/Expressions.h"
 #include "matchers/torch/TensorOps.h"
@@ -27,7 +27,7 @@ static StringRef inPlaceReasonOf(Api Meaning, const CallExpr &Call) {
     return "this needs fp32, but in place it keeps its tensor's 16-bit type";
   if (!changesInPlace(Call))
     return "";
-  if (hasUnfitNumber(Call, /*OrUnknown=*/false))
+  if (hasNumberOutsideFp16(Call, /*OrUnknown=*/false))
     return "fp16 cannot hold this constant, and in place the tensor keeps its "
            "type";
   // Masks and epsilons are added, filled in or used as bounds. Factors are not.
@@ -39,7 +39,7 @@ static StringRef inPlaceReasonOf(Api Meaning, const CallExpr &Call) {
                             "index_fill_", "index_put_", "masked_fill_"}) ||
       (isNamedAnyOf(Callee, {"add_", "sub_"}) &&
        !isTensor(Call.getArg(0)->getType()));
-  return MayTakeOne && hasUnfitNumber(Call, /*OrUnknown=*/true)
+  return MayTakeOne && hasNumberOutsideFp16(Call, /*OrUnknown=*/true)
              ? "fp16 may not hold this number, and in place the tensor keeps "
                "its type"
              : "";
@@ -113,7 +113,7 @@ void recordHazards(Api Meaning, const CallExpr &Call, const CallValues &Passed,
                Passed.Given);
   case Api::Inserter:
     if (Facts.File.Types.holdsTensors(Call.getType()) &&
-        reachOfAssignmentTo(Call.getArg(0)) != StoreReach::Function)
+        scopeOfAssignmentTo(Call.getArg(0)) != StoreScope::Function)
       Add(SiteKind::Hazard,
           "16-bit tensors could be stored here, and outlive the region");
     return;

@@ -1,13 +1,7 @@
 #include "matchers/sites/LibraryCalls.h"
 
-#include "matchers/sites/Archives.h"
-#include "matchers/sites/Devices.h"
-#include "matchers/sites/Hazards.h"
-#include "matchers/sites/Loaders.h"
 #include "matchers/sites/Losses.h"
-#include "matchers/sites/Operands.h"
-#include "matchers/sites/TypeChoices.h"
-#include "matchers/sites/WeightUses.h"
+#include "matchers/sites/Recorders.h"
 #include "matchers/torch/Expressions.h"
 #include "matchers/torch/TensorOps.h"
 
@@ -37,19 +31,19 @@ void LibraryCalls::addReason(SiteKind Kind, const Expr &Where,
 }
 
 /// What a call that is no tensor op does to the tensors that it is given.
-static Passage passageOf(Api Meaning) {
+static FlowKind flowKindOf(Api Meaning) {
   switch (Meaning) {
   case Api::MezzoIsland:
   case Api::MezzoUpcast:
   case Api::MezzoCast:
   case Api::AutogradApply:
   case Api::ReadGradient:
-    return Passage::Widened;
+    return FlowKind::Widened;
   case Api::MezzoLower:
   case Api::MezzoOther:
-    return Passage::Computed;
+    return FlowKind::Computed;
   default:
-    return Passage::Alias;
+    return FlowKind::Alias;
   }
 }
 
@@ -72,24 +66,24 @@ Values LibraryCalls::record(const CallExpr &Call, const CallValues &Passed) {
   if (const Site *Derivative = recordTraining(Meaning, Call, Inputs))
     return {{Derivative->value()}};
   if (const Site *Layer = recordModelCall(Meaning, Call, Inputs))
-    return {{Layer->value(), passageOf(Meaning)}};
+    return {{Layer->value(), flowKindOf(Meaning)}};
   if (Op && isNamedAnyOf(calleeOf(Call), {"detach"}))
     return {{Facts
                  .add(SiteKind::Detach, Call.getSourceRange(),
-                      through(Passage::Reshaped, Inputs))
+                      through(FlowKind::Reshaped, Inputs))
                  .value()}};
   const Site *Hint = Op ? recordHint(*Op, Call, Inputs) : nullptr;
   if (const Site *Loss = recordLoss(Call, Inputs))
-    return {{Loss->value(), Passage::Widened}};
+    return {{Loss->value(), FlowKind::Widened}};
 
   Values Result =
-      through(std::max(passageOf(Meaning),
-                       Op ? passageOf(*Op, Call, File) : Passage::Alias),
+      through(std::max(flowKindOf(Meaning),
+                       Op ? flowKindOf(*Op, Call, File) : FlowKind::Alias),
               Inputs);
   // The destination of a write keeps its type, whatever the source's.
   if (changesInPlace(Call) && Op) {
-    Result = through(Passage::Computed, Passed.Object);
-    llvm::append_range(Result, through(Passage::Widened, Passed.Given));
+    Result = through(FlowKind::Computed, Passed.Object);
+    llvm::append_range(Result, through(FlowKind::Widened, Passed.Given));
   }
   for (const Site *Source : {Hint, recordTypeChoice(Call, Facts)})
     if (Source)
@@ -97,7 +91,8 @@ Values LibraryCalls::record(const CallExpr &Call, const CallValues &Passed) {
   return Result;
 }
 
-/// Returns the site if the call's result has to stay exact.
+/// Records signs that a value must stay exact. Returns the site, if the call's
+/// result is such a value.
 const Site *LibraryCalls::recordHint(OpKind Op, const CallExpr &Call,
                                      const Values &Inputs) {
   const FunctionDecl *Callee = calleeOf(Call);
@@ -182,16 +177,16 @@ const Site *LibraryCalls::recordLoss(const CallExpr &Call,
   });
   if (!Uses)
     countUses(*Facts.Declaration->getBody(), Uses.emplace());
-  const auto Terms = termsOf(Call, *Uses);
-  if (!IsLibraryLoss && Terms.empty() && !hasLowArithmetic(&Call))
+  const auto Parts = lossPartsOf(Call, *Uses);
+  if (!IsLibraryLoss && Parts.empty() && !has16BitArithmetic(&Call))
     return nullptr;
   const Site &Loss = Facts.addWrappable(IsLibraryLoss ? SiteKind::LibraryLoss
                                                       : SiteKind::Reduction,
                                         Call, Inputs);
   // A library loss reads predictions, which belong to the model.
   if (!IsLibraryLoss)
-    for (const Expr *Term : Terms)
-      Facts.addWrappable(SiteKind::LossTerm, *Term, {}).Callee = Loss.value();
+    for (const Expr *Part : Parts)
+      Facts.addWrappable(SiteKind::LossPart, *Part, {}).Callee = Loss.value();
   return &Loss;
 }
 
@@ -224,9 +219,10 @@ const Site *LibraryCalls::recordTraining(Api Meaning, const CallExpr &Call,
     break;
   case Api::AutogradGrad:
   case Api::MezzoGrad: {
-    Facts.add(SiteKind::Probe, Range, Facts.Walked.lookup(Call.getArg(1)));
-    Site &Added = Facts.add(SiteKind::Derivative, Range,
-                            through(Passage::Widened, Inputs));
+    Facts.add(SiteKind::GradientRequest, Range,
+              Facts.Walked.lookup(Call.getArg(1)));
+    Site &Added = Facts.add(SiteKind::AutogradGrad, Range,
+                            through(FlowKind::Widened, Inputs));
     Added.IsConverted = Meaning == Api::MezzoGrad;
     describeCallSyntax(Call, File, Added);
     return &Added;
@@ -237,7 +233,7 @@ const Site *LibraryCalls::recordTraining(Api Meaning, const CallExpr &Call,
               "but they may be infinite in a step that is then skipped");
     [[fallthrough]];
   case Api::RetainGradient:
-    Facts.add(SiteKind::Probe, Range, Inputs);
+    Facts.add(SiteKind::GradientRequest, Range, Inputs);
     break;
   default:
     break;

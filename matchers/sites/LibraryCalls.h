@@ -33,7 +33,7 @@ private:
   void addReason(SiteKind Kind, const clang::Expr &Where, std::string Reason);
 
   FunctionFacts &Facts;
-  Unit &File;
+  UnitContext &File;
   GradientUses Gradients;
   std::optional<UseCounts> Uses;
 };

@@ -1,4 +1,4 @@
-#include "matchers/sites/Loaders.h"
+#include "matchers/sites/Recorders.h"
 
 #include "matchers/torch/Expressions.h"
 
@@ -17,7 +17,7 @@ static std::string loaderTypeName(const CXXRecordDecl *Loader) {
 }
 
 /// Why mezzo::make_data_loader would not take this loader's parts, or empty.
-static StringRef reasonAgainstSharing(const CXXRecordDecl *Loader) {
+static StringRef reasonAgainstSharding(const CXXRecordDecl *Loader) {
   if (!isNamedAnyOf(Loader, {"StatelessDataLoader"}))
     return "a stateful dataset picks its own batches";
   if (!Loader->hasDefinition())
@@ -43,8 +43,8 @@ static const Site *recordLoader(Api Meaning, const CallExpr &Call,
   const CXXRecordDecl *Loader = classArgumentOf(classOf(Call.getType()), 0);
   Site &Added = Facts.add(SiteKind::Loader, Name, Inputs);
   Added.Name = loaderTypeName(Loader);
-  Added.Reason = reasonAgainstSharing(Loader);
-  Added.TakesShare =
+  Added.Reason = reasonAgainstSharding(Loader);
+  Added.IsSharded =
       Meaning == Api::MezzoLoader ||
       (isNamedAnyOf(Loader, {"StatelessDataLoader"}) &&
        isOrDerivesFrom(classArgumentOf(Loader, 1),
@@ -61,13 +61,14 @@ const Site *recordLoaderUse(Api Meaning, const CallExpr &Call,
   case Api::MezzoLoader:
     return recordLoader(Meaning, Call, Inputs, Facts);
   case Api::BeginPass: {
-    Site &Added = Facts.add(SiteKind::Pass, Call.getSourceRange(), Inputs);
+    Site &Added =
+        Facts.add(SiteKind::LoaderBegin, Call.getSourceRange(), Inputs);
     Added.Name =
         loaderTypeName(classOf(asWritten(receiverOf(Call))->getType()));
     return &Added;
   }
   case Api::ReadBatch:
-    return &Facts.add(SiteKind::Batch, Call.getSourceRange(), Inputs);
+    return &Facts.add(SiteKind::BatchRead, Call.getSourceRange(), Inputs);
   case Api::MezzoRank:
     Facts.add(SiteKind::RankQuery, Call.getSourceRange());
     return nullptr;

@@ -4,8 +4,8 @@
 
 namespace mezzo {
 
-/// Gives a local tensor a new name in flows after each assignment that always
-/// replaces it. In `x = a(x); x = b(x); keep(x);` only `b` then reaches `keep`.
+/// Renames a local tensor in flows after each unconditional assignment, as SSA
+/// form does. So in `x = a(x); x = b(x); keep(x);` only `b` reaches `keep`.
 class LocalVersions {
 public:
   explicit LocalVersions(FunctionFacts &Facts);

@@ -35,7 +35,7 @@ bool isScalarLoss(const Expr *Expression, TorchApi &Torch) {
          (Meaning == Api::Reduction && reducesEveryDimension(*Call));
 }
 
-bool hasLowArithmetic(const Expr *Expression) {
+bool has16BitArithmetic(const Expr *Expression) {
   return containsNode(Expression, [](const Stmt &Node) {
     const auto *Call = dyn_cast<CallExpr>(&Node);
 
@@ -55,26 +55,26 @@ void countUses(const Stmt &Root, UseCounts &Counts) {
   });
 }
 
-SmallVector<const Expr *> termsOf(const Expr &Loss,
-                                  const UseCounts &InFunction) {
+SmallVector<const Expr *> lossPartsOf(const Expr &Loss,
+                                      const UseCounts &InFunction) {
   UseCounts InLoss;
   countUses(Loss, InLoss);
-  SmallVector<const Expr *> Terms;
+  SmallVector<const Expr *> Parts;
   llvm::SmallPtrSet<const VarDecl *, 8> Taken;
-  const auto IsNewTerm = [&](const UseCounts::value_type &Entry) {
+  const auto IsNewPart = [&](const UseCounts::value_type &Entry) {
     const VarDecl *Local = Entry.first;
     return !Taken.contains(Local) && Entry.second == InFunction.lookup(Local) &&
-           isTensor(Local->getType()) && hasLowArithmetic(Local->getInit());
+           isTensor(Local->getType()) && has16BitArithmetic(Local->getInit());
   };
-  // The uses in one term may complete another, so each search starts afresh.
-  for (auto *Next = llvm::find_if(InLoss, IsNewTerm); Next != InLoss.end();
-       Next = llvm::find_if(InLoss, IsNewTerm)) {
+  // One part's uses may make another local a part, so each search starts again.
+  for (auto *Next = llvm::find_if(InLoss, IsNewPart); Next != InLoss.end();
+       Next = llvm::find_if(InLoss, IsNewPart)) {
     const VarDecl *Local = Next->first;
     Taken.insert(Local);
-    Terms.push_back(asWritten(Local->getInit()));
+    Parts.push_back(asWritten(Local->getInit()));
     countUses(*Local->getInit(), InLoss);
   }
-  return Terms;
+  return Parts;
 }
 
 } // namespace mezzo

@@ -13,15 +13,15 @@ bool isScalarLoss(const clang::Expr *Expression, TorchApi &Torch);
 
 /// Whether `Expression` has tensor arithmetic that a region would run in 16
 /// bits. Other maths is fp32 by the op rules.
-bool hasLowArithmetic(const clang::Expr *Expression);
+bool has16BitArithmetic(const clang::Expr *Expression);
 
 /// How often each local variable is named.
 using UseCounts = llvm::MapVector<const clang::VarDecl *, unsigned>;
 void countUses(const clang::Stmt &Root, UseCounts &Counts);
 
-/// The initialisers with such arithmetic of the locals that only `Loss` reads,
-/// directly or through one another.
-llvm::SmallVector<const clang::Expr *> termsOf(const clang::Expr &Loss,
-                                               const UseCounts &InFunction);
+/// The parts of a loss: the initialisers, with 16-bit arithmetic, of the locals
+/// that only `Loss` reads, directly or through one another.
+llvm::SmallVector<const clang::Expr *> lossPartsOf(const clang::Expr &Loss,
+                                                   const UseCounts &InFunction);
 
 } // namespace mezzo

@@ -1,4 +1,4 @@
-#include "matchers/sites/Operands.h"
+#include "matchers/sites/Recorders.h"
 
 #include "matchers/torch/Expressions.h"
 #include "matchers/torch/TensorOps.h"

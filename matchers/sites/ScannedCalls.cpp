@@ -1,5 +1,5 @@
+#include "matchers/sites/Recorders.h"
 #include "matchers/sites/Scanner.h"
-#include "matchers/sites/TypeChoices.h"
 #include "matchers/torch/Expressions.h"
 #include "matchers/torch/TensorOps.h"
 #include "clang/AST/ASTLambda.h"
@@ -11,21 +11,22 @@ namespace mezzo {
 
 void Scanner::flowInto(const Values &Targets, const Values &Stored) {
   for (const Value &Target : Targets)
-    if (Target.Via < Passage::Widened)
+    if (Target.Via < FlowKind::Widened)
       Facts.addFlow(through(Target.Via, Stored), Target.Name);
 }
 
 void Scanner::recordStore(const Expr &Target, const Expr &Where,
                           const Values &Stored) {
-  const StoreReach Effect = reachOfAssignmentTo(&Target);
-  if (Effect == StoreReach::Function || Stored.empty())
+  const StoreScope Effect = scopeOfAssignmentTo(&Target);
+  if (Effect == StoreScope::Function || Stored.empty())
     return;
-  if (Effect == StoreReach::Program) {
+  if (Effect == StoreScope::Program) {
     Facts.add(SiteKind::Escape, Where.getSourceRange(), Stored).Reason =
         "a 16-bit tensor would be stored here, and outlive the region";
     return;
   }
-  Facts.add(SiteKind::OutStore, Where.getSourceRange(), Stored).Reason =
+  Facts.add(SiteKind::OutParameterStore, Where.getSourceRange(), Stored)
+      .Reason =
       "a 16-bit tensor would leave through a parameter here, and not be "
       "upcast";
   Facts.addFlow(Stored, outputValue(Facts.Result.Id));
@@ -38,11 +39,11 @@ const Site &Scanner::callProject(const FunctionDecl &Callee, const Expr &Call,
   const std::string &Id = File.Index.idOf(Callee);
   // The result may depend on any input, but only the body shows how.
   Site &Added = Facts.addWrappable(SiteKind::Call, Call,
-                                   through(Passage::Widened, Inputs));
+                                   through(FlowKind::Widened, Inputs));
   Added.Callee = Id;
   Added.Name = Callee.getQualifiedNameAsString();
   Facts.addFlow({{resultValue(Id)}}, Added.value());
-  Facts.Met.push_back(&Callee);
+  Facts.Discovered.push_back(&Callee);
 
   const auto NotePassed = [&](QualType Type) {
     Added.PassesTensors |= File.Types.holdsTensors(Type);
@@ -127,8 +128,9 @@ Values Scanner::visitAsDirectCall(const CallExpr &Call) {
   const size_t SitesBefore = Facts.Sites.size();
   Values Result = Library.record(Call, Flowing);
   if (isIndirect(Call, Meaning)) {
-    Site &Indirect = Facts.addWrappable(
-        SiteKind::Indirect, Call, through(Passage::Computed, Flowing.all()));
+    Site &Indirect =
+        Facts.addWrappable(SiteKind::IndirectCall, Call,
+                           through(FlowKind::Computed, Flowing.all()));
     Indirect.PassesTensors = llvm::any_of(Arguments, [&](const Expr *Argument) {
       return File.Types.holdsTensors(Argument->getType());
     });
@@ -137,8 +139,8 @@ Values Scanner::visitAsDirectCall(const CallExpr &Call) {
   const bool HasSite = llvm::any_of(
       llvm::drop_begin(Facts.Sites, SitesBefore),
       [](const Site &Added) { return Added.Kind != SiteKind::Operand; });
-  if (!HasSite && mayMeanOtherThings(Call))
-    Facts.addWrappable(SiteKind::OtherCall, Call, {});
+  if (!HasSite && mayDifferByInstantiation(Call))
+    Facts.addWrappable(SiteKind::TemplateCall, Call, {});
   return Result;
 }
 
@@ -157,7 +159,7 @@ void Scanner::recordEffects(const CallExpr &Call, const CallValues &Flowing) {
     recordStore(*Receiver, Call, Flowing.Given);
     flowInto(Flowing.Object, Flowing.Given);
   } else if (changesInPlace(Call)) {
-    flowInto(Flowing.Object, through(Passage::Widened, Flowing.Given));
+    flowInto(Flowing.Object, through(FlowKind::Widened, Flowing.Given));
   }
 }
 
@@ -182,7 +184,7 @@ bool Scanner::isIndirect(const CallExpr &Call, Api Meaning) const {
                           "std::function"));
 }
 
-bool Scanner::mayMeanOtherThings(const CallExpr &Call) const {
+bool Scanner::mayDifferByInstantiation(const CallExpr &Call) const {
   const FunctionDecl *Callee = Call.getDirectCallee();
   return Facts.Declaration && Facts.Declaration->isTemplateInstantiation() &&
          (isa<CXXMemberCallExpr>(Call) ||
@@ -204,8 +206,8 @@ Values Scanner::visitConstruction(const CXXConstructExpr &Construction) {
     Inputs.push_back({Choice->value()});
   if (isOrDerivesFrom(classOf(Construction.getType()), "torch::nn::Functional"))
     for (Site &Inside : llvm::drop_begin(Facts.Sites, SitesBefore))
-      if (Inside.Kind == SiteKind::Mention)
-        Inside.Kind = SiteKind::Contains;
+      if (Inside.Kind == SiteKind::FunctionRef)
+        Inside.Kind = SiteKind::FunctionalRef;
   const CXXConstructorDecl &Constructor = *Construction.getConstructor();
   if (File.Index.isProject(Constructor) && !Constructor.isTrivial() &&
       !Constructor.isCopyOrMoveConstructor())

@@ -8,23 +8,25 @@ namespace mezzo {
 /// Walks one function's body, and gathers its sites and flows.
 class Scanner {
 public:
-  Scanner(Unit &File, const clang::FunctionDecl *Declaration)
+  Scanner(UnitContext &File, const clang::FunctionDecl *Declaration)
       : Facts(File, Declaration), Library(Facts), Locals(Facts), File(File) {}
 
   /// Returns where the tensors in `Node`'s value may come from.
   Values walk(const clang::Stmt *Node);
   void initialise(const clang::VarDecl &Variable);
-  Function finish(llvm::SmallVectorImpl<const clang::FunctionDecl *> &Met);
+  Function
+  finish(llvm::SmallVectorImpl<const clang::FunctionDecl *> &Discovered);
 
   FunctionFacts Facts;
 
 private:
   /// Keeps Facts.Ancestors up to date while the children of a node are walked.
-  struct Descent {
-    Descent(FunctionFacts &Facts, const clang::Stmt &Node) : Facts(Facts) {
+  struct AncestorScope {
+    AncestorScope(FunctionFacts &Facts, const clang::Stmt &Node)
+        : Facts(Facts) {
       Facts.Ancestors.push_back(&Node);
     }
-    ~Descent() { Facts.Ancestors.pop_back(); }
+    ~AncestorScope() { Facts.Ancestors.pop_back(); }
     FunctionFacts &Facts;
   };
 
@@ -58,12 +60,13 @@ private:
   void flowInto(const Values &Targets, const Values &Stored);
   bool isIndirect(const clang::CallExpr &Call, Api Meaning) const;
   /// Whether another instantiation could have a site at this very text.
-  bool mayMeanOtherThings(const clang::CallExpr &Call) const;
+  bool mayDifferByInstantiation(const clang::CallExpr &Call) const;
 
   LibraryCalls Library;
   LocalVersions Locals;
-  Unit &File;
-  /// The lambda or functor that is being called, and so is not handed on.
+  UnitContext &File;
+  /// The lambda or functor that is being called. It does not count as a
+  /// callback.
   const clang::Expr *Called = nullptr;
 };
 

@@ -1,4 +1,4 @@
-#include "matchers/sites/Signatures.h"
+#include "matchers/sites/Recorders.h"
 
 #include "matchers/torch/Expressions.h"
 #include "clang/AST/ASTLambda.h"
@@ -94,15 +94,17 @@ static Site &addAtStart(SiteKind Kind, const NamedDecl &Named,
                         FunctionFacts &Facts) {
   Site &Added = Facts.add(Kind, Named.getLocation());
   Added.Name = Named.getNameAsString();
-  const auto Gap = gapAtStartOf(*Facts.Declaration, Facts.File.Index);
-  if (Gap && Named.getLocation().isFileID())
-    Added.Gap = *Gap;
+  const auto Insertion =
+      insertionAtStartOf(*Facts.Declaration, Facts.File.Index);
+  if (Insertion && Named.getLocation().isFileID())
+    Added.Insertion = *Insertion;
   else
     Added.Obstacle = "its function's body has no place for a statement";
   return Added;
 }
 
-/// A container or a callback's owner passes tensors that no flow shows.
+/// Flows do not show what a container or a callback is given, so each tensor
+/// parameter gets a site where it can be upcast.
 static void addArgument(const ParmVarDecl &Parameter, FunctionFacts &Facts) {
   if (!Parameter.getIdentifier())
     return;
@@ -117,7 +119,7 @@ static void addArgument(const ParmVarDecl &Parameter, FunctionFacts &Facts) {
 }
 
 void describeSignature(const FunctionDecl &Definition, FunctionFacts &Facts) {
-  Unit &File = Facts.File;
+  UnitContext &File = Facts.File;
   Function &Result = Facts.Result;
   Result.Id = File.Index.idOf(Definition);
   Result.Role = roleOf(Definition, File.Torch);
@@ -135,7 +137,7 @@ void describeSignature(const FunctionDecl &Definition, FunctionFacts &Facts) {
       addArgument(*Parameter, Facts);
     }
   if (Result.Annotated == Annotation::Fp32)
-    addAtStart(SiteKind::ExactBody, Definition, Facts).Name =
+    addAtStart(SiteKind::Fp32Function, Definition, Facts).Name =
         Definition.getQualifiedNameAsString();
   if (Method)
     linkOverridden(*Method, Facts);

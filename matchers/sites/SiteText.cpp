@@ -23,7 +23,7 @@ static void addBindings(const Expr &Expression, const SourceManager &Sources,
   });
 }
 
-static bool assignsOuterTensor(const Expr &Expression, Unit &File) {
+static bool assignsOuterTensor(const Expr &Expression, UnitContext &File) {
   return containsNode(&Expression, [&](const Stmt &Node) {
     const auto *Call = dyn_cast<CXXOperatorCallExpr>(&Node);
     return Call && Call->getOperator() == OO_Equal &&
@@ -55,7 +55,7 @@ static bool isParenthesised(const Expr &Expression, SourceIndex &Index) {
          (!Overloaded || Overloaded->getOperator() != OO_Comma);
 }
 
-void describeArgument(const Expr &Expression, Unit &File, Site &Result) {
+void describeArgument(const Expr &Expression, UnitContext &File, Site &Result) {
   const QualType Type = Expression.getType();
   Result.ReturnsSeveral = File.Types.holdsTensors(Type) && !isTensor(Type);
   Result.PassesTensors = isTensor(Type) || isTensorVector(Type);
@@ -66,18 +66,18 @@ void describeArgument(const Expr &Expression, Unit &File, Site &Result) {
     Result.Obstacle = "its tensors are inside an object";
 }
 
-std::optional<StatementGap> gapAtStartOf(const FunctionDecl &Function,
-                                         SourceIndex &Index) {
+std::optional<InsertionPoint> insertionAtStartOf(const FunctionDecl &Function,
+                                                 SourceIndex &Index) {
   const auto *Body = dyn_cast_or_null<CompoundStmt>(Function.getBody());
   if (!Body || Function.isImplicit() || Function.isDefaulted() ||
       !Body->getLBracLoc().isFileID())
     return std::nullopt;
-  return StatementGap{Index.spanOf(Body->getLBracLoc()).End,
-                      Index.spanOf(Function.getLocation()).Begin,
-                      GapPosition::AfterBrace};
+  return InsertionPoint{Index.spanOf(Body->getLBracLoc()).End,
+                        Index.spanOf(Function.getLocation()).Begin,
+                        Placement::AfterBrace};
 }
 
-void describeWrapping(const Expr &Expression, Unit &File, Site &Result) {
+void describeWrapping(const Expr &Expression, UnitContext &File, Site &Result) {
   const QualType Type = Expression.getType();
   Result.ReturnsSeveral = File.Types.holdsTensors(Type) && !isTensor(Type);
   Result.HidesTensors = !File.Types.canBeUpcast(Type);
@@ -100,7 +100,7 @@ void describeWrapping(const Expr &Expression, Unit &File, Site &Result) {
 }
 
 /// Whether it could matter when `Expression` is evaluated.
-static bool mayHaveEffects(const Expr *Expression, Unit &File) {
+static bool mayHaveEffects(const Expr *Expression, UnitContext &File) {
   return containsNode(Expression, [&](const Stmt &Node) {
     if (const auto *Unary = dyn_cast<UnaryOperator>(&Node))
       return Unary->isIncrementDecrementOp();
@@ -115,7 +115,7 @@ static bool mayHaveEffects(const Expr *Expression, Unit &File) {
   });
 }
 
-void describeCallSyntax(const CallExpr &Call, Unit &File, Site &Result) {
+void describeCallSyntax(const CallExpr &Call, UnitContext &File, Site &Result) {
   SourceIndex &Index = File.Index;
   const Expr *Callee = Call.getCallee()->IgnoreImplicit();
   const std::optional<Token> Parenthesis =
@@ -203,23 +203,23 @@ static const FieldDecl *memberThatTook(const Expr *Model,
   return nullptr;
 }
 
-static std::optional<StatementGap> gapBeside(const Stmt &Statement,
-                                             SourceIndex &Index) {
+static std::optional<InsertionPoint> insertionBeside(const Stmt &Statement,
+                                                     SourceIndex &Index) {
   const std::optional<Span> Text =
       Index.spelledSpan(Statement.getSourceRange());
   if (!Text || Statement.getBeginLoc().isMacroID())
     return std::nullopt;
   if (isa<ReturnStmt>(Statement) || moves(&Statement))
-    return StatementGap{Text->Begin, Text->Begin, GapPosition::BeforeStatement};
+    return InsertionPoint{Text->Begin, Text->Begin, Placement::BeforeStatement};
   if (Index.textOf(Statement.getSourceRange()).ends_with(";"))
-    return StatementGap{Text->End, Text->Begin};
+    return InsertionPoint{Text->End, Text->Begin};
   // The range of most statements stops short of their semicolon.
   const std::optional<Token> Next = Lexer::findNextToken(
       Statement.getEndLoc(), Index.Sources, Index.Language);
-  return StatementGap{Next && Next->is(tok::semi)
-                          ? Index.Sources.getFileOffset(Next->getEndLoc())
-                          : Text->End,
-                      Text->Begin};
+  return InsertionPoint{Next && Next->is(tok::semi)
+                            ? Index.Sources.getFileOffset(Next->getEndLoc())
+                            : Text->End,
+                        Text->Begin};
 }
 
 static bool attachTakes(QualType Pointer) {
@@ -231,21 +231,22 @@ static bool attachTakes(QualType Pointer) {
 
 void describeModelUse(const CXXMemberCallExpr &Call,
                       ArrayRef<const Stmt *> Ancestors,
-                      const FunctionDecl *Function, Unit &File, Site &Result) {
+                      const FunctionDecl *Function, UnitContext &File,
+                      Site &Result) {
   SourceIndex &Index = File.Index;
-  std::optional<StatementGap> Gap;
+  std::optional<InsertionPoint> Insertion;
   SourceLocation Limit;
   const auto Block =
       llvm::find_if(llvm::reverse(Ancestors), llvm::IsaPred<CompoundStmt>);
   if (Block != Ancestors.rend()) {
     const Stmt &Statement = Block == Ancestors.rbegin() ? Call : **(Block - 1);
-    Gap = gapBeside(Statement, Index);
+    Insertion = insertionBeside(Statement, Index);
     Limit = Statement.getBeginLoc();
   } else if (Function && Function->getBody() &&
              Index.spanOf(Function->getBody()->getBeginLoc()).File ==
                  Result.Where.File) {
     Limit = Function->getBody()->getBeginLoc();
-    Gap = gapAtStartOf(*Function, Index);
+    Insertion = insertionAtStartOf(*Function, Index);
   }
 
   const Expr *Model = asWritten(Call.getImplicitObjectArgument());
@@ -257,14 +258,14 @@ void describeModelUse(const CXXMemberCallExpr &Call,
   }
   const StringRef Text =
       isa<CXXThisExpr>(Model) ? "*this" : Index.textOf(Model->getSourceRange());
-  if (!Gap || Text.empty() || !isPlainPath(Model, Limit, Index.Sources)) {
+  if (!Insertion || Text.empty() || !isPlainPath(Model, Limit, Index.Sources)) {
     Result.Obstacle = "the model has no name here";
     return;
   }
-  const FieldDecl *Heir = memberThatTook(Model, Function);
+  const FieldDecl *NewOwner = memberThatTook(Model, Function);
   Result.Name =
-      Prefix + (Heir ? "this->" + Heir->getNameAsString() : Text.str());
-  Result.Gap = *Gap;
+      Prefix + (NewOwner ? "this->" + NewOwner->getNameAsString() : Text.str());
+  Result.Insertion = *Insertion;
 }
 
 } // namespace mezzo

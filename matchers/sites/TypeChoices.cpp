@@ -1,4 +1,4 @@
-#include "matchers/sites/TypeChoices.h"
+#include "matchers/sites/Recorders.h"
 
 #include "matchers/torch/Expressions.h"
 #include "matchers/torch/TensorOps.h"
@@ -18,7 +18,7 @@ const Expr *scalarTypeIn(ArrayRef<const Expr *> Arguments) {
 
 static Site *addTypeChoice(ArrayRef<const Expr *> Arguments,
                            FunctionFacts &Facts) {
-  Unit &File = Facts.File;
+  UnitContext &File = Facts.File;
   const Expr *Chosen = scalarTypeIn(Arguments);
   // A library's call gives a tensor's own type, or mezzo's.
   const auto *Query = dyn_cast_or_null<CallExpr>(Chosen);

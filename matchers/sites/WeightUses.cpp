@@ -1,6 +1,6 @@
-#include "matchers/sites/WeightUses.h"
+#include "matchers/sites/Recorders.h"
 
-#include "matchers/sites/TypeChoices.h"
+#include "matchers/sites/Recorders.h"
 #include "matchers/torch/Expressions.h"
 
 using namespace clang;
@@ -59,18 +59,20 @@ static void recordGradientUse(const CallExpr &Call, StringRef MarkedForm,
   describeCallSyntax(Call, Facts.File, Added);
 }
 
-/// The call makes its operand what the site stands for, and returns it.
+/// For a call such as `register_parameter(name, w)`, after which both `w` and
+/// the result are weights.
 static const Site &addSource(SiteKind Kind, const CallExpr &Call,
                              const Values &Operand, FunctionFacts &Facts) {
   const Site &Added = Facts.add(Kind, Call.getSourceRange(), Operand);
   for (const Value &Each : Operand)
-    if (Each.Via == Passage::Alias)
+    if (Each.Via == FlowKind::Alias)
       Facts.addFlow({{Added.value()}}, Each.Name);
   return Added;
 }
 
-/// As `weights[0]` does, for a ParameterList or a ParameterDict.
-static bool readsParameterContainer(const CallExpr &Call, Unit &File) {
+/// Whether the call reads from a ParameterList or a ParameterDict, as
+/// `weights[0]` does.
+static bool readsParameterContainer(const CallExpr &Call, UnitContext &File) {
   const Expr *Receiver = receiverOf(Call);
   const FunctionDecl *Callee = Call.getDirectCallee();
   return Receiver && Callee && isInTorch(*Callee) &&

@@ -18,7 +18,8 @@ TermBuilder::Terms TermBuilder::sharesOf(ArrayRef<const Expr *> Arguments) {
 }
 
 /// Whether the input of a container of these reaches a layer as it is.
-static bool startsWithDenseLayer(ArrayRef<const Expr *> Modules, Unit &File) {
+static bool startsWithDenseLayer(ArrayRef<const Expr *> Modules,
+                                 UnitContext &File) {
   for (const Expr *Each : Modules) {
     const CXXRecordDecl *Module = moduleIn(classOf(Each->getType()));
     const auto Forwards =
@@ -26,7 +27,7 @@ static bool startsWithDenseLayer(ArrayRef<const Expr *> Modules, Unit &File) {
     if (Forwards.empty() || File.Index.isProject(*Forwards.front()))
       return false;
     const OpKind Kind = opKindOf(*Forwards.front(), File.Torch);
-    if (Kind != OpKind::View && Kind != OpKind::Follow)
+    if (Kind != OpKind::View && Kind != OpKind::KeepsType)
       return Kind == OpKind::Dense;
   }
   return false;
@@ -63,8 +64,9 @@ Term TermBuilder::newModel(const CXXRecordDecl &Class, const Expr &Where,
             makeTerm(TermKind::Call, Term(), File.Index.idOf(*Constructor)));
   Term Made = at(Where.getSourceRange(),
                  makeTerm(TermKind::NewModel, std::move(Before)));
-  Made.Flag = isOrDerivesFrom(Module, "torch::nn::SequentialImpl") &&
-              startsWithDenseLayer(Arguments, File);
+  Made.StartsWithDenseLayer =
+      isOrDerivesFrom(Module, "torch::nn::SequentialImpl") &&
+      startsWithDenseLayer(Arguments, File);
   return Made;
 }
 

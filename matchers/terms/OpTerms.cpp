@@ -6,8 +6,8 @@ using namespace clang;
 
 namespace mezzo {
 
-static Term serving(Role As, Term Operand) {
-  Operand.Serves = As;
+static Term withRole(OperandRole As, Term Operand) {
+  Operand.Role = As;
   return Operand;
 }
 
@@ -18,7 +18,7 @@ static QualType writtenTypeOf(const Expr *Argument) {
 std::optional<Term> TermBuilder::typeIn(const CallExpr &Call) {
   for (const Expr *Argument : argumentsOf(Call))
     if (!Argument->isDefaultArgument() && isDtype(writtenTypeOf(Argument)))
-      return serving(Role::Type, value(Argument));
+      return withRole(OperandRole::Type, value(Argument));
   return std::nullopt;
 }
 
@@ -56,16 +56,17 @@ static StringRef dtypeReadBy(const FunctionDecl &Accessor) {
   return Element->isSpecificBuiltinType(BuiltinType::Double) ? "Double" : "";
 }
 
-static Role roleOf(const Operand &Each, OpKind Kind) {
+static OperandRole roleOf(const Operand &Each, OpKind Kind) {
   const StringRef Name = Each.Parameter ? Each.Parameter->getName() : "";
   if (Name.contains("mask") || Name == "condition")
-    return Role::Mask;
-  if (Name == "index" || Name == "indices" || Kind == OpKind::Lookup)
-    return Name == "per_sample_weights" ? Role::Source : Role::Index;
+    return OperandRole::Mask;
+  if (Name == "index" || Name == "indices" || Kind == OpKind::Embedding)
+    return Name == "per_sample_weights" ? OperandRole::Source
+                                        : OperandRole::Index;
   if (Kind == OpKind::Convert && Each.Parameter)
-    return Role::Type;
-  return Kind == OpKind::IndexedWrite && Each.Parameter ? Role::Source
-                                                        : Role::Input;
+    return OperandRole::Type;
+  return Kind == OpKind::IndexedWrite && Each.Parameter ? OperandRole::Source
+                                                        : OperandRole::Input;
 }
 
 Term TermBuilder::op(OpKind Kind, const CallExpr &Call) {
@@ -78,39 +79,42 @@ Term TermBuilder::op(OpKind Kind, const CallExpr &Call) {
     Made.Name = Method->getParent()->getName().split("Impl").first;
   // The op rules widen these when a number does not fit, and for a square.
   const bool MayBeSentinel =
-      Kind == OpKind::Follow ? Made.Name == "masked_fill"
-                             : Callee.getOverloadedOperator() != OO_Star &&
-                                   Callee.getOverloadedOperator() != OO_Slash;
-  if ((Kind == OpKind::Follow || Kind == OpKind::Arithmetic) &&
-      (isSquare(Call, File) || hasUnfitNumber(Call, MayBeSentinel)))
-    Kind = OpKind::Wide;
+      Kind == OpKind::KeepsType
+          ? Made.Name == "masked_fill"
+          : Callee.getOverloadedOperator() != OO_Star &&
+                Callee.getOverloadedOperator() != OO_Slash;
+  if ((Kind == OpKind::KeepsType || Kind == OpKind::Arithmetic) &&
+      (isSquare(Call, File) || hasNumberOutsideFp16(Call, MayBeSentinel)))
+    Kind = OpKind::Fp32;
   Made.Op = Kind;
 
   if (isLayerCall(Kind))
     Made.Operands.push_back(value(receiverOf(Call)));
   for (const Operand &Each : Operands)
     Made.Operands.push_back(
-        serving(roleOf(Each, Kind),
-                at(Each.Value->getSourceRange(), value(Each.Value))));
+        withRole(roleOf(Each, Kind),
+                 at(Each.Value->getSourceRange(), value(Each.Value))));
   for (const Operand &Each : Operands)
-    Made.Flag |= Kind == OpKind::Dense && Each.Parameter &&
-                 Each.Parameter->getName().contains("padding_mask") &&
-                 !isa<CXXTemporaryObjectExpr>(Each.Value);
+    Made.HasPaddingMask |= Kind == OpKind::Dense && Each.Parameter &&
+                           Each.Parameter->getName().contains("padding_mask") &&
+                           !isa<CXXTemporaryObjectExpr>(Each.Value);
   if (std::optional<Term> Type = typeIn(Call))
     Made.Operands.push_back(std::move(*Type));
   if (Kind == OpKind::Factory || Kind == OpKind::Range ||
       Kind == OpKind::Empty) {
     Made.Operands.push_back(
-        serving(Role::Default, typeTerm(defaultTypeOf(Call))));
-    Made.Flag = hasDimensions(Call);
+        withRole(OperandRole::Default, typeTerm(defaultTypeOf(Call))));
+    Made.HasDimensions = hasDimensions(Call);
   }
   if (Kind == OpKind::Raw)
-    Made.Operands.push_back(serving(Role::Type, typeTerm(dtypeReadBy(Callee))));
-  Made.Flag |=
-      Made.Name == "index_put_" || Made.Name == "einsum" ||
-      (Kind == OpKind::Arithmetic &&
-       (takesRealNumber(Call) || Callee.getOverloadedOperator() == OO_Slash));
-  // Sizes and the like may be worked out by code that matters.
+    Made.Operands.push_back(
+        withRole(OperandRole::Type, typeTerm(dtypeReadBy(Callee))));
+  Made.AcceptsMixedTypes = Made.Name == "index_put_" || Made.Name == "einsum";
+  Made.MakesFloats =
+      Kind == OpKind::Arithmetic &&
+      (takesRealNumber(Call) || Callee.getOverloadedOperator() == OO_Slash);
+  // The other arguments hold no tensors, but may contain calls that must be
+  // traced.
   Terms Others;
   for (const Expr *Argument : argumentsOf(Call))
     if (!isTracked(writtenTypeOf(Argument)) && !isTracked(Argument->getType()))
@@ -126,7 +130,7 @@ Term TermBuilder::options(const CallExpr &Call) {
   const Expr *Receiver = receiverOf(Call);
   if (isNamedAnyOf(Call.getDirectCallee(), {"dtype"}))
     if (std::optional<Term> Type = typeIn(Call))
-      return serving(Role::Input, std::move(*Type));
+      return withRole(OperandRole::Input, std::move(*Type));
   // As in `dtype<double>()`.
   if (Call.getDirectCallee()->isFunctionTemplateSpecialization() &&
       isNamedAnyOf(Call.getDirectCallee(), {"dtype"}))
@@ -141,11 +145,12 @@ Term TermBuilder::options(const CallExpr &Call) {
 
 std::optional<Term> TermBuilder::mezzoCall(Api Meaning, const CallExpr &Call) {
   const auto Convert = [&](Term Type) {
-    Term Made = at(
-        Call.getSourceRange(),
-        makeTerm(TermKind::Op,
-                 {value(Call.getArg(0)), serving(Role::Type, std::move(Type))},
-                 "mezzo::" + Call.getDirectCallee()->getNameAsString()));
+    Term Made =
+        at(Call.getSourceRange(),
+           makeTerm(TermKind::Op,
+                    {value(Call.getArg(0)),
+                     withRole(OperandRole::Type, std::move(Type))},
+                    "mezzo::" + Call.getDirectCallee()->getNameAsString()));
     Made.Op = OpKind::Convert;
     return Made;
   };
@@ -183,9 +188,9 @@ std::optional<Term> TermBuilder::libraryCall(const CallExpr &Call) {
     return makeTerm(TermKind::Untyped);
   if (Meaning == Api::SetData)
     return makeTerm(TermKind::Untyped,
-                    {value(Call.getArg(0)), forget(Receiver)}, "weights");
-  if (Meaning == Api::BareNorm)
-    return makeTerm(TermKind::BareNorm);
+                    {value(Call.getArg(0)), clobber(Receiver)}, "weights");
+  if (Meaning == Api::NormWithoutWeights)
+    return makeTerm(TermKind::NormWithoutWeights);
   if (isDtype(Call.getType()) &&
       Call.getDirectCallee()->getOverloadedOperator() != OO_Equal &&
       Meaning != Api::MezzoLower &&

@@ -67,29 +67,29 @@ Term TermBuilder::member(const MemberExpr &Member) {
                     std::move(Object));
   Term Read =
       makeTerm(TermKind::Field, std::move(Object), File.Index.valueOf(*Field));
-  Read.Flag = InModule && File.Types.holdsModule(Field->getType()) &&
-              isContainer(classOf(Field->getType()));
+  Read.HoldsModules = InModule && File.Types.holdsModule(Field->getType()) &&
+                      isContainer(classOf(Field->getType()));
   return Read;
 }
 
-Term TermBuilder::forget(const Expr *Target) {
+Term TermBuilder::clobber(const Expr *Target) {
   Target = asWritten(Target);
-  // The same handle is all but always meant for a model.
+  // Code that takes a model by reference almost never rebinds it.
   if (!Target || !File.Types.carriesDtype(Target->getType()))
     return {};
   if (const auto *Name = dyn_cast<DeclRefExpr>(Target)) {
     const ValueDecl *Named = Name->getDecl();
     if (const auto *Binding = dyn_cast<BindingDecl>(Named)) {
       if (isa_and_nonnull<MemberExpr>(Binding->getBinding()))
-        return forget(Binding->getBinding());
+        return clobber(Binding->getBinding());
       Named = Binding->getDecomposedDecl();
     }
     const auto *Variable = dyn_cast<VarDecl>(Named);
     if (!Variable || !Variable->hasLocalStorage())
       return store(*Named, {});
     const Expr *Referent = Referents.lookup(Named);
-    return makeTerm(TermKind::Escape,
-                    Referent == Target ? Term() : forget(Referent),
+    return makeTerm(TermKind::Clobber,
+                    Referent == Target ? Term() : clobber(Referent),
                     File.Index.valueOf(*Named));
   }
   if (const auto *Member = dyn_cast<MemberExpr>(Target)) {
@@ -97,18 +97,18 @@ Term TermBuilder::forget(const Expr *Target) {
       return store(*Member->getMemberDecl(), {});
     return File.Types.holdsModule(Member->getBase()->getType())
                ? makeTerm(TermKind::Untyped, Terms(), "weights")
-               : forget(Member->getBase());
+               : clobber(Member->getBase());
   }
   if (const auto *Element = dyn_cast<ArraySubscriptExpr>(Target))
-    return forget(Element->getBase());
+    return clobber(Element->getBase());
   const auto *Call = dyn_cast<CallExpr>(Target);
   if (!Call || (Call->isPRValue() && isTensor(Call->getType())))
     return {};
   if (const Expr *Receiver = receiverOf(*Call))
-    return forget(Receiver);
+    return clobber(Receiver);
   Terms All;
   for (const Expr *Argument : Call->arguments())
-    All.push_back(forget(Argument));
+    All.push_back(clobber(Argument));
   return makeTerm(TermKind::Unknown, std::move(All));
 }
 
@@ -145,7 +145,7 @@ Term TermBuilder::assignment(const Expr *Target, Term Assigned) {
                     File.Index.valueOf(*Container));
   }
   return makeTerm(TermKind::Unknown,
-                  {std::move(Assigned), value(Target), forget(Target)});
+                  {std::move(Assigned), value(Target), clobber(Target)});
 }
 
 } // namespace mezzo

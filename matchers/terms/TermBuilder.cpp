@@ -7,14 +7,14 @@ using namespace clang;
 
 namespace mezzo {
 
-static bool isIdle(const Term &Made) {
+static bool isNoOp(const Term &Made) {
   return Made.Kind == TermKind::Unknown && Made.Operands.empty();
 }
 
 Term makeTerm(TermKind Kind, std::vector<Term> Operands, std::string Name) {
   // Most of a program has nothing to do with tensors.
   if (Kind == TermKind::Unknown)
-    llvm::erase_if(Operands, isIdle);
+    llvm::erase_if(Operands, isNoOp);
   Term Made;
   Made.Kind = Kind;
   Made.Name = std::move(Name);
@@ -54,7 +54,7 @@ static bool asksForType(const Stmt *Condition) {
   });
 }
 
-static bool namesOddType(const Stmt *Root, TorchApi &Torch) {
+static bool namesNonDefaultType(const Stmt *Root, TorchApi &Torch) {
   return containsNode(Root, [&](const Stmt &Node) {
     const auto *Name = dyn_cast<DeclRefExpr>(&Node);
     const StringRef Dtype = Name ? Torch.dtypeOf(*Name) : "";
@@ -69,9 +69,11 @@ Term TermBuilder::branch(const Expr *Condition, const Stmt *Then,
       Condition->EvaluateAsBooleanCondition(Holds, Function->getASTContext()))
     return statement(Holds ? Then : Else);
   Term Either = makeTerm(TermKind::Branch, {statement(Then), statement(Else)});
-  // Such a program has a path for each type, and takes only the right one.
-  if (asksForType(Condition) || (Else && (namesOddType(Then, File.Torch) ||
-                                          namesOddType(Else, File.Torch))))
+  // The program chooses a branch by type, so a mismatch in one may never
+  // happen.
+  if (asksForType(Condition) ||
+      (Else && (namesNonDefaultType(Then, File.Torch) ||
+                namesNonDefaultType(Else, File.Torch))))
     Either = makeTerm(TermKind::Unchecked, std::move(Either));
   return makeTerm(TermKind::Block, {value(Condition), std::move(Either)});
 }
@@ -80,7 +82,8 @@ Term TermBuilder::branch(const Expr *Condition, const Stmt *Then,
 static bool leavesForSomeTypes(const Stmt *Node, TorchApi &Torch) {
   const auto *If = dyn_cast<IfStmt>(Node);
   return If &&
-         (asksForType(If->getCond()) || namesOddType(If->getThen(), Torch)) &&
+         (asksForType(If->getCond()) ||
+          namesNonDefaultType(If->getThen(), Torch)) &&
          containsNode(If, llvm::IsaPred<ReturnStmt, ContinueStmt, BreakStmt>);
 }
 
@@ -206,7 +209,7 @@ Term TermBuilder::statement(const Stmt *Node) {
   return InOrder(Children());
 }
 
-Term termOf(const FunctionDecl &Definition, Unit &File) {
+Term termOf(const FunctionDecl &Definition, UnitContext &File) {
   TermBuilder Builder(File, &Definition);
   std::vector<Term> All;
   if (const auto *Constructor = dyn_cast<CXXConstructorDecl>(&Definition))
@@ -219,14 +222,14 @@ Term termOf(const FunctionDecl &Definition, Unit &File) {
     }
   All.push_back(Builder.statement(Definition.getBody()));
   Term Body = makeTerm(TermKind::Unknown, std::move(All));
-  // The order of its statements then says little.
+  // With a `goto`, statements may run in any order.
   if (containsNode(Definition.getBody(), llvm::IsaPred<GotoStmt>))
     return makeTerm(TermKind::Unchecked,
                     makeTerm(TermKind::Loop, std::move(Body)));
   return Body;
 }
 
-Term termOf(const VarDecl &Global, Unit &File) {
+Term termOf(const VarDecl &Global, UnitContext &File) {
   return TermBuilder(File, nullptr).declaration(Global);
 }
 

@@ -1,17 +1,17 @@
 #pragma once
 
-#include "matchers/torch/Unit.h"
+#include "matchers/torch/UnitContext.h"
 
 namespace mezzo {
 
-Term termOf(const clang::FunctionDecl &Definition, Unit &File);
-Term termOf(const clang::VarDecl &Global, Unit &File);
+Term termOf(const clang::FunctionDecl &Definition, UnitContext &File);
+Term termOf(const clang::VarDecl &Global, UnitContext &File);
 
 /// Turns one function into terms. Whatever it does not understand becomes an
 /// unknown value, and so does any variable that such code may change.
 class TermBuilder {
 public:
-  TermBuilder(Unit &File, const clang::FunctionDecl *Function)
+  TermBuilder(UnitContext &File, const clang::FunctionDecl *Function)
       : File(File), Function(Function) {}
 
   Term statement(const clang::Stmt *Node);
@@ -34,8 +34,8 @@ private:
   Term name(const clang::DeclRefExpr &Name);
   Term member(const clang::MemberExpr &Member);
   Term assignment(const clang::Expr *Target, Term Assigned);
-  /// Says that whatever `Target` refers to may change unseen.
-  Term forget(const clang::Expr *Target);
+  /// A term that makes the type of whatever `Target` refers to unknown.
+  Term clobber(const clang::Expr *Target);
 
   // Vectors, tuples, maps and the like, in ContainerTerms.cpp.
   static bool isContainer(const clang::CXXRecordDecl *Class);
@@ -51,7 +51,8 @@ private:
   Term call(const clang::CallExpr &Call);
   Term projectCall(const clang::FunctionDecl &Callee, const clang::Expr &Call,
                    Term Object, llvm::ArrayRef<const clang::Expr *> Arguments);
-  /// A library's function, which may change what it takes by reference.
+  /// A call of a function that is not traced. It may change what it takes by
+  /// reference.
   Term opaque(const clang::FunctionDecl *Callee, const clang::Expr *Object,
               llvm::ArrayRef<const clang::Expr *> Arguments);
   Terms valuesOf(llvm::ArrayRef<const clang::Expr *> Expressions);
@@ -77,7 +78,7 @@ private:
 
   Term at(clang::SourceRange Where, Term Placed);
 
-  Unit &File;
+  UnitContext &File;
   const clang::FunctionDecl *Function;
   /// What each reference variable was bound to.
   llvm::DenseMap<const clang::ValueDecl *, const clang::Expr *> Referents;

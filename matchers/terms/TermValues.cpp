@@ -22,12 +22,12 @@ Term TermBuilder::opaque(const FunctionDecl *Callee, const Expr *Object,
   All.push_back(value(Object));
   const auto *Method = dyn_cast_or_null<CXXMethodDecl>(Callee);
   if (Object && Method && !Method->isConst() && !isTensor(Object->getType()))
-    All.push_back(forget(Object));
+    All.push_back(clobber(Object));
   for (const auto &[Index, Argument] : llvm::enumerate(Arguments)) {
     if (Argument->isLValue() && !Argument->getType().isConstQualified() &&
         (!Callee || (Index < Callee->getNumParams() &&
                      isWritable(Callee->getParamDecl(Index)->getType()))))
-      All.push_back(forget(Argument));
+      All.push_back(clobber(Argument));
     // The library may call it on anything, at any later time.
     for (const FunctionDecl *Operator :
          callOperatorsOf(classOf(Argument->getType())))
@@ -54,10 +54,10 @@ Term TermBuilder::projectCall(const FunctionDecl &Callee, const Expr &Call,
       if (Passed.Kind == TermKind::Variable && Name &&
           !Name->refersToEnclosingVariableOrCapture() &&
           !Referents.contains(Name->getDecl()))
-        Passed.Key = Passed.Name;
+        Passed.IsOutArgument = true;
       else
         Passed =
-            makeTerm(TermKind::Block, {forget(Argument), std::move(Passed)});
+            makeTerm(TermKind::Block, {clobber(Argument), std::move(Passed)});
     }
     Operands.push_back(std::move(Passed));
   }
@@ -165,7 +165,7 @@ Term TermBuilder::value(const Expr *Expression) {
     if (File.Types.holdsModule(Node->getType()))
       return value(Unary->getSubExpr());
     if (Unary->getOpcode() == UO_AddrOf)
-      return forget(Unary->getSubExpr());
+      return clobber(Unary->getSubExpr());
   }
   if (const auto *Binary = dyn_cast<BinaryOperator>(Node);
       Binary && Binary->getOpcode() == BO_Assign && isTracked(Node->getType()))

@@ -21,7 +21,8 @@ static const FunctionDecl *forwardCalledIn(const Stmt *Body) {
   return nullptr;
 }
 
-/// Its own or else its bases', with every instantiation of a template.
+/// The class's methods of that name, or else its bases', with every
+/// instantiation of a template.
 static SmallVector<const FunctionDecl *>
 methodsNamed(const CXXRecordDecl *Class, DeclarationName Name) {
   SmallVector<const FunctionDecl *> Methods;
@@ -39,7 +40,8 @@ methodsNamed(const CXXRecordDecl *Class, DeclarationName Name) {
   return Methods;
 }
 
-/// Stands in for overload resolution, which ran inside mezzo's template.
+/// Approximates overload resolution. The real one ran inside a template of
+/// mezzo's, where its result cannot be seen.
 static const FunctionDecl *bestFit(ArrayRef<const FunctionDecl *> Overloads,
                                    ArrayRef<const Expr *> Arguments) {
   const FunctionDecl *Best = nullptr;

@@ -1,6 +1,6 @@
-// What a call runs, on which object and with which arguments. A module holder,
-// a mezzo::Engine and mezzo::checkpoint only pass a call on, so these look
-// through them.
+// Finds a call's function, object and arguments. These look through the
+// wrappers that only pass a call on: module holders, mezzo::Engine and
+// mezzo::checkpoint.
 #pragma once
 
 #include "clang/AST/ExprCXX.h"

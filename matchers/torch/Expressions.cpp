@@ -9,7 +9,7 @@ using namespace clang;
 namespace mezzo {
 
 // Bounds the chains of local variables that are followed, which may be cyclic.
-static constexpr int MostLocalsFollowed = 8;
+static constexpr int MaxLocalChain = 8;
 
 const Expr *asWritten(const Expr *Expression) {
   while (Expression) {
@@ -62,58 +62,58 @@ static bool refersElsewhere(QualType Type) {
          isOrDerivesFrom(Class, "torch::nn::ModuleHolder");
 }
 
-static StoreReach reachOf(const Expr *Target, int Depth) {
+static StoreScope scopeOf(const Expr *Target, int Depth) {
   Target = asWritten(Target);
-  if (isa<CXXThisExpr>(Target) || Depth > MostLocalsFollowed)
-    return StoreReach::Program;
+  if (isa<CXXThisExpr>(Target) || Depth > MaxLocalChain)
+    return StoreScope::Program;
   if (const auto *Name = dyn_cast<DeclRefExpr>(Target)) {
     const ValueDecl *Named = Name->getDecl();
     if (const auto *Binding = dyn_cast<BindingDecl>(Named))
       Named = Binding->getDecomposedDecl();
     const auto *Variable = dyn_cast<VarDecl>(Named);
     if (!Variable || Variable->isInStdNamespace())
-      return StoreReach::Function;
+      return StoreScope::Function;
     if (!Variable->hasLocalStorage())
-      return StoreReach::Program;
+      return StoreScope::Program;
     // A callback may fill in a variable of the code outside the model.
     const auto *Owner = dyn_cast<CXXMethodDecl>(Variable->getDeclContext());
     if (Name->refersToEnclosingVariableOrCapture() &&
         !(Owner && isModule(Owner->getParent())))
-      return StoreReach::Program;
+      return StoreScope::Program;
     // The hidden iterator of a range-based for loop leads to the range.
     if (!refersElsewhere(Variable->getType()) && !Variable->isImplicit())
-      return StoreReach::Function;
+      return StoreScope::Function;
     if (isa<ParmVarDecl>(Variable))
-      return StoreReach::Caller;
-    return Variable->hasInit() ? reachOf(Variable->getInit(), Depth + 1)
-                               : StoreReach::Program;
+      return StoreScope::Caller;
+    return Variable->hasInit() ? scopeOf(Variable->getInit(), Depth + 1)
+                               : StoreScope::Program;
   }
   if (const auto *Member = dyn_cast<MemberExpr>(Target))
     return isa<VarDecl>(Member->getMemberDecl()) ||
                    refersElsewhere(Member->getMemberDecl()->getType())
-               ? StoreReach::Program
-               : reachOf(Member->getBase(), Depth);
+               ? StoreScope::Program
+               : scopeOf(Member->getBase(), Depth);
   if (const auto *Element = dyn_cast<ArraySubscriptExpr>(Target))
-    return reachOf(Element->getBase(), Depth);
+    return scopeOf(Element->getBase(), Depth);
   if (const auto *Unary = dyn_cast<UnaryOperator>(Target))
-    return reachOf(Unary->getSubExpr(), Depth);
+    return scopeOf(Unary->getSubExpr(), Depth);
   const auto *Call = dyn_cast<CallExpr>(Target);
   // Assigning to a temporary tensor, as in `rows[i] = h`, copies the values.
   if (!Call || (Call->isPRValue() && isTensor(Call->getType())))
-    return StoreReach::Function;
+    return StoreScope::Function;
   if (const Expr *Receiver = receiverOf(*Call))
-    return reachOf(Receiver, Depth);
+    return scopeOf(Receiver, Depth);
   // A function such as std::tie leads to its arguments; one with none, to a
   // static.
-  StoreReach Farthest =
-      Call->getNumArgs() == 0 ? StoreReach::Program : StoreReach::Function;
+  StoreScope Farthest =
+      Call->getNumArgs() == 0 ? StoreScope::Program : StoreScope::Function;
   for (const Expr *Argument : Call->arguments())
-    Farthest = std::max(Farthest, reachOf(Argument, Depth));
+    Farthest = std::max(Farthest, scopeOf(Argument, Depth));
   return Farthest;
 }
 
-StoreReach reachOfAssignmentTo(const Expr *Target) {
-  return reachOf(Target, 0);
+StoreScope scopeOfAssignmentTo(const Expr *Target) {
+  return scopeOf(Target, 0);
 }
 
 bool isPlainPath(const Expr *Expression, SourceLocation Limit,

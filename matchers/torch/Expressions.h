@@ -21,9 +21,10 @@ bool changesInPlace(const clang::CallExpr &Call);
 /// The local variable that `Expression` names, if it is not a parameter.
 const clang::VarDecl *localNamedBy(const clang::Expr *Expression);
 
-/// How far the effect of assigning to an expression reaches, nearest first.
-enum class StoreReach { Function, Caller, Program };
-StoreReach reachOfAssignmentTo(const clang::Expr *Target);
+/// Who can see a value that is assigned to an expression, from the narrowest
+/// scope to the widest.
+enum class StoreScope { Function, Caller, Program };
+StoreScope scopeOfAssignmentTo(const clang::Expr *Target);
 
 /// Whether `Expression` only names an object, as `trainer->model` does, with
 /// variables declared before `Limit`.

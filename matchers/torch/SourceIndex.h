@@ -32,14 +32,15 @@ public:
 
   /// The text of a token range, unless part of it is in a macro's body.
   std::optional<Span> spelledSpan(clang::SourceRange Tokens);
-  /// The same, or else the use of the macro.
+  /// As spelledSpan(), but for a macro's body it gives the place where the
+  /// macro is used.
   Span spanOf(clang::SourceRange Tokens);
   /// Empty if there is no spelledSpan().
   llvm::StringRef textOf(clang::SourceRange Tokens) const;
 
   const std::string &pathOf(clang::FileID File);
   const std::string &idOf(const clang::FunctionDecl &Function);
-  /// For a variable or a field.
+  /// The name of a variable or a field in flows and terms.
   std::string valueOf(const clang::ValueDecl &Declaration);
 
   const clang::SourceManager &Sources;

@@ -28,8 +28,8 @@ static llvm::StringMap<OpKind> makeOpTable() {
       "movedim", "mT", "narrow", "permute", "reshape", "reshape_as", "slice", "split",
       "split_with_sizes", "swapaxes", "t", "transpose", "unflatten", "unfold", "unsqueeze",
       "view", "view_as", "Flatten", "Identity", "Unflatten"});
-  Add(OpKind::Pick, {"diagonal", "index", "select", "squeeze", "unbind"});
-  Add(OpKind::Follow, {
+  Add(OpKind::Select, {"diagonal", "index", "select", "squeeze", "unbind"});
+  Add(OpKind::KeepsType, {
       "adaptive_avg_pool2d", "adaptive_max_pool2d", "avg_pool1d", "avg_pool2d", "celu", "clone",
       "constant_pad_nd", "dropout", "dropout2d", "elu", "feature_dropout", "flip", "gelu", "glu",
       "hardtanh", "leaky_relu", "masked_fill", "max_pool1d", "max_pool2d", "max_pool3d", "mish",
@@ -38,22 +38,22 @@ static llvm::StringMap<OpKind> makeOpTable() {
       "Hardtanh", "LeakyReLU", "MaxPool", "Mish", "PixelShuffle", "ReLU", "ReLU6", "SELU",
       "SiLU", "ZeroPad"});
   Add(OpKind::Arithmetic, {"add", "div", "mul", "sub", "where"});
-  Add(OpKind::Join, {"cat", "concat", "stack"});
+  Add(OpKind::Concat, {"cat", "concat", "stack"});
   Add(OpKind::IndexedWrite, {
       "index_add_", "index_copy_", "index_put_", "masked_scatter_", "scatter_", "scatter_add_"});
   Add(OpKind::Convert, {"to", "toType", "type_as"});
   Add(OpKind::Empty, {"empty", "from_blob"});
-  Add(OpKind::Wide, {
+  Add(OpKind::Fp32, {
       "abs", "clamp", "clamp_max", "clamp_min", "cos", "cumsum", "exp", "log", "log1p",
       "log_sigmoid", "log_softmax", "normalize", "pow", "reciprocal", "repeat", "rsqrt",
       "sigmoid", "sin", "softmax", "softplus", "sqrt", "square", "tanh",
       "LogSigmoid", "LogSoftmax", "Sigmoid", "Softmax", "Softplus", "Tanh"});
   Add(OpKind::Gather, {"gather", "index_select", "masked_select"});
   Add(OpKind::Reduction, {"amax", "amin", "logsumexp", "mean", "norm", "std", "sum", "var"});
-  Add(OpKind::Strict, {"binary_cross_entropy", "dot", "BCELoss"});
+  Add(OpKind::Fp32SameTypes, {"binary_cross_entropy", "dot", "BCELoss"});
   Add(OpKind::Factory, {"eye", "ones", "rand", "randn", "zeros"});
   Add(OpKind::Range, {"arange", "full", "linspace", "logspace", "randint", "randperm"});
-  Add(OpKind::Like, {
+  Add(OpKind::FactoryLike, {
       "empty_like", "full_like", "new_empty", "new_full", "new_ones", "new_zeros", "ones_like",
       "rand_like", "randn_like", "zeros_like"});
   Add(OpKind::Integral, {
@@ -77,7 +77,7 @@ static OpKind kindOfOperator(OverloadedOperatorKind Operator) {
   if (CXXOperatorCallExpr::isComparisonOp(Operator))
     return OpKind::Integral;
   if (Operator == OO_Subscript)
-    return OpKind::Pick;
+    return OpKind::Select;
   return llvm::is_contained({OO_Plus, OO_Minus, OO_Star, OO_Slash}, Operator)
              ? OpKind::Arithmetic
              : OpKind::Other;
@@ -88,12 +88,12 @@ static OpKind kindOfModule(const CXXMethodDecl &Forward, Api Meaning) {
   if (Meaning == Api::Container)
     return OpKind::Container;
   if (Meaning == Api::LightLayer)
-    return Name.starts_with("Embedding") ? OpKind::Lookup : OpKind::Norm;
+    return Name.starts_with("Embedding") ? OpKind::Embedding : OpKind::Norm;
   if (Meaning == Api::Layer)
     return Name.contains("Norm") ? OpKind::RunningNorm : OpKind::Dense;
   Name.consume_back("Impl");
-  for (const StringRef Rank : {"1d", "2d", "3d"})
-    Name.consume_back(Rank);
+  for (const StringRef Dimensions : {"1d", "2d", "3d"})
+    Name.consume_back(Dimensions);
   return kindByName(Name);
 }
 
@@ -111,7 +111,7 @@ OpKind opKindOf(const FunctionDecl &Callee, TorchApi &Torch) {
   return Callee.getIdentifier() ? kindByName(Callee.getName()) : OpKind::Other;
 }
 
-static bool isOp(const FunctionDecl &Callee, Unit &File) {
+static bool isOp(const FunctionDecl &Callee, UnitContext &File) {
   if (!isInTorch(Callee) || File.Index.isProject(Callee))
     return false;
   const Api Meaning = File.Torch.of(&Callee);
@@ -134,7 +134,7 @@ static bool isOp(const FunctionDecl &Callee, Unit &File) {
          Method->getRefQualifier() == RQ_RValue;
 }
 
-std::optional<OpKind> opKindOf(const CallExpr &Call, Unit &File) {
+std::optional<OpKind> opKindOf(const CallExpr &Call, UnitContext &File) {
   const FunctionDecl *Callee = calleeOf(Call);
   if (!Callee || !isOp(*Callee, File))
     return std::nullopt;
@@ -165,7 +165,7 @@ QualType elementTypeOf(const FunctionDecl &Accessor) {
 }
 
 static void addOperands(const Expr *Argument, const ParmVarDecl *Parameter,
-                        Unit &File, SmallVectorImpl<Operand> &Found) {
+                        UnitContext &File, SmallVectorImpl<Operand> &Found) {
   if (!Argument || Argument->isDefaultArgument())
     return;
   const Expr *Written = Argument->IgnoreImplicit();
@@ -179,7 +179,7 @@ static void addOperands(const Expr *Argument, const ParmVarDecl *Parameter,
   }
 }
 
-SmallVector<Operand> operandsOf(const CallExpr &Call, Unit &File) {
+SmallVector<Operand> operandsOf(const CallExpr &Call, UnitContext &File) {
   SmallVector<Operand> Found;
   addOperands(receiverOf(Call), nullptr, File, Found);
   const FunctionDecl *Callee = calleeOf(Call);
@@ -189,18 +189,18 @@ SmallVector<Operand> operandsOf(const CallExpr &Call, Unit &File) {
   return Found;
 }
 
-Passage passageOf(OpKind Op, const CallExpr &Call, Unit &File) {
+FlowKind flowKindOf(OpKind Op, const CallExpr &Call, UnitContext &File) {
   switch (Op) {
   case OpKind::View:
-  case OpKind::Pick:
-  case OpKind::Join:
+  case OpKind::Select:
+  case OpKind::Concat:
   case OpKind::Query:
-    return Passage::Reshaped;
+    return FlowKind::Reshaped;
   case OpKind::Arithmetic:
-    return operandsOf(Call, File).size() == 1 ? Passage::Reshaped
-                                              : Passage::Computed;
+    return operandsOf(Call, File).size() == 1 ? FlowKind::Reshaped
+                                              : FlowKind::Computed;
   case OpKind::Convert: {
-    // To take another tensor's type is to give up being exact.
+    // `x.to(y)` takes another tensor's type, so x is not meant to stay exact.
     const bool Follows =
         llvm::any_of(Call.arguments(), [&](const Expr *Argument) {
           const Expr *Written = Argument->IgnoreUnlessSpelledInSource();
@@ -209,20 +209,21 @@ Passage passageOf(OpKind Op, const CallExpr &Call, Unit &File) {
                  File.Torch.dtypeOf(*Argument).empty();
         });
     const StringRef Dtype = File.Torch.dtypeIn(Call);
-    // `to(kFloat)` returned its very operand in the original, so it hides none.
+    // In the fp32 program `to(kFloat)` returns its operand itself, so the flow
+    // goes on through it.
     if (!Dtype.empty() && Dtype != "Float" && !is16Bit(Dtype))
-      return Passage::Widened;
-    return Follows ? Passage::Computed : Passage::Reshaped;
+      return FlowKind::Widened;
+    return Follows ? FlowKind::Computed : FlowKind::Reshaped;
   }
   case OpKind::Integral:
-    return Passage::Widened;
+    return FlowKind::Widened;
   default:
-    return Op != OpKind::Other && needsFp32(Op) ? Passage::Widened
-                                                : Passage::Computed;
+    return Op != OpKind::Other && needsFp32(Op) ? FlowKind::Widened
+                                                : FlowKind::Computed;
   }
 }
 
-bool isSquare(const CallExpr &Call, Unit &File) {
+bool isSquare(const CallExpr &Call, UnitContext &File) {
   const auto *Operator = dyn_cast<CXXOperatorCallExpr>(&Call);
   return Operator && Operator->getOperator() == OO_Star &&
          Call.getNumArgs() == 2 &&
@@ -230,8 +231,8 @@ bool isSquare(const CallExpr &Call, Unit &File) {
              File.Index.textOf(Call.getArg(1)->getSourceRange());
 }
 
-static bool isUnfit(const Expr &Number, const ASTContext &Context,
-                    bool OrUnknown) {
+static bool isOutsideFp16(const Expr &Number, const ASTContext &Context,
+                          bool OrUnknown) {
   Expr::EvalResult Result;
   if (!Number.EvaluateAsRValue(Result, Context))
     return OrUnknown && Number.getType()->isRealFloatingType();
@@ -249,12 +250,12 @@ static bool isUnfit(const Expr &Number, const ASTContext &Context,
   return std::isfinite(Size) && (Size > 65504 || (Size > 0 && Size < 0x1p-14));
 }
 
-bool hasUnfitNumber(const CallExpr &Call, bool OrUnknown) {
+bool hasNumberOutsideFp16(const CallExpr &Call, bool OrUnknown) {
   return llvm::any_of(Call.arguments(), [&](const Expr *Argument) {
     const Expr *Number = Argument->IgnoreUnlessSpelledInSource();
     return !Argument->isDefaultArgument() && classOf(Argument->getType()) &&
            Number->getType()->isArithmeticType() &&
-           isUnfit(*Number, calleeOf(Call)->getASTContext(), OrUnknown);
+           isOutsideFp16(*Number, calleeOf(Call)->getASTContext(), OrUnknown);
   });
 }
 

@@ -2,7 +2,7 @@
 // rules say the same of regions, and a test holds the two together.
 #pragma once
 
-#include "matchers/torch/Unit.h"
+#include "matchers/torch/UnitContext.h"
 
 #include <optional>
 
@@ -12,7 +12,7 @@ namespace mezzo {
 OpKind opKindOf(const clang::FunctionDecl &Callee, TorchApi &Torch);
 
 /// Empty unless the call is of such a function.
-std::optional<OpKind> opKindOf(const clang::CallExpr &Call, Unit &File);
+std::optional<OpKind> opKindOf(const clang::CallExpr &Call, UnitContext &File);
 
 /// Whether it is a library layer's `weight`, `bias` or the like.
 bool isLayerWeight(const clang::FieldDecl &Field);
@@ -28,16 +28,17 @@ struct Operand {
 
 /// The op's object and arguments that hold tensors, as they are written. The
 /// elements of a braced list count one by one.
-llvm::SmallVector<Operand> operandsOf(const clang::CallExpr &Call, Unit &File);
+llvm::SmallVector<Operand> operandsOf(const clang::CallExpr &Call,
+                                      UnitContext &File);
 
 /// What the op does to the tensors that flow through it.
-Passage passageOf(OpKind Op, const clang::CallExpr &Call, Unit &File);
+FlowKind flowKindOf(OpKind Op, const clang::CallExpr &Call, UnitContext &File);
 
 /// Whether it is written `x * x`.
-bool isSquare(const clang::CallExpr &Call, Unit &File);
+bool isSquare(const clang::CallExpr &Call, UnitContext &File);
 
 /// Whether a number that the op takes is beyond fp16's range. With
 /// `OrUnknown`, a real number that is not a constant counts too.
-bool hasUnfitNumber(const clang::CallExpr &Call, bool OrUnknown);
+bool hasNumberOutsideFp16(const clang::CallExpr &Call, bool OrUnknown);
 
 } // namespace mezzo

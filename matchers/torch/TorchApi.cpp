@@ -104,7 +104,7 @@ std::vector<std::pair<Api, FunctionMatcher>> makeRules() {
        methodOf("torch::nn::Module",
                 hasAnyName("register_parameter", "register_module",
                            "replace_module"))},
-      {Api::BareNorm,
+      {Api::NormWithoutWeights,
        functionDecl(cxxMethodDecl(hasAnyName("affine", "elementwise_affine"),
                                   isInTorchNamespace()))},
 

@@ -7,6 +7,8 @@
 
 namespace mezzo {
 
+/// The groups of functions that the tool treats alike. makeRules() lists their
+/// members.
 enum class Api {
   None,
   // Models.
@@ -21,7 +23,7 @@ enum class Api {
   Parameters,
   Weights,
   Register,
-  BareNorm,
+  NormWithoutWeights,
   // What a region cannot hold.
   RawAccess,
   FromBlob,
@@ -74,6 +76,8 @@ enum class Api {
   MezzoOther,
 };
 
+/// Classifies functions by their declarations, so aliases and macros make no
+/// difference.
 class TorchApi {
 public:
   explicit TorchApi(clang::ASTContext &Context) : Context(Context) {}

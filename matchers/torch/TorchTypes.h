@@ -23,7 +23,8 @@ bool isDtype(clang::QualType Type);
 bool isModule(const clang::CXXRecordDecl *Class);
 bool isOptimizer(const clang::CXXRecordDecl *Class);
 
-/// The module that this is, or that it holds or points to. Null if none.
+/// The module class behind a holder or a smart pointer, or `Class` itself if it
+/// is a module. Otherwise null.
 const clang::CXXRecordDecl *moduleIn(const clang::CXXRecordDecl *Class);
 
 /// What a value of some type may hold, at any depth.

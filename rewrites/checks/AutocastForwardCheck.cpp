@@ -20,7 +20,7 @@ Finding describeAutocastForward(const Decision &Made, llvm::StringRef Source) {
             "'" + Subject.Name +
                 "' is annotated 'mezzo: fp32', but a region calls it; give it "
                 "a 'mezzo::Fp32Guard'",
-            {insertStatement(Subject.Gap,
+            {insertStatement(Subject.Insertion,
                              "const mezzo::Fp32Guard stay_in_fp32;", Source)}};
   case Action::ReturnToRegion:
     return describeReturnToRegion(Made);

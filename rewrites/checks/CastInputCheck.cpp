@@ -9,7 +9,7 @@ Finding describeCastInput(const Decision &Made, llvm::StringRef) {
                         "this input may be fp32, but it meets 16-bit weights");
   return describeCast(
       Made, /*Lowers=*/false,
-      Made.What == Action::LeaveModel
+      Made.What == Action::UpcastModelResult
           ? "the result of '" + Made.Subject->Name +
                 "' is 16-bit, but the code outside expects fp32"
           : "this operand may be 16-bit, but its op needs fp32");

@@ -7,18 +7,18 @@ using namespace clang;
 
 namespace mezzo {
 
-template <Topic About, Finding (*Describe)(const Decision &, StringRef)>
+template <CheckId Check, Finding (*Describe)(const Decision &, StringRef)>
 static std::unique_ptr<PlannedCheck>
 make(StringRef Name, tidy::ClangTidyContext *Context, FactCollector &Facts) {
-  struct Check : PlannedCheck {
+  struct Named : PlannedCheck {
     using PlannedCheck::PlannedCheck;
-    Topic topic() const override { return About; }
+    CheckId id() const override { return Check; }
     Finding describeEdit(const Decision &Made,
                          StringRef Source) const override {
       return Describe(Made, Source);
     }
   };
-  return std::make_unique<Check>(Name, Context, Facts);
+  return std::make_unique<Named>(Name, Context, Facts);
 }
 
 bool CheckEntry::isEnabledBy(StringRef Globs) const {
@@ -32,17 +32,23 @@ bool CheckEntry::isEnabledBy(StringRef Globs) const {
 
 ArrayRef<CheckEntry> checkTable() {
   static const CheckEntry Table[] = {
-      {"mezzo-autocast-forward", make<Topic::Regions, describeAutocastForward>},
-      {"mezzo-cast-input", make<Topic::Inputs, describeCastInput>},
-      {"mezzo-checkpoint", make<Topic::Checkpoints, describeCheckpoint>},
-      {"mezzo-constant-range", make<Topic::Constants, describeConstantRange>},
-      {"mezzo-data-parallel", make<Topic::Ranks, describeDataParallel>,
+      {"mezzo-autocast-forward",
+       make<CheckId::AutocastForward, describeAutocastForward>},
+      {"mezzo-cast-input", make<CheckId::CastInput, describeCastInput>},
+      {"mezzo-checkpoint", make<CheckId::Checkpoint, describeCheckpoint>},
+      {"mezzo-constant-range",
+       make<CheckId::ConstantRange, describeConstantRange>},
+      {"mezzo-data-parallel", make<CheckId::DataParallel, describeDataParallel>,
        /*MustBeNamed=*/true},
-      {"mezzo-dtype-mismatch", make<Topic::Mismatches, describeCastInput>},
-      {"mezzo-factory-dtype", make<Topic::Factories, describeFactoryDtype>},
-      {"mezzo-loss-precision", make<Topic::Losses, describeLossPrecision>},
-      {"mezzo-raw-data-access", make<Topic::RawAccess, describeRawDataAccess>},
-      {"mezzo-scale-backward", make<Topic::Scaling, describeScaleBackward>}};
+      {"mezzo-dtype-mismatch", make<CheckId::DtypeMismatch, describeCastInput>},
+      {"mezzo-factory-dtype",
+       make<CheckId::FactoryDtype, describeFactoryDtype>},
+      {"mezzo-loss-precision",
+       make<CheckId::LossPrecision, describeLossPrecision>},
+      {"mezzo-raw-data-access",
+       make<CheckId::RawDataAccess, describeRawDataAccess>},
+      {"mezzo-scale-backward",
+       make<CheckId::ScaleBackward, describeScaleBackward>}};
   return Table;
 }
 

@@ -9,8 +9,7 @@ struct CheckEntry {
   std::unique_ptr<PlannedCheck> (*Make)(llvm::StringRef Name,
                                         clang::tidy::ClangTidyContext *Context,
                                         FactCollector &Collector);
-  /// No wildcard turns it on, so `mezzo-*` is the default set wherever it is
-  /// written.
+  /// If set, the check is off by default, and not even `mezzo-*` turns it on.
   bool MustBeNamed = false;
 
   bool isEnabledBy(llvm::StringRef Globs) const;

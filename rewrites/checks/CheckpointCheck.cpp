@@ -4,7 +4,7 @@
 namespace mezzo {
 
 Finding describeCheckpoint(const Decision &Made, llvm::StringRef) {
-  if (Made.What == Action::WriteOnce)
+  if (Made.What == Action::SaveOnOneRank)
     return {&Made, "every rank would write this checkpoint; call 'mezzo::save'",
             redirectCall(*Made.Subject, "mezzo::save")};
   const std::string Function = "mezzo::" + Made.Subject->Name;

@@ -46,18 +46,18 @@ Checks::policyOf(const tidy::ClangTidyOptions &Options) const {
     return Preferred.takeError();
   Policy Wanted;
   Wanted.Preferred = *Preferred;
-  Wanted.Topics.clear();
+  Wanted.Enabled.clear();
   for (const auto &[Entry, Check] : llvm::zip_equal(checkTable(), All))
     if (Entry.isEnabledBy(Options.Checks.value_or("")))
-      Wanted.Topics.insert(Check->topic());
+      Wanted.Enabled.insert(Check->id());
   return Wanted;
 }
 
 Proposal Checks::propose(ArrayRef<FileFacts> Files, PlanRequest Request,
-                         Filters &Hiding, SourceTexts &Texts) const {
+                         Filters &Exclusions, SourceTexts &Texts) const {
   Request.ReasonAgainst = [&](const Decision &Edit) {
-    return clauseFor(
-               Hiding.exclusionOf(checkFor(Edit).name(), Edit.Subject->Where))
+    return clauseFor(Exclusions.exclusionOf(checkFor(Edit).name(),
+                                            Edit.Subject->Where))
         .str();
   };
   Proposal Result{makePlan(Files, Request), {}};
@@ -70,7 +70,7 @@ Proposal Checks::propose(ArrayRef<FileFacts> Files, PlanRequest Request,
 
 PlannedCheck &Checks::checkFor(const Decision &Made) const {
   return **llvm::find_if(
-      All, [&](const auto &Check) { return Check->topic() == Made.About; });
+      All, [&](const auto &Check) { return Check->id() == Made.Check; });
 }
 
 } // namespace mezzo

@@ -6,7 +6,7 @@
 
 namespace mezzo {
 
-/// A plan, as the checks put it to the user.
+/// A plan, with a message and edits for each decision.
 struct Proposal {
   Plan Planned;
   /// One for each decision, in the same order. They point into `Planned`.
@@ -24,14 +24,14 @@ public:
   /// Matches only the project's declarations.
   FileFacts collect(clang::ASTContext &Context);
 
-  /// What these options ask for. It has no topics if no check is enabled.
+  /// The checks and the style that these options ask for.
   llvm::Expected<Policy>
   policyOf(const clang::tidy::ClangTidyOptions &Options) const;
 
-  /// Plans around every edit that `Hiding` excludes, so that what is left is a
-  /// whole conversion. The result points into `Files`.
+  /// Plans around every edit that `Exclusions` excludes, so that what is left
+  /// is a whole conversion. The result points into `Files`.
   Proposal propose(llvm::ArrayRef<FileFacts> Files, PlanRequest Request,
-                   Filters &Hiding, SourceTexts &Texts) const;
+                   Filters &Exclusions, SourceTexts &Texts) const;
 
   PlannedCheck &checkFor(const Decision &Made) const;
 

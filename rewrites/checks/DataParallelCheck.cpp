@@ -5,7 +5,7 @@ namespace mezzo {
 
 Finding describeDataParallel(const Decision &Made, llvm::StringRef) {
   const Site &Subject = *Made.Subject;
-  if (Made.What == Action::ShareLoader)
+  if (Made.What == Action::ShardLoader)
     return {&Made,
             "every rank would train on all of this data; call "
             "'mezzo::make_data_loader'",

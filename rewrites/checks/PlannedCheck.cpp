@@ -5,7 +5,7 @@ using namespace clang;
 namespace mezzo {
 
 static std::string nameOf(const Site &Subject) {
-  if (Subject.Kind == SiteKind::Derivative ||
+  if (Subject.Kind == SiteKind::AutogradGrad ||
       Subject.Kind == SiteKind::Backward)
     return "this gradient";
   return Subject.Name.empty() ? "this call"
@@ -14,12 +14,12 @@ static std::string nameOf(const Site &Subject) {
 
 Finding PlannedCheck::describe(const Decision &Made, SourceTexts &Texts) const {
   switch (Made.What) {
-  case Action::Decline:
+  case Action::CallStaysFp32:
     return {&Made, nameOf(*Made.Subject) + " stays in fp32: " + Made.Reason};
-  case Action::Descend:
+  case Action::StaysFp32BetweenLayers:
     return {&Made, nameOf(*Made.Subject) +
                        " stays in fp32 between its layers: " + Made.Reason};
-  case Action::Withhold:
+  case Action::ProgramStaysFp32:
     return {&Made, "the whole program stays in fp32: " + Made.Reason};
   case Action::Caution:
   case Action::Mismatch:
@@ -31,7 +31,7 @@ Finding PlannedCheck::describe(const Decision &Made, SourceTexts &Texts) const {
 
 void PlannedCheck::report(const Finding &Found, const EditsByFile &Fix,
                           SourceTexts &Texts) {
-  const Decision &Made = *Found.Source;
+  const Decision &Made = *Found.Decided;
   {
     const Span &Where = Made.Subject->Where;
     const DiagnosticBuilder Warning =

@@ -24,9 +24,9 @@ public:
   }
 
   llvm::StringRef name() const { return Name; }
-  virtual Topic topic() const = 0;
+  virtual CheckId id() const = 0;
 
-  /// Words a decision on this check's topic, and works out its edits.
+  /// Gives one of this check's decisions its message and its edits.
   Finding describe(const Decision &Made, SourceTexts &Texts) const;
 
   /// Emits the diagnostic and its notes, with `Fix` in place of its own.

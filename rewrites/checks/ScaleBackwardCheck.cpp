@@ -31,22 +31,23 @@ static Finding describeClip(const Decision &Made) {
 
 static Finding describeWeights(const Decision &Made, llvm::StringRef Source) {
   const Site &Subject = *Made.Subject;
-  const auto Insertion = [&](const std::string &Why,
-                             const std::string &Function) {
+  const auto InsertCall = [&](const std::string &Why,
+                              const std::string &Function) {
     return Finding{
         &Made,
         Why + "; call '" + Function + "'",
-        {insertStatement(Subject.Gap, Function + "(" + Subject.Name + ");",
-                         Source)}};
+        {insertStatement(Subject.Insertion,
+                         Function + "(" + Subject.Name + ");", Source)}};
   };
   switch (Made.What) {
   case Action::AttachModel:
-    return Insertion("mezzo must know this model, to name its weights in "
-                     "messages and to restore any buffers after a skipped step",
-                     "mezzo::attach");
+    return InsertCall(
+        "mezzo must know this model, to name its weights in "
+        "messages and to restore any buffers after a skipped step",
+        "mezzo::attach");
   case Action::LowerWeights:
-    return Insertion("this model's weights can be 16-bit, with fp32 masters",
-                     "mezzo::lower_weights");
+    return InsertCall("this model's weights can be 16-bit, with fp32 masters",
+                      "mezzo::lower_weights");
   case Action::ConvertModelCast:
     return describeRedirection(
         Made,
@@ -58,7 +59,7 @@ static Finding describeWeights(const Decision &Made, llvm::StringRef Source) {
             "tensor can stay fp32",
             Subject.Name.empty() ? wrapInCall(Subject, "mezzo::upcast")
                                  : Edits{replace(Subject, "torch::kFloat")}};
-  case Action::WidenWeights:
+  case Action::KeepLayer:
     return {&Made,
             "this call stays in fp32, but its weights are 16-bit; wrap it in "
             "'mezzo::fp32'",

@@ -17,7 +17,7 @@ Finding describeUpcast(const Decision &Made, StringRef Source, StringRef Need) {
           "'" + Subject.Name + "' may be 16-bit, but " + Need.str() +
               "; pass it through 'mezzo::upcast'",
           {replace(Subject, Given),
-           insertStatement(Subject.Gap,
+           insertStatement(Subject.Insertion,
                            "auto " + Subject.Name + " = mezzo::upcast(" +
                                Given + ");",
                            Source)}};

@@ -104,30 +104,30 @@ static StringRef indentationAt(StringRef Source, size_t Offset) {
       [](char Character) { return Character == ' ' || Character == '\t'; });
 }
 
-Edit insertStatement(const StatementGap &Gap, StringRef Statement,
+Edit insertStatement(const InsertionPoint &Insertion, StringRef Statement,
                      StringRef Source) {
   const std::string Text = Statement.str();
   const std::string Newline = newlineOf(Source).str();
-  std::string Indentation = indentationAt(Source, Gap.Neighbour).str();
-  if (Gap.Position == GapPosition::BeforeStatement) {
+  std::string Indentation = indentationAt(Source, Insertion.Neighbour).str();
+  if (Insertion.Position == Placement::BeforeStatement) {
     const bool StartsLine =
-        Source.take_front(Gap.Offset).ends_with("\n" + Indentation);
-    return {Gap.Offset, Gap.Offset,
+        Source.take_front(Insertion.Offset).ends_with("\n" + Indentation);
+    return {Insertion.Offset, Insertion.Offset,
             Text + (StartsLine ? Newline + Indentation : " ")};
   }
 
   const StringRef Rest =
-      Source.drop_front(Gap.Offset).take_until([](char Character) {
+      Source.drop_front(Insertion.Offset).take_until([](char Character) {
         return Character == '\r' || Character == '\n';
       });
   const bool EndsLine = Rest.trim().empty() || (Rest.trim().starts_with("//") &&
                                                 !Rest.ends_with("\\"));
   if (!EndsLine)
-    return {Gap.Offset, Gap.Offset,
+    return {Insertion.Offset, Insertion.Offset,
             " " + Text + (Rest.starts_with("}") ? " " : "")};
 
-  const auto LineEnd = static_cast<unsigned>(Gap.Offset + Rest.size());
-  if (Gap.Position == GapPosition::AfterBrace) {
+  const auto LineEnd = static_cast<unsigned>(Insertion.Offset + Rest.size());
+  if (Insertion.Position == Placement::AfterBrace) {
     const size_t Next = Source.find_first_not_of(" \t\r\n", LineEnd);
     Indentation = Source[Next] == '}' ? Indentation + "  "
                                       : indentationAt(Source, Next).str();
@@ -137,7 +137,8 @@ Edit insertStatement(const StatementGap &Gap, StringRef Statement,
 
 void sortEdits(Edits &All) {
   stable_sort(All, [](const Edit &Left, const Edit &Right) {
-    return std::tie(Left.Begin, Left.Rank) < std::tie(Right.Begin, Right.Rank);
+    return std::tie(Left.Begin, Left.Order) <
+           std::tie(Right.Begin, Right.Order);
   });
 }
 

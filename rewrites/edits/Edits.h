@@ -11,9 +11,9 @@ struct Edit {
   unsigned Begin = 0;
   unsigned End = 0;
   std::string Text;
-  /// Orders edits at one offset: ends of expressions, the innermost first, then
-  /// whole lines, then beginnings, the outermost first.
-  int64_t Rank = 0;
+  /// Sorts edits that are at the same offset: first closing brackets, from the
+  /// inside out, then whole lines, then opening brackets, from the outside in.
+  int64_t Order = 0;
 };
 
 using Edits = std::vector<Edit>;
@@ -35,7 +35,7 @@ Edits redirectCall(const Site &Call, llvm::StringRef Function,
 Edit appendTo(const Site &Expression, std::string Text);
 
 /// On a line of its own if its neighbours have theirs, and indented like them.
-Edit insertStatement(const StatementGap &Gap, llvm::StringRef Statement,
+Edit insertStatement(const InsertionPoint &Insertion, llvm::StringRef Statement,
                      llvm::StringRef Source);
 
 void sortEdits(Edits &All);

@@ -28,7 +28,7 @@ std::string SourceTexts::describe(const Span &Where) {
 void addIncludes(std::vector<Finding> &Findings, SourceTexts &Texts) {
   llvm::StringSet<> Done;
   for (Finding &Next : Findings) {
-    const std::string &File = Next.Source->Subject->Where.File;
+    const std::string &File = Next.Decided->Subject->Where.File;
     if (Next.Fix.empty() || !Done.insert(File).second)
       continue;
     Next.Include = includeRuntime(Texts.textOf(File), Next.Fix.front().Begin);
@@ -40,7 +40,7 @@ EditsByFile editsByFile(ArrayRef<Finding> Findings) {
   for (const Finding &Next : Findings) {
     if (Next.Fix.empty())
       continue;
-    Edits &InFile = ByFile[Next.Source->Subject->Where.File];
+    Edits &InFile = ByFile[Next.Decided->Subject->Where.File];
     llvm::append_range(InFile, Next.Fix);
     if (Next.Include)
       InFile.push_back(*Next.Include);

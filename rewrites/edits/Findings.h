@@ -7,9 +7,9 @@
 
 namespace mezzo {
 
-/// A decision, as a check puts it to the user.
+/// A decision with its message and its edits.
 struct Finding {
-  const Decision *Source;
+  const Decision *Decided;
   std::string Message;
   Edits Fix = {};
   /// Apart from the fix, since Clang would print every line up to it.

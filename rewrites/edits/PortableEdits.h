@@ -1,5 +1,5 @@
-// Edits in the forms that Clang's own tools apply correctly. Those know nothing
-// of ranks, and repeat an insertion that reaches them twice.
+// Converts edits to forms that Clang's own tools apply correctly. Those ignore
+// Edit::Order, and repeat an insertion that reaches them twice.
 #pragma once
 
 #include "rewrites/edits/Edits.h"
@@ -7,8 +7,8 @@
 
 namespace mezzo {
 
-/// The same change as edits that each replace some text with some other, so
-/// that making one twice is like making it once.
+/// Widens each insertion or deletion into a replacement, since Clang's tools
+/// merge equal replacements.
 Edits makeRepeatable(llvm::ArrayRef<Edit> Sorted, llvm::StringRef Source);
 
 clang::tooling::Replacements toReplacements(llvm::StringRef Path,

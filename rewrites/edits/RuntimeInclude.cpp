@@ -1,7 +1,5 @@
 #include "rewrites/edits/RuntimeInclude.h"
-
-#include "clang/Basic/LangOptions.h"
-#include "clang/Lex/Lexer.h"
+#include "rewrites/edits/RawLexer.h"
 
 using namespace clang;
 
@@ -11,7 +9,7 @@ namespace {
 bool isRuntime(StringRef Header) { return Header.contains("mezzo/mezzo.h"); }
 
 /// What may be added to, at the top level of a file.
-struct Preamble {
+struct TopLevel {
   struct Include {
     StringRef Header; ///< With its brackets or quotes.
     unsigned LineStart;
@@ -23,16 +21,12 @@ struct Preamble {
 };
 
 /// Reads directives with the raw lexer, which knows comments and strings.
-class PreambleReader {
+class TopLevelReader {
 public:
-  explicit PreambleReader(StringRef Source) : Source(Source) {
-    Language.CPlusPlus = Language.CPlusPlus11 = Language.CPlusPlus14 = true;
-    Language.LineComment = Language.RawStringLiterals = true;
-  }
+  explicit TopLevelReader(StringRef Source) : Source(Source) {}
 
-  Preamble read(unsigned Limit) {
-    Lexer Raw(SourceLocation(), Language, Source.begin(), Source.begin(),
-              Source.end());
+  TopLevel read(unsigned Limit) {
+    Lexer Raw = rawLexerOf(Source);
     bool InDirective = false;
     Token Next;
     for (Raw.LexFromRawLexer(Next); Next.isNot(tok::eof);
@@ -124,9 +118,8 @@ private:
   }
 
   StringRef Source;
-  LangOptions Language;
-  Preamble Result;
-  std::optional<Preamble> AroundPart;
+  TopLevel Result;
+  std::optional<TopLevel> AroundPart;
   bool IsFirstLine = true;
   int IfDepth = 0, BraceDepth = 0;
 };
@@ -134,7 +127,7 @@ private:
 } // namespace
 
 std::optional<Edit> includeRuntime(StringRef Source, unsigned FirstUse) {
-  const Preamble Top = PreambleReader(Source).read(FirstUse);
+  const TopLevel Top = TopLevelReader(Source).read(FirstUse);
   const auto Find = [&](auto Matches) {
     const auto *Found = llvm::find_if(
         Top.Includes, [&](const auto &Each) { return Matches(Each.Header); });

@@ -1,7 +1,5 @@
 #include "rewrites/edits/RuntimeNamespace.h"
-
-#include "clang/Basic/LangOptions.h"
-#include "clang/Lex/Lexer.h"
+#include "rewrites/edits/RawLexer.h"
 #include "llvm/ADT/StringSet.h"
 
 using namespace clang;
@@ -9,11 +7,7 @@ using namespace clang;
 namespace mezzo {
 
 static std::vector<StringRef> spellingsOfTokens(StringRef Source) {
-  LangOptions Language;
-  Language.CPlusPlus = Language.CPlusPlus11 = Language.CPlusPlus14 = true;
-  Language.LineComment = Language.RawStringLiterals = true;
-  Lexer Raw(SourceLocation(), Language, Source.begin(), Source.begin(),
-            Source.end());
+  Lexer Raw = rawLexerOf(Source);
   std::vector<StringRef> Tokens;
   for (Token Next; Raw.LexFromRawLexer(Next), Next.isNot(tok::eof);)
     Tokens.emplace_back(Raw.getBufferLocation() - Next.getLength(),
@@ -72,7 +66,7 @@ void qualifyHiddenRuntime(std::vector<Finding> &Findings,
         Affected.insert(Source.Path);
 
   for (Finding &Found : Findings)
-    if (const std::string &Path = Found.Source->Subject->Where.File;
+    if (const std::string &Path = Found.Decided->Subject->Where.File;
         Affected.contains(Path))
       for (Edit &Change : Found.Fix)
         qualify(Change, Texts.textOf(Path));

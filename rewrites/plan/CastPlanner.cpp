@@ -1,4 +1,4 @@
-#include "rewrites/plan/CastPlanner.h"
+#include "rewrites/plan/Planners.h"
 
 #include "rewrites/plan/CastTracer.h"
 #include "rewrites/plan/Fp32Needs.h"
@@ -14,15 +14,15 @@ public:
               std::vector<Decision> &Decisions)
       : Context(Context), Calls(Context.Calls), Regions(Regions),
         Decisions(Decisions),
-        // Alone, mezzo-dtype-mismatch makes the fixes of mezzo-cast-input.
-        Inputs(Context.Wanted.wantsCastChecks() ? Topic::Inputs
-                                                : Topic::Mismatches) {}
+        // If mezzo-cast-input is off, mezzo-dtype-mismatch makes its fixes.
+        Inputs(Context.Wanted.hasCastChecks() ? CheckId::CastInput
+                                              : CheckId::DtypeMismatch) {}
 
   void run() {
     readDecisions();
     // Each round removes an entry, or tries or drops a factory, so this ends.
     do
-      Found = traceCasts(Context, Premises);
+      Found = traceCasts(Context, Assumed);
     while (refuseEntries() || lowerFactories());
     rewriteDecisions();
   }
@@ -32,60 +32,62 @@ private:
     for (Decision &Made : Decisions) {
       const Span &Where = Made.Subject->Where;
       if (Made.What == Action::OpenRegion)
-        Premises.Entries.insert(Where);
+        Assumed.Entries.insert(Where);
       else if (Made.What == Action::UpcastResult ||
                Made.What == Action::MarkWeight)
-        Premises.Upcast.insert(Where);
+        Assumed.Upcast.insert(Where);
       else if (is_contained({Action::KeepProduct, Action::KeepLoss,
-                             Action::KeepLossTerm, Action::KeepCustomFunction,
-                             Action::WidenWeights},
+                             Action::KeepLossPart, Action::KeepCustomFunction,
+                             Action::KeepLayer},
                             Made.What) &&
-               Context.Wanted.wants(Made.About))
-        Premises.Opaque.insert(Where);
+               Context.Wanted.isEnabled(Made.Check))
+        Assumed.Opaque.insert(Where);
       if (Made.What == Action::AttachModel && Context.Weights.HasMasters &&
-          !Context.Weights.HalvesWeights) {
+          !Context.Weights.CastsModelItself) {
         Made.What = Action::LowerWeights;
-        Premises.LoweredModels.insert(Where);
+        Assumed.LoweredModels.insert(Where);
       }
     }
     // Only layers are known to feed code that needs fp32.
-    Premises.MayLowerFactories = Context.Wanted.wants(Topic::Factories) &&
-                                 none_of(Regions.Reached, [](const Site *Each) {
-                                   return isTypeSensitive(*Each);
-                                 });
+    Assumed.MayLowerFactories =
+        Context.Wanted.isEnabled(CheckId::FactoryDtype) &&
+        none_of(Regions.Reached,
+                [](const Site *Each) { return isTypeSensitive(*Each); });
   }
 
   /// Why casts cannot be trusted in an entry that runs this site, or empty.
-  StringRef doubtAbout(const Site &Part, const SiteSet &InIslands) const {
+  StringRef reasonAgainstCasts(const Site &Part,
+                               const SiteSet &InIslands) const {
     if (!Regions.Lowered.contains(&Part) || InIslands.contains(&Part) ||
         Context.Models.writtenScopeOf(Part))
       return "";
-    if (Part.Kind == SiteKind::Indirect && Part.PassesTensors)
+    if (Part.Kind == SiteKind::IndirectCall && Part.PassesTensors)
       return "types cannot be followed through this call";
-    if (Part.Kind == SiteKind::ExactBody)
+    if (Part.Kind == SiteKind::Fp32Function)
       return "this function must stay in fp32";
-    return isLayerOrProduct(Part) && !Found.Followed.count(Part.Where)
+    return isLayerOrProduct(Part) && !Found.Traced.count(Part.Where)
                ? "types cannot be followed to this call"
                : "";
   }
 
   bool refuseEntries() {
     SiteSet InIslands;
-    for (const Span &Where : Premises.Opaque)
+    for (const Span &Where : Assumed.Opaque)
       InIslands.insert_range(Calls.sitesFrom(Where));
-    const auto IsDoubtful = [&](const Site &Part) {
-      return !doubtAbout(Part, InIslands).empty();
+    const auto PreventsCasts = [&](const Site &Part) {
+      return !reasonAgainstCasts(Part, InIslands).empty();
     };
-    const Reaching Doubts = Calls.functionsReaching(IsDoubtful);
-    for (const Span &Entry : Premises.Entries)
+    const Reaching Preventers = Calls.functionsReaching(PreventsCasts);
+    for (const Span &Entry : Assumed.Entries)
       for (const Site *Part : Calls.sitesFrom(Entry))
-        if (const Site *Doubt =
-                Context.Models.selfOrFirstReached(*Part, IsDoubtful, Doubts))
+        if (const Site *Cause = Context.Models.selfOrFirstReached(
+                *Part, PreventsCasts, Preventers))
           Found.Refused.try_emplace(
-              Entry, Note{Doubt->Where, doubtAbout(*Doubt, InIslands).str()});
+              Entry,
+              Note{Cause->Where, reasonAgainstCasts(*Cause, InIslands).str()});
     for (const auto &[Entry, Reason] : Found.Refused) {
-      Premises.Entries.erase(Entry);
-      Premises.Opaque.insert(Entry);
+      Assumed.Entries.erase(Entry);
+      Assumed.Opaque.insert(Entry);
       Refused.try_emplace(Entry, Reason);
     }
     return !Found.Refused.empty();
@@ -103,24 +105,24 @@ private:
     bool HasChanged = false;
     for (const auto &[Where, Operand] : TriedFactories)
       if (Found.Casts.count(Operand))
-        HasChanged |= Premises.LoweredFactories.erase(Where) > 0;
+        HasChanged |= Assumed.LoweredFactories.erase(Where) > 0;
     for (const auto &[Where, Operand] : Found.Factories)
       if (const Site *Factory = siteAt(Where, SiteKind::Factory);
-          Factory && Context.canWrap(*Factory, Topic::Factories) &&
+          Factory && Context.canWrap(*Factory, CheckId::FactoryDtype) &&
           TriedFactories.try_emplace(Where, Operand).second)
-        HasChanged |= Premises.LoweredFactories.insert(Where).second;
+        HasChanged |= Assumed.LoweredFactories.insert(Where).second;
     return HasChanged;
   }
 
-  void add(Topic About, Action What, const Site &Subject) {
-    Decisions.push_back({About, What, &Subject});
+  void add(CheckId Check, Action What, const Site &Subject) {
+    Decisions.push_back({Check, What, &Subject});
     if (!Context.Weights.HasMasters)
       Decisions.back().Dtype =
           Found.WeightTypes & types::BFloat16 ? "BFloat16" : "Half";
   }
 
   void rewriteDecisions() {
-    const bool HasRegions = Context.Wanted.wants(Topic::Regions);
+    const bool HasRegions = Context.Wanted.isEnabled(CheckId::AutocastForward);
     for (Decision &Made : std::exchange(Decisions, {})) {
       const Site &Subject = *Made.Subject;
       if (Made.What != Action::OpenRegion) {
@@ -128,7 +130,7 @@ private:
       } else if (const auto Reason = Refused.find(Subject.Where);
                  Reason != Refused.end()) {
         Decisions.push_back(
-            {HasRegions ? Topic::Regions : Inputs,
+            {HasRegions ? CheckId::AutocastForward : Inputs,
              HasRegions ? Action::OpenRegion : Action::Caution,
              &Subject,
              "explicit casts cannot serve this call of '" + Subject.Name + "'",
@@ -136,19 +138,19 @@ private:
       } else if (!Found.Finished.count(Subject.Where)) {
         if (const std::string Obstacle = Context.obstacleTo(Subject, Inputs);
             Obstacle.empty())
-          add(Inputs, Action::LeaveModel, Subject);
+          add(Inputs, Action::UpcastModelResult, Subject);
         else
           Decisions.push_back(
-              {Inputs, Action::Withhold, &Subject,
+              {Inputs, Action::ProgramStaysFp32, &Subject,
                "this model's result must be upcast, but " + Obstacle});
       }
     }
     for (const auto &[Where, Cast] : Found.Casts)
-      add(Cast == Action::SaturateMask ? Topic::Constants : Inputs, Cast,
+      add(Cast == Action::SaturateMask ? CheckId::ConstantRange : Inputs, Cast,
           **find_if(Calls.sitesAt(Where),
                     [](const Site *Each) { return takesCast(*Each); }));
-    for (const Span &Where : Premises.LoweredFactories)
-      add(Topic::Factories, Action::LowerFactory,
+    for (const Span &Where : Assumed.LoweredFactories)
+      add(CheckId::FactoryDtype, Action::LowerFactory,
           *siteAt(Where, SiteKind::Factory));
   }
 
@@ -156,9 +158,9 @@ private:
   const CallGraph &Calls;
   const RegionPlan &Regions;
   std::vector<Decision> &Decisions;
-  const Topic Inputs;
-  CastPremises Premises;
-  CastFindings Found;
+  const CheckId Inputs;
+  CastAssumptions Assumed;
+  TracedCasts Found;
   std::map<Span, Note> Refused;
   std::map<Span, Span> TriedFactories;
 };

@@ -5,8 +5,8 @@
 
 namespace mezzo {
 
-/// What is settled before the types are followed.
-struct CastPremises {
+/// The edits that the trace takes as already made.
+struct CastAssumptions {
   /// The model calls that are to run on explicit casts.
   std::set<Span> Entries;
   /// Regions and islands: no cast is needed in them, and their results are
@@ -19,7 +19,7 @@ struct CastPremises {
   bool MayLowerFactories = false;
 };
 
-struct CastFindings {
+struct TracedCasts {
   /// For an operand's text, its cast.
   std::map<Span, Action> Casts;
   /// Factories whose fp32 results promote an operand of a layer, and that
@@ -28,7 +28,7 @@ struct CastFindings {
   /// The entries that casts cannot serve, each with the first reason.
   std::map<Span, Note> Refused;
   /// The layers and products that were met inside an entry.
-  std::set<Span> Followed;
+  std::set<Span> Traced;
   /// The entries whose results are cast already.
   std::set<Span> Finished;
   TypeSet WeightTypes = 0;
@@ -39,7 +39,7 @@ inline bool takesCast(const Site &Found) {
 }
 
 /// Finds the casts that do in the source what the op rules do in a region.
-CastFindings traceCasts(const PlanContext &Context,
-                        const CastPremises &Premises);
+TracedCasts traceCasts(const PlanContext &Context,
+                       const CastAssumptions &Assumed);
 
 } // namespace mezzo

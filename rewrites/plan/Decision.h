@@ -6,27 +6,28 @@
 
 namespace mezzo {
 
-/// Each topic belongs to one check.
-enum class Topic {
-  Regions,
-  Losses,
-  Scaling,
-  Inputs,
-  Factories,
-  RawAccess,
-  Constants,
-  Mismatches,
-  Checkpoints,
-  Ranks
+/// The checks, each of which has a file of the same name in rewrites/checks/.
+enum class CheckId {
+  AutocastForward,
+  LossPrecision,
+  ScaleBackward,
+  CastInput,
+  FactoryDtype,
+  RawDataAccess,
+  ConstantRange,
+  DtypeMismatch,
+  Checkpoint,
+  DataParallel
 };
 
+/// What a decision does at its site.
 enum class Action {
   // These edit the source.
   OpenRegion,
   // Islands of fp32 inside a region.
   KeepProduct,
   KeepLoss,
-  KeepLossTerm,
+  KeepLossPart,
   KeepCustomFunction,
   KeepFunction,
   ReturnToRegion, ///< A layer that is called in the middle of an island.
@@ -44,33 +45,33 @@ enum class Action {
   ConvertModelCast,
   LowerWeights,
   DropTypeChoice,
-  WidenWeights, ///< An island around a layer that is outside every region.
+  KeepLayer, ///< An island for a layer with 16-bit weights outside any region.
   MarkWeight,
   MarkGradient,
   ConvertCheckpoint,
   // Several ranks.
-  WriteOnce,
-  ShareLoader,
+  SaveOnOneRank,
+  ShardLoader,
   UseOwnDevice,
   // Explicit casts, in place of a region.
   LowerOperand,
   UpcastOperand,
   LowerFactory,
   SaturateMask,
-  LeaveModel,
+  UpcastModelResult,
   // These only report.
-  Decline,  ///< This site stays in fp32.
-  Descend,  ///< So does this, but the layers that it calls get regions.
-  Withhold, ///< The whole program does, because of this site.
+  CallStaysFp32,          ///< No region is opened here.
+  StaysFp32BetweenLayers, ///< Nor here, but the layers inside get regions.
+  ProgramStaysFp32,       ///< This site prevents any conversion.
   Caution,
   Mismatch, ///< As written, this op throws.
 };
 
-inline bool edits(Action What) { return What < Action::Decline; }
+inline bool edits(Action What) { return What < Action::CallStaysFp32; }
 
 /// Whether the edit makes some code run in 16 bits.
 inline bool lowers(Action What) {
-  return What == Action::OpenRegion || What == Action::LeaveModel;
+  return What == Action::OpenRegion || What == Action::UpcastModelResult;
 }
 
 /// Whether every program that runs the text must want this very edit.
@@ -78,7 +79,7 @@ inline bool needsAgreement(Action What) {
   return What == Action::ConvertBackward || What == Action::CheckBackward ||
          What == Action::ConvertStep || What == Action::ConvertModelCast ||
          What == Action::LowerWeights || What == Action::LowerOperand ||
-         What == Action::LowerFactory || What == Action::ShareLoader;
+         What == Action::LowerFactory || What == Action::ShardLoader;
 }
 
 /// A place that explains a decision.
@@ -87,9 +88,9 @@ struct Note {
   std::string Text;
 };
 
-/// What happens at one site. It points into the facts.
+/// One check's edit or report at one site. It points into the facts.
 struct Decision {
-  Topic About;
+  CheckId Check;
   Action What;
   const Site *Subject;
   std::string Reason = {};
@@ -98,7 +99,8 @@ struct Decision {
   std::string Dtype = {};
 };
 
-/// Sites that must not be edited, each with a clause that says why.
-using Vetoes = std::map<std::pair<Topic, Span>, std::string>;
+/// The edits that are ruled out, for instance by NOLINT, each with a clause
+/// that says why. The planners work around them.
+using Vetoes = std::map<std::pair<CheckId, Span>, std::string>;
 
 } // namespace mezzo

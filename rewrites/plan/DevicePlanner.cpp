@@ -1,4 +1,4 @@
-#include "rewrites/plan/DevicePlanner.h"
+#include "rewrites/plan/Planners.h"
 
 #include "llvm/ADT/StringSet.h"
 
@@ -25,15 +25,15 @@ std::vector<Decision> planDevices(const PlanContext &Context) {
         FixedIndices.size() > 1
             ? "the program spreads its work over several; choose them by "
               "mezzo::local_rank()"
-            : obstacleToRespelling(*Found, Topic::Ranks, Context.Calls,
+            : obstacleToRespelling(*Found, CheckId::DataParallel, Context.Calls,
                                    Context.Vetoed);
     // A GPU with no index is the current one, so it can stay. It must if it is
     // compared with `torch::kCUDA`, which equals no device with an index.
     const bool HasIndex = !Found->Name.empty();
     if (Obstacle.empty() && (HasIndex || !ComparesWithoutIndex))
-      Decisions.push_back({Topic::Ranks, Action::UseOwnDevice, Found});
+      Decisions.push_back({CheckId::DataParallel, Action::UseOwnDevice, Found});
     else if (HasIndex)
-      Decisions.push_back({Topic::Ranks, Action::Caution, Found,
+      Decisions.push_back({CheckId::DataParallel, Action::Caution, Found,
                            "every rank would use this GPU: " + Obstacle});
   }
   return Decisions;

@@ -17,7 +17,7 @@ ExactProducts::ExactProducts(const PlanContext &Context,
            (!Models.writtenScopeOf(Found) && Regions.Inside.contains(&Owner));
   };
   const auto Spread = [&](SiteFilter Sources) {
-    return Flows.downstreamOf(Sources, Passage::Reshaped, isLayerOrProduct);
+    return Flows.downstreamOf(Sources, FlowKind::Reshaped, isLayerOrProduct);
   };
   const ValueSet Positions = Spread([&](const Site &Found) {
     return Found.Kind == SiteKind::Positions && IsInModel(Found);
@@ -29,7 +29,7 @@ ExactProducts::ExactProducts(const PlanContext &Context,
   });
   const ValueSet Angles = Flows.upstreamOf(
       [](const Site &Found) { return Found.Kind == SiteKind::Geometry; },
-      Passage::Reshaped, isLayerOrProduct);
+      FlowKind::Reshaped, isLayerOrProduct);
 
   for (const Site *Found : Calls.sites()) {
     const bool IsProduct = Found->Kind == SiteKind::Product;
@@ -43,7 +43,7 @@ ExactProducts::ExactProducts(const PlanContext &Context,
     else if (Angles.contains(*Found))
       Reasons[Found] =
           "gives angles or a matrix to invert, which 16 bits would spoil";
-    else if (Models.isFixed(*Found) &&
+    else if (Models.isUnlearned(*Found) &&
              Calls.ownerOf(*Found).Annotated != Annotation::Autocast)
       Reasons[Found] =
           "involves nothing that is learned, so it is taken for geometry";
@@ -54,8 +54,8 @@ ExactProducts::ExactProducts(const PlanContext &Context,
     if (Made.What == Action::OpenRegion &&
         Calls.ownerOf(*Made.Subject).Role != FunctionRole::ModuleMethod)
       for (const Site *Inside : Calls.sitesFrom(Made.Subject->Where))
-        if (Inside->Kind != SiteKind::Mention && Models.runsProducts(*Inside) &&
-            !Models.runsLayers(*Inside))
+        if (Inside->Kind != SiteKind::FunctionRef &&
+            Models.runsProducts(*Inside) && !Models.runsLayers(*Inside))
           Reasons[Inside] =
               "only prepares the model's input, and would move into its region";
 }

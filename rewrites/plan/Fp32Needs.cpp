@@ -4,41 +4,42 @@ using namespace llvm;
 
 namespace mezzo {
 
-static constexpr Topic UpcastTopics[] = {Topic::RawAccess, Topic::Constants,
-                                         Topic::Regions};
+static constexpr CheckId UpcastChecks[] = {
+    CheckId::RawDataAccess, CheckId::ConstantRange, CheckId::AutocastForward};
 static constexpr const char *HiddenResult =
     "the tensor is returned here inside an object, where a region cannot "
     "upcast it";
 
-static Topic topicOf(const Site &Need) {
+static CheckId checkOf(const Site &Need) {
   if (Need.Kind == SiteKind::RawAccess || Need.Kind == SiteKind::CustomFunction)
-    return Topic::RawAccess;
-  return Need.Kind == SiteKind::InPlace ? Topic::Constants : Topic::Regions;
+    return CheckId::RawDataAccess;
+  return Need.Kind == SiteKind::InPlace ? CheckId::ConstantRange
+                                        : CheckId::AutocastForward;
 }
 
 bool isTypeSensitive(const Site &Found) {
-  return is_contained({SiteKind::Escape, SiteKind::OutStore,
+  return is_contained({SiteKind::Escape, SiteKind::OutParameterStore,
                        SiteKind::RawAccess, SiteKind::CustomFunction,
                        SiteKind::InPlace},
                       Found.Kind);
 }
 
 static bool isNeed(const Site &Found) {
-  return isTypeSensitive(Found) && Found.Kind != SiteKind::OutStore &&
+  return isTypeSensitive(Found) && Found.Kind != SiteKind::OutParameterStore &&
          Found.Name.empty();
 }
 
 Fp32Needs::Fp32Needs(const PlanContext &Context)
     : Context(Context), Models(Context.Models) {
   const auto EndsSearch = [&](const Site &Found) { return endsSearch(Found); };
-  if (!all_of(UpcastTopics,
-              [&](Topic About) { return Context.Wanted.wants(About); }))
+  if (!all_of(UpcastChecks,
+              [&](CheckId Check) { return Context.Wanted.isEnabled(Check); }))
     MayBe16Bit = Models.Flows.downstreamOf(
-        [&](const Site &Found) { return isProducer(Found); }, Passage::Computed,
-        EndsSearch);
+        [&](const Site &Found) { return isProducer(Found); },
+        FlowKind::Computed, EndsSearch);
   Stays16Bit = Models.Flows.downstreamOf(
       [&](const Site &Found) { return isProducer(Found) && !canUpcast(Found); },
-      Passage::Computed, EndsSearch);
+      FlowKind::Computed, EndsSearch);
   Hazards = Context.Calls.functionsReaching(
       [&](const Site &Found) { return !hazardAt(Found).empty(); });
 }
@@ -60,13 +61,13 @@ bool Fp32Needs::isProducer(const Site &Found) const {
 }
 
 bool Fp32Needs::canUpcast(const Site &Producer) const {
-  return !Producer.HidesTensors && all_of(UpcastTopics, [&](Topic About) {
-    return Context.obstacleTo(Producer, About).empty();
+  return !Producer.HidesTensors && all_of(UpcastChecks, [&](CheckId Check) {
+    return Context.obstacleTo(Producer, Check).empty();
   });
 }
 
 bool Fp32Needs::isUnmet(const Site &Need) const {
-  return (Context.Wanted.wants(topicOf(Need)) ? Stays16Bit : MayBe16Bit)
+  return (Context.Wanted.isEnabled(checkOf(Need)) ? Stays16Bit : MayBe16Bit)
       .contains(Need);
 }
 
@@ -76,21 +77,21 @@ std::string Fp32Needs::hazardAt(const Site &Found) const {
     return Found.Reason;
   case SiteKind::CustomFunction:
     return isUnmet(Found) || !(Models.writtenScopeOf(Found) ||
-                               Context.canWrap(Found, Topic::RawAccess))
+                               Context.canWrap(Found, CheckId::RawDataAccess))
                ? Found.Reason
                : "";
-  case SiteKind::ExactBody:
-    return Context.obstacleTo(Found, Topic::Regions).empty()
+  case SiteKind::Fp32Function:
+    return Context.obstacleTo(Found, CheckId::AutocastForward).empty()
                ? ""
                : "this function must stay in fp32";
   case SiteKind::TypeChoice:
-    return Found.Name.empty() || Context.Weights.HalvesWeights
+    return Found.Name.empty() || Context.Weights.CastsModelItself
                ? ""
                : "this chooses a 16-bit type itself";
   case SiteKind::Backward:
   case SiteKind::Step:
     return "the model trains itself here";
-  case SiteKind::Derivative:
+  case SiteKind::AutogradGrad:
     return "the model takes a derivative here";
   case SiteKind::Call:
     return Context.Calls.isUnseen(Found) &&
@@ -102,13 +103,14 @@ std::string Fp32Needs::hazardAt(const Site &Found) const {
   }
 }
 
-// Deeper in, a parameter leads only to the caller's own variables.
+// Only the entry's own parameters lead out of the region. Those of deeper calls
+// lead to variables inside it.
 std::vector<const Site *> Fp32Needs::outStoresOf(const Site &Found) const {
   std::vector<const Site *> Stores;
   if (Found.Kind == SiteKind::Call)
     for (const Function *Target : Context.Calls.targetsOf(Found))
       for (const Site &Store : Target->Sites)
-        if (Store.Kind == SiteKind::OutStore)
+        if (Store.Kind == SiteKind::OutParameterStore)
           Stores.push_back(&Store);
   return Stores;
 }
@@ -150,12 +152,12 @@ std::vector<Decision> Fp32Needs::planUpcasts(const RegionPlan &Regions) const {
 
   std::vector<Decision> Decisions;
   std::set<Span> Done;
-  for (const Topic About : UpcastTopics) {
+  for (const CheckId Check : UpcastChecks) {
     const ValueSet Feeding = Models.Flows.upstreamOf(
         [&](const Site &Found) {
-          return Needs.contains(&Found) && topicOf(Found) == About;
+          return Needs.contains(&Found) && checkOf(Found) == Check;
         },
-        Passage::Computed,
+        FlowKind::Computed,
         [&](const Site &Found) { return endsSearch(Found); });
     for (const Site *Found : Calls.sites()) {
       const Site *Need = Regions.Nested.contains(Found) && isProducer(*Found)
@@ -163,7 +165,7 @@ std::vector<Decision> Fp32Needs::planUpcasts(const RegionPlan &Regions) const {
                              : nullptr;
       if (Need && canUpcast(*Found) && Done.insert(Found->Where).second)
         Decisions.push_back(
-            {About,
+            {Check,
              Found->Kind == SiteKind::Argument ? Action::UpcastArgument
                                                : Action::UpcastResult,
              Found,

@@ -6,12 +6,16 @@
 
 namespace mezzo {
 
-/// Whether the site stores a tensor, reads its memory or changes it in place,
-/// and so cares for its type. Not every such site is a need.
+/// Whether the site's behaviour depends on its tensor's type: it stores the
+/// tensor, reads its memory or changes it in place.
 bool isTypeSensitive(const Site &Found);
 
-/// Code that must not meet a 16-bit tensor: raw pointers, stores that outlive a
-/// region, constants applied in place.
+/// A *need* is code that must not get a 16-bit tensor: a raw pointer, a store
+/// that outlives the region, or a constant that is applied in place. In a
+/// region only layers and products make such tensors, so this upcasts the
+/// nearest of those *producers* upstream, in whichever file. A cast at the need
+/// itself would make a copy, and a write or a pointer would then miss the
+/// original.
 ///
 /// In a region only layers and products make such tensors. So it is enough to
 /// upcast the nearest ones upstream, in whichever file. Their results are new,

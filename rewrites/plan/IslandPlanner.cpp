@@ -1,4 +1,4 @@
-#include "rewrites/plan/IslandPlanner.h"
+#include "rewrites/plan/Planners.h"
 
 #include "rewrites/plan/ExactProducts.h"
 #include "llvm/ADT/StringSet.h"
@@ -15,16 +15,18 @@ public:
         Regions(Regions), Exact(Context, Regions) {}
 
   std::vector<Decision> run() {
-    for (const Site *Found : lowered(SiteKind::ExactBody))
+    for (const Site *Found : lowered(SiteKind::Fp32Function))
       if (!hasGuard(Calls.ownerOf(*Found)) &&
-          Context.canWrap(*Found, Topic::Regions))
-        Decisions.push_back({Topic::Regions, Action::KeepFunction, Found});
+          Context.canWrap(*Found, CheckId::AutocastForward))
+        Decisions.push_back(
+            {CheckId::AutocastForward, Action::KeepFunction, Found});
     keepLosses();
     for (const Site *Found : lowered(SiteKind::CustomFunction))
-      keep({Topic::RawAccess, Action::KeepCustomFunction, Found});
+      keep({CheckId::RawDataAccess, Action::KeepCustomFunction, Found});
     for (const Site *Found : Calls.sites())
       if (const StringRef Reason = Exact.reasonFor(*Found); !Reason.empty())
-        keep({Topic::Regions, Action::KeepProduct, Found, Reason.str()});
+        keep({CheckId::AutocastForward, Action::KeepProduct, Found,
+              Reason.str()});
     return std::move(Decisions);
   }
 
@@ -49,7 +51,7 @@ private:
     const Site &Subject = *Island.Subject;
     if (InIslands.contains(&Subject))
       return true;
-    if (!Context.canWrap(Subject, Island.About))
+    if (!Context.canWrap(Subject, Island.Check))
       return false;
     Decisions.push_back(Island);
     const Site *Returned = nullptr;
@@ -57,14 +59,14 @@ private:
       if (Returned && Returned->Where.contains(Part->Where))
         continue;
       const bool BelongsToModel =
-          Part->Where != Subject.Where && Part->Kind != SiteKind::Mention &&
+          Part->Where != Subject.Where && Part->Kind != SiteKind::FunctionRef &&
           Models.writtenScopeOf(*Part) == Models.writtenScopeOf(Subject) &&
           Exact.reasonFor(*Part).empty() &&
           (Models.runsLayers(*Part) || (Part->Kind == SiteKind::Product &&
                                         Island.What != Action::KeepProduct));
       if (BelongsToModel && !Part->HidesTensors &&
-          Context.canWrap(*Part, Island.About)) {
-        Decisions.push_back({Island.About, Action::ReturnToRegion, Part});
+          Context.canWrap(*Part, Island.Check)) {
+        Decisions.push_back({Island.Check, Action::ReturnToRegion, Part});
         Returned = Part;
       } else {
         InIslands.insert(Part);
@@ -86,12 +88,12 @@ private:
           (Found->Kind == SiteKind::Reduction &&
            FeedsBackward.contains(*Found) && !FeedsLayer.contains(*Found));
       if (IsLoss && Regions.Lowered.contains(Found) &&
-          keep({Topic::Losses, Action::KeepLoss, Found}))
+          keep({CheckId::LossPrecision, Action::KeepLoss, Found}))
         Kept.insert(Found->value());
     }
-    for (const Site *Found : lowered(SiteKind::LossTerm))
+    for (const Site *Found : lowered(SiteKind::LossPart))
       if (Kept.contains(Found->Callee))
-        keep({Topic::Losses, Action::KeepLossTerm, Found});
+        keep({CheckId::LossPrecision, Action::KeepLossPart, Found});
   }
 
   const PlanContext &Context;

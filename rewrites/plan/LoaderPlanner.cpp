@@ -1,4 +1,4 @@
-#include "rewrites/plan/LoaderPlanner.h"
+#include "rewrites/plan/Planners.h"
 
 #include "llvm/ADT/MapVector.h"
 
@@ -21,8 +21,9 @@ struct LoaderUses {
   Sites Training, Evaluation;
 };
 
-/// Tensors from every loader pass through the same model, so their flows cannot
-/// tell training from evaluation. The loop that reads a batch can.
+/// Finds the loaders that feed training by the loops that read their batches.
+/// Flows cannot tell, since batches for training and for evaluation pass
+/// through the same model.
 class LoaderPlanner {
 public:
   explicit LoaderPlanner(const PlanContext &Context)
@@ -43,18 +44,18 @@ public:
           (Loaders.empty() || Loaders.back().first->Where != Found->Where))
         Loaders[Found] = usesOf(*Found);
     for (const auto &[Loader, Uses] : Loaders)
-      if (!Uses.Training.empty() && !Loader->TakesShare)
+      if (!Uses.Training.empty() && !Loader->IsSharded)
         decide(*Loader, Uses);
     reportRepeatedTraining();
     return std::move(Decisions);
   }
 
 private:
-  Sites twinsOf(const Site &Found) const {
-    Sites Twins;
-    copy_if(Calls.sitesAt(Found.Where), std::back_inserter(Twins),
-            [&](const Site *Twin) { return Twin->Kind == Found.Kind; });
-    return Twins;
+  Sites instantiationsOf(const Site &Found) const {
+    Sites Instances;
+    copy_if(Calls.sitesAt(Found.Where), std::back_inserter(Instances),
+            [&](const Site *Instance) { return Instance->Kind == Found.Kind; });
+    return Instances;
   }
 
   /// What runs in the innermost loop around a site, be that in a caller.
@@ -80,7 +81,7 @@ private:
   }
 
   LoaderUses usesOf(const Site &Loader) {
-    const Sites Instances = twinsOf(Loader);
+    const Sites Instances = instantiationsOf(Loader);
     // Loaders that travel in one struct or tuple are told apart by type.
     const auto MayBeOverIt = [&](const Site *Pass) {
       return Pass->Name.empty() || any_of(Instances, [&](const Site *Each) {
@@ -88,15 +89,16 @@ private:
              });
     };
     const ValueSet Reached = Context.Models.Flows.downstreamOf(
-        [&](const Site &Found) { return &Found == &Loader; }, Passage::Computed,
+        [&](const Site &Found) { return &Found == &Loader; },
+        FlowKind::Computed,
         [&](const Site &Found) {
-          return Found.Kind == SiteKind::Batch ||
-                 (Found.Kind == SiteKind::Pass &&
-                  none_of(twinsOf(Found), MayBeOverIt));
+          return Found.Kind == SiteKind::BatchRead ||
+                 (Found.Kind == SiteKind::LoaderBegin &&
+                  none_of(instantiationsOf(Found), MayBeOverIt));
         });
     LoaderUses Uses;
     for (const Site *Read : Calls.sites()) {
-      if (Read->Kind != SiteKind::Batch || !Reached.contains(*Read))
+      if (Read->Kind != SiteKind::BatchRead || !Reached.contains(*Read))
         continue;
       bool Trains = false, RunsModel = false;
       for (const Site *Found : sitesLoopingWith(*Read)) {
@@ -114,7 +116,7 @@ private:
 
   /// Whether its text makes a loader for each of several callers.
   bool isMadeForSeveral(const Site &Loader) const {
-    Sites Makers = twinsOf(Loader);
+    Sites Makers = instantiationsOf(Loader);
     FunctionSet Left;
     while (Makers.size() == 1 && Left.insert(&Calls.ownerOf(*Makers[0])).second)
       Makers = CallsOf.lookup(&Calls.ownerOf(*Makers[0]));
@@ -123,40 +125,41 @@ private:
 
   /// Another loader that reaches one of this one's training loops, or null.
   /// Such a loop often trains or evaluates by a flag.
-  const Site *rivalOf(const Site &Loader, const LoaderUses &Own) const {
-    const Site *Rival = nullptr;
+  const Site *otherLoaderOf(const Site &Loader, const LoaderUses &Own) const {
+    const Site *OtherLoader = nullptr;
     for (const auto &[Other, Uses] : Loaders)
-      if (Other != &Loader && (!Rival || Other->TakesShare) &&
+      if (Other != &Loader && (!OtherLoader || Other->IsSharded) &&
           std::find_first_of(Uses.Training.begin(), Uses.Training.end(),
                              Own.Training.begin(),
                              Own.Training.end()) != Uses.Training.end())
-        Rival = Other;
-    return Rival;
+        OtherLoader = Other;
+    return OtherLoader;
   }
 
   void caution(const Site &At, std::string Text, std::vector<Note> Notes = {}) {
-    Decisions.push_back({Topic::Ranks, Action::Caution, &At, std::move(Text),
-                         std::move(Notes)});
+    Decisions.push_back({CheckId::DataParallel, Action::Caution, &At,
+                         std::move(Text), std::move(Notes)});
   }
 
   void decide(const Site &Loader, const LoaderUses &Uses) {
     const std::string Whole = "every rank would train on all of this data: ";
-    for (const Site *Each : twinsOf(Loader))
-      if (!Each->Reason.empty() || Each->TakesShare)
+    for (const Site *Each : instantiationsOf(Loader))
+      if (!Each->Reason.empty() || Each->IsSharded)
         return caution(Loader, Whole +
-                                   (Each->TakesShare
+                                   (Each->IsSharded
                                         ? "this template also makes a loader "
                                           "with a distributed sampler"
                                         : Each->Reason) +
                                    "; " + ChooseByRank);
-    if (const Site *Rival = rivalOf(Loader, Uses)) {
-      // If one of them is shared out, a person has chosen.
-      if (!Rival->TakesShare)
+    if (const Site *OtherLoader = otherLoaderOf(Loader, Uses)) {
+      // If the other one is sharded already, the programmer has made the
+      // choice.
+      if (!OtherLoader->IsSharded)
         caution(Loader,
                 Whole + "another loader reaches the same loop, and one of them "
                         "may only evaluate; call 'mezzo::make_data_loader' for "
                         "those that train",
-                {{Rival->Where, "the other loader is made here"}});
+                {{OtherLoader->Where, "the other loader is made here"}});
       return;
     }
     if (!Uses.Evaluation.empty() && isMadeForSeveral(Loader))
@@ -165,24 +168,24 @@ private:
                              "the one that trains apart, with "
                              "'mezzo::make_data_loader'",
                      {{Uses.Evaluation.front()->Where, "this loop evaluates"}});
-    if (const std::string Obstacle =
-            obstacleToRespelling(Loader, Topic::Ranks, Calls, Context.Vetoed);
+    if (const std::string Obstacle = obstacleToRespelling(
+            Loader, CheckId::DataParallel, Calls, Context.Vetoed);
         !Obstacle.empty())
       return caution(Loader, Whole + Obstacle);
-    share(Loader, Uses);
+    shard(Loader, Uses);
   }
 
-  void share(const Site &Loader, const LoaderUses &Uses) {
-    Decision Shared{Topic::Ranks, Action::ShareLoader, &Loader};
+  void shard(const Site &Loader, const LoaderUses &Uses) {
+    Decision Sharded{CheckId::DataParallel, Action::ShardLoader, &Loader};
     const bool IsFirst = none_of(Decisions, [](const Decision &Made) {
-      return Made.What == Action::ShareLoader;
+      return Made.What == Action::ShardLoader;
     });
     for (const auto &[Other, Its] : Loaders)
-      if (IsFirst && Its.Training.empty() && !Other->TakesShare)
-        Shared.Notes.push_back(
+      if (IsFirst && Its.Training.empty() && !Other->IsSharded)
+        Sharded.Notes.push_back(
             {Other->Where, "this loader feeds no training, so it stays whole, "
                            "and every rank's metrics cover all of its data"});
-    Decisions.push_back(std::move(Shared));
+    Decisions.push_back(std::move(Sharded));
     for (const Site *Read : Uses.Evaluation)
       caution(*Read, "this loop evaluates on a loader that also trains, so "
                      "each rank sees only its share; combine the results with "
@@ -197,8 +200,8 @@ private:
     for (const Site *Found : Calls.sites()) {
       if (!trainsWeights(*Found))
         continue;
-      const bool IsPlain =
-          !Found->IsConverted && !Context.Wanted.wants(Topic::Scaling);
+      const bool IsPlain = !Found->IsConverted &&
+                           !Context.Wanted.isEnabled(CheckId::ScaleBackward);
       const bool Repeats = !KnowsRank && !FedByLoader.contains(Found);
       if ((!IsPlain && !Repeats) ||
           !Reported.insert(&Calls.ownerOf(*Found)).second)

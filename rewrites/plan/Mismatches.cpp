@@ -1,4 +1,4 @@
-#include "rewrites/plan/Mismatches.h"
+#include "rewrites/plan/Planners.h"
 
 #include "rewrites/types/TypeTracer.h"
 
@@ -28,7 +28,7 @@ std::string describeStep(const TypedValue::Step &Step, TypeSet Final) {
   default:
     if (At.Op == OpKind::Convert)
       return "it is cast to " + Type + " here";
-    if (At.Op == OpKind::Arithmetic || At.Op == OpKind::Join)
+    if (At.Op == OpKind::Arithmetic || At.Op == OpKind::Concat)
       return quoted(At) + " promotes its other operands to " + Type + " here";
     return quoted(At) + " makes a " + Type + " tensor here";
   }
@@ -57,13 +57,13 @@ private:
     const TypedValue &First = Operands.front();
     for (const auto &[Operand, Value] :
          drop_begin(zip(Op.Operands, Operands))) {
-      const bool Counts = Operand.Serves == Role::Input ||
-                          Operand.Serves == Role::Source ||
+      const bool Counts = Operand.Role == OperandRole::Input ||
+                          Operand.Role == OperandRole::Source ||
                           Op.Op == OpKind::Raw;
       // A norm with fp32 weights takes 16-bit input.
       const bool IsMixedNorm =
           (Op.Op == OpKind::Norm || Op.Op == OpKind::RunningNorm) &&
-          First.Types == types::Float && (Value.Types & types::Low);
+          First.Types == types::Float && (Value.Types & types::Any16Bit);
       if (Counts && !IsMixedNorm && First.Types != Value.Types &&
           !floatingNameOf(First.Types).empty() &&
           !floatingNameOf(Value.Types).empty())
@@ -75,14 +75,14 @@ private:
     switch (Op.Op) {
     case OpKind::Product:
     case OpKind::IndexedWrite:
-      return !Op.Flag;
+      return !Op.AcceptsMixedTypes;
     case OpKind::Dense:
-    case OpKind::Strict:
+    case OpKind::Fp32SameTypes:
     case OpKind::Raw:
       return true;
     case OpKind::Norm:
     case OpKind::RunningNorm:
-      return !uses(TermKind::BareNorm) &&
+      return !uses(TermKind::NormWithoutWeights) &&
              !StringRef(Op.Name).starts_with("Instance");
     case OpKind::Container:
       return First.StartsWithDenseLayer;
@@ -98,7 +98,7 @@ private:
       return;
     const std::string One = floatingNameOf(First.Types).str(),
                       Other = floatingNameOf(Second.Types).str();
-    Decision Made{Topic::Mismatches, Action::Mismatch, Here.front(),
+    Decision Made{CheckId::DtypeMismatch, Action::Mismatch, Here.front(),
                   quoted(Op) + " will throw: "};
     if (isLayerCall(Op.Op))
       Made.Reason += "its weights are " + One + ", but its input is " + Other;
@@ -107,7 +107,7 @@ private:
     else
       Made.Reason += "its operands are " + One + " and " + Other;
     for (const TypedValue *Value : {&Second, &First})
-      for (const TypedValue::Step &Step : Value->Trail)
+      for (const TypedValue::Step &Step : Value->History)
         Made.Notes.push_back(
             {Step.At->Where, describeStep(Step, Value->Types)});
     Found.try_emplace(Op.Where, std::move(Made));

@@ -2,41 +2,41 @@
 
 namespace mezzo {
 
-static std::string ownObstacle(const Site &Found, Topic About,
+static std::string ownObstacle(const Site &Found, CheckId Check,
                                const Vetoes &Vetoed) {
-  const auto Veto = Vetoed.find({About, Found.Where});
+  const auto Veto = Vetoed.find({Check, Found.Where});
   return Veto != Vetoed.end() ? Veto->second : Found.Obstacle;
 }
 
 static bool isCall(const Site *Found) {
-  return Found->Kind == SiteKind::Call || Found->Kind == SiteKind::OtherCall;
+  return Found->Kind == SiteKind::Call || Found->Kind == SiteKind::TemplateCall;
 }
 
-std::string obstacleToWrapping(const Site &Expression, Topic About,
+std::string obstacleToWrapping(const Site &Expression, CheckId Check,
                                const CallGraph &Calls, const Vetoes &Vetoed) {
-  if (std::string Own = ownObstacle(Expression, About, Vetoed); !Own.empty())
+  if (std::string Own = ownObstacle(Expression, Check, Vetoed); !Own.empty())
     return Own;
-  for (const Site *Twin : Calls.sitesAt(Expression.Where))
-    if (!Twin->Obstacle.empty() &&
-        (Twin->Kind == Expression.Kind ||
-         (isCall(Twin) && Expression.Kind != SiteKind::Operand)))
-      return Twin->Obstacle;
+  for (const Site *Instance : Calls.sitesAt(Expression.Where))
+    if (!Instance->Obstacle.empty() &&
+        (Instance->Kind == Expression.Kind ||
+         (isCall(Instance) && Expression.Kind != SiteKind::Operand)))
+      return Instance->Obstacle;
   return "";
 }
 
-std::string obstacleToRespelling(const Site &Text, Topic About,
+std::string obstacleToRespelling(const Site &Text, CheckId Check,
                                  const CallGraph &Calls, const Vetoes &Vetoed) {
-  for (const Site *Twin : Calls.sitesAt(Text.Where))
-    if (std::string Own = ownObstacle(*Twin, About, Vetoed);
-        Twin->Kind == Text.Kind && !Own.empty())
+  for (const Site *Instance : Calls.sitesAt(Text.Where))
+    if (std::string Own = ownObstacle(*Instance, Check, Vetoed);
+        Instance->Kind == Text.Kind && !Own.empty())
       return Own;
   return "";
 }
 
-std::string obstacleToRedirecting(const Site &Call, Topic About,
+std::string obstacleToRedirecting(const Site &Call, CheckId Check,
                                   const CallGraph &Calls,
                                   const Vetoes &Vetoed) {
-  if (std::string Own = ownObstacle(Call, About, Vetoed); !Own.empty())
+  if (std::string Own = ownObstacle(Call, Check, Vetoed); !Own.empty())
     return Own;
   return llvm::any_of(Calls.sitesAt(Call.Where), isCall)
              ? "another instantiation of this template calls something else "

@@ -8,16 +8,16 @@
 namespace mezzo {
 
 /// Why the expression cannot go into a lambda or a call, or empty.
-std::string obstacleToWrapping(const Site &Expression, Topic About,
+std::string obstacleToWrapping(const Site &Expression, CheckId Check,
                                const CallGraph &Calls, const Vetoes &Vetoed);
 
 /// Why an edit that leaves the text's value and type alone cannot be made, or
 /// empty.
-std::string obstacleToRespelling(const Site &Text, Topic About,
+std::string obstacleToRespelling(const Site &Text, CheckId Check,
                                  const CallGraph &Calls, const Vetoes &Vetoed);
 
 /// Why the call cannot become a call of mezzo's, or empty.
-std::string obstacleToRedirecting(const Site &Call, Topic About,
+std::string obstacleToRedirecting(const Site &Call, CheckId Check,
                                   const CallGraph &Calls, const Vetoes &Vetoed);
 
 } // namespace mezzo

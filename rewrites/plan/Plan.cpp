@@ -1,7 +1,6 @@
 #include "rewrites/plan/Plan.h"
 
-#include "rewrites/plan/Mismatches.h"
-#include "rewrites/plan/ProgramPlanner.h"
+#include "rewrites/plan/Planners.h"
 #include "rewrites/plan/SharedCode.h"
 #include "rewrites/program/Paths.h"
 #include "llvm/ADT/StringExtras.h"
@@ -12,8 +11,8 @@ using namespace llvm;
 namespace mezzo {
 namespace {
 
-bool isWithholding(const Decision &Made) {
-  return Made.What == Action::Withhold;
+bool keepsProgramInFp32(const Decision &Made) {
+  return Made.What == Action::ProgramStaysFp32;
 }
 
 bool runsSiteOfKind(const ProgramPlan &Each, SiteKind Kind) {
@@ -21,8 +20,9 @@ bool runsSiteOfKind(const ProgramPlan &Each, SiteKind Kind) {
                 [&](const Site *Found) { return Found->Kind == Kind; });
 }
 
-/// Only a file with `main` is sure to belong to no other program. Another that
-/// uses a source includes its header, if it has one.
+/// An edit outside the file with `main` may affect other programs, so their
+/// sources must be parsed too. They can be found by the headers that they
+/// share, unless the edited source has no header.
 OtherFiles filesNeededBy(const ProgramPlan &Each) {
   if (!Each.Whole.HasMain || !Each.Whole.IsComplete)
     return OtherFiles::All;
@@ -56,13 +56,13 @@ void removeRepeats(std::vector<Decision> &Decisions) {
 class TreePlanner {
 public:
   TreePlanner(ArrayRef<FileFacts> Files, const PlanRequest &Request)
-      : Request(Request), IsWhole(Request.Extent == Reach::WholePrograms) {
+      : Request(Request), IsWhole(Request.Extent == PlanScope::WholePrograms) {
     for (Program &Linked :
          linkPrograms(Files, Request.Sources,
                       IsWhole ? Orphans::All : Orphans::Requested)) {
       ProgramPlan &Each = Programs.emplace_back(std::move(Linked));
       Each.IsEligible = IsWhole || Each.Whole.IsRequested;
-      if (policyOf(Each.Whole).wants(Topic::Mismatches))
+      if (policyOf(Each.Whole).isEnabled(CheckId::DtypeMismatch))
         Each.Mismatches = findMismatches(Each.Models);
     }
     Groups.grow(Programs.size());
@@ -71,7 +71,7 @@ public:
   }
 
   Plan run() {
-    // Vetoes only grow, so this ends.
+    // Plan again after each new veto. None is ever removed, so this ends.
     for (size_t Known = -1; Known != Vetoed.size();) {
       Known = Vetoed.size();
       for (ProgramPlan &Each : Programs)
@@ -116,55 +116,55 @@ private:
     };
     Policy Joint = WantedBy(Whole.Files.front());
     for (const FileFacts *File : Whole.Files)
-      Joint.Topics.insert(WantedBy(File).Topics.begin(),
-                          WantedBy(File).Topics.end());
+      Joint.Enabled.insert(WantedBy(File).Enabled.begin(),
+                           WantedBy(File).Enabled.end());
     return Joint;
   }
 
   void plan(ProgramPlan &Each) {
     const Policy Wanted = policyOf(Each.Whole);
-    Each.IsWithheld = Wanted.Topics.empty();
-    if (Each.IsWithheld)
+    Each.StaysFp32 = Wanted.Enabled.empty();
+    if (Each.StaysFp32)
       return;
     std::vector<Decision> &Decisions = Each.Decisions;
     Decisions = planProgram(Each.Models, Wanted, Each.Mismatches, Vetoed);
     Each.Needs = std::max(Each.Needs, filesNeededBy(Each));
-    if (none_of(Decisions, isWithholding))
-      withholdIfOnlyPartCanChange(Each);
+    if (none_of(Decisions, keepsProgramInFp32))
+      requireWholeConversion(Each);
 
-    Each.IsWithheld = any_of(Decisions, isWithholding);
-    if (!Each.IsWithheld)
+    Each.StaysFp32 = any_of(Decisions, keepsProgramInFp32);
+    if (!Each.StaysFp32)
       return;
     // The reason must be seen, whichever checks are on.
     erase_if(Decisions, [](const Decision &Made) {
-      return !isWithholding(Made) && Made.What != Action::Mismatch;
+      return !keepsProgramInFp32(Made) && Made.What != Action::Mismatch;
     });
     for (Decision &Made : Decisions)
-      if (!Wanted.wants(Made.About))
-        Made.About = *Wanted.Topics.begin();
+      if (!Wanted.isEnabled(Made.Check))
+        Made.Check = *Wanted.Enabled.begin();
   }
 
-  void withholdIfOnlyPartCanChange(ProgramPlan &Each) const {
+  void requireWholeConversion(ProgramPlan &Each) const {
     const auto Edits = Each.edits();
-    const auto Withhold = [&](const Decision &At, std::string Reason) {
-      Decision Withheld{At.About, Action::Withhold, At.Subject,
-                        std::move(Reason)};
-      Each.Decisions.push_back(std::move(Withheld));
+    const auto KeepInFp32 = [&](const Decision &At, std::string Reason) {
+      Decision Refusal{At.Check, Action::ProgramStaysFp32, At.Subject,
+                       std::move(Reason)};
+      Each.Decisions.push_back(std::move(Refusal));
     };
     if (Edits.empty())
       return;
     // A planner keeps a vetoed edit if it knows no way to do without it.
     for (const Decision &Made : Edits)
-      if (const auto Veto = Vetoed.find({Made.About, Made.Subject->Where});
+      if (const auto Veto = Vetoed.find({Made.Check, Made.Subject->Where});
           Veto != Vetoed.end())
-        return Withhold(Made, "it needs an edit here, but " + Veto->second);
+        return KeepInFp32(Made, "it needs an edit here, but " + Veto->second);
 
     const auto InSight = find_if(Edits, [&](const Decision &Made) {
       return InNamedSources.contains(Made.Subject->Where.File);
     });
     if (std::string Reason = missingPartOf(Each); !Reason.empty())
-      Withhold(InSight == Edits.end() ? *Edits.begin() : *InSight,
-               std::move(Reason));
+      KeepInFp32(InSight == Edits.end() ? *Edits.begin() : *InSight,
+                 std::move(Reason));
   }
 
   /// What keeps the program's edits from being all that it needs, or empty.
@@ -173,7 +173,7 @@ private:
     if (!BrokenSource.empty() && !(Whole.HasMain && Whole.IsComplete))
       return displayPath(BrokenSource) +
              " does not compile, and may be part of it";
-    if (Request.Extent == Reach::OneUnit && !Whole.HasMain &&
+    if (Request.Extent == PlanScope::OneUnit && !Whole.HasMain &&
         !(runsSiteOfKind(Each, SiteKind::Backward) &&
           runsSiteOfKind(Each, SiteKind::Step)))
       return "its main and its training loop are in other files, which are "
@@ -210,7 +210,7 @@ private:
       else if (Each.IsEligible && Request.ReasonAgainst)
         Reason = Request.ReasonAgainst(Edit);
       if (!Reason.empty())
-        Vetoed.try_emplace({Edit.About, Where}, std::move(Reason));
+        Vetoed.try_emplace({Edit.Check, Where}, std::move(Reason));
     }
   }
 

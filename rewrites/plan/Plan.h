@@ -9,7 +9,7 @@
 namespace mezzo {
 
 /// How far a conversion may go from the sources that were named.
-enum class Reach {
+enum class PlanScope {
   /// Only they and the project headers that they include may change.
   NamedSources,
   /// So may the rest of their programs, and the programs that share the edited
@@ -22,10 +22,11 @@ enum class Reach {
 struct PlanRequest {
   /// The real paths of the sources that the user named.
   std::set<std::string> Sources;
-  Reach Extent = Reach::NamedSources;
+  PlanScope Extent = PlanScope::NamedSources;
   /// For each source that has no entry in `WantedBy`.
   Policy Wanted;
-  /// A program has the topics of all its sources, and the style of its first.
+  /// By source. A program gets the checks of all its sources, and the style of
+  /// its first.
   std::map<std::string, Policy> WantedBy;
   /// Why the user rules this edit out, or empty. It may be unset.
   std::function<std::string(const Decision &Edit)> ReasonAgainst;

@@ -7,9 +7,9 @@
 namespace mezzo {
 
 /// How a program's weights will be stored, and its types be matched.
-struct Layout {
+struct WeightLayout {
   /// The program casts a model to 16 bits itself.
-  bool HalvesWeights = false;
+  bool CastsModelItself = false;
   /// Weights become 16-bit through mezzo, which keeps fp32 masters.
   bool HasMasters = false;
   /// Explicit casts take the place of regions.
@@ -22,13 +22,13 @@ struct PlanContext {
   const CallGraph &Calls;
   const Policy &Wanted;
   const Vetoes &Vetoed;
-  Layout Weights;
+  WeightLayout Weights;
 
-  std::string obstacleTo(const Site &Expression, Topic About) const {
-    return obstacleToWrapping(Expression, About, Calls, Vetoed);
+  std::string obstacleTo(const Site &Expression, CheckId Check) const {
+    return obstacleToWrapping(Expression, Check, Calls, Vetoed);
   }
-  bool canWrap(const Site &Expression, Topic About) const {
-    return Wanted.wants(About) && obstacleTo(Expression, About).empty();
+  bool canWrap(const Site &Expression, CheckId Check) const {
+    return Wanted.isEnabled(Check) && obstacleTo(Expression, Check).empty();
   }
 };
 

@@ -10,17 +10,17 @@ enum class Style { Autocast, Casts };
 
 /// What the configuration asks of a conversion.
 struct Policy {
-  /// Those of the enabled checks. Not empty. These are on by default.
-  std::set<Topic> Topics = {
-      Topic::Regions,   Topic::Losses,     Topic::Scaling,
-      Topic::Inputs,    Topic::Factories,  Topic::RawAccess,
-      Topic::Constants, Topic::Mismatches, Topic::Checkpoints};
+  /// These are on by default.
+  std::set<CheckId> Enabled = {
+      CheckId::AutocastForward, CheckId::LossPrecision, CheckId::ScaleBackward,
+      CheckId::CastInput,       CheckId::FactoryDtype,  CheckId::RawDataAccess,
+      CheckId::ConstantRange,   CheckId::DtypeMismatch, CheckId::Checkpoint};
   Style Preferred = Style::Autocast;
 
-  bool wants(Topic About) const { return Topics.count(About) > 0; }
+  bool isEnabled(CheckId Check) const { return Enabled.count(Check) > 0; }
   /// Whether a check that writes explicit casts is on.
-  bool wantsCastChecks() const {
-    return wants(Topic::Inputs) || wants(Topic::Factories);
+  bool hasCastChecks() const {
+    return isEnabled(CheckId::CastInput) || isEnabled(CheckId::FactoryDtype);
   }
 };
 

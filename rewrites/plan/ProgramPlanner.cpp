@@ -1,12 +1,7 @@
-#include "rewrites/plan/ProgramPlanner.h"
+#include "rewrites/plan/Planners.h"
 
-#include "rewrites/plan/CastPlanner.h"
-#include "rewrites/plan/DevicePlanner.h"
 #include "rewrites/plan/Fp32Needs.h"
-#include "rewrites/plan/IslandPlanner.h"
-#include "rewrites/plan/LoaderPlanner.h"
-#include "rewrites/plan/ScalingPlanner.h"
-#include "rewrites/plan/WeightPlanner.h"
+#include "rewrites/plan/Planners.h"
 
 using namespace llvm;
 
@@ -33,17 +28,18 @@ std::vector<Decision> planProgram(const ModelAnalysis &Models,
           });
   append_range(Decisions, planScaling(Models, Vetoed));
   append_range(Decisions, planWeights(Context, Regions));
-  if (Wanted.wants(Topic::Ranks)) {
+  if (Wanted.isEnabled(CheckId::DataParallel)) {
     append_range(Decisions, planLoaders(Context));
     append_range(Decisions, planDevices(Context));
   }
   append_range(Decisions, Mismatches);
-  // Alone, mezzo-dtype-mismatch has nothing to say of a correct program.
+  // If only mezzo-dtype-mismatch is on, a correct program gets no casts.
   if (Context.Weights.UsesCasts &&
-      (Wanted.wantsCastChecks() || !Mismatches.empty()))
+      (Wanted.hasCastChecks() || !Mismatches.empty()))
     replaceRegionsByCasts(Context, Regions, Decisions);
   erase_if(Decisions, [&](const Decision &Made) {
-    return !Wanted.wants(Made.About) && Made.What != Action::Withhold;
+    return !Wanted.isEnabled(Made.Check) &&
+           Made.What != Action::ProgramStaysFp32;
   });
   return Decisions;
 }

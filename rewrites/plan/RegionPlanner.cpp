@@ -22,12 +22,13 @@ public:
   RegionPlanner(const PlanContext &Context, const Fp32Needs &Needs)
       : Context(Context), Needs(Needs), Models(Context.Models),
         Calls(Context.Calls),
-        FeedsAnswer(Models.Flows.upstreamOf(
-            [&](const Site &Found) { return Models.isAnswer(Found); },
-            Passage::Widened,
+        FeedsModelDerivative(Models.Flows.upstreamOf(
+            [&](const Site &Found) { return Models.isModelDerivative(Found); },
+            FlowKind::Widened,
             [](const Site &Found) { return Found.Kind == SiteKind::Detach; })),
         FeedsBackward(Models.Flows.upstreamOf(SiteKind::Backward)),
-        FeedsProbe(Models.Flows.upstreamOf(SiteKind::Probe)) {}
+        FeedsGradientRequest(
+            Models.Flows.upstreamOf(SiteKind::GradientRequest)) {}
 
   RegionPlan run() {
     findKeptFunctions();
@@ -37,20 +38,21 @@ public:
     // known whether a new region covers it.
     for (; !Outside.empty(); Outside.pop())
       planFunction(*Outside.front());
-    markLowered();
+    findLoweredSites();
     return std::move(Plan);
   }
 
 private:
   /// Why nothing that this entry runs may be 16-bit, or empty.
   std::string reasonToKeep(const Site &Entry) const {
-    if (const auto Veto = Context.Vetoed.find({Topic::Regions, Entry.Where});
+    if (const auto Veto =
+            Context.Vetoed.find({CheckId::AutocastForward, Entry.Where});
         Veto != Context.Vetoed.end())
       return Veto->second;
     if (Entry.Kind == SiteKind::Call &&
         all_of(Calls.targetsOf(Entry), isOptedOut))
       return "its function is annotated 'mezzo: fp32'";
-    return FeedsAnswer.contains(Entry)
+    return FeedsModelDerivative.contains(Entry)
                ? "its derivative is a result of the model"
                : "";
   }
@@ -64,7 +66,7 @@ private:
     for (const Site *Found : Calls.sites())
       if (Found->Kind == SiteKind::Call &&
           (isKind(Models.writtenScopeOf(*Found), SiteKind::Island) ||
-           Context.Vetoed.count({Topic::Regions, Found->Where})))
+           Context.Vetoed.count({CheckId::AutocastForward, Found->Where})))
         append_range(Starts, Calls.targetsOf(*Found));
     Kept.insert_range(Calls.closureOf(std::move(Starts)));
   }
@@ -81,9 +83,9 @@ private:
         continue;
       if (Models.isEntry(Found) && !planEntry(Found))
         continue;
-      Plan.Bare.insert(&Found);
+      Plan.OutsideRegions.insert(&Found);
       if (Found.Kind == SiteKind::Product && FeedsBackward.contains(Found) &&
-          !Models.isFixed(Found) && !isOptedOut(&Defined))
+          !Models.isUnlearned(Found) && !isOptedOut(&Defined))
         declineProduct(Found);
       for (const Function *Target : Calls.targetsOf(Found))
         enterOutside(Target);
@@ -120,40 +122,43 @@ private:
       Decision &Declined =
           decline(Entry, Hazard ? "it runs code that needs fp32" : Reason);
       if (Models.callsLayers(Entry))
-        Declined.What = Action::Descend;
+        Declined.What = Action::StaysFp32BetweenLayers;
       if (Hazard)
         Declined.Notes = {*Hazard};
       return true;
     }
-    Plan.Decisions.push_back({Topic::Regions, Action::OpenRegion, &Entry});
+    Plan.Decisions.push_back(
+        {CheckId::AutocastForward, Action::OpenRegion, &Entry});
     Plan.Lowered.insert_range(Calls.sitesFrom(Entry.Where));
 
     return false;
   }
 
   std::string obstacleTo(const Site &Entry) const {
-    if (std::string Reason = Context.obstacleTo(Entry, Topic::Regions);
+    if (std::string Reason =
+            Context.obstacleTo(Entry, CheckId::AutocastForward);
         !Reason.empty())
       return Reason;
-    for (const Site *Twin : Calls.sitesAt(Entry.Where)) {
-      if (Twin->HidesTensors &&
-          (Twin->Kind != SiteKind::Call || !Models.isEntry(*Twin)))
+    for (const Site *Instance : Calls.sitesAt(Entry.Where)) {
+      if (Instance->HidesTensors &&
+          (Instance->Kind != SiteKind::Call || !Models.isEntry(*Instance)))
         return "it returns an object whose tensors a region cannot upcast";
-      if (Twin->Kind == SiteKind::Call && Models.runsProducts(*Twin) &&
-          !Models.runsLayers(*Twin))
+      if (Instance->Kind == SiteKind::Call && Models.runsProducts(*Instance) &&
+          !Models.runsLayers(*Instance))
         return "another instantiation of this template calls something that is "
                "not a model";
       // An upcast copy of one result would not be on the path to the others.
-      if (Twin->ReturnsSeveral && Twin->Kind != SiteKind::Operand &&
-          FeedsProbe.contains(*Twin))
+      if (Instance->ReturnsSeveral && Instance->Kind != SiteKind::Operand &&
+          FeedsGradientRequest.contains(*Instance))
         return "the program asks for the gradient of one of its results";
     }
     return "";
   }
 
   Decision &decline(const Site &Found, std::string Reason) {
-    return Plan.Decisions.emplace_back(
-        Decision{Topic::Regions, Action::Decline, &Found, std::move(Reason)});
+    return Plan.Decisions.emplace_back(Decision{CheckId::AutocastForward,
+                                                Action::CallStaysFp32, &Found,
+                                                std::move(Reason)});
   }
 
   /// `Starts`, and the sites of all that they run, as far as they pass
@@ -173,7 +178,7 @@ private:
     return Found;
   }
 
-  void markLowered() {
+  void findLoweredSites() {
     std::vector<const Site *> Starts;
     for (const Site *Found : Calls.sites())
       if (Plan.Lowered.contains(Found) ||
@@ -184,7 +189,7 @@ private:
     Plan.Lowered = spread(
         Starts,
         [&](const Site &Found) {
-          return Found.Kind == SiteKind::ExactBody ||
+          return Found.Kind == SiteKind::Fp32Function ||
                  (!isKind(Models.writtenScopeOf(Found), SiteKind::Island) &&
                   !isOptedOut(&Calls.ownerOf(Found)));
         },
@@ -204,13 +209,14 @@ private:
   const Fp32Needs &Needs;
   const ModelAnalysis &Models;
   const CallGraph &Calls;
-  const ValueSet FeedsAnswer, FeedsBackward, FeedsProbe;
+  const ValueSet FeedsModelDerivative, FeedsBackward, FeedsGradientRequest;
 
   RegionPlan Plan;
   /// Functions that may run outside every region, and are still to be planned.
   std::queue<const Function *> Outside;
   FunctionSet SeenOutside;
-  /// Those in which a new region would undo someone's wish for fp32.
+  /// Functions that are called from code that must stay in fp32. They get no
+  /// region.
   FunctionSet Kept;
 };
 

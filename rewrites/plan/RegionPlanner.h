@@ -9,15 +9,17 @@ using SiteSet = llvm::DenseSet<const Site *>;
 
 struct RegionPlan {
   std::vector<Decision> Decisions;
-  /// The sites that will run in a region, new or already written.
+  /// The sites that will run in a region, new or already written, and in no
+  /// island.
   SiteSet Lowered;
-  /// Those whose 16-bit result no region will upcast at once.
+  /// Those among them whose result stays inside the region, and so stays
+  /// 16-bit.
   SiteSet Nested;
   /// The sites that a region reaches, inside islands too.
   SiteSet Reached;
   /// Those that may run outside every region, but not as part of a model call
   /// that is declined whole.
-  SiteSet Bare;
+  SiteSet OutsideRegions;
   /// The functions that are called from inside a region.
   FunctionSet Inside;
 };

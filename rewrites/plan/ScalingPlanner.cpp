@@ -1,8 +1,8 @@
-#include "rewrites/plan/ScalingPlanner.h"
+#include "rewrites/plan/Planners.h"
 
 #include "rewrites/plan/Obstacles.h"
+#include "rewrites/program/ExecutionOrder.h"
 #include "rewrites/program/PlainBackwards.h"
-#include "rewrites/program/Unfollowed.h"
 
 #include <set>
 
@@ -24,12 +24,14 @@ public:
     for (const Site *Found : Calls.sites()) {
       const Function *Owner = &Calls.ownerOf(*Found);
       if (Found->Kind == SiteKind::Backward && InAutograd.contains(Owner))
-        withhold(*Found, "a backward pass starts inside an autograd function, "
-                         "where its gradients could not be unscaled");
-      // mezzo::step has already decided by the time an optimizer's own runs.
+        keepProgramInFp32(*Found,
+                          "a backward pass starts inside an autograd function, "
+                          "where its gradients could not be unscaled");
+      // An optimizer's own step runs after mezzo::step has decided whether to
+      // skip, so its code stays as it is.
       else if (!InOptimizers.contains(Owner) &&
                (!InAutograd.contains(Owner) ||
-                Found->Kind != SiteKind::Derivative))
+                Found->Kind != SiteKind::AutogradGrad))
         planSite(*Found);
     }
     convertBackwards();
@@ -46,11 +48,12 @@ private:
   static bool isConverted(const Site *Found) { return Found->IsConverted; }
 
   void add(Action What, const Site &Found, std::string Reason = {}) {
-    Decisions.push_back({Topic::Scaling, What, &Found, std::move(Reason)});
+    Decisions.push_back(
+        {CheckId::ScaleBackward, What, &Found, std::move(Reason)});
   }
 
-  void withhold(const Site &Found, std::string Reason) {
-    add(Action::Withhold, Found, std::move(Reason));
+  void keepProgramInFp32(const Site &Found, std::string Reason) {
+    add(Action::ProgramStaysFp32, Found, std::move(Reason));
   }
 
   void planSite(const Site &Found) {
@@ -65,14 +68,14 @@ private:
       Clips.push_back(&Found);
       return;
     case SiteKind::Blocker:
-      return withhold(Found, Found.Reason);
+      return keepProgramInFp32(Found, Found.Reason);
     case SiteKind::ManualUpdate:
       UpdatesByHand = true;
       return;
-    case SiteKind::Derivative:
-      if (!Models.isAnswer(Found))
+    case SiteKind::AutogradGrad:
+      if (!Models.isModelDerivative(Found))
         return convert(Found, Action::ConvertDerivative, "derivative");
-      return add(Action::Decline, Found,
+      return add(Action::CallStaysFp32, Found,
                  "it is a result of the model, and 16 bits would leave little "
                  "of it; write 'mezzo::grad' if it is not");
     case SiteKind::Caution:
@@ -89,24 +92,25 @@ private:
     if (!Calls.isUnseen(Call))
       return;
     if (Call.PassesOptimizer || Models.readsModelOutput(Call))
-      withhold(Call,
-               "the body of '" + Call.Name +
-                   "' is not in sight, and may call backward or step; add "
-                   "its file to the run or to the compilation database");
+      keepProgramInFp32(
+          Call, "the body of '" + Call.Name +
+                    "' is not in sight, and may call backward or step; add "
+                    "its file to the run or to the compilation database");
     else if (const Site *Scope = Models.writtenScopeOf(Call);
              Call.PassesModel && (!Scope || Scope->Kind != SiteKind::Region))
-      add(Action::Decline, Call, "its body is not in sight");
+      add(Action::CallStaysFp32, Call, "its body is not in sight");
   }
 
   std::string obstacleTo(const Site &Call) const {
-    return obstacleToRedirecting(Call, Topic::Scaling, Calls, Vetoed);
+    return obstacleToRedirecting(Call, CheckId::ScaleBackward, Calls, Vetoed);
   }
 
   void convert(const Site &Call, Action What, const std::string &Noun) {
     if (Call.IsConverted)
       return;
     if (const std::string Obstacle = obstacleTo(Call); !Obstacle.empty())
-      withhold(Call, "this " + Noun + " cannot be converted: " + Obstacle);
+      keepProgramInFp32(Call,
+                        "this " + Noun + " cannot be converted: " + Obstacle);
     else
       add(What, Call);
   }
@@ -114,7 +118,7 @@ private:
   /// With no step to skip, a backward call has to deal with overflow itself.
   void convertBackwards() {
     const DenseSet<const Site *> Unstepped =
-        findUnfollowed(Calls, SiteKind::Backward, SiteKind::Step);
+        findNeverFollowedBy(Calls, SiteKind::Backward, SiteKind::Step);
     std::set<Span> Unguarded;
     for (const Site *Found : Backwards)
       if (UpdatesByHand || Steps.empty() || Found->IsForInput ||
@@ -132,7 +136,8 @@ private:
     }
   }
 
-  /// A custom function sees no scale if only unscaled passes run it.
+  /// Leaves out the warnings about code that only unscaled backward calls
+  /// reach.
   void planCautions() {
     if (Cautions.empty())
       return;
@@ -140,7 +145,7 @@ private:
         [&](const Site &Found) { return Unscaled.contains(&Found); });
     const ValueSet FeedsScaled =
         Models.Flows.upstreamOf([&](const Site &Found) {
-          return Found.Kind == SiteKind::Derivative ||
+          return Found.Kind == SiteKind::AutogradGrad ||
                  (Found.Kind == SiteKind::Backward &&
                   !Unscaled.contains(&Found));
         });
@@ -157,7 +162,7 @@ private:
 
   void requirePairs() {
     const bool IsExplained = any_of(Decisions, [](const Decision &Made) {
-      return Made.What == Action::Withhold;
+      return Made.What == Action::ProgramStaysFp32;
     });
     // Code that is not in sight may hold the step, and would be left out.
     const bool NeedsStep = !Models.Whole.HasMain && !UpdatesByHand &&
@@ -165,12 +170,14 @@ private:
                              return Found->IsConverted || Found->IsForInput;
                            });
     if (Steps.empty() && NeedsStep && !IsExplained)
-      withhold(*Backwards.front(),
-               "no optimizer step is in sight for this backward call, so a "
-               "step that overflows could not be skipped");
+      keepProgramInFp32(
+          *Backwards.front(),
+          "no optimizer step is in sight for this backward call, so a "
+          "step that overflows could not be skipped");
     if (Backwards.empty() && !all_of(Steps, isConverted) && !IsExplained)
-      withhold(*Steps.front(), "no backward call that can be scaled is in "
-                               "sight for this optimizer step");
+      keepProgramInFp32(*Steps.front(),
+                        "no backward call that can be scaled is in "
+                        "sight for this optimizer step");
     // LibTorch's own clip is right on true-scale gradients, only slower.
     for (const Site *Clip : Clips)
       if (!Backwards.empty() && !Clip->IsConverted && obstacleTo(*Clip).empty())

@@ -23,12 +23,13 @@ std::string objectionOf(const ProgramPlan &Other, ArrayRef<Action> ItsActions,
     return "the program in " +
            displayPath(Other.Whole.Files.front()->MainFile) + Clause.str();
   };
-  if (Other.IsWithheld)
+  if (Other.StaysFp32)
     return Because(Other.IsEligible ? " runs it too, and stays in fp32"
                                     : " runs it too, and would be left half "
                                       "converted; run again with that file");
-  const bool Declines = is_contained(ItsActions, Action::Decline) ||
-                        is_contained(ItsActions, Action::Descend);
+  const bool Declines =
+      is_contained(ItsActions, Action::CallStaysFp32) ||
+      is_contained(ItsActions, Action::StaysFp32BetweenLayers);
   // A template may mean something else in the other program.
   const bool Differs =
       needsAgreement(Edit.What) && !is_contained(ItsActions, Edit.What);
@@ -66,7 +67,7 @@ void reconcile(const std::deque<ProgramPlan> &Programs, Vetoes &Vetoed,
         if (std::string Reason =
                 objectionOf(Programs[I], Own[Run->Where], *Shared.Made);
             !Reason.empty())
-          Vetoed.try_emplace({Shared.Made->About, Run->Where},
+          Vetoed.try_emplace({Shared.Made->Check, Run->Where},
                              std::move(Reason));
       }
     }

@@ -1,4 +1,5 @@
-// What programs that run the same text must agree on.
+// Two programs may run the same source text, as in a shared header. An edit
+// there must suit both.
 #pragma once
 
 #include "rewrites/plan/Plan.h"
@@ -27,7 +28,7 @@ struct ProgramPlan {
   OtherFiles Needs = OtherFiles::None;
   /// Whether it may be converted at all.
   bool IsEligible = false;
-  bool IsWithheld = false;
+  bool StaysFp32 = false;
 };
 
 /// Vetoes each edit that another program cannot live with. In `Groups` it joins

@@ -1,4 +1,4 @@
-#include "rewrites/plan/WeightPlanner.h"
+#include "rewrites/plan/Planners.h"
 
 #include "rewrites/plan/Fp32Needs.h"
 
@@ -25,11 +25,11 @@ public:
         [&](const Site &Found) {
           return Regions.Reached.contains(&Found) && isTypeSensitive(Found);
         },
-        Passage::Computed, isLayerOrProduct);
-    if (Weights.HalvesWeights && Weights.HasMasters)
+        FlowKind::Computed, isLayerOrProduct);
+    if (Weights.CastsModelItself && Weights.HasMasters)
       replaceOwnCasts();
     if (Weights.HasMasters)
-      widenBareLayers();
+      keepUnwrappedLayers();
     for (const Site *Found : Calls.sites())
       if (AfterSetup.contains(&Calls.ownerOf(*Found)) &&
           !InOptimizers.contains(&Calls.ownerOf(*Found)))
@@ -54,19 +54,19 @@ private:
 
   /// An edit that 16-bit weights cannot do without.
   void require(Decision Edit, std::string Obstacle, StringRef Noun) {
-    if (Obstacle.empty() && !Context.Wanted.wants(Edit.About))
+    if (Obstacle.empty() && !Context.Wanted.isEnabled(Edit.Check))
       Obstacle = "its check is off";
     if (Obstacle.empty())
       Decisions.push_back(std::move(Edit));
     else if (Weights.HasMasters)
-      Decisions.push_back({Edit.About, Action::Withhold, Edit.Subject,
+      Decisions.push_back({Edit.Check, Action::ProgramStaysFp32, Edit.Subject,
                            "16-bit weights need this " + Noun.str() +
                                " converted, but " + Obstacle});
   }
 
-  void redirect(Topic About, Action What, const Site &Call, StringRef Noun) {
-    require({About, What, &Call},
-            obstacleToRedirecting(Call, About, Calls, Context.Vetoed), Noun);
+  void redirect(CheckId Check, Action What, const Site &Call, StringRef Noun) {
+    require({Check, What, &Call},
+            obstacleToRedirecting(Call, Check, Calls, Context.Vetoed), Noun);
   }
 
   void replaceOwnCasts() {
@@ -84,43 +84,45 @@ private:
     });
     const ValueSet Upcast = Models.Flows.downstreamOf(
         [](const Site &Found) { return Found.Kind == SiteKind::Upcast; },
-        Passage::Reshaped, isLayerOrProduct);
+        FlowKind::Reshaped, isLayerOrProduct);
     for (const Site *Found : Calls.sites()) {
       if (Found->Kind == SiteKind::TypeTest)
-        Decisions.push_back({Topic::Scaling, Action::Caution, Found,
+        Decisions.push_back({CheckId::ScaleBackward, Action::Caution, Found,
                              "this tests for a 16-bit type, but a converted "
                              "model's inputs and results are fp32"});
       if (Found->Kind == SiteKind::ModelCast && !Found->IsConverted &&
           !Models.isFinalCast(*Found))
-        redirect(Topic::Scaling, Action::ConvertModelCast, *Found, "cast");
+        redirect(CheckId::ScaleBackward, Action::ConvertModelCast, *Found,
+                 "cast");
       if (Found->Kind == SiteKind::TypeChoice &&
           FeedsTraining.contains(*Found) &&
           (ChoosesAtRunTime || !Found->Name.empty()))
-        require({Topic::Scaling, Action::DropTypeChoice, Found},
-                Context.obstacleTo(*Found, Topic::Scaling), "type");
+        require({CheckId::ScaleBackward, Action::DropTypeChoice, Found},
+                Context.obstacleTo(*Found, CheckId::ScaleBackward), "type");
       if (Found->Kind == SiteKind::RawAccess &&
           (!Found->Name.empty() ||
            (Found->IsReadRaw && Was16Bit.contains(*Found) &&
             !Upcast.contains(*Found))))
-        Decisions.push_back({Topic::Scaling, Action::Withhold, Found,
+        Decisions.push_back({CheckId::ScaleBackward, Action::ProgramStaysFp32,
+                             Found,
                              "this uses the memory of a tensor that is 16-bit "
                              "now, and would be fp32 once converted"});
     }
   }
 
-  void widenBareLayers() {
+  void keepUnwrappedLayers() {
     SiteSet Exposed;
     for (const Decision &Made : Regions.Decisions)
-      if (Made.What == Action::Decline && Models.isEntry(*Made.Subject))
+      if (Made.What == Action::CallStaysFp32 && Models.isEntry(*Made.Subject))
         Exposed.insert(Made.Subject);
     for (const Site *Found : Calls.sites()) {
       const bool HasWeights =
           isLayerOrProduct(*Found) && Found->Kind != SiteKind::Product;
       if (Exposed.contains(Found) ||
-          (HasWeights && Regions.Bare.contains(Found) &&
+          (HasWeights && Regions.OutsideRegions.contains(Found) &&
            AfterSetup.contains(&Calls.ownerOf(*Found))))
-        require({Topic::Scaling, Action::WidenWeights, Found},
-                Context.obstacleTo(*Found, Topic::Scaling), "call");
+        require({CheckId::ScaleBackward, Action::KeepLayer, Found},
+                Context.obstacleTo(*Found, CheckId::ScaleBackward), "call");
     }
   }
 
@@ -128,28 +130,31 @@ private:
     if (Found.Kind == SiteKind::Checkpoint &&
         (Found.PassesModel || Found.PassesOptimizer ||
          Models.readsParameter(Found)))
-      redirect(Topic::Checkpoints, Action::ConvertCheckpoint, Found,
+      redirect(CheckId::Checkpoint, Action::ConvertCheckpoint, Found,
                "checkpoint");
     if (Found.Kind == SiteKind::ArchiveFile &&
         (Found.PassesModel || Models.readsParameter(Found)) &&
-        obstacleToRedirecting(Found, Topic::Checkpoints, Calls, Context.Vetoed)
+        obstacleToRedirecting(Found, CheckId::Checkpoint, Calls, Context.Vetoed)
             .empty())
-      Decisions.push_back({Topic::Checkpoints, Action::WriteOnce, &Found});
+      Decisions.push_back({CheckId::Checkpoint, Action::SaveOnOneRank, &Found});
     if (Found.Kind == SiteKind::GradientUse && Models.readsParameter(Found) &&
-        obstacleToRedirecting(Found, Topic::Scaling, Calls, Context.Vetoed)
+        obstacleToRedirecting(Found, CheckId::ScaleBackward, Calls,
+                              Context.Vetoed)
             .empty())
-      Decisions.push_back({Topic::Scaling, Action::MarkGradient, &Found});
+      Decisions.push_back(
+          {CheckId::ScaleBackward, Action::MarkGradient, &Found});
     if (Found.Kind != SiteKind::Operand || !Found.PassesTensors ||
-        !(Found.IsReadRaw || Regions.Bare.contains(&Found) ||
+        !(Found.IsReadRaw || Regions.OutsideRegions.contains(&Found) ||
           FeedsNeed.contains(Found)) ||
         !Models.readsParameter(Found))
       return;
-    if (const std::string Obstacle = Context.obstacleTo(Found, Topic::Scaling);
+    if (const std::string Obstacle =
+            Context.obstacleTo(Found, CheckId::ScaleBackward);
         Obstacle.empty())
-      Decisions.push_back({Topic::Scaling, Action::MarkWeight, &Found});
+      Decisions.push_back({CheckId::ScaleBackward, Action::MarkWeight, &Found});
     else if (Weights.HasMasters)
       Decisions.push_back(
-          {Topic::Scaling, Action::Caution, &Found,
+          {CheckId::ScaleBackward, Action::Caution, &Found,
            "this sees a 16-bit weight, not its fp32 master: " + Obstacle});
   }
 
@@ -157,7 +162,7 @@ private:
   const ModelAnalysis &Models;
   const CallGraph &Calls;
   const RegionPlan &Regions;
-  const Layout &Weights;
+  const WeightLayout &Weights;
   const FunctionSet InOptimizers;
   FunctionSet AfterSetup;
   /// Inside a region, what goes on to code that needs fp32.
@@ -167,11 +172,11 @@ private:
 
 } // namespace
 
-Layout chooseLayout(const ModelAnalysis &Models, const Policy &Wanted) {
+WeightLayout chooseLayout(const ModelAnalysis &Models, const Policy &Wanted) {
   const CallGraph &Calls = Models.Calls;
   const bool Names16BitType =
       any_of(Calls.functions(), std::mem_fn(&Function::Names16BitType));
-  Layout Chosen;
+  WeightLayout Chosen;
   bool WantsCasts = Wanted.Preferred == Style::Casts, IsLowered = false;
   for (const Site *Found : Calls.sites()) {
     if (Found->Kind != SiteKind::ModelCast || Models.isFinalCast(*Found))
@@ -181,14 +186,15 @@ Layout chooseLayout(const ModelAnalysis &Models, const Policy &Wanted) {
     if (Found->IsConverted && !Found->Syntax.HasArguments)
       WantsCasts = true;
     else
-      Chosen.HalvesWeights |= !Found->Name.empty() || Names16BitType;
+      Chosen.CastsModelItself |= !Found->Name.empty() || Names16BitType;
   }
-  const bool Scales = Wanted.wants(Topic::Scaling);
-  Chosen.UsesCasts = (WantsCasts && Wanted.wants(Topic::Inputs) &&
-                      (Scales || IsLowered || Chosen.HalvesWeights)) ||
-                     (Chosen.HalvesWeights && !Wanted.wants(Topic::Regions));
+  const bool Scales = Wanted.isEnabled(CheckId::ScaleBackward);
+  Chosen.UsesCasts =
+      (WantsCasts && Wanted.isEnabled(CheckId::CastInput) &&
+       (Scales || IsLowered || Chosen.CastsModelItself)) ||
+      (Chosen.CastsModelItself && !Wanted.isEnabled(CheckId::AutocastForward));
   Chosen.HasMasters =
-      IsLowered || (Scales && (Chosen.HalvesWeights || Chosen.UsesCasts));
+      IsLowered || (Scales && (Chosen.CastsModelItself || Chosen.UsesCasts));
   return Chosen;
 }
 

@@ -27,9 +27,10 @@ CallGraph::CallGraph(const Program &Whole) {
   for (const Function *Defined : All)
     for (const Site &Found : Defined->Sites) {
       Owners[&Found] = Defined;
-      if (Found.Kind == SiteKind::Contains)
+      if (Found.Kind == SiteKind::FunctionalRef)
         InContainers.insert_range(targetsOf(Found));
-      if (Found.Kind == SiteKind::Mention || Found.Kind == SiteKind::Contains)
+      if (Found.Kind == SiteKind::FunctionRef ||
+          Found.Kind == SiteKind::FunctionalRef)
         Mentioned.insert_range(
             make_filter_range(targetsOf(Found), [](auto *Target) {
               return Target->TakesTensors;
@@ -75,10 +76,10 @@ void CallGraph::findRoots(bool HasMain) {
 ArrayRef<const Function *> CallGraph::targetsOf(const Site &Found) const {
   if (Found.Kind == SiteKind::Container)
     return Contained;
-  if (Found.Kind == SiteKind::Indirect && Found.PassesTensors)
+  if (Found.Kind == SiteKind::IndirectCall && Found.PassesTensors)
     return Callbacks;
-  if (Found.Kind != SiteKind::Call && Found.Kind != SiteKind::Mention &&
-      Found.Kind != SiteKind::Contains)
+  if (Found.Kind != SiteKind::Call && Found.Kind != SiteKind::FunctionRef &&
+      Found.Kind != SiteKind::FunctionalRef)
     return {};
   return named(Found.Callee);
 }

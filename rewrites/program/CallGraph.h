@@ -15,7 +15,8 @@ class CallGraph {
 public:
   explicit CallGraph(const Program &Whole);
 
-  /// Where execution may start: `main`, and what nothing in sight calls.
+  /// Where execution may start: `main`, and functions that no parsed code
+  /// calls.
   llvm::ArrayRef<const Function *> roots() const { return Roots; }
   /// The functions that the roots reach.
   llvm::ArrayRef<const Function *> functions() const { return Reachable; }

@@ -4,7 +4,7 @@ using namespace llvm;
 
 namespace mezzo {
 
-void FlowGraph::add(StringRef From, StringRef To, Passage Via) {
+void FlowGraph::add(StringRef From, StringRef To, FlowKind Via) {
   // Each map's keys own the names that the other's edges point to.
   auto &Source = *Forward.try_emplace(From).first;
   auto &Target = *Backward.try_emplace(To).first;
@@ -22,22 +22,23 @@ FlowGraph::FlowGraph(const CallGraph &Calls) : Calls(Calls) {
   // One file cannot know the targets of these calls. A hub for each kind keeps
   // the number of edges linear. Arguments are left out: through them every
   // container would seem to feed every other.
-  for (const auto &[Kind, Hub] : {std::pair(SiteKind::Container, "container"),
-                                  std::pair(SiteKind::Indirect, "callback")}) {
+  for (const auto &[Kind, Hub] :
+       {std::pair(SiteKind::Container, "container"),
+        std::pair(SiteKind::IndirectCall, "callback")}) {
     const std::string Result = resultValue(Hub);
     ArrayRef<const Function *> Targets;
     for (const Site *Found : Calls.sites())
       if (Found->Kind == Kind && !Calls.targetsOf(*Found).empty()) {
         Targets = Calls.targetsOf(*Found);
-        add(Result, Found->value(), Passage::Computed);
+        add(Result, Found->value(), FlowKind::Computed);
       }
     for (const Function *Target : Targets)
-      add(resultValue(Target->Id), Result, Passage::Computed);
+      add(resultValue(Target->Id), Result, FlowKind::Computed);
   }
 }
 
 ValueSet FlowGraph::search(const Edges &Direction, SiteFilter Starts,
-                           Passage Most, SiteFilter Stops) const {
+                           FlowKind Most, SiteFilter Stops) const {
   ValueSet Reached;
   std::vector<const StringMapEntry<const Site *> *> Queue;
   for (const Site *Found : Calls.sites())

@@ -18,21 +18,22 @@ private:
   llvm::StringMap<const Site *> Origins;
 };
 
-/// Where a program's tensors may go. It ignores calling context and most of
-/// order, so it errs towards "may".
+/// Where a program's tensors may go. It ignores calling context and most of the
+/// order of statements, so it may see a flow that never happens. Edits that
+/// rest on it are therefore safe.
 class FlowGraph {
 public:
   explicit FlowGraph(const CallGraph &Calls);
 
-  /// What the chosen sites' results may become, if no more than `Most` happens
-  /// to them. The search reaches the sites that `Stops`, but does not pass
-  /// them.
-  ValueSet downstreamOf(SiteFilter Starts, Passage Most = Passage::Widened,
+  /// The values that the results of the `Starts` sites reach, along flows no
+  /// stronger than `Most`. The search includes the `Stops` sites, but ends
+  /// there.
+  ValueSet downstreamOf(SiteFilter Starts, FlowKind Most = FlowKind::Widened,
                         SiteFilter Stops = nullptr) const {
     return search(Forward, Starts, Most, Stops);
   }
   /// What may flow into the chosen sites.
-  ValueSet upstreamOf(SiteFilter Starts, Passage Most = Passage::Widened,
+  ValueSet upstreamOf(SiteFilter Starts, FlowKind Most = FlowKind::Widened,
                       SiteFilter Stops = nullptr) const {
     return search(Backward, Starts, Most, Stops);
   }
@@ -43,12 +44,12 @@ public:
 private:
   struct Edge {
     llvm::StringRef To;
-    Passage Via;
+    FlowKind Via;
   };
   using Edges = llvm::StringMap<llvm::SmallVector<Edge, 1>>;
 
-  void add(llvm::StringRef From, llvm::StringRef To, Passage Via);
-  ValueSet search(const Edges &Direction, SiteFilter Starts, Passage Most,
+  void add(llvm::StringRef From, llvm::StringRef To, FlowKind Via);
+  ValueSet search(const Edges &Direction, SiteFilter Starts, FlowKind Most,
                   SiteFilter Stops) const;
 
   const CallGraph &Calls;

@@ -1,6 +1,6 @@
 #include "rewrites/program/ModelAnalysis.h"
 
-#include "rewrites/program/Unfollowed.h"
+#include "rewrites/program/ExecutionOrder.h"
 
 using namespace llvm;
 
@@ -36,7 +36,7 @@ ModelAnalysis::ModelAnalysis(const Program &Linked)
         return Found.Kind == SiteKind::Parameters ||
                Found.Kind == SiteKind::Weights;
       },
-      Passage::Alias, isLayerOrProduct);
+      FlowKind::Alias, isLayerOrProduct);
   Learned = Flows.downstreamOf([&](const Site &Found) {
     return is_contained({SiteKind::Parameters, SiteKind::Weights,
                          SiteKind::Trainable, SiteKind::Layer,
@@ -45,12 +45,13 @@ ModelAnalysis::ModelAnalysis(const Program &Linked)
            (Found.Kind == SiteKind::Argument &&
             Calls.isCalledIndirectly(Calls.ownerOf(Found)));
   });
-  Measured = Flows.upstreamOf(
+  FeedsMagnitude = Flows.upstreamOf(
       [](const Site &Found) { return Found.Kind == SiteKind::Magnitude; },
-      Passage::Reshaped, isLayerOrProduct);
-  FinalCasts = findUnfollowed(Calls, SiteKind::ModelCast, SiteKind::Backward);
+      FlowKind::Reshaped, isLayerOrProduct);
+  FinalCasts =
+      findNeverFollowedBy(Calls, SiteKind::ModelCast, SiteKind::Backward);
 
-  // Outer scopes come first, so the innermost has the last word.
+  // Outer scopes come first, so inner ones overwrite them.
   for (const Site *Scope : Calls.sites())
     if (Scope->Kind == SiteKind::Region || Scope->Kind == SiteKind::Island)
       for (const Site *Inside : Calls.sitesFrom(Scope->Where))
@@ -85,11 +86,12 @@ bool ModelAnalysis::runsProducts(const Site &Found) const {
   return isProduct(Found) || firstReached(Found, Products);
 }
 
-bool ModelAnalysis::isAnswer(const Site &Found) const {
-  return Found.Kind == SiteKind::Derivative && !Found.IsConverted &&
-         !Measured.contains(Found) &&
+bool ModelAnalysis::isModelDerivative(const Site &Found) const {
+  return Found.Kind == SiteKind::AutogradGrad && !Found.IsConverted &&
+         !FeedsMagnitude.contains(Found) &&
          none_of(Calls.sitesAt(Found.Where), [&](const Site *Inputs) {
-           return Inputs->Kind == SiteKind::Probe && readsParameter(*Inputs);
+           return Inputs->Kind == SiteKind::GradientRequest &&
+                  readsParameter(*Inputs);
          });
 }
 

@@ -4,10 +4,12 @@
 
 namespace mezzo {
 
+/// For each function, the nearest site of some sort that it may run.
+/// CallGraph::functionsReaching() makes these.
 using Reaching = llvm::DenseMap<const Function *, const Site *>;
 
-/// Whether the site is a library's layer or a product: where a region makes
-/// 16-bit values, and where a tensor's identity ends.
+/// Whether the site is a library's layer or a product. In a region only these
+/// make 16-bit tensors, and their results are never aliases.
 bool isLayerOrProduct(const Site &Found);
 
 /// What a program's sites mean as parts of a model, whatever is planned.
@@ -16,8 +18,9 @@ public:
   explicit ModelAnalysis(const Program &Linked);
   ModelAnalysis(const ModelAnalysis &) = delete;
 
-  /// A layer, a function that is annotated as a model, or a module's method
-  /// that reaches a layer or multiplies by a weight.
+  /// Whether the site is an *entry*, a call that could be wrapped in a region:
+  /// of a layer, of a function annotated `mezzo: autocast`, or of a module's
+  /// method that reaches a layer or multiplies by a weight.
   bool isEntry(const Site &Found) const;
   bool callsLayers(const Site &Found) const {
     return firstReached(Found, Layers);
@@ -32,7 +35,7 @@ public:
   bool readsModelOutput(const Site &Found) const {
     return ModelOutputs.contains(Found);
   }
-  /// Whether a parameter itself may, with nothing done to it.
+  /// Whether a parameter may flow into this unchanged.
   bool readsParameter(const Site &Found) const {
     return Parameters.contains(Found);
   }
@@ -41,15 +44,16 @@ public:
   bool dependsOnWeights(const Site &Found) const {
     return Learned.contains(Found);
   }
-  /// Whether it is certain that nothing does. With no main, the code that
-  /// builds the model may be out of sight.
-  bool isFixed(const Site &Found) const {
+  /// Whether it is certain that nothing learned flows into this. Without `main`
+  /// it never is, since the model may be built elsewhere.
+  bool isUnlearned(const Site &Found) const {
     return Whole.HasMain && !dependsOnWeights(Found);
   }
 
-  /// Whether this derivative is what the model computes, as a force or a term
-  /// of a differential equation is, and no mere penalty or direction.
-  bool isAnswer(const Site &Found) const;
+  /// Whether this call of autograd::grad gives a result of the model, such as a
+  /// force or a term of a differential equation. Those stay in fp32. A gradient
+  /// penalty need not.
+  bool isModelDerivative(const Site &Found) const;
 
   /// Whether this casts a model after all training, for an export or for
   /// inference. Such a cast stays.
@@ -75,7 +79,7 @@ public:
   const FlowGraph Flows;
 
 private:
-  ValueSet ModelOutputs, Parameters, Learned, Measured;
+  ValueSet ModelOutputs, Parameters, Learned, FeedsMagnitude;
   Reaching Layers, Products;
   FunctionSet UsesWeights;
   llvm::DenseSet<const Site *> FinalCasts;

@@ -16,7 +16,7 @@ std::set<Span> findPlainBackwards(const ModelAnalysis &Models) {
              Calls.isCalledIndirectly(Calls.ownerOf(Found));
     return Calls.isUnseen(Found) || isLayerOrProduct(Found) ||
            Models.isEntry(Found) ||
-           is_contained({SiteKind::Indirect, SiteKind::Parameters,
+           is_contained({SiteKind::IndirectCall, SiteKind::Parameters,
                          SiteKind::Weights, SiteKind::Region,
                          SiteKind::TypeChoice},
                         Found.Kind);

@@ -21,7 +21,7 @@ void ModelStates::set(StringRef Path, const TypedValue &Weights) {
        Part != Next->end() && StringRef(Part->first).starts_with(Inside);)
     Part = Next->erase(Part);
   (*Next)[Path.str()] = Weights;
-  // A step with no name stands for any of the parts beside it, this one too.
+  // The step `*` may mean this very part, so its type is now unknown.
   for (StringRef Whole = Path; Whole.contains(PathSeparator);) {
     Whole = Whole.rsplit(PathSeparator).first;
     (*Next)[Whole.str() + PathSeparator + "*"] = TypedValue();

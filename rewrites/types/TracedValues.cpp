@@ -13,7 +13,7 @@ static StringRef wholeModelOf(const TypedValue &Part) {
 TypedValue TypeTracer::partOf(const TypedValue &Model, StringRef Name) {
   TypedValue Part;
   Part.Model = Model.Model;
-  // One step stands for any number of them, so recursion finds no new paths.
+  // `*` stands for any number of steps, so recursion makes no endless paths.
   if (!Part.Model.empty() && Part.Model.back() != '*')
     Part.Model += PathSeparator +
                   (StringRef(Part.Model).contains(Name) ? "*" : Name.str());
@@ -33,10 +33,10 @@ TypedValue TypeTracer::weightsOf(const TypedValue &Model,
   return Weights;
 }
 
-void TypeTracer::doubtAllModels() {
+void TypeTracer::invalidateModels() {
   Now.Models.clear();
   ++ModelChanges;
-  ++ModelDoubts;
+  ++Invalidations;
 }
 
 void TypeTracer::castModel(const TypedValue &Model, TypeSet To,
@@ -45,7 +45,7 @@ void TypeTracer::castModel(const TypedValue &Model, TypeSet To,
     return;
   if (Model.Model.empty() || Model.Model.back() == '*' ||
       SharedModels.contains(wholeModelOf(Model)))
-    return doubtAllModels();
+    return invalidateModels();
   Now.Models.set(
       Model.Model,
       TypedValue::madeBy(At, To & types::Unset ? types::Unknown : To, false));
@@ -57,12 +57,12 @@ void TypeTracer::share(const TypedValue &Model) {
     return;
   if (const TypedValue *Known = Now.Models.find(Model.Model);
       !Known || Known->Types != types::Unset)
-    doubtAllModels();
+    invalidateModels();
   HasChanged |= SharedModels.insert(wholeModelOf(Model)).second;
 }
 
 TypedValue TypeTracer::buildModel(const Term &Node) {
-  const unsigned DoubtsBefore = ModelDoubts;
+  const unsigned InvalidationsBefore = Invalidations;
   {
     // The layers that are built for it are known by their place in it.
     ++SetupDepth;
@@ -70,12 +70,12 @@ TypedValue TypeTracer::buildModel(const Term &Node) {
     --SetupDepth;
   }
   TypedValue Built;
-  Built.StartsWithDenseLayer = Node.Flag;
+  Built.StartsWithDenseLayer = Node.StartsWithDenseLayer;
   if (SetupDepth > 0)
     return Built;
   Built.Model = Stack.back().Context + ":" + utostr(Node.Where.Begin);
   Now.Models.set(Built.Model,
-                 ModelDoubts == DoubtsBefore
+                 Invalidations == InvalidationsBefore
                      ? TypedValue::madeBy(Node, types::Unset, false)
                      : TypedValue());
   ++ModelChanges;
@@ -86,7 +86,7 @@ TypedValue TypeTracer::readField(const Term &Node,
                                  ArrayRef<TypedValue> Object) const {
   const auto Known = Fields.find(Node.Name);
   TypedValue Stored = Known == Fields.end() ? TypedValue::of(0) : Known->second;
-  if (Object.empty() || !(Stored.IsRegistered || Node.Flag))
+  if (Object.empty() || !(Stored.IsRegistered || Node.HoldsModules))
     return Stored;
   TypedValue Part = weightsOf(partOf(Object.front(), Node.Name), Stored.Types);
   Part.Model = partOf(Object.front(), Node.Name).Model;
@@ -106,7 +106,8 @@ TypedValue TypeTracer::callLayer(const Term &Node,
   const bool KeepsInputType = Node.Op == OpKind::RunningNorm ||
                               (Node.Op == OpKind::Norm && Operands.size() > 1 &&
                                Weights.Types == types::Float);
-  if (KeepsInputType || (Node.Op == OpKind::Norm && uses(TermKind::BareNorm)))
+  if (KeepsInputType ||
+      (Node.Op == OpKind::Norm && uses(TermKind::NormWithoutWeights)))
     return Operands.size() > 1 ? Operands[1] : unknown();
   if (Node.Op == OpKind::Container && !Weights.StartsWithDenseLayer)
     return unknown();
@@ -120,7 +121,7 @@ TypedValue TypeTracer::evaluateValue(const Term &Node,
     return Operands.back();
   case TermKind::Variable: {
     const auto Known = Now.Variables.find(Node.Name);
-    return Known == Now.Variables.end() || Escaped.contains(Node.Name)
+    return Known == Now.Variables.end() || Clobbered.contains(Node.Name)
                ? unknown()
                : Known->second;
   }
@@ -137,7 +138,7 @@ TypedValue TypeTracer::evaluateValue(const Term &Node,
         Fields.try_emplace(Node.Name, TypedValue::of(0)).first->second;
     // A part or a parameter that is replaced has a type of its own.
     if (Field.IsRegistered && SetupDepth == 0)
-      doubtAllModels();
+      invalidateModels();
     HasChanged |= Field.join(Operands.front().passing(Node));
     return Operands.front();
   }
@@ -155,7 +156,7 @@ TypedValue TypeTracer::evaluateValue(const Term &Node,
   case TermKind::Registered:
     // A part that joins a model later has a type of its own.
     if (SetupDepth == 0)
-      doubtAllModels();
+      invalidateModels();
     Operands.front().IsRegistered = true;
     return Operands.front();
   case TermKind::Submodule:
@@ -172,7 +173,7 @@ TypedValue TypeTracer::evaluateValue(const Term &Node,
     castModel(Operands[0], Operands[1].Types, Node);
     return {};
   case TermKind::Untyped:
-    doubtAllModels();
+    invalidateModels();
     return {};
   case TermKind::Type:
     return TypedValue::of(typeNamed(Node.Name));
@@ -184,7 +185,7 @@ TypedValue TypeTracer::evaluateValue(const Term &Node,
   default: {
     TypedValue Anything = unknown();
     for (const TypedValue &Operand : Operands)
-      Anything.Types |= Operand.Types & types::Low;
+      Anything.Types |= Operand.Types & types::Any16Bit;
     return Anything;
   }
   }

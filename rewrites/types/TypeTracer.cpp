@@ -10,36 +10,37 @@ namespace mezzo {
 
 // These keep the work linear in the program's size. Past them, values are
 // unknown.
-static constexpr unsigned MostRunsOfAFunction = 256, DeepestCall = 64;
-// Values only grow, so these are never reached by a program of any sense.
-static constexpr unsigned MostRounds = 16;
+static constexpr unsigned MaxRunsPerFunction = 256, MaxCallDepth = 64;
+// Sets of types only grow, so real programs reach a fixed point long before
+// this.
+static constexpr unsigned MaxIterations = 16;
 
 TypeTracer::TypeTracer(const CallGraph &Calls) : Calls(Calls) {
   for (const Function *Defined : Calls.functions())
-    survey(Defined->Body);
+    indexTerms(Defined->Body);
 }
 
-void TypeTracer::survey(const Term &Node) {
+void TypeTracer::indexTerms(const Term &Node) {
   Kinds.insert(static_cast<unsigned>(Node.Kind));
   ChangesTypeRules |= Node.Kind == TermKind::Untyped && Node.Name.empty();
   if (Node.Kind == TermKind::Type)
     Named |= typeNamed(Node.Name);
-  if (Node.Kind == TermKind::Escape)
-    Escaped.insert(Node.Name);
-  if (Node.Kind == TermKind::Escape || Node.Kind == TermKind::Assign ||
+  if (Node.Kind == TermKind::Clobber)
+    Clobbered.insert(Node.Name);
+  if (Node.Kind == TermKind::Clobber || Node.Kind == TermKind::Assign ||
       Node.Kind == TermKind::Insert)
     Written.insert(Node.Name);
   for (const Term &Operand : Node.Operands) {
-    if (Node.Kind == TermKind::Call && !Operand.Key.empty())
-      Written.insert(Operand.Key);
-    survey(Operand);
+    if (Node.Kind == TermKind::Call && Operand.IsOutArgument)
+      Written.insert(Operand.Name);
+    indexTerms(Operand);
   }
 }
 
 void TypeTracer::trace() {
   HasChanged = true;
-  for (unsigned Pass = 0; Pass < MostRounds && std::exchange(HasChanged, false);
-       ++Pass) {
+  for (unsigned Pass = 0;
+       Pass < MaxIterations && std::exchange(HasChanged, false); ++Pass) {
     startPass();
     Results.clear();
     Runs.clear();
@@ -105,10 +106,10 @@ void TypeTracer::evaluateLoop(const Term &Node) {
     return Changed;
   };
   {
-    // The first round's types alone may belong to a path that only later ones
-    // take.
-    const SaveAndRestore Doubting(Doubts, Doubts + 1);
-    for (unsigned Round = 0; Round < MostRounds && RunBody();)
+    // Report nothing until the fixed point: an early iteration may pair a
+    // branch with types that never reach it.
+    const SaveAndRestore Uncertain(UncertainDepth, UncertainDepth + 1);
+    for (unsigned Round = 0; Round < MaxIterations && RunBody();)
       ++Round;
   }
   if (isCertain())
@@ -151,13 +152,13 @@ TypedValue TypeTracer::call(const Function &Callee,
   const bool IsRecursive = count_if(Stack, [&](const Frame &Each) {
                              return Each.Running == &Callee;
                            }) > 1;
-  if (IsRecursive || Stack.size() > DeepestCall ||
-      Runs.lookup(&Callee) > 2 * MostRunsOfAFunction) {
+  if (IsRecursive || Stack.size() > MaxCallDepth ||
+      Runs.lookup(&Callee) > 2 * MaxRunsPerFunction) {
     if (uses(TermKind::CastModel) && !IsRecursive)
-      doubtAllModels();
+      invalidateModels();
     return unknown();
   }
-  if (Runs.lookup(&Callee) > MostRunsOfAFunction)
+  if (Runs.lookup(&Callee) > MaxRunsPerFunction)
     Arguments = {};
   const std::shared_ptr<const void> Models = Now.Models.identity();
   std::string Key = utohexstr(reinterpret_cast<uintptr_t>(Models.get())) + "/" +
@@ -180,12 +181,13 @@ TypedValue TypeTracer::evaluateCall(const Term &Node) {
   const SmallVector<TypedValue, 2> Arguments = evaluateOperands(Node);
   const ArrayRef<const Function *> Targets = Calls.named(Node.Name);
   // Of a virtual method's overriders, some may never meet these arguments.
-  const SaveAndRestore Doubting(Doubts, Doubts + (Targets.size() > 1));
+  const SaveAndRestore Uncertain(UncertainDepth,
+                                 UncertainDepth + (Targets.size() > 1));
   TypedValue Result = Targets.empty() ? unknown() : TypedValue::of(0);
   if (Targets.empty() && any_of(Arguments, [](const TypedValue &Each) {
         return !Each.Model.empty();
       }))
-    doubtAllModels();
+    invalidateModels();
   const ModelStates Before = Now.Models;
   for (const Function *Target : Targets)
     Result.join(call(*Target, Arguments, Node));
@@ -193,12 +195,12 @@ TypedValue TypeTracer::evaluateCall(const Term &Node) {
     Now.Models.join(Before);
 
   for (const auto &[Index, Operand] : enumerate(Node.Operands))
-    if (!Operand.Key.empty() &&
+    if (Operand.IsOutArgument &&
         (Targets.empty() ||
          any_of(Targets, [&, Index = Index](const Function *Target) {
            return Written.contains(parameterValue(Target->Id, Index - 1));
          })))
-      Now.Variables[Operand.Key] = unknown();
+      Now.Variables[Operand.Name] = unknown();
   return Result;
 }
 
@@ -215,7 +217,7 @@ TypedValue TypeTracer::evaluate(const Term &Node) {
     return buildModel(Node);
   case TermKind::Region:
   case TermKind::Unchecked: {
-    const SaveAndRestore Doubting(Doubts, Doubts + 1);
+    const SaveAndRestore Uncertain(UncertainDepth, UncertainDepth + 1);
     const TypedValue Result = evaluate(Node.Operands.front());
     return Node.Kind == TermKind::Region ? TypedValue() : Result;
   }

@@ -8,9 +8,10 @@
 
 namespace mezzo {
 
-/// Runs a program's terms on types in place of tensors. It keeps the order of
-/// statements and each call's own arguments. A field has one value for all
-/// objects and all times, except that a model's parts follow their model.
+/// An abstract interpreter: it runs a program's terms on sets of types in place
+/// of tensors. It keeps the order of statements and each call's own arguments.
+/// A field has one value for all objects and all times, except that a model's
+/// parts have their own model's type.
 class TypeTracer {
 public:
   explicit TypeTracer(const CallGraph &Calls);
@@ -18,7 +19,7 @@ public:
   virtual ~TypeTracer() = default;
 
 protected:
-  /// Goes over the program until the fields' values have settled.
+  /// Runs the program again and again, until no field's value changes.
   void trace();
 
   virtual void startPass() {}
@@ -38,13 +39,13 @@ protected:
   static TypedValue partOf(const TypedValue &Model, llvm::StringRef Name = "*");
 
   /// False on a path that the program may not take with these types.
-  bool isCertain() const { return Doubts == 0; }
+  bool isCertain() const { return UncertainDepth == 0; }
   bool uses(TermKind Kind) const {
     return Kinds.contains(static_cast<unsigned>(Kind));
   }
 
   const CallGraph &Calls;
-  /// Calls share their results only while this is the same.
+  /// Part of the key under which the results of calls are cached.
   const void *Scope = nullptr;
   /// Every type that the program names.
   TypeSet Named = 0;
@@ -66,7 +67,7 @@ private:
     std::vector<State> AtJumps = {};
   };
 
-  void survey(const Term &Node);
+  void indexTerms(const Term &Node);
   void runRoot(const Function &Root);
   TypedValue run(const Function &Callee, llvm::ArrayRef<TypedValue> Arguments,
                  const Term &At);
@@ -83,24 +84,25 @@ private:
                        llvm::ArrayRef<TypedValue> Object) const;
   TypedValue buildModel(const Term &Node);
   void share(const TypedValue &Model);
-  void doubtAllModels();
+  void invalidateModels();
   TypedValue callLayer(const Term &Node,
                        llvm::MutableArrayRef<TypedValue> Operands);
 
-  llvm::StringSet<> Escaped, Written, SharedModels;
+  llvm::StringSet<> Clobbered, Written, SharedModels;
   llvm::DenseSet<unsigned> Kinds;
   llvm::StringMap<TypedValue> Fields;
   bool HasChanged = false;
 
   State Now;
   std::vector<Frame> Stack;
-  unsigned Doubts = 0, SetupDepth = 0, ModelChanges = 0, ModelDoubts = 0;
-  struct Remembered {
+  unsigned UncertainDepth = 0, SetupDepth = 0, ModelChanges = 0,
+           Invalidations = 0;
+  struct CachedResult {
     TypedValue Result;
     std::shared_ptr<const void>
         Models; ///< Keeps the address in the key unique.
   };
-  llvm::DenseMap<const Function *, llvm::StringMap<Remembered>> Results;
+  llvm::DenseMap<const Function *, llvm::StringMap<CachedResult>> Results;
   llvm::DenseMap<const Function *, unsigned> Runs;
 };
 

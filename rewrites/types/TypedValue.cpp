@@ -8,7 +8,7 @@ using namespace llvm;
 
 namespace mezzo {
 
-static constexpr size_t LongestTrail = 5, MostParts = 32;
+static constexpr size_t MaxHistory = 5, MaxParts = 32;
 
 TypeSet typeNamed(StringRef Name) {
   return StringSwitch<TypeSet>(Name)
@@ -39,16 +39,17 @@ TypedValue TypedValue::madeBy(const Term &Maker, TypeSet Types,
                               bool HasDimensions) {
   TypedValue Made = of(Types);
   Made.HasDimensions = HasDimensions;
-  Made.Trail = {{&Maker, Types}};
+  Made.History = {{&Maker, Types}};
   return Made;
 }
 
 TypedValue TypedValue::passing(const Term &Place) const {
   TypedValue Passed = *this;
-  if (Trail.size() == LongestTrail)
-    Passed.Trail.pop_back();
-  if (!Trail.empty() && !Place.Where.File.empty() && Trail.back().At != &Place)
-    Passed.Trail.push_back({&Place, Types});
+  if (History.size() == MaxHistory)
+    Passed.History.pop_back();
+  if (!History.empty() && !Place.Where.File.empty() &&
+      History.back().At != &Place)
+    Passed.History.push_back({&Place, Types});
   return Passed;
 }
 
@@ -67,8 +68,8 @@ void TypedValue::insert(StringRef Key, const TypedValue &Element) {
   if (Key.empty())
     return;
   erase_if(Kept, [&](const auto &Part) { return Part.first == Key; });
-  // One level more than a pair of pairs would let a loop nest them for ever.
-  if (Kept.size() < MostParts && all_of(Element.Parts, [](const auto &Part) {
+  // Limit the nesting, or a loop could deepen it for ever.
+  if (Kept.size() < MaxParts && all_of(Element.Parts, [](const auto &Part) {
         return Part.second.Parts.empty();
       }))
     Kept.emplace_back(Key, Element);
@@ -87,9 +88,9 @@ bool TypedValue::join(const TypedValue &Other) {
                       Model.size(), Parts.size());
   };
   const auto Before = Summary();
-  // The fp32 side is the one that a cast will have to explain.
-  if ((Other.Types & ~Types & types::Float) || Trail.empty())
-    Trail = Other.Trail;
+  // Prefer the history of the fp32 value, since that one will need the cast.
+  if ((Other.Types & ~Types & types::Float) || History.empty())
+    History = Other.History;
   Types |= Other.Types;
   HasDimensions &= Other.HasDimensions;
   IsRegistered |= Other.IsRegistered;
@@ -107,7 +108,7 @@ std::string TypedValue::key() const {
                     (StartsWithDenseLayer ? "s" : "") +
                     (IsRegistered ? "r" : "") + Model + "@" +
                     utohexstr(reinterpret_cast<uintptr_t>(
-                        Trail.empty() ? nullptr : Trail.front().At));
+                        History.empty() ? nullptr : History.front().At));
   for (const auto &[Name, Part] : Parts)
     Key.append("{").append(Name).append(":").append(Part.key()).append("}");
   return Key + ";";
@@ -115,7 +116,7 @@ std::string TypedValue::key() const {
 
 static TypeSet promote(TypeSet Left, TypeSet Right) {
   if ((Left | Right) & (types::Unknown | types::Unset))
-    return types::Unknown | ((Left | Right) & types::Low);
+    return types::Unknown | ((Left | Right) & types::Any16Bit);
   if (Left == Right || Right == types::Integral)
     return Left;
   if (Left == types::Integral)
@@ -140,9 +141,10 @@ static TypedValue promoted(const Term &Op, const TypedValue &Left,
   const bool RightDecides =
       Right.Types == Types ? Left.Types != Types : !(Left.Types & types::Float);
   TypedValue Result = TypedValue::of(Types);
-  Result.Trail = (RightDecides ? Right : Left).Trail;
+  Result.History = (RightDecides ? Right : Left).History;
   Result.HasDimensions = Left.HasDimensions || Right.HasDimensions;
-  return (Left.Types ^ Right.Types) & types::Low ? Result.passing(Op) : Result;
+  return (Left.Types ^ Right.Types) & types::Any16Bit ? Result.passing(Op)
+                                                      : Result;
 }
 
 /// Most maths gives floats for integers.
@@ -164,21 +166,21 @@ static TypedValue joined(const Term &Op, const TypedValue &List) {
 static TypedValue ownResultOf(const Term &Op, ArrayRef<TypedValue> Inputs) {
   TypedValue Anything;
   for (const TypedValue &Input : Inputs)
-    Anything.Types |= Input.Types & types::Low;
+    Anything.Types |= Input.Types & types::Any16Bit;
   if (Inputs.empty())
     return Anything;
   TypedValue First = Inputs.front().element("");
   First.IsRegistered = false;
   First.Model.clear();
   switch (Op.Op) {
-  case OpKind::Pick:
+  case OpKind::Select:
   case OpKind::Gather:
-  case OpKind::Like:
+  case OpKind::FactoryLike:
     First.HasDimensions &=
         StringRef(Op.Name).ends_with("_like") || Op.Name == "index_select";
     return First;
   case OpKind::View:
-  case OpKind::Follow:
+  case OpKind::KeepsType:
   case OpKind::Write:
   case OpKind::IndexedWrite:
   case OpKind::Convert:
@@ -186,18 +188,18 @@ static TypedValue ownResultOf(const Term &Op, ArrayRef<TypedValue> Inputs) {
   case OpKind::Reduction:
     First.HasDimensions = false;
     [[fallthrough]];
-  case OpKind::Wide:
+  case OpKind::Fp32:
     return Inputs.size() == 1 ? asFloating(First) : Anything;
-  case OpKind::Join:
+  case OpKind::Concat:
     First = joined(Op, Inputs.front());
     [[fallthrough]];
   case OpKind::Arithmetic:
     for (const TypedValue &Next : drop_begin(Inputs))
       First = promoted(Op, First, Next);
-    First.HasDimensions |= Op.Op == OpKind::Join;
-    if (First.Types == types::Integral && Op.Flag)
+    First.HasDimensions |= Op.Op == OpKind::Concat;
+    if (First.Types == types::Integral && Op.MakesFloats)
       return TypedValue::madeBy(Op, types::Float, First.HasDimensions);
-    return Op.Op == OpKind::Join ||
+    return Op.Op == OpKind::Concat ||
                    (First.Types == types::Integral && Op.Name != "div")
                ? First
                : asFloating(First);
@@ -223,25 +225,27 @@ TypedValue resultOf(const Term &Op, ArrayRef<TypedValue> Operands) {
   SmallVector<TypedValue, 2> Inputs;
   TypeSet Asked = types::Unset, Default = 0;
   for (const auto &[Operand, Value] : zip(Op.Operands, Operands)) {
-    if (Operand.Serves == Role::Type)
+    if (Operand.Role == OperandRole::Type)
       Asked = Value.Types;
-    else if (Operand.Serves == Role::Default)
+    else if (Operand.Role == OperandRole::Default)
       Default = Value.Types;
-    else if (Operand.Serves == Role::Input || Operand.Serves == Role::Source)
+    else if (Operand.Role == OperandRole::Input ||
+             Operand.Role == OperandRole::Source)
       Inputs.push_back(Value);
   }
-  TypedValue Result = Default ? TypedValue::madeBy(Op, Default, Op.Flag)
-                              : ownResultOf(Op, Inputs);
+  TypedValue Result = Default
+                          ? TypedValue::madeBy(Op, Default, Op.HasDimensions)
+                          : ownResultOf(Op, Inputs);
   if (Asked == types::Unset)
     return Result;
   if (Op.Op == OpKind::Other)
-    return TypedValue::of(types::Unknown | (Asked & types::Low));
+    return TypedValue::of(types::Unknown | (Asked & types::Any16Bit));
   // mezzo's casts leave indices and flags alone, and see into containers.
   if (StringRef(Op.Name).starts_with("mezzo::"))
     Asked = (Result.Types & types::Integral) |
             (Result.Types == types::Integral ? 0 : Asked) |
             (Result.Types & (types::Unknown | types::Double) &&
-                     !(Asked & types::Low)
+                     !(Asked & types::Any16Bit)
                  ? types::Unknown
                  : 0);
   const TypeSet Kept = Asked & types::Unset ? Result.Types : 0;

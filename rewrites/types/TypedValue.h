@@ -17,7 +17,7 @@ constexpr TypeSet Lowered = 4; ///< The type of the run, which mezzo chooses.
 constexpr TypeSet Unset =
     64; ///< Options that name no type, or weights as built.
 constexpr TypeSet Unknown = 128;
-constexpr TypeSet Low = Half | BFloat16 | Lowered;
+constexpr TypeSet Any16Bit = Half | BFloat16 | Lowered;
 } // namespace types
 
 TypeSet typeNamed(llvm::StringRef Name);
@@ -39,7 +39,7 @@ struct TypedValue {
     TypeSet Types;
   };
   /// Where it got its type, and some of the places that it has passed since.
-  llvm::SmallVector<Step, 2> Trail;
+  llvm::SmallVector<Step, 2> History;
   /// The elements whose keys are known.
   std::vector<std::pair<std::string, TypedValue>> Parts;
 

@@ -64,17 +64,17 @@ TEST(RuntimeInclude, IsNotRepeated) {
 
 TEST(Edits, StatementsFollowTheFilesLayout) {
   const auto Insert = [](llvm::StringRef Source, char After,
-                         GapPosition Position) {
+                         Placement Position) {
     const auto Offset = static_cast<unsigned>(Source.find(After) + 1);
     return applyEdits(
         Source, insertStatement({Offset, Offset - 1, Position}, "x;", Source));
   };
-  EXPECT_EQ(Insert("{\r\n\ta; // b\r\n}", ';', GapPosition::AfterStatement),
+  EXPECT_EQ(Insert("{\r\n\ta; // b\r\n}", ';', Placement::AfterStatement),
             "{\r\n\ta; // b\r\n\tx;\r\n}");
-  EXPECT_EQ(Insert("{ a; b; }", ';', GapPosition::AfterStatement),
+  EXPECT_EQ(Insert("{ a; b; }", ';', Placement::AfterStatement),
             "{ a; x; b; }");
-  EXPECT_EQ(Insert("f() {}", '{', GapPosition::AfterBrace), "f() { x; }");
-  EXPECT_EQ(Insert(" f() {\n }", '{', GapPosition::AfterBrace),
+  EXPECT_EQ(Insert("f() {}", '{', Placement::AfterBrace), "f() { x; }");
+  EXPECT_EQ(Insert(" f() {\n }", '{', Placement::AfterBrace),
             " f() {\n   x;\n }");
 }
 

@@ -64,19 +64,19 @@ void prune(const CacheSettings &Settings) {
 
 } // namespace
 
-std::optional<Resumption>
+std::optional<LoadedPch>
 HeaderCache::precompileFor(clang::CompilerInvocation &Invocation,
                            const FileSystem &Disk) {
   if (Settings.MaxBytes == 0 || hasForeignInputs(Invocation))
     return std::nullopt;
-  const Opening Source = readOpening(Invocation, Disk);
+  const Preamble Source = readPreamble(Invocation, Disk);
   if (Source.Headers.empty() || !isUsable())
     return std::nullopt;
-  Recipe Wanted(Invocation, Source.Headers, *Disk);
+  PchBuilder Wanted(Invocation, Source.Headers, *Disk);
   const Precompiled *Found = &entryFor(Wanted);
   while (Wanted.addMacrosFor(*Found))
     Found = &entryFor(Wanted);
-  if (!Found->suits(Source, Wanted.projectFolders()))
+  if (!Found->isValidFor(Source, Wanted.projectFolders()))
     return std::nullopt;
 
   clang::PreprocessorOptions &Options = Invocation.getPreprocessorOpts();
@@ -92,7 +92,7 @@ HeaderCache::precompileFor(clang::CompilerInvocation &Invocation,
                         Found->Ast, AstPath, /*RequiresNullTerminator=*/false));
   const auto Both = makeIntrusiveRefCnt<vfs::OverlayFileSystem>(Disk);
   Both->pushOverlay(InMemory);
-  return Resumption{Both, Found->Counter};
+  return LoadedPch{Both, Found->Counter};
 }
 
 bool HeaderCache::isUsable() {
@@ -110,7 +110,7 @@ bool HeaderCache::isUsable() {
   return *HasFolder;
 }
 
-const Precompiled &HeaderCache::entryFor(const Recipe &Wanted) {
+const Precompiled &HeaderCache::entryFor(const PchBuilder &Wanted) {
   // pruneCache() touches only names with this prefix.
   const std::string Path = Settings.Folder + "/llvmcache-" + Wanted.key();
   std::unique_lock Lock(Mutex);
@@ -149,7 +149,7 @@ bool HeaderCache::load(const std::string &Path, Entry &Into) {
   return true;
 }
 
-void HeaderCache::build(const Recipe &Wanted, const std::string &Path,
+void HeaderCache::build(const PchBuilder &Wanted, const std::string &Path,
                         Entry &Into) {
   const std::string Bytes = Wanted.precompile();
   Error Problem = Bytes.size() > Settings.MaxBytes

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "tool/cache/CacheSettings.h"
+#include "tool/cache/PchBuilder.h"
 #include "tool/cache/Precompiled.h"
-#include "tool/cache/Recipe.h"
 
 #include <atomic>
 #include <map>
@@ -13,7 +13,7 @@
 namespace mezzo {
 
 /// What a parse needs besides its invocation to start after the headers.
-struct Resumption {
+struct LoadedPch {
   FileSystem Disk;
   unsigned Counter;
 };
@@ -25,8 +25,8 @@ public:
 
   /// Makes `Invocation` load its first library headers precompiled, unless that
   /// might alter what the source means.
-  std::optional<Resumption> precompileFor(clang::CompilerInvocation &Invocation,
-                                          const FileSystem &Disk);
+  std::optional<LoadedPch> precompileFor(clang::CompilerInvocation &Invocation,
+                                         const FileSystem &Disk);
 
 private:
   struct Entry {
@@ -36,16 +36,16 @@ private:
   };
 
   bool isUsable();
-  const Precompiled &entryFor(const Recipe &Wanted);
+  const Precompiled &entryFor(const PchBuilder &Wanted);
   static bool load(const std::string &Path, Entry &Into);
-  void build(const Recipe &Wanted, const std::string &Path, Entry &Into);
+  void build(const PchBuilder &Wanted, const std::string &Path, Entry &Into);
   void say(const llvm::Twine &Message) const;
 
   const CacheSettings Settings;
   const bool ShowsProgress;
   std::mutex Mutex;
   std::optional<bool> HasFolder;
-  /// Once one has had to stay in memory, no more are built.
+  /// False once an entry could not be written. No more are built after that.
   std::atomic<bool> KeepsEntries = true;
   std::map<std::string, Entry> Entries;
 };

@@ -74,8 +74,8 @@ bool Precompiled::isCurrent() const {
   return Now == Stamp;
 }
 
-bool Precompiled::suits(const Opening &Source,
-                        ArrayRef<std::string> ProjectFolders) const {
+bool Precompiled::isValidFor(const Preamble &Source,
+                             ArrayRef<std::string> ProjectFolders) const {
   const std::vector<StringRef> Included = Includes.all();
   return !Ast.empty() && none_of(Source.SetMacros, [&](StringRef Name) {
     return Identifiers.contains(Name);

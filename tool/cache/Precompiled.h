@@ -2,7 +2,7 @@
 // still mean the same.
 #pragma once
 
-#include "tool/cache/Opening.h"
+#include "tool/cache/Preamble.h"
 
 namespace mezzo {
 
@@ -39,10 +39,11 @@ struct Precompiled {
 
   /// Whether no header has changed, gone, or appeared ahead of another.
   bool isCurrent() const;
-  /// Whether the project's macros, and headers in these folders of its, would
-  /// have made no difference, and the other way round.
-  bool suits(const Opening &Source,
-             llvm::ArrayRef<std::string> ProjectFolders) const;
+  /// Whether loading these headers first leaves the source's meaning alone: the
+  /// project's macros and folders do not affect them, and their macros do not
+  /// affect the project's directives.
+  bool isValidFor(const Preamble &Source,
+                  llvm::ArrayRef<std::string> ProjectFolders) const;
 
   std::string toBytes() const;
   /// Nothing if the bytes are damaged.

@@ -13,7 +13,7 @@ namespace mezzo {
 /// Why mezzo-tidy does not read this source, as in "which is CUDA", or empty.
 llvm::StringRef reasonToSkip(llvm::StringRef Source);
 
-/// Says so on stderr.
+/// Prints that reason to stderr.
 void noteSkipped(llvm::StringRef Source);
 /// The real paths of the sources that the user named, less those to skip.
 llvm::Expected<std::set<std::string>>
@@ -32,7 +32,7 @@ class CompileCommands : public clang::tooling::CompilationDatabase {
 public:
   static llvm::Expected<std::unique_ptr<CompileCommands>>
   load(const CommandLine &Given, Configuration &Settings);
-  /// Only these.
+  /// Uses these commands in place of a compilation database.
   static std::unique_ptr<CompileCommands>
   from(std::vector<clang::tooling::CompileCommand> Commands,
        const CommandLine &Given, Configuration &Settings);
@@ -48,7 +48,7 @@ public:
   /// The configuration above the source, or above the link that stands for it.
   llvm::Expected<const clang::tidy::ClangTidyOptions &>
   optionsFor(llvm::StringRef Source) const;
-  /// The files that those were read from.
+  /// The files that optionsFor() reads.
   Words configurationFilesOf(llvm::StringRef Source) const;
 
   /// Whether a build system passed the whole command for one of its sources.

@@ -10,7 +10,7 @@ namespace mezzo {
 
 using Words = std::vector<std::string>;
 
-/// That of mezzo-tidy itself.
+/// The path of the running mezzo-tidy.
 std::string ownPath();
 
 /// The word after the last `Flag`, or empty.

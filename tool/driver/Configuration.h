@@ -21,7 +21,8 @@ public:
 
   /// What the files and `--config` say of `Source`, the weakest first.
   llvm::Expected<std::vector<Layer>> layersFor(llvm::StringRef Source);
-  /// Those, between the defaults and the flags. Every setting is valid.
+  /// The result of merging the defaults, the layers and the flags. Every
+  /// setting in it is valid.
   llvm::Expected<const clang::tidy::ClangTidyOptions &>
   optionsFor(llvm::StringRef Source);
 

@@ -88,7 +88,7 @@ private:
   }
 
   static std::string hintFor(StringRef Written, ArrayRef<StringRef> Known) {
-    constexpr unsigned MostTypos = 4;
+    constexpr unsigned MaxTypos = 4;
     const auto Distance = [&](StringRef To) {
       return Written.edit_distance(To);
     };
@@ -96,7 +96,7 @@ private:
         *min_element(Known, [&](StringRef Left, StringRef Right) {
           return Distance(Left) < Distance(Right);
         });
-    return Distance(Closest) <= MostTypos
+    return Distance(Closest) <= MaxTypos
                ? ("; did you mean '" + Closest + "'").str()
                : "";
   }

@@ -16,11 +16,12 @@ using namespace clang::tidy;
 namespace mezzo {
 namespace {
 
-Reach reachOf(const CommandLine &Given, const CompileCommands &Commands) {
+PlanScope scopeOf(const CommandLine &Given, const CompileCommands &Commands) {
   if (Commands.isOneStepOfABuild())
-    return Reach::OneUnit;
+    return PlanScope::OneUnit;
   // run-clang-tidy names one source at a time, and applies what was exported.
-  return Given.Fix || Given.Diff ? Reach::NamedSources : Reach::WholePrograms;
+  return Given.Fix || Given.Diff ? PlanScope::NamedSources
+                                 : PlanScope::WholePrograms;
 }
 
 Error leavingAllFiles(Error Problem) {
@@ -34,7 +35,7 @@ class Conversion {
 public:
   Conversion(const CommandLine &Given, const CompileCommands &Commands,
              std::set<std::string> Named)
-      : Given(Given), Extent(reachOf(Given, Commands)),
+      : Given(Given), Extent(scopeOf(Given, Commands)),
         Sources(Given, Commands, std::move(Named)),
         Planned(Sources, Given.Global, Extent), Proposed(Planned.proposal()) {}
 
@@ -93,7 +94,7 @@ private:
           InNamedSources.insert(Source.Path);
 
     for (const Finding &Found : Proposed.Findings) {
-      const Decision &Made = *Found.Source;
+      const Decision &Made = *Found.Decided;
       const std::optional<ClangTidyError> Reported =
           Planned.diagnosticOf(Found);
       if (!Reported) {
@@ -102,7 +103,8 @@ private:
       }
       Exported.push_back(*Reported);
       // Each other source's own run shows the rest.
-      if (Extent != Reach::WholePrograms || Made.What == Action::Withhold ||
+      if (Extent != PlanScope::WholePrograms ||
+          Made.What == Action::ProgramStaysFp32 ||
           InNamedSources.contains(Made.Subject->Where.File))
         Shown.push_back(Exported.back());
     }
@@ -141,8 +143,8 @@ private:
     outs().flush();
   }
 
-  /// Exported fixes are vetted like written ones, since nothing vets them
-  /// later.
+  /// Writes or exports the fixes. Both are first checked to compile, since no
+  /// later tool does that.
   Error deliver() {
     if (const std::error_code Problem = outs().error()) {
       outs().clear_error();
@@ -204,7 +206,7 @@ private:
   }
 
   const CommandLine &Given;
-  const Reach Extent;
+  const PlanScope Extent;
   Project Sources;
   Planning Planned;
   const Proposal &Proposed;

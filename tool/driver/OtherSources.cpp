@@ -1,7 +1,7 @@
 #include "tool/driver/OtherSources.h"
 
 #include "rewrites/program/Paths.h"
-#include "tool/driver/Workers.h"
+#include "tool/driver/WorkerPool.h"
 #include "tool/output/Depfile.h"
 #include "clang/Tooling/DependencyScanning/DependencyScanningTool.h"
 #include "llvm/Support/Path.h"
@@ -45,7 +45,7 @@ OtherSources::OtherSources(const CompileCommands &Commands,
                                     ScanningOutputFormat::Make);
   StringMap<SmallString<0>> RealPaths;
   std::mutex Lock;
-  Workers{Jobs}.run(Sources, "", "", [&](size_t Index) {
+  WorkerPool{Jobs}.run(Sources, "", "", [&](size_t Index) {
     const auto Files =
         filesReadBy(Commands.getCompileCommands(Sources[Index]), Service);
     const std::lock_guard Guard(Lock);

@@ -96,7 +96,7 @@ public:
     Invocation->getDiagnosticOpts().ShowCarets = false;
     // Clang judges a parse by the consumer's count, which outlives one command.
     Errors->clear();
-    const std::optional<Resumption> Cached =
+    const std::optional<LoadedPch> Cached =
         Cache ? Cache->precompileFor(*Invocation,
                                      Files->getVirtualFileSystemPtr())
               : std::nullopt;

@@ -14,7 +14,7 @@ namespace mezzo {
 struct ParsedSource {
   /// One entry for each compile command; at least one.
   std::vector<FileFacts> Facts;
-  /// As many.
+  /// One entry for each of the facts.
   std::vector<Inclusions> Included;
   /// Clang's errors, and what the checks of plugins found. Paths are real.
   TidyDiagnostics Diagnostics;

@@ -8,7 +8,7 @@ using namespace clang::tidy;
 namespace mezzo {
 
 Planning::Planning(Project &Sources, const ClangTidyGlobalOptions &Global,
-                   Reach Extent)
+                   PlanScope Extent)
     : Sources(Sources), Global(Global), Extent(Extent),
       Context(
           std::make_unique<DefaultOptionsProvider>(Global, ClangTidyOptions())),
@@ -19,15 +19,15 @@ Error Planning::run() {
     PlanRequest Request;
     Request.Sources = Sources.named();
     Request.Extent = Extent;
-    Hiding = std::make_unique<Filters>(Global, Sources.texts());
+    Exclusions = std::make_unique<Filters>(Global, Sources.texts());
     for (const FileFacts &File : Sources.facts()) {
       const ClangTidyOptions &Options = Sources.optionsOf(File.MainFile);
       Request.WantedBy[File.MainFile] = cantFail(Own.policyOf(Options));
-      Hiding->add(File, Options,
-                  Extent == Reach::WholePrograms ||
-                      Sources.named().count(File.MainFile));
+      Exclusions->add(File, Options,
+                      Extent == PlanScope::WholePrograms ||
+                          Sources.named().count(File.MainFile));
     }
-    Proposed = Own.propose(Sources.facts(), std::move(Request), *Hiding,
+    Proposed = Own.propose(Sources.facts(), std::move(Request), *Exclusions,
                            Sources.texts());
     if (Error Problem =
             Sources.readOthers(Proposed.Planned.Needs).moveInto(HasNewFacts))
@@ -37,16 +37,17 @@ Error Planning::run() {
 }
 
 std::optional<ClangTidyError> Planning::diagnosticOf(const Finding &Found) {
-  const Span &Where = Found.Source->Subject->Where;
-  const StringRef Check = Own.checkFor(*Found.Source).name();
-  if (Hiding->exclusionOf(Check, Where) != Exclusion::None)
+  const Span &Where = Found.Decided->Subject->Where;
+  const StringRef Check = Own.checkFor(*Found.Decided).name();
+  if (Exclusions->exclusionOf(Check, Where) != Exclusion::None)
     return std::nullopt;
-  return toDiagnostic(Found, Check, Hiding->isPromotedToError(Check, Where));
+  return toDiagnostic(Found, Check,
+                      Exclusions->isPromotedToError(Check, Where));
 }
 
 TidyDiagnostics Planning::unmatchedNoLints() const {
   TidyDiagnostics Errors;
-  for (const clang::tooling::Diagnostic &Unmatched : Hiding->noLintErrors())
+  for (const clang::tooling::Diagnostic &Unmatched : Exclusions->noLintErrors())
     Errors
         .emplace_back(Unmatched.DiagnosticName, ClangTidyError::Error, "",
                       /*IsWarningAsError=*/false)

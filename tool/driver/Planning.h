@@ -8,10 +8,10 @@ namespace mezzo {
 class Planning {
 public:
   Planning(Project &Sources, const clang::tidy::ClangTidyGlobalOptions &Global,
-           Reach Extent);
+           PlanScope Extent);
 
-  /// Reads other sources for as long as the plan depends on them. The rest is
-  /// for afterwards.
+  /// Plans, and reads more sources for as long as the plan depends on them.
+  /// Call it before the other methods.
   llvm::Error run();
 
   const Proposal &proposal() const { return Proposed; }
@@ -23,10 +23,10 @@ public:
 private:
   Project &Sources;
   const clang::tidy::ClangTidyGlobalOptions &Global;
-  const Reach Extent;
+  const PlanScope Extent;
   clang::tidy::ClangTidyContext Context;
   Checks Own;
-  std::unique_ptr<Filters> Hiding;
+  std::unique_ptr<Filters> Exclusions;
   Proposal Proposed;
 };
 

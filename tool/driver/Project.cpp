@@ -11,7 +11,7 @@ Project::Project(const CommandLine &Given, const CompileCommands &Commands,
                  std::set<std::string> Named, std::string ParsesFolder)
     : Given(Given), Commands(Commands), Named(std::move(Named)),
       Pool{Given.Jobs, !Given.Quiet}, Cache(Given.Cache, !Given.Quiet),
-      Kept(std::move(ParsesFolder), Commands),
+      Parses(std::move(ParsesFolder), Commands),
       Engine(new clang::DiagnosticIDs, EngineOptions,
              new clang::IgnoringDiagConsumer),
       Files(clang::FileSystemOptions()),
@@ -57,7 +57,7 @@ std::vector<ParsedSource> Project::parse(ArrayRef<std::string> Sources,
   std::vector<std::string> Changed;
   std::vector<ParsedSource *> Results;
   for (auto [Source, Result] : zip_equal(Sources, Parsed)) {
-    if (std::optional<ParsedSource> Earlier = Kept.find(Source)) {
+    if (std::optional<ParsedSource> Earlier = Parses.find(Source)) {
       Result = std::move(*Earlier);
     } else {
       Changed.push_back(Source);
@@ -67,7 +67,7 @@ std::vector<ParsedSource> Project::parse(ArrayRef<std::string> Sources,
   Pool.run(Changed, "Processing file", Why, [&](size_t I) {
     *Results[I] = parseSource(Commands, Changed[I], optionsOf(Changed[I]),
                               Given.Global, &Cache);
-    Kept.keep(Changed[I], *Results[I]);
+    Parses.store(Changed[I], *Results[I]);
   });
   return Parsed;
 }

@@ -1,10 +1,10 @@
 #pragma once
 
 #include "rewrites/checks/Checks.h"
-#include "tool/driver/KeptParses.h"
 #include "tool/driver/OtherSources.h"
+#include "tool/driver/ParseCache.h"
 #include "tool/driver/Parsing.h"
-#include "tool/driver/Workers.h"
+#include "tool/driver/WorkerPool.h"
 #include "clang/Basic/FileManager.h"
 
 namespace mezzo {
@@ -18,7 +18,7 @@ public:
           std::set<std::string> Named, std::string ParsesFolder = "");
 
   llvm::Error readNamed();
-  /// Returns false if all of those had been read before.
+  /// Reads the other sources that a plan needs. Returns false if none was new.
   llvm::Expected<bool> readOthers(OtherFiles Needed);
 
   const std::set<std::string> &named() const { return Named; }
@@ -50,9 +50,9 @@ private:
   const CommandLine &Given;
   const CompileCommands &Commands;
   const std::set<std::string> Named;
-  const Workers Pool;
+  const WorkerPool Pool;
   HeaderCache Cache;
-  const KeptParses Kept;
+  const ParseCache Parses;
   std::optional<OtherSources> Others;
 
   std::vector<FileFacts> Facts;

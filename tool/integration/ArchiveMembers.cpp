@@ -51,13 +51,13 @@ Error changedAfterCompiling(StringRef Object) {
 ArchiveMembers::ArchiveMembers(const ObjectTable &Table, std::string Archive)
     : Table(Table), Archive(std::move(Archive)) {
   for (const auto &[Object, Planned] : Table.Objects)
-    if (!Planned.Twin.empty() && Planned.Archive == this->Archive)
+    if (!Planned.Replacement.empty() && Planned.Archive == this->Archive)
       Missing.insert(Object);
 }
 
-Expected<std::string> ArchiveMembers::twinOf(StringRef Name,
-                                             MemoryBufferRef Member) {
-  std::vector<std::string> Identical, Stripped, Akin;
+Expected<std::string> ArchiveMembers::replacementOf(StringRef Name,
+                                                    MemoryBufferRef Member) {
+  std::vector<std::string> Identical, Stripped, Similar;
   for (const auto &[Object, Planned] : Table.Objects) {
     if (sys::path::filename(Object) != Name)
       continue;
@@ -72,19 +72,20 @@ Expected<std::string> ArchiveMembers::twinOf(StringRef Name,
     const Symbols Now = globalSymbolsOf(Member);
     if (Planned.Archive == Archive && Before == Now)
       Stripped.push_back(Object);
-    else if (!Planned.Twin.empty() && shareDefinition(Before, Now))
-      Akin.push_back(Object);
+    else if (!Planned.Replacement.empty() && shareDefinition(Before, Now))
+      Similar.push_back(Object);
   }
   if (Identical.empty() && Stripped.size() == 1)
     Identical = Stripped;
-  if (Identical.empty() && !Akin.empty())
-    return changedAfterCompiling(Akin.front());
+  if (Identical.empty() && !Similar.empty())
+    return changedAfterCompiling(Similar.front());
   for (const std::string &Object : Identical)
     if (Missing.erase(Object))
-      return Table.Objects.at(Object).Twin;
+      return Table.Objects.at(Object).Replacement;
   for (const std::string &Object : Identical)
-    if (const std::string &Twin = Table.Objects.at(Object).Twin; !Twin.empty())
-      return Twin;
+    if (const std::string &Replacement = Table.Objects.at(Object).Replacement;
+        !Replacement.empty())
+      return Replacement;
   return std::string();
 }
 

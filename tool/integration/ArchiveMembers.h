@@ -15,17 +15,19 @@ public:
   /// `Archive` is a real path.
   ArchiveMembers(const ObjectTable &Table, std::string Archive);
 
-  /// Empty if the member is to stay. Fails if it may be an object with a twin,
-  /// but has been changed in a way that the twin would lack.
-  llvm::Expected<std::string> twinOf(llvm::StringRef Name,
-                                     llvm::MemoryBufferRef Member);
+  /// Empty if the member is to stay. Fails if it may be an object with a
+  /// replacement, but has been changed in a way that the replacement would
+  /// lack.
+  llvm::Expected<std::string> replacementOf(llvm::StringRef Name,
+                                            llvm::MemoryBufferRef Member);
   /// For after the last member.
   llvm::Error checkNoneIsMissing() const;
 
 private:
   const ObjectTable &Table;
   const std::string Archive;
-  /// The library's own objects with twins that no member has matched yet.
+  /// The library's own objects with replacements that no member has matched
+  /// yet.
   std::set<std::string> Missing;
 };
 

@@ -134,17 +134,17 @@ Expected<int> compileConverted(const Words &Command,
   return 0;
 }
 
-Expected<int> compileWithTwin(const Words &Command,
-                              const PlannedObject &Planned,
-                              const ObjectTable &Table) {
+Expected<int> compileBothForms(const Words &Command,
+                               const PlannedObject &Planned,
+                               const ObjectTable &Table) {
   if (Expected<int> ExitCode = runCommand(Command); !ExitCode || *ExitCode != 0)
     return ExitCode;
-  Words ForTwin = Command;
-  setValueAfter("-o", Planned.Twin, ForTwin);
-  setValueAfter("-MF", Planned.Twin + ".d", ForTwin);
+  Words ForReplacement = Command;
+  setValueAfter("-o", Planned.Replacement, ForReplacement);
+  setValueAfter("-MF", Planned.Replacement + ".d", ForReplacement);
   // The first run has shown the warnings.
-  ForTwin.push_back("-w");
-  return compileConverted(ForTwin, Planned, Table);
+  ForReplacement.push_back("-w");
+  return compileConverted(ForReplacement, Planned, Table);
 }
 
 /// Any target may reuse a precompiled header, so the original is always built.
@@ -162,13 +162,14 @@ std::optional<PlannedObject> planFor(const Words &Command,
     PlannedObject Planned = Known->second;
     if (const auto Copy = Planned.Forced.find(Header);
         Copy != Planned.Forced.end())
-      Planned.Twin = (Copy->second + sys::path::extension(Output)).str();
+      Planned.Replacement = (Copy->second + sys::path::extension(Output)).str();
     return Planned;
   }
   return std::nullopt;
 }
 
-/// Make would take an object for the sign of success.
+/// Deletes the object unless it is released. Make would take it for a sign of
+/// success.
 auto discardingObjectOf(const Words &Command) {
   return make_scope_exit(
       [&Command] { std::ignore = sys::fs::remove(valueAfter("-o", Command)); });
@@ -192,9 +193,9 @@ Expected<int> runCompileStep(const std::string &Folder, const Words &Command) {
   auto Discard = discardingObjectOf(Command);
   if (Error Problem = checkIsCurrent(*Planned, *Table))
     return Problem;
-  Expected<int> ExitCode = Planned->Twin.empty()
+  Expected<int> ExitCode = Planned->Replacement.empty()
                                ? compileConverted(Command, *Planned, *Table)
-                               : compileWithTwin(Command, *Planned, *Table);
+                               : compileBothForms(Command, *Planned, *Table);
   if (!ExitCode || *ExitCode != 0)
     return ExitCode;
   Expected<std::string> Rule = readDepfile(Command);

@@ -45,7 +45,7 @@ Error reportWhatRemains(Planning &Planned, Project &Sources, bool IsQuiet) {
   for (const Finding &Found : Proposed.Findings)
     if (const auto Reported = Planned.diagnosticOf(Found);
         Reported && Found.Fix.empty() &&
-        (Reported->IsWarningAsError || Found.Source->What == Action::Mismatch))
+        (Reported->IsWarningAsError || Found.Decided->What == Action::Mismatch))
       Remaining.push_back(*Reported);
   append_range(Remaining, Planned.unmatchedNoLints());
   sortDiagnostics(Remaining);
@@ -91,7 +91,7 @@ Expected<CopiedProject> convertToCopies(const CommandLine &Given,
   for (const FileFacts &File : Sources.facts())
     if (!File.Compiles)
       return explainBrokenSource(Sources, Commands, File.MainFile);
-  Planning Planned(Sources, Given.Global, Reach::NamedSources);
+  Planning Planned(Sources, Given.Global, PlanScope::NamedSources);
   if (Error Problem = Planned.run())
     return Problem;
   if (Error Problem = reportWhatRemains(Planned, Sources, Given.Quiet))

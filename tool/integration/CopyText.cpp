@@ -1,7 +1,5 @@
 #include "tool/integration/CopyText.h"
-
-#include "clang/Basic/LangOptions.h"
-#include "clang/Lex/Lexer.h"
+#include "rewrites/edits/RawLexer.h"
 
 using namespace clang;
 
@@ -18,11 +16,7 @@ struct Directive {
 };
 
 std::vector<Directive> directivesOf(const std::string &Text) {
-  LangOptions Language;
-  Language.CPlusPlus = Language.CPlusPlus11 = Language.CPlusPlus14 = true;
-  Language.LineComment = Language.RawStringLiterals = true;
-  Lexer Raw(SourceLocation(), Language, Text.data(), Text.data(),
-            Text.data() + Text.size());
+  Lexer Raw = rawLexerOf(Text);
   std::vector<Directive> All;
   for (Token Next; Raw.LexFromRawLexer(Next), Next.isNot(tok::eof);) {
     if (!Next.isAtStartOfLine() || Next.isNot(tok::hash))

@@ -19,44 +19,48 @@ namespace mezzo {
 namespace {
 
 /// Finds, or makes, the converted form of each of a linker's inputs.
-class TwinInputs {
+class ReplacedInputs {
 public:
-  TwinInputs(const ObjectTable &Table, StringRef Folder, StringRef Ranlib)
+  ReplacedInputs(const ObjectTable &Table, StringRef Folder, StringRef Ranlib)
       : Table(Table), Folder(Folder), Ranlib(Ranlib) {
     for (const auto &[Object, Planned] : Table.Objects)
-      if (!Planned.Twin.empty())
-        Twins[Object] = Planned.Twin;
+      if (!Planned.Replacement.empty())
+        Replacements[Object] = Planned.Replacement;
   }
 
-  /// Most words are their own.
-  Expected<std::string> twinOf(StringRef Word) {
+  /// The word itself, unless it names an object or an archive with a converted
+  /// form.
+  Expected<std::string> replacementOf(StringRef Word) {
     if (Word.starts_with("-") || !sys::fs::is_regular_file(Word))
       return Word.str();
-    const auto [Known, IsNew] = Twins.try_emplace(realPathOf(Word), Word);
+    const auto [Known, IsNew] =
+        Replacements.try_emplace(realPathOf(Word), Word);
     if (IsNew && Word.ends_with(".a"))
-      if (Error Problem = twinOfArchive(Word).moveInto(Known->second))
+      if (Error Problem = replacementOfArchive(Word).moveInto(Known->second))
         return createFileError(Word, std::move(Problem));
     if (Known->second != Word)
       Originals.try_emplace(Known->second, Word);
     return Known->second;
   }
 
-  /// The build system must not learn of the twins, some of which are temporary.
+  /// The build system must not learn of the replacements, some of which are
+  /// temporary.
   Error hideFrom(StringRef Depfile) const {
     const auto Text = MemoryBuffer::getFile(Depfile);
     if (!Text)
       return Error::success();
     std::string Rule = (*Text)->getBuffer().str();
-    for (const auto &[Twin, Original] : Originals) {
+    for (const auto &[Replacement, Original] : Originals) {
       // GNU ld escapes nothing.
-      replaceInRule(Rule, Twin, escapedForRule(Original));
-      replaceInRule(Rule, escapedForRule(Twin), escapedForRule(Original));
+      replaceInRule(Rule, Replacement, escapedForRule(Original));
+      replaceInRule(Rule, escapedForRule(Replacement),
+                    escapedForRule(Original));
     }
     return writeWhole(Depfile, Rule);
   }
 
 private:
-  Expected<std::string> twinOfArchive(StringRef Path) {
+  Expected<std::string> replacementOfArchive(StringRef Path) {
     const auto Bytes = MemoryBuffer::getFile(Path);
     if (!Bytes)
       return errorCodeToError(Bytes.getError());
@@ -73,19 +77,20 @@ private:
 
     std::vector<NewArchiveMember> Members;
     ArchiveMembers Known(Table, realPathOf(Path));
-    bool HasTwins = false;
+    bool HasReplacements = false;
     for (const object::Archive::Child &Child : Children) {
       auto Member =
           NewArchiveMember::getOldMember(Child, /*Deterministic=*/true);
       if (!Member)
         return Member.takeError();
-      Expected<std::string> Twin =
-          Known.twinOf(sys::path::filename(Member->MemberName), *Member->Buf);
-      if (!Twin)
-        return Twin.takeError();
-      if (!Twin->empty()) {
-        Member = NewArchiveMember::getFile(*Twin, /*Deterministic=*/true);
-        HasTwins = true;
+      Expected<std::string> Replacement = Known.replacementOf(
+          sys::path::filename(Member->MemberName), *Member->Buf);
+      if (!Replacement)
+        return Replacement.takeError();
+      if (!Replacement->empty()) {
+        Member =
+            NewArchiveMember::getFile(*Replacement, /*Deterministic=*/true);
+        HasReplacements = true;
       }
       if (!Member)
         return Member.takeError();
@@ -94,7 +99,7 @@ private:
     }
     if (Error Problem = Known.checkNoneIsMissing())
       return Problem;
-    if (!HasTwins)
+    if (!HasReplacements)
       return Path.str();
     return writeTemporary(sys::path::filename(Path), Members);
   }
@@ -121,8 +126,8 @@ private:
   const ObjectTable &Table;
   StringRef Folder, Ranlib;
   /// By real path.
-  StringMap<std::string> Twins;
-  /// The words that twins have replaced.
+  StringMap<std::string> Replacements;
+  /// The words that replacements have replaced.
   std::map<std::string, std::string> Originals;
   std::deque<FileRemover> Temporaries;
 };
@@ -134,7 +139,7 @@ Expected<int> runLinkStep(const std::string &Folder, const std::string &Ranlib,
   Expected<ObjectTable> Table = ObjectTable::readFrom(Folder);
   if (!Table)
     return Table.takeError();
-  TwinInputs Inputs(*Table, Folder, Ranlib);
+  ReplacedInputs Inputs(*Table, Folder, Ranlib);
   std::string Depfile;
   for (std::string &Word : drop_begin(Command)) {
     Words Parts{Word};
@@ -146,7 +151,7 @@ Expected<int> runLinkStep(const std::string &Folder, const std::string &Ranlib,
     for (std::string &Part : Parts) {
       if (StringRef Flag = Part; Flag.consume_front("--dependency-file="))
         Depfile = Flag;
-      if (Error Problem = Inputs.twinOf(Part).moveInto(Part))
+      if (Error Problem = Inputs.replacementOf(Part).moveInto(Part))
         return Problem;
     }
     Word = join(Parts, ",");

@@ -23,7 +23,7 @@ static json::Value toJSON(const PlannedObject &Object) {
                       {"source", Object.Source},
                       {"forced", objectFrom(Object.Forced)},
                       {"originals", objectFrom(Object.Originals)},
-                      {"twin", Object.Twin},
+                      {"replacement", Object.Replacement},
                       {"archive", Object.Archive},
                       {"hashes", objectFrom(Object.Hashes)}};
 }
@@ -35,7 +35,7 @@ static bool fromJSON(const json::Value &Value, PlannedObject &Object,
          Fields.map("source", Object.Source) &&
          Fields.map("forced", Object.Forced) &&
          Fields.map("originals", Object.Originals) &&
-         Fields.map("twin", Object.Twin) &&
+         Fields.map("replacement", Object.Replacement) &&
          Fields.map("archive", Object.Archive) &&
          Fields.map("hashes", Object.Hashes);
 }

@@ -14,9 +14,9 @@ struct PlannedObject {
   /// As in UnitCopies.
   std::string Source;
   std::map<std::string, std::string> Forced, Originals;
-  /// If set, the object stays as it would be without mezzo, and the converted
-  /// one goes here.
-  std::string Twin;
+  /// For a library that unconverted programs link too. If set, the object is
+  /// built from the original text, and the converted one goes to this path.
+  std::string Replacement;
   /// The real path of its target, if that is a static library.
   std::string Archive;
   /// What hashOfFile() gives for each of its inputs while the plan holds.

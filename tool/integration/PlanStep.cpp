@@ -46,7 +46,7 @@ public:
     if (Target.Built == BuiltTarget::Form::Original)
       return Planned.isConverted() ? refuse(Target, Unit) : Error::success();
     if (Target.Built == BuiltTarget::Form::Both && Planned.isConverted())
-      Planned.Twin = Object + ".mezzo.o";
+      Planned.Replacement = Object + ".mezzo.o";
     for (const std::string &Header : forcedHeadersOf(Unit.Command.CommandLine))
       if (isCMakePrecompiled(Header))
         record(Table.Precompiled, realPathOf(Header, Unit.Command.Directory),
@@ -113,7 +113,7 @@ private:
     if (!Into.try_emplace(Key, Planned).second)
       return;
     std::string &Text = StampTexts[Planned.Stamp];
-    Text += Key + "\n" + Planned.Source + "\n" + Planned.Twin + "\n";
+    Text += Key + "\n" + Planned.Source + "\n" + Planned.Replacement + "\n";
     for (const auto &[Name, Copy] : Planned.Forced)
       Text += Copy + "\n";
   }

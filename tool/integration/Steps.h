@@ -25,7 +25,7 @@ llvm::Expected<int> runCompileStep(const std::string &Folder,
 llvm::Expected<int> runGuardStep(const std::string &Folder,
                                  const Words &Command);
 
-/// Runs a link command on the converted twins of its objects.
+/// Runs a link command on the converted replacements of its objects.
 llvm::Expected<int> runLinkStep(const std::string &Folder,
                                 const std::string &Ranlib, Words Command);
 

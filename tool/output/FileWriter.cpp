@@ -110,11 +110,11 @@ Error checkWritable(ArrayRef<FileChange> Changes) {
         (Status.permissions() & fs::all_write) == fs::no_perms ||
         !fs::can_write(Change.Path))
       return failure(Change.Path, "it is read-only");
-    const FileChange &Twin =
+    const FileChange &SameFile =
         *ByInode.try_emplace(Status.getUniqueID(), &Change).first->second;
-    if (Twin.After != Change.After)
+    if (SameFile.After != Change.After)
       return failure(Change.Path, "it is a hard link to " +
-                                      displayPath(Twin.Path) +
+                                      displayPath(SameFile.Path) +
                                       ", which needs other edits");
   }
   return Error::success();

@@ -19,7 +19,7 @@ static DiagnosticMessage messageAt(const Span &Where, StringRef Text) {
 
 ClangTidyError toDiagnostic(const Finding &Found, StringRef Check,
                             bool IsPromotedToError) {
-  const Span &Where = Found.Source->Subject->Where;
+  const Span &Where = Found.Decided->Subject->Where;
   ClangTidyError Reported(Check, ClangTidyError::Warning,
                           sys::path::parent_path(Where.File),
                           IsPromotedToError);
@@ -28,7 +28,7 @@ ClangTidyError toDiagnostic(const Finding &Found, StringRef Check,
     sortEdits(Fix);
     Reported.Message.Fix[Where.File] = toReplacements(Where.File, Fix);
   }
-  for (const Note &Each : Found.Source->Notes)
+  for (const Note &Each : Found.Decided->Notes)
     Reported.Notes.push_back(messageAt(Each.Where, Each.Text));
   return Reported;
 }

@@ -13,7 +13,7 @@ static void printEdits(raw_ostream &Out, const Plan &Planned) {
     StringRef One, Many;
   };
   const Line Lines[] = {
-      {{Action::OpenRegion, Action::LeaveModel},
+      {{Action::OpenRegion, Action::UpcastModelResult},
        "model call in 16 bits",
        "model calls in 16 bits"},
       {{Action::ConvertModelCast, Action::LowerWeights},
@@ -41,10 +41,10 @@ static void printEdits(raw_ostream &Out, const Plan &Planned) {
       {{Action::MarkWeight, Action::MarkGradient},
        "use of a parameter marked",
        "uses of parameters marked"},
-      {{Action::ConvertCheckpoint, Action::WriteOnce},
+      {{Action::ConvertCheckpoint, Action::SaveOnOneRank},
        "save or load",
        "saves and loads"},
-      {{Action::ShareLoader},
+      {{Action::ShardLoader},
        "data loader shared out",
        "data loaders shared out"},
       {{Action::UseOwnDevice},
@@ -65,7 +65,7 @@ static bool printFindings(raw_ostream &Out, StringRef Heading,
                           SourceTexts &Texts) {
   bool Any = false;
   for (const Finding &Found : Findings) {
-    const Decision &Made = *Found.Source;
+    const Decision &Made = *Found.Decided;
     // A region needs explaining only where casts were asked for.
     if (!is_contained(Kinds, Made.What) ||
         (Made.What == Action::OpenRegion && Made.Reason.empty()))
@@ -103,10 +103,11 @@ void printSummary(raw_ostream &Out, const Plan &Planned,
     printEdits(Out, Planned);
   }
 
-  const bool LeftSome = printFindings(
-      Out,
-      "left in fp32:", {Action::Decline, Action::Descend, Action::Withhold},
-      Findings, Texts);
+  const bool LeftSome =
+      printFindings(Out, "left in fp32:",
+                    {Action::CallStaysFp32, Action::StaysFp32BetweenLayers,
+                     Action::ProgramStaysFp32},
+                    Findings, Texts);
   printFindings(Out, "kept exact inside a model:", {Action::KeepProduct},
                 Findings, Texts);
   printFindings(Out, "in a region, not on casts:", {Action::OpenRegion},

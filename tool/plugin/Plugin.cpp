@@ -35,7 +35,7 @@ const Finding *carrierAmong(ArrayRef<Finding> Findings) {
   static std::set<std::pair<Span, std::string>> Reported;
   const Finding *Carrier = nullptr;
   for (const Finding &Found : Findings)
-    if (Reported.emplace(Found.Source->Subject->Where, Found.Message).second &&
+    if (Reported.emplace(Found.Decided->Subject->Where, Found.Message).second &&
         !Found.Fix.empty() && !Carrier)
       Carrier = &Found;
   return Carrier;
@@ -82,26 +82,27 @@ public:
     }
     const FileFacts Facts = All.collect(*Unit);
     Request.Sources = {Facts.MainFile};
-    Request.Extent = Reach::OneUnit;
+    Request.Extent = PlanScope::OneUnit;
     SourceTexts Texts(Unit->getSourceManager());
-    Filters Hiding(Context.getGlobalOptions(), Texts);
-    Hiding.add(Facts, Context.getOptions(), /*IsNamed=*/true);
-    report(All.propose(Facts, std::move(Request), Hiding, Texts), Hiding,
-           Texts);
+    Filters Exclusions(Context.getGlobalOptions(), Texts);
+    Exclusions.add(Facts, Context.getOptions(), /*IsNamed=*/true);
+    report(All.propose(Facts, std::move(Request), Exclusions, Texts),
+           Exclusions, Texts);
   }
 
 private:
-  void report(const Proposal &Proposed, Filters &Hiding, SourceTexts &Texts) {
+  void report(const Proposal &Proposed, Filters &Exclusions,
+              SourceTexts &Texts) {
     const EditsByFile Fix = wholeFixOf(Proposed.Findings, Texts);
     const Finding *Carrier = carrierAmong(Proposed.Findings);
     for (const Finding &Found : Proposed.Findings) {
-      const Decision &Made = *Found.Source;
+      const Decision &Made = *Found.Decided;
       PlannedCheck &Check = All.checkFor(Made);
       const Exclusion Cause =
-          Hiding.exclusionOf(Check.name(), Made.Subject->Where);
+          Exclusions.exclusionOf(Check.name(), Made.Subject->Where);
       // With no summary, the reason must get past a filter that was not meant
       // for it. One with no location does.
-      if (Made.What == Action::Withhold &&
+      if (Made.What == Action::ProgramStaysFp32 &&
           (Cause == Exclusion::HeaderFilter || Cause == Exclusion::LineFilter))
         Check.diag("%0: %1")
             << Texts.describe(Made.Subject->Where) << Found.Message;

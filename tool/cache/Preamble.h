@@ -1,6 +1,6 @@
-// The directives with which a source begins, in whatever files they are, up to
-// its first token of project code. Only headers that it includes can be read
-// ahead of the source with no change of meaning.
+// A source's preamble: its directives, and those of its headers, up to the
+// first token of project code. Only the headers that are included there can be
+// precompiled without changing what the source means.
 #pragma once
 
 #include "tool/cache/SilentRun.h"
@@ -15,7 +15,7 @@ struct LibraryInclude {
   bool isStandard() const;
 };
 
-struct Opening {
+struct Preamble {
   /// In order, up to LibTorch's. Those that may as well come later are left
   /// out, so that more sources agree.
   std::vector<LibraryInclude> Headers;
@@ -25,8 +25,8 @@ struct Opening {
 };
 
 /// It has no headers unless LibTorch comes before all project code.
-Opening readOpening(const clang::CompilerInvocation &Invocation,
-                    FileSystem Disk);
+Preamble readPreamble(const clang::CompilerInvocation &Invocation,
+                      FileSystem Disk);
 
 /// The folders that LibTorch's and mezzo's headers are in.
 inline constexpr llvm::StringRef TorchFolders[] = {"torch", "ATen", "c10",

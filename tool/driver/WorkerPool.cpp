@@ -1,4 +1,4 @@
-#include "tool/driver/Workers.h"
+#include "tool/driver/WorkerPool.h"
 
 #include "rewrites/program/Paths.h"
 #include "llvm/Support/ThreadPool.h"
@@ -8,8 +8,8 @@ using namespace llvm;
 
 namespace mezzo {
 
-void Workers::run(ArrayRef<std::string> Sources, StringRef Before,
-                  StringRef After, function_ref<void(size_t)> Work) const {
+void WorkerPool::run(ArrayRef<std::string> Sources, StringRef Before,
+                     StringRef After, function_ref<void(size_t)> Work) const {
   DefaultThreadPool Pool(hardware_concurrency(Count));
   std::vector<std::shared_future<void>> Started;
   if (Count > 1)

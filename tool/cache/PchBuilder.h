@@ -7,14 +7,15 @@
 
 namespace mezzo {
 
-/// How to precompile the library headers of a source's opening. It has nothing
-/// of the project's but the flags that matter, so that sources share it.
-class Recipe {
+/// Precompiles the library headers of a preamble. It leaves out the project's
+/// own flags where they make no difference, so that sources can share the
+/// result.
+class PchBuilder {
 public:
   using MacroFlags = decltype(clang::PreprocessorOptions::Macros);
 
-  Recipe(const clang::CompilerInvocation &OfSource,
-         std::vector<LibraryInclude> Headers, llvm::vfs::FileSystem &Disk);
+  PchBuilder(const clang::CompilerInvocation &OfSource,
+             std::vector<LibraryInclude> Headers, llvm::vfs::FileSystem &Disk);
 
   /// Equal keys give equal results while the headers stay as they are.
   std::string key() const;
@@ -23,8 +24,8 @@ public:
   /// The `-D` and `-U` flags that it leaves out.
   const MacroFlags &projectMacros() const { return ProjectMacros; }
 
-  /// Takes in those that might have changed `Result`, and returns whether there
-  /// were any.
+  /// Moves into the build those of projectMacros() that the headers in `Result`
+  /// mention. Returns whether there were any.
   bool addMacrosFor(const Precompiled &Result);
 
   /// Returns the bytes of a Precompiled.

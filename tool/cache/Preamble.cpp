@@ -1,4 +1,4 @@
-#include "tool/cache/Opening.h"
+#include "tool/cache/Preamble.h"
 
 #include "matchers/torch/SourceIndex.h"
 #include "clang/Frontend/CompilerInstance.h"
@@ -25,9 +25,10 @@ bool leavesMeaningAlone(StringRef Pragma) {
   return Harmless.match(Pragma);
 }
 
-class OpeningWatcher : public PPCallbacks {
+class PreambleWatcher : public PPCallbacks {
 public:
-  OpeningWatcher(Preprocessor &Directives, SourceIndex &Index, Opening &Result)
+  PreambleWatcher(Preprocessor &Directives, SourceIndex &Index,
+                  Preamble &Result)
       : Directives(Directives), Index(Index), Result(Result) {}
 
   void InclusionDirective(SourceLocation Hash, const Token &, StringRef Name,
@@ -162,24 +163,24 @@ private:
 
   Preprocessor &Directives;
   SourceIndex &Index;
-  Opening &Result;
+  Preamble &Result;
   /// Its headers end with the last of another library's.
-  Opening SoFar;
+  Preamble SoFar;
   std::vector<LibraryInclude> SinceForeign, OfTorch;
   std::set<llvm::sys::fs::UniqueID> Added;
   bool HasEnded = false;
 };
 
-class OpeningAction : public PreprocessorFrontendAction {
+class PreambleAction : public PreprocessorFrontendAction {
 public:
-  Opening Result;
+  Preamble Result;
 
 private:
   void ExecuteAction() override {
     Preprocessor &Directives = getCompilerInstance().getPreprocessor();
     SourceIndex Index(Directives.getSourceManager(), Directives.getLangOpts());
     Directives.addPPCallbacks(
-        std::make_unique<OpeningWatcher>(Directives, Index, Result));
+        std::make_unique<PreambleWatcher>(Directives, Index, Result));
     Directives.IgnorePragmas();
     Directives.EnterMainSourceFile();
     Token Next;
@@ -195,8 +196,8 @@ bool LibraryInclude::isStandard() const {
   return tooling::stdlib::Header::named("<" + Name + ">").has_value();
 }
 
-Opening readOpening(const CompilerInvocation &Invocation, FileSystem Disk) {
-  OpeningAction Action;
+Preamble readPreamble(const CompilerInvocation &Invocation, FileSystem Disk) {
+  PreambleAction Action;
   // Errors after the last header are of no account, since LibTorch is unread.
   runSilently(Invocation, std::move(Disk), Action);
   return std::move(Action.Result);

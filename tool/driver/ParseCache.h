@@ -6,17 +6,17 @@ namespace mezzo {
 
 /// The results of earlier parses, so that a build reads only the sources that
 /// have changed. Threads may share it, but not processes.
-class KeptParses {
+class ParseCache {
 public:
   /// With no folder, nothing is kept.
-  KeptParses(std::string Folder,
+  ParseCache(std::string Folder,
              const clang::tooling::CompilationDatabase &Commands)
       : Folder(std::move(Folder)), Commands(Commands) {}
 
   /// Nothing if mezzo-tidy, the commands, the source or its headers differ.
   std::optional<ParsedSource> find(llvm::StringRef Source) const;
   /// A failure costs only time.
-  void keep(llvm::StringRef Source, const ParsedSource &Parsed) const;
+  void store(llvm::StringRef Source, const ParsedSource &Parsed) const;
 
 private:
   std::string pathFor(llvm::StringRef Source) const;

@@ -1,11 +1,11 @@
-#include "rewrites/program/Unfollowed.h"
+#include "rewrites/program/ExecutionOrder.h"
 
 using namespace llvm;
 
 namespace mezzo {
 
-DenseSet<const Site *> findUnfollowed(const CallGraph &Calls, SiteKind Earlier,
-                                      SiteKind Later) {
+DenseSet<const Site *> findNeverFollowedBy(const CallGraph &Calls,
+                                           SiteKind Earlier, SiteKind Later) {
   const auto IsLater = [&](const Site &Found) { return Found.Kind == Later; };
   const auto Reachers = Calls.functionsReaching(IsLater);
   const auto MayRunLater = [&](const Site &Found) {
@@ -16,7 +16,7 @@ DenseSet<const Site *> findUnfollowed(const CallGraph &Calls, SiteKind Earlier,
   };
   // A callback may run at any time.
   if (Reachers.empty() || any_of(Calls.sites(), [&](const Site *Found) {
-        return Found->Kind == SiteKind::Mention && MayRunLater(*Found);
+        return Found->Kind == SiteKind::FunctionRef && MayRunLater(*Found);
       }))
     return {};
 
@@ -35,7 +35,7 @@ DenseSet<const Site *> findUnfollowed(const CallGraph &Calls, SiteKind Earlier,
     return Root->Role != FunctionRole::Main;
   });
   for (const Site *Found : Calls.sites())
-    if (Found->Kind == SiteKind::Mention || IsFollowedHere(*Found))
+    if (Found->Kind == SiteKind::FunctionRef || IsFollowedHere(*Found))
       append_range(Starts, Calls.targetsOf(*Found));
   const FunctionSet Followed(from_range, Calls.closureOf(std::move(Starts)));
 

@@ -1,4 +1,4 @@
-#include "tool/cache/Recipe.h"
+#include "tool/cache/PchBuilder.h"
 
 #include "matchers/torch/SourceIndex.h"
 #include "clang/Basic/Version.h"
@@ -176,7 +176,7 @@ void forgetDisplay(DiagnosticOptions &Options) {
   Options.ShowColors = false;
 }
 
-/// A guess, which saves building an entry only to learn this.
+/// Guesses whether the headers use this macro, which saves a build to find out.
 bool isLikelyTheLibrarys(StringRef Macro) {
   return llvm::any_of(
       ArrayRef<StringRef>{"_", "NDEBUG", "USE_", "C10_", "AT_", "TORCH_",
@@ -186,8 +186,9 @@ bool isLikelyTheLibrarys(StringRef Macro) {
 
 } // namespace
 
-Recipe::Recipe(const CompilerInvocation &OfSource,
-               std::vector<LibraryInclude> Headers, llvm::vfs::FileSystem &Disk)
+PchBuilder::PchBuilder(const CompilerInvocation &OfSource,
+                       std::vector<LibraryInclude> Headers,
+                       llvm::vfs::FileSystem &Disk)
     : Invocation(OfSource), Headers(std::move(Headers)) {
   FrontendOptions &Frontend = Invocation.getFrontendOpts();
   Frontend.Inputs = {FrontendInputFile(MainFile, Frontend.Inputs[0].getKind())};
@@ -213,7 +214,7 @@ Recipe::Recipe(const CompilerInvocation &OfSource,
       ProjectFolders.push_back(Folder.Path);
 }
 
-bool Recipe::addMacros(llvm::function_ref<bool(StringRef)> Matters) {
+bool PchBuilder::addMacros(llvm::function_ref<bool(StringRef)> Matters) {
   const size_t Before = AddedMacros.size();
   auto &Flags = Invocation.getPreprocessorOpts().Macros;
   Flags.clear();
@@ -229,19 +230,19 @@ bool Recipe::addMacros(llvm::function_ref<bool(StringRef)> Matters) {
   return AddedMacros.size() > Before;
 }
 
-bool Recipe::addMacrosFor(const Precompiled &Result) {
+bool PchBuilder::addMacrosFor(const Precompiled &Result) {
   return addMacros(
       [&](StringRef Name) { return Result.Identifiers.contains(Name); });
 }
 
-std::string Recipe::text() const {
+std::string PchBuilder::text() const {
   std::string Text;
   for (const LibraryInclude &Header : Headers)
     Text += "#include <" + Header.Name + ">\n";
   return Text;
 }
 
-std::string Recipe::key() const {
+std::string PchBuilder::key() const {
   std::vector<std::string> Parts = Invocation.getCC1CommandLine();
   Parts.insert(Parts.end(), {std::to_string(Format), MEZZO_VERSION,
                              getClangFullVersion(), text()});
@@ -253,7 +254,7 @@ std::string Recipe::key() const {
          llvm::utohexstr(Hash.low64, /*LowerCase=*/true, /*Width=*/16);
 }
 
-std::string Recipe::precompile() const {
+std::string PchBuilder::precompile() const {
   CompilerInvocation WithText(Invocation);
   WithText.getPreprocessorOpts().addRemappedFile(
       MainFile, llvm::MemoryBuffer::getMemBufferCopy(text()).release());

@@ -7,16 +7,16 @@
 namespace mezzo {
 
 /// What the scanners of one translation unit share.
-struct Unit {
-  explicit Unit(clang::ASTContext &Context)
+struct UnitContext {
+  explicit UnitContext(clang::ASTContext &Context)
       : Index(Context.getSourceManager(), Context.getLangOpts()),
         Torch(Context) {}
 
   SourceIndex Index;
   TorchApi Torch;
   TypeContents Types;
-  /// For the lambda of a region or island, its captures' versions where it
-  /// runs.
+  /// For the lambda of a region or an island: the version that each captured
+  /// variable has there. See LocalVersions.
   llvm::DenseMap<const clang::DeclContext *,
                  llvm::DenseMap<const clang::ValueDecl *, unsigned>>
       CapturedVersions;

@@ -1,4 +1,4 @@
-#include "tool/driver/KeptParses.h"
+#include "tool/driver/ParseCache.h"
 
 #include "matchers/facts/FactsYaml.h"
 #include "tool/driver/CompilerFlags.h"
@@ -44,11 +44,11 @@ static bool describesDisk(const FileFacts &Facts) {
   });
 }
 
-std::string KeptParses::pathFor(StringRef Source) const {
+std::string ParseCache::pathFor(StringRef Source) const {
   return Folder + "/" + utohexstr(xxh3_64bits(Source)) + ".json";
 }
 
-std::string KeptParses::stampFor(StringRef Source,
+std::string ParseCache::stampFor(StringRef Source,
                                  const ParsedSource &Parsed) const {
   std::string All = utostr(stampOf(ownPath())) + " " + utostr(stampOf(Source));
   for (const auto &Command : Commands.getCompileCommands(Source))
@@ -59,17 +59,17 @@ std::string KeptParses::stampFor(StringRef Source,
   return utohexstr(xxh3_64bits(All));
 }
 
-std::optional<ParsedSource> KeptParses::find(StringRef Source) const {
+std::optional<ParsedSource> ParseCache::find(StringRef Source) const {
   if (Folder.empty())
     return std::nullopt;
   const auto Text = MemoryBuffer::getFile(pathFor(Source));
-  const std::optional<json::Value> Kept =
+  const std::optional<json::Value> Stored =
       Text ? expectedToOptional(json::parse((*Text)->getBuffer()))
            : std::nullopt;
-  if (!Kept)
+  if (!Stored)
     return std::nullopt;
   json::Path::Root Root;
-  json::ObjectMapper Fields(*Kept, Root);
+  json::ObjectMapper Fields(*Stored, Root);
   ParsedSource Parsed;
   std::string Stamp;
   if (Fields && Fields.map("stamp", Stamp) &&
@@ -80,7 +80,7 @@ std::optional<ParsedSource> KeptParses::find(StringRef Source) const {
   return std::nullopt;
 }
 
-void KeptParses::keep(StringRef Source, const ParsedSource &Parsed) const {
+void ParseCache::store(StringRef Source, const ParsedSource &Parsed) const {
   if (Folder.empty() || !Parsed.Diagnostics.empty() ||
       !all_of(Parsed.Facts, std::mem_fn(&FileFacts::Compiles)))
     return;

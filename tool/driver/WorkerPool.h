@@ -8,7 +8,7 @@
 namespace mezzo {
 
 /// Does something for each of some sources, several at once.
-struct Workers {
+struct WorkerPool {
   unsigned Count = 1;
   bool ShowsProgress = false;
 

@@ -1,0 +1,54 @@
+// The planners, each of which turns sites into decisions. planProgram() runs
+// them in this order, after those in RegionPlanner.h and Fp32Needs.h.
+#pragma once
+
+#include "rewrites/plan/RegionPlanner.h"
+
+namespace mezzo {
+
+/// Every decision of the enabled checks for one program. A reason to keep the
+/// whole program in fp32 is given even if its check is off.
+std::vector<Decision> planProgram(const ModelAnalysis &Models,
+                                  const Policy &Wanted,
+                                  llvm::ArrayRef<Decision> Mismatches,
+                                  const Vetoes &Vetoed);
+
+/// Keeps in fp32 the pieces of a region that need it: losses, custom autograd
+/// functions, annotated functions, and products that must be exact.
+std::vector<Decision> planIslands(const PlanContext &Context,
+                                  const RegionPlan &Regions);
+
+/// Converts every backward, clip and step. If one cannot be converted, or they
+/// do not pair up, the result has a ProgramStaysFp32 decision.
+std::vector<Decision> planScaling(const ModelAnalysis &Models,
+                                  const Vetoes &Vetoed);
+
+/// Decides from the style and from the program's own casts how weights are
+/// stored.
+WeightLayout chooseLayout(const ModelAnalysis &Models, const Policy &Wanted);
+
+/// Plans what 16-bit weights need. Marks such as `mezzo::weight`, and
+/// checkpoints, are planned for fp32 weights too, since a config can change the
+/// storage at run time.
+std::vector<Decision> planWeights(const PlanContext &Context,
+                                  const RegionPlan &Regions);
+
+/// Shards the data loaders that feed training, and reports training that every
+/// rank would repeat.
+std::vector<Decision> planLoaders(const PlanContext &Context);
+
+/// Gives each rank its own GPU in place of the one that the program names.
+std::vector<Decision> planDevices(const PlanContext &Context);
+
+/// Turns a plan of regions into one of 16-bit weights and explicit casts. A
+/// region works with any weights, so it stays wherever the types cannot be
+/// followed.
+void replaceRegionsByCasts(const PlanContext &Context,
+                           const RegionPlan &Regions,
+                           std::vector<Decision> &Decisions);
+
+/// The ops that throw as the program is written, because their tensors are
+/// certain to have different types.
+std::vector<Decision> findMismatches(const ModelAnalysis &Models);
+
+} // namespace mezzo
