@@ -49,7 +49,7 @@ MEZZO_ENUM(FunctionRole);
 MEZZO_ENUM(OpKind);
 MEZZO_ENUM(OperandRole);
 MEZZO_ENUM(Placement);
-MEZZO_ENUM(SiteKind);
+
 MEZZO_ENUM(TermKind);
 
 template <> struct MappingTraits<mezzo::Span> {
@@ -84,32 +84,69 @@ template <> struct MappingTraits<mezzo::InsertionPoint> {
   static constexpr bool flow = true;
 };
 
+/// Maps the kind's name. On input it also makes the variant hold that kind.
+template <class... Kinds>
+static void mapKind(IO &Io, std::variant<Kinds...> &Kind) {
+  static const std::string Names[] = {mezzo::shortNameOf<Kinds>()...};
+  std::string Name = Names[Kind.index()];
+  Io.mapRequired("Kind", Name);
+  const auto Emplace = [&](auto Empty) {
+    Kind = std::move(Empty);
+    return true;
+  };
+  const std::string *Next = Names;
+  if (!Io.outputting() && !((*Next++ == Name && Emplace(Kinds())) || ...))
+    Io.setError("unknown kind of site: " + Name);
+}
+
+#define MEZZO_PART(Name, ...)                                                  \
+  if (auto *Part = Value.getIf<mezzo::site::Name>())                           \
+  __VA_ARGS__
+#define MEZZO_OWN(Name) Io.mapRequired(#Name, Part->Name)
+
 template <> struct MappingTraits<mezzo::Site> {
   static void mapping(IO &Io, mezzo::Site &Value) {
-    MEZZO_FIELD(Kind);
+    mapKind(Io, Value.Kind);
     MEZZO_FIELD(Where);
     MEZZO_FIELD(FollowedFrom);
-    MEZZO_FIELD(Bindings);
-    MEZZO_FIELD(Syntax);
-    MEZZO_FIELD(Insertion);
     MEZZO_UNLESS_DEFAULT(LoopBegin);
     MEZZO_UNLESS_DEFAULT(LoopEnd);
-    MEZZO_UNLESS_DEFAULT(Name);
-    MEZZO_UNLESS_DEFAULT(Callee);
-    MEZZO_UNLESS_DEFAULT(Reason);
     MEZZO_UNLESS_DEFAULT(Obstacle);
-    MEZZO_UNLESS_DEFAULT(IsConverted);
-    MEZZO_UNLESS_DEFAULT(IsReadRaw);
-    MEZZO_UNLESS_DEFAULT(IsForInput);
-    MEZZO_UNLESS_DEFAULT(ReturnsSeveral);
-    MEZZO_UNLESS_DEFAULT(HidesTensors);
-    MEZZO_UNLESS_DEFAULT(IsParenthesised);
-    MEZZO_UNLESS_DEFAULT(IsArgumentList);
-    MEZZO_UNLESS_DEFAULT(IsSharded);
-    MEZZO_UNLESS_DEFAULT(SparesArguments);
-    MEZZO_UNLESS_DEFAULT(PassesTensors);
-    MEZZO_UNLESS_DEFAULT(PassesModel);
-    MEZZO_UNLESS_DEFAULT(PassesOptimizer);
+    MEZZO_PART(Wrappable, MEZZO_OWN(Bindings), MEZZO_OWN(ReturnsSeveral),
+               MEZZO_OWN(HidesTensors));
+    MEZZO_PART(NamedCall, MEZZO_OWN(Name));
+    MEZZO_PART(Redirectable, MEZZO_OWN(Syntax));
+    MEZZO_PART(Convertible, MEZZO_OWN(IsConverted));
+    MEZZO_PART(UsesFunction, MEZZO_OWN(FunctionId));
+    MEZZO_PART(InSignature, MEZZO_OWN(Name), MEZZO_OWN(Insertion));
+    MEZZO_PART(TypeSensitive, MEZZO_OWN(Reason));
+    MEZZO_PART(Call, MEZZO_OWN(PassesTensors), MEZZO_OWN(PassesModel),
+               MEZZO_OWN(PassesOptimizer));
+    MEZZO_PART(IndirectCall, MEZZO_OWN(PassesTensors));
+    MEZZO_PART(Operand, MEZZO_OWN(IsList), MEZZO_OWN(CanBeMarked),
+               MEZZO_OWN(IsReadRaw), MEZZO_OWN(IsParenthesised));
+    MEZZO_PART(Hazard, MEZZO_OWN(Reason));
+    MEZZO_PART(RawAccess, MEZZO_OWN(IsUntyped), MEZZO_OWN(Reads16Bit));
+    MEZZO_PART(Parameters, MEZZO_OWN(Model), MEZZO_OWN(Insertion));
+    MEZZO_PART(GradientUse, MEZZO_OWN(MezzoFunction));
+    MEZZO_PART(Checkpoint, MEZZO_OWN(MezzoFunction),
+               MEZZO_OWN(StoresModelOrOptimizer));
+    MEZZO_PART(ArchiveFile, MEZZO_OWN(MayHoldModel));
+    MEZZO_PART(ModelCast, MEZZO_OWN(Model), MEZZO_OWN(Dtype),
+               MEZZO_OWN(IsGivenDtype));
+    MEZZO_PART(TypeChoice, MEZZO_OWN(Dtype));
+    MEZZO_PART(LossPart, MEZZO_OWN(LossValue));
+    MEZZO_PART(Backward, MEZZO_OWN(IsForInput));
+    MEZZO_PART(Caution, MEZZO_OWN(Reason));
+    MEZZO_PART(Blocker, MEZZO_OWN(Reason));
+    MEZZO_PART(Loader, MEZZO_OWN(LoaderType), MEZZO_OWN(ReasonAgainstSharding),
+               MEZZO_OWN(IsSharded));
+    MEZZO_PART(LoaderBegin, MEZZO_OWN(LoaderType));
+    MEZZO_PART(Device, MEZZO_OWN(Index), MEZZO_OWN(HasRunTimeIndex),
+               MEZZO_OWN(IsArgumentList));
+    MEZZO_PART(Region, MEZZO_OWN(ExcludesArguments));
+    MEZZO_PART(Island, MEZZO_OWN(IsGuard));
+    MEZZO_PART(Attach, MEZZO_OWN(Model));
   }
 };
 

@@ -42,10 +42,9 @@ void recordArchiveUse(Api Meaning, const CallExpr &Call,
       Facts.addFlow(Passed.Given, Contents.front().Name);
     return;
   }
-  Site &Added =
-      Facts.add(SiteKind::ArchiveFile, Call.getSourceRange(), Contents);
-  Added.PassesModel = !Local || !holdsOnlySingleValues(*Local, Facts);
-  describeCallSyntax(Call, Facts.File, Added);
+  site::ArchiveFile Saved;
+  Saved.MayHoldModel = !Local || !holdsOnlySingleValues(*Local, Facts);
+  Facts.addRedirectable(Saved, Call, Contents);
 }
 
 } // namespace mezzo

@@ -46,17 +46,18 @@ static bool mayNameGpu(const Expr *Kind, const ASTContext &Context) {
       });
 }
 
-/// Empty if there is none, and `?` if it is chosen at run time.
-static std::string gpuIndexIn(const WrittenArguments &Arguments,
-                              const ASTContext &Context) {
-  if (const StringLiteral *Literal = literalIn(Arguments.front()))
-    return Literal->getBytes().split(':').second.str();
-  if (Arguments.size() == 1)
-    return isText(Arguments.front()) ? "?" : "";
+static site::Device deviceOf(const WrittenArguments &Arguments,
+                             const ASTContext &Context) {
+  site::Device Named;
   Expr::EvalResult Known;
-  return Arguments.back()->EvaluateAsInt(Known, Context)
-             ? std::to_string(Known.Val.getInt().getExtValue())
-             : "?";
+  if (const StringLiteral *Literal = literalIn(Arguments.front()))
+    Named.Index = Literal->getBytes().split(':').second;
+  else if (Arguments.size() > 1 &&
+           Arguments.back()->EvaluateAsInt(Known, Context))
+    Named.Index = std::to_string(Known.Val.getInt().getExtValue());
+  else
+    Named.HasRunTimeIndex = Arguments.size() > 1 || isText(Arguments.front());
+  return Named;
 }
 
 /// `Whole` is the device's own text. If that is invalid, only the arguments
@@ -74,11 +75,11 @@ static void addDevice(const WrittenArguments &Arguments, SourceRange Whole,
                                 ? Whole
                                 : SourceRange(Arguments.front()->getBeginLoc(),
                                               Arguments.back()->getEndLoc());
-  Site &Added = Facts.add(SiteKind::Device, Range);
-  Added.Name = gpuIndexIn(Arguments, Context);
+  site::Device Named = deviceOf(Arguments, Context);
   // A DeviceType alone converts by itself.
-  Added.IsArgumentList =
+  Named.IsArgumentList =
       Whole.isInvalid() && (Arguments.size() > 1 || isText(Arguments.front()));
+  Site &Added = Facts.add(std::move(Named), Range);
   if (!Facts.File.Index.spelledSpan(Range))
     Added.Obstacle = InMacroBody;
 }
@@ -107,7 +108,7 @@ void recordDeviceUse(const CallExpr &Call, FunctionFacts &Facts) {
   for (const Expr *Argument : Call.arguments())
     if (const Expr *Written = Argument->IgnoreUnlessSpelledInSource();
         isDeviceType(Written) && mayNameGpu(Written, Context))
-      Facts.add(SiteKind::DeviceTest, Call.getSourceRange());
+      Facts.add(site::DeviceTest(), Call.getSourceRange());
 }
 
 void recordDeviceUse(const CXXConstructExpr &Construction,

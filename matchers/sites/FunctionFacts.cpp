@@ -12,10 +12,10 @@ Values through(FlowKind Via, Values Sources) {
   return Sources;
 }
 
-Site &FunctionFacts::add(SiteKind Kind, SourceRange Range,
+Site &FunctionFacts::add(site::Kind Kind, SourceRange Range,
                          const Values &Inputs) {
   Site &Added = Sites.emplace_back();
-  Added.Kind = Kind;
+  Added.Kind = std::move(Kind);
   Added.Where = File.Index.spanOf(Range);
   Added.FollowedFrom = Added.Where.End;
   const auto IsLoop =
@@ -32,13 +32,20 @@ Site &FunctionFacts::add(SiteKind Kind, SourceRange Range,
   return Added;
 }
 
-Site &FunctionFacts::addWrappable(SiteKind Kind, const Expr &Expression,
+Site &FunctionFacts::addWrappable(site::Kind Kind, const Expr &Expression,
                                   const Values &Inputs) {
-  Site &Added = add(Kind, Expression.getSourceRange(), Inputs);
+  Site &Added = add(std::move(Kind), Expression.getSourceRange(), Inputs);
   describeWrapping(Expression, File, Added);
   if (!Declaration ||
       llvm::any_of(Ancestors, llvm::IsaPred<CXXDefaultInitExpr>))
     Added.Obstacle = "it is outside any function";
+  return Added;
+}
+
+Site &FunctionFacts::addRedirectable(site::Kind Kind, const CallExpr &Call,
+                                     const Values &Inputs) {
+  Site &Added = add(std::move(Kind), Call.getSourceRange(), Inputs);
+  describeCallSyntax(Call, File, Added);
   return Added;
 }
 

@@ -35,10 +35,14 @@ public:
       : File(File), Declaration(Declaration) {}
 
   /// Adds a site into which `Inputs` flow. The reference stays valid.
-  Site &add(SiteKind Kind, clang::SourceRange Range, const Values &Inputs = {});
+  Site &add(site::Kind Kind, clang::SourceRange Range,
+            const Values &Inputs = {});
   /// The same, for an expression that a check may want to wrap.
-  Site &addWrappable(SiteKind Kind, const clang::Expr &Expression,
+  Site &addWrappable(site::Kind Kind, const clang::Expr &Expression,
                      const Values &Inputs);
+  /// The same, for a call that a check may want to turn into one of mezzo's.
+  Site &addRedirectable(site::Kind Kind, const clang::CallExpr &Call,
+                        const Values &Inputs = {});
   void addFlow(const Values &From, const std::string &To);
 
   Function finish();

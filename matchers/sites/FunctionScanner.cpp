@@ -102,8 +102,8 @@ void Scanner::walkCaptures(const LambdaExpr &Lambda) {
 
 void Scanner::mention(const FunctionDecl &Mentioned, const Expr &Where) {
   if (File.Index.isProject(Mentioned)) {
-    Facts.add(SiteKind::FunctionRef, Where.getSourceRange()).Callee =
-        File.Index.idOf(Mentioned);
+    Facts.add(site::FunctionRef{{File.Index.idOf(Mentioned)}},
+              Where.getSourceRange());
     Facts.Discovered.push_back(&Mentioned);
   }
 }
@@ -123,9 +123,9 @@ Values Scanner::visitName(const DeclRefExpr &Name) {
   if (const auto *Named = dyn_cast<FunctionDecl>(Name.getDecl())) {
     const Api Meaning = File.Torch.of(Named);
     if (Meaning == Api::Backward || Meaning == Api::Step)
-      Facts.add(SiteKind::Blocker, Name.getSourceRange()).Reason =
-          "the program calls '" + Named->getNameAsString() +
-          "' through a pointer; call it directly";
+      Facts.add(site::Blocker{"the program calls '" + Named->getNameAsString() +
+                              "' through a pointer; call itdirectly"},
+                Name.getSourceRange());
     mention(*Named, Name);
     return {};
   }
@@ -150,7 +150,7 @@ Values Scanner::visitMember(const MemberExpr &Member) {
     Facts.Result.ReadsModuleTensors |= !isDtype(Field->getType());
   Found.push_back(
       {isLayerWeight(*Field)
-           ? Facts.add(SiteKind::Weights, Member.getSourceRange()).value()
+           ? Facts.add(site::Weights(), Member.getSourceRange()).value()
            : File.Index.valueOf(*Field)});
   return Found;
 }

@@ -75,9 +75,9 @@ void GradientUses::note(Api Meaning, const CallExpr &Call) {
 Site *GradientUses::unsteppedBackwardBefore(const Span &Read) const {
   Site *Backward = nullptr;
   for (Site &Found : Facts.Sites) {
-    if (Found.Kind == SiteKind::Step)
+    if (Found.is<site::Step>())
       Backward = nullptr;
-    if (Found.Kind != SiteKind::Backward)
+    if (!Found.is<site::Backward>())
       continue;
     if (Found.Where.Begin > Read.Begin)
       break;
@@ -97,11 +97,11 @@ void GradientUses::finish() {
     if (!Backward)
       Trained.insert(Read.Tensor);
     else
-      Backward->IsForInput = true;
+      Backward->get<site::Backward>().IsForInput = true;
   }
   for (const Use &Update : Updates)
     if (Trained.count(Update.Tensor))
-      Facts.add(SiteKind::ManualUpdate, Update.Where);
+      Facts.add(site::ManualUpdate(), Update.Where);
 }
 
 } // namespace mezzo

@@ -13,12 +13,11 @@ static void recordRawAccess(const CallExpr &Call, const Values &Tensor,
   // Regions leave indices and flags alone.
   if (!Element.isNull() && Element->isIntegerType())
     return;
-  Site &Added = Facts.add(SiteKind::RawAccess, Call.getSourceRange(), Tensor);
-  Added.Reason = "this reads the tensor's memory";
-  Added.IsReadRaw = Element.isNull();
-  if (const CXXRecordDecl *Class = classOf(Element);
-      Class && is16Bit(Class->getName()))
-    Added.Name = Class->getName();
+  const CXXRecordDecl *Class = classOf(Element);
+  Facts.add(site::RawAccess{{"this reads the tensor's memory"},
+                            /*IsUntyped=*/Element.isNull(),
+                            /*Reads16Bit=*/Class && is16Bit(Class->getName())},
+            Call.getSourceRange(), Tensor);
 }
 
 /// Out of place, the op rules would run these in fp32.
@@ -79,42 +78,40 @@ static StringRef cautionOf(Api Meaning, const CallExpr &Call, StringRef Dtype,
 
 void recordHazards(Api Meaning, const CallExpr &Call, const CallValues &Passed,
                    FunctionFacts &Facts) {
-  const auto Add = [&](SiteKind Kind, StringRef Reason,
-                       const Values &Inputs = {}) {
+  const auto Add = [&](auto Kind, StringRef Reason, const Values &Inputs = {}) {
+    Kind.Reason = Reason;
     if (!Reason.empty())
-      Facts.add(Kind, Call.getSourceRange(), Inputs).Reason = Reason;
+      Facts.add(std::move(Kind), Call.getSourceRange(), Inputs);
   };
   const StringRef Dtype = Facts.File.Torch.dtypeIn(Call);
-  Add(SiteKind::Blocker, blockerOf(Meaning, Dtype));
-  Add(SiteKind::Caution, cautionOf(Meaning, Call, Dtype, Facts.File.Torch));
-  Add(SiteKind::InPlace, inPlaceReasonOf(Meaning, Call),
+  Add(site::Blocker(), blockerOf(Meaning, Dtype));
+  Add(site::Caution(), cautionOf(Meaning, Call, Dtype, Facts.File.Torch));
+  Add(site::InPlace(), inPlaceReasonOf(Meaning, Call),
       receiverOf(Call) ? Passed.Object : Passed.Given);
   switch (Meaning) {
   case Api::Threads:
     return recordThreads(Call, Facts);
   case Api::RawAccess:
     return recordRawAccess(Call, Passed.Object, Facts);
-  case Api::FromBlob: {
-    Site &Added =
-        Facts.add(SiteKind::RawAccess, Call.getSourceRange(), Passed.Given);
-    Added.Reason = "this reads memory as that tensor's type";
-    Added.IsReadRaw = true;
-    return;
-  }
+  case Api::FromBlob:
+    return Add(site::RawAccess{{}, /*IsUntyped=*/true},
+               "this reads memory as that tensor's type", Passed.Given);
   case Api::AutogradApply:
-    Facts.addWrappable(SiteKind::CustomFunction, Call, Passed.Given).Reason =
-        "this custom autograd function expects fp32 tensors";
+    Facts.addWrappable(
+        site::CustomFunction{
+            {}, {"this custom autograd function expects fp32 tensors"}},
+        Call, Passed.Given);
     return;
   case Api::SetData:
-    return Add(SiteKind::Escape,
-               "this would give a lasting tensor a 16-bit type", Passed.Given);
+    return Add(site::Escape(), "this would give a lasting tensor a 16-bit type",
+               Passed.Given);
   case Api::Save:
-    return Add(SiteKind::Escape, "a 16-bit tensor would be saved here",
+    return Add(site::Escape(), "a 16-bit tensor would be saved here",
                Passed.Given);
   case Api::Inserter:
     if (Facts.File.Types.holdsTensors(Call.getType()) &&
         scopeOfAssignmentTo(Call.getArg(0)) != StoreScope::Function)
-      Add(SiteKind::Hazard,
+      Add(site::Hazard(),
           "16-bit tensors could be stored here, and outlive the region");
     return;
   default:
@@ -123,8 +120,10 @@ void recordHazards(Api Meaning, const CallExpr &Call, const CallValues &Passed,
 }
 
 void recordThreads(const Stmt &Launch, FunctionFacts &Facts) {
-  Facts.add(SiteKind::Hazard, Launch.getSourceRange()).Reason =
-      "work moves to another thread here, and a region stays on its own";
+  Facts.add(
+      site::Hazard{
+          "work moves to another thread here, and a region stays on its own"},
+      Launch.getSourceRange());
 }
 
 } // namespace mezzo

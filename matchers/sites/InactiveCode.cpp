@@ -67,13 +67,12 @@ Function scanInactiveCode(ArrayRef<SourceRange> Skipped,
            Schedulers.contains(Tokens[I - 2].getRawIdentifier())))
         continue;
       Site &Blocker = Result.Sites.emplace_back();
-      Blocker.Kind = SiteKind::Blocker;
       Blocker.Where = Index.spanOf(Tokens[I].getLocation());
-      Blocker.Reason =
+      Blocker.Kind = site::Blocker{
           "an inactive '#if' branch calls '" +
           Tokens[I].getRawIdentifier().str() +
           "', and another build would run it unconverted; convert it by hand, "
-          "or move it out of the branch";
+          "or move it outof the branch"};
       break;
     }
   }

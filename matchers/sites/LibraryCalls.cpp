@@ -25,11 +25,6 @@ static bool buildsOptimizer(const CallExpr &Call, TypeContents &Types) {
                                "emplace_back", "add_param_group"});
 }
 
-void LibraryCalls::addReason(SiteKind Kind, const Expr &Where,
-                             std::string Reason) {
-  Facts.add(Kind, Where.getSourceRange()).Reason = std::move(Reason);
-}
-
 /// What a call that is no tensor op does to the tensors that it is given.
 static FlowKind flowKindOf(Api Meaning) {
   switch (Meaning) {
@@ -58,7 +53,7 @@ Values LibraryCalls::record(const CallExpr &Call, const CallValues &Passed) {
   if (Op)
     llvm::append_range(Inputs, recordOperands(*Op, Call, Facts));
   if (buildsOptimizer(Call, File.Types))
-    Facts.add(SiteKind::Optimizer, Call.getSourceRange(), Inputs);
+    Facts.add(site::Optimizer(), Call.getSourceRange(), Inputs);
   if (const Site *Source = recordWeightUses(Meaning, Call, Passed, Facts))
     return {{Source->value()}};
   if (const Site *Data = recordLoaderUse(Meaning, Call, Inputs, Facts))
@@ -69,7 +64,7 @@ Values LibraryCalls::record(const CallExpr &Call, const CallValues &Passed) {
     return {{Layer->value(), flowKindOf(Meaning)}};
   if (Op && isNamedAnyOf(calleeOf(Call), {"detach"}))
     return {{Facts
-                 .add(SiteKind::Detach, Call.getSourceRange(),
+                 .add(site::Detach(), Call.getSourceRange(),
                       through(FlowKind::Reshaped, Inputs))
                  .value()}};
   const Site *Hint = Op ? recordHint(*Op, Call, Inputs) : nullptr;
@@ -98,27 +93,27 @@ const Site *LibraryCalls::recordHint(OpKind Op, const CallExpr &Call,
   const FunctionDecl *Callee = calleeOf(Call);
   const SourceRange Range = Call.getSourceRange();
   if (isNamedAnyOf(Callee, {"arange", "linspace", "logspace"}))
-    return &Facts.add(SiteKind::Positions, Range);
+    return &Facts.add(site::Positions(), Range);
   if (Op == OpKind::Factory)
-    describeArgument(Call, File, Facts.add(SiteKind::Factory, Range));
+    Facts.add(site::Factory(), Range).Obstacle = obstacleToCasting(Call, File);
   if (Op == OpKind::Convert && File.Torch.dtypeIn(Call) == "Float")
-    return &Facts.add(SiteKind::Upcast, Range, Inputs);
+    return &Facts.add(site::Upcast(), Range, Inputs);
   if (isNamedAnyOf(Callee, {"affine_grid", "atan2", "cholesky", "cos", "cross",
                             "det", "inverse", "linalg_cholesky", "linalg_det",
                             "linalg_inv", "linalg_solve", "logdet", "polar",
                             "sin", "slogdet", "tan"}))
-    Facts.add(SiteKind::Geometry, Range, Inputs);
+    Facts.add(site::Geometry(), Range, Inputs);
   if (isSquare(Call, File) ||
       isNamedAnyOf(Callee, {"abs", "linalg_norm", "linalg_vector_norm", "norm",
                             "pow", "sign", "square"}))
-    Facts.add(SiteKind::Magnitude, Range, Inputs);
+    Facts.add(site::Magnitude(), Range, Inputs);
   return nullptr;
 }
 
 void LibraryCalls::record(const CXXConstructExpr &Construction,
                           const Values &Inputs) {
   if (isOptimizer(Construction.getConstructor()->getParent()))
-    Facts.add(SiteKind::Optimizer, Construction.getSourceRange(), Inputs);
+    Facts.add(site::Optimizer(), Construction.getSourceRange(), Inputs);
   recordDeviceUse(Construction, Facts);
   const Api Meaning = File.Torch.of(Construction.getConstructor());
   if (Meaning == Api::Threads)
@@ -129,7 +124,8 @@ void LibraryCalls::record(const CXXConstructExpr &Construction,
   const auto Block = llvm::find_if(llvm::reverse(Facts.Ancestors),
                                    llvm::IsaPred<CompoundStmt>);
   if (Block != Facts.Ancestors.rend())
-    Facts.add(Meaning == Api::MezzoRegion ? SiteKind::Region : SiteKind::Island,
+    Facts.add(Meaning == Api::MezzoRegion ? site::Kind(site::Region())
+                                          : site::Island{{}, /*IsGuard=*/true},
               {Construction.getBeginLoc(), (*Block)->getEndLoc()});
 }
 
@@ -142,27 +138,26 @@ const Site *LibraryCalls::recordModelCall(Api Meaning, const CallExpr &Call,
       isModule(Method->getParent()) &&
       !StringRef(Method->getQualifiedNameAsString()).starts_with("torch::"))
     Meaning = Api::Layer;
-  const auto Add = [&](SiteKind Kind, std::string Name) {
-    Site &Added = Facts.addWrappable(Kind, Call, Inputs);
-    Added.Name = std::move(Name);
-    return &Added;
+  const auto Add = [&](auto Kind, StringRef Name) {
+    Kind.Name = Name;
+    return &Facts.addWrappable(std::move(Kind), Call, Inputs);
   };
 
   switch (Meaning) {
   case Api::Layer:
-    return Add(SiteKind::Layer, layerName(*Callee));
+    return Add(site::Layer(), layerName(*Callee));
   case Api::LightLayer:
-    return Add(SiteKind::LightLayer, layerName(*Callee));
+    return Add(site::LightLayer(), layerName(*Callee));
   case Api::Container:
-    return Add(SiteKind::Container, layerName(*Callee));
+    return Add(site::Container(), layerName(*Callee));
   case Api::ScriptedModule:
-    return Add(SiteKind::Layer, "jit::Module");
+    return Add(site::Layer(), "jit::Module");
   case Api::Product:
-    return Add(SiteKind::Product, Callee->getNameAsString());
+    return Add(site::Product(), Callee->getNameAsString());
   case Api::MezzoRegion:
-    return Add(SiteKind::Region, "mezzo::autocast");
+    return &Facts.addWrappable(site::Region(), Call, Inputs);
   case Api::MezzoIsland:
-    return Add(SiteKind::Island, "mezzo::fp32");
+    return &Facts.addWrappable(site::Island(), Call, Inputs);
   default:
     return nullptr;
   }
@@ -180,13 +175,13 @@ const Site *LibraryCalls::recordLoss(const CallExpr &Call,
   const auto Parts = lossPartsOf(Call, *Uses);
   if (!IsLibraryLoss && Parts.empty() && !has16BitArithmetic(&Call))
     return nullptr;
-  const Site &Loss = Facts.addWrappable(IsLibraryLoss ? SiteKind::LibraryLoss
-                                                      : SiteKind::Reduction,
-                                        Call, Inputs);
+  const Site &Loss = Facts.addWrappable(
+      IsLibraryLoss ? site::Kind(site::LibraryLoss()) : site::Reduction(), Call,
+      Inputs);
   // A library loss reads predictions, which belong to the model.
   if (!IsLibraryLoss)
     for (const Expr *Part : Parts)
-      Facts.addWrappable(SiteKind::LossPart, *Part, {}).Callee = Loss.value();
+      Facts.addWrappable(site::LossPart{{}, Loss.value()}, *Part, {});
   return &Loss;
 }
 
@@ -194,46 +189,46 @@ const Site *LibraryCalls::recordLoss(const CallExpr &Call,
 const Site *LibraryCalls::recordTraining(Api Meaning, const CallExpr &Call,
                                          const Values &Inputs) {
   const SourceRange Range = Call.getSourceRange();
+  const site::Convertible Converted{{}, /*IsConverted=*/true};
   switch (Meaning) {
   case Api::Backward:
-    describeCallSyntax(Call, File,
-                       Facts.add(SiteKind::Backward, Range, Inputs));
+    Facts.addRedirectable(site::Backward(), Call, Inputs);
     break;
-  case Api::ClipNorm: {
-    Site &Clip = Facts.add(SiteKind::Clip, Range);
-    describeCallSyntax(Call, File, Clip);
-    Clip.Syntax.ResultIsUsed = isResultUsed(Call, Facts.Ancestors);
+  case Api::ClipNorm:
+    Facts.addRedirectable(site::Clip(), Call)
+        .get<site::Clip>()
+        .Syntax.ResultIsUsed = isResultUsed(Call, Facts.Ancestors);
     break;
-  }
   case Api::Step:
     recordStep(Call);
     break;
   case Api::MezzoBackward:
-    Facts.add(SiteKind::Backward, Range, Inputs).IsConverted = true;
+    Facts.add(site::Backward{Converted}, Range, Inputs);
     break;
   case Api::MezzoClip:
-    Facts.add(SiteKind::Clip, Range).IsConverted = true;
+    Facts.add(site::Clip{Converted}, Range);
     break;
   case Api::MezzoStep:
-    Facts.add(SiteKind::Step, Range).IsConverted = true;
+    Facts.add(site::Step{Converted}, Range);
     break;
   case Api::AutogradGrad:
   case Api::MezzoGrad: {
-    Facts.add(SiteKind::GradientRequest, Range,
+    Facts.add(site::GradientRequest(), Range,
               Facts.Walked.lookup(Call.getArg(1)));
-    Site &Added = Facts.add(SiteKind::AutogradGrad, Range,
-                            through(FlowKind::Widened, Inputs));
-    Added.IsConverted = Meaning == Api::MezzoGrad;
-    describeCallSyntax(Call, File, Added);
-    return &Added;
+    site::AutogradGrad Grad;
+    Grad.IsConverted = Meaning == Api::MezzoGrad;
+    return &Facts.addRedirectable(Grad, Call,
+                                  through(FlowKind::Widened, Inputs));
   }
   case Api::RegisterHook:
-    addReason(SiteKind::Caution, Call,
-              "this hook runs inside backward: it gets true-scale gradients, "
-              "but they may be infinite in a step that is then skipped");
+    Facts.add(
+        site::Caution{
+            "this hook runs inside backward: it gets true-scale gradients, "
+            "but they may be infinite in a step that is thenskipped"},
+        Range);
     [[fallthrough]];
   case Api::RetainGradient:
-    Facts.add(SiteKind::GradientRequest, Range, Inputs);
+    Facts.add(site::GradientRequest(), Range, Inputs);
     break;
   default:
     break;
@@ -242,13 +237,13 @@ const Site *LibraryCalls::recordTraining(Api Meaning, const CallExpr &Call,
 }
 
 void LibraryCalls::recordStep(const CallExpr &Call) {
-  Site &Step = Facts.add(SiteKind::Step, Call.getSourceRange());
-  describeCallSyntax(Call, File, Step);
+  CallSyntax &Syntax =
+      Facts.addRedirectable(site::Step(), Call).get<site::Step>().Syntax;
   const Expr *Closure = Call.getArg(0)->IgnoreUnlessSpelledInSource();
-  Step.Syntax.HasArguments &=
+  Syntax.HasArguments &=
       !isa<CXXNullPtrLiteralExpr>(Closure) &&
       File.Index.textOf(Call.getArg(0)->getSourceRange()) != "{}";
-  Step.Syntax.ResultIsUsed = isResultUsed(Call, Facts.Ancestors);
+  Syntax.ResultIsUsed = isResultUsed(Call, Facts.Ancestors);
 }
 
 } // namespace mezzo

@@ -30,8 +30,6 @@ private:
                              const Values &Inputs);
   void recordStep(const clang::CallExpr &Call);
 
-  void addReason(SiteKind Kind, const clang::Expr &Where, std::string Reason);
-
   FunctionFacts &Facts;
   UnitContext &File;
   GradientUses Gradients;

@@ -41,14 +41,14 @@ static const Site *recordLoader(Api Meaning, const CallExpr &Call,
     return nullptr;
   const SourceRange Name(Callee->getBeginLoc(), Callee->getLocation());
   const CXXRecordDecl *Loader = classArgumentOf(classOf(Call.getType()), 0);
-  Site &Added = Facts.add(SiteKind::Loader, Name, Inputs);
-  Added.Name = loaderTypeName(Loader);
-  Added.Reason = reasonAgainstSharding(Loader);
-  Added.IsSharded =
+  site::Loader Made{loaderTypeName(Loader),
+                    reasonAgainstSharding(Loader).str()};
+  Made.IsSharded =
       Meaning == Api::MezzoLoader ||
       (isNamedAnyOf(Loader, {"StatelessDataLoader"}) &&
        isOrDerivesFrom(classArgumentOf(Loader, 1),
                        "torch::data::samplers::DistributedSampler"));
+  Site &Added = Facts.add(std::move(Made), Name, Inputs);
   if (!Facts.File.Index.spelledSpan(Name))
     Added.Obstacle = InMacroBody;
   return &Added;
@@ -60,17 +60,14 @@ const Site *recordLoaderUse(Api Meaning, const CallExpr &Call,
   case Api::MakeLoader:
   case Api::MezzoLoader:
     return recordLoader(Meaning, Call, Inputs, Facts);
-  case Api::BeginPass: {
-    Site &Added =
-        Facts.add(SiteKind::LoaderBegin, Call.getSourceRange(), Inputs);
-    Added.Name =
-        loaderTypeName(classOf(asWritten(receiverOf(Call))->getType()));
-    return &Added;
-  }
+  case Api::BeginPass:
+    return &Facts.add(site::LoaderBegin{loaderTypeName(
+                          classOf(asWritten(receiverOf(Call))->getType()))},
+                      Call.getSourceRange(), Inputs);
   case Api::ReadBatch:
-    return &Facts.add(SiteKind::BatchRead, Call.getSourceRange(), Inputs);
+    return &Facts.add(site::BatchRead(), Call.getSourceRange(), Inputs);
   case Api::MezzoRank:
-    Facts.add(SiteKind::RankQuery, Call.getSourceRange());
+    Facts.add(site::RankQuery(), Call.getSourceRange());
     return nullptr;
   default:
     return nullptr;

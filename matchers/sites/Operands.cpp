@@ -22,6 +22,18 @@ static bool isKeptByReference(const CallExpr &Call,
   return false;
 }
 
+static bool isParenthesised(const Expr &Expression, SourceIndex &Index) {
+  const auto *Outer = dyn_cast<ParenExpr>(&Expression);
+  if (!Outer || !Index.spelledSpan(Outer->getLParen()) ||
+      !Index.spelledSpan(Outer->getRParen()))
+    return false;
+  const Expr *Inner = Outer->getSubExpr()->IgnoreImplicit();
+  const auto *Builtin = dyn_cast<BinaryOperator>(Inner);
+  const auto *Overloaded = dyn_cast<CXXOperatorCallExpr>(Inner);
+  return !(Builtin && Builtin->isCommaOp()) &&
+         (!Overloaded || Overloaded->getOperator() != OO_Comma);
+}
+
 Values recordOperands(OpKind Op, const CallExpr &Call, FunctionFacts &Facts) {
   const Api Meaning = Facts.File.Torch.ofCall(&Call);
   // These read only their operand's shape, or have a converted form.
@@ -31,17 +43,20 @@ Values recordOperands(OpKind Op, const CallExpr &Call, FunctionFacts &Facts) {
   if ((Op == OpKind::Query && !AsksForType) ||
       (Meaning == Api::Save && isNamedAnyOf(calleeOf(Call), {"save"})))
     return {};
+  // A marked list is a copy, so a write into it would be lost.
+  const bool Writes = Op == OpKind::Write ||
+                      isNamedAnyOf(calleeOf(Call), {"vector_to_parameters"});
   Values Sites;
   for (const Operand &Each : operandsOf(Call, Facts.File)) {
-    Site &Added = Facts.add(SiteKind::Operand, Each.Value->getSourceRange(),
+    const QualType Type = Each.Value->getType();
+    site::Operand Made;
+    Made.IsList = Facts.File.Types.holdsTensors(Type) && !isTensor(Type);
+    Made.CanBeMarked = isTensor(Type) || (isTensorVector(Type) && !Writes);
+    Made.IsReadRaw = Op == OpKind::Raw || Meaning == Api::AutogradApply;
+    Made.IsParenthesised = isParenthesised(*Each.Value, Facts.File.Index);
+    Site &Added = Facts.add(Made, Each.Value->getSourceRange(),
                             Facts.Walked.lookup(Each.Value));
-    describeArgument(*Each.Value, Facts.File, Added);
-    Added.IsReadRaw = Op == OpKind::Raw || Meaning == Api::AutogradApply;
-    // A marked list is a copy, so a write into it would be lost.
-    if (Added.ReturnsSeveral &&
-        (Op == OpKind::Write ||
-         isNamedAnyOf(calleeOf(Call), {"vector_to_parameters"})))
-      Added.PassesTensors = false;
+    Added.Obstacle = obstacleToCasting(*Each.Value, Facts.File);
     const bool NeedsName = Each.Parameter &&
                            isWritable(Each.Parameter->getType()) &&
                            !calleeOf(Call)->isFunctionTemplateSpecialization();

@@ -21,14 +21,17 @@ void Scanner::recordStore(const Expr &Target, const Expr &Where,
   if (Effect == StoreScope::Function || Stored.empty())
     return;
   if (Effect == StoreScope::Program) {
-    Facts.add(SiteKind::Escape, Where.getSourceRange(), Stored).Reason =
-        "a 16-bit tensor would be stored here, and outlive the region";
+    Facts.add(
+        site::Escape{
+            {"a 16-bit tensor would be stored here, and outlive the region"}},
+        Where.getSourceRange(), Stored);
     return;
   }
-  Facts.add(SiteKind::OutParameterStore, Where.getSourceRange(), Stored)
-      .Reason =
-      "a 16-bit tensor would leave through a parameter here, and not be "
-      "upcast";
+  Facts.add(
+      site::OutParameterStore{
+          {"a 16-bit tensor would leave through a parameter here, and not be "
+           "upcast"}},
+      Where.getSourceRange(), Stored);
   Facts.addFlow(Stored, outputValue(Facts.Result.Id));
 }
 
@@ -38,17 +41,18 @@ const Site &Scanner::callProject(const FunctionDecl &Callee, const Expr &Call,
                                  const Values &Inputs) {
   const std::string &Id = File.Index.idOf(Callee);
   // The result may depend on any input, but only the body shows how.
-  Site &Added = Facts.addWrappable(SiteKind::Call, Call,
+  Site &Added = Facts.addWrappable(site::Call(), Call,
                                    through(FlowKind::Widened, Inputs));
-  Added.Callee = Id;
-  Added.Name = Callee.getQualifiedNameAsString();
+  auto &Made = Added.get<site::Call>();
+  Made.FunctionId = Id;
+  Made.Name = Callee.getQualifiedNameAsString();
   Facts.addFlow({{resultValue(Id)}}, Added.value());
   Facts.Discovered.push_back(&Callee);
 
   const auto NotePassed = [&](QualType Type) {
-    Added.PassesTensors |= File.Types.holdsTensors(Type);
-    Added.PassesModel |= File.Types.holdsModule(Type);
-    Added.PassesOptimizer |= File.Types.holdsOptimizer(Type);
+    Made.PassesTensors |= File.Types.holdsTensors(Type);
+    Made.PassesModel |= File.Types.holdsModule(Type);
+    Made.PassesOptimizer |= File.Types.holdsOptimizer(Type);
   };
   if (const auto *Method = dyn_cast<CXXMethodDecl>(&Callee);
       Method && Method->isInstance() && !isa<CXXConstructorDecl>(Method))
@@ -69,10 +73,8 @@ Values Scanner::visitCall(const CallExpr &Call) {
   Values Result = visitAsDirectCall(Call);
   if (!isEngineCall(Call))
     return Result;
-  Site &Region = Facts.addWrappable(SiteKind::Region, Call, Result);
-  Region.Name = "mezzo::Engine";
-  Region.SparesArguments = true;
-  return {{Region.value()}};
+  const site::Region Engine{{}, /*ExcludesArguments=*/true};
+  return {{Facts.addWrappable(Engine, Call, Result).value()}};
 }
 
 Values Scanner::walkObjectOf(const CallExpr &Call) {
@@ -128,19 +130,19 @@ Values Scanner::visitAsDirectCall(const CallExpr &Call) {
   const size_t SitesBefore = Facts.Sites.size();
   Values Result = Library.record(Call, Flowing);
   if (isIndirect(Call, Meaning)) {
-    Site &Indirect =
-        Facts.addWrappable(SiteKind::IndirectCall, Call,
-                           through(FlowKind::Computed, Flowing.all()));
-    Indirect.PassesTensors = llvm::any_of(Arguments, [&](const Expr *Argument) {
-      return File.Types.holdsTensors(Argument->getType());
-    });
+    Site &Indirect = Facts.addWrappable(
+        site::IndirectCall(), Call, through(FlowKind::Computed, Flowing.all()));
+    Indirect.get<site::IndirectCall>().PassesTensors =
+        llvm::any_of(Arguments, [&](const Expr *Argument) {
+          return File.Types.holdsTensors(Argument->getType());
+        });
     return {{Indirect.value()}};
   }
   const bool HasSite = llvm::any_of(
       llvm::drop_begin(Facts.Sites, SitesBefore),
-      [](const Site &Added) { return Added.Kind != SiteKind::Operand; });
+      [](const Site &Added) { return !Added.is<site::Operand>(); });
   if (!HasSite && mayDifferByInstantiation(Call))
-    Facts.addWrappable(SiteKind::TemplateCall, Call, {});
+    Facts.addWrappable(site::TemplateCall(), Call, {});
   return Result;
 }
 
@@ -206,8 +208,8 @@ Values Scanner::visitConstruction(const CXXConstructExpr &Construction) {
     Inputs.push_back({Choice->value()});
   if (isOrDerivesFrom(classOf(Construction.getType()), "torch::nn::Functional"))
     for (Site &Inside : llvm::drop_begin(Facts.Sites, SitesBefore))
-      if (Inside.Kind == SiteKind::FunctionRef)
-        Inside.Kind = SiteKind::FunctionalRef;
+      if (Inside.is<site::FunctionRef>())
+        Inside.Kind = site::FunctionalRef{Inside.get<site::UsesFunction>()};
   const CXXConstructorDecl &Constructor = *Construction.getConstructor();
   if (File.Index.isProject(Constructor) && !Constructor.isTrivial() &&
       !Constructor.isCopyOrMoveConstructor())

@@ -90,14 +90,14 @@ static void linkOverridden(const CXXMethodDecl &Method, FunctionFacts &Facts) {
   }
 }
 
-static Site &addAtStart(SiteKind Kind, const NamedDecl &Named,
-                        FunctionFacts &Facts) {
-  Site &Added = Facts.add(Kind, Named.getLocation());
-  Added.Name = Named.getNameAsString();
+static Site &addAtStart(site::Kind Kind, const NamedDecl &Named,
+                        std::string Name, FunctionFacts &Facts) {
+  Site &Added = Facts.add(std::move(Kind), Named.getLocation());
+  Added.get<site::InSignature>().Name = std::move(Name);
   const auto Insertion =
       insertionAtStartOf(*Facts.Declaration, Facts.File.Index);
   if (Insertion && Named.getLocation().isFileID())
-    Added.Insertion = *Insertion;
+    Added.get<site::InSignature>().Insertion = *Insertion;
   else
     Added.Obstacle = "its function's body has no place for a statement";
   return Added;
@@ -108,7 +108,8 @@ static Site &addAtStart(SiteKind Kind, const NamedDecl &Named,
 static void addArgument(const ParmVarDecl &Parameter, FunctionFacts &Facts) {
   if (!Parameter.getIdentifier())
     return;
-  Site &Added = addAtStart(SiteKind::Argument, Parameter, Facts);
+  Site &Added = addAtStart(site::Argument(), Parameter,
+                           Parameter.getNameAsString(), Facts);
   const QualType Type = Parameter.getType();
   const QualType Result = Facts.Declaration->getReturnType();
   if (isWritable(Type) || Result->isReferenceType() ||
@@ -137,8 +138,8 @@ void describeSignature(const FunctionDecl &Definition, FunctionFacts &Facts) {
       addArgument(*Parameter, Facts);
     }
   if (Result.Annotated == Annotation::Fp32)
-    addAtStart(SiteKind::Fp32Function, Definition, Facts).Name =
-        Definition.getQualifiedNameAsString();
+    addAtStart(site::Fp32Function(), Definition,
+               Definition.getQualifiedNameAsString(), Facts);
   if (Method)
     linkOverridden(*Method, Facts);
 }

@@ -9,7 +9,7 @@ using namespace clang;
 namespace mezzo {
 
 static void addBindings(const Expr &Expression, const SourceManager &Sources,
-                        Site &Result) {
+                        site::Wrappable &Result) {
   containsNode(&Expression, [&](const Stmt &Node) {
     const auto *Name = dyn_cast<DeclRefExpr>(&Node);
     const auto *Binding =
@@ -43,27 +43,12 @@ static bool canBeMoved(QualType Type) {
   });
 }
 
-static bool isParenthesised(const Expr &Expression, SourceIndex &Index) {
-  const auto *Outer = dyn_cast<ParenExpr>(&Expression);
-  if (!Outer || !Index.spelledSpan(Outer->getLParen()) ||
-      !Index.spelledSpan(Outer->getRParen()))
-    return false;
-  const Expr *Inner = Outer->getSubExpr()->IgnoreImplicit();
-  const auto *Builtin = dyn_cast<BinaryOperator>(Inner);
-  const auto *Overloaded = dyn_cast<CXXOperatorCallExpr>(Inner);
-  return !(Builtin && Builtin->isCommaOp()) &&
-         (!Overloaded || Overloaded->getOperator() != OO_Comma);
-}
-
-void describeArgument(const Expr &Expression, UnitContext &File, Site &Result) {
-  const QualType Type = Expression.getType();
-  Result.ReturnsSeveral = File.Types.holdsTensors(Type) && !isTensor(Type);
-  Result.PassesTensors = isTensor(Type) || isTensorVector(Type);
-  Result.IsParenthesised = isParenthesised(Expression, File.Index);
+StringRef obstacleToCasting(const Expr &Expression, UnitContext &File) {
   if (!File.Index.spelledSpan(Expression.getSourceRange()))
-    Result.Obstacle = InMacroBody;
-  else if (!File.Types.canBeUpcast(Type))
-    Result.Obstacle = "its tensors are inside an object";
+    return InMacroBody;
+  return File.Types.canBeUpcast(Expression.getType())
+             ? ""
+             : "its tensors are inside an object";
 }
 
 std::optional<InsertionPoint> insertionAtStartOf(const FunctionDecl &Function,
@@ -79,10 +64,11 @@ std::optional<InsertionPoint> insertionAtStartOf(const FunctionDecl &Function,
 
 void describeWrapping(const Expr &Expression, UnitContext &File, Site &Result) {
   const QualType Type = Expression.getType();
-  Result.ReturnsSeveral = File.Types.holdsTensors(Type) && !isTensor(Type);
-  Result.HidesTensors = !File.Types.canBeUpcast(Type);
+  auto &Wrapped = Result.get<site::Wrappable>();
+  Wrapped.ReturnsSeveral = File.Types.holdsTensors(Type) && !isTensor(Type);
+  Wrapped.HidesTensors = !File.Types.canBeUpcast(Type);
   if (!File.Index.Language.CPlusPlus20)
-    addBindings(Expression, File.Index.Sources, Result);
+    addBindings(Expression, File.Index.Sources, Wrapped);
 
   if (!File.Index.spelledSpan(Expression.getSourceRange()))
     Result.Obstacle = InMacroBody;
@@ -128,7 +114,7 @@ void describeCallSyntax(const CallExpr &Call, UnitContext &File, Site &Result) {
     Result.Obstacle = InMacroBody;
     return;
   }
-  CallSyntax &Syntax = Result.Syntax;
+  CallSyntax &Syntax = Result.get<site::Redirectable>().Syntax;
   Syntax.ArgumentsBegin = Open->End;
   Syntax.HasArguments =
       Call.getNumArgs() > 0 && !Call.getArg(0)->isDefaultArgument();
@@ -229,10 +215,10 @@ static bool attachTakes(QualType Pointer) {
          isOrDerivesFrom(Class, "std::unique_ptr");
 }
 
-void describeModelUse(const CXXMemberCallExpr &Call,
-                      ArrayRef<const Stmt *> Ancestors,
-                      const FunctionDecl *Function, UnitContext &File,
-                      Site &Result) {
+std::optional<site::Parameters>
+describeModelUse(const CXXMemberCallExpr &Call,
+                 ArrayRef<const Stmt *> Ancestors, const FunctionDecl *Function,
+                 UnitContext &File) {
   SourceIndex &Index = File.Index;
   std::optional<InsertionPoint> Insertion;
   SourceLocation Limit;
@@ -244,7 +230,7 @@ void describeModelUse(const CXXMemberCallExpr &Call,
     Limit = Statement.getBeginLoc();
   } else if (Function && Function->getBody() &&
              Index.spanOf(Function->getBody()->getBeginLoc()).File ==
-                 Result.Where.File) {
+                 Index.spanOf(Call.getSourceRange()).File) {
     Limit = Function->getBody()->getBeginLoc();
     Insertion = insertionAtStartOf(*Function, Index);
   }
@@ -258,14 +244,12 @@ void describeModelUse(const CXXMemberCallExpr &Call,
   }
   const StringRef Text =
       isa<CXXThisExpr>(Model) ? "*this" : Index.textOf(Model->getSourceRange());
-  if (!Insertion || Text.empty() || !isPlainPath(Model, Limit, Index.Sources)) {
-    Result.Obstacle = "the model has no name here";
-    return;
-  }
+  if (!Insertion || Text.empty() || !isPlainPath(Model, Limit, Index.Sources))
+    return std::nullopt;
   const FieldDecl *NewOwner = memberThatTook(Model, Function);
-  Result.Name =
-      Prefix + (NewOwner ? "this->" + NewOwner->getNameAsString() : Text.str());
-  Result.Insertion = *Insertion;
+  return site::Parameters{
+      Prefix + (NewOwner ? "this->" + NewOwner->getNameAsString() : Text.str()),
+      *Insertion};
 }
 
 } // namespace mezzo

@@ -12,9 +12,9 @@ inline constexpr const char *InMacroBody =
 void describeWrapping(const clang::Expr &Expression, UnitContext &File,
                       Site &Result);
 
-/// Fills in what it takes to pass `Expression` through a function.
-void describeArgument(const clang::Expr &Expression, UnitContext &File,
-                      Site &Result);
+/// Why `Expression` cannot be passed through one of mezzo's casts, or empty.
+llvm::StringRef obstacleToCasting(const clang::Expr &Expression,
+                                  UnitContext &File);
 
 /// The place for a new first statement, if the body is written out.
 std::optional<InsertionPoint>
@@ -24,12 +24,11 @@ insertionAtStartOf(const clang::FunctionDecl &Function, SourceIndex &Index);
 void describeCallSyntax(const clang::CallExpr &Call, UnitContext &File,
                         Site &Result);
 
-/// For a call of `model.parameters()`, fills in the model's text and a place
-/// for a statement that uses it. `Ancestors` is empty of blocks in a
-/// constructor's initialisers.
-void describeModelUse(const clang::CXXMemberCallExpr &Call,
-                      llvm::ArrayRef<const clang::Stmt *> Ancestors,
-                      const clang::FunctionDecl *Function, UnitContext &File,
-                      Site &Result);
+/// For a call of `model.parameters()`, finds the model's text and a place
+/// for a statement that uses it, if there are both.
+std::optional<site::Parameters>
+describeModelUse(const clang::CXXMemberCallExpr &Call,
+                 llvm::ArrayRef<const clang::Stmt *> Ancestors,
+                 const clang::FunctionDecl *Function, UnitContext &File);
 
 } // namespace mezzo

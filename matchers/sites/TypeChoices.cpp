@@ -28,9 +28,9 @@ static Site *addTypeChoice(ArrayRef<const Expr *> Arguments,
   const StringRef Dtype = Query ? "" : File.Torch.dtypeOf(*Chosen);
   if (!Dtype.empty() && !is16Bit(Dtype))
     return nullptr;
-  Site &Added = Facts.add(SiteKind::TypeChoice, Chosen->getSourceRange());
-  Added.Name = Dtype;
-  describeArgument(*Chosen, File, Added);
+  Site &Added =
+      Facts.add(site::TypeChoice{Dtype.str()}, Chosen->getSourceRange());
+  Added.Obstacle = obstacleToCasting(*Chosen, File);
   return &Added;
 }
 
@@ -67,7 +67,7 @@ void record16BitType(const Expr &Constant, FunctionFacts &Facts) {
   const auto *Overloaded = dyn_cast<CXXOperatorCallExpr>(*Parent);
   if ((Builtin && Builtin->isEqualityOp()) ||
       (Overloaded && Overloaded->isComparisonOp()))
-    Facts.add(SiteKind::TypeTest, Constant.getSourceRange());
+    Facts.add(site::TypeTest(), Constant.getSourceRange());
 }
 
 } // namespace mezzo

@@ -12,25 +12,22 @@ static void recordModelCast(const CallExpr &Call, FunctionFacts &Facts) {
   const StringRef Dtype = Chosen ? Facts.File.Torch.dtypeOf(*Chosen) : "";
   if (!Chosen || (!Dtype.empty() && !is16Bit(Dtype)))
     return;
-  Site &Added = Facts.add(SiteKind::ModelCast, Call.getSourceRange());
-  Added.Name = Dtype;
-  describeCallSyntax(Call, Facts.File, Added);
-  Site Model;
-  Model.Where = Added.Where;
+  auto &Cast =
+      Facts.addRedirectable(site::ModelCast(), Call).get<site::ModelCast>();
+  Cast.Dtype = Dtype;
   if (const auto *Member = dyn_cast<CXXMemberCallExpr>(&Call))
-    describeModelUse(*Member, Facts.Ancestors, Facts.Declaration, Facts.File,
-                     Model);
-  Added.Callee = Model.Name;
+    if (const auto Use = describeModelUse(*Member, Facts.Ancestors,
+                                          Facts.Declaration, Facts.File))
+      Cast.Model = Use->Model;
   // mezzo takes a holder or a smart pointer as it is.
-  Added.Syntax.ThroughPointer &=
-      Model.Name.empty() || Model.Name.front() == '*';
+  Cast.Syntax.ThroughPointer &= Cast.Model.empty() || Cast.Model.front() == '*';
 }
 
 static void recordCheckpoint(const CallExpr &Call, const CallValues &Passed,
                              FunctionFacts &Facts) {
   const FunctionDecl &Callee = *Call.getDirectCallee();
   if (isNamedAnyOf(&Callee, {"read", "try_read"})) {
-    Facts.add(SiteKind::Checkpoint, Call.getSourceRange(), Passed.Given)
+    Facts.add(site::Checkpoint(), Call.getSourceRange(), Passed.Given)
         .Obstacle = "it reads straight into a parameter; read into another "
                     "tensor, and 'copy_' that";
     return;
@@ -43,27 +40,19 @@ static void recordCheckpoint(const CallExpr &Call, const CallValues &Passed,
     return;
   const Expr *Receiver = receiverOf(Call);
   const QualType Stored = (Receiver ? Receiver : Call.getArg(0))->getType();
-  Site &Added =
-      Facts.add(SiteKind::Checkpoint, Call.getSourceRange(), Passed.Given);
-  Added.Name = Callee.getName();
-  Added.PassesModel = Facts.File.Types.holdsModule(Stored);
-  Added.PassesOptimizer = Facts.File.Types.holdsOptimizer(Stored);
-  describeCallSyntax(Call, Facts.File, Added);
-}
-
-static void recordGradientUse(const CallExpr &Call, StringRef MarkedForm,
-                              const Values &Parameters, FunctionFacts &Facts) {
-  Site &Added =
-      Facts.add(SiteKind::GradientUse, Call.getSourceRange(), Parameters);
-  Added.Name = MarkedForm;
-  describeCallSyntax(Call, Facts.File, Added);
+  site::Checkpoint Made;
+  Made.MezzoFunction = Callee.getName();
+  Made.StoresModelOrOptimizer = Facts.File.Types.holdsModule(Stored) ||
+                                Facts.File.Types.holdsOptimizer(Stored);
+  Facts.addRedirectable(std::move(Made), Call, Passed.Given);
 }
 
 /// For a call such as `register_parameter(name, w)`, after which both `w` and
 /// the result are weights.
-static const Site &addSource(SiteKind Kind, const CallExpr &Call,
+static const Site &addSource(site::Kind Kind, const CallExpr &Call,
                              const Values &Operand, FunctionFacts &Facts) {
-  const Site &Added = Facts.add(Kind, Call.getSourceRange(), Operand);
+  const Site &Added =
+      Facts.add(std::move(Kind), Call.getSourceRange(), Operand);
   for (const Value &Each : Operand)
     if (Each.Via == FlowKind::Alias)
       Facts.addFlow({{Added.value()}}, Each.Name);
@@ -90,27 +79,33 @@ const Site *recordWeightUses(Api Meaning, const CallExpr &Call,
     const auto *Member = dyn_cast<CXXMemberCallExpr>(&Call);
     if (!Member)
       return nullptr;
-    Site &Added = Facts.add(SiteKind::Parameters, Call.getSourceRange());
-    describeModelUse(*Member, Facts.Ancestors, Facts.Declaration, Facts.File,
-                     Added);
+    const auto Use = describeModelUse(*Member, Facts.Ancestors,
+                                      Facts.Declaration, Facts.File);
+    Site &Added =
+        Facts.add(Use.value_or(site::Parameters()), Call.getSourceRange());
+    if (!Use)
+      Added.Obstacle = "the model has no name here";
     Facts.Result.ReadsModuleTensors = true;
     return &Added;
   }
   case Api::Weights:
-    return &Facts.add(SiteKind::Weights, Call.getSourceRange());
+    return &Facts.add(site::Weights(), Call.getSourceRange());
   case Api::Register:
     return isTensor(Call.getType())
-               ? &addSource(SiteKind::Weights, Call, Passed.Given, Facts)
+               ? &addSource(site::Weights(), Call, Passed.Given, Facts)
                : nullptr;
   case Api::RequireGradient:
-    return &addSource(SiteKind::Trainable, Call, Passed.Object, Facts);
+    return &addSource(site::Trainable(), Call, Passed.Object, Facts);
   case Api::ReadGradient:
-    recordGradientUse(
-        Call, isNamedAnyOf(Callee, {"grad"}) ? "gradient" : "mutable_gradient",
-        Passed.Object, Facts);
+    Facts.addRedirectable(site::GradientUse{{},
+                                            isNamedAnyOf(Callee, {"grad"})
+                                                ? "gradient"
+                                                : "mutable_gradient"},
+                          Call, Passed.Object);
     return nullptr;
   case Api::ClipValue:
-    recordGradientUse(Call, "clip_grad_value_", Passed.Given, Facts);
+    Facts.addRedirectable(site::GradientUse{{}, "clip_grad_value_"}, Call,
+                          Passed.Given);
     return nullptr;
   case Api::Save:
   case Api::Load:
@@ -120,15 +115,18 @@ const Site *recordWeightUses(Api Meaning, const CallExpr &Call,
     recordModelCast(Call, Facts);
     return nullptr;
   case Api::MezzoLowerWeights: {
-    Site &Added = Facts.add(SiteKind::ModelCast, Call.getSourceRange());
-    Added.IsConverted = true;
-    Added.Syntax.HasArguments = scalarTypeIn(argumentsOf(Call)) != nullptr;
-    Added.Name = Facts.File.Torch.dtypeIn(Call);
+    site::ModelCast Cast;
+    Cast.IsConverted = true;
+    Cast.IsGivenDtype = scalarTypeIn(argumentsOf(Call)) != nullptr;
+    Cast.Dtype = Facts.File.Torch.dtypeIn(Call);
+    Facts.add(std::move(Cast), Call.getSourceRange());
     [[fallthrough]];
   }
   case Api::MezzoAttach:
-    Facts.add(SiteKind::Attach, Call.getSourceRange()).Name =
-        Facts.File.Index.textOf(Call.getArg(0)->getSourceRange());
+    Facts.add(
+        site::Attach{
+            Facts.File.Index.textOf(Call.getArg(0)->getSourceRange()).str()},
+        Call.getSourceRange());
     return nullptr;
   case Api::LightLayer:
     Facts.Result.ReadsModuleTensors = true;
@@ -137,7 +135,7 @@ const Site *recordWeightUses(Api Meaning, const CallExpr &Call,
     if (!readsParameterContainer(Call, Facts.File))
       return nullptr;
     Facts.Result.ReadsModuleTensors = true;
-    return &Facts.add(SiteKind::Weights, Call.getSourceRange());
+    return &Facts.add(site::Weights(), Call.getSourceRange());
   default:
     return nullptr;
   }

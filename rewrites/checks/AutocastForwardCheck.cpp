@@ -5,7 +5,7 @@ namespace mezzo {
 
 Finding describeAutocastForward(const Decision &Made, llvm::StringRef Source) {
   const Site &Subject = *Made.Subject;
-  const std::string Call = "this call of '" + Subject.Name + "' ";
+  const std::string Call = "this call of '" + Subject.calleeName() + "' ";
   switch (Made.What) {
   case Action::OpenRegion:
     return {&Made,
@@ -17,10 +17,10 @@ Finding describeAutocastForward(const Decision &Made, llvm::StringRef Source) {
             wrapInLambda(Subject, "mezzo::fp32")};
   case Action::KeepFunction:
     return {&Made,
-            "'" + Subject.Name +
+            "'" + Subject.get<site::Fp32Function>().Name +
                 "' is annotated 'mezzo: fp32', but a region calls it; give it "
                 "a 'mezzo::Fp32Guard'",
-            {insertStatement(Subject.Insertion,
+            {insertStatement(Subject.get<site::Fp32Function>().Insertion,
                              "const mezzo::Fp32Guard stay_in_fp32;", Source)}};
   case Action::ReturnToRegion:
     return describeReturnToRegion(Made);

@@ -10,7 +10,7 @@ Finding describeCastInput(const Decision &Made, llvm::StringRef) {
   return describeCast(
       Made, /*Lowers=*/false,
       Made.What == Action::UpcastModelResult
-          ? "the result of '" + Made.Subject->Name +
+          ? "the result of '" + Made.Subject->calleeName() +
                 "' is 16-bit, but the code outside expects fp32"
           : "this operand may be 16-bit, but its op needs fp32");
 }

@@ -7,7 +7,8 @@ Finding describeCheckpoint(const Decision &Made, llvm::StringRef) {
   if (Made.What == Action::SaveOnOneRank)
     return {&Made, "every rank would write this checkpoint; call 'mezzo::save'",
             redirectCall(*Made.Subject, "mezzo::save")};
-  const std::string Function = "mezzo::" + Made.Subject->Name;
+  const std::string Function =
+      "mezzo::" + Made.Subject->get<site::Checkpoint>().MezzoFunction;
   return {
       &Made,
       "a checkpoint must hold fp32 weights, however they are stored; call '" +

@@ -11,7 +11,7 @@ Finding describeDataParallel(const Decision &Made, llvm::StringRef) {
             "'mezzo::make_data_loader'",
             {replace(Subject, "mezzo::make_data_loader")}};
   Edits Fix = wrapInCall(Subject, "mezzo::device");
-  if (Subject.IsArgumentList) {
+  if (Subject.get<site::Device>().IsArgumentList) {
     Fix.front().Text += "torch::Device(";
     Fix.back().Text += ")";
   }

@@ -5,11 +5,11 @@ using namespace clang;
 namespace mezzo {
 
 static std::string nameOf(const Site &Subject) {
-  if (Subject.Kind == SiteKind::AutogradGrad ||
-      Subject.Kind == SiteKind::Backward)
+  if (Subject.is<site::AutogradGrad, site::Backward>())
     return "this gradient";
-  return Subject.Name.empty() ? "this call"
-                              : "this call of '" + Subject.Name + "'";
+  return Subject.calleeName().empty()
+             ? "this call"
+             : "this call of '" + Subject.calleeName() + "'";
 }
 
 Finding PlannedCheck::describe(const Decision &Made, SourceTexts &Texts) const {

@@ -11,10 +11,11 @@ static Finding describeRedirection(const Decision &Made, const std::string &Why,
 
 static Finding describeStep(const Decision &Made) {
   const Site &Step = *Made.Subject;
+  const CallSyntax &Syntax = Step.get<site::Step>().Syntax;
   Edits Fix = redirectCall(Step, "mezzo::step",
-                           /*KeepArguments=*/Step.Syntax.HasArguments);
+                           /*KeepArguments=*/Syntax.HasArguments);
   // Only the form with a closure returns what LibTorch's step does.
-  if (Step.Syntax.ResultIsUsed && !Step.Syntax.HasArguments)
+  if (Syntax.ResultIsUsed && !Syntax.HasArguments)
     Fix.back().Text += ", nullptr";
   return {&Made, "a step must be skipped after an overflow; call 'mezzo::step'",
           std::move(Fix)};
@@ -24,7 +25,7 @@ static Finding describeClip(const Decision &Made) {
   Finding Clip = describeRedirection(Made, "clipping can run on fused kernels",
                                      "clip_grad_norm_");
   // The result must stay a double: it may go to `auto`, std::max or printf.
-  if (Made.Subject->Syntax.ResultIsUsed)
+  if (Made.Subject->get<site::Clip>().Syntax.ResultIsUsed)
     Clip.Fix.push_back(appendTo(*Made.Subject, ".value()"));
   return Clip;
 }
@@ -33,11 +34,12 @@ static Finding describeWeights(const Decision &Made, llvm::StringRef Source) {
   const Site &Subject = *Made.Subject;
   const auto InsertCall = [&](const std::string &Why,
                               const std::string &Function) {
+    const auto &Use = Subject.get<site::Parameters>();
     return Finding{
         &Made,
         Why + "; call '" + Function + "'",
-        {insertStatement(Subject.Insertion,
-                         Function + "(" + Subject.Name + ");", Source)}};
+        {insertStatement(Use.Insertion, Function + "(" + Use.Model + ");",
+                         Source)}};
   };
   switch (Made.What) {
   case Action::AttachModel:
@@ -57,8 +59,9 @@ static Finding describeWeights(const Decision &Made, llvm::StringRef Source) {
     return {&Made,
             "the converted model casts what it needs and returns fp32, so this "
             "tensor can stay fp32",
-            Subject.Name.empty() ? wrapInCall(Subject, "mezzo::upcast")
-                                 : Edits{replace(Subject, "torch::kFloat")}};
+            Subject.get<site::TypeChoice>().Dtype.empty()
+                ? wrapInCall(Subject, "mezzo::upcast")
+                : Edits{replace(Subject, "torch::kFloat")}};
   case Action::KeepLayer:
     return {&Made,
             "this call stays in fp32, but its weights are 16-bit; wrap it in "
@@ -67,10 +70,11 @@ static Finding describeWeights(const Decision &Made, llvm::StringRef Source) {
   case Action::MarkGradient:
     return describeRedirection(
         Made, "a parameter's gradient must be whole and fp32 here",
-        Subject.Name);
+        Subject.get<site::GradientUse>().MezzoFunction);
   default:
-    const std::string Mark =
-        Subject.ReturnsSeveral ? "mezzo::weights" : "mezzo::weight";
+    const std::string Mark = Subject.get<site::Operand>().IsList
+                                 ? "mezzo::weights"
+                                 : "mezzo::weight";
     return {&Made,
             "a parameter must be whole and fp32 here; wrap it in '" + Mark +
                 "'",

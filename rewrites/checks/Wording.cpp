@@ -12,13 +12,14 @@ Finding describeUpcast(const Decision &Made, StringRef Source, StringRef Need) {
                 "; wrap it in 'mezzo::upcast'",
             wrapInCall(Subject, "mezzo::upcast")};
   // The parameter may be const, so a local takes over its name.
-  const std::string Given = "given_" + Subject.Name;
+  const auto &Parameter = Subject.get<site::Argument>();
+  const std::string Given = "given_" + Parameter.Name;
   return {&Made,
-          "'" + Subject.Name + "' may be 16-bit, but " + Need.str() +
+          "'" + Parameter.Name + "' may be 16-bit, but " + Need.str() +
               "; pass it through 'mezzo::upcast'",
           {replace(Subject, Given),
-           insertStatement(Subject.Insertion,
-                           "auto " + Subject.Name + " = mezzo::upcast(" +
+           insertStatement(Parameter.Insertion,
+                           "auto " + Parameter.Name + " = mezzo::upcast(" +
                                Given + ");",
                            Source)}};
 }

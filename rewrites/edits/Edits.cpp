@@ -46,8 +46,9 @@ Edit replace(const Site &Expression, std::string Text) {
 Edits wrapInLambda(const Site &Expression, StringRef Function) {
   const Nesting Depth = Function.ends_with("autocast") ? Region : Island;
   std::string Opening = Function.str() + "([&";
-  for (const std::string &Binding : Expression.Bindings)
-    Opening.append(", &").append(Binding).append(" = ").append(Binding);
+  if (const auto *Wrapped = Expression.getIf<site::Wrappable>())
+    for (const std::string &Binding : Wrapped->Bindings)
+      Opening.append(", &").append(Binding).append(" = ").append(Binding);
   return {prependTo(Expression, Opening + "] { return ", Depth),
           appendTo(Expression, "; })", Depth)};
 }
@@ -58,7 +59,7 @@ Edits wrapInCall(const Site &Expression, StringRef Function,
   const std::string More = (Argument.empty() ? "" : ", ") + Argument.str();
   Edit Opening = prependTo(Expression, Function.str() + "(", Depth);
   Edit Closing = appendTo(Expression, More + ")", Depth);
-  if (!Expression.IsParenthesised)
+  if (!Expression.has(&site::Operand::IsParenthesised))
     return {Opening, Closing};
   // A cast takes the parentheses over. One text may get a mark as well, so
   // that goes inside them.
@@ -72,7 +73,7 @@ Edits wrapInCall(const Site &Expression, StringRef Function,
 }
 
 Edits redirectCall(const Site &Call, StringRef Function, bool KeepArguments) {
-  const CallSyntax &Syntax = Call.Syntax;
+  const CallSyntax &Syntax = Call.get<site::Redirectable>().Syntax;
   Edit Opening = prependTo(Call, Function.str() + "(");
   if (!Syntax.HasReceiver) {
     const bool HasMore = KeepArguments && Syntax.HasArguments;

@@ -51,8 +51,9 @@ private:
     // Only layers are known to feed code that needs fp32.
     Assumed.MayLowerFactories =
         Context.Wanted.isEnabled(CheckId::FactoryDtype) &&
-        none_of(Regions.Reached,
-                [](const Site *Each) { return isTypeSensitive(*Each); });
+        none_of(Regions.Reached, [](const Site *Each) {
+          return Each->is<site::TypeSensitive>();
+        });
   }
 
   /// Why casts cannot be trusted in an entry that runs this site, or empty.
@@ -61,9 +62,9 @@ private:
     if (!Regions.Lowered.contains(&Part) || InIslands.contains(&Part) ||
         Context.Models.writtenScopeOf(Part))
       return "";
-    if (Part.Kind == SiteKind::IndirectCall && Part.PassesTensors)
+    if (Part.has(&site::IndirectCall::PassesTensors))
       return "types cannot be followed through this call";
-    if (Part.Kind == SiteKind::Fp32Function)
+    if (Part.is<site::Fp32Function>())
       return "this function must stay in fp32";
     return isLayerOrProduct(Part) && !Found.Traced.count(Part.Where)
                ? "types cannot be followed to this call"
@@ -93,9 +94,9 @@ private:
     return !Found.Refused.empty();
   }
 
-  const Site *siteAt(const Span &Where, SiteKind Kind) const {
+  const Site *factoryAt(const Span &Where) const {
     for (const Site *Each : Calls.sitesAt(Where))
-      if (Each->Kind == Kind)
+      if (Each->is<site::Factory>())
         return Each;
     return nullptr;
   }
@@ -107,7 +108,7 @@ private:
       if (Found.Casts.count(Operand))
         HasChanged |= Assumed.LoweredFactories.erase(Where) > 0;
     for (const auto &[Where, Operand] : Found.Factories)
-      if (const Site *Factory = siteAt(Where, SiteKind::Factory);
+      if (const Site *Factory = factoryAt(Where);
           Factory && Context.canWrap(*Factory, CheckId::FactoryDtype) &&
           TriedFactories.try_emplace(Where, Operand).second)
         HasChanged |= Assumed.LoweredFactories.insert(Where).second;
@@ -129,12 +130,12 @@ private:
         Decisions.push_back(std::move(Made));
       } else if (const auto Reason = Refused.find(Subject.Where);
                  Reason != Refused.end()) {
-        Decisions.push_back(
-            {HasRegions ? CheckId::AutocastForward : Inputs,
-             HasRegions ? Action::OpenRegion : Action::Caution,
-             &Subject,
-             "explicit casts cannot serve this call of '" + Subject.Name + "'",
-             {Reason->second}});
+        Decisions.push_back({HasRegions ? CheckId::AutocastForward : Inputs,
+                             HasRegions ? Action::OpenRegion : Action::Caution,
+                             &Subject,
+                             "explicit casts cannot serve this call of '" +
+                                 Subject.calleeName() + "'",
+                             {Reason->second}});
       } else if (!Found.Finished.count(Subject.Where)) {
         if (const std::string Obstacle = Context.obstacleTo(Subject, Inputs);
             Obstacle.empty())
@@ -150,8 +151,7 @@ private:
           **find_if(Calls.sitesAt(Where),
                     [](const Site *Each) { return takesCast(*Each); }));
     for (const Span &Where : Assumed.LoweredFactories)
-      add(CheckId::FactoryDtype, Action::LowerFactory,
-          *siteAt(Where, SiteKind::Factory));
+      add(CheckId::FactoryDtype, Action::LowerFactory, *factoryAt(Where));
   }
 
   const PlanContext &Context;

@@ -35,7 +35,7 @@ struct TracedCasts {
 };
 
 inline bool takesCast(const Site &Found) {
-  return Found.Kind == SiteKind::Operand || Found.Kind == SiteKind::Factory;
+  return Found.is<site::Operand, site::Factory>();
 }
 
 /// Finds the casts that do in the source what the op rules do in a region.

@@ -7,19 +7,19 @@ using namespace llvm;
 namespace mezzo {
 
 std::vector<Decision> planDevices(const PlanContext &Context) {
-  bool Trains = false, ComparesWithoutIndex = false;
+  if (!Context.Calls.has<site::Backward>())
+    return {};
+  const bool ComparesWithoutIndex = Context.Calls.has<site::DeviceTest>();
   StringSet<> FixedIndices;
-  for (const Site *Found : Context.Calls.sites()) {
-    Trains |= Found->Kind == SiteKind::Backward;
-    ComparesWithoutIndex |= Found->Kind == SiteKind::DeviceTest;
-    if (Found->Kind == SiteKind::Device && !Found->Name.empty() &&
-        Found->Name != "?")
-      FixedIndices.insert(Found->Name);
-  }
+  for (const Site *Found : Context.Calls.sites())
+    if (const auto *Gpu = Found->getIf<site::Device>();
+        Gpu && !Gpu->Index.empty())
+      FixedIndices.insert(Gpu->Index);
 
   std::vector<Decision> Decisions;
   for (const Site *Found : Context.Calls.sites()) {
-    if (!Trains || Found->Kind != SiteKind::Device)
+    const auto *Gpu = Found->getIf<site::Device>();
+    if (!Gpu)
       continue;
     const std::string Obstacle =
         FixedIndices.size() > 1
@@ -29,7 +29,7 @@ std::vector<Decision> planDevices(const PlanContext &Context) {
                                    Context.Vetoed);
     // A GPU with no index is the current one, so it can stay. It must if it is
     // compared with `torch::kCUDA`, which equals no device with an index.
-    const bool HasIndex = !Found->Name.empty();
+    const bool HasIndex = !Gpu->Index.empty() || Gpu->HasRunTimeIndex;
     if (Obstacle.empty() && (HasIndex || !ComparesWithoutIndex))
       Decisions.push_back({CheckId::DataParallel, Action::UseOwnDevice, Found});
     else if (HasIndex)

@@ -20,20 +20,19 @@ ExactProducts::ExactProducts(const PlanContext &Context,
     return Flows.downstreamOf(Sources, FlowKind::Reshaped, isLayerOrProduct);
   };
   const ValueSet Positions = Spread([&](const Site &Found) {
-    return Found.Kind == SiteKind::Positions && IsInModel(Found);
+    return Found.is<site::Positions>() && IsInModel(Found);
   });
   // On a model's input, `to(kFloat)` only turns bytes or doubles into floats.
   const ValueSet Upcast = Spread([&](const Site &Found) {
-    return Found.Kind == SiteKind::Upcast && IsInModel(Found) &&
+    return Found.is<site::Upcast>() && IsInModel(Found) &&
            Models.dependsOnWeights(Found);
   });
   const ValueSet Angles = Flows.upstreamOf(
-      [](const Site &Found) { return Found.Kind == SiteKind::Geometry; },
-      FlowKind::Reshaped, isLayerOrProduct);
+      IsSite<site::Geometry>, FlowKind::Reshaped, isLayerOrProduct);
 
   for (const Site *Found : Calls.sites()) {
-    const bool IsProduct = Found->Kind == SiteKind::Product;
-    if ((!IsProduct && Found->Kind != SiteKind::Layer) ||
+    const bool IsProduct = Found->is<site::Product>();
+    if ((!IsProduct && !Found->is<site::Layer>()) ||
         !Regions.Nested.contains(Found) || !IsInModel(*Found))
       continue;
     if (Positions.contains(*Found))
@@ -54,8 +53,8 @@ ExactProducts::ExactProducts(const PlanContext &Context,
     if (Made.What == Action::OpenRegion &&
         Calls.ownerOf(*Made.Subject).Role != FunctionRole::ModuleMethod)
       for (const Site *Inside : Calls.sitesFrom(Made.Subject->Where))
-        if (Inside->Kind != SiteKind::FunctionRef &&
-            Models.runsProducts(*Inside) && !Models.runsLayers(*Inside))
+        if (!Inside->is<site::FunctionRef>() && Models.runsProducts(*Inside) &&
+            !Models.runsLayers(*Inside))
           Reasons[Inside] =
               "only prepares the model's input, and would move into its region";
 }

@@ -11,22 +11,16 @@ static constexpr const char *HiddenResult =
     "upcast it";
 
 static CheckId checkOf(const Site &Need) {
-  if (Need.Kind == SiteKind::RawAccess || Need.Kind == SiteKind::CustomFunction)
+  if (Need.is<site::RawAccess, site::CustomFunction>())
     return CheckId::RawDataAccess;
-  return Need.Kind == SiteKind::InPlace ? CheckId::ConstantRange
-                                        : CheckId::AutocastForward;
-}
-
-bool isTypeSensitive(const Site &Found) {
-  return is_contained({SiteKind::Escape, SiteKind::OutParameterStore,
-                       SiteKind::RawAccess, SiteKind::CustomFunction,
-                       SiteKind::InPlace},
-                      Found.Kind);
+  return Need.is<site::InPlace>() ? CheckId::ConstantRange
+                                  : CheckId::AutocastForward;
 }
 
 static bool isNeed(const Site &Found) {
-  return isTypeSensitive(Found) && Found.Kind != SiteKind::OutParameterStore &&
-         Found.Name.empty();
+  return Found.is<site::TypeSensitive>() &&
+         !Found.is<site::OutParameterStore>() &&
+         !Found.has(&site::RawAccess::Reads16Bit);
 }
 
 Fp32Needs::Fp32Needs(const PlanContext &Context)
@@ -45,23 +39,23 @@ Fp32Needs::Fp32Needs(const PlanContext &Context)
 }
 
 bool Fp32Needs::endsSearch(const Site &Found) const {
-  if (isLayerOrProduct(Found) || Found.Kind == SiteKind::Argument)
+  if (isLayerOrProduct(Found) || Found.is<site::Argument>())
     return true;
   // One cast of a submodule's result beats several inside it.
-  return (Found.Kind == SiteKind::Region || Models.isEntry(Found)) &&
-         !Found.HidesTensors && Found.Obstacle.empty();
+  return (Found.is<site::Region>() || Models.isEntry(Found)) &&
+         !Found.hidesTensors() && Found.Obstacle.empty();
 }
 
 bool Fp32Needs::isProducer(const Site &Found) const {
   // Flows do not enter containers or callbacks, so anything may arrive there.
-  if (Found.Kind == SiteKind::Argument)
+  if (Found.is<site::Argument>())
     return Context.Calls.isCalledIndirectly(Context.Calls.ownerOf(Found));
-  return Found.Kind == SiteKind::LightLayer ? Context.Weights.UsesCasts
-                                            : endsSearch(Found);
+  return Found.is<site::LightLayer>() ? Context.Weights.UsesCasts
+                                      : endsSearch(Found);
 }
 
 bool Fp32Needs::canUpcast(const Site &Producer) const {
-  return !Producer.HidesTensors && all_of(UpcastChecks, [&](CheckId Check) {
+  return !Producer.hidesTensors() && all_of(UpcastChecks, [&](CheckId Check) {
     return Context.obstacleTo(Producer, Check).empty();
   });
 }
@@ -72,45 +66,39 @@ bool Fp32Needs::isUnmet(const Site &Need) const {
 }
 
 std::string Fp32Needs::hazardAt(const Site &Found) const {
-  switch (Found.Kind) {
-  case SiteKind::Hazard:
-    return Found.Reason;
-  case SiteKind::CustomFunction:
+  if (const auto *Hazard = Found.getIf<site::Hazard>())
+    return Hazard->Reason;
+  if (const auto *Custom = Found.getIf<site::CustomFunction>())
     return isUnmet(Found) || !(Models.writtenScopeOf(Found) ||
                                Context.canWrap(Found, CheckId::RawDataAccess))
-               ? Found.Reason
+               ? Custom->Reason
                : "";
-  case SiteKind::Fp32Function:
-    return Context.obstacleTo(Found, CheckId::AutocastForward).empty()
-               ? ""
-               : "this function must stay in fp32";
-  case SiteKind::TypeChoice:
-    return Found.Name.empty() || Context.Weights.CastsModelItself
-               ? ""
-               : "this chooses a 16-bit type itself";
-  case SiteKind::Backward:
-  case SiteKind::Step:
+  if (isNeed(Found) && isUnmet(Found))
+    return Found.get<site::TypeSensitive>().Reason;
+  if (Found.is<site::Fp32Function>() &&
+      !Context.obstacleTo(Found, CheckId::AutocastForward).empty())
+    return "this function must stay in fp32";
+  if (const auto *Choice = Found.getIf<site::TypeChoice>();
+      Choice && !Choice->Dtype.empty() && !Context.Weights.CastsModelItself)
+    return "this chooses a 16-bit type itself";
+  if (Found.is<site::Backward, site::Step>())
     return "the model trains itself here";
-  case SiteKind::AutogradGrad:
+  if (Found.is<site::AutogradGrad>())
     return "the model takes a derivative here";
-  case SiteKind::Call:
-    return Context.Calls.isUnseen(Found) &&
-                   (Found.PassesTensors || Found.PassesModel)
-               ? "the body of '" + Found.Name + "' is not in sight"
-               : "";
-  default:
-    return isNeed(Found) && isUnmet(Found) ? Found.Reason : "";
-  }
+  if (Context.Calls.isUnseen(Found) && (Found.has(&site::Call::PassesTensors) ||
+                                        Found.has(&site::Call::PassesModel)))
+    return "the body of '" + Found.calleeName() + "' is not in sight";
+  return "";
 }
 
 // Only the entry's own parameters lead out of the region. Those of deeper calls
 // lead to variables inside it.
 std::vector<const Site *> Fp32Needs::outStoresOf(const Site &Found) const {
   std::vector<const Site *> Stores;
-  if (Found.Kind == SiteKind::Call)
+  if (Found.is<site::Call>())
     for (const Function *Target : Context.Calls.targetsOf(Found))
       for (const Site &Store : Target->Sites)
-        if (Store.Kind == SiteKind::OutParameterStore)
+        if (Store.is<site::OutParameterStore>())
           Stores.push_back(&Store);
   return Stores;
 }
@@ -123,9 +111,9 @@ std::optional<Note> Fp32Needs::hazardIn(const Site &Entry) const {
       return Note{Found->Where, hazardAt(*Found)};
     for (const Site *Store : outStoresOf(*Inside))
       if (isUnmet(*Store))
-        return Note{Store->Where, Store->Reason};
+        return Note{Store->Where, Store->get<site::TypeSensitive>().Reason};
   }
-  if (Entry.HidesTensors && isUnmet(Entry))
+  if (Entry.hidesTensors() && isUnmet(Entry))
     return Note{Entry.Where, HiddenResult};
   return std::nullopt;
 }
@@ -139,7 +127,7 @@ std::vector<Decision> Fp32Needs::planUpcasts(const RegionPlan &Regions) const {
   const auto AddBoundary = [&](const Site &Region) {
     for (const Site *Inside : Calls.sitesFrom(Region.Where)) {
       Needs.insert_range(outStoresOf(*Inside));
-      if (Inside->HidesTensors && Inside->Where == Region.Where)
+      if (Inside->hidesTensors() && Inside->Where == Region.Where)
         Needs.insert(Inside);
     }
   };
@@ -147,7 +135,7 @@ std::vector<Decision> Fp32Needs::planUpcasts(const RegionPlan &Regions) const {
     if (Made.What == Action::OpenRegion)
       AddBoundary(*Made.Subject);
   for (const Site *Found : Calls.sites())
-    if (Found->Kind == SiteKind::Region)
+    if (Found->is<site::Region>())
       AddBoundary(*Found);
 
   std::vector<Decision> Decisions;
@@ -166,12 +154,13 @@ std::vector<Decision> Fp32Needs::planUpcasts(const RegionPlan &Regions) const {
       if (Need && canUpcast(*Found) && Done.insert(Found->Where).second)
         Decisions.push_back(
             {Check,
-             Found->Kind == SiteKind::Argument ? Action::UpcastArgument
-                                               : Action::UpcastResult,
+             Found->is<site::Argument>() ? Action::UpcastArgument
+                                         : Action::UpcastResult,
              Found,
              "",
-             {{Need->Where,
-               Need->Reason.empty() ? HiddenResult : Need->Reason}}});
+             {{Need->Where, Need->is<site::TypeSensitive>()
+                                ? Need->get<site::TypeSensitive>().Reason
+                                : HiddenResult}}});
     }
   }
   return Decisions;

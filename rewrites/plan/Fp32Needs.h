@@ -6,10 +6,6 @@
 
 namespace mezzo {
 
-/// Whether the site's behaviour depends on its tensor's type: it stores the
-/// tensor, reads its memory or changes it in place.
-bool isTypeSensitive(const Site &Found);
-
 /// A *need* is code that must not get a 16-bit tensor: a raw pointer, a store
 /// that outlives the region, or a constant that is applied in place. In a
 /// region only layers and products make such tensors, so this upcasts the

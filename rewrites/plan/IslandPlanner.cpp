@@ -15,13 +15,13 @@ public:
         Regions(Regions), Exact(Context, Regions) {}
 
   std::vector<Decision> run() {
-    for (const Site *Found : lowered(SiteKind::Fp32Function))
+    for (const Site *Found : lowered(IsSite<site::Fp32Function>))
       if (!hasGuard(Calls.ownerOf(*Found)) &&
           Context.canWrap(*Found, CheckId::AutocastForward))
         Decisions.push_back(
             {CheckId::AutocastForward, Action::KeepFunction, Found});
     keepLosses();
-    for (const Site *Found : lowered(SiteKind::CustomFunction))
+    for (const Site *Found : lowered(IsSite<site::CustomFunction>))
       keep({CheckId::RawDataAccess, Action::KeepCustomFunction, Found});
     for (const Site *Found : Calls.sites())
       if (const StringRef Reason = Exact.reasonFor(*Found); !Reason.empty())
@@ -31,17 +31,17 @@ public:
   }
 
 private:
-  std::vector<const Site *> lowered(SiteKind Kind) const {
+  std::vector<const Site *> lowered(SiteFilter IsWanted) const {
     std::vector<const Site *> Found;
     copy_if(Calls.sites(), std::back_inserter(Found), [&](const Site *Each) {
-      return Each->Kind == Kind && Regions.Lowered.contains(Each);
+      return IsWanted(*Each) && Regions.Lowered.contains(Each);
     });
     return Found;
   }
 
   static bool hasGuard(const Function &Defined) {
     return any_of(Defined.Sites, [](const Site &Found) {
-      return Found.Kind == SiteKind::Island && Found.Name.empty();
+      return Found.has(&site::Island::IsGuard);
     });
   }
 
@@ -59,12 +59,12 @@ private:
       if (Returned && Returned->Where.contains(Part->Where))
         continue;
       const bool BelongsToModel =
-          Part->Where != Subject.Where && Part->Kind != SiteKind::FunctionRef &&
+          Part->Where != Subject.Where && !Part->is<site::FunctionRef>() &&
           Models.writtenScopeOf(*Part) == Models.writtenScopeOf(Subject) &&
           Exact.reasonFor(*Part).empty() &&
-          (Models.runsLayers(*Part) || (Part->Kind == SiteKind::Product &&
-                                        Island.What != Action::KeepProduct));
-      if (BelongsToModel && !Part->HidesTensors &&
+          (Models.runsLayers(*Part) ||
+           (Part->is<site::Product>() && Island.What != Action::KeepProduct));
+      if (BelongsToModel && !Part->hidesTensors() &&
           Context.canWrap(*Part, Island.Check)) {
         Decisions.push_back({Island.Check, Action::ReturnToRegion, Part});
         Returned = Part;
@@ -78,21 +78,22 @@ private:
   /// A loss that gets no island still has its reduction in fp32, by the op
   /// rules.
   void keepLosses() {
-    const ValueSet FeedsBackward = Models.Flows.upstreamOf(SiteKind::Backward);
+    const ValueSet FeedsBackward =
+        Models.Flows.upstreamOf(IsSite<site::Backward>);
     // A reduction that goes on into a layer is part of the model.
-    const ValueSet FeedsLayer = Models.Flows.upstreamOf(SiteKind::Layer);
+    const ValueSet FeedsLayer = Models.Flows.upstreamOf(IsSite<site::Layer>);
     StringSet<> Kept;
     for (const Site *Found : Calls.sites()) {
       const bool IsLoss =
-          Found->Kind == SiteKind::LibraryLoss ||
-          (Found->Kind == SiteKind::Reduction &&
-           FeedsBackward.contains(*Found) && !FeedsLayer.contains(*Found));
+          Found->is<site::LibraryLoss>() ||
+          (Found->is<site::Reduction>() && FeedsBackward.contains(*Found) &&
+           !FeedsLayer.contains(*Found));
       if (IsLoss && Regions.Lowered.contains(Found) &&
           keep({CheckId::LossPrecision, Action::KeepLoss, Found}))
         Kept.insert(Found->value());
     }
-    for (const Site *Found : lowered(SiteKind::LossPart))
-      if (Kept.contains(Found->Callee))
+    for (const Site *Found : lowered(IsSite<site::LossPart>))
+      if (Kept.contains(Found->get<site::LossPart>().LossValue))
         keep({CheckId::LossPrecision, Action::KeepLossPart, Found});
   }
 

@@ -13,7 +13,11 @@ constexpr const char *ChooseByRank =
     "choose each rank's part by mezzo::rank() and mezzo::world_size()";
 
 bool trainsWeights(const Site &Found) {
-  return Found.Kind == SiteKind::Backward && !Found.IsForInput;
+  return Found.is<site::Backward>() && !Found.has(&site::Backward::IsForInput);
+}
+
+bool isSharded(const Site &Loader) {
+  return Loader.get<site::Loader>().IsSharded;
 }
 
 /// Where one loader's batches are read.
@@ -34,17 +38,14 @@ public:
   }
 
   std::vector<Decision> run() {
-    if (none_of(Calls.sites(), [](const Site *Found) {
-          return Found->Kind == SiteKind::Step ||
-                 Found->Kind == SiteKind::ManualUpdate;
-        }))
+    if (!Calls.has<site::Step>() && !Calls.has<site::ManualUpdate>())
       return {};
     for (const Site *Found : Calls.sites())
-      if (Found->Kind == SiteKind::Loader &&
+      if (Found->is<site::Loader>() &&
           (Loaders.empty() || Loaders.back().first->Where != Found->Where))
         Loaders[Found] = usesOf(*Found);
     for (const auto &[Loader, Uses] : Loaders)
-      if (!Uses.Training.empty() && !Loader->IsSharded)
+      if (!Uses.Training.empty() && !isSharded(*Loader))
         decide(*Loader, Uses);
     reportRepeatedTraining();
     return std::move(Decisions);
@@ -54,7 +55,7 @@ private:
   Sites instantiationsOf(const Site &Found) const {
     Sites Instances;
     copy_if(Calls.sitesAt(Found.Where), std::back_inserter(Instances),
-            [&](const Site *Instance) { return Instance->Kind == Found.Kind; });
+            [&](const Site *Instance) { return Instance->hasKindOf(Found); });
     return Instances;
   }
 
@@ -84,21 +85,22 @@ private:
     const Sites Instances = instantiationsOf(Loader);
     // Loaders that travel in one struct or tuple are told apart by type.
     const auto MayBeOverIt = [&](const Site *Pass) {
-      return Pass->Name.empty() || any_of(Instances, [&](const Site *Each) {
-               return Each->Name == Pass->Name;
+      const std::string &Type = Pass->get<site::LoaderBegin>().LoaderType;
+      return Type.empty() || any_of(Instances, [&](const Site *Each) {
+               return Each->get<site::Loader>().LoaderType == Type;
              });
     };
     const ValueSet Reached = Context.Models.Flows.downstreamOf(
         [&](const Site &Found) { return &Found == &Loader; },
         FlowKind::Computed,
         [&](const Site &Found) {
-          return Found.Kind == SiteKind::BatchRead ||
-                 (Found.Kind == SiteKind::LoaderBegin &&
+          return Found.is<site::BatchRead>() ||
+                 (Found.is<site::LoaderBegin>() &&
                   none_of(instantiationsOf(Found), MayBeOverIt));
         });
     LoaderUses Uses;
     for (const Site *Read : Calls.sites()) {
-      if (Read->Kind != SiteKind::BatchRead || !Reached.contains(*Read))
+      if (!Read->is<site::BatchRead>() || !Reached.contains(*Read))
         continue;
       bool Trains = false, RunsModel = false;
       for (const Site *Found : sitesLoopingWith(*Read)) {
@@ -128,7 +130,7 @@ private:
   const Site *otherLoaderOf(const Site &Loader, const LoaderUses &Own) const {
     const Site *OtherLoader = nullptr;
     for (const auto &[Other, Uses] : Loaders)
-      if (Other != &Loader && (!OtherLoader || Other->IsSharded) &&
+      if (Other != &Loader && (!OtherLoader || isSharded(*Other)) &&
           std::find_first_of(Uses.Training.begin(), Uses.Training.end(),
                              Own.Training.begin(),
                              Own.Training.end()) != Uses.Training.end())
@@ -144,17 +146,18 @@ private:
   void decide(const Site &Loader, const LoaderUses &Uses) {
     const std::string Whole = "every rank would train on all of this data: ";
     for (const Site *Each : instantiationsOf(Loader))
-      if (!Each->Reason.empty() || Each->IsSharded)
+      if (const auto &Made = Each->get<site::Loader>();
+          !Made.ReasonAgainstSharding.empty() || Made.IsSharded)
         return caution(Loader, Whole +
-                                   (Each->IsSharded
+                                   (Made.IsSharded
                                         ? "this template also makes a loader "
                                           "with a distributed sampler"
-                                        : Each->Reason) +
+                                        : Made.ReasonAgainstSharding) +
                                    "; " + ChooseByRank);
     if (const Site *OtherLoader = otherLoaderOf(Loader, Uses)) {
       // If the other one is sharded already, the programmer has made the
       // choice.
-      if (!OtherLoader->IsSharded)
+      if (!isSharded(*OtherLoader))
         caution(Loader,
                 Whole + "another loader reaches the same loop, and one of them "
                         "may only evaluate; call 'mezzo::make_data_loader' for "
@@ -181,7 +184,7 @@ private:
       return Made.What == Action::ShardLoader;
     });
     for (const auto &[Other, Its] : Loaders)
-      if (IsFirst && Its.Training.empty() && !Other->IsSharded)
+      if (IsFirst && Its.Training.empty() && !isSharded(*Other))
         Sharded.Notes.push_back(
             {Other->Where, "this loader feeds no training, so it stays whole, "
                            "and every rank's metrics cover all of its data"});
@@ -193,14 +196,12 @@ private:
   }
 
   void reportRepeatedTraining() {
-    const bool KnowsRank = any_of(Calls.sites(), [](const Site *Found) {
-      return Found->Kind == SiteKind::RankQuery;
-    });
+    const bool KnowsRank = Calls.has<site::RankQuery>();
     FunctionSet Reported;
     for (const Site *Found : Calls.sites()) {
       if (!trainsWeights(*Found))
         continue;
-      const bool IsPlain = !Found->IsConverted &&
+      const bool IsPlain = !Found->isConverted() &&
                            !Context.Wanted.isEnabled(CheckId::ScaleBackward);
       const bool Repeats = !KnowsRank && !FedByLoader.contains(Found);
       if ((!IsPlain && !Repeats) ||

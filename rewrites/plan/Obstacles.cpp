@@ -9,7 +9,7 @@ static std::string ownObstacle(const Site &Found, CheckId Check,
 }
 
 static bool isCall(const Site *Found) {
-  return Found->Kind == SiteKind::Call || Found->Kind == SiteKind::TemplateCall;
+  return Found->is<site::Call, site::TemplateCall>();
 }
 
 std::string obstacleToWrapping(const Site &Expression, CheckId Check,
@@ -18,8 +18,8 @@ std::string obstacleToWrapping(const Site &Expression, CheckId Check,
     return Own;
   for (const Site *Instance : Calls.sitesAt(Expression.Where))
     if (!Instance->Obstacle.empty() &&
-        (Instance->Kind == Expression.Kind ||
-         (isCall(Instance) && Expression.Kind != SiteKind::Operand)))
+        (Instance->hasKindOf(Expression) ||
+         (isCall(Instance) && !Expression.is<site::Operand>())))
       return Instance->Obstacle;
   return "";
 }
@@ -28,7 +28,7 @@ std::string obstacleToRespelling(const Site &Text, CheckId Check,
                                  const CallGraph &Calls, const Vetoes &Vetoed) {
   for (const Site *Instance : Calls.sitesAt(Text.Where))
     if (std::string Own = ownObstacle(*Instance, Check, Vetoed);
-        Instance->Kind == Text.Kind && !Own.empty())
+        Instance->hasKindOf(Text) && !Own.empty())
       return Own;
   return "";
 }

@@ -15,11 +15,6 @@ bool keepsProgramInFp32(const Decision &Made) {
   return Made.What == Action::ProgramStaysFp32;
 }
 
-bool runsSiteOfKind(const ProgramPlan &Each, SiteKind Kind) {
-  return any_of(Each.Models.Calls.sites(),
-                [&](const Site *Found) { return Found->Kind == Kind; });
-}
-
 /// An edit outside the file with `main` may affect other programs, so their
 /// sources must be parsed too. They can be found by the headers that they
 /// share, unless the edited source has no header.
@@ -174,8 +169,8 @@ private:
       return displayPath(BrokenSource) +
              " does not compile, and may be part of it";
     if (Request.Extent == PlanScope::OneUnit && !Whole.HasMain &&
-        !(runsSiteOfKind(Each, SiteKind::Backward) &&
-          runsSiteOfKind(Each, SiteKind::Step)))
+        !(Each.Models.Calls.has<site::Backward>() &&
+          Each.Models.Calls.has<site::Step>()))
       return "its main and its training loop are in other files, which are "
              "not in sight; run mezzo-tidy -p on all of its sources";
     const std::set<std::string> Missing = unnamedSourcesOf(Each);
@@ -222,9 +217,9 @@ private:
     Result.HasRegions |= any_of(
         Each.Decisions, [](const Decision &Made) { return lowers(Made.What); });
     for (const Site *Found : Each.Models.Calls.sites()) {
-      Result.HasRegions |= Found->Kind == SiteKind::Region;
+      Result.HasRegions |= Found->is<site::Region>();
       Result.IsPartlyConverted |=
-          Found->IsConverted || Found->Kind == SiteKind::Region;
+          Found->isConverted() || Found->is<site::Region>();
     }
   }
 

@@ -9,10 +9,6 @@ using namespace llvm;
 namespace mezzo {
 namespace {
 
-bool isKind(const Site *Found, SiteKind Kind) {
-  return Found && Found->Kind == Kind;
-}
-
 bool isOptedOut(const Function *Defined) {
   return Defined->Annotated == Annotation::Fp32;
 }
@@ -24,11 +20,10 @@ public:
         Calls(Context.Calls),
         FeedsModelDerivative(Models.Flows.upstreamOf(
             [&](const Site &Found) { return Models.isModelDerivative(Found); },
-            FlowKind::Widened,
-            [](const Site &Found) { return Found.Kind == SiteKind::Detach; })),
-        FeedsBackward(Models.Flows.upstreamOf(SiteKind::Backward)),
+            FlowKind::Widened, IsSite<site::Detach>)),
+        FeedsBackward(Models.Flows.upstreamOf(IsSite<site::Backward>)),
         FeedsGradientRequest(
-            Models.Flows.upstreamOf(SiteKind::GradientRequest)) {}
+            Models.Flows.upstreamOf(IsSite<site::GradientRequest>)) {}
 
   RegionPlan run() {
     findKeptFunctions();
@@ -49,8 +44,7 @@ private:
             Context.Vetoed.find({CheckId::AutocastForward, Entry.Where});
         Veto != Context.Vetoed.end())
       return Veto->second;
-    if (Entry.Kind == SiteKind::Call &&
-        all_of(Calls.targetsOf(Entry), isOptedOut))
+    if (Entry.is<site::Call>() && all_of(Calls.targetsOf(Entry), isOptedOut))
       return "its function is annotated 'mezzo: fp32'";
     return FeedsModelDerivative.contains(Entry)
                ? "its derivative is a result of the model"
@@ -64,8 +58,8 @@ private:
           isOptedOut(Defined))
         Starts.push_back(Defined);
     for (const Site *Found : Calls.sites())
-      if (Found->Kind == SiteKind::Call &&
-          (isKind(Models.writtenScopeOf(*Found), SiteKind::Island) ||
+      if (Found->is<site::Call>() &&
+          (Models.isWrittenIn<site::Island>(*Found) ||
            Context.Vetoed.count({CheckId::AutocastForward, Found->Where})))
         append_range(Starts, Calls.targetsOf(*Found));
     Kept.insert_range(Calls.closureOf(std::move(Starts)));
@@ -84,7 +78,7 @@ private:
       if (Models.isEntry(Found) && !planEntry(Found))
         continue;
       Plan.OutsideRegions.insert(&Found);
-      if (Found.Kind == SiteKind::Product && FeedsBackward.contains(Found) &&
+      if (Found.is<site::Product>() && FeedsBackward.contains(Found) &&
           !Models.isUnlearned(Found) && !isOptedOut(&Defined))
         declineProduct(Found);
       for (const Function *Target : Calls.targetsOf(Found))
@@ -95,11 +89,9 @@ private:
   void declineProduct(const Site &Product) {
     const Function &Owner = Calls.ownerOf(Product);
     // Neither main nor a training loop can be a region.
-    const bool CanBeModel = Owner.Role != FunctionRole::Main &&
-                            none_of(Owner.Sites, [](const Site &Found) {
-                              return Found.Kind == SiteKind::Backward ||
-                                     Found.Kind == SiteKind::Step;
-                            });
+    const bool CanBeModel =
+        Owner.Role != FunctionRole::Main &&
+        none_of(Owner.Sites, IsSite<site::Backward, site::Step>);
     decline(Product,
             std::string("it is not part of a model call that runs in 16 bits; "
                         "if it should be, ") +
@@ -140,15 +132,15 @@ private:
         !Reason.empty())
       return Reason;
     for (const Site *Instance : Calls.sitesAt(Entry.Where)) {
-      if (Instance->HidesTensors &&
-          (Instance->Kind != SiteKind::Call || !Models.isEntry(*Instance)))
+      if (Instance->hidesTensors() &&
+          (!Instance->is<site::Call>() || !Models.isEntry(*Instance)))
         return "it returns an object whose tensors a region cannot upcast";
-      if (Instance->Kind == SiteKind::Call && Models.runsProducts(*Instance) &&
+      if (Instance->is<site::Call>() && Models.runsProducts(*Instance) &&
           !Models.runsLayers(*Instance))
         return "another instantiation of this template calls something that is "
                "not a model";
       // An upcast copy of one result would not be on the path to the others.
-      if (Instance->ReturnsSeveral && Instance->Kind != SiteKind::Operand &&
+      if (Instance->has(&site::Wrappable::ReturnsSeveral) &&
           FeedsGradientRequest.contains(*Instance))
         return "the program asks for the gradient of one of its results";
     }
@@ -182,15 +174,15 @@ private:
     std::vector<const Site *> Starts;
     for (const Site *Found : Calls.sites())
       if (Plan.Lowered.contains(Found) ||
-          isKind(Models.writtenScopeOf(*Found), SiteKind::Region))
+          Models.isWrittenIn<site::Region>(*Found))
         Starts.push_back(Found);
     FunctionSet Visited;
     Plan.Reached = spread(Starts, [](const Site &) { return true; }, Visited);
     Plan.Lowered = spread(
         Starts,
         [&](const Site &Found) {
-          return Found.Kind == SiteKind::Fp32Function ||
-                 (!isKind(Models.writtenScopeOf(Found), SiteKind::Island) &&
+          return Found.is<site::Fp32Function>() ||
+                 (!Models.isWrittenIn<site::Island>(Found) &&
                   !isOptedOut(&Calls.ownerOf(Found)));
         },
         Plan.Inside);
@@ -201,7 +193,7 @@ private:
         Outermost.insert(Made.Subject->Where);
     for (const Site *Found : Plan.Lowered)
       if (Plan.Inside.contains(&Calls.ownerOf(*Found)) ||
-          (Found->Kind != SiteKind::Region && !Outermost.count(Found->Where)))
+          (!Found->is<site::Region>() && !Outermost.count(Found->Where)))
         Plan.Nested.insert(Found);
   }
 

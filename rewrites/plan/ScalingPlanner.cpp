@@ -23,7 +23,7 @@ public:
         Calls.closureOf(FunctionRole::AutogradFunction);
     for (const Site *Found : Calls.sites()) {
       const Function *Owner = &Calls.ownerOf(*Found);
-      if (Found->Kind == SiteKind::Backward && InAutograd.contains(Owner))
+      if (Found->is<site::Backward>() && InAutograd.contains(Owner))
         keepProgramInFp32(*Found,
                           "a backward pass starts inside an autograd function, "
                           "where its gradients could not be unscaled");
@@ -31,22 +31,20 @@ public:
       // skip, so its code stays as it is.
       else if (!InOptimizers.contains(Owner) &&
                (!InAutograd.contains(Owner) ||
-                Found->Kind != SiteKind::AutogradGrad))
+                !Found->is<site::AutogradGrad>()))
         planSite(*Found);
     }
     convertBackwards();
     planCautions();
     requirePairs();
     if (!all_of(concat<const Site *>(Steps, Backwards), [&](const Site *Found) {
-          return Found->IsConverted || Unscaled.contains(Found);
+          return Found->isConverted() || Unscaled.contains(Found);
         }))
       planAttachments();
     return std::move(Decisions);
   }
 
 private:
-  static bool isConverted(const Site *Found) { return Found->IsConverted; }
-
   void add(Action What, const Site &Found, std::string Reason = {}) {
     Decisions.push_back(
         {CheckId::ScaleBackward, What, &Found, std::move(Reason)});
@@ -57,47 +55,38 @@ private:
   }
 
   void planSite(const Site &Found) {
-    switch (Found.Kind) {
-    case SiteKind::Backward:
+    if (Found.is<site::Backward>()) {
       Backwards.push_back(&Found);
-      return;
-    case SiteKind::Step:
+    } else if (Found.is<site::Step>()) {
       Steps.push_back(&Found);
-      return convert(Found, Action::ConvertStep, "optimizer step");
-    case SiteKind::Clip:
+      convert(Found, Action::ConvertStep, "optimizer step");
+    } else if (Found.is<site::Clip>()) {
       Clips.push_back(&Found);
-      return;
-    case SiteKind::Blocker:
-      return keepProgramInFp32(Found, Found.Reason);
-    case SiteKind::ManualUpdate:
-      UpdatesByHand = true;
-      return;
-    case SiteKind::AutogradGrad:
-      if (!Models.isModelDerivative(Found))
-        return convert(Found, Action::ConvertDerivative, "derivative");
-      return add(Action::CallStaysFp32, Found,
-                 "it is a result of the model, and 16 bits would leave little "
-                 "of it; write 'mezzo::grad' if it is not");
-    case SiteKind::Caution:
+    } else if (Found.is<site::Caution>()) {
       Cautions.push_back(&Found);
-      return;
-    case SiteKind::Call:
-      return planUnseenCall(Found);
-    default:
-      return;
+    } else if (Found.is<site::ManualUpdate>()) {
+      UpdatesByHand = true;
+    } else if (const auto *Blocker = Found.getIf<site::Blocker>()) {
+      keepProgramInFp32(Found, Blocker->Reason);
+    } else if (Models.isModelDerivative(Found)) {
+      add(Action::CallStaysFp32, Found,
+          "it is a result of the model, and 16 bits would leave little of it; "
+          "write 'mezzo::grad' if it is not");
+    } else if (Found.is<site::AutogradGrad>()) {
+      convert(Found, Action::ConvertDerivative, "derivative");
+    } else if (Calls.isUnseen(Found)) {
+      planUnseenCall(Found);
     }
   }
 
   void planUnseenCall(const Site &Call) {
-    if (!Calls.isUnseen(Call))
-      return;
-    if (Call.PassesOptimizer || Models.readsModelOutput(Call))
+    const auto &Unseen = Call.get<site::Call>();
+    if (Unseen.PassesOptimizer || Models.readsModelOutput(Call))
       keepProgramInFp32(
-          Call, "the body of '" + Call.Name +
+          Call, "the body of '" + Unseen.Name +
                     "' is not in sight, and may call backward or step; add "
                     "its file to the run or to the compilation database");
-    else if (const Site *Scope = Models.writtenScopeOf(Call);
-             Call.PassesModel && (!Scope || Scope->Kind != SiteKind::Region))
+    else if (Unseen.PassesModel && !Models.isWrittenIn<site::Region>(Call))
       add(Action::CallStaysFp32, Call, "its body is not in sight");
   }
 
@@ -106,7 +95,7 @@ private:
   }
 
   void convert(const Site &Call, Action What, const std::string &Noun) {
-    if (Call.IsConverted)
+    if (Call.isConverted())
       return;
     if (const std::string Obstacle = obstacleTo(Call); !Obstacle.empty())
       keepProgramInFp32(Call,
@@ -118,11 +107,11 @@ private:
   /// With no step to skip, a backward call has to deal with overflow itself.
   void convertBackwards() {
     const DenseSet<const Site *> Unstepped =
-        findNeverFollowedBy(Calls, SiteKind::Backward, SiteKind::Step);
+        findNeverFollowedBy(Calls, IsSite<site::Backward>, IsSite<site::Step>);
     std::set<Span> Unguarded;
     for (const Site *Found : Backwards)
-      if (UpdatesByHand || Steps.empty() || Found->IsForInput ||
-          Unstepped.contains(Found))
+      if (UpdatesByHand || Steps.empty() ||
+          Found->has(&site::Backward::IsForInput) || Unstepped.contains(Found))
         Unguarded.insert(Found->Where);
     const std::set<Span> Plain =
         Unguarded.empty() ? std::set<Span>() : findPlainBackwards(Models);
@@ -145,9 +134,8 @@ private:
         [&](const Site &Found) { return Unscaled.contains(&Found); });
     const ValueSet FeedsScaled =
         Models.Flows.upstreamOf([&](const Site &Found) {
-          return Found.Kind == SiteKind::AutogradGrad ||
-                 (Found.Kind == SiteKind::Backward &&
-                  !Unscaled.contains(&Found));
+          return Found.is<site::AutogradGrad>() ||
+                 (Found.is<site::Backward>() && !Unscaled.contains(&Found));
         });
     for (const Site *Caution : Cautions) {
       const auto Feeds = [&](const ValueSet &Feeding) {
@@ -156,7 +144,7 @@ private:
         });
       };
       if (Feeds(FeedsScaled) || !Feeds(FeedsUnscaled))
-        add(Action::Caution, *Caution, Caution->Reason);
+        add(Action::Caution, *Caution, Caution->get<site::Caution>().Reason);
     }
   }
 
@@ -167,38 +155,45 @@ private:
     // Code that is not in sight may hold the step, and would be left out.
     const bool NeedsStep = !Models.Whole.HasMain && !UpdatesByHand &&
                            !all_of(Backwards, [](const Site *Found) {
-                             return Found->IsConverted || Found->IsForInput;
+                             return Found->isConverted() ||
+                                    Found->has(&site::Backward::IsForInput);
                            });
     if (Steps.empty() && NeedsStep && !IsExplained)
       keepProgramInFp32(
           *Backwards.front(),
           "no optimizer step is in sight for this backward call, so a "
           "step that overflows could not be skipped");
-    if (Backwards.empty() && !all_of(Steps, isConverted) && !IsExplained)
+    if (Backwards.empty() && !all_of(Steps, std::mem_fn(&Site::isConverted)) &&
+        !IsExplained)
       keepProgramInFp32(*Steps.front(),
                         "no backward call that can be scaled is in "
                         "sight for this optimizer step");
     // LibTorch's own clip is right on true-scale gradients, only slower.
     for (const Site *Clip : Clips)
-      if (!Backwards.empty() && !Clip->IsConverted && obstacleTo(*Clip).empty())
+      if (!Backwards.empty() && !Clip->isConverted() &&
+          obstacleTo(*Clip).empty())
         add(Action::ConvertClip, *Clip);
   }
 
   void planAttachments() {
-    const ValueSet Optimized = Models.Flows.upstreamOf(SiteKind::Optimizer);
+    const ValueSet Optimized = Models.Flows.upstreamOf(IsSite<site::Optimizer>);
     std::set<std::pair<const Function *, std::string>> Attached;
     for (const Site *Found : Calls.sites())
-      if (Found->Kind == SiteKind::Attach)
-        Attached.emplace(&Calls.ownerOf(*Found), Found->Name);
+      if (const auto *Attach = Found->getIf<site::Attach>())
+        Attached.emplace(&Calls.ownerOf(*Found), Attach->Model);
       // mezzo::lower_weights attaches too, unless its type turns out to be
       // fp32.
-      else if (Found->Kind == SiteKind::ModelCast && !Found->Name.empty())
-        Attached.emplace(&Calls.ownerOf(*Found), Found->Callee);
+      else if (const auto *Cast = Found->getIf<site::ModelCast>();
+               Cast && !Cast->Dtype.empty())
+        Attached.emplace(&Calls.ownerOf(*Found), Cast->Model);
     for (const Site *Found : Calls.sites())
-      if (Found->Kind == SiteKind::Parameters &&
+      if (Found->is<site::Parameters>() &&
           (Optimized.contains(*Found) || (Steps.empty() && UpdatesByHand)) &&
           obstacleTo(*Found).empty() &&
-          Attached.emplace(&Calls.ownerOf(*Found), Found->Name).second)
+          Attached
+              .emplace(&Calls.ownerOf(*Found),
+                       Found->get<site::Parameters>().Model)
+              .second)
         add(Action::AttachModel, *Found);
   }
 

@@ -15,15 +15,13 @@ public:
         InOptimizers(Calls.closureOf(FunctionRole::OptimizerStep)) {}
 
   std::vector<Decision> run() {
-    const bool Trains = any_of(Calls.sites(), [](const Site *Found) {
-      return Found->Kind == SiteKind::Backward;
-    });
-    if (!Trains && !Weights.HasMasters)
+    if (!Calls.has<site::Backward>() && !Weights.HasMasters)
       return {};
     findCodeAfterSetup();
     FeedsNeed = Models.Flows.upstreamOf(
         [&](const Site &Found) {
-          return Regions.Reached.contains(&Found) && isTypeSensitive(Found);
+          return Regions.Reached.contains(&Found) &&
+                 Found.is<site::TypeSensitive>();
         },
         FlowKind::Computed, isLayerOrProduct);
     if (Weights.CastsModelItself && Weights.HasMasters)
@@ -72,37 +70,34 @@ private:
   void replaceOwnCasts() {
     const ValueSet FeedsTraining =
         Models.Flows.upstreamOf([&](const Site &Found) {
-          return Found.Kind == SiteKind::Backward || Models.isEntry(Found);
+          return Found.is<site::Backward>() || Models.isEntry(Found);
         });
     const bool ChoosesAtRunTime = any_of(Calls.sites(), [](const Site *Found) {
-      return Found->Kind == SiteKind::ModelCast && Found->Name.empty();
+      const auto *Cast = Found->getIf<site::ModelCast>();
+      return Cast && Cast->Dtype.empty();
     });
     const ValueSet Was16Bit = Models.Flows.downstreamOf([&](const Site &Found) {
       return Models.isEntry(Found) || Models.readsParameter(Found) ||
-             (Found.Kind == SiteKind::TypeChoice &&
-              FeedsTraining.contains(Found));
+             (Found.is<site::TypeChoice>() && FeedsTraining.contains(Found));
     });
     const ValueSet Upcast = Models.Flows.downstreamOf(
-        [](const Site &Found) { return Found.Kind == SiteKind::Upcast; },
-        FlowKind::Reshaped, isLayerOrProduct);
+        IsSite<site::Upcast>, FlowKind::Reshaped, isLayerOrProduct);
     for (const Site *Found : Calls.sites()) {
-      if (Found->Kind == SiteKind::TypeTest)
+      if (Found->is<site::TypeTest>())
         Decisions.push_back({CheckId::ScaleBackward, Action::Caution, Found,
                              "this tests for a 16-bit type, but a converted "
                              "model's inputs and results are fp32"});
-      if (Found->Kind == SiteKind::ModelCast && !Found->IsConverted &&
+      if (Found->is<site::ModelCast>() && !Found->isConverted() &&
           !Models.isFinalCast(*Found))
         redirect(CheckId::ScaleBackward, Action::ConvertModelCast, *Found,
                  "cast");
-      if (Found->Kind == SiteKind::TypeChoice &&
-          FeedsTraining.contains(*Found) &&
-          (ChoosesAtRunTime || !Found->Name.empty()))
+      if (Found->is<site::TypeChoice>() && FeedsTraining.contains(*Found) &&
+          (ChoosesAtRunTime || !Found->get<site::TypeChoice>().Dtype.empty()))
         require({CheckId::ScaleBackward, Action::DropTypeChoice, Found},
                 Context.obstacleTo(*Found, CheckId::ScaleBackward), "type");
-      if (Found->Kind == SiteKind::RawAccess &&
-          (!Found->Name.empty() ||
-           (Found->IsReadRaw && Was16Bit.contains(*Found) &&
-            !Upcast.contains(*Found))))
+      if (Found->has(&site::RawAccess::Reads16Bit) ||
+          (Found->has(&site::RawAccess::IsUntyped) &&
+           Was16Bit.contains(*Found) && !Upcast.contains(*Found)))
         Decisions.push_back({CheckId::ScaleBackward, Action::ProgramStaysFp32,
                              Found,
                              "this uses the memory of a tensor that is 16-bit "
@@ -117,7 +112,7 @@ private:
         Exposed.insert(Made.Subject);
     for (const Site *Found : Calls.sites()) {
       const bool HasWeights =
-          isLayerOrProduct(*Found) && Found->Kind != SiteKind::Product;
+          isLayerOrProduct(*Found) && !Found->is<site::Product>();
       if (Exposed.contains(Found) ||
           (HasWeights && Regions.OutsideRegions.contains(Found) &&
            AfterSetup.contains(&Calls.ownerOf(*Found))))
@@ -127,24 +122,26 @@ private:
   }
 
   void mark(const Site &Found) {
-    if (Found.Kind == SiteKind::Checkpoint &&
-        (Found.PassesModel || Found.PassesOptimizer ||
+    if (Found.is<site::Checkpoint>() &&
+        (Found.has(&site::Checkpoint::StoresModelOrOptimizer) ||
          Models.readsParameter(Found)))
       redirect(CheckId::Checkpoint, Action::ConvertCheckpoint, Found,
                "checkpoint");
-    if (Found.Kind == SiteKind::ArchiveFile &&
-        (Found.PassesModel || Models.readsParameter(Found)) &&
+    if (Found.is<site::ArchiveFile>() &&
+        (Found.has(&site::ArchiveFile::MayHoldModel) ||
+         Models.readsParameter(Found)) &&
         obstacleToRedirecting(Found, CheckId::Checkpoint, Calls, Context.Vetoed)
             .empty())
       Decisions.push_back({CheckId::Checkpoint, Action::SaveOnOneRank, &Found});
-    if (Found.Kind == SiteKind::GradientUse && Models.readsParameter(Found) &&
+    if (Found.is<site::GradientUse>() && Models.readsParameter(Found) &&
         obstacleToRedirecting(Found, CheckId::ScaleBackward, Calls,
                               Context.Vetoed)
             .empty())
       Decisions.push_back(
           {CheckId::ScaleBackward, Action::MarkGradient, &Found});
-    if (Found.Kind != SiteKind::Operand || !Found.PassesTensors ||
-        !(Found.IsReadRaw || Regions.OutsideRegions.contains(&Found) ||
+    if (!Found.has(&site::Operand::CanBeMarked) ||
+        !(Found.has(&site::Operand::IsReadRaw) ||
+          Regions.OutsideRegions.contains(&Found) ||
           FeedsNeed.contains(Found)) ||
         !Models.readsParameter(Found))
       return;
@@ -179,14 +176,15 @@ WeightLayout chooseLayout(const ModelAnalysis &Models, const Policy &Wanted) {
   WeightLayout Chosen;
   bool WantsCasts = Wanted.Preferred == Style::Casts, IsLowered = false;
   for (const Site *Found : Calls.sites()) {
-    if (Found->Kind != SiteKind::ModelCast || Models.isFinalCast(*Found))
+    const auto *Cast = Found->getIf<site::ModelCast>();
+    if (!Cast || Models.isFinalCast(*Found))
       continue;
-    IsLowered |= Found->IsConverted;
+    IsLowered |= Cast->IsConverted;
     // With no type, it is the call that the casts style writes.
-    if (Found->IsConverted && !Found->Syntax.HasArguments)
+    if (!Cast->IsGivenDtype)
       WantsCasts = true;
     else
-      Chosen.CastsModelItself |= !Found->Name.empty() || Names16BitType;
+      Chosen.CastsModelItself |= !Cast->Dtype.empty() || Names16BitType;
   }
   const bool Scales = Wanted.isEnabled(CheckId::ScaleBackward);
   Chosen.UsesCasts =

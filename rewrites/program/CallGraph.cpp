@@ -27,10 +27,9 @@ CallGraph::CallGraph(const Program &Whole) {
   for (const Function *Defined : All)
     for (const Site &Found : Defined->Sites) {
       Owners[&Found] = Defined;
-      if (Found.Kind == SiteKind::FunctionalRef)
+      if (Found.is<site::FunctionalRef>())
         InContainers.insert_range(targetsOf(Found));
-      if (Found.Kind == SiteKind::FunctionRef ||
-          Found.Kind == SiteKind::FunctionalRef)
+      if (Found.is<site::FunctionRef, site::FunctionalRef>())
         Mentioned.insert_range(
             make_filter_range(targetsOf(Found), [](auto *Target) {
               return Target->TakesTensors;
@@ -58,9 +57,7 @@ CallGraph::CallGraph(const Program &Whole) {
 }
 
 void CallGraph::findRoots(bool HasMain) {
-  const auto Trains = functionsReaching([](const Site &Found) {
-    return Found.Kind == SiteKind::Backward || Found.Kind == SiteKind::Step;
-  });
+  const auto Trains = functionsReaching(IsSite<site::Backward, site::Step>);
   for (const Function *Defined : All) {
     // A model's method that nothing calls is not where the model is entered.
     const bool IsModelCode = (Defined->Role == FunctionRole::ModuleMethod ||
@@ -74,14 +71,12 @@ void CallGraph::findRoots(bool HasMain) {
 }
 
 ArrayRef<const Function *> CallGraph::targetsOf(const Site &Found) const {
-  if (Found.Kind == SiteKind::Container)
+  if (Found.is<site::Container>())
     return Contained;
-  if (Found.Kind == SiteKind::IndirectCall && Found.PassesTensors)
+  if (Found.has(&site::IndirectCall::PassesTensors))
     return Callbacks;
-  if (Found.Kind != SiteKind::Call && Found.Kind != SiteKind::FunctionRef &&
-      Found.Kind != SiteKind::FunctionalRef)
-    return {};
-  return named(Found.Callee);
+  const auto *Use = Found.getIf<site::UsesFunction>();
+  return Use ? named(Use->FunctionId) : ArrayRef<const Function *>();
 }
 
 ArrayRef<const Function *> CallGraph::named(StringRef Id) const {

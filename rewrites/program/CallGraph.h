@@ -22,6 +22,9 @@ public:
   llvm::ArrayRef<const Function *> functions() const { return Reachable; }
   /// Their sites, in source order.
   llvm::ArrayRef<const Site *> sites() const { return Sites; }
+  template <class Kind> bool has() const {
+    return llvm::any_of(llvm::make_pointee_range(Sites), IsSite<Kind>);
+  }
   /// The sites inside `Where` or at it. A lambda's are among them.
   llvm::ArrayRef<const Site *> sitesFrom(const Span &Where) const;
   /// The sites with exactly this text: one for each template instantiation.
@@ -43,7 +46,7 @@ public:
 
   /// Whether this calls a project function whose body is not in the program.
   bool isUnseen(const Site &Found) const {
-    return Found.Kind == SiteKind::Call && targetsOf(Found).empty();
+    return Found.is<site::Call>() && targetsOf(Found).empty();
   }
 
   /// `Starts`, and everything that they may run.

@@ -5,8 +5,8 @@ using namespace llvm;
 namespace mezzo {
 
 DenseSet<const Site *> findNeverFollowedBy(const CallGraph &Calls,
-                                           SiteKind Earlier, SiteKind Later) {
-  const auto IsLater = [&](const Site &Found) { return Found.Kind == Later; };
+                                           SiteFilter IsEarlier,
+                                           SiteFilter IsLater) {
   const auto Reachers = Calls.functionsReaching(IsLater);
   const auto MayRunLater = [&](const Site &Found) {
     return IsLater(Found) ||
@@ -16,7 +16,7 @@ DenseSet<const Site *> findNeverFollowedBy(const CallGraph &Calls,
   };
   // A callback may run at any time.
   if (Reachers.empty() || any_of(Calls.sites(), [&](const Site *Found) {
-        return Found->Kind == SiteKind::FunctionRef && MayRunLater(*Found);
+        return Found->is<site::FunctionRef>() && MayRunLater(*Found);
       }))
     return {};
 
@@ -35,14 +35,14 @@ DenseSet<const Site *> findNeverFollowedBy(const CallGraph &Calls,
     return Root->Role != FunctionRole::Main;
   });
   for (const Site *Found : Calls.sites())
-    if (Found->Kind == SiteKind::FunctionRef || IsFollowedHere(*Found))
+    if (Found->is<site::FunctionRef>() || IsFollowedHere(*Found))
       append_range(Starts, Calls.targetsOf(*Found));
   const FunctionSet Followed(from_range, Calls.closureOf(std::move(Starts)));
 
   DenseSet<const Site *> Unfollowed;
   for (const Site *Found : Calls.sites())
-    if (Found->Kind == Earlier && !Found->IsConverted &&
-        !IsFollowedHere(*Found) && !Followed.contains(&Calls.ownerOf(*Found)))
+    if (IsEarlier(*Found) && !Found->isConverted() && !IsFollowedHere(*Found) &&
+        !Followed.contains(&Calls.ownerOf(*Found)))
       Unfollowed.insert(Found);
   return Unfollowed;
 }

@@ -4,9 +4,10 @@
 
 namespace mezzo {
 
-/// The unconverted sites of kind `Earlier` after which none of kind `Later` can
-/// run. Empty if the program has none of the latter.
-llvm::DenseSet<const Site *>
-findNeverFollowedBy(const CallGraph &Calls, SiteKind Earlier, SiteKind Later);
+/// The unconverted `IsEarlier` sites after which no `IsLater` site can run.
+/// Empty if the program has none of the latter.
+llvm::DenseSet<const Site *> findNeverFollowedBy(const CallGraph &Calls,
+                                                 SiteFilter IsEarlier,
+                                                 SiteFilter IsLater);
 
 } // namespace mezzo

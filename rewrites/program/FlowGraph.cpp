@@ -22,13 +22,13 @@ FlowGraph::FlowGraph(const CallGraph &Calls) : Calls(Calls) {
   // One file cannot know the targets of these calls. A hub for each kind keeps
   // the number of edges linear. Arguments are left out: through them every
   // container would seem to feed every other.
-  for (const auto &[Kind, Hub] :
-       {std::pair(SiteKind::Container, "container"),
-        std::pair(SiteKind::IndirectCall, "callback")}) {
+  for (const auto &[IsCall, Hub] :
+       {std::pair(SiteFilter(IsSite<site::Container>), "container"),
+        std::pair(SiteFilter(IsSite<site::IndirectCall>), "callback")}) {
     const std::string Result = resultValue(Hub);
     ArrayRef<const Function *> Targets;
     for (const Site *Found : Calls.sites())
-      if (Found->Kind == Kind && !Calls.targetsOf(*Found).empty()) {
+      if (IsCall(*Found) && !Calls.targetsOf(*Found).empty()) {
         Targets = Calls.targetsOf(*Found);
         add(Result, Found->value(), FlowKind::Computed);
       }

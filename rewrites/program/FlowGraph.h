@@ -37,9 +37,6 @@ public:
                       SiteFilter Stops = nullptr) const {
     return search(Backward, Starts, Most, Stops);
   }
-  ValueSet upstreamOf(SiteKind Kind) const {
-    return upstreamOf([&](const Site &Found) { return Found.Kind == Kind; });
-  }
 
 private:
   struct Edge {

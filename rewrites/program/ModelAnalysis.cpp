@@ -6,56 +6,43 @@ using namespace llvm;
 
 namespace mezzo {
 
-static bool isLayer(const Site &Found) {
-  return Found.Kind == SiteKind::Layer || Found.Kind == SiteKind::Container;
-}
-
-static bool isProduct(const Site &Found) {
-  return Found.Kind == SiteKind::Product;
-}
+static constexpr auto IsLayer = IsSite<site::Layer, site::Container>;
 
 bool isLayerOrProduct(const Site &Found) {
-  return isLayer(Found) || isProduct(Found) ||
-         Found.Kind == SiteKind::LightLayer;
+  return IsLayer(Found) || Found.is<site::Product, site::LightLayer>();
 }
 
 ModelAnalysis::ModelAnalysis(const Program &Linked)
     : Whole(Linked), Calls(Whole), Flows(Calls) {
-  Layers = Calls.functionsReaching(isLayer);
-  Products = Calls.functionsReaching(isProduct);
+  Layers = Calls.functionsReaching(IsLayer);
+  Products = Calls.functionsReaching(IsSite<site::Product>);
   const Reaching WeightReaders =
       Calls.functionsReaching([&](const Site &Found) {
         return Calls.ownerOf(Found).ReadsModuleTensors;
       });
   UsesWeights.insert_range(make_first_range(WeightReaders));
 
-  ModelOutputs = Flows.downstreamOf(
-      [&](const Site &Found) { return isEntry(Found) || isProduct(Found); });
-  Parameters = Flows.downstreamOf(
-      [](const Site &Found) {
-        return Found.Kind == SiteKind::Parameters ||
-               Found.Kind == SiteKind::Weights;
-      },
-      FlowKind::Alias, isLayerOrProduct);
+  ModelOutputs = Flows.downstreamOf([&](const Site &Found) {
+    return isEntry(Found) || Found.is<site::Product>();
+  });
+  Parameters = Flows.downstreamOf(IsSite<site::Parameters, site::Weights>,
+                                  FlowKind::Alias, isLayerOrProduct);
   Learned = Flows.downstreamOf([&](const Site &Found) {
-    return is_contained({SiteKind::Parameters, SiteKind::Weights,
-                         SiteKind::Trainable, SiteKind::Layer,
-                         SiteKind::LightLayer, SiteKind::Container},
-                        Found.Kind) ||
-           (Found.Kind == SiteKind::Argument &&
+    return Found.is<site::Parameters, site::Weights, site::Trainable,
+                    site::Layer, site::LightLayer, site::Container>() ||
+           (Found.is<site::Argument>() &&
             Calls.isCalledIndirectly(Calls.ownerOf(Found)));
   });
-  FeedsMagnitude = Flows.upstreamOf(
-      [](const Site &Found) { return Found.Kind == SiteKind::Magnitude; },
-      FlowKind::Reshaped, isLayerOrProduct);
-  FinalCasts =
-      findNeverFollowedBy(Calls, SiteKind::ModelCast, SiteKind::Backward);
+  FeedsMagnitude = Flows.upstreamOf(IsSite<site::Magnitude>, FlowKind::Reshaped,
+                                    isLayerOrProduct);
+  FinalCasts = findNeverFollowedBy(Calls, IsSite<site::ModelCast>,
+                                   IsSite<site::Backward>);
 
   // Outer scopes come first, so inner ones overwrite them.
   for (const Site *Scope : Calls.sites())
-    if (Scope->Kind == SiteKind::Region || Scope->Kind == SiteKind::Island)
+    if (Scope->is<site::Region, site::Island>())
       for (const Site *Inside : Calls.sitesFrom(Scope->Where))
-        if (!Scope->SparesArguments ||
+        if (!Scope->has(&site::Region::ExcludesArguments) ||
             (Inside->Where == Scope->Where &&
              &Calls.ownerOf(*Inside) == &Calls.ownerOf(*Scope)))
           WrittenScopes[Inside] = Scope;
@@ -70,8 +57,8 @@ const Site *ModelAnalysis::firstReached(const Site &Found,
 }
 
 bool ModelAnalysis::isEntry(const Site &Found) const {
-  if (Found.Kind != SiteKind::Call)
-    return isLayer(Found);
+  if (!Found.is<site::Call>())
+    return IsLayer(Found);
   // A module with products but no tensors of its own is a loss.
   return any_of(Calls.targetsOf(Found), [&](const Function *Target) {
     if (Target->Annotated == Annotation::Autocast)
@@ -83,14 +70,14 @@ bool ModelAnalysis::isEntry(const Site &Found) const {
 }
 
 bool ModelAnalysis::runsProducts(const Site &Found) const {
-  return isProduct(Found) || firstReached(Found, Products);
+  return Found.is<site::Product>() || firstReached(Found, Products);
 }
 
 bool ModelAnalysis::isModelDerivative(const Site &Found) const {
-  return Found.Kind == SiteKind::AutogradGrad && !Found.IsConverted &&
+  return Found.is<site::AutogradGrad>() && !Found.isConverted() &&
          !FeedsMagnitude.contains(Found) &&
          none_of(Calls.sitesAt(Found.Where), [&](const Site *Inputs) {
-           return Inputs->Kind == SiteKind::GradientRequest &&
+           return Inputs->is<site::GradientRequest>() &&
                   readsParameter(*Inputs);
          });
 }

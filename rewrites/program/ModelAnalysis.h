@@ -65,6 +65,10 @@ public:
   const Site *writtenScopeOf(const Site &Found) const {
     return WrittenScopes.lookup(&Found);
   }
+  template <class Scope> bool isWrittenIn(const Site &Found) const {
+    const Site *Innermost = writtenScopeOf(Found);
+    return Innermost && Innermost->is<Scope>();
+  }
 
   /// The entry in `Table` of a function that the site may run, or null.
   const Site *firstReached(const Site &Found, const Reaching &Table) const;

@@ -11,26 +11,24 @@ std::set<Span> findPlainBackwards(const ModelAnalysis &Models) {
   const FunctionSet Roots(from_range, Calls.roots());
   const ValueSet Tainted = Models.Flows.downstreamOf([&](const Site &Found) {
     // What these are given or return is not in the flows.
-    if (Found.Kind == SiteKind::Argument)
+    if (Found.is<site::Argument>())
       return Roots.contains(&Calls.ownerOf(Found)) ||
              Calls.isCalledIndirectly(Calls.ownerOf(Found));
     return Calls.isUnseen(Found) || isLayerOrProduct(Found) ||
            Models.isEntry(Found) ||
-           is_contained({SiteKind::IndirectCall, SiteKind::Parameters,
-                         SiteKind::Weights, SiteKind::Region,
-                         SiteKind::TypeChoice},
-                        Found.Kind);
+           Found.is<site::IndirectCall, site::Parameters, site::Weights,
+                    site::Region, site::TypeChoice>();
   });
   // Only the file with main is sure to serve no other program, which might
   // send a model's loss to the same call.
   const std::string &OwnFile = Models.Whole.Files.front()->MainFile;
   const auto IsPlain = [&](const Site *Found) {
-    return Found->Kind != SiteKind::Backward ||
+    return !Found->is<site::Backward>() ||
            (Models.dependsOnWeights(*Found) && !Tainted.contains(*Found));
   };
   std::set<Span> Plain;
   for (const Site *Found : Calls.sites())
-    if (Found->Kind == SiteKind::Backward && !Found->IsConverted &&
+    if (Found->is<site::Backward>() && !Found->isConverted() &&
         Found->Where.File == OwnFile &&
         all_of(Calls.sitesAt(Found->Where), IsPlain))
       Plain.insert(Found->Where);

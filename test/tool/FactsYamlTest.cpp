@@ -14,9 +14,9 @@ FileFacts fileWith(const std::string &Path, Function Defined) {
   return Facts;
 }
 
-Site siteAt(const std::string &Path, unsigned Begin, SiteKind Kind) {
+Site siteAt(const std::string &Path, unsigned Begin, site::Kind Kind) {
   Site Made;
-  Made.Kind = Kind;
+  Made.Kind = std::move(Kind);
   Made.Where = {Path, Begin, Begin + 5};
   return Made;
 }
@@ -26,12 +26,12 @@ TEST(FactsYaml, StoredFactsMakeTheSamePlan) {
   Function Entry, Update;
   Entry.Id = "c:@F@main#";
   Entry.Role = FunctionRole::Main;
-  Entry.Sites = {siteAt(Main, 0, SiteKind::Layer),
-                 siteAt(Main, 10, SiteKind::Backward),
-                 siteAt(Main, 20, SiteKind::Call)};
-  Entry.Sites[0].Bindings = {"x", "y"};
-  Entry.Sites[2].Callee = Update.Id = "c:@F@update#";
-  Update.Sites = {siteAt(Other, 0, SiteKind::Step)};
+  Entry.Sites = {siteAt(Main, 0, site::Layer()),
+                 siteAt(Main, 10, site::Backward()),
+                 siteAt(Main, 20, site::Call())};
+  Entry.Sites[0].get<site::Layer>().Bindings = {"x", "y"};
+  Entry.Sites[2].get<site::Call>().FunctionId = Update.Id = "c:@F@update#";
+  Update.Sites = {siteAt(Other, 0, site::Step())};
   std::vector<FileFacts> Files{fileWith(Main, Entry), fileWith(Other, Update)};
   Files[0].Undefined = {Update.Id};
 
@@ -45,9 +45,18 @@ TEST(FactsYaml, StoredFactsMakeTheSamePlan) {
   const Plan Planned = makePlan(Files, Request);
   ASSERT_EQ(Planned.Decisions.size(), 3U);
   EXPECT_EQ(Planned.Decisions[0].What, Action::OpenRegion);
-  EXPECT_EQ(Planned.Decisions[0].Subject->Bindings, Entry.Sites[0].Bindings);
+  EXPECT_EQ(Planned.Decisions[0].Subject->get<site::Layer>().Bindings,
+            Entry.Sites[0].get<site::Layer>().Bindings);
   EXPECT_EQ(Planned.Decisions[1].What, Action::ConvertBackward);
   EXPECT_EQ(Planned.Decisions[2].What, Action::ConvertStep);
+}
+
+TEST(FactsYaml, AnUnknownKindOfSiteIsRefused) {
+  Function Defined;
+  Defined.Sites = {siteAt("a.cpp", 0, site::Step())};
+  std::string Stored = toYaml(fileWith("a.cpp", Defined));
+  Stored.replace(Stored.find("Step"), 4, "Leap");
+  EXPECT_TRUE(llvm::errorToBool(factsFromYaml(Stored).takeError()));
 }
 
 TEST(FactsYaml, IncompleteFactsAreRefused) {
