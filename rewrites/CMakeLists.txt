@@ -6,6 +6,8 @@ add_library(mezzo_rewrites OBJECT
   checks/Checks.cpp
   checks/ConstantRangeCheck.cpp
   checks/DataParallelCheck.cpp
+  checks/Describe.cpp
+  checks/DtypeMismatchCheck.cpp
   checks/FactoryDtypeCheck.cpp
   checks/Filters.cpp
   checks/LossPrecisionCheck.cpp
@@ -13,7 +15,6 @@ add_library(mezzo_rewrites OBJECT
   checks/RawDataAccessCheck.cpp
   checks/ScaleBackwardCheck.cpp
   checks/StyleOption.cpp
-  checks/Wording.cpp
   edits/Edits.cpp
   edits/Findings.cpp
   edits/PortableEdits.cpp

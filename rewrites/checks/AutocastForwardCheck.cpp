@@ -1,5 +1,13 @@
-// mezzo-autocast-forward wraps the outermost entries into a model in regions.
-#include "rewrites/checks/Wording.h"
+// mezzo-autocast-forward wraps the outermost calls of a model in regions. If
+// such a call runs code that needs fp32, it tries the layers inside instead.
+// Products that must be exact get fp32 islands, and values that outlive the
+// region are upcast.
+//
+// Finds:   matchers/sites/LibraryCalls.cpp: recordModelCall
+// Decides: rewrites/plan/RegionPlanner.cpp: planEntry
+//          rewrites/plan/ExactProducts.cpp: ExactProducts
+//          rewrites/plan/Fp32Needs.cpp: hazardIn, planUpcasts
+#include "rewrites/checks/Describe.h"
 
 namespace mezzo {
 

@@ -1,5 +1,12 @@
-// mezzo-cast-input casts at each op that needs it, where there is no region.
-#include "rewrites/checks/Wording.h"
+// mezzo-cast-input does with explicit casts what a region does at run time. It
+// lowers each operand that may be fp32 and meets 16-bit weights, and upcasts
+// each that may be 16-bit and feeds an op that needs fp32. Where types cannot
+// be traced, the region stays.
+//
+// Finds:   matchers/sites/Operands.cpp: recordOperands
+// Decides: rewrites/plan/CastTracer.cpp: inspect, inspectLayer
+//          rewrites/plan/CastPlanner.cpp: refuseEntries
+#include "rewrites/checks/Describe.h"
 
 namespace mezzo {
 

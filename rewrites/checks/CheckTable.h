@@ -1,14 +1,14 @@
 #pragma once
 
-#include "rewrites/checks/PlannedCheck.h"
+#include "rewrites/edits/Findings.h"
 
 namespace mezzo {
 
 struct CheckEntry {
   llvm::StringRef Name;
-  std::unique_ptr<PlannedCheck> (*Make)(llvm::StringRef Name,
-                                        clang::tidy::ClangTidyContext *Context,
-                                        FactCollector &Collector);
+  CheckId Id;
+  /// For the decisions that edit.
+  Finding (*DescribeEdit)(const Decision &Made, llvm::StringRef Source);
   /// If set, the check is off by default, and not even `mezzo-*` turns it on.
   bool MustBeNamed = false;
 

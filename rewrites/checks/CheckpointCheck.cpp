@@ -1,5 +1,10 @@
-// mezzo-checkpoint saves and loads weights as whole fp32 tensors.
-#include "rewrites/checks/Wording.h"
+// mezzo-checkpoint redirects each save or load of a model, an optimizer or a
+// parameter to mezzo, which stores whole fp32 tensors from one rank.
+//
+// Finds:   matchers/sites/WeightUses.cpp: recordCheckpoint
+//          matchers/sites/Archives.cpp: recordArchiveUse
+// Decides: rewrites/plan/WeightPlanner.cpp: planCheckpoint
+#include "rewrites/checks/Describe.h"
 
 namespace mezzo {
 

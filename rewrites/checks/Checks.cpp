@@ -12,7 +12,7 @@ namespace mezzo {
 
 Checks::Checks(tidy::ClangTidyContext &Context) {
   for (const CheckEntry &Entry : checkTable())
-    All.push_back(Entry.Make(Entry.Name, &Context, Collector));
+    All.push_back(std::make_unique<PlannedCheck>(Entry, &Context, Collector));
 }
 
 void Checks::watch(Preprocessor &Preprocessor) {
@@ -39,17 +39,15 @@ FileFacts Checks::collect(ASTContext &Context) {
   return std::move(Collector.take().front());
 }
 
-llvm::Expected<Policy>
-Checks::policyOf(const tidy::ClangTidyOptions &Options) const {
+llvm::Expected<Policy> Checks::policyOf(const tidy::ClangTidyOptions &Options) {
   llvm::Expected<Style> Preferred = readStyle(Options);
   if (!Preferred)
     return Preferred.takeError();
   Policy Wanted;
   Wanted.Preferred = *Preferred;
-  Wanted.Enabled.clear();
-  for (const auto &[Entry, Check] : llvm::zip_equal(checkTable(), All))
+  for (const CheckEntry &Entry : checkTable())
     if (Entry.isEnabledBy(Options.Checks.value_or("")))
-      Wanted.Enabled.insert(Check->id());
+      Wanted.Enabled.insert(Entry.Id);
   return Wanted;
 }
 

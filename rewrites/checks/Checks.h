@@ -25,8 +25,8 @@ public:
   FileFacts collect(clang::ASTContext &Context);
 
   /// The checks and the style that these options ask for.
-  llvm::Expected<Policy>
-  policyOf(const clang::tidy::ClangTidyOptions &Options) const;
+  static llvm::Expected<Policy>
+  policyOf(const clang::tidy::ClangTidyOptions &Options);
 
   /// Plans around every edit that `Exclusions` excludes, so that what is left
   /// is a whole conversion. The result points into `Files`.

@@ -1,5 +1,14 @@
-// mezzo-constant-range protects masks and epsilons that the op rules cannot.
-#include "rewrites/checks/Wording.h"
+// mezzo-constant-range protects masks and epsilons that fp16 cannot hold, such
+// as -1e9 and 1e-8. A region widens an op that takes one, unless the op works
+// in place, as `masked_fill_` does. There this check upcasts the nearest layer
+// or product upstream. With explicit casts it also saturates fp32 masks that
+// meet 16-bit values.
+//
+// Finds:   matchers/sites/Hazards.cpp: inPlaceReasonOf
+//          matchers/torch/TensorOps.cpp: hasNumberOutsideFp16
+// Decides: rewrites/plan/Fp32Needs.cpp: planUpcasts
+//          rewrites/plan/CastTracer.cpp: saturate
+#include "rewrites/checks/Describe.h"
 
 namespace mezzo {
 

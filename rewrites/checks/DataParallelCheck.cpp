@@ -1,5 +1,11 @@
-// mezzo-data-parallel gives each rank its share of the data, and its own GPU.
-#include "rewrites/checks/Wording.h"
+// mezzo-data-parallel shards each data loader that is read in a loop with a
+// backward call, and gives each rank its own GPU. Where it cannot, it warns.
+//
+// Finds:   matchers/sites/Loaders.cpp: recordLoaderUse
+//          matchers/sites/Devices.cpp: recordDeviceUse
+// Decides: rewrites/plan/LoaderPlanner.cpp: usesOf, decide
+//          rewrites/plan/DevicePlanner.cpp: planDevices
+#include "rewrites/checks/Describe.h"
 
 namespace mezzo {
 

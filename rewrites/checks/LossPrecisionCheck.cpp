@@ -1,5 +1,11 @@
-// mezzo-loss-precision keeps in fp32 the losses that are computed in a region.
-#include "rewrites/checks/Wording.h"
+// mezzo-loss-precision puts an fp32 island around each loss that is computed in
+// a region. A loss is one of LibTorch's, or a reduction to one number that
+// feeds a backward call and no layer.
+//
+// Finds:   matchers/sites/LibraryCalls.cpp: recordLoss
+//          matchers/sites/Losses.cpp: isScalarLoss
+// Decides: rewrites/plan/IslandPlanner.cpp: keepLosses
+#include "rewrites/checks/Describe.h"
 
 namespace mezzo {
 

@@ -25,7 +25,7 @@ Finding PlannedCheck::describe(const Decision &Made, SourceTexts &Texts) const {
   case Action::Mismatch:
     return {&Made, Made.Reason};
   default:
-    return describeEdit(Made, Texts.textOf(Made.Subject->Where.File));
+    return Entry.DescribeEdit(Made, Texts.textOf(Made.Subject->Where.File));
   }
 }
 

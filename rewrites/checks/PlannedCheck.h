@@ -2,7 +2,7 @@
 
 #include "clang-tidy/ClangTidyCheck.h"
 #include "matchers/FactCollector.h"
-#include "rewrites/edits/Findings.h"
+#include "rewrites/checks/CheckTable.h"
 
 namespace mezzo {
 
@@ -10,9 +10,10 @@ namespace mezzo {
 /// it only has facts collected. It reports later, from the merged plan.
 class PlannedCheck : public clang::tidy::ClangTidyCheck {
 public:
-  PlannedCheck(llvm::StringRef Name, clang::tidy::ClangTidyContext *Context,
+  PlannedCheck(const CheckEntry &Entry, clang::tidy::ClangTidyContext *Context,
                FactCollector &Collector)
-      : ClangTidyCheck(Name, Context), Name(Name), Collector(Collector) {}
+      : ClangTidyCheck(Entry.Name, Context), Entry(Entry),
+        Collector(Collector) {}
 
   void registerMatchers(clang::ast_matchers::MatchFinder *Finder) final {
     Collector.registerMatchers(*Finder);
@@ -23,8 +24,8 @@ public:
     Collector.watch(*Preprocessor);
   }
 
-  llvm::StringRef name() const { return Name; }
-  virtual CheckId id() const = 0;
+  llvm::StringRef name() const { return Entry.Name; }
+  CheckId id() const { return Entry.Id; }
 
   /// Gives one of this check's decisions its message and its edits.
   Finding describe(const Decision &Made, SourceTexts &Texts) const;
@@ -32,13 +33,8 @@ public:
   /// Emits the diagnostic and its notes, with `Fix` in place of its own.
   void report(const Finding &Found, const EditsByFile &Fix, SourceTexts &Texts);
 
-protected:
-  /// For the decisions that edit. `Source` is the text of the subject's file.
-  virtual Finding describeEdit(const Decision &Made,
-                               llvm::StringRef Source) const = 0;
-
 private:
-  std::string Name;
+  const CheckEntry &Entry;
   FactCollector &Collector;
 };
 

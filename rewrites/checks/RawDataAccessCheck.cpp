@@ -1,5 +1,11 @@
-// mezzo-raw-data-access gives fp32 to pointers, accessors and custom functions.
-#include "rewrites/checks/Wording.h"
+// mezzo-raw-data-access gives fp32 to code in a region that reads a tensor's
+// memory, by upcasting the nearest layer or product upstream. A custom autograd
+// function also gets an fp32 island.
+//
+// Finds:   matchers/sites/Hazards.cpp: recordHazards
+// Decides: rewrites/plan/Fp32Needs.cpp: planUpcasts
+//          rewrites/plan/IslandPlanner.cpp: run
+#include "rewrites/checks/Describe.h"
 
 namespace mezzo {
 

@@ -1,5 +1,13 @@
-// mezzo-scale-backward converts backward, the step, and other uses of weights.
-#include "rewrites/checks/Wording.h"
+// mezzo-scale-backward redirects every backward call, clip and optimizer step
+// to mezzo. If a backward call or a step cannot be redirected, the whole
+// program stays in fp32. It also attaches the model, and marks the code that
+// reads a parameter or its gradient directly.
+//
+// Finds:   matchers/sites/LibraryCalls.cpp: recordTraining
+//          matchers/sites/WeightUses.cpp: recordWeightUses
+// Decides: rewrites/plan/ScalingPlanner.cpp: planSite, requirePairs
+//          rewrites/plan/WeightPlanner.cpp: mark, replaceOwnCasts
+#include "rewrites/checks/Describe.h"
 
 namespace mezzo {
 

@@ -10,11 +10,7 @@ enum class Style { Autocast, Casts };
 
 /// What the configuration asks of a conversion.
 struct Policy {
-  /// These are on by default.
-  std::set<CheckId> Enabled = {
-      CheckId::AutocastForward, CheckId::LossPrecision, CheckId::ScaleBackward,
-      CheckId::CastInput,       CheckId::FactoryDtype,  CheckId::RawDataAccess,
-      CheckId::ConstantRange,   CheckId::DtypeMismatch, CheckId::Checkpoint};
+  std::set<CheckId> Enabled;
   Style Preferred = Style::Autocast;
 
   bool isEnabled(CheckId Check) const { return Enabled.count(Check) > 0; }

@@ -30,8 +30,10 @@ public:
       keepUnwrappedLayers();
     for (const Site *Found : Calls.sites())
       if (AfterSetup.contains(&Calls.ownerOf(*Found)) &&
-          !InOptimizers.contains(&Calls.ownerOf(*Found)))
+          !InOptimizers.contains(&Calls.ownerOf(*Found))) {
+        planCheckpoint(*Found);
         mark(*Found);
+      }
     return std::move(Decisions);
   }
 
@@ -121,7 +123,7 @@ private:
     }
   }
 
-  void mark(const Site &Found) {
+  void planCheckpoint(const Site &Found) {
     if (Found.is<site::Checkpoint>() &&
         (Found.has(&site::Checkpoint::StoresModelOrOptimizer) ||
          Models.readsParameter(Found)))
@@ -133,6 +135,10 @@ private:
         obstacleToRedirecting(Found, CheckId::Checkpoint, Calls, Context.Vetoed)
             .empty())
       Decisions.push_back({CheckId::Checkpoint, Action::SaveOnOneRank, &Found});
+  }
+
+  /// Marks a direct use of a parameter or of its gradient.
+  void mark(const Site &Found) {
     if (Found.is<site::GradientUse>() && Models.readsParameter(Found) &&
         obstacleToRedirecting(Found, CheckId::ScaleBackward, Calls,
                               Context.Vetoed)

@@ -42,6 +42,7 @@ TEST(FactsYaml, StoredFactsMakeTheSamePlan) {
   }
   PlanRequest Request;
   Request.Sources = {Main, Other};
+  Request.Wanted.Enabled = {CheckId::AutocastForward, CheckId::ScaleBackward};
   const Plan Planned = makePlan(Files, Request);
   ASSERT_EQ(Planned.Decisions.size(), 3U);
   EXPECT_EQ(Planned.Decisions[0].What, Action::OpenRegion);

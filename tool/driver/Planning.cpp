@@ -22,7 +22,7 @@ Error Planning::run() {
     Exclusions = std::make_unique<Filters>(Global, Sources.texts());
     for (const FileFacts &File : Sources.facts()) {
       const ClangTidyOptions &Options = Sources.optionsOf(File.MainFile);
-      Request.WantedBy[File.MainFile] = cantFail(Own.policyOf(Options));
+      Request.WantedBy[File.MainFile] = cantFail(Checks::policyOf(Options));
       Exclusions->add(File, Options,
                       Extent == PlanScope::WholePrograms ||
                           Sources.named().count(File.MainFile));

@@ -75,7 +75,7 @@ public:
   void onEndOfTranslationUnit() override {
     PlanRequest Request;
     if (llvm::Error Problem =
-            All.policyOf(Context.getOptions()).moveInto(Request.Wanted)) {
+            Checks::policyOf(Context.getOptions()).moveInto(Request.Wanted)) {
       configurationDiag("%0", DiagnosticIDs::Error)
           << toString(std::move(Problem));
       return;

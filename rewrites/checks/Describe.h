@@ -1,5 +1,6 @@
-// Each check words its own decisions and works out their edits, in the file
-// that has its name. `Source` is the text of the subject's file.
+// Each check's messages and edits. The file with the check's name defines its
+// function, states its rule and points to the code that applies it. `Source` is
+// the text of the subject's file.
 #pragma once
 
 #include "rewrites/edits/Findings.h"
@@ -11,6 +12,7 @@ Finding describeCastInput(const Decision &Made, llvm::StringRef Source);
 Finding describeCheckpoint(const Decision &Made, llvm::StringRef Source);
 Finding describeConstantRange(const Decision &Made, llvm::StringRef Source);
 Finding describeDataParallel(const Decision &Made, llvm::StringRef Source);
+Finding describeDtypeMismatch(const Decision &Made, llvm::StringRef Source);
 Finding describeFactoryDtype(const Decision &Made, llvm::StringRef Source);
 Finding describeLossPrecision(const Decision &Made, llvm::StringRef Source);
 Finding describeRawDataAccess(const Decision &Made, llvm::StringRef Source);

@@ -1,4 +1,4 @@
-#include "rewrites/checks/Wording.h"
+#include "rewrites/checks/Describe.h"
 
 using namespace llvm;
 
