@@ -28,6 +28,7 @@ if(MEZZO_BUILD_RUNTIME)
   include(cmake/LibTorch.cmake)
   add_subdirectory(kernels)
   add_subdirectory(runtime)
+  target_include_directories(mezzo_runtime_objects PRIVATE ${PROJECT_SOURCE_DIR})  # for op_table/
   add_subdirectory(runtime/tools/run)
   add_subdirectory(runtime/tools/audit)
 endif()

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-CXX_SUFFIXES = (".h", ".cpp", ".cu")
+CXX_SUFFIXES = (".h", ".cpp", ".cu", ".def")
 
 
 def is_ours(folder: Path, root: Path) -> bool:

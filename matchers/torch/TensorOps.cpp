@@ -1,75 +1,12 @@
 #include "matchers/torch/TensorOps.h"
 
 #include "matchers/torch/Expressions.h"
-#include "llvm/ADT/StringMap.h"
 
 #include <cmath>
 
 using namespace clang;
 
 namespace mezzo {
-
-static llvm::StringMap<OpKind> makeOpTable() {
-  llvm::StringMap<OpKind> Table;
-  const auto Add = [&](OpKind Kind, std::initializer_list<StringRef> Names) {
-    for (const StringRef Name : Names)
-      Table[Name] = Kind;
-  };
-  // clang-format off
-  Add(OpKind::Query, {
-      "backward", "defined", "device", "dim", "dtype", "element_size", "get_device", "grad",
-      "grad_fn", "has_storage", "is_complex", "is_contiguous", "is_cpu", "is_cuda",
-      "is_floating_point", "is_leaf", "is_same", "is_sparse", "layout", "mutable_grad", "name",
-      "nbytes", "ndimension", "numel", "options", "register_hook", "requires_grad",
-      "requires_grad_", "retain_grad", "scalar_type", "set_requires_grad", "size", "sizes",
-      "stride", "strides", "toString", "type", "unsafeGetTensorImpl", "use_count"});
-  Add(OpKind::View, {
-      "chunk", "contiguous", "cpu", "cuda", "data", "detach", "expand", "expand_as", "flatten",
-      "movedim", "mT", "narrow", "permute", "reshape", "reshape_as", "slice", "split",
-      "split_with_sizes", "swapaxes", "t", "transpose", "unflatten", "unfold", "unsqueeze",
-      "view", "view_as", "Flatten", "Identity", "Unflatten"});
-  Add(OpKind::Select, {"diagonal", "index", "select", "squeeze", "unbind"});
-  Add(OpKind::KeepsType, {
-      "adaptive_avg_pool2d", "adaptive_max_pool2d", "avg_pool1d", "avg_pool2d", "celu", "clone",
-      "constant_pad_nd", "dropout", "dropout2d", "elu", "feature_dropout", "flip", "gelu", "glu",
-      "hardtanh", "leaky_relu", "masked_fill", "max_pool1d", "max_pool2d", "max_pool3d", "mish",
-      "neg", "pad", "pixel_shuffle", "relu", "relu6", "roll", "selu", "silu", "tril", "triu",
-      "AdaptiveAvgPool", "AdaptiveMaxPool", "AvgPool", "CELU", "Dropout", "ELU", "GELU", "GLU",
-      "Hardtanh", "LeakyReLU", "MaxPool", "Mish", "PixelShuffle", "ReLU", "ReLU6", "SELU",
-      "SiLU", "ZeroPad"});
-  Add(OpKind::Arithmetic, {"add", "div", "mul", "sub", "where"});
-  Add(OpKind::Concat, {"cat", "concat", "stack"});
-  Add(OpKind::IndexedWrite, {
-      "index_add_", "index_copy_", "index_put_", "masked_scatter_", "scatter_", "scatter_add_"});
-  Add(OpKind::Convert, {"to", "toType", "type_as"});
-  Add(OpKind::Empty, {"empty", "from_blob"});
-  Add(OpKind::Fp32, {
-      "abs", "clamp", "clamp_max", "clamp_min", "cos", "cumsum", "exp", "log", "log1p",
-      "log_sigmoid", "log_softmax", "normalize", "pow", "reciprocal", "repeat", "rsqrt",
-      "sigmoid", "sin", "softmax", "softplus", "sqrt", "square", "tanh",
-      "LogSigmoid", "LogSoftmax", "Sigmoid", "Softmax", "Softplus", "Tanh"});
-  Add(OpKind::Gather, {"gather", "index_select", "masked_select"});
-  Add(OpKind::Reduction, {"amax", "amin", "logsumexp", "mean", "norm", "std", "sum", "var"});
-  Add(OpKind::Fp32SameTypes, {"binary_cross_entropy", "dot", "BCELoss"});
-  Add(OpKind::Factory, {"eye", "ones", "rand", "randn", "zeros"});
-  Add(OpKind::Range, {"arange", "full", "linspace", "logspace", "randint", "randperm"});
-  Add(OpKind::FactoryLike, {
-      "empty_like", "full_like", "new_empty", "new_full", "new_ones", "new_zeros", "ones_like",
-      "rand_like", "randn_like", "zeros_like"});
-  Add(OpKind::Integral, {
-      "all", "any", "argmax", "argmin", "argsort", "eq", "ge", "gt", "isfinite", "isinf",
-      "isnan", "le", "logical_and", "logical_not", "logical_or", "lt", "ne", "nonzero", "one_hot"});
-  // clang-format on
-  return Table;
-}
-
-static OpKind kindByName(StringRef Name) {
-  static const llvm::StringMap<OpKind> Table = makeOpTable();
-  const auto Found = Table.find(Name);
-  if (Found != Table.end())
-    return Found->second;
-  return Name.ends_with("_") ? OpKind::Write : OpKind::Other;
-}
 
 static OpKind kindOfOperator(OverloadedOperatorKind Operator) {
   if (CXXOperatorCallExpr::isAssignmentOp(Operator))
@@ -94,7 +31,7 @@ static OpKind kindOfModule(const CXXMethodDecl &Forward, Api Meaning) {
   Name.consume_back("Impl");
   for (const StringRef Dimensions : {"1d", "2d", "3d"})
     Name.consume_back(Dimensions);
-  return kindByName(Name);
+  return opKindNamed(Name);
 }
 
 OpKind opKindOf(const FunctionDecl &Callee, TorchApi &Torch) {
@@ -108,7 +45,7 @@ OpKind opKindOf(const FunctionDecl &Callee, TorchApi &Torch) {
     return OpKind::Raw;
   if (Callee.isOverloadedOperator())
     return kindOfOperator(Callee.getOverloadedOperator());
-  return Callee.getIdentifier() ? kindByName(Callee.getName()) : OpKind::Other;
+  return Callee.getIdentifier() ? opKindNamed(Callee.getName()) : OpKind::Other;
 }
 
 static bool isOp(const FunctionDecl &Callee, UnitContext &File) {

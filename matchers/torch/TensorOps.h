@@ -1,5 +1,4 @@
-// What LibTorch's tensor ops and layers do with element types. The runtime's op
-// rules say the same of regions, and a test holds the two together.
+// What LibTorch's tensor ops and layers do with element types.
 #pragma once
 
 #include "matchers/torch/UnitContext.h"

@@ -2,6 +2,7 @@
 
 #include "matchers/torch/TorchTypes.h"
 #include "clang/ASTMatchers/ASTMatchFinder.h"
+#include "llvm/ADT/StringMap.h"
 
 using namespace clang;
 using namespace clang::ast_matchers;
@@ -21,6 +22,10 @@ AST_MATCHER_P(NamedDecl, hasBaseNameEnding, StringRef, Suffix) {
 }
 
 AST_MATCHER(Decl, isInTorchNamespace) { return isInTorch(Node); }
+
+AST_MATCHER(NamedDecl, hasProductName) {
+  return Node.getIdentifier() && opKindNamed(Node.getName()) == OpKind::Product;
+}
 
 FunctionMatcher methodOf(StringRef Class, const NameMatcher &Name) {
   return functionDecl(cxxMethodDecl(Name, ofClass(isKindOf(Class))));
@@ -75,16 +80,7 @@ std::vector<std::pair<Api, FunctionMatcher>> makeRules() {
        functionDecl(anyOf(
            methodOf("torch::jit::Object", hasAnyName("forward", "run_method")),
            methodOf("torch::jit::Method", hasName("operator()"))))},
-      {Api::Product,
-       op(hasAnyName("addbmm", "addmm", "addmv", "baddbmm", "bilinear", "bmm",
-                     "chain_matmul", "conv1d", "conv2d", "conv3d",
-                     "conv_transpose1d", "conv_transpose2d", "conv_transpose3d",
-                     "convolution", "_convolution", "einsum", "gru", "gru_cell",
-                     "linalg_matmul", "linalg_multi_dot", "linear", "lstm",
-                     "lstm_cell", "matmul", "mm",
-                     "multi_head_attention_forward", "mv", "rnn_relu",
-                     "rnn_relu_cell", "rnn_tanh", "rnn_tanh_cell",
-                     "scaled_dot_product_attention", "tensordot"))},
+      {Api::Product, op(hasProductName())},
       {Api::Loss,
        op(namedDecl(
            anyOf(hasBaseNameEnding("_loss"),
@@ -223,6 +219,26 @@ const DeclContext *findNamespace(const DeclContext *Scope, StringRef Name,
 }
 
 } // namespace
+
+static llvm::StringMap<OpKind> makeOpTable() {
+  llvm::StringMap<OpKind> Table;
+  const auto Add = [&](OpKind Kind, std::initializer_list<StringRef> Names) {
+    for (const StringRef Name : Names)
+      Table[Name] = Kind;
+  };
+#define MEZZO_TOOL_OPS(Kind, ...) Add(OpKind::Kind, {__VA_ARGS__});
+#define MEZZO_OPS(Rule, Kind, ...) MEZZO_TOOL_OPS(Kind, __VA_ARGS__)
+#include "op_table/ops.def"
+  return Table;
+}
+
+OpKind opKindNamed(StringRef Name) {
+  static const llvm::StringMap<OpKind> Table = makeOpTable();
+  const auto Found = Table.find(Name);
+  if (Found != Table.end())
+    return Found->second;
+  return Name.ends_with("_") ? OpKind::Write : OpKind::Other;
+}
 
 bool isInTorch(const Decl &Declaration) {
   StringRef Outermost;

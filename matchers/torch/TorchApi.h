@@ -1,6 +1,7 @@
 // What LibTorch's functions, and mezzo's own, mean for mixed precision.
 #pragma once
 
+#include "matchers/facts/Terms.h"
 #include "matchers/torch/Calls.h"
 #include "clang/AST/ASTContext.h"
 #include "clang/AST/ExprCXX.h"
@@ -102,6 +103,9 @@ private:
 inline bool is16Bit(llvm::StringRef Dtype) {
   return Dtype == "Half" || Dtype == "BFloat16";
 }
+
+/// Looks up an op, or a module without its `Impl`, in op_table/ops.def.
+OpKind opKindNamed(llvm::StringRef Name);
 
 /// Whether it is declared in LibTorch's `at` or `torch`, at any depth.
 bool isInTorch(const clang::Decl &Declaration);

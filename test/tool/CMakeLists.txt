@@ -2,6 +2,7 @@ add_executable(mezzo_tool_tests
   EditsTest.cpp
   FactsYamlTest.cpp
   FileWriterTest.cpp
+  OpTableTest.cpp
   PortableEditsTest.cpp
   ProgramTest.cpp
   RuntimeNamespaceTest.cpp)
