@@ -1,8 +1,8 @@
 #include "matchers/FactCollector.h"
 
 #include "matchers/sites/FunctionScanner.h"
-#include "matchers/sites/InactiveCode.h"
 #include "matchers/torch/TensorOps.h"
+#include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/xxhash.h"
 
 using namespace clang;
@@ -12,26 +12,23 @@ namespace mezzo {
 
 class FactCollector::Watcher : public PPCallbacks {
 public:
-  explicit Watcher(Pending &Current) : Current(Current) {}
+  explicit Watcher(FactCollector &Owner) : Owner(Owner) {}
 
   void FileChanged(SourceLocation Start, FileChangeReason Reason,
                    SrcMgr::CharacteristicKind Kind, FileID) override {
     if (Reason == EnterFile && Kind == SrcMgr::C_User)
-      Current.EnteredFiles.push_back(Start);
+      Owner.EnteredFiles.push_back(Start);
   }
 
   void SourceRangeSkipped(SourceRange Range, SourceLocation) override {
-    Current.SkippedRanges.push_back(Range);
+    Owner.SkippedRanges.push_back(Range);
   }
 
 private:
-  Pending &Current;
+  FactCollector &Owner;
 };
 
 void FactCollector::registerMatchers(MatchFinder &Finder) {
-  if (std::exchange(Current.HasMatchers, true))
-    return;
-  Finder.addMatcher(translationUnitDecl(), this);
   const auto Scheduler = hasCanonicalType(hasDeclaration(
       cxxRecordDecl(isSameOrDerivedFrom("::torch::optim::LRScheduler"))));
   const auto Owner =
@@ -51,18 +48,16 @@ void FactCollector::registerMatchers(MatchFinder &Finder) {
 }
 
 void FactCollector::watch(Preprocessor &Preprocessor) {
-  if (!std::exchange(Current.IsWatching, true))
-    Preprocessor.addPPCallbacks(std::make_unique<Watcher>(Current));
+  Preprocessor.addPPCallbacks(std::make_unique<Watcher>(*this));
 }
 
 void FactCollector::run(const MatchFinder::MatchResult &Result) {
-  Current.Context = Result.Context;
   if (const auto *Found = Result.Nodes.getNodeAs<FunctionDecl>("function"))
-    Current.Functions.push_back(Found);
+    Functions.push_back(Found);
   if (const auto *Found = Result.Nodes.getNodeAs<VarDecl>("global"))
-    Current.Globals.push_back(Found);
+    Globals.push_back(Found);
   if (const auto *Found = Result.Nodes.getNodeAs<ValueDecl>("scheduler"))
-    Current.Schedulers.insert(Found->getNameAsString());
+    Schedulers.insert(Found->getNameAsString());
 }
 
 static bool mustBeDefinedElsewhere(const FunctionDecl &Declaration) {
@@ -107,31 +102,44 @@ projectFiles(ArrayRef<SourceLocation> Starts,
   return Files;
 }
 
-void FactCollector::onEndOfTranslationUnit() {
-  Pending Done = std::exchange(Current, {});
-  UnitContext File(*Done.Context);
-  FileFacts &Facts = Collected.emplace_back();
-  Facts.MainFile = File.Index.pathOf(File.Index.Sources.getMainFileID());
-  Facts.Sources = projectFiles(Done.EnteredFiles, Done.Functions, File.Index);
-  Facts.Compiles = !Done.Context->getDiagnostics().hasErrorOccurred();
-  if (!Facts.Compiles)
-    return;
+FileFacts FactCollector::collect(ASTContext &Context) {
+  UnitContext File(Context);
+  std::vector<Decl *> Project;
+  for (Decl *Declared : Context.getTranslationUnitDecl()->noload_decls())
+    if (File.Index.isProject(*Declared))
+      Project.push_back(Declared);
+  // Other checks may share this AST.
+  const std::vector<Decl *> Everything(Context.getTraversalScope());
+  const auto Restore =
+      llvm::make_scope_exit([&] { Context.setTraversalScope(Everything); });
+  Context.setTraversalScope(Project);
+  MatchFinder Finder;
+  registerMatchers(Finder);
+  Finder.matchAST(Context);
 
-  for (const VarDecl *Global : Done.Globals)
+  FileFacts Facts;
+  Facts.MainFile = File.Index.pathOf(File.Index.Sources.getMainFileID());
+  Facts.Sources = projectFiles(EnteredFiles, Functions, File.Index);
+  Facts.Compiles = !Context.getDiagnostics().hasErrorOccurred();
+  if (!Facts.Compiles)
+    return Facts;
+
+  for (const VarDecl *Global : Globals)
     if (!Global->isTemplated() && File.Index.isProject(*Global))
-      Facts.Functions.push_back(scanGlobal(*Global, File, Done.Functions));
+      Facts.Functions.push_back(scanGlobal(*Global, File, Functions));
   for (const CXXRecordDecl *Module : File.Torch.containedModules())
     for (const FunctionDecl *Forward : forwardsOf(*Module)) {
       if (!File.Index.isProject(*Forward)) {
-        Facts.ContainsWideModule |= needsFp32(opKindOf(*Forward, File.Torch));
+        Facts.ContainsFp32Module |= needsFp32(opKindOf(*Forward, File.Torch));
         continue;
       }
       Facts.Contained.push_back(File.Index.idOf(*Forward));
-      Done.Functions.push_back(Forward);
+      Functions.push_back(Forward);
     }
-  scanFunctions(std::move(Done.Functions), File, Facts);
+  scanFunctions(std::move(Functions), File, Facts);
   Facts.Functions.push_back(
-      scanInactiveCode(Done.SkippedRanges, Done.Schedulers, File.Index));
+      scanInactiveCode(SkippedRanges, Schedulers, File.Index));
+  return Facts;
 }
 
 } // namespace mezzo

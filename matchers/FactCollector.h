@@ -7,35 +7,25 @@
 
 namespace mezzo {
 
-/// Gathers the facts of each translation unit that its matchers are run on.
-class FactCollector : public clang::ast_matchers::MatchFinder::MatchCallback {
+/// Gathers the facts of one translation unit.
+class FactCollector : clang::ast_matchers::MatchFinder::MatchCallback {
 public:
-  /// Every check shares one collector, so only the first of these calls for a
-  /// translation unit has an effect.
-  void registerMatchers(clang::ast_matchers::MatchFinder &Finder);
+  /// Call before the unit is parsed, and collect() after.
   void watch(clang::Preprocessor &Preprocessor);
-
-  void
-  run(const clang::ast_matchers::MatchFinder::MatchResult &Result) override;
-  void onEndOfTranslationUnit() override;
-
-  std::vector<FileFacts> take() { return std::exchange(Collected, {}); }
+  /// Matches only the project's declarations.
+  FileFacts collect(clang::ASTContext &Context);
 
 private:
-  struct Pending {
-    bool HasMatchers = false;
-    bool IsWatching = false;
-    clang::ASTContext *Context = nullptr;
-    llvm::SmallVector<const clang::FunctionDecl *> Functions;
-    llvm::SmallVector<const clang::VarDecl *> Globals;
-    llvm::StringSet<> Schedulers;
-    llvm::SmallVector<clang::SourceLocation> EnteredFiles;
-    llvm::SmallVector<clang::SourceRange> SkippedRanges;
-  };
   class Watcher;
+  void registerMatchers(clang::ast_matchers::MatchFinder &Finder);
+  void
+  run(const clang::ast_matchers::MatchFinder::MatchResult &Result) override;
 
-  Pending Current;
-  std::vector<FileFacts> Collected;
+  llvm::SmallVector<const clang::FunctionDecl *> Functions;
+  llvm::SmallVector<const clang::VarDecl *> Globals;
+  llvm::StringSet<> Schedulers;
+  llvm::SmallVector<clang::SourceLocation> EnteredFiles;
+  llvm::SmallVector<clang::SourceRange> SkippedRanges;
 };
 
 } // namespace mezzo

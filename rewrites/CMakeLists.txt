@@ -3,7 +3,6 @@ add_library(mezzo_rewrites OBJECT
   checks/CastInputCheck.cpp
   checks/CheckTable.cpp
   checks/CheckpointCheck.cpp
-  checks/Checks.cpp
   checks/ConstantRangeCheck.cpp
   checks/DataParallelCheck.cpp
   checks/Describe.cpp
@@ -11,7 +10,7 @@ add_library(mezzo_rewrites OBJECT
   checks/FactoryDtypeCheck.cpp
   checks/Filters.cpp
   checks/LossPrecisionCheck.cpp
-  checks/PlannedCheck.cpp
+  checks/Proposal.cpp
   checks/RawDataAccessCheck.cpp
   checks/ScaleBackwardCheck.cpp
   checks/StyleOption.cpp

@@ -46,8 +46,10 @@ target_compile_definitions(mezzo_tidy PRIVATE MEZZO_VERSION="${PROJECT_VERSION}"
 
 add_executable(mezzo-tidy Main.cpp)
 target_link_libraries(mezzo-tidy PRIVATE mezzo_tidy)
+# A plugin that --load names takes clang-tidy's classes from this program, so it exports them all.
 set_target_properties(mezzo-tidy PROPERTIES
-  ENABLE_EXPORTS ON  # for --load
+  ENABLE_EXPORTS ON
+  LINK_LIBRARY_OVERRIDE_clangTidy WHOLE_ARCHIVE
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin
   INSTALL_RPATH ${LLVM_LIBRARY_DIR})
 mezzo_enable_warnings(mezzo-tidy)

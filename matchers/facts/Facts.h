@@ -87,7 +87,7 @@ struct FileFacts {
   /// The `forward` of each project module that is put into a container.
   std::vector<std::string> Contained;
   /// Whether a library module that needs fp32, as Sigmoid does, is put in one.
-  bool ContainsWideModule = false;
+  bool ContainsFp32Module = false;
 };
 
 } // namespace mezzo

@@ -11,29 +11,35 @@ LLVM_YAML_IS_SEQUENCE_VECTOR(mezzo::SourceFile)
 
 #define MEZZO_FIELD(Name) Io.mapRequired(#Name, Value.Name)
 
-#define MEZZO_UNLESS_DEFAULT(Name)                                             \
+#define MEZZO_OPTIONAL(Name)                                                   \
   Io.mapOptional(#Name, Value.Name, decltype(Value.Name)())
 
 namespace mezzo {
 
-/// `View` for the type `mezzo::View`, and for `Constant<mezzo::OpKind::View>`.
+/// `View` for the type `mezzo::View`, and for `Enumerator<OpKind::View>`.
 template <class T> std::string shortNameOf() {
   return llvm::getTypeName<T>().rsplit("::").second.rtrim('>').str();
 }
 
-template <auto Value> struct Constant;
+template <auto Value> struct Enumerator;
 
 /// Writes an enum by name. It must count from 0, and have at most 64 values.
 template <class Enum> struct ByName {
   template <int... Values>
   static std::vector<std::string> names(std::integer_sequence<int, Values...>) {
-    return {shortNameOf<Constant<static_cast<Enum>(Values)>>()...};
+    return {shortNameOf<Enumerator<static_cast<Enum>(Values)>>()...};
   }
   static void enumeration(llvm::yaml::IO &Io, Enum &Value) {
     static const auto Names = names(std::make_integer_sequence<int, 64>());
     for (const auto &[Index, Name] : llvm::enumerate(Names))
       Io.enumCase(Value, Name.c_str(), static_cast<Enum>(Index));
   }
+};
+
+/// A mapping has one line for each field, or in flow style one for all.
+struct BlockYaml {};
+struct FlowYaml {
+  static constexpr bool flow = true;
 };
 
 } // namespace mezzo
@@ -49,40 +55,21 @@ MEZZO_ENUM(FunctionRole);
 MEZZO_ENUM(OpKind);
 MEZZO_ENUM(OperandRole);
 MEZZO_ENUM(Placement);
-
 MEZZO_ENUM(TermKind);
 
-template <> struct MappingTraits<mezzo::Span> {
-  static void mapping(IO &Io, mezzo::Span &Value) {
-    MEZZO_FIELD(File);
-    MEZZO_FIELD(Begin);
-    MEZZO_FIELD(End);
+#define MEZZO_MAPPING(Name, Style, ...)                                        \
+  template <> struct MappingTraits<mezzo::Name> : mezzo::Style##Yaml {         \
+    static void mapping(IO &Io, mezzo::Name &Value) { __VA_ARGS__; }           \
   }
-  static constexpr bool flow = true;
-};
-
-template <> struct MappingTraits<mezzo::CallSyntax> {
-  static void mapping(IO &Io, mezzo::CallSyntax &Value) {
-    MEZZO_FIELD(HasReceiver);
-    MEZZO_FIELD(ThroughPointer);
-    MEZZO_FIELD(OnThis);
-    MEZZO_FIELD(ReceiverInParentheses);
-    MEZZO_FIELD(ReceiverEnd);
-    MEZZO_FIELD(ArgumentsBegin);
-    MEZZO_FIELD(HasArguments);
-    MEZZO_FIELD(ResultIsUsed);
-  }
-  static constexpr bool flow = true;
-};
-
-template <> struct MappingTraits<mezzo::InsertionPoint> {
-  static void mapping(IO &Io, mezzo::InsertionPoint &Value) {
-    MEZZO_FIELD(Offset);
-    MEZZO_FIELD(Neighbour);
-    MEZZO_FIELD(Position);
-  }
-  static constexpr bool flow = true;
-};
+MEZZO_MAPPING(Span, Flow, MEZZO_FIELD(File), MEZZO_FIELD(Begin),
+              MEZZO_FIELD(End));
+MEZZO_MAPPING(CallSyntax, Flow, MEZZO_FIELD(HasReceiver),
+              MEZZO_FIELD(ThroughPointer), MEZZO_FIELD(OnThis),
+              MEZZO_FIELD(ReceiverInParentheses), MEZZO_FIELD(ReceiverEnd),
+              MEZZO_FIELD(ArgumentsBegin), MEZZO_FIELD(HasArguments),
+              MEZZO_FIELD(ResultIsUsed));
+MEZZO_MAPPING(InsertionPoint, Flow, MEZZO_FIELD(Offset), MEZZO_FIELD(Neighbour),
+              MEZZO_FIELD(Position));
 
 /// Maps the kind's name. On input it also makes the variant hold that kind.
 template <class... Kinds>
@@ -90,12 +77,12 @@ static void mapKind(IO &Io, std::variant<Kinds...> &Kind) {
   static const std::string Names[] = {mezzo::shortNameOf<Kinds>()...};
   std::string Name = Names[Kind.index()];
   Io.mapRequired("Kind", Name);
-  const auto Emplace = [&](auto Empty) {
-    Kind = std::move(Empty);
-    return true;
-  };
-  const std::string *Next = Names;
-  if (!Io.outputting() && !((*Next++ == Name && Emplace(Kinds())) || ...))
+  if (Io.outputting())
+    return;
+  static const std::variant<Kinds...> Defaults[] = {Kinds()...};
+  if (const auto *Known = llvm::find(Names, Name); Known != std::end(Names))
+    Kind = Defaults[Known - Names];
+  else
     Io.setError("unknown kind of site: " + Name);
 }
 
@@ -109,9 +96,9 @@ template <> struct MappingTraits<mezzo::Site> {
     mapKind(Io, Value.Kind);
     MEZZO_FIELD(Where);
     MEZZO_FIELD(FollowedFrom);
-    MEZZO_UNLESS_DEFAULT(LoopBegin);
-    MEZZO_UNLESS_DEFAULT(LoopEnd);
-    MEZZO_UNLESS_DEFAULT(Obstacle);
+    MEZZO_OPTIONAL(LoopBegin);
+    MEZZO_OPTIONAL(LoopEnd);
+    MEZZO_OPTIONAL(Obstacle);
     MEZZO_PART(Wrappable, MEZZO_OWN(Bindings), MEZZO_OWN(ReturnsSeveral),
                MEZZO_OWN(HidesTensors));
     MEZZO_PART(NamedCall, MEZZO_OWN(Name));
@@ -150,71 +137,27 @@ template <> struct MappingTraits<mezzo::Site> {
   }
 };
 
-template <> struct MappingTraits<mezzo::Flow> {
-  static void mapping(IO &Io, mezzo::Flow &Value) {
-    MEZZO_FIELD(From);
-    MEZZO_FIELD(To);
-    MEZZO_FIELD(Via);
-  }
-  static constexpr bool flow = true;
-};
-
-template <> struct MappingTraits<mezzo::Term> {
-  static void mapping(IO &Io, mezzo::Term &Value) {
-    MEZZO_FIELD(Kind);
-    MEZZO_UNLESS_DEFAULT(Op);
-    MEZZO_UNLESS_DEFAULT(Name);
-    MEZZO_UNLESS_DEFAULT(Where);
-    MEZZO_UNLESS_DEFAULT(Key);
-    MEZZO_UNLESS_DEFAULT(Role);
-    MEZZO_UNLESS_DEFAULT(IsOutArgument);
-    MEZZO_UNLESS_DEFAULT(HasDimensions);
-    MEZZO_UNLESS_DEFAULT(MakesFloats);
-    MEZZO_UNLESS_DEFAULT(AcceptsMixedTypes);
-    MEZZO_UNLESS_DEFAULT(HasPaddingMask);
-    MEZZO_UNLESS_DEFAULT(StartsWithDenseLayer);
-    MEZZO_UNLESS_DEFAULT(HoldsModules);
-    Io.mapOptional("Operands", Value.Operands);
-  }
-};
-
-template <> struct MappingTraits<mezzo::Function> {
-  static void mapping(IO &Io, mezzo::Function &Value) {
-    MEZZO_FIELD(Id);
-    MEZZO_FIELD(Role);
-    MEZZO_FIELD(MayBeRoot);
-    MEZZO_FIELD(ReadsModuleTensors);
-    MEZZO_FIELD(TakesTensors);
-    MEZZO_FIELD(Names16BitType);
-    MEZZO_FIELD(IsLambda);
-    MEZZO_FIELD(Annotated);
-    MEZZO_FIELD(Overrides);
-    MEZZO_FIELD(Sites);
-    MEZZO_FIELD(Flows);
-    MEZZO_FIELD(Body);
-  }
-};
-
-template <> struct MappingTraits<mezzo::SourceFile> {
-  static void mapping(IO &Io, mezzo::SourceFile &Value) {
-    MEZZO_FIELD(Path);
-    MEZZO_FIELD(Hash);
-    MEZZO_FIELD(DeclaresFunctions);
-  }
-  static constexpr bool flow = true;
-};
-
-template <> struct MappingTraits<mezzo::FileFacts> {
-  static void mapping(IO &Io, mezzo::FileFacts &Value) {
-    MEZZO_FIELD(MainFile);
-    MEZZO_FIELD(Compiles);
-    MEZZO_FIELD(Sources);
-    MEZZO_FIELD(Functions);
-    MEZZO_FIELD(Undefined);
-    MEZZO_FIELD(Contained);
-    MEZZO_FIELD(ContainsWideModule);
-  }
-};
+MEZZO_MAPPING(Flow, Flow, MEZZO_FIELD(From), MEZZO_FIELD(To), MEZZO_FIELD(Via));
+MEZZO_MAPPING(Term, Block, MEZZO_FIELD(Kind), MEZZO_OPTIONAL(Op),
+              MEZZO_OPTIONAL(Name), MEZZO_OPTIONAL(Where), MEZZO_OPTIONAL(Key),
+              MEZZO_OPTIONAL(Role), MEZZO_OPTIONAL(IsOutArgument),
+              MEZZO_OPTIONAL(HasDimensions), MEZZO_OPTIONAL(MakesFloats),
+              MEZZO_OPTIONAL(AcceptsMixedTypes), MEZZO_OPTIONAL(HasPaddingMask),
+              MEZZO_OPTIONAL(StartsWithDenseLayer),
+              MEZZO_OPTIONAL(HoldsModules),
+              Io.mapOptional("Operands", Value.Operands));
+MEZZO_MAPPING(Function, Block, MEZZO_FIELD(Id), MEZZO_FIELD(Role),
+              MEZZO_FIELD(MayBeRoot), MEZZO_FIELD(ReadsModuleTensors),
+              MEZZO_FIELD(TakesTensors), MEZZO_FIELD(Names16BitType),
+              MEZZO_FIELD(IsLambda), MEZZO_FIELD(Annotated),
+              MEZZO_FIELD(Overrides), MEZZO_FIELD(Sites), MEZZO_FIELD(Flows),
+              MEZZO_FIELD(Body));
+MEZZO_MAPPING(SourceFile, Flow, MEZZO_FIELD(Path), MEZZO_FIELD(Hash),
+              MEZZO_FIELD(DeclaresFunctions));
+MEZZO_MAPPING(FileFacts, Block, MEZZO_FIELD(MainFile), MEZZO_FIELD(Compiles),
+              MEZZO_FIELD(Sources), MEZZO_FIELD(Functions),
+              MEZZO_FIELD(Undefined), MEZZO_FIELD(Contained),
+              MEZZO_FIELD(ContainsFp32Module));
 
 } // namespace llvm::yaml
 

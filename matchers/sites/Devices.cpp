@@ -123,10 +123,9 @@ void recordDeviceUse(const CXXConstructExpr &Construction,
       Constructor.isCopyOrMoveConstructor())
     return;
 
-  const auto Above = llvm::find_if_not(
-      llvm::reverse(Facts.Ancestors),
-      llvm::IsaPred<ImplicitCastExpr, MaterializeTemporaryExpr, FullExpr>);
-  const Stmt *Parent = Above == Facts.Ancestors.rend() ? nullptr : *Above;
+  const Stmt *Parent =
+      Facts.parentSkipping<ImplicitCastExpr, MaterializeTemporaryExpr,
+                           FullExpr>();
   const bool IsArgument = isa_and_nonnull<CallExpr, CXXConstructExpr>(Parent);
   if (isa_and_nonnull<CXXFunctionalCastExpr>(Parent))
     addDevice(Arguments, Parent->getSourceRange(), Context, Facts);

@@ -45,6 +45,13 @@ public:
                         const Values &Inputs = {});
   void addFlow(const Values &From, const std::string &To);
 
+  /// The nearest node above the current one that is none of these, or null.
+  template <class... Skipped> const clang::Stmt *parentSkipping() const {
+    for (const clang::Stmt *Above : llvm::reverse(Ancestors))
+      if (!llvm::isa<Skipped...>(Above))
+        return Above;
+    return nullptr;
+  }
   Function finish();
 
   UnitContext &File;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "matchers/sites/FunctionFacts.h"
+#include "llvm/ADT/StringSet.h"
 
 namespace mezzo {
 
@@ -14,5 +15,13 @@ scanFunction(const clang::FunctionDecl &Definition, UnitContext &File,
 Function
 scanGlobal(const clang::VarDecl &Global, UnitContext &File,
            llvm::SmallVectorImpl<const clang::FunctionDecl *> &Discovered);
+
+/// Finds training calls in the `#if` branches that this build leaves out. They
+/// have no AST, so they cannot be converted, yet another build would run them
+/// beside calls that were. The result is a pseudo-function of blockers.
+/// `Schedulers` are the variables and fields whose `step` is no optimizer's.
+Function scanInactiveCode(llvm::ArrayRef<clang::SourceRange> Skipped,
+                          const llvm::StringSet<> &Schedulers,
+                          SourceIndex &Index);
 
 } // namespace mezzo

@@ -29,11 +29,8 @@ std::string GradientUses::keyOf(const Expr *Tensor) const {
 }
 
 void GradientUses::noteRead(const CallExpr &Read, const Expr &Tensor) {
-  const auto Parent = llvm::find_if_not(llvm::reverse(Facts.Ancestors),
-                                        llvm::IsaPred<ImplicitCastExpr>);
-  const auto *Member = Parent == Facts.Ancestors.rend()
-                           ? nullptr
-                           : dyn_cast<MemberExpr>(*Parent);
+  const auto *Member =
+      dyn_cast_or_null<MemberExpr>(Facts.parentSkipping<ImplicitCastExpr>());
   if (Member &&
       isNamedAnyOf(Member->getMemberDecl(), {"defined", "zero_", "reset"}))
     return;

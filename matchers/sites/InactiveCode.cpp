@@ -1,4 +1,4 @@
-#include "matchers/sites/InactiveCode.h"
+#include "matchers/sites/FunctionScanner.h"
 
 #include "clang/Lex/Lexer.h"
 

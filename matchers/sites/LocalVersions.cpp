@@ -71,11 +71,10 @@ bool LocalVersions::replaces(const CallExpr &Call) {
   const auto *Name = Operator && Operator->getOperator() == OO_Equal
                          ? dyn_cast<DeclRefExpr>(asWritten(Call.getArg(0)))
                          : nullptr;
-  const auto Parent = llvm::find_if_not(llvm::reverse(Facts.Ancestors),
-                                        llvm::IsaPred<FullExpr>);
+  const Stmt *Parent = Facts.parentSkipping<FullExpr>();
   if (!Name || HasGoto || Referenced.contains(Name->getDecl()) ||
-      Parent == Facts.Ancestors.rend() || !isa<CompoundStmt>(*Parent) ||
-      Blocks.lookup(Name->getDecl()) != *Parent)
+      !isa_and_nonnull<CompoundStmt>(Parent) ||
+      Blocks.lookup(Name->getDecl()) != Parent)
     return false;
   ++Versions[Name->getDecl()];
   return true;

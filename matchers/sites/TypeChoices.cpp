@@ -59,12 +59,9 @@ const Site *recordTypeChoice(const CXXConstructExpr &Options,
 
 void record16BitType(const Expr &Constant, FunctionFacts &Facts) {
   Facts.Result.Names16BitType = true;
-  const auto Parent = llvm::find_if_not(llvm::reverse(Facts.Ancestors),
-                                        llvm::IsaPred<ImplicitCastExpr>);
-  if (Parent == Facts.Ancestors.rend())
-    return;
-  const auto *Builtin = dyn_cast<BinaryOperator>(*Parent);
-  const auto *Overloaded = dyn_cast<CXXOperatorCallExpr>(*Parent);
+  const Stmt *Parent = Facts.parentSkipping<ImplicitCastExpr>();
+  const auto *Builtin = dyn_cast_or_null<BinaryOperator>(Parent);
+  const auto *Overloaded = dyn_cast_or_null<CXXOperatorCallExpr>(Parent);
   if ((Builtin && Builtin->isEqualityOp()) ||
       (Overloaded && Overloaded->isComparisonOp()))
     Facts.add(site::TypeTest(), Constant.getSourceRange());

@@ -1,6 +1,5 @@
 #include "matchers/sites/Recorders.h"
 
-#include "matchers/sites/Recorders.h"
 #include "matchers/torch/Expressions.h"
 
 using namespace clang;

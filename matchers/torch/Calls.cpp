@@ -25,16 +25,8 @@ static const FunctionDecl *forwardCalledIn(const Stmt *Body) {
 /// instantiation of a template.
 static SmallVector<const FunctionDecl *>
 methodsNamed(const CXXRecordDecl *Class, DeclarationName Name) {
-  SmallVector<const FunctionDecl *> Methods;
-  if (!Class || !Class->hasDefinition())
-    return Methods;
-  for (const NamedDecl *Member : Class->getDefinition()->lookup(Name)) {
-    if (const auto *Generic = dyn_cast<FunctionTemplateDecl>(Member))
-      llvm::append_range(Methods, Generic->specializations());
-    else if (const auto *Method = dyn_cast<CXXMethodDecl>(Member))
-      Methods.push_back(Method);
-  }
-  if (Methods.empty())
+  auto Methods = ownMethodsNamed(Class, Name);
+  if (Methods.empty() && Class && Class->hasDefinition())
     for (const CXXBaseSpecifier &Base : Class->bases())
       llvm::append_range(Methods, methodsNamed(classOf(Base.getType()), Name));
   return Methods;

@@ -135,19 +135,26 @@ bool isPlainPath(const Expr *Expression, SourceLocation Limit,
   return isa<CXXThisExpr>(Expression);
 }
 
-SmallVector<const FunctionDecl *> callOperatorsOf(const CXXRecordDecl *Class) {
-  SmallVector<const FunctionDecl *> Operators;
+SmallVector<const FunctionDecl *> ownMethodsNamed(const CXXRecordDecl *Class,
+                                                  DeclarationName Name) {
+  SmallVector<const FunctionDecl *> Methods;
   if (!Class || !Class->hasDefinition())
-    return Operators;
-  const DeclarationName Name =
-      Class->getASTContext().DeclarationNames.getCXXOperatorName(OO_Call);
+    return Methods;
   for (const NamedDecl *Member : Class->getDefinition()->lookup(Name)) {
     if (const auto *Generic = dyn_cast<FunctionTemplateDecl>(Member))
-      llvm::append_range(Operators, Generic->specializations());
+      llvm::append_range(Methods, Generic->specializations());
     else if (const auto *Method = dyn_cast<CXXMethodDecl>(Member))
-      Operators.push_back(Method);
+      Methods.push_back(Method);
   }
-  return Operators;
+  return Methods;
+}
+
+SmallVector<const FunctionDecl *> callOperatorsOf(const CXXRecordDecl *Class) {
+  if (!Class)
+    return {};
+  return ownMethodsNamed(
+      Class,
+      Class->getASTContext().DeclarationNames.getCXXOperatorName(OO_Call));
 }
 
 bool isWritable(QualType Type) {

@@ -31,6 +31,10 @@ StoreScope scopeOfAssignmentTo(const clang::Expr *Target);
 bool isPlainPath(const clang::Expr *Expression, clang::SourceLocation Limit,
                  const clang::SourceManager &Sources);
 
+/// With every instantiation of a template, but without inherited methods.
+llvm::SmallVector<const clang::FunctionDecl *>
+ownMethodsNamed(const clang::CXXRecordDecl *Class, clang::DeclarationName Name);
+
 /// The call operators of a lambda or functor, instantiated if they are generic.
 llvm::SmallVector<const clang::FunctionDecl *>
 callOperatorsOf(const clang::CXXRecordDecl *Class);

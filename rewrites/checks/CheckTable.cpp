@@ -33,4 +33,10 @@ ArrayRef<CheckEntry> checkTable() {
   return Table;
 }
 
+const CheckEntry &checkFor(const Decision &Made) {
+  return *llvm::find_if(checkTable(), [&](const CheckEntry &Entry) {
+    return Entry.Id == Made.Check;
+  });
+}
+
 } // namespace mezzo

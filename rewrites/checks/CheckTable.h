@@ -17,5 +17,6 @@ struct CheckEntry {
 
 /// Every check of mezzo's, by name.
 llvm::ArrayRef<CheckEntry> checkTable();
+const CheckEntry &checkFor(const Decision &Made);
 
 } // namespace mezzo

@@ -16,8 +16,8 @@ class CastTracer : TypeTracer {
 public:
   CastTracer(const PlanContext &Context, const CastAssumptions &Assumed)
       : TypeTracer(Context.Calls), Context(Context), Assumed(Assumed),
-        HoldsWideModules(any_of(Context.Models.Whole.Files,
-                                std::mem_fn(&FileFacts::ContainsWideModule))) {}
+        HoldsFp32Modules(any_of(Context.Models.Whole.Files,
+                                std::mem_fn(&FileFacts::ContainsFp32Module))) {}
 
   TracedCasts run() {
     trace();
@@ -131,7 +131,7 @@ private:
   }
 
   void inspectContainer(const Term &Op, TypedValue &Weights) {
-    if (HoldsWideModules)
+    if (HoldsFp32Modules)
       refuse(
           Op,
           "a container may hold a module that needs fp32, such as a Sigmoid");
@@ -228,7 +228,7 @@ private:
 
   const PlanContext &Context;
   const CastAssumptions &Assumed;
-  const bool HoldsWideModules;
+  const bool HoldsFp32Modules;
   TracedCasts Found;
   /// The model call that is running.
   const Span *Entry = nullptr;

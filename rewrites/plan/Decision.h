@@ -7,6 +7,7 @@
 namespace mezzo {
 
 /// The checks, each of which has a file of the same name in rewrites/checks/.
+/// The first enabled one reports a ProgramStaysFp32 of a check that is off.
 enum class CheckId {
   AutocastForward,
   LossPrecision,

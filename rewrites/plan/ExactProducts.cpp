@@ -1,4 +1,4 @@
-#include "rewrites/plan/ExactProducts.h"
+#include "rewrites/plan/Planners.h"
 
 using namespace llvm;
 

@@ -1,6 +1,5 @@
 #include "rewrites/plan/Planners.h"
 
-#include "rewrites/plan/ExactProducts.h"
 #include "llvm/ADT/StringSet.h"
 
 using namespace llvm;

@@ -1,5 +1,5 @@
 // The planners, each of which turns sites into decisions. planProgram() runs
-// them in this order, after those in RegionPlanner.h and Fp32Needs.h.
+// them after those in RegionPlanner.h and Fp32Needs.h.
 #pragma once
 
 #include "rewrites/plan/RegionPlanner.h"
@@ -50,5 +50,20 @@ void replaceRegionsByCasts(const PlanContext &Context,
 /// The ops that throw as the program is written, because their tensors are
 /// certain to have different types.
 std::vector<Decision> findMismatches(const ModelAnalysis &Models);
+
+/// Finds the products and layers in a region that 16 bits would spoil: those of
+/// positions, angles and geometry, and of what the program upcast on purpose.
+class ExactProducts {
+public:
+  ExactProducts(const PlanContext &Context, const RegionPlan &Regions);
+
+  /// Completes "this call …". Empty for a site that may run in 16 bits.
+  llvm::StringRef reasonFor(const Site &Found) const {
+    return Reasons.lookup(&Found);
+  }
+
+private:
+  llvm::DenseMap<const Site *, llvm::StringRef> Reasons;
+};
 
 } // namespace mezzo

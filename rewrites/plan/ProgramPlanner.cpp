@@ -1,7 +1,6 @@
 #include "rewrites/plan/Planners.h"
 
 #include "rewrites/plan/Fp32Needs.h"
-#include "rewrites/plan/Planners.h"
 
 using namespace llvm;
 

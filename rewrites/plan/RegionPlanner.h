@@ -18,7 +18,7 @@ struct RegionPlan {
   /// The sites that a region reaches, inside islands too.
   SiteSet Reached;
   /// Those that may run outside every region, but not as part of a model call
-  /// that is declined whole.
+  /// that stays in fp32 as a whole.
   SiteSet OutsideRegions;
   /// The functions that are called from inside a region.
   FunctionSet Inside;

@@ -1,8 +1,6 @@
 #include "rewrites/plan/Planners.h"
 
 #include "rewrites/plan/Obstacles.h"
-#include "rewrites/program/ExecutionOrder.h"
-#include "rewrites/program/PlainBackwards.h"
 
 #include <set>
 

@@ -73,4 +73,10 @@ private:
   FunctionSet CalledIndirectly;
 };
 
+/// The unconverted `IsEarlier` sites after which no `IsLater` site can run.
+/// Empty if the program has none of the latter.
+llvm::DenseSet<const Site *> findNeverFollowedBy(const CallGraph &Calls,
+                                                 SiteFilter IsEarlier,
+                                                 SiteFilter IsLater);
+
 } // namespace mezzo

@@ -1,4 +1,4 @@
-#include "rewrites/program/ExecutionOrder.h"
+#include "rewrites/program/CallGraph.h"
 
 using namespace llvm;
 

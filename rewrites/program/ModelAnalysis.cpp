@@ -1,7 +1,5 @@
 #include "rewrites/program/ModelAnalysis.h"
 
-#include "rewrites/program/ExecutionOrder.h"
-
 using namespace llvm;
 
 namespace mezzo {

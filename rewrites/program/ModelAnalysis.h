@@ -2,6 +2,8 @@
 
 #include "rewrites/program/FlowGraph.h"
 
+#include <set>
+
 namespace mezzo {
 
 /// For each function, the nearest site of some sort that it may run.
@@ -89,5 +91,9 @@ private:
   llvm::DenseSet<const Site *> FinalCasts;
   llvm::DenseMap<const Site *, const Site *> WrittenScopes;
 };
+
+/// The backward calls that differentiate only the program's own fp32 tensors,
+/// with no model or weight upstream. They need no loss scale.
+std::set<Span> findPlainBackwards(const ModelAnalysis &Models);
 
 } // namespace mezzo

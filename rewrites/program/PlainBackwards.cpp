@@ -1,4 +1,4 @@
-#include "rewrites/program/PlainBackwards.h"
+#include "rewrites/program/ModelAnalysis.h"
 
 using namespace llvm;
 

@@ -1,7 +1,7 @@
 #include "tool/driver/Parsing.h"
 
+#include "matchers/FactCollector.h"
 #include "matchers/torch/SourceIndex.h"
-#include "rewrites/checks/Checks.h"
 #include "rewrites/edits/PortableEdits.h"
 #include "tool/driver/LoadedChecks.h"
 #include "tool/driver/RealPaths.h"
@@ -32,26 +32,26 @@ class CheckingConsumer : public SkippingConsumer {
 public:
   CheckingConsumer(CompilerInstance &Compiler, tidy::ClangTidyContext &Context,
                    ParsedSource &Parsed)
-      : SkippingConsumer(Compiler), Own(Context), Parsed(Parsed) {
+      : SkippingConsumer(Compiler), Parsed(Parsed) {
     Context.setSourceManager(&Compiler.getSourceManager());
     Context.setASTContext(&Compiler.getASTContext());
     if (const auto Folder =
             Compiler.getVirtualFileSystem().getCurrentWorkingDirectory())
       Context.setCurrentBuildDirectory(*Folder);
     Preprocessor &Directives = Compiler.getPreprocessor();
-    Own.watch(Directives);
+    Collector.watch(Directives);
     recordInclusions(Directives, Included);
     Loaded.start(Context, Directives);
   }
 
   void HandleTranslationUnit(ASTContext &Context) override {
-    Parsed.Facts.push_back(Own.collect(Context));
+    Parsed.Facts.push_back(Collector.collect(Context));
     Parsed.Included.push_back(std::move(Included));
     Loaded.finish(Context);
   }
 
 private:
-  Checks Own;
+  FactCollector Collector;
   ParsedSource &Parsed;
   Inclusions Included;
   LoadedRun Loaded;

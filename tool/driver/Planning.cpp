@@ -7,13 +7,6 @@ using namespace clang::tidy;
 
 namespace mezzo {
 
-Planning::Planning(Project &Sources, const ClangTidyGlobalOptions &Global,
-                   PlanScope Extent)
-    : Sources(Sources), Global(Global), Extent(Extent),
-      Context(
-          std::make_unique<DefaultOptionsProvider>(Global, ClangTidyOptions())),
-      Own(Context) {}
-
 Error Planning::run() {
   for (bool HasNewFacts = true; HasNewFacts;) {
     PlanRequest Request;
@@ -22,13 +15,13 @@ Error Planning::run() {
     Exclusions = std::make_unique<Filters>(Global, Sources.texts());
     for (const FileFacts &File : Sources.facts()) {
       const ClangTidyOptions &Options = Sources.optionsOf(File.MainFile);
-      Request.WantedBy[File.MainFile] = cantFail(Checks::policyOf(Options));
+      Request.WantedBy[File.MainFile] = cantFail(policyOf(Options));
       Exclusions->add(File, Options,
                       Extent == PlanScope::WholePrograms ||
                           Sources.named().count(File.MainFile));
     }
-    Proposed = Own.propose(Sources.facts(), std::move(Request), *Exclusions,
-                           Sources.texts());
+    Proposed = propose(Sources.facts(), std::move(Request), *Exclusions,
+                       Sources.texts());
     if (Error Problem =
             Sources.readOthers(Proposed.Planned.Needs).moveInto(HasNewFacts))
       return Problem;
@@ -38,7 +31,7 @@ Error Planning::run() {
 
 std::optional<ClangTidyError> Planning::diagnosticOf(const Finding &Found) {
   const Span &Where = Found.Decided->Subject->Where;
-  const StringRef Check = Own.checkFor(*Found.Decided).name();
+  const StringRef Check = checkFor(*Found.Decided).Name;
   if (Exclusions->exclusionOf(Check, Where) != Exclusion::None)
     return std::nullopt;
   return toDiagnostic(Found, Check,

@@ -8,7 +8,8 @@ namespace mezzo {
 class Planning {
 public:
   Planning(Project &Sources, const clang::tidy::ClangTidyGlobalOptions &Global,
-           PlanScope Extent);
+           PlanScope Extent)
+      : Sources(Sources), Global(Global), Extent(Extent) {}
 
   /// Plans, and reads more sources for as long as the plan depends on them.
   /// Call it before the other methods.
@@ -24,8 +25,6 @@ private:
   Project &Sources;
   const clang::tidy::ClangTidyGlobalOptions &Global;
   const PlanScope Extent;
-  clang::tidy::ClangTidyContext Context;
-  Checks Own;
   std::unique_ptr<Filters> Exclusions;
   Proposal Proposed;
 };

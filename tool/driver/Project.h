@@ -1,6 +1,6 @@
 #pragma once
 
-#include "rewrites/checks/Checks.h"
+#include "rewrites/checks/Proposal.h"
 #include "tool/driver/OtherSources.h"
 #include "tool/driver/ParseCache.h"
 #include "tool/driver/Parsing.h"

@@ -127,7 +127,7 @@ private:
   StringRef Folder, Ranlib;
   /// By real path.
   StringMap<std::string> Replacements;
-  /// The words that replacements have replaced.
+  /// The command's own word for each replacement.
   std::map<std::string, std::string> Originals;
   std::deque<FileRemover> Temporaries;
 };

@@ -1,9 +1,10 @@
 // mezzo's checks for `clang-tidy -load`, which shows them one source at a time.
 
+#include "clang-tidy/ClangTidyCheck.h"
 #include "clang-tidy/ClangTidyModule.h"
 #include "clang-tidy/ClangTidyModuleRegistry.h"
-#include "rewrites/checks/CheckTable.h"
-#include "rewrites/checks/Checks.h"
+#include "matchers/FactCollector.h"
+#include "rewrites/checks/Proposal.h"
 #include "rewrites/checks/StyleOption.h"
 #include "rewrites/edits/PortableEdits.h"
 
@@ -41,11 +42,34 @@ const Finding *carrierAmong(ArrayRef<Finding> Findings) {
   return Carrier;
 }
 
+/// Emits the diagnostic and its notes, with `Fix` in place of its own.
+void emit(ClangTidyContext &Context, const Finding &Found,
+          const EditsByFile &Fix, SourceTexts &Texts) {
+  const Decision &Made = *Found.Decided;
+  const StringRef Check = checkFor(Made).Name;
+  {
+    const Span &Where = Made.Subject->Where;
+    const DiagnosticBuilder Warning =
+        Context.diag(Check, Texts.locationOf(Where.File, Where.Begin), "%0");
+    Warning << Found.Message;
+    for (const auto &[Path, Sorted] : Fix)
+      for (const Edit &Change : Sorted)
+        Warning << FixItHint::CreateReplacement(
+            CharSourceRange::getCharRange(Texts.locationOf(Path, Change.Begin),
+                                          Texts.locationOf(Path, Change.End)),
+            Change.Text);
+  }
+  for (const Note &Each : Made.Notes)
+    Context.diag(Check, Texts.locationOf(Each.Where.File, Each.Where.Begin),
+                 "%0", DiagnosticIDs::Note)
+        << Each.Text;
+}
+
 /// The checks share one plan, so the first that is enabled works for them all.
 class LeadingCheck : public ClangTidyCheck {
 public:
   LeadingCheck(StringRef Name, ClangTidyContext *Context)
-      : ClangTidyCheck(Name, Context), Context(*Context), All(*Context) {
+      : ClangTidyCheck(Name, Context), Context(*Context) {
     if (llvm::StringSet<> *KnownKeys = Context->getOptionsCollector())
       KnownKeys->insert_range(styleKeys());
   }
@@ -61,7 +85,7 @@ public:
 
   void registerPPCallbacks(const SourceManager &, Preprocessor *Directives,
                            Preprocessor *) override {
-    All.watch(*Directives);
+    Collector.watch(*Directives);
   }
 
   void registerMatchers(ast_matchers::MatchFinder *Finder) override {
@@ -75,19 +99,19 @@ public:
   void onEndOfTranslationUnit() override {
     PlanRequest Request;
     if (llvm::Error Problem =
-            Checks::policyOf(Context.getOptions()).moveInto(Request.Wanted)) {
+            policyOf(Context.getOptions()).moveInto(Request.Wanted)) {
       configurationDiag("%0", DiagnosticIDs::Error)
           << toString(std::move(Problem));
       return;
     }
-    const FileFacts Facts = All.collect(*Unit);
+    const FileFacts Facts = Collector.collect(*Unit);
     Request.Sources = {Facts.MainFile};
     Request.Extent = PlanScope::OneUnit;
     SourceTexts Texts(Unit->getSourceManager());
     Filters Exclusions(Context.getGlobalOptions(), Texts);
     Exclusions.add(Facts, Context.getOptions(), /*IsNamed=*/true);
-    report(All.propose(Facts, std::move(Request), Exclusions, Texts),
-           Exclusions, Texts);
+    report(propose(Facts, std::move(Request), Exclusions, Texts), Exclusions,
+           Texts);
   }
 
 private:
@@ -97,22 +121,22 @@ private:
     const Finding *Carrier = carrierAmong(Proposed.Findings);
     for (const Finding &Found : Proposed.Findings) {
       const Decision &Made = *Found.Decided;
-      PlannedCheck &Check = All.checkFor(Made);
+      const StringRef Check = checkFor(Made).Name;
       const Exclusion Cause =
-          Exclusions.exclusionOf(Check.name(), Made.Subject->Where);
+          Exclusions.exclusionOf(Check, Made.Subject->Where);
       // With no summary, the reason must get past a filter that was not meant
       // for it. One with no location does.
       if (Made.What == Action::ProgramStaysFp32 &&
           (Cause == Exclusion::HeaderFilter || Cause == Exclusion::LineFilter))
-        Check.diag("%0: %1")
+        Context.diag(Check, "%0: %1")
             << Texts.describe(Made.Subject->Where) << Found.Message;
       else if (Cause == Exclusion::None || Cause == Exclusion::NoLint)
-        Check.report(Found, &Found == Carrier ? Fix : EditsByFile(), Texts);
+        emit(Context, Found, &Found == Carrier ? Fix : EditsByFile(), Texts);
     }
   }
 
   ClangTidyContext &Context;
-  Checks All;
+  FactCollector Collector;
   ASTContext *Unit = nullptr;
 };
 
