@@ -1,0 +1,143 @@
+#include "matchers/sites/Recorders.h"
+
+#include "matchers/torch/Expressions.h"
+
+using namespace clang;
+
+namespace mezzo {
+
+static void recordModelCast(const CallExpr &Call, FunctionFacts &Facts) {
+  const Expr *Chosen = scalarTypeIn(argumentsOf(Call));
+  const StringRef Dtype = Chosen ? Facts.File.Torch.dtypeOf(*Chosen) : "";
+  if (!Chosen || (!Dtype.empty() && !is16Bit(Dtype)))
+    return;
+  auto &Cast =
+      Facts.addRedirectable(site::ModelCast(), Call).get<site::ModelCast>();
+  Cast.Dtype = Dtype;
+  if (const auto *Member = dyn_cast<CXXMemberCallExpr>(&Call))
+    if (const auto Use = describeModelUse(*Member, Facts.Ancestors,
+                                          Facts.Declaration, Facts.File))
+      Cast.Model = Use->Model;
+  // mezzo takes a holder or a smart pointer as it is.
+  Cast.Syntax.ThroughPointer &= Cast.Model.empty() || Cast.Model.front() == '*';
+}
+
+static void recordCheckpoint(const CallExpr &Call, const CallValues &Passed,
+                             FunctionFacts &Facts) {
+  const FunctionDecl &Callee = *Call.getDirectCallee();
+  if (isNamedAnyOf(&Callee, {"read", "try_read"})) {
+    Facts.add(site::Checkpoint(), Call.getSourceRange(), Passed.Given)
+        .Obstacle = "it reads straight into a parameter; read into another "
+                    "tensor, and 'copy_' that";
+    return;
+  }
+  // An override that calls its base's is reached through mezzo's call already.
+  if (const auto *Member =
+          dyn_cast<MemberExpr>(Call.getCallee()->IgnoreImplicit());
+      (Member && Member->hasQualifier()) ||
+      !isNamedAnyOf(&Callee, {"save", "load"}))
+    return;
+  const Expr *Receiver = receiverOf(Call);
+  const QualType Stored = (Receiver ? Receiver : Call.getArg(0))->getType();
+  site::Checkpoint Made;
+  Made.MezzoFunction = Callee.getName();
+  Made.StoresModelOrOptimizer = Facts.File.Types.holdsModule(Stored) ||
+                                Facts.File.Types.holdsOptimizer(Stored);
+  Facts.addRedirectable(std::move(Made), Call, Passed.Given);
+}
+
+/// For a call such as `register_parameter(name, w)`, after which both `w` and
+/// the result are weights.
+static const Site &addSource(site::Kind Kind, const CallExpr &Call,
+                             const Values &Operand, FunctionFacts &Facts) {
+  const Site &Added =
+      Facts.add(std::move(Kind), Call.getSourceRange(), Operand);
+  for (const Value &Each : Operand)
+    if (Each.Via == FlowKind::Alias)
+      Facts.addFlow({{Added.value()}}, Each.Name);
+  return Added;
+}
+
+/// Whether the call reads from a ParameterList or a ParameterDict, as
+/// `weights[0]` does.
+static bool readsParameterContainer(const CallExpr &Call, UnitContext &File) {
+  const Expr *Receiver = receiverOf(Call);
+  const FunctionDecl *Callee = Call.getDirectCallee();
+  return Receiver && Callee && isInTorch(*Callee) &&
+         File.Types.holdsModule(Receiver->getType()) &&
+         File.Types.holdsTensors(Call.getType()) &&
+         (Callee->getOverloadedOperator() == OO_Subscript ||
+          isNamedAnyOf(Callee, {"at", "begin", "get", "values"}));
+}
+
+const Site *recordWeightUses(Api Meaning, const CallExpr &Call,
+                             const CallValues &Passed, FunctionFacts &Facts) {
+  const FunctionDecl *Callee = Call.getDirectCallee();
+  switch (Meaning) {
+  case Api::Parameters: {
+    const auto *Member = dyn_cast<CXXMemberCallExpr>(&Call);
+    if (!Member)
+      return nullptr;
+    const auto Use = describeModelUse(*Member, Facts.Ancestors,
+                                      Facts.Declaration, Facts.File);
+    Site &Added =
+        Facts.add(Use.value_or(site::Parameters()), Call.getSourceRange());
+    if (!Use)
+      Added.Obstacle = "the model has no name here";
+    Facts.Result.ReadsModuleTensors = true;
+    return &Added;
+  }
+  case Api::Weights:
+    return &Facts.add(site::Weights(), Call.getSourceRange());
+  case Api::Register:
+    return isTensor(Call.getType())
+               ? &addSource(site::Weights(), Call, Passed.Given, Facts)
+               : nullptr;
+  case Api::RequireGradient:
+    return &addSource(site::Trainable(), Call, Passed.Object, Facts);
+  case Api::ReadGradient:
+    Facts.addRedirectable(site::GradientUse{{},
+                                            isNamedAnyOf(Callee, {"grad"})
+                                                ? "gradient"
+                                                : "mutable_gradient"},
+                          Call, Passed.Object);
+    return nullptr;
+  case Api::ClipValue:
+    Facts.addRedirectable(site::GradientUse{{}, "clip_grad_value_"}, Call,
+                          Passed.Given);
+    return nullptr;
+  case Api::Save:
+  case Api::Load:
+    recordCheckpoint(Call, Passed, Facts);
+    return nullptr;
+  case Api::ModuleTo:
+    recordModelCast(Call, Facts);
+    return nullptr;
+  case Api::MezzoLowerWeights: {
+    site::ModelCast Cast;
+    Cast.IsConverted = true;
+    Cast.IsGivenDtype = scalarTypeIn(argumentsOf(Call)) != nullptr;
+    Cast.Dtype = Facts.File.Torch.dtypeIn(Call);
+    Facts.add(std::move(Cast), Call.getSourceRange());
+    [[fallthrough]];
+  }
+  case Api::MezzoAttach:
+    Facts.add(
+        site::Attach{
+            Facts.File.Index.textOf(Call.getArg(0)->getSourceRange()).str()},
+        Call.getSourceRange());
+    return nullptr;
+  case Api::LightLayer:
+    Facts.Result.ReadsModuleTensors = true;
+    return nullptr;
+  case Api::None:
+    if (!readsParameterContainer(Call, Facts.File))
+      return nullptr;
+    Facts.Result.ReadsModuleTensors = true;
+    return &Facts.add(site::Weights(), Call.getSourceRange());
+  default:
+    return nullptr;
+  }
+}
+
+} // namespace mezzo

@@ -1,0 +1,46 @@
+#include "rewrites/plan/Planners.h"
+
+#include "rewrites/plan/Fp32Needs.h"
+
+using namespace llvm;
+
+namespace mezzo {
+
+std::vector<Decision> planProgram(const ModelAnalysis &Models,
+                                  const Policy &Wanted,
+                                  ArrayRef<Decision> Mismatches,
+                                  const Vetoes &Vetoed) {
+  const PlanContext Context{Models, Models.Calls, Wanted, Vetoed,
+                            chooseLayout(Models, Wanted)};
+  const Fp32Needs Needs(Context);
+  const RegionPlan Regions = planRegions(Context, Needs);
+  std::vector<Decision> Decisions = Regions.Decisions;
+  std::set<Span> InIslands;
+  for (const Decision &Island : planIslands(Context, Regions)) {
+    InIslands.insert(Island.Subject->Where);
+    Decisions.push_back(Island);
+  }
+  // An island upcasts its result, and so does a region inside one.
+  copy_if(Needs.planUpcasts(Regions), std::back_inserter(Decisions),
+          [&](const Decision &Upcast) {
+            return !InIslands.count(Upcast.Subject->Where);
+          });
+  append_range(Decisions, planScaling(Models, Vetoed));
+  append_range(Decisions, planWeights(Context, Regions));
+  if (Wanted.isEnabled(CheckId::DataParallel)) {
+    append_range(Decisions, planLoaders(Context));
+    append_range(Decisions, planDevices(Context));
+  }
+  append_range(Decisions, Mismatches);
+  // If only mezzo-dtype-mismatch is on, a correct program gets no casts.
+  if (Context.Weights.UsesCasts &&
+      (Wanted.hasCastChecks() || !Mismatches.empty()))
+    replaceRegionsByCasts(Context, Regions, Decisions);
+  erase_if(Decisions, [&](const Decision &Made) {
+    return !Wanted.isEnabled(Made.Check) &&
+           Made.What != Action::ProgramStaysFp32;
+  });
+  return Decisions;
+}
+
+} // namespace mezzo

@@ -1,0 +1,215 @@
+#include "rewrites/plan/Planners.h"
+
+#include "rewrites/plan/Obstacles.h"
+
+#include <set>
+
+using namespace llvm;
+
+namespace mezzo {
+namespace {
+
+class ScalingPlanner {
+public:
+  ScalingPlanner(const ModelAnalysis &Models, const Vetoes &Vetoed)
+      : Models(Models), Calls(Models.Calls), Vetoed(Vetoed) {}
+
+  std::vector<Decision> run() {
+    const FunctionSet InOptimizers =
+        Calls.closureOf(FunctionRole::OptimizerStep);
+    const FunctionSet InAutograd =
+        Calls.closureOf(FunctionRole::AutogradFunction);
+    for (const Site *Found : Calls.sites()) {
+      const Function *Owner = &Calls.ownerOf(*Found);
+      if (Found->is<site::Backward>() && InAutograd.contains(Owner))
+        keepProgramInFp32(*Found,
+                          "a backward pass starts inside an autograd function, "
+                          "where its gradients could not be unscaled");
+      // An optimizer's own step runs after mezzo::step has decided whether to
+      // skip, so its code stays as it is.
+      else if (!InOptimizers.contains(Owner) &&
+               (!InAutograd.contains(Owner) ||
+                !Found->is<site::AutogradGrad>()))
+        planSite(*Found);
+    }
+    convertBackwards();
+    planCautions();
+    requirePairs();
+    if (!all_of(concat<const Site *>(Steps, Backwards), [&](const Site *Found) {
+          return Found->isConverted() || Unscaled.contains(Found);
+        }))
+      planAttachments();
+    return std::move(Decisions);
+  }
+
+private:
+  void add(Action What, const Site &Found, std::string Reason = {}) {
+    Decisions.push_back(
+        {CheckId::ScaleBackward, What, &Found, std::move(Reason)});
+  }
+
+  void keepProgramInFp32(const Site &Found, std::string Reason) {
+    add(Action::ProgramStaysFp32, Found, std::move(Reason));
+  }
+
+  void planSite(const Site &Found) {
+    if (Found.is<site::Backward>()) {
+      Backwards.push_back(&Found);
+    } else if (Found.is<site::Step>()) {
+      Steps.push_back(&Found);
+      convert(Found, Action::ConvertStep, "optimizer step");
+    } else if (Found.is<site::Clip>()) {
+      Clips.push_back(&Found);
+    } else if (Found.is<site::Caution>()) {
+      Cautions.push_back(&Found);
+    } else if (Found.is<site::ManualUpdate>()) {
+      UpdatesByHand = true;
+    } else if (const auto *Blocker = Found.getIf<site::Blocker>()) {
+      keepProgramInFp32(Found, Blocker->Reason);
+    } else if (Models.isModelDerivative(Found)) {
+      add(Action::CallStaysFp32, Found,
+          "it is a result of the model, and 16 bits would leave little of it; "
+          "write 'mezzo::grad' if it is not");
+    } else if (Found.is<site::AutogradGrad>()) {
+      convert(Found, Action::ConvertDerivative, "derivative");
+    } else if (Calls.isUnseen(Found)) {
+      planUnseenCall(Found);
+    }
+  }
+
+  void planUnseenCall(const Site &Call) {
+    const auto &Unseen = Call.get<site::Call>();
+    if (Unseen.PassesOptimizer || Models.readsModelOutput(Call))
+      keepProgramInFp32(
+          Call, "the body of '" + Unseen.Name +
+                    "' is not in sight, and may call backward or step; add "
+                    "its file to the run or to the compilation database");
+    else if (Unseen.PassesModel && !Models.isWrittenIn<site::Region>(Call))
+      add(Action::CallStaysFp32, Call, "its body is not in sight");
+  }
+
+  std::string obstacleTo(const Site &Call) const {
+    return obstacleToRedirecting(Call, CheckId::ScaleBackward, Calls, Vetoed);
+  }
+
+  void convert(const Site &Call, Action What, const std::string &Noun) {
+    if (Call.isConverted())
+      return;
+    if (const std::string Obstacle = obstacleTo(Call); !Obstacle.empty())
+      keepProgramInFp32(Call,
+                        "this " + Noun + " cannot be converted: " + Obstacle);
+    else
+      add(What, Call);
+  }
+
+  /// With no step to skip, a backward call has to deal with overflow itself.
+  void convertBackwards() {
+    const DenseSet<const Site *> Unstepped =
+        findNeverFollowedBy(Calls, IsSite<site::Backward>, IsSite<site::Step>);
+    std::set<Span> Unguarded;
+    for (const Site *Found : Backwards)
+      if (UpdatesByHand || Steps.empty() ||
+          Found->has(&site::Backward::IsForInput) || Unstepped.contains(Found))
+        Unguarded.insert(Found->Where);
+    const std::set<Span> Plain =
+        Unguarded.empty() ? std::set<Span>() : findPlainBackwards(Models);
+    for (const Site *Found : Backwards) {
+      if (!Unguarded.count(Found->Where))
+        convert(*Found, Action::ConvertBackward, "backward call");
+      else if (Plain.count(Found->Where))
+        Unscaled.insert(Found);
+      else
+        convert(*Found, Action::CheckBackward, "backward call");
+    }
+  }
+
+  /// Leaves out the warnings about code that only unscaled backward calls
+  /// reach.
+  void planCautions() {
+    if (Cautions.empty())
+      return;
+    const ValueSet FeedsUnscaled = Models.Flows.upstreamOf(
+        [&](const Site &Found) { return Unscaled.contains(&Found); });
+    const ValueSet FeedsScaled =
+        Models.Flows.upstreamOf([&](const Site &Found) {
+          return Found.is<site::AutogradGrad>() ||
+                 (Found.is<site::Backward>() && !Unscaled.contains(&Found));
+        });
+    for (const Site *Caution : Cautions) {
+      const auto Feeds = [&](const ValueSet &Feeding) {
+        return any_of(Calls.sitesFrom(Caution->Where), [&](const Site *Part) {
+          return Feeding.contains(*Part);
+        });
+      };
+      if (Feeds(FeedsScaled) || !Feeds(FeedsUnscaled))
+        add(Action::Caution, *Caution, Caution->get<site::Caution>().Reason);
+    }
+  }
+
+  void requirePairs() {
+    const bool IsExplained = any_of(Decisions, [](const Decision &Made) {
+      return Made.What == Action::ProgramStaysFp32;
+    });
+    // Code that is not in sight may hold the step, and would be left out.
+    const bool NeedsStep = !Models.Whole.HasMain && !UpdatesByHand &&
+                           !all_of(Backwards, [](const Site *Found) {
+                             return Found->isConverted() ||
+                                    Found->has(&site::Backward::IsForInput);
+                           });
+    if (Steps.empty() && NeedsStep && !IsExplained)
+      keepProgramInFp32(
+          *Backwards.front(),
+          "no optimizer step is in sight for this backward call, so a "
+          "step that overflows could not be skipped");
+    if (Backwards.empty() && !all_of(Steps, std::mem_fn(&Site::isConverted)) &&
+        !IsExplained)
+      keepProgramInFp32(*Steps.front(),
+                        "no backward call that can be scaled is in "
+                        "sight for this optimizer step");
+    // LibTorch's own clip is right on true-scale gradients, only slower.
+    for (const Site *Clip : Clips)
+      if (!Backwards.empty() && !Clip->isConverted() &&
+          obstacleTo(*Clip).empty())
+        add(Action::ConvertClip, *Clip);
+  }
+
+  void planAttachments() {
+    const ValueSet Optimized = Models.Flows.upstreamOf(IsSite<site::Optimizer>);
+    std::set<std::pair<const Function *, std::string>> Attached;
+    for (const Site *Found : Calls.sites())
+      if (const auto *Attach = Found->getIf<site::Attach>())
+        Attached.emplace(&Calls.ownerOf(*Found), Attach->Model);
+      // mezzo::lower_weights attaches too, unless its type turns out to be
+      // fp32.
+      else if (const auto *Cast = Found->getIf<site::ModelCast>();
+               Cast && !Cast->Dtype.empty())
+        Attached.emplace(&Calls.ownerOf(*Found), Cast->Model);
+    for (const Site *Found : Calls.sites())
+      if (Found->is<site::Parameters>() &&
+          (Optimized.contains(*Found) || (Steps.empty() && UpdatesByHand)) &&
+          obstacleTo(*Found).empty() &&
+          Attached
+              .emplace(&Calls.ownerOf(*Found),
+                       Found->get<site::Parameters>().Model)
+              .second)
+        add(Action::AttachModel, *Found);
+  }
+
+  const ModelAnalysis &Models;
+  const CallGraph &Calls;
+  const Vetoes &Vetoed;
+  std::vector<const Site *> Backwards, Cautions, Clips, Steps;
+  /// The backward calls that stay as they are.
+  DenseSet<const Site *> Unscaled;
+  bool UpdatesByHand = false;
+  std::vector<Decision> Decisions;
+};
+
+} // namespace
+
+std::vector<Decision> planScaling(const ModelAnalysis &Models,
+                                  const Vetoes &Vetoed) {
+  return ScalingPlanner(Models, Vetoed).run();
+}
+
+} // namespace mezzo

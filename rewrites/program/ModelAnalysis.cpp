@@ -1,0 +1,83 @@
+#include "rewrites/program/ModelAnalysis.h"
+
+using namespace llvm;
+
+namespace mezzo {
+
+static constexpr auto IsLayer = IsSite<site::Layer, site::Container>;
+
+bool isLayerOrProduct(const Site &Found) {
+  return IsLayer(Found) || Found.is<site::Product, site::LightLayer>();
+}
+
+ModelAnalysis::ModelAnalysis(const Program &Linked)
+    : Whole(Linked), Calls(Whole), Flows(Calls) {
+  Layers = Calls.functionsReaching(IsLayer);
+  Products = Calls.functionsReaching(IsSite<site::Product>);
+  const Reaching WeightReaders =
+      Calls.functionsReaching([&](const Site &Found) {
+        return Calls.ownerOf(Found).ReadsModuleTensors;
+      });
+  UsesWeights.insert_range(make_first_range(WeightReaders));
+
+  ModelOutputs = Flows.downstreamOf([&](const Site &Found) {
+    return isEntry(Found) || Found.is<site::Product>();
+  });
+  Parameters = Flows.downstreamOf(IsSite<site::Parameters, site::Weights>,
+                                  FlowKind::Alias, isLayerOrProduct);
+  Learned = Flows.downstreamOf([&](const Site &Found) {
+    return Found.is<site::Parameters, site::Weights, site::Trainable,
+                    site::Layer, site::LightLayer, site::Container>() ||
+           (Found.is<site::Argument>() &&
+            Calls.isCalledIndirectly(Calls.ownerOf(Found)));
+  });
+  FeedsMagnitude = Flows.upstreamOf(IsSite<site::Magnitude>, FlowKind::Reshaped,
+                                    isLayerOrProduct);
+  FinalCasts = findNeverFollowedBy(Calls, IsSite<site::ModelCast>,
+                                   IsSite<site::Backward>);
+
+  // Outer scopes come first, so inner ones overwrite them.
+  for (const Site *Scope : Calls.sites())
+    if (Scope->is<site::Region, site::Island>())
+      for (const Site *Inside : Calls.sitesFrom(Scope->Where))
+        if (!Scope->has(&site::Region::ExcludesArguments) ||
+            (Inside->Where == Scope->Where &&
+             &Calls.ownerOf(*Inside) == &Calls.ownerOf(*Scope)))
+          WrittenScopes[Inside] = Scope;
+}
+
+const Site *ModelAnalysis::firstReached(const Site &Found,
+                                        const Reaching &Table) const {
+  for (const Function *Target : Calls.targetsOf(Found))
+    if (const Site *Reached = Table.lookup(Target))
+      return Reached;
+  return nullptr;
+}
+
+bool ModelAnalysis::isEntry(const Site &Found) const {
+  if (!Found.is<site::Call>())
+    return IsLayer(Found);
+  // A module with products but no tensors of its own is a loss.
+  return any_of(Calls.targetsOf(Found), [&](const Function *Target) {
+    if (Target->Annotated == Annotation::Autocast)
+      return true;
+    return Target->Role == FunctionRole::ModuleMethod &&
+           (Layers.contains(Target) ||
+            (Products.contains(Target) && UsesWeights.contains(Target)));
+  });
+}
+
+bool ModelAnalysis::runsProducts(const Site &Found) const {
+  return Found.is<site::Product>() || firstReached(Found, Products);
+}
+
+bool ModelAnalysis::isModelDerivative(const Site &Found) const {
+  return Found.is<site::AutogradGrad>() && !Found.isConverted() &&
+         !FeedsMagnitude.contains(Found) &&
+         none_of(Calls.sitesAt(Found.Where), [&](const Site *Inputs) {
+           return Inputs->is<site::GradientRequest>() &&
+                  readsParameter(*Inputs);
+         });
+}
+
+} // namespace mezzo

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "tool/driver/Project.h"
+
+namespace mezzo {
+
+/// The plan for a project whose named sources have been read.
+class Planning {
+public:
+  Planning(Project &Sources, const clang::tidy::ClangTidyGlobalOptions &Global,
+           PlanScope Extent)
+      : Sources(Sources), Global(Global), Extent(Extent) {}
+
+  /// Plans, and reads more sources for as long as the plan depends on them.
+  /// Call it before the other methods.
+  llvm::Error run();
+
+  const Proposal &proposal() const { return Proposed; }
+  /// Nothing if the user has suppressed it.
+  std::optional<clang::tidy::ClangTidyError> diagnosticOf(const Finding &Found);
+  /// An error for each NOLINTBEGIN or NOLINTEND that lacks the other.
+  TidyDiagnostics unmatchedNoLints() const;
+
+private:
+  Project &Sources;
+  const clang::tidy::ClangTidyGlobalOptions &Global;
+  const PlanScope Extent;
+  std::unique_ptr<Filters> Exclusions;
+  Proposal Proposed;
+};
+
+} // namespace mezzo
