@@ -11,6 +11,9 @@ TEST(Syntax, AcceptsWhatPeopleWrite) {
            "{/* a\n * // b */\"train_batch_size\"/**/: 8/*/ c */}",
            R"({"train_batch_size": 8, "x": [1, 2, ], /* a */ })",
            "\xEF\xBB\xBF{\"train_batch_size\": 8}",
+           "\xEF\xBB\xBF\xEF\xBB\xBF{\"train_batch_size\": 8}",
+           "{ // caf\xE9\n\"train_batch_size\": 8 /* \xE9*/}",
+           "{a: 1 /*\n*/ train_batch_size: 8\rb: -inf}",
            "{\xC2\xA0\"train_batch_size\": 8} // caf\xE9",
            "{\"a\"\n:\n[1\n{}]\n\"train_batch_size\": 8 // b\n\"c\": 1\n,}",
            R"({"train_batch_size": "8"})",
@@ -35,6 +38,28 @@ TEST(Syntax, ReadsUtf16InBothOrders) {
     for (const std::u16string& marked : {text, u"\uFEFF" + text}) {
       EXPECT_EQ(load(utf16(marked, big_endian)).logging.csv->folder, "\u00e9\u20ac\U0001F600");
     }
+  }
+}
+
+TEST(Syntax, CountsLinesInUtf16) {
+  // The low bytes of these two characters are those of a line feed and of a slash.
+  const std::u16string text = u"\uFEFF#\u4E0A\r\n{\u00A0/* *\u4E2F */\r\nnote: 1}";
+  for (const bool big_endian : {false, true}) {
+    EXPECT_THAT(load(utf16(text, big_endian)).warnings, ElementsAre(HasSubstr("ds.json:3: note")));
+  }
+}
+
+TEST(Syntax, NumbersAreRoundedCorrectly) {
+  Report report("ds.json");
+  for (const auto& [text, number] : std::vector<std::pair<std::string, double>>{
+           {"0.9868011474609375", 0.9868011474609375},
+           {"3.0000000000000001e-05", 3.0000000000000001e-05},
+           {"1.7976931348623157e308", 1.7976931348623157e308},
+           {"18446744073709551616", 0x1p64},
+           {"0e100", 0},
+           {"1e-999", 0},
+       }) {
+    EXPECT_EQ(parse(text, report).number, number) << text;
   }
 }
 
@@ -68,16 +93,25 @@ TEST(Syntax, NamesTheLineOfAFlaw) {
            {"/*\r\n\r\n*/{\ra: 1,,}", "ds.json:4: not JSON"},
            {"{,}", "ds.json:1: not JSON"},
            {"{a: 1/**/2}", "ds.json:1: a comma is missing"},
-           {"{\na: {}", "ds.json:2: the file ends before"},
+           {"{\na: {}\n\n", "ds.json:2: the file ends before"},
+           {"{\na = 1}", R"(ds.json:2: not JSON: unexpected "="; expected a colon after "a")"},
+           {"{\n1: 2}", "ds.json:2: not JSON: expected a key, not 1"},
+           {"{\na: [1}", R"(ds.json:2: not JSON: unexpected "}")"},
            {"{}\n}", "ds.json:2: not JSON"},
            {"{\n/* a\n}", "ds.json:2: this comment has no closing */"},
            {"{\na: \"b\n}", "ds.json:2: a string on this line has no closing quote"},
            {"{\n'a': 1}", "ds.json:2: not JSON: unexpected"},
            {R"({a: "C:\logs"})", "write a backslash"},
-           {"{\na: \"caf\xE9\"}", "ds.json:2: this line is not UTF-8"},
+           {R"({a: "C:\users"})", "write a backslash"},
+           {"{a: \"b\tc\"}", "ds.json:1: not JSON: unexpected U+0009 in a string"},
+           {R"({a: "\ud800"})", "surrogate"},
+           {"{\na: \"caf\xE9\",\nb: 1}", "ds.json:2: this line is not UTF-8"},
+           {"{\na: caf\xE9}", "ds.json:2: this line is not UTF-8"},
            {"{a: 1e999}", "ds.json:1: not JSON: number overflow"},
            {std::string("{}\0{", 4), "NUL"},
-           {"\xFF\xFE{", "half a character"},
+           {utf16(u"\uFEFF{a: 1}", true).substr(0, 13), "ds.json:1: the file ends before"},
+           {utf16(u"#\u4E2D\n{}", false),
+            "ds.json:1: this line has a NUL character; save the file"},
            {"{fp16: {enabled: true,\nenabled: true}}",
             "ds.json:2: fp16.enabled: duplicate key; it is also on line 1"},
        }) {
@@ -92,10 +126,11 @@ TEST(Syntax, ShowsWhatItDidNotExpect) {
            {"1_000", R"("1_000")"},
            {"1.0f", R"("1.0f")"},
            {"${BS}", R"("$")"},
-           {"\u200B1", R"("\u200b1")"},
-           {"\xE9", R"("\ufffd")"},
+           {"\u200B1", "U+200B"},
+           {"/tmp", R"("/")"},
+           {"010", R"("010")"},
            {"'fp16'", R"("'")" + hint},
-           {"\u201Cfp16\u201D", "\"\u201C\"" + hint},
+           {"\u201Cfp16\u201D", "U+201C" + hint},
        }) {
     EXPECT_EQ(refusal(with_key("a", text)), "mezzo: ds.json:1: not JSON: unexpected " + message);
   }

@@ -1,171 +1,262 @@
 #include "config/parser.h"
 
-#include <algorithm>
-#include <limits>
+#include <rapidjson/encodedstream.h>
+#include <rapidjson/error/en.h>
+#include <rapidjson/memorystream.h>
+#include <rapidjson/reader.h>
+
+#include <array>
+#include <charconv>
+#include <cstdio>
 #include <map>
-#include <nlohmann/json.hpp>
-#include <sstream>
 #include <utility>
 
-#include "config/encoding.h"
-#include "config/prepass.h"
 #include "config/wording.h"
 
 namespace mezzo::config {
 namespace {
 
-/// The word or sign at which the parser gave up, after reading `read` characters.
-std::string stray_text(const std::string& json, size_t read) {
-  constexpr const char* delimiters = " \n,:[]{}\"";
-  constexpr size_t most_bytes = 40;
-  // After the "f" of 1.0f, it has read one more character in the hope of "false".
-  const size_t inside = json.find_last_not_of(delimiters, read - 1);
-  const size_t start = json.find_last_of(delimiters, inside) + 1;
-  return json.substr(start, std::min(json.find_first_of(delimiters, start) - start, most_bytes));
+using AnyUtf = rapidjson::AutoUTF<char32_t>;
+
+constexpr const char* bad_encoding = "this line is not UTF-8; save the file as UTF-8";
+
+bool is_letter(char32_t c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_'; }
+
+bool is_in_word(char32_t c) {
+  return is_letter(c) || (c >= '0' && c <= '9') || c == '.' || c == '+' || c == '-';
 }
 
-std::string stray_fault(const std::string& stray) {
-  const Names quotes{"'", "\u2018", "\u2019", "\u201C", "\u201D", "\u201E"};
-  const bool is_quote = std::any_of(quotes.begin(), quotes.end(), [&](const std::string& quote) {
-    return stray.rfind(quote, 0) == 0;
-  });
-  // Other characters outside ASCII are escaped, since they may be invisible.
-  const std::string shown = nlohmann::json(stray).dump(-1, ' ', /*ensure_ascii=*/!is_quote,
-                                                       nlohmann::json::error_handler_t::replace);
-  return "not JSON: unexpected " + shown +
+/// Whether `word` is a string without its quotes, such as `auto` or `-inf`.
+bool is_bare_string(const std::string& word) {
+  const bool has_sign = word[0] == '-' || word[0] == '+';
+  return is_letter(static_cast<unsigned char>(word[has_sign ? 1 : 0])) && word != "true" &&
+         word != "false" && word != "null";
+}
+
+/// Shows a character outside ASCII by its code, since it may be invisible.
+std::string unexpected_character(unsigned code) {
+  std::array<char, 16> shown{};
+  const bool is_visible = code >= ' ' && code <= '~';
+  std::snprintf(shown.data(), shown.size(), is_visible ? "\"%c\"" : "U+%04X", code);
+  const bool is_quote = code == '\'' || (code >= U'\u2018' && code <= U'\u201E');
+  return std::string("not JSON: unexpected ") + shown.data() +
          (is_quote ? "; strings take straight double quotes" : "");
 }
 
-/// nlohmann's explanation, without its position, which is off after the pre-pass, or the raw bytes.
-std::string syntax_fault(std::string what, const std::string& json, size_t read) {
-  const size_t dash = what.find(" - ");
-  what.erase(0, dash != std::string::npos ? dash + 3 : what.find("] ") + 2);
-  what = printable(what.substr(0, what.find("; last read")));
-  const auto says = [&](const char* words) { return what.find(words) != std::string::npos; };
-  if (says("end of input;")) return "the file ends before its brackets are closed";
-  if (says("UTF-8")) return "this line is not UTF-8; save the file as UTF-8";
-  if (says("U+000A") || says("U+000D")) return "a string on this line has no closing quote";
-  if (says("literal; expected '}'") || says("literal; expected ']'")) {
-    return "a comma is missing before this";
+/// Receives one string, number or literal from RapidJSON, which calls these methods by name.
+struct Scalar : rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Scalar> {
+  bool String(const char* text, size_t size, bool) { return set(Value::of_text({text, size})); }
+  bool Bool(bool flag) { return set(Value::of_flag(flag)); }
+  bool Int(int number) { return Int64(number); }
+  bool Uint(unsigned number) { return Int64(number); }
+  bool Int64(int64_t number) { return set(Value::of_integer(number)); }
+  bool Uint64(uint64_t number) {
+    return number > INT64_MAX ? Double(static_cast<double>(number))
+                              : Int64(static_cast<int64_t>(number));
   }
-  if (says("invalid literal")) return stray_fault(stray_text(json, read));
-  if (says("after backslash")) return R"(not JSON: write a backslash in a string as \\)";
-  return "not JSON: " + what;
-}
-
-/// Receives nlohmann's SAX events, which unlike its trees show duplicates and positions.
-class TreeBuilder {
- public:
-  TreeBuilder(const std::string& json, Report& report)
-      : json_(json), stream_(json), report_(report) {}
-
-  Value build() {
-    nlohmann::json::sax_parse(stream_, this);
-    return std::move(root_);
+  bool Double(double number) {
+    // RapidJSON's value can be off in its last bits. It stays only if the number underflows.
+    std::from_chars(word.data(), word.data() + word.size(), number);
+    return set(Value::of_number(number));
   }
-
-  bool null() { return add({}); }
-  bool boolean(bool flag) { return add(Value::of_flag(flag)); }
-  bool number_integer(int64_t number) { return add(Value::of_integer(number)); }
-  bool number_unsigned(uint64_t number) {
-    if (number > std::numeric_limits<int64_t>::max()) {
-      return add(Value::of_number(static_cast<double>(number)));
-    }
-    return number_integer(static_cast<int64_t>(number));
-  }
-  bool number_float(double number, const std::string&) { return add(Value::of_number(number)); }
-  bool string(const std::string& text) { return add(Value::of_text(text)); }
-  bool binary(const nlohmann::json::binary_t&) { return false; }  // Not in JSON text.
-  bool start_object(size_t) { return open(Value::Kind::object); }
-  bool start_array(size_t) { return open(Value::Kind::list); }
-  bool end_object() { return close(); }
-  bool end_array() { return close(); }
-
-  bool key(const std::string& name) {
-    Level& level = levels_.back();
-    level.key = name;
-    level.key_line = line();
-    const auto [first, is_new] = level.lines.emplace(name, level.key_line);
-    level.is_duplicate = !is_new;
-    if (!is_new) {
-      report_.fault(level.key_line, path(),
-                    "duplicate key; it is also on line " + std::to_string(first->second));
-    }
+  bool set(Value parsed) {
+    value = std::move(parsed);
     return true;
   }
 
-  bool parse_error(size_t read, const std::string&, const std::exception& error) {
-    report_.stop(line(), syntax_fault(error.what(), json_, read));
+  std::string_view word;  ///< A number, as it was written.
+  Value value;
+};
+
+/// RapidJSON finds the encoding, decodes the text, and parses strings, numbers and literals. This
+/// class reads what stands between them, where DeepSpeed's files go beyond JSON: `#` comments, bare
+/// words, and line ends in place of commas. Each method also skips the space after what it reads.
+class Parser {
+ public:
+  Parser(std::string_view bytes, Report& report)
+      : bytes_(bytes.data(), bytes.size()), text_(bytes_), report_(report) {}
+
+  Value read_root() {
+    skip_space();
+    if (at_end()) report_.stop(0, "it is empty; the least config is {}");
+    Value root = read_value("", 0);
+    if (!at_end()) report_.stop(line_, "not JSON: more text follows the end of the config");
+    return root;
   }
 
  private:
-  struct Level {
-    Value container;
-    std::string key;
-    int key_line = 0;
-    bool is_duplicate = false;
-    std::map<std::string, int> lines;
-  };
-
-  /// The line of the last character that the parser has read.
-  int line() {
-    const std::streamoff read = stream_.rdbuf()->pubseekoff(0, std::ios::cur, std::ios::in);
-    for (; counted_ + 1 < read; ++counted_) line_ += json_[counted_] == '\n' ? 1 : 0;
-    return line_;
+  Value read_value(const std::string& path, size_t depth) {
+    if (text_.Peek() == '{' || text_.Peek() == '[') return read_container(path, depth + 1);
+    if (text_.Peek() == '"') return read_string();
+    return read_word();
   }
 
-  std::string path() const {
-    std::string joined;
-    for (const Level& level : levels_) {
-      if (level.container.kind != Value::Kind::object) continue;
-      joined += (joined.empty() ? "" : ".") + level.key;
+  Value read_container(const std::string& path, size_t depth) {
+    if (depth > max_depth) {
+      report_.stop(line_, "nested more than " + std::to_string(max_depth) + " levels deep");
     }
-    return joined;
+    const bool is_object = text_.Take() == '{';
+    const char32_t closer = is_object ? '}' : ']';
+    Value container = Value::of_kind(is_object ? Value::Kind::object : Value::Kind::list);
+    std::map<std::string, int> key_lines;
+    skip_space();
+    while (!accept(closer)) {
+      if (is_object) {
+        read_member(container, key_lines, path, depth);
+      } else {
+        container.children.push_back(read_value(path, depth));
+      }
+      const bool is_separated = accept(',') || line_ > last_token_line_ || text_.Peek() == closer;
+      if (is_separated) continue;
+      if (text_.Peek() != '"' && !is_in_word(text_.Peek())) stop_at_unexpected();
+      report_.stop(line_, "a comma is missing before this");
+    }
+    return container;
   }
 
-  bool open(Value::Kind kind) {
-    if (levels_.size() == max_depth) {
-      report_.stop(line(), "nested more than " + std::to_string(max_depth) + " levels deep");
+  void read_member(Value& object, std::map<std::string, int>& key_lines, const std::string& parent,
+                   size_t depth) {
+    const int line = line_;
+    const Value key = text_.Peek() == '"' ? read_string() : read_word();
+    if (key.kind != Value::Kind::text) {
+      report_.stop(line, "not JSON: expected a key, not " + show(key));
     }
-    levels_.emplace_back().container = Value::of_kind(kind);
+    // Messages show only the start of a path, so a huge key need not be copied for each member.
+    const std::string path = printable(parent.empty() ? key.text : parent + "." + key.text);
+    const auto [first, is_new] = key_lines.emplace(key.text, line);
+    if (!is_new) {
+      report_.fault(line, path,
+                    "duplicate key; it is also on line " + std::to_string(first->second));
+    }
+    if (!accept(':')) stop_at_unexpected("; expected a colon after " + in_quotes(key.text));
+    Value value = read_value(path, depth);
+    value.name = key.text;
+    value.line = line;
+    if (is_new) object.children.push_back(std::move(value));
+  }
+
+  Value read_string() {
+    constexpr unsigned flags =
+        rapidjson::kParseStopWhenDoneFlag | rapidjson::kParseValidateEncodingFlag;
+    Scalar scalar;
+    const auto result =
+        rapidjson::GenericReader<AnyUtf, rapidjson::UTF8<>>().Parse<flags>(text_, scalar);
+    if (result.IsError()) report_.stop(line_, string_fault(result));
+    skip_space();
+    return std::move(scalar.value);
+  }
+
+  std::string string_fault(const rapidjson::ParseResult& error) {
+    // RapidJSON stops in front of a control character, but reads past other mistakes.
+    if (error.Offset() == text_.Tell() && text_.Peek() < ' ') {
+      return at_line_end() ? "a string on this line has no closing quote"
+                           : unexpected_character(text_.Peek()) + " in a string";
+    }
+    switch (error.Code()) {
+      case rapidjson::kParseErrorStringInvalidEncoding:
+        return bad_encoding;
+      case rapidjson::kParseErrorStringEscapeInvalid:
+      case rapidjson::kParseErrorStringUnicodeEscapeInvalidHex:
+        return R"(not JSON: write a backslash in a string as \\)";
+      default:
+        return std::string("not JSON: ") + rapidjson::GetParseError_En(error.Code());
+    }
+  }
+
+  /// A number, `true`, `false`, `null` or a bare string.
+  Value read_word() {
+    std::string word;
+    while (is_in_word(text_.Peek())) word += static_cast<char>(text_.Take());
+    if (word.empty()) stop_at_unexpected();
+    Value value = is_bare_string(word) ? Value::of_text(word) : parse_literal(word);
+    skip_space();
+    return value;
+  }
+
+  Value parse_literal(const std::string& word) {
+    rapidjson::StringStream stream(word.c_str());
+    Scalar scalar;
+    scalar.word = word;
+    if (const auto result = rapidjson::Reader().Parse(stream, scalar); result.IsError()) {
+      const bool overflows = result.Code() == rapidjson::kParseErrorNumberTooBig;
+      report_.stop(line_, (overflows ? "not JSON: number overflow in " : "not JSON: unexpected ") +
+                              in_quotes(word));
+    }
+    return std::move(scalar.value);
+  }
+
+  bool accept(char32_t mark) {
+    if (!take_if(mark)) return false;
+    skip_space();
     return true;
   }
 
-  bool close() {
-    Value container = std::move(levels_.back().container);
-    levels_.pop_back();
-    return add(std::move(container));
+  /// Skips white space and comments. Comments are not decoded, so they may be in a legacy encoding.
+  void skip_space() {
+    last_token_line_ = line_;
+    while (!at_end()) {
+      if (take_line_end() || take_if(' ') || take_if('\t')) continue;
+      if (text_.Peek() == '#' || text_.Peek() == '/') {
+        skip_comment();
+      } else if (text_.Peek() > 0x7F) {
+        unsigned code = 0;
+        if (!AnyUtf::Decode(text_, &code)) report_.stop(line_, bad_encoding);
+        // Web pages bring no-break spaces, and converting a file can double its byte order mark.
+        if (code != U'\u00A0' && code != U'\uFEFF') report_.stop(line_, unexpected_character(code));
+      } else {
+        return;
+      }
+    }
   }
 
-  bool add(Value value) {
-    if (levels_.empty()) {
-      root_ = std::move(value);
-    } else if (Level& level = levels_.back(); !level.is_duplicate) {
-      value.name = level.key;
-      value.line = level.key_line;
-      level.container.children.push_back(std::move(value));
+  void skip_comment() {
+    if (text_.Take() == '#' || take_if('/')) {
+      while (!at_line_end()) text_.Take();
+      return;
     }
+    if (!take_if('*')) report_.stop(line_, unexpected_character('/'));
+    const int first_line = line_;
+    while (!at_end()) {
+      if (!take_line_end() && text_.Take() == '*' && take_if('/')) return;
+    }
+    report_.stop(first_line, "this comment has no closing */");
+  }
+
+  bool take_if(char32_t c) { return text_.Peek() == c && text_.Take() == c; }
+
+  bool take_line_end() {
+    const bool has_return = take_if('\r');
+    if (!take_if('\n') && !has_return) return false;
+    ++line_;
     return true;
   }
 
-  const std::string& json_;
-  std::istringstream stream_;
+  bool at_line_end() { return at_end() || text_.Peek() == '\r' || text_.Peek() == '\n'; }
+
+  /// The stream gives NUL at its end, so a NUL before that would hide the rest of the file.
+  bool at_end() {
+    if (text_.Peek() != 0) return false;
+    if (bytes_.Tell() == bytes_.size_) return true;
+    report_.stop(line_, "this line has a NUL character; save the file as UTF-8 text");
+  }
+
+  [[noreturn]] void stop_at_unexpected(const std::string& advice = "") {
+    if (at_end()) report_.stop(last_token_line_, "the file ends before its brackets are closed");
+    report_.stop(line_, unexpected_character(text_.Peek()) + advice);
+  }
+
+  rapidjson::MemoryStream bytes_;
+  rapidjson::AutoUTFInputStream<char32_t, rapidjson::MemoryStream> text_;
   Report& report_;
-  std::vector<Level> levels_;
-  Value root_;
-  std::streamoff counted_ = 0;
   int line_ = 1;
+  int last_token_line_ = 1;
 };
 
 }  // namespace
 
 Value parse(std::string_view bytes, Report& report) {
   if (bytes.size() > max_file_bytes) report.stop(0, "larger than 1 MB, so not a config");
-  const std::string json = to_strict_json(to_utf8(bytes, report), report);
-  if (json.find_first_not_of(" \n") == std::string::npos) {
-    report.stop(0, "it is empty; the least config is {}");
-  }
-  return TreeBuilder(json, report).build();
+  return Parser(bytes, report).read_root();
 }
 
 }  // namespace mezzo::config

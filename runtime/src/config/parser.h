@@ -10,7 +10,8 @@ namespace mezzo::config {
 inline constexpr size_t max_file_bytes = size_t{1} << 20;
 inline constexpr size_t max_depth = 64;
 
-/// Reads JSON as people write it. A duplicate key is a fault; any other flaw stops the report.
+/// Parses the relaxed JSON that docs/config.md describes, in any Unicode encoding. A duplicate key
+/// is added to `report`, and parsing goes on. Any other mistake throws mezzo::Error with its line.
 Value parse(std::string_view bytes, Report& report);
 
 }  // namespace mezzo::config
