@@ -67,6 +67,8 @@ def test_a_pipe_has_the_size_limit_too() -> None:
     [
         "",
         "--check-config",
+        "--check-config= a",
+        "--check-config --help",
         "--check-config a --check-config b",
         "--check-config a program",
         "--check-config a -n 0",
@@ -84,6 +86,18 @@ def test_bad_usage(arguments: str) -> None:
     result = run(*arguments.split())
     assert (result.returncode, result.stdout) == (2, "")
     assert "usage:" in result.stderr
+
+
+@pytest.mark.parametrize("options", ["", "--", "-np 1 --timeout=5", "-n 2 -n 1 --all-stdout --"])
+def test_the_programs_own_arguments_reach_it_unchanged(options: str) -> None:
+    arguments = ["-np", "-n", "3", "--help", "--", "", "[a,b]", "{}", "--timeout=", "a b"]
+    result = run(*options.split(), "printf", "%s\n", *arguments)
+    assert (result.returncode, result.stdout.splitlines()) == (0, arguments)
+
+
+def test_a_leading_zero_is_not_octal() -> None:
+    result = run("-n", "010", "--check-config", "/dev/stdin", stdin="{}")
+    assert result.stdout.startswith("ranks: 10\n")
 
 
 def test_help_and_version() -> None:

@@ -311,9 +311,10 @@ def test_a_script_does_not_go_on_after_the_last_step(auditor):
         ),
         (["--html", "no/page.html", HABITS, "plain"], "cannot write 'no/page.html'"),
         (["--json", HABITS, "plain"], "will not write a report over the program"),
-        (["--steps", "2", HABITS], "--steps needs a whole number of at least 3, not '2'"),
+        (["--steps", "2", HABITS], "--steps: needs a whole number of at least 3, not '2'"),
         (["--types", "fp8", HABITS], "--types takes"),
-        (["--html", "--", HABITS], "--html needs a value"),
+        (["--html", "--", HABITS], "--html: needs a file's name"),
+        (["--html=", "env", HABITS], "--html=: needs a value"),
         ([], "the program to run is missing"),
     ],
 )

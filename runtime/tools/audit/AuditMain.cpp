@@ -8,6 +8,7 @@
 #include "Process.h"
 #include "Text.h"
 
+#include <CLI/CLI.hpp>
 #include <csignal>
 #include <iostream>
 
@@ -69,7 +70,7 @@ int main(int Count, char **Words) {
     if (!std::cout.flush())
       throw AuditError("cannot write to stdout");
     return Status;
-  } catch (const UsageError &Error) {
+  } catch (const CLI::ParseError &Error) {
     std::cerr << "mezzo-audit: " << Error.what() << "\n\n" << Usage;
   } catch (const std::exception &Error) {
     std::cerr << "mezzo-audit: " << printable(Error.what()) << '\n';

@@ -30,9 +30,10 @@ add_executable(mezzo-audit
   Run.cpp
   TerminalReport.cpp
   Text.cpp)
+find_package(CLI11 2.1 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 target_include_directories(mezzo-audit PRIVATE ../run)
-target_link_libraries(mezzo-audit PRIVATE mezzo_audit_record nlohmann_json::nlohmann_json)
+target_link_libraries(mezzo-audit PRIVATE mezzo_audit_record CLI11::CLI11 nlohmann_json::nlohmann_json)
 add_dependencies(mezzo-audit mezzo-audit-guard)
 file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 target_compile_definitions(mezzo-audit PRIVATE MEZZO_VERSION="${PROJECT_VERSION}"

@@ -1,9 +1,9 @@
 #include "CommandLine.h"
 
+#include "OptionParser.h"
 #include "Text.h"
 
 #include <algorithm>
-#include <charconv>
 
 namespace mezzo::audit {
 
@@ -32,23 +32,13 @@ Exit status: 0 if every type is safe, 1 if one is unsafe, and 2 if the audit
 could not tell or could not run.
 )";
 
-static int parseCount(const std::string &Option, const std::string &Text,
-                      int Least) {
-  int Count = 0;
-  const char *End = Text.data() + Text.size();
-  if (std::from_chars(Text.data(), End, Count).ptr != End || Count < Least)
-    throw UsageError(text(Option, " needs a whole number of at least ", Least,
-                          ", not '", Text, "'"));
-  return Count;
-}
-
 static std::vector<std::string> parseTypes(const std::string &List) {
   std::vector<std::string> Types;
   std::istringstream Words(List + ',');
   for (std::string Type; std::getline(Words, Type, ',');) {
     if (Type != "bf16" && Type != "fp16")
-      throw UsageError("--types takes bf16, fp16 or bf16,fp16, not '" + List +
-                       "'");
+      throw CLI::ValidationError(
+          "--types takes bf16, fp16 or bf16,fp16, not '" + List + "'");
     if (std::find(Types.begin(), Types.end(), Type) == Types.end())
       Types.push_back(Type);
   }
@@ -57,36 +47,28 @@ static std::vector<std::string> parseTypes(const std::string &List) {
 
 Options parseArguments(const std::vector<std::string> &Arguments) {
   Options Result;
-  run::OptionReader Reader(Arguments);
-  while (Reader.next()) {
-    const std::string Option = Reader.name();
-    if (Reader.isFlag("-h") || Reader.isFlag("--help"))
-      Result.WantsHelp = true;
-    else if (Reader.isFlag("--version"))
-      Result.WantsVersion = true;
-    else if (Reader.isFlag("--infer"))
-      Result.Infers = true;
-    else if (Option == "--steps")
-      Result.Steps = parseCount(Option, Reader.takeValue(), 3);
-    else if (Option == "--timeout")
-      Result.TimeoutSeconds = parseCount(Option, Reader.takeValue(), 1);
-    else if (Option == "--types")
-      Result.Types = parseTypes(Reader.takeValue());
-    else if (Option == "--html")
-      Result.HtmlFile = Reader.takeValue();
-    else if (Option == "--json")
-      Result.JsonFile = Reader.takeValue();
-    else
-      Reader.refuse();
-  }
-  Result.Command = Reader.rest();
-  if (Result.HtmlFile == "" || Result.JsonFile == "")
-    throw UsageError("a file's name is empty");
+  std::string Types = joined(Result.Types, ",");
+  CLI::App Parser;
+  Parser.set_help_flag();
+  Parser.option_defaults()->take_last();
+  Parser.add_flag("-h,--help", Result.WantsHelp);
+  Parser.add_flag("--version", Result.WantsVersion);
+  Parser.add_flag("--infer", Result.Infers);
+  Parser.add_option("--steps", Result.Steps)
+      ->transform(run::wholeNumberFrom(3));
+  Parser.add_option("--timeout", Result.TimeoutSeconds)
+      ->transform(run::wholeNumberFrom(1));
+  Parser.add_option("--types", Types);
+  Parser.add_option("--html", Result.HtmlFile)->check(run::checkFileName);
+  Parser.add_option("--json", Result.JsonFile)->check(run::checkFileName);
+  Result.Command = run::parseUpToProgram(Parser, Arguments);
+  Result.Types = parseTypes(Types);
+
   if (Result.HtmlFile == "-" ||
       (Result.HtmlFile && Result.HtmlFile == Result.JsonFile))
-    throw UsageError("--html needs a file of its own");
+    throw CLI::ValidationError("--html needs a file of its own");
   if (Result.Command.empty() && !Result.WantsHelp && !Result.WantsVersion)
-    throw UsageError("the program to run is missing");
+    throw CLI::ValidationError("the program to run is missing");
   return Result;
 }
 

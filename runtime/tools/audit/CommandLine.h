@@ -1,14 +1,11 @@
+// What mezzo-audit's arguments ask for.
 #pragma once
-
-#include "OptionReader.h"
 
 #include <optional>
 #include <string>
 #include <vector>
 
 namespace mezzo::audit {
-
-using run::UsageError;
 
 extern const char *const Usage;
 
@@ -26,7 +23,7 @@ struct Options {
   std::vector<std::string> Command;
 };
 
-/// Throws UsageError.
+/// Throws CLI::ParseError for bad usage.
 Options parseArguments(const std::vector<std::string> &Arguments);
 
 } // namespace mezzo::audit

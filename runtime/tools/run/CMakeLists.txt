@@ -9,8 +9,9 @@ add_executable(mezzo-run
   PmiServer.cpp
   RankProcess.cpp
   RunMain.cpp)
+find_package(CLI11 2.1 REQUIRED)
 find_package(Threads REQUIRED)
-target_link_libraries(mezzo-run PRIVATE mezzo_config mezzo_transport Threads::Threads)
+target_link_libraries(mezzo-run PRIVATE mezzo_config mezzo_transport CLI11::CLI11 Threads::Threads)
 # For --version: what the runtime beside it was built with.
 string(CONCAT built_with "LibTorch ${Torch_VERSION}$<$<BOOL:${MEZZO_WITH_CUDA}>: with CUDA>"
   "$<$<TARGET_EXISTS:mezzo_mpi>:$<COMMA> MPI>$<$<TARGET_EXISTS:mezzo_nccl>:$<COMMA> NCCL>")

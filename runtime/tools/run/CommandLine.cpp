@@ -1,8 +1,9 @@
 #include "CommandLine.h"
 
+#include "OptionParser.h"
 #include "transport/variables.h"
 
-#include <charconv>
+#include <algorithm>
 
 namespace mezzo::run {
 
@@ -31,50 +32,44 @@ it; 1 if the config is refused; 2 for bad usage; 126 or 127 if the program
 cannot be started.
 )";
 
-static int parseRanks(const std::string &Text) {
-  int Ranks = 0;
-  const char *End = Text.data() + Text.size();
-  if (std::from_chars(Text.data(), End, Ranks).ptr != End || Ranks < 1)
-    throw UsageError("-n needs a whole number of at least 1, not '" + Text +
-                     "'");
-  return Ranks;
-}
-
-static void checkCombination(const Request &Asked) {
-  if (Asked.WantsHelp || Asked.WantsVersion)
-    return;
-  if (Asked.Timeout && !transport::parse_timeout(*Asked.Timeout))
-    throw UsageError("--timeout needs a number of seconds above 0, not '" +
-                     *Asked.Timeout + "'");
-  if (Asked.ConfigToCheck && !Asked.Command.empty())
-    throw UsageError("unexpected argument '" + Asked.Command[0] +
-                     "': --check-config runs no program");
-  if (!Asked.ConfigToCheck && Asked.Command.empty())
-    throw UsageError("the program to run is missing");
+static std::string checkTimeout(const std::string &Text) {
+  return transport::parse_timeout(Text)
+             ? ""
+             : "needs a number of seconds above 0, not '" + Text + "'";
 }
 
 Request parseArguments(const std::vector<std::string> &Arguments) {
   Request Result;
-  OptionReader Reader(Arguments);
-  while (Reader.next()) {
-    const std::string Option = Reader.name();
-    if (Reader.isFlag("-h") || Reader.isFlag("--help"))
-      Result.WantsHelp = true;
-    else if (Reader.isFlag("--version"))
-      Result.WantsVersion = true;
-    else if (Reader.isFlag("--all-stdout"))
-      Result.ShowsAllStdout = true;
-    else if (Option == "-n" || Option == "-np") // As for mpirun.
-      Result.Ranks = parseRanks(Reader.takeValue());
-    else if (Option == "--timeout")
-      Result.Timeout = Reader.takeValue();
-    else if (Option == "--check-config" && !Result.ConfigToCheck)
-      Result.ConfigToCheck = Reader.takeValue();
-    else
-      Reader.refuse();
-  }
-  Result.Command = Reader.rest();
-  checkCombination(Result);
+  CLI::App Parser;
+  Parser.set_help_flag();
+  Parser.add_flag("-h,--help", Result.WantsHelp);
+  Parser.add_flag("--version", Result.WantsVersion);
+  Parser.add_flag("--all-stdout", Result.ShowsAllStdout);
+  Parser.add_option("-n", Result.Ranks)
+      ->transform(wholeNumberFrom(1))
+      ->take_last();
+  Parser.add_option("--timeout", Result.Timeout)
+      ->check(checkTimeout)
+      ->take_last();
+  Parser.add_option("--check-config", Result.ConfigToCheck)
+      ->check(checkFileName);
+
+  // CLI11 would read mpirun's "-np" as "-n p". The program's own arguments are
+  // taken from the original words, since they may include a "-np" too.
+  std::vector<std::string> Words = Arguments;
+  std::replace(Words.begin(), Words.end(), std::string("-np"),
+               std::string("-n"));
+  const auto Length =
+      static_cast<std::ptrdiff_t>(parseUpToProgram(Parser, Words).size());
+  Result.Command.assign(Arguments.end() - Length, Arguments.end());
+
+  if (Result.WantsHelp || Result.WantsVersion)
+    return Result;
+  if (Result.ConfigToCheck && !Result.Command.empty())
+    throw CLI::ValidationError("unexpected argument '" + Result.Command[0] +
+                               "': --check-config runs no program");
+  if (!Result.ConfigToCheck && Result.Command.empty())
+    throw CLI::ValidationError("the program to run is missing");
   return Result;
 }
 

@@ -1,8 +1,6 @@
 // What mezzo-run's arguments ask for.
 #pragma once
 
-#include "OptionReader.h"
-
 #include <optional>
 #include <string>
 #include <vector>
@@ -22,6 +20,7 @@ struct Request {
   bool WantsVersion = false;
 };
 
+/// Throws CLI::ParseError for bad usage.
 Request parseArguments(const std::vector<std::string> &Arguments);
 
 } // namespace mezzo::run

@@ -7,6 +7,7 @@
 #include "mezzo/error.h"
 #include "transport/variables.h"
 
+#include <CLI/CLI.hpp>
 #include <iostream>
 #include <system_error>
 
@@ -28,7 +29,7 @@ void checkConfig(const std::string &File, int Ranks) {
 }
 
 int launch(const Request &Asked) {
-  // One message for a bad value, not one from each rank.
+  // Check MEZZO_TIMEOUT here, or every rank would report a bad value.
   if (!Asked.Timeout)
     mezzo::transport::timeout_variable();
   return runInForeground(Asked);
@@ -50,7 +51,7 @@ int main(int Count, char **Words) {
     if (!std::cout.flush())
       throw mezzo::Error("cannot write to stdout");
     return 0;
-  } catch (const UsageError &Error) {
+  } catch (const CLI::ParseError &Error) {
     std::cerr << "mezzo-run: " << Error.what() << "\n\n" << Usage;
     return ExitBadUsage;
   } catch (const mezzo::Error &Error) {
