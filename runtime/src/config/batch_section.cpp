@@ -59,7 +59,7 @@ void read_batch(Document& document, const Context& context, Config& config) {
     }
     return;
   }
-  // What the stated factors leave over for the one that is not stated.
+  // The factor that the file leaves out is the batch size divided by the others.
   const int64_t rest = *samples / per_rank / ranks;
   if (rest * per_rank * ranks != *samples || (micro_batch && steps && rest != 1)) {
     document.fault(samples_key, disagreement(*samples, micro_batch, steps, ranks));

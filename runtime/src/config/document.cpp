@@ -8,7 +8,7 @@
 namespace mezzo::config {
 namespace {
 
-/// `value` inside the sections that `path` names.
+/// Wraps `value` in the sections that `path` names: "a.b" gives `{"a": {"b": value}}`.
 Value nested_at(std::string path, Value value) {
   while (true) {
     const size_t dot = path.rfind('.');
@@ -21,8 +21,8 @@ Value nested_at(std::string path, Value value) {
   }
 }
 
-bool is_remarkable(const Entry& entry) {
-  const Key::Test test = entry.key->is_remarkable;
+bool is_unsupported(const Entry& entry) {
+  const Key::Test test = entry.key->is_unsupported;
   return entry.value && test != nullptr && test(*entry.value);
 }
 
@@ -47,11 +47,11 @@ Document::Document(const Value& root, const Context& context, Report& report)
   for (const Supplied& supplied : supplied_) merge(supplied);
   for (const auto& [path, entry] : entries_) {
     const Key& key = *entry.key;
-    if (!is_remarkable(entry)) continue;
+    if (!is_unsupported(entry)) continue;
     if (!key.is_refused) {
-      warn(path, key.remark);
+      warn(path, key.reason);
     } else if (!context.has_optimizer || key.section() != "optimizer") {
-      fault(path, key.remark);
+      fault(path, key.reason);
     }
   }
 }
@@ -85,7 +85,8 @@ std::string Document::peek_type(const Value& root, const std::string& section,
 }
 
 void Document::merge(const Supplied& supplied) {
-  // A program offers what it knows without seeing the file, whose schedule may have no use for it.
+  // A program sets parameters without knowing which optimizer or schedule the file names. So one
+  // that belongs to another type is only a warning.
   const Key wanted(supplied.path, Type::anything);
   const bool is_parameter =
       wanted.section() == "optimizer.params" || wanted.section() == "scheduler.params";
@@ -102,8 +103,9 @@ void Document::merge(const Supplied& supplied) {
   }
   for (auto& [path, offered] : collect_entries(supplied.root, Source::program, table_, report_)) {
     const Value* stated = find(path);
-    // Such a section is judged whole, so the file's must not hide what the program turns on.
-    const bool turns_on = offered.key->type == Type::unchecked_section && is_remarkable(offered);
+    // An unchecked section is a single entry. If the program turns on a feature that mezzo lacks,
+    // its entry must replace the file's, or the feature would not be reported.
+    const bool turns_on = offered.key->type == Type::unchecked_section && is_unsupported(offered);
     if (is_absent(path) || (is_auto(path) && !offered.is_auto) || turns_on) {
       entries_[path] = std::move(offered);
     } else if (stated != nullptr && offered.value && stated->kind != Value::Kind::object &&

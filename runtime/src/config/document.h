@@ -22,14 +22,15 @@ class Document {
   bool is_absent(const std::string& path) const { return entries_.count(path) == 0; }
   bool is_faulty(const std::string& path) const;
 
-  /// For keys that change results: these warn if an "auto" falls back.
+  /// These return `fallback` if the key has no value, and warn if it is "auto". Use them for keys
+  /// that change the results of training.
   Value value_or(const std::string& path, Value fallback);
   double number(const std::string& path, double fallback);
   int64_t integer(const std::string& path, int64_t fallback);
   bool flag(const std::string& path, bool fallback);
 
-  /// The type of "optimizer" or "scheduler" as `types` spells it. Empty, and a fault if the section
-  /// needs one, if it has none of them.
+  /// Returns the type of the "optimizer" or "scheduler" section, as `types` spells it, or an empty
+  /// string. It is a fault if the type is unknown or "auto", or if there are `params` and no type.
   std::string type_of(const std::string& section, const Names& types);
 
   /// A key that is absent is reported at the line of its section.

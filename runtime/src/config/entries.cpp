@@ -30,7 +30,7 @@ std::string advice_on(const std::string& name, const std::string& section, const
     if (key.path == name && !key.section().empty()) {
       return "; write " + in_quotes(key.name()) + " inside the section " + in_quotes(key.section());
     }
-    if (key.type == Type::anything) continue;  // Strays are no place to send anyone.
+    if (key.type == Type::anything) continue;  // Never suggest a key that is only tolerated.
     if (key.section() == section) {
       siblings.push_back(key.name());
       siblings.insert(siblings.end(), key.other_names.begin(), key.other_names.end());
@@ -73,7 +73,7 @@ class Collector {
   }
 
   void report_unknown(const Value& value, const std::string& section, const std::string& spelling) {
-    // Advice is slow to find, and a file with this many strays is some other JSON.
+    // Suggestions are slow to find, and a file with this many unknown keys is not a config.
     constexpr int most_advised = 200;
     const std::string advice =
         ++unknown_keys_ <= most_advised ? advice_on(value.name, section, table_) : "";
@@ -85,7 +85,7 @@ class Collector {
   }
 
   void visit(const Value& value, const Key& key, const std::string& spelling) {
-    // The oldest configs have a switch in place of this section.
+    // The oldest configs write `"zero_optimization": true`, which means stage 1.
     if (key.path == "zero_optimization" && as_flag(value)) {
       Value stage = Value::of_integer(*as_flag(value) ? 1 : 0);
       stage.line = value.line;

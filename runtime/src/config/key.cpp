@@ -106,15 +106,15 @@ Key& Key::also_named(std::string other_name) {
   return *this;
 }
 
-Key& Key::warned_if(Test test, std::string reason) {
-  is_remarkable = test;
-  remark = std::move(reason);
+Key& Key::warned_if(Test test, std::string why) {
+  is_unsupported = test;
+  reason = std::move(why);
   return *this;
 }
 
-Key& Key::refused_if(Test test, std::string reason) {
+Key& Key::refused_if(Test test, std::string why) {
   is_refused = true;
-  return warned_if(test, std::move(reason));
+  return warned_if(test, std::move(why));
 }
 
 std::string Key::section() const {

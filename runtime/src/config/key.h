@@ -41,8 +41,8 @@ struct Key {
   Key& one_of(Names names);
   Key& also_named(std::string other_name);
   /// Tests see the value as `coerce` returns it.
-  Key& refused_if(Test test, std::string reason);
-  Key& warned_if(Test test, std::string reason);
+  Key& refused_if(Test test, std::string why);
+  Key& warned_if(Test test, std::string why);
 
   std::string section() const;
   std::string name() const;
@@ -52,14 +52,16 @@ struct Key {
   Range range;
   Names choices;
   Names other_names;
-  Test is_remarkable = nullptr;
+  /// A value that passes this test is reported with `reason`: as an error if `is_refused`, and
+  /// otherwise as a warning.
+  Test is_unsupported = nullptr;
   bool is_refused = false;
-  std::string remark;
+  std::string reason;
 };
 
 /// `value` in the key's own type and spelling, if it is valid: "8" becomes 8, and "half" "fp16".
 std::optional<Value> coerce(const Value& value, const Key& key);
-/// Why `coerce` did not take it.
+/// Says why `coerce` refused `value`, as in `expected a number, not "x"`.
 std::string mismatch(const Value& value, const Key& key);
 std::optional<bool> as_flag(const Value& value);
 std::optional<Value> as_number(const Value& value);

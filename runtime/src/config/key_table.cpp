@@ -26,7 +26,7 @@ bool is_above_zero(const Value& value) { return value.number > 0; }
 bool is_above_one(const Value& value) { return value.number > 1; }
 bool has_keys(const Value& value) { return !value.children.empty(); }
 
-/// A switch that cannot be read counts as on, so that it is not passed over.
+/// A value that is not a valid boolean counts as on, so that the feature is still reported.
 bool is_switched_on(const Value* value) {
   if (value == nullptr || value->kind == Value::Kind::null || value->is_auto()) return false;
   return as_flag(*value).value_or(true);
@@ -39,7 +39,7 @@ bool has_enabled_part(const Value& section) {
          std::any_of(section.children.begin(), section.children.end(), has_enabled_part);
 }
 
-/// For sections that need no switch, but may have one.
+/// For a section that is on whenever it has keys, unless its `enabled` is false.
 bool is_in_use(const Value& section) {
   return section.child("enabled") != nullptr ? is_enabled(section) : has_keys(section);
 }

@@ -16,12 +16,12 @@ class KeyTable {
   /// The keys under `params` depend on these types. Those of an unknown type are not checked.
   KeyTable(const std::string& optimizer_type, const std::string& scheduler_type);
 
-  /// By its name or one of its other names. `section` is empty for the top level.
+  /// Finds a key by its name or an alias, or returns null. `section` is empty for the top level.
   const Key* find(const std::string& section, const std::string& name) const;
   const std::deque<Key>& keys() const { return keys_; }
 
  private:
-  /// Keys go into the section that was opened last.
+  /// Starts a section. The `add` functions put their keys into the latest one.
   Key& open(const std::string& path, Type type = Type::section);
   Key& add(const std::string& name, Type type, Range range = {});
   void add_all(const Names& names, Type type, Range range = {});

@@ -23,7 +23,7 @@ void read_adam_variant(Document& document, const std::string& type, Optimizer& o
   }
 }
 
-/// The type, with the defaults in which it differs from AdamW.
+/// Returns an optimizer of this type. `Optimizer` has AdamW's defaults, so this sets the others'.
 Optimizer optimizer_defaults(Document& document, const std::string& type) {
   Optimizer optimizer;
   if (type == "SGD") {

@@ -14,9 +14,9 @@ class Report {
   std::string place(int line, const std::string& key) const;
 
   void warn(int line, const std::string& key, const std::string& text);
-  /// Throws at once if there are too many faults to read.
+  /// Records an error for `throw_if_faulty`. Throws at once if there are too many to read.
   void fault(int line, const std::string& key, const std::string& text);
-  /// For a fault that leaves the rest of the file unreadable.
+  /// Throws at once, for a fault that leaves the rest of the file unreadable.
   [[noreturn]] void stop(int line, const std::string& text);
   void throw_if_faulty() const;
 

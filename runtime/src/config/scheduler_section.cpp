@@ -40,7 +40,7 @@ class SchedulerReader {
     return per_group(name, document_.value_or(key(name), Value::of_number(fallback)));
   }
 
-  /// For a key that has no default. Gives 0 if it has no value either.
+  /// Reads a key that has no default. If it has no value, this reports that and returns 0.
   Value required(const char* name) {
     const std::string path = key(name);
     if (const Value* value = document_.find(path)) return *value;

@@ -1,4 +1,4 @@
-// A JSON value that knows its line.
+// A JSON value, with the line that it was written on.
 #pragma once
 
 #include <cstdint>
@@ -29,11 +29,11 @@ struct Value {
 
   const Value* child(std::string_view key) const;
   bool is_auto() const;
-  /// Compares contents, wherever they were written.
+  /// Compares contents and ignores line numbers.
   bool equals(const Value& other) const;
 };
 
-/// Short forms for messages.
+/// Writes a value for a message. Long strings and lists are cut short.
 std::string show(const Value& value);
 std::string show(double number);
 

@@ -9,7 +9,8 @@ namespace {
 
 constexpr size_t longest_quotation = 80;
 
-/// Swapping two neighbours costs 1 and replacing a letter 2, so a word left out beats another word.
+/// Edit distance in which a swap of neighbours costs 1 and a replaced letter 2. So a key with a
+/// word left out is nearer than a key with a different word.
 size_t edit_distance(const std::string& a, const std::string& b) {
   std::vector<size_t> older(b.size() + 1), previous(b.size() + 1), row(b.size() + 1);
   std::iota(row.begin(), row.end(), size_t{0});

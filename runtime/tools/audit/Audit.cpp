@@ -66,7 +66,8 @@ static TypeReport auditType(const Options &Asked, const std::string &Type,
   Tested.Type = Type;
   const record::Request Plain = requestFor(Asked, Audit);
   Tested.Real = runProgram(Asked, Type, Type, Plain);
-  // Otherwise fp32's weights would be some updates ahead.
+  // Compare with an fp32 run that skips the same steps. Otherwise fp32's
+  // weights would be some updates ahead.
   const std::vector<int> Skipped = Tested.Real.skippedSteps();
   if (Skipped != Reference.skippedSteps() &&
       Skipped.size() < Tested.Real.Steps.size()) {

@@ -142,7 +142,8 @@ static std::string zonesAndBars(const std::string &Class,
     Bar += Count;
     Tallest = std::max(Tallest, Bar);
   }
-  // By the square root, or the few values that overflow would not show.
+  // Heights follow the square root of the count, so that the few values that
+  // overflow still show.
   const Scale Y{0, 1, Lower - 1, Upper + 2};
   std::string Path;
   for (const auto &[Exponent, Count] : Bars)

@@ -63,7 +63,7 @@ double Comparison::largestLossGap() const {
   return Largest;
 }
 
-/// A gradient that \p Tested lacks is zero.
+/// \p Tested is null if that run had no gradient, which counts as zero.
 static GradientGap gapBetween(const record::Gradient *Tested,
                               const record::Gradient &Reference) {
   double Distance = 0, Product = 0, TestedSize = 0, ReferenceSize = 0;
@@ -115,7 +115,7 @@ static double compareStep(const record::Step &Tested,
   return std::sqrt(Wrong / Whole);
 }
 
-// Means, since runs that sample differently still agree in those.
+// Compares mean losses, which agree even if the runs draw different batches.
 static LossComparison compareLosses(const Run &Tested, const Run &Reference,
                                     size_t Steps, int Optimizer) {
   std::vector<double> Differences;

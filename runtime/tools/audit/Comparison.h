@@ -9,7 +9,7 @@ namespace mezzo::audit {
 
 constexpr double Unknown = std::numeric_limits<double>::quiet_NaN();
 
-/// Of those that are known.
+/// Ignores values that are Unknown, and returns Unknown if all are.
 double median(std::vector<double> Values);
 
 /// The sum of a step's losses.
@@ -31,7 +31,7 @@ struct ParameterComparison {
 
   std::string Name;
   std::vector<int64_t> Shape;
-  /// For each applied step that gave it a gradient in fp32.
+  /// One for each applied step in which it had a gradient in fp32.
   std::vector<GradientGap> Gaps;
 };
 
@@ -43,17 +43,17 @@ struct LossComparison {
 };
 
 struct Comparison {
-  /// Of whole gradients, as in ParameterComparison::early.
+  /// The median of Errors over the first steps.
   double earlyError() const;
   double largestLossGap() const;
 
-  /// Those up to the first at which the runs did different things.
+  /// The steps compared: those before the runs first did different things.
   size_t Steps = 0;
   size_t AppliedSteps = 0;
   std::vector<ParameterComparison> Parameters;
-  /// For each optimizer.
+  /// One for each optimizer.
   std::vector<LossComparison> Losses;
-  /// For each step, of its whole gradient.
+  /// For each step, the relative error of all its gradients taken together.
   std::vector<double> Errors;
 };
 
@@ -63,7 +63,7 @@ struct LossAtEnd {
   size_t Steps = 0;
   double Tested = Unknown;
   double Reference = Unknown;
-  /// Of their difference.
+  /// The standard error of their difference.
   double StandardError = Unknown;
 };
 

@@ -68,7 +68,8 @@ private:
     });
   }
 
-  /// Where its input last became 16-bit. Only there can fp32 begin.
+  /// Returns the op at which the input of \p Each was last rounded to 16 bits.
+  /// An fp32 island has to start there to help.
   const Op &originOf(const Op &Each, int Origin = record::kNoSite) const {
     if (Origin == record::kNoSite)
       Origin = Each.Forward.origin;
@@ -78,7 +79,7 @@ private:
 
   static std::string islandCure(const Op &Origin, const Op &Last) {
     return text("Wrap ", Origin.name(),
-                // A cast at the end of a region is in nobody's source.
+                // The cast at a region's end is not in the user's source.
                 &Origin == &Last || Last.Site.op == "to"
                     ? ""
                     : " through " + Last.name(),
@@ -105,7 +106,8 @@ private:
                     : "."));
   }
 
-  /// The last is the one that a lower loss scale has not cured.
+  /// Returns the op of the last overflow, if that was in a gradient. Lowering
+  /// the loss scale has cured the earlier ones.
   const Op *lastGradientOverflow() const {
     const std::vector<record::Overflow> &All = Tested.Traced.Overflows;
     return All.empty() || !All.back().backward
@@ -250,7 +252,8 @@ private:
                           All[I].late().NormRatio < 0.1;
       if (Early.Error <= SuspectGradientError)
         continue;
-      // Rounding adds to such a gradient, but does not take it away.
+      // Rounding adds noise to a fragile gradient. If its norm has collapsed,
+      // the cause is something else.
       if (Audit.isFragile(I) && Early.NormRatio > 0.1)
         add(Verdict::Safe, "gradient", nullptr,
             text("The gradient of '", All[I].Name, "' is ",
@@ -379,7 +382,8 @@ private:
     }
   }
 
-  // Against fp32 as it is, with none of its steps skipped.
+  // Compares the final loss with the plain fp32 run, which skips no steps to
+  // match this one.
   void findWorseEnd() {
     const Run &Fp32 = Audit.Reference.longest();
     for (size_t I = 0;
@@ -388,13 +392,13 @@ private:
       const LossAtEnd End = compareEnds(Tested.longest(), Fp32, Optimizer);
       const LossAtEnd Noise =
           compareEnds(Audit.Noise.longest(), Fp32, Optimizer);
-      // Losses that have all but vanished differ by any factor.
+      // Two losses near zero can differ by any factor, so ignore tiny gaps.
       const double Negligible = 1e-9 * std::abs(lossOf(Fp32.Steps.front()));
       const double Excess = End.Tested - End.Reference - Negligible -
                             LargeLossGap * std::abs(End.Reference) -
                             3 * std::abs(Noise.Tested - Noise.Reference);
-      // The last few batches may have been unlucky, which does not make it
-      // safe.
+      // A gap within three standard errors may come from unlucky batches, so it
+      // is unclear rather than unsafe.
       if (Excess > 0)
         add(Excess > 3 * End.StandardError ? Verdict::Unsafe : Verdict::Unclear,
             "loss", nullptr,

@@ -6,14 +6,15 @@
 
 namespace mezzo::audit {
 
-/// Of an op, on top of its inputs' error. One rounding adds 0.002 in bf16.
+/// The relative error that an op adds to its inputs' error. One rounding adds
+/// 0.002 in bf16.
 constexpr double LargeAddedError = 0.2;
-/// What must be left of that in a later product.
+/// How much of that error must reach a later matrix product to do harm.
 constexpr double LargeReach = 0.1;
-/// Of a parameter's gradient: enough for a note, and for a doubt.
+/// The errors in a parameter's gradient that cause a note, and a doubt.
 constexpr double SuspectGradientError = 0.25;
 constexpr double WrongGradientError = 0.5;
-/// Of a region's result, beside its own spread.
+/// The error in a region's result, relative to that result's spread.
 constexpr double WrongResultError = 0.15;
 constexpr double LargeLossGap = 0.1;
 

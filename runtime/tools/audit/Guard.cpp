@@ -24,11 +24,12 @@ static std::string putFirst(const std::string &Entry, const char *Variable) {
 }
 
 std::map<std::string, std::string> guardOldFiles(const fs::path &Folder) {
-  // What an earlier run has left is not the user's.
+  // Files older than the request are protected. Every request gets the time of
+  // the audit's start, so that files from the audit's earlier runs are not.
   static const auto Start = fs::file_time_type::clock::now();
   fs::last_write_time(Folder / audit_record::kRequestFile, Start);
 
-  // LD_PRELOAD has no way to quote these.
+  // LD_PRELOAD splits at spaces and colons, and has no way to quote them.
   const auto CanBeNamed = [](const fs::path &Path) {
     return Path.string().find_first_of(" :") == std::string::npos;
   };

@@ -6,8 +6,9 @@
 
 namespace mezzo::audit {
 
-/// The variables that load GuardedCalls.cpp into a run, whose request is in
-/// \p Folder by now. Throws AuditError if the library is missing.
+/// Returns the environment variables that preload GuardedCalls.cpp into a run.
+/// \p Folder must already hold the run's request. Throws AuditError if the
+/// library is missing.
 std::map<std::string, std::string>
 guardOldFiles(const std::filesystem::path &Folder);
 

@@ -1,7 +1,8 @@
-// A library that an audit preloads into the program. The runtime turns saves
-// aside, so a program that rotates its checkpoints would delete the old ones
-// and leave no new one. Here an old file cannot be replaced, renamed or
-// deleted, and the program finds what was turned aside.
+// A library that an audit preloads into the program. The runtime redirects
+// saves to a temporary folder, so a program that rotates its checkpoints would
+// delete the old ones and leave no new one. Here an old file cannot be
+// replaced, renamed or deleted, and the program reads the overlay copy of a
+// file that has one.
 //
 // Shells load it too, so it must need no C++ library.
 
@@ -23,18 +24,19 @@ static int callSystem(long Number, Arguments... Each) {
   return static_cast<int>(syscall(Number, Each...));
 }
 
-/// Calls \p Use with the path that the program should get.
+/// Calls \p Use with the overlay copy's path if there is one, or if the call
+/// would replace an old file. Otherwise it passes \p Path.
 template <class Call>
 static auto withPath(int Folder, const char *Path, bool Replaces, Call Use) {
-  if (!Replaces && !GuardedPath::anyHasDouble())
+  if (!Replaces && !GuardedPath::anyHasOverlay())
     return Use(Path);
   GuardedPath File(Folder, Path, GuardedPath::Follow);
   if (Replaces && File.isOldFile())
-    close(callSystem(SYS_openat, AT_FDCWD, File.prepareDouble(),
+    close(callSystem(SYS_openat, AT_FDCWD, File.prepareOverlay(),
                      O_CREAT | O_WRONLY | O_CLOEXEC, S_IRUSR | S_IWUSR));
-  else if (!File.doubleIsFile())
+  else if (!File.overlayIsFile())
     return Use(Path);
-  return Use(File.theDouble());
+  return Use(File.overlay());
 }
 
 static int openFile(int Folder, const char *Path, int Flags, mode_t Mode) {
@@ -57,9 +59,9 @@ static int describeFile(const char *Path, struct stat *Into, int Flags) {
 
 static int removeFile(int Folder, const char *Path, int Flags) {
   const GuardedPath File(Folder, Path, GuardedPath::DoNotFollow);
-  const bool HadDouble =
-      callSystem(SYS_unlinkat, AT_FDCWD, File.theDouble(), Flags) == 0;
-  if (File.isOld() || (HadDouble && !File.exists()))
+  const bool HadOverlay =
+      callSystem(SYS_unlinkat, AT_FDCWD, File.overlay(), Flags) == 0;
+  if (File.isOld() || (HadOverlay && !File.exists()))
     return 0;
   return callSystem(SYS_unlinkat, Folder, Path, Flags);
 }
@@ -68,23 +70,24 @@ static int moveFile(int FromFolder, const char *FromPath, int ToFolder,
                     const char *ToPath, unsigned Flags) {
   const GuardedPath From(FromFolder, FromPath, GuardedPath::DoNotFollow);
   GuardedPath To(ToFolder, ToPath, GuardedPath::DoNotFollow);
-  const bool HadDouble = From.hasDouble();
-  if (HadDouble)
-    callSystem(SYS_renameat2, AT_FDCWD, From.theDouble(), AT_FDCWD,
-               To.prepareDouble(), 0);
-  if (From.isOld() || (HadDouble && !From.exists()))
+  const bool HadOverlay = From.hasOverlay();
+  if (HadOverlay)
+    callSystem(SYS_renameat2, AT_FDCWD, From.overlay(), AT_FDCWD,
+               To.prepareOverlay(), 0);
+  if (From.isOld() || (HadOverlay && !From.exists()))
     return 0;
   if (!From.exists() || !To.isOld() || (Flags & RENAME_NOREPLACE) != 0)
     return callSystem(SYS_renameat2, FromFolder, FromPath, ToFolder, ToPath,
                       Flags);
   // Between file systems this fails, and the new file stays where it is.
-  if (!HadDouble)
+  if (!HadOverlay)
     callSystem(SYS_renameat2, FromFolder, FromPath, AT_FDCWD,
-               To.prepareDouble(), 0);
+               To.prepareOverlay(), 0);
   return 0;
 }
 
-// A label gives the name, since headers define some of these inline.
+// An asm label sets the symbol's name, since the C library's headers define
+// some of these functions inline.
 #define MEZZO_REPLACE(Symbol, Result, ...)                                     \
   __attribute__((visibility("default"))) Result replace_##Symbol(              \
       __VA_ARGS__) __asm__(#Symbol);                                           \
@@ -179,7 +182,8 @@ MEZZO_REPLACE(rename, int, const char *From, const char *To) {
   return moveFile(AT_FDCWD, From, AT_FDCWD, To, 0);
 }
 
-// The program believes that it has deleted an old link to its latest file.
+// A program that updates a "latest" link deletes it first. An old link survives
+// that, so creating it again must appear to succeed.
 MEZZO_REPLACE(symlink, int, const char *Target, const char *Path) {
   if (GuardedPath(AT_FDCWD, Path, GuardedPath::DoNotFollow).isOld())
     return 0;

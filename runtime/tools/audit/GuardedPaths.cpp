@@ -22,7 +22,7 @@ bool format(PathBuffer &Into, const char *Pattern, Values... Each) {
   return Into[0] != '\0';
 }
 
-/// Its mode is 0 if there is no such file.
+/// Like lstat, with the creation time. The mode is 0 if there is no such file.
 struct statx describe(const PathBuffer &Path) {
   struct statx Found{};
   struct stat Plain{};
@@ -44,12 +44,12 @@ struct RunFolder {
         !format(Request, "%s/%s", Path.data(), audit_record::kRequestFile))
       return;
     Start = describe(Request).stx_mtime;
-    format(Doubles, "%s/%s", Path.data(), audit_record::kSavedFolder);
+    format(Overlays, "%s/%s", Path.data(), audit_record::kSavedFolder);
   }
 
   PathBuffer Path{};
   /// Empty if there is no audit.
-  PathBuffer Doubles{};
+  PathBuffer Overlays{};
   statx_timestamp Start{};
 };
 
@@ -85,16 +85,17 @@ bool resolve(int Folder, const char *Path, GuardedPath::Links How,
 } // namespace
 
 GuardedPath::GuardedPath(int Folder, const char *Path, Links How) {
-  bool IsGuarded = TheRun.Doubles[0] != '\0' && Path && Path[0] != '\0' &&
+  bool IsGuarded = TheRun.Overlays[0] != '\0' && Path && Path[0] != '\0' &&
                    resolve(Folder, Path, How, Real);
   for (const char *Free : {TheRun.Path.data(), "/proc", "/sys"})
     IsGuarded = IsGuarded && !isBelow(Real, Free);
-  if (!IsGuarded || !format(Double, "%s%s", TheRun.Doubles.data(), Real.data()))
+  if (!IsGuarded ||
+      !format(Overlay, "%s%s", TheRun.Overlays.data(), Real.data()))
     Real[0] = '\0';
 }
 
-bool GuardedPath::anyHasDouble() {
-  return describe(TheRun.Doubles).stx_mode != 0;
+bool GuardedPath::anyHasOverlay() {
+  return describe(TheRun.Overlays).stx_mode != 0;
 }
 
 bool GuardedPath::isOld() const {
@@ -114,20 +115,20 @@ bool GuardedPath::isOldFile() const {
 
 bool GuardedPath::exists() const { return describe(Real).stx_mode != 0; }
 
-bool GuardedPath::hasDouble() const { return describe(Double).stx_mode != 0; }
+bool GuardedPath::hasOverlay() const { return describe(Overlay).stx_mode != 0; }
 
-bool GuardedPath::doubleIsFile() const {
-  return S_ISREG(describe(Double).stx_mode);
+bool GuardedPath::overlayIsFile() const {
+  return S_ISREG(describe(Overlay).stx_mode);
 }
 
-const char *GuardedPath::prepareDouble() {
-  for (char *Slash = Double.data() + std::strlen(TheRun.Path.data());
+const char *GuardedPath::prepareOverlay() {
+  for (char *Slash = Overlay.data() + std::strlen(TheRun.Path.data());
        (Slash = std::strchr(Slash + 1, '/'));) {
     *Slash = '\0';
-    mkdir(Double.data(), S_IRWXU);
+    mkdir(Overlay.data(), S_IRWXU);
     *Slash = '/';
   }
-  return Double.data();
+  return Overlay.data();
 }
 
 } // namespace mezzo::audit

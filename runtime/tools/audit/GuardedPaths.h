@@ -1,4 +1,4 @@
-// Files that are older than the audit outlive it: see GuardedCalls.cpp.
+// The paths that GuardedCalls.cpp protects: files older than the audit.
 #pragma once
 
 #include <array>
@@ -8,8 +8,9 @@ namespace mezzo::audit {
 
 using PathBuffer = std::array<char, PATH_MAX>;
 
-/// A path that the program names, and its double in the run's folder. That is
-/// where the runtime puts what mezzo::save writes.
+/// A path that the program names, and its overlay copy in the run's folder.
+/// Writes that would replace an old file go to that copy, as does whatever
+/// mezzo::save writes.
 class GuardedPath {
 public:
   enum Links { Follow, DoNotFollow };
@@ -17,23 +18,23 @@ public:
   /// \p Folder is as for openat.
   GuardedPath(int Folder, const char *Path, Links How);
 
-  /// Whether anything has a double yet. It saves looking at the path.
-  static bool anyHasDouble();
+  /// Whether any overlay copy exists yet. If not, reads need no redirection.
+  static bool anyHasOverlay();
 
   /// Whether it exists, and did before the audit began.
   bool isOld() const;
   bool isOldFile() const;
   bool exists() const;
-  bool hasDouble() const;
-  bool doubleIsFile() const;
-  /// Makes the folders above it.
-  const char *prepareDouble();
-  const char *theDouble() const { return Double.data(); }
+  bool hasOverlay() const;
+  bool overlayIsFile() const;
+  /// Creates the overlay copy's parent folders, and returns its path.
+  const char *prepareOverlay();
+  const char *overlay() const { return Overlay.data(); }
 
 private:
-  /// Both are empty if it is not guarded.
+  /// Both are empty for a path that needs no protection, such as /proc.
   PathBuffer Real{};
-  PathBuffer Double{};
+  PathBuffer Overlay{};
 };
 
 } // namespace mezzo::audit

@@ -24,7 +24,7 @@ std::string Op::name() const {
 std::string Op::region() const {
   if (Site.file.empty())
     return "";
-  // Build systems give compilers whole paths.
+  // Build systems give compilers absolute paths, which are long to read.
   std::error_code Ignored;
   const std::filesystem::path File(Site.file);
   const std::filesystem::path Nearby =
@@ -45,7 +45,8 @@ std::vector<Op> opsOf(const Run &Traced) {
   for (const record::Site &Site : Traced.Sites)
     Ops.push_back({Site, {}, {}, {}});
   std::vector<std::vector<double>> Reaches(Ops.size());
-  // Until the runtime's last decision, ops had errors that it has since mended.
+  // Start after the runtime's last precision decision. Earlier steps have
+  // errors that it has since fixed.
   size_t First =
       Traced.Decisions.empty() ? 0 : Traced.Decisions.back().step + 1;
   First = std::min(First, Traced.Steps.size());

@@ -5,7 +5,7 @@
 
 namespace mezzo::audit {
 
-/// \p Part of \p Values, for each value.
+/// Divides a sum in \p Values, such as added_error, by the number of values.
 double shareOf(const record::Values &Values, double record::Values::*Part);
 
 struct Op {
@@ -14,7 +14,7 @@ struct Op {
   /// As in "train.cpp:31". Empty outside regions.
   std::string region() const;
   bool isLow() const { return Forward.count > 0 && Forward.type != "fp32"; }
-  /// Counts skipped steps too.
+  /// The share of its gradients that overflowed, skipped steps included.
   double gradientsOverflowed() const;
 
   record::Site Site;
@@ -27,7 +27,8 @@ struct Op {
 /// One for each site, in the order of their first calls.
 std::vector<Op> opsOf(const Run &Traced);
 
-/// Those that add most error to their results or gradients, worst first.
+/// Returns the ops that add most error to their results or gradients, worst
+/// first.
 std::vector<const Op *> opsThatLoseMost(const std::vector<Op> &Ops,
                                         size_t Count);
 double errorAddedBy(const Op &Each);

@@ -4,7 +4,8 @@
 
 namespace mezzo::audit {
 
-/// Throws AuditError now, so that no finished audit is lost to a wrong path.
+/// Throws AuditError if \p Path cannot take a report. Call it before the runs,
+/// so that a wrong path does not waste a finished audit.
 void requireWritable(const std::string &Path);
 
 /// Throws AuditError.

@@ -10,7 +10,8 @@ std::string jsonReport(const Report &Audit);
 /// It has no script, and loads nothing.
 std::string htmlPage(const Report &Audit);
 
-/// For an audit that could not run, so that no earlier report is taken for its.
+/// These are written when an audit could not run, so that nobody mistakes an
+/// earlier report for this audit's.
 std::string jsonFailure(const std::string &Cause);
 std::string htmlFailure(const std::string &Cause);
 

@@ -65,7 +65,7 @@ Process::Process(const std::vector<std::string> &Command,
 }
 
 Process::~Process() {
-  // The whole group at once, or a script would go on to its next command.
+  // Kill the whole group at once, or a script would go on to its next command.
   if (!Status)
     kill(-Pid, SIGKILL);
   run::endDescendants();

@@ -10,13 +10,14 @@
 
 namespace mezzo::audit {
 
-/// From now on a signal to end makes Process::wait throw Interrupted.
+/// From now on SIGINT, SIGTERM, SIGHUP and SIGPIPE make Process::wait throw
+/// Interrupted.
 void catchInterrupts();
 
 class Process {
 public:
-  /// It has no input, and its stdout and stderr go to \p Output. Throws
-  /// AuditError if the command cannot be started.
+  /// Starts \p Command with no input. Its stdout and stderr go to \p Output.
+  /// Throws AuditError if the command cannot be started.
   Process(const std::vector<std::string> &Command,
           const std::map<std::string, std::string> &Variables,
           const std::filesystem::path &Output);

@@ -4,7 +4,8 @@
 
 namespace mezzo::audit {
 
-/// One run's line on stderr. On a terminal it counts the steps, and then goes.
+/// One run's line on stderr. On a terminal it counts the steps, and is erased
+/// when the run ends.
 class Progress {
 public:
   Progress(std::string RunName, int AllSteps);

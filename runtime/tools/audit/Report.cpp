@@ -25,7 +25,8 @@ double Trial::secondsPerStep() const {
       ByOptimizer[Step.optimizer].push_back(Step.seconds);
   double Seconds = 0, Steps = 0;
   for (const auto &[Optimizer, Times] : ByOptimizer) {
-    // The first has the program's start in it, or makes the optimizer's state.
+    // Leave out the first step, which includes the program's start or the
+    // creation of the optimizer's state.
     if (Times.size() < 2)
       continue;
     const auto Count = static_cast<double>(Times.size());
@@ -63,7 +64,7 @@ double Report::memoryOf(const Trial &Tried) const {
 }
 
 double Report::noiseOf(size_t Parameter) const {
-  // The first step comes before the weights are moved.
+  // One more than is judged, since the weights are only moved after step 1.
   constexpr size_t Steps = 4;
   double Largest = 0;
   if (Parameter >= Noise.Gaps.Parameters.size())

@@ -14,7 +14,7 @@ struct Finding {
   /// "fault", "doubt" or "note".
   const char *severity() const;
 
-  /// What it makes of its type.
+  /// The best verdict that a type with this finding can get.
   Verdict Effect = Verdict::Safe;
   std::string Kind;
   /// The op that the cure is for, and its region, if it has those.
@@ -54,20 +54,23 @@ struct Report {
   /// Whether fp32's own rounding is much of this parameter's gradient, as for a
   /// bias before a norm.
   bool isNoise(size_t Parameter) const;
-  /// Whether it is far more than in the others'.
+  /// Whether fp32's rounding affects this gradient far more than the others.
   bool isFragile(size_t Parameter) const;
-  /// How far the second fp32 run's gradient strays in its first steps.
+  /// The largest relative difference between the two fp32 runs' gradients, over
+  /// their first steps.
   double noiseOf(size_t Parameter) const;
 
   /// The type to train in, which may be fp32, and a sentence on why.
   std::pair<std::string, std::string> advice() const;
 
   std::vector<std::string> Command;
-  /// Its steps are regions, and their results stand for gradients.
+  /// Whether this audits inference. Each region then counts as a step, and its
+  /// results are compared in place of gradients.
   bool Infers = false;
   Trial Reference;
   /// fp32 again, with weights that are moved by one rounding error.
   Trial Noise;
+  /// The median of noiseOf() over the parameters.
   double UsualNoise = 0;
   std::vector<TypeReport> Types;
 };

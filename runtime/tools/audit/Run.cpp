@@ -63,7 +63,7 @@ private:
 
 } // namespace
 
-/// Without LibTorch's stack traces, which would push its message out.
+/// Leaves out LibTorch's stack traces, which would crowd out the error message.
 static std::string lastLinesOf(const std::filesystem::path &Output) {
   constexpr size_t MostLines = 8, LongestLine = 400;
   std::deque<std::string> Lines;

@@ -25,9 +25,9 @@ std::string counted(size_t Count, const std::string &Noun);
 std::string joined(const std::vector<std::string> &Words,
                    const std::string &Separator);
 
-/// Without the characters that a terminal would obey. Newlines stay.
+/// Replaces control characters, which a terminal would obey. Newlines stay.
 std::string printable(std::string Text);
-/// For an element's content or an attribute's value.
+/// Escapes text for an HTML element's content or an attribute's value.
 std::string escaped(const std::string &Text);
 
 } // namespace mezzo::audit

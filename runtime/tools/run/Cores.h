@@ -17,12 +17,12 @@ using Core = std::vector<int>;
 /// The cores that this process may use, socket by socket.
 std::vector<Core> allowedCores();
 
-/// Neighbouring cores for each rank. Ranks are left unbound if they outnumber
-/// the cores, or if the user wants more threads than a share holds.
+/// Gives each rank a run of neighbouring cores. Ranks are left unbound if they
+/// outnumber the cores, or if the user wants more threads than a share holds.
 std::vector<CoreShare> shareCores(const std::vector<Core> &Cores, int Ranks,
                                   int WantedThreads);
 
-/// Binds this process. It is only a matter of speed, so failure is silent.
+/// Binds this process. Binding only affects speed, so a failure is ignored.
 void bindTo(const CoreShare &Share);
 
 } // namespace mezzo::run

@@ -20,8 +20,9 @@ static pid_t parentOf(const std::filesystem::path &Process) {
   return 0;
 }
 
-// Only children are safe to kill by number: theirs cannot be reused before
-// they are reaped. Their own children come up in the next round.
+// Only direct children are safe to kill by PID, because a PID is not reused
+// until its parent has reaped it. Their children then become ours, and the next
+// call kills those.
 static void killChildren() {
   std::error_code Ignored;
   for (const auto &Entry :

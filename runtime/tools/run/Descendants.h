@@ -1,4 +1,4 @@
-// Leaving no process behind.
+// Makes sure that no child or grandchild outlives this process.
 #pragma once
 
 #include <chrono>

@@ -37,13 +37,14 @@ struct Channel {
   Descriptor Writer;
 };
 Channel makePipe();
-/// Either end reads and writes.
+/// Unlike a pipe's, either end can both read and write.
 Channel makeSocketPair();
 
-/// Gives up if nobody is reading.
+/// Writes all of \p Text, or stops silently if the reader has gone.
 void writeAll(int Target, const std::string &Text);
 
-/// Fills any gap among stdin, stdout and stderr, so that no pipe lands there.
+/// Opens /dev/null in place of a closed stdin, stdout or stderr. Otherwise a
+/// new pipe would get that descriptor's number.
 void openStandardStreams();
 
 } // namespace mezzo::run

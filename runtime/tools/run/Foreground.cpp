@@ -49,7 +49,7 @@ static Ending forwardSignals(pid_t Job, const Descriptor &Signals) {
 
 int runInForeground(const Request &Asked) {
   openStandardStreams();
-  // If the parent ignored it, children would vanish with their exit codes.
+  // If SIGCHLD is inherited as ignored, waitpid cannot get exit codes.
   std::signal(SIGCHLD, SIG_DFL);
   const sigset_t Handled = handledSignals();
   sigset_t Inherited;
@@ -74,7 +74,7 @@ int runInForeground(const Request &Asked) {
     writeAll(STDERR_FILENO, "mezzo-run: the job's supervisor was killed\n");
     return 128 + WTERMSIG(Status);
   }
-  // A shell leaves its loop only if the command died of the Ctrl-C.
+  // Die of SIGINT too: only then does a shell stop the loop that runs us.
   if (WasInterrupted && WEXITSTATUS(Status) == 128 + SIGINT) {
     raise(SIGINT);
     sigprocmask(SIG_SETMASK, &Inherited, nullptr);

@@ -30,13 +30,13 @@ constexpr auto TimeToTerminate = 4s;
 // A rank's own child, such as `tee`, may still have output to pass on.
 constexpr auto TimeForOrphans = 500ms;
 
-/// One that the user should hear about.
-struct Conclusion {
+/// How a job ended, if the user needs to be told.
+struct Outcome {
   int ExitCode = EXIT_FAILURE;
   std::string Message;
 };
 
-Conclusion describeEnd(int Rank, int Status) {
+Outcome describeEnd(int Rank, int Status) {
   const std::string Name = "rank " + std::to_string(Rank);
   if (WIFSIGNALED(Status))
     return {128 + WTERMSIG(Status),
@@ -62,26 +62,25 @@ public:
         Signals(std::move(Forwarded)) {}
 
   /// Returns when every rank has ended, or when the rest are to be killed.
-  std::optional<Conclusion> watch() {
+  std::optional<Outcome> watch() {
     while (Signals.isOpen() && isAnyRunning()) {
       handleEvents();
-      if (!TroubleBegan && (Verdict || findDeserter()))
-        TroubleBegan = Clock::now();
-      if (!TroubleBegan || !isAnyRunning())
+      if (!FailureTime && (Failure || findEarlyExit()))
+        FailureTime = Clock::now();
+      if (!FailureTime || !isAnyRunning())
         continue;
-      const auto Since = Clock::now() - *TroubleBegan;
+      const auto Since = Clock::now() - *FailureTime;
       if (Since > TimeToExit + TimeToTerminate)
         break;
       if (Since > TimeToExit && !IsTerminating)
         terminate();
     }
     const bool IsMeantToTrain = transport::is_set("MEZZO_CONFIG");
-    if (!Verdict && IsMeantToTrain && rankCount() > 1 && !Pmi.hasHadClients())
-      return Conclusion{
-          EXIT_SUCCESS,
-          "no rank connected to the others, so each ran alone. Was "
-          "the program converted with mezzo-tidy --fix?"};
-    return Verdict;
+    if (!Failure && IsMeantToTrain && rankCount() > 1 && !Pmi.hasHadClients())
+      return Outcome{EXIT_SUCCESS,
+                     "no rank connected to the others, so each ran alone. Was "
+                     "the program converted with mezzo-tidy --fix?"};
+    return Failure;
   }
 
 private:
@@ -99,7 +98,7 @@ private:
       Sources.push_back({Pmi.socketOf(Rank), POLLIN, 0});
     Sources.push_back({Signals.get(), POLLIN, 0});
     Sources.push_back({Children.get(), POLLIN, 0});
-    poll(Sources.data(), Sources.size(), TroubleBegan ? 50 : -1);
+    poll(Sources.data(), Sources.size(), FailureTime ? 50 : -1);
     for (int Rank = 0; Rank < rankCount(); ++Rank)
       if (Sources[Rank].revents != 0)
         Pmi.serve(Rank);
@@ -119,19 +118,22 @@ private:
         continue;
       *Found = 0;
       if (Status != 0 && !IsTerminating)
-        blame(describeEnd(static_cast<int>(Found - Pids.begin()), Status));
+        recordFailure(
+            describeEnd(static_cast<int>(Found - Pids.begin()), Status));
     }
   }
 
-  // A large process takes a while to die, so the ranks that fail for want of
-  // one that was killed may be reaped before it.
-  void blame(const Conclusion &Found) {
+  // The first failure is reported, unless a later rank got SIGKILL. A large
+  // process takes a while to die, so the ranks that fail because it is gone may
+  // be reaped before it.
+  void recordFailure(const Outcome &Found) {
     constexpr int Killed = 128 + SIGKILL;
-    if (!Verdict || (Found.ExitCode == Killed && Verdict->ExitCode != Killed))
-      Verdict = Found;
+    if (!Failure || (Found.ExitCode == Killed && Failure->ExitCode != Killed))
+      Failure = Found;
   }
 
-  std::optional<int> findDeserter() const {
+  /// Returns a rank that has ended while the others still need it.
+  std::optional<int> findEarlyExit() const {
     for (int Rank = 0; Rank < rankCount(); ++Rank)
       if (Pids[Rank] == 0 && Pmi.isNeeded(Rank))
         return Rank;
@@ -139,8 +141,8 @@ private:
   }
 
   void terminate() {
-    if (!Verdict)
-      Verdict = describeEnd(findDeserter().value_or(0), 0);
+    if (!Failure)
+      Failure = describeEnd(findEarlyExit().value_or(0), 0);
     IsTerminating = true;
     signalAll(SIGTERM);
     signalAll(SIGCONT);
@@ -152,20 +154,19 @@ private:
         kill(Pid, Signal);
   }
 
-  /// By rank, and 0 once it has ended.
+  /// Each rank's process, or 0 once it has ended.
   std::vector<pid_t> Pids;
   PmiServer Pmi;
   Descriptor Signals;
   Descriptor Children = watchChildren();
-  std::optional<Conclusion> Verdict;
-  std::optional<Clock::time_point> TroubleBegan;
+  std::optional<Outcome> Failure;
+  std::optional<Clock::time_point> FailureTime;
   bool IsTerminating = false;
 };
 
-std::optional<Conclusion> startAndWatch(const Request &Asked,
-                                        Descriptor Signals,
-                                        const sigset_t &RankMask,
-                                        std::optional<Labeller> &Output) {
+std::optional<Outcome> startAndWatch(const Request &Asked, Descriptor Signals,
+                                     const sigset_t &RankMask,
+                                     std::optional<Labeller> &Output) {
   const auto WantedThreads = static_cast<int>(std::strtol(
       transport::text_variable("OMP_NUM_THREADS").c_str(), nullptr, 10));
   const std::vector<CoreShare> Shares =
@@ -192,21 +193,21 @@ std::optional<Conclusion> startAndWatch(const Request &Asked,
 int runJob(const Request &Asked, Descriptor Signals, const sigset_t &RankMask) {
   adoptOrphans();
   std::optional<Labeller> Output;
-  std::optional<Conclusion> Outcome;
+  std::optional<Outcome> Result;
   try {
-    Outcome = startAndWatch(Asked, std::move(Signals), RankMask, Output);
+    Result = startAndWatch(Asked, std::move(Signals), RankMask, Output);
   } catch (const StartError &Error) {
-    Outcome = {Error.ExitCode, Error.what()};
+    Result = {Error.ExitCode, Error.what()};
   } catch (const std::system_error &Error) {
-    Outcome = {EXIT_FAILURE, Error.what()};
+    Result = {EXIT_FAILURE, Error.what()};
   }
   endDescendants(TimeForOrphans);
-  // The ranks' own words come first.
+  // Finish copying the ranks' output, so that our message is the last line.
   Output.reset();
-  if (!Outcome)
+  if (!Result)
     return EXIT_SUCCESS;
-  writeAll(STDERR_FILENO, "mezzo-run: " + Outcome->Message + "\n");
-  return Outcome->ExitCode;
+  writeAll(STDERR_FILENO, "mezzo-run: " + Result->Message + "\n");
+  return Result->ExitCode;
 }
 
 } // namespace mezzo::run

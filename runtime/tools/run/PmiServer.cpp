@@ -22,7 +22,7 @@ PmiServer::PmiServer(std::vector<Descriptor> Sockets)
       JobName("mezzo_" + std::to_string(std::random_device()())) {
   for (size_t Rank = 0; Rank < Sockets.size(); ++Rank)
     Clients[Rank].Socket = std::move(Sockets[Rank]);
-  // From node 0, one node, with all the ranks.
+  // This means: starting at node 0, there is one node, with all the ranks.
   Values["PMI_process_mapping"] =
       "(vector,(0,1," + std::to_string(Clients.size()) + "))";
 }

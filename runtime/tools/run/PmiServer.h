@@ -17,8 +17,8 @@ public:
   int socketOf(int Rank) const { return Clients[Rank].Socket.get(); }
   /// Answers the requests that have arrived from this rank.
   void serve(int Rank);
-  /// Whether the others count on this rank: it has joined them and not taken
-  /// its leave, or they are waiting for it to join.
+  /// Whether the others count on this rank: it has called init and not yet
+  /// finalize, or they are waiting for it to join.
   bool isNeeded(int Rank) const;
   bool hasHadClients() const { return HasHadClients; }
 

@@ -75,7 +75,7 @@ RankProcess startRank(const Request &Asked, int Rank, const CoreShare &Share,
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != Parent)
       _exit(EXIT_FAILURE);
-    // A group, so that signals get past a script that wraps the program.
+    // Signals go to the whole group, so they reach a program inside a script.
     setpgid(0, 0);
     dup2(Stderr.Writer.get(), STDERR_FILENO);
     if (Rank > 0) {

@@ -12,17 +12,17 @@
 namespace mezzo::run {
 
 struct RankProcess {
-  /// Also the number of its process group.
+  /// This is also the ID of the rank's process group.
   pid_t Pid = 0;
   Descriptor Stderr;
-  /// Open only if it is to be labelled.
+  /// Open only under --all-stdout, and never for rank 0.
   Descriptor Stdout;
   Descriptor Pmi;
 };
 
 struct StartError : std::runtime_error {
   StartError(const std::string &Program, int Cause);
-  /// As a shell's.
+  /// 127 if the program was not found, and otherwise 126, as in a shell.
   int ExitCode;
 };
 
