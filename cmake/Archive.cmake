@@ -16,7 +16,8 @@ if(MEZZO_BUILD_RUNTIME)
     string(APPEND CPACK_PACKAGE_FILE_NAME -cpu)
   endif()
   list(APPEND CPACK_MEZZO_COMPILED_IN
-    ${MEZZO_XXHASH_INCLUDE_DIR}/xxhash.h ${nlohmann_json_DIR}/nlohmann_jsonConfig.cmake)
+    ${MEZZO_XXHASH_INCLUDE_DIR}/xxhash.h ${nlohmann_json_DIR}/nlohmann_jsonConfig.cmake
+    ${MEZZO_RAPIDJSON_INCLUDE_DIR}/rapidjson/rapidjson.h ${CLI11_DIR}/CLI11Config.cmake)
 endif()
 string(TOLOWER "${CPACK_PACKAGE_FILE_NAME}-${CMAKE_SYSTEM_NAME}-${CMAKE_SYSTEM_PROCESSOR}"
   CPACK_PACKAGE_FILE_NAME)

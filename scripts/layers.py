@@ -15,6 +15,7 @@ EXEMPT = "test/"
 
 LIBRARIES = {
     "clang-tidy": r"clang-tidy/.*",
+    "CLI11": r"CLI/.*",
     "CUDA": r"cuda(_\w+)?\.h",
     "Highway": r"hwy/.*",
     "LibTorch": r"(torch|ATen|c10)/.*",
@@ -22,6 +23,7 @@ LIBRARIES = {
     "MPI": r"mpi\.h",
     "nlohmann/json": r"nlohmann/.*",
     "OpenMP": r"omp\.h",
+    "RapidJSON": r"rapidjson/.*",
     "xxHash": r"xxhash\.h",
 }
 # The C++ library, the compiler's headers and the system's, which any folder may include.

@@ -20,9 +20,11 @@ from scripts.project_files import project_files
 from scripts.workspace import ROOT, Workspace
 
 # By conda-forge's names.
-LIBRARIES = ["libhwy", "nlohmann_json", "xxhash", "gtest", "pytest"]
+LIBRARIES = ["libhwy", "nlohmann_json", "rapidjson", "cli11", "xxhash", "gtest", "pytest"]
 LIBRARIES += ["exceptiongroup", "iniconfig", "packaging", "pluggy", "pygments", "tomli"]
 LIBRARIES += ["typing_extensions"]
+# The kit does not use these, and RapidJSON's CMake files name the folder they were installed in.
+UNUSED_LIBRARY_FOLDERS = ("bin/", "share/doc/", "lib/cmake/RapidJSON/")
 # These need LLVM, or nothing in the kit reads them.
 LEFT_OUT = ["docs", "matchers", "rewrites", "test/lit"]
 
@@ -59,7 +61,7 @@ def copy_libraries(libraries: Path) -> None:
         (record,) = (prefix / "conda-meta").glob(f"{name}-[0-9]*.json")
         package = json.loads(record.read_text())
         for file in package["files"]:
-            if not (file.startswith("bin/") or file.endswith((".pyc", ".pc"))):
+            if not (file.startswith(UNUSED_LIBRARY_FOLDERS) or file.endswith((".pyc", ".pc"))):
                 _, python, module = file.partition("site-packages/")
                 copy(prefix / file, libraries / (python + module or file))
         licences = Path(package["extracted_package_dir"], "info", "licenses")

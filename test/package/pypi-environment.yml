@@ -11,6 +11,8 @@ dependencies:
   - clangdev=21
   - llvmdev=21
   - nlohmann_json
+  - rapidjson
+  - cli11
   - xxhash
   - cuda-version=13.0
   - cuda-nvcc
