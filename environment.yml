@@ -15,6 +15,8 @@ dependencies:
   # [cuda] - nccl
   - libhwy>=1.2
   - nlohmann_json>=3.11
+  - rapidjson>=1.1
+  - cli11>=2.1
   - xxhash>=0.8
   - mpich>=4.2  # Between CPU ranks.
   - clangdev=21
