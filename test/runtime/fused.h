@@ -111,8 +111,6 @@ class Fused : public OnDevice {
         },
         leaves, 2 * tolerance());
   }
-
- private:
 };
 
 }  // namespace mezzo::test

@@ -62,4 +62,10 @@ c10::ivalue::Object& contents_of(OutputArchive& archive) { return *module_of(arc
 
 at::Generator new_cpu_generator(uint64_t seed) { return at::detail::createCPUGenerator(seed); }
 
+void move_memory(const c10::Storage& source, c10::StorageImpl& target) {
+  target.set_data_ptr_noswap(source.set_data_ptr(at::DataPtr(nullptr, source.device())));
+  target.set_allocator(source.allocator());
+  target.set_resizable(source.resizable());
+}
+
 }  // namespace mezzo::detail::compat

@@ -47,4 +47,7 @@ c10::ivalue::Object& contents_of(torch::serialize::OutputArchive& archive);
 /// The same for every call with that seed, and apart from the default one.
 at::Generator new_cpu_generator(uint64_t seed);
 
+/// Leaves `source` with none.
+void move_memory(const c10::Storage& source, c10::StorageImpl& target);
+
 }  // namespace mezzo::detail::compat

@@ -58,11 +58,8 @@ void LazyStorage::compute() {
   const c10::StreamGuard on_own_stream(stream_.get());
   const at::Tensor values = expression_->compute(type_);
 
-  const c10::StorageImpl& source = *compat::identity_of(values.storage());
   TORCH_INTERNAL_ASSERT(!has_aliases(values) && values.nbytes() == storage->nbytes());
-  storage->set_data_ptr_noswap(source.set_data_ptr(at::DataPtr(nullptr, source.device())));
-  storage->set_allocator(source.allocator());
-  storage->set_resizable(source.resizable());
+  compat::move_memory(values.storage(), *storage);
   expression_ = nullptr;
   converted_.reset();
   is_materialized_ = true;
