@@ -13,7 +13,7 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from scripts import layers
+from scripts import confinement, layers
 from scripts.environments import program_in
 from scripts.project_files import cxx_files, project_files, python_files, shell_files
 from scripts.workspace import ROOT
@@ -154,9 +154,9 @@ def passes(command: Command) -> bool:
 
 
 def keeps_layers(files: list[Path]) -> bool:
-    violations = layers.violations(ROOT, files)
+    violations = layers.violations(ROOT, files) + confinement.violations(ROOT, files)
     if violations:
-        print(*violations, "lint: the include rule failed", sep="\n", flush=True)
+        print(*violations, "lint: the rules about layers failed", sep="\n", flush=True)
     return not violations
 
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from scripts import layers
+from scripts import confinement, layers
 from scripts.project_files import cxx_files, project_files, python_files, shell_files
 from scripts.workspace import ROOT
 
@@ -44,21 +44,21 @@ def plant(copy):
 @pytest.mark.parametrize(
     ("folder", "header", "refused"),
     [
-        ("runtime/src/region", "<llvm/ADT/StringRef.h>", "LLVM"),
+        ("runtime/src/autocast", "<llvm/ADT/StringRef.h>", "LLVM"),
         ("runtime/src/config", "<torch/torch.h>", "LibTorch"),
         ("runtime/src/transport", "<c10/core/Device.h>", "LibTorch"),
-        ("runtime/src/ranks", "<mpi.h>", "MPI"),
+        ("runtime/src/distributed", "<mpi.h>", "MPI"),
         ("kernels/cpu", "<ATen/Parallel.h>", "LibTorch"),
         ("runtime/tools/run", '"clang/AST/AST.h"', "LLVM"),
         ("runtime/tools/run", '"mezzo/mezzo.h"', "LibTorch, which runtime/include/mezzo/mezzo.h brings in"),
         ("matchers", '"clang-tidy/ClangTidyCheck.h"', "clang-tidy"),
         ("matchers", '"rewrites/edits/Edits.h"', "rewrites/edits/Edits.h"),
         ("tool", '"mezzo/error.h"', "runtime/include/mezzo/error.h"),
-        ("runtime/include/mezzo", '"support/digits.h"', "runtime/src/support/digits.h"),
-        ("runtime/src/config", '"../zero/roster.h"', "runtime/src/zero/roster.h"),
-        ("runtime/src/training", '"zero/reducer.h"', "runtime/src/zero/reducer.h"),
+        ("runtime/include/mezzo", '"env/digits.h"', "runtime/src/env/digits.h"),
+        ("runtime/src/config", '"../zero/reducer.h"', "runtime/src/zero/reducer.h"),
+        ("runtime/src/zero", '"amp/trainer.h"', "runtime/src/amp/trainer.h"),
         ("runtime/src/zero", '"cpu/chunks.h"', "kernels/cpu/chunks.h"),
-        ("runtime/src/store", "<zlib.h>", "'zlib.h', which scripts/layers.py does not know"),
+        ("runtime/src/checkpoint", "<zlib.h>", "'zlib.h', which scripts/layers.py does not know"),
     ],
 )
 def test_a_forbidden_include_is_named_with_its_line(copy, plant, folder, header, refused):
@@ -73,7 +73,7 @@ def test_a_forbidden_include_is_named_with_its_line(copy, plant, folder, header,
     [
         ("runtime/src/config", '"mezzo/error.h"'),
         ("runtime/src/config", "<sys/stat.h>"),
-        ("runtime/src/training", '"zero/roster.h"'),
+        ("runtime/src/amp", '"zero/reducer.h"'),
         ("runtime/tools/run", '"CommandLine.h"'),
         ("test/new", "<zlib.h>"),
     ],
@@ -100,6 +100,24 @@ def test_the_table_itself_is_checked(copy, plant, row, complaint):
     plant(layers.TABLE, f"{(ROOT / layers.TABLE).read_text()}{row}\n")
     [violation] = layers.violations(copy, [])
     assert f"the row of {complaint}" in violation
+
+
+@pytest.mark.parametrize(
+    ("code", "home"),
+    [
+        ("auto& context = default_context();", "api"),
+        ("tensor.unsafeGetTensorImpl();", "torch_compat"),
+        ("const c10::impl::VirtualGuardImpl guard(type);", "torch_compat"),
+        ("env::entry_context<Context>();", None),
+        ("dynamic_cast<ShardedStorage*>(storage);", None),
+    ],
+)
+def test_a_confined_name_is_refused_outside_its_home(copy, plant, code, home):
+    file = plant("runtime/src/amp/planted.cpp", f"// {code}\n{code}\n")
+    [violation] = confinement.violations(copy, [file])
+    assert violation.startswith("runtime/src/amp/planted.cpp:2: ")
+    if home:
+        assert confinement.violations(copy, [plant(f"runtime/src/{home}/planted.cpp", code)]) == []
 
 
 def test_files_are_found_by_language_in_any_folder_but_a_build_tree(copy, plant):

@@ -6,9 +6,9 @@ add_executable(mezzo_runtime_tests
   checkpoint_test.cpp
   clip_test.cpp
   closure_test.cpp
+  context_test.cpp
   converted_config_test.cpp
   data_test.cpp
-  lazy_tensor_test.cpp
   engine_defects_test.cpp
   engine_resume_test.cpp
   engine_test.cpp
@@ -18,9 +18,9 @@ add_executable(mezzo_runtime_tests
   harm_test.cpp
   idioms_test.cpp
   kernel_guard_test.cpp
+  lazy_tensor_test.cpp
   leaks_test.cpp
   lower_weights_test.cpp
-  weight_marks_test.cpp
   masks_test.cpp
   monitor_test.cpp
   op_rules_test.cpp
@@ -40,6 +40,7 @@ add_executable(mezzo_runtime_tests
   store_resume_test.cpp
   store_version1_test.cpp
   weight_copies_test.cpp
+  weight_marks_test.cpp
   worth_test.cpp)
 target_compile_definitions(mezzo_runtime_tests
   PRIVATE MEZZO_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
