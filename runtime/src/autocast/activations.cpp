@@ -83,9 +83,9 @@ void Activations::link(const at::Tensor& low, const at::Tensor& copy) {
 void Activations::after_write(const at::Tensor& written) {
   if (links_.empty()) return;
   const auto low_side = [](const Link& link, const at::Tensor& base) {
-    const bool is_whole = base.sizes() == c10::IntArrayRef(link.sizes) &&
-                          base.strides() == c10::IntArrayRef(link.strides);
-    return is_whole ? base : base.as_strided(link.sizes, link.strides, link.offset);
+    const bool is_full = base.sizes() == c10::IntArrayRef(link.sizes) &&
+                         base.strides() == c10::IntArrayRef(link.strides);
+    return is_full ? base : base.as_strided(link.sizes, link.strides, link.offset);
   };
   const c10::StorageImpl* changed = storage_key_of(written);
   const Link* source = nullptr;

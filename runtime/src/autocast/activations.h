@@ -1,6 +1,6 @@
-// The 16-bit tensors that a thread's outermost region has made. The original had them in fp32, so
-// the region may widen one in place, and must keep an fp32 copy level with it where that was an
-// alias.
+// Tracks the 16-bit tensors that a thread's outermost region has made. Without mezzo they would be
+// fp32, so the region may widen one in place. Where the fp32 program had an alias and the region
+// has an fp32 copy, writes to either must reach the other.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -12,21 +12,21 @@
 
 namespace mezzo::detail::autocast {
 
-/// What an op does to make its result. A bias is no sum.
+/// What kind of op made a result. Adding a bias does not count as a sum.
 enum class ResultKind { other, scaling, sum };
 
 class Activations {
  public:
-  /// For a result of an op. It ignores one that is not 16-bit.
+  /// Records an op's result, if it is 16-bit.
   void add(const at::Tensor& result, ResultKind kind);
   bool has(const at::Tensor& tensor) const;
   ResultKind result_kind_of(const at::Tensor& tensor) const;
 
-  /// Makes `low` itself an fp32 tensor, unless it has an alias. Only for one that is about to be
-  /// written: a node that saved it would get the wrong type, but could not use it any more.
+  /// Makes `low` itself an fp32 tensor, unless it has an alias. Call it only just before a write: a
+  /// node that saved `low` would get the wrong type, but the write invalidates that value anyway.
   bool widen_in_place(const at::Tensor& low);
 
-  /// In the original, `copy` was `low` itself.
+  /// Records that `copy` would have been `low` itself in the fp32 program.
   void link(const at::Tensor& low, const at::Tensor& copy);
   /// Passes a write on to the tensors that are linked to `written`.
   void after_write(const at::Tensor& written);

@@ -32,7 +32,7 @@ bool any_tensor(const OpArguments& arguments, Predicate predicate) {
   return any;
 }
 
-/// The size of a finite numeric argument, or 0.
+/// The absolute value of a finite numeric argument, or 0 for any other argument.
 double magnitude_of(const c10::IValue& argument) {
   if (!argument.isDouble() && !argument.isInt()) return 0;
   const double magnitude = std::abs(argument.toScalar().toDouble());
@@ -62,14 +62,14 @@ void widen(Context& context, OpArguments& arguments, size_t first = 0) {
   }
 }
 
-/// For an op that is about to round its mask to `type`.
+/// Keeps the op's mask argument finite when it is rounded to `type`. See masks.h.
 void saturate_mask_argument(const OpTraits& op, OpArguments& arguments, c10::ScalarType type) {
   if (!op.mask) return;
   const c10::IValue& argument = arguments[*op.mask];
   // In fp16, activations and masks overlap, so only what would be infinite is taken for a mask.
   const double limit = type == c10::kHalf ? largest_value(type) : mask_value(type);
   if (!argument.isTensor()) {
-    // Adding a number that large is no mask, since it would hide everything.
+    // A number that is added to every score would hide them all, so it is not a mask.
     if (!op.mask_factor && magnitude_of(argument) > limit && argument.toScalar().toDouble() < 0) {
       arguments.set(*op.mask, -mask_value(type));
     }
@@ -116,15 +116,16 @@ std::optional<c10::ScalarType> low_type_of(const OpArguments& arguments) {
   return type;
 }
 
-/// A sum or a decay that goes on may take steps too small for 16 bits to count.
-bool goes_on(Context& context, const OpTraits& op, const OpArguments& arguments) {
+/// Whether the op continues a chain of sums or scalings, such as a running total or a decay. The
+/// steps of such a chain may be too small to change a 16-bit value.
+bool continues_chain(Context& context, const OpTraits& op, const OpArguments& arguments) {
   const ResultKind kind = result_kind_of(context, op, arguments);
   return kind != ResultKind::other && any_tensor(arguments, [&](const at::Tensor& tensor) {
            return thread_activations().result_kind_of(tensor) >= kind;
          });
 }
 
-/// For Rule::follow.
+/// Whether an op under Rule::follow can run on its arguments as they are.
 bool can_follow(const OpTraits& op, const OpArguments& arguments) {
   const auto type = low_type_of(arguments);
   if (!type) return true;
@@ -134,7 +135,7 @@ bool can_follow(const OpTraits& op, const OpArguments& arguments) {
   return !mixed && constants_fit(op, arguments, *type);
 }
 
-/// For Rule::arithmetic.
+/// Whether an op under Rule::arithmetic can stay in 16 bits.
 bool can_stay_low(Context& context, const OpTraits& op, const OpArguments& arguments) {
   // `x * x` is a square, which leaves fp16's range from 256 up.
   const bool is_square = arguments[1].isTensor() && arguments[0].isSameIdentity(arguments[1]);
@@ -142,9 +143,9 @@ bool can_stay_low(Context& context, const OpTraits& op, const OpArguments& argum
   const bool has_integers = any_tensor(arguments, [](const at::Tensor& tensor) {
     return c10::isIntegralType(tensor.scalar_type(), /*includeBool=*/false);
   });
-  // An offset may dwarf the values.
+  // A constant that is added may be so large that the values round away beside it.
   const bool loses_terms =
-      goes_on(context, op, arguments) || (op.is_sum && !arguments[1].isTensor());
+      continues_chain(context, op, arguments) || (op.is_sum && !arguments[1].isTensor());
   return !is_square && !has_integers && !loses_terms && can_follow(op, arguments);
 }
 
@@ -168,16 +169,16 @@ void ask_for_fp32(Context& context, const OpTraits& op, OpArguments& arguments) 
     arguments.set(*op.dtype, c10::kFloat);
 }
 
-/// For an op that gave the original an alias of its first argument.
+/// Widens the first argument of an op that returns an alias of it in the fp32 program.
 void widen_as_alias(Context& context, OpArguments& arguments) {
   arguments.cast(0, holds_16_bit, [&](const at::Tensor& low) {
-    // The original's alias had its history whatever the mode.
+    // An alias shares its source's history even with gradients off, so the copy must too.
     const c10::AutoGradMode keep_history(low.requires_grad());
     at::Tensor copy = to_fp32(context, low);
     thread_activations().link(low, copy);
     return copy;
   });
-  // Any other tensor only lends its type.
+  // The op reads only the type of its other tensors.
   for (size_t i = 1; i < arguments.size(); ++i) {
     arguments.cast(i, holds_16_bit,
                    [](const at::Tensor& low) { return low.new_empty({0}, c10::kFloat); });
@@ -192,18 +193,18 @@ void convert(Context& context, const OpTraits& op, OpArguments& arguments) {
     if (is_widened && (thread_activations().has(source) || compat::is_weight(source)))
       widen_as_alias(context, arguments);
   } else if (asks_for_low_type(context, op, arguments)) {
-    // In the original, `x.to(h.dtype())` gave fp32 and rounded nothing.
+    // In the fp32 program, `x.to(h.dtype())` gave fp32 and rounded nothing.
     arguments.set(*op.dtype, c10::kFloat);
   }
 }
 
-/// Whether the op's form that does not write would have a 16-bit result.
+/// Whether the out-of-place form of this in-place op would have a 16-bit result.
 bool result_stays_low(Context& context, const OpTraits& op, RegionMode mode,
                       const OpArguments& arguments) {
   if (mode == RegionMode::fp32) return false;
   if (adds_bias(context, op, arguments)) return true;
   if (op.unwritten_rule == Rule::follow)
-    return can_follow(op, arguments) && !goes_on(context, op, arguments);
+    return can_follow(op, arguments) && !continues_chain(context, op, arguments);
   // An op that has overflowed its destination cannot be run again.
   const bool may_overflow = context.settings().scales_loss() && !context.settings().lowers_all;
   return op.unwritten_rule == Rule::arithmetic && !may_overflow &&
@@ -266,7 +267,7 @@ void match_destination(Context& context, const OpTraits& op, OpArguments& argume
 at::Tensor lowered(Context& context, const at::Tensor& tensor, int64_t elements_used) {
   const c10::ScalarType type = context.settings().low_type();
   if (tensor.scalar_type() == type) return tensor;
-  // Before the first forward pass can leave holes in malloc's heap.
+  // Install the page pool before the first forward pass can fragment malloc's heap.
   if (tensor.is_cpu()) env::reuse_cpu_pages();
   if (tensor.scalar_type() == c10::kFloat && any_expression_of(tensor))
     return narrowed(tensor, type);
@@ -308,7 +309,7 @@ void cast_arguments(Context& context, const OpTraits& op, RegionMode mode, OpArg
                                     ? op.rule == Rule::lower && mode == RegionMode::lowered
                                     : arguments[op.written.front()].isTensor() &&
                                           holds_16_bit(arguments[op.written.front()].toTensor());
-  // As in `x.cumsum(0, h.scalar_type())`.
+  // A dtype taken from an activation, as in `x.cumsum(0, h.scalar_type())`, used to mean fp32.
   if (!keeps_low_result && asks_for_low_type(context, op, arguments))
     arguments.set(*op.dtype, c10::kFloat);
   if (!op.written.empty()) return match_destination(context, op, arguments);
@@ -322,7 +323,7 @@ void cast_arguments(Context& context, const OpTraits& op, RegionMode mode, OpArg
     case Rule::lower:
       return lower(context, op, arguments);
     case Rule::follow:
-      return can_follow(op, arguments) && !goes_on(context, op, arguments)
+      return can_follow(op, arguments) && !continues_chain(context, op, arguments)
                  ? void()
                  : widen(context, arguments);
     case Rule::arithmetic:

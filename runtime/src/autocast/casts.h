@@ -18,7 +18,7 @@ bool adds_bias(Context& context, const OpTraits& op, const OpArguments& argument
 
 ResultKind result_kind_of(Context& context, const OpTraits& op, const OpArguments& arguments);
 
-/// `tensor` in the region's 16-bit type. `elements_used` is as in WeightCopies::lower.
+/// Returns `tensor` in the region's 16-bit type. `elements_used` is as in WeightCopies::lower.
 at::Tensor lowered(Context& context, const at::Tensor& tensor, int64_t elements_used);
 
 /// Casts a call's arguments as its rule asks, in a region of the given mode.

@@ -17,7 +17,7 @@ namespace mezzo::detail::autocast {
 
 class Context;
 
-/// Set before there are other threads, by an audit.
+/// Callbacks through which an audit sees ops and regions. Set them before there are other threads.
 struct Observers {
   /// Sees each op that reaches the rules. It must call `run` once, which takes the op's arguments
   /// off `stack` and leaves its results.
@@ -31,7 +31,7 @@ struct Observers {
 /// Counts mezzo's backward passes. Autograd's threads cannot tell whose pass they are in.
 struct BackwardPasses {
   std::atomic<int> running{0};
-  /// Those of them that have a loss scale.
+  /// How many of the running passes have a loss scale.
   std::atomic<int> scaled{0};
   env::WarningOnce unscaled_warning;
 };
@@ -48,7 +48,7 @@ class Context : public params::Context {
  public:
   using params::Context::Context;
 
-  /// Read from the environment at the first use.
+  /// Which fusions are on. The first call reads the environment variables.
   Fusions& fusions() { return fusions_.get(fusions_from_environment); }
 
   Observers& observers = shared<Observers>();

@@ -34,9 +34,9 @@ struct BufferWrite : params::WrittenBuffer {
 
 using BufferWrites = c10::SmallVector<BufferWrite, 2>;
 
-/// Drops or settles what depends on the tensors that the op writes, and lists the buffers among
-/// them.
-BufferWrites announce_writes(Context& context, const OpTraits& op, const OpArguments& arguments) {
+/// Prepares for the op's writes: materializes the lazy tensors that read its destinations, and
+/// drops 16-bit copies of them. Returns the destinations that are module buffers.
+BufferWrites prepare_writes(Context& context, const OpTraits& op, const OpArguments& arguments) {
   BufferWrites writes;
   for (const size_t i : op.written) {
     arguments.for_each_tensor(i, [&](const at::Tensor& written) {
@@ -113,7 +113,7 @@ void run_in_mode(Context& context, const c10::OperatorHandle& op, const OpTraits
   if (may_fuse && try_fused_form(context, traits.fused, mode, arguments, stack)) {
     if (traits.rule == Rule::lower)
       thread_activations().add(stack.back().toTensor(), ResultKind::other);
-    // With no gradient to come, a fusion gains only from 16 bits.
+    // Without a backward pass a fusion gains only from 16 bits, so the region may stay idle.
     if (stack.back().toTensor().requires_grad()) ask_for_rules();
     return;
   }
@@ -125,7 +125,7 @@ void run_in_mode(Context& context, const c10::OperatorHandle& op, const OpTraits
   }
   const ResultKind kind = result_kind_of(context, traits, arguments);
   const bool widens_result = makes_scores(traits, arguments);
-  BufferWrites writes = announce_writes(context, traits, arguments);
+  BufferWrites writes = prepare_writes(context, traits, arguments);
   for (const BufferWrite& write : writes) context.buffer_journal.before_write(write);
   cast_arguments(context, traits, mode, arguments);
   if (traits.rule == Rule::lower || traits.fused.run != nullptr) materialize_all(arguments);
@@ -151,7 +151,7 @@ void run_with_rules(Context& context, const c10::OperatorHandle& op, c10::Dispat
   if (mode == RegionMode::off && compat::in_scripted_backward()) mode = RegionMode::fp32;
   if (mode == RegionMode::off) {
     if (params::BufferUndo::current() != nullptr)
-      announce_writes(context, traits_of(op), arguments_on(stack, op));
+      prepare_writes(context, traits_of(op), arguments_on(stack, op));
     return op.redispatchBoxed(below_regions(keys), &stack);
   }
   const OpTraits& traits = traits_of(op);

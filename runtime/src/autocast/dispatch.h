@@ -14,12 +14,13 @@ class Context;
 /// Routes every op that a region calls through the op rules. Later calls do nothing.
 void register_op_rules();
 
-/// For a product or a write.
+/// The kernel for the matrix products and writes that an idle region intercepts. See
+/// Note [Idle regions].
 void run_in_idle_region(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                         torch::jit::Stack* stack);
 
-/// Brings this thread's ops to the rules outside a region too, and those of a backward pass that it
-/// starts. That has a cost, so it acts only if it is needed, or there is an observer.
+/// Intercepts this thread's ops outside regions too, and those of a backward pass that it starts.
+/// That costs time, so it acts only if `is_needed` is set or an observer is installed.
 class VisibleOps {
  public:
   explicit VisibleOps(Context& context, bool is_needed);

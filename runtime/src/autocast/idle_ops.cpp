@@ -50,8 +50,8 @@ bool writes_no_buffer(const at::Tensor& written, const at::Tensor& source,
          (!context.buffer_journal.has_buffers() || written.requires_grad());
 }
 
-/// For the commonest ops, boxing the arguments would cost more than all else that an idle region
-/// does.
+/// An unboxed kernel that redispatches at once if `PassesOn` holds. For the commonest ops, boxing
+/// the arguments would cost more than everything else that an idle region does.
 template <class Op, auto PassesOn, class Signature = typename Op::schema>
 struct Unboxed;
 

@@ -9,8 +9,7 @@ double largest_value(c10::ScalarType type) {
                             : static_cast<float>(std::numeric_limits<c10::BFloat16>::max());
 }
 
-// Halfway between two powers of two, so that scores of either sign vanish in it, as they do in
-// -1e9.
+// Halfway between two powers of two, so that scores of either sign vanish in it, as in fp32's -1e9.
 double mask_value(c10::ScalarType type) { return type == c10::kHalf ? 0x1.8p14 : 0x1.8p126; }
 
 at::Tensor saturate_mask(const at::Tensor& mask, c10::ScalarType type, double limit) {

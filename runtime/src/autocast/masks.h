@@ -1,5 +1,5 @@
 // Additive masks such as -1e9 become -inf in 16 bits, and a row that is masked throughout then has
-// a softmax of NaN, where fp32 gives an even one.
+// a softmax of NaN, where fp32 gives a uniform one.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -8,7 +8,7 @@ namespace mezzo::detail::autocast {
 
 double largest_value(c10::ScalarType type);
 
-/// The size of a mask in the 16-bit `type`. Two of them and any likely score stay finite.
+/// The magnitude that masks get in the 16-bit `type`. Two masks plus any likely score stay finite.
 double mask_value(c10::ScalarType type);
 
 /// `mask`, with its finite values below `-limit` raised to `-mask_value(type)`.

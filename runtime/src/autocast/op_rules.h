@@ -1,4 +1,4 @@
-// The one precision policy, for every device.
+// The precision rule of each op. The rules are the same on every device.
 #pragma once
 
 #include <string_view>

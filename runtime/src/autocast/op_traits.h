@@ -14,30 +14,28 @@ namespace mezzo::detail::autocast {
 
 /// An op's rule, and what its schema says about its arguments, by position.
 struct OpTraits {
-  /// With no namespace, if it is ATen's.
+  /// The op's name, without the `aten::` prefix.
   std::string name;
   Rule rule = Rule::fp32;
-  /// For an op that writes, the rule of its form that does not.
+  /// For an in-place op, the rule of its out-of-place form.
   Rule unwritten_rule = Rule::fp32;
-  /// `add` or `sub`.
   bool is_sum = false;
-  /// Its constants are bounds, which must not be rounded.
+  /// The op's constants are bounds, which must not be rounded.
   bool clamps = false;
   ProductForm product;
   /// The probability of dropout, and the flag that may turn it off.
   std::optional<size_t> dropout;
   std::optional<size_t> train;
-  /// Of a loss.
   std::optional<size_t> reduction;
   bool is_view = false;
   std::vector<size_t> written;
-  /// It writes to a tensor, but to none of its values.
+  /// The op changes a tensor's metadata in place, but none of its values.
   bool only_reshapes = false;
-  /// Norms write these without saying so, when the argument `updates_statistics` is true.
+  /// Norms write these if the argument `updates_statistics` is true, though no schema says so.
   std::vector<size_t> statistics;
   std::optional<size_t> updates_statistics;
   std::optional<size_t> dtype;
-  /// Numbers that meet the tensor's values, unlike sizes and probabilities.
+  /// Scalars that are combined with the tensor's values, unlike sizes and probabilities.
   std::vector<size_t> constants;
   /// A tensor or number that may be a mask: it is added to scores, or written over them.
   std::optional<size_t> mask;

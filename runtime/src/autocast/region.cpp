@@ -5,7 +5,6 @@
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/graph_task.h>
 
-#include <atomic>
 #include <map>
 #include <tuple>
 
@@ -28,23 +27,23 @@ struct ThreadState {
   RegionMode mode = RegionMode::off;
   SourceLine line;
   int graph_task = -1;
-  /// MEZZO_EVAL_PRECISION turned a region around this one to fp32, and so turns this one.
+  /// MEZZO_EVAL_PRECISION has turned this region or an enclosing one to fp32.
   bool evaluates_in_fp32 = false;
   int depth = 0;
 };
 
 thread_local ThreadState thread_state;
 
-/// What a region's calls have shown. See Note [Idle regions].
+/// What earlier calls of the region at one source line have shown. See Note [Idle regions].
 struct RegionProfile {
   bool needs_rules = true;
-  /// It has met 16-bit tensors that it did not make.
+  /// The region has met 16-bit tensors that it did not make.
   bool is_given_16_bits = false;
   int64_t weights_lowered = 0;
   std::weak_ptr<env::Context> root;
 };
 
-/// The outermost region's.
+/// Whether this thread's outermost region is idle, and its profile.
 struct Idleness {
   RegionProfile* profile = nullptr;
   bool is_idle = false;
@@ -177,7 +176,7 @@ Region::Region(Context& context, RegionMode mode, SourceLine line) : context_(co
     if (thread_state.depth == 0) {
       begin_outermost_region(context, mode, line);
     } else {
-      // In a backward pass or a step that a region has called.
+      // This region is inside a backward pass or a step that an outer region has called.
       idleness.is_idle = false;
     }
   }

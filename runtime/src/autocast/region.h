@@ -1,11 +1,12 @@
-// Which region, if any, the calling thread is in.
+// Which region, if any, the calling thread is in. A region is a scope, such as mezzo::autocast,
+// whose ops run under the rules of op_rules.h.
 //
 // Note [Idle regions]
-// The op rules cost each op a fraction of a microsecond, which a tiny model would feel. So a region
-// whose last call met no 16-bit tensor starts *idle*: only its products and writes are seen. A
-// product that is worth lowering gives fp32 results there, and the region's next call has the
-// rules. They cannot be turned on midway, since a guard such as InferenceMode puts the keys back as
-// it ends.
+// The op rules cost each op a fraction of a microsecond, which slows a tiny model noticeably. So a
+// region whose last call met no 16-bit tensor starts *idle*: only its matrix products and writes
+// are intercepted. If one of those products is worth running in 16 bits, its results are cast back
+// to fp32, and the region's next call gets the full rules. The rules cannot be turned on midway,
+// since a guard such as InferenceMode restores the dispatch keys as it ends.
 #pragma once
 
 #include <optional>
@@ -27,7 +28,7 @@ class Region {
   Region& operator=(const Region&) = delete;
   ~Region();
 
-  /// Upcasts the results, unless a region that takes 16 bits receives them.
+  /// Casts the results to fp32, unless they return to an enclosing region that takes 16 bits.
   void finish(c10::function_ref<void(TensorEdit)> each_result) const;
 
  private:
@@ -45,10 +46,11 @@ class Region {
   c10::DispatchKeySet outer_excluded_;
 };
 
-/// `off` in a backward pass that began inside a region: its ops follow the types that forward used.
+/// This thread's mode. It is `off` in a backward pass that began inside a region, since backward
+/// ops follow the types that forward used.
 RegionMode current_mode();
 
-/// Where the innermost region was opened. It has no file outside regions.
+/// Where the innermost region was opened. Outside regions, the line's `file` is null.
 SourceLine current_region_line();
 
 /// How many regions this thread is in.
@@ -61,10 +63,11 @@ void note_16_bit_argument();
 
 WeightCopies& thread_weight_copies();
 
-/// A scope guard may span a whole training step, but the op rules are for forward alone.
+/// Turns the op rules off while it lives. They are for forward passes alone, but the program's
+/// scope guard may span a whole training step.
 class OutsideRegions {
  public:
-  /// It reads the settings only if there is a region to leave.
+  /// Reads the settings only if there is a region to leave.
   explicit OutsideRegions(Context& context) {
     if (current_mode() != RegionMode::off) guard_.emplace(context, RegionMode::off);
   }

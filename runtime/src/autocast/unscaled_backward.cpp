@@ -2,8 +2,6 @@
 
 #include <torch/csrc/autograd/function.h>
 
-#include <atomic>
-
 #include "autocast/context.h"
 #include "env/entry.h"
 

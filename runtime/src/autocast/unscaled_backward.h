@@ -12,8 +12,7 @@ namespace mezzo::detail::autocast {
 
 class Context;
 
-/// Marks the time in which mezzo::backward runs. Autograd has threads of its own, so this is
-/// process-wide.
+/// Lives while mezzo::backward runs. Autograd has threads of its own, so the count is process-wide.
 class ScaledBackwardScope {
  public:
   explicit ScaledBackwardScope(Context& context, bool has_scale);
@@ -26,11 +25,12 @@ class ScaledBackwardScope {
   bool has_scale_;
 };
 
-/// For a node of the program's that this thread runs with no loss scale. Its regions are fp32.
+/// Names the program's own autograd node that this thread is running on unscaled gradients. Regions
+/// inside that node run in fp32.
 void set_true_scale_node(const torch::autograd::Node* node);
 bool in_true_scale_node();
 
-/// Warns once in a process. `type` is that of a gradient inside the region.
+/// Warns once in a process. `type` is the type of a gradient inside the region.
 void warn_if_backward_is_unscaled(c10::ScalarType type);
 
 }  // namespace mezzo::detail::autocast

@@ -27,7 +27,7 @@ bool has_regions_type(Context& context, const at::Tensor& tensor) {
 struct SharedResults {
   const c10::StorageImpl* storage;
   int count;
-  /// With their history, if any has one.
+  /// Their base tensor. One that has autograd history is preferred.
   compat::WeakTensor base;
   at::Tensor wide;
 };
@@ -43,24 +43,24 @@ bool upcast_as_view(at::Tensor& tensor, SharedResults& shared) {
     return false;
   if (!shared.wide.defined()) {
     materialize(tensor);
-    const bool is_whole = base.defined() && base.is_non_overlapping_and_dense() &&
-                          base.numel() == compat::storage_elements(base);
-    if (!is_whole && tensor.requires_grad()) return false;
-    const c10::AutoGradMode keep_history(is_whole && base.requires_grad());
-    shared.wide = (is_whole ? base : tensor.as_strided({compat::storage_elements(tensor)}, {1}, 0))
+    const bool is_full = base.defined() && base.is_non_overlapping_and_dense() &&
+                         base.numel() == compat::storage_elements(base);
+    if (!is_full && tensor.requires_grad()) return false;
+    const c10::AutoGradMode keep_history(is_full && base.requires_grad());
+    shared.wide = (is_full ? base : tensor.as_strided({compat::storage_elements(tensor)}, {1}, 0))
                       .to(c10::kFloat);
   }
   if (tensor.requires_grad() && !shared.wide.requires_grad()) return false;
   const c10::AutoGradMode keep_history(tensor.requires_grad());
-  const at::Tensor whole = tensor.requires_grad() ? shared.wide : shared.wide.detach();
-  const bool is_all = tensor.sizes() == whole.sizes() && tensor.strides() == whole.strides();
+  const at::Tensor full = tensor.requires_grad() ? shared.wide : shared.wide.detach();
+  const bool is_all = tensor.sizes() == full.sizes() && tensor.strides() == full.strides();
   tensor =
-      is_all ? whole : whole.as_strided(tensor.sizes(), tensor.strides(), tensor.storage_offset());
+      is_all ? full : full.as_strided(tensor.sizes(), tensor.strides(), tensor.storage_offset());
   return true;
 }
 
 void upcast_tensor(Context& context, at::Tensor& tensor, SharedResults* shared) {
-  // In the original this was the parameter itself.
+  // In the fp32 program this result was the parameter itself, so return an alias of its master.
   if (at::Tensor master = params::master_alias(context, tensor, /*pins=*/false); master.defined()) {
     tensor = std::move(master);
     return;

@@ -14,7 +14,8 @@
 namespace mezzo::detail::autocast {
 namespace {
 
-// A small slice of a large tensor is cheaper to cast alone. Attention uses thirds of a weight.
+// A storage is copied only if it is at most this many times the part in use. A smaller part is
+// cheaper to cast alone. Attention uses thirds of a weight.
 constexpr int64_t kLargestWaste = 4;
 
 bool can_be_copied(const at::Tensor& weight) {
@@ -22,14 +23,14 @@ bool can_be_copied(const at::Tensor& weight) {
          env::is_flat_fp32(weight, weight.device());
 }
 
-/// From its first element to its last.
+/// How many storage elements lie between the tensor's first and last, inclusive.
 int64_t span_of(const at::Tensor& tensor) {
   int64_t span = 1;
   for (int64_t i = 0; i < tensor.dim(); ++i) span += (tensor.size(i) - 1) * tensor.stride(i);
   return span;
 }
 
-/// To autograd this is a cast of `weight`. The engine converts the gradient back to fp32.
+/// To autograd this is a cast of `weight`. Autograd converts the gradient back to fp32.
 struct LoweredWeight : torch::autograd::Function<LoweredWeight> {
   static at::Tensor forward(torch::autograd::AutogradContext* context, const at::Tensor& weight,
                             const c10::Storage* data, c10::ScalarType type) {

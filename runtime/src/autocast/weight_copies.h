@@ -11,17 +11,17 @@ class Context;
 
 /// The 16-bit copies of the weights that one thread's outermost region has used.
 ///
-/// A write through a pointer cannot be seen, so each use casts afresh. It casts into the same
-/// memory, so that a loop does not save a copy for each turn. Copies are per storage, so cuDNN's
-/// flat RNN weights stay flat. They hold no autograd history: each use gets its own edge to the
-/// weight, so the gradients of a weight that is used many times add up in fp32.
+/// A write through a raw pointer cannot be seen, so each use casts afresh. The cast reuses the same
+/// memory, so that a loop does not save a copy for each iteration. Copies are per storage, so
+/// cuDNN's flat RNN weights stay flat. They hold no autograd history: each use gets its own edge to
+/// the weight, so the gradients of a weight that is used many times add up in fp32.
 class WeightCopies {
  public:
   /// `tensor.to(type)`. `elements_used` is the size of the whole argument that holds `tensor`.
   at::Tensor lower(Context& context, const at::Tensor& tensor, c10::ScalarType type,
                    int64_t elements_used);
 
-  /// Before a write that is seen. Earlier uses keep the values that they had.
+  /// Drops the copy of a weight that is about to be written. Earlier uses keep their values.
   void forget(const at::Tensor& written);
   void release() { copies_.clear(); }
 

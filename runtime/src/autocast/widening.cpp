@@ -14,14 +14,14 @@ namespace {
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
-/// Undefined unless `low` is a parameter with a master, or a view of one.
+/// The master's values for `low`. Undefined unless `low` is a parameter with a master, or its view.
 at::Tensor master_values_of(Context& context, const at::Tensor& low, Shards shards) {
   const bool gathers = shards == Shards::exact && compat::is_proxy(low);
   if (!gathers && !context.masters.in_use()) return {};
   const at::Tensor parameter = compat::base_of(low);
   const compat::PlainOps plain;
   const compat::ThreadKeys keys = compat::thread_keys();
-  // The op that needs them has turned the interception of stand-ins off.
+  // The calling op has turned the interception of proxies off, and reading the master needs it.
   const compat::ForceKeys intercepted(keys.included_, keys.excluded_.remove(compat::kProxyKey));
   const at::Tensor master =
       gathers ? compat::with_own_memory(context.storage_of(parameter).read_master(parameter))

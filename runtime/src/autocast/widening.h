@@ -1,5 +1,4 @@
-// fp32 values of 16-bit tensors. A 16-bit weight gives its master's, and gets its gradient
-// unrounded.
+// Casts to fp32. A 16-bit weight gives its master's values, and receives its gradient unrounded.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -8,7 +7,8 @@ namespace mezzo::detail::autocast {
 
 class Context;
 
-/// A sharded weight's master must be gathered, which is worth it for a product.
+/// Which values a sharded weight gives. `exact` gathers its master from the other ranks, which is
+/// worth the cost for a matrix product.
 enum class Shards { rounded, exact };
 
 at::Tensor to_fp32(Context& context, const at::Tensor& low, Shards shards = Shards::rounded);

@@ -23,7 +23,7 @@ inline kernels::Dtype kernel_type(c10::ScalarType type) {
   return type == c10::kHalf ? kernels::Dtype::fp16 : kernels::Dtype::bf16;
 }
 
-/// Whether the device's current stream records a CUDA graph, and runs nothing.
+/// Whether the device's current stream is capturing a CUDA graph, and so runs nothing.
 bool is_capturing_graph(c10::Device device);
 
 /// The kernels of one device, on LibTorch's current stream or thread pool.

@@ -4,9 +4,9 @@
 // its own members, so code can reach its own layer's state and no higher.
 //
 // Converted code uses the default context, which is the *root*. Each engine has a context of its
-// own, so engines share no settings, loss scale, schedule or decision. A few *shared parts* describe
-// what exists once in a process: its place in the job, its connection to the other ranks, and where
-// each parameter's values live. An engine's context refers to the root's.
+// own, so engines share no settings, loss scale, schedule or decision. A few *shared parts*
+// describe what exists once in a process: its place in the job, its connection to the other ranks,
+// and where each parameter's values live. An engine's context refers to the root's.
 #pragma once
 
 #include <atomic>
@@ -28,12 +28,12 @@ class Context : public std::enable_shared_from_this<Context> {
   /// The shared parts, by type.
   using Parts = std::map<std::type_index, std::shared_ptr<void>>;
 
-  /// What a context starts from. If all is empty, it is a root that reads the environment.
+  /// What a context starts from. An empty Origin makes a root that reads the environment.
   struct Origin {
     std::shared_ptr<Context> root;
     Parts parts;
     std::optional<config::Config> config;
-    /// If there are none, they are chosen at their first use. Only then is MEZZO_CONFIG read.
+    /// If absent, the settings are chosen at first use, and MEZZO_CONFIG replaces `config`.
     std::optional<Settings> settings;
   };
 
@@ -45,16 +45,18 @@ class Context : public std::enable_shared_from_this<Context> {
   /// The context that made the shared parts. It may be this one.
   Context& root() { return root_ ? *root_ : *this; }
 
-  /// The first call chooses them, if they were not given, and prints the choice.
+  /// Unless the settings were given, the first call chooses them and prints the choice.
   Settings& settings() {
     if (!is_announced_.load(std::memory_order_acquire)) choose_and_announce();
     return *settings_;
   }
-  /// Null if there is none.
+  /// The config given with the settings, or else the one that MEZZO_CONFIG names. May be null.
   const config::Config* config();
 
-  /// Whether every call can be LibTorch's own: in fp32, with no config, on one rank.
-  bool is_plain() { return settings().is_fp32() && !settings().has_config && !job.is_distributed(); }
+  /// Whether every call can go straight to LibTorch: in fp32, with no config, on one rank.
+  bool is_plain() {
+    return settings().is_fp32() && !settings().has_config && !job.is_distributed();
+  }
 
   /// Prints the precision and the reason for it.
   void announce();
@@ -70,7 +72,7 @@ class Context : public std::enable_shared_from_this<Context> {
   void fix_precision(bool has_weights_on_cpu);
 
  protected:
-  /// For a member's initializer: the root's part of that type, which a root makes here.
+  /// Initializes a member with the shared part of that type. A root creates the part here.
   template <class Part, class... Arguments>
   Part& shared(Arguments&&... arguments) {
     std::shared_ptr<void>& part = parts_[typeid(Part)];

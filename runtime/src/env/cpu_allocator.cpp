@@ -20,7 +20,7 @@ class PooledAllocator final : public c10::Allocator {
     return {memory, memory, free_memory, c10::Device(c10::kCPU)};
   }
 
-  /// oneDNN frees through it, so it also gets LibTorch's own memory.
+  /// oneDNN frees through this deleter, so it also receives memory from LibTorch's own allocator.
   c10::DeleterFnPtr raw_deleter() const override { return free_memory; }
 
   void copy_data(void* target, const void* source, size_t bytes) const override {

@@ -16,11 +16,10 @@ class DeviceValue {
   static_assert(std::is_trivially_copyable_v<T>);
 
  public:
-  /// Uninitialised.
+  /// Allocates the struct without initializing it.
   explicit DeviceValue(c10::Device device)
       : bytes_(at::empty({sizeof(T)}, at::TensorOptions(c10::kByte).device(device))) {}
 
-  /// On the CPU.
   explicit DeviceValue(const T& value) : DeviceValue(c10::Device(c10::kCPU)) {
     std::memcpy(bytes_.data_ptr(), &value, sizeof(T));
   }
@@ -29,7 +28,7 @@ class DeviceValue {
   const at::Tensor& bytes() const { return bytes_; }
   void move_to(c10::Device device) { bytes_ = bytes_.to(device); }
 
-  /// Waits for the device.
+  /// Copies the value to the host, and so waits for the device.
   T read() const { return *static_cast<const T*>(bytes_.cpu().const_data_ptr()); }
 
   /// The float at `offset`, as a zero-dimensional view.

@@ -9,10 +9,10 @@ class Context;
 /// the first call of the API.
 Context* active_context();
 
-/// Call it before there are other threads.
+/// Call this before there are other threads.
 void set_default_context(Context& context);
 
-/// Only for a function that LibTorch calls. `Layer` is that folder's Context.
+/// Only for functions that LibTorch calls. `Layer` is the Context of the caller's folder.
 template <class Layer>
 Layer& entry_context() {
   return static_cast<Layer&>(*active_context());

@@ -8,12 +8,12 @@
 
 namespace mezzo::detail::env {
 
-/// Empty if it is unset.
+/// The value of an environment variable, or empty if it is unset.
 std::string_view variable(const char* name);
 
 inline std::string_view config_variable() { return variable("MEZZO_CONFIG"); }
 
-/// Only the main rank prints them.
+/// Prints the config's warnings, on the main rank only.
 void print_warnings_of(Job& job, const config::Config& config);
 
 /// Reads the file that MEZZO_CONFIG names, if it is set, and prints its warnings.

@@ -10,7 +10,7 @@ struct Processor {
   std::string name;
   bool has_fp16 = false;
   bool has_bf16 = false;
-  /// Of a GPU.
+  /// Zero for a CPU.
   int multiprocessors = 0;
 };
 

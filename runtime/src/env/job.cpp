@@ -2,7 +2,6 @@
 
 #include <torch/cuda.h>
 
-#include <atomic>
 #include <exception>
 
 #include "env/backends.h"

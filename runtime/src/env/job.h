@@ -15,17 +15,19 @@ class Job {
   /// Reads the launcher's variables.
   Job();
 
-  /// Throws mezzo::Error if the program wants ranks, and the launcher's variables make no sense.
+  /// The rank and world size from the launcher. Throws mezzo::Error if its variables are invalid
+  /// and the program has asked for distributed training.
   const transport::Place& place() const;
 
-  /// Whether mezzo keeps several ranks in step. Launchers other than mezzo-run also start programs
-  /// that are independent, so those must ask: by a config, an engine or a call from ranks.h.
+  /// Whether mezzo keeps several ranks in step. Launchers other than mezzo-run also start
+  /// independent processes, so there a program must opt in: by a config, an engine or a call from
+  /// ranks.h.
   bool is_distributed();
   void ask_for_ranks();
 
   /// Whether there are several ranks, and the program has started MPI between them itself.
   bool communicates_itself();
-  /// From now on, a started MPI is mezzo's own.
+  /// Records that mezzo is connecting the ranks, so that its MPI is not taken for the program's.
   void note_connection() { has_connected_ = true; }
 
   /// These count only ranks that train together, so a process that trains alone is rank 0 of 1.
@@ -36,7 +38,7 @@ class Job {
 
   /// This rank's GPU, or the CPU if there is none.
   c10::Device device() const;
-  /// So that `torch::kCUDA` means this rank's GPU.
+  /// Makes `torch::kCUDA` mean this rank's GPU.
   void make_own_gpu_current();
 
  private:

@@ -4,7 +4,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cstdint>
 
 #include "env/pool_mutex.h"
@@ -60,7 +59,7 @@ void* PagePool::take(size_t bytes) {
     if (bytes < kGranule) make_room_for_small(bytes);
     block = map_aligned(bytes);
     if (block == nullptr || !fill_from_spares(block, bytes)) {
-      unmap_spares();  // Or whoever is asked next would run short too.
+      unmap_spares();  // Leave the memory to the allocator that is tried next.
       return nullptr;
     }
   }
@@ -72,17 +71,17 @@ void* PagePool::take(size_t bytes) {
 bool PagePool::fill_from_spares(char* block, size_t bytes) {
   size_t missing = bytes / kGranule * kGranule;
   while (missing > 0 && !spares_.empty()) {
-    // The smallest that is enough, or else the largest.
+    // Take the smallest spare that is enough, or else the largest.
     auto chosen = spares_.lower_bound(missing);
     if (chosen == spares_.end()) --chosen;
     const auto [size, spare] = *chosen;
     spares_.erase(chosen);
     size_t left = size / kGranule * kGranule;
     unmap_range(spare + left, spare + size);
-    // One at a time, since a call cannot span mappings.
+    // Move one granule at a time, since a call cannot span mappings.
     for (; missing > 0 && left > 0; missing -= kGranule, left -= kGranule) {
       if (!move_granule(spare + left - kGranule, block + missing - kGranule)) {
-        // The target may be unmapped by now, and another thread's, so it is left alone.
+        // The target may be unmapped by now, and reused by another thread, so it is left alone.
         unmap_range(block, block + missing - kGranule);
         unmap_range(block + missing, block + bytes);
         spares_.emplace(left, spare);

@@ -9,13 +9,13 @@
 namespace mezzo::detail::env {
 
 /// Keeps the pages of freed blocks, and remaps them into later ones of any size. So it holds little
-/// more than was once in use, unlike a pool of whole blocks.
+/// more than the peak in use, unlike a pool of whole blocks.
 class PagePool {
  public:
-  /// A huge page. The kernel moves one by a single entry of its tables.
+  /// The size of a huge page, which the kernel moves by changing one page-table entry.
   static constexpr size_t kGranule = size_t{2} << 20;
-  /// From here to a granule, a block is reused only whole. In malloc's heap, a gradient of that
-  /// size would leave a hole for each layer of a sharded model.
+  /// The smallest pooled block. Below kGranule, a block is reused only at its exact size. In
+  /// malloc's heap, a gradient of that size would leave a hole for each layer of a sharded model.
   static constexpr size_t kSmallest = size_t{512} << 10;
 
   PagePool() = default;
@@ -23,7 +23,7 @@ class PagePool {
   PagePool& operator=(const PagePool&) = delete;
   ~PagePool() { release_spares(); }
 
-  /// Null if the block is too small, or cannot be had.
+  /// Allocates a block. Null if `bytes` is below kSmallest, or the pool cannot supply it.
   void* take(size_t bytes);
   /// Returns false for memory that is not from take().
   bool give_back(void* memory);

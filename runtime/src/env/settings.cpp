@@ -1,8 +1,6 @@
 
 #include "env/settings.h"
 
-#include <cstdio>
-
 #include "env/environment.h"
 #include "mezzo/error.h"
 
@@ -46,7 +44,7 @@ Settings as_asked(Precision precision, const std::string& reason, const Hardware
   return chosen;
 }
 
-/// fp32 unless the main processor has a unit for `wanted`.
+/// Chooses `wanted` if the main processor supports it natively, and fp32 otherwise.
 Settings if_native(Precision wanted, const Hardware& hardware) {
   const Processor& processor = main_processor(hardware);
   Settings chosen;

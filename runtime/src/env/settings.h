@@ -21,11 +21,11 @@ struct Settings {
   Precision precision = Precision::fp32;
   /// False when `auto` chose a type for the GPU that the CPU would have to emulate.
   bool lowers_on_cpu = true;
-  /// Under `auto`, until the program names a 16-bit type or lowers its weights.
+  /// True under `auto`, until the program names a 16-bit type or casts its weights to 16 bits.
   bool can_change = false;
   /// MEZZO_EVAL_PRECISION: regions that are opened with gradients off run in fp32.
   bool evaluates_in_fp32 = false;
-  /// MEZZO_LOWER=all: every product is lowered, and no harm is looked for.
+  /// MEZZO_LOWER=all: every matrix product runs in 16 bits, and no check looks for harm.
   bool lowers_all = false;
   int gpu_multiprocessors = 0;
   bool has_config = false;
@@ -42,9 +42,9 @@ struct Settings {
     return precision == Precision::fp16 ? c10::kHalf : c10::kBFloat16;
   }
 
-  /// Ends what `auto` left open, with the program's own 16-bit type.
+  /// Replaces the choice of `auto` with the program's own 16-bit type, and makes it final.
   void take_type(c10::ScalarType programs_own, const Hardware& hardware);
-  /// 16-bit weights on the CPU need regions to lower there, whatever it costs.
+  /// Lets regions use 16 bits on the CPU even if that is slow, since 16-bit weights there need it.
   void lower_on_cpu(const Hardware& hardware);
 };
 
@@ -58,7 +58,7 @@ bool asks_for_fp32_evaluation(std::string_view request);
 /// `request` is the value of MEZZO_LOWER, empty if it is unset.
 bool asks_to_lower_all(std::string_view request);
 
-/// From this process's variables and hardware.
+/// Chooses the settings from this process's environment variables and hardware.
 Settings choose_settings_here(const config::Config* config);
 
 }  // namespace mezzo::detail::env

@@ -15,7 +15,7 @@ class Stopwatch {
   void start(Phase phase);
   void stop();
 
-  /// Since the last call.
+  /// Returns the phase's time since the last call, and resets it.
   double take_milliseconds(Phase phase);
 
  private:

@@ -10,7 +10,7 @@ inline void print_warning(std::string_view text) {
   std::fprintf(stderr, "mezzo: warning: %.*s\n", static_cast<int>(text.size()), text.data());
 }
 
-/// For a cause that may come back at every step.
+/// A warning that is printed only once, for a cause that may come back at every step.
 class WarningOnce {
  public:
   void print(std::string_view text) {

@@ -25,7 +25,7 @@ class AliasMeta : public torch::autograd::AutogradMeta {
 
  private:
   at::Tensor parameter_;
-  /// LibTorch's own pointer is weak.
+  /// Keeps the node alive, since LibTorch's own pointer to it is weak.
   NodePointer accumulator_;
 };
 
@@ -76,7 +76,7 @@ bool looks_like_parameter(const at::Tensor& tensor) {
 }
 
 void reset_grad_dtype(const at::Tensor& leaf) {
-  // The first call reaches graphs that already exist.
+  // set_grad_dtype also updates the graphs that already exist, which the reset alone would not.
   leaf.set_grad_dtype(leaf.scalar_type());
   impl::get_autograd_meta(leaf)->grad_dtype_.reset();
 }

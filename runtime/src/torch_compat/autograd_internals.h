@@ -13,7 +13,7 @@ namespace mezzo::detail::compat {
 torch::autograd::Edge gradient_edge(const at::Tensor& tensor);
 /// Gives `tensor` the history of `other`.
 void share_history(const at::Tensor& tensor, const at::Tensor& other);
-/// The node that adds to a leaf's gradient. Null unless some graph leads to it.
+/// The node that adds to a leaf's gradient. Null unless some live graph leads to it.
 NodePointer accumulator_of(const at::Tensor& leaf);
 
 /// Makes `alias` a leaf that autograd takes for `parameter` itself.
@@ -23,7 +23,8 @@ void move_hooks(const at::Tensor& alias, const at::Tensor& parameter);
 /// Calls `hook` whenever a backward pass has added to the leaf's gradient.
 void after_each_gradient(const at::Tensor& leaf, std::function<void(const at::Tensor&)> hook);
 
-/// Even frozen, a parameter has autograd's fields. An activation has a history, or lacks them.
+/// Tells a parameter from an activation. Even a frozen parameter has autograd metadata, whereas an
+/// activation has none, or has a history.
 bool looks_like_parameter(const at::Tensor& tensor);
 /// Undoes `set_grad_dtype`, so that the gradient's type follows the tensor's again.
 void reset_grad_dtype(const at::Tensor& leaf);

@@ -1,4 +1,4 @@
-// The dispatch keys that mezzo borrows for its threads.
+// The dispatch keys that mezzo borrows from LibTorch, and guards for a thread's key sets.
 #pragma once
 
 #include <c10/core/DispatchKeySet.h>
@@ -6,30 +6,33 @@
 
 namespace mezzo::detail::compat {
 
-/// A key that LibTorch reserves for out-of-tree devices. It sits above autograd, so casts are
-/// differentiated, and it is not the CPU's or CUDA's, so stock autocast is left as it is.
+/// Applies the op rules in a region. LibTorch reserves the key for out-of-tree devices. It sits
+/// above autograd, so casts are differentiated, and it is not the CPU's or CUDA's, so stock
+/// autocast is left as it is.
 constexpr c10::DispatchKey kRegionKey = c10::DispatchKey::AutocastPrivateUse1;
 
-/// Stands in for it while a region has no 16-bit tensor. Only products and writes stop at it.
+/// Replaces kRegionKey in an idle region. Only products and writes stop at it. See
+/// Note [Idle regions].
 constexpr c10::DispatchKey kIdleRegionKey = c10::DispatchKey::AutocastIPU;
 
-/// For a check. It is above the keys of deferred and sharded tensors, so it sees each op as the
-/// program calls it.
+/// Lets a check follow ops. It is above the keys of lazy and sharded tensors, so it sees each op as
+/// the program calls it. See Note [Checks].
 constexpr c10::DispatchKey kCheckKey = c10::DispatchKey::TESTING_ONLY_GenericMode;
 
 constexpr c10::DispatchKeySet kRegionKeys({kRegionKey, kIdleRegionKey});
 constexpr c10::DispatchKeySet kMezzoKeys({kRegionKey, kIdleRegionKey, kCheckKey});
 
-/// The one key above autograd, where composite ops are still whole, that is free on ordinary
-/// tensors and that `Tensor::type()` overlooks. No view or `set_data` inherits it. A settled tensor
-/// keeps it, since another stream may yet have to wait for the values.
+/// Carried by lazy tensors. It is the only key above autograd, where composite ops are still
+/// intact, that ordinary tensors lack and `Tensor::type()` ignores. No view or `set_data` inherits
+/// it. A materialized tensor keeps it, since another stream may still have to wait for the values.
 constexpr c10::DispatchKey kLazyKey = c10::DispatchKey::PythonTLSSnapshot;
 
-/// In every thread's default set, and last before the device's kernel.
+/// Guards the 16-bit kernels. It is on for every thread, and last before the device's kernel.
 constexpr c10::DispatchKey kGuardKey = c10::DispatchKey::BackendSelect;
 
-/// LibTorch reserves it for an out-of-tree library. It sits above autograd and the regions' key, so
-/// a composite op such as cuDNN's LSTM finds its weights in memory from start to end.
+/// Carried by proxies (see Note [Proxies]). LibTorch reserves it for an out-of-tree library. It
+/// sits above autograd and the regions' key, so a composite op such as cuDNN's LSTM finds its
+/// weights in memory from start to end.
 constexpr c10::DispatchKey kProxyKey = c10::DispatchKey::DeferredInit;
 
 /// The keys that a thread adds to every call, and those that it takes away.

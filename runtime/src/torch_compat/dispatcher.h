@@ -6,7 +6,7 @@
 
 namespace mezzo::detail::compat {
 
-/// What the key of lazy tensors does for Python's tensor subclasses, in a process that has any.
+/// Does kLazyKey's original job: it saves the thread's state for Python's tensor subclasses.
 using PythonSnapshotGuard = at::impl::MaybeSetTLSOnEntryGuard;
 
 /// Calls a boxed kernel with unboxed arguments.

@@ -10,9 +10,7 @@
 
 namespace mezzo::detail::compat {
 
-class Context;
-
-/// Returns the state that `generator` had. An undefined `state` leaves it so.
+/// Sets the generator's state, unless `state` is undefined, and returns the previous one.
 inline at::Tensor exchange_state(at::Generator generator, const at::Tensor& state = {}) {
   const PlainOps plain;
   const std::lock_guard lock(generator.mutex());

@@ -98,7 +98,7 @@ std::vector<NodePointer> accumulators_behind(const std::vector<at::Tensor>& root
   return accumulators;
 }
 
-// Autograd runs the latest node first, so a leaf is finished by the earliest that uses it.
+// Autograd runs the latest node first, so a leaf is finished by the earliest node that uses it.
 std::vector<at::Tensor> leaves_by_arrival(const std::vector<at::Tensor>& roots) {
   std::vector<at::Tensor> leaves;
   ska::flat_hash_map<const c10::TensorImpl*, uint64_t> first_uses;

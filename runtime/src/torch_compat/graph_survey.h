@@ -15,9 +15,9 @@ struct GraphSurvey {
   std::vector<at::Tensor> leaves;
   /// Edges to the nodes with a `register_hook` or `retain_grad`, each node once.
   std::vector<torch::autograd::Edge> hooked;
-  /// Those of the program's own autograd functions.
+  /// The nodes of the program's own autograd functions.
   std::vector<NodePointer> custom_nodes;
-  /// Those of mezzo::checkpoint, whose bodies may have more.
+  /// The nodes of mezzo::checkpoint, whose recomputed graphs may have more such places.
   std::vector<NodePointer> recomputations;
   /// Whether TorchScript differentiated part of the graph itself.
   bool has_scripted_nodes = false;
@@ -25,7 +25,7 @@ struct GraphSurvey {
 
 GraphSurvey survey_graph(const std::vector<at::Tensor>& roots);
 
-/// Whether any gradient on the way is of that type.
+/// Whether a backward pass from `roots` has any gradient of `type`.
 bool passes_through(const std::vector<at::Tensor>& roots, c10::ScalarType type);
 
 std::vector<NodePointer> accumulators_behind(const std::vector<at::Tensor>& roots);

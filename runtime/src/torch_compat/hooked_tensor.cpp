@@ -18,7 +18,7 @@ struct HistoryAccess {
 };
 template struct HistoryAccess<&c10::TensorImpl::autograd_meta_>;
 
-/// A view op is running, which asks for a storage only to share it.
+/// Set while a view op runs. It asks for the storage only to share it, so the hook is skipped.
 thread_local bool makes_view = false;
 
 /// Every way to a tensor's pointer passes has_storage() or storage().

@@ -1,5 +1,5 @@
-// A raw pointer bypasses the dispatcher, so a lazy tensor is also a subclass of LibTorch's
-// TensorImpl.
+// Tensors that call a hook before they give out their data pointer. Lazy tensors need this, since
+// taking a pointer bypasses the dispatcher.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -20,10 +20,10 @@ class PointerHook {
 at::Tensor make_hooked_tensor(std::shared_ptr<PointerHook> hook, c10::Storage storage,
                               const at::TensorOptions& options);
 
-/// Null for any other tensor.
+/// Null unless `tensor` is a hooked tensor.
 std::shared_ptr<PointerHook> pointer_hook_of(const at::Tensor& tensor);
 
-/// `make_view` runs a view op on `tensor`, which must read no values. The view shares its hook.
+/// `make_view` runs a view op on `tensor`, and must read no values. The view shares the hook.
 at::Tensor hooked_view(const at::Tensor& tensor, c10::function_ref<at::Tensor()> make_view);
 
 }  // namespace mezzo::detail::compat

@@ -8,7 +8,7 @@
 
 namespace mezzo::detail::compat {
 
-/// LibTorch has held its nodes by both kinds of pointer.
+/// Autograd holds its nodes by shared_ptr or by intrusive_ptr, depending on LibTorch's version.
 using NodePointer = decltype(torch::autograd::Edge::function);
 
 template <class Pointer>

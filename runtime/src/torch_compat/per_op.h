@@ -7,7 +7,7 @@
 
 namespace mezzo::detail::compat {
 
-/// `Read(op)`, which each thread calls once for each op.
+/// Returns `Read(op)`, cached for each op and thread.
 template <auto Read>
 const auto& remembered(const c10::OperatorHandle& op) {
   using Result = std::invoke_result_t<decltype(Read), const c10::OperatorHandle&>;

@@ -8,8 +8,8 @@
 
 namespace mezzo::detail::compat {
 
-/// For the runtime's own work on weights, whatever mode the caller is in: no op rules, no history,
-/// and results that can be written later, which those made in inference mode cannot.
+/// A scope for the runtime's own tensor work, whatever mode the caller is in. It turns off the op
+/// rules, checks and autograd. It also leaves inference mode, so that results can be written later.
 class PlainOps {
   c10::InferenceMode no_inference_{false};
   c10::NoGradGuard no_grad_;

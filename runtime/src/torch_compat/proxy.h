@@ -11,7 +11,7 @@ inline bool is_proxy(const at::Tensor& tensor) {
   return tensor.defined() && tensor.key_set().has(kProxyKey);
 }
 
-/// `tensor`, or for a stand-in an ordinary copy of its values.
+/// Returns an ordinary copy of a proxy's values, and any other tensor as it is.
 inline at::Tensor with_own_memory(const at::Tensor& tensor) {
   return is_proxy(tensor) ? tensor.detach().clone() : tensor;
 }

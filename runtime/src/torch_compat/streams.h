@@ -12,10 +12,10 @@
 namespace mezzo::detail::compat {
 
 c10::Stream current_stream(c10::Device device);
-/// Another stream of a GPU, whose work goes ahead of the usual ones'.
+/// A high-priority stream of a GPU, from LibTorch's pool.
 c10::Stream side_stream(c10::Device device);
 
-/// Marks the work that a GPU's `stream` has been given so far.
+/// Records an event after the work that a GPU's `stream` has been given so far.
 c10::Event event_on(c10::Stream stream);
 /// What `consumer` is given from now on runs after what `producer` has been given so far.
 void wait_for_stream(c10::Stream consumer, c10::Stream producer);
@@ -25,7 +25,6 @@ void record_stream(const at::Tensor& tensor, c10::Stream stream);
 /// The stream that computes some values, and the others that have waited for it.
 class ProducerStream {
  public:
-  /// The device's current one.
   explicit ProducerStream(c10::Device device) : stream_(current_stream(device)) {}
 
   c10::Stream get() const { return stream_; }
@@ -38,7 +37,7 @@ class ProducerStream {
   std::vector<c10::Stream> consumers_;
 };
 
-/// Waits for all of its streams.
+/// Waits for all of the GPU's streams.
 void synchronize_device(c10::Device gpu);
 
 void set_current_device(c10::Device gpu);

@@ -8,7 +8,7 @@
 
 namespace mezzo::detail::compat {
 
-/// For keys and comparisons. LibTorch's optimizers key their state by it too.
+/// An address for keys and comparisons. LibTorch's optimizers key their state by it too.
 inline void* identity_of(const at::Tensor& tensor) { return tensor.unsafeGetTensorImpl(); }
 inline const c10::StorageImpl* identity_of(const c10::Storage& storage) {
   return storage.unsafeGetStorageImpl();
@@ -18,12 +18,12 @@ inline const c10::StorageImpl* identity_of(
   return storage._unsafe_get_target();
 }
 
-/// Unlike `tensor.storage()`, it materializes nothing.
+/// The tensor's storage. Unlike `tensor.storage()`, this does not materialize a lazy tensor.
 inline const c10::Storage& storage_as_it_is(const at::Tensor& tensor) {
   return tensor.unsafeGetTensorImpl()->unsafe_storage();
 }
 
-/// It does not throw for a storage that refuses its pointer.
+/// Whether the storage has memory. It works even after set_pointer_error(), and does not throw.
 bool has_memory(const c10::StorageImpl& storage);
 
 /// Tells autograd of a write that no op has made.
@@ -44,10 +44,10 @@ void set_refuses_pointer(const c10::Storage& storage, bool refuses);
 /// The very tensors that an archive was given, which it has no call to list.
 c10::ivalue::Object& contents_of(torch::serialize::OutputArchive& archive);
 
-/// The same for every call with that seed, and apart from the default one.
+/// A seeded CPU generator that is separate from the default one.
 at::Generator new_cpu_generator(uint64_t seed);
 
-/// Leaves `source` with none.
+/// Gives the memory of `source` to `target`, and leaves `source` with none.
 void move_memory(const c10::Storage& source, c10::StorageImpl& target);
 
 }  // namespace mezzo::detail::compat

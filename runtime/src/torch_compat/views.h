@@ -46,7 +46,7 @@ inline bool has_same_layout(const at::Tensor& a, const at::Tensor& b) {
   return true;
 }
 
-/// Null if `flat` is undefined.
+/// The address of one element of `flat`, or null if `flat` is undefined.
 inline void* address_in(const at::Tensor& flat, int64_t element) {
   if (!flat.defined()) return nullptr;
   return static_cast<char*>(flat.data_ptr()) + element * flat.element_size();

@@ -8,7 +8,7 @@
 
 namespace mezzo::detail::compat {
 
-/// While one exists the tensor's address is not reused, so it is a safe identity.
+/// A weak reference. While it lives the tensor's address is not reused, so that is a safe identity.
 class WeakTensor {
  public:
   WeakTensor() : WeakTensor(at::Tensor()) {}

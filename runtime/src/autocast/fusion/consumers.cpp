@@ -1,4 +1,4 @@
-// What each op does with a deferred argument. See Note [Lazy tensors].
+// What each op does with a lazy argument. See Note [Lazy tensors].
 #include "autocast/fusion/consumers.h"
 
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -30,12 +30,12 @@ namespace {
 
 enum class Use {
   values,
-  view,     ///< It makes one view, and never a copy.
-  passes,   ///< It reads no values itself. The ops that it calls come here in turn.
-  moves,    ///< It only picks, moves or ranks values, so it can do that in 16 bits.
-  spreads,  ///< It puts a gradient among zeros.
-  adds,     ///< `add_`
-  sums,     ///< `add`
+  view,      ///< The op makes one view, and never a copy.
+  passes,    ///< The op reads no values itself. The ops that it calls come here in turn.
+  moves,     ///< The op only picks, moves or ranks values, which it can do in 16 bits.
+  scatters,  ///< The op puts a gradient among zeros.
+  adds,      ///< `add_`
+  sums,      ///< `add`
 };
 
 Use read_use(const c10::OperatorHandle& op) {
@@ -56,7 +56,7 @@ Use read_use(const c10::OperatorHandle& op) {
         "to.dtype_layout", "unbind.int", "unflatten.int", "view_as"});
     // clang-format on
     add(Use::moves, {"argmax", "argmin", "clone", "max.dim", "topk"});
-    add(Use::spreads, {"select_backward", "slice_backward"});
+    add(Use::scatters, {"select_backward", "slice_backward"});
     add(Use::adds, {"add_.Tensor"});
     add(Use::sums, {"add.Tensor"});
     return uses;
@@ -65,14 +65,15 @@ Use read_use(const c10::OperatorHandle& op) {
   return found != table->end() ? found->second : Use::values;
 }
 
-/// The type that the op's first argument came from or is bound for, if it is fp32 only in name.
+/// For a lazy fp32 tensor that only stands for 16-bit values, their type: that of a cast's source,
+/// or of the logits that a loss's gradient is for.
 std::optional<c10::ScalarType> low_type_behind(const at::Tensor& tensor, Use use) {
   if (tensor.scalar_type() != c10::kFloat) return std::nullopt;
   std::optional<c10::ScalarType> type;
   if (const auto copied = expression_of<Copied>(tensor)) {
     type = copied->source().scalar_type();
   } else if (const auto loss =
-                 use == Use::spreads ? expression_of<LossGradient>(tensor) : nullptr) {
+                 use == Use::scatters ? expression_of<LossGradient>(tensor) : nullptr) {
     type = loss->logits_type();
   }
   return type && env::is_16_bit(*type) ? type : std::nullopt;
@@ -99,7 +100,7 @@ bool add_lazily(Context& context, const OpArguments& arguments, RegionMode mode)
 void run_on_lazy(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                  torch::jit::Stack* stack) {
   Context& context = env::entry_context<Context>();
-  // What the key does for Python's tensor subclasses, in a process that has any.
+  // Keep doing what the borrowed key does for Python's tensor subclasses.
   const compat::PythonSnapshotGuard as_for_python;
   const WithinOp within_op;
   const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, compat::kLazyKey);
@@ -117,7 +118,7 @@ void run_on_lazy(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
     case Use::passes:
       return op.redispatchBoxed(below, stack);
     case Use::moves:
-    case Use::spreads:
+    case Use::scatters:
       if (const auto type = low_type_behind(arguments[0].toTensor(), use)) {
         return run_in_16_bits(op, *type, arguments, *stack);
       }
@@ -126,12 +127,12 @@ void run_on_lazy(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
       if (!is_spent_gradient(arguments[0].toTensor())) break;
       [[fallthrough]];
     case Use::adds:
-      // Its first argument is also its result.
+      // The op's first argument is also its result.
       if (add_lazily(context, arguments, mode)) return torch::jit::drop(*stack, count - 1);
       break;
     case Use::values: {
       const OpTraits& traits = traits_of(op);
-      // The region tries the fused form, or takes 16-bit values, and settles what is left.
+      // The region tries the fused form or takes 16-bit values, and materializes what is left.
       if (mode != RegionMode::off && (traits.rule == Rule::lower || traits.fused.run != nullptr)) {
         return op.redispatchBoxed(below, stack);
       }
@@ -148,8 +149,8 @@ void register_consumers() {
   [[maybe_unused]] static const auto* registration = [] {
     c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
     auto* handles = new std::vector<c10::RegistrationHandleRAII>;
-    // Op by op, since the key has a fallback, which only passes a call on. An op that is defined
-    // later takes that, and settles its arguments by asking for their memory.
+    // The key already has a pass-through fallback, so each op is registered singly. An op defined
+    // later takes that fallback, and materializes its arguments by asking for their memory.
     for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
       handles->push_back(dispatcher.registerImpl(
           name, compat::kLazyKey, c10::KernelFunction::makeFromBoxedFunction<&run_on_lazy>(),

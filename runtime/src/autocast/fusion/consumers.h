@@ -4,7 +4,7 @@
 
 namespace mezzo::detail::autocast {
 
-/// Routes every op on a deferred tensor here. Later calls do nothing.
+/// Makes every op on a lazy tensor dispatch to consumers.cpp. Later calls do nothing.
 void register_consumers();
 
 void materialize_all(const OpArguments& arguments);

@@ -73,7 +73,8 @@ class CrossEntropyBackward final : public FusedBackward {
   Scores scores_;
 };
 
-/// Where that takes no wait, LibTorch is left to name a class that does not exist.
+/// Whether every target is a valid class. On the CPU a bad one is left for LibTorch to report. A
+/// GPU asserts asynchronously, to avoid a wait.
 bool admits_classes(const at::Tensor& classes, int64_t count, int64_t ignored) {
   if (!classes.is_cpu()) {
     at::_assert_async(((classes.ge(0) & classes.lt(count)) | classes.eq(ignored)).all(),
@@ -86,7 +87,8 @@ bool admits_classes(const at::Tensor& classes, int64_t count, int64_t ignored) {
   });
 }
 
-/// `input` has its classes in dimension 1. Both ops' arguments start alike.
+/// Parses the arguments of cross_entropy_loss or nll_loss, which start alike. The input has its
+/// classes in dimension 1. Empty if the call cannot be fused.
 std::optional<LossCall> read_loss_call(Context& context, const OpArguments& arguments,
                                        double smoothing) {
   const at::Tensor& input = arguments[0].toTensor();

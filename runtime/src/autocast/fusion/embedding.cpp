@@ -17,7 +17,8 @@
 namespace mezzo::detail::autocast {
 namespace {
 
-/// The tensors are its own, since it may become a `.grad()` and so outlive the batch.
+/// A table's gradient, as the rows that were picked. It owns its tensors, since it may become a
+/// `.grad()` and so outlive the batch.
 struct ScatteredRows final : Expression {
   ScatteredRows(at::Tensor picked_values, at::Tensor picked_indices, int64_t table_rows)
       : values(std::move(picked_values)), indices(std::move(picked_indices)), count(table_rows) {}
@@ -42,13 +43,13 @@ struct Lookup {
 
 class EmbeddingBackward final : public FusedBackward {
  public:
-  EmbeddingBackward(int64_t rows, Lookup lookup, bool defers)
-      : rows_(rows), lookup_(lookup), defers_(defers) {}
+  EmbeddingBackward(int64_t rows, Lookup lookup, bool is_lazy)
+      : rows_(rows), lookup_(lookup), is_lazy_(is_lazy) {}
   std::string name() const override { return "mezzo::EmbeddingBackward"; }
 
  private:
   variable_list gradients(const at::Tensor& of_result, const variable_list& saved) override {
-    if (!defers_) return gradients_with_graph(of_result, saved);
+    if (!is_lazy_) return gradients_with_graph(of_result, saved);
     const int64_t columns = of_result.size(-1);
     const at::Tensor indices =
         saved.front().flatten().to(c10::kLong, /*non_blocking=*/false, /*copy=*/true);
@@ -68,7 +69,7 @@ class EmbeddingBackward final : public FusedBackward {
 
   int64_t rows_;
   Lookup lookup_;
-  bool defers_;
+  bool is_lazy_;
 };
 
 }  // namespace
@@ -76,15 +77,15 @@ class EmbeddingBackward final : public FusedBackward {
 at::Tensor fused_embedding(Context& context, const OpArguments& arguments) {
   const at::Tensor &table = arguments[0].toTensor(), &indices = arguments[1].toTensor();
   const Lookup lookup{arguments[2].toInt(), arguments[3].toBool(), arguments[4].toBool()};
-  const bool defers =
+  const bool is_lazy =
       context.fusions().apply(Fusion::embedding, table.numel()) && !lookup.is_sparse &&
       !lookup.scales_by_frequency && table.dim() == 2 && !indices.is_nested() &&
       indices.numel() > 0 && indices.numel() < table.size(0) &&
       (can_fuse(table) || (compat::is_proxy(table) && env::is_16_bit(table.scalar_type())));
-  if (!defers && !env::is_16_bit(table.scalar_type())) return {};
+  if (!is_lazy && !env::is_16_bit(table.scalar_type())) return {};
   materialize(table);
   const auto picked_rows = [&] {
-    // Or a table that was deferred would come back here.
+    // Without this, the call would come back here for a lazy table.
     const compat::ExcludeKeys plain_op(compat::kLazyKey);
     return at::embedding(table, indices).to(c10::kFloat);
   };
@@ -92,10 +93,10 @@ at::Tensor fused_embedding(Context& context, const OpArguments& arguments) {
   at::Tensor result;
   {
     const c10::NoGradGuard no_grad;
-    // With no base, so that it can be given a history.
+    // Drop the view's base, so that the result can be given a history.
     result = picked_rows().tensor_data();
   }
-  record<EmbeddingBackward>(result, {table}, table.size(0), lookup, defers).save({indices});
+  record<EmbeddingBackward>(result, {table}, table.size(0), lookup, is_lazy).save({indices});
   return result;
 }
 
@@ -112,7 +113,7 @@ bool add_scattered_rows(const at::Tensor& sum, const at::Tensor& addend) {
       sum.is_same(addend) || is_recorded({sum, addend})) {
     return false;
   }
-  // Each is the form that gives the same sum at every run on its device.
+  // Each branch uses the op that is deterministic on its device.
   if (sum.is_cpu()) {
     sum.index_add_(0, rows->indices, rows->values);
   } else {

@@ -1,5 +1,6 @@
-// Embeddings that touch only the rows that they pick. A 16-bit table is not widened as a whole. Its
-// gradient is mostly zeros, and need not be made if there is another to add to, as for a tied one.
+// Embeddings that touch only the rows that they pick, so a 16-bit table is never widened in full.
+// The table's mostly zero gradient is not built if it can be added to another, as with tied
+// weights.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -10,14 +11,14 @@ namespace mezzo::detail::autocast {
 
 class Context;
 
-/// `aten::embedding`, in fp32. Undefined if the case is LibTorch's.
+/// `aten::embedding`, in fp32. Undefined if the call cannot be fused.
 at::Tensor fused_embedding(Context& context, const OpArguments& arguments);
 
-/// Tries `sum += addend`, where that is the deferred gradient of a table.
+/// Tries `sum += addend`, where `addend` is the lazy gradient of a table.
 bool add_scattered_rows(const at::Tensor& sum, const at::Tensor& addend);
 
-/// Whether `sum + addend` is autograd's own, and nothing will read `sum` again. Autograd adds out
-/// of place to any view, such as the gradient that comes back through nn::Linear's `weight.t()`.
+/// Whether autograd itself is computing `sum + addend`, and nothing will read `sum` again. It adds
+/// out of place to any view, such as the gradient that comes through nn::Linear's `weight.t()`.
 bool is_spent_gradient(const at::Tensor& sum);
 
 }  // namespace mezzo::detail::autocast

@@ -1,4 +1,4 @@
-// How to compute a deferred tensor. See Note [Lazy tensors].
+// How to compute a lazy tensor. See Note [Lazy tensors].
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -14,22 +14,24 @@ class Expression {
   Expression& operator=(const Expression&) = delete;
   virtual ~Expression() = default;
 
-  /// The values in the order of the deferred tensor's memory, in new memory.
+  /// Computes the values into new memory, in the order of the lazy tensor's storage.
   virtual at::Tensor compute(c10::ScalarType type) const = 0;
-  /// The same as a tensor that exists already, if one has that type.
+  /// Returns an existing tensor of `type` that holds the values, or else an undefined one.
   virtual at::Tensor stored_as(c10::ScalarType /*type*/) const { return {}; }
-  /// Whether its inputs are out of the reach of code outside regions, whose writes go unseen.
+  /// Whether the tensor may stay lazy after its region. Writes outside regions go unseen, so that
+  /// is safe only if the program cannot reach the inputs.
   virtual bool may_outlive_region() const { return false; }
 
   /// How many of its inputs share the tensor's memory.
   size_t aliases_of(const at::Tensor& tensor) const;
   bool reads(const at::Tensor& tensor) const { return aliases_of(tensor) > 0; }
-  /// Throws if an input was written where that could not be seen in advance.
+  /// Throws if an input has been changed by a write that no region saw.
   void check_inputs() const;
 
  protected:
   Expression() = default;
-  /// Returns an alias with no history. The recipe is followed before a region writes to it.
+  /// Records an input, and returns an alias of it with no history. The lazy tensor is materialized
+  /// before a region writes to that input.
   at::Tensor watch(const at::Tensor& input);
 
  private:

@@ -22,7 +22,7 @@ class FusedBackward : public torch::autograd::Node {
 
  protected:
   virtual variable_list gradients(const at::Tensor& of_result, const variable_list& saved) = 0;
-  /// The same from LibTorch's own ops, for a second derivative.
+  /// Computes the same gradients with LibTorch's own ops, so that they can be differentiated again.
   virtual variable_list gradients_with_graph(const at::Tensor& of_result,
                                              const variable_list& saved) = 0;
 

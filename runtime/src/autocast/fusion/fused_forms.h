@@ -9,15 +9,14 @@ namespace mezzo::detail::autocast {
 
 class Context;
 
-/// A fused form of an op with one result. That is undefined if the case is LibTorch's.
+/// The fused form of an op with one result, which is undefined if the call cannot be fused.
 struct FusedForm {
   at::Tensor (*run)(Context& context, const OpArguments& arguments) = nullptr;
-  /// If not, it works in fp32 on what it is given, so it also serves in mezzo::fp32 and outside
-  /// regions.
+  /// If false, the form computes in fp32, so it also serves in mezzo::fp32 and outside regions.
   bool needs_lowered_region = false;
 };
 
-/// `run` is null if the op has none.
+/// `run` is null if the op has no fused form.
 FusedForm fused_form_of(const c10::FunctionSchema& schema);
 
 /// Returns whether it has replaced `arguments`, at the top of `stack`, by the op's result.

@@ -13,11 +13,11 @@ enum class Fusion { loss, logits, head, norm, bias, embedding, count };
 
 struct Fusions {
   std::bitset<static_cast<size_t>(Fusion::count)> is_off;
-  /// Below this, a pass over a tensor costs less than the bookkeeping that would spare it.
+  /// Smaller tensors are not fused: a pass over one costs less than the bookkeeping to avoid it.
   int64_t fewest_elements = int64_t{1} << 15;
   /// Larger logits are computed twice, in chunks, and never stored.
   int64_t max_logits_bytes = int64_t{1} << 30;
-  /// A chunk fits a CPU's last cache.
+  /// The size of a chunk, chosen to fit a CPU's last-level cache.
   int64_t chunk_elements = int64_t{1} << 22;
 
   bool apply(Fusion fusion, int64_t elements) const {
@@ -29,7 +29,6 @@ struct Fusions {
 
 /// The arguments are the values of the two variables, empty if they are unset.
 Fusions choose_fusions(std::string_view request, std::string_view max_logits_mib);
-
 
 Fusions fusions_from_environment();
 

@@ -1,10 +1,9 @@
-// What a deferred tensor and its aliases share. See Note [Lazy tensors].
+// What a lazy tensor and its aliases share. See Note [Lazy tensors].
 #pragma once
 
 #include <atomic>
 #include <memory>
 #include <mutex>
-#include <vector>
 
 #include "autocast/fusion/expression.h"
 #include "torch_compat/hooked_tensor.h"
@@ -19,15 +18,15 @@ class LazyStorage final : public compat::PointerHook {
 
   bool is_materialized() const { return is_materialized_; }
   bool is_on_current_stream() const { return stream_.is_current(); }
-  /// Null once it is settled.
+  /// Null once the storage is materialized.
   std::shared_ptr<Expression> expression();
 
   /// Gives the storage its values, for work on the current stream.
   void materialize();
-  /// The same for a pointer, which may go to any stream.
+  /// Materializes for a caller that takes a raw pointer, which it may use on any stream.
   void before_pointer() override;
 
-  /// All of the values in another type, which may be deferred too. Undefined if it is settled.
+  /// All values in another type, possibly lazy too. Undefined once this storage is materialized.
   at::Tensor whole_as(c10::ScalarType type, int64_t elements);
 
  private:
@@ -41,13 +40,14 @@ class LazyStorage final : public compat::PointerHook {
   c10::ScalarType type_;
   at::Tensor converted_;
 
-  /// The values are computed on the stream that would have done so at once. The program may have
-  /// waited for that stream too early, so each other reader waits again.
+  /// The values are computed on the stream that an eager op would have used. The program may have
+  /// synchronized with that stream before they were computed, so every other reader waits again.
   compat::ProducerStream stream_;
   std::atomic<bool> host_must_wait_;
 };
 
-/// While one exists, this thread's pointers are for work on its current stream.
+/// While one lives, this thread takes pointers only for work on its current stream, so the host
+/// need not wait for a lazy tensor's values.
 class WithinOp {
  public:
   WithinOp();

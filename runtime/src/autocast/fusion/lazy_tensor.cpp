@@ -44,18 +44,18 @@ std::shared_ptr<Expression> any_expression_of(const at::Tensor& tensor) {
 }
 
 at::Tensor values_as(const at::Tensor& tensor, c10::ScalarType type) {
-  at::Tensor whole;
+  at::Tensor full;
   if (tensor.scalar_type() != type && any_expression_of(tensor)) {
     const auto elements = static_cast<int64_t>(compat::storage_as_it_is(tensor).nbytes());
-    whole = lazy_storage_of(tensor)->whole_as(type, elements / tensor.element_size());
+    full = lazy_storage_of(tensor)->whole_as(type, elements / tensor.element_size());
   }
-  if (!whole.defined()) {
+  if (!full.defined()) {
     const compat::PlainOps plain;
     return tensor.tensor_data().to(type);
   }
-  at::Tensor alias = whole.tensor_data();
+  at::Tensor alias = full.tensor_data();
   compat::set_geometry(alias, tensor.sizes(), tensor.strides(),
-                       whole.storage_offset() + tensor.storage_offset());
+                       full.storage_offset() + tensor.storage_offset());
   return alias;
 }
 

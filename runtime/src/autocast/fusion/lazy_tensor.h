@@ -1,9 +1,9 @@
 // Note [Lazy tensors]
-// A fusion needs to know what a value is for, and an op's caller has not said so yet. So some ops
-// return a *deferred* tensor: it has its usual type, shape and history, but a *recipe* in place of
-// memory. An op that can use the recipe does (consumers.cpp). Any other op, or a request for its
-// pointer, *settles* it: the values are computed, and from then on it acts as any other. Its
-// views are deferred with it, and gradients travel the same way, so hooks miss nothing.
+// A fusion needs to know how a value will be used, which is unknown when its op is called. So some
+// ops return a *lazy* tensor: it has its usual type, shape and history, but an *expression* in
+// place of memory. An op that can use the expression does so (consumers.cpp). Any other op, or a
+// request for the pointer, *materializes* the tensor: it computes the values, and the tensor then
+// acts like any other. Its views are lazy too, and so can gradients be, so hooks miss nothing.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -15,11 +15,11 @@
 
 namespace mezzo::detail::autocast {
 
-/// `strides` are those of a dense tensor. If empty, it is contiguous.
+/// `strides` must describe a dense tensor. Empty strides mean a contiguous one.
 at::Tensor make_lazy(std::shared_ptr<Expression> expression, const at::TensorOptions& options,
                      c10::IntArrayRef sizes, c10::IntArrayRef strides = {});
 
-/// Null unless `tensor` is deferred, and the current stream may read its recipe's inputs.
+/// The tensor's expression. Null unless it is lazy and the current stream may read the inputs.
 std::shared_ptr<Expression> any_expression_of(const at::Tensor& tensor);
 
 template <class Kind>
@@ -27,24 +27,25 @@ std::shared_ptr<Kind> expression_of(const at::Tensor& tensor) {
   return std::dynamic_pointer_cast<Kind>(any_expression_of(tensor));
 }
 
-/// Null unless `tensor` is all of a `Kind`'s matrix, as rows that may be grouped in any way.
+/// The tensor's expression, if that is a `Kind` and the tensor covers its full matrix. The rows may
+/// be split over several leading dimensions. Null otherwise.
 template <class Kind>
 std::shared_ptr<Kind> matrix_expression_of(const at::Tensor& tensor) {
   const std::shared_ptr<Kind> expression = expression_of<Kind>(tensor);
-  const bool is_whole = expression && tensor.dim() > 0 && tensor.is_contiguous() &&
-                        tensor.size(-1) == expression->columns() &&
-                        tensor.numel() == expression->rows() * expression->columns();
-  return is_whole ? expression : nullptr;
+  const bool is_full = expression && tensor.dim() > 0 && tensor.is_contiguous() &&
+                       tensor.size(-1) == expression->columns() &&
+                       tensor.numel() == expression->rows() * expression->columns();
+  return is_full ? expression : nullptr;
 }
 
-/// `tensor.to(type)` with no history, and with no pass over `tensor` if it is deferred. Then the
-/// result may be deferred too, and all of `tensor`'s views share it, so it must not be written.
+/// `tensor.to(type)` with no history. A lazy `tensor` is not materialized. The result may then be
+/// lazy too, and all of `tensor`'s views share it, so it must not be written.
 at::Tensor values_as(const at::Tensor& tensor, c10::ScalarType type);
 
-/// Does nothing to an ordinary tensor.
+/// Computes a lazy tensor's values. Does nothing to an ordinary tensor.
 void materialize(const at::Tensor& tensor);
 
-/// Whether another tensor shares its memory, beside `harmless` ones. It settles nothing.
+/// Whether more than `harmless` other tensors share the tensor's memory. It materializes nothing.
 bool has_aliases(const at::Tensor& tensor, size_t harmless = 0);
 
 }  // namespace mezzo::detail::autocast

@@ -22,8 +22,8 @@
 namespace mezzo::detail::autocast {
 namespace {
 
-/// Its inputs are a 16-bit matrix, and the program's own weights and bias. So their gradients can
-/// be fp32 from the start.
+/// The node's edges lead to a 16-bit matrix, and straight to the program's own weights and bias. So
+/// the gradients of those two can be fp32 from the start.
 class LinearBackward final : public FusedBackward {
  public:
   enum Input { kInput, kWeights, kBias };
@@ -67,18 +67,19 @@ class LinearBackward final : public FusedBackward {
     return of_columns(of_result.reshape({-1, columns_}), saved[kSavedInput], weights);
   }
 
-  /// They cost time, and spare the logits' gradient only by holding the weights' sooner, in fp32.
+  /// Chunks cost time. They avoid storing the logits' gradient, but hold the weights' gradient
+  /// sooner and in fp32, so they pay only for many rows.
   bool chunks_save_memory(const LossGradient& loss) const {
     return !wants(kWeights) || loss.rows() >= 4 * width_;
   }
 
-  /// The share of some of the result's columns. `weights` has only those.
+  /// The gradients that come from some of the result's columns. `weights` has only those columns.
   variable_list of_columns(const at::Tensor& gradient, const at::Tensor& input,
                            const at::Tensor& weights) const {
     variable_list found(3);
     if (wants(kInput)) found[kInput] = gradient.mm(weights.t());
     if (wants(kWeights)) {
-      // In the layout of the parameter, which can then keep it as it is.
+      // Use the parameter's layout, so that autograd can keep the gradient without a copy.
       found[kWeights] = is_transposed_ ? gradient.t().mm(input).t() : input.t().mm(gradient);
     }
     if (wants(kBias)) found[kBias] = column_sums(gradient);
@@ -88,24 +89,24 @@ class LinearBackward final : public FusedBackward {
   variable_list in_chunks(const LossGradient& loss, int64_t step, const at::TensorOptions& low,
                           const variable_list& saved) const {
     const at::TensorOptions wide = low.dtype(c10::kFloat);
-    variable_list whole(3);
-    if (wants(kInput)) whole[kInput] = at::zeros({loss.rows(), width_}, wide);
+    variable_list full(3);
+    if (wants(kInput)) full[kInput] = at::zeros({loss.rows(), width_}, wide);
     if (wants(kWeights)) {
       const at::TensorOptions options = low.dtype(weights_type_);
-      whole[kWeights] = is_transposed_ ? at::empty({columns_, width_}, options).t()
-                                       : at::empty({width_, columns_}, options);
+      full[kWeights] = is_transposed_ ? at::empty({columns_, width_}, options).t()
+                                      : at::empty({width_, columns_}, options);
     }
-    if (wants(kBias)) whole[kBias] = at::empty({columns_}, wide);
+    if (wants(kBias)) full[kBias] = at::empty({columns_}, wide);
     for (int64_t first = 0; first < columns_; first += step) {
       const int64_t count = std::min(step, columns_ - first);
       const variable_list part =
           of_columns(loss.part(first, count, low.dtype().toScalarType()), saved[kSavedInput],
                      wants(kInput) ? saved[kLowWeights].narrow(1, first, count) : at::Tensor());
-      if (wants(kInput)) whole[kInput].add_(part[kInput]);
-      if (wants(kWeights)) whole[kWeights].narrow(1, first, count).copy_(part[kWeights]);
-      if (wants(kBias)) whole[kBias].narrow(0, first, count).copy_(part[kBias]);
+      if (wants(kInput)) full[kInput].add_(part[kInput]);
+      if (wants(kWeights)) full[kWeights].narrow(1, first, count).copy_(part[kWeights]);
+      if (wants(kBias)) full[kBias].narrow(0, first, count).copy_(part[kBias]);
     }
-    return whole;
+    return full;
   }
 
   static at::Tensor column_sums(const at::Tensor& matrix) {

@@ -7,8 +7,8 @@ namespace mezzo::detail::autocast {
 
 class Context;
 
-/// `input.matmul(weights) + bias` in the region's type, deferred. `bias` may be undefined. The
-/// result is undefined if the case is LibTorch's.
+/// `input.matmul(weights) + bias` as a lazy tensor of the region's type. `bias` may be undefined.
+/// The result is undefined if the call cannot be fused.
 at::Tensor fused_linear(Context& context, const at::Tensor& input, const at::Tensor& weights,
                         const at::Tensor& bias);
 

@@ -9,7 +9,7 @@ namespace mezzo::detail::autocast {
 
 class Context;
 
-/// The recipe of log-probabilities.
+/// The expression for log-probabilities.
 class LogSoftmax final : public Expression {
  public:
   /// `logits` is the snapshot of a matrix.
@@ -25,10 +25,10 @@ class LogSoftmax final : public Expression {
   at::Tensor logits_;
 };
 
-/// `aten::log_softmax` of 16-bit or widened logits, deferred. Undefined if the case is LibTorch's.
+/// A lazy `aten::log_softmax` of 16-bit or widened logits. Undefined if the call cannot be fused.
 at::Tensor fused_log_softmax(Context& context, const OpArguments& arguments);
 
-/// The gradient of nll_loss, deferred, from which log_softmax's node can take `of_logits` back.
+/// The gradient of nll_loss as a lazy tensor, from which log_softmax's node recovers `of_logits`.
 at::Tensor picked(const std::shared_ptr<LossGradient>& of_logits, const at::TensorOptions& options);
 
 }  // namespace mezzo::detail::autocast

@@ -43,7 +43,7 @@ at::Tensor LossGradient::part(int64_t first, int64_t count, c10::ScalarType type
 
 at::Tensor LossGradient::of_log_probabilities() const {
   const at::Tensor one = at::ones({}, factors_.options());
-  // It reads only the shape of its input.
+  // nll_loss_backward reads only the shape of its input.
   return at::nll_loss_backward(factors_, one.expand(logits_.sizes()), targets_.classes,
                                targets_.class_weights, at::Reduction::None, targets_.ignore_index,
                                one);

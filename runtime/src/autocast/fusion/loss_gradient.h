@@ -5,19 +5,19 @@
 
 namespace mezzo::detail::autocast {
 
-/// What a cross-entropy compares its logits with. The tensors are its own, and contiguous.
+/// What a cross-entropy compares its logits with. The tensors are contiguous copies.
 struct Targets {
   at::Tensor classes;
   at::Tensor class_weights;  ///< Optional.
-  at::Tensor weight_sum;     ///< Of those.
+  at::Tensor weight_sum;     ///< The sum of `class_weights`.
   int64_t ignore_index = -100;
   double smoothing = 0;
 
-  /// For the kernels, from row `first` on.
+  /// The targets in the kernels' format, from row `first` on.
   kernels::Labels labels(int64_t class_count, int64_t first = 0) const;
 };
 
-/// The recipe of a cross-entropy's gradient with respect to its logits.
+/// The expression for a cross-entropy's gradient with respect to its logits.
 class LossGradient final : public Expression {
  public:
   /// `scales` and `factors` are those of kernels::LossSeeds.
@@ -28,7 +28,6 @@ class LossGradient final : public Expression {
   c10::ScalarType logits_type() const { return logits_.scalar_type(); }
   bool has_unstored_logits() const;
 
-  /// `count` of its columns.
   at::Tensor part(int64_t first, int64_t count, c10::ScalarType type) const;
   at::Tensor compute(c10::ScalarType type) const override { return part(0, columns(), type); }
 

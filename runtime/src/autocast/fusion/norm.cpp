@@ -56,7 +56,7 @@ class Normed final : public Expression {
 
 class NormBackward final : public FusedBackward {
  public:
-  /// It saves the same.
+  /// The positions of the node's inputs, and of its saved tensors.
   enum Input { kInput, kWeight, kBias };
 
   explicit NormBackward(NormShape shape) : shape_(shape) {}

@@ -9,7 +9,7 @@ namespace mezzo::detail::autocast {
 
 class Context;
 
-/// `aten::layer_norm`, deferred and fp32. Undefined if the case is LibTorch's.
+/// `aten::layer_norm` as a lazy fp32 tensor. Undefined if the call cannot be fused.
 at::Tensor fused_layer_norm(Context& context, const OpArguments& arguments);
 /// `aten::rms_norm`, likewise.
 at::Tensor fused_rms_norm(Context& context, const OpArguments& arguments);

@@ -21,7 +21,7 @@ auto has_names(const Tensor& tensor, int /*preferred*/) -> decltype(tensor.has_n
 }
 inline bool has_names(const at::Tensor& /*tensor*/, int64_t /*otherwise*/) { return false; }
 
-/// Whether this is fp32 or 16-bit values in `device`'s memory, with nothing more to them.
+/// Whether `tensor` is plain fp32 or 16-bit data on `device`, outside tracing and inference mode.
 inline bool can_fuse(const at::Tensor& tensor, c10::Device device) {
   return tensor.defined() && tensor.device() == device && env::has_kernels(device) &&
          (tensor.scalar_type() == c10::kFloat || env::is_16_bit(tensor.scalar_type())) &&
@@ -36,12 +36,12 @@ inline bool can_fuse(const at::Tensor& tensor) {
   return tensor.defined() && can_fuse(tensor, tensor.device());
 }
 
-/// False for one from `from_blob`, whose memory the program may free or reuse at any time.
+/// False for a tensor from `from_blob`, whose memory the program may free or reuse at any time.
 inline bool owns_memory(const at::Tensor& tensor) {
   return compat::storage_as_it_is(tensor).resizable() || any_expression_of(tensor);
 }
 
-/// Whether it is a parameter or the program's data, or a view of one, and not an op's result.
+/// Whether `tensor` is a parameter or the program's data, or a view of one, and not an op's result.
 inline bool is_leaf_or_view(const at::Tensor& tensor) {
   return tensor.is_view() ? tensor._base().is_leaf() : tensor.is_leaf();
 }

@@ -6,10 +6,10 @@ namespace mezzo::detail::autocast {
 
 class Context;
 
-/// The recipe of a linear layer's result: `input.mm(weights) + bias`, all in 16 bits.
+/// The expression for a linear layer's result: `input.mm(weights) + bias`, all in 16 bits.
 class Product final : public Expression {
  public:
-  /// `has_own_weights` says that they are a copy, which no optimizer can change.
+  /// `has_own_weights` says that the weights are a copy, which no optimizer can change.
   Product(Context& context, const at::Tensor& input, const at::Tensor& weights,
           bool has_own_weights);
 
@@ -19,9 +19,9 @@ class Product final : public Expression {
   bool has_bias() const { return bias_.defined(); }
   void add_bias(const at::Tensor& bias, bool is_own);
 
-  /// Whether a loss should compute it in chunks, and leave it deferred.
+  /// Whether a loss should compute the result in chunks, and leave it lazy.
   bool is_too_large_to_store() const { return is_too_large_ && has_own_weights_; }
-  /// `count` rows, for dimension 0, or columns.
+  /// Computes `count` rows (dimension 0) or columns (dimension 1), starting at `first`.
   at::Tensor part(int64_t dimension, int64_t first, int64_t count) const;
 
   at::Tensor compute(c10::ScalarType type) const override;
@@ -35,10 +35,10 @@ class Product final : public Expression {
   bool is_too_large_;
 };
 
-/// `matrix.narrow(…)`, which leaves a product that is too large to store as it is.
+/// `matrix.narrow(…)`. Of a product that is too large to store, it computes only that part.
 at::Tensor part_of(const at::Tensor& matrix, int64_t dimension, int64_t first, int64_t count);
 
-/// Whether part_of() would compute its result.
+/// Whether `matrix` is a lazy product that is too large to store.
 bool is_unstored(const at::Tensor& matrix);
 
 }  // namespace mezzo::detail::autocast

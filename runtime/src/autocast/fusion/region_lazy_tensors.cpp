@@ -24,7 +24,7 @@ void forget_materialized() {
 
 void for_each_lazy_storage(c10::function_ref<void(LazyStorage&, const Expression&)> visit) {
   forget_materialized();
-  // A copy, since a recipe may defer more.
+  // Iterate over a copy, since computing an expression may add lazy tensors.
   for (const std::weak_ptr<LazyStorage>& entry : std::vector(region_storages)) {
     const std::shared_ptr<LazyStorage> lazy_storage = entry.lock();
     const std::shared_ptr<Expression> expression =
@@ -58,10 +58,10 @@ void materialize_region() noexcept {
 }
 
 size_t aliases_in_expressions(const at::Tensor& tensor) {
-  // Two types of one tensor share a recipe.
+  // Lazy tensors of two types can share one expression.
   std::unordered_set<const Expression*> seen;
   size_t count = 0;
-  for_each_lazy_storage([&](LazyStorage& /*deferral*/, const Expression& expression) {
+  for_each_lazy_storage([&](LazyStorage& /*lazy_storage*/, const Expression& expression) {
     if (seen.insert(&expression).second) count += expression.aliases_of(tensor);
   });
   return count;

@@ -5,7 +5,7 @@
 
 namespace mezzo::detail::autocast {
 
-/// The recipe of a copy.
+/// The expression for a copy or a cast.
 class Copied final : public Expression {
  public:
   explicit Copied(const at::Tensor& source) : source_(watch(source)) {}
@@ -19,22 +19,22 @@ class Copied final : public Expression {
   at::Tensor source_;
 };
 
-/// `low.to(kFloat)`. It is deferred if `low` is the only way to its memory.
+/// `low.to(kFloat)`. The result is lazy if `low` is the only way to reach its memory.
 at::Tensor widened(const at::Tensor& low);
 
-/// `lazy.to(type)`, without settling it. See values_as().
+/// `lazy.to(type)`, without materializing it. See values_as().
 at::Tensor narrowed(const at::Tensor& lazy, c10::ScalarType type);
 
-/// Whether it is 16-bit, or widened and still deferred.
+/// Whether `tensor` is 16-bit, or a cast that is still lazy.
 bool holds_16_bit_values(const at::Tensor& tensor);
 
-/// The 16-bit tensor that a widened one stands for, or else `tensor`. It has no history.
+/// The 16-bit tensor that a widened one stands for, or else `tensor`. The result has no history.
 at::Tensor as_stored(const at::Tensor& tensor);
 
-/// `tensor` as it is now, with its history, for a node whose original would not have saved it. It
-/// is copied only if it is about to be written. `tensor` is 16-bit or widened.
+/// A lazy copy of `tensor` with its history, for a fused node that saves what LibTorch's node would
+/// not. The copy is made only if `tensor` is about to be written. `tensor` is 16-bit or widened.
 at::Tensor snapshot_of(const at::Tensor& tensor);
-/// The values of one, wherever they are now.
+/// A snapshot's values: its source while it is lazy, and its own memory afterwards.
 at::Tensor values_of_snapshot(const at::Tensor& snapshot);
 
 }  // namespace mezzo::detail::autocast

@@ -1,6 +1,5 @@
-// Where LibTorch's 16-bit CPU kernels are known to be wrong. A test at first use cannot stand in
-// for these rules: memory that was never written can look right once, and some kernels write out of
-// bounds.
+// Where LibTorch's 16-bit CPU kernels are known to be wrong. A test at first use cannot replace
+// these rules: uninitialized memory can look right once, and some kernels write out of bounds.
 #pragma once
 
 #include "autocast/op_arguments.h"
@@ -20,8 +19,8 @@ struct ConvolutionCall {
 bool is_known_bad(const ConvolutionCall& call);
 
 /// oneDNN's weight gradient of a strided 1×1 convolution writes past its workspace, if the maps are
-/// channels-last and have fewer channels than a vector register holds (oneDNN issue 6035). That is
-/// in fp32, so it must be kept from the calls that stand in for 16-bit ones, and from their tests.
+/// channels-last and have fewer channels than a vector register holds (oneDNN issue 6035). The
+/// faulty kernel is the fp32 one, so mezzo's fp32 fallbacks and kernel tests must avoid it.
 bool may_overrun_workspace(const ConvolutionCall& call);
 
 bool is_known_bad_attention(const at::Tensor& queries);

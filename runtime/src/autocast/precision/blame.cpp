@@ -55,7 +55,7 @@ Blame blame_for_sum(const std::vector<Operand>& terms, bool is_concatenation) {
 }
 
 Blame blame_for_function(const std::vector<Operand>& inputs, double square) {
-  // A sample may miss all of an input's error, and the result's may still be that input's.
+  // A sample may miss an input's error altogether, so every input gets some weight.
   constexpr double kLeast = 1e-30;
   Blame blame;
   for (const Operand& input : inputs) {

@@ -1,9 +1,8 @@
-// Whose rounding a tensor's error is. How large it is can be measured, but not who caused it. So
-// each op shares its error out as independent noises would.
+// Attributes a tensor's error to the sites whose rounding caused it. An error's size can be
+// measured but its origin cannot, so each op divides it as if the sources were independent noises.
 #pragma once
 
 #include <map>
-#include <string>
 #include <vector>
 
 #include "autocast/precision/samples.h"
@@ -11,11 +10,11 @@
 
 namespace mezzo::detail::autocast {
 
-/// Each site's part in the square of an error.
+/// Each site's share of a squared error.
 class Blame {
  public:
   void add(Site& site, double weight);
-  /// Divides `weight` as `other` is divided.
+  /// Adds `weight`, divided among the sites in the proportions of `other`.
   void add(const Blame& other, double weight);
 
   double total() const { return total_; }
@@ -33,20 +32,20 @@ class Blame {
   double total_ = 0;
 };
 
-/// What a check notes beside a shadow.
+/// The note that a check keeps with each shadow. See Note [Checks].
 struct TensorError {
   Deviation deviation;
   Blame blame;
-  /// For a 16-bit tensor, the site without which it would be fp32.
+  /// For a 16-bit tensor, the site whose result made it 16-bit.
   Site* owner = nullptr;
-  /// Whether some op has made it many times larger at one stroke, as a cancellation does.
+  /// Whether some op has made the error many times larger in one step, as a cancellation does.
   bool was_magnified = false;
 };
 
 /// The square of one rounding's relative error.
 double rounding_variance(c10::ScalarType type);
 
-/// An op's input. `error` is null if it has none.
+/// `error` is null if the op's input has no shadow.
 struct Operand {
   const TensorError* error = nullptr;
   double square = 0;
@@ -57,7 +56,7 @@ struct Operand {
 /// square of the error.
 Blame blame_for_sum(const std::vector<Operand>& terms, bool is_concatenation);
 Blame blame_for_function(const std::vector<Operand>& inputs, double square);
-/// Each result adds up `inputs` products of `a` and `b`.
+/// Each element of the result adds up `inputs` products of `a` and `b`.
 Blame blame_for_product(const Operand& a, const Operand& b, double inputs);
 
 }  // namespace mezzo::detail::autocast

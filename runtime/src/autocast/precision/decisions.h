@@ -8,7 +8,7 @@ namespace mezzo::detail::autocast {
 
 class Context;
 
-/// All ranks call it together, when one has made a decision.
+/// Gives every rank the others' new decisions. All ranks call it together, when any has made one.
 void share_decisions(Context& context, std::string_view activity);
 
 /// Every site's decision and the time of its next check, as JSON. Empty if there is no site.

@@ -28,7 +28,7 @@ bool can_be_repeated(const c10::OperatorHandle& op, const std::vector<at::Tensor
   if (op.hasTag(at::Tag::nondeterministic_seeded) && !traits_of(op).dropout) return false;
   return std::none_of(tensors.begin(), tensors.end(), [](const at::Tensor& tensor) {
     if (!tensor.defined()) return false;
-    // Bytes are the workspace that a 16-bit forward pass left for its own backward pass.
+    // A byte tensor is the workspace that a 16-bit forward pass left for its own backward pass.
     if (tensor.scalar_type() == c10::kByte) return true;
     return env::is_16_bit(tensor.scalar_type()) && tensor.numel() > 0 && !can_have_shadow(tensor) &&
            !compat::is_proxy(tensor);
@@ -130,14 +130,14 @@ std::vector<at::Tensor> ExactOp::call(const std::vector<c10::IValue>& arguments)
   return results_of(traits_, arguments, stack);
 }
 
-// What it dropped is zero in the result.
+// The mask is recovered from the result, where the dropped elements are zero.
 std::vector<at::Tensor> ExactOp::run_dropout(const at::Tensor& result) {
   const double kept = 1 - given_[*traits_.dropout].toDouble();
   if (kept <= 0 || traits_.name.find("alpha") != std::string::npos) return {};
   return {exact_arguments().front().toTensor().div(kept).masked_fill_(result.eq(0), 0)};
 }
 
-// Its mask cannot be had, so the error is that of the same op with no dropout.
+// The dropout mask inside such an op cannot be recovered, so the error is measured with no dropout.
 std::vector<at::Tensor> ExactOp::run_without_dropout(const std::vector<at::Tensor>& results) {
   std::vector<c10::IValue> exact = exact_arguments(), actual = given_;
   exact[*traits_.dropout] = actual[*traits_.dropout] = 0.0;

@@ -14,11 +14,11 @@ class Context;
 /// The tensors in `values`, and in the lists among them.
 std::vector<at::Tensor> tensors_among(c10::ArrayRef<c10::IValue> values);
 
-/// What an op wrote to, if anything, and else what it returned.
+/// The tensors that an op wrote to, or if there are none, those that it returned.
 std::vector<at::Tensor> results_of(const OpTraits& traits, c10::ArrayRef<c10::IValue> arguments,
                                    c10::ArrayRef<c10::IValue> returned);
 
-/// False for a query, and for an op that reads only its argument's shape or changes only that.
+/// False for a query such as `size`, and for an op that only reads or changes a shape.
 bool reads_values(const c10::OperatorHandle& op);
 
 /// Whether `result` has values of its own. A view shares its input's, and their shadow.
@@ -29,20 +29,20 @@ bool is_new_result(const OpTraits& traits, const at::Tensor& result,
 /// writes only to copies. Use it under PlainOps.
 class ExactOp {
  public:
-  /// It comes before the program's own call, and keeps what that will overwrite.
+  /// Construct it before the program's own call: it copies what that call will overwrite.
   ExactOp(Context& context, const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments,
           Shadows& shadows);
 
-  /// It comes after that call, which gave `results`, as in results_of. It gives their shadows, or
-  /// none if the op cannot be repeated.
+  /// Call it after the program's own call, with what results_of() gave. Returns the shadows of
+  /// `results`, or nothing if the op cannot be repeated.
   std::vector<at::Tensor> run(const std::vector<at::Tensor>& results);
 
-  /// Whether the op takes the shadows, in place of run().
+  /// Whether the op runs on the shadows. Use it in place of run() if the program's call threw.
   bool succeeds();
 
   /// The arguments that run() uses.
   const std::vector<c10::IValue>& exact_arguments();
-  /// A loss's terms: from the arguments that it had, and then from their shadows. May be undefined.
+  /// A loss's unreduced terms, from its actual arguments and from their shadows. May be undefined.
   std::pair<at::Tensor, at::Tensor> terms_of_loss();
 
  private:

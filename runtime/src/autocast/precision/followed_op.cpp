@@ -21,7 +21,7 @@
 namespace mezzo::detail::autocast {
 namespace {
 
-/// An op magnifies an error if it multiplies it by this much, to at least that much.
+/// An op magnifies an error if it multiplies it by kMagnification, to at least kNoticeableError.
 constexpr double kMagnification = 4;
 constexpr double kNoticeableError = 0.02;
 
@@ -101,7 +101,8 @@ std::vector<Operand> FollowedOp::operands() {
   return all;
 }
 
-// A language model's logits are most of its memory, and their loss never holds them in fp32.
+// A language model's logits are most of its memory, and the fused loss never holds them in fp32. So
+// their shadow keeps only the factors of the product.
 std::optional<UnstoredShadow> FollowedOp::unstored_shadow(const LoweredCall& lowered) {
   const std::string& name = traits_.name;
   const bool is_linear = name == "linear" || name == "matmul" || name == "mm" || name == "addmm";
@@ -197,7 +198,7 @@ TensorError FollowedOp::error_of(const at::Tensor& actual, const at::Tensor& exa
   }
   if (lowered.site != nullptr) {
     error.owner = lowered.site;
-    // What no rule of thumb explains, such as a state that stalls, happened inside.
+    // Error that the estimates do not explain, such as a stalled recurrent state, arose in this op.
     const double unexplained = error.deviation.error_square - 4 * error.blame.total();
     error.blame.add(*lowered.site, std::max({own, unexplained, 1e-30}));
   } else if (error.owner != nullptr && (traits_.rule == Rule::arithmetic)) {
@@ -279,7 +280,7 @@ FollowedOp::Outcome FollowedOp::finish(c10::ArrayRef<c10::IValue> returned,
   if (follows_unstored(lowered, outcome)) return outcome;
 
   exact_results_ = exact_op_->run(results_);
-  // A copy to the host may be asked not to block.
+  // A copy to the host may be non-blocking, so wait for it.
   if (results_.front().is_cpu()) {
     for (const at::Tensor& input : inputs_) {
       if (input.defined() && input.is_cuda()) compat::current_stream(input.device()).synchronize();
@@ -290,7 +291,7 @@ FollowedOp::Outcome FollowedOp::finish(c10::ArrayRef<c10::IValue> returned,
     if (use_ == ErrorUse::compares) outcome.cause.blame = blame_for_sum(operands(), false);
     outcome.harm = harm_to_choices(op_, exact_op_->exact_arguments(), results_, exact_results_);
   }
-  // From here on both follow the choices that the program has made.
+  // From here on, the shadows follow the choices that the program has made.
   if (use_ == ErrorUse::compares || exact_results_.empty()) {
     forget_results();
     return outcome;
@@ -303,7 +304,7 @@ FollowedOp::Outcome FollowedOp::finish(c10::ArrayRef<c10::IValue> returned,
       continue;
     }
     TensorError error = error_of(peek(result), exact, lowered, outcome);
-    // What should be zero, as the mean of centred values, is all noise in fp32 too.
+    // A value that should be zero, such as the mean of centred values, is all noise in fp32 too.
     const bool is_fp32_noise = (use_ == ErrorUse::reduces || is_sum(use_)) &&
                                error.deviation.error_square + error.deviation.square <
                                    0x1p-38 * worst_input().deviation.square;

@@ -14,7 +14,7 @@ namespace mezzo::detail::autocast {
 
 class Context;
 
-/// A product that has run in 16 bits.
+/// A matrix product that has run in 16 bits.
 struct LoweredCall {
   Site* site = nullptr;
   ProductShape shape;
@@ -34,26 +34,26 @@ class FollowedOp {
   struct Outcome {
     Harm harm;
     TensorError cause;
-    /// False if it is only harm should the program look at the result.
+    /// False if the harm counts only when the program reads the result, rather than training on it.
     bool is_certain = true;
     /// The relative error of a residual, which grows as the loss falls.
     double residual_error = 0;
-    /// For a lowered product: the mean square of the factor that is no weight.
+    /// For a lowered product: the mean square of the factor that is not a weight.
     double input_square = 0;
   };
 
-  /// Gives the results their shadows. `lowered` has no site for any other op.
+  /// Gives the results their shadows. `lowered.site` is null unless the op is a lowered product.
   Outcome finish(c10::ArrayRef<c10::IValue> returned, const LoweredCall& lowered);
 
-  /// After the op has thrown. It is harm if fp32 would not have.
+  /// Call it if the op threw. That counts as harm if the op would have succeeded in fp32.
   Outcome fail();
 
-  /// So that those that the op has taken can be counted.
+  /// Releases this object's tensors, so that Shadows counts only the references that the op took.
   void drop_own_references();
 
   /// Gives a discrete result the values that fp32 would have.
   void correct_choices();
-  /// The same for a product that has run again in fp32, on inputs that may still be rounded.
+  /// Gives exact values to a product that has run again in fp32, since its inputs may be rounded.
   void correct_product(const at::Tensor& result);
 
  private:

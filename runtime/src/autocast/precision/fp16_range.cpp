@@ -6,7 +6,6 @@
 #include <c10/core/GradMode.h>
 
 #include <algorithm>
-#include <atomic>
 
 #include "autocast/context.h"
 #include "autocast/masks.h"
@@ -27,7 +26,7 @@ bool looks_at_results_on(Context& context, c10::Device device) {
          !env::is_capturing_graph(device);
 }
 
-/// For a linear layer, whose result a fusion may never store.
+/// Judges by the inputs alone, since a fusion may never store a linear layer's result.
 bool cannot_overflow(const OpTraits& op, const std::vector<at::Tensor>& inputs) {
   const compat::PlainOps plain;
   std::vector<at::Tensor> largest;

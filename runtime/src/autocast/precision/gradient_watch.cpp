@@ -32,7 +32,7 @@ using torch::autograd::variable_list;
 
 /// fp16's smallest numbers are this far apart.
 constexpr double kSubnormalStep = 0x1p-24;
-/// The estimate is rough, and a gradient is noisy anyway.
+/// The limit is generous, since the estimate is rough and a gradient is noisy anyway.
 constexpr double kMostGradientError = 0.3;
 
 std::unordered_set<const torch::autograd::Node*> nodes_behind(
@@ -83,7 +83,7 @@ struct GradientWatch::Findings {
 
 void GradientWatch::Findings::on_result_gradient(const WatchedProduct& product,
                                                  const at::Tensor& gradient) {
-  // A loss's gradient may never be whole, and cannot be far from its scale.
+  // Skip a loss's lazy gradient: it may never be stored, and its size is close to the loss scale.
   if (!gradient.defined() || (any_expression_of(gradient) && !expression_of<Copied>(gradient)))
     return;
   const compat::PlainOps plain;
@@ -105,7 +105,7 @@ void GradientWatch::Findings::on_weight_gradient(const Site& site, const at::Ten
   if (!gradient.defined() || gradient.layout() != c10::kStrided) return;
   const compat::PlainOps plain;
   const at::DisableRecordFunctionGuard unrecorded;
-  // Whole, since a few rows may hold all of it.
+  // Take the full norm and not a sample, since a few rows may hold all of the gradient.
   const auto norm = at::linalg_vector_norm(gradient).item<double>();
   const std::lock_guard lock(mutex);
   layer_of(site).gradient_square = norm * norm / static_cast<double>(gradient.numel());
@@ -126,7 +126,7 @@ void GradientWatch::Findings::on_op(const OpTraits& op, const std::vector<at::Te
     if (seeks_overflow && !has_overflowed && !is_finite(result) &&
         std::all_of(inputs.begin(), inputs.end(), is_finite)) {
       has_overflowed = true;
-      // Otherwise it is the gradient of a result, and the layer that made that is yet to come.
+      // Otherwise this is the gradient of the result of a layer that backward has yet to reach.
       if (op.rule == Rule::lower || op.name == "convolution_backward") overflowed = latest;
     }
     if (has_flushed || (op.rule != Rule::conversion && op.name != "_to_copy")) continue;

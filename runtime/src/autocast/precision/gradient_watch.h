@@ -1,5 +1,5 @@
-// What 16 bits do to a backward pass. Repeating it in fp32 would triple a check's cost. A weight's
-// gradient is linear in that of its layer's result, so the size of its rounding follows from norms.
+// Estimates the harm of 16 bits to a backward pass. An fp32 repeat would triple a check's cost, but
+// a weight's gradient is linear in that of its layer's result, so its error follows from norms.
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -19,14 +19,14 @@ namespace mezzo::detail::autocast {
 
 class Context;
 
-/// For each fp16 product, so that a gradient that overflows can be traced to its site.
+/// Records an fp16 product, so that a gradient that overflows can be traced to its site.
 void watch_gradient(Context& context, const at::Tensor& result, Site& site);
-/// For a product that a check has followed. `input_squares` is the sum of squares of one column of
-/// its input, on average.
+/// Records a product that a check has followed. `input_squares` is the sum of squares of one column
+/// of its input, on average.
 void watch_gradient_closely(Context& context, const at::Tensor& result, Site& site,
                             double input_squares);
 
-/// Calls `run`. A GradientWatch that looks at single ops sees this one.
+/// Calls `run`, and shows the op to the GradientWatch that is looking at single ops, if any.
 void watch_backward_op(Context& context, const c10::OperatorHandle& op, torch::jit::Stack& stack,
                        c10::function_ref<void()> run);
 
@@ -34,20 +34,20 @@ void watch_backward_op(Context& context, const c10::OperatorHandle& op, torch::j
 /// of the graph, or it `seeks_overflow`.
 class GradientWatch {
  public:
-  /// `seeks_overflow` is for the lowest loss scale, where only fp32 can still help.
+  /// Set `seeks_overflow` at the lowest loss scale, where only moving a site to fp32 can help.
   GradientWatch(Context& context, const std::vector<at::Tensor>& roots, bool seeks_overflow);
   GradientWatch(const GradientWatch&) = delete;
   GradientWatch& operator=(const GradientWatch&) = delete;
   ~GradientWatch();
 
-  /// After the attempt. It moves the sites whose gradients were harmed.
+  /// Moves the sites whose gradients were harmed to fp32. Call it after the attempt.
   void conclude();
 
   struct Findings;
 
  private:
   Context& context_;
-  /// Engines on other threads may have passes of their own.
+  /// Only one watch sees single ops at a time, and engines on other threads may be in backward too.
   std::unique_lock<std::mutex> turn_to_see_ops_;
   std::shared_ptr<Findings> state_;
   std::optional<compat::IncludeKeys> sees_ops_;
@@ -57,7 +57,7 @@ struct WatchedProduct {
   compat::WeakNode node;
   uint32_t output = 0;
   Site* site = nullptr;
-  /// Set if a check has followed it.
+  /// Set if a check has followed the product.
   std::optional<double> input_squares;
 };
 
@@ -67,7 +67,7 @@ struct WatchedProducts {
     const std::lock_guard lock(mutex);
     if (all.size() == all.capacity()) drop_finished();
     const auto output = static_cast<uint32_t>(result.output_nr());
-    // A check comes to the same call next.
+    // A check records the same call a second time, and its entry replaces the first.
     if (!all.empty() && all.back().node.lock() == result.grad_fn()) all.pop_back();
     all.push_back({compat::WeakNode(result.grad_fn()), output, &site, input_squares});
     has_close_ones = has_close_ones || input_squares;

@@ -61,7 +61,7 @@ ErrorUse read_error_use(const c10::OperatorHandle& op) {
   return traits.reduction ? ErrorUse::loss : ErrorUse::bends;
 }
 
-/// The order among the top few is no choice.
+/// Flags the picks that fp32 would not have made. The order among the top k does not count.
 at::Tensor missed_by_topk(c10::ArrayRef<c10::IValue> arguments, const at::Tensor& actual,
                           const at::Tensor& exact) {
   const int64_t dimension = arguments[2].toInt();
@@ -71,7 +71,8 @@ at::Tensor missed_by_topk(c10::ArrayRef<c10::IValue> arguments, const at::Tensor
       .logical_not_();
 }
 
-/// For an op that returns values too, and may be there for those alone, as in pooling.
+/// Whether the picked values are almost as good as the best. An op that returns values as well as
+/// indices may be called for the values alone, as in pooling.
 bool are_near_ties(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments,
                    const at::Tensor& picked, const at::Tensor& best) {
   const at::Tensor& values = arguments[0].toTensor();
@@ -89,8 +90,9 @@ ErrorUse error_use_of(const c10::OperatorHandle& op) {
   return compat::remembered<read_error_use>(op);
 }
 
-// A deep net at its start spreads any noise, even fp32's, a little further at each layer. It trains
-// all the same, and no few sites would stop that.
+// A freshly initialized deep net amplifies any noise, even fp32's, a little at each layer. It
+// trains all the same, and moving a few sites would not help. So harm is serious only if one step
+// magnified the error, or one site caused most of it.
 bool Harm::is_serious(const TensorError& cause) const {
   constexpr double kManyTimes = 8;
   return size > limit && (cause.was_magnified || size > kManyTimes * cause.deviation.relative() ||

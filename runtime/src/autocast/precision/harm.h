@@ -1,6 +1,5 @@
-// Where an error becomes harm. A large relative error is none in itself: a difference that should
-// be zero is all error, and may vanish again in the next sum. What counts is the use that an op
-// makes.
+// Decides when a rounding error is harmful, by how an op uses the value. A large relative error
+// need not be: a difference that should be zero is all error, and may vanish in the next sum.
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -35,21 +34,21 @@ ErrorUse error_use_of(const c10::OperatorHandle& op);
 
 /// One measure of what 16 bits have changed.
 struct Harm {
-  /// How much of `what` they have changed, and from where that is too much.
+  /// How much 16 bits have changed `what`, and the limit above which that is too much.
   double size = 0;
   double limit = 1;
   std::string what;
   /// Set if the reason is not a change of `what`.
   std::string other_reason{};  // NOLINT(readability-redundant-member-init): it may be left out.
 
-  /// Whether some sites should move, given the error that led to it.
+  /// Whether some sites should move to fp32, given the error that led to the harm.
   bool is_serious(const TensorError& cause) const;
   std::string reason() const;
 };
 
-/// `what` is as in "the result of sin()".
+/// `what` names the values in the message, as in "the result of sin()".
 Harm harm_to_values(const Deviation& deviation, std::string what);
-/// For values of which only the differences may matter.
+/// Measures the error against the values' standard deviation, where only differences may matter.
 Harm harm_to_spread(const Deviation& deviation, const std::string& what);
 
 Harm harm_to_terms(ExactOp& loss, const std::string& op, bool is_in_nats);

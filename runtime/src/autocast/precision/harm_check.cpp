@@ -25,14 +25,14 @@
 namespace mezzo::detail::autocast {
 namespace {
 
-/// The check's own work, which no profiler's callback sees either.
+/// A scope for the check's own ops, which it hides from the op rules, autocast and profilers.
 class CheckWork {
   compat::PlainOps plain_;
   compat::ExcludeKeys no_autocast_{c10::autocast_dispatch_keyset};
   at::DisableRecordFunctionGuard unrecorded_;
 };
 
-/// From one step's check to the next's. Two calls with the same weights round alike, so data kept
+/// Shadows kept for the next step's check. Two calls with the same weights round alike, so data
 /// from one, such as a policy's old log-probabilities, show their error only after an update.
 thread_local Shadows carried_shadows;
 
@@ -44,7 +44,7 @@ class HarmCheck {
         decisions_before_(decisions_made) {}
   HarmCheck(const HarmCheck&) = delete;
   HarmCheck& operator=(const HarmCheck&) = delete;
-  /// Its thread may end before it does.
+  /// Schedules the next checks even if the thread exits in the middle of this one.
   ~HarmCheck() { schedule_next(); }
 
   void follow(Context& context, const c10::OperatorHandle& op, torch::jit::Stack& stack,
@@ -62,7 +62,7 @@ class HarmCheck {
  private:
   struct SiteUses {
     int64_t calls = 0;
-    /// At 1, the check has seen enough of a loop.
+    /// The share of the site's budget of calls that is used. Above 1, the check has seen enough.
     double spent = 0;
   };
   struct Finding {
@@ -70,13 +70,14 @@ class HarmCheck {
     TensorError cause;
   };
 
-  /// The program must not fail for a check, which needs more memory than it does.
+  /// Runs `work`, and gives the check up if it throws. A check needs more memory than the program
+  /// does, and must not make the program fail.
   void attempt(Context& context, c10::function_ref<void()> work);
   bool mends_failure(Context& context, FollowedOp& failed);
   /// Returns whether the next step is checked.
   bool schedule_next();
   void count_use(Site& site, bool has_shadowed_input);
-  /// Returns whether it was serious and certain.
+  /// Moves sites to fp32 if the harm is serious and certain, and returns whether it was.
   bool weigh(const Harm& harm, const TensorError& cause, bool is_certain);
   void mend(const Harm& harm, const TensorError& cause);
 
@@ -84,7 +85,8 @@ class HarmCheck {
   Shadows shadows_;
   std::unordered_map<Site*, SiteUses> uses_;
   LoweredCall lowered_;
-  /// Harm to values with gradients, which only the loss can confirm, if there is one.
+  /// Harm to values with gradients. It stands only if no backward pass follows with a loss to
+  /// judge.
   std::optional<Finding> suspicion_;
   double nearest_to_harm_ = 0;
   double residual_error_ = 0;
@@ -115,7 +117,7 @@ void HarmCheck::count_use(Site& site, bool has_shadowed_input) {
 }
 
 void HarmCheck::mend(const Harm& harm, const TensorError& cause) {
-  // The next step is checked too, so this need not be sure to suffice.
+  // The next step is checked too, so moving too few sites now is safe.
   for (Site* site : cause.blame.sites_to_move(harm.size, 0.75 * harm.limit)) {
     site->move_to_fp32(harm.reason());
   }
@@ -167,7 +169,7 @@ void HarmCheck::follow(Context& context, const c10::OperatorHandle& op, torch::j
   try {
     run();
   } catch (const c10::Error&) {
-    // As a factorization does of a matrix that rounding has left indefinite.
+    // Rounding can make an op throw, as when it leaves a matrix indefinite for a factorization.
     if (!followed || !mends_failure(context, *followed)) throw;
     return run_again();
   }
@@ -192,7 +194,7 @@ void HarmCheck::follow(Context& context, const c10::OperatorHandle& op, torch::j
     has_mended = true;
   });
   if (!has_mended || lowered_.site == nullptr || !lowered_.site->is_in_fp32()) return;
-  // Its own backward pass would be as wrong as its result.
+  // Run the product again in fp32, or its backward pass would be as wrong as its result was.
   run_again();
   attempt(context, [&] { followed->correct_product(stack.back().toTensor()); });
 }
@@ -280,7 +282,7 @@ void on_checked_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
     end_check(context, /*has_backward=*/false);
   }
   if (!thread_check) {
-    // Unless a GradientWatch wants the key, a guard that has ended brought it back.
+    // Outside backward, the key is on only because a guard restored it after the check ended.
     if (context.backward_passes.running == 0) compat::set_key_included(compat::kCheckKey, false);
     return run();
   }
@@ -312,7 +314,7 @@ void run_lowered_product(Context& context, const c10::OperatorHandle& op, torch:
                          const LoweredCall& call, bool is_due, c10::function_ref<void()> run) {
   const auto run_and_note = [&] {
     run();
-    // It may have overflowed, and run again in fp32.
+    // The product may have overflowed, and run again in fp32.
     if (!call.site->is_in_fp32()) thread_check->note_lowered(call);
   };
   if (torch::autograd::get_current_graph_task_id() != -1) return run();

@@ -5,8 +5,6 @@
 #include <c10/util/ScopeExit.h>
 #include <torch/library.h>
 
-#include <atomic>
-
 #include "autocast/casts.h"
 #include "autocast/context.h"
 #include "autocast/op_traits.h"
@@ -22,7 +20,7 @@
 namespace mezzo::detail::autocast {
 namespace {
 
-/// No profiler's callback sees a test, and no autocast changes it.
+/// Hides a kernel test from profilers, and keeps autocast from changing its types.
 class TestScope {
   compat::PlainOps plain_;
   compat::ExcludeKeys no_autocast_{c10::autocast_dispatch_keyset};
@@ -35,7 +33,7 @@ bool is_plain_dense(const at::Tensor& tensor) {
                                !at::isTensorSubclassLike(tensor));
 }
 
-/// Any other call is LibTorch's to run or to refuse.
+/// Whether the call is on plain 16-bit tensors. Any other call goes straight to LibTorch.
 bool is_16_bit_call(const OpArguments& arguments) {
   const at::Tensor& first = arguments[0].toTensor();
   if (!first.defined() || !env::is_16_bit(first.scalar_type())) return false;
@@ -67,7 +65,8 @@ bool is_bad_attention(OpArguments& arguments) {
   return is_known_bad_attention(arguments[Queries].toTensor());
 }
 
-/// `IsKnownBad` may mend the arguments instead. The results after `LowResults` are fp32 anyway.
+/// Runs a 16-bit kernel, or fp32 in its place if it is wrong. `IsKnownBad` may repair the arguments
+/// instead. Only the first `LowResults` results are 16-bit.
 template <bool (*IsKnownBad)(OpArguments&), KernelTest Test, size_t LowResults = 3>
 void run_guarded(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                  torch::jit::Stack* stack) {
@@ -120,7 +119,7 @@ void guard(torch::Library& library, std::initializer_list<const char*> names) {
   }
 }
 
-/// The others are made of products that are guarded one by one.
+/// Other ops are made of products, which are guarded one by one.
 bool has_kernel_of_its_own(const OpTraits& op, const at::Tensor& input) {
   if (op.product.kind == ProductKind::attention) return true;
   return op.product.kind == ProductKind::recurrence && op.train &&
@@ -182,8 +181,8 @@ KernelVerdict verdict_on_whole_op(Context& context, const c10::OperatorHandle& o
   try {
     verdict = test_with_autograd(op, given);
   } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch)
-    // The program's own call is about to give that error, or it is cuDNN's refusal to differentiate
-    // a layer in eval().
+    // Either the program's own call is about to throw the same error, or cuDNN has refused to
+    // differentiate a layer in eval().
   }
   record_verdict(context, signature, verdict, op, given);
   return verdict.value_or(KernelVerdict());

@@ -12,11 +12,12 @@ namespace mezzo::detail::autocast {
 
 class Context;
 
-/// Before the first 16-bit product. Later calls do nothing.
+/// Installs the guard. Call it before the first 16-bit product. Later calls do nothing.
 void guard_kernels(Context& context);
 bool are_kernels_guarded(Context& context);
 
-/// For attention or a recurrent layer that a region is about to lower. It tests a new signature.
+/// Whether the 16-bit kernel is right for an attention or recurrent op that a region is about to
+/// lower. A new signature is tested first.
 KernelVerdict verdict_on_whole_op(Context& context, const c10::OperatorHandle& op,
                                   const OpArguments& arguments);
 

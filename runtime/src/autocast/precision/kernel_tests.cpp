@@ -17,7 +17,7 @@
 namespace mezzo::detail::autocast {
 namespace {
 
-/// Ten times what rounding does. A kernel that is wrong is wrong by far more.
+/// Ten times the error of rounding. A faulty kernel is off by far more.
 constexpr double kKernelTolerance = 0.04;
 /// fp32 copies are made in pieces of about this many elements.
 constexpr int64_t kPiece = 1 << 21;
@@ -43,7 +43,7 @@ struct Agreement {
 
   double error = 0;
   double size = 0;
-  /// For a result whose terms cancel.
+  /// Extra absolute error that is allowed, as for a result whose terms cancel.
   double allowance = 0;
   bool may_overflow = false;
 };
@@ -73,7 +73,7 @@ at::Tensor as_fp32(const at::Tensor& tensor) {
   return env::is_16_bit(tensor.scalar_type()) ? tensor.to(c10::kFloat) : tensor;
 }
 
-/// `matrices.matmul(columns)` in fp32. `columns` is one, or one for each matrix.
+/// `matrices.matmul(columns)` in fp32. `columns` is one shared column, or one for each matrix.
 at::Tensor times(const at::Tensor& matrices, const at::Tensor& columns) {
   const int64_t count = matrices.size(0);
   const int64_t step =
@@ -196,7 +196,7 @@ std::optional<KernelVerdict> test_convolution(const c10::OperatorHandle& op, Val
 }
 
 std::optional<KernelVerdict> test_with_autograd(const c10::OperatorHandle& op, Values arguments) {
-  // cuDNN would complain that the copies of a recurrent layer's weights are apart.
+  // cuDNN would complain that the copies of a recurrent layer's weights are not contiguous.
   const NoWarnings quiet;
   const c10::ScalarType low = arguments[0].toTensor().scalar_type();
   const auto run = [&](bool in_fp32) {

@@ -1,5 +1,5 @@
-// Whether a 16-bit kernel has given what fp32 gives for the same operands. The result is empty if
-// the values cannot tell, as when they are all zero or have overflowed.
+// Tests of whether a 16-bit kernel gave what fp32 gives for the same operands. A test's result is
+// empty if the values are inconclusive, as when they are all zero or have overflowed.
 #pragma once
 
 #include "autocast/precision/kernel_verdicts.h"

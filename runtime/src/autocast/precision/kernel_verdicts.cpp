@@ -10,7 +10,6 @@
 #include <cstdio>
 #include <mutex>
 #include <numeric>
-#include <unordered_map>
 
 #include "autocast/context.h"
 #include "torch_compat/tensor_internals.h"

@@ -1,6 +1,6 @@
-// What the first use of a 16-bit kernel has shown, by the op's *signature*: its types, options,
-// kind of layout and sizes. Sizes over 64 count by their power of two and their remainder by 8,
-// since that is what kernels are chosen by, and batches of many lengths then need few tests.
+// Whether each 16-bit kernel passed the test at its first use, by the call's *signature*: its op,
+// types, options, kind of layout and sizes. Sizes over 64 count only by their power of two and
+// remainder by 8, which is how kernels are chosen, so batches of many lengths need few tests.
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -27,15 +27,15 @@ struct KernelVerdicts {
   std::atomic<bool> is_guarding{false};
   std::mutex mutex;
   std::unordered_map<Signature, KernelVerdict> reached;
-  /// For signatures whose calls could not tell so far.
+  /// How many inconclusive tests each signature has had.
   std::unordered_map<Signature, int> tries;
 };
 
 Signature signature_of(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments);
 
 std::optional<KernelVerdict> verdict_on(Context& context, Signature signature);
-/// An empty verdict says that this call's values could not tell. A few later ones are tried.
-/// For a kernel that is wrong it prints one line.
+/// Records a test's result, and prints one line if the kernel is wrong. An empty result means that
+/// the test was inconclusive, so a few later calls are tested too.
 void record_verdict(Context& context, Signature signature,
                     const std::optional<KernelVerdict>& verdict, const c10::OperatorHandle& op,
                     c10::ArrayRef<c10::IValue> arguments);
@@ -44,7 +44,7 @@ c10::DimVector memory_order_of(const at::Tensor& tensor);
 /// `tensor`, or a copy of it whose dimensions lie in memory in that order.
 at::Tensor in_memory_order(const at::Tensor& tensor, const c10::DimVector& order);
 
-/// The same values at every call, with mean 0 and variance 1. No generator of the program's moves.
+/// The same values at every call, with mean 0 and variance 1. It uses a generator of its own.
 at::Tensor fixed_noise(c10::IntArrayRef sizes, c10::Device device);
 
 }  // namespace mezzo::detail::autocast

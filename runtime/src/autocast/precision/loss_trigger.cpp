@@ -39,7 +39,7 @@ void LossTrigger::observe(const at::Tensor& loss) {
   const compat::PlainOps plain;
   if (!loss.is_cuda() || factor_) return take_in(loss.item<double>());
   if (env::is_capturing_graph(loss.device())) return;
-  // A fixed delay, and not the copy's arrival, so that runs repeat.
+  // Wait a fixed number of passes rather than polling the copy, so that runs are reproducible.
   if (copied_ && --passes_to_wait_ > 0) return;
   if (copied_) {
     copied_->synchronize();

@@ -1,6 +1,6 @@
-// Rounding stays as large while a residual shrinks. So a check can tell at what loss harm will
-// begin, and the next comes then, whatever the schedule. One also comes if the loss jumps, as it
-// does when the data change.
+// Schedules checks from the loss. Rounding errors keep their size while a residual shrinks, so a
+// check can predict the loss at which harm will begin. The next check comes at that loss, whatever
+// the schedule. One also comes if the loss jumps, as it does when the data change.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -17,9 +17,10 @@ namespace mezzo::detail::autocast {
 struct LossLevels {
   /// The loss below which a check is due, or 0.
   double threshold = 0;
-  /// A moving average, or 0 before the first check.
+  /// The loss's moving average, or 0 before the first check.
   double usual = 0;
-  /// It grows at each alarm, so that a noisy loss raises only a few.
+  /// A loss this many times the usual one is a jump. The ratio doubles at each jump, so that a
+  /// noisy loss causes only a few checks.
   double alarming_ratio = 2;
 };
 
@@ -27,9 +28,9 @@ class LossTrigger {
  public:
   explicit LossTrigger(SiteRegistry& sites) : sites_(sites) {}
 
-  /// After a check. `nearness` is the largest error of a residual, as a share of the harmful one.
+  /// Call it after a check. `nearness` is the largest error of a residual over the harmful level.
   void arm(double nearness);
-  /// At each backward pass. It never waits for work that a GPU has been given since a few passes.
+  /// Call it at each backward pass. A GPU's loss is read a few passes late, to avoid a stall.
   void observe(const at::Tensor& loss);
 
   LossLevels levels();
@@ -41,7 +42,7 @@ class LossTrigger {
   SiteRegistry& sites_;
   std::mutex mutex_;
   std::atomic<bool> is_armed_{false};
-  /// Set until the loss of the checked pass is known.
+  /// The threshold as a share of the checked pass's loss. Set until that loss is known.
   std::optional<double> factor_;
   LossLevels levels_;
   at::Tensor arriving_;

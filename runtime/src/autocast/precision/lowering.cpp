@@ -4,8 +4,6 @@
 #include <ATen/record_function.h>
 #include <torch/csrc/autograd/graph_task.h>
 
-#include <atomic>
-
 #include "autocast/context.h"
 #include "autocast/fusion/lazy_tensor.h"
 #include "autocast/op_arguments.h"
@@ -57,7 +55,7 @@ void note_input_of(Site& site, const OpTraits& op, const OpArguments& arguments)
   const c10::IValue& first = arguments[op.product.first_factor];
   if (!first.isTensor()) return;
   const at::Tensor& input = first.toTensor();
-  // A GPU that trains is far behind the host, and the loss will tell.
+  // Sampling would stall a GPU that is training. There the loss trigger notices new data instead.
   const bool is_cheap = input.is_cpu() || !c10::GradMode::is_enabled();
   if (!is_cheap || compat::is_weight(input) || any_expression_of(input) ||
       !input.is_non_overlapping_and_dense() || !can_be_checked(arguments)) {

@@ -1,4 +1,5 @@
-// Chooses the type of one product in a region, and runs it so.
+// Chooses the precision of one matrix product in a region, and runs it. To *lower* a product is to
+// run it in 16 bits.
 #pragma once
 
 #include "autocast/op_arguments.h"
@@ -9,7 +10,7 @@ namespace mezzo::detail::autocast {
 
 class Context;
 
-/// Whether 16 bits are allowed here, and faster. It looks at nothing but the arguments.
+/// Whether 16 bits are allowed here, and faster. It ignores what checks have decided.
 bool could_gain(Context& context, const OpTraits& op, const OpArguments& arguments);
 
 void run_product(Context& context, const c10::OperatorHandle& op, torch::jit::Stack& stack,

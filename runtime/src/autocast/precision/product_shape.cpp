@@ -138,7 +138,7 @@ ProductShape convolution_shape(const OpArguments& arguments, bool is_transposed)
     return {places, channels, extent(weight, 1) * taps, places * elements_in(weight),
             places * stride * extent(weight, 1)};
   }
-  // Groups make it less work, but no narrower.
+  // Groups reduce the work, but are not counted as narrowing the matrices.
   return {places / stride, channels * taps, extent(weight, 0),
           places / stride * elements_in(weight), places / stride * extent(weight, 0)};
 }

@@ -1,4 +1,5 @@
-// Every op that 16 bits can speed up, seen as a batch of matrix products.
+// Describes each op that 16 bits can speed up as a batch of matrix products. The runtime calls all
+// of these ops *products*: matmuls, convolutions, recurrent layers and attention.
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -8,7 +9,7 @@
 namespace mezzo::detail::autocast {
 
 struct ProductShape {
-  /// Of one product: `rows` × `inputs` times `inputs` × `outputs`.
+  /// One product multiplies a `rows` × `inputs` matrix by an `inputs` × `outputs` one.
   double rows = 0;
   double inputs = 0;
   double outputs = 0;
@@ -17,7 +18,7 @@ struct ProductShape {
   double results = 0;
   /// The time steps that run one after another.
   double steps = 1;
-  /// An `einsum` may only permute, sum or scale.
+  /// False for an `einsum` that only permutes, sums or scales.
   bool multiplies = true;
 };
 
@@ -25,7 +26,7 @@ enum class ProductKind { none, matrices, convolution, recurrence, attention };
 
 struct ProductForm {
   ProductKind kind = ProductKind::none;
-  /// For arguments that the op will refuse, it gives an empty shape.
+  /// Gives an empty shape for arguments that the op will refuse.
   ProductShape (*shape_of)(const OpArguments& arguments) = nullptr;
   /// The position of the first factor. Any tensor before it is added to the product.
   size_t first_factor = 0;

@@ -22,7 +22,7 @@ std::vector<float> sample_of(const at::Tensor& tensor, int64_t most) {
   const compat::PlainOps plain;
   const int64_t count = tensor.numel();
   if (count == 0) return {};
-  // A stride with a factor of the shape would keep to some of the columns.
+  // A stride that shares a factor with the shape would sample only some of the columns.
   int64_t stride = (count + most - 1) / most;
   while (std::gcd(stride, count) != 1) ++stride;
   const at::Tensor dense = tensor.is_non_overlapping_and_dense() ? tensor : tensor.contiguous();
@@ -33,7 +33,7 @@ std::vector<float> sample_of(const at::Tensor& tensor, int64_t most) {
 }
 
 bool is_compared(float actual, float exact) {
-  // Amounts can be that low too, but 16 bits leave them nearly as they are.
+  // Real data can be as low as a mask, but then the two values nearly agree.
   const bool are_alike = std::abs(actual - exact) < 0.01 * std::abs(exact) && exact > -1e8;
   return std::isfinite(exact) && (exact > kHighestMask || !(actual <= kHighestMask) || are_alike);
 }
@@ -76,7 +76,7 @@ bool is_all_finite(const at::Tensor& tensor) {
   if (!tensor.is_floating_point() || tensor.numel() == 0) return true;
   const compat::PlainOps plain;
   if (tensor.layout() != c10::kStrided) return is_all_finite(tensor._values());
-  // One launch. On the CPU this would first copy all to fp32.
+  // A sum takes one launch on a GPU. On the CPU it would first copy the tensor to fp32.
   if (tensor.is_cuda()) return std::isfinite(tensor.sum(c10::kFloat).item<double>());
   const auto [least, most] = at::aminmax(tensor);
   return at::stack({least, most}).isfinite().all().item<bool>();

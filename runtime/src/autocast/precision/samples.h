@@ -1,4 +1,4 @@
-// Figures from a few thousand of a tensor's values.
+// Statistics that are estimated from a few thousand of a tensor's values.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -9,24 +9,24 @@ namespace mezzo::detail::autocast {
 
 constexpr int64_t kUsualSamples = 1 << 12;
 
-/// Evenly spread, and from the same places for tensors of one shape and layout.
+/// Evenly spaced values, from the same places for tensors of one shape and layout.
 std::vector<float> sample_of(const at::Tensor& tensor, int64_t most = kUsualSamples);
 
-/// Scores this low are masked, by whichever number.
+/// Scores this low count as masked, whichever constant masked them.
 constexpr float kHighestMask = -9000;
 
-/// False where fp32 is not finite either, and for a score that both have masked.
+/// Whether a pair counts: not if the exact value is non-finite, nor if both are masked scores.
 bool is_compared(float actual, float exact);
 
 /// Means over the values that are compared.
 struct Deviation {
-  /// Of the exact values.
+  /// The mean square and the variance of the exact values.
   double square = 0;
   double variance = 0;
-  /// Of the differences. One stray value among many does not count.
+  /// The mean square of the differences. Among many values, the worst one is left out.
   double error_square = 0;
 
-  /// Both are at most 1.
+  /// The error relative to the values' size, and to their standard deviation. Both are at most 1.
   double relative() const;
   double relative_to_spread() const;
 };
@@ -37,7 +37,7 @@ Deviation deviation_of(const at::Tensor& actual, const at::Tensor& exact);
 
 double mean_square_of(const at::Tensor& tensor);
 
-/// It looks at every value, and waits for the device.
+/// Reads every value, and so waits for the device.
 bool is_all_finite(const at::Tensor& tensor);
 
 }  // namespace mezzo::detail::autocast

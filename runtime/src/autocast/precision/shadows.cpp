@@ -25,7 +25,7 @@
 namespace mezzo::detail::autocast {
 namespace {
 
-/// For a program that keeps every activation.
+/// Bounds the memory of a check in a program that keeps every activation.
 constexpr size_t kMostShadows = 1024;
 
 int64_t elements_in_storage_of(const at::Tensor& tensor) {
@@ -162,12 +162,12 @@ UnstoredShadow* Shadows::unstored(const at::Tensor& tensor) {
 }
 
 bool Shadows::set(const at::Tensor& tensor, const at::Tensor& exact, std::any note) {
-  // ZeRO reuses a stand-in's memory, and an expanded tensor cannot be written.
+  // ZeRO reuses a proxy's memory, and an expanded tensor cannot be written.
   if (compat::is_proxy(tensor) || at::has_internal_overlap(tensor) == at::MemOverlap::Yes)
     return false;
   const compat::PlainOps plain;
   Entry* entry = entry_of(tensor);
-  // As for one row of a replay buffer.
+  // A small part of a huge storage, such as one row of a replay buffer, gets no shadow.
   constexpr int64_t kLargestStorageForPart = 1 << 22;
   if (entry == nullptr &&
       elements_in_storage_of(tensor) > std::max(kLargestStorageForPart, 16 * tensor.numel())) {
@@ -247,7 +247,7 @@ void Shadows::before_op(const std::vector<at::Tensor>& inputs,
   }
   entries_.remove_if([](const Entry& entry) {
     if (entry.is_input) return !entry.is_intact();
-    // If no op settled it, a pointer may have.
+    // A tensor that was materialized outside any op may have been written through its pointer.
     const bool is_unknown = !entry.fingerprint && entry.actual().defined();
     return is_unknown || !entry.is_in_reach();
   });

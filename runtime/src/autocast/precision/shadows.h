@@ -1,8 +1,9 @@
 // Note [Shadows]
 // A tensor's *shadow* holds the values that it would have had, if the ops before it had run in
 // fp32. Shadows are kept by storage, so views need none of their own. Autograd keeps most
-// activations alive, and a shadow for each would triple their memory. So one lasts only while the
-// program can still reach its tensor, which is told by counting the references that ops have taken.
+// activations alive, and a shadow for each would triple their memory. So a shadow lasts only while
+// the program can still reach its tensor, that is, while the tensor has more references than
+// autograd's nodes have taken.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -18,13 +19,13 @@
 
 namespace mezzo::detail::autocast {
 
-/// Whether it is dense, of real numbers, and in memory or deferred.
+/// Whether the tensor is strided and floating-point, and either has memory or is lazy.
 bool can_have_shadow(const at::Tensor& tensor);
 
-/// The tensor's values, maybe in 16 bits, without settling it. Undefined if that takes a product.
+/// The values, maybe in 16 bits, without materializing the tensor. Undefined for a lazy product.
 at::Tensor peek(const at::Tensor& tensor);
 
-/// The shadow of a linear layer's result that is too large to hold unless an op needs all of it.
+/// The shadow of a very large linear result, kept as its factors until an op needs all of it.
 struct UnstoredShadow {
   at::Tensor input;
   at::Tensor weights;
@@ -33,25 +34,25 @@ struct UnstoredShadow {
   at::Tensor rows(int64_t first, int64_t count) const;
 };
 
-/// One thread's. None of its calls settles a deferred tensor.
+/// One thread's shadows. Its calls leave lazy tensors lazy, unless set() is given part of one.
 class Shadows {
  public:
-  /// Undefined if the tensor has none.
+  /// Undefined if the tensor has no shadow.
   at::Tensor exact(const at::Tensor& tensor);
-  /// Null unless it has one, and that has not been needed whole.
+  /// Null unless the tensor has a shadow that is still kept as factors.
   UnstoredShadow* unstored(const at::Tensor& tensor);
-  /// What the user of these shadows has noted beside one. Null if the tensor has none.
+  /// The note that set() stored with the tensor's shadow. Null if the tensor has no shadow.
   template <class Note>
   Note* note(const at::Tensor& tensor) {
     Entry* entry = entry_of(tensor);
     return entry != nullptr ? std::any_cast<Note>(&entry->note) : nullptr;
   }
 
-  /// It may keep `exact` itself. Returns false for a tensor that it cannot follow.
+  /// It may keep `exact` without a copy. Returns false if the tensor cannot have a shadow.
   bool set(const at::Tensor& tensor, const at::Tensor& exact, std::any note);
   void set(const at::Tensor& tensor, UnstoredShadow shadow, std::any note);
 
-  /// A tensor's shadow, on its way to a copy. A handle of the tensor would count as an alias.
+  /// Carries a shadow from a tensor to its copy. Holding the tensor itself would count as an alias.
   struct Parcel {
     at::Tensor exact;
     std::optional<UnstoredShadow> unstored;
@@ -61,7 +62,7 @@ class Shadows {
   void unpack(const at::Tensor& copy, Parcel parcel);
 
   void forget(const at::Tensor& tensor);
-  /// Leaves those of the tensors that the program holds as data, with no graph.
+  /// Keeps only the shadows of tensors that the program holds as data, with no graph.
   void keep_only_data();
   void clear() { entries_.clear(); }
   bool empty() const { return entries_.empty(); }
@@ -69,10 +70,10 @@ class Shadows {
   /// Drops the shadows that are out of reach, and those of `inputs` whose values have changed
   /// unseen, as through a pointer. `arguments` are those on the op's stack.
   void before_op(const std::vector<at::Tensor>& inputs, c10::ArrayRef<c10::IValue> arguments);
-  /// Once the results' shadows are set.
+  /// Counts the references that the op has taken. Call it once the results' shadows are set.
   void after_op(const std::vector<at::Tensor>& inputs, c10::ArrayRef<c10::IValue> returned);
 
-  /// Gives the tensors their shadows' values, unless they are 16-bit or deferred.
+  /// Gives the tensors their shadows' values, unless they are 16-bit or lazy.
   void overwrite_tensors();
 
  private:
@@ -100,13 +101,13 @@ class Shadows {
     std::optional<UnstoredShadow> unstored;
     std::any note;
     std::vector<Handle> handles;
-    /// Of the tensor's own values. It has none while it is deferred.
+    /// A hash of the tensor's own values, to detect unseen writes. Empty while the tensor is lazy.
     std::optional<uint64_t> fingerprint;
     bool is_input = false;
 
     void add_handle(const at::Tensor& tensor);
     bool is_in_reach() const;
-    /// The whole storage. Undefined while it is deferred.
+    /// The full storage as a flat tensor. Undefined while it is lazy.
     at::Tensor actual() const;
     bool is_intact() const;
   };

@@ -13,7 +13,7 @@
 namespace mezzo::detail::autocast {
 namespace {
 
-/// Later ones share a site, or a long loop with no layer in it would have one for each turn.
+/// Later products share a site, or a long loop with no layer would make one for each iteration.
 constexpr int kMostPlacesAfterLayer = 256;
 constexpr std::string_view kInferenceSuffix = " with gradients off";
 
@@ -26,7 +26,7 @@ std::string line_text(SourceLine line) {
   return c10::str(std::filesystem::path(line.file).filename().string(), ':', line.line);
 }
 
-/// The last matrix that is trained or belongs to a model. Of a list it is the first.
+/// The last argument that is a trainable or registered matrix. In a list, the first such is taken.
 at::Tensor weight_among(Context& context, const OpArguments& arguments) {
   for (size_t i = arguments.size(); i-- > 0;) {
     at::Tensor found;
@@ -70,7 +70,7 @@ Site& SiteRegistry::add(std::string key, std::string name) {
   return site;
 }
 
-// Some programs make new leaves at every step, so one that is gone leaves its site to the next.
+// Some programs make new leaves at every step, so a freed weight's site passes to the next one.
 Site& SiteRegistry::of_unnamed_weight(const at::Tensor& weight, const SiteCursor& cursor) {
   const std::string place = c10::str(weight.sizes(), " in ", line_text(cursor.region));
   for (int rival = 0;; ++rival) {
@@ -79,7 +79,7 @@ Site& SiteRegistry::of_unnamed_weight(const at::Tensor& weight, const SiteCursor
     if (site == nullptr)
       return *(site = &add(key, c10::str("layer #", cursor.layers + 1, " with weights ", place)));
     if (!site->weight.expired() && rival < kMostPlacesAfterLayer) continue;
-    // One that served for long was another model's, and this one is checked from its start.
+    // A weight that was used for long belonged to another model, so check the new one at once.
     if (site->state.calls - std::exchange(site->calls_before_weight, site->state.calls) > 8) {
       site->state.next_check = site->state.calls + 1;
     }

@@ -1,7 +1,8 @@
 // Note [Sites]
-// A decision about precision belongs to a *site*: a weight, or for a product that has none, its
-// place after the last weight that its region used. Calls with gradients off are a site of their
-// own, so that evaluation cannot change how a model trains. They follow training's decision too.
+// A decision about precision belongs to a *site*. A product's site is its weight. A product with no
+// weight is identified by its position after the last weight that its region used. Calls with
+// gradients off have a separate site, so that evaluation cannot change how a model trains. That
+// site also runs in fp32 if the training site does.
 #pragma once
 
 #include <atomic>
@@ -23,10 +24,10 @@ class Context;
 
 struct SiteState {
   bool stays_in_fp32 = false;
-  /// Its calls in 16 bits, and the first that is to be checked next.
+  /// How many calls have run in 16 bits, and the number of the call at which the next check is due.
   int64_t calls = 0;
   int64_t next_check = 1;
-  /// The mean squares of the inputs that it has been checked on, or 0.
+  /// The range of mean squares of the inputs that the site has seen, or 0 before the first.
   double least_input = 0;
   double largest_input = 0;
 };
@@ -36,28 +37,28 @@ class SiteRegistry;
 struct Site {
   enum class Call { in_fp32, lowered, due_for_check };
 
-  /// Before begin_call(). Data of a new size, as with an offset, make a check due.
+  /// Makes a check due if the input's magnitude is new to this site. Call it before begin_call().
   void note_input(double mean_square);
 
-  /// Counts the call unless it is a recomputation's.
+  /// Says how to run a call. `counts` is false for a recomputation, which makes no check due.
   Call begin_call(bool counts);
   bool is_in_fp32() const;
 
-  /// Prints one line, unless the site is in fp32 already.
+  /// Keeps the site in fp32 from now on and prints one line, unless it is in fp32 already.
   void move_to_fp32(const std::string& reason);
   /// Sets the site's next check, after one that saw `calls_checked` of its calls. Returns whether
   /// that is at its next call.
   bool schedule(int64_t calls_checked, bool is_near_harm);
 
   SiteRegistry* registry = nullptr;
-  /// The same in every run of a program, and on every rank.
+  /// Identifies the site. It is the same in every run of a program, and on every rank.
   std::string key;
-  /// As in "layer 'head'".
+  /// The name for messages, as in "layer 'head'".
   std::string name;
-  /// The site of the weight, which may be this one. Null before a region's first.
+  /// The site of the last weight used, which may be this one. Null before a region's first weight.
   const Site* layer = nullptr;
   compat::WeakTensor weight;
-  /// Set for calls with gradients off.
+  /// Links between the site for calls with gradients off and its training site.
   Site* in_training = nullptr;
   Site* in_inference = nullptr;
   SiteState state;
@@ -90,13 +91,13 @@ class SiteRegistry {
  public:
   explicit SiteRegistry(Context& root) : context_(root) {}
 
-  /// `known` is the site that the weight has had so far. Both are null for a product with no
-  /// weight.
+  /// `known` points to the weight's cached site, which a first call fills in. For a product with no
+  /// weight, `weight` is undefined and `known` is null.
   Site& site_of(const std::string& op, const at::Tensor& weight, Site** known);
 
   void count_backward_pass() { ++passes_; }
 
-  /// With `at_once` false, sites that were checked of late are left out.
+  /// Makes a check due at every site. Without `at_once`, each first waits a sixteenth of its calls.
   void check_all_again(bool at_once);
 
   /// This rank's decisions that the others have not heard of.
@@ -105,7 +106,7 @@ class SiteRegistry {
   void take_in(const Decision& of_another_rank);
 
   std::map<std::string, SiteState> states();
-  /// They also apply to sites that are yet to be met.
+  /// Restores saved states, including those of sites that this run has yet to meet.
   void restore(const std::map<std::string, SiteState>& states);
 
  private:
@@ -141,7 +142,7 @@ struct SiteRegistries {
   std::deque<SiteRegistry> all;
   std::atomic<size_t> sites_made{0};
   std::atomic<int64_t> decisions_made{0};
-  /// Hears of each decision, on the thread that made it.
+  /// Called for each decision, on the thread that made or received it.
   std::function<void(const Decision&)> listener;
 };
 

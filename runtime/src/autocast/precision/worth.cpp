@@ -10,7 +10,7 @@
 namespace mezzo::detail::autocast {
 namespace {
 
-/// What 16 bits cost, counted in the multiplications whose gain pays for it.
+/// The overheads of 16 bits, each as the number of multiplications whose speed-up pays for it.
 struct Costs {
   /// For the launches of the casts, or for setting up oneDNN's kernel.
   double of_call;

@@ -1,5 +1,5 @@
 // Whether 16 bits make a product faster. It is decided from shapes and the kind of device, never
-// from a timer, so that runs repeat.
+// from a timer, so that runs are reproducible.
 #pragma once
 
 #include "autocast/op_arguments.h"
