@@ -7,7 +7,7 @@
 namespace mezzo::detail::distributed {
 
 void Backend::connect(const transport::Place& place, c10::Device device) {
-  ranks_ = place.world_size;
+  world_size_ = place.world_size;
   transport_ = transport::connect(
       place, device.is_cuda() ? std::optional<int>(device.index()) : std::nullopt);
 }
@@ -22,7 +22,7 @@ void Backend::exchange(const void* mine, void* all, size_t bytes) {
 void Backend::all_gather(const at::Tensor& rows) {
   if (!transport_ || rows.numel() == 0) return;
   elements_moved_ += rows.numel();
-  transport_->all_gather(rows.data_ptr(), rows.nbytes() / ranks_);
+  transport_->all_gather(rows.data_ptr(), rows.nbytes() / world_size_);
 }
 
 void Backend::reduce_scatter(const at::Tensor& rows, const at::Tensor& terms) {
@@ -31,7 +31,7 @@ void Backend::reduce_scatter(const at::Tensor& rows, const at::Tensor& terms) {
     return;
   }
   elements_moved_ += rows.numel();
-  transport_->reduce_scatter(rows.const_data_ptr(), terms.data_ptr(), rows.numel() / ranks_,
+  transport_->reduce_scatter(rows.const_data_ptr(), terms.data_ptr(), rows.numel() / world_size_,
                              env::kernel_type(rows.scalar_type()));
 }
 

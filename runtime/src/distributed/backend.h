@@ -9,10 +9,10 @@
 
 namespace mezzo::detail::distributed {
 
-/// The transport's collectives on flat tensors of its device, queued on the current stream.
+/// Runs the transport's collectives on flat tensors of its device, on the current stream.
 class Backend {
  public:
-  /// With one rank it needs no transport.
+  /// Not needed on one rank, where the collectives work without a transport.
   void connect(const transport::Place& place, c10::Device device);
   void close();
 
@@ -26,7 +26,7 @@ class Backend {
 
  private:
   std::unique_ptr<transport::Transport> transport_;
-  int64_t ranks_ = 1;
+  int64_t world_size_ = 1;
   std::atomic<int64_t> elements_moved_{0};
 };
 

@@ -19,9 +19,9 @@ uint64_t digest_of_form(uint64_t so_far, const at::Tensor& tensor) {
   return digest(so_far, static_cast<int64_t>(tensor.scalar_type()));
 }
 
-std::exception_ptr failure_of(c10::function_ref<void()> work) {
+std::exception_ptr failure_of(c10::function_ref<void()> action) {
   try {
-    work();
+    action();
   } catch (...) {
     return std::current_exception();
   }
@@ -45,16 +45,16 @@ std::string cause_of(const std::exception_ptr& failure) {
 }  // namespace
 
 void wait_for_ranks(Context& context, std::string_view activity, uint64_t key) {
-  context.communication.submit(activity, key, [](Backend& /*wire*/) {}).wait();
+  context.communication.submit(activity, key, [](Backend& /*backend*/) {}).wait();
 }
 
 std::vector<int64_t> values_of_ranks(Context& context, std::string_view activity,
                                      const std::vector<int64_t>& mine) {
   std::vector<int64_t> all(mine.size() * context.job.world_size());
-  const auto work = [&](Backend& backend) {
+  const auto collective = [&](Backend& backend) {
     backend.exchange(mine.data(), all.data(), mine.size() * sizeof(int64_t));
   };
-  context.communication.submit(activity, mine.size(), work).wait();
+  context.communication.submit(activity, mine.size(), collective).wait();
   return all;
 }
 
@@ -72,8 +72,8 @@ at::Tensor tensors_of_ranks(Context& context, std::string_view activity, const a
   sizes.insert(sizes.begin(), context.job.world_size());
   const at::Tensor rows = at::empty(sizes, mine.options().device(context.communication.device()));
   rows[context.job.rank()].copy_(mine);
-  const auto work = [rows](Backend& backend) { backend.all_gather(rows); };
-  context.communication.submit(activity, digest_of_form(key, mine), work).wait();
+  const auto collective = [rows](Backend& backend) { backend.all_gather(rows); };
+  context.communication.submit(activity, digest_of_form(key, mine), collective).wait();
   return rows.to(mine.device());
 }
 
@@ -81,7 +81,7 @@ void copy_from_first_rank(Context& context, std::string_view activity, uint64_t 
                           const std::vector<at::Tensor>& tensors) {
   if (!context.job.is_distributed()) return;
   for (const at::Tensor& tensor : tensors) key = digest_of_form(key, tensor);
-  const auto work = [&](Backend& backend) {
+  const auto collective = [&](Backend& backend) {
     for (const at::Tensor& tensor : tensors) {
       at::Tensor own = tensor.variable_data();
       // copy_ refuses an expanded tensor.
@@ -93,13 +93,13 @@ void copy_from_first_rank(Context& context, std::string_view activity, uint64_t 
       if (!sent.is_same(own)) own.copy_(sent);
     }
   };
-  context.communication.submit(activity, key, work).wait();
+  context.communication.submit(activity, key, collective).wait();
 }
 
 void succeed_or_fail_together(Context& context, std::string_view activity,
-                              c10::function_ref<void()> work) {
-  if (!context.job.is_distributed()) return work();
-  const std::exception_ptr failure = failure_of(work);
+                              c10::function_ref<void()> action) {
+  if (!context.job.is_distributed()) return action();
+  const std::exception_ptr failure = failure_of(action);
   const std::string cause = failure ? cause_of(failure) : "";
   const std::vector<int64_t> lengths =
       values_of_ranks(context, activity, {failure ? static_cast<int64_t>(cause.size()) : -1});

@@ -23,7 +23,8 @@ struct Work::Task {
   Collective collective;
   at::Tensor full;
   BarrierResult barrier;
-  /// The caller's, on a GPU. The events order the exchange's stream after it, and back.
+  /// The caller's stream, on a GPU. The communication stream waits for `submitted`, and the
+  /// caller's then waits for `queued`.
   std::optional<c10::Stream> stream;
   std::vector<c10::Event> submitted;
   std::optional<c10::Event> queued;
@@ -89,7 +90,7 @@ void CommunicationThread::start() {
   });
 }
 
-// Another rank may yet evaluate or save, and need this one's shards.
+// A rank that exits waits for the others, which may still need its shards to evaluate or save.
 void CommunicationThread::leave(int status) {
   if (status != 0) return;
   {
@@ -158,8 +159,8 @@ Work CommunicationThread::enqueue(std::shared_ptr<Task> task, bool uses_stream) 
   return work;
 }
 
-// Any round may send this rank's slices. A joint request comes before each write to them, so the
-// last write is on that request's stream, which need not be this caller's.
+// Any round may send this rank's shards, so it must wait for the last write to them. Each write
+// follows a joint request and is on that request's stream, which need not be this caller's.
 void CommunicationThread::note_streams(Task& task) {
   task.stream = compat::current_stream(device());
   task.submitted.push_back(compat::event_on(*task.stream));
@@ -175,7 +176,7 @@ void CommunicationThread::wait_for_caller(const Task& task) {
 }
 
 void CommunicationThread::run_thread(std::promise<void>& connected) {
-  // Its copies are short, and a second team of threads would take cores from the first.
+  // This thread's copies are short, and a second OpenMP pool would take cores from the computation.
   at::internal::lazy_init_num_threads();
   omp_set_num_threads(1);
   const compat::PlainOps plain;

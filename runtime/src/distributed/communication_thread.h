@@ -17,16 +17,16 @@
 
 namespace mezzo::detail::distributed {
 
-/// Runs on the exchange's thread and stream, after what its caller's stream had been given.
+/// Runs on the communication thread and its stream, after the work already on the caller's stream.
 using Collective = std::function<void(Backend&)>;
 
-/// What ranks learn at a meeting, about those who came to the same one.
+/// What a barrier reports about the ranks that reached it with the same key.
 struct BarrierResult {
   int first_rank = 0;
   bool any_failed = false;
 };
 
-/// A request on its way. It keeps the work's tensors alive.
+/// A handle to a request in flight, like c10d::Work. It keeps the request's tensors alive.
 class Work {
  public:
   Work() = default;
@@ -35,11 +35,11 @@ class Work {
     std::swap(task_, other.task_);
     return *this;
   }
-  /// It waits, since the other ranks may still be writing to those tensors.
+  /// Waits, since the request may still be writing to those tensors.
   ~Work();
 
-  /// Afterwards the stream that made the request may use the results. Throws mezzo::Error if
-  /// the ranks disagree. It does nothing for an empty ticket, which this one then is.
+  /// Afterwards the stream that made the request may use the results, and further calls do nothing.
+  /// Throws mezzo::Error if the ranks disagree.
   void wait();
 
  private:
@@ -53,25 +53,27 @@ class CommunicationThread : public std::enable_shared_from_this<CommunicationThr
  public:
   explicit CommunicationThread(env::Job& job) : job_(job) {}
 
-  /// Sends this rank's part of what `key` names. `full` is undefined unless this rank asked.
+  /// Sends this rank's shard of the tensor that `key` names. `full` receives the gathered tensor,
+  /// and is undefined unless this rank asked for it.
   using Server = std::function<void(Backend& backend, uint64_t key, const at::Tensor& full)>;
 
-  /// Where the tensors that it moves must be.
+  /// The device on which tensors must be to be sent.
   c10::Device device() {
     return device_.get([&] { return job_.device(); });
   }
   int terms();
-  /// A gather or a reduce-scatter of P elements counts P.
+  /// An all-gather or a reduce-scatter of P elements counts P.
   int64_t elements_moved() const { return backend_.elements_moved(); }
 
-  /// `work` runs once all ranks have submitted the same `activity` and `key`.
+  /// `collective` runs once all ranks have submitted the same `activity` and `key`.
   [[nodiscard]] Work submit(std::string_view activity, uint64_t key, Collective collective);
-  /// The other ranks serve it when they next wait for anything.
+  /// Gathers the sharded tensor `key` into `full`. The other ranks need not call this: they send
+  /// their shards when they next make any request.
   [[nodiscard]] Work read(uint64_t key, at::Tensor full);
   void serve_with(Server server);
   BarrierResult barrier(uint64_t key, bool has_failed = false);
 
-  /// Stops the job on every rank that calls it, by the same error from all later requests.
+  /// Throws mezzo::Error with `reason`, and makes all later requests on this rank throw it too.
   [[noreturn]] void give_up(const std::string& reason);
 
  private:

@@ -1,10 +1,10 @@
 // Note [Rounds]
 // Collectives hang, or mix up data, unless all ranks make the same ones in the same order. Programs
-// do not: one rank evaluates, prints a weight, saves, or takes another branch. So before anything
-// moves, each rank shows its oldest request to all the others, and all draw the same conclusion:
-//   a read     of a sharded tensor is served by every rank, whatever that one is waiting for;
-//   a meeting  is over once nobody reads, and tells its ranks who else came;
-//   a joint    request runs when it is everybody's. Two that differ end the job with both names.
+// do not: one rank evaluates, prints a weight, saves, or takes another branch. So communication
+// runs in *rounds*. In each, the ranks all-gather their oldest requests and apply the same rules:
+// 1. If any rank asks to *read* a sharded tensor, every rank sends its shard.
+// 2. Otherwise, ranks at a *barrier* pass it, and learn which ranks had the same key.
+// 3. Otherwise, all requests are *joint*. They run if they match, and end the job if they differ.
 #pragma once
 
 #include <array>
@@ -22,18 +22,18 @@ struct Request {
   /// `activity` ends the sentence "rank 2 …", as in "is in mezzo::backward".
   Request(Kind request_kind, std::string_view activity, uint64_t request_key);
 
-  /// What is read, where ranks meet, or a digest of what must be alike for a joint request.
+  /// The tensor to read, the barrier's identity, or a digest of what must match in a joint request.
   uint64_t key = 0;
   Kind kind = Kind::joint;
-  /// What a rank brings to a meeting.
+  /// For a barrier: whether this rank reports a failure.
   bool has_failed = false;
   std::array<char, 54> text{};
 };
 
-/// Empty if the joint requests of all ranks are the same.
+/// The error message if the ranks' joint requests differ, and otherwise empty.
 std::string disagreement_in(const std::vector<Request>& round);
 
-/// The same on every machine, which std::hash need not be.
+/// A hash that is the same on every machine, which std::hash need not be.
 uint64_t digest(uint64_t so_far, int64_t value);
 uint64_t digest(std::string_view text);
 

@@ -40,7 +40,7 @@ class CsvWriter final : public SeriesWriter {
     std::unique_ptr<LogFile> file = LogFile::append_to(folder_ / csv_file_name(series));
     if (file->is_empty_on_disk()) {
       file->add(csv_header(series));
-      // At once, or a second monitor on this folder would write another.
+      // Flush now, or a second monitor on this folder would write a second header.
       file->flush();
     }
     return *files_.emplace(series, std::move(file)).first->second;

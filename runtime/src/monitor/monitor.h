@@ -18,7 +18,6 @@ class Monitor {
   /// Makes the folders. Throws mezzo::Error if it cannot write there.
   explicit Monitor(const config::Logging& logging);
   Monitor(Monitor&&) noexcept;
-  /// Flushes.
   ~Monitor();
 
   bool is_on() const { return !writers_.empty(); }

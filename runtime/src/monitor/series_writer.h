@@ -19,10 +19,10 @@ class SeriesWriter {
   virtual void flush() = 0;
 };
 
-/// A file a series, named and headed as DeepSpeed's are. Later runs append to it.
+/// Writes one file per series, with DeepSpeed's names and headers. Later runs append to them.
 std::unique_ptr<SeriesWriter> make_csv_writer(const std::string& folder);
 
-/// One new event file.
+/// Writes all series to one new event file.
 std::unique_ptr<SeriesWriter> make_tensorboard_writer(const std::string& folder);
 
 }  // namespace mezzo::detail::monitor

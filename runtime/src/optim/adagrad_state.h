@@ -4,8 +4,8 @@
 
 namespace mezzo::detail::optim {
 
-/// Adagrad alone makes its state when it is built, in the type that the parameters have then. This
-/// makes 16-bit sums fp32, and does nothing to any other optimizer.
+/// Converts Adagrad's 16-bit sums to fp32, and does nothing to other optimizers. Only Adagrad makes
+/// its state in its constructor, in the type that the parameters have then.
 void widen_adagrad_state(torch::optim::Optimizer& optimizer);
 
 }  // namespace mezzo::detail::optim

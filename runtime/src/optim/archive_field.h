@@ -1,4 +1,4 @@
-// Options and state are saved in LibTorch's layout: a field an entry, under the accessor's name.
+// Saves and loads options and state in LibTorch's layout: one entry per field, under its name.
 #pragma once
 
 #include <torch/serialize/archive.h>

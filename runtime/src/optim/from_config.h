@@ -14,7 +14,7 @@ namespace mezzo::detail::optim {
 std::unique_ptr<torch::optim::Optimizer> make_optimizer(const config::Optimizer& wanted,
                                                         std::vector<at::Tensor> parameters);
 
-/// Sets those that are given. Returns false for options that have no betas.
+/// Sets the betas that are given. Returns false if this kind of options has no betas.
 bool set_betas(torch::optim::OptimizerOptions& options, std::optional<double> beta1,
                std::optional<double> beta2);
 

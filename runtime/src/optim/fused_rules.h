@@ -26,7 +26,7 @@
 
 namespace mezzo::detail::optim {
 
-/// Null where the rule has none.
+/// Null for a tensor that the optimizer does not use.
 struct StateTensors {
   const at::Tensor* momentum = nullptr;
   const at::Tensor* variance = nullptr;
@@ -35,7 +35,7 @@ struct StateTensors {
 
 using UpdateItems = std::vector<kernels::UpdateItem>;
 
-/// The usual answers.
+/// Defaults that a rule may override.
 template <class OptionsType, class StateType>
 struct FusedRule {
   using Options = OptionsType;

@@ -11,7 +11,7 @@
 
 namespace mezzo::detail::optim {
 
-/// Of every group, which `Optimizer::parameters` is not.
+/// The parameters of every group. `Optimizer::parameters` returns only the first group's.
 inline std::vector<at::Tensor> parameters_of(const torch::optim::Optimizer& optimizer) {
   std::vector<at::Tensor> parameters;
   for (const auto& group : optimizer.param_groups()) {
@@ -20,7 +20,6 @@ inline std::vector<at::Tensor> parameters_of(const torch::optim::Optimizer& opti
   return parameters;
 }
 
-/// Undefined if it has none.
 inline at::Tensor first_parameter_of(const torch::optim::Optimizer& optimizer) {
   for (const auto& group : optimizer.param_groups()) {
     if (!group.params().empty()) return group.params().front();

@@ -1,5 +1,5 @@
-// Optimizers keep their step counts on the host, which on a GPU does not yet know whether the step
-// is skipped. The count is raised anyway, and lowered again before it is next used or saved.
+// Step counts live on the host, which does not yet know whether the GPU will skip the step. So the
+// count is raised at once, and a skipped step lowers it before it is next used or saved.
 #pragma once
 
 #include <torch/optim/optimizer.h>
@@ -10,7 +10,7 @@
 
 namespace mezzo::detail::optim {
 
-/// `State` is a parameter's state that has a `step()`, and to LibTorch this is one.
+/// Extends an optimizer's `State`, which has a `step()`. LibTorch still sees a `State`.
 template <class State>
 class ProvisionalState : public State {
  public:

@@ -11,9 +11,9 @@
 
 namespace mezzo::detail::optim {
 
-/// The frame of a `step()` in LibTorch's ops. For each parameter that has a gradient it calls
-/// `update(options, state, parameter, gradient)`, and before the first `new_state(options,
-/// parameter)`. The gradient is dense.
+/// The loop of an unfused `step()`. It calls `update(options, state, parameter, dense_gradient)`
+/// for each parameter that has a gradient. Missing state comes from
+/// `new_state(options, parameter)`.
 template <class Options, class State, class NewState, class Update>
 at::Tensor step_in_ops(torch::optim::Optimizer& optimizer, const char* name,
                        const torch::optim::Optimizer::LossClosure& closure, NewState new_state,

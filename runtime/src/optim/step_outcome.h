@@ -28,7 +28,7 @@ class StepOutcome {
   kernels::GradientSummary wait();
   bool skipped() { return wait().culprit >= 0; }
 
-  /// Registers the undoing of something that the host did before it knew.
+  /// Registers an action that undoes, if the step is skipped, what the host did in advance.
   void if_skipped(std::function<void()> undo);
 
  private:

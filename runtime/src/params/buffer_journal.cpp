@@ -109,9 +109,9 @@ void BufferJournal::end_checked_pass(const std::vector<at::Tensor>& leaves, bool
                                      c10::Device device) {
   const std::lock_guard lock(mutex_);
   if (!has_entries_) return;
-  kernels::GradientSummary verdict;
-  verdict.culprit = failed ? 0 : -1;
-  env::DeviceValue<kernels::GradientSummary> summary(verdict);
+  kernels::GradientSummary decision;
+  decision.culprit = failed ? 0 : -1;
+  env::DeviceValue<kernels::GradientSummary> summary(decision);
   summary.move_to(device);
   roll_back_if_skipped(summary, [&](const at::Tensor& owner) {
     if (!owner.defined()) return failed || steps_ == 0;

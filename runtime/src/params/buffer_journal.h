@@ -17,20 +17,21 @@ namespace mezzo::detail::params {
 
 struct WrittenBuffer {
   at::Tensor buffer;
-  /// A parameter of the same layer or model, if known. Its optimizer's step judges the write.
+  /// A parameter of the same layer or model, if known. Skipping its step undoes the write.
   at::Tensor owner;
   /// A norm's running mean or variance, which is never meant to be infinite.
   bool is_statistic = false;
 };
 
-/// Forward passes write running statistics before anyone knows that the step will be skipped. The
-/// journal keeps each buffer's value from before its first write since it was last judged.
+/// Undoes the buffer writes of skipped steps. A forward pass writes running statistics before
+/// anyone knows that the step will be skipped, so the journal saves each buffer before its first
+/// write since the last step decision.
 class BufferJournal {
  public:
   explicit BufferJournal(ParamRegistry& params) : params_(params) {}
 
   void add_model(const torch::nn::Module& model);
-  /// For a part of a model. It does nothing if its buffers are all known.
+  /// Adds a submodule's buffers, unless all of them are already known.
   void add_module(const torch::nn::Module& module);
   bool has_buffers() const { return has_buffers_; }
   /// The attached buffer that a write to `written` changes. Its `buffer` is undefined if none does.
@@ -39,10 +40,10 @@ class BufferJournal {
   void before_write(const WrittenBuffer& write);
   void after_write(const at::Tensor& buffer);
 
-  /// For a norm's buffer that may be written with no region to announce it: its value is kept from
-  /// now, and again after each verdict.
+  /// Protects a norm's buffer that may be written outside any region, where no hook sees the write.
+  /// Its value is saved now, and again after each step decision.
   void guard(const WrittenBuffer& write);
-  /// Keeps the present values of guarded buffers that were loaded or moved.
+  /// Saves guarded buffers again if they were loaded or moved.
   void renew_guards();
 
   /// If the step that `summary` describes is skipped, puts back the buffers that `parameters` own,
@@ -51,11 +52,11 @@ class BufferJournal {
   void end_step(const std::vector<at::Tensor>& parameters,
                 const env::DeviceValue<kernels::GradientSummary>& summary);
 
-  /// The same for a checked backward pass over `leaves`. If it passed, buffers that a step has
-  /// judged before are left for their next one.
+  /// Like end_step(), for a checked backward pass over `leaves`. If the pass did not fail, buffers
+  /// that belong to an optimizer wait for its next step.
   void end_checked_pass(const std::vector<at::Tensor>& leaves, bool failed, c10::Device device);
 
-  /// Makes the writes that a step has already judged final.
+  /// Drops the saved values whose step decision has been made.
   void start_update();
 
  private:
@@ -87,9 +88,9 @@ class BufferJournal {
 
   void add_buffers(const torch::nn::Module& module, at::Tensor owner);
   bool is_attached(const at::Tensor& buffer);
-  /// 0 if no step has held it.
+  /// The number of the last step that included `parameter`, or 0.
   int64_t last_step_of(const at::Tensor& parameter);
-  /// `is_ours(owner)` says whether this verdict is on an entry. Its owner may be undefined.
+  /// `is_ours(owner)` says whether this decision applies to a buffer. `owner` may be undefined.
   void roll_back_if_skipped(const env::DeviceValue<kernels::GradientSummary>& summary,
                             c10::function_ref<bool(const at::Tensor&)> is_ours);
 

@@ -16,7 +16,7 @@ BufferUndo::BufferUndo() : outer_(std::exchange(innermost_undo, this)) {}
 BufferUndo::~BufferUndo() {
   innermost_undo = outer_;
   const compat::PlainOps plain;
-  // Through an alias with a version of its own, since autograd may have saved the buffer.
+  // Autograd may have saved the buffer, so write through an alias with its own version counter.
   for (const auto& [buffer, before] : saved_) buffer.variable_data().copy_(before);
 }
 

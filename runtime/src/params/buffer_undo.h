@@ -7,7 +7,7 @@
 
 namespace mezzo::detail::params {
 
-/// While one lives, the buffers that its thread writes are remembered. They go back afterwards.
+/// A scope guard that restores the buffers which its thread wrote during the scope.
 class BufferUndo {
  public:
   BufferUndo();
@@ -15,7 +15,7 @@ class BufferUndo {
   BufferUndo& operator=(const BufferUndo&) = delete;
   ~BufferUndo();
 
-  /// The innermost on this thread, or null.
+  /// The innermost guard on this thread, or null.
   static BufferUndo* current();
   void before_write(const at::Tensor& buffer);
 

@@ -9,7 +9,7 @@
 
 namespace mezzo::detail::params {
 
-/// Adds what is known of parameters and buffers. See Note [Contexts].
+/// Adds the parameter registry, the masters and the buffer journal. See Note [Contexts].
 class Context : public distributed::Context {
  public:
   using distributed::Context::Context;
@@ -27,7 +27,7 @@ class Context : public distributed::Context {
     return params.find_training(*this, parameter);
   }
 
-  /// Learns the names of a model's parameters, and whose its buffers are.
+  /// Records the names of a model's parameters and the owner of each of its buffers.
   void attach(const torch::nn::Module& model) {
     params.add_names(model);
     buffer_journal.add_model(model);
@@ -41,8 +41,7 @@ class Context : public distributed::Context {
   ParamStorage local_storage_{masters};
 };
 
-/// The context of the engine that updates `parameter`, as this layer sees it. Null if there is
-/// none.
+/// The context of the engine that updates `parameter`, or null if no engine does.
 template <class Layer>
 std::shared_ptr<Layer> engine_of(Layer& context, const at::Tensor& parameter) {
   return std::static_pointer_cast<Layer>(context.params.engine_of(parameter));

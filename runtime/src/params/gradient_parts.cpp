@@ -86,7 +86,8 @@ bool GradientParts::is_finite() const {
 
 void multiply_shards(const std::vector<GradientParts*>& gradients, const at::Tensor& factor) {
   const compat::PlainOps plain;
-  // The old factor is kept, so that its address is not used again.
+  // Gradients that shared a factor share its product. The map keeps the old factor alive, since its
+  // address is the key.
   std::map<std::pair<const void*, c10::DeviceType>, std::pair<at::Tensor, at::Tensor>> products;
   for (GradientParts* gradient : gradients) {
     for (ScaledValues* part : {&gradient->shard, &gradient->local}) {

@@ -14,20 +14,20 @@ struct ScaledValues {
   /// An fp32 scalar on the same device, which many gradients may share. Undefined for 1.
   at::Tensor factor;
 
-  /// Whether one launch can take both.
+  /// Whether one kernel launch can process both.
   bool is_like(const ScaledValues& other) const {
     return values.scalar_type() == other.values.scalar_type() &&
            values.device() == other.values.device() && factor.is_same(other.factor);
   }
 
-  /// fp32, in memory of their own.
+  /// A new fp32 tensor that holds `values * factor`.
   at::Tensor true_values() const;
-  /// Makes the values true and fp32, so that they can be added to.
+  /// Converts the values to fp32 and folds the factor in, so that they can be added to.
   void widen();
   void add(const ScaledValues& other);
 };
 
-/// Sums that are made in one launch.
+/// Collects `sums[i] += terms[i]`, so that run() can do them all in one launch.
 struct PendingSums {
   void run();
 
@@ -35,27 +35,27 @@ struct PendingSums {
   std::vector<at::Tensor> terms;
 };
 
-/// The values of one gradient, apart from any parameter. They are an ordinary tensor, or else the
-/// ranks' shards, side by side, plus the mean of their local parts.
+/// The values of one gradient: either `ordinary`, or sharded. A sharded gradient is the ranks'
+/// shards concatenated, plus the mean of their local parts.
 struct GradientParts {
   /// It may be sparse, or of any type.
   at::Tensor ordinary;
   ScaledValues shard;
-  /// Of the full size, and this rank's alone. Stage 1 keeps it so while it accumulates.
+  /// This rank's full-size gradient, not yet reduced. Stage 1 keeps it here while it accumulates.
   ScaledValues local;
-  /// The same on all ranks, though some may have no values in theirs.
+  /// Whether a reduction is still due. It is the same on all ranks, even where `local` is empty.
   bool has_local = false;
 
-  /// It never keeps the memory of `other`.
+  /// Adds `other`, without aliasing its memory. The sum is complete after `pending.run()`.
   void add(const GradientParts& other, PendingSums& pending);
-  /// Values that a later clip leaves alone. A clip only replaces a shard's tensors, so those need
-  /// no copy.
+  /// A copy that a later clip does not change. Shards are not cloned, since a clip replaces their
+  /// tensors and never writes to them.
   GradientParts snapshot() const;
   /// Waits for the device.
   bool is_finite() const;
 };
 
-/// Multiplies shards and local parts by a scalar tensor, with no pass over their memory.
+/// Multiplies shards and local parts by a scalar tensor. Only their factors change.
 void multiply_shards(const std::vector<GradientParts*>& gradients, const at::Tensor& factor);
 
 void divide_each(const std::vector<GradientParts*>& gradients, int64_t divisor);

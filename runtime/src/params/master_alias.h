@@ -6,8 +6,8 @@ namespace mezzo::detail::params {
 
 class Context;
 
-/// The master of `parameter`, as a leaf that autograd takes for the parameter itself. Undefined if
-/// it has no master. `pins` is as for Masters::lend.
+/// The master of `parameter`, as a leaf whose gradient goes to the parameter. Undefined if the
+/// parameter has no master. `pins` is as for Masters::expose.
 at::Tensor master_alias(Context& context, const at::Tensor& parameter, bool pins);
 
 }  // namespace mezzo::detail::params

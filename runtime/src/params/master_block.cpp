@@ -20,10 +20,10 @@ at::Tensor part_of(const at::Tensor& flat, const MasterBlock::Span& span) {
 }  // namespace
 
 MasterBlock::MasterBlock(const at::Tensor& values, c10::ScalarType type) {
-  const at::Tensor whole = at::empty({0}, values.options());
-  whole.set_(values.storage(), /*storage_offset=*/0, {compat::storage_elements(values)}, {1});
-  masters_ = whole.to(c10::kFloat);
-  rounded_ = whole.to(type);
+  const at::Tensor flat = at::empty({0}, values.options());
+  flat.set_(values.storage(), /*storage_offset=*/0, {compat::storage_elements(values)}, {1});
+  masters_ = flat.to(c10::kFloat);
+  rounded_ = flat.to(type);
 }
 
 bool MasterBlock::holds(const at::Tensor& values) const {

@@ -1,9 +1,10 @@
 // Note [Masters]
-// A *master* is the fp32 value of a 16-bit parameter. The program writes to both: to the parameter
-// by any route, and to the master through mezzo::weight. Neither need bump a version counter, so
-// writes are found by value. Normally an element that is not its master, rounded, was written.
-// While the program can reach the masters the block is *watched*: it also keeps the 16-bit values
-// from when the two last agreed, to tell which side moved.
+// A *master* is the fp32 value of a 16-bit parameter. The program can write to both: to the
+// parameter by any route, and to the master through mezzo::weight. Neither write need bump a
+// version counter, so mezzo finds writes by comparing values. Normally, an element that differs
+// from its rounded master was written by the program. While the program can also reach the masters,
+// the block is *watched*: it keeps the 16-bit values from when both sides last agreed, to tell
+// which side changed.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -24,7 +25,7 @@ class MasterBlock {
     int64_t end;
   };
 
-  /// Takes the whole storage of `values`, which are fp32 or of `type`, and makes the other side.
+  /// Uses the entire storage of `values` (fp32 or `type`) as one side, and allocates the other.
   MasterBlock(const at::Tensor& values, c10::ScalarType type);
 
   /// Whether the storage of `values` is one side of this block, and has not been resized.
@@ -33,12 +34,12 @@ class MasterBlock {
   const c10::Storage& master_storage() const { return masters_.storage(); }
   const c10::Storage& rounded_storage() const { return rounded_.storage(); }
 
-  /// The elements that `view` has in its own storage.
+  /// A view of that side with the offset, sizes and strides of `view`.
   at::Tensor masters_at(const at::Tensor& view) const;
   at::Tensor rounded_at(const at::Tensor& view) const;
   Span span_of(const at::Tensor& view);
 
-  /// Notes that a parameter lives in `span`. The rest of the storage may be someone else's.
+  /// Records that a parameter lives in `span`. The rest of the storage may hold other tensors.
   void claim(const Span& span);
   Span claimed() { return {this, claimed_begin_, claimed_end_}; }
 
@@ -51,9 +52,9 @@ class MasterBlock {
 
   /// Passes on each side's writes to the other. The spans must not overlap.
   static void reconcile(const std::vector<Span>& spans);
-  /// The same, for a caller that has just written the masters.
+  /// Updates the 16-bit side after the caller has written the masters.
   void round(const Span& span);
-  /// For a caller that has just written both sides.
+  /// For a watched block, after the caller has written both sides.
   void agree();
 
  private:

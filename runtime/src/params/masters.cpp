@@ -21,7 +21,8 @@ bool can_have_master(const at::Tensor& tensor) {
          (tensor.scalar_type() == c10::kFloat || env::is_16_bit(tensor.scalar_type()));
 }
 
-/// Gives `target` the bits that rounding to `type` took from each master that `held` still holds.
+/// Copies the old master into `target` wherever `held` still equals that master rounded to `type`.
+/// This restores the precision that a moved parameter left behind.
 void carry_over(const at::Tensor& old_masters, c10::ScalarType type, const at::Tensor& held,
                 const at::Tensor& target) {
   if (old_masters.sizes() != held.sizes() || old_masters.is_meta() ||

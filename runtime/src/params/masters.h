@@ -17,13 +17,14 @@ namespace mezzo::detail::params {
 
 /// The masters of the process's 16-bit parameters. See Note [Masters].
 ///
-/// `Module::to` and `set_data` give a parameter other memory unseen, so each look-up first follows
-/// it there. One that has left 16 bits gets its master's precision back, and is forgotten.
+/// `Module::to` and `set_data` give a parameter new memory without telling mezzo, so each look-up
+/// first checks for that and moves the master along. A parameter that is no longer 16-bit gets the
+/// master's precision back, and loses its master.
 class Masters {
  public:
   explicit Masters(ParamRegistry& params) : params_(params) {}
 
-  /// False until weights are first lowered. Nothing else here need be called before then.
+  /// False until the first weights are lowered to 16 bits. Until then no parameter has a master.
   bool in_use() const { return in_use_; }
 
   /// Gives fp32 and 16-bit `parameters` weights of `type`, fp32 gradients and masters.
@@ -36,14 +37,15 @@ class Masters {
   at::Tensor find(const at::Tensor& parameter);
   /// The master, with every write so far.
   at::Tensor read(const at::Tensor& parameter);
-  /// The same, for the program to write to. `pins` keeps it watched after the tensor is gone.
+  /// Like read(), for the program to write to. With `pins`, the master stays watched after the
+  /// returned tensor is gone, since a raw pointer may outlive it.
   at::Tensor expose(const at::Tensor& parameter, bool pins);
-  /// What `set_data(values)` does to an fp32 parameter.
+  /// Does `set_data(values)` as if the parameter were fp32: `values` become its master.
   void rebind(const at::Tensor& parameter, const at::Tensor& values);
-  /// For a parameter whose masters are about to be kept elsewhere.
+  /// Drops the master of a parameter that is about to be sharded.
   void release(const at::Tensor& parameter);
 
-  /// Passes on writes to the masters that the program can reach.
+  /// Reconciles the watched blocks, and unwatches those that the program can no longer reach.
   void reconcile_watched();
   /// Calls `update`, which writes masters and parameters alike, with no other thread in between.
   template <class Update>
@@ -56,9 +58,9 @@ class Masters {
     return updated;
   }
 
-  /// Makes each lowered parameter an fp32 one, that holds its master, and returns those.
+  /// Makes each lowered parameter an fp32 tensor over its master. Returns those it changed.
   std::vector<at::Tensor> widen(const std::vector<at::Tensor>& parameters);
-  /// Undoes widen(). With `keep_new_data` false, memory that they were given since is dropped.
+  /// Undoes widen(). Unless `keep_new_data`, data that they were rebound to meanwhile is dropped.
   void narrow(const std::vector<at::Tensor>& widened, bool keep_new_data = true);
 
   /// A count that rises whenever parameters become 16-bit, after which no region may stay idle.
@@ -81,7 +83,7 @@ class Masters {
   std::atomic<bool> in_use_{false};
   std::atomic<int64_t> weights_lowered_{0};
   std::atomic<bool> watches_any_{false};
-  /// By the storage of either side.
+  /// Each block is listed under both its fp32 and its 16-bit storage.
   std::unordered_map<const c10::StorageImpl*, std::weak_ptr<MasterBlock>> blocks_;
   std::vector<std::weak_ptr<MasterBlock>> watched_;
 };

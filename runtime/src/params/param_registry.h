@@ -18,21 +18,20 @@ class Context;
 
 using ParamStates = std::vector<std::shared_ptr<ParamState>>;
 
-/// Every parameter's state, by the tensor's identity. A state stays where it is for as long as its
-/// tensor lives. The registry's lock guards the look-up, and each field's owner guards that field.
+/// Maps each parameter tensor to its ParamState, whose address is stable while the tensor lives.
+/// The registry's lock guards only the look-up. The code that owns a field guards that field.
 class ParamRegistry {
  public:
-  /// Null if the runtime knows nothing of it.
+  /// find() returns null for an unknown parameter, and of() makes its state.
   ParamState* find(const at::Tensor& parameter);
   ParamState& of(const at::Tensor& parameter);
-  /// Those whose tensors are alive, in no order.
+  /// The parameters that are still alive, in no particular order.
   std::vector<std::pair<at::Tensor, ParamState*>> all();
   /// Frees the states of tensors that are gone. Adding states does so now and then.
   void sweep();
 
   TrainingState* find_training(const env::Context& context, const at::Tensor& parameter);
   TrainingState& training(const env::Context& context, const at::Tensor& parameter);
-  /// For a context that is going.
   void forget_training(const env::Context& context);
 
   void add_names(const torch::nn::Module& model);
@@ -44,15 +43,15 @@ class ParamRegistry {
                         const std::shared_ptr<env::Context>& engine);
   void release_engine(const env::Context& engine);
   bool has_other_engine_than(const env::Context& engine);
-  /// Null if no engine has claimed it.
+  /// The context of the live engine that updates `parameter`, or null.
   std::shared_ptr<env::Context> engine_of(const at::Tensor& parameter);
 
   /// Whether the ranks train any parameter together. Nothing in zero/ need be called before then.
   bool has_distributed() const { return has_distributed_; }
-  /// Those parameters, in an order that is the same on every rank. A state stays here after its
-  /// tensor has gone, until that is so on every rank.
+  /// The distributed parameters, in the same order on every rank. A state stays listed until its
+  /// tensor is gone on every rank.
   ParamStates distributed();
-  /// Null unless it is one of them.
+  /// Null unless the parameter is distributed.
   std::shared_ptr<ParamState> find_distributed(const at::Tensor& parameter);
   std::shared_ptr<ParamState> add_distributed(const at::Tensor& parameter,
                                               std::unique_ptr<ParamStorage> storage);

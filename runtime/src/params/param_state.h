@@ -17,7 +17,7 @@
 #include "params/param_storage.h"
 #include "torch_compat/weak_tensor.h"
 
-// ParamState only points to these, for the layers above.
+// ParamState only points to these types from the layers above.
 namespace mezzo::detail::autocast {
 
 class Context;
@@ -30,7 +30,8 @@ struct OptimizerState;
 
 namespace mezzo::detail::params {
 
-/// How a parameter came to the ranks' notice. A later one overrules the options of an earlier.
+/// What registered a parameter for distributed training. The ZeRO options of a later enumerator
+/// override those of an earlier one.
 enum class Priority { first_step, layer, model, engine };
 
 /// The fp32 master of a 16-bit parameter that is not sharded. See Note [Masters].
@@ -47,12 +48,13 @@ struct FoundInf {
   bool has_seen_backward = false;
   /// One int on the device.
   at::Tensor flag;
-  /// The same for earlier micro-batches.
+  /// The flag carried over from earlier micro-batches.
   at::Tensor carried;
   bool is_carrying = false;
   bool had_gradient = false;
   int64_t version_after_backward = 0;
-  /// The last step that saw the parameter, or 0 if a backward pass has come since, and what it saw.
+  /// The last step that saw the parameter, or 0 if a backward pass has run since. The next two
+  /// fields identify the gradient that this step saw.
   int64_t step = 0;
   compat::WeakTensor stepped_gradient;
   int64_t stepped_version = 0;
@@ -63,7 +65,7 @@ struct GradientSum {
   std::optional<GradientParts> total;
   /// The latest micro-batch's gradient, from before the program clipped it.
   std::optional<GradientParts> unclipped;
-  /// Set, to the version of `.grad()`, while that already holds the mean of them all.
+  /// While `.grad()` already holds the mean of all micro-batches, this is its version.
   std::optional<int64_t> preview;
 };
 
@@ -78,7 +80,7 @@ struct SkipHistory {
 struct LastOptimizer {
   std::shared_ptr<session::OptimizerState> state;
   const void* address = nullptr;  ///< Only compared.
-  /// Since the optimizer last changed, if it has.
+  /// Steps since the parameter changed optimizer. Empty if it never has.
   std::optional<int64_t> steps_held;
 };
 
@@ -87,11 +89,11 @@ struct TrainingState {
   const env::Context* context = nullptr;
   FoundInf found_inf;
   GradientSum sum;
-  /// The clips by value and by norm that are still owed to the sum.
+  /// The clips by value and by norm that have yet to be applied to the sum.
   std::array<std::shared_ptr<const session::DeferredClip>, 2> deferred_clips;
   LastOptimizer last_optimizer;
   SkipHistory failed_checks;
-  /// Where decisions about its precision are kept.
+  /// Holds the precision decisions for ops on this weight. See Note [Sites].
   autocast::Site* site = nullptr;
 
   // An optimizer is known by its first parameter, since the object itself may be rebuilt.
@@ -99,23 +101,22 @@ struct TrainingState {
   SkipHistory optimizer_skips;
 };
 
-/// Its number in an audit's record, and that of its optimizer.
+/// The numbers of a parameter and of its optimizer in an audit's record.
 struct AuditedParam {
   int number = 0;
   int optimizer = 0;
   bool was_nudged = false;
 };
 
-/// All that the runtime knows of one parameter. It keeps the tensor no longer than the program
-/// does.
+/// Everything that the runtime knows about one parameter. It does not keep the tensor alive.
 struct ParamState {
   compat::WeakTensor parameter;
   /// Empty unless its model is attached.
   std::string name;
-  /// Null while it is on this process alone.
+  /// Null unless the parameter is replicated or sharded. Context::storage_of() covers both cases.
   std::unique_ptr<ParamStorage> storage;
   std::optional<MasterRecord> master;
-  /// The context of the engine that updates it. Where two do, it is the last to have claimed it.
+  /// The context of the engine that updates it. If two engines do, this is the later one.
   std::weak_ptr<env::Context> engine;
   /// One for each context that trains it, which is nearly always one.
   std::list<TrainingState> training;
@@ -123,13 +124,13 @@ struct ParamState {
   int64_t last_step = 0;
   std::optional<AuditedParam> audited;
 
-  // The rest is set once the ranks train it together.
+  // The rest is set only for distributed parameters.
 
-  /// The same on all ranks.
+  /// Identifies the parameter across ranks.
   uint64_t number = 0;
   config::Zero options;
   Priority priority = Priority::first_step;
-  /// Set during a backward pass of mezzo's, which it tells that the gradient is there.
+  /// Set during mezzo's backward pass. Autograd's hook calls it when the gradient is ready.
   std::function<void()> on_gradient;
 };
 

@@ -16,23 +16,24 @@ class Masters;
 struct UpdateTarget {
   /// fp32: the parameter, its master, or this rank's shard of that.
   at::Tensor weights;
-  /// Gets the new weights in 16 bits. Undefined if the parameter is fp32.
+  /// Receives the new weights in 16 bits. Undefined if the parameter is fp32.
   at::Tensor rounded;
   ScaledValues gradient;
   /// Equal for parameters that are tied.
   const void* identity = nullptr;
   /// Whether a norm of the parameter is a sum over the ranks.
   bool spans_ranks = false;
-  /// Set if the weights live on another device than the update, which works on `staged`.
+  /// Set if only one of weights and optimizer is offloaded. The update works on `staged`, a copy of
+  /// the `distant` weights.
   at::Tensor distant = {};
   at::Tensor staged = {};
-  /// For those: the parameter's full size, and how many elements to move at a time.
+  /// For staged weights: the parameter's full size, and how many elements to copy at a time.
   int64_t size = 0;
   int64_t bucket_size = 0;
 };
 
-/// Where a parameter's values, gradient and optimizer state live. This class keeps them all on this
-/// process, as ordinary tensors. zero/ has the replicated and the sharded kind.
+/// Where a parameter's values, gradient and optimizer state live. This base class keeps them all in
+/// this process, as ordinary tensors. ReplicatedStorage and ShardedStorage in zero/ derive from it.
 class ParamStorage {
  public:
   explicit ParamStorage(Masters& masters) : masters_(masters) {}
@@ -42,19 +43,19 @@ class ParamStorage {
 
   // Values.
 
-  /// The fp32 values with every write so far, maybe as a proxy. Undefined if there are none but the
-  /// parameter's own.
+  /// The up-to-date fp32 values, which may be a proxy. Undefined if the parameter has no separate
+  /// master and is not sharded.
   virtual at::Tensor read_master(const at::Tensor& parameter);
-  /// The same, for the program to write to. `pins` is as for Masters::expose.
+  /// The master, for the program to write to, or undefined. `pins` is as for Masters::expose.
   virtual at::Tensor expose_master(const at::Tensor& parameter, bool pins);
-  /// The program has given the `exposed` master other memory, with these values.
+  /// Called when the program has rebound the `exposed` master to `values`.
   virtual void rebind_master(const at::Tensor& parameter, const at::Tensor& exposed,
                              const at::Tensor& values);
-  /// Whether `set_data` or `to` has taken the parameter away from a master that cannot follow it.
+  /// Whether `set_data` or `to` has separated the parameter from its sharded master.
   virtual bool has_left_master(const at::Tensor& /*parameter*/) const { return false; }
-  /// Gives such a parameter its master back, if the program has restored a backup of it.
+  /// Reconnects such a parameter, if the program has rebound it to a saved alias of its master.
   virtual void return_if_restored(const at::Tensor& /*parameter*/) {}
-  /// Whether these are 16-bit weights that the program takes for fp32 ones.
+  /// Whether mezzo made the weights 16-bit while the program still assumes fp32.
   virtual bool was_lowered_unasked() const { return false; }
   /// Whether an update has fp32 values to change.
   virtual bool has_fp32_values(const at::Tensor& parameter);
@@ -64,28 +65,29 @@ class ParamStorage {
   /// The fp32 proxy through which loaded values must be written. Undefined if they go to the
   /// parameter itself.
   virtual at::Tensor proxy_for_loading(const at::Tensor& /*parameter*/) const { return {}; }
-  /// `values`, which have the parameter's shape, or a proxy for this rank's part of them. All ranks
-  /// must call it alike.
+  /// Returns loaded `values`, or if sharded a proxy that keeps this rank's shard. All ranks call
+  /// it.
   virtual at::Tensor keep_own_part(const at::Tensor& /*parameter*/, at::Tensor values) {
     return values;
   }
 
   // Gradients.
 
-  /// An alias of `.grad()`, if there is one.
+  /// The parameter's gradient, not copied. Empty if it has none.
   virtual std::optional<GradientParts> gradient(const at::Tensor& parameter);
-  /// The same with no local part, so that it can be clipped. All ranks call it.
+  /// Like gradient(), but reduces any local part first, so that it can be clipped. All ranks call
+  /// it.
   virtual std::optional<GradientParts> reduced_gradient(const at::Tensor& parameter) {
     return gradient(parameter);
   }
-  /// The gradient's own memory, ready to be added to, if nothing else can reach it.
+  /// Hands over the gradient's memory to accumulate into. Empty if anything else refers to it.
   virtual std::optional<GradientParts> steal_gradient(const at::Tensor& parameter);
   virtual void set_gradient(const at::Tensor& parameter, GradientParts parts);
   /// Whether the program has dropped or zeroed the gradient since it had that version.
   virtual bool was_gradient_cleared(const at::Tensor& parameter, int64_t version);
-  /// A step has seen the gradient, so clearing it now throws nothing away.
+  /// A step or the accumulator has consumed the gradient, so clearing it now hides no overflow.
   virtual void note_step() {}
-  /// Between a sum of gradients and the tensor that a checkpoint holds. All ranks call them.
+  /// Convert accumulated gradients to and from a checkpoint's tensor. All ranks call them.
   virtual at::Tensor sum_as_tensor(const at::Tensor& /*parameter*/, const GradientParts& sum) {
     return sum.ordinary;
   }
@@ -96,11 +98,11 @@ class ParamStorage {
   /// Whether the kernels on `device` can update it, with this state.
   virtual bool fits_kernels(const at::Tensor& parameter, const optim::StateTensors& state,
                             c10::Device device);
-  /// Throws mezzo::Error with that text if the optimizer's own step() cannot update it.
+  /// Throws mezzo::Error with `refusal` if the optimizer's own step() cannot update it.
   virtual void allow_own_step(const std::string& /*refusal*/) const {}
   virtual UpdateTarget begin_update(const at::Tensor& parameter);
-  /// The values of one of the optimizer's tensors that go with UpdateTarget::weights. A new one has
-  /// the shape of those.
+  /// The elements of optimizer tensor `state` that match UpdateTarget::weights. If `is_new`,
+  /// `state` was just made in the shape of those weights.
   virtual float* state_values(const at::Tensor& /*parameter*/, at::Tensor& state, bool /*is_new*/) {
     return state.data_ptr<float>();
   }

@@ -6,11 +6,11 @@ namespace mezzo::detail::params {
 
 class Context;
 
-/// Whether this very module is a norm with running statistics.
+/// Whether `module` itself, not a child, is a norm with running statistics.
 bool keeps_statistics(const torch::nn::Module& module);
 
-/// All but those of such norms, which take 16-bit input beside fp32 statistics only if their
-/// weights are fp32 too.
+/// The parameters that may become 16-bit. Those of norms with running statistics are left out:
+/// LibTorch accepts 16-bit input with fp32 statistics only if the weights are fp32 too.
 std::vector<at::Tensor> lowerable_parameters_of(const torch::nn::Module& model);
 
 /// Lets a skipped step put back the statistics of a model that may run with no region to see the

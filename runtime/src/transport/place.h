@@ -14,7 +14,7 @@ struct Place {
   /// Empty if the launcher does not say, as some that start one process in each container do not.
   std::optional<int> local_rank = 0;
 
-  /// Ranks take turns at a machine's GPUs.
+  /// A machine's ranks are assigned to its `count` GPUs round-robin.
   int gpu_among(int count) const { return local_rank.value_or(rank) % count; }
 };
 

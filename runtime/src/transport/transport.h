@@ -42,11 +42,11 @@ class Transport {
   /// From rank 0.
   virtual void broadcast(void* buffer, size_t bytes) = 0;
 
-  /// For a run that ends well. Without it the other ranks take this one for failed.
+  /// Ends a successful run. Without it, the other ranks conclude that this one has failed.
   virtual void close() = 0;
 };
 
-/// NCCL on the GPU with this index, or with none MPI. Throws mezzo::Error with the way out.
+/// Uses NCCL on `gpu`, or MPI if that is empty. Throws mezzo::Error, with advice, if it cannot.
 std::unique_ptr<Transport> connect(const Place& place, std::optional<int> gpu);
 
 /// Whether the program has started MPI itself. It loads nothing.

@@ -27,16 +27,16 @@ c10::ScalarType scalar_type_of(kernels::Dtype type) {
 
 }  // namespace
 
-std::optional<ReducedGradient> share_of(const params::ParamState& state,
-                                        const at::Tensor& parameter, bool is_scaled) {
+std::optional<ReducedGradient> reduction_of(const params::ParamState& state,
+                                            const at::Tensor& parameter, bool is_scaled) {
   if (!can_be_flattened(parameter)) return std::nullopt;
   c10::ScalarType type = distributed_storage(state).reduction_type(parameter);
   if (state.options.communication_type) type = scalar_type_of(*state.options.communication_type);
   if (type == c10::kHalf && !is_scaled) type = c10::kFloat;
-  ReducedGradient share{state.number, parameter.numel(), type, state.options.reduce_bucket};
-  share.may_stay_narrow = env::is_16_bit(type) && type == parameter.scalar_type();
-  share.overlaps = state.options.overlaps;
-  return share;
+  ReducedGradient reduction{state.number, parameter.numel(), type, state.options.reduce_bucket};
+  reduction.may_stay_narrow = env::is_16_bit(type) && type == parameter.scalar_type();
+  reduction.overlaps = state.options.overlaps;
+  return reduction;
 }
 
 at::Tensor& defined_gradient_of(const at::Tensor& parameter) {
@@ -72,18 +72,19 @@ void reduce_gradients(Context& context, const std::vector<at::Tensor>& parameter
   }
   if (local_parts == LocalParts::reduce) reduce_local_parts(context, owed.with_local_parts);
 
-  std::vector<ReducedGradient> shares;
+  std::vector<ReducedGradient> reductions;
   std::vector<at::Tensor> values;
   for (const at::Tensor& parameter : owed.unaveraged) {
-    if (auto share = share_of(context.params.of(parameter), parameter, /*is_scaled=*/false)) {
-      shares.push_back(std::move(*share));
+    if (auto reduction =
+            reduction_of(context.params.of(parameter), parameter, /*is_scaled=*/false)) {
+      reductions.push_back(std::move(*reduction));
       values.push_back(flat_gradient_of(parameter));
     } else {
       average_alone(context, parameter);
     }
   }
-  Reducer reducer(context, shares, {});
-  for (size_t i = 0; i < shares.size(); ++i) reducer.offer(i, values[i]);
+  Reducer reducer(context, reductions, {});
+  for (size_t i = 0; i < reductions.size(); ++i) reducer.offer(i, values[i]);
   reducer.finish();
   for (const std::shared_ptr<params::ParamState>& state : with_gradients)
     distributed_storage(*state).note_reduced(state->parameter.lock());
@@ -92,9 +93,10 @@ void reduce_gradients(Context& context, const std::vector<at::Tensor>& parameter
 void agree_on_found_inf(Context& context, const env::DeviceSummary& summary) {
   if (!context.job.is_distributed()) return;
   const compat::PlainOps plain;
-  const at::Tensor culprit = summary.bytes().view(c10::kInt).select(
+  const at::Tensor first_non_finite = summary.bytes().view(c10::kInt).select(
       0, offsetof(kernels::GradientSummary, culprit) / sizeof(int32_t));
-  culprit.copy_(distributed::tensors_of_ranks(context, "judges a step", culprit).amax(0));
+  first_non_finite.copy_(
+      distributed::tensors_of_ranks(context, "judges a step", first_non_finite).amax(0));
 }
 
 bool has_local_parts(Context& context, const std::vector<at::Tensor>& parameters) {

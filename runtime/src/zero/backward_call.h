@@ -3,7 +3,6 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/ones_like.h>
 
-#include <algorithm>
 #include <vector>
 
 namespace mezzo::detail::zero {

@@ -13,12 +13,11 @@ namespace mezzo::detail::zero {
 
 struct SyncCounts {
   std::atomic<int64_t> state_syncs{0};
-  /// For DuplicateBatchCheck. The first passes may overflow or have no gradient, and then say
-  /// nothing.
+  /// DuplicateBatchCheck may need several passes, since the first may overflow or have no gradient.
   std::atomic<int> duplicate_checks_left{50};
 };
 
-/// Adds what keeps the ranks in step. See Note [Contexts].
+/// Adds the sharded tensors and the memory and streams that they use. See Note [Contexts].
 class Context : public autocast::Context {
  public:
   using autocast::Context::Context;

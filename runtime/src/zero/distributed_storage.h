@@ -18,11 +18,13 @@ namespace mezzo::detail::zero {
 /// What one rank reports of a parameter in a state sync.
 enum Status : int64_t {
   kNoGradient = 1,
+  /// Left by the ranks' last reduction.
   kSharedGradient = 2,
   kZeroedGradient = 4,
-  /// From a pass before the parameter was a member, or set by hand.
+  /// This rank's own gradient, not yet averaged: from a local or foreign pass, or set by hand.
   kOwnGradient = 8,
   kIsGone = 16,
+  /// A sharded parameter was rebound.
   kHasMoved = 32,
   kHasStayed = 64,
 };
@@ -31,12 +33,11 @@ enum Status : int64_t {
 struct PassEntry {
   std::shared_ptr<params::ParamState> state;
   at::Tensor parameter;
-  /// What the reduced gradient is added to, unless that is `.grad()` itself. The pass has then
-  /// taken its proxy out of `.grad()`.
+  /// If sharded: the gradient to add to, and its proxy, which is out of `.grad()` during the pass.
   std::shared_ptr<ShardedGradient> gradient;
   at::Tensor proxy;
-  /// Its number in the reducer, unless it stays local or goes alone.
-  std::optional<size_t> share;
+  /// Its index in the Reducer. Empty if the gradient stays local or cannot go in a bucket.
+  std::optional<size_t> reducer_index;
   bool stays_local = false;
   bool is_used_here = false;
   bool was_taken = false;
@@ -56,12 +57,12 @@ class DistributedStorage : public params::ParamStorage {
 
   /// Bits of Status.
   virtual int64_t status(const at::Tensor& parameter) = 0;
-  /// The kinds of gradient that other ranks may have while one has kOwnGradient.
+  /// The statuses that other ranks may report, without an error, while one reports kOwnGradient.
   virtual int64_t statuses_that_count_as_zeros() const = 0;
   /// Makes `.grad()` the same kind on all ranks.
   virtual void merge_gradient(const at::Tensor& parameter, bool any_rank_has_own) = 0;
-  /// Forgets a gradient that the program has cleared since its pass. With `looks`, it returns
-  /// whether that had overflowed. `parameter` is undefined if it is gone.
+  /// Forgets a gradient that the program cleared without a step. If `looks`, returns whether that
+  /// gradient had overflowed. `parameter` is undefined if it is gone.
   virtual bool dropped_an_overflow(const at::Tensor& /*parameter*/, bool /*looks*/) {
     return false;
   }
@@ -78,13 +79,13 @@ class DistributedStorage : public params::ParamStorage {
   /// The gradient that autograd has just made, as flat fp32 values. Undefined if there is none to
   /// send.
   virtual at::Tensor take_gradient(const at::Tensor& parameter) = 0;
-  /// Also after a pass that has thrown, or that never began.
+  /// Called even if the pass threw, or begin_pass() never ran.
   virtual void end_pass(PassEntry& entry) = 0;
-  /// A backward pass that is not mezzo's has given it a gradient.
+  /// Called when a backward pass that mezzo did not start gives the parameter a gradient.
   virtual void on_foreign_gradient(const at::Tensor& parameter) = 0;
-  /// Lists the gradient if it must be reduced before it is used.
+  /// Adds the gradient to `owed` if it may need a reduction before it is used.
   virtual void hand_over_owed(const at::Tensor& parameter, OwedGradients& owed) = 0;
-  /// After that reduction.
+  /// Called after that reduction.
   virtual void note_reduced(const at::Tensor& /*parameter*/) {}
 
   /// The block to gather after an update, if there is one.
@@ -94,11 +95,11 @@ class DistributedStorage : public params::ParamStorage {
   explicit DistributedStorage(Context& context)
       : params::ParamStorage(context.masters), context_(static_cast<Context&>(context.root())) {}
 
-  /// The root, since a parameter may outlive its engine.
+  /// The root context, since a parameter may outlive its engine.
   Context& context_;
 };
 
-/// `state` is one of the registry's distributed ones.
+/// `state` must belong to a distributed parameter.
 inline DistributedStorage& distributed_storage(const params::ParamState& state) {
   return static_cast<DistributedStorage&>(*state.storage);
 }

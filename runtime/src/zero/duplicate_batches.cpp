@@ -1,7 +1,6 @@
 #include "zero/duplicate_batches.h"
 
 #include <algorithm>
-#include <atomic>
 #include <cmath>
 #include <cstring>
 

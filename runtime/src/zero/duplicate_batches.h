@@ -8,7 +8,7 @@ namespace mezzo::detail::zero {
 
 class Context;
 
-/// Warns once if ranks train on the same data. It tells by their losses and first gradients.
+/// Warns once if ranks train on the same data, which shows as equal losses and first gradients.
 class DuplicateBatchCheck {
  public:
   explicit DuplicateBatchCheck(Context& context) : context_(context) {}

@@ -10,51 +10,51 @@
 namespace mezzo::detail::zero {
 namespace {
 
-/// From here on, a collective's latency costs less than packing.
+/// From this many elements, a separate collective costs less than packing into a bucket.
 constexpr int64_t kTravelsAloneFrom = 1 << 16;
 
-void gather_in_place(distributed::Backend& backend, const GatherItem& piece) {
-  const at::Tensor own = piece.partition.own_shard(piece.full);
-  if (own.const_data_ptr() != piece.shard.const_data_ptr()) {
-    own.copy_(piece.shard, /*non_blocking=*/true);
+void gather_in_place(distributed::Backend& backend, const GatherItem& item) {
+  const at::Tensor own = item.partition.own_shard(item.full);
+  if (own.const_data_ptr() != item.shard.const_data_ptr()) {
+    own.copy_(item.shard, /*non_blocking=*/true);
   }
-  backend.all_gather(piece.full.narrow(0, 0, piece.partition.padded_size()));
+  backend.all_gather(item.full.narrow(0, 0, item.partition.padded_size()));
 }
 
 void gather_bucket(Context& context, distributed::Backend& backend,
-                   const std::vector<const GatherItem*>& pieces) {
+                   const std::vector<const GatherItem*>& items) {
   const c10::Device device = context.communication.device();
-  const GatherItem& first = *pieces.front();
-  if (pieces.size() == 1 && first.full.defined() && first.full.device() == device &&
+  const GatherItem& first = *items.front();
+  if (items.size() == 1 && first.full.defined() && first.full.device() == device &&
       first.full.numel() >= first.partition.padded_size()) {
     return gather_in_place(backend, first);
   }
   int64_t row = 0;
-  for (const GatherItem* piece : pieces) row += piece->partition.stride();
+  for (const GatherItem* item : items) row += item->partition.stride();
   const at::Tensor rows =
       spare_buffer(context, row * context.job.world_size(), first.shard.options().device(device));
 
   std::vector<kernels::CopyItem> packed, unpacked;
   std::vector<std::pair<at::Tensor, at::Tensor>> unpacked_elsewhere;
   int64_t column = 0;
-  for (const GatherItem* piece : pieces) {
-    const Partition& partition = piece->partition;
+  for (const GatherItem* item : items) {
+    const Partition& partition = item->partition;
     const int64_t own = context.job.rank() * row + column;
-    if (piece->shard.device() == device) {
+    if (item->shard.device() == device) {
       packed.push_back(
-          {piece->shard.const_data_ptr(), compat::address_in(rows, own), piece->shard.numel()});
+          {item->shard.const_data_ptr(), compat::address_in(rows, own), item->shard.numel()});
     } else {
-      rows.narrow(0, own, piece->shard.numel()).copy_(piece->shard, /*non_blocking=*/true);
+      rows.narrow(0, own, item->shard.numel()).copy_(item->shard, /*non_blocking=*/true);
     }
-    for (int rank = 0; piece->full.defined() && rank < partition.ranks(); ++rank) {
+    for (int rank = 0; item->full.defined() && rank < partition.ranks(); ++rank) {
       const int64_t from = rank * row + column, to = partition.begin(rank);
       const int64_t count = partition.count(rank);
-      if (piece->full.device() == device) {
+      if (item->full.device() == device) {
         unpacked.push_back(
-            {compat::address_in(rows, from), compat::address_in(piece->full, to), count});
+            {compat::address_in(rows, from), compat::address_in(item->full, to), count});
       } else {
         unpacked_elsewhere.emplace_back(rows.narrow(0, from, count),
-                                        piece->full.narrow(0, to, count));
+                                        item->full.narrow(0, to, count));
       }
     }
     column += partition.stride();
@@ -69,28 +69,28 @@ void gather_bucket(Context& context, distributed::Backend& backend,
 
 }  // namespace
 
-void gather(Context& context, distributed::Backend& backend, const std::vector<GatherItem>& pieces,
+void gather(Context& context, distributed::Backend& backend, const std::vector<GatherItem>& items,
             int64_t bucket_size) {
   struct Bucket {
-    std::vector<const GatherItem*> pieces;
+    std::vector<const GatherItem*> items;
     int64_t size = 0;
   };
   std::map<c10::ScalarType, Bucket> buckets;
-  for (const GatherItem& piece : pieces) {
-    const int64_t size = piece.partition.padded_size();
+  for (const GatherItem& item : items) {
+    const int64_t size = item.partition.padded_size();
     if (size >= kTravelsAloneFrom) {
-      gather_bucket(context, backend, {&piece});
+      gather_bucket(context, backend, {&item});
       continue;
     }
-    Bucket& bucket = buckets[piece.shard.scalar_type()];
+    Bucket& bucket = buckets[item.shard.scalar_type()];
     if (bucket.size > 0 && bucket.size + size > bucket_size) {
-      gather_bucket(context, backend, bucket.pieces);
+      gather_bucket(context, backend, bucket.items);
       bucket = {};
     }
-    bucket.pieces.push_back(&piece);
+    bucket.items.push_back(&item);
     bucket.size += size;
   }
-  for (const auto& [type, bucket] : buckets) gather_bucket(context, backend, bucket.pieces);
+  for (const auto& [type, bucket] : buckets) gather_bucket(context, backend, bucket.items);
 }
 
 }  // namespace mezzo::detail::zero

@@ -12,14 +12,14 @@ class Context;
 /// One tensor of a gather.
 struct GatherItem {
   Partition partition;
-  /// This rank's. It may be in its place in `full` already.
+  /// This rank's shard. It may already be a view of its place in `full`.
   at::Tensor shard;
-  /// Flat, and undefined on a rank that only gives. With room for the padding it needs no copy.
+  /// The flat result, undefined on a rank that only sends. With room for padding it needs no copy.
   at::Tensor full;
 };
 
-/// Large pieces travel alone, and small ones in buckets of up to `bucket_size` elements.
-void gather(Context& context, distributed::Backend& backend, const std::vector<GatherItem>& pieces,
+/// All-gathers `items`: large ones singly, small ones in buckets of up to `bucket_size` elements.
+void gather(Context& context, distributed::Backend& backend, const std::vector<GatherItem>& items,
             int64_t bucket_size);
 
 }  // namespace mezzo::detail::zero

@@ -49,7 +49,7 @@ GradientSync::GradientSync(Context& context, const BackwardCall& call,
       duplicates_(context) {
   if (!context.params.has_distributed()) return;
   intent.order = states_reached_by(context, call);
-  // A pass for an input's gradient alone is this rank's own affair.
+  // A pass that asks only for gradients of non-parameters does not involve the other ranks.
   is_shared_ = !intent.order.empty() || call.inputs.empty();
   intent.has_decisions = context.sites.has_unshared();
   const SyncIntent merged = is_shared_ ? sync_state(context, kActivity, intent) : intent;
@@ -105,22 +105,23 @@ void GradientSync::start(const at::Tensor& scale, bool as_they_come) {
   const compat::PlainOps plain;
   stream_ = compat::current_stream(context_.communication.device());
   if (scale.defined()) factor_ = scale.reciprocal();
-  std::vector<ReducedGradient> shares;
+  std::vector<ReducedGradient> reductions;
   for (PassEntry& entry : entries_) {
     params::ParamState& state = *entry.state;
     distributed_storage(state).begin_pass(entry);
-    std::optional<ReducedGradient> share = share_of(state, entry.parameter, scale.defined());
-    if (share && !entry.stays_local) {
-      share->gradient = entry.gradient;
-      share->may_stay_narrow &= !call_.may_stay_local;  // The next pass will add to it.
-      entry.share = shares.size();
-      shares.push_back(std::move(*share));
+    std::optional<ReducedGradient> reduction =
+        reduction_of(state, entry.parameter, scale.defined());
+    if (reduction && !entry.stays_local) {
+      reduction->gradient = entry.gradient;
+      reduction->may_stay_narrow &= !call_.may_stay_local;  // The next pass will add to it.
+      entry.reducer_index = reductions.size();
+      reductions.push_back(std::move(*reduction));
     }
     state.on_gradient = [this, &entry, as_they_come] {
       if (as_they_come) take(entry);
     };
   }
-  reducer_.emplace(context_, std::move(shares), factor_);
+  reducer_.emplace(context_, std::move(reductions), factor_);
   for (PassEntry& entry : entries_) {
     if (as_they_come && !entry.is_used_here) take(entry);
   }
@@ -144,7 +145,7 @@ void GradientSync::take(PassEntry& entry) {
   }
   const at::Tensor flat = distributed_storage(*entry.state).take_gradient(entry.parameter);
   if (entry.is_used_here) duplicates_.note_gradient(flat);
-  if (entry.share) reducer_->offer(*entry.share, flat);
+  if (entry.reducer_index) reducer_->offer(*entry.reducer_index, flat);
   if (entry.gradient && entry.stays_local) keep_local(entry, flat);
 }
 
@@ -154,7 +155,7 @@ void GradientSync::keep_local(PassEntry& entry, const at::Tensor& flat) const {
   if (!flat.defined()) return;
   const at::Tensor factor = factor_.defined() ? factor_.to(flat.device()) : factor_;
   if (parts.local.values.defined()) return parts.local.add({flat, factor});
-  const c10::ScalarType type = share_of(*entry.state, entry.parameter, factor.defined())->type;
+  const c10::ScalarType type = reduction_of(*entry.state, entry.parameter, factor.defined())->type;
   parts.local = {flat.to(type, /*non_blocking=*/false, /*copy=*/true), factor};
 }
 
@@ -168,7 +169,7 @@ void GradientSync::finish() {
   if (entries_.empty()) return;
   reducer_->finish();
   for (const PassEntry& entry : entries_) {
-    if (!entry.share && !entry.stays_local) average_alone(context_, entry.parameter);
+    if (!entry.reducer_index && !entry.stays_local) average_alone(context_, entry.parameter);
   }
   duplicates_.compare(call_.roots);
 }

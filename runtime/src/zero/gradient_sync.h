@@ -15,27 +15,28 @@ namespace mezzo::detail::zero {
 
 class Context;
 
-/// The ranks' part in one backward pass: it averages each member's gradient as it comes. With no
-/// members it does nothing.
+/// Reduces gradients across the ranks during one backward pass, each as autograd produces it. It
+/// does nothing if no parameter is distributed.
 class GradientSync {
  public:
-  /// Takes a roll call, to which it adds the order of the pass. `leaves` become those whose
-  /// `.grad()` is an ordinary tensor, with the replicated members that only other ranks use.
+  /// Runs a state sync, in which the ranks also agree on the order of the gradients. It edits
+  /// `leaves` to list the gradients that the caller must unscale: sharded parameters are removed,
+  /// and replicated ones that only other ranks use are added.
   GradientSync(Context& context, const BackwardCall& call, std::vector<at::Tensor>& leaves,
                SyncIntent intent = {});
   GradientSync(const GradientSync&) = delete;
   GradientSync& operator=(const GradientSync&) = delete;
-  /// The gradients are back in place even if the pass has thrown.
+  /// Puts the proxies back in `.grad()`, even if the pass has thrown.
   ~GradientSync();
 
-  /// On any rank. False if the other ranks have no part in this pass.
+  /// Whether any rank found an overflow. False if the other ranks have no part in this pass.
   bool found_overflow() const { return found_overflow_; }
   bool searches_scale() const { return searches_scale_; }
   bool on_any_rank(bool mine) const;
-  /// `mine` is positive.
+  /// The minimum over the ranks. `mine` must be positive.
   float least_of_ranks(float mine) const;
 
-  /// Before start(), for passes whose gradients are dropped.
+  /// Call it before start(), for trial passes whose gradients are dropped.
   void ignore_gradients();
 
   /// `scale` is undefined if the loss is not scaled. Without `as_they_come`, nothing is taken from
@@ -55,7 +56,7 @@ class GradientSync {
   bool searches_scale_ = false;
   std::vector<PassEntry> entries_;
   at::Tensor factor_;
-  /// The caller's. Buckets mix the gradients of all streams, so they are filled on this one.
+  /// The caller's stream. A bucket mixes gradients from all streams, so it is filled on this one.
   std::optional<c10::Stream> stream_;
   std::optional<Reducer> reducer_;
   DuplicateBatchCheck duplicates_;

@@ -90,7 +90,8 @@ bool needs_widening(const Operands& operands) {
   return std::any_of(operands.begin(), operands.end(), is_lowered);
 }
 
-/// For `set_`, which would ask a closed window for its pointer.
+/// Gives the target of `set_` an empty storage, since `set_` would ask the proxy's storage for a
+/// pointer, which throws.
 void leave_unsharded_storage(const autocast::OpArguments& arguments) {
   const at::Tensor& self = arguments[0].toTensor();
   if (arguments.size() > 1 && arguments[1].isTensor()) {
@@ -129,7 +130,7 @@ void run_on_full_values(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
     leave_unsharded_storage(arguments);
     return op.redispatchBoxed(below, stack);
   }
-  // Its argument is also its result.
+  // `zero_` returns its argument, so the stack already holds the result.
   if (access == Access::zeroes) {
     ShardedTensor& sharded = *operands.front().sharded;
     if (arguments[0].toTensor().numel() == sharded.unsharded().size() && sharded.clear()) return;

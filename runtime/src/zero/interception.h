@@ -2,7 +2,8 @@
 
 namespace mezzo::detail::zero {
 
-/// Opens the windows of stand-ins around every op that needs their values. Later calls do nothing.
+/// Registers the dispatcher fallback that unshards proxies around each op that needs their values.
+/// Later calls do nothing. See Note [Proxies].
 void intercept_proxies();
 
 }  // namespace mezzo::detail::zero

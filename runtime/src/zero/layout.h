@@ -1,4 +1,5 @@
-// Slices follow the order of a parameter's memory, so its gradient and state must too.
+// Shards are cut in the order of a parameter's memory, so its gradient and optimizer state must
+// have the same layout.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -16,7 +17,7 @@ inline bool can_be_flattened(const at::Tensor& tensor) {
          env::has_kernels(tensor.device()) && tensor.is_non_overlapping_and_dense();
 }
 
-/// The elements of such a tensor, with no history.
+/// A flat alias of such a tensor, outside autograd.
 inline at::Tensor flat_view(const at::Tensor& tensor) {
   return tensor.variable_data().as_strided({tensor.numel()}, {1});
 }

@@ -22,7 +22,7 @@ constexpr const char* kLoading = "is in mezzo::load";
 struct LoadTarget {
   at::Tensor tensor;
   c10::Device device;
-  /// Of a sharded parameter: its usual data, and its fp32 values.
+  /// For a sharded parameter: its usual proxy, and a proxy for its fp32 values.
   at::Tensor own_data = {};
   at::Tensor precise = {};
 };

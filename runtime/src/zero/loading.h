@@ -1,4 +1,4 @@
-// Between shards and the whole tensors that files hold.
+// Loads the full tensors that files hold into replicated and sharded parameters.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -14,9 +14,9 @@ class Context;
 /// Moves the state of replicated parameters to their device, from the one that a file named.
 void bring_state_home(Context& context, const torch::optim::Optimizer& optimizer);
 
-/// Calls `read`, which may give `tensors` other memory, while the sharded ones are fp32. They
-/// then take what they were given, and stay on their device. If `read` throws on any rank, sharded
-/// ones are left as they were.
+/// Calls `read`, which may rebind `tensors`, while the sharded ones appear as fp32. Each rank then
+/// keeps its shard of the loaded values, on the same device as before. If `read` throws on any
+/// rank, the sharded tensors are left as they were.
 void load_on_all_ranks(Context& context, const std::vector<at::Tensor>& tensors,
                        c10::function_ref<void()> read);
 

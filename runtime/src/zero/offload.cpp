@@ -3,9 +3,6 @@
 #include <ATen/ops/empty.h>
 #include <c10/core/StreamGuard.h>
 
-#include <mutex>
-#include <unordered_map>
-
 #include "torch_compat/streams.h"
 
 namespace mezzo::detail::zero {

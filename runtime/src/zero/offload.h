@@ -4,15 +4,15 @@
 #include <ATen/core/Tensor.h>
 #include <c10/core/Event.h>
 
+#include <mutex>
 #include <optional>
+#include <unordered_map>
 #include <utility>
 #include <vector>
-#include <mutex>
-#include <unordered_map>
 
 namespace mezzo::detail::zero {
 
-/// Where one kind of shard lives.
+/// The device and kind of memory in which a shard lives.
 struct Home {
   /// `own` is the parameter's device.
   static Home of(c10::Device own, bool is_offloaded, bool pins_memory) {
@@ -29,7 +29,7 @@ struct Home {
   }
 
   c10::Device device = c10::kCPU;
-  /// Also for a parameter on the CPU, which then takes the same path as one on a GPU.
+  /// May be set for a parameter on the CPU too, which then takes the same path as one on a GPU.
   bool is_offloaded = false;
   bool is_pinned = false;
 };
@@ -44,7 +44,7 @@ class CopyStreams {
   std::unordered_map<int, c10::Stream> streams_;
 };
 
-/// Copies that run on a stream of their own, after the work that the current one has been given.
+/// Copies between host and GPU that run on a side stream, after the current stream's queued work.
 class Transfer {
  public:
   void add(at::Tensor target, at::Tensor source) {

@@ -8,20 +8,23 @@
 
 namespace mezzo::detail::zero {
 
-/// How one tensor is cut, in the order of its memory, into a slice for each rank. All slices take
-/// the same room in a collective, so the last ones may be short or empty.
+/// How one tensor is cut, in the order of its memory, into a shard for each rank. Each shard takes
+/// stride() elements in a collective, so the last ones may be short or empty, and are padded.
 class Partition {
  public:
   Partition(env::Job& job, int64_t size)
-      : size_(size), rank_(job.rank()), ranks_(job.world_size()), stride_((size + ranks_ - 1) / ranks_) {
-    // Vector loads on a GPU want aligned slices, and the padding is then negligible.
+      : size_(size),
+        rank_(job.rank()),
+        world_size_(job.world_size()),
+        stride_((size + world_size_ - 1) / world_size_) {
+    // Vector loads on a GPU want aligned shards, and the padding is then negligible.
     if (stride_ > kAlignedFrom) stride_ = (stride_ + kAlignment - 1) / kAlignment * kAlignment;
   }
 
   int64_t size() const { return size_; }
-  int ranks() const { return ranks_; }
+  int ranks() const { return world_size_; }
   int64_t stride() const { return stride_; }
-  int64_t padded_size() const { return stride_ * ranks_; }
+  int64_t padded_size() const { return stride_ * world_size_; }
 
   int64_t begin(int rank) const { return std::min(rank * stride_, size_); }
   int64_t count(int rank) const { return begin(rank + 1) - begin(rank); }
@@ -36,7 +39,7 @@ class Partition {
 
   int64_t size_;
   int rank_;
- int ranks_;
+  int world_size_;
   int64_t stride_;
 };
 

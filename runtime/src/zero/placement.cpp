@@ -81,7 +81,7 @@ at::Tensor own_fp32_shard(Context& context, const Placement& placement) {
       sharded->shard().partition.size() != full.numel()) {
     return shard;
   }
-  // It has moved, and took only its rounded values along.
+  // The parameter was rebound and took only its rounded values along.
   const WeightShard& old = sharded->shard();
   return with_writes(old.precise_values().to(shard.device()), shard, old.held.scalar_type());
 }
@@ -94,7 +94,7 @@ at::Tensor memory_to_keep(const Sharers& group, c10::ScalarType type) {
   return first.variable_data().as_strided({size}, {1});
 }
 
-/// A gradient from before is in another layout, or belongs to other shards.
+/// Copies the gradient into an ordinary tensor, since it may be a proxy for the old shards.
 void take_gradient_along(const at::Tensor& parameter) {
   at::Tensor& gradient = parameter.mutable_grad();
   if (gradient.defined()) gradient = compat::with_own_memory(gradient);

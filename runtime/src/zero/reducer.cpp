@@ -20,11 +20,11 @@
 namespace mezzo::detail::zero {
 namespace {
 
-/// More would only hold memory.
+/// More buckets in flight would only hold more memory.
 constexpr size_t kBucketsUnderWay = 2;
 
 /// Gradients are divided before they are sent, so that a 16-bit sum cannot overflow where the mean
-/// would not. By a power of two that is exact, and the sum then makes up the difference.
+/// would not. The divisor is a power of two, which is exact, and `to_mean_` corrects the sum.
 float early_divisor(Context& context) {
   return std::exp2(std::ceil(std::log2(static_cast<float>(context.job.world_size()))));
 }
@@ -48,10 +48,10 @@ void all_reduce(Context& context, distributed::Backend& backend, const at::Tenso
 
 }  // namespace
 
-Reducer::Reducer(Context& context, std::vector<ReducedGradient> shares, at::Tensor factor)
+Reducer::Reducer(Context& context, std::vector<ReducedGradient> reductions, at::Tensor factor)
     : context_(context),
-      shares_(std::move(shares)),
-      places_(shares_.size()),
+      reductions_(std::move(reductions)),
+      places_(reductions_.size()),
       factor_(std::move(factor)) {
   if (factor_.defined()) factor_ = factor_.to(context.communication.device());
   to_true_mean_ = factor_;
@@ -66,38 +66,38 @@ Reducer::Reducer(Context& context, std::vector<ReducedGradient> shares, at::Tens
 
 void Reducer::plan_buckets() {
   std::map<std::pair<c10::ScalarType, bool>, size_t> open;
-  for (size_t i = 0; i < shares_.size(); ++i) {
-    const ReducedGradient& share = shares_[i];
-    const Partition partition(context_.job, share.size);
-    auto [last, is_new] = open.try_emplace({share.type, share.gradient != nullptr});
+  for (size_t i = 0; i < reductions_.size(); ++i) {
+    const ReducedGradient& reduction = reductions_[i];
+    const Partition partition(context_.job, reduction.size);
+    auto [last, is_new] = open.try_emplace({reduction.type, reduction.gradient != nullptr});
     if (is_new || buckets_[last->second].row * context_.job.world_size() + partition.padded_size() >
-                      share.bucket_size) {
+                      reduction.bucket_size) {
       last->second = buckets_.size();
       buckets_.emplace_back();
     }
     Bucket& bucket = buckets_[last->second];
-    bucket.shares.push_back(i);
+    bucket.indices.push_back(i);
     places_[i].column = std::exchange(bucket.row, bucket.row + partition.stride());
   }
   std::sort(buckets_.begin(), buckets_.end(),
-            [](const Bucket& a, const Bucket& b) { return a.shares.back() < b.shares.back(); });
+            [](const Bucket& a, const Bucket& b) { return a.indices.back() < b.indices.back(); });
   for (size_t i = 0; i < buckets_.size(); ++i) {
-    buckets_[i].missing = buckets_[i].shares.size();
-    for (const size_t share : buckets_[i].shares) places_[share].bucket = i;
+    buckets_[i].missing = buckets_[i].indices.size();
+    for (const size_t index : buckets_[i].indices) places_[index].bucket = i;
   }
 }
 
-void Reducer::offer(size_t share, const at::Tensor& flat) {
+void Reducer::offer(size_t index, const at::Tensor& flat) {
   const c10::Device device = context_.communication.device();
-  Place& place = places_[share];
+  Place& place = places_[index];
   Bucket& bucket = buckets_[place.bucket];
-  const c10::ScalarType type = shares_[share].type;
+  const c10::ScalarType type = reductions_[index].type;
   if (!bucket.rows.defined()) {
     bucket.rows = spare_buffer(context_, bucket.row * context_.job.world_size(),
                                at::TensorOptions(type).device(device));
   }
   const at::Tensor source = flat.defined() ? flat.to(device) : flat;
-  const Partition partition(context_.job, shares_[share].size);
+  const Partition partition(context_.job, reductions_[index].size);
   std::vector<kernels::CopyItem> items;
   for (int rank = 0; rank < partition.ranks(); ++rank) {
     const int64_t start = rank * bucket.row + place.column, count = partition.count(rank);
@@ -110,23 +110,23 @@ void Reducer::offer(size_t share, const at::Tensor& flat) {
   env::Kernels(device)->pack(items,
                              env::kernel_type(source.defined() ? source.scalar_type() : type),
                              env::kernel_type(type), 1 / early_divisor(context_));
-  if (!shares_[share].gradient) place.full = flat;
+  if (!reductions_[index].gradient) place.full = flat;
   --bucket.missing;
   while (sent_ < buckets_.size() && buckets_[sent_].missing == 0) {
     receive_until(sent_ + 1 - std::min(sent_ + 1, kBucketsUnderWay));
     Bucket& full = buckets_[sent_++];
     send(full);
-    if (!shares_[full.shares.front()].overlaps) receive_until(sent_);
+    if (!reductions_[full.indices.front()].overlaps) receive_until(sent_);
   }
 }
 
 void Reducer::send(Bucket& bucket) {
   bucket.terms =
       spare_buffer(context_, bucket.row * context_.communication.terms(), bucket.rows.options());
-  const bool is_replicated = shares_[bucket.shares.front()].gradient == nullptr;
+  const bool is_replicated = reductions_[bucket.indices.front()].gradient == nullptr;
   uint64_t key = distributed::digest(bucket.row, static_cast<int64_t>(bucket.rows.scalar_type()));
-  for (const size_t i : bucket.shares)
-    key = distributed::digest(key, static_cast<int64_t>(shares_[i].number));
+  for (const size_t i : bucket.indices)
+    key = distributed::digest(key, static_cast<int64_t>(reductions_[i].number));
   bucket.work = context_.communication.submit(
       "averages gradients", key,
       [&context = context_, is_replicated, rows = bucket.rows, terms = bucket.terms,
@@ -140,7 +140,7 @@ void Reducer::receive_until(size_t end) {
   for (; received_ < end; ++received_) {
     Bucket& bucket = buckets_[received_];
     bucket.work.wait();
-    if (shares_[bucket.shares.front()].gradient) {
+    if (reductions_[bucket.indices.front()].gradient) {
       bucket.rows.reset();
       accumulate_shards(bucket);
     } else {
@@ -155,13 +155,13 @@ void Reducer::unpack_replicated(const Bucket& bucket) const {
   const c10::Device device = bucket.rows.device();
   std::vector<kernels::CopyItem> items;
   std::vector<std::pair<at::Tensor, at::Tensor>> elsewhere;
-  for (const size_t i : bucket.shares) {
+  for (const size_t i : bucket.indices) {
     at::Tensor flat = places_[i].full;
     if (flat.device() != device) {
       elsewhere.emplace_back(flat, at::empty({flat.numel()}, flat.options().device(device)));
       flat = elsewhere.back().second;
     }
-    const Partition partition(context_.job, shares_[i].size);
+    const Partition partition(context_.job, reductions_[i].size);
     for (int rank = 0; rank < partition.ranks(); ++rank) {
       items.push_back({compat::address_in(bucket.rows, rank * bucket.row + places_[i].column),
                        compat::address_in(flat, partition.begin(rank)), partition.count(rank)});
@@ -176,9 +176,9 @@ void Reducer::accumulate_shards(const Bucket& bucket) {
   finish_offloading();
   const c10::Device device = bucket.terms.device();
   std::vector<kernels::CopyItem> narrow, wide, added;
-  for (const size_t i : bucket.shares) {
-    const ReducedGradient& share = shares_[i];
-    ShardedGradient& gradient = *share.gradient;
+  for (const size_t i : bucket.indices) {
+    const ReducedGradient& reduction = reductions_[i];
+    ShardedGradient& gradient = *reduction.gradient;
     params::ScaledValues& shard = gradient.parts.shard;
     const int64_t count = gradient.partition.own_count();
     const void* terms = compat::address_in(bucket.terms, places_[i].column);
@@ -188,15 +188,15 @@ void Reducer::accumulate_shards(const Bucket& bucket) {
       added.push_back({terms, shard.values.data_ptr(), count});
       continue;
     }
-    const c10::ScalarType type = share.may_stay_narrow ? share.type : c10::kFloat;
+    const c10::ScalarType type = reduction.may_stay_narrow ? reduction.type : c10::kFloat;
     const auto new_shard = [&](at::TensorOptions options) {
-      return share.recycles_shard ? spare_buffer(context_, count, options)
-                                  : at::empty({count}, options);
+      return reduction.recycles_shard ? spare_buffer(context_, count, options)
+                                      : at::empty({count}, options);
     };
     const at::Tensor values = new_shard(bucket.terms.options().dtype(type));
-    (share.may_stay_narrow ? narrow : wide).push_back({terms, values.data_ptr(), count});
+    (reduction.may_stay_narrow ? narrow : wide).push_back({terms, values.data_ptr(), count});
     const at::Tensor factor =
-        share.may_stay_narrow ? factor_on(gradient.home.device) : at::Tensor();
+        reduction.may_stay_narrow ? factor_on(gradient.home.device) : at::Tensor();
     if (goes_elsewhere) {
       offloaded_.emplace_back(&gradient,
                               params::ScaledValues{new_shard(gradient.home.options(type)), factor});
@@ -240,21 +240,21 @@ void Reducer::finish() {
 }
 
 void reduce_local_parts(Context& context, const ShardedGradients& gradients) {
-  std::vector<ReducedGradient> shares;
+  std::vector<ReducedGradient> reductions;
   for (const std::shared_ptr<ShardedGradient>& gradient : gradients) {
     if (!std::exchange(gradient->parts.has_local, false)) continue;
-    // They have no loss scale by now, so fp16 would not do.
+    // The loss scale has been removed by the time they are sent, so fp16 would underflow.
     const bool is_narrow = gradient->communication_type == kernels::Dtype::bf16;
-    shares.push_back({gradient->number(), gradient->partition.size(),
-                      is_narrow ? c10::kBFloat16 : c10::kFloat, gradient->bucket_size, gradient,
-                      /*may_stay_narrow=*/false});
-    // A spare one would lie idle beside the next whole gradient.
-    shares.back().recycles_shard = false;
+    reductions.push_back({gradient->number(), gradient->partition.size(),
+                          is_narrow ? c10::kBFloat16 : c10::kFloat, gradient->bucket_size, gradient,
+                          /*may_stay_narrow=*/false});
+    // A pooled buffer would lie idle beside the next full gradient.
+    reductions.back().recycles_shard = false;
   }
-  if (shares.empty()) return;
-  Reducer reducer(context, shares, {});
-  for (size_t i = 0; i < shares.size(); ++i) {
-    params::ScaledValues local = std::exchange(shares[i].gradient->parts.local, {});
+  if (reductions.empty()) return;
+  Reducer reducer(context, reductions, {});
+  for (size_t i = 0; i < reductions.size(); ++i) {
+    params::ScaledValues local = std::exchange(reductions[i].gradient->parts.local, {});
     local.widen();
     reducer.offer(i, local.values);
   }

@@ -27,7 +27,7 @@
 namespace mezzo::detail::zero {
 namespace {
 
-/// It is replicated until it is placed.
+/// A new parameter is replicated until place_parameters() decides.
 std::shared_ptr<params::ParamState> register_parameter(Context& context,
                                                        const at::Tensor& parameter) {
   auto state =
@@ -86,7 +86,7 @@ void copy_from_first(Context& context, std::string_view activity, uint64_t key,
   context.masters.narrow(widened);
 }
 
-/// Layers that mezzo::shard has cut wait in fp32 for the settings of the run.
+/// Layers given to mezzo::shard stay fp32 until the run's precision is known.
 c10::ScalarType sharded_type(Context& context, const config::Zero& options,
                              params::Priority priority) {
   if (priority == params::Priority::layer || !shards_parameters(context, options))
@@ -122,7 +122,7 @@ void register_model(Context& context, const torch::nn::Module& model, const conf
     lowerable.insert(compat::identity_of(parameter));
   }
 
-  std::vector<at::Tensor> newcomers;
+  std::vector<at::Tensor> to_broadcast;
   std::vector<Placement> placements;
   for (const at::Tensor& parameter : optim::distinct(model.parameters())) {
     if (!can_be_registered(parameter)) continue;
@@ -133,7 +133,7 @@ void register_model(Context& context, const torch::nn::Module& model, const conf
     const bool is_new = !state;
     if (is_new) {
       state = register_parameter(context, parameter);
-      newcomers.push_back(parameter);
+      to_broadcast.push_back(parameter);
     }
     if (const auto block = distributed_storage(*state).block();
         block && lowering == Lowering::asked) {
@@ -149,10 +149,11 @@ void register_model(Context& context, const torch::nn::Module& model, const conf
   }
   if (placements.empty()) return;
 
-  if (!newcomers.empty()) {
-    for (const at::Tensor& buffer : optim::distinct(model.buffers())) newcomers.push_back(buffer);
+  if (!to_broadcast.empty()) {
+    for (const at::Tensor& buffer : optim::distinct(model.buffers()))
+      to_broadcast.push_back(buffer);
   }
-  copy_from_first(context, "attaches a model", digest_of_settings(options, low_type), newcomers);
+  copy_from_first(context, "attaches a model", digest_of_settings(options, low_type), to_broadcast);
   place_parameters(context, placements);
   context.buffer_journal.renew_guards();
   placements.clear();
@@ -163,7 +164,7 @@ void register_model(Context& context, const torch::nn::Module& model, const conf
 void prepare_parameters(Context& context, std::string_view activity,
                         const std::vector<at::Tensor>& parameters, const config::Zero& options,
                         uint64_t rates) {
-  std::vector<at::Tensor> newcomers;
+  std::vector<at::Tensor> to_broadcast;
   std::vector<Placement> placements;
   const bool registers = registers_parameters(context, options);
   for (const at::Tensor& parameter :
@@ -171,11 +172,11 @@ void prepare_parameters(Context& context, std::string_view activity,
     if (!can_be_registered(parameter) || context.params.find_distributed(parameter)) continue;
     const std::shared_ptr<params::ParamState> state = register_parameter(context, parameter);
     state->options = options;
-    newcomers.push_back(parameter);
+    to_broadcast.push_back(parameter);
     placements.push_back({parameter, state, parameter.scalar_type()});
   }
   if (!placements.empty()) {
-    copy_from_first(context, activity, digest_of_settings(options, c10::kFloat), newcomers);
+    copy_from_first(context, activity, digest_of_settings(options, c10::kFloat), to_broadcast);
     place_parameters(context, placements);
   }
   SyncIntent intent;

@@ -1,4 +1,4 @@
-// How parameters become members. With one rank and nothing to offload, these do nothing.
+// Registers parameters for distributed training. On one rank with no offloading, these do nothing.
 #pragma once
 
 #include <torch/nn/module.h>
@@ -15,18 +15,19 @@ class Context;
 /// Whether the program has asked for 16-bit weights itself, and so casts for them.
 enum class Lowering { unasked, asked };
 
-/// Gives every rank the weights and buffers of rank 0, and shards as `options` ask. With settings
-/// of 16 bits, sharded weights are lowered. All ranks call it; a second call does nothing.
+/// Broadcasts rank 0's weights and buffers, and shards the weights as `options` ask. In a 16-bit
+/// run, sharded weights become 16-bit. All ranks call it; repeating a call does nothing.
 void register_model(Context& context, const torch::nn::Module& model, const config::Zero& options,
                     params::Priority priority, Lowering lowering = Lowering::unasked);
 
-/// For a clip or a step: adopts the parameters that are in no known model, in the type that they
-/// have, and then takes a roll call. `activity` is as in Request.
+/// Call it before a clip or a step. It registers the parameters that are in no known model, in the
+/// type that they have, and then runs a state sync. `activity` is as in Request.
 void prepare_parameters(Context& context, std::string_view activity,
                         const std::vector<at::Tensor>& parameters, const config::Zero& options,
                         uint64_t rates = 0);
 
-/// The same for an optimizer's. Throws mezzo::Error if they are sharded, and it cannot be.
+/// prepare_parameters() for an optimizer's step. Throws mezzo::Error if a parameter is sharded and
+/// mezzo has no sharded update for that optimizer.
 void prepare_step(Context& context, const torch::optim::Optimizer& optimizer,
                   const config::Zero& options);
 

@@ -32,7 +32,7 @@ class ReplicatedStorage final : public DistributedStorage {
  private:
   /// Whether the gradient still differs between the ranks.
   bool owes_average_ = false;
-  /// The memory of the last gradient that did not.
+  /// The storage of the last averaged gradient, to notice when the program replaces it.
   std::optional<c10::weak_intrusive_ptr<c10::StorageImpl>> averaged_;
 };
 

@@ -37,7 +37,7 @@ void Residency::use(const std::shared_ptr<WeightBlock>& block, bool builds_graph
     prefetched_elements_ = 0;
   }
   start_gathering(block);
-  // With nothing to go by, the next use is at most a forward and a backward pass away.
+  // If the trace lacks this block, assume its next use is one forward and backward pass away.
   const int64_t distance = found ? trace_.expected()[*found].distance_to_next
                                  : 2 * context_.sharded_tensors.elements_gathered_on_use();
   if (distance > options.reuse_distance || gathered_elements_ > options.max_live) {
@@ -54,7 +54,7 @@ void Residency::prefetch(const config::Zero& options, bool backward_follows) {
     const UseTrace::Use& use = uses[prefetched_until_];
     if (prefetched_elements_ >= options.prefetch) return;
     if (use.is_in_backward && !backward_follows) return;
-    // It has yet to be dropped after an earlier use.
+    // This block will first be resharded after an earlier use, so it is too soon to prefetch it.
     if (use.previous && *use.previous + 1 >= position_ &&
         uses[*use.previous].distance_to_next > options.reuse_distance) {
       return;

@@ -11,8 +11,8 @@ namespace mezzo::detail::zero {
 
 class Context;
 
-/// Decides which stage 3 blocks are whole on this rank: those in use, those about to be, and those
-/// that will be again within the reuse distance. Ranks need not decide alike.
+/// Decides which stage 3 blocks are unsharded on this rank: those in use, those prefetched, and
+/// those needed again within the reuse distance. The ranks need not decide alike.
 class Residency {
  public:
   explicit Residency(Context& context) : context_(context) {}
@@ -21,7 +21,7 @@ class Residency {
   void use(const std::shared_ptr<WeightBlock>& block, bool builds_graph);
 
   void drop(WeightBlock& block);
-  /// For when slices are about to change.
+  /// Reshards every block that no op is using. Call it before the shards change.
   void drop_all();
   void end_pass();
 
@@ -32,14 +32,14 @@ class Residency {
 
   Context& context_;
   UseTrace trace_;
-  /// In the expected pass: the next use, and the first that prefetching has not reached.
+  /// Positions in the expected pass: the next use, and the first use not yet prefetched.
   size_t position_ = 0;
   size_t prefetched_until_ = 0;
   int64_t prefetched_elements_ = 0;
 
   std::unordered_map<const WeightBlock*, std::shared_ptr<WeightBlock>> gathered_;
   int64_t gathered_elements_ = 0;
-  /// A block goes only when another is needed, since the next op often uses it again.
+  /// Resharded only when another block is needed, since the next op often reuses them.
   std::vector<std::shared_ptr<WeightBlock>> finished_;
   std::vector<std::shared_ptr<WeightBlock>> prefetched_;
   const WeightBlock* last_used_ = nullptr;

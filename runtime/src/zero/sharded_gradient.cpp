@@ -2,12 +2,10 @@
 
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
-#include <ATen/ops/full.h>
 #include <ATen/ops/where.h>
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
-#include <map>
 
 #include "distributed/collectives.h"
 #include "distributed/request.h"
@@ -22,11 +20,11 @@
 namespace mezzo::detail::zero {
 namespace {
 
-/// Slices that one launch can measure.
+/// Shards that one launch can measure.
 struct ShardGroup {
   const params::ScaledValues* first;
   std::vector<kernels::GradientItem> items = {};
-  std::vector<size_t> states = {};
+  std::vector<size_t> indices = {};
 };
 
 at::Tensor square_sums_of(const ShardGroup& group) {
@@ -75,7 +73,7 @@ void ShardedGradient::clamp(double limit) {
   replace_shard(filled_shard().true_values().clamp_(-limit, limit));
 }
 
-std::vector<GatherItem> ShardedGradient::pieces(const at::Tensor& full) const {
+std::vector<GatherItem> ShardedGradient::gather_items(const at::Tensor& full) const {
   if (parts.shard.values.defined()) return {{partition, parts.shard.true_values(), full}};
   return {{partition, at::zeros({partition.own_count()}, unsharded_.options()), full}};
 }
@@ -113,7 +111,7 @@ Norms norms_of(Context& context, const ShardedGradients& gradients, c10::Device 
     });
     ShardGroup& group = alike != groups.rend() ? *alike : groups.emplace_back(ShardGroup{&shard});
     group.items.push_back({shard.values.const_data_ptr(), nullptr, shard.values.numel()});
-    group.states.push_back(i);
+    group.indices.push_back(i);
   }
   Norms norms{{}, std::vector<int64_t>(gradients.size())};
   std::vector<at::Tensor> sums;
@@ -121,7 +119,7 @@ Norms norms_of(Context& context, const ShardedGradients& gradients, c10::Device 
   uint64_t key = 0;
   for (const ShardGroup& group : groups) {
     sums.push_back(square_sums_of(group).to(device));
-    for (const size_t i : group.states) {
+    for (const size_t i : group.indices) {
       norms.positions[i] = position++;
       key = distributed::digest(key, static_cast<int64_t>(gradients[i]->number()));
     }

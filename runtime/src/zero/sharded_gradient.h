@@ -1,7 +1,7 @@
 // Note [Sharded gradients]
-// `.grad()` of a sharded parameter is a stand-in for a ShardedGradient, and that is the only record
-// of it. So `zero_grad()`, which mezzo does not see, clears it as it would any gradient. There are
-// no overflow marks. Instead, a value that is not finite stays so through every write but `zero_`.
+// `.grad()` of a sharded parameter is a proxy for a ShardedGradient, and mezzo finds the gradient
+// only through it. So `zero_grad()`, which mezzo does not see, clears it like any other gradient.
+// It has no found_inf flag. Instead, a non-finite value survives every write except `zero_`.
 #pragma once
 
 #include <memory>
@@ -23,15 +23,16 @@ class ShardedGradient : public ShardedTensor {
   ShardedGradient(Context& context, const at::Tensor& parameter, const config::Zero& zero,
                   Home own_home);
 
-  /// Makes a new one the parameter's `.grad()`.
+  /// Makes one, and sets the parameter's `.grad()` to its proxy.
   static std::shared_ptr<ShardedGradient> give(Context& context, const at::Tensor& parameter,
                                                const config::Zero& zero, Home own_home,
                                                params::GradientParts parts = {});
 
-  /// Noted, but not acted on until all ranks agree: another may be reading the old values.
+  /// `zero_` only sets this flag, since another rank may still be reading the old values. A state
+  /// sync or the next write applies it.
   bool was_zeroed() const { return was_zeroed_; }
   void apply_zeroing();
-  /// The slice, with memory even if it is all zeros.
+  /// This rank's shard, allocated as zeros if it had no memory.
   params::ScaledValues& filled_shard();
   void clamp(double limit);
 
@@ -42,7 +43,7 @@ class ShardedGradient : public ShardedTensor {
 
   bool was_given_away() const override { return was_given_away_; }
   bool clear() override { return was_zeroed_ = true; }
-  std::vector<GatherItem> pieces(const at::Tensor& full) const override;
+  std::vector<GatherItem> gather_items(const at::Tensor& full) const override;
 
   const Partition partition;
   const Home home;
@@ -65,15 +66,15 @@ using ShardedGradients = std::vector<std::shared_ptr<ShardedGradient>>;
 std::shared_ptr<ShardedGradient> sharded_gradient_of(Context& context, const at::Tensor& parameter);
 
 struct Norms {
-  /// fp32, in an order of their own.
+  /// The fp32 norms. That of gradient `i` is at `positions[i]`.
   at::Tensor values;
   std::vector<int64_t> positions;
 };
 
-/// The L2 norm of each over all ranks, on `device`. None may have a local part.
+/// The L2 norm of each full gradient, on `device`. No gradient may have a local part.
 Norms norms_of(Context& context, const ShardedGradients& gradients, c10::Device device);
 
-/// Multiplies slices and local parts by a scalar tensor, with no pass over their memory.
+/// Multiplies the gradients by a scalar tensor. Only their factors change.
 void multiply_sharded(const ShardedGradients& gradients, const at::Tensor& factor);
 
 }  // namespace mezzo::detail::zero

@@ -9,22 +9,22 @@ namespace mezzo::detail::zero {
 
 class Context;
 
-/// fp32 values with a parameter's shape, such as a moment. Its stand-in takes the whole tensor's
-/// place in the program's own optimizer, so the program can still read, change and save its state.
+/// Sharded fp32 values with a parameter's shape, such as one of Adam's moments. A proxy replaces
+/// the full tensor in the program's optimizer, so the program can still read, change and save it.
 class ShardedState : public ShardedTensor {
  public:
   ShardedState(Context& context, const at::Tensor& parameter, at::Tensor shard);
 
-  /// `slice` is this rank's, or undefined for zeros.
+  /// Makes a ShardedState and returns its proxy. `shard` is this rank's, or undefined for zeros.
   static at::Tensor proxy_for(Context& context, const at::Tensor& parameter,
                               const WeightShard& of_weights, const at::Tensor& shard);
 
-  /// This rank's slice of `tensor`, beside the master. An ordinary tensor, as from a load or from
-  /// the program, is replaced by a stand-in first. All ranks must call it alike.
+  /// This rank's shard of `tensor`, on the master's device. If `tensor` is an ordinary one, as
+  /// after a load, it is first replaced by a proxy. All ranks must make the same calls.
   static const at::Tensor& shard_of(Context& context, at::Tensor& tensor,
                                     const at::Tensor& parameter, const WeightShard& of_weights);
 
-  std::vector<GatherItem> pieces(const at::Tensor& full) const override {
+  std::vector<GatherItem> gather_items(const at::Tensor& full) const override {
     return {{partition_, shard_, full}};
   }
 

@@ -56,7 +56,7 @@ void ShardedStorage::rebind_master(const at::Tensor& parameter, const at::Tensor
                                    const at::Tensor& values) {
   if (is_rebound(parameter)) return params::ParamStorage::rebind_master(parameter, exposed, values);
   const compat::PlainOps plain;
-  // A third owner of the master's storage is a backup, which must keep its values.
+  // A third reference to the master's storage is the program's backup, which must keep its values.
   if (values.sizes() == exposed.sizes() && exposed.storage().use_count() == 2) {
     exposed.copy_(values);
   } else {
@@ -185,7 +185,8 @@ void ShardedStorage::merge_gradient(const at::Tensor& parameter, bool any_rank_h
   parts.has_local = true;
   if (is_ordinary)
     parts.local.values = flat_view(in_layout_of(parameter, parameter.grad(), parameter.device()));
-  // What was made from an overflowed gradient is one too.
+  // If the program derived this gradient from one that overflowed, the overflow must carry over.
+  // Multiplying by 0 leaves NaN exactly where the old shard was not finite.
   if (unstepped_ && unstepped_->parts.shard.values.defined() &&
       unstepped_->partition.size() == parameter.numel()) {
     parts.shard.values = unstepped_->parts.shard.true_values().mul_(0);
@@ -207,7 +208,7 @@ bool ShardedStorage::keeps_gradient_local(const PassEntry& entry, const Backward
                 " is sharded, so its .grad() can have no graph.\nTake that gradient with "
                 "mezzo::grad, or use ZeRO stage 0.");
   }
-  // A sum of shards is smaller than a full gradient, which is what stage 2 is for.
+  // Only stage 1 accumulates full gradients. Stage 2 reduces every pass, to hold just a shard.
   return context_.job.is_distributed() && state_.options.stage == 1 && call.accumulates;
 }
 

@@ -87,7 +87,7 @@ class ShardedStorage final : public DistributedStorage {
   WeightShard* shard_ = nullptr;
   /// Only for 16-bit weights.
   std::shared_ptr<ShardedMaster> master_;
-  /// The gradient from the last backward pass, until a step has seen it.
+  /// The last pass's gradient, kept to notice an overflow if the program clears it without a step.
   std::shared_ptr<ShardedGradient> unstepped_;
 };
 

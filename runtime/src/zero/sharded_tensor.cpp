@@ -89,7 +89,7 @@ void ShardedTensors::go_on_from(uint64_t next_number) {
 
 void ShardedTensors::sweep() {
   const std::lock_guard lock(mutex_);
-  // One spread may hold the last reference to another.
+  // Repeat until nothing changes, since one tensor may hold the last reference to another.
   for (size_t before = 0; std::exchange(before, by_number_.size()) != by_number_.size();) {
     for (auto entry = by_number_.begin(); entry != by_number_.end();) {
       const std::shared_ptr<ShardedTensor>& sharded = entry->second;
@@ -114,7 +114,7 @@ void ShardedTensors::serve(distributed::Backend& backend, uint64_t number, const
   }
   const std::shared_ptr<ShardedTensor> sharded = found->second;
   lock.unlock();
-  gather(context_, backend, sharded->pieces(full), std::numeric_limits<int64_t>::max());
+  gather(context_, backend, sharded->gather_items(full), std::numeric_limits<int64_t>::max());
 }
 
 }  // namespace mezzo::detail::zero

@@ -1,4 +1,4 @@
-// Values of which each rank holds a slice, behind a window. See Note [Proxies].
+// A tensor of which each rank holds one shard, and the table of them all. See Note [Proxies].
 #pragma once
 
 #include <memory>
@@ -25,24 +25,24 @@ class ShardedTensor : public std::enable_shared_from_this<ShardedTensor> {
   const UnshardedStorage& unsharded() const { return unsharded_; }
   uint64_t number() const { return number_; }
 
-  /// The window stays open between these two. Only some ranks need call them.
+  /// The tensor is unsharded between these two calls. A rank may call them without the others.
   void acquire();
   void release();
-  /// Keeps what an op wrote through the window. All ranks must call it.
+  /// Copies an op's writes from the unsharded storage into the shard. All ranks must call it.
   void commit();
 
-  /// Returns whether it has dealt with `zero_()` of all its values, with no need for the window.
+  /// Handles `zero_()` of the full tensor without unsharding, if it can. Returns whether it did.
   virtual bool clear() { return false; }
-  /// Whether these are 16-bit weights that the program takes for fp32 ones.
+  /// Whether these are weights that mezzo made 16-bit while the program still assumes fp32.
   virtual bool was_lowered_unasked() const { return false; }
 
-  /// Its size, if it is a block of weights that is not resident.
+  /// The size of a weight block that is not resident, and 0 for anything else.
   virtual int64_t elements_gathered_on_use() const { return 0; }
-  /// Whether this rank, which has no stand-in for it any more, has put its slice to another use.
+  /// Whether this rank has reused the shard's memory, so that it can no longer send the shard.
   virtual bool was_given_away() const { return false; }
 
-  /// Called on the exchange's thread, so it changes nothing. `full` is as in GatherItem.
-  virtual std::vector<GatherItem> pieces(const at::Tensor& full) const = 0;
+  /// Runs on the communication thread, so it must change nothing. `full` is as in GatherItem.
+  virtual std::vector<GatherItem> gather_items(const at::Tensor& full) const = 0;
 
  protected:
   ShardedTensor(Context& context, UnshardedStorage unsharded, int64_t padded_size)
@@ -58,7 +58,7 @@ class ShardedTensor : public std::enable_shared_from_this<ShardedTensor> {
   at::Tensor new_memory() const;
   bool is_in_use() const { return users_ > 0; }
 
-  /// The root, since a parameter may outlive its engine.
+  /// The root context, since a parameter may outlive its engine.
   Context& context_;
   UnshardedStorage unsharded_;
 
@@ -70,7 +70,8 @@ class ShardedTensor : public std::enable_shared_from_this<ShardedTensor> {
   int users_ = 0;
 };
 
-/// Ranks know a spread by its number, so all must make the same ones in the same order.
+/// Owns the sharded tensors. Ranks identify one by its number, so all ranks must make the same ones
+/// in the same order.
 class ShardedTensors {
  public:
   explicit ShardedTensors(Context& root);
@@ -84,9 +85,9 @@ class ShardedTensors {
     return sharded;
   }
 
-  /// Null unless `tensor` is a stand-in.
+  /// The sharded tensor for which `tensor` is a proxy, or null.
   std::shared_ptr<ShardedTensor> behind(const at::Tensor& tensor);
-  /// Null unless `tensor` stands for all of a `Kind`, laid out as `model` is.
+  /// Like behind(), but null unless `tensor` covers all of a `Kind` and has the layout of `model`.
   template <class Kind>
   std::shared_ptr<Kind> full_behind(const at::Tensor& tensor, const at::Tensor& model) {
     if (!compat::is_proxy(tensor) || tensor.sizes() != model.sizes() ||
@@ -101,9 +102,11 @@ class ShardedTensors {
   int64_t elements_gathered_on_use() const { return elements_gathered_on_use_; }
 
   uint64_t next_number();
-  /// Takes the highest of the ranks' next numbers, which differ if a load failed part of the way.
+  /// Sets the next number. A state sync passes the highest of all ranks, whose numbers differ if a
+  /// load failed part of the way.
   void go_on_from(uint64_t next_number);
-  /// For a point that all ranks have reached, so that none still reads what this one has dropped.
+  /// Frees unreferenced tensors. All ranks must have reached this point, so that none still reads
+  /// one.
   void sweep();
 
  private:

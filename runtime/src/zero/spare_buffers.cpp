@@ -2,11 +2,7 @@
 
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
-#include <c10/core/impl/alloc_cpu.h>
 #include <malloc.h>
-
-#include <algorithm>
-#include <map>
 
 #include "env/cpu_allocator.h"
 #include "env/page_pool.h"

@@ -1,14 +1,15 @@
-// Gathered weights, buckets and gradient slices come and go in the same sizes at every step. On the
-// host, malloc would fault in their pages each time, or let autograd's small nodes split the holes
-// that they leave, until a stage 3 rank holds a hole for every layer. A GPU's allocator keeps its
-// blocks anyway.
+// A pool for host buffers. Gathered weights, buckets and gradient shards come and go in the same
+// sizes at every step. malloc would fault in their pages each time, or let autograd's small nodes
+// fragment the holes that they leave. A GPU's allocator caches its blocks anyway.
 #pragma once
 
 #include <ATen/core/Tensor.h>
 #include <c10/core/impl/alloc_cpu.h>
 
+#include <algorithm>
 #include <map>
 #include <memory>
+#include <mutex>
 
 #include "env/pool_mutex.h"
 
@@ -70,10 +71,10 @@ class SparePool : public std::enable_shared_from_this<SparePool> {
   size_t most_in_use_ = 0;
 };
 
-/// A flat tensor with any values. Spare memory never raises the most that these have taken at once.
+/// A flat, uninitialized tensor. The pool never holds more than the peak that was in use at once.
 at::Tensor spare_buffer(Context& context, int64_t count, at::TensorOptions options);
 
-/// Gives the system the spare ones, and the holes that whole tensors have left in the heap.
+/// Returns to the system the pool's idle buffers, and the holes that full tensors left in the heap.
 void release_spare_memory(Context& context);
 
 }  // namespace mezzo::detail::zero

@@ -1,9 +1,6 @@
 #include "zero/state_sync.h"
 
-#include <ATen/ops/zeros_like.h>
-
 #include <algorithm>
-#include <atomic>
 #include <unordered_map>
 
 #include "distributed/collectives.h"
@@ -21,18 +18,19 @@ namespace {
 
 /// The bits above a parameter's Status are its place in the pass, from 1.
 constexpr int kPlaceShift = 8;
-constexpr int64_t kGradientAnswers = kNoGradient | kSharedGradient | kZeroedGradient | kOwnGradient;
+constexpr int64_t kGradientStatuses =
+    kNoGradient | kSharedGradient | kZeroedGradient | kOwnGradient;
 
-/// What it says of itself.
+/// Flags that describe the rank as a whole.
 constexpr int64_t kFoundOverflow = 1, kSearchesScale = 2, kHasDecisions = 4;
 
-/// The answers of all ranks, as a set.
+/// The union of all ranks' statuses for one parameter.
 struct Tally {
-  int64_t answers = 0;
-  /// On the first rank that uses the member, or 0.
+  int64_t statuses = 0;
+  /// Its place in the pass on the first rank that uses it, or 0.
   int64_t place = 0;
 
-  bool has(int64_t answer) const { return (answers & answer) != 0; }
+  bool has(int64_t status) const { return (statuses & status) != 0; }
 };
 
 int64_t status_of(const params::ParamState& state) {
@@ -42,7 +40,7 @@ int64_t status_of(const params::ParamState& state) {
 
 void require_agreement(Context& context, const params::ParamState& state, const Tally& tally,
                        size_t number) {
-  const int64_t gradients = tally.answers & kGradientAnswers;
+  const int64_t gradients = tally.statuses & kGradientStatuses;
   // A rank with no gradient of its own adds zeros, and so does one that has zeroed an ordinary one.
   const int64_t can_be_averaged =
       kOwnGradient | distributed_storage(state).statuses_that_count_as_zeros();
@@ -63,33 +61,33 @@ SyncIntent compare_parameters(Context& context, std::string_view activity, const
   std::unordered_map<const params::ParamState*, int64_t> places;
   for (const auto& state : mine.order) places.emplace(state.get(), places.size() + 1);
   bool found_overflow = mine.found_overflow;
-  std::vector<int64_t> answers;
+  std::vector<int64_t> statuses;
   for (const std::shared_ptr<params::ParamState>& state : states) {
     found_overflow |= distributed_storage(*state).dropped_an_overflow(
         state->parameter.lock(), mine.looks_for_overflow && !found_overflow);
-    answers.push_back(status_of(*state) | places[state.get()] << kPlaceShift);
+    statuses.push_back(status_of(*state) | places[state.get()] << kPlaceShift);
   }
-  answers.push_back((found_overflow ? kFoundOverflow : 0) |
-                    (mine.searches_scale ? kSearchesScale : 0) |
-                    (mine.has_decisions ? kHasDecisions : 0));
-  answers.push_back(static_cast<int64_t>(next_number));
-  answers.push_back(static_cast<int64_t>(mine.rates));
+  statuses.push_back((found_overflow ? kFoundOverflow : 0) |
+                     (mine.searches_scale ? kSearchesScale : 0) |
+                     (mine.has_decisions ? kHasDecisions : 0));
+  statuses.push_back(static_cast<int64_t>(next_number));
+  statuses.push_back(static_cast<int64_t>(mine.rates));
 
-  const std::vector<int64_t> all = distributed::values_of_ranks(context, activity, answers);
+  const std::vector<int64_t> all = distributed::values_of_ranks(context, activity, statuses);
   SyncIntent merged;
   std::vector<Tally> tallies(states.size());
   for (const int64_t* theirs = all.data(); theirs != all.data() + all.size();
-       theirs += answers.size()) {
+       theirs += statuses.size()) {
     for (size_t i = 0; i < states.size(); ++i) {
-      tallies[i].answers |= theirs[i] & ((1 << kPlaceShift) - 1);
+      tallies[i].statuses |= theirs[i] & ((1 << kPlaceShift) - 1);
       if (tallies[i].place == 0) tallies[i].place = theirs[i] >> kPlaceShift;
     }
-    const int64_t news = theirs[states.size()];
-    merged.found_overflow |= (news & kFoundOverflow) != 0;
-    merged.searches_scale |= (news & kSearchesScale) != 0;
-    merged.has_decisions |= (news & kHasDecisions) != 0;
+    const int64_t flags = theirs[states.size()];
+    merged.found_overflow |= (flags & kFoundOverflow) != 0;
+    merged.searches_scale |= (flags & kSearchesScale) != 0;
+    merged.has_decisions |= (flags & kHasDecisions) != 0;
     next_number = std::max(next_number, static_cast<uint64_t>(theirs[states.size() + 1]));
-    if (theirs[states.size() + 2] != answers.back()) {
+    if (theirs[states.size() + 2] != statuses.back()) {
       context.communication.give_up(
           "the ranks disagree: their learning rates differ.\nIf a scheduler follows a loss or a "
           "score, give it mezzo::average(value).");
@@ -102,13 +100,13 @@ SyncIntent compare_parameters(Context& context, std::string_view activity, const
   std::vector<size_t> present, used;
   for (size_t i = 0; i < states.size(); ++i) {
     const Tally& tally = tallies[i];
-    if (tally.answers == kIsGone) gone.push_back(states[i]);
+    if (tally.statuses == kIsGone) gone.push_back(states[i]);
     // A rank may keep a model for longer than the others, to evaluate it, but cannot train it.
     if (tally.has(kIsGone)) continue;
     require_agreement(context, *states[i], tally, i);
     const at::Tensor parameter = states[i]->parameter.lock();
     if (tally.has(kHasMoved)) {
-      // Its type must stay, since the graph of this very pass may hold it.
+      // The parameter keeps its type, since the graph of this very pass may hold it.
       moved.push_back({parameter, states[i], parameter.scalar_type(),
                        states[i]->storage->was_lowered_unasked()});
     }

@@ -7,18 +7,19 @@ namespace mezzo::detail::zero {
 
 class Context;
 
-/// Stands in for a replicated gradient that an engine has kept local, until the next roll call. If
-/// the program reads it after all, the ranks average it then.
+/// Backs a proxy for a replicated gradient that an engine has kept local, until the next state
+/// sync. If the program reads the gradient before then, the ranks average it at that moment.
 class UnaveragedGradient : public ShardedTensor {
  public:
   UnaveragedGradient(Context& context, const at::Tensor& parameter, at::Tensor gradient);
 
+  /// Replaces the parameter's gradient with such a proxy, if it is flat fp32.
   static void cover(Context& context, const at::Tensor& parameter);
-  /// Gives the parameter its ordinary gradient again, if it still has such a stand-in.
+  /// Gives the parameter its ordinary gradient again, if it still has such a proxy.
   static void uncover(Context& context, const at::Tensor& parameter);
 
-  /// Every rank has all of it.
-  std::vector<GatherItem> pieces(const at::Tensor& /*whole*/) const override { return {}; }
+  /// Nothing to gather: every rank has a full tensor.
+  std::vector<GatherItem> gather_items(const at::Tensor& /*full*/) const override { return {}; }
 
  private:
   void unshard(bool builds_graph) override;

@@ -34,11 +34,11 @@ at::Tensor UnshardedStorage::proxy(const at::Tensor& model, int64_t offset) cons
 
 void UnshardedStorage::unshard(at::Tensor memory) {
   memory_ = std::move(memory);
-  opened_on_.emplace(memory_.device());
+  unsharded_on_.emplace(memory_.device());
 }
 
 void UnshardedStorage::admit_current_stream() {
-  if (opened_on_->admit_current_stream())
+  if (unsharded_on_->admit_current_stream())
     compat::record_stream(memory_, compat::current_stream(memory_.device()));
 }
 

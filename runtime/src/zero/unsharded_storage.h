@@ -1,9 +1,9 @@
 // Note [Proxies]
-// The program keeps its own tensors when their values are spread over the ranks. Such a *stand-in*
-// has its usual shape, but its storage is a *window* that has memory only while it is open. It also
-// carries a dispatch key of its own, which LibTorch hands on to every view, alias and saved copy.
-// So mezzo sees each op on it, forward or backward, in a region or not, and opens the window for
-// that long. A raw pointer bypasses the dispatcher, and gets an error from the closed storage.
+// The program keeps its own tensors when their values are sharded over the ranks. Such a *proxy*
+// has its usual shape, but its storage has memory only while it is *unsharded*. A proxy also
+// carries its own dispatch key, which LibTorch hands on to every view, alias and saved copy. So
+// mezzo sees each op on it, forward or backward, in a region or not, unshards it for the op, and
+// may then *reshard* it. A raw pointer bypasses the dispatcher, so asking for one throws.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -15,9 +15,10 @@
 
 namespace mezzo::detail::zero {
 
+/// The storage that all proxies of one sharded tensor share.
 class UnshardedStorage {
  public:
-  /// It starts closed. `contents` is for the error, as in "This gradient".
+  /// It starts with no memory. `contents` names the tensor in the error, as in "this gradient".
   UnshardedStorage(int64_t size, c10::ScalarType type, c10::Device device, const char* contents);
 
   int64_t size() const { return size_; }
@@ -25,19 +26,19 @@ class UnshardedStorage {
   const c10::StorageImpl* identity() const { return compat::identity_of(storage_); }
   bool has_proxies() const { return storage_.use_count() > 1; }
 
-  /// With the sizes and strides of `model`.
+  /// A proxy with the sizes and strides of `model`.
   at::Tensor proxy(const at::Tensor& model, int64_t offset = 0) const;
 
-  /// `memory` is flat, at least as large as the window, and was allocated on the current stream.
+  /// `memory` is flat, has at least size() elements, and was allocated on the current stream.
   void unshard(at::Tensor memory);
-  /// For each use of an open window. A model may run on several streams, and only the one that
-  /// opened the window is ordered after the gather that filled it.
+  /// Call it before each use of the memory. A model may run on several streams, and only the one
+  /// that called unshard() is already ordered after the gather.
   void admit_current_stream();
   void reshard();
-  /// Until it is told so, an open window still refuses: its memory may be on its way, or about to
-  /// go.
+  /// Raw pointers are refused until this allows them, even while there is memory: a gather may
+  /// still be filling it, or it may be about to be freed.
   void allow_pointers(bool allows);
-  /// Undefined while it is closed.
+  /// Undefined unless it is unsharded.
   const at::Tensor& memory() const { return memory_; }
 
  private:
@@ -45,7 +46,7 @@ class UnshardedStorage {
   c10::ScalarType type_;
   c10::Storage storage_;
   at::Tensor memory_;
-  std::optional<compat::ProducerStream> opened_on_;
+  std::optional<compat::ProducerStream> unsharded_on_;
 };
 
 }  // namespace mezzo::detail::zero

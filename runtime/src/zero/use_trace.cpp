@@ -42,7 +42,7 @@ void UseTrace::end_pass() {
   if (recorded_.empty()) return;
   link_uses(recorded_);
   passes_.push_back(std::exchange(recorded_, {}));
-  // What followed such a pass before will follow it again.
+  // Predict that the pass which followed this one last time will follow it again.
   const auto alike = std::find(passes_.rbegin() + 1, passes_.rend(), passes_.back());
   expected_ = alike != passes_.rend() ? *(alike - 1) : passes_.back();
   if (passes_.size() > kPassesKept) passes_.pop_front();

@@ -3,8 +3,6 @@
 #include <ATen/ops/where.h>
 #include <ATen/ops/zeros.h>
 
-#include <atomic>
-
 #include "distributed/backend.h"
 #include "distributed/request.h"
 #include "zero/context.h"
@@ -65,16 +63,16 @@ WeightBlock::WeightBlock(Context& context, const std::vector<Span>& spans,
   }
 }
 
-std::vector<GatherItem> WeightBlock::pieces(const at::Tensor& full) const {
-  std::vector<GatherItem> pieces;
+std::vector<GatherItem> WeightBlock::gather_items(const at::Tensor& full) const {
+  std::vector<GatherItem> items;
   for (const WeightShard& shard : shards_) {
-    // Only the last has room for its padding.
+    // Only the last parameter has room after it for its padding.
     const int64_t end =
         &shard == &shards_.back() ? INT64_MAX : shard.offset + shard.partition.size();
-    pieces.push_back(
+    items.push_back(
         {shard.partition, shard.held, full.defined() ? full.slice(0, shard.offset, end) : full});
   }
-  return pieces;
+  return items;
 }
 
 void WeightBlock::assign(WeightShard& shard, const at::Tensor& flat) {
@@ -91,21 +89,21 @@ void WeightBlock::assign(WeightShard& shard, const at::Tensor& flat) {
 
 void WeightBlock::refresh(Context& context,
                           const std::vector<std::shared_ptr<WeightBlock>>& blocks) {
-  std::vector<GatherItem> pieces;
+  std::vector<GatherItem> items;
   uint64_t key = 0;
   int64_t bucket_size = 0;
   for (const std::shared_ptr<WeightBlock>& block : blocks) {
     if (!block->is_resident_) continue;
-    for (GatherItem& piece : block->pieces(block->unsharded_.memory()))
-      pieces.push_back(std::move(piece));
+    for (GatherItem& item : block->gather_items(block->unsharded_.memory()))
+      items.push_back(std::move(item));
     key = distributed::digest(key, static_cast<int64_t>(block->number()));
     bucket_size = block->options_.gather_bucket;
   }
-  if (pieces.empty()) return;
-  const auto work = [&](distributed::Backend& backend) {
-    gather(context, backend, pieces, bucket_size);
+  if (items.empty()) return;
+  const auto collective = [&](distributed::Backend& backend) {
+    gather(context, backend, items, bucket_size);
   };
-  context.communication.submit("gathers updated weights", key, work).wait();
+  context.communication.submit("gathers updated weights", key, collective).wait();
 }
 
 void WeightBlock::start_gathering() {
@@ -147,8 +145,9 @@ ShardedMaster::ShardedMaster(Context& context, std::shared_ptr<WeightBlock> bloc
       block_(std::move(block)),
       shard_(shard) {}
 
-// Ranks write to a resident block in their own time, so only the reader's writes may count.
-std::vector<GatherItem> ShardedMaster::pieces(const at::Tensor& full) const {
+// Ranks write to a resident block without synchronizing, so they send their plain masters, and the
+// reader merges in only its own writes.
+std::vector<GatherItem> ShardedMaster::gather_items(const at::Tensor& full) const {
   return {
       {shard_.partition, block_->is_resident() ? shard_.master : shard_.precise_values(), full}};
 }

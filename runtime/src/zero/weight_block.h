@@ -14,45 +14,45 @@ namespace mezzo::detail::zero {
 
 class Context;
 
-/// `masters`, apart from the elements that the program has since written to `held`.
+/// `masters`, except where the program has written `held`, which then differs from their rounding.
 at::Tensor with_writes(const at::Tensor& masters, const at::Tensor& held,
                        c10::ScalarType rounded_type);
 
-/// This rank's slice of one parameter.
+/// This rank's shard of one parameter.
 struct WeightShard {
   Partition partition;
   /// Where the parameter starts in its block.
   int64_t offset = 0;
-  /// In the parameter's type. The program's writes land here. See Note [Masters].
+  /// The shard in the parameter's type. The program's writes land here. See Note [Masters].
   at::Tensor held;
-  /// fp32, and beside the optimizer's state. It is `held` itself where it can be.
+  /// The fp32 shard, on the optimizer state's device. For fp32 weights it is `held` or `staged`.
   at::Tensor master;
-  /// A copy of `held` beside the master, if only one of the two is offloaded.
+  /// A copy of `held` on the master's device, if only one of the two is offloaded.
   at::Tensor staged;
 
   /// The master, with the program's writes.
   at::Tensor precise_values() const;
 };
 
-/// Parameters that share a storage, as tied ones and cuDNN's flat RNN weights do, are gathered
-/// together and go on sharing it. A *resident* block is always whole, as at stages 1 and 2.
+/// The unit in which weights are gathered: all parameters of one storage, such as tied ones or
+/// cuDNN's flat RNN weights. A *resident* block is always unsharded, as at stages 1 and 2.
 class WeightBlock : public ShardedTensor {
  public:
   struct Span {
     int64_t offset;
     int64_t size;
-    /// This rank's fp32 slice.
+    /// This rank's fp32 shard.
     at::Tensor values;
   };
 
-  /// `spans` are in order, and apart. `memory` is optional, and is what a resident block would
-  /// otherwise allocate. Such a block needs refresh() before it is used.
+  /// `spans` are in order and do not overlap. A resident block uses `memory` if that is defined,
+  /// and needs refresh() before its first use.
   WeightBlock(Context& context, const std::vector<Span>& spans, at::TensorOptions type_and_device,
               const config::Zero& options, bool is_resident, at::Tensor memory);
 
   const config::Zero& options() const { return options_; }
   bool is_resident() const { return is_resident_; }
-  /// That of the masters, gradients and optimizer state.
+  /// Where the masters, gradients and optimizer state live.
   const Home& optimizer_home() const { return optimizer_home_; }
   WeightShard& shard(size_t span) { return shards_.at(span); }
   int64_t elements_gathered_on_use() const override { return is_resident_ ? 0 : unsharded_.size(); }
@@ -60,18 +60,18 @@ class WeightBlock : public ShardedTensor {
   bool was_lowered_unasked() const override { return was_lowered_unasked_; }
   void set_lowered_unasked(bool unasked) { was_lowered_unasked_ = unasked; }
 
-  /// Gives one parameter new values, from all its fp32 ones.
+  /// Sets one parameter from `flat`, its full fp32 values.
   void assign(WeightShard& shard, const at::Tensor& flat);
-  /// Makes the resident ones among `blocks` whole again, after their slices have changed.
+  /// All-gathers the resident ones among `blocks`, after their shards have changed.
   static void refresh(Context& context, const std::vector<std::shared_ptr<WeightBlock>>& blocks);
 
   // These are for Residency.
   bool is_gathered() const { return unsharded_.memory().defined(); }
   void start_gathering();
-  /// Returns false if an op is using it.
+  /// Reshards the block. Returns false, and does nothing, if an op is using it.
   bool drop();
 
-  std::vector<GatherItem> pieces(const at::Tensor& full) const override;
+  std::vector<GatherItem> gather_items(const at::Tensor& full) const override;
 
  private:
   void unshard(bool builds_graph) override;
@@ -84,7 +84,7 @@ class WeightBlock : public ShardedTensor {
   bool was_lowered_unasked_ = false;
   Home optimizer_home_;
   std::deque<WeightShard> shards_;
-  /// Which slices other ranks have written is not known until it is gathered again.
+  /// Set after a write, until the block is regathered: other ranks may have written other values.
   bool is_stale_ = false;
   distributed::Work arrival_;
 };
@@ -94,7 +94,7 @@ class ShardedMaster : public ShardedTensor {
  public:
   ShardedMaster(Context& context, std::shared_ptr<WeightBlock> block, WeightShard& shard);
 
-  std::vector<GatherItem> pieces(const at::Tensor& full) const override;
+  std::vector<GatherItem> gather_items(const at::Tensor& full) const override;
 
  private:
   void unshard(bool builds_graph) override;

@@ -1,4 +1,4 @@
-// How a job that cannot go on is worded and ended.
+// The error messages of a job that cannot go on, and the ways to end it.
 #pragma once
 
 #include <exception>
@@ -10,7 +10,7 @@
 namespace mezzo::transport {
 
 constexpr int kFailedExit = 1;
-/// How long ranks have to answer a roll call.
+/// After a time-out, how long the ranks have to report that they are still waiting.
 constexpr Seconds kRollCallTime{2};
 /// What MPI or NCCL may take to start or stop, beside the wait for other ranks.
 constexpr Seconds kSetUpTime{20};
@@ -20,7 +20,7 @@ std::string name_ranks(const std::vector<int>& ranks);
 
 /// The ranks of the job that are not among `listed`, which is numbers and spaces.
 std::vector<int> ranks_not_in(const std::string& listed, int world_size);
-/// LibTorch's errors go on with a stack trace.
+/// The message without the stack trace that LibTorch appends.
 std::string first_line(const std::exception& error);
 
 /// `suspects` as name_ranks gives them, and `call` as in "all_gather".

@@ -47,7 +47,7 @@ std::string find_host(const Place& place, bool has_launcher_link) {
       "rank, as in: mpirun -x MASTER_ADDR=node1 ...");
 }
 
-// Jobs that share a machine should differ. The range is below the ports that Linux hands out.
+// Jobs that share a machine should get different ports, below Linux's ephemeral range.
 uint16_t port_of_job() {
   const std::string job = text_variable("SLURM_JOB_ID") + "." + text_variable("SLURM_STEP_ID");
   const std::string mpi_job = text_variable("PMIX_NAMESPACE");

@@ -10,9 +10,9 @@ namespace mezzo::transport {
 
 struct MeetingPoint {
   std::string host;
-  /// With 0 rank 0 takes a free one, and tells the others through the launcher.
+  /// If it is 0, rank 0 picks a free port and tells the others through the launcher.
   uint16_t port = 0;
-  /// Else rank 0 serves it.
+  /// Whether torchrun serves the store. Otherwise rank 0 does.
   bool is_torchruns = false;
 
   bool is_loopback() const { return host == "127.0.0.1"; }

@@ -24,8 +24,8 @@ Seconds CallTimer::read() {
   return clock_.read();
 }
 
-// It never yields: a thread that computes on the same core would keep it for milliseconds, whereas
-// a sleeper gets it back on waking.
+// It sleeps rather than yields: after a yield, a computing thread would keep the core for
+// milliseconds, whereas a sleeper gets it back on waking.
 void pause_after(Seconds waited) {
   if (waited < 10us) return;
   std::this_thread::sleep_for(std::clamp<Seconds>(waited / 8, 20us, 2ms));

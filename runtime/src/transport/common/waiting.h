@@ -28,14 +28,14 @@ class WaitClock {
 /// Lets one thread see for how long another has been inside a call that may block.
 class CallTimer {
  public:
-  /// One at a time.
+  /// Runs `call` and times it. Calls must not overlap.
   template <class Call>
   auto time(const Call& call) {
     const Inside inside(starts_and_ends_);
     return call();
   }
 
-  /// Zero between calls. One thread reads it, and often.
+  /// How long the current call has run, or zero between calls. One thread must poll it often.
   Seconds read();
 
  private:

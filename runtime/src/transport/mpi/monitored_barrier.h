@@ -1,4 +1,5 @@
-// Notices between MPI ranks, beside their collectives: who is waiting, and who has ended.
+// Finds the rank at fault when a collective hangs, like torch.distributed.monitored_barrier. Ranks
+// send each other *notices*, beside their collectives, that they are waiting or have ended.
 #pragma once
 
 #include <cstdint>
@@ -16,8 +17,8 @@ class MonitoredBarrier {
   explicit MonitoredBarrier(const Joining& joining);
 
   void count_call() { ++calls_; }
-  /// For a rank that has `waited` in `call`. It ends the job if the wait is too long, if another
-  /// rank says so, or if a rank has ended without making this call.
+  /// Call it while waiting in `call`. It ends the job if this rank or another has timed out, or if
+  /// a rank has ended without making this call.
   void check(const char* call, Seconds waited);
   /// Tells the others that this rank makes no more calls, and waits until they all say the same.
   void sign_off();

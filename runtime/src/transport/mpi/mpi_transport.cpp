@@ -23,7 +23,7 @@ constexpr int kPollsBetweenPauses = 64;
 // Up to here one hop to every rank beats MPI's tree, whose every hop may find a rank asleep.
 constexpr int kMostRanksForOneHop = 8;
 
-// Each has its own tag, so that ranks that disagree on a call never take each other's data.
+// Each kind of call has its own tag, so that ranks that disagree never take each other's data.
 struct Call {
   const char* name;
   int tag;
@@ -62,7 +62,7 @@ class MpiTransport final : public Transport {
       check_mpi(MPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, all, static_cast<int>(bytes), MPI_BYTE,
                                MPI_COMM_WORLD, new_request()));
     }
-    // Even with nothing to say it waits for the ranks.
+    // Even with no data, the call must wait for all ranks.
     if (bytes == 0) check_mpi(MPI_Ibarrier(MPI_COMM_WORLD, new_request()));
     finish(kExchange.name);
   }

@@ -128,10 +128,9 @@ void GroupTransport::queue(const char* call, const Collective& collective) {
   });
 }
 
-// On an error the group would end the process a minute later, and name nobody. It also does not
-// time the call itself, in which NCCL may wait for the other ranks to connect. Ranks queue a
-// collective together, so they time out together, and those that do not say so are the ones at
-// fault.
+// Left alone, the group would end the process a minute after an error, and name no rank. It also
+// does not time the call itself, in which NCCL may wait for other ranks to connect. Ranks queue a
+// collective together and so time out together: those that report no time-out are at fault.
 void GroupTransport::end_if_group_failed() {
   const c10d::ErrorType error = group_->getError();
   if (error == c10d::ErrorType::TIMEOUT || blocked_.read() > joining_.timeout) {

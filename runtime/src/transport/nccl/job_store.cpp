@@ -103,8 +103,8 @@ void JobStore::connect() {
 }
 
 // torchrun's store outlives the ranks that it restarts, and its agents do not count restarts alike.
-// So each process draws a number that no earlier one had, and rank 0's names the attempt. Rank 0
-// keeps posting it with the last number drawn: a post that is below a rank's own is an old one.
+// So each process draws a fresh number from a counter, and rank 0's number names the attempt. Rank
+// 0 keeps posting it with the last number drawn. If that is below a rank's own, the post is stale.
 int64_t JobStore::learn_attempt(int64_t own_number) {
   // Reading a key that is not there would block.
   append("attempt", "");

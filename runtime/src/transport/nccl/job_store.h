@@ -27,7 +27,7 @@ class JobStore {
   explicit JobStore(const Joining& joining);
 
   void append(const std::string& key, const std::string& value);
-  /// Of a key that exists.
+  /// The key must exist, or the call blocks.
   std::string get(const std::string& key);
   void erase(const std::string& key);
   /// Returns the sum. A counter starts at 0.

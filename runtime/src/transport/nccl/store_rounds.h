@@ -13,7 +13,7 @@ namespace mezzo::transport {
 
 class StoreRounds {
  public:
-  /// The call of a rank that makes no more.
+  /// The `call` of a rank that is closing.
   static constexpr std::string_view kClose = "close";
 
   StoreRounds(const Joining& joining, JobStore& store) : joining_(joining), store_(store) {}
@@ -22,8 +22,8 @@ class StoreRounds {
   /// ranks, if some are missing at the time-out, or some close while the others do not.
   std::vector<std::string> gather(std::string_view call, std::string_view mine);
 
-  /// Ends the process for a `call` that has timed out, and names the ranks that neither say the
-  /// same of their own nor are `present`, which is numbers and spaces. Any thread may call it.
+  /// Ends the process after `call` has timed out. It blames the ranks that report no time-out of
+  /// their own and are not in `present`, a space-separated list. Any thread may call it.
   [[noreturn]] void find_missing_ranks(const std::string& call, const std::string& present = "");
 
  private:
