@@ -82,7 +82,7 @@ TEST_P(FusedLayers, ANormTakesTheOther16BitType) {
       [](auto& all) { return torch::layer_norm(all[0], {6}).mm(all[1]); }, leaves, 4e-2);
 }
 
-TEST_P(FusedLayers, AnEmbeddingsTableMayBeDeferred) {
+TEST_P(FusedLayers, AnEmbeddingsTableMayBeLazy) {
   const std::vector<Tensor> leaves{exact_parameter({9, 4}), exact_parameter({4, 4})};
   const Tensor ids = classes({3}, 9);
   const auto picked = [&](const Tensor& table) { return torch::embedding(table, ids); };

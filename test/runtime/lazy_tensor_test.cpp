@@ -1,4 +1,4 @@
-// A program must not be able to tell a deferred tensor from an ordinary one.
+// A program must not be able to tell a lazy tensor from an ordinary one.
 #include <c10/core/StreamGuard.h>
 #include <torch/library.h>
 
@@ -30,7 +30,7 @@ class Deferred : public Fused {
 };
 MEZZO_TEST_EVERYWHERE(Deferred);
 
-TEST_P(Deferred, AnswersQuestionsAndMakesViewsWithoutSettling) {
+TEST_P(Deferred, AnswersQuestionsAndMakesViewsWithoutMaterializing) {
   const Tensor result = lazy();
   EXPECT_EQ(result.scalar_type(), torch::kFloat);
   EXPECT_EQ(result.options().device(), values.device());
@@ -104,7 +104,7 @@ TEST_P(Deferred, MemoryThatIsTheProgramsOwnIsCopiedAtOnce) {
   EXPECT_EQ(result.sum().item<float>(), 4);
 }
 
-TEST_P(Deferred, ItsPiecesStayDeferredAndHaveTheirGradients) {
+TEST_P(Deferred, ItsPiecesStayLazyAndHaveTheirGradients) {
   const auto pieces_of = [](const Tensor& whole) {
     return std::vector{whole.chunk(2, 1)[1], whole.split(3)[0], whole.split({1, 3})[1],
                        whole.unbind()[2], whole.expand({2, 4, 6})};
@@ -123,7 +123,7 @@ TEST_P(Deferred, EntersAnotherRegionAsItIs) {
   EXPECT_TRUE(near(values.grad(), weight.detach().sum().expand({4, 6}) / 64, tolerance()));
 }
 
-TEST_P(Deferred, ThreadsMaySettleItTogether) {
+TEST_P(Deferred, ThreadsMayMaterializeItTogether) {
   for (int round = 0; round < 20; ++round) {
     const Tensor result = lazy().detach();
     std::vector<Tensor> rows(4);
@@ -209,7 +209,7 @@ TEST_P(Deferred, AWriteThatCouldNotBeSeenIsReported) {
 class DeferredOnStreams : public Deferred {};
 MEZZO_TEST_ON(DeferredOnStreams, "cuda_fp16");
 
-TEST_P(DeferredOnStreams, AStreamThatWaitedBeforeItWasSettledWaitsAgain) {
+TEST_P(DeferredOnStreams, AStreamThatWaitedBeforeItWasMaterializedWaitsAgain) {
   const c10::Stream side = detail::compat::side_stream(values.device());
   const Tensor result = lazy(), square = full({8192, 8192}, 1);
   torch::cuda::synchronize();

@@ -1,4 +1,4 @@
-// Between a backward pass and a step, a program sees and changes the whole true gradient.
+// Between a backward pass and a step, a program sees and changes the full true gradient.
 #include "on_ranks.h"
 
 namespace mezzo::test::zero {

@@ -49,7 +49,7 @@ struct Batch {
 /// The same in every process. It draws nothing from the default generator.
 Batch whole_batch(int number, torch::Device device);
 
-/// Whole fp32 values in one row, on the host.
+/// Full fp32 values in one row, on the host.
 Tensor values_of(const std::vector<Tensor>& tensors);
 inline Tensor values_of(const Tensor& tensor) { return values_of(std::vector{tensor}); }
 inline Tensor values_of(const Net& model) { return values_of(model->parameters()); }

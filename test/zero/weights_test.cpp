@@ -68,7 +68,7 @@ TEST_P(Weights, MayBeWrittenBetweenSteps) {
       weight(each.model->input->weight).data().clamp_(-0.3, 0.3);
       weight(each.model->offsets)[1].zero_();
       weight(each.model->gain).mul_(0.99);
-      // These two are not marked.
+      // These two do not go through mezzo::weight.
       each.model->branch->weight.clamp_(-0.25, 0.25);
       each.model->output->bias.data().fill_(0.125);
     }

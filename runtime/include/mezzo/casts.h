@@ -17,8 +17,9 @@ MEZZO_API void cast_tensor(at::Tensor& tensor, c10::ScalarType type);
 
 }  // namespace detail
 
-/// Stands for a 16-bit type that the program names: the run's own, or fp32 under fp32 and inside
-/// mezzo::fp32. Under `auto` the first type so named becomes the run's. Other types are returned.
+/// Replaces a 16-bit type that the program names. Returns the run's 16-bit type, or fp32 under fp32
+/// and inside mezzo::fp32. Under `auto` the first type so named becomes the run's. Other types are
+/// returned unchanged.
 MEZZO_API c10::ScalarType dtype(c10::ScalarType preferred);
 
 /// A copy of `value` whose fp32 and 16-bit tensors have the run's 16-bit type, in the containers

@@ -18,10 +18,10 @@
 namespace mezzo {
 namespace detail {
 
-/// Replaces the 16-bit weights that `archive` holds by their masters, and shards by whole tensors.
+/// Replaces the 16-bit weights in `archive` by their masters, and shards by full tensors.
 MEZZO_API void widen_archive(torch::serialize::OutputArchive& archive);
 
-/// Widens and writes it, on one of the ranks that name this path.
+/// Widens and writes `archive`. Of the ranks that name this path, only one writes.
 MEZZO_API void save_to_file(torch::serialize::OutputArchive& archive, const std::string& path);
 
 template <class... Destination>
@@ -35,10 +35,10 @@ void save_archive(torch::serialize::OutputArchive& archive, Destination&&... des
   }
 }
 
-/// `path`, unless mezzo-audit had this run's own save go elsewhere.
+/// Returns `path`, unless mezzo-audit has redirected this run's save of it.
 MEZZO_API std::string file_to_load(const std::string& path);
 
-/// The decisions about precision go with an optimizer, under a key that LibTorch passes over.
+/// The precision decisions are saved with an optimizer, under a key that LibTorch ignores.
 MEZZO_API void write_decisions(const torch::optim::Optimizer& optimizer,
                                torch::serialize::OutputArchive& archive);
 MEZZO_API void read_decisions(const torch::optim::Optimizer& optimizer,
@@ -105,7 +105,7 @@ void load_value(Value& value, c10::function_ref<void()> read) {
 template <class Value, class... Destination>
 void save(const Value& value, Destination&&... destination) {
   torch::serialize::OutputArchive archive(std::make_shared<torch::jit::CompilationUnit>());
-  using torch::operator<<;  // That of a tensor is in neither operand's namespace.
+  using torch::operator<<;  // The overload for tensors is in neither operand's namespace.
   archive << value;
   if constexpr (detail::kIsOptimizer<Value>) detail::write_decisions(value, archive);
   detail::save_archive(archive, std::forward<Destination>(destination)...);

@@ -44,7 +44,7 @@ class MEZZO_API Config {
  private:
   friend detail::ConfigReader;
 
-  /// The shortest that gives the number back, so that `0.1f` is 0.1.
+  /// The shortest text that reads back as `value`, so that `0.1f` is 0.1.
   static std::string text_of(float value);
   static std::string text_of(double value);
 

@@ -33,9 +33,9 @@ struct Seat {
 
 MEZZO_API Indices indices_of_first_rank(const Indices& own);
 
-/// Takes one batch for each rank from a sampler, and cuts their union into equal shares. Rank 0's
-/// sampler decides, since no seed could make every kind of sampler agree. The others run too, so
-/// ranks whose generators were in step stay so.
+/// Takes one batch for each rank from a sampler, and cuts that global batch into equal shares. Rank
+/// 0's sampler decides, since no seed could make every kind of sampler agree. The other ranks'
+/// samplers run too, so that generators that were in step stay so.
 template <class Sampler>
 class BatchDealer {
  public:
@@ -50,24 +50,24 @@ class BatchDealer {
                            "if each rank has its own, use torch::data::make_data_loader."));
     }
     sampler_.reset();
-    rounds_.clear();
-    first_round_.clear();
+    batches_.clear();
+    first_batch_.clear();
   }
 
   std::optional<Indices> next() {
-    if (rounds_.empty()) agree_on_rounds();
-    const Indices& round = rounds_.front();
-    if (ends_pass(round)) {
-      if (first_round_.empty() && round.size() >= options_.batch_size()) refuse_empty_pass(round);
+    if (batches_.empty()) agree_on_batches();
+    const Indices& global = batches_.front();
+    if (ends_pass(global)) {
+      if (first_batch_.empty() && global.size() >= options_.batch_size()) refuse_empty_pass(global);
       return std::nullopt;
     }
-    if (first_round_.empty()) first_round_ = round;
-    Indices share((round.size() + seat_.count - 1) / seat_.count);
+    if (first_batch_.empty()) first_batch_ = global;
+    Indices share((global.size() + seat_.count - 1) / seat_.count);
     for (size_t i = 0, at = seat_.rank * share.size(); i < share.size(); ++i, ++at) {
-      share[i] =
-          at < round.size() ? round[at] : first_round_[(at - round.size()) % first_round_.size()];
+      share[i] = at < global.size() ? global[at]
+                                    : first_batch_[(at - global.size()) % first_batch_.size()];
     }
-    rounds_.pop_front();
+    batches_.pop_front();
     return share;
   }
 
@@ -80,37 +80,37 @@ class BatchDealer {
           ? 16384
           : 1;
 
-  bool ends_pass(const Indices& round) const {
-    return round.empty() ||
-           (options_.drop_last() && round.size() < seat_.count * options_.batch_size());
+  bool ends_pass(const Indices& global) const {
+    return global.empty() ||
+           (options_.drop_last() && global.size() < seat_.count * options_.batch_size());
   }
 
-  Indices draw_round() {
-    Indices round;
+  Indices draw_global_batch() {
+    Indices global;
     for (size_t rank = 0; rank < seat_.count; ++rank) {
       const std::optional<Indices> batch = sampler_.next(options_.batch_size());
       if (!batch) break;
-      round.insert(round.end(), batch->begin(), batch->end());
+      global.insert(global.end(), batch->begin(), batch->end());
     }
-    return round;
+    return global;
   }
 
-  void agree_on_rounds() {
-    Indices message;  // Each round's size, then its indices.
+  void agree_on_batches() {
+    Indices message;  // Each global batch's size, then its indices.
     while (message.size() < kIndicesAtOnce) {
-      const Indices round = draw_round();
-      message.push_back(round.size());
-      message.insert(message.end(), round.begin(), round.end());
-      if (ends_pass(round)) break;
+      const Indices global = draw_global_batch();
+      message.push_back(global.size());
+      message.insert(message.end(), global.begin(), global.end());
+      if (ends_pass(global)) break;
     }
     message = seat_.from_first_rank(message);
     for (const size_t* at = message.data(); at != message.data() + message.size(); at += 1 + *at) {
-      rounds_.emplace_back(at + 1, at + 1 + *at);
+      batches_.emplace_back(at + 1, at + 1 + *at);
     }
   }
 
-  [[noreturn]] void refuse_empty_pass(const Indices& round) const {
-    throw Error(c10::str("with drop_last, ", round.size(), " examples do not make one batch of ",
+  [[noreturn]] void refuse_empty_pass(const Indices& global) const {
+    throw Error(c10::str("with drop_last, ", global.size(), " examples do not make one batch of ",
                          options_.batch_size(), " for each of ", seat_.count,
                          " ranks. Use smaller batches or fewer ranks."));
   }
@@ -118,9 +118,9 @@ class BatchDealer {
   Sampler sampler_;
   torch::data::DataLoaderOptions options_;
   Seat seat_;
-  std::deque<Indices> rounds_;
-  /// A short round is padded from it.
-  Indices first_round_;
+  std::deque<Indices> batches_;
+  /// A short global batch is padded from this one.
+  Indices first_batch_;
 };
 
 /// It derives from LibTorch's loader so that a program that names that type still compiles.

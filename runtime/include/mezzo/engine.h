@@ -80,7 +80,7 @@ class MEZZO_API EngineBase {
 
   /// Whether the next step() updates.
   bool is_gradient_accumulation_boundary() const;
-  /// Decides that in place of the count, until it is given `std::nullopt`.
+  /// Overrides the count of micro-batches in deciding that, until it is given `std::nullopt`.
   void set_gradient_accumulation_boundary(std::optional<bool> is_boundary);
 
   Precision precision() const;
@@ -90,9 +90,9 @@ class MEZZO_API EngineBase {
 
   /// The scale of the next backward pass; 1 unless the precision is fp16.
   double loss_scale() const;
-  /// Of the last update's gradient, before the config's clip. 0 before the first.
+  /// The norm of the last update's gradient, before the config's clip. 0 before the first update.
   double gradient_norm() const;
-  /// That of the next update.
+  /// The rate of the next update.
   double learning_rate(size_t group = 0) const;
   /// Updates so far, skipped ones included.
   int64_t global_steps() const;
@@ -108,7 +108,7 @@ class MEZZO_API EngineBase {
   /// With no tag it loads the latest. If it throws, nothing has changed.
   LoadedCheckpoint load_checkpoint(const std::string& folder, const std::string& tag = "",
                                    const LoadOptions& options = {});
-  /// fp32 weights, as safetensors if `path` ends in ".safetensors", and else for `torch::load`.
+  /// Writes fp32 weights: safetensors if `path` ends in ".safetensors", and else for `torch::load`.
   void export_weights(const std::string& path) const;
 
  protected:
@@ -160,7 +160,7 @@ class Engine : public EngineBase {
       : EngineBase(std::move(rest)), model_(model), line_(line) {}
 
   Module* model_;
-  /// Where it was made, since a variadic `forward` cannot learn where it is called.
+  /// Where the engine was made, since a variadic `forward` cannot learn where it is called.
   detail::SourceLine line_;
 };
 

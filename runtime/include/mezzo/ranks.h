@@ -12,7 +12,7 @@ namespace mezzo {
 /// From 0. A program that no launcher started is rank 0 of 1.
 MEZZO_API int rank();
 MEZZO_API int world_size();
-/// Its number among the ranks on this machine.
+/// This rank's number among those on its machine.
 MEZZO_API int local_rank();
 
 /// This rank's GPU, or the CPU if there is none.
@@ -30,8 +30,8 @@ namespace detail {
 MEZZO_API void shard_module(ModelRef model);
 }  // namespace detail
 
-/// Leaves each rank only its slice of a layer that has just been built and moved to its device, so
-/// that a stage 3 model is never whole. All ranks call it. On one rank it does nothing.
+/// Leaves each rank only its shard of a layer that has just been built and moved to its device, so
+/// that no rank holds a full stage 3 model. All ranks call it. On one rank it does nothing.
 template <class Layer>
 Layer shard(Layer layer) {
   detail::shard_module(layer);

@@ -77,7 +77,7 @@ MEZZO_API std::vector<at::Tensor> grad(const std::vector<at::Tensor>& outputs,
                                        std::optional<bool> retain_graph = std::nullopt,
                                        bool create_graph = false, bool allow_unused = false);
 
-/// `parameter.grad()` and `parameter.mutable_grad()`: the whole gradient, at its true scale.
+/// `parameter.grad()` and `parameter.mutable_grad()`: the full gradient, at its true scale.
 MEZZO_API const at::Tensor& gradient(const at::Tensor& parameter);
 MEZZO_API at::Tensor& mutable_gradient(const at::Tensor& parameter);
 
@@ -132,7 +132,7 @@ MEZZO_API StepResult step(torch::optim::Optimizer& optimizer, MaxNorm max_norm);
 /// The scale that the next backward will use; 1 unless the precision is fp16. Waits for the device.
 MEZZO_API double loss_scale();
 
-/// How many steps were skipped, or checked gradients given up. Waits for the device.
+/// Counts skipped steps, and checked passes that gave zeros. Waits for the device.
 MEZZO_API int64_t skipped_steps();
 
 }  // namespace mezzo

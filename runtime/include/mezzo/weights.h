@@ -28,9 +28,9 @@ struct ModelRef {
   torch::nn::Module* module;
 };
 
-/// A default argument lives to the end of the caller's statement. This one then passes on to the
-/// parameters what the statement did to their masters, so mezzo::weight can return a plain Tensor:
-/// Function::apply and AnyModule would not take a subclass for one.
+/// Passes on to parameters what one statement did to their masters. It is a default argument of
+/// mezzo::weight, so it is destroyed as the caller's statement ends. That lets mezzo::weight return
+/// a plain Tensor, as Function::apply and AnyModule require.
 class MEZZO_API MasterAliases {
  public:
   MasterAliases() = default;
@@ -47,7 +47,7 @@ class MEZZO_API MasterAliases {
   struct Alias {
     at::Tensor parameter;
     at::Tensor alias;
-    /// The alias as it was lent.
+    /// The alias as it was handed out, to detect that the program rebound it.
     at::Tensor exposed;
     bool required_grad;
   };
@@ -72,7 +72,7 @@ MEZZO_API void lower_weights(detail::ModelRef model, c10::ScalarType type,
 MEZZO_API void lower_weights(detail::ModelRef model, c10::Device device, c10::ScalarType type,
                              bool non_blocking = false);
 
-/// Marks a use of a parameter outside a region. If it has 16-bit weights, this is its fp32 master:
+/// Wraps a use of a parameter outside a region. For 16-bit weights it returns the fp32 master:
 /// gradients reach the parameter, and so do writes. Any other tensor is returned as it is.
 inline at::Tensor weight(const at::Tensor& parameter, detail::MasterAliases&& aliases = {}) {
   return aliases.expose(parameter, /*pins=*/true);

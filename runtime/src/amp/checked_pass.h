@@ -14,16 +14,17 @@ namespace mezzo::detail::amp {
 
 class Context;
 
-/// Runs LibTorch's pass from `seeds`, and returns the gradients that it made, some maybe undefined.
+/// Runs LibTorch's backward from `seeds` and returns its gradients. Some may be undefined.
 using GradientSource =
     std::function<std::vector<at::Tensor>(const std::vector<at::Tensor>& seeds, bool retain_graph)>;
 
 struct CheckedGradients {
   /// fp32 and at their true scale.
   std::vector<at::Tensor> values;
-  /// Set if no scale made them finite: the first that is not, or past the end for a retained one.
+  /// If no scale helped, the index of the first non-finite gradient. An index past the end of
+  /// `values` stands for a retained tensor.
   std::optional<size_t> first_non_finite;
-  /// Of the last attempt.
+  /// The loss scale of the last attempt.
   float scale = 1;
 };
 
@@ -32,7 +33,8 @@ void replace_by_zeros(std::vector<at::Tensor>& gradients);
 /// What becomes of gradients that no scale makes finite.
 enum class OnFailure { zero, keep };
 
-/// Has a loss scale of its own, so that it can neither starve nor overflow the passes of a step.
+/// Keeps a loss scale apart from the optimizer steps', so that a scale that suits these passes
+/// cannot make the others underflow or overflow.
 class CheckedPass {
  public:
   /// With no policy the loss is not scaled, and there is one attempt.
@@ -52,7 +54,7 @@ class CheckedPass {
   kernels::LossScale state_;
 };
 
-/// If not, no loss scale can help. Waits for the device.
+/// No loss scale can make up for a non-finite loss. Waits for the device.
 bool has_finite_roots(const zero::BackwardCall& call);
 
 }  // namespace mezzo::detail::amp

@@ -35,11 +35,11 @@ at::Tensor step_with_evaluations(Context& context, torch::optim::Optimizer& opti
       const Evaluation evaluation = evaluate();
       const bool was_first = std::exchange(is_first, false);
       if (evaluation.failed && was_first) throw Evaluation(evaluation);
-      // With its zero gradient, the point would pass for a minimum.
+      // A failed evaluation has a zero gradient, which a line search would take for a minimum.
       if (evaluation.failed && searches) {
         return at::full_like(evaluation.loss, kRejectedLoss, c10::kDouble);
       }
-      // Ranks must search alike.
+      // All ranks must see one loss, or their line searches would differ.
       return context.job.is_distributed() && evaluation.loss.defined() ? average(evaluation.loss)
                                                                        : evaluation.loss;
     });

@@ -9,17 +9,17 @@
 
 namespace mezzo::detail::amp {
 
-/// Adds the loss scale, and what else ties backward passes to steps. See Note [Contexts].
+/// Adds the trainer, which holds the loss scale. See Note [Contexts].
 class Context : public zero::Context {
  public:
   using zero::Context::Context;
 
-  /// It is made at its first use, since that fixes the settings.
+  /// The trainer is made at its first use, because making it fixes the settings.
   Trainer& trainer() {
     return *trainer_.get([&] { return std::make_unique<Trainer>(*this); });
   }
 
-  /// Set before there are other threads, by an audit.
+  /// Null unless an audit set it, which it does before there are other threads.
   std::unique_ptr<Observer>& observer = shared<std::unique_ptr<Observer>>();
 
  private:

@@ -28,7 +28,8 @@ class TrueScaleFunctions {
   std::vector<std::pair<torch::autograd::Edge, std::optional<c10::ScalarType>>> widened_;
 };
 
-/// For a recomputation that this thread has just begun: its pass's loss scale, or undefined.
+/// Returns the loss scale of the pass in which this thread has just begun a recomputation. It is
+/// undefined if the loss is not scaled.
 at::Tensor take_scale_of_recomputation();
 
 }  // namespace mezzo::detail::amp

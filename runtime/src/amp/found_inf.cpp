@@ -100,7 +100,7 @@ void FoundInfFlags::carry(const std::vector<at::Tensor>& parameters) {
   std::vector<at::Tensor> flags, carried;
   for (const at::Tensor& parameter : parameters) {
     params::FoundInf* record = find(parameter);
-    // A mark is stale if no backward pass has come since the last step, or its gradient is gone.
+    // A flag is stale if no backward pass has come since the last step, or its gradient is gone.
     if (record == nullptr || !record->flag.defined() || record->step != 0) continue;
     record->step = steps_;
     if (!parameter.grad().defined()) continue;
@@ -134,7 +134,7 @@ Gradients FoundInfFlags::at_step(const std::vector<at::Tensor>& parameters, c10:
       continue;
     }
     // A second optimizer over the same gradient must skip too. But once the gradient has been
-    // zeroed or set by hand, the mark is about values that are gone.
+    // zeroed or set by hand, the flag describes values that are gone.
     const at::Tensor& gradient = parameter.grad();
     const bool outdated = record->step != 0 && (!record->stepped_gradient.is(gradient) ||
                                                 record->stepped_version != gradient._version());

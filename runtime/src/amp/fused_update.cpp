@@ -25,13 +25,14 @@
 namespace mezzo::detail::amp {
 namespace {
 
-/// Tensors that one launch can update. Every rank forms the same ones, even of empty shards.
+/// Tensors that one launch can update. Every rank forms the same batches, even of empty shards.
 struct UpdateBatch {
-  /// The first tensor's. The others have its types, device and factor.
+  /// The other tensors have the types, device and gradient factor of this one.
   params::UpdateTarget first;
   int64_t staged_elements = 0;
   optim::UpdateItems items = {};
-  /// Of offloaded weights. The next batch's come while this one is updated, and the last one's go.
+  /// Copies of offloaded weights to the update's device and back. They overlap other batches'
+  /// updates.
   zero::Transfer arrival = {};
   zero::Transfer departure = {};
 
@@ -49,7 +50,7 @@ struct UpdateBatch {
 
 class UpdateBatches {
  public:
-  /// LibTorch lists a tied parameter once for each use and updates it once for each, in order,
+  /// Whether a tied parameter is already waiting. LibTorch updates it once for each use, in order,
   /// which one launch cannot do.
   bool holds(const params::UpdateTarget& target) const {
     return target.identity != nullptr && held_.count(target.identity) != 0;
@@ -172,8 +173,8 @@ UpdatePlan plan_update(Context& context, const torch::optim::Optimizer& optimize
   return plan;
 }
 
-/// Counts the step, and makes any state that is missing. `pending` is null once the step is known
-/// to go ahead.
+/// Counts the step and creates any missing state. `pending` is null once it is known that the step
+/// is not skipped.
 template <class Rule>
 kernels::UpdateItem state_for(torch::optim::Optimizer& optimizer,
                               const typename Rule::Options& options, const at::Tensor& parameter,
@@ -203,8 +204,8 @@ template <class Rule>
 void run_update(Context& context, torch::optim::Optimizer& optimizer, const UpdatePlan& plan,
                 const env::DeviceSummary& summary, bool clips,
                 std::shared_ptr<optim::StepOutcome> pending) {
-  // A skipped step must not leave new state behind. On several ranks, whether to wait must not hang
-  // on timing.
+  // A skipped step must not leave new state behind. All ranks must take the same branch, so there
+  // it cannot depend on timing.
   const bool is_known =
       context.job.is_distributed() ? pending->is_on_host() : pending->has_arrived();
   if (plan.needs_new_state || is_known) {

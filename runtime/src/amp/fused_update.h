@@ -15,9 +15,9 @@ class Context;
 /// Steps an Adam, AdamW, SGD, Adagrad, RMSprop, Lion or Lamb on mezzo's kernels, with its state
 /// where its own step() keeps it. The gradients must be reduced, and all ranks call it.
 ///
-/// Returns the parameters that it has dealt with, once for each mention. Those are none for any
-/// other optimizer or subclass, and leave out any whose tensors are not dense fp32 on the summary's
-/// device. It waits for `outcome` only when the step has to create state.
+/// Returns the parameters that it handled, once for each time that the optimizer lists them. It
+/// handles none for any other optimizer or subclass, nor one that is not dense fp32 on the
+/// summary's device. It waits for `outcome` only when the step has to create state.
 std::vector<at::Tensor> update_on_kernels(Context& context, torch::optim::Optimizer& optimizer,
                                           const env::DeviceSummary& summary, bool clips,
                                           const std::shared_ptr<optim::StepOutcome>& outcome);

@@ -39,9 +39,9 @@ c10::Device home_device_of(const std::vector<at::Tensor>& leaves) {
   return c10::kCPU;
 }
 
-void Gradients::add(const at::Tensor& leaf, int32_t* flag, kernels::MarkUpdate mark_update) {
+void Gradients::add(const at::Tensor& leaf, int32_t* flag, kernels::MarkUpdate flag_update) {
   entries_.push_back(
-      {leaf, &leaf.mutable_grad(), flag, mark_update, zero::sharded_gradient_of(context_, leaf)});
+      {leaf, &leaf.mutable_grad(), flag, flag_update, zero::sharded_gradient_of(context_, leaf)});
 }
 
 void Gradients::add_value(at::Tensor& gradient) {
@@ -103,11 +103,11 @@ std::vector<kernels::GradientItem> Gradients::items(bool writes,
     } else if (kernels_can_take(gradient)) {
       auto* values = gradient.data_ptr<float>();
       items.push_back(
-          {values, writes ? values : nullptr, gradient.numel(), entry.flag, entry.mark_update});
+          {values, writes ? values : nullptr, gradient.numel(), entry.flag, entry.flag_update});
     } else {
       const at::Tensor norm = at::linalg_vector_norm(stored_values(gradient.detach()));
       norms.push_back(norm.to(home_, c10::kFloat));
-      items.push_back({norms.back().const_data_ptr(), nullptr, 1, entry.flag, entry.mark_update});
+      items.push_back({norms.back().const_data_ptr(), nullptr, 1, entry.flag, entry.flag_update});
     }
   }
   return items;

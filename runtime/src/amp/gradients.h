@@ -14,32 +14,32 @@ namespace mezzo::detail::amp {
 
 class Context;
 
-/// Where the kernels that judge these tensors' gradients run.
+/// The device on which the kernels check these leaves' gradients.
 c10::Device home_device_of(const std::vector<at::Tensor>& leaves);
 
 /// The gradients of some leaves, as one batch for the kernels.
 ///
 /// LibTorch rescales those that the kernels cannot take (sparse, double, differentiable, or on
-/// another device), and their norms stand in for them. So does a sharded one's norm over all ranks,
-/// which are then all to call measure(). So one summary always covers them all.
+/// another device), and the kernels see their norms instead. They see a sharded gradient's norm
+/// over all ranks, so all ranks must call measure(). One summary thus covers every gradient.
 class Gradients {
  public:
   explicit Gradients(Context& context, c10::Device home) : context_(context), home_(home) {}
 
   /// `leaf` must have a gradient. `flag` is optional, and on the home device.
   void add(const at::Tensor& leaf, int32_t* flag = nullptr,
-           kernels::MarkUpdate mark_update = kernels::MarkUpdate::keep);
+           kernels::MarkUpdate flag_update = kernels::MarkUpdate::keep);
 
-  /// A gradient that belongs to no leaf. It may be replaced, and must outlive this object.
+  /// Adds a gradient that belongs to no leaf. It may be replaced, and must outlive this object.
   void add_value(at::Tensor& gradient);
 
-  /// Updates the marks, after multiplying or dividing by `scale` if it is defined.
+  /// Multiplies or divides by `scale` if it is defined, and updates the found_inf flags.
   void rescale(const at::Tensor& scale, bool divide);
 
-  /// Updates the marks. The summary's culprit counts in the order of add().
+  /// Updates the found_inf flags. The summary numbers the gradients in the order of add().
   env::DeviceSummary measure(double max_norm = std::numeric_limits<double>::infinity()) const;
 
-  /// Whether any is an ordinary tensor, in which each rank may have found an overflow of its own.
+  /// Whether some gradient is not sharded, so that only one rank may have seen it overflow.
   bool may_differ_between_ranks() const;
 
   void clip(const env::DeviceSummary& summary) const;
@@ -49,7 +49,7 @@ class Gradients {
     at::Tensor leaf;  ///< Keeps `gradient` alive, if it is a leaf's.
     at::Tensor* gradient;
     int32_t* flag;
-    kernels::MarkUpdate mark_update;
+    kernels::MarkUpdate flag_update;
     std::shared_ptr<zero::ShardedGradient> sharded = nullptr;
   };
 

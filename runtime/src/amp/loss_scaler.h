@@ -10,14 +10,13 @@ class LossScaler {
  public:
   explicit LossScaler(const kernels::LossScalePolicy& policy);
 
-  /// The scale for one backward pass, as a tensor that later steps leave alone. The next step
-  /// starts a new update.
+  /// Returns a copy of the scale for one backward pass. The next step starts a new update.
   at::Tensor begin_backward(c10::Device device);
 
-  /// Moves the scale, once for all the steps of an update, and sets the summary's `at_floor`.
+  /// Adjusts the scale, once for all optimizers of an update, and sets the summary's `at_floor`.
   void record_step(const env::DeviceSummary& summary);
 
-  /// For an update that overflowed, and that the program gave up without a step.
+  /// Counts an overflow that the program threw away without a step.
   void record_abandoned_update();
 
   const kernels::LossScalePolicy& policy() const { return policy_; }

@@ -22,7 +22,7 @@ class StepWatch {
   virtual void on_end(const std::vector<at::Tensor>& returned) = 0;
 };
 
-/// Hears of training. Each call may return a watch, or null if it has no interest.
+/// Is told of backward passes and steps. Each call returns a watch, or null to ignore that event.
 class Observer {
  public:
   virtual ~Observer() = default;

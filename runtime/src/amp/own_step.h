@@ -6,8 +6,7 @@ namespace mezzo::detail::amp {
 
 class Context;
 
-/// `optimizer.step(closure)`. Its 16-bit parameters hold their masters meanwhile, except while
-/// `closure` runs.
+/// Runs `optimizer.step(closure)` on the fp32 masters. `closure` still sees 16-bit weights.
 at::Tensor own_step(Context& context, torch::optim::Optimizer& optimizer,
                     const torch::optim::Optimizer::LossClosure& closure = nullptr);
 

@@ -52,7 +52,7 @@ void SearchSchedule::plan(const kernels::LossScale& state, const kernels::LossSc
 float scale_by_dry_runs(Context& context, const zero::BackwardCall& call,
                         const compat::GraphSurvey& graph, const RunBackward& run, float first,
                         float lowest) {
-  // The program's own backward functions may add to something.
+  // A custom backward function may have side effects, which a dry run would repeat.
   if (!graph.custom_nodes.empty()) return first;
   for (float scale = first;; scale = std::max(scale / 2, lowest)) {
     if (is_finite_at(context, scale, scale <= lowest, call, graph, run)) return scale;

@@ -14,14 +14,14 @@ namespace mezzo::detail::amp {
 
 class Context;
 
-/// LibTorch's backward for a BackwardCall, from other seeds.
+/// Runs LibTorch's backward for a BackwardCall, with `seeds` in place of the call's own.
 using RunBackward = std::function<void(const std::vector<at::Tensor>& seeds, bool retain_graph)>;
 
 /// Tells when the scale is unproven, without waiting for the device.
 class SearchSchedule {
  public:
   bool is_due() const { return quiet_steps_ <= 0; }
-  /// With the state that a search has left.
+  /// Schedules the next search, from the state that the last one left.
   void plan(const kernels::LossScale& state, const kernels::LossScalePolicy& policy);
   void count_step() { --quiet_steps_; }
   void distrust() { quiet_steps_ = 0; }
@@ -30,9 +30,9 @@ class SearchSchedule {
   int64_t quiet_steps_ = 0;
 };
 
-/// The highest scale from `first` down at which the gradients are finite, or `first` if there is
-/// none. It drops each gradient as it comes, and calls no hook of the program's. That is for ranks,
-/// whose real pass sends gradients away at once.
+/// Returns the highest scale from `first` down at which the gradients are finite, or `first` if
+/// there is none. Dry runs keep no gradient and call none of the program's hooks. Distributed
+/// training needs them, because its real pass reduces each gradient at once.
 float scale_by_dry_runs(Context& context, const zero::BackwardCall& call,
                         const compat::GraphSurvey& graph, const RunBackward& run, float first,
                         float lowest);

@@ -20,7 +20,7 @@ class SetAsideGradients {
     for (size_t i = 0; i < leaves_.size(); ++i) leaves_[i].mutable_grad() = std::move(earlier_[i]);
   }
 
-  /// Takes from the leaves what a pass has given them.
+  /// Removes and returns the leaves' current gradients.
   std::vector<at::Tensor> take_new() const {
     std::vector<at::Tensor> gradients;
     gradients.reserve(leaves_.size());

@@ -13,8 +13,8 @@ namespace mezzo::detail::amp {
 
 namespace {
 
-/// This many skips in a row of one optimizer end the run, and so do more than this many among twice
-/// as many steps. The same holds for the failed checks of one leaf.
+/// A run stops if one optimizer skips this many steps in a row, or more than this many of twice as
+/// many. The same holds for the failed checks of one leaf.
 constexpr int kMostSkips = decltype(params::SkipHistory::latest)().size() / 2;
 
 void record_in(params::SkipHistory& history, bool was_skipped) {
@@ -97,8 +97,8 @@ void SkipCounter::add_passed_check(const std::vector<at::Tensor>& leaves) {
 }
 
 void SkipCounter::collect(bool wait) {
-  // A GPU's are taken after a fixed delay, and not as they arrive, so that what follows a skip
-  // repeats.
+  // A GPU's outcomes are read after a fixed delay and not as they arrive, so that a run reacts to a
+  // skip at the same step every time.
   constexpr size_t kDelay = 8;
   const auto is_due = [&] {
     const optim::StepOutcome& first = *pending_.front().outcome;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <bitset>
 #include <deque>
 #include <memory>
 #include <optional>
@@ -20,21 +19,20 @@ class SkipCounter {
  public:
   explicit SkipCounter(Context& context) : context_(context) {}
 
-  /// Nothing if the loss is not scaled.
+  /// `policy` is empty if the loss is not scaled.
   void set_policy(const std::optional<kernels::LossScalePolicy>& policy) { policy_ = policy; }
 
-  /// Goes on from a checkpoint. Earlier steps can no longer stop the run.
+  /// Resumes from a checkpoint. Earlier skips no longer count towards stopping the run.
   void resume(int64_t steps);
 
-  /// `parameters` are those that the outcome's first_non_finite counts, and not empty.
+  /// The outcome's first non-finite parameter is an index into `parameters`, which is not empty.
   void add(std::shared_ptr<optim::StepOutcome> outcome, const std::vector<at::Tensor>& parameters);
 
-  /// For a checked backward pass over `leaves`. Throws mezzo::Error to stop the run.
+  /// Counts a checked backward pass that no scale made finite. Throws mezzo::Error to stop the run.
   void add_failed_check(const std::vector<at::Tensor>& leaves, const std::string& first_non_finite);
   void add_passed_check(const std::vector<at::Tensor>& leaves);
 
-  /// Takes in the outcomes that need no long wait, or all of them. Throws mezzo::Error to stop the
-  /// run.
+  /// Counts the outcomes that are due, or with `wait` all. Throws mezzo::Error to stop the run.
   void collect(bool wait);
 
   int64_t skipped_steps() const { return skipped_steps_; }
@@ -44,7 +42,7 @@ class SkipCounter {
     int64_t number;
     std::shared_ptr<optim::StepOutcome> outcome;
     std::vector<compat::WeakTensor> parameters;
-    /// A layer has moved to fp32 since the last step, which may be the cure.
+    /// Whether a layer has moved to fp32 since the last step, which may end the overflows.
     bool follows_decision;
   };
 

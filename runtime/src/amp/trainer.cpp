@@ -57,7 +57,7 @@ compat::GraphSurvey prepare_graph(Context& context, const zero::BackwardCall& ca
     autocast::count_pass_for_range(context);
   }
   compat::GraphSurvey graph = compat::survey_graph(call.roots);
-  // A parameter that has left 16 bits still asks for fp32 gradients until it is looked up.
+  // A parameter that the program converted to double gets fp32 gradients until find() notices.
   for (const at::Tensor& leaf : graph.leaves) {
     if (leaf.scalar_type() == c10::kDouble) context.masters.find(leaf);
   }
@@ -123,7 +123,7 @@ void Trainer::backward(const zero::BackwardCall& call, const Backward& run) {
   const at::Tensor scale = scaler_ ? scaler_->begin_backward(home) : at::Tensor();
   const std::vector<at::Tensor> seeds = call.scaled_seeds(scale);
 
-  // Earlier gradients join the scale and leave it with the new ones. The scale is a power of two,
+  // Earlier gradients are scaled now, and unscaled with the new ones. The scale is a power of two,
   // so this is exact, and unlike setting them aside it needs no memory and keeps their identity.
   found_inf_.before_backward(graph.leaves, home).rescale(scale, /*divide=*/false);
   const auto unscale = [&] {
@@ -191,8 +191,8 @@ void Trainer::backward_with_search(const zero::BackwardCall& call, const compat:
     const CheckedGradients found =
         CheckedPass(scaler_->policy(), state)
             .run(context_, call, graph, source, OnFailure::keep, state.scale);
-    // If no scale helps, the step is skipped, and moves the scale as any overflow does. A layer
-    // that has moved to fp32 may be the one that needed the lower scale.
+    // If no scale helps, the step is skipped, and lowers the scale as any overflow does. If a layer
+    // has just moved to fp32, the lower scale may no longer be needed.
     const bool says_nothing =
         found.first_non_finite || context_.all_sites.decisions_made != decisions_before;
     take_searched_scale(state, says_nothing ? state.scale : found.scale);
@@ -221,9 +221,9 @@ void Trainer::checked_backward(const zero::BackwardCall& call, const Backward& r
   at_once.accumulates = false;
   std::vector<at::Tensor> ordinary_leaves = graph.leaves;
   zero::GradientSync ranks(context_, at_once, ordinary_leaves);
-  // A later step must not skip for the mark of a gradient that has been cleared since.
+  // Clears the flags of zeroed gradients, so that a later step does not skip because of them.
   found_inf_.before_backward(ordinary_leaves, home).rescale({}, /*divide=*/false);
-  // Each rank may need a scale of its own, so they share only what is left after the last attempt.
+  // Each rank may need a scale of its own, so gradients are reduced only after the last attempt.
   ranks.start({}, /*as_they_come=*/false);
   CheckedGradients gradients;
   {
@@ -256,8 +256,8 @@ std::vector<at::Tensor> Trainer::grad(const zero::BackwardCall& call, const Grad
   return std::move(gradients.values);
 }
 
-// A later pass through the gradients' graph runs at its own scale divided by this one's, so the two
-// share the room.
+// A later pass through the gradients' graph runs at its own scale divided by this pass's. The
+// square root of the later scale leaves both passes the same headroom.
 float Trainer::ceiling_for(const zero::BackwardCall& call) const {
   if (!call.creates_graph || !scaler_) return std::numeric_limits<float>::infinity();
   const double later = last_backward_was_checked_ ? checked_backward_.scale() : scaler_->scale();

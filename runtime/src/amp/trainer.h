@@ -1,7 +1,6 @@
 #pragma once
 
 #include <atomic>
-#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -22,14 +21,14 @@ namespace mezzo::detail::amp {
 
 class Context;
 
-/// The state that ties 16-bit backward passes to optimizer steps. It is keyed by parameter and
-/// knows no model or optimizer. Threads take turns.
+/// Runs backward passes and optimizer steps under a loss scale, and skips steps that overflow. Its
+/// state is per parameter, so it holds no model or optimizer. A mutex serializes its calls.
 class Trainer {
  public:
   using Backward = RunBackward;
 
-  /// While one lives, backward() is checked_backward(): on every thread, since a closure may share
-  /// out its work.
+  /// While one lives, backward() acts as checked_backward(). That holds on every thread, since a
+  /// closure may use several.
   class Checking {
    public:
     explicit Checking(Trainer& trainer) : trainer_(trainer), failures_before_(trainer.failures_) {
@@ -61,10 +60,10 @@ class Trainer {
   std::shared_ptr<optim::StepOutcome> step(torch::optim::Optimizer& optimizer,
                                            std::optional<double> max_norm,
                                            at::Tensor* returned = nullptr);
-  /// All of a step but the update. Waits for the device.
+  /// Makes the step decision without updating. Returns false for a skip. Waits for the device.
   bool admits_step(const torch::optim::Optimizer& optimizer);
 
-  /// For gradients that are set aside for a later step, and for when they come back.
+  /// See FoundInfFlags::carry.
   void carry_found_inf(const std::vector<at::Tensor>& parameters);
   void take_back_found_inf(const std::vector<at::Tensor>& parameters);
 
@@ -73,7 +72,7 @@ class Trainer {
   int64_t skipped_steps();
 
   std::optional<kernels::LossScale> scale_state();
-  /// Goes on from a checkpoint, and forgets what it knew about gradients.
+  /// Resumes from a checkpoint, and clears the found_inf flags.
   void resume(int64_t steps, const std::optional<kernels::LossScale>& scale);
 
  private:
@@ -94,14 +93,14 @@ class Trainer {
   void collect_outcomes(bool wait);
   float ceiling_for(const zero::BackwardCall& call) const;
   void record_check(const std::vector<at::Tensor>& leaves, const std::vector<at::Tensor>& targets,
-                    std::optional<size_t> culprit);
+                    std::optional<size_t> first_non_finite);
 
   Context& context_;
   // An optimizer's own step may call mezzo::step on one that it wraps.
   std::recursive_mutex mutex_;
   std::optional<LossScaler> scaler_;
   SearchSchedule search_;
-  // Apart, since a mean loss and the seeds that `grad` is given can differ by orders of magnitude.
+  // Two scales, since a mean loss and the seeds given to `grad` can differ by orders of magnitude.
   CheckedPass checked_backward_{std::nullopt};
   CheckedPass checked_grad_{std::nullopt};
   bool last_backward_was_checked_ = false;
@@ -110,7 +109,8 @@ class Trainer {
   bool has_scaled_ = true;
   /// Whether a backward pass has come since the last step, even one that only accumulated.
   bool awaits_step_ = false;
-  /// One that the program threw away. It waits here for a pass that all ranks make.
+  /// Whether the program threw away an overflowed gradient. The scale drops for that in the next
+  /// pass that all ranks make.
   bool found_overflow_ = false;
   std::atomic<int> checking_{0};
   std::atomic<int64_t> failures_{0};
@@ -120,7 +120,7 @@ class Trainer {
 
 StepResult result_of(std::shared_ptr<optim::StepOutcome> outcome);
 
-/// Nothing unless the settings scale the loss.
+/// Empty unless the settings scale the loss.
 std::optional<kernels::LossScalePolicy> loss_scale_policy(Context& context);
 
 }  // namespace mezzo::detail::amp

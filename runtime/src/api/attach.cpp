@@ -13,7 +13,7 @@ void attach(const torch::nn::Module& model) {
   context.attach(model);
   detail::zero::register_model(context, model, context.zero_options(),
                                detail::params::Priority::model);
-  // Without a config it reads no setting: the program may yet name a 16-bit type.
+  // Without a config, leave the settings unchosen: the program may yet name a 16-bit type.
   if (!detail::env::config_variable().empty() && context.settings().is_fp32()) {
     detail::params::guard_statistics(context, model);
   }

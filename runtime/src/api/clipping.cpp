@@ -1,4 +1,4 @@
-// The public clips. With accumulation they act once for each update, on the whole gradient.
+// The public clips. With accumulation they affect training once per update.
 #include <torch/nn/utils/clip_grad.h>
 
 #include <algorithm>
@@ -25,7 +25,7 @@ namespace {
 using detail::session::Session;
 
 struct ClipTargets {
-  /// All but an engine's, while its gradient has micro-batches to come.
+  /// The parameters to clip now. A session holds back those whose clip must wait for the update.
   std::vector<at::Tensor> due;
   /// Whether LibTorch's own clip is all that is wanted.
   bool is_plain = false;
@@ -36,26 +36,26 @@ struct ClipTargets {
 
 ClipTargets clip_targets_of(detail::Context& context, const std::vector<at::Tensor>& parameters,
                             const detail::session::Clip& clip) {
-  std::vector<std::pair<std::shared_ptr<detail::Context>, std::vector<at::Tensor>>> shares;
+  std::vector<std::pair<std::shared_ptr<detail::Context>, std::vector<at::Tensor>>> groups;
   for (const at::Tensor& parameter : parameters) {
     if (!parameter.defined()) continue;
     const std::shared_ptr<detail::Context> owner = detail::params::engine_of(context, parameter);
-    auto share = std::find_if(shares.begin(), shares.end(),
+    auto group = std::find_if(groups.begin(), groups.end(),
                               [&](const auto& each) { return each.first == owner; });
-    if (share == shares.end()) share = shares.insert(share, {owner, {}});
-    share->second.push_back(parameter);
+    if (group == groups.end()) group = groups.insert(group, {owner, {}});
+    group->second.push_back(parameter);
   }
   ClipTargets targets;
   targets.is_plain =
-      shares.empty() || (shares.size() == 1 && !shares.front().first && context.is_plain());
-  for (auto& [owner, share] : shares) {
+      groups.empty() || (groups.size() == 1 && !groups.front().first && context.is_plain());
+  for (auto& [owner, group] : groups) {
     detail::Context& training = owner ? *owner : detail::default_context();
     Session* session = training.session();
-    detail::zero::prepare_parameters(training, "clips gradients", share, training.zero_options());
+    detail::zero::prepare_parameters(training, "clips gradients", group, training.zero_options());
     targets.has_engine |= owner != nullptr;
     targets.scales_loss |= training.settings().scales_loss();
-    if (session != nullptr && !session->prepare_clip(share, clip)) continue;
-    targets.due.insert(targets.due.end(), share.begin(), share.end());
+    if (session != nullptr && !session->prepare_clip(group, clip)) continue;
+    targets.due.insert(targets.due.end(), group.begin(), group.end());
   }
   detail::zero::reduce_gradients(context, targets.due);
   return targets;
@@ -91,7 +91,7 @@ GradientNorm clip_norm_of(detail::Context& context, const std::vector<at::Tensor
   return GradientNorm([summary] { return summary.read().norm; });
 }
 
-/// For a norm that takes a reduction which nothing else needs. Most programs never read it.
+/// Computes a norm only if it is read, since it needs an extra reduction and few programs read it.
 GradientNorm when_read(detail::Context& context, std::function<GradientNorm()> measure) {
   const auto norm = std::make_shared<std::optional<double>>();
   const int64_t calls = detail::zero::state_syncs_made(context);
@@ -114,13 +114,13 @@ void clip_grad_value_(const std::vector<at::Tensor>& parameters, double clip_val
   const detail::session::Clip clip{detail::session::Clip::Kind::by_value, [=](const auto& all) {
                                      mezzo::clip_grad_value_(all, clip_value);
                                    }};
-  std::vector<at::Tensor> whole;
+  std::vector<at::Tensor> unsharded;
   for (const at::Tensor& parameter : clip_targets_of(context, parameters, clip).due) {
     const std::shared_ptr<detail::zero::ShardedGradient> sharded =
         detail::zero::sharded_gradient_of(context, parameter);
-    sharded ? sharded->clamp(clip_value) : whole.push_back(parameter);
+    sharded ? sharded->clamp(clip_value) : unsharded.push_back(parameter);
   }
-  torch::nn::utils::clip_grad_value_(whole, clip_value);
+  torch::nn::utils::clip_grad_value_(unsharded, clip_value);
 }
 
 GradientNorm clip_grad_norm_(const std::vector<at::Tensor>& parameters, double max_norm,

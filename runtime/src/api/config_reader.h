@@ -7,7 +7,7 @@
 namespace mezzo::detail {
 
 struct ConfigReader {
-  /// Prints the warnings.
+  /// Reads and checks `source`, and prints its warnings.
   static config::Config read(Context& context, const Config& source, bool has_optimizer);
 
   /// Whether MEZZO_CONFIG names some other file, for a converted part of the program.

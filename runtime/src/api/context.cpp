@@ -19,8 +19,8 @@ std::shared_ptr<Context>& default_instance() {
   return *instance;
 }
 
-// Both must come before the program's first call: it may say `torch::kCUDA`, or draw a random
-// number.
+// This runs as the library loads, because the program may use `torch::kCUDA` or draw a random
+// number before it first calls mezzo.
 [[maybe_unused]] const bool has_started = []() noexcept {
   try {
     default_context().job.make_own_gpu_current();
@@ -49,7 +49,7 @@ Context& current_context() {
 }
 
 void replace_default_context(std::shared_ptr<Context> fresh) {
-  // The open check may point to the old one's sites.
+  // An open precision check may point to the old context's sites.
   autocast::drop_check();
   env::set_default_context(*fresh);
   default_instance() = std::move(fresh);

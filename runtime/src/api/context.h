@@ -7,15 +7,15 @@
 
 namespace mezzo::detail {
 
-/// The whole of it. See Note [Contexts].
+/// The complete context, with the members of every layer. See Note [Contexts].
 class Context final : public session::Context {
  public:
   using session::Context::Context;
 
-  /// Its config's, or stage 0.
+  /// The config's ZeRO options, or stage 0 if there is no config.
   config::Zero zero_options() { return config() != nullptr ? config()->zero : config::Zero(); }
 
-  /// What a new root needs in order to stay in the same job, since ranks connect only once.
+  /// The shared parts that a new root needs to stay in the same job, since ranks connect only once.
   Parts connection() const;
 
   env::WarningOnce no_step_warning;
@@ -25,7 +25,7 @@ class Context final : public session::Context {
 /// The context of converted code. It is never destroyed, since CUDA may be gone at exit.
 Context& default_context();
 
-/// That of the engine whose call this thread is in, or else the default.
+/// The context of the engine whose call this thread is in, or else the default.
 Context& current_context();
 
 /// Starts the runtime afresh, as a new process would. No other thread may be using it.

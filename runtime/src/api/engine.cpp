@@ -69,7 +69,7 @@ void align_ranks(detail::Context& context, std::string_view activity) {
   if (context.params.has_distributed()) zero::sync_state(context, activity);
 }
 
-/// What a call other than forward runs in.
+/// Leaves any region and makes the engine's context current, for calls other than forward.
 struct TrainingScope {
   explicit TrainingScope(EngineState& engine)
       : outside(current_context()), active(engine.context) {}
@@ -139,7 +139,7 @@ void EngineBase::zero_grad() {
   detail::EngineState& engine = state();
   const detail::TrainingScope scope(engine);
   engine.clear_gradients();
-  // Only then did `.grad()` hold the earlier micro-batches.
+  // Between backward and step, `.grad()` also held the earlier micro-batches.
   if (engine.session.awaits_step()) engine.session.discard(*engine.optimizer);
 }
 

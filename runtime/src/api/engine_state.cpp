@@ -56,7 +56,8 @@ std::shared_ptr<Context> context_for(const Config& source, bool has_optimizer,
       Context::Origin{env::share(root), {}, std::move(config), std::move(settings)});
 }
 
-/// For a model that the program halved itself. Only layers that get masters can be so again.
+/// Makes a model fp32 that the program halved itself, so that lower_weights can halve just the
+/// layers that get masters.
 void widen_16_bit_weights(Context& context, torch::nn::Module& model,
                           const std::vector<at::Tensor>& parameters) {
   for (const at::Tensor& parameter : parameters) {

@@ -13,7 +13,6 @@
 
 namespace mezzo::detail {
 
-/// An engine's parts.
 struct EngineState {
   /// `own_optimizer` may be null.
   EngineState(std::shared_ptr<torch::nn::Module> own_model, const Config& source,
@@ -23,9 +22,9 @@ struct EngineState {
   EngineState& operator=(const EngineState&) = delete;
   ~EngineState() { context.params.release_engine(context); }
 
-  /// Throws mezzo::Error if there is none.
+  /// Throws mezzo::Error if the engine has no optimizer.
   torch::optim::Optimizer& required_optimizer() const;
-  /// Tells other engines and the free functions whose parameters these are.
+  /// Registers this engine as the one that updates its optimizer's parameters.
   void claim_parameters() const;
   /// The leaves that `loss` should give gradients to. Empty for all of them.
   std::vector<at::Tensor> inputs_for(const at::Tensor& loss) const;
@@ -34,7 +33,7 @@ struct EngineState {
   std::shared_ptr<torch::nn::Module> model;
 
   std::shared_ptr<torch::optim::Optimizer> optimizer;
-  /// A graph from mezzo::checkpoint may keep it for longer.
+  /// A graph from mezzo::checkpoint may keep the context alive after the engine is gone.
   std::shared_ptr<Context> own_context;
   Context& context = *own_context;
   const config::Config& config = *context.config();

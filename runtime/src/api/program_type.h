@@ -6,7 +6,7 @@
 
 namespace mezzo::detail {
 
-/// Under `auto`, makes the 16-bit `type` that the program names the run's, unless one was before.
+/// Under `auto`, makes `type` the run's 16-bit type, unless that type is already fixed.
 void follow_program_type(Context& context, c10::ScalarType type);
 
 }  // namespace mezzo::detail

@@ -22,7 +22,8 @@ using torch::serialize::OutputArchive;
 
 constexpr const char* kDecisionsKey = "mezzo_precision";
 
-/// With fp32 weights, a 16-bit tensor is one that the program wants so in its files.
+/// Whether `tensor` has the run's 16-bit type. Under fp32 none has, so 16-bit tensors stay as they
+/// are.
 bool has_run_type(Context& context, const at::Tensor& tensor) {
   return tensor.defined() && !context.settings().is_fp32() &&
          tensor.scalar_type() == context.settings().low_type();
@@ -90,8 +91,8 @@ void load_values(Context& context, const std::vector<at::Tensor>& tensors,
   });
 }
 
-/// Whether sharded tensors are too large to be whole on a GPU. If they fit, they stay there, so
-/// that the file loads as the original program's would.
+/// Whether the full tensors are too large to gather on a GPU. If they fit, they stay there, so that
+/// the file loads as the original program's would.
 bool must_go_to_host(c10::ivalue::Object& contents) {
   constexpr int64_t kMostElementsOnDevice = int64_t{1} << 29;
   int64_t elements = 0;
@@ -100,14 +101,14 @@ bool must_go_to_host(c10::ivalue::Object& contents) {
   return elements > kMostElementsOnDevice;
 }
 
-/// The one that trains with `optimizer`.
+/// The context of the engine that owns `optimizer`, or else the current one.
 Context& context_of(const torch::optim::Optimizer& optimizer) {
   const std::shared_ptr<Context> engine =
       params::engine_of(current_context(), optim::first_parameter_of(optimizer));
   return engine ? *engine : current_context();
 }
 
-/// A rank may be killed at any time, because another has failed.
+/// Writes by a rename, because a rank may be killed at any time when another fails.
 void replace_file(OutputArchive& archive, const std::string& path) {
   namespace fs = std::filesystem;
   std::error_code failure;

@@ -79,7 +79,7 @@ StepResult plain_step(Context& context, torch::optim::Optimizer& optimizer,
   return StepResult([skips] { return skips; });
 }
 
-/// The trainer then skips the step in full, with its schedule and buffers, as for an overflow.
+/// Puts a NaN in a gradient, so that the trainer skips the step exactly as it does for an overflow.
 void spoil_a_gradient(const torch::optim::Optimizer& optimizer) {
   const compat::PlainOps plain;
   for (const at::Tensor& parameter : optim::distinct_parameters_of(optimizer)) {
@@ -151,8 +151,8 @@ StepResult run_step(Context& context, torch::optim::Optimizer& optimizer,
   if (is_plain(context)) return plain_step(context, optimizer, max_norm);
   const autocast::OutsideRegions outside(context);
   zero::prepare_step(context, optimizer, context.zero_options());
-  const auto update = [&](std::optional<double> files_norm) {
-    if (files_norm) max_norm = std::min(*files_norm, max_norm.value_or(*files_norm));
+  const auto update = [&](std::optional<double> config_norm) {
+    if (config_norm) max_norm = std::min(*config_norm, max_norm.value_or(*config_norm));
     const Watch watch = watch_step(context, optimizer, /*may_skip=*/true);
     if (watch && !watch->on_gradients()) spoil_a_gradient(optimizer);
     std::shared_ptr<optim::StepOutcome> outcome =

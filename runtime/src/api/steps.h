@@ -1,6 +1,6 @@
-// The one path through a backward pass and a step, for engines and converted programs: LibTorch's
-// own call if nothing else is needed, or else the context's session, if it has a config, and its
-// trainer.
+// The one path through a backward pass and a step, for engines and converted programs. A call goes
+// straight to LibTorch if mezzo has nothing to add. Otherwise it goes through the context's
+// session, if there is a config, and then its trainer.
 #pragma once
 
 #include <torch/optim/optimizer.h>

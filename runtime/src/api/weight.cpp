@@ -1,4 +1,4 @@
-// mezzo::weight.
+// The aliases of fp32 masters that mezzo::weight returns.
 #include "mezzo/weights.h"
 
 #include <torch/csrc/autograd/function.h>

@@ -31,7 +31,7 @@ bool Channel::open() {
 
 void Channel::send(const record::Entry& entry) {
   if (job_.place().rank != 0) return;
-  std::call_once(claimed_,
+  std::call_once(opened_,
                  [&] { entries_ = std::fopen((folder() / record::kEntriesFile).c_str(), "wxe"); });
   if (entries_ == nullptr) return;
   const std::string bytes = record::encode(entry);

@@ -24,17 +24,17 @@ class Channel {
   const record::Request& request() const { return request_; }
   const std::filesystem::path& folder() const { return folder_; }
 
-  /// Only the first process to send is heard, of those that have rank 0.
+  /// Only rank 0 sends. If several processes have rank 0, only the first to send is recorded.
   void send(const record::Entry& entry);
 
-  /// For after the last step. Other ranks go on, since rank 0 may still need their shards.
+  /// Ends rank 0 after the last step. Other ranks return, since rank 0 may still need their shards.
   void end_run();
 
  private:
   env::Job& job_;
   std::filesystem::path folder_;
   record::Request request_;
-  std::once_flag claimed_;
+  std::once_flag opened_;
   std::FILE* entries_ = nullptr;
 };
 

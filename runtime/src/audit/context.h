@@ -9,13 +9,14 @@
 
 namespace mezzo::detail::audit {
 
-/// Not per thread, since a closure may share out its work.
+/// The steps that are in progress. All threads share it, since a closure may use several.
 struct OpenSteps {
   std::atomic<int> open_steps{0};
   std::atomic<bool> has_optimizer{false};
-  /// Later evaluations of a closure are of other points, and their number varies.
+  /// Set once the step's gradients are recorded. A closure's later evaluations are left out, since
+  /// they are at other weights and their number varies.
   std::atomic<bool> has_gradients{false};
-  /// A GPU's backward pass has a thread of its own, so the others learn of it here.
+  /// A GPU's backward pass runs on a thread of its own. Other threads learn of it here.
   std::atomic<int> latest_graph_task{-1};
 };
 

@@ -14,7 +14,7 @@ std::string encode(const Entry& entry);
 
 /// These throw std::exception if the bytes are something else.
 Request decode_request(std::string_view bytes);
-/// Takes the first entry off `bytes`. Nothing if it is not yet whole.
+/// Takes the first entry off `bytes`. Returns nothing if that entry is incomplete.
 std::optional<Entry> take_entry(std::string_view& bytes);
 
 }  // namespace mezzo::audit_record

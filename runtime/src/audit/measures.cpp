@@ -14,7 +14,7 @@ constexpr int64_t kMostSamples = 1 << 14;
 /// No activation is this low, so -inf in its place is still a mask.
 constexpr double kHighestSureMask = -1e8;
 
-/// In the order of the elements, since the two may differ in layout.
+/// Samples in logical order, since two tensors that are compared may differ in layout.
 std::vector<float> ordered_sample_of(const at::Tensor& tensor) {
   return autocast::sample_of(tensor.contiguous(), kMostSamples);
 }

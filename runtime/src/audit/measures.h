@@ -7,7 +7,7 @@
 
 namespace mezzo::detail::audit {
 
-/// Relative, in the L2 norm, and at most 1. Masks and values that are not finite are left out.
+/// The relative L2 error, at most 1. Masks and values that are not finite are left out.
 double error_of(const at::Tensor& actual, const at::Tensor& exact);
 
 /// Fills in the counts, `error`, `largest` and `exponents`. Overflows are counted in full. `exact`

@@ -7,12 +7,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Below the run's folder, so that files keep their names and their neighbours.
+/// Puts the full path below the run's folder, so that files keep their names and neighbours.
 fs::path redirected(Context& context, const std::string& path) {
   std::error_code failure;
-  fs::path whole = fs::weakly_canonical(fs::absolute(path), failure);
-  if (failure) whole = fs::absolute(path).lexically_normal();
-  return context.channel.folder() / record::kSavedFolder / whole.relative_path();
+  fs::path full = fs::weakly_canonical(fs::absolute(path), failure);
+  if (failure) full = fs::absolute(path).lexically_normal();
+  return context.channel.folder() / record::kSavedFolder / full.relative_path();
 }
 
 }  // namespace

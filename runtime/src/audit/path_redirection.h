@@ -10,7 +10,7 @@ class Context;
 /// Where a file or folder that is meant for `path` goes. With no audit, that is `path`.
 std::string path_to_write(Context& context, const std::string& path);
 
-/// The same if this run has written it, and `entry` in it. Otherwise `path`.
+/// The redirected path if this run has written it (and `entry` inside it). Otherwise `path`.
 std::string path_to_read(Context& context, const std::string& path, const std::string& entry = "");
 
 }  // namespace mezzo::detail::audit

@@ -13,14 +13,14 @@ namespace mezzo::audit_record {
 
 /// Names the run's folder, which holds the files below.
 constexpr const char* kFolderVariable = "MEZZO_AUDIT";
-/// Its date is that of the audit's start.
+/// The modification time of this file is when the audit started.
 constexpr const char* kRequestFile = "request";
 /// The runtime writes kProtocol there as it is loaded.
 constexpr const char* kGreetingFile = "greeting";
 constexpr const char* kEntriesFile = "entries";
-/// Below it, each file that was turned aside has its whole path.
+/// Redirected files go below this folder, each under its full path.
 constexpr const char* kSavedFolder = "saved";
-/// Raise it with any change to this file.
+/// Raise it with any change to the records below.
 constexpr int kProtocol = 2;
 
 struct Request {
@@ -54,7 +54,7 @@ struct Parameter {
 
 /// A place in the forward pass.
 struct Site {
-  /// Of its region. Empty outside regions.
+  /// The source file of its region. Empty outside regions.
   std::string file;
   int line = 0;
   std::string op;
@@ -88,13 +88,13 @@ struct Values {
   /// How many of the fp32 values lie between 2^key and twice that.
   std::map<int, double> exponents;
 
-  /// Takes in more values of the same site.
+  /// Merges in more values of the same site.
   void add(const Values& more) {
     if (count == 0) {
       *this = more;
       return;
     }
-    // A site that runs in both is known by its 16-bit calls.
+    // A site that runs in both fp32 and 16 bits is reported as 16-bit.
     if (more.type != "fp32") type = more.type;
     count += more.count;
     overflowed += more.overflowed;
@@ -133,12 +133,12 @@ struct Gradient {
 
 struct Step {
   int optimizer = 0;
-  /// Of the backward passes since the last step.
+  /// The losses of the backward passes since the last step.
   std::vector<double> losses;
   std::vector<Gradient> gradients;
   bool skipped = false;
   double scale = 1;
-  /// Since the last step, less what the audit itself took.
+  /// The time since the last step, less what the audit itself took.
   double seconds = 0;
   int64_t peak_bytes = 0;
   std::vector<Values> values;

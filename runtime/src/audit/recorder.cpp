@@ -131,7 +131,7 @@ void StepRecorder::add_results(Context& context, const std::vector<at::Tensor>& 
     }
     if (context.job.place().rank != 0 || context.channel.request().traces || result.is_complex())
       continue;
-    // An offset would hide what the program goes by. So would a mask.
+    // Removes masks and the mean, which would hide the differences that the program acts on.
     const at::Tensor values = result.to(c10::kFloat).nan_to_num(std::nan(""), INFINITY, 0);
     const bool has_spread = values.numel() >= 8 && values.std().item<double>() > 0;
     step_.gradients.push_back(

@@ -13,18 +13,18 @@ namespace mezzo::detail::audit {
 
 class Context;
 
-/// Fills in the record of the current step, and times the program without itself.
+/// Fills in the record of the current step. Its own work is left out of the step's time.
 class StepRecorder {
  public:
   void add_losses(const std::vector<at::Tensor>& roots);
-  /// One for each parameter, which may be undefined.
+  /// `gradients` has one tensor for each parameter. Some may be undefined.
   void add_gradients(Context& context, const std::vector<at::Tensor>& parameters,
                      const std::vector<at::Tensor>& gradients);
   /// After the last step that was asked for, it does not return on rank 0.
   void finish_step(Context& context, const std::vector<at::Tensor>& parameters, bool skipped,
                    double scale);
 
-  /// Those of an outermost region. In a run that infers, that is a step.
+  /// Takes the results of an outermost region. In an inference run, that counts as a step.
   void add_results(Context& context, const std::vector<at::Tensor>& results);
   void add_decision(Context& context, const autocast::Decision& decision);
 

@@ -12,7 +12,7 @@
 namespace mezzo::detail::audit {
 namespace {
 
-/// Later ones share a site, or a loop with no layer in it would have one for each turn.
+/// Later ops share a site. Otherwise a loop with no layer in it would add a site per iteration.
 constexpr int kHighestOrdinal = 16;
 
 std::string layer_among(Context& context, const std::vector<at::Tensor>& inputs) {
@@ -73,7 +73,7 @@ void SiteTable::claim_nodes(int site, const std::vector<at::Tensor>& results, ui
     unvisited.pop_back();
     if (node == nullptr || node->sequence_nr() < first || node->sequence_nr() >= end) continue;
     if (!seen.insert(node).second) continue;
-    claims_[node] = {node->sequence_nr(), site};
+    node_sites_[node] = {node->sequence_nr(), site};
     for (const auto& edge : node->next_edges()) unvisited.push_back(edge.function.get());
   }
 }
@@ -81,15 +81,15 @@ void SiteTable::claim_nodes(int site, const std::vector<at::Tensor>& results, ui
 int SiteTable::site_of_current_node() {
   const auto node = torch::autograd::get_current_node();
   const std::lock_guard lock(mutex_);
-  const auto found = claims_.find(node.get());
-  const bool is_claimed =
-      found != claims_.end() && found->second.sequence_number == node->sequence_nr();
-  return is_claimed ? found->second.site : record::kNoSite;
+  const auto found = node_sites_.find(node.get());
+  const bool is_known =
+      found != node_sites_.end() && found->second.sequence_number == node->sequence_nr();
+  return is_known ? found->second.site : record::kNoSite;
 }
 
 void SiteTable::add(Context& context, const record::Values& values) {
   const std::lock_guard lock(mutex_);
-  // At once, since the program may stop before its step.
+  // Report it at once, since the program may stop before its step.
   if (values.overflowed > 0 && !std::exchange(step_has_overflowed_, true)) {
     context.channel.send(
         record::Overflow{step_, values.site, values.origin, values.backward, values.largest});

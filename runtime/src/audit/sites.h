@@ -17,7 +17,7 @@ class Context;
 /// Follows one thread through its model, to tell its ops apart by the layers that they come after.
 class SiteNamer {
  public:
-  /// `layer` is that of the op's input, if it is known. Otherwise it is the last that was used.
+  /// `layer` is that of the op's input. If it is not known, the last layer that was used counts.
   record::Site name(Context& context, const std::string& op, const std::vector<at::Tensor>& inputs,
                     const std::optional<std::string>& layer);
   void restart();
@@ -42,15 +42,15 @@ class SiteTable {
   std::vector<record::Values> finish_step();
 
  private:
-  struct Claim {
-    /// Tells the node from a later one at its address.
+  struct NodeSite {
+    /// Distinguishes the node from a later one at the same address.
     uint64_t sequence_number;
     int site;
   };
 
   std::mutex mutex_;
   std::map<std::tuple<std::string, int, std::string, std::string, bool, int>, int> numbers_;
-  std::unordered_map<const void*, Claim> claims_;
+  std::unordered_map<const void*, NodeSite> node_sites_;
   std::map<std::pair<int, bool>, record::Values> values_;
   int step_ = 0;
   bool step_has_overflowed_ = false;

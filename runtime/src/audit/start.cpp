@@ -3,9 +3,6 @@
 #include <ATen/Context.h>
 #include <ATen/detail/CUDAHooksInterface.h>
 
-#include <cstdio>
-#include <cstdlib>
-
 #include "audit/context.h"
 #include "audit/steps.h"
 #include "audit/trace.h"
@@ -25,7 +22,7 @@ void seed_generators(uint64_t seed) {
 
 void start_if_asked(Context& root) {
   if (!root.channel.open()) return;
-  // Left to themselves, ranks would draw different numbers too.
+  // Each rank gets its own seed, since outside an audit ranks draw different numbers too.
   seed_generators(root.job.place().rank);
   root.observer = make_step_observer();
   root.observers.on_results = [&root](autocast::Context& current,

@@ -4,9 +4,6 @@
 #include <torch/csrc/autograd/graph_task.h>
 
 #include <algorithm>
-#include <atomic>
-#include <functional>
-#include <limits>
 
 #include "amp/observer.h"
 #include "audit/context.h"
@@ -72,13 +69,14 @@ class OpenStep : public amp::StepWatch {
   double scale_ = 1;
 };
 
-/// An input has a gradient too, as in an adversarial search. Only names tell the two apart.
+/// An input may have a gradient too, as in an adversarial search. Only names tell it from a
+/// parameter.
 bool is_parameter(Context& context, const at::Tensor& tensor) {
   return tensor.defined() && tensor.is_leaf() &&
          (!context.params.has_names() || !context.params.name_of(tensor).empty());
 }
 
-/// In an order that casts and fusions do not change.
+/// Returns the parameters that `roots` depend on, in an order that casts and fusions do not change.
 Tensors parameters_behind(Context& context, const Tensors& roots) {
   Tensors leaves = compat::leaves_by_arrival(roots);
   leaves.erase(std::remove_if(leaves.begin(), leaves.end(),
@@ -101,7 +99,7 @@ class OptimizerStep final : public OpenStep {
     context.steps.has_optimizer = true;
   }
 
-  // A closure's later evaluations are of other points.
+  // Only a closure's first evaluation is recorded. The later ones are at other weights.
   bool on_gradients() override {
     if (std::exchange(has_gradients_, true)) return true;
     add_gradients(parameters_);

@@ -6,7 +6,7 @@
 
 namespace mezzo::detail::audit {
 
-/// Records what an audit counts as steps.
+/// Records an audit's steps.
 std::unique_ptr<amp::Observer> make_step_observer();
 
 }  // namespace mezzo::detail::audit

@@ -36,9 +36,9 @@ struct Lineage {
   /// As in record::Values.
   int origin = record::kNoSite;
   /// The site that made the error large, while it stays so.
-  int culprit = record::kNoSite;
+  int error_source = record::kNoSite;
   bool has_overflowed = false;
-  /// That of the site that made it.
+  /// The layer of the site that made the tensor.
   std::string layer;
 };
 
@@ -87,7 +87,7 @@ std::string type_name_of(c10::ScalarType type) {
 /// What an op's inputs bring to it.
 struct Inheritance {
   bool has_shadows = false;
-  /// These are of the input with the largest error, but `has_overflowed` is of any.
+  /// These two describe the input with the largest error, but `has_overflowed` covers all inputs.
   double error = 0;
   Lineage lineage;
 };
@@ -171,7 +171,7 @@ class TracedOp {
            result.scalar_type() != c10::kDouble;
   }
 
-  /// Scores are fp32 results of a 16-bit product.
+  /// Whether the op is a 16-bit product with an fp32 result, as attention scores are.
   bool widens_result() {
     return mode_ == RegionMode::lowered && !results_.empty() &&
            autocast::makes_scores(traits_,
@@ -202,9 +202,9 @@ class TracedOp {
     if (is_low_product || !inherited_.has_shadows) lineage.origin = site_;
     const double error = values.error / values.count;
     if (error < kLargeError) {
-      lineage.culprit = record::kNoSite;
-    } else if (lineage.culprit == record::kNoSite || error > 2 * inherited_.error) {
-      lineage.culprit = site_;
+      lineage.error_source = record::kNoSite;
+    } else if (lineage.error_source == record::kNoSite || error > 2 * inherited_.error) {
+      lineage.error_source = site_;
     }
     lineage.has_overflowed = values.overflowed > 0;
     return lineage;
@@ -236,7 +236,7 @@ class TracedOp {
     }
     context_.site_table.add(context_, values);
     if (is_product && !is_backward_)
-      context_.site_table.add_reach(lineage.culprit, values.error / values.count);
+      context_.site_table.add_reach(lineage.error_source, values.error / values.count);
   }
 
   Context& context_;

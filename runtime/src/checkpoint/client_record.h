@@ -1,4 +1,4 @@
-// Client state, on its way to and from a checkpoint.
+// Stores and reads a checkpoint's client state.
 #pragma once
 
 #include "checkpoint/manifest.h"

@@ -50,7 +50,7 @@ class OutputFile {
   Descriptor descriptor_;
 };
 
-/// Keeps other saves out of a folder, where its file system has locks. A process that dies lets go.
+/// Keeps other saves out of a folder, if its file system has locks. The lock ends with its process.
 class FolderLock {
  public:
   enum class For { reading, writing };

@@ -18,7 +18,8 @@ namespace fs = std::filesystem;
 
 constexpr const char* kLatestName = "latest";
 constexpr const char* kStagingName = ".mezzo-saving";
-/// In the staging folder: the tag whose folder may hold files that its manifest does not list.
+/// This file of the staging folder names a tag whose folder may hold files that its manifest does
+/// not list.
 constexpr const char* kReplacingName = "replacing";
 constexpr std::string_view kTensorFileSuffix = ".safetensors";
 constexpr size_t kMaxTagBytes = 255;
@@ -30,7 +31,7 @@ std::string without_outer_space(const std::string& text) {
   return text.substr(first, text.find_last_not_of(kSpace) - first + 1);
 }
 
-/// Null for a good tag.
+/// Says what is wrong with `tag`, or returns null if it is valid.
 const char* fault_of_tag(const std::string& tag) {
   const auto is_control = [](unsigned char byte) { return byte < ' ' || byte == 0x7f; };
   if (without_outer_space(tag).empty()) return "is blank";
@@ -196,7 +197,7 @@ void StagedCheckpoint::write(const std::string& role, const TensorList& tensors,
 
 void StagedCheckpoint::publish(const Manifest& manifest) {
   write_new_file(draft_ / kManifestName, manifest_text(manifest));
-  // One that would be refused must not take the place of a good one.
+  // Read it back, so that a manifest that cannot be loaded never replaces a good one.
   read_manifest(draft_);
   write_new_file(staging_ / kLatestName, tag_);
   const Path target = folder_ / tag_;

@@ -16,7 +16,7 @@ namespace mezzo::detail::checkpoint {
 
 void check_tag(const std::string& tag);
 
-/// `tag`, or if that is empty the one in `latest`. Refuses one that is not a mezzo checkpoint.
+/// Returns `tag`, or if that is empty the one in `latest`. Throws unless it names a checkpoint.
 std::string find_tag(const Path& folder, const std::string& tag);
 
 /// One save, which leaves no trace unless it is published.

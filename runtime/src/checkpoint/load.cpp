@@ -58,7 +58,7 @@ class PreparedLoad {
                torch::optim::Optimizer* optimizer, const session::SessionState& running,
                const LoadOptions& options);
 
-  /// Only its first part can still refuse.
+  /// Only the optimizer's own load() can still fail, and it runs first.
   void apply();
 
   session::SessionState session;
@@ -91,7 +91,7 @@ PreparedLoad::PreparedLoad(Context& context, const Path& checkpoint, const torch
                            options.strict);
   }
   if (!options.module_only) {
-    // The optimizer has already been asked whether these are the right ones.
+    // OptimizerUpdate has already checked that these are the right parameters.
     new_weights_.prepare(outside, manifest.outside_parameters, reader, /*strict=*/false);
   }
   // Loading a teacher, or weights to fine-tune, must not rewind the process's generators. A rank

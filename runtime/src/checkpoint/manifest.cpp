@@ -13,7 +13,7 @@ namespace {
 
 constexpr const char* kFormatName = "mezzo checkpoint";
 constexpr int64_t kFormatVersion = 1;
-/// Leaves a counter room to go on.
+/// Leaves a loaded counter room to grow without overflow.
 constexpr int64_t kMaxCounter = int64_t{1} << 62;
 
 /// The first line, which holds the checksum of all the others.
@@ -199,7 +199,7 @@ Manifest manifest_from(const Json& json) {
   if (!json.at("optimizer").is_null()) manifest.optimizer = optimizer_from(json.at("optimizer"));
   manifest.session = session_from(json.at("session"));
   const Json& ranks = json.at("random");
-  // There is at least one.
+  // Rank 0's entry is required.
   for (size_t rank = 0; rank == 0 || rank < ranks.size(); ++rank) {
     RandomRecord& random = manifest.random.emplace_back();
     ranks.at(rank).at("cpu").get_to(random.cpu);

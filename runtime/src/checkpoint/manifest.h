@@ -48,7 +48,7 @@ struct OptimizerRecord {
   /// For a class of the program's own: its name, and the tensor that holds what its save() wrote.
   std::string own_class;
   std::string own_archive;
-  /// Tensors, or empty names, for the groups' parameters in order. Empty if nothing is pending.
+  /// A tensor's name, or "", for each of the groups' parameters. Empty if nothing is pending.
   std::vector<std::string> pending_gradients;
 };
 
@@ -74,7 +74,7 @@ struct Manifest {
 std::string manifest_text(const Manifest& manifest);
 Manifest read_manifest(const Path& checkpoint);
 
-/// A name of any bytes, in printable ASCII with no '/' or '#', which the format keeps for itself.
+/// Percent-encodes a name into printable ASCII without '/' or '#', which the format reserves.
 std::string escaped(std::string_view name);
 std::string unescaped(std::string_view name);
 

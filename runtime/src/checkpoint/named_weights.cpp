@@ -32,7 +32,7 @@ bool have_same_values(const at::Tensor& a, const at::Tensor& b) {
                              bytes_of(compat::with_own_memory(b).to_dense());
 }
 
-/// What can fail is done here, before anything is written.
+/// The conversion can fail, so it is done before any weight is overwritten.
 at::Tensor in_sparse_layout_of(const at::Tensor& target, const at::Tensor& values) {
   if (target.layout() == c10::kStrided) return values;
   at::Tensor moved = values.to(target.device(), target.scalar_type());
@@ -121,7 +121,7 @@ WeightNames store_weights(Context& context, const Weights& weights, TensorList& 
 void WeightUpdate::prepare(const Weights& weights, const WeightNames& saved, TensorReader& reader,
                            bool strict) {
   std::vector<std::string> missing, extra, misshaped, untied;
-  WeightNames unclaimed = saved;
+  WeightNames unmatched = saved;
   std::map<std::string, at::Tensor> stored;
   std::map<ViewKey, size_t> first_writes;
   for (const Weight& weight : weights) {
@@ -132,7 +132,7 @@ void WeightUpdate::prepare(const Weights& weights, const WeightNames& saved, Ten
       if (strict) missing.push_back(weight.name);
       continue;
     }
-    unclaimed.erase(weight.name);
+    unmatched.erase(weight.name);
     at::Tensor& values = stored[found->second];
     if (!values.defined()) values = reader.read(found->second);
     if (!can_fill(target, values) || values.is_sparse() == (target.layout() == c10::kStrided)) {
@@ -150,7 +150,7 @@ void WeightUpdate::prepare(const Weights& weights, const WeightNames& saved, Ten
     }
   }
   if (strict) {
-    for (const auto& name : unclaimed) extra.push_back(name.first);
+    for (const auto& name : unmatched) extra.push_back(name.first);
   }
   const std::string faults = listing("missing from the checkpoint", missing) +
                              listing("extra in the checkpoint", extra) +

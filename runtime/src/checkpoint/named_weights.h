@@ -26,7 +26,7 @@ Weights weights_of_model(const torch::nn::Module& model);
 /// The optimizer's parameters that are not among `model`, named "#0", "#1" and so on.
 Weights weights_outside(const Weights& model, const torch::optim::Optimizer* optimizer);
 
-/// The master if there is one.
+/// Returns the fp32 master of `tensor` if it has one, and else `tensor`.
 at::Tensor precise_values(Context& context, const at::Tensor& tensor);
 
 WeightNames store_weights(Context& context, const Weights& weights, TensorList& list);

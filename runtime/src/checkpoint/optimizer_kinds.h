@@ -28,7 +28,7 @@ struct OptimizerKind {
   std::unique_ptr<torch::optim::OptimizerParamState> (*new_state)();
 };
 
-/// The kind of all its options and states, or null.
+/// Returns the kind that all of the optimizer's options and states have, or null.
 const OptimizerKind* kind_of(const torch::optim::Optimizer& optimizer);
 
 }  // namespace mezzo::detail::checkpoint

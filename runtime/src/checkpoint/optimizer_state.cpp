@@ -160,7 +160,7 @@ OptimizerRecord store_optimizer(const Optimizer& optimizer, const Weights& weigh
       if (slot == optimizer.state().end() || !slot->second) continue;
       const auto [state, is_new] = record.state.try_emplace(name);
       if (!is_new || kind == nullptr) continue;
-      // Cloning copies no tensor, and settles a provisional step count.
+      // Cloning copies no tensor, and makes a provisional step count final.
       state->second =
           record_of(kind->state_fields(*slot->second->clone()), "optimizer/" + name + "/", list);
     }

@@ -28,7 +28,7 @@ class OptimizerUpdate {
   OptimizerUpdate(Context& context, torch::optim::Optimizer& optimizer, const Weights& weights,
                   const OptimizerRecord& saved, TensorReader& reader, bool strict);
 
-  /// For each of the optimizer's parameters in order.
+  /// One tensor for each of the optimizer's parameters, in order.
   const std::vector<at::Tensor>& pending_gradients() const { return pending_gradients_; }
 
   /// Throws only from the load() of a program's own class, and then has changed nothing.

@@ -46,7 +46,7 @@ std::string own_archive_of(const torch::optim::Optimizer& optimizer) {
 }
 
 bool is_empty_archive(const std::string& bytes) {
-  // An empty one has about a kilobyte, and one that is large is not worth opening.
+  // An empty archive takes about a kilobyte, so a large one need not be opened.
   if (bytes.size() > 16384) return false;
   torch::serialize::InputArchive archive;
   archive.load_from(bytes.data(), bytes.size(), c10::Device(c10::kCPU));

@@ -12,7 +12,7 @@ std::string class_name_of(const torch::optim::Optimizer& optimizer);
 std::string own_archive_of(const torch::optim::Optimizer& optimizer);
 bool is_empty_archive(const std::string& bytes);
 
-/// Calls the optimizer's load(). If that throws, it is given back what it had.
+/// Calls the optimizer's load(). If that throws, the earlier state is restored.
 void load_own_archive(torch::optim::Optimizer& optimizer, const std::string& bytes);
 
 }  // namespace mezzo::detail::checkpoint

@@ -31,7 +31,7 @@ at::Tensor generator_state(c10::Device device) {
   return compat::exchange_state(at::globalContext().defaultGenerator(device));
 }
 
-/// LibTorch checks these two fields only apart, and together they can lead past its table.
+/// LibTorch checks `left` and `next` separately, but together they can index past its table.
 bool stays_in_table(const at::Tensor& cpu_state) {
   struct {
     uint64_t seed;

@@ -13,7 +13,7 @@
 
 namespace mezzo::detail::checkpoint {
 
-/// Those of every rank, so all ranks call it.
+/// Gathers the states of every rank, so all ranks must call it.
 std::vector<RandomRecord> store_random_state(Context& context, const Weights& weights,
                                              TensorList& list);
 

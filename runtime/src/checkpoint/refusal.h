@@ -1,4 +1,4 @@
-// The store's parts state a cause. Its entry points add what was being done, and to which path.
+// Checkpoint errors: inner code states the cause, and the entry point adds the action and path.
 #pragma once
 
 #include <c10/util/Exception.h>

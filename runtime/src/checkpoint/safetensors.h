@@ -34,7 +34,7 @@ struct TensorPlace {
   uint64_t bytes = 0;
 };
 
-/// Of a contiguous tensor on the host.
+/// `tensor` must be contiguous and on the host.
 inline std::string_view bytes_of(const at::Tensor& tensor) {
   return {static_cast<const char*>(tensor.const_data_ptr()), tensor.nbytes()};
 }

@@ -37,7 +37,7 @@ class TensorReader {
  public:
   TensorReader(const Path& checkpoint, const Manifest& manifest);
 
-  /// A new tensor on the host, that has passed its checksum.
+  /// Returns a new tensor on the host, after verifying its checksum.
   at::Tensor read(const std::string& name);
   std::string read_bytes(const std::string& name);
   void verify_unread();

@@ -5,7 +5,7 @@
 
 namespace mezzo::detail::recompute {
 
-/// Adds only a warning. See Note [Contexts].
+/// Adds the warning about random numbers that differ in a replay. See Note [Contexts].
 class Context : public amp::Context {
  public:
   using amp::Context::Context;

@@ -23,7 +23,7 @@ class Recording {
         module_(module),
         was_training_(module != nullptr && module->is_training()),
         watched_(std::move(arguments)) {
-    // The replay sees writes to the buffers of attached models.
+    // The replay can undo writes only to buffers that the journal knows.
     if (module != nullptr) context.buffer_journal.add_module(*module);
     note_versions();
   }
@@ -50,13 +50,13 @@ class Recording {
   bool was_training_;
   NodeSpan span_;
   std::function<std::vector<at::Tensor>()> replay_;
-  /// Apart from the node's own edges, which an enclosing replay leads elsewhere.
+  /// A copy of the node's edges, because an enclosing replay redirects the node's own.
   torch::autograd::edge_list boundary_;
 
   /// The arguments and the leaves, which the replay must find as they were.
   std::vector<at::Tensor> watched_;
   std::vector<int64_t> versions_;
-  /// Of the results that the call made.
+  /// The index and shape of each result that the call made.
   std::vector<std::pair<size_t, std::vector<int64_t>>> places_and_shapes_;
 };
 

@@ -1,11 +1,11 @@
-// What makes a second call of some code compute what the first did, and change nothing.
+// Lets a second call of some code compute what the first did, without side effects.
 #pragma once
 
 #include <ATen/core/Generator.h>
 #include <ATen/core/Tensor.h>
 #include <c10/util/FunctionRef.h>
 
-#include <utility>
+#include <memory>
 #include <vector>
 
 #include "autocast/precision/sites.h"
@@ -35,7 +35,7 @@ class RandomState {
   std::vector<Draws> draws_;
 };
 
-/// The precision, region and random state of the place where it is made.
+/// Captures the context, region and random state of the place where it is constructed.
 class CallSite {
  public:
   CallSite(Context& context, const std::vector<at::Tensor>& tensors);
@@ -43,7 +43,7 @@ class CallSite {
   Context& context() const { return *context_; }
   void end_first_call() { random_.end_first_call(); }
 
-  /// Calls `body` as if from there, on any thread.
+  /// Calls `body` as if from that place, on any thread.
   void enter(c10::function_ref<void()> body) const;
 
  private:

@@ -30,7 +30,7 @@ at::Tensor proxy_for(const torch::autograd::Edge& edge) {
 NodeSpan::NodeSpan()
     : thread_(at::RecordFunction::currentThreadId()), first_(at::sequence_number::peek()) {}
 
-// A leaf's accumulator has the highest number there is.
+// The upper bound leaves out AccumulateGrad nodes, which have the highest sequence number.
 bool NodeSpan::contains(const torch::autograd::Node* node) const {
   return node != nullptr && node->thread_id() == thread_ && node->sequence_nr() >= first_ &&
          node->sequence_nr() < at::sequence_number::peek();
@@ -60,7 +60,7 @@ std::vector<torch::autograd::Edge*> exits_of(const std::vector<at::Tensor>& resu
 }
 
 // Asking autograd for the gradients at the real edges would run their hooks twice, and would go on
-// from one of them to another that it was made from. So the exits lead to stand-ins meanwhile.
+// from one edge to another that it was computed from. So the exits lead to proxy leaves meanwhile.
 std::vector<at::Tensor> gradients_at(Context& context, const torch::autograd::edge_list& boundary,
                                      const std::vector<torch::autograd::Edge*>& exits,
                                      const std::vector<at::Tensor>& roots,

@@ -22,8 +22,8 @@ class NodeSpan {
   uint64_t first_;
 };
 
-/// The edges that leave the span's nodes, on the way from `results`. One that several nodes have
-/// is listed for each.
+/// Returns the edges that leave the span on the way from `results`. Equal edges of several nodes
+/// are all listed.
 std::vector<torch::autograd::Edge*> exits_of(const std::vector<at::Tensor>& results,
                                              const NodeSpan& span);
 

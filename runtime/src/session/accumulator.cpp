@@ -139,7 +139,7 @@ Accumulator::Tensors Accumulator::reopen() {
     if (!version) continue;
     params::ParamStorage& storage = context_.storage_of(parameter);
     if (!storage.was_gradient_cleared(parameter, *version)) {
-      // The gradient now stands for all the micro-batches.
+      // The preview already includes the sum.
       kept.add(parameter, *storage.gradient(parameter));
       sum.total.reset();
     }

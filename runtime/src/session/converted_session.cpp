@@ -16,7 +16,7 @@ void ConvertedSession::before_backward(zero::BackwardCall& call) {
   // A closure's threads may be here in the middle of a step, so this comes before the lock.
   if (!can_accumulate()) return;
   const std::lock_guard lock(mutex_);
-  // A program that will not step on a gradient that is not finite would wait for ever.
+  // A program that never steps on a non-finite gradient would keep such a sum for ever, so drop it.
   for (const at::Tensor& overflowed : accumulator_.reopen()) {
     OptimizerState* state = states_.holder_of(overflowed);
     if (state != nullptr && state->progress.pending_steps > 0)
@@ -25,17 +25,17 @@ void ConvertedSession::before_backward(zero::BackwardCall& call) {
 }
 
 bool ConvertedSession::arrange_clip(const ClipTiming& timing) {
-  // Acting now would take the reduction that stage 1 saves.
+  // Clipping now would need the reduction per micro-batch that ZeRO stage 1 avoids.
   if (timing.due.empty() && zero::has_local_parts(context_, timing.early)) return false;
   zero::reduce_gradients(context_, timing.early, zero::LocalParts::keep);
-  // The program gets what it asked for, since it may read these or update them by hand.
+  // The clip still acts on `.grad()`, since the program may read it or update by hand.
   accumulator_.snapshot(timing.early);
   accumulator_.preview(timing.summed);
   return true;
 }
 
 void ConvertedSession::accumulate(const std::vector<at::Tensor>& parameters) {
-  // The sum is of averages over the ranks, since the next backward pass leaves it out.
+  // Reduce now, since the next backward pass does not see the sum.
   zero::reduce_gradients(context_, parameters, zero::LocalParts::keep);
   trainer_.carry_found_inf(parameters);
   accumulator_.add(parameters, /*takes=*/false);

@@ -7,8 +7,8 @@ namespace mezzo::detail::session {
 
 class Context;
 
-/// For the free functions. The program's gradients are its own to read and clear, so their sum is
-/// kept apart, and divided at the end.
+/// The session of a converted program. The program may read and clear its gradients, so their sum
+/// is kept apart from `.grad()`, and divided at the update.
 class ConvertedSession final : public Session {
  public:
   explicit ConvertedSession(Context& context);

@@ -1,5 +1,5 @@
-// A program may clip only when it sees a large norm. If that was not in the last micro-batch, the
-// clip is still owed to the batch's gradient.
+// A program may clip only when it sees a large norm. If it did so in an earlier micro-batch but not
+// in the last, the clip is repeated on the batch's gradient before the update.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -13,7 +13,7 @@ namespace mezzo::detail::session {
 
 class Context;
 
-/// One of the program's clips.
+/// A call of a clip function, which can be repeated.
 struct Clip {
   enum class Kind { by_value, by_norm };
 
@@ -28,7 +28,7 @@ struct DeferredClip {
 
 void defer_clip(Context& context, const std::vector<at::Tensor>& parameters, const Clip& clip);
 void cancel_clip(Context& context, const std::vector<at::Tensor>& parameters, Clip::Kind kind);
-/// Makes each clip that is owed to one of `parameters`, once.
+/// Runs each clip that was deferred for one of `parameters`, once.
 void run_deferred_clips(Context& context, const std::vector<at::Tensor>& parameters);
 
 }  // namespace mezzo::detail::session

@@ -17,7 +17,7 @@ class EngineSession final : public Session {
  public:
   explicit EngineSession(Context& context) : Session(context, /*divisor=*/1) {}
 
-  /// Before the first backward pass.
+  /// Call it before the first backward pass.
   void set_optimizer(const torch::optim::Optimizer& optimizer) { optimizer_ = &optimizer; }
 
   /// The one root of `call` is the divided loss.
@@ -25,11 +25,11 @@ class EngineSession final : public Session {
   bool awaits_step() const override { return backward_calls_ > 0; }
   void discard(const torch::optim::Optimizer& optimizer) override;
 
-  /// Overrides the count of micro-batches, until it is given nothing.
+  /// Decides whether steps update, in place of the count, until it is given `std::nullopt`.
   void force_boundary(std::optional<bool> updates);
   bool forces_update() const { return forced_boundary_.value_or(false); }
 
-  /// Makes the micro-batches so far the same on all ranks, so that they can be saved.
+  /// Averages the accumulated gradients over the ranks, so that one rank can save them.
   void average_pending();
 
  private:

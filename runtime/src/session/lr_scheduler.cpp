@@ -28,7 +28,7 @@ LrScheduler::ScopedRates::~ScopedRates() {
   }
 }
 
-// A group that was added or removed is no change.
+// Adding or removing a group does not count as changing a rate.
 bool LrScheduler::were_changed(const std::vector<double>& rates) const {
   const auto [before, now] =
       std::mismatch(own_rates_.begin(), own_rates_.end(), rates.begin(), rates.end());

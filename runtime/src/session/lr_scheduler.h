@@ -10,8 +10,8 @@ namespace mezzo::detail::session {
 
 /// Gives each update the rates of the config's schedule, until the program sets a rate itself.
 ///
-/// Between updates the optimizer holds the program's own rates. Otherwise its scheduler, a saved
-/// file or a second engine would take a rate from the warm-up for the peak.
+/// Between updates the optimizer holds the program's own rates. Otherwise the program's scheduler,
+/// a saved file or a second engine would mistake a warm-up rate for the peak.
 class LrScheduler {
  public:
   /// An optimizer has the scheduled rates while this lives.
@@ -31,7 +31,7 @@ class LrScheduler {
       : config_(&config), program_sets_rates_(program_sets_rates) {}
 
   bool is_on() const { return config_->scheduler != nullptr && !program_sets_rates_; }
-  /// Also if the next update has yet to notice.
+  /// Also true if the program has changed a rate since the last update.
   bool program_sets_rates(const torch::optim::Optimizer& optimizer) const;
 
   /// These two are for the update that follows `updates` applied ones.
@@ -43,7 +43,7 @@ class LrScheduler {
 
   const config::Config* config_;
   bool program_sets_rates_;
-  /// The program's, at the last update.
+  /// The program's own rates at the last update.
   std::vector<double> own_rates_;
 };
 

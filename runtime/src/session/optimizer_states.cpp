@@ -17,7 +17,8 @@ const std::shared_ptr<OptimizerState>& OptimizerStates::of(
   return state;
 }
 
-// One change of optimizer is a rebuild or a new phase. Two close together are a shared parameter.
+// A parameter changes optimizer once if that is rebuilt or a new phase begins. Two changes close
+// together mean that two optimizers share it.
 std::vector<at::Tensor> OptimizerStates::hold(const std::vector<at::Tensor>& parameters,
                                               const torch::optim::Optimizer& optimizer) {
   const int64_t steps = config_.batch.accumulation_steps;

@@ -3,7 +3,6 @@
 #include <torch/optim/optimizer.h>
 
 #include <memory>
-#include <optional>
 #include <vector>
 
 #include "config/config.h"
@@ -21,7 +20,8 @@ struct OptimizerState {
   LrScheduler rates;
 };
 
-/// An optimizer is known by its first parameter, since the object itself may be rebuilt.
+/// Finds per-optimizer state by the optimizer's first parameter, since the program may rebuild the
+/// optimizer itself.
 class OptimizerStates {
  public:
   /// `config` must outlive it.
@@ -30,11 +30,11 @@ class OptimizerStates {
 
   const std::shared_ptr<OptimizerState>& of(const torch::optim::Optimizer& optimizer);
 
-  /// Notes that `optimizer` steps `parameters`, and returns those that another track held. Throws
-  /// mezzo::Error if two optimizers take turns on one.
+  /// Notes that `optimizer` steps `parameters`, and returns those that last belonged to another
+  /// state. Throws mezzo::Error if two optimizers take turns on one parameter.
   std::vector<at::Tensor> hold(const std::vector<at::Tensor>& parameters,
                                const torch::optim::Optimizer& optimizer);
-  /// Null if none has stepped it.
+  /// Null if no optimizer has stepped `parameter`.
   OptimizerState* holder_of(const at::Tensor& parameter);
   std::vector<at::Tensor> held_by(const OptimizerState& state);
 

@@ -19,7 +19,7 @@ struct Progress {
   std::optional<double> gradient_norm;
   std::deque<std::shared_ptr<optim::StepOutcome>> in_flight;
 
-  /// `outcome` is null for an update that nothing judged.
+  /// `outcome` is null for an update that had no step decision.
   void add_update(std::shared_ptr<optim::StepOutcome> outcome) {
     ++global_steps;
     if (outcome) {

@@ -18,7 +18,7 @@ struct UpdateReport {
   int64_t step = 0;
   int64_t skipped_steps = 0;
   std::optional<int64_t> samples;
-  double rate = 0;  ///< That of the next update, as in DeepSpeed.
+  double rate = 0;  ///< For the next update, as in DeepSpeed.
   std::optional<double> loss_scale;
   std::optional<double> gradient_norm;
 };
@@ -33,7 +33,7 @@ class Reporter {
   /// A report makes the host wait for the device, so none is made unless it is used.
   bool wants(int64_t step) const { return monitor_.is_on() || stopwatch_ || prints(step); }
 
-  /// The next report has the sum of these.
+  /// The next report logs the sum of the losses that were added.
   void add_loss(const at::Tensor& loss);
   void drop_losses() { loss_.reset(); }
   void report(const UpdateReport& update);

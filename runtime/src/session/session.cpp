@@ -42,7 +42,7 @@ void Session::drop_pending(OptimizerState& state, const std::vector<at::Tensor>&
   accumulator_.forget(parameters);
   for (const at::Tensor& parameter : parameters) context_.training(parameter).deferred_clips = {};
   reporter_.drop_losses();
-  // The next backward pass lowers the scale if any of them is set.
+  // If one of their found_inf flags is set, the next backward pass lowers the scale.
   trainer_.take_back_found_inf(parameters);
 }
 

@@ -6,7 +6,6 @@
 
 #include <c10/util/FunctionRef.h>
 
-#include <atomic>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -28,7 +27,7 @@ class Context;
 
 class Session {
  public:
-  /// Makes one update, clipped to the norm if there is one. Its outcome may be null.
+  /// Makes one update, clipped to `max_norm` if that is set. It may return null.
   using Update =
       c10::function_ref<std::shared_ptr<optim::StepOutcome>(std::optional<double> max_norm)>;
 
@@ -38,7 +37,7 @@ class Session {
 
   const config::Config& config() const { return config_; }
   bool scales_loss() const { return trainer_.scales_loss(); }
-  /// The keys that make a step differ from the program's own, for messages. Empty if none does.
+  /// Lists the config keys that change what a step does, for messages. Empty if none is set.
   std::string step_keys() const;
 
   /// Tells `call` how its gradients will be used.
@@ -46,7 +45,7 @@ class Session {
   /// Whether an engine's backward has come since its last step.
   virtual bool awaits_step() const { return false; }
 
-  /// Arranges that `clip` counts once, on the whole gradient. Returns whether it should act now.
+  /// Makes `clip` affect training once, on the batch's gradient. Returns whether to clip now.
   bool prepare_clip(const std::vector<at::Tensor>& parameters, const Clip& clip);
 
   StepResult step(torch::optim::Optimizer& optimizer, Update update);
@@ -55,9 +54,9 @@ class Session {
   /// Drops the micro-batches since the last update.
   virtual void discard(const torch::optim::Optimizer& optimizer);
 
-  /// With `wait` every outcome is in it.
+  /// With `wait`, the counts include the updates whose outcome is still on the device.
   Progress progress(const torch::optim::Optimizer& optimizer, bool wait);
-  /// That of the next update.
+  /// The learning rate of the next update.
   double rate(const torch::optim::Optimizer& optimizer, size_t group);
   SessionState state(const torch::optim::Optimizer& optimizer);
   void restore(const torch::optim::Optimizer& optimizer, const SessionState& saved);
@@ -72,20 +71,20 @@ class Session {
     std::vector<at::Tensor> early;
     /// The next step is an update.
     std::vector<at::Tensor> due;
-    /// Those of `due` that have a sum.
+    /// The parameters in `due` whose optimizer has earlier micro-batches.
     std::vector<at::Tensor> summed;
   };
 
-  /// If not, every step is an update.
+  /// If it is false, every step is an update.
   virtual bool can_accumulate() const = 0;
   virtual bool is_due(int64_t pending_steps) const {
     return pending_steps + 1 >= config_.batch.accumulation_steps;
   }
   /// Whether the parameter's optimizer has a part in this micro-batch.
   virtual bool takes_part(const at::Tensor& parameter) const = 0;
-  /// Gives the parameters the gradients that a clip should see. Returns whether it should act now.
+  /// Gives the parameters the gradients that a clip should see. Returns whether to clip now.
   virtual bool arrange_clip(const ClipTiming& timing) = 0;
-  /// At each step. Returns whether a micro-batch came before it.
+  /// Is called at each step. Returns whether a micro-batch came before that step.
   virtual bool count_step() = 0;
   /// Adds the gradients of a micro-batch that is not the last to the sums.
   virtual void accumulate(const std::vector<at::Tensor>& parameters) = 0;

@@ -11,7 +11,7 @@
 
 namespace mezzo::detail::session {
 
-/// What a run needs in order to go on, beside its model, optimizer and random state.
+/// What a run needs in order to resume, beside its model, optimizer and random state.
 struct SessionState {
   int64_t global_steps = 0;  ///< Updates, applied or skipped.
   int64_t skipped_steps = 0;
@@ -23,10 +23,10 @@ struct SessionState {
 
   int64_t accumulation_steps = 1;
   int64_t pending_steps = 0;  ///< Micro-batches since the last update.
-  /// Their fp32 gradients, for each of the optimizer's parameters in order. Some may be undefined.
+  /// The fp32 sum of their gradients, for each parameter of the optimizer. Some may be undefined.
   std::vector<at::Tensor> pending_gradients;
 
-  /// As saved_decisions() gives them.
+  /// The precision decisions, from autocast::saved_decisions().
   std::string decisions{};  // NOLINT(readability-redundant-member-init): it may be left out.
 };
 
