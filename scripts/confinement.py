@@ -40,7 +40,7 @@ RULES = [
         "It is only for a function that LibTorch calls. Take a Context as an argument.",
     ),
     Rule(
-        r"\bimpl::|\bunsafeGet\w+|\b(at|c10|torch)::detail::",
+        r"\bimpl::|\bunsafeGet\w+|\b(at|c10|torch)::detail::|get_current_graph_task",
         # The plugins are libraries of their own.
         ("torch_compat/", "transport/"),
         "Wrap LibTorch's internals in torch_compat/.",

@@ -76,6 +76,36 @@ TEST_P(Contexts, AnEngineSavesWhatWasDecidedInARegionOutsideIt) {
   EXPECT_EQ(type_of_head(loaded), torch::kFloat);
 }
 
+TEST_P(Contexts, DecisionsThatWereLoadedBeforeAnEngineWasMadeHoldInIt) {
+  std::stringstream file;
+  SequentialEngine first = engine_with(harmful_offset());
+  train(first, harmful_offset());
+  save(first.optimizer(), file);
+  optim::SGD optimizer(two_layers(0)->parameters(), 0.01);
+  load(optimizer, file);
+  EXPECT_EQ(type_of_head(engine_with(0)), torch::kFloat);
+}
+
+TEST_P(Contexts, AnEngineSavesTheDecisionsOfAFrozenModelBesideIt) {
+  const ScratchFolder folder;
+  const auto type_of_teachers_head = [](nn::Sequential& teacher) {
+    return type_in_region([&] { return teacher->forward(randn({kRows, kWidth})); });
+  };
+  {
+    SequentialEngine student = engine_with(0);
+    nn::Sequential teacher = two_layers(harmful_offset());
+    const torch::NoGradGuard no_grad;
+    EXPECT_EQ(type_of_teachers_head(teacher), torch::kFloat);
+    student.save_checkpoint(folder.path.string());
+  }
+  restart_choosing();
+  SequentialEngine student = engine_with(0);
+  student.load_checkpoint(folder.path.string());
+  nn::Sequential teacher = two_layers(0);
+  const torch::NoGradGuard no_grad;
+  EXPECT_EQ(type_of_teachers_head(teacher), torch::kFloat);
+}
+
 TEST_P(Contexts, ASkippedStepStaysWithItsEngine) {
   SequentialEngine failing = engine_with(0), sound = engine_with(0);
   failing.backward(failing.forward(randn({kRows, kWidth})).mean() * NAN);

@@ -148,10 +148,14 @@ class Optimizers : public OnDevice {
     const torch::Device home = optimizer.param_groups()[0].params()[0].device();
     summary.move_to(home);
     const auto outcome = std::make_shared<OutcomeInFlight>(summary);
+    size_t with_gradients = 0;
+    for (const Tensor& each : detail::optim::parameters_of(optimizer))
+      with_gradients += each.grad().defined() ? 1 : 0;
+
     EXPECT_EQ(
         detail::amp::update_on_kernels(test_context(), optimizer, summary, /*clips=*/false, outcome)
             .size(),
-        detail::optim::parameters_of(optimizer).size());
+        with_gradients);
   }
 
   static void fused(optim::Optimizer& optimizer) { gated(optimizer, /*skipped=*/false); }

@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "amp/context.h"
-#include "params/param_state.h"
 #include "torch_compat/proxy.h"
 #include "torch_compat/weak_tensor.h"
 

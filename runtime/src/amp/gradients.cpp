@@ -2,17 +2,35 @@
 
 #include <ATen/ops/linalg_vector_norm.h>
 #include <c10/core/GradMode.h>
+#include <c10/util/flat_hash_map.h>
 
 #include <algorithm>
 #include <cstddef>
 
 #include "amp/context.h"
-#include "amp/disjoint_launches.h"
 #include "env/backends.h"
-#include "zero/sharded_gradient.h"
 
 namespace mezzo::detail::amp {
 namespace {
+
+/// Calls `launch` on runs of `items` in which no two write the same memory. LibTorch lists a tied
+/// parameter once for each use and treats it once for each, in order, which one launch cannot do.
+template <class Item, class Memory, class Launch>
+void launch_disjoint(const std::vector<Item>& items, Memory Item::* written, Launch launch) {
+  ska::flat_hash_set<const void*> in_launch(2 * items.size());
+  std::vector<Item> launch_items;
+  launch_items.reserve(items.size());
+  for (const Item& item : items) {
+    if (item.count == 0) continue;
+    if (!in_launch.insert(item.*written).second) {
+      launch(launch_items);
+      launch_items.clear();
+      in_launch = {item.*written};
+    }
+    launch_items.push_back(item);
+  }
+  if (!launch_items.empty()) launch(launch_items);
+}
 
 at::Tensor stored_values(const at::Tensor& gradient) {
   if (gradient.is_sparse()) return gradient.coalesce().values();

@@ -4,7 +4,6 @@
 #include <cstddef>
 
 #include "env/backends.h"
-#include "env/device_value.h"
 
 namespace mezzo::detail::amp {
 

@@ -1,7 +1,6 @@
 #include "amp/trainer.h"
 
 #include <torch/csrc/autograd/function.h>
-#include <torch/csrc/autograd/graph_task.h>
 
 #include <cmath>
 #include <limits>
@@ -9,7 +8,6 @@
 #include "amp/context.h"
 #include "amp/custom_backward.h"
 #include "amp/fused_update.h"
-#include "amp/gradients.h"
 #include "amp/own_step.h"
 #include "amp/set_aside_gradients.h"
 #include "amp/true_scale_hooks.h"
@@ -21,13 +19,11 @@
 #include "autocast/unscaled_backward.h"
 #include "env/backends.h"
 #include "env/cpu_allocator.h"
-#include "env/device_value.h"
 #include "env/stopwatch.h"
 #include "mezzo/error.h"
 #include "optim/parameters.h"
-#include "optim/step_outcome.h"
 #include "params/param_registry.h"
-#include "torch_compat/graph_survey.h"
+#include "torch_compat/autograd_internals.h"
 #include "zero/averaging.h"
 #include "zero/gradient_sync.h"
 #include "zero/state_sync.h"
@@ -82,7 +78,7 @@ void Trainer::set_policy(const std::optional<kernels::LossScalePolicy>& policy) 
 }
 
 std::unique_lock<std::recursive_mutex> Trainer::take_turn(const char* caller) {
-  if (context_.backward_passes.running > 0 && torch::autograd::get_current_graph_task_id() != -1) {
+  if (context_.backward_passes.running > 0 && compat::is_in_backward_pass()) {
     throw Error(std::string(caller) +
                 " was called from inside mezzo::backward, where gradients are incomplete and "
                 "scaled.\nMove the call out of the hook or autograd function.");

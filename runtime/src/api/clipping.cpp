@@ -16,8 +16,6 @@
 #include "session/session.h"
 #include "zero/averaging.h"
 #include "zero/registration.h"
-#include "zero/sharded_gradient.h"
-#include "zero/state_sync.h"
 
 namespace mezzo {
 namespace {
@@ -94,9 +92,10 @@ GradientNorm clip_norm_of(detail::Context& context, const std::vector<at::Tensor
 /// Computes a norm only if it is read, since it needs an extra reduction and few programs read it.
 GradientNorm when_read(detail::Context& context, std::function<GradientNorm()> measure) {
   const auto norm = std::make_shared<std::optional<double>>();
-  const int64_t calls = detail::zero::state_syncs_made(context);
-  return GradientNorm([norm, calls, &context, measure = std::move(measure)] {
-    if (!*norm && calls != detail::zero::state_syncs_made(context)) {
+  const int64_t calls = context.sync_counts.state_syncs;
+  return GradientNorm([norm, calls, kept = detail::env::share(context),
+                       measure = std::move(measure)] {
+    if (!*norm && calls != kept->sync_counts.state_syncs) {
       throw Error(
           "the norm of a micro-batch's gradient was first read after its step.\nAt ZeRO stage 1 "
           "it is computed only if it is read, so call value() on it before the step.");
@@ -114,13 +113,9 @@ void clip_grad_value_(const std::vector<at::Tensor>& parameters, double clip_val
   const detail::session::Clip clip{detail::session::Clip::Kind::by_value, [=](const auto& all) {
                                      mezzo::clip_grad_value_(all, clip_value);
                                    }};
-  std::vector<at::Tensor> unsharded;
   for (const at::Tensor& parameter : clip_targets_of(context, parameters, clip).due) {
-    const std::shared_ptr<detail::zero::ShardedGradient> sharded =
-        detail::zero::sharded_gradient_of(context, parameter);
-    sharded ? sharded->clamp(clip_value) : unsharded.push_back(parameter);
+    context.storage_of(parameter).clamp_gradient(parameter, clip_value);
   }
-  torch::nn::utils::clip_grad_value_(unsharded, clip_value);
 }
 
 GradientNorm clip_grad_norm_(const std::vector<at::Tensor>& parameters, double max_norm,

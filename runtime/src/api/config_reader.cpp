@@ -3,7 +3,6 @@
 #include <iomanip>
 #include <sstream>
 
-#include "api/context.h"
 #include "env/digits.h"
 #include "env/environment.h"
 

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "api/config_reader.h"
-#include "api/context.h"
 #include "env/backends.h"
 #include "env/entry.h"
 #include "env/hardware.h"

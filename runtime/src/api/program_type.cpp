@@ -1,7 +1,6 @@
 #include "api/program_type.h"
 
 #include "amp/trainer.h"
-#include "api/context.h"
 
 namespace mezzo::detail {
 

@@ -8,7 +8,9 @@
 #include "mezzo/autocast.h"
 #include "mezzo/data.h"
 #include "mezzo/error.h"
+#include "params/param_state.h"
 #include "torch_compat/plain_ops.h"
+#include "zero/registration.h"
 
 namespace mezzo {
 namespace {
@@ -54,6 +56,16 @@ c10::Device device() {
 c10::Device device(c10::Device named) {
   if (world_size() == 1 || !named.is_cuda()) return named;
   return device().is_cuda() ? device() : named;
+}
+
+void detail::shard_module(ModelRef model) {
+  Context& context = current_context();
+  if (model.module == nullptr || world_size() == 1) return;
+  // An engine's config is not known yet. Registering the model later places the layer again.
+  config::Zero options;
+  options.stage = 3;
+  options.parameter_persistence = 0;
+  zero::register_model(context, *model.module, options, params::Priority::layer);
 }
 
 void barrier() {

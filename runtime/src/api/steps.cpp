@@ -1,24 +1,20 @@
 #include "api/steps.h"
 
-#include <torch/csrc/autograd/graph_task.h>
 #include <torch/nn/utils/clip_grad.h>
 
 #include <algorithm>
 #include <limits>
 
-#include "amp/checked_pass.h"
 #include "amp/closure_step.h"
 #include "amp/observer.h"
-#include "amp/scale_search.h"
 #include "amp/trainer.h"
-#include "api/context.h"
 #include "autocast/region.h"
 #include "mezzo/error.h"
 #include "optim/parameters.h"
 #include "optim/step_outcome.h"
 #include "session/session.h"
+#include "torch_compat/autograd_internals.h"
 #include "torch_compat/plain_ops.h"
-#include "zero/backward_call.h"
 #include "zero/registration.h"
 
 namespace mezzo::detail {
@@ -131,8 +127,7 @@ std::vector<at::Tensor> run_grad(Context& context, const zero::BackwardCall& cal
     if (is_left_to_libtorch(context, call)) return run(call.seeds, call.retains_graph);
     const autocast::OutsideRegions outside(context);
     // In an autograd function's backward, the seeds already carry the scale of the pass around it.
-    if (torch::autograd::get_current_graph_task_id() != -1)
-      return run(call.seeds, call.retains_graph);
+    if (compat::is_in_backward_pass()) return run(call.seeds, call.retains_graph);
     return context.trainer().grad(call, run);
   }();
   if (watch) watch->on_end(gradients);

@@ -70,7 +70,8 @@ Tensors grad(const Tensors& outputs, const Tensors& inputs, const Tensors& grad_
   const auto run = [&](const Tensors& seeds, bool retain) {
     return torch::autograd::grad(outputs, inputs, seeds, retain, create_graph, allow_unused);
   };
-  return detail::run_grad(default_context(), call, run);
+  // A model's own forward may take gradients, inside an engine's call and at its precision.
+  return detail::run_grad(detail::current_context(), call, run);
 }
 
 const at::Tensor& gradient(const at::Tensor& parameter) { return parameter.grad(); }

@@ -5,7 +5,6 @@
 #include <torch/csrc/autograd/variable.h>
 
 #include "api/context.h"
-#include "mezzo/weights.h"
 #include "params/master_alias.h"
 #include "torch_compat/autograd_internals.h"
 #include "torch_compat/proxy.h"

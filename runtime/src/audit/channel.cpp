@@ -1,11 +1,9 @@
 #include "audit/channel.h"
 
 #include <chrono>
-#include <cstdio>
 #include <cstdlib>
 #include <fstream>
 #include <iterator>
-#include <mutex>
 #include <thread>
 
 #include "audit/encoding.h"

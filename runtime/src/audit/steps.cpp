@@ -1,13 +1,12 @@
 #include "audit/steps.h"
 
 #include <torch/csrc/autograd/function.h>
-#include <torch/csrc/autograd/graph_task.h>
 
 #include <algorithm>
 
-#include "amp/observer.h"
 #include "audit/context.h"
 #include "optim/parameters.h"
+#include "torch_compat/autograd_internals.h"
 #include "torch_compat/graph_survey.h"
 #include "zero/averaging.h"
 #include "zero/backward_call.h"
@@ -20,7 +19,7 @@ using Tensors = std::vector<at::Tensor>;
 /// A closure, or an optimizer that wraps another, makes steps inside a step. They do not count.
 bool may_open_step(Context& context) {
   return !context.channel.request().infers && context.steps.open_steps == 0 &&
-         torch::autograd::get_current_graph_task_id() == -1;
+         !compat::is_in_backward_pass();
 }
 
 Tensors gradients_of(const Tensors& parameters) {

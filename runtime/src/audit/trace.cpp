@@ -2,7 +2,6 @@
 
 #include <ATen/SequenceNumber.h>
 #include <torch/csrc/autograd/function.h>
-#include <torch/csrc/autograd/graph_task.h>
 
 #include <algorithm>
 #include <atomic>
@@ -21,6 +20,7 @@
 #include "autocast/region.h"
 #include "env/backends.h"
 #include "env/settings.h"
+#include "torch_compat/autograd_internals.h"
 #include "torch_compat/dispatch_keys.h"
 #include "torch_compat/per_op.h"
 #include "torch_compat/plain_ops.h"
@@ -259,7 +259,7 @@ void trace_op(Context& context, const c10::OperatorHandle& op, torch::jit::Stack
   const std::string& name = compat::remembered<traced_name_of>(op);
   if (name.empty()) return run();
   thread_local ThreadTrace thread;
-  thread.follow(context.steps.latest_graph_task, torch::autograd::get_current_graph_task_id(),
+  thread.follow(context.steps.latest_graph_task, compat::current_graph_task(),
                 autocast::current_mode() != RegionMode::off);
   TracedOp traced(context, op, torch::jit::last(stack, op.schema().arguments().size()), thread);
   run();

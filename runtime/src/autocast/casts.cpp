@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "autocast/activations.h"
 #include "autocast/context.h"
 #include "autocast/fusion/lazy_tensor.h"
 #include "autocast/fusion/type_changes.h"

@@ -34,6 +34,9 @@ struct BackwardPasses {
   /// How many of the running passes have a loss scale.
   std::atomic<int> scaled{0};
   env::WarningOnce unscaled_warning;
+  /// How many more passes look for results beyond fp16's range on a GPU. A region cannot tell whose
+  /// backward pass will follow it.
+  std::atomic<int> left_to_watch_range{0};
 };
 
 /// See WithoutLowering.
@@ -61,8 +64,6 @@ class Context : public params::Context {
 
   SiteRegistry& sites = all_sites.add(static_cast<Context&>(root()));
   LossTrigger loss_trigger{sites};
-  /// How many more passes look for results beyond fp16's range on a GPU.
-  std::atomic<int> passes_to_watch_range{0};
   env::WarningOnce check_failure_warning;
 
  private:

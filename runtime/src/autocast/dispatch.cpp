@@ -20,7 +20,6 @@
 #include "env/entry.h"
 #include "params/buffer_journal.h"
 #include "params/buffer_undo.h"
-#include "torch_compat/dispatch_keys.h"
 #include "torch_compat/scripted_backward.h"
 
 namespace mezzo::detail::autocast {

@@ -3,7 +3,6 @@
 #include <c10/core/GradMode.h>
 #include <torch/csrc/autograd/edge.h>
 #include <torch/csrc/autograd/function.h>
-#include <torch/csrc/autograd/graph_task.h>
 
 #include <map>
 #include <tuple>
@@ -17,7 +16,7 @@
 #include "autocast/precision/sites.h"
 #include "autocast/unscaled_backward.h"
 #include "autocast/upcast.h"
-#include "env/stopwatch.h"
+#include "torch_compat/autograd_internals.h"
 #include "torch_compat/dispatch_keys.h"
 
 namespace mezzo::detail::autocast {
@@ -69,7 +68,7 @@ void begin_outermost_region(Context& context, RegionMode mode, SourceLine line) 
   thread_site_cursor() = {line};
   idleness = {};
   if (mode != RegionMode::lowered || line.file == nullptr || context.settings().lowers_all ||
-      context.observers.on_op || torch::autograd::get_current_graph_task_id() != -1) {
+      context.observers.on_op || compat::is_in_backward_pass()) {
     return;
   }
   thread_local std::map<std::tuple<const char*, int, bool>, RegionProfile> known;
@@ -101,8 +100,8 @@ void stop_watching_writes() {
 }  // namespace
 
 RegionMode current_mode() {
-  return thread_state.graph_task == torch::autograd::get_current_graph_task_id() ? thread_state.mode
-                                                                                 : RegionMode::off;
+  return thread_state.graph_task == compat::current_graph_task() ? thread_state.mode
+                                                                 : RegionMode::off;
 }
 
 SourceLine current_region_line() {
@@ -143,12 +142,12 @@ WeightCopies& thread_weight_copies() {
 
 Region::Region(Context& context, RegionMode mode, SourceLine line) : context_(context) {
   if (context.settings().stopwatch && mode != RegionMode::off && c10::GradMode::is_enabled() &&
-      torch::autograd::get_current_graph_task_id() == -1) {
+      !compat::is_in_backward_pass()) {
     stopwatch_ = context.settings().stopwatch.get();
     stopwatch_->start(env::Phase::forward);
   }
-  is_observed_ = context.observers.on_results && line.file != nullptr &&
-                 torch::autograd::get_current_graph_task_id() == -1;
+  is_observed_ =
+      context.observers.on_results && line.file != nullptr && !compat::is_in_backward_pass();
   observed_depth += is_observed_ ? 1 : 0;
   if (context.settings().is_fp32()) {
     // An fp32 engine may be called from inside another's region, with its 16-bit tensors.
@@ -181,8 +180,8 @@ Region::Region(Context& context, RegionMode mode, SourceLine line) : context_(co
     }
   }
 
-  thread_state = {mode, line.file != nullptr ? line : outer_line_,
-                  torch::autograd::get_current_graph_task_id(), evaluates, thread_state.depth + 1};
+  thread_state = {mode, line.file != nullptr ? line : outer_line_, compat::current_graph_task(),
+                  evaluates, thread_state.depth + 1};
   set_keys(mode);
   if (mode == RegionMode::off) {
     stop_watching_writes();

@@ -2,7 +2,6 @@
 
 #include <type_traits>
 
-#include "checkpoint/manifest.h"
 #include "checkpoint/refusal.h"
 
 namespace mezzo::detail::checkpoint {

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "checkpoint/checksum.h"
-#include "checkpoint/files.h"
 #include "checkpoint/json.h"
 #include "checkpoint/refusal.h"
 

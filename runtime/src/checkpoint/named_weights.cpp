@@ -5,7 +5,6 @@
 #include <set>
 #include <tuple>
 
-#include "checkpoint/context.h"
 #include "checkpoint/refusal.h"
 #include "checkpoint/safetensors.h"
 #include "optim/parameters.h"

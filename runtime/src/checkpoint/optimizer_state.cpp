@@ -7,11 +7,8 @@
 #include <set>
 #include <type_traits>
 
-#include "checkpoint/context.h"
-#include "checkpoint/manifest.h"
 #include "checkpoint/own_archive.h"
 #include "checkpoint/refusal.h"
-#include "checkpoint/tensors.h"
 #include "mezzo/autocast.h"
 #include "optim/parameters.h"
 #include "torch_compat/proxy.h"

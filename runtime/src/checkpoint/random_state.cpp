@@ -6,10 +6,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "checkpoint/context.h"
-#include "checkpoint/manifest.h"
 #include "checkpoint/refusal.h"
-#include "checkpoint/tensors.h"
 #include "distributed/collectives.h"
 #include "torch_compat/generators.h"
 

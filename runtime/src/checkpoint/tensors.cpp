@@ -9,9 +9,7 @@
 #include <algorithm>
 
 #include "checkpoint/checksum.h"
-#include "checkpoint/files.h"
 #include "checkpoint/refusal.h"
-#include "checkpoint/safetensors.h"
 #include "mezzo/autocast.h"
 
 namespace mezzo::detail::checkpoint {

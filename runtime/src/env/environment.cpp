@@ -4,7 +4,6 @@
 #include <string>
 
 #include "env/context.h"
-#include "env/job.h"
 #include "env/warnings.h"
 
 namespace mezzo::detail::env {

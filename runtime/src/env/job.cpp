@@ -2,8 +2,6 @@
 
 #include <torch/cuda.h>
 
-#include <exception>
-
 #include "env/backends.h"
 #include "env/environment.h"
 #include "mezzo/error.h"

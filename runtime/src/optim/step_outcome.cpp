@@ -1,6 +1,5 @@
 #include "optim/step_outcome.h"
 
-#include "env/device_value.h"
 #include "torch_compat/streams.h"
 
 namespace mezzo::detail::optim {

@@ -4,8 +4,6 @@
 #include <torch/csrc/autograd/variable.h>
 
 #include "env/backends.h"
-#include "env/settings.h"
-#include "params/param_state.h"
 #include "torch_compat/autograd_internals.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/proxy.h"

@@ -3,9 +3,6 @@
 #include <algorithm>
 
 #include "params/context.h"
-#include "params/param_state.h"
-#include "params/param_storage.h"
-#include "torch_compat/weak_tensor.h"
 
 namespace mezzo::detail::params {
 
@@ -40,6 +37,12 @@ std::vector<std::pair<at::Tensor, ParamState*>> ParamRegistry::all() {
 
 void ParamRegistry::sweep() {
   const std::lock_guard lock(mutex_);
+  // These wait for the other ranks, but need not keep their memory meanwhile.
+  for (const std::shared_ptr<ParamState>& state : distributed_) {
+    if (!state->parameter.expired()) continue;
+    state->master.reset();
+    state->training.clear();
+  }
   states_.sweep();
 }
 

@@ -19,8 +19,6 @@
 
 // ParamState only points to these types from the layers above.
 namespace mezzo::detail::autocast {
-
-class Context;
 struct Site;
 }  // namespace mezzo::detail::autocast
 namespace mezzo::detail::session {
@@ -122,6 +120,8 @@ struct ParamState {
   std::list<TrainingState> training;
   /// The buffer journal's number for the last step that held it, or 0.
   int64_t last_step = 0;
+  /// Whether some context has found that 16 bits harm its products.
+  bool was_moved_to_fp32 = false;
   std::optional<AuditedParam> audited;
 
   // The rest is set only for distributed parameters.

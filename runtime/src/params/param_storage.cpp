@@ -1,8 +1,8 @@
 #include "params/param_storage.h"
 
+#include <torch/nn/utils/clip_grad.h>
+
 #include "env/backends.h"
-#include "optim/fused_rules.h"
-#include "params/gradient_parts.h"
 #include "torch_compat/views.h"
 
 namespace mezzo::detail::params {
@@ -41,6 +41,10 @@ std::optional<GradientParts> ParamStorage::steal_gradient(const at::Tensor& para
 
 void ParamStorage::set_gradient(const at::Tensor& parameter, GradientParts parts) {
   parameter.mutable_grad() = std::move(parts.ordinary);
+}
+
+void ParamStorage::clamp_gradient(const at::Tensor& parameter, double limit) {
+  torch::nn::utils::clip_grad_value_(parameter, limit);
 }
 
 bool ParamStorage::was_gradient_cleared(const at::Tensor& parameter, int64_t version) {

@@ -83,6 +83,7 @@ class ParamStorage {
   /// Hands over the gradient's memory to accumulate into. Empty if anything else refers to it.
   virtual std::optional<GradientParts> steal_gradient(const at::Tensor& parameter);
   virtual void set_gradient(const at::Tensor& parameter, GradientParts parts);
+  virtual void clamp_gradient(const at::Tensor& parameter, double limit);
   /// Whether the program has dropped or zeroed the gradient since it had that version.
   virtual bool was_gradient_cleared(const at::Tensor& parameter, int64_t version);
   /// A step or the accumulator has consumed the gradient, so clearing it now hides no overflow.

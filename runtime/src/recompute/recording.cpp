@@ -10,8 +10,6 @@
 #include "amp/custom_backward.h"
 #include "mezzo/error.h"
 #include "params/buffer_undo.h"
-#include "recompute/context.h"
-#include "recompute/subgraph.h"
 #include "torch_compat/graph_survey.h"
 #include "torch_compat/nodes.h"
 

@@ -7,7 +7,6 @@
 #include "params/param_storage.h"
 #include "session/context.h"
 #include "torch_compat/plain_ops.h"
-#include "torch_compat/weak_tensor.h"
 
 namespace mezzo::detail::session {
 namespace {

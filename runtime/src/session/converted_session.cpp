@@ -2,9 +2,7 @@
 
 #include "session/context.h"
 #include "session/optimizer_states.h"
-#include "session/session.h"
 #include "zero/averaging.h"
-#include "zero/backward_call.h"
 
 namespace mezzo::detail::session {
 

@@ -1,7 +1,6 @@
 #include "session/deferred_clips.h"
 
 #include "session/context.h"
-#include "torch_compat/weak_tensor.h"
 
 namespace mezzo::detail::session {
 namespace {

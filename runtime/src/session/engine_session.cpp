@@ -2,9 +2,7 @@
 
 #include "optim/parameters.h"
 #include "session/context.h"
-#include "session/session.h"
 #include "zero/averaging.h"
-#include "zero/backward_call.h"
 
 namespace mezzo::detail::session {
 

@@ -8,7 +8,6 @@
 #include "autocast/precision/decisions.h"
 #include "env/stopwatch.h"
 #include "optim/parameters.h"
-#include "optim/step_outcome.h"
 #include "session/context.h"
 #include "session/lr_scheduler.h"
 

@@ -3,8 +3,6 @@
 #include <torch/csrc/autograd/function_hook.h>
 #include <torch/csrc/autograd/variable.h>
 
-#include "torch_compat/nodes.h"
-
 namespace mezzo::detail::compat {
 namespace {
 

@@ -3,6 +3,7 @@
 
 #include <ATen/core/Tensor.h>
 #include <torch/csrc/autograd/edge.h>
+#include <torch/csrc/autograd/graph_task.h>
 
 #include <functional>
 
@@ -28,5 +29,9 @@ void after_each_gradient(const at::Tensor& leaf, std::function<void(const at::Te
 bool looks_like_parameter(const at::Tensor& tensor);
 /// Undoes `set_grad_dtype`, so that the gradient's type follows the tensor's again.
 void reset_grad_dtype(const at::Tensor& leaf);
+
+/// Tells one backward pass from another. It is -1 on a thread that is running none.
+inline int current_graph_task() { return torch::autograd::get_current_graph_task_id(); }
+inline bool is_in_backward_pass() { return current_graph_task() != -1; }
 
 }  // namespace mezzo::detail::compat

@@ -7,10 +7,8 @@
 
 #include "distributed/collectives.h"
 #include "env/backends.h"
-#include "env/device_value.h"
 #include "mezzo/autocast.h"
 #include "params/param_registry.h"
-#include "params/param_state.h"
 #include "torch_compat/plain_ops.h"
 #include "zero/context.h"
 #include "zero/distributed_storage.h"
@@ -96,7 +94,7 @@ void agree_on_found_inf(Context& context, const env::DeviceSummary& summary) {
   const at::Tensor first_non_finite = summary.bytes().view(c10::kInt).select(
       0, offsetof(kernels::GradientSummary, culprit) / sizeof(int32_t));
   first_non_finite.copy_(
-      distributed::tensors_of_ranks(context, "judges a step", first_non_finite).amax(0));
+      distributed::tensors_of_ranks(context, "is in a step", first_non_finite).amax(0));
 }
 
 bool has_local_parts(Context& context, const std::vector<at::Tensor>& parameters) {

@@ -18,7 +18,6 @@
 #include "torch_compat/tensor_internals.h"
 #include "zero/averaging.h"
 #include "zero/context.h"
-#include "zero/distributed_storage.h"
 
 namespace mezzo::detail::zero {
 namespace {
@@ -51,7 +50,7 @@ GradientSync::GradientSync(Context& context, const BackwardCall& call,
   intent.order = states_reached_by(context, call);
   // A pass that asks only for gradients of non-parameters does not involve the other ranks.
   is_shared_ = !intent.order.empty() || call.inputs.empty();
-  intent.has_decisions = context.sites.has_unshared();
+  intent.has_decisions = context.all_sites.has_unshared;
   const SyncIntent merged = is_shared_ ? sync_state(context, kActivity, intent) : intent;
   if (is_shared_) {
     found_overflow_ = merged.found_overflow;

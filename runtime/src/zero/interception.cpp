@@ -3,7 +3,6 @@
 #include <ATen/ops/empty.h>
 #include <c10/util/ScopeExit.h>
 #include <c10/util/SmallVector.h>
-#include <torch/csrc/autograd/graph_task.h>
 #include <torch/library.h>
 
 #include <algorithm>
@@ -14,6 +13,7 @@
 #include "autocast/region.h"
 #include "env/entry.h"
 #include "mezzo/error.h"
+#include "torch_compat/autograd_internals.h"
 #include "torch_compat/dispatch_keys.h"
 #include "torch_compat/per_op.h"
 #include "torch_compat/proxy.h"
@@ -82,8 +82,7 @@ Operands operands_of(Context& context, const c10::OperatorHandle& op,
 
 /// Whether code that expects fp32 weights, with no region to cast for it, has met 16-bit ones.
 bool needs_widening(const Operands& operands) {
-  if (autocast::current_mode() != RegionMode::off ||
-      torch::autograd::get_current_graph_task_id() != -1) {
+  if (autocast::current_mode() != RegionMode::off || compat::is_in_backward_pass()) {
     return false;
   }
   const auto is_lowered = [](const Operand& each) { return each.sharded->was_lowered_unasked(); };

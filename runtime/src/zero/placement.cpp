@@ -5,7 +5,6 @@
 #include <unordered_set>
 
 #include "env/backends.h"
-#include "params/param_state.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/proxy.h"
 #include "torch_compat/tensor_internals.h"

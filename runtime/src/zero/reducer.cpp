@@ -11,7 +11,6 @@
 #include "distributed/backend.h"
 #include "distributed/request.h"
 #include "env/backends.h"
-#include "params/gradient_parts.h"
 #include "torch_compat/views.h"
 #include "zero/context.h"
 #include "zero/partition.h"

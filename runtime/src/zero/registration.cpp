@@ -11,7 +11,6 @@
 #include "mezzo/error.h"
 #include "optim/fused_rule_of.h"
 #include "optim/parameters.h"
-#include "params/param_state.h"
 #include "params/statistics.h"
 #include "torch_compat/autograd_internals.h"
 #include "torch_compat/plain_ops.h"

@@ -1,9 +1,7 @@
 #include "zero/replicated_storage.h"
 
 #include "zero/averaging.h"
-#include "zero/backward_call.h"
 #include "zero/context.h"
-#include "zero/distributed_storage.h"
 #include "zero/layout.h"
 #include "zero/unaveraged_gradient.h"
 

@@ -1,9 +1,8 @@
 #include "zero/residency.h"
 
-#include <torch/csrc/autograd/graph_task.h>
-
 #include <algorithm>
 
+#include "torch_compat/autograd_internals.h"
 #include "zero/context.h"
 
 namespace mezzo::detail::zero {
@@ -20,7 +19,7 @@ void Residency::use(const std::shared_ptr<WeightBlock>& block, bool builds_graph
   if (block.get() == last_used_ && block->is_gathered()) return;
   last_used_ = block.get();
   const config::Zero& options = block->options();
-  const bool is_in_backward = torch::autograd::get_current_graph_task_id() != -1;
+  const bool is_in_backward = compat::is_in_backward_pass();
   if (builds_graph || is_in_backward) {
     trace_.record({block, block->number(), block->unsharded().size(), is_in_backward});
   }

@@ -13,8 +13,6 @@
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/proxy.h"
 #include "zero/context.h"
-#include "zero/gather.h"
-#include "zero/partition.h"
 #include "zero/reducer.h"
 
 namespace mezzo::detail::zero {

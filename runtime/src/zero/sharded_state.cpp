@@ -7,9 +7,6 @@
 #include "zero/context.h"
 #include "zero/layout.h"
 #include "zero/offload.h"
-#include "zero/partition.h"
-#include "zero/sharded_tensor.h"
-#include "zero/weight_block.h"
 
 namespace mezzo::detail::zero {
 

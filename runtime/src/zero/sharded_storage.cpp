@@ -1,20 +1,14 @@
 #include "zero/sharded_storage.h"
 
 #include "env/backends.h"
-#include "params/gradient_parts.h"
 #include "params/param_registry.h"
-#include "params/param_storage.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/proxy.h"
 #include "torch_compat/tensor_internals.h"
-#include "zero/backward_call.h"
 #include "zero/context.h"
-#include "zero/distributed_storage.h"
 #include "zero/layout.h"
 #include "zero/reducer.h"
-#include "zero/sharded_gradient.h"
 #include "zero/sharded_state.h"
-#include "zero/weight_block.h"
 
 namespace mezzo::detail::zero {
 
@@ -124,6 +118,10 @@ void ShardedStorage::set_gradient(const at::Tensor& parameter, params::GradientP
   }
 }
 
+void ShardedStorage::clamp_gradient(const at::Tensor& parameter, double limit) {
+  if (const auto own = sharded_gradient_of(context_, parameter)) own->clamp(limit);
+}
+
 bool ShardedStorage::was_gradient_cleared(const at::Tensor& parameter, int64_t /*version*/) {
   const std::shared_ptr<ShardedGradient> own = sharded_gradient_of(context_, parameter);
   return !own || own->was_zeroed();
@@ -140,6 +138,15 @@ params::GradientParts ShardedStorage::sum_from_tensor(const at::Tensor& paramete
                                                       const at::Tensor& sum) {
   at::Tensor proxy = sum;
   return {{}, {ShardedState::shard_of(context_, proxy, parameter, *shard_).clone(), {}}, {}};
+}
+
+bool ShardedStorage::fits_kernels(const at::Tensor& parameter, const optim::StateTensors& /*state*/,
+                                  c10::Device /*device*/) {
+  // A state sync has sharded every gradient, but those of parameters that some rank has dropped.
+  if (sharded_gradient_of(context_, parameter)) return true;
+  throw Error(params::describe_parameter(context_, parameter, 0) +
+              " is sharded, and another rank has dropped it, so it cannot be updated.\nKeep the "
+              "model on every rank.");
 }
 
 params::UpdateTarget ShardedStorage::begin_update(const at::Tensor& parameter) {

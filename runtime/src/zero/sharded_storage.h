@@ -46,16 +46,15 @@ class ShardedStorage final : public DistributedStorage {
   std::optional<params::GradientParts> reduced_gradient(const at::Tensor& parameter) override;
   std::optional<params::GradientParts> steal_gradient(const at::Tensor& parameter) override;
   void set_gradient(const at::Tensor& parameter, params::GradientParts parts) override;
+  void clamp_gradient(const at::Tensor& parameter, double limit) override;
   bool was_gradient_cleared(const at::Tensor& parameter, int64_t version) override;
   void note_step() override { unstepped_ = nullptr; }
   at::Tensor sum_as_tensor(const at::Tensor& parameter, const params::GradientParts& sum) override;
   params::GradientParts sum_from_tensor(const at::Tensor& parameter,
                                         const at::Tensor& sum) override;
 
-  bool fits_kernels(const at::Tensor& /*parameter*/, const optim::StateTensors& /*state*/,
-                    c10::Device /*device*/) override {
-    return true;
-  }
+  bool fits_kernels(const at::Tensor& parameter, const optim::StateTensors& state,
+                    c10::Device device) override;
   void allow_own_step(const std::string& refusal) const override { throw Error(refusal); }
   params::UpdateTarget begin_update(const at::Tensor& parameter) override;
   float* state_values(const at::Tensor& parameter, at::Tensor& state, bool is_new) override;

@@ -2,11 +2,9 @@
 
 #include <limits>
 
-#include "distributed/backend.h"
 #include "distributed/collectives.h"
 #include "mezzo/error.h"
 #include "torch_compat/plain_ops.h"
-#include "torch_compat/proxy.h"
 #include "torch_compat/tensor_internals.h"
 #include "zero/context.h"
 #include "zero/interception.h"

@@ -6,7 +6,6 @@
 #include "distributed/collectives.h"
 #include "mezzo/autocast.h"
 #include "params/param_registry.h"
-#include "params/param_state.h"
 #include "torch_compat/plain_ops.h"
 #include "zero/context.h"
 #include "zero/distributed_storage.h"
@@ -136,7 +135,5 @@ SyncIntent sync_state(Context& context, std::string_view activity, const SyncInt
   if (context.params.distributed().size() < count_before) release_spare_memory(context);
   return merged;
 }
-
-int64_t state_syncs_made(Context& context) { return context.sync_counts.state_syncs; }
 
 }  // namespace mezzo::detail::zero

@@ -31,6 +31,4 @@ struct SyncIntent {
 /// gradient on all ranks or on none. Returns the intents of all ranks, merged.
 SyncIntent sync_state(Context& context, std::string_view activity, const SyncIntent& mine = {});
 
-int64_t state_syncs_made(Context& context);
-
 }  // namespace mezzo::detail::zero

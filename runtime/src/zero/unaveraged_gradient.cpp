@@ -5,7 +5,6 @@
 #include "zero/context.h"
 #include "zero/layout.h"
 #include "zero/reducer.h"
-#include "zero/sharded_tensor.h"
 
 namespace mezzo::detail::zero {
 

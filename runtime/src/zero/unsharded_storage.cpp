@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "torch_compat/dispatch_keys.h"
-#include "torch_compat/tensor_internals.h"
 
 namespace mezzo::detail::zero {
 

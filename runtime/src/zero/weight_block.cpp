@@ -6,8 +6,6 @@
 #include "distributed/backend.h"
 #include "distributed/request.h"
 #include "zero/context.h"
-#include "zero/gather.h"
-#include "zero/partition.h"
 #include "zero/unsharded_storage.h"
 
 namespace mezzo::detail::zero {

@@ -1,9 +1,9 @@
 #include "autocast/fusion/lazy_storage.h"
 
 #include <c10/core/StreamGuard.h>
-#include <torch/csrc/autograd/graph_task.h>
 
 #include "autocast/fusion/lazy_tensor.h"
+#include "torch_compat/autograd_internals.h"
 #include "torch_compat/dispatch_keys.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/tensor_internals.h"
@@ -13,7 +13,7 @@ namespace {
 
 thread_local int ops_running = 0;
 
-bool is_in_backward() { return torch::autograd::get_current_graph_task_id() != -1; }
+bool is_in_backward() { return compat::is_in_backward_pass(); }
 
 }  // namespace
 

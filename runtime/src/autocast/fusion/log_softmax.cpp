@@ -3,7 +3,6 @@
 #include <ATen/ops/_log_softmax_backward_data.h>
 
 #include "autocast/context.h"
-#include "autocast/fusion/expression.h"
 #include "autocast/fusion/fused_backward.h"
 #include "autocast/fusion/fusions.h"
 #include "autocast/fusion/lazy_tensor.h"

@@ -22,7 +22,8 @@ namespace {
 
 bool looks_at_results_on(Context& context, c10::Device device) {
   if (device.is_cpu()) return true;
-  return (!c10::GradMode::is_enabled() || context.passes_to_watch_range > 0 || is_checking()) &&
+  return (!c10::GradMode::is_enabled() || context.backward_passes.left_to_watch_range > 0 ||
+          is_checking()) &&
          !env::is_capturing_graph(device);
 }
 
@@ -85,10 +86,11 @@ void run_within_range(Context& context, const c10::OperatorHandle& op, torch::ji
   }
 }
 
-void watch_range_closely(Context& context) { context.passes_to_watch_range = 256; }
+void watch_range_closely(Context& context) { context.backward_passes.left_to_watch_range = 256; }
 
 void count_pass_for_range(Context& context) {
-  if (context.passes_to_watch_range > 0) --context.passes_to_watch_range;
+  if (context.backward_passes.left_to_watch_range > 0)
+    --context.backward_passes.left_to_watch_range;
 }
 
 }  // namespace mezzo::detail::autocast

@@ -4,7 +4,6 @@
 #include <ATen/record_function.h>
 #include <torch/csrc/autograd/variable.h>
 
-#include <algorithm>
 #include <cmath>
 #include <unordered_set>
 
@@ -20,9 +19,7 @@
 #include "autocast/precision/samples.h"
 #include "autocast/precision/shadows.h"
 #include "torch_compat/autograd_internals.h"
-#include "torch_compat/dispatch_keys.h"
 #include "torch_compat/node_hooks.h"
-#include "torch_compat/nodes.h"
 #include "torch_compat/plain_ops.h"
 
 namespace mezzo::detail::autocast {

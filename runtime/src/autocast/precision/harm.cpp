@@ -10,8 +10,6 @@
 #include "autocast/fusion/type_changes.h"
 #include "autocast/op_rules.h"
 #include "autocast/op_traits.h"
-#include "autocast/precision/samples.h"
-#include "autocast/precision/shadows.h"
 #include "torch_compat/per_op.h"
 
 namespace mezzo::detail::autocast {

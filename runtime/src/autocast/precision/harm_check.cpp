@@ -2,7 +2,6 @@
 
 #include <ATen/record_function.h>
 #include <c10/util/ScopeExit.h>
-#include <torch/csrc/autograd/graph_task.h>
 #include <torch/library.h>
 
 #include <memory>
@@ -19,6 +18,7 @@
 #include "autocast/precision/sites.h"
 #include "env/backends.h"
 #include "env/entry.h"
+#include "torch_compat/autograd_internals.h"
 #include "torch_compat/dispatch_keys.h"
 #include "torch_compat/plain_ops.h"
 
@@ -276,8 +276,7 @@ void on_checked_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
     op.redispatchBoxed(
         keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, compat::kCheckKey), stack);
   };
-  if (torch::autograd::get_current_graph_task_id() != -1)
-    return watch_backward_op(context, op, *stack, run);
+  if (compat::is_in_backward_pass()) return watch_backward_op(context, op, *stack, run);
   if (thread_check && thread_check->meets_capture()) {
     end_check(context, /*has_backward=*/false);
   }
@@ -304,8 +303,7 @@ void register_check_key() {
 bool is_checking() { return thread_check != nullptr; }
 
 void end_lapsed_check(Context& context) {
-  if (thread_check && !thread_check->is_in_op() &&
-      torch::autograd::get_current_graph_task_id() == -1) {
+  if (thread_check && !thread_check->is_in_op() && !compat::is_in_backward_pass()) {
     end_check(context, /*has_backward=*/false);
   }
 }
@@ -317,7 +315,7 @@ void run_lowered_product(Context& context, const c10::OperatorHandle& op, torch:
     // The product may have overflowed, and run again in fp32.
     if (!call.site->is_in_fp32()) thread_check->note_lowered(call);
   };
-  if (torch::autograd::get_current_graph_task_id() != -1) return run();
+  if (compat::is_in_backward_pass()) return run();
   if (thread_check && thread_check->is_in_op()) return run_and_note();
   if (!is_due) return run();
   register_check_key();

@@ -2,11 +2,9 @@
 
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/record_function.h>
-#include <torch/csrc/autograd/graph_task.h>
 
 #include "autocast/context.h"
 #include "autocast/fusion/lazy_tensor.h"
-#include "autocast/op_arguments.h"
 #include "autocast/precision/gradient_watch.h"
 #include "autocast/precision/harm_check.h"
 #include "autocast/precision/kernel_guard.h"
@@ -17,6 +15,7 @@
 #include "autocast/precision/worth.h"
 #include "autocast/region.h"
 #include "env/backends.h"
+#include "torch_compat/autograd_internals.h"
 #include "torch_compat/dispatcher.h"
 #include "torch_compat/views.h"
 
@@ -78,7 +77,7 @@ void run_at_site(Context& context, const c10::OperatorHandle& op, torch::jit::St
   const OpTraits& traits = traits_of(op);
   end_lapsed_check(context);
   Site& site = site_of(context, traits.name, arguments);
-  const bool is_recomputed = torch::autograd::get_current_graph_task_id() != -1;
+  const bool is_recomputed = compat::is_in_backward_pass();
   if (!is_recomputed && is_first_product()) note_input_of(site, traits, arguments);
   const Site::Call call = site.begin_call(/*counts=*/!is_recomputed);
   if (call == Site::Call::in_fp32) return run(RegionMode::fp32, /*may_fuse=*/false);

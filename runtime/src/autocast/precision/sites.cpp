@@ -60,6 +60,19 @@ SiteCursor& thread_site_cursor() {
   return cursor;
 }
 
+SiteRegistry::SiteRegistry(Context& root, size_t number, SiteRegistry* outside)
+    : context_(root), number_(number), outside_(outside) {
+  if (outside == nullptr) return;
+  // The program may have loaded its optimizer before it made the engine.
+  const std::lock_guard lock(outside->mutex_);
+  awaited_ = outside->awaited_;
+}
+
+void SiteRegistry::count_backward_pass() {
+  ++passes_;
+  if (outside_ != nullptr) outside_->count_backward_pass();
+}
+
 Site& SiteRegistry::add(std::string key, std::string name) {
   Site& site = sites_.emplace_back();
   if (const auto found = awaited_.find(key); found != awaited_.end()) site.state = found->second;
@@ -126,7 +139,11 @@ Site& SiteRegistry::site_of(const std::string& op, const at::Tensor& weight, Sit
   SiteCursor& cursor = thread_site_cursor();
   const std::lock_guard lock(mutex_);
   if (weight.defined()) {
-    if (*known == nullptr) *known = &of_new_weight(weight, cursor);
+    if (*known == nullptr) {
+      *known = &of_new_weight(weight, cursor);
+      // Harm that was found under another context is still harm.
+      (*known)->state.stays_in_fp32 |= context_.params.of(weight).was_moved_to_fp32;
+    }
     cursor = {cursor.region, *known, cursor.layers + 1, 0};
   } else {
     ++cursor.products_since_layer;
@@ -177,16 +194,21 @@ void Site::note_input(double mean_square) {
 }
 
 void Site::move_to_fp32(const std::string& reason) {
-  const Decision decision{key, name, reason};
+  const Decision decision{key, name, reason, registry->number_};
   {
     const std::lock_guard lock(registry->mutex_);
     if (SiteRegistry::stays_in_fp32(*this)) return;
     state.stays_in_fp32 = true;
-    ++registry->context_.all_sites.decisions_made;
-    if (registry->context_.job.is_distributed()) {
-      registry->unshared_.push_back(decision);
-      registry->has_unshared_ = true;
+    if (const at::Tensor own = weight.lock(); own.defined()) {
+      registry->context_.params.of(own).was_moved_to_fp32 = true;
     }
+    ++registry->context_.all_sites.decisions_made;
+  }
+  if (registry->context_.job.is_distributed()) {
+    SiteRegistries& all = registry->context_.all_sites;
+    const std::lock_guard lock(all.mutex);
+    all.unshared.push_back(decision);
+    all.has_unshared = true;
   }
   // Rank 0 hears of the others' at the next backward pass, which inference may never reach.
   if (registry->context_.job.is_main_rank() || in_training != nullptr) print_decision(decision);
@@ -204,18 +226,13 @@ bool Site::schedule(int64_t calls_checked, bool is_near_harm) {
 }
 
 void SiteRegistry::check_all_again(bool at_once) {
+  if (outside_ != nullptr) outside_->check_all_again(at_once);
   const std::lock_guard lock(mutex_);
   for (Site& site : sites_) {
     SiteState& state = site.state;
     state.next_check =
         std::min(state.next_check, state.calls + 1 + (at_once ? 0 : state.calls / 16));
   }
-}
-
-std::vector<Decision> SiteRegistry::take_unshared() {
-  const std::lock_guard lock(mutex_);
-  has_unshared_ = false;
-  return std::exchange(unshared_, {});
 }
 
 void SiteRegistry::take_in(const Decision& of_another_rank) {

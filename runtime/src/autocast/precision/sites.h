@@ -84,25 +84,29 @@ struct Decision {
   std::string key;
   std::string name;
   std::string reason;
+  /// The same on all ranks, since they make their engines in the same order.
+  size_t registry = 0;
 };
 
 /// The sites of one context.
 class SiteRegistry {
  public:
-  explicit SiteRegistry(Context& root) : context_(root) {}
+  /// `outside` is the root's registry, or null if this is that one. An engine also trains through
+  /// regions that are opened outside its calls, as for a frozen teacher, and their sites are there.
+  SiteRegistry(Context& root, size_t number, SiteRegistry* outside);
+
+  SiteRegistry* outside() const { return outside_; }
 
   /// `known` points to the weight's cached site, which a first call fills in. For a product with no
   /// weight, `weight` is undefined and `known` is null.
   Site& site_of(const std::string& op, const at::Tensor& weight, Site** known);
 
-  void count_backward_pass() { ++passes_; }
+  // These two also apply to outside().
+  void count_backward_pass();
 
   /// Makes a check due at every site. Without `at_once`, each first waits a sixteenth of its calls.
   void check_all_again(bool at_once);
 
-  /// This rank's decisions that the others have not heard of.
-  bool has_unshared() const { return has_unshared_; }
-  std::vector<Decision> take_unshared();
   void take_in(const Decision& of_another_rank);
 
   std::map<std::string, SiteState> states();
@@ -119,15 +123,15 @@ class SiteRegistry {
   static bool stays_in_fp32(const Site& site);
 
   Context& context_;
+  size_t number_;
+  SiteRegistry* outside_;
   std::mutex mutex_;
   std::deque<Site> sites_;
   std::map<std::string, Site*> by_unnamed_place_;
   std::map<std::tuple<const void*, int, std::string, int>, Site*> by_place_;
   std::map<std::string, SiteState> awaited_;
-  std::vector<Decision> unshared_;
+
   std::atomic<int64_t> passes_{0};
-  std::atomic<bool> has_unshared_{false};
-  std::function<void(const Decision&)> listener_;
 };
 
 /// Keeps every context's registry for good, since a graph may point to a site after its engine has
@@ -135,11 +139,14 @@ class SiteRegistry {
 struct SiteRegistries {
   SiteRegistry& add(Context& root) {
     const std::lock_guard lock(mutex);
-    return all.emplace_back(root);
+    return all.emplace_back(root, all.size(), all.empty() ? nullptr : &all.front());
   }
 
   std::mutex mutex;
   std::deque<SiteRegistry> all;
+  /// This rank's decisions that the others have not heard of.
+  std::vector<Decision> unshared;
+  std::atomic<bool> has_unshared{false};
   std::atomic<size_t> sites_made{0};
   std::atomic<int64_t> decisions_made{0};
   /// Called for each decision, on the thread that made or received it.

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "autocast/context.h"
-#include "autocast/op_arguments.h"
 #include "env/backends.h"
 #include "torch_compat/views.h"
 

@@ -11,7 +11,7 @@ namespace mezzo::transport {
 
 constexpr int kFailedExit = 1;
 /// After a time-out, how long the ranks have to report that they are still waiting.
-constexpr Seconds kRollCallTime{2};
+constexpr Seconds kSearchTime{2};
 /// What MPI or NCCL may take to start or stop, beside the wait for other ranks.
 constexpr Seconds kSetUpTime{20};
 

@@ -23,7 +23,7 @@ MonitoredBarrier::MonitoredBarrier(const Joining& joining)
 void MonitoredBarrier::check(const char* call, Seconds waited) {
   read_notices();
   if (earliest_end_ < calls_) abort_job(joining_.place, early_end_message(earliest_rank_));
-  if (roll_called_ || waited > joining_.timeout) find_missing_ranks(call);
+  if (search_began_ || waited > joining_.timeout) find_missing_ranks(call);
 }
 
 void MonitoredBarrier::sign_off() {
@@ -57,7 +57,7 @@ void MonitoredBarrier::read_notices() {
     int64_t notice = 0;
     check_mpi(MPI_Recv(&notice, 1, MPI_INT64_T, sender, kNoticeTag, MPI_COMM_WORLD, &status));
     if (notice == kWaiting) {
-      waiting_[sender] = roll_called_ = true;
+      waiting_[sender] = search_began_ = true;
       continue;
     }
     ++ended_ranks_;
@@ -73,7 +73,7 @@ void MonitoredBarrier::find_missing_ranks(const char* call) {
   waiting_[place.rank] = true;
   tell_others(kWaiting);
   WaitClock clock;
-  while (clock.read() < kRollCallTime) {
+  while (clock.read() < kSearchTime) {
     read_notices();
     pause_after(clock.read());
   }
@@ -83,7 +83,7 @@ void MonitoredBarrier::find_missing_ranks(const char* call) {
   }
   // One message is enough: the first rank that answered ends the job before the others speak.
   const auto first = std::find(waiting_.begin(), waiting_.end(), true) - waiting_.begin();
-  if (first != place.rank) std::this_thread::sleep_for(2 * kRollCallTime);
+  if (first != place.rank) std::this_thread::sleep_for(2 * kSearchTime);
   abort_job(place, silent.empty() ? deadlock_message(call, joining_.timeout)
                                   : stall_message(name_ranks(silent), call, joining_.timeout));
 }

@@ -31,7 +31,7 @@ class MonitoredBarrier {
   Joining joining_;
   int64_t calls_ = 0;
   std::vector<bool> waiting_;
-  bool roll_called_ = false;
+  bool search_began_ = false;
   int ended_ranks_ = 0;
   /// The rank that ended after the fewest calls, and their number.
   int earliest_rank_ = 0;

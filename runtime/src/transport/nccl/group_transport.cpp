@@ -49,7 +49,7 @@ GroupTransport::GroupTransport(const Joining& joining, c10::Device device,
   const Alarm alarm(joining.timeout + kSetUpTime,
                     stall_message("another rank", "connect", joining.timeout));
   call_group([&] { group_ = make_group(store_.for_process_group()); });
-  monitor_.emplace(kRollCallTime / 8, [this] { end_if_group_failed(); });
+  monitor_.emplace(kSearchTime / 8, [this] { end_if_group_failed(); });
 }
 
 // NCCL refuses two ranks on one GPU, unless they seem to be on different machines. It reads the

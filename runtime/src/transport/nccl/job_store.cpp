@@ -148,7 +148,7 @@ c10::intrusive_ptr<c10d::Store> JobStore::for_process_group() {
 std::string JobStore::keeper() const { return point_.is_torchruns ? "torchrun" : "rank 0"; }
 
 void JobStore::end_if_silent() {
-  if (silence_.read() <= joining_.timeout + kRollCallTime) return;
+  if (silence_.read() <= joining_.timeout + kSearchTime) return;
   const std::string address = point_.host + ":" + std::to_string(point_.port);
   end_process(stall_message(keeper(), "a call to its store at " + address, joining_.timeout));
 }

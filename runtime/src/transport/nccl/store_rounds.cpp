@@ -68,9 +68,9 @@ void StoreRounds::wait_for_all(const std::string& key, std::string_view call) {
 }
 
 void StoreRounds::find_missing_ranks(const std::string& call, const std::string& present) {
-  const Alarm alarm(3 * kRollCallTime, stall_message(store_.keeper(), call, joining_.timeout));
+  const Alarm alarm(3 * kSearchTime, stall_message(store_.keeper(), call, joining_.timeout));
   store_.append("timed_out", std::to_string(joining_.place.rank) + " ");
-  std::this_thread::sleep_for(kRollCallTime);
+  std::this_thread::sleep_for(kSearchTime);
   const std::vector<int> silent =
       ranks_not_in(present + store_.get("timed_out"), joining_.place.world_size);
   end_process(silent.empty() ? deadlock_message(call, joining_.timeout)
