@@ -3,6 +3,8 @@
 #include <regex>
 
 #include "checkpoint/checksum.h"
+#include "checkpoint/manifest.h"
+#include "checkpoint/safetensors.h"
 #include "store_fixture.h"
 
 namespace mezzo::test::store {

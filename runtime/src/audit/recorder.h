@@ -7,6 +7,7 @@
 #include <mutex>
 #include <vector>
 
+#include "audit/channel.h"
 #include "autocast/precision/sites.h"
 
 namespace mezzo::detail::audit {

@@ -10,6 +10,8 @@
 #include <unordered_map>
 #include <vector>
 
+#include "audit/channel.h"
+
 namespace mezzo::detail::audit {
 
 class Context;

@@ -13,6 +13,7 @@ std::unordered_map<std::string_view, Rule> make_rule_table() {
   };
 #define MEZZO_OPS(rule, kind, ...) add(Rule::rule, {__VA_ARGS__});
 #define MEZZO_TOOL_OPS(kind, ...)
+#include "op_table/ops.def"
   return table;
 }
 
