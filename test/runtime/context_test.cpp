@@ -95,6 +95,7 @@ TEST_P(Contexts, AnEngineSavesTheDecisionsOfAFrozenModelBesideIt) {
     SequentialEngine student = engine_with(0);
     nn::Sequential teacher = two_layers(harmful_offset());
     const torch::NoGradGuard no_grad;
+    autocast([&] { return teacher->forward(randn({kRows, kWidth})); });
     EXPECT_EQ(type_of_teachers_head(teacher), torch::kFloat);
     student.save_checkpoint(folder.path.string());
   }

@@ -3,6 +3,7 @@
 #include "amp/fused_update.h"
 #include "env/device_value.h"
 #include "fixture.h"
+#include "optim/parameters.h"
 
 namespace mezzo::test {
 namespace {
@@ -180,7 +181,7 @@ TEST_P(Step, AnOutcomeThatArrivesLateStillLeavesTheCountRight) {
     EXPECT_EQ(
         detail::amp::update_on_kernels(test_context(), optimizer, verdict, /*clips=*/false, outcome)
             .size(),
-        1);
+        detail::optim::parameters_of(optimizer).size());
     if (!skipped) reference.step();
     return outcome;
   };
