@@ -13,6 +13,7 @@ add_executable(mezzo_runtime_tests
   engine_resume_test.cpp
   engine_test.cpp
   explicit_casts_test.cpp
+  frozen_weights_test.cpp
   fused_layers_test.cpp
   fused_loss_test.cpp
   harm_test.cpp

@@ -27,6 +27,7 @@ mezzo_add_zero_program(mezzo_zero_tests
     optimizers_test.cpp
     parity_test.cpp
     ranks_test.cpp
+    replicas_test.cpp
     sixteen_bits_test.cpp
     streams_test.cpp
     variants.cpp

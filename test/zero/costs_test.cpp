@@ -38,11 +38,11 @@ class Traffic : public Costs {
     // The first updates learn the order of use.
     job->train(0, 2 * accumulation_steps);
     barrier();
-    const int64_t before = test_context().communication.elements_moved();
+    const int64_t before = test_context().communication.counts().elements;
     job->train(2 * accumulation_steps, 6 * accumulation_steps);
     barrier();
     const double measured =
-        static_cast<double>(test_context().communication.elements_moved() - before) / 4 /
+        static_cast<double>(test_context().communication.counts().elements - before) / 4 /
         static_cast<double>(parameter_count(job->model));
     print("elements", measured, formula);
     EXPECT_LE(measured, 1.02 * formula) << "padding aside";
@@ -61,6 +61,70 @@ MEZZO_TEST_VARIANTS(Traffic, variants({"bf16"}, {"stage1", "stage2", "stage3"}, 
                     variants({"fp32", "bf16"},
                              kOffloads + Words{"stage1", "stage2", "stage3", "stage3_prefetch",
                                                "stage3_defaults"},
+                             kCallers));
+
+struct Block : nn::Module {
+  static constexpr int64_t kInner = 24;
+
+  Tensor forward(const Tensor& x) { return x + 0.1 * down(middle(up(norm(x)).tanh()).tanh()); }
+
+  nn::LayerNorm norm = register_module("norm", nn::LayerNorm(nn::LayerNormOptions({kWidth})));
+  nn::Linear up = register_module("up", nn::Linear(kWidth, kInner));
+  nn::Linear middle = register_module("middle", nn::Linear(kInner, kInner));
+  nn::Linear down = register_module("down", nn::Linear(kInner, kWidth));
+};
+
+class Collectives : public Costs {
+ protected:
+  /// Those of a steady step, which must still be the original's.
+  detail::distributed::Counts counts_with(int blocks) {
+    make_middle = [blocks] {
+      nn::Sequential stack;
+      for (int i = 0; i < blocks; ++i) stack->push_back(std::make_shared<Block>());
+      return stack;
+    };
+    start();
+    // The ranks compare checksums in the eighth pass.
+    train_both(0, 10);
+    const auto before = test_context().communication.counts();
+    train_both(10, 11);
+    const auto after = test_context().communication.counts();
+    EXPECT_TRUE(followed());
+    return {after.gathers - before.gathers, after.reductions - before.reductions,
+            after.others - before.others, after.rounds - before.rounds};
+  }
+};
+
+TEST_P(Collectives, ASteadyStepTakesTwoRoundsAndAtStage3ThreeCollectivesForABlock) {
+  const auto few = counts_with(2), many = counts_with(6);
+  EXPECT_EQ(many.rounds, 2);
+  if (!is("stage3")) return;
+  EXPECT_LE(many.gathers - few.gathers, 2 * 4);
+  EXPECT_LE(many.reductions - few.reductions, 4);
+}
+
+TEST_P(Collectives, OneRankMayLeaveTheScriptAtAnyPointBetweenPasses) {
+  counts_with(2);
+  for (int number = 11; number < 26; ++number) {
+    const auto read_at = [&](int turn, const Tensor& tensor) {
+      if (number == turn && is_last_rank()) EXPECT_GT(tensor.norm().item<double>(), 0);
+    };
+    read_at(12, job->model->branch->weight);
+    const Tensor loss = job->loss(number);
+    read_at(16, job->model->input->weight);
+    job->backward(loss);
+    read_at(20, job->model->input->weight.grad());
+    job->step_and_clear();
+    if (number == 24) EXPECT_EQ(average(1.0), 1);
+    reference->train(number, number + 1);
+  }
+  EXPECT_TRUE(followed());
+}
+
+MEZZO_TEST_VARIANTS(Collectives,
+                    variants({"bf16"}, {"stage0", "stage2", "stage3_buckets"}, {"converted"}),
+                    variants({"fp32", "bf16"},
+                             kStages + kOffloads + Words{"stage3_prefetch", "stage3_defaults"},
                              kCallers));
 
 class Memory : public Costs {

@@ -17,13 +17,19 @@ class SixteenBits : public OnRanks {
   int64_t skipped() { return job->engine ? job->engine->skipped_steps() : skipped_steps(); }
 };
 
-TEST_P(SixteenBits, ShardedParametersAreLoweredAfterTheirMastersAreTaken) {
+TEST_P(SixteenBits, ParametersAreFp32ToTheProgram) {
   start();
-  const torch::Dtype low = is("fp16") ? torch::kHalf : torch::kBFloat16;
-  for (const Tensor& parameter : job->model->parameters()) {
-    EXPECT_EQ(parameter.scalar_type(), is_sharded() ? low : torch::kFloat);
-  }
-  EXPECT_TRUE(near(values_of(job->model), initial, 0));
+  job->train(0, 1);
+  const Tensor matrix = job->model->branch->weight;
+  EXPECT_EQ(matrix.scalar_type(), torch::kFloat);
+  const Tensor before = matrix.detach().clone(), change = torch::full_like(before, 1e-5);
+  EXPECT_FALSE(before.equal(before.to(torch::kBFloat16).to(torch::kFloat)));
+  autocast([&] {
+    const torch::NoGradGuard no_grad;
+    EXPECT_TRUE(near(matrix * 0.999, before * 0.999, 0));
+    matrix.add_(change);
+  });
+  EXPECT_TRUE(near(matrix.detach(), before + change, 0));
 }
 
 TEST_P(SixteenBits, UpdatesBelowOneRoundingAddUp) {

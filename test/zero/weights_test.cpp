@@ -165,14 +165,52 @@ TEST_P(Weights, OneThatLeavesItsShardIsStillSavedInFull) {
   EXPECT_TRUE(near(values_of(loaded), trained, 0));
 }
 
-TEST_P(Weights, NoRawPointerLeadsToThoseThatAnEvaluationLeftGathered) {
-  if (!is_sharded() || !is("stage3") || is("defaults")) GTEST_SKIP() << "they stay whole";
+TEST_P(Weights, ARawPointerFollowsThemAndMayBeWrittenThrough) {
+  if (is("cuda")) GTEST_SKIP() << "the host cannot use the pointer";
   start();
-  train_both(0, 1);
-  expect_same_evaluation();
-  for (const nn::Linear& layer : {job->model->input, job->model->branch}) {
-    EXPECT_THAT(thrown_by([&] { layer->weight.data_ptr(); }), HasSubstr("sharded"));
+  train_both(0, 2);
+  on_both([](Job& each) {
+    const Tensor& matrix = each.model->branch->weight;
+    auto* values = matrix.detach().view(-1).data_ptr<float>();
+    for (int number = 2; number < 6; ++number) {
+      values[3] = values[matrix.numel() - 1] = 0.5;
+      each.train(number, number + 1);
+      EXPECT_TRUE(near(torch::from_blob(values, matrix.sizes()), matrix.detach(), 0));
+    }
+  });
+  EXPECT_TRUE(followed());
+}
+
+TEST_P(Weights, OneRankAloneMayTakeAPointerOrGiveThemToTorchSave) {
+  if (is("cuda")) GTEST_SKIP() << "the host cannot use the pointer";
+  start();
+  train_both(0, 4);
+  const Tensor trained = values_of(job->model);
+  if (is_last_rank()) {
+    const Tensor& matrix = job->model->input->weight;
+    EXPECT_EQ(matrix.const_data_ptr<float>()[0], matrix[0][0].item<float>());
+    std::stringstream stream;
+    torch::save(job->model, stream);
+    Net loaded = make_model();
+    torch::load(loaded, stream);
+    EXPECT_TRUE(near(values_of(loaded), trained, 0));
   }
+  train_both(4, 6);
+  EXPECT_TRUE(followed());
+}
+
+TEST_P(Weights, AliasesFromBeforeAndAfterShardingFollowThem) {
+  Tensor earlier;
+  start([&] {
+    Net model = make_model();
+    earlier = model->branch->weight.detach()[1];
+    return model;
+  });
+  const Tensor later = job->model->offsets.detach()[1];
+  train_both(0, 4);
+  EXPECT_TRUE(near(earlier, job->model->branch->weight.detach()[1], 0));
+  EXPECT_TRUE(near(later, job->model->offsets.detach()[1], 0));
+  EXPECT_TRUE(followed());
 }
 
 TEST_P(Weights, ASaveOverAnEarlierFileIsCompleteOnEveryRanksReturn) {

@@ -94,10 +94,12 @@ void Trainer::backward(const zero::BackwardCall& call, const Backward& run) {
   context_.buffer_journal.start_update();
   has_scaled_ = !needs_no_care(call);
   if (!has_scaled_) return run(call.seeds, call.retains_graph);
+  const bool is_watched = autocast::is_checking() || context_.observer != nullptr;
   compat::GraphSurvey graph = prepare_graph(context_, call);
   const c10::Device home = home_device_of(graph.leaves);
   if (home.is_cpu()) env::reuse_cpu_pages();
   zero::SyncIntent intent;
+  if (!is_watched && !graph.runs_program() && !call.creates_graph) intent.outlook = graph.form | 1U;
   intent.looks_for_overflow = std::exchange(awaits_step_, true) && scaler_;
   if (intent.looks_for_overflow) found_overflow_ |= found_inf_.was_overflow_discarded(graph.leaves);
   intent.found_overflow = found_overflow_;
@@ -299,6 +301,7 @@ std::shared_ptr<optim::StepOutcome> Trainer::step(torch::optim::Optimizer& optim
                                                   at::Tensor* returned) {
   const auto turn = take_turn("mezzo::step");
   const auto run_own_step = [&] {
+    context_.communication.end_agreement();
     const at::Tensor result = own_step(context_, optimizer);
     if (returned != nullptr) *returned = result;
   };
@@ -315,6 +318,10 @@ std::shared_ptr<optim::StepOutcome> Trainer::step(torch::optim::Optimizer& optim
     if (max_norm) decision.gradients.clip(decision.summary);
     const SetAsideGradients already_used(optim::distinct(updated));
     run_own_step();
+  }
+  context_.communication.end_agreement();
+  if (context_.job.is_distributed()) {
+    for (const at::Tensor& parameter : parameters) context_.replicas.note_agreed(parameter);
   }
   collect_outcomes(/*wait=*/false);
   return decision.outcome;

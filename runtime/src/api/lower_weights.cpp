@@ -9,6 +9,7 @@
 #include "params/param_state.h"
 #include "params/statistics.h"
 #include "zero/registration.h"
+#include "autocast/frozen_weights.h"
 
 namespace mezzo {
 
@@ -20,6 +21,7 @@ void lower_weights(detail::ModelRef model) {
   context.fix_precision(
       std::any_of(parameters.begin(), parameters.end(),
                   [](const at::Tensor& parameter) { return parameter.is_cpu(); }));
+  for (const at::Tensor& parameter : parameters) detail::autocast::join_if_split(parameter);
   context.attach(*model.module);
   detail::zero::register_model(context, *model.module, context.zero_options(),
                                detail::params::Priority::model, detail::zero::Lowering::asked);

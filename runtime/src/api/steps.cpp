@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <optional>
 
 #include "amp/closure_step.h"
 #include "amp/observer.h"
@@ -145,7 +146,14 @@ StepResult run_step(Context& context, torch::optim::Optimizer& optimizer,
   }
   if (is_plain(context)) return plain_step(context, optimizer, max_norm);
   const autocast::OutsideRegions outside(context);
-  zero::prepare_step(context, optimizer, context.zero_options());
+  session::Session* session = context.session();
+  const bool updates = session == nullptr || !context.job.is_distributed() ||
+                       !optim::first_parameter_of(optimizer).defined() || session->next_step_updates(optimizer);
+  zero::prepare_step(context, optimizer, context.zero_options(), updates);
+  
+  // The state sync has settled the step's collectives, unless an audit reads gradients in it.
+  std::optional<distributed::CommunicationThread::Agreed> agreed;
+  if (context.params.has_distributed() && !context.observer) agreed.emplace(context.communication);
   const auto update = [&](std::optional<double> config_norm) {
     if (config_norm) max_norm = std::min(*config_norm, max_norm.value_or(*config_norm));
     const Watch watch = watch_step(context, optimizer, /*may_skip=*/true);
@@ -155,9 +163,9 @@ StepResult run_step(Context& context, torch::optim::Optimizer& optimizer,
     if (watch) watch->on_end({});
     return outcome;
   };
-  session::Session* session = context.session();
-  return session != nullptr ? session->step(optimizer, update)
-                            : amp::result_of(update(std::nullopt));
+  StepResult result = session != nullptr ? session->step(optimizer, update) : amp::result_of(update(std::nullopt));
+  context.step_counts.print_if_asked(context);
+  return result;
 }
 
 at::Tensor run_closure_step(Context& context, torch::optim::Optimizer& optimizer,

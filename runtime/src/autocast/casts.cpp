@@ -251,11 +251,8 @@ void match_destination(Context& context, const OpTraits& op, OpArguments& argume
           [&](const at::Tensor& source) {
             return thread_weight_copies().lower(context, source, *type, source.numel());
           });
-    } else if (adds_bias(context, op, arguments)) {
-      arguments.cast(i, holds_16_bit,
-                     [&](const at::Tensor& low) { return to_fp32(context, low, Shards::exact); });
-    } else if (!promotes_itself) {
-      widen_argument(context, arguments, i);
+    } else if (!promotes_itself || adds_bias(context, op, arguments)) {
+widen_argument(context, arguments, i);
     }
   }
   if (is_low && !promotes_itself) saturate_constants(op, arguments, *type);
@@ -312,11 +309,6 @@ void cast_arguments(Context& context, const OpTraits& op, RegionMode mode, OpArg
   if (!keeps_low_result && asks_for_low_type(context, op, arguments))
     arguments.set(*op.dtype, c10::kFloat);
   if (!op.written.empty()) return match_destination(context, op, arguments);
-  if (mode == RegionMode::fp32 && op.rule == Rule::lower) {
-    for (size_t i = 0; i < arguments.size(); ++i)
-      arguments.cast(i, holds_16_bit,
-                     [&](const at::Tensor& low) { return to_fp32(context, low, Shards::exact); });
-  }
   if (mode == RegionMode::fp32) return widen(context, arguments);
   switch (op.rule) {
     case Rule::lower:

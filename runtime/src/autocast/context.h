@@ -12,6 +12,7 @@
 #include "env/once.h"
 #include "env/warnings.h"
 #include "params/context.h"
+#include "autocast/frozen_weights.h"
 
 namespace mezzo::detail::autocast {
 
@@ -57,6 +58,7 @@ class Context : public params::Context {
   Observers& observers = shared<Observers>();
   BackwardPasses& backward_passes = shared<BackwardPasses>();
   LoweringBan& lowering_ban = shared<LoweringBan>();
+  RegionThreads& region_threads = shared<RegionThreads>();
   KernelVerdicts& kernel_verdicts = shared<KernelVerdicts>();
   WatchedProducts& watched_products = shared<WatchedProducts>();
   WatchOfOps& watch_of_ops = shared<WatchOfOps>();

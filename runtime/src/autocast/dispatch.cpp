@@ -21,6 +21,8 @@
 #include "params/buffer_journal.h"
 #include "params/buffer_undo.h"
 #include "torch_compat/scripted_backward.h"
+#include "torch_compat/proxy.h"
+#include "autocast/interception.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -89,6 +91,13 @@ bool has_16_bit_argument(const OpArguments& arguments) {
   return has;
 }
 
+/// Whether an argument is a proxy that has no values yet. See may_read_rounded().
+bool awaits_proxies(const OpArguments& arguments) {
+  bool has = false;
+  arguments.for_each_tensor([&](const at::Tensor& each) { has |= compat::is_proxy(each); });
+  return has && !compat::thread_keys().excluded_.has(compat::kProxyKey);
+}
+
 c10::DispatchKeySet below_regions(c10::DispatchKeySet keys) {
   return (keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, compat::kRegionKey))
       .remove(compat::kIdleRegionKey);
@@ -132,7 +141,7 @@ void run_in_mode(Context& context, const c10::OperatorHandle& op, const OpTraits
     if (write.position) write.given = arguments[*write.position].toTensor();
   }
   // A new call, unlike a redispatch, shows profilers the types that the op really ran in.
-  if (arguments.changed() || widens_result) {
+  if (arguments.changed() || widens_result || (may_read_rounded(traits) && awaits_proxies(arguments))) {
     op.callBoxed(stack);
   } else {
     op.redispatchBoxed(below_regions(keys), &stack);

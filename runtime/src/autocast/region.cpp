@@ -180,6 +180,7 @@ Region::Region(Context& context, RegionMode mode, SourceLine line) : context_(co
     }
   }
 
+  if (thread_state.depth == 0) context.region_threads.enter();
   thread_state = {mode, line.file != nullptr ? line : outer_line_, compat::current_graph_task(),
                   evaluates, thread_state.depth + 1};
   set_keys(mode);
@@ -203,7 +204,9 @@ Region::~Region() {
   const bool was_quiet = idleness.is_idle && !idleness.profile->needs_rules;
   idleness.is_idle = was_idle_;
   if (outer_mode_ == RegionMode::off && !was_quiet) stop_watching_writes();
-  if (thread_state.depth == 0) idleness = {};
+  if (thread_state.depth > 0) return;
+  idleness = {};
+  context_.region_threads.leave();
 }
 
 }  // namespace mezzo::detail::autocast

@@ -10,6 +10,8 @@
 #include "torch_compat/streams.h"
 #include "torch_compat/tensor_internals.h"
 #include "torch_compat/views.h"
+#include "autocast/frozen_weights.h"
+#include "autocast/rounded_weights.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -32,23 +34,33 @@ int64_t span_of(const at::Tensor& tensor) {
 
 /// To autograd this is a cast of `weight`. Autograd converts the gradient back to fp32.
 struct LoweredWeight : torch::autograd::Function<LoweredWeight> {
-  static at::Tensor forward(torch::autograd::AutogradContext* context, const at::Tensor& weight,
-                            const c10::Storage* data, c10::ScalarType type) {
+  static at::Tensor forward(torch::autograd::AutogradContext* context, const at::Tensor& /*weight*/,
+                            const at::Tensor* low) {
     context->set_materialize_grads(false);
-    return compat::same_view_of(*data, weight, type);
+    return *low;
   }
 
   static torch::autograd::variable_list backward(torch::autograd::AutogradContext* /*context*/,
                                                  const torch::autograd::variable_list& gradients) {
     if (gradients[0].defined()) warn_if_backward_is_unscaled(gradients[0].scalar_type());
-    return {gradients[0], {}, {}};
+    return {gradients[0], {}};
   }
 };
+
+at::Tensor as_cast_of(const at::Tensor& weight, const at::Tensor& low) {
+  return c10::GradMode::is_enabled() && weight.requires_grad() ? LoweredWeight::apply(weight, &low)
+                                                               : low;
+}
 
 }  // namespace
 
 at::Tensor WeightCopies::lower(Context& context, const at::Tensor& tensor, c10::ScalarType type,
                                int64_t elements_used) {
+  if (type == context.settings().low_type()) {
+    split_if_frozen(context, tensor);
+    if (const at::Tensor low = rounded_view_of(context, tensor); low.defined())
+      return as_cast_of(tensor, low);
+  }
   const at::Tensor weight = compat::base_of(tensor);
   const bool is_worth_keeping =
       type == context.settings().low_type() && compat::is_weight(weight) && can_be_copied(weight) &&
@@ -75,8 +87,7 @@ at::Tensor WeightCopies::lower(Context& context, const at::Tensor& tensor, c10::
                                               compat::address_in(data, tensor.storage_offset()),
                                               span_of(tensor)}};
   env::Kernels(weight.device())->cast(items, kernels::Dtype::fp32, env::kernel_type(type));
-  if (!c10::GradMode::is_enabled()) return compat::same_view_of(data.storage(), tensor, type);
-  return LoweredWeight::apply(tensor, &data.storage(), type);
+  return as_cast_of(tensor, compat::same_view_of(data.storage(), tensor, type));
 }
 
 void WeightCopies::forget(const at::Tensor& written) {

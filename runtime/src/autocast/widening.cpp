@@ -15,17 +15,15 @@ using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
 /// The master's values for `low`. Undefined unless `low` is a parameter with a master, or its view.
-at::Tensor master_values_of(Context& context, const at::Tensor& low, Shards shards) {
-  const bool gathers = shards == Shards::exact && compat::is_proxy(low);
-  if (!gathers && !context.masters.in_use()) return {};
+at::Tensor master_values_of(Context& context, const at::Tensor& low) {
+  if (!compat::is_proxy(low) && !context.masters.in_use()) return {};
   const at::Tensor parameter = compat::base_of(low);
   const compat::PlainOps plain;
   const compat::ThreadKeys keys = compat::thread_keys();
   // The calling op has turned the interception of proxies off, and reading the master needs it.
   const compat::ForceKeys intercepted(keys.included_, keys.excluded_.remove(compat::kProxyKey));
   const at::Tensor master =
-      gathers ? compat::with_own_memory(context.storage_of(parameter).read_master(parameter))
-              : context.masters.read(parameter);
+      compat::with_own_memory(context.storage_of(parameter).read_master(parameter));
   if (!master.defined() || master.scalar_type() != c10::kFloat ||
       !compat::has_same_layout(master, parameter))
     return {};
@@ -48,8 +46,8 @@ struct WidenedWeight : torch::autograd::Function<WidenedWeight> {
 
 }  // namespace
 
-at::Tensor to_fp32(Context& context, const at::Tensor& low, Shards shards) {
-  const at::Tensor master = master_values_of(context, low, shards);
+at::Tensor to_fp32(Context& context, const at::Tensor& low) {
+  const at::Tensor master = master_values_of(context, low);
   const bool is_trained = c10::GradMode::is_enabled() && low.requires_grad();
   if (is_trained && (low.is_leaf() || master.defined())) return WidenedWeight::apply(low, &master);
   return master.defined() ? master : low.to(c10::kFloat);

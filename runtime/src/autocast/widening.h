@@ -7,10 +7,6 @@ namespace mezzo::detail::autocast {
 
 class Context;
 
-/// Which values a sharded weight gives. `exact` gathers its master from the other ranks, which is
-/// worth the cost for a matrix product.
-enum class Shards { rounded, exact };
-
-at::Tensor to_fp32(Context& context, const at::Tensor& low, Shards shards = Shards::rounded);
+at::Tensor to_fp32(Context& context, const at::Tensor& low);
 
 }  // namespace mezzo::detail::autocast

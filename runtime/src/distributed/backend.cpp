@@ -15,28 +15,35 @@ void Backend::connect(const transport::Place& place, c10::Device device) {
 void Backend::close() { transport_->close(); }
 
 void Backend::exchange(const void* mine, void* all, size_t bytes) {
-  if (transport_) return transport_->exchange(mine, all, bytes);
-  std::memcpy(all, mine, bytes);
+  if (!transport_) {
+    std::memcpy(all, mine, bytes);
+    return;
+  }
+  ++rounds_;
+  transport_->exchange(mine, all, bytes);
 }
 
-void Backend::all_gather(const at::Tensor& rows) {
+void Backend::all_gather(const at::Tensor& rows, int64_t sharded_elements) {
   if (!transport_ || rows.numel() == 0) return;
-  elements_moved_ += rows.numel();
+  ++(sharded_elements > 0 ? gathers_ : others_);
+  elements_ += sharded_elements > 0 ? sharded_elements : rows.numel();
   transport_->all_gather(rows.data_ptr(), rows.nbytes() / world_size_);
 }
 
-void Backend::reduce_scatter(const at::Tensor& rows, const at::Tensor& terms) {
+void Backend::reduce_scatter(const at::Tensor& rows, const at::Tensor& terms, int64_t sharded_elements) {
   if (!transport_) {
     terms.copy_(rows);
     return;
   }
-  elements_moved_ += rows.numel();
+  ++reductions_;
+  elements_ += sharded_elements;
   transport_->reduce_scatter(rows.const_data_ptr(), terms.data_ptr(), rows.numel() / world_size_,
                              env::kernel_type(rows.scalar_type()));
 }
 
 void Backend::broadcast(const at::Tensor& buffer) {
   if (!transport_ || buffer.numel() == 0) return;
+  ++others_;
   transport_->broadcast(buffer.data_ptr(), buffer.nbytes());
 }
 

@@ -49,13 +49,8 @@ void wait_for_ranks(Context& context, std::string_view activity, uint64_t key) {
 }
 
 std::vector<int64_t> values_of_ranks(Context& context, std::string_view activity,
-                                     const std::vector<int64_t>& mine) {
-  std::vector<int64_t> all(mine.size() * context.job.world_size());
-  const auto collective = [&](Backend& backend) {
-    backend.exchange(mine.data(), all.data(), mine.size() * sizeof(int64_t));
-  };
-  context.communication.submit(activity, mine.size(), collective).wait();
-  return all;
+                                     const std::vector<int64_t>& mine, uint64_t key) {
+  return context.communication.exchange(activity, key, mine);
 }
 
 bool on_any_rank(Context& context, std::string_view activity, bool mine) {

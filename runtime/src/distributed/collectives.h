@@ -15,13 +15,13 @@ class Context;
 
 void wait_for_ranks(Context& context, std::string_view activity, uint64_t key = 0);
 
-/// All-gathers host integers, in rank order. It does not wait for the device.
+/// All-gathers host integers, in rank order. It does not wait for the device. `key` is a digest of
+/// anything else that must match across the ranks.
 std::vector<int64_t> values_of_ranks(Context& context, std::string_view activity,
-                                     const std::vector<int64_t>& mine);
+                                     const std::vector<int64_t>& mine, uint64_t key = 0);
 bool on_any_rank(Context& context, std::string_view activity, bool mine);
 
-/// All-gathers `mine` into a new first dimension, on the device of `mine`. `key` is a digest of
-/// anything else that must match across the ranks.
+/// All-gathers `mine` into a new first dimension, on the device of `mine`. 
 at::Tensor tensors_of_ranks(Context& context, std::string_view activity, const at::Tensor& mine,
                             uint64_t key = 0);
 

@@ -21,8 +21,14 @@ namespace mezzo::detail::distributed {
 struct Work::Task {
   Request request;
   Collective collective;
-  at::Tensor full;
+  std::vector<uint64_t> tensors;
+  std::vector<at::Tensor> full;
   BarrierResult barrier;
+  /// Whether it runs at once, with no round and outside any script.
+  bool is_agreed = false;
+  bool ends_script = false;
+  /// Whether the round showed that all ranks have the same Request::values.
+  bool has_same_values = false;
   /// The caller's stream, on a GPU. The communication stream waits for `submitted`, and the
   /// caller's then waits for `queued`.
   std::optional<c10::Stream> stream;
@@ -45,10 +51,13 @@ void Work::wait() {
   const std::shared_ptr<Task> task = std::move(task_);
   if (!task) return;
   task->done.get_future().get();
-  if (task->queued) task->queued->block(*task->stream);
+  if (task->queued) {
+    task->queued->block(*task->stream);
+    task->queued->block(compat::current_stream(task->stream->device()));
+  }
   // These were allocated for the caller's stream, so they must not be freed before it has waited.
   task->collective = nullptr;
-  task->full.reset();
+  task->full.clear();
 }
 
 Work::~Work() {
@@ -63,11 +72,11 @@ void CommunicationThread::serve_with(Server server) {
   server_ = std::move(server);
 }
 
-void CommunicationThread::serve(uint64_t key, const at::Tensor& full) {
+void CommunicationThread::serve(const std::vector<uint64_t>& tensors, const std::vector<at::Tensor>& full) {
   std::unique_lock lock(mutex_);
   const Server server = server_;
   lock.unlock();
-  server(backend_, key, full);
+  server(backend_, tensors, full);
 }
 
 int CommunicationThread::terms() {
@@ -118,20 +127,81 @@ Work CommunicationThread::submit(std::string_view activity, uint64_t key, Collec
   auto task = std::make_shared<Task>();
   task->request = {Request::Kind::joint, activity, key};
   task->collective = std::move(collective);
+  task->is_agreed = agreed_thread_ == std::this_thread::get_id();
   return enqueue(std::move(task));
 }
 
-Work CommunicationThread::read(uint64_t key, at::Tensor full) {
-  if (!job_.is_distributed())
-    return submit("", key, [&](Backend& /*backend*/) { serve(key, full); });
+std::vector<int64_t> CommunicationThread::exchange(std::string_view activity, uint64_t key,
+                                                   const std::vector<int64_t>& mine) {
+  std::vector<int64_t> all;
+  for (int rank = 0; rank < job_.world_size(); ++rank) all.insert(all.end(), mine.begin(), mine.end());
+  if (!job_.is_distributed()) return all;
+  const auto task = std::make_shared<Task>();
+  task->request = {Request::Kind::joint, activity, digest(key, static_cast<int64_t>(mine.size()))};
+  for (const int64_t value : mine) task->request.values = digest(task->request.values, value);
+  task->collective = [&, own = task.get()](Backend& backend) {
+    if (!own->has_same_values) backend.exchange(mine.data(), all.data(), mine.size() * sizeof(int64_t));
+  };
+  task->is_agreed = agreed_thread_ == std::this_thread::get_id();
+  enqueue(task).wait();
+  return all;
+}
+
+Work CommunicationThread::read(std::vector<uint64_t> tensors, std::vector<at::Tensor> full,
+                               bool may_repeat) {
+  if (!job_.is_distributed()) return submit("", 0, [&](Backend& /*backend*/) { serve(tensors, full); });
+  end_agreement();
   auto task = std::make_shared<Task>();
-  task->request = {Request::Kind::read, "", key};
+  task->request = {Request::Kind::read, "", tensors.front()};
+  for (size_t i = 1; i < tensors.size(); ++i)
+    task->request.key = digest(digest(task->request.key, 0), static_cast<int64_t>(tensors[i]));
+  task->request.tensor_count = static_cast<int32_t>(tensors.size());
+  task->request.may_repeat = may_repeat;
+  task->tensors = std::move(tensors);
   task->full = std::move(full);
   return enqueue(std::move(task));
 }
 
+void CommunicationThread::change_scripts(std::function<void()> change) {
+  if (!job_.is_distributed()) return;
+  const auto task = std::make_shared<Task>();
+  task->collective = [change = std::move(change)](Backend& /*backend*/) { change(); };
+  task->is_agreed = true;
+  const std::lock_guard lock(mutex_);
+  tasks_.push_back(task);
+  has_tasks_.notify_one();
+}
+
+Counts CommunicationThread::counts() {
+  if (!job_.is_distributed()) return {};
+  const auto task = std::make_shared<Task>();
+  task->collective = [](Backend& /*backend*/) {};
+  task->is_agreed = true;
+  enqueue(task, /*uses_stream=*/false).wait();
+  return backend_.counts();
+}
+
+void CommunicationThread::begin_closed_script(uint64_t name) {
+  change_scripts([this, name] { scripts_.begin(name, /*is_closed=*/true); });
+}
+
+void CommunicationThread::end_closed_script(bool is_complete) {
+  if (!is_complete) return forget_scripts();
+  if (!job_.is_distributed()) return;
+  const auto task = std::make_shared<Task>();
+  task->request = {Request::Kind::joint, "ends a backward pass", 0};
+  task->ends_script = true;
+  task->collective = [](Backend& /*backend*/) {};
+  enqueue(task).wait();
+}
+
+void CommunicationThread::forget_scripts() {
+  change_scripts([this] { scripts_.clear(); });
+}
+
 BarrierResult CommunicationThread::barrier(uint64_t key, bool has_failed) {
   if (!job_.is_distributed()) return {0, has_failed};
+  end_agreement();
   const auto task = std::make_shared<Task>();
   task->request = {Request::Kind::barrier, "", key};
   task->request.has_failed = has_failed;
@@ -172,7 +242,7 @@ void CommunicationThread::wait_for_caller(const Task& task) {
   if (device().is_cpu()) return;
   for (const c10::Event& event : task.submitted) event.block(compat::current_stream(device()));
   // A rank that has ended names no stream, and its last update may still be running.
-  if (!task.stream) compat::synchronize_device(device());
+  if (!task.stream && !task.is_agreed) compat::synchronize_device(device());
 }
 
 void CommunicationThread::run_thread(std::promise<void>& connected) {
@@ -199,8 +269,7 @@ void CommunicationThread::run_thread(std::promise<void>& connected) {
     lock.unlock();
     try {
       wait_for_caller(*task);
-      while (!has_failed && !take_round(*task)) {
-      }
+      if (!has_failed) run_task(*task);
       if (task->stream) task->queued = compat::event_on(compat::current_stream(device()));
     } catch (const std::exception& error) {
       // The others are in the middle of a collective, and only the launcher can end them.
@@ -212,21 +281,83 @@ void CommunicationThread::run_thread(std::promise<void>& connected) {
   }
 }
 
-bool CommunicationThread::take_round(Task& task) {
-  const Request& mine = task.request;
-  std::vector<Request> round(job_.place().world_size);
-  backend_.exchange(&mine, round.data(), sizeof mine);
+void CommunicationThread::fail(std::string reason) {
+  const std::lock_guard lock(mutex_);
+  failure_ = std::move(reason);
+}
 
+void CommunicationThread::run_task(Task& task) {
+  if (task.is_agreed) return task.collective(backend_);
+  if (play_script(task)) return;
+  while (!take_round(task)) {
+  }
+}
+
+bool CommunicationThread::play_script(Task& task) {
+  const Request& mine = task.request;
+  // While a closed script is only being recorded, its end takes a round, so that all ranks record
+  // the same lines.
+  while (!task.ends_script || scripts_.is_closed()) {
+    const Scripts::Line* line = scripts_.next();
+    if (line == nullptr) return false;
+    const bool is_read = !line->tensors.empty();
+    const bool is_mine = !task.ends_script && line->key == mine.key &&
+                         mine.kind == (is_read ? Request::Kind::read : Request::Kind::joint);
+    if (is_read) {
+      serve(line->tensors, is_mine ? task.full : std::vector<at::Tensor>());
+      has_skipped_ |= !is_mine && !scripts_.is_closed();
+    } else if (is_mine) {
+      task.collective(backend_);
+    } else {
+      fail(c10::str("rank ", job_.rank(), " used the other ranks in the middle of a backward pass, "
+                    "where earlier passes did not.\nRead sharded tensors, and call mezzo, before or after "
+                    "mezzo::backward, and not from another thread or a recomputed body."));
+      return true;
+    }
+    scripts_.advance();
+    if (is_mine) return true;
+  }
+  return true;
+}
+
+bool CommunicationThread::serve_reads(Task& task, const std::vector<Request>& round) {
+  size_t most = 0;
+  for (const Request& each : round) most = std::max<size_t>(most, each.tensor_count);
+  if (most == 0) return false;
+  std::vector<uint64_t> named;
+  if (most > 1) {
+    std::vector<uint64_t> mine = task.tensors;
+    mine.resize(most);
+    named.resize(most * round.size());
+    backend_.exchange(mine.data(), named.data(), most * sizeof(uint64_t));
+  }
   std::vector<uint64_t> served;
-  for (const Request& each : round) {
+  for (size_t rank = 0; rank < round.size(); ++rank) {
+    const Request& each = round[rank];
     if (each.kind != Request::Kind::read) continue;
     if (std::find(served.begin(), served.end(), each.key) != served.end()) continue;
     served.push_back(each.key);
-    const bool is_mine = mine.kind == Request::Kind::read && mine.key == each.key;
-    serve(each.key, is_mine ? task.full : at::Tensor());
+    Scripts::Line line{each.key, {each.key}};
+    if (most > 1) line.tensors.assign(&named[rank * most], &named[rank * most] + each.tensor_count);
+    const bool is_mine = task.request.kind == Request::Kind::read && task.request.key == each.key;
+    serve(line.tensors, is_mine ? task.full : std::vector<at::Tensor>());
+    each.may_repeat || scripts_.is_closed() ? scripts_.record(std::move(line)) : scripts_.end();
   }
-  if (!served.empty()) return mine.kind == Request::Kind::read;
+  return true;
+}
 
+bool CommunicationThread::take_round(Task& task) {
+  Request& mine = task.request;
+  mine.has_skipped = std::exchange(has_skipped_, false);
+  std::vector<Request> round(job_.place().world_size);
+  backend_.exchange(&mine, round.data(), sizeof mine);
+  const auto all = [&](auto holds) { return std::all_of(round.begin(), round.end(), holds); };
+  if (all([](const Request& each) { return each.has_skipped; })) scripts_.distrust();
+  if (serve_reads(task, round)) return mine.kind == Request::Kind::read;
+
+  uint64_t name = 0;
+  for (const Request& each : round)
+    name = digest(name, static_cast<int64_t>(each.key ^ digest(each.text.data())));
   bool any_waits = false;
   for (size_t rank = round.size(); rank-- > 0;) {
     if (round[rank].kind != Request::Kind::barrier) continue;
@@ -234,13 +365,21 @@ bool CommunicationThread::take_round(Task& task) {
     if (round[rank].key != mine.key) continue;
     task.barrier = {static_cast<int>(rank), task.barrier.any_failed || round[rank].has_failed};
   }
-  if (any_waits) return mine.kind == Request::Kind::barrier;
+  if (any_waits) {
+    scripts_.is_closed() ? scripts_.clear() : scripts_.end();
+    return mine.kind == Request::Kind::barrier;
+  }
 
   if (std::string reason = disagreement_in(round); !reason.empty()) {
-    const std::lock_guard lock(mutex_);
-    failure_ = std::move(reason);
+    fail(std::move(reason));
+    return true;
+  }
+  task.has_same_values = all([&](const Request& each) { return each.values == mine.values; });
+  task.collective(backend_);
+  if (scripts_.is_closed() && !task.ends_script) {
+    scripts_.record({mine.key, {}});
   } else {
-    task.collective(backend_);
+    scripts_.begin(name, /*is_closed=*/false);
   }
   return true;
 }

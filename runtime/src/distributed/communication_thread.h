@@ -10,10 +10,14 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <thread>
+#include <vector>
 
 #include "distributed/backend.h"
 #include "env/job.h"
 #include "env/once.h"
+#include "distributed/script.h"
+#include "distributed/request.h"
 
 namespace mezzo::detail::distributed {
 
@@ -38,7 +42,7 @@ class Work {
   /// Waits, since the request may still be writing to those tensors.
   ~Work();
 
-  /// Afterwards the stream that made the request may use the results, and further calls do nothing.
+  /// Afterwards the current stream, and the one that made the request, may use the results, and further calls do nothing.
   /// Throws mezzo::Error if the ranks disagree.
   void wait();
 
@@ -53,25 +57,55 @@ class CommunicationThread : public std::enable_shared_from_this<CommunicationThr
  public:
   explicit CommunicationThread(env::Job& job) : job_(job) {}
 
-  /// Sends this rank's shard of the tensor that `key` names. `full` receives the gathered tensor,
-  /// and is undefined unless this rank asked for it.
-  using Server = std::function<void(Backend& backend, uint64_t key, const at::Tensor& full)>;
+  /// Sends this rank's shards of `tensors`, in one collective. `full` receives the gathered tensors,
+  /// and is empty unless this rank asked for them.
+  using Server = std::function<void(Backend& backend, const std::vector<uint64_t>& tensors,
+                                    const std::vector<at::Tensor>& full)>;
+
+  /// While one lives, this thread's joint requests take no round. Make it right after a round that
+  /// has settled what all ranks do next. A read or a barrier ends it early.
+  class Agreed {
+   public:
+    explicit Agreed(CommunicationThread& communication) : communication_(communication) {
+      communication.agreed_thread_ = std::this_thread::get_id();
+    }
+    Agreed(const Agreed&) = delete;
+    Agreed& operator=(const Agreed&) = delete;
+    ~Agreed() { communication_.end_agreement(); }
+
+   private:
+    CommunicationThread& communication_;
+  };
+  /// Call it before any code of the program's.
+  void end_agreement() { agreed_thread_ = std::thread::id(); }
 
   /// The device on which tensors must be to be sent.
   c10::Device device() {
     return device_.get([&] { return job_.device(); });
   }
   int terms();
-  /// An all-gather or a reduce-scatter of P elements counts P.
-  int64_t elements_moved() const { return backend_.elements_moved(); }
+  /// It waits until this rank has run the requests that it has made.
+  Counts counts();
 
   /// `collective` runs once all ranks have submitted the same `activity` and `key`.
   [[nodiscard]] Work submit(std::string_view activity, uint64_t key, Collective collective);
-  /// Gathers the sharded tensor `key` into `full`. The other ranks need not call this: they send
-  /// their shards when they next make any request.
-  [[nodiscard]] Work read(uint64_t key, at::Tensor full);
+  /// All-gathers `mine` in rank order, in the round itself if all ranks have the same.
+  std::vector<int64_t> exchange(std::string_view activity, uint64_t key,
+                                const std::vector<int64_t>& mine);
+  /// Gathers the sharded `tensors` into `full`. The other ranks need not call this: they send their
+  /// shards when they next make any request. `may_repeat` is as in Request.
+  [[nodiscard]] Work read(std::vector<uint64_t> tensors, std::vector<at::Tensor> full,
+                          bool may_repeat = false);
   void serve_with(Server server);
   BarrierResult barrier(uint64_t key, bool has_failed = false);
+
+  // All ranks call these at the same point, after the same joint request. See Note [Scripts].
+
+  void begin_closed_script(uint64_t name);
+  /// Without `is_complete`, the script was cut short by an error.
+  void end_closed_script(bool is_complete);
+  /// Call it when a sharded weight is made or dropped.
+  void forget_scripts();
 
   /// Throws mezzo::Error with `reason`, and makes all later requests on this rank throw it too.
   [[noreturn]] void give_up(const std::string& reason);
@@ -83,7 +117,14 @@ class CommunicationThread : public std::enable_shared_from_this<CommunicationThr
   Work enqueue(std::shared_ptr<Task> task, bool uses_stream = true);
   void note_streams(Task& task);
   void wait_for_caller(const Task& task);
-  void serve(uint64_t key, const at::Tensor& full);
+  void serve(const std::vector<uint64_t>& tensors, const std::vector<at::Tensor>& full);
+  /// Has the communication thread call `change`, in turn, and does not wait for that.
+  void change_scripts(std::function<void()> change);
+  void run_task(Task& task);
+  /// Plays lines until one is what `task` asks for, and returns whether one was.
+  bool play_script(Task& task);
+  bool serve_reads(Task& task, const std::vector<Request>& round);
+  void fail(std::string reason);
   void run_thread(std::promise<void>& connected);
   /// Returns whether `task` is done.
   bool take_round(Task& task);
@@ -100,6 +141,11 @@ class CommunicationThread : public std::enable_shared_from_this<CommunicationThr
   std::optional<std::string> failure_;
   /// The stream of the last joint request.
   std::optional<c10::Stream> writer_;
+  std::atomic<std::thread::id> agreed_thread_;
+
+  // Only the communication thread uses these.
+  Scripts scripts_;
+  bool has_skipped_ = false;
 };
 
 }  // namespace mezzo::detail::distributed

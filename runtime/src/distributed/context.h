@@ -2,6 +2,7 @@
 
 #include "distributed/communication_thread.h"
 #include "env/context.h"
+#include "distributed/step_counts.h"
 
 namespace mezzo::detail::distributed {
 
@@ -11,6 +12,7 @@ class Context : public env::Context {
   using env::Context::Context;
 
   CommunicationThread& communication = shared<CommunicationThread>(job);
+  StepCounts& step_counts = shared<StepCounts>();
 };
 
 }  // namespace mezzo::detail::distributed

@@ -5,6 +5,8 @@
 // 1. If any rank asks to *read* a sharded tensor, every rank sends its shard.
 // 2. Otherwise, ranks at a *barrier* pass it, and learn which ranks had the same key.
 // 3. Otherwise, all requests are *joint*. They run if they match, and end the job if they differ.
+// A steady step needs few rounds, since it plays most of its collectives from memory. See
+// Note [Scripts].
 #pragma once
 
 #include <array>
@@ -22,12 +24,21 @@ struct Request {
   /// `activity` ends the sentence "rank 2 …", as in "is in mezzo::backward".
   Request(Kind request_kind, std::string_view activity, uint64_t request_key);
 
-  /// The tensor to read, the barrier's identity, or a digest of what must match in a joint request.
+  /// A digest of the tensors to read, the barrier's identity, or a digest of what must match in a
+  /// joint request.
   uint64_t key = 0;
+  /// For a joint request: a digest of values that the ranks are about to exchange.
+  uint64_t values = 0;
+  /// For a read: how many tensors it names. If that is one, `key` is its number.
+  int32_t tensor_count = 0;
   Kind kind = Kind::joint;
   /// For a barrier: whether this rank reports a failure.
   bool has_failed = false;
-  std::array<char, 54> text{};
+  /// For a read: whether it is of weights, which a later step may well read again.
+  bool may_repeat = false;
+  /// Whether this rank has played a line of a script that it had no use for.
+  bool has_skipped = false;
+  std::array<char, 56> text{};
 };
 
 /// The error message if the ranks' joint requests differ, and otherwise empty.

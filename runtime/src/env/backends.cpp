@@ -1,5 +1,7 @@
 #include "env/backends.h"
 
+#include <c10/core/CPUAllocator.h>
+
 #include <ATen/Parallel.h>
 
 #include "mezzo/kernels/cpu.h"
@@ -44,6 +46,14 @@ bool is_flat_fp32(const at::Tensor& tensor, c10::Device device) {
          tensor.layout() == c10::kStrided && !tensor.is_nested() && !tensor.is_neg() &&
          !tensor._is_zerotensor() && !compat::is_proxy(tensor) &&
          tensor.is_non_overlapping_and_dense();
+}
+
+bool is_librarys_memory(const c10::Storage& storage) {
+  if (!storage.device().is_cpu()) return storage.resizable();
+  // The storages that torch::load makes are not resizable.
+  const c10::DeleterFnPtr deleter = storage.data_ptr().get_deleter();
+  return deleter == c10::GetCPUAllocator()->raw_deleter() ||
+         deleter == c10::GetDefaultCPUAllocator()->raw_deleter();
 }
 
 bool is_capturing_graph([[maybe_unused]] c10::Device device) {

@@ -23,6 +23,9 @@ inline kernels::Dtype kernel_type(c10::ScalarType type) {
   return type == c10::kHalf ? kernels::Dtype::fp16 : kernels::Dtype::bf16;
 }
 
+/// Whether LibTorch allocated the storage's memory, unlike that of `from_blob` or of a mapped file.
+bool is_librarys_memory(const c10::Storage& storage);
+
 /// Whether the device's current stream is capturing a CUDA graph, and so runs nothing.
 bool is_capturing_graph(c10::Device device);
 

@@ -106,6 +106,15 @@ struct AuditedParam {
   bool was_nudged = false;
 };
 
+/// Keeps a frozen weight from being split and joined again and again. See Note [Frozen weights].
+struct SplitHistory {
+  /// How often it must be used as an ordinary tensor before it is split again, and the time after.
+  int64_t uses_to_wait = 0;
+  int64_t next_wait = 0;
+  bool is_inexact = false;
+  bool has_pointer = false;
+};
+
 /// Everything that the runtime knows about one parameter. It does not keep the tensor alive.
 struct ParamState {
   compat::WeakTensor parameter;
@@ -122,12 +131,17 @@ struct ParamState {
   int64_t last_step = 0;
   /// Whether some context has found that 16 bits harm its products.
   bool was_moved_to_fp32 = false;
+  SplitHistory splits;
   std::optional<AuditedParam> audited;
 
   // The rest is set only for distributed parameters.
 
   /// Identifies the parameter across ranks.
   uint64_t number = 0;
+  /// Parameters with the same number here travel together at stage 3.
+  uint64_t layer = 0;
+  /// Whether ops other than products use it at every step, so that it is not worth rounding.
+  bool stays_fp32 = false;
   config::Zero options;
   Priority priority = Priority::first_step;
   /// Set during mezzo's backward pass. Autograd's hook calls it when the gradient is ready.

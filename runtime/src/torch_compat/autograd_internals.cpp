@@ -54,6 +54,11 @@ void share_gradient(const at::Tensor& alias, const at::Tensor& parameter) {
   alias.unsafeGetTensorImpl()->set_autograd_meta(std::make_unique<AliasMeta>(parameter));
 }
 
+void share_version(const at::Tensor& copy, const at::Tensor& tensor) {
+  if (!copy.is_inference() && !tensor.is_inference())
+    impl::set_version_counter(copy, impl::version_counter(tensor));
+}
+
 void move_hooks(const at::Tensor& alias, const at::Tensor& parameter) {
   const auto hooks = impl::get_autograd_meta(alias)->cpp_hooks_list_;
   if (!hooks) return;

@@ -19,6 +19,8 @@ NodePointer accumulator_of(const at::Tensor& leaf);
 
 /// Makes `alias` a leaf that autograd takes for `parameter` itself.
 void share_gradient(const at::Tensor& alias, const at::Tensor& parameter);
+/// Makes autograd take a write to `tensor` for a write to `copy` too.
+void share_version(const at::Tensor& copy, const at::Tensor& tensor);
 /// Registers the tensor hooks of `alias` on `parameter`.
 void move_hooks(const at::Tensor& alias, const at::Tensor& parameter);
 /// Calls `hook` whenever a backward pass has added to the leaf's gradient.

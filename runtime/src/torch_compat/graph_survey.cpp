@@ -3,6 +3,7 @@
 #include <c10/util/flat_hash_map.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
+#include <c10/util/hash.h>
 
 #include <algorithm>
 
@@ -70,6 +71,7 @@ GraphSurvey survey_graph(const std::vector<at::Tensor>& roots) {
       if (!leaves.insert(accumulator->variable.unsafeGetTensorImpl()).second) return;
       survey.leaves.push_back(accumulator->variable);
     }
+    survey.form = c10::hash_combine(survey.form, std::hash<const void*>()(&typeid(*node)));
     const NodeOrigin origin = origin_of(*node);
     if (origin == NodeOrigin::script) survey.has_scripted_nodes = true;
     if (origin == NodeOrigin::recomputation) survey.recomputations.push_back(edge.function);

@@ -21,6 +21,13 @@ struct GraphSurvey {
   std::vector<NodePointer> recomputations;
   /// Whether TorchScript differentiated part of the graph itself.
   bool has_scripted_nodes = false;
+  /// A hash of the kinds of its nodes, in order. It means nothing to another process.
+  size_t form = 0;
+
+  /// Whether a pass over it calls code of the program's own, which may do anything.
+  bool runs_program() const {
+    return !hooked.empty() || !custom_nodes.empty() || has_scripted_nodes;
+  }
 };
 
 GraphSurvey survey_graph(const std::vector<at::Tensor>& roots);

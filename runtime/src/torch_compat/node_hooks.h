@@ -20,8 +20,8 @@ class NodeHooks {
   NodeHooks(const NodeHooks&) = delete;
   NodeHooks& operator=(const NodeHooks&) = delete;
   ~NodeHooks() {
-    for (const auto& [node, hook] : added_) {
-      const auto remove_from = [hook = hook](auto& hooks) {
+    for (const auto& [node, added] : added_) {
+      const auto remove_from = [hook = added](auto& hooks) {
         const auto is_it = [&](const auto& each) { return each.get() == hook; };
         hooks.erase(std::remove_if(hooks.begin(), hooks.end(), is_it), hooks.end());
       };

@@ -30,18 +30,9 @@ bool has_memory(const c10::StorageImpl& storage) {
   return const_cast<c10::StorageImpl&>(storage)._mutable_data_ptr_no_checks().get() != nullptr;
 }
 
-at::Tensor tensor_over(c10::Storage storage, c10::DispatchKeySet keys, c10::ScalarType type) {
-  return at::detail::make_tensor<c10::TensorImpl>(std::move(storage), keys,
-                                                  c10::scalarTypeToTypeMeta(type));
-}
-
 void set_geometry(const at::Tensor& tensor, c10::IntArrayRef sizes, c10::IntArrayRef strides,
                   int64_t offset) {
   tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, offset);
-}
-
-void replace_storage(const at::Tensor& tensor, c10::Storage storage) {
-  tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(std::move(storage));
 }
 
 void become(const at::Tensor& tensor, const at::Tensor& other) {
@@ -49,13 +40,8 @@ void become(const at::Tensor& tensor, const at::Tensor& other) {
   tensor.unsafeGetTensorImpl()->set_autograd_meta(nullptr);
 }
 
-void set_pointer_error(const c10::Storage& storage, std::string message) {
-  storage.unsafeGetStorageImpl()->release_data_and_set_meta_custom_data_ptr_error_msg_(
-      std::move(message));
-}
-
-void set_refuses_pointer(const c10::Storage& storage, bool refuses) {
-  refuses_pointer(*storage.unsafeGetStorageImpl()) = refuses;
+void set_refuses_pointer(c10::StorageImpl& storage, bool refuses) {
+  refuses_pointer(storage) = refuses;
 }
 
 c10::ivalue::Object& contents_of(OutputArchive& archive) { return *module_of(archive)._ivalue(); }

@@ -23,23 +23,24 @@ inline const c10::Storage& storage_as_it_is(const at::Tensor& tensor) {
   return tensor.unsafeGetTensorImpl()->unsafe_storage();
 }
 
-/// Whether the storage has memory. It works even after set_pointer_error(), and does not throw.
+inline c10::StorageImpl& impl_of(const c10::Storage& storage) {
+  return *storage.unsafeGetStorageImpl();
+}
+
+/// Whether the storage has memory. It works even if the storage refuses its pointer.
 bool has_memory(const c10::StorageImpl& storage);
 
 /// Tells autograd of a write that no op has made.
 inline void bump_version(const at::Tensor& tensor) { tensor.unsafeGetTensorImpl()->bump_version(); }
 
-/// A tensor with no shape yet, made with no dispatch.
-at::Tensor tensor_over(c10::Storage storage, c10::DispatchKeySet keys, c10::ScalarType type);
 void set_geometry(const at::Tensor& tensor, c10::IntArrayRef sizes, c10::IntArrayRef strides,
                   int64_t offset);
-void replace_storage(const at::Tensor& tensor, c10::Storage storage);
+
 /// Gives every handle of `tensor` the type and memory of `other`, and no history.
 void become(const at::Tensor& tensor, const at::Tensor& other);
 
-/// Frees the storage's memory. From now on, asking for its pointer throws `message`.
-void set_pointer_error(const c10::Storage& storage, std::string message);
-void set_refuses_pointer(const c10::Storage& storage, bool refuses);
+/// Whether asking for the storage's pointer throws.
+void set_refuses_pointer(c10::StorageImpl& storage, bool refuses);
 
 /// The very tensors that an archive was given, which it has no call to list.
 c10::ivalue::Object& contents_of(torch::serialize::OutputArchive& archive);

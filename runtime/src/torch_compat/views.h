@@ -5,10 +5,12 @@
 
 #include <utility>
 
+#include "torch_compat/tensor_internals.h"
+
 namespace mezzo::detail::compat {
 
 inline int64_t storage_elements(const at::Tensor& tensor) {
-  return static_cast<int64_t>(tensor.storage().nbytes()) / tensor.element_size();
+  return static_cast<int64_t>(storage_as_it_is(tensor).nbytes()) / tensor.element_size();
 }
 
 inline at::Tensor base_of(const at::Tensor& tensor) {
@@ -22,17 +24,22 @@ inline bool is_weight(const at::Tensor& tensor) {
 }
 
 /// Reads `data` with the shape and strides that `tensor` has in its own storage.
-inline at::Tensor same_view_of(c10::Storage data, const at::Tensor& tensor, c10::ScalarType type) {
-  auto view = at::detail::make_tensor<c10::TensorImpl>(
-      c10::TensorImpl::VIEW, std::move(data), tensor.key_set(), c10::scalarTypeToTypeMeta(type));
+inline at::Tensor same_view_of(c10::Storage data, const at::Tensor& tensor, c10::ScalarType type,
+                               c10::DispatchKeySet keys) {
+  auto view = at::detail::make_tensor<c10::TensorImpl>(c10::TensorImpl::VIEW, std::move(data), keys,
+                                                       c10::scalarTypeToTypeMeta(type));
   view.unsafeGetTensorImpl()->set_sizes_and_strides(tensor.sizes(), tensor.strides(),
                                                     tensor.storage_offset());
   return view;
 }
 
+inline at::Tensor same_view_of(c10::Storage data, const at::Tensor& tensor, c10::ScalarType type) {
+  return same_view_of(std::move(data), tensor, type, tensor.key_set());
+}
+
 inline bool is_same_view(const at::Tensor& a, const at::Tensor& b) {
-  return a.scalar_type() == b.scalar_type() && a.has_storage() && b.has_storage() &&
-         a.storage().unsafeGetStorageImpl() == b.storage().unsafeGetStorageImpl() &&
+  const c10::Storage& storage = storage_as_it_is(a);
+  return a.scalar_type() == b.scalar_type() && storage && storage.is_alias_of(storage_as_it_is(b)) &&
          a.sizes() == b.sizes() && a.strides() == b.strides() &&
          a.storage_offset() == b.storage_offset();
 }

@@ -32,7 +32,8 @@ std::optional<ReducedGradient> reduction_of(const params::ParamState& state,
   if (state.options.communication_type) type = scalar_type_of(*state.options.communication_type);
   if (type == c10::kHalf && !is_scaled) type = c10::kFloat;
   ReducedGradient reduction{state.number, parameter.numel(), type, state.options.reduce_bucket};
-  reduction.may_stay_narrow = env::is_16_bit(type) && type == parameter.scalar_type();
+  reduction.may_stay_narrow = env::is_16_bit(type) && type == distributed_storage(state).reduction_type(parameter);
+  if (state.options.stage == 3) reduction.layer = state.layer;
   reduction.overlaps = state.options.overlaps;
   return reduction;
 }

@@ -8,6 +8,7 @@
 #include "zero/residency.h"
 #include "zero/sharded_tensor.h"
 #include "zero/spare_buffers.h"
+#include "zero/replicas.h"
 
 namespace mezzo::detail::zero {
 
@@ -29,6 +30,7 @@ class Context : public autocast::Context {
   std::recursive_mutex& unshard_mutex = shared<std::recursive_mutex>();
   ShardedTensors& sharded_tensors = shared<ShardedTensors>(*this);
   Residency& residency = shared<Residency>(*this);
+  Replicas& replicas = shared<Replicas>(*this);
 };
 
 }  // namespace mezzo::detail::zero

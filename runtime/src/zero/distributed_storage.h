@@ -27,6 +27,10 @@ enum Status : int64_t {
   /// A sharded parameter was rebound.
   kHasMoved = 32,
   kHasStayed = 64,
+  /// The program has taken a pointer to a parameter that is not resident.
+  kIsPinned = 128,
+  /// See Note [Rounded blocks].
+  kIsReadInFp32 = 256,
 };
 
 /// One parameter's part in a backward pass.
@@ -87,6 +91,11 @@ class DistributedStorage : public params::ParamStorage {
   virtual void hand_over_owed(const at::Tensor& parameter, OwedGradients& owed) = 0;
   /// Called after that reduction.
   virtual void note_reduced(const at::Tensor& /*parameter*/) {}
+
+  /// Whether each rank has all the values that the program sees, and writes them on its own.
+  virtual bool is_full_here(const at::Tensor& /*parameter*/) const { return true; }
+  /// Called at the start of each backward pass.
+  virtual void count_pass() {}
 
   /// The block to gather after an update, if there is one.
   virtual std::shared_ptr<WeightBlock> block() const { return nullptr; }

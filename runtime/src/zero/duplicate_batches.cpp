@@ -11,10 +11,6 @@
 namespace mezzo::detail::zero {
 namespace {
 
-bool is_undecided(Context& context) {
-  return context.sync_counts.duplicate_checks_left > 0 && context.job.is_distributed();
-}
-
 int64_t bits_of(double value) {
   int64_t bits = 0;
   std::memcpy(&bits, &value, sizeof bits);
@@ -23,14 +19,18 @@ int64_t bits_of(double value) {
 
 }  // namespace
 
+bool DuplicateBatchCheck::is_undecided() const {
+  return context_.sync_counts.duplicate_checks_left > 0 && context_.job.is_distributed();
+}
+
 void DuplicateBatchCheck::note_gradient(const at::Tensor& gradient) {
-  if (is_undecided(context_) && !gradient_sum_.defined() && gradient.defined()) {
+  if (is_undecided() && !gradient_sum_.defined() && gradient.defined()) {
     gradient_sum_ = gradient.norm(1);
   }
 }
 
 void DuplicateBatchCheck::compare(const std::vector<at::Tensor>& losses) {
-  if (!is_undecided(context_)) return;
+  if (!is_undecided()) return;
   --context_.sync_counts.duplicate_checks_left;
   double sum = gradient_sum_.defined() ? gradient_sum_.item<double>() : 0;
   const bool says_something = std::isfinite(sum) && sum != 0;

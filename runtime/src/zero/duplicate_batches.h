@@ -17,6 +17,8 @@ class DuplicateBatchCheck {
   /// All ranks call it, after the pass.
   void compare(const std::vector<at::Tensor>& losses);
 
+   bool is_undecided() const;
+
  private:
   Context& context_;
   at::Tensor gradient_sum_;

@@ -18,8 +18,7 @@ struct GatherItem {
   at::Tensor full;
 };
 
-/// All-gathers `items`: large ones singly, small ones in buckets of up to `bucket_size` elements.
-void gather(Context& context, distributed::Backend& backend, const std::vector<GatherItem>& items,
-            int64_t bucket_size);
+/// All-gathers `items`, of any types, in one collective.
+void gather(Context& context, distributed::Backend& backend, const std::vector<GatherItem>& items);
 
 }  // namespace mezzo::detail::zero

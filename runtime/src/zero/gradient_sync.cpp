@@ -18,6 +18,7 @@
 #include "torch_compat/tensor_internals.h"
 #include "zero/averaging.h"
 #include "zero/context.h"
+#include "distributed/request.h"
 
 namespace mezzo::detail::zero {
 namespace {
@@ -51,11 +52,24 @@ GradientSync::GradientSync(Context& context, const BackwardCall& call,
   // A pass that asks only for gradients of non-parameters does not involve the other ranks.
   is_shared_ = !intent.order.empty() || call.inputs.empty();
   intent.has_decisions = context.all_sites.has_unshared;
+  if (intent.outlook != 0) {
+    // Without reads, the order of the gradients alone decides the requests.
+    const uint64_t reads = context.residency.outlook();
+    intent.outlook = reads != 0 ? distributed::digest(reads, static_cast<int64_t>(intent.outlook)) : 1;
+    for (const auto& state : intent.order)
+      intent.outlook = distributed::digest(intent.outlook, static_cast<int64_t>(state->number));
+  }
+  if (is_shared_) {
+    intent.replicas = context.replicas.report();
+    for (const auto& state : context.params.distributed()) distributed_storage(*state).count_pass();
+  }
   const SyncIntent merged = is_shared_ ? sync_state(context, kActivity, intent) : intent;
   if (is_shared_) {
     found_overflow_ = merged.found_overflow;
     searches_scale_ = merged.searches_scale;
     if (merged.has_decisions) autocast::share_decisions(context, kActivity);
+    merges_ = context.replicas.plan(merged.replicas);
+    if (!merged.searches_scale && !duplicates_.is_undecided()) script_ = merged.outlook;
   }
 
   const std::unordered_set<std::shared_ptr<params::ParamState>> mine(intent.order.begin(),
@@ -78,6 +92,7 @@ GradientSync::GradientSync(Context& context, const BackwardCall& call,
 }
 
 GradientSync::~GradientSync() {
+  if (is_in_script_) context_.communication.end_closed_script(/*is_complete=*/false);
   for (PassEntry& entry : entries_) {
     entry.state->on_gradient = nullptr;
     distributed_storage(*entry.state).end_pass(entry);
@@ -119,6 +134,17 @@ void GradientSync::start(const at::Tensor& scale, bool as_they_come) {
     state.on_gradient = [this, &entry, as_they_come] {
       if (as_they_come) take(entry);
     };
+  }
+  if (script_ != 0 && !reductions.empty()) {
+    uint64_t name = distributed::digest(script_, static_cast<int64_t>(merges_.digest));
+    for (const ReducedGradient& each : reductions) {
+      name = distributed::digest(distributed::digest(name, static_cast<int64_t>(each.number)),
+                                 static_cast<int64_t>(each.type));
+    }
+    for (const PassEntry& entry : entries_)
+      name = distributed::digest(name, static_cast<int64_t>(2 * entry.state->number) + (entry.stays_local ? 1 : 0));
+    context_.communication.begin_closed_script(name);
+    is_in_script_ = true;
   }
   reducer_.emplace(context_, std::move(reductions), factor_);
   for (PassEntry& entry : entries_) {
@@ -165,11 +191,13 @@ void GradientSync::finish() {
   }
   const compat::PlainOps plain;
   context_.residency.end_pass();
-  if (entries_.empty()) return;
+  if (entries_.empty()) return context_.replicas.merge(merges_);
   reducer_->finish();
   for (const PassEntry& entry : entries_) {
     if (!entry.reducer_index && !entry.stays_local) average_alone(context_, entry.parameter);
   }
+  context_.replicas.merge(merges_);
+  if (std::exchange(is_in_script_, false)) context_.communication.end_closed_script(/*is_complete=*/true);
   duplicates_.compare(call_.roots);
 }
 

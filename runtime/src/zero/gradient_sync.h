@@ -10,6 +10,7 @@
 #include "zero/duplicate_batches.h"
 #include "zero/reducer.h"
 #include "zero/state_sync.h"
+#include "zero/replicas.h"
 
 namespace mezzo::detail::zero {
 
@@ -52,6 +53,10 @@ class GradientSync {
   Context& context_;
   const BackwardCall& call_;
   bool is_shared_ = false;
+  /// The name of the pass's script, or 0. See Note [Scripts].
+  uint64_t script_ = 0;
+  bool is_in_script_ = false;
+  Replicas::Plan merges_;
   bool found_overflow_ = false;
   bool searches_scale_ = false;
   std::vector<PassEntry> entries_;

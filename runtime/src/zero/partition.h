@@ -18,8 +18,11 @@ class Partition {
         world_size_(job.world_size()),
         stride_((size + world_size_ - 1) / world_size_) {
     // Vector loads on a GPU want aligned shards, and the padding is then negligible.
-    if (stride_ > kAlignedFrom) stride_ = (stride_ + kAlignment - 1) / kAlignment * kAlignment;
+    if (stride_ > kAlignedFrom) stride_ = aligned(stride_);
   }
+
+  /// Rounds a count of elements up to at least 16 bytes, which NCCL's fast path and vector loads need.
+  static int64_t aligned(int64_t count) { return (count + kAlignment - 1) / kAlignment * kAlignment; }
 
   int64_t size() const { return size_; }
   int ranks() const { return world_size_; }

@@ -34,15 +34,15 @@ kernels::Factor factor_in(const at::Tensor& scalar) {
 
 /// A reduce-scatter and then a gather, which is also how NCCL's own ring does it.
 void all_reduce(Context& context, distributed::Backend& backend, const at::Tensor& rows,
-                const at::Tensor& terms, const at::Tensor& to_mean) {
+                const at::Tensor& terms, const at::Tensor& to_mean, int64_t elements) {
   const int64_t row = rows.numel() / context.job.world_size();
-  backend.reduce_scatter(rows, terms);
+  backend.reduce_scatter(rows, terms, elements);
   const kernels::Dtype type = env::kernel_type(rows.scalar_type());
   env::Kernels(rows.device())
       ->accumulate(
           {{terms.const_data_ptr(), compat::address_in(rows, context.job.rank() * row), row}}, type,
           type, {backend.terms(), row, factor_in(to_mean), /*adds=*/false});
-  backend.all_gather(rows);
+  backend.all_gather(rows, elements);
 }
 
 }  // namespace
@@ -69,14 +69,20 @@ void Reducer::plan_buckets() {
     const ReducedGradient& reduction = reductions_[i];
     const Partition partition(context_.job, reduction.size);
     auto [last, is_new] = open.try_emplace({reduction.type, reduction.gradient != nullptr});
-    if (is_new || buckets_[last->second].row * context_.job.world_size() + partition.padded_size() >
-                      reduction.bucket_size) {
+    const auto is_full = [&](const Bucket& bucket) {
+      const bool is_in_layer =
+          reduction.layer && reduction.layer == reductions_[bucket.indices.back()].layer;
+      return !is_in_layer &&
+             bucket.row * context_.job.world_size() + partition.padded_size() > reduction.bucket_size;
+    };
+    if (is_new || is_full(buckets_[last->second])) {
       last->second = buckets_.size();
       buckets_.emplace_back();
     }
     Bucket& bucket = buckets_[last->second];
     bucket.indices.push_back(i);
-    places_[i].column = std::exchange(bucket.row, bucket.row + partition.stride());
+    bucket.elements += partition.padded_size();
+    places_[i].column = std::exchange(bucket.row, bucket.row + Partition::aligned(partition.stride()));
   }
   std::sort(buckets_.begin(), buckets_.end(),
             [](const Bucket& a, const Bucket& b) { return a.indices.back() < b.indices.back(); });
@@ -102,9 +108,8 @@ void Reducer::offer(size_t index, const at::Tensor& flat) {
     const int64_t start = rank * bucket.row + place.column, count = partition.count(rank);
     items.push_back({compat::address_in(source, partition.begin(rank)),
                      compat::address_in(bucket.rows, start), count});
-    if (count == partition.stride()) continue;
-    items.push_back(
-        {nullptr, compat::address_in(bucket.rows, start + count), partition.stride() - count});
+    if (const int64_t padding = Partition::aligned(partition.stride()) - count; padding > 0)
+      items.push_back({nullptr, compat::address_in(bucket.rows, start + count), padding});
   }
   env::Kernels(device)->pack(items,
                              env::kernel_type(source.defined() ? source.scalar_type() : type),
@@ -129,9 +134,8 @@ void Reducer::send(Bucket& bucket) {
   bucket.work = context_.communication.submit(
       "averages gradients", key,
       [&context = context_, is_replicated, rows = bucket.rows, terms = bucket.terms,
-       to_mean = to_mean_](distributed::Backend& backend) {
-        is_replicated ? all_reduce(context, backend, rows, terms, to_mean)
-                      : backend.reduce_scatter(rows, terms);
+       to_mean = to_mean_, elements = bucket.elements](distributed::Backend& backend) {
+        is_replicated ? all_reduce(context, backend, rows, terms, to_mean, elements) : backend.reduce_scatter(rows, terms, elements);
       });
 }
 

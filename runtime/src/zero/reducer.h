@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <vector>
+#include <optional>
 
 #include "distributed/communication_thread.h"
 #include "params/gradient_parts.h"
@@ -29,6 +30,8 @@ struct ReducedGradient {
   bool overlaps = true;
   /// Whether a new shard comes from spare_buffer(), which keeps its memory after it is dropped.
   bool recycles_shard = true;
+  /// If set, no bucket ends between gradients that have the same.
+  std::optional<uint64_t> layer = std::nullopt;
 };
 
 /// Averages gradients in buckets, like DDP's reducer. A bucket is sent once it and all earlier ones
@@ -55,6 +58,7 @@ class Reducer {
   struct Bucket {
     std::vector<size_t> indices;
     int64_t row = 0;
+    int64_t elements = 0;
     size_t missing = 0;
     /// The input, with a row for each rank, and the output of the reduce-scatter.
     at::Tensor rows;

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <tuple>
 #include <unordered_set>
+#include <unordered_map>
 
 #include "distributed/collectives.h"
 #include "distributed/request.h"
@@ -22,6 +23,8 @@
 #include "zero/replicated_storage.h"
 #include "zero/spare_buffers.h"
 #include "zero/state_sync.h"
+#include "zero/layers.h"
+#include "env/backends.h"
 
 namespace mezzo::detail::zero {
 namespace {
@@ -36,6 +39,8 @@ std::shared_ptr<params::ParamState> register_parameter(Context& context,
     if (!own) return;
     own->on_gradient ? own->on_gradient() : distributed_storage(*own).on_foreign_gradient(leaf);
   });
+  state->layer = state->number;
+  context.replicas.add(parameter, Replicas::Kind::parameter);
   return state;
 }
 
@@ -94,6 +99,26 @@ c10::ScalarType sharded_type(Context& context, const config::Zero& options,
   return context.settings().is_fp32() ? c10::kFloat : context.settings().low_type();
 }
 
+void assign_layers(Context& context, const torch::nn::Module& model) {
+  for (const std::vector<at::Tensor>& layer : layers_of(model)) {
+    std::optional<uint64_t> number;
+    for (const at::Tensor& parameter : layer) {
+      const auto state = parameter.defined() ? context.params.find_distributed(parameter) : nullptr;
+      if (!state) continue;
+      number = number.value_or(state->number);
+      state->layer = *number;
+    }
+  }
+}
+
+
+uint64_t digest_of_groups(const torch::optim::Optimizer& optimizer) {
+  uint64_t sum = distributed::digest(typeid(optimizer).name());
+  for (const auto& group : optimizer.param_groups())
+    sum = distributed::digest(sum, static_cast<int64_t>(group.params().size()));
+  return sum;
+}
+
 uint64_t digest_of_rates(const torch::optim::Optimizer& optimizer) {
   uint64_t sum = 0;
   try {
@@ -115,7 +140,6 @@ void register_model(Context& context, const torch::nn::Module& model, const conf
                     params::Priority priority, Lowering lowering) {
   if (!registers_parameters(context, options) && !context.params.has_distributed()) return;
   const compat::PlainOps plain;
-  const c10::ScalarType low_type = sharded_type(context, options, priority);
   std::unordered_set<const void*> lowerable;
   for (const at::Tensor& parameter : params::lowerable_parameters_of(model)) {
     lowerable.insert(compat::identity_of(parameter));
@@ -125,8 +149,6 @@ void register_model(Context& context, const torch::nn::Module& model, const conf
   std::vector<Placement> placements;
   for (const at::Tensor& parameter : optim::distinct(model.parameters())) {
     if (!can_be_registered(parameter)) continue;
-    const c10::ScalarType type =
-        lowerable.count(compat::identity_of(parameter)) != 0 ? low_type : c10::kFloat;
     std::shared_ptr<params::ParamState> state = context.params.find_distributed(parameter);
     if (!state && !registers_parameters(context, options)) continue;
     const bool is_new = !state;
@@ -134,17 +156,21 @@ void register_model(Context& context, const torch::nn::Module& model, const conf
       state = register_parameter(context, parameter);
       to_broadcast.push_back(parameter);
     }
-    if (const auto block = distributed_storage(*state).block();
-        block && lowering == Lowering::asked) {
-      block->set_lowered_unasked(false);
-    }
-    if (priority < state->priority) continue;
-    const bool is_as_asked = !is_new && fields_of(state->options) == fields_of(options) &&
-                             is_placed_as(*state, parameter, type);
-    state->priority = priority;
+    const bool keeps_options = priority < state->priority;
+    if (keeps_options && lowering == Lowering::unasked) continue;
+    const config::Zero& wanted = keeps_options ? state->options : options;
+    const bool is_asked = lowering == Lowering::asked || env::is_16_bit(parameter.scalar_type());
+    // Only matrices are worth rounding unasked. Vectors are small, and meet ops in fp32.
+    const bool is_lowered =
+        lowerable.count(compat::identity_of(parameter)) != 0 && (is_asked || parameter.dim() > 1);
+    const Placement placement{
+        parameter, state, is_lowered ? sharded_type(context, wanted, priority) : c10::kFloat, !is_asked};
+    const bool is_as_asked =
+        !is_new && fields_of(state->options) == fields_of(wanted) && is_placed_as(placement);
+    state->priority = std::max(priority, state->priority);
     if (is_as_asked) continue;
-    state->options = options;
-    placements.push_back({parameter, state, type, lowering == Lowering::unasked});
+    state->options = wanted;
+    placements.push_back(placement);
   }
   if (placements.empty()) return;
 
@@ -152,7 +178,11 @@ void register_model(Context& context, const torch::nn::Module& model, const conf
     for (const at::Tensor& buffer : optim::distinct(model.buffers()))
       to_broadcast.push_back(buffer);
   }
-  copy_from_first(context, "attaches a model", digest_of_settings(options, low_type), to_broadcast);
+  copy_from_first(context, "attaches a model",
+                  digest_of_settings(options, sharded_type(context, options, priority)), to_broadcast);
+  context.replicas.add_buffers(model);
+  for (const Placement& placement : placements) context.replicas.note_agreed(placement.parameter);
+  assign_layers(context, model);
   place_parameters(context, placements);
   context.buffer_journal.renew_guards();
   placements.clear();
@@ -162,7 +192,7 @@ void register_model(Context& context, const torch::nn::Module& model, const conf
 
 void prepare_parameters(Context& context, std::string_view activity,
                         const std::vector<at::Tensor>& parameters, const config::Zero& options,
-                        uint64_t rates) {
+                        uint64_t key, uint64_t rates) {
   std::vector<at::Tensor> to_broadcast;
   std::vector<Placement> placements;
   const bool registers = registers_parameters(context, options);
@@ -180,14 +210,19 @@ void prepare_parameters(Context& context, std::string_view activity,
   }
   SyncIntent intent;
   intent.rates = rates;
+  intent.key = key;
+  for (const at::Tensor& parameter : context.params.has_distributed() ? parameters : std::vector<at::Tensor>()) {
+    const auto state = parameter.defined() ? context.params.find_distributed(parameter) : nullptr;
+    if (state) intent.key = distributed::digest(intent.key, static_cast<int64_t>(state->number));
+  }
   if (context.params.has_distributed()) sync_state(context, activity, intent);
 }
 
 void prepare_step(Context& context, const torch::optim::Optimizer& optimizer,
-                  const config::Zero& options) {
+                  const config::Zero& options, bool updates) {
   if (!registers_parameters(context, options) && !context.params.has_distributed()) return;
   prepare_parameters(context, "is in a step", optim::parameters_of(optimizer), options,
-                     digest_of_rates(optimizer));
+                     distributed::digest(digest_of_groups(optimizer), updates ? 1 : 0), digest_of_rates(optimizer));
   if (optim::with_fused_rule(optimizer, [](auto /*rule*/) { return true; })) return;
   const std::string refusal =
       "the optimizer " + c10::demangle(typeid(optimizer).name()) +

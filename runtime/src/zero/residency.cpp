@@ -1,9 +1,11 @@
 #include "zero/residency.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "torch_compat/autograd_internals.h"
 #include "zero/context.h"
+#include "distributed/request.h"
 
 namespace mezzo::detail::zero {
 namespace {
@@ -17,11 +19,12 @@ void remove_block(std::vector<std::shared_ptr<WeightBlock>>& blocks,
 
 void Residency::use(const std::shared_ptr<WeightBlock>& block, bool builds_graph) {
   if (block.get() == last_used_ && block->is_gathered()) return;
+  if (!compat::is_in_backward_pass()) note_read(block->number());
   last_used_ = block.get();
   const config::Zero& options = block->options();
   const bool is_in_backward = compat::is_in_backward_pass();
   if (builds_graph || is_in_backward) {
-    trace_.record({block, block->number(), block->unsharded().size(), is_in_backward});
+    trace_.record({block, block->number(), block->layer(), block->unsharded().size(), is_in_backward});
   }
   remove_block(finished_, block);
   remove_block(prefetched_, block);
@@ -35,23 +38,28 @@ void Residency::use(const std::shared_ptr<WeightBlock>& block, bool builds_graph
     prefetched_until_ = *found + 1;
     prefetched_elements_ = 0;
   }
-  start_gathering(block);
+  add_to_batch(block);
   // If the trace lacks this block, assume its next use is one forward and backward pass away.
   const int64_t distance = found ? trace_.expected()[*found].distance_to_next
                                  : 2 * context_.sharded_tensors.elements_gathered_on_use();
   if (distance > options.reuse_distance || gathered_elements_ > options.max_live) {
     finished_.push_back(block);
   }
-  if (!found) return;
-  position_ = *found + 1;
-  prefetch(options, builds_graph || is_in_backward);
+  if (found) {
+    position_ = *found + 1;
+    prefetch(options, builds_graph || is_in_backward);
+  }
+  flush();
 }
 
 void Residency::prefetch(const config::Zero& options, bool backward_follows) {
   const std::vector<UseTrace::Use>& uses = trace_.expected();
   for (; prefetched_until_ < uses.size(); ++prefetched_until_) {
     const UseTrace::Use& use = uses[prefetched_until_];
-    if (prefetched_elements_ >= options.prefetch) return;
+    const UseTrace::Use& before = uses[prefetched_until_ - 1];
+    const bool is_same_layer = use.layer == before.layer && use.is_in_backward == before.is_in_backward;
+    if (!is_same_layer) flush();
+    if (!is_same_layer && prefetched_elements_ >= options.prefetch) return;
     if (use.is_in_backward && !backward_follows) return;
     // This block will first be resharded after an earlier use, so it is too soon to prefetch it.
     if (use.previous && *use.previous + 1 >= position_ &&
@@ -61,18 +69,45 @@ void Residency::prefetch(const config::Zero& options, bool backward_follows) {
     if (const std::shared_ptr<WeightBlock> block = use.block.lock();
         block && !block->is_gathered()) {
       if (gathered_elements_ + use.size > options.max_live) return;
-      start_gathering(block);
+      add_to_batch(block);
       prefetched_.push_back(block);
     }
     prefetched_elements_ += use.size;
   }
 }
 
-void Residency::start_gathering(const std::shared_ptr<WeightBlock>& block) {
-  if (block->is_gathered()) return;
-  block->start_gathering();
-  gathered_[block.get()] = block;
+void Residency::add_to_batch(const std::shared_ptr<WeightBlock>& block) {
+  if (!gathered_.emplace(block.get(), block).second) return;
   gathered_elements_ += block->unsharded().size();
+  batch_.push_back(block);
+}
+
+void Residency::flush() {
+  const std::vector<std::shared_ptr<WeightBlock>> batch = std::exchange(batch_, {});
+  try {
+    if (!batch.empty()) WeightBlock::start_gathering(batch);
+  } catch (...) {
+    for (const std::shared_ptr<WeightBlock>& block : batch) {
+      gathered_elements_ -= block->unsharded().size();
+      gathered_.erase(block.get());
+    }
+    throw;
+  }
+}
+
+void Residency::note_read(uint64_t number) {
+  reads_ = distributed::digest(reads_, static_cast<int64_t>(number));
+}
+
+uint64_t Residency::outlook() const {
+  const std::lock_guard lock(context_.unshard_mutex);
+  // A second pass may follow with no forward pass between.
+  uint64_t sum = reads_ != 0 ? reads_ : earlier_reads_;
+  if (sum == 0) return 0;
+  for (const UseTrace::Use& use : trace_.expected())
+    sum = distributed::digest(sum, static_cast<int64_t>(2 * use.number + (use.is_in_backward ? 1 : 0)));
+  for (const auto& [address, block] : gathered_) sum += distributed::digest(1, static_cast<int64_t>(block->number()));
+  return distributed::digest(sum, static_cast<int64_t>(position_));
 }
 
 void Residency::drop(WeightBlock& block) {
@@ -102,6 +137,7 @@ void Residency::end_pass() {
   const std::lock_guard lock(context_.unshard_mutex);
   drop_all();
   trace_.end_pass();
+  if (reads_ != 0) earlier_reads_ = std::exchange(reads_, 0);
 }
 
 }  // namespace mezzo::detail::zero

@@ -76,11 +76,11 @@ std::vector<GatherItem> ShardedGradient::gather_items(const at::Tensor& full) co
   return {{partition, at::zeros({partition.own_count()}, unsharded_.options()), full}};
 }
 
-void ShardedGradient::unshard(bool builds_graph) {
+void ShardedGradient::unshard(Use use) {
   if (unsharded_.memory().defined()) return;
   if (was_zeroed_) return unsharded_.unshard(new_memory().zero_());
   reduce_local_parts(context_, {std::static_pointer_cast<ShardedGradient>(shared_from_this())});
-  ShardedTensor::unshard(builds_graph);
+  ShardedTensor::unshard(use);
 }
 
 void ShardedGradient::keep_writes() {

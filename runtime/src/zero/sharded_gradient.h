@@ -42,7 +42,10 @@ class ShardedGradient : public ShardedTensor {
   }
 
   bool was_given_away() const override { return was_given_away_; }
-  bool clear() override { return was_zeroed_ = true; }
+  bool clear(int64_t elements) override {
+    was_zeroed_ |= elements == unsharded_.size();
+    return elements == unsharded_.size();
+  }
   std::vector<GatherItem> gather_items(const at::Tensor& full) const override;
 
   const Partition partition;
@@ -52,7 +55,7 @@ class ShardedGradient : public ShardedTensor {
   params::GradientParts parts;
 
  private:
-  void unshard(bool builds_graph) override;
+  void unshard(Use use) override;
   void keep_writes() override;
   void replace_shard(const at::Tensor& values);
 

@@ -19,16 +19,16 @@ ShardedState::ShardedState(Context& context, const at::Tensor& parameter, at::Te
 
 at::Tensor ShardedState::proxy_for(Context& context, const at::Tensor& parameter,
                                    const WeightShard& of_weights, const at::Tensor& shard) {
-  const at::Tensor& master = of_weights.master;
+  const Home home{of_weights.master_device};
   const auto sharded = context.sharded_tensors.make<ShardedState>(
-      parameter, shard.defined() ? shard : at::zeros(master.sizes(), master.options()));
+      parameter, shard.defined() ? shard : at::zeros({of_weights.partition.own_count()}, home.options(c10::kFloat)));
   return sharded->unsharded().proxy(parameter);
 }
 
 const at::Tensor& ShardedState::shard_of(Context& context, at::Tensor& tensor,
                                          const at::Tensor& parameter,
                                          const WeightShard& of_weights) {
-  const c10::Device home = of_weights.master.device();
+  const c10::Device home = of_weights.master_device;
   auto sharded = context.sharded_tensors.full_behind<ShardedState>(tensor, parameter);
   if (!sharded) {
     if (tensor.defined() && tensor.sizes() != parameter.sizes()) {

@@ -13,36 +13,45 @@
 namespace mezzo::detail::zero {
 
 void ShardedStorage::place(const at::Tensor& parameter, std::shared_ptr<WeightBlock> block,
-                           size_t span) {
+                           size_t span, std::shared_ptr<ShardedMaster> master) {
   block_ = std::move(block);
   shard_ = &block_->shard(span);
-  master_ = env::is_16_bit(shard_->held.scalar_type())
-                ? context_.sharded_tensors.make<ShardedMaster>(block_, *shard_)
-                : nullptr;
-  parameter.set_data(block_->unsharded().proxy(parameter, shard_->offset));
+  master_ = std::move(master);
+  
+  if (!seen().unsharded().is_behind(parameter))
+    parameter.set_data(seen().unsharded().proxy(parameter, shard_->offset));
+  compat::watch_pointers(parameter);
+}
+
+ShardedTensor& ShardedStorage::seen() const {
+  if (hides_block()) return *master_;
+  return *block_;
+}
+
+void ShardedStorage::keep_pinned_writes() const {
+  if (block_->is_pinned()) block_->keep_writes();
+  if (hides_block() && master_->is_pinned()) master_->keep_writes();
 }
 
 bool ShardedStorage::is_rebound(const at::Tensor& parameter) const {
-  return !parameter.has_storage() ||
-         compat::identity_of(parameter.storage()) != block_->unsharded().identity() ||
-         parameter.numel() != shard_->partition.size();
+  return !seen().unsharded().is_behind(parameter) || parameter.numel() != shard_->partition.size();
 }
 
 at::Tensor ShardedStorage::precise_values(const at::Tensor& parameter) const {
-  return master_ ? master_->unsharded().proxy(parameter) : parameter;
+  return master_ && !hides_block() ? master_->unsharded().proxy(parameter) : parameter;
 }
 
 at::Tensor ShardedStorage::read_master(const at::Tensor& parameter) {
   if (!is_rebound(parameter)) return precise_values(parameter);
   // As after `model->to(torch::kCPU)`, which takes only the rounded values along.
-  if (!master_ || !can_be_flattened(parameter) || parameter.numel() != shard_->partition.size())
+  if (!has_left_master(parameter) || !can_be_flattened(parameter) || parameter.numel() != shard_->partition.size())
     return params::ParamStorage::read_master(parameter);
   return with_writes(compat::with_own_memory(precise_values(parameter)).to(parameter.device()),
                      parameter.detach(), shard_->held.scalar_type());
 }
 
 at::Tensor ShardedStorage::expose_master(const at::Tensor& parameter, bool pins) {
-  return master_ && !is_rebound(parameter) ? precise_values(parameter)
+  return master_ && !hides_block() && !is_rebound(parameter) ? precise_values(parameter)
                                            : params::ParamStorage::expose_master(parameter, pins);
 }
 
@@ -51,7 +60,7 @@ void ShardedStorage::rebind_master(const at::Tensor& parameter, const at::Tensor
   if (is_rebound(parameter)) return params::ParamStorage::rebind_master(parameter, exposed, values);
   const compat::PlainOps plain;
   // A third reference to the master's storage is the program's backup, which must keep its values.
-  if (values.sizes() == exposed.sizes() && exposed.storage().use_count() == 2) {
+  if (values.sizes() == exposed.sizes() && compat::storage_as_it_is(exposed).use_count() == 2) {
     exposed.copy_(values);
   } else {
     parameter.set_data(values);
@@ -59,8 +68,7 @@ void ShardedStorage::rebind_master(const at::Tensor& parameter, const at::Tensor
 }
 
 void ShardedStorage::return_if_restored(const at::Tensor& parameter) {
-  if (!has_left_master(parameter) || !parameter.has_storage() ||
-      compat::identity_of(parameter.storage()) != master_->unsharded().identity() ||
+  if (!has_left_master(parameter) || !master_->unsharded().is_behind(parameter) ||
       parameter.numel() != shard_->partition.size()) {
     return;
   }
@@ -152,7 +160,8 @@ bool ShardedStorage::fits_kernels(const at::Tensor& parameter, const optim::Stat
 params::UpdateTarget ShardedStorage::begin_update(const at::Tensor& parameter) {
   // Gathered weights are about to be out of date.
   context_.residency.drop_all();
-  params::UpdateTarget target{shard_->master,
+  block_->wait_for_arrival();
+  params::UpdateTarget target{shard_->writable_master(),
                               {},
                               sharded_gradient_of(context_, parameter)->filled_shard(),
                               shard_,
@@ -174,7 +183,9 @@ float* ShardedStorage::state_values(const at::Tensor& parameter, at::Tensor& sta
 }
 
 int64_t ShardedStorage::status(const at::Tensor& parameter) {
-  const int64_t position = is_rebound(parameter) ? kHasMoved : kHasStayed;
+  int64_t position = is_rebound(parameter) ? kHasMoved : kHasStayed;
+  if (seen().is_pinned() && (hides_block() || !block_->is_resident())) position |= kIsPinned;
+  if (master_ && master_->is_read_often()) position |= kIsReadInFp32;
   if (!parameter.grad().defined()) return position | kNoGradient;
   const std::shared_ptr<ShardedGradient> own = sharded_gradient_of(context_, parameter);
   if (!own) return position | kOwnGradient;

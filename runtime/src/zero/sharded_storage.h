@@ -21,8 +21,16 @@ class ShardedStorage final : public DistributedStorage {
   ShardedStorage(Context& context, const params::ParamState& state)
       : DistributedStorage(context), state_(state) {}
 
-  /// Makes `parameter` a proxy for one span of `block`.
-  void place(const at::Tensor& parameter, std::shared_ptr<WeightBlock> block, size_t span);
+  /// Makes `parameter` a proxy for one span of `block`, or for `master` if that hides the block.
+  /// `master` is null for an fp32 block.
+  void place(const at::Tensor& parameter, std::shared_ptr<WeightBlock> block, size_t span,
+             std::shared_ptr<ShardedMaster> master);
+  /// What the program's parameter is a proxy for.
+  ShardedTensor& seen() const;
+  bool hides_block() const { return master_ && master_->hides_block(); }
+  /// Takes into the shards what the program has written through pointers.
+  void keep_pinned_writes() const;
+  
   const WeightShard& shard() const { return *shard_; }
   /// Whether `to`, `set_data` or a load has given the parameter other memory.
   bool is_rebound(const at::Tensor& parameter) const;
@@ -34,10 +42,10 @@ class ShardedStorage final : public DistributedStorage {
   void rebind_master(const at::Tensor& parameter, const at::Tensor& exposed,
                      const at::Tensor& values) override;
   bool has_left_master(const at::Tensor& parameter) const override {
-    return master_ && is_rebound(parameter);
+    return master_ && !hides_block() && is_rebound(parameter);
   }
   void return_if_restored(const at::Tensor& parameter) override;
-  bool was_lowered_unasked() const override { return block_->was_lowered_unasked(); }
+  
   bool has_fp32_values(const at::Tensor& parameter) override;
   at::Tensor proxy_for_loading(const at::Tensor& parameter) const override;
   at::Tensor keep_own_part(const at::Tensor& parameter, at::Tensor values) override;
@@ -66,8 +74,8 @@ class ShardedStorage final : public DistributedStorage {
 
   /// A shard keeps its scale as a factor beside it.
   bool needs_unscaling() const override { return false; }
-  c10::ScalarType reduction_type(const at::Tensor& parameter) const override {
-    return parameter.scalar_type();
+  c10::ScalarType reduction_type(const at::Tensor& /*parameter*/) const override {
+    return shard_->held.scalar_type();
   }
   bool keeps_gradient_local(const PassEntry& entry, const BackwardCall& call) const override;
   void begin_pass(PassEntry& entry) override;
@@ -76,6 +84,12 @@ class ShardedStorage final : public DistributedStorage {
   void on_foreign_gradient(const at::Tensor& parameter) override;
   void hand_over_owed(const at::Tensor& parameter, OwedGradients& owed) override;
   std::shared_ptr<WeightBlock> block() const override { return block_; }
+  bool is_full_here(const at::Tensor& parameter) const override {
+    return block_->is_resident() && !hides_block() && !is_rebound(parameter);
+  }
+  void count_pass() override {
+    if (master_) master_->count_pass();
+  }
 
  private:
   std::shared_ptr<ShardedGradient> give_gradient(const at::Tensor& parameter,
@@ -84,8 +98,9 @@ class ShardedStorage final : public DistributedStorage {
   const params::ParamState& state_;
   std::shared_ptr<WeightBlock> block_;
   WeightShard* shard_ = nullptr;
-  /// Only for 16-bit weights.
+  /// Only for a 16-bit block.
   std::shared_ptr<ShardedMaster> master_;
+  
   /// The last pass's gradient, kept to notice an overflow if the program clears it without a step.
   std::shared_ptr<ShardedGradient> unstepped_;
 };

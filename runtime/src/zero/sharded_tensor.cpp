@@ -1,25 +1,27 @@
 #include "zero/sharded_tensor.h"
 
-#include <limits>
 
 #include "distributed/collectives.h"
 #include "mezzo/error.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/tensor_internals.h"
 #include "zero/context.h"
-#include "zero/interception.h"
 #include "zero/spare_buffers.h"
+#include "autocast/interception.h"
+#include "zero/checksum.h"
+#include "torch_compat/autograd_internals.h"
+#include <algorithm>
 
 namespace mezzo::detail::zero {
 
 void ShardedTensor::acquire() {
   const std::lock_guard lock(context_.unshard_mutex);
-  const bool builds_graph = c10::GradMode::is_enabled();
+  const Use use{c10::GradMode::is_enabled(), !compat::is_runtimes_op()};
   const compat::PlainOps plain;
   ++users_;
   try {
-    unshard(builds_graph);
-    if (!is_full_on_each_rank()) unsharded_.admit_current_stream();
+    unshard(use);
+    unsharded_.admit_current_stream();
   } catch (...) {
     --users_;
     throw;
@@ -37,16 +39,37 @@ void ShardedTensor::release() {
 void ShardedTensor::commit() {
   const std::lock_guard lock(context_.unshard_mutex);
   const compat::PlainOps plain;
-  // Another rank may not have read the old values yet, or may never make this write.
-  if (!is_full_on_each_rank())
-    distributed::wait_for_ranks(context_, "writes to a sharded tensor", number_);
+  if (!is_full_on_each_rank()) agree_on_write();
   keep_writes();
 }
 
-void ShardedTensor::unshard(bool /*builds_graph*/) {
+// Another rank may not have read the old values yet, or may never make this write. And it may have
+// written other values, from its own batch or its own random numbers.
+void ShardedTensor::agree_on_write() {
+  constexpr std::string_view kWriting = "writes to a sharded tensor";
+  if (!context_.job.is_distributed()) return;
+  const at::Tensor values = unsharded_.memory().narrow(0, 0, unsharded_.size());
+  const int64_t sum = holds_weights() ? checksum_of(values).item<int64_t>() : 0;
+  const std::vector<int64_t> all = distributed::values_of_ranks(context_, kWriting, {sum}, number_);
+  if (std::count(all.begin(), all.end(), sum) != static_cast<int64_t>(all.size()))
+    distributed::copy_from_first_rank(context_, kWriting, number_, {values});
+}
+
+bool ShardedTensor::spans_ranks() const { return context_.job.is_distributed(); }
+
+void ShardedTensor::before_pointer() {
+  if (!can_be_pinned()) return;
+  const std::lock_guard lock(context_.unshard_mutex);
+  if (is_pinned_) return;
+  acquire();
+  is_pinned_ = true;
+}
+
+void ShardedTensor::unshard(Use /*use*/) {
   if (unsharded_.memory().defined()) return;
   at::Tensor memory = new_memory();
-  context_.communication.read(number_, memory).wait();
+  if (holds_weights() && !compat::is_in_backward_pass()) context_.residency.note_read(number_);
+  context_.communication.read({number_}, {memory}, /*may_repeat=*/holds_weights()).wait();
   unsharded_.unshard(std::move(memory));
 }
 
@@ -55,24 +78,21 @@ at::Tensor ShardedTensor::new_memory() const {
 }
 
 ShardedTensors::ShardedTensors(Context& root) : context_(root) {
-  root.communication.serve_with([this](distributed::Backend& backend, uint64_t number,
-                                       const at::Tensor& full) { serve(backend, number, full); });
+  root.communication.serve_with([this](distributed::Backend& backend, const auto& numbers, const auto& full) { serve(backend, numbers, full); });
 }
 
 void ShardedTensors::add(const std::shared_ptr<ShardedTensor>& sharded) {
-  intercept_proxies();
+  autocast::intercept_proxies();
   const std::lock_guard lock(mutex_);
   sharded->number_ = next_number_++;
   elements_gathered_on_use_ += sharded->elements_gathered_on_use();
   by_number_[sharded->number_] = sharded;
-  by_storage_[sharded->unsharded().identity()] = sharded.get();
+  
 }
 
 std::shared_ptr<ShardedTensor> ShardedTensors::behind(const at::Tensor& tensor) {
-  if (!compat::is_proxy(tensor)) return nullptr;
-  const std::lock_guard lock(mutex_);
-  const auto found = by_storage_.find(compat::identity_of(tensor.storage()));
-  return found != by_storage_.end() ? found->second->shared_from_this() : nullptr;
+  auto* sharded = dynamic_cast<ShardedTensor*>(compat::owner_of(tensor));
+  return sharded != nullptr ? sharded->shared_from_this() : nullptr;
 }
 
 uint64_t ShardedTensors::next_number() {
@@ -96,23 +116,29 @@ void ShardedTensors::sweep() {
         continue;
       }
       elements_gathered_on_use_ -= sharded->elements_gathered_on_use();
-      by_storage_.erase(sharded->unsharded().identity());
+      
       entry = by_number_.erase(entry);
     }
   }
 }
 
-void ShardedTensors::serve(distributed::Backend& backend, uint64_t number, const at::Tensor& full) {
-  std::unique_lock lock(mutex_);
-  const auto found = by_number_.find(number);
-  if (found == by_number_.end() || found->second->was_given_away()) {
-    throw Error(
-        "the ranks disagree: another rank reads a sharded tensor that this one has dropped.\nKeep "
-        "a clone() of it, or keep it on every rank.");
+void ShardedTensors::serve(distributed::Backend& backend, const std::vector<uint64_t>& numbers,
+                           const std::vector<at::Tensor>& full) {
+  std::vector<GatherItem> items;
+  for (size_t i = 0; i < numbers.size(); ++i) {
+    std::unique_lock lock(mutex_);
+    const auto found = by_number_.find(numbers[i]);
+    if (found == by_number_.end() || found->second->was_given_away()) {
+      throw Error(
+          "the ranks disagree: another rank reads a sharded tensor that this one has dropped.\nKeep "
+          "a clone() of it, or keep it on every rank.");
+    }
+    const std::shared_ptr<ShardedTensor> sharded = found->second;
+    lock.unlock();
+    for (GatherItem& item : sharded->gather_items(full.empty() ? at::Tensor() : full[i]))
+      items.push_back(std::move(item));
   }
-  const std::shared_ptr<ShardedTensor> sharded = found->second;
-  lock.unlock();
-  gather(context_, backend, sharded->gather_items(full), std::numeric_limits<int64_t>::max());
+  gather(context_, backend, items);
 }
 
 }  // namespace mezzo::detail::zero

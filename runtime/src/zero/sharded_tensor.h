@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <utility>
 #include <vector>
+#include <atomic>
 
 #include "distributed/backend.h"
 #include "torch_compat/proxy.h"
@@ -16,25 +17,26 @@ namespace mezzo::detail::zero {
 
 class Context;
 
-class ShardedTensor : public std::enable_shared_from_this<ShardedTensor> {
+class ShardedTensor : public compat::ProxyOwner,
+                      public std::enable_shared_from_this<ShardedTensor> {
  public:
-  ShardedTensor(const ShardedTensor&) = delete;
-  ShardedTensor& operator=(const ShardedTensor&) = delete;
-  virtual ~ShardedTensor() = default;
+  ~ShardedTensor() override { unsharded_.set_owner(nullptr); }
 
   const UnshardedStorage& unsharded() const { return unsharded_; }
   uint64_t number() const { return number_; }
 
-  /// The tensor is unsharded between these two calls. A rank may call them without the others.
-  void acquire();
-  void release();
+  /// A rank may call these two without the others.
+  void acquire() final;
+  void release() final;
   /// Copies an op's writes from the unsharded storage into the shard. All ranks must call it.
-  void commit();
-
-  /// Handles `zero_()` of the full tensor without unsharding, if it can. Returns whether it did.
-  virtual bool clear() { return false; }
-  /// Whether these are weights that mezzo made 16-bit while the program still assumes fp32.
-  virtual bool was_lowered_unasked() const { return false; }
+  void commit() final;
+  bool spans_ranks() const final;
+  /// A weight stays unsharded for good. Any other tensor refuses the pointer.
+  void before_pointer() final;
+  /// Whether the program may hold a pointer or an alias that mezzo cannot see it use.
+  bool is_pinned() const { return is_pinned_; }
+  /// Takes over the proxies of `other`, which has the same size, type and device.
+  void take_proxies_of(ShardedTensor& other) { unsharded_.take_proxies_of(other.unsharded_); }
 
   /// The size of a weight block that is not resident, and 0 for anything else.
   virtual int64_t elements_gathered_on_use() const { return 0; }
@@ -46,13 +48,23 @@ class ShardedTensor : public std::enable_shared_from_this<ShardedTensor> {
 
  protected:
   ShardedTensor(Context& context, UnshardedStorage unsharded, int64_t padded_size)
-      : context_(context), unsharded_(std::move(unsharded)), padded_size_(padded_size) {}
+      : context_(context), unsharded_(std::move(unsharded)), padded_size_(padded_size) {
+    unsharded_.set_owner(this);
+  }
 
-  /// `builds_graph` says that gradients are on for the op.
-  virtual void unshard(bool builds_graph);
+  /// What is known of the op that needs the values.
+  struct Use {
+    bool builds_graph = false;
+    /// False for the runtime's own work, such as a check or a save.
+    bool is_programs = false;
+  };
+
+  virtual void unshard(Use use);
   virtual void done_with_op() { unsharded_.reshard(); }
   virtual void keep_writes() = 0;
   virtual bool is_full_on_each_rank() const { return false; }
+  virtual bool holds_weights() const { return false; }
+  virtual bool can_be_pinned() const { return holds_weights(); }
 
   int64_t padded_size() const { return padded_size_; }
   at::Tensor new_memory() const;
@@ -61,9 +73,12 @@ class ShardedTensor : public std::enable_shared_from_this<ShardedTensor> {
   /// The root context, since a parameter may outlive its engine.
   Context& context_;
   UnshardedStorage unsharded_;
+  std::atomic<bool> is_pinned_{false};
 
  private:
   friend class ShardedTensors;
+
+  void agree_on_write();
 
   int64_t padded_size_;
   uint64_t number_ = 0;
@@ -86,7 +101,7 @@ class ShardedTensors {
   }
 
   /// The sharded tensor for which `tensor` is a proxy, or null.
-  std::shared_ptr<ShardedTensor> behind(const at::Tensor& tensor);
+  static std::shared_ptr<ShardedTensor> behind(const at::Tensor& tensor);
   /// Like behind(), but null unless `tensor` covers all of a `Kind` and has the layout of `model`.
   template <class Kind>
   std::shared_ptr<Kind> full_behind(const at::Tensor& tensor, const at::Tensor& model) {
@@ -111,13 +126,13 @@ class ShardedTensors {
 
  private:
   void add(const std::shared_ptr<ShardedTensor>& sharded);
-  void serve(distributed::Backend& backend, uint64_t number, const at::Tensor& full);
+  void serve(distributed::Backend& backend, const std::vector<uint64_t>& numbers, const std::vector<at::Tensor>& full);
 
   Context& context_;
   std::mutex mutex_;
   std::atomic<int64_t> elements_gathered_on_use_{0};
   std::unordered_map<uint64_t, std::shared_ptr<ShardedTensor>> by_number_;
-  std::unordered_map<const c10::StorageImpl*, ShardedTensor*> by_storage_;
+  
   uint64_t next_number_ = 0;
 };
 

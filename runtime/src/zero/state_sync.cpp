@@ -11,12 +11,13 @@
 #include "zero/distributed_storage.h"
 #include "zero/placement.h"
 #include "zero/spare_buffers.h"
+#include "distributed/request.h"
 
 namespace mezzo::detail::zero {
 namespace {
 
 /// The bits above a parameter's Status are its place in the pass, from 1.
-constexpr int kPlaceShift = 8;
+constexpr int kPlaceShift = 16;
 constexpr int64_t kGradientStatuses =
     kNoGradient | kSharedGradient | kZeroedGradient | kOwnGradient;
 
@@ -71,9 +72,12 @@ SyncIntent compare_parameters(Context& context, std::string_view activity, const
                      (mine.has_decisions ? kHasDecisions : 0));
   statuses.push_back(static_cast<int64_t>(next_number));
   statuses.push_back(static_cast<int64_t>(mine.rates));
+  statuses.push_back(static_cast<int64_t>(mine.outlook));
+  statuses.insert(statuses.end(), mine.replicas.begin(), mine.replicas.end());
 
-  const std::vector<int64_t> all = distributed::values_of_ranks(context, activity, statuses);
+  const std::vector<int64_t> all = distributed::values_of_ranks(context, activity, statuses, mine.key);
   SyncIntent merged;
+  merged.outlook = 1;
   std::vector<Tally> tallies(states.size());
   for (const int64_t* theirs = all.data(); theirs != all.data() + all.size();
        theirs += statuses.size()) {
@@ -86,7 +90,10 @@ SyncIntent compare_parameters(Context& context, std::string_view activity, const
     merged.searches_scale |= (flags & kSearchesScale) != 0;
     merged.has_decisions |= (flags & kHasDecisions) != 0;
     next_number = std::max(next_number, static_cast<uint64_t>(theirs[states.size() + 1]));
-    if (theirs[states.size() + 2] != statuses.back()) {
+    const int64_t outlook = theirs[states.size() + 3];
+    merged.outlook = outlook != 0 && merged.outlook != 0 ? distributed::digest(merged.outlook, outlook) : 0;
+    merged.replicas.insert(merged.replicas.end(), theirs + states.size() + 4, theirs + statuses.size());
+    if (theirs[states.size() + 2] != static_cast<int64_t>(mine.rates)) {
       context.communication.give_up(
           "the ranks disagree: their learning rates differ.\nIf a scheduler follows a loss or a "
           "score, give it mezzo::average(value).");
@@ -103,17 +110,17 @@ SyncIntent compare_parameters(Context& context, std::string_view activity, const
     // A rank may keep a model for longer than the others, to evaluate it, but cannot train it.
     if (tally.has(kIsGone)) continue;
     require_agreement(context, *states[i], tally, i);
-    const at::Tensor parameter = states[i]->parameter.lock();
-    if (tally.has(kHasMoved)) {
-      // The parameter keeps its type, since the graph of this very pass may hold it.
-      moved.push_back({parameter, states[i], parameter.scalar_type(),
-                       states[i]->storage->was_lowered_unasked()});
-    }
+    states[i]->stays_fp32 |= tally.has(kIsReadInFp32);
+    if (tally.has(kHasMoved | kIsPinned | kIsReadInFp32)) moved.push_back(same_placement(states[i]));
     present.push_back(i);
     if (tally.place != 0) used.push_back(i);
   }
+  if (!gone.empty()) context.communication.forget_scripts();
   context.params.remove_distributed(gone);
-  if (!moved.empty()) place_parameters(context, moved);
+  if (!moved.empty()) {
+    place_parameters(context, moved);
+    merged.outlook = 0;
+  }
   for (const size_t i : present) {
     distributed_storage(*states[i])
         .merge_gradient(states[i]->parameter.lock(), tallies[i].has(kOwnGradient));

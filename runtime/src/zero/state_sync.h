@@ -25,6 +25,13 @@ struct SyncIntent {
   bool has_decisions = false;
   /// For a step, a digest of the optimizer's learning rates.
   uint64_t rates = 0;
+  /// A digest of whatever else must match.
+  uint64_t key = 0;
+  /// For a backward pass: a digest of what decides this rank's requests, or 0 if they cannot be
+  /// foreseen. Merged, it names the pass's script. See Note [Scripts].
+  uint64_t outlook = 0;
+  /// For a backward pass: Replicas::report(). Merged, it has that of each rank in turn.
+  std::vector<int64_t> replicas;
 };
 
 /// Afterwards a sharded parameter's `.grad()` is a proxy or undefined, and each parameter has a

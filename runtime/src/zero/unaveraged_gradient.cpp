@@ -31,7 +31,7 @@ void UnaveragedGradient::uncover(Context& context, const at::Tensor& parameter) 
   }
 }
 
-void UnaveragedGradient::unshard(bool /*builds_graph*/) {
+void UnaveragedGradient::unshard(Use /*use*/) {
   if (unsharded_.memory().defined()) return;
   const at::Tensor flat = flat_view(gradient_);
   Reducer reducer(context_, {{number(), flat.numel(), c10::kFloat, flat.numel()}}, {});

@@ -22,7 +22,7 @@ class UnaveragedGradient : public ShardedTensor {
   std::vector<GatherItem> gather_items(const at::Tensor& /*full*/) const override { return {}; }
 
  private:
-  void unshard(bool builds_graph) override;
+  void unshard(Use use) override;
   void done_with_op() override {}
   void keep_writes() override {}
   bool is_full_on_each_rank() const override { return true; }

@@ -1,11 +1,9 @@
 #include "zero/unsharded_storage.h"
 
-#include <c10/core/InferenceMode.h>
 
 #include <string>
 #include <utility>
 
-#include "torch_compat/dispatch_keys.h"
 
 namespace mezzo::detail::zero {
 
@@ -13,22 +11,25 @@ UnshardedStorage::UnshardedStorage(int64_t size, c10::ScalarType type, c10::Devi
                                    const char* contents)
     : size_(size),
       type_(type),
-      storage_(c10::Storage::use_byte_size_t(), size * c10::elementSize(type),
-               at::DataPtr(nullptr, device)) {
-  compat::set_pointer_error(
-      storage_,
-      std::string("mezzo: ") + contents +
-          " is sharded, and has memory only while a LibTorch op runs on it.\nTake the pointer from "
-          "its "
-          "clone(), write to it with copy_, save it with mezzo::save, or use a lower ZeRO stage.");
+      device_(device),
+      storage_(compat::make_proxy_storage(
+          size * c10::elementSize(type), device,
+          std::string("mezzo: ") + contents +
+              " is sharded, and has memory only while a LibTorch op runs on it.\nTake the pointer "
+              "from its clone(), write to it with copy_, save it with mezzo::save, or use a lower "
+              "ZeRO stage.")) {}
+
+void UnshardedStorage::set_owner(compat::ProxyOwner* owner) {
+  owner_ = owner;
+  compat::set_owner(storage_, owner);
 }
 
-at::Tensor UnshardedStorage::proxy(const at::Tensor& model, int64_t offset) const {
-  const c10::InferenceMode no_inference(false);
-  at::Tensor tensor = compat::tensor_over(
-      storage_, c10::DispatchKeySet(options().computeDispatchKey()).add(compat::kProxyKey), type_);
-  compat::set_geometry(tensor, model.sizes(), model.strides(), offset);
-  return tensor;
+void UnshardedStorage::take_proxies_of(UnshardedStorage& other) {
+  std::swap(storage_, other.storage_);
+  for (UnshardedStorage* each : {this, &other}) {
+    each->set_owner(each->owner_);
+    each->allow_pointers(each->allows_pointers_);
+  }
 }
 
 void UnshardedStorage::unshard(at::Tensor memory) {
@@ -47,9 +48,8 @@ void UnshardedStorage::reshard() {
 }
 
 void UnshardedStorage::allow_pointers(bool allows) {
-  compat::set_refuses_pointer(storage_, !allows);
-  storage_.set_data_ptr_noswap(
-      at::DataPtr(allows ? memory_.data_ptr() : nullptr, storage_.device()));
+  allows_pointers_ = allows;
+  compat::lend_memory(compat::impl_of(storage_), allows ? memory_.data_ptr() : nullptr, allows);
 }
 
 }  // namespace mezzo::detail::zero

@@ -17,6 +17,7 @@ class UseTrace {
   struct Use {
     std::weak_ptr<WeightBlock> block;
     uint64_t number = 0;
+    uint64_t layer = 0;
     int64_t size = 0;
     bool is_in_backward = false;
     /// The same block's last use in this pass.

@@ -13,6 +13,9 @@
 #include "env/backends.h"
 #include "torch_compat/dispatch_keys.h"
 #include "torch_compat/proxy.h"
+#include "autocast/frozen_weights.h"
+#include "autocast/rounded_weights.h"
+#include "autocast/region.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -77,17 +80,23 @@ class EmbeddingBackward final : public FusedBackward {
 at::Tensor fused_embedding(Context& context, const OpArguments& arguments) {
   const at::Tensor &table = arguments[0].toTensor(), &indices = arguments[1].toTensor();
   const Lookup lookup{arguments[2].toInt(), arguments[3].toBool(), arguments[4].toBool()};
+  at::Tensor source = table;
+  if (current_mode() == RegionMode::lowered) {
+    split_if_frozen(context, table, /*is_for_lookup=*/true);
+    if (has_rounded_form(context, table) && compat::owner_of(table)->rounds_lookups())
+      source = rounded_view_of(context, table);
+  }
   const bool is_lazy =
       context.fusions().apply(Fusion::embedding, table.numel()) && !lookup.is_sparse &&
       !lookup.scales_by_frequency && table.dim() == 2 && !indices.is_nested() &&
       indices.numel() > 0 && indices.numel() < table.size(0) &&
-      (can_fuse(table) || (compat::is_proxy(table) && env::is_16_bit(table.scalar_type())));
-  if (!is_lazy && !env::is_16_bit(table.scalar_type())) return {};
+      (can_fuse(table) || (compat::is_proxy(table) && env::is_16_bit(source.scalar_type())));
+  if (!is_lazy && !env::is_16_bit(source.scalar_type())) return {};
   materialize(table);
   const auto picked_rows = [&] {
     // Without this, the call would come back here for a lazy table.
     const compat::ExcludeKeys plain_op(compat::kLazyKey);
-    return at::embedding(table, indices).to(c10::kFloat);
+    return at::embedding(source, indices).to(c10::kFloat);
   };
   if (!is_recorded({table})) return picked_rows();
   at::Tensor result;

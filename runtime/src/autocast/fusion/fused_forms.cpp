@@ -34,7 +34,7 @@ at::Tensor from_addmm(Context& context, const OpArguments& arguments) {
 
 at::Tensor from_linear(Context& context, const OpArguments& arguments) {
   const at::Tensor& weights = arguments[1].toTensor();
-  if (weights.dim() != 2 || !can_fuse(weights)) return {};
+  if (weights.dim() != 2 || !(can_fuse(weights) || compat::is_proxy(weights))) return {};
   return fused_linear(context, arguments[0].toTensor(), weights.t(), tensor_in(arguments[2]));
 }
 

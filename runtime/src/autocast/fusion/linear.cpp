@@ -18,6 +18,7 @@
 #include "env/backends.h"
 #include "torch_compat/autograd_internals.h"
 #include "torch_compat/tensor_internals.h"
+#include "autocast/rounded_weights.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -126,6 +127,10 @@ class LinearBackward final : public FusedBackward {
   bool takes_chunks_;
 };
 
+bool can_fuse_weights(Context& context, const at::Tensor& weights, c10::Device device) {
+  return can_fuse(compat::is_proxy(weights) ? rounded_view_of(context, weights) : weights, device);
+}
+
 bool suits_as_bias(const at::Tensor& bias, int64_t columns, c10::Device device) {
   return can_fuse(bias, device) && bias.dim() == 1 && bias.size(0) == columns &&
          is_leaf_or_view(bias);
@@ -152,7 +157,7 @@ at::Tensor fused_linear(Context& context, const at::Tensor& input, const at::Ten
   const bool takes_chunks = context.fusions().apply(Fusion::head, elements);
   const c10::Device device = input.device();
   if (!(takes_chunks || context.fusions().apply(Fusion::bias, elements)) || !can_fuse(input) ||
-      !can_fuse(weights, device) || input.size(-1) != width || !is_leaf_or_view(weights) ||
+      !can_fuse_weights(context, weights, device) || input.size(-1) != width || !is_leaf_or_view(weights) ||
       (bias.defined() && !suits_as_bias(bias, columns, device)) ||
       !is_recorded({input, weights, bias}) || !context.settings().lowers_on(device)) {
     return {};

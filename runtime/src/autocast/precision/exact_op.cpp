@@ -103,9 +103,7 @@ std::vector<c10::IValue> ExactOp::widened(bool takes_shadows, bool copies) const
           if (!source.defined()) source = peek(tensor);
           if (!source.defined()) source = tensor;
           if (env::is_16_bit(source.scalar_type()))
-            return to_fp32(
-                context_, source,
-                traits_.rule == Rule::lower || traits_.is_sum ? Shards::exact : Shards::rounded);
+            return to_fp32(context_, source);
           return is_written || copies ? source.clone() : source;
         });
   }

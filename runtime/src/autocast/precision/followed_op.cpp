@@ -29,7 +29,7 @@ at::Tensor exact_or_wide(Context& context, Shadows& shadows, const at::Tensor& t
   at::Tensor values = shadows.exact(tensor);
   if (!values.defined()) values = peek(tensor);
   if (!values.defined()) values = tensor;
-  return env::is_16_bit(values.scalar_type()) ? to_fp32(context, values, Shards::exact) : values;
+  return env::is_16_bit(values.scalar_type()) ? to_fp32(context, values) : values;
 }
 
 at::Tensor strided_like(const at::Tensor& actual, const at::Tensor& exact) {

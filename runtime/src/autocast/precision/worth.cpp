@@ -5,6 +5,8 @@
 #include "autocast/context.h"
 #include "env/backends.h"
 #include "torch_compat/views.h"
+#include "autocast/frozen_weights.h"
+#include "autocast/rounded_weights.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -44,10 +46,14 @@ bool is_worth_lowering(Context& context, const ProductShape& shape, const OpArgu
   bool has_large_low_weight = false, narrows_any = false;
   arguments.for_each_tensor([&](const at::Tensor& tensor) {
     if (!tensor.is_floating_point()) return;
-    const bool is_low = env::is_16_bit(tensor.scalar_type());
+    const bool is_rounded = has_rounded_form(context, tensor);
+    const bool is_low = is_rounded || env::is_16_bit(tensor.scalar_type());
+    has_large_low_weight |=
+        is_low && tensor.numel() >= kLargeWeight && (is_rounded || compat::is_weight(tensor));
+    // A frozen weight is cast only once.
+    if (!is_low && can_be_split(context, tensor)) return;
     casts += static_cast<double>(is_low ? -tensor.numel() : tensor.numel());
     narrows_any |= !is_low;
-    has_large_low_weight |= is_low && tensor.numel() >= kLargeWeight && compat::is_weight(tensor);
   });
   if (has_large_low_weight) return true;
   if (std::min({shape.rows, shape.inputs, shape.outputs}) < kNarrowest) return false;

@@ -1,4 +1,4 @@
-#include "zero/interception.h"
+#include "autocast/interception.h"
 
 #include <ATen/ops/empty.h>
 #include <c10/util/ScopeExit.h>
@@ -11,17 +11,13 @@
 #include "autocast/op_arguments.h"
 #include "autocast/op_traits.h"
 #include "autocast/region.h"
-#include "env/entry.h"
 #include "mezzo/error.h"
-#include "torch_compat/autograd_internals.h"
 #include "torch_compat/dispatch_keys.h"
 #include "torch_compat/per_op.h"
 #include "torch_compat/proxy.h"
 #include "torch_compat/tensor_internals.h"
-#include "zero/context.h"
-#include "zero/sharded_tensor.h"
 
-namespace mezzo::detail::zero {
+namespace mezzo::detail::autocast {
 namespace {
 
 enum class Access {
@@ -52,107 +48,116 @@ Access read_access(const c10::OperatorHandle& op) {
   if (name == "aten::embedding_renorm_") return Access::renorms;
   if (name.find("c10d") != std::string::npos) return Access::transfer;
   if (factories.count(name) != 0) return Access::shape;
-  const bool is_view = autocast::traits_of(op).is_view && autocast::traits_of(op).written.empty();
+  const bool is_view = traits_of(op).is_view && traits_of(op).written.empty();
   if (is_view || op.hasTag(at::Tag::inplace_view) || aliases.count(name) != 0) return Access::alias;
   return Access::values;
 }
 
-struct Operand {
-  std::shared_ptr<ShardedTensor> sharded;
+struct ProxyOperand {
+  compat::ProxyOwner* owner;
+  /// Keeps the owner alive, even if the op gives the tensor another storage.
+  c10::Storage storage;
   bool is_written = false;
 };
-using Operands = c10::SmallVector<Operand, 4>;
+using ProxyOperands = c10::SmallVector<ProxyOperand, 4>;
 
-Operands operands_of(Context& context, const c10::OperatorHandle& op,
-                     const autocast::OpArguments& arguments) {
-  const std::vector<size_t>& written = autocast::traits_of(op).written;
-  Operands operands;
+ProxyOperands proxies_among(const OpTraits& op, const OpArguments& arguments) {
+  ProxyOperands operands;
   for (size_t i = 0; i < arguments.size(); ++i) {
     arguments.for_each_tensor(i, [&](const at::Tensor& tensor) {
-      std::shared_ptr<ShardedTensor> sharded = context.sharded_tensors.behind(tensor);
-      if (!sharded) return;
+      compat::ProxyOwner* owner = compat::owner_of(tensor);
+      if (owner == nullptr) return;
       auto* operand = std::find_if(operands.begin(), operands.end(),
-                                   [&](const Operand& each) { return each.sharded == sharded; });
-      if (operand == operands.end()) operand = &operands.emplace_back(Operand{std::move(sharded)});
-      operand->is_written |= std::find(written.begin(), written.end(), i) != written.end();
+                                   [&](const ProxyOperand& each) { return each.owner == owner; });
+      if (operand == operands.end())
+        operand = &operands.emplace_back(ProxyOperand{owner, compat::storage_as_it_is(tensor)});
+      operand->is_written |= std::find(op.written.begin(), op.written.end(), i) != op.written.end();
     });
   }
   return operands;
 }
 
-/// Whether code that expects fp32 weights, with no region to cast for it, has met 16-bit ones.
-bool needs_widening(const Operands& operands) {
-  if (autocast::current_mode() != RegionMode::off || compat::is_in_backward_pass()) {
+bool is_left_to_rules(const OpTraits& op, c10::DispatchKeySet keys, const ProxyOperands& operands) {
+  const auto is_rounded = [](const ProxyOperand& each) { return each.owner->rounded().defined(); };
+  if (!keys.has_any(compat::kRegionKeys) || current_mode() != RegionMode::lowered ||
+      !may_read_rounded(op) || std::none_of(operands.begin(), operands.end(), is_rounded)) {
     return false;
   }
-  const auto is_lowered = [](const Operand& each) { return each.sharded->was_lowered_unasked(); };
-  return std::any_of(operands.begin(), operands.end(), is_lowered);
+  ask_for_rules();
+  return keys.has(compat::kRegionKey);
 }
 
 /// Gives the target of `set_` an empty storage, since `set_` would ask the proxy's storage for a
 /// pointer, which throws.
-void leave_unsharded_storage(const autocast::OpArguments& arguments) {
+void leave_proxy_storage(const OpArguments& arguments) {
   const at::Tensor& self = arguments[0].toTensor();
   if (arguments.size() > 1 && arguments[1].isTensor()) {
     const at::Tensor& source = arguments[1].toTensor();
     if (compat::is_proxy(source)) return;
     // LibTorch would take the bytes of an fp32 file for 16-bit values.
     if (source.scalar_type() != self.scalar_type()) {
-      throw Error(
-          "a sharded model has 16-bit weights, and was given the memory of a tensor of another "
-          "type.\nCall mezzo::load in place of torch::load.");
+      throw Error(c10::str("a ", self.scalar_type(), " weight was given the memory of a ",
+                           source.scalar_type(), " tensor.\nCall mezzo::load in place of torch::load."));
     }
   }
-  compat::replace_storage(self, at::empty({0}, self.options()).storage());
+  compat::move_to_storage(self, at::empty({0}, self.options()).storage());
 }
 
-void run_on_full_values(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
-                        torch::jit::Stack* stack) {
-  Context& context = env::entry_context<Context>();
-  const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, compat::kProxyKey);
-  const Access access = compat::remembered<read_access>(op);
-  if (access == Access::alias) return op.redispatchBoxed(below, stack);
-  const size_t count = op.schema().arguments().size();
-  const autocast::OpArguments arguments(stack->data() + stack->size() - count, count);
-  const Operands operands = operands_of(context, op, arguments);
-  if (operands.empty()) return op.redispatchBoxed(below, stack);
+void refuse_if_it_spans_ranks(const c10::OperatorHandle& op, Access access,
+                              const ProxyOperands& operands) {
+  const auto spans_ranks = [](const ProxyOperand& each) { return each.owner->spans_ranks(); };
+  if (std::none_of(operands.begin(), operands.end(), spans_ranks)) return;
   if (access == Access::transfer) {
     throw Error("the program sends a sharded tensor itself, with " + op.schema().name() +
                 ".\nmezzo already keeps the ranks in step. Remove that, or use ZeRO stage 0.");
   }
-  if (access == Access::renorms && context.job.is_distributed()) {
+  if (access == Access::renorms) {
     throw Error(
         "an embedding has max_norm, so each rank would rewrite other rows of it.\nRemove max_norm, "
         "and call renorm_(2, 0, max_norm) on its weight after each step.");
   }
+}
+
+void run_on_full_values(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                        torch::jit::Stack* stack) {
+  const compat::WithinProxyOp within;
+  const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, compat::kProxyKey);
+  const Access access = compat::remembered<read_access>(op);
+  if (access == Access::alias) {
+    op.redispatchBoxed(below, stack);
+    const size_t returns = op.schema().returns().size();
+    return OpArguments(stack->data() + stack->size() - returns, returns)
+        .for_each_tensor(compat::watch_pointers);
+  }
+  const size_t count = op.schema().arguments().size();
+  const OpArguments arguments(stack->data() + stack->size() - count, count);
+  const OpTraits& traits = traits_of(op);
+  const ProxyOperands operands = proxies_among(traits, arguments);
+  if (operands.empty() || is_left_to_rules(traits, below, operands))
+    return op.redispatchBoxed(below, stack);
+  refuse_if_it_spans_ranks(op, access, operands);
   if (access == Access::rebinds) {
-    leave_unsharded_storage(arguments);
+    leave_proxy_storage(arguments);
     return op.redispatchBoxed(below, stack);
   }
   // `zero_` returns its argument, so the stack already holds the result.
-  if (access == Access::zeroes) {
-    ShardedTensor& sharded = *operands.front().sharded;
-    if (arguments[0].toTensor().numel() == sharded.unsharded().size() && sharded.clear()) return;
-  }
+  if (access == Access::zeroes && operands.front().owner->clear(arguments[0].toTensor().numel()))
+    return;
 
   size_t acquired = 0;
   const auto release = c10::make_scope_exit([&] {
-    for (size_t i = 0; i < acquired; ++i) operands[i].sharded->release();
+    for (size_t i = 0; i < acquired; ++i) operands[i].owner->release();
   });
   for (; access != Access::shape && acquired < operands.size(); ++acquired) {
-    operands[acquired].sharded->acquire();
+    operands[acquired].owner->acquire();
   }
   {
     const compat::ExcludeKeys inner_ops(compat::kProxyKey);
-    if (needs_widening(operands)) {
-      const autocast::Region in_fp32(context, RegionMode::fp32);
-      op.callBoxed(stack);
-    } else {
-      op.redispatchBoxed(below, stack);
-    }
+    op.redispatchBoxed(below, stack);
   }
-  for (const Operand& operand : operands) {
-    if (operand.is_written && access != Access::shape) operand.sharded->commit();
+  for (const ProxyOperand& operand : operands) {
+    if ((operand.is_written || access == Access::transfer) && access != Access::shape)
+      operand.owner->commit();
   }
 }
 
@@ -167,4 +172,4 @@ void intercept_proxies() {
   }();
 }
 
-}  // namespace mezzo::detail::zero
+}  // namespace mezzo::detail::autocast

@@ -1,0 +1,268 @@
+#include "autocast/frozen_weights.h"
+
+#include <ATen/ops/empty.h>
+#include <c10/util/ScopeExit.h>
+
+#include <cstring>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <algorithm>
+
+#include "autocast/context.h"
+#include "autocast/fusion/lazy_tensor.h"
+#include "autocast/interception.h"
+#include "env/backends.h"
+#include "env/evicted_memory.h"
+#include "torch_compat/autograd_internals.h"
+#include "torch_compat/dispatcher.h"
+#include "torch_compat/plain_ops.h"
+#include "torch_compat/proxy.h"
+#include "torch_compat/streams.h"
+#include "torch_compat/views.h"
+#include "torch_compat/hooked_tensor.h"
+
+namespace mezzo::detail::autocast {
+namespace {
+
+/// Casting a smaller weight costs less than the dispatch to a proxy.
+constexpr int64_t kSmallestSplit = 1 << 15;
+/// By how many its fp32 reads must outnumber its 16-bit ones for a weight to be joined.
+constexpr int kMostSurplusReads = 8;
+/// Bounds the temporaries of splitting and joining.
+constexpr int64_t kElementsAtOnce = 1 << 16;
+
+/// The bits of each fp32 value are `(high << 16) + low`, with a signed `low`.
+struct Halves {
+  at::Tensor high;
+  /// Undefined if it is all zero.
+  at::Tensor low;
+};
+
+at::Tensor elements_of(const c10::Storage& storage, c10::Device device) {
+  const auto count = static_cast<int64_t>(storage.nbytes() / sizeof(float));
+  return at::empty({0}, at::TensorOptions(c10::kFloat).device(device)).set_(storage, 0, {count});
+}
+
+int64_t elements_at_once(const at::Tensor& values) {
+  return values.is_cpu() ? kElementsAtOnce : 256 * kElementsAtOnce;
+}
+
+/// Ties round away from zero, so that `low` fits. `high` is undefined if a value is not finite.
+Halves halves_of(const at::Tensor& values, bool must_be_exact) {
+  const at::Tensor high = at::empty(values.sizes(), values.options().dtype(c10::kShort));
+  at::Tensor low;
+  for (int64_t first = 0, step = elements_at_once(values); first < values.numel(); first += step) {
+    const at::Tensor part = values.slice(0, first, first + step), bits = part.view(c10::kInt);
+    const at::Tensor rest = bits.to(c10::kShort);
+    if (!low.defined() && rest.any().item<bool>()) {
+      if (must_be_exact) return {};
+      low = high.new_zeros(high.sizes());
+    }
+    if (low.defined()) {
+      if (!part.sum().isfinite().item<bool>()) return {};
+      low.slice(0, first, first + step).copy_(rest);
+    }
+    high.slice(0, first, first + step).copy_((bits - rest).bitwise_right_shift_(16));
+  }
+  return {high.view(c10::kBFloat16), low};
+}
+
+void join_on_device(const Halves& halves, const at::Tensor& values) {
+  values.copy_(halves.high);
+  if (halves.low.defined()) values.view(c10::kInt).add_(halves.low);
+}
+
+class FrozenWeight final : public compat::ProxyOwner {
+ public:
+  FrozenWeight(c10::Storage original, Halves halves, c10::StorageImpl& of_proxies)
+      : original_(std::move(original)),
+        halves_(std::move(halves)),
+        of_proxies_(of_proxies),
+        stream_(halves_.high.device()) {
+    if (!halves_.high.is_cpu()) return;
+    high_ = static_cast<const uint16_t*>(halves_.high.const_data_ptr());
+    if (halves_.low.defined()) low_ = halves_.low.const_data_ptr<int16_t>();
+    pages_.emplace(original_.mutable_data(), original_.nbytes(), &join_on_host, this);
+  }
+
+  void acquire() override {
+    const bool is_programs = !compat::is_runtimes_op();
+    const std::lock_guard lock(mutex_);
+    if (users_ == 0) restore();
+    ++users_;
+    if (is_programs && ++surplus_reads_ > kMostSurplusReads) join();
+  }
+
+  void release() override {
+    const std::lock_guard lock(mutex_);
+    if (--users_ == 0) evict();
+  }
+
+  void commit() override { join(); }
+
+  void before_pointer() override {
+    const std::lock_guard lock(mutex_);
+    has_pointer_ = true;
+    join();
+  }
+
+  at::Tensor rounded() override {
+    const std::lock_guard lock(mutex_);
+    if (pages_ && pages_->was_touched()) before_pointer();
+    if (halves_.high.defined() && stream_.admit_current_stream())
+      compat::record_stream(halves_.high, compat::current_stream(halves_.high.device()));
+    return halves_.high;
+  }
+
+  bool rounds_lookups() const override { return is_exact_; }
+
+  void note_product() {
+    const std::lock_guard lock(mutex_);
+    surplus_reads_ = std::max(0, surplus_reads_ - 1);
+  }
+
+  void evict() {
+    if (!halves_.high.defined()) return;
+    if (pages_ && (pages_->was_touched() || !pages_->evict())) return before_pointer();
+    compat::lend_memory(of_proxies_, nullptr, /*has_memory=*/false);
+    if (!pages_) original_.set_data_ptr_noswap(at::DataPtr(nullptr, original_.device()));
+  }
+
+  void join() {
+    const std::lock_guard lock(mutex_);
+    restore();
+    pages_.reset();
+    halves_ = {};
+  }
+
+  bool has_pointer() const { return has_pointer_; }
+  const c10::Storage& original() const { return original_; }
+
+ private:
+  static void join_on_host(const void* source, size_t offset, size_t count, char* target) {
+    const auto& weight = *static_cast<const FrozenWeight*>(source);
+    const size_t first = offset / sizeof(float);
+    for (size_t i = 0; i < count / sizeof(float); ++i) {
+      const uint32_t bits = (uint32_t{weight.high_[first + i]} << 16U) +
+                            (weight.low_ != nullptr ? int32_t{weight.low_[first + i]} : 0);
+      std::memcpy(target + i * sizeof bits, &bits, sizeof bits);
+    }
+  }
+
+  void restore() {
+    if (pages_) {
+      pages_->restore();
+    } else if (original_.data() == nullptr) {
+      const compat::PlainOps plain;
+      const at::Tensor values = at::empty(halves_.high.sizes(), halves_.high.options().dtype(c10::kFloat));
+      stream_.admit_current_stream();
+      join_on_device(halves_, values);
+      compat::move_memory(values.storage(), compat::impl_of(original_));
+    }
+    compat::lend_memory(of_proxies_, original_.mutable_data(), /*has_memory=*/true);
+  }
+
+  /// The storage that the weight had. On the CPU it keeps its addresses.
+  c10::Storage original_;
+  /// Undefined once they are joined.
+  Halves halves_;
+  const bool is_exact_ = !halves_.low.defined();
+  const uint16_t* high_ = nullptr;
+  const int16_t* low_ = nullptr;
+  std::optional<env::EvictedMemory> pages_;
+  /// It keeps this object alive.
+  c10::StorageImpl& of_proxies_;
+  compat::ProducerStream stream_;
+  std::recursive_mutex mutex_;
+  int users_ = 0;
+  int surplus_reads_ = 0;
+  std::atomic<bool> has_pointer_{false};
+};
+
+FrozenWeight* split_form_of(const at::Tensor& tensor) {
+  return dynamic_cast<FrozenWeight*>(compat::owner_of(tensor));
+}
+
+void split(params::SplitHistory& history, const at::Tensor& weight, const at::Tensor& view,
+           bool is_for_lookup) {
+  const compat::PlainOps plain;
+  c10::Storage original = compat::storage_as_it_is(weight);
+  Halves halves = halves_of(elements_of(original, weight.device()), is_for_lookup);
+  if (is_for_lookup && !halves.high.defined()) {
+    history.is_inexact = true;
+    return;
+  }
+  history.uses_to_wait = std::exchange(history.next_wait, std::max<int64_t>(16, 4 * history.next_wait));
+  if (!halves.high.defined()) return;
+  intercept_proxies();
+  const c10::Storage of_proxies = compat::make_proxy_storage(
+      original.nbytes(), weight.device(),
+      "mezzo: this frozen weight is stored in 16 bits.\nTake the pointer from the weight itself.");
+  const auto frozen = std::make_shared<FrozenWeight>(std::move(original), std::move(halves),
+                                                     compat::impl_of(of_proxies));
+  compat::set_owner(of_proxies, frozen.get(), frozen);
+  compat::move_to_storage(weight, of_proxies);
+  compat::move_to_storage(view, of_proxies);
+  frozen->evict();
+}
+
+}  // namespace
+
+void RegionThreads::enter() {
+  ++count_;
+  while (is_changing_) std::this_thread::yield();
+}
+
+void RegionThreads::if_alone(c10::function_ref<void()> change) {
+  if (is_changing_.exchange(true)) return;
+  const auto done = c10::make_scope_exit([&] { is_changing_ = false; });
+  if (count_ <= 1) change();
+}
+
+bool can_be_split(Context& context, const at::Tensor& tensor) {
+  if (tensor.numel() < kSmallestSplit || tensor.requires_grad()) return false;
+  const at::Tensor weight = compat::base_of(tensor);
+  if (weight.requires_grad() || weight.is_inference() || weight.dim() < 2 ||
+      context.settings().low_type() != c10::kBFloat16 || !env::has_kernels(weight.device()) ||
+      !env::is_flat_fp32(weight, weight.device()) || tensor.scalar_type() != c10::kFloat ||
+      compat::pointer_hook_of(weight) != nullptr || compat::thread_keys().excluded_.has(compat::kProxyKey)) {
+    return false;
+  }
+  const params::ParamState* state = context.params.find(weight);
+  if ((state == nullptr || state->name.empty()) && !compat::looks_like_parameter(weight))
+    return false;
+  // An alias that is not made a proxy too would be left with no values.
+  const c10::Storage& storage = compat::storage_as_it_is(weight);
+  return storage.is_alias_of(compat::storage_as_it_is(tensor)) &&
+         storage.use_count() == (tensor.is_same(weight) ? 1U : 2U) &&
+         compat::storage_elements(weight) == weight.numel() && env::is_librarys_memory(storage) &&
+         (state == nullptr || !state->splits.has_pointer) && !compat::is_tracing() &&
+         !env::is_capturing_graph(weight.device());
+}
+
+void split_if_frozen(Context& context, const at::Tensor& tensor, bool is_for_lookup) {
+  const at::Tensor weight = compat::base_of(tensor);
+  if (FrozenWeight* frozen = split_form_of(weight)) {
+    if (!weight.requires_grad() && frozen->rounded().defined()) return frozen->note_product();
+    frozen->join();
+    context.params.of(weight).splits.has_pointer |= frozen->has_pointer();
+    
+    return context.region_threads.if_alone([&] { join_if_split(weight); });
+  }
+  if (!can_be_split(context, tensor)) return;
+  context.region_threads.if_alone([&] {
+    params::SplitHistory& history = context.params.of(weight).splits;
+    if ((is_for_lookup && history.is_inexact) || history.uses_to_wait-- > 0) return;
+    split(history, weight, tensor, is_for_lookup);
+  });
+}
+
+void join_if_split(const at::Tensor& parameter) {
+  FrozenWeight* frozen = split_form_of(parameter);
+  if (frozen == nullptr) return;
+  frozen->join();
+  compat::move_to_storage(parameter, frozen->original());
+}
+
+}  // namespace mezzo::detail::autocast
