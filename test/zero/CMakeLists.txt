@@ -20,6 +20,7 @@ mezzo_add_zero_program(mezzo_zero_tests
   SOURCES
     checkpoints_test.cpp
     costs_test.cpp
+    generated_test.cpp
     gradients_test.cpp
     main.cpp
     models_test.cpp
@@ -47,7 +48,7 @@ foreach(ranks 1 2 3 4)
   if(ranks EQUAL 3)
     set(quick "quick/*cpu_*")
   else()
-    set(quick "quick/Parity.*cpu_*")
+    set(quick "quick/Parity.*cpu_*:quick/Generated.*cpu_*")
   endif()
   set(on_cpu ENVIRONMENT "CUDA_VISIBLE_DEVICES=")
   mezzo_add_zero_test(cpu.${ranks} ${ranks} ${quick} ${on_cpu})

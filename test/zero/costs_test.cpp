@@ -37,10 +37,8 @@ class Traffic : public Costs {
     start();
     // The first updates learn the order of use.
     job->train(0, 2 * accumulation_steps);
-    barrier();
     const int64_t before = test_context().communication.counts().elements;
     job->train(2 * accumulation_steps, 6 * accumulation_steps);
-    barrier();
     const double measured =
         static_cast<double>(test_context().communication.counts().elements - before) / 4 /
         static_cast<double>(parameter_count(job->model));
@@ -76,6 +74,16 @@ struct Block : nn::Module {
 
 class Collectives : public Costs {
  protected:
+  void train_with_clips(int first, int end) {
+    on_both([&](Job& each) {
+      for (int number = first; number < end; ++number) {
+        each.backward(each.loss(number));
+        each.clip(0.5);
+        each.step_and_clear();
+      }
+    });
+  }
+
   /// Those of a steady step, which must still be the original's.
   detail::distributed::Counts counts_with(int blocks) {
     make_middle = [blocks] {
@@ -85,9 +93,9 @@ class Collectives : public Costs {
     };
     start();
     // The ranks compare checksums in the eighth pass.
-    train_both(0, 10);
+    train_with_clips(0, 10);
     const auto before = test_context().communication.counts();
-    train_both(10, 11);
+    train_with_clips(10, 11);
     const auto after = test_context().communication.counts();
     EXPECT_TRUE(followed());
     return {after.gathers - before.gathers, after.reductions - before.reductions,

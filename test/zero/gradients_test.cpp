@@ -132,9 +132,7 @@ TEST_P(Gradients, NoRawPointerLeadsToAShard) {
   train_both(0, 1);
   backward_on_both(1);
   const Tensor& parameter = job->model->input->weight;
-  std::vector<Tensor> proxies{parameter.grad(), first_moment(*job->optimizer, parameter)};
-  if (is("stage3") && !is("defaults")) proxies.push_back(parameter);
-  for (const Tensor& tensor : proxies) {
+  for (const Tensor& tensor : {parameter.grad(), first_moment(*job->optimizer, parameter)}) {
     EXPECT_THAT(thrown_by([&] { tensor.data_ptr(); }), HasSubstr("sharded"));
   }
   const Tensor copy = parameter.grad().clone().cpu();

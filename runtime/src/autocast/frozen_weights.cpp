@@ -234,7 +234,7 @@ bool can_be_split(Context& context, const at::Tensor& tensor) {
     return false;
   // An alias that is not made a proxy too would be left with no values.
   const c10::Storage& storage = compat::storage_as_it_is(weight);
-  return storage.is_alias_of(compat::storage_as_it_is(tensor)) &&
+  return compat::shares_storage(weight, tensor) &&
          storage.use_count() == (tensor.is_same(weight) ? 1U : 2U) &&
          compat::storage_elements(weight) == weight.numel() && env::is_librarys_memory(storage) &&
          (state == nullptr || !state->splits.has_pointer) && !compat::is_tracing() &&

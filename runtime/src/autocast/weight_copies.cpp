@@ -64,7 +64,7 @@ at::Tensor WeightCopies::lower(Context& context, const at::Tensor& tensor, c10::
   const at::Tensor weight = compat::base_of(tensor);
   const bool is_worth_keeping =
       type == context.settings().low_type() && compat::is_weight(weight) && can_be_copied(weight) &&
-      tensor.scalar_type() == c10::kFloat && !tensor.is_neg() && tensor.is_alias_of(weight) &&
+      tensor.scalar_type() == c10::kFloat && !tensor.is_neg() && compat::shares_storage(tensor, weight) &&
       compat::storage_elements(weight) <= kLargestWaste * elements_used;
   if (!is_worth_keeping || tensor.numel() == 0) return tensor.to(type);
 

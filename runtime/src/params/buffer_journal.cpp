@@ -6,6 +6,7 @@
 
 #include "env/backends.h"
 #include "params/param_state.h"
+#include "torch_compat/tensor_internals.h"
 
 namespace mezzo::detail::params {
 
@@ -48,9 +49,9 @@ WrittenBuffer BufferJournal::buffer_behind(const at::Tensor& written) {
   if (is_attached(written)) return {written, buffers_[written].owner->lock()};
   WrittenBuffer found;
   // A view or a `.data()` alias has only its storage in common with the buffer.
-  if (written.has_storage() && written.storage().use_count() > 1) {
+  if (const c10::Storage& storage = compat::storage_as_it_is(written); storage && storage.use_count() > 1) {
     buffers_.for_each([&](const at::Tensor& buffer, const BufferState& state) {
-      if (state.owner && buffer.has_storage() && buffer.is_alias_of(written))
+      if (state.owner && compat::shares_storage(buffer, written))
         found = {buffer, state.owner->lock()};
     });
   }

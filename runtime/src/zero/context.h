@@ -9,6 +9,7 @@
 #include "zero/sharded_tensor.h"
 #include "zero/spare_buffers.h"
 #include "zero/replicas.h"
+#include "zero/early_norms.h"
 
 namespace mezzo::detail::zero {
 
@@ -30,6 +31,7 @@ class Context : public autocast::Context {
   std::recursive_mutex& unshard_mutex = shared<std::recursive_mutex>();
   ShardedTensors& sharded_tensors = shared<ShardedTensors>(*this);
   Residency& residency = shared<Residency>(*this);
+  EarlyNorms& early_norms = shared<EarlyNorms>();
   Replicas& replicas = shared<Replicas>(*this);
 };
 

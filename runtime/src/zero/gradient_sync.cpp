@@ -69,6 +69,7 @@ GradientSync::GradientSync(Context& context, const BackwardCall& call,
     searches_scale_ = merged.searches_scale;
     if (merged.has_decisions) autocast::share_decisions(context, kActivity);
     merges_ = context.replicas.plan(merged.replicas);
+    measures_ = context.early_norms.take_wish() && !call.accumulates && context.job.is_distributed();
     if (!merged.searches_scale && !duplicates_.is_undecided()) script_ = merged.outlook;
   }
 
@@ -136,7 +137,7 @@ void GradientSync::start(const at::Tensor& scale, bool as_they_come) {
     };
   }
   if (script_ != 0 && !reductions.empty()) {
-    uint64_t name = distributed::digest(script_, static_cast<int64_t>(merges_.digest));
+    uint64_t name = distributed::digest(script_, static_cast<int64_t>(merges_.digest + (measures_ ? 1 : 0)));
     for (const ReducedGradient& each : reductions) {
       name = distributed::digest(distributed::digest(name, static_cast<int64_t>(each.number)),
                                  static_cast<int64_t>(each.type));
@@ -197,6 +198,13 @@ void GradientSync::finish() {
     if (!entry.reducer_index && !entry.stays_local) average_alone(context_, entry.parameter);
   }
   context_.replicas.merge(merges_);
+  if (measures_) {
+    ShardedGradients sharded;
+    for (const PassEntry& entry : entries_) {
+      if (entry.gradient && !entry.gradient->parts.has_local) sharded.push_back(entry.gradient);
+    }
+    context_.early_norms.measure(context_, sharded);
+  }
   if (std::exchange(is_in_script_, false)) context_.communication.end_closed_script(/*is_complete=*/true);
   duplicates_.compare(call_.roots);
 }

@@ -56,6 +56,7 @@ class GradientSync {
   /// The name of the pass's script, or 0. See Note [Scripts].
   uint64_t script_ = 0;
   bool is_in_script_ = false;
+  bool measures_ = false;
   Replicas::Plan merges_;
   bool found_overflow_ = false;
   bool searches_scale_ = false;

@@ -6,6 +6,7 @@
 #include <tuple>
 #include <unordered_set>
 #include <unordered_map>
+#include <algorithm>
 
 #include "distributed/collectives.h"
 #include "distributed/request.h"
@@ -216,6 +217,18 @@ void prepare_parameters(Context& context, std::string_view activity,
     if (state) intent.key = distributed::digest(intent.key, static_cast<int64_t>(state->number));
   }
   if (context.params.has_distributed()) sync_state(context, activity, intent);
+}
+
+void prepare_clip(Context& context, const std::vector<at::Tensor>& parameters,
+                  const config::Zero& options) {
+  const auto is_as_left = [&](const at::Tensor& parameter) {
+    const std::shared_ptr<params::ParamState> state = context.params.find_distributed(parameter);
+    return state && (distributed_storage(*state).status(parameter) &
+                     (kZeroedGradient | kOwnGradient | kHasMoved)) == 0;
+  };
+  if (context.params.has_distributed()) context.early_norms.ask();
+  if (!std::all_of(parameters.begin(), parameters.end(), is_as_left))
+    prepare_parameters(context, "clips gradients", parameters, options);
 }
 
 void prepare_step(Context& context, const torch::optim::Optimizer& optimizer,

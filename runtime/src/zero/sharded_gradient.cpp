@@ -89,6 +89,7 @@ void ShardedGradient::keep_writes() {
 }
 
 void ShardedGradient::replace_shard(const at::Tensor& values) {
+  context_.early_norms.forget();
   const at::Tensor old = filled_shard().true_values();
   parts.shard = {at::where(old.isfinite(), values, old), {}};
 }
@@ -101,6 +102,7 @@ std::shared_ptr<ShardedGradient> sharded_gradient_of(Context& context,
 
 Norms norms_of(Context& context, const ShardedGradients& gradients, c10::Device device) {
   const compat::PlainOps plain;
+  if (auto known = context.early_norms.find(gradients, device)) return std::move(*known);
   std::vector<ShardGroup> groups;
   for (size_t i = 0; i < gradients.size(); ++i) {
     const params::ScaledValues& shard = gradients[i]->filled_shard();
@@ -119,7 +121,7 @@ Norms norms_of(Context& context, const ShardedGradients& gradients, c10::Device 
     sums.push_back(square_sums_of(group).to(device));
     for (const size_t i : group.indices) {
       norms.positions[i] = position++;
-      key = distributed::digest(key, static_cast<int64_t>(gradients[i]->number()));
+      key = distributed::digest(key, gradients[i]->partition.size());
     }
   }
   const at::Tensor all =
@@ -128,7 +130,8 @@ Norms norms_of(Context& context, const ShardedGradients& gradients, c10::Device 
   return norms;
 }
 
-void multiply_sharded(const ShardedGradients& gradients, const at::Tensor& factor) {
+void multiply_sharded(Context& context, const ShardedGradients& gradients, const at::Tensor& factor) {
+  context.early_norms.forget();
   std::vector<params::GradientParts*> parts;
   parts.reserve(gradients.size());
   for (const std::shared_ptr<ShardedGradient>& gradient : gradients)

@@ -78,6 +78,6 @@ struct Norms {
 Norms norms_of(Context& context, const ShardedGradients& gradients, c10::Device device);
 
 /// Multiplies the gradients by a scalar tensor. Only their factors change.
-void multiply_sharded(const ShardedGradients& gradients, const at::Tensor& factor);
+void multiply_sharded(Context& context, const ShardedGradients& gradients, const at::Tensor& factor);
 
 }  // namespace mezzo::detail::zero

@@ -136,6 +136,7 @@ SyncIntent compare_parameters(Context& context, std::string_view activity, const
 SyncIntent sync_state(Context& context, std::string_view activity, const SyncIntent& mine) {
   const compat::PlainOps plain;
   ++context.sync_counts.state_syncs;
+  context.early_norms.forget();
   const size_t count_before = context.params.distributed().size();
   SyncIntent merged = compare_parameters(context, activity, mine);
   context.sharded_tensors.sweep();

@@ -21,7 +21,7 @@ class UnshardedStorage {
   at::TensorOptions options() const { return at::TensorOptions(type_).device(device_); }
   bool has_proxies() const { return storage_.use_count() > 1; }
   bool is_behind(const at::Tensor& tensor) const {
-    return storage_.is_alias_of(compat::storage_as_it_is(tensor));
+    return compat::identity_of(storage_) == compat::identity_of(compat::storage_as_it_is(tensor));
   }
   void set_owner(compat::ProxyOwner* owner);
   /// Takes over the proxies of `other`, which is left with none.

@@ -9,7 +9,7 @@ namespace mezzo::detail::autocast {
 
 size_t Expression::aliases_of(const at::Tensor& tensor) const {
   return std::count_if(inputs_and_versions_.begin(), inputs_and_versions_.end(), [&](auto& input) {
-    return compat::storage_as_it_is(input.first).is_alias_of(compat::storage_as_it_is(tensor));
+    return compat::shares_storage(input.first, tensor);
   });
 }
 

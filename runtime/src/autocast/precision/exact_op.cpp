@@ -73,7 +73,7 @@ bool is_new_result(const OpTraits& traits, const at::Tensor& result,
   return !traits.written.empty() ||
          std::none_of(inputs.begin(), inputs.end(), [&](const at::Tensor& input) {
            return input.defined() && input.layout() == c10::kStrided &&
-                  compat::storage_as_it_is(input).is_alias_of(compat::storage_as_it_is(result));
+                  compat::shares_storage(input, result);
          });
 }
 
