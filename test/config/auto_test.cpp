@@ -53,26 +53,44 @@ TEST(Auto, ADefaultThatChangesResultsWarns) {
   EXPECT_THAT(config.warnings,
               ElementsAre(AllOf(HasSubstr("params.lr:"), HasSubstr("the default, 0.001")),
                           HasSubstr("the default, [0.9, 0.999]")));
-  EXPECT_THAT(load(typed("scheduler", "WarmupLR",
-                         "warmup_min_lr: auto, warmup_max_lr: auto, warmup_num_steps: auto"))
-                  .warnings,
-              ElementsAre(HasSubstr("warmup_num_steps")));
 }
 
-TEST(Auto, OneWithNoDefaultIsNamed) {
-  const std::string path = "scheduler.params.total_num_steps";
-  const std::string text = typed("scheduler", "WarmupCosineLR", "total_num_steps: auto");
-  EXPECT_THAT(refusal(text),
-              AllOf(HasSubstr("ds.json:1: " + path), HasSubstr(".set(\"" + path + "\", n)")));
-  EXPECT_EQ(
-      std::get<WarmupCosine>(load(text, supplying(path, "5000")).scheduler->shape).total_steps,
-      5000);
+TEST(Auto, AScheduleThatIsAllAutoLeavesTheRateToTheProgram) {
+  const std::string warmup = "warmup_min_lr: auto, warmup_max_lr: auto, warmup_num_steps: auto";
+  for (const std::string& text :
+       {typed("scheduler", "WarmupLR", warmup),
+        typed("scheduler", "WarmupDecayLR", warmup + ", total_num_steps: auto"),
+        typed("scheduler", "WarmupCosineLR", "warmup_num_steps: auto, total_num_steps: auto"),
+        typed("scheduler", "OneCycle", "cycle_min_lr: auto, cycle_max_lr: auto")}) {
+    const Config config = load(text);
+    EXPECT_EQ(config.scheduler, nullptr) << text;
+    EXPECT_THAT(config.warnings, ElementsAre(HasSubstr("the rate stays the optimizer's")));
+    EXPECT_THAT(describe(config), HasSubstr("scheduler: none"));
+  }
+}
 
-  Context checking;
-  checking.only_checks = true;
-  const Config checked = load(text, checking);
-  EXPECT_THAT(checked.warnings, ElementsAre(HasSubstr(path)));
-  EXPECT_THAT(describe(checked), HasSubstr("total_num_steps: the program's"));
+std::vector<double> first_rates_of(const Config& config) {
+  std::vector<double> rates(6);
+  for (int n = 0; n < 6; ++n) rates[n] = Schedule(*config.scheduler, {1.0}).at(n, 0).rate;
+  return rates;
+}
+
+TEST(Auto, AWarmUpOrADecayOfNoKnownLengthIsLeftOut) {
+  const std::string open = "warmup_max_lr: auto, warmup_num_steps: auto, total_num_steps: auto";
+  const std::string text = typed("scheduler", "WarmupDecayLR", open + ", warmup_type: linear");
+  const Config decays = load(text, supplying("scheduler.params.total_num_steps", "4"));
+  EXPECT_THAT(first_rates_of(decays), ElementsAre(1, 1, 0.75, 0.5, 0.25, 0));
+  EXPECT_THAT(decays.warnings, ElementsAre(HasSubstr("there is no warm-up")));
+  const Config rises = load(text, supplying("scheduler.params.warmup_num_steps", "2"));
+  EXPECT_THAT(first_rates_of(rises), ElementsAre(0, 0, 0.5, 1, 1, 1));
+  EXPECT_THAT(rises.warnings, ElementsAre(HasSubstr("there is no decay")));
+
+  const auto cosine = [](const std::string& params) {
+    return first_rates_of(load(typed("scheduler", "WarmupCosineLR", params)));
+  };
+  EXPECT_THAT(cosine("warmup_num_steps: 2, total_num_steps: auto"), ElementsAre(0, 0, 1, 1, 1, 1));
+  EXPECT_THAT(cosine("warmup_num_steps: auto, total_num_steps: 2, cos_min_ratio: 0"),
+              ElementsAre(1, 0.5, 0, 0, 0, 0));
 }
 
 TEST(Auto, TheProgramsValuesAreCheckedToo) {

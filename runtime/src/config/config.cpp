@@ -58,7 +58,7 @@ Config read_text(const std::string& name, const std::string& bytes, const Contex
   read_precision(document, config);
   read_batch(document, context, config);
   read_optimizer(document, context, config);
-  read_scheduler(document, context, config);
+  read_scheduler(document, config);
   read_zero(document, config);
   read_logging(document, config);
   report.throw_if_faulty();

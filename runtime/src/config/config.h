@@ -97,8 +97,6 @@ struct Config {
   Zero zero;
   /// Each is `FILE:LINE: key: text`.
   std::vector<std::string> warnings;
-  /// Keys that are still "auto", under `Context::only_checks`. Such a config cannot train.
-  std::vector<std::string> unresolved;
 };
 
 /// What the program knows that the file does not.
@@ -108,8 +106,6 @@ struct Context {
   bool has_optimizer = false;
   /// JSON text for keys that are "auto" or absent, by dotted path.
   std::map<std::string, std::string> values;
-  /// There is no program to ask, so an "auto" that only a program can resolve is a warning.
-  bool only_checks = false;
 };
 
 /// These throw mezzo::Error with every fault's file, line and key.

@@ -68,12 +68,7 @@ class Description {
     text_ += name + ": " + value + "\n";
   }
 
-  void detail(const std::string& name, const std::string& value) {
-    const Names& open = config_.unresolved;
-    const bool is_open =
-        std::find(open.begin(), open.end(), "scheduler.params." + name) != open.end();
-    line("  " + name, is_open ? left_to_program : value);
-  }
+  void detail(const std::string& name, const std::string& value) { line("  " + name, value); }
 
   void number(const std::string& name, double value) { detail(name, show(value)); }
   void count(const std::string& name, int64_t value) { detail(name, std::to_string(value)); }
@@ -189,6 +184,7 @@ class Description {
   }
 
   void ramp(const Ramp& settings) {
+    if (!settings.is_on) return detail("warmup_num_steps", "none");
     count("warmup_num_steps", std::max<int64_t>(2, settings.steps));
     detail("warmup_type", settings.linear ? "linear" : "log");
   }
@@ -210,7 +206,7 @@ class Description {
     number("warmup_min_ratio", settings.warmup_min_ratio);
     number("cos_min_ratio", settings.cosine_min_ratio);
     ramp(settings.ramp);
-    count("total_num_steps", settings.total_steps);
+    if (settings.total_steps) count("total_num_steps", *settings.total_steps);
   }
 
   void shape(const OneCycle& settings) {

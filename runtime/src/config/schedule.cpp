@@ -19,7 +19,11 @@ struct Position {
 
 double between(double from, double to, double fraction) { return from + (to - from) * fraction; }
 
-double length_of(const Ramp& ramp) { return static_cast<double>(std::max<int64_t>(2, ramp.steps)); }
+double length_of(const Ramp& ramp) {
+  return ramp.is_on ? static_cast<double>(std::max<int64_t>(2, ramp.steps)) : 0;
+}
+
+bool is_rising(const Ramp& ramp, double step) { return ramp.is_on && step < length_of(ramp); }
 
 double height_of(const Ramp& ramp, double step) {
   if (step < 0) return 0;
@@ -34,11 +38,11 @@ Schedule::Setting only_rate(double rate) { return {rate, std::nullopt, std::null
 
 Schedule::Setting setting_of(const Warmup& shape, const Position& at) {
   double height = 1;
-  if (at.step < length_of(shape.ramp)) {
+  if (is_rising(shape.ramp, at.step)) {
     height = height_of(shape.ramp, at.step);
   } else if (shape.total_steps) {
     const double left = static_cast<double>(*shape.total_steps) - at.step;
-    height = std::max(0.0, left / steps_after(shape.ramp, *shape.total_steps));
+    height = std::clamp(left / steps_after(shape.ramp, *shape.total_steps), 0.0, 1.0);
   }
   const double max_rate = shape.max_rate ? (*shape.max_rate)[at.group] : at.base_rate;
   return only_rate(between(shape.min_rate[at.group], max_rate, height));
@@ -46,13 +50,14 @@ Schedule::Setting setting_of(const Warmup& shape, const Position& at) {
 
 Schedule::Setting setting_of(const WarmupCosine& shape, const Position& at) {
   constexpr double pi = 3.14159265358979323846;
-  if (at.step < 0) return only_rate(0);
-  if (at.step < length_of(shape.ramp)) {
+  if (is_rising(shape.ramp, at.step)) {
+    if (at.step < 0) return only_rate(0);
     return only_rate(at.base_rate *
                      between(shape.warmup_min_ratio, 1, height_of(shape.ramp, at.step)));
   }
+  if (!shape.total_steps) return only_rate(at.base_rate);
   const double done = at.step - length_of(shape.ramp) + 1;
-  const double progress = std::min(1.0, done / steps_after(shape.ramp, shape.total_steps));
+  const double progress = std::min(1.0, done / steps_after(shape.ramp, *shape.total_steps));
   return only_rate(at.base_rate *
                    between(shape.cosine_min_ratio, 1, (1 + std::cos(pi * progress)) / 2));
 }

@@ -22,6 +22,7 @@ struct PerGroup {
 struct Ramp {
   int64_t steps = 1000;  ///< Fewer than 2 count as 2.
   bool linear = false;   ///< Else logarithmic.
+  bool is_on = true;     ///< If not, the first update has the peak rate.
 };
 
 /// WarmupLR, or with `total_steps` WarmupDecayLR.
@@ -34,7 +35,7 @@ struct Warmup {
 
 struct WarmupCosine {
   Ramp ramp;
-  int64_t total_steps = 0;
+  std::optional<int64_t> total_steps;  ///< No decay if unset.
   double warmup_min_ratio = 0;
   double cosine_min_ratio = 1e-4;
 };

@@ -1,4 +1,5 @@
 #include <memory>
+#include <utility>
 
 #include "config/schedule.h"
 #include "config/sections.h"
@@ -8,10 +9,16 @@ namespace {
 
 class SchedulerReader {
  public:
-  SchedulerReader(Document& document, const Context& context, Config& config)
-      : document_(document), context_(context), config_(config) {}
+  SchedulerReader(Document& document, const Config& config)
+      : document_(document), config_(config) {}
 
-  Scheduler read(const std::string& type) {
+  /// Returns null if the keys that are still "auto" leave nothing of the schedule.
+  std::shared_ptr<const Scheduler> read(const std::string& type) {
+    if (leaves_rate_to_program(type)) {
+      document_.warn("scheduler", R"(the program gives no value for "auto", so the rate stays )"
+                                  "the optimizer's");
+      return nullptr;
+    }
     Scheduler scheduler;
     scheduler.last_batch_iteration = document_.integer(key("last_batch_iteration"), -1);
     if (type == "OneCycle") {
@@ -23,11 +30,29 @@ class SchedulerReader {
     } else {
       scheduler.shape = warmup(type == "WarmupDecayLR");
     }
-    return scheduler;
+    return std::make_shared<const Scheduler>(std::move(scheduler));
   }
 
  private:
   static std::string key(const char* name) { return std::string("scheduler.params.") + name; }
+
+  bool is_auto(const char* name) const { return document_.is_auto(key(name)); }
+
+  // "auto" stands for the program's own value, and a program that gives none has no warm-up or
+  // decay.
+  bool leaves_rate_to_program(const std::string& type) const {
+    if (type == "OneCycle") return is_auto("cycle_min_lr") || is_auto("cycle_max_lr");
+    if (!is_auto("warmup_num_steps")) return false;
+    if (type == "WarmupLR") return document_.find(key("warmup_max_lr")) == nullptr;
+    return is_auto("total_num_steps") && (type == "WarmupCosineLR" || is_auto("warmup_max_lr"));
+  }
+
+  /// Whether the key is "auto", so that the schedule goes without `part`.
+  bool is_left_out(const char* name, const std::string& part) {
+    if (!is_auto(name)) return false;
+    document_.warn(key(name), R"(the program gives no value for "auto", so there is no )" + part);
+    return true;
+  }
 
   PerGroup per_group(const char* name, const Value& value) const {
     PerGroup numbers{{}, value.kind == Value::Kind::list, document_.place(key(name))};
@@ -44,16 +69,11 @@ class SchedulerReader {
   Value required(const char* name) {
     const std::string path = key(name);
     if (const Value* value = document_.find(path)) return *value;
-    const std::string way_out =
-        "write a number in the file or, for an engine, call mezzo::Config(path).set(" +
-        in_quotes(path) + ", n)";
-    if (document_.is_auto(path) && context_.only_checks) {
-      document_.warn(path, R"("auto" has no default here; before training, )" + way_out);
-      config_.unresolved.push_back(path);
-    } else if (document_.is_auto(path)) {
-      document_.fault(path, R"("auto" has no default here; )" + way_out);
-    } else if (document_.is_absent(path) && !document_.is_faulty("scheduler.params")) {
-      document_.fault(path, "is missing; " + way_out);
+    if (document_.is_absent(path) && !document_.is_faulty("scheduler.params")) {
+      document_.fault(path,
+                      "is missing; write a number in the file or, for an engine, call "
+                      "mezzo::Config(path).set(" +
+                          in_quotes(path) + ", n)");
     }
     return Value::of_integer(0);
   }
@@ -64,10 +84,12 @@ class SchedulerReader {
       document_.warn(key("warmup_type"), in_quotes(type) + R"( is unknown and acts as "log"; )" +
                                              suggestion(type, {"log", "linear"}));
     }
+    if (is_left_out("warmup_num_steps", "warm-up")) return {0, type == "linear", /*is_on=*/false};
     return {document_.integer(key("warmup_num_steps"), 1000), type == "linear"};
   }
 
-  int64_t total_steps(const Ramp& warmup_ramp) {
+  std::optional<int64_t> total_steps(const Ramp& warmup_ramp) {
+    if (is_left_out("total_num_steps", "decay")) return std::nullopt;
     const int64_t total = *required("total_num_steps").integer;
     if (total > 0 && total < warmup_ramp.steps) {
       document_.warn(key("total_num_steps"),
@@ -139,17 +161,14 @@ class SchedulerReader {
   }
 
   Document& document_;
-  const Context& context_;
-  Config& config_;
+  const Config& config_;
 };
 
 }  // namespace
 
-void read_scheduler(Document& document, const Context& context, Config& config) {
+void read_scheduler(Document& document, Config& config) {
   const std::string type = document.type_of("scheduler", scheduler_types());
-  if (type.empty()) return;
-  config.scheduler =
-      std::make_shared<const Scheduler>(SchedulerReader(document, context, config).read(type));
+  if (!type.empty()) config.scheduler = SchedulerReader(document, config).read(type);
 }
 
 }  // namespace mezzo::config

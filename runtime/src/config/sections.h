@@ -10,7 +10,7 @@ void read_precision(Document& document, Config& config);
 void read_batch(Document& document, const Context& context, Config& config);
 void read_optimizer(Document& document, const Context& context, Config& config);
 /// After `read_optimizer`.
-void read_scheduler(Document& document, const Context& context, Config& config);
+void read_scheduler(Document& document, Config& config);
 void read_zero(Document& document, Config& config);
 void read_logging(Document& document, Config& config);
 

@@ -39,7 +39,7 @@ class LrScheduler {
   double rate(const torch::optim::Optimizer& optimizer, int64_t updates, size_t group) const;
 
  private:
-  bool were_changed(const std::vector<double>& rates) const;
+  bool were_changed(const torch::optim::Optimizer& optimizer, int64_t updates) const;
 
   const config::Config* config_;
   bool program_sets_rates_;

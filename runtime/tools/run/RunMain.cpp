@@ -21,7 +21,6 @@ constexpr int ExitBadUsage = 2;
 void checkConfig(const std::string &File, int Ranks) {
   mezzo::config::Context Context;
   Context.world_size = Ranks;
-  Context.only_checks = true;
   const mezzo::config::Config Config = mezzo::config::read_file(File, Context);
   for (const std::string &Warning : Config.warnings)
     std::cerr << "mezzo: warning: " + Warning + "\n";
