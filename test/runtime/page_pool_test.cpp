@@ -10,11 +10,13 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <cstring>
 #include <random>
 #include <thread>
 
 #include "env/cpu_allocator.h"
+#include "env/resident_memory.h"
 #include "fixture.h"
 #include "zero/spare_buffers.h"
 
@@ -141,6 +143,72 @@ TEST(PagePools, ServeLibTorchsLargeTensors) {
   EXPECT_EQ(detail::env::cpu_pages().spare_bytes(), 0);
   EXPECT_EQ(torch::ones({kGranule}).sum().item<float>(), kGranule);
   EXPECT_EQ(detail::env::cpu_pages().spare_bytes(), kGranule * sizeof(float));
+}
+
+constexpr size_t kPhase = 32 * kGranule;
+
+void use_and_give_back(PagePool& pool, size_t bytes) {
+  pool.give_back(std::memset(pool.take(bytes), 1, bytes));
+}
+
+/// Memory that the pool cannot see. Unlike malloc's, it is sure to be new to the process.
+auto other_memory(size_t bytes) {
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return std::shared_ptr<void>(std::memset(memory, 1, bytes),
+                               [bytes](void* at) { munmap(at, bytes); });
+}
+
+TEST(PagePools, KeepTheSparesOfASteadyStepAndReleaseThoseThatWouldRaiseThePeak) {
+  PagePool pool;
+  for (int step = 0; step < 3; ++step) {
+    use_and_give_back(pool, kPhase);
+    pool.stay_below_peak();
+    pool.release_unneeded();
+    EXPECT_EQ(pool.spare_bytes(), kPhase);
+  }
+  const auto other = other_memory(kPhase / 2);
+  pool.stay_below_peak();
+  EXPECT_NEAR(pool.spare_bytes(), kPhase / 2.0, 2.0 * kGranule);
+}
+
+TEST(PagePools, ReleaseWhatASmallerPhaseDoesNotNeed) {
+  PagePool pool;
+  use_and_give_back(pool, kPhase);
+  pool.release_unneeded();
+  use_and_give_back(pool, kPhase / 4);
+  pool.release_unneeded();
+  EXPECT_EQ(pool.spare_bytes(), kPhase / 4);
+}
+
+TEST(PagePools, MakeRoomForSmallTensorsAndForMemoryThatTheyCannotSee) {
+  // In a new process, whose peak no earlier test has raised.
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto growth_is_small = [](size_t bytes_each) {
+    detail::env::reuse_cpu_pages();
+    const PagePool& pool = detail::env::cpu_pages();
+    torch::ones({2 * kPhase}, torch::kByte);
+    const size_t peak = detail::env::resident_bytes();
+    std::vector<Tensor> frames;
+    const auto other = other_memory(bytes_each == 0 ? 2 * kPhase : 1);
+    while (bytes_each > 0 && frames.size() * bytes_each < 2 * kPhase)
+      frames.push_back(torch::ones({static_cast<int64_t>(bytes_each)}, torch::kByte));
+    // A pool that is in use is never idle, so only the watcher's measure can release its spares.
+    for (alarm(60); bytes_each == 0 && pool.spare_bytes() > kPhase / 4;) {
+      torch::empty({PagePool::kSmallest}, torch::kByte);
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+    std::_Exit(detail::env::resident_bytes() < peak + kPhase / 2 ? 0 : 1);
+  };
+  for (const size_t bytes_each : {size_t{0}, kGranule / 32, kGranule / 2})
+    EXPECT_EXIT(growth_is_small(bytes_each), testing::ExitedWithCode(0), "") << bytes_each;
+}
+
+TEST(PagePools, GiveEverythingBackOnceTheyAreIdle) {
+  detail::env::reuse_cpu_pages();
+  torch::ones({kGranule});
+  for (int wait = 0; wait < 600 && detail::env::cpu_pages().spare_bytes() > 0; ++wait)
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  EXPECT_EQ(detail::env::cpu_pages().spare_bytes(), 0);
 }
 
 TEST(PagePools, FollowTheirVariable) {

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "env/environment.h"
+#include "env/pool_watcher.h"
 #include "mezzo/error.h"
 
 namespace mezzo::detail::env {
@@ -15,6 +16,7 @@ class PooledAllocator final : public c10::Allocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
     void* memory = cpu_pages().take(bytes);
+    if (memory == nullptr || bytes < PagePool::kGranule) count_other_memory(bytes);
     if (memory == nullptr) return c10::GetDefaultCPUAllocator()->allocate(bytes);
     c10::profiledCPUMemoryReporter().New(memory, bytes);
     return {memory, memory, free_memory, c10::Device(c10::kCPU)};
@@ -31,7 +33,18 @@ class PooledAllocator final : public c10::Allocator {
   static void free_memory(void* memory) {
     if (memory == nullptr) return;
     c10::profiledCPUMemoryReporter().Delete(memory);
-    if (!cpu_pages().give_back(memory)) c10::free_cpu(memory);
+    if (!cpu_pages().give_back(memory)) return c10::free_cpu(memory);
+    static auto* watcher = new PoolWatcher(cpu_pages());
+    watcher->wake();
+  }
+
+  /// For a tensor that large spares cannot serve. Many threads fill tensors faster than the watcher
+  /// could follow.
+  static void count_other_memory(size_t bytes) {
+    thread_local size_t unchecked = 0;
+    if ((unchecked += bytes) < PagePool::kSlack) return;
+    unchecked = 0;
+    cpu_pages().stay_below_peak();
   }
 };
 

@@ -4,9 +4,12 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdint>
+#include <iterator>
 
 #include "env/pool_mutex.h"
+#include "env/resident_memory.h"
 
 namespace mezzo::detail::env {
 namespace {
@@ -54,8 +57,9 @@ void* PagePool::take(size_t bytes) {
   if (bytes_in_use_ + bytes > kMostBytes || in_use_.size() == kMostMappings) return nullptr;
   char* block = nullptr;
   if (const auto same = spares_.find(bytes); same != spares_.end()) {
-    block = spares_.extract(same).mapped();
+    block = remove_spare(same).second;
   } else {
+    has_grown_ |= bytes % kGranule != 0 || bytes > spare_bytes_;
     if (bytes < kGranule) make_room_for_small(bytes);
     block = map_aligned(bytes);
     if (block == nullptr || !fill_from_spares(block, bytes)) {
@@ -64,6 +68,8 @@ void* PagePool::take(size_t bytes) {
     }
   }
   in_use_.emplace(block, bytes);
+  ++takes_;
+  least_spare_bytes_ = std::min(least_spare_bytes_, spare_bytes_);
   bytes_in_use_ += bytes;
   return block;
 }
@@ -74,8 +80,7 @@ bool PagePool::fill_from_spares(char* block, size_t bytes) {
     // Take the smallest spare that is enough, or else the largest.
     auto chosen = spares_.lower_bound(missing);
     if (chosen == spares_.end()) --chosen;
-    const auto [size, spare] = *chosen;
-    spares_.erase(chosen);
+    const auto [size, spare] = remove_spare(chosen);
     size_t left = size / kGranule * kGranule;
     unmap_range(spare + left, spare + size);
     // Move one granule at a time, since a call cannot span mappings.
@@ -84,11 +89,11 @@ bool PagePool::fill_from_spares(char* block, size_t bytes) {
         // The target may be unmapped by now, and reused by another thread, so it is left alone.
         unmap_range(block, block + missing - kGranule);
         unmap_range(block + missing, block + bytes);
-        spares_.emplace(left, spare);
+        add_spare(left, spare);
         return false;
       }
     }
-    if (left > 0) spares_.emplace(left, spare);
+    if (left > 0) add_spare(left, spare);
   }
   return true;
 }
@@ -96,9 +101,9 @@ bool PagePool::fill_from_spares(char* block, size_t bytes) {
 void PagePool::make_room_for_small(size_t bytes) {
   auto count = static_cast<size_t>(std::distance(spares_.begin(), spares_.lower_bound(kGranule)));
   for (size_t freed = 0; freed < bytes && count > kSmallSparesKept; --count) {
-    const auto spare = spares_.extract(spares_.begin());
-    unmap_range(spare.mapped(), spare.mapped() + spare.key());
-    freed += spare.key();
+    const auto [size, spare] = remove_spare(spares_.begin());
+    unmap_range(spare, spare + size);
+    freed += size;
   }
 }
 
@@ -108,7 +113,9 @@ bool PagePool::give_back(void* memory) {
   const auto taken = in_use_.extract(memory);
   if (!taken) return false;
   bytes_in_use_ -= taken.mapped();
-  spares_.emplace(taken.mapped(), static_cast<char*>(memory));
+  // The need is highest just before something is freed.
+  if (has_grown_) unmap_spares_above_peak();
+  add_spare(taken.mapped(), static_cast<char*>(memory));
   return true;
 }
 
@@ -117,16 +124,56 @@ void PagePool::release_spares() {
   unmap_spares();
 }
 
-void PagePool::unmap_spares() {
-  for (const auto& [size, spare] : spares_) unmap_range(spare, spare + size);
-  spares_.clear();
+void PagePool::stay_below_peak() {
+  const std::lock_guard lock(pool_mutex());
+  if (spare_bytes_ > 0) unmap_spares_above_peak();
+}
+
+void PagePool::release_unneeded() {
+  const std::lock_guard lock(pool_mutex());
+  unmap_spares(least_spare_bytes_);
+  least_spare_bytes_ = spare_bytes_;
 }
 
 size_t PagePool::spare_bytes() const {
   const std::lock_guard lock(pool_mutex());
-  size_t sum = 0;
-  for (const auto& [size, spare] : spares_) sum += size;
-  return sum;
+  return spare_bytes_;
+}
+
+size_t PagePool::takes() const {
+  const std::lock_guard lock(pool_mutex());
+  return takes_;
+}
+
+void PagePool::add_spare(size_t bytes, char* block) {
+  spares_.emplace(bytes, block);
+  spare_bytes_ += bytes;
+}
+
+std::pair<size_t, char*> PagePool::remove_spare(Spares::iterator spare) {
+  const std::pair<size_t, char*> removed = *spare;
+  spares_.erase(spare);
+  spare_bytes_ -= removed.first;
+  return removed;
+}
+
+// The largest go first, since huge pages are the cheapest to get again.
+void PagePool::unmap_spares(size_t bytes) {
+  while (bytes > 0 && !spares_.empty()) {
+    const auto [size, spare] = remove_spare(std::prev(spares_.end()));
+    const size_t kept = size > bytes ? (size - bytes) / kGranule * kGranule : 0;
+    unmap_range(spare + kept, spare + size);
+    if (kept > 0) add_spare(kept, spare);
+    bytes -= std::min(bytes, size - kept);
+  }
+  least_spare_bytes_ = std::min(least_spare_bytes_, spare_bytes_);
+}
+
+void PagePool::unmap_spares_above_peak() {
+  has_grown_ = false;
+  const size_t resident = resident_bytes();
+  peak_needed_ = std::max(peak_needed_, resident - std::min(resident, spare_bytes_));
+  if (resident > peak_needed_ + kSlack) unmap_spares(resident - peak_needed_);
 }
 
 }  // namespace mezzo::detail::env

@@ -3,8 +3,10 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <map>
 #include <unordered_map>
+#include <utility>
 
 namespace mezzo::detail::env {
 
@@ -17,6 +19,8 @@ class PagePool {
   /// The smallest pooled block. Below kGranule, a block is reused only at its exact size. In
   /// malloc's heap, a gradient of that size would leave a hole for each layer of a sharded model.
   static constexpr size_t kSmallest = size_t{512} << 10;
+  /// How far spares may raise the process's peak. malloc's heap moves by about this much in a step.
+  static constexpr size_t kSlack = size_t{8} << 20;
 
   PagePool() = default;
   PagePool(const PagePool&) = delete;
@@ -30,14 +34,33 @@ class PagePool {
   void release_spares();
   size_t spare_bytes() const;
 
+  /// Releases the spares that make the process larger than it has ever had to be without them.
+  void stay_below_peak();
+  /// Releases as much as has been spare all the time since the last call.
+  void release_unneeded();
+  /// How many blocks have been taken.
+  size_t takes() const;
+
  private:
+  using Spares = std::multimap<size_t, char*>;
+
   bool fill_from_spares(char* block, size_t bytes);
   void make_room_for_small(size_t bytes);
-  void unmap_spares();
+  void add_spare(size_t bytes, char* block);
+  std::pair<size_t, char*> remove_spare(Spares::iterator spare);
+  void unmap_spares(size_t bytes = SIZE_MAX);
+  void unmap_spares_above_peak();
 
   std::unordered_map<void*, size_t> in_use_;
   size_t bytes_in_use_ = 0;
-  std::multimap<size_t, char*> spares_;
+  Spares spares_;
+  size_t spare_bytes_ = 0;
+  size_t least_spare_bytes_ = 0;
+  size_t takes_ = 0;
+  /// The most that the process has had in RAM besides the spares.
+  size_t peak_needed_ = 0;
+  /// Whether new pages were mapped since the peak was last measured.
+  bool has_grown_ = false;
 };
 
 }  // namespace mezzo::detail::env
