@@ -1,6 +1,7 @@
 """mezzo-audit finds planted faults at their place, and passes sound programs."""
 
 import json
+import os
 import re
 import signal
 import time
@@ -238,9 +239,10 @@ def files_in(folder):
     return {path.name: path.read_bytes() for path in found if path.name != "report.json"}
 
 
-def test_checkpoints_stay_as_they_were(auditor):
+@pytest.mark.parametrize("wrapper", [[], ["env", "-u", "LD_PRELOAD"]])
+def test_checkpoints_stay_as_they_were(auditor, wrapper):
     (auditor.folder / "model.pt").write_text("weeks of training")
-    audit = auditor(HABITS, "saves", options=BF16)
+    audit = auditor(*wrapper, HABITS, "saves", options=BF16)
     assert audit.returncode == 0, audit.stderr
     assert re.match(r"mezzo-audit runs '.* saves' up to 5 times, for 8 steps each", audit.stderr)
     assert files_in(auditor.folder) == {"model.pt": b"weeks of training"}
@@ -257,6 +259,24 @@ def test_a_program_that_rotates_its_checkpoints_loses_none(auditor, before):
     audit = auditor("sh", "-ec", script, options=BF16, steps=4)
     assert audit.returncode == 0, audit.stdout + audit.stderr
     assert files_in(auditor.folder) == files
+
+
+def test_logs_and_new_files_are_read_back_and_not_kept(auditor):
+    (auditor.folder / "log.txt").write_text("old\n")
+    before = sorted(auditor.folder.iterdir())
+    audit = auditor(HABITS, "logs", options=BF16, steps=4)
+    assert audit.returncode == 0, audit.stdout + audit.stderr
+    (auditor.folder / "report.json").unlink()
+    assert sorted(auditor.folder.iterdir()) == before
+    assert (auditor.folder / "log.txt").read_text() == "old\n"
+
+
+def test_the_memory_is_that_of_training_and_not_of_loading(auditor):
+    plain, loading = (auditor(HABITS, habit, options=BF16, steps=3) for habit in ["plain", "loads"])
+    for figures in (lambda audit: audit.report["fp32"], lambda audit: audit.of("bf16")):
+        assert figures(loading)["peak_bytes"] == pytest.approx(
+            figures(plain)["peak_bytes"], abs=2**25
+        )
 
 
 def test_a_failed_audit_leaves_no_earlier_verdict(auditor):
@@ -290,9 +310,12 @@ def test_an_engine_is_audited_and_leaves_no_file(auditor, ranks, stage):
 
 
 def test_a_script_does_not_go_on_after_the_last_step(auditor):
-    script = f"{auditor.lab.path_of(HABITS)} plain; touch published"
-    assert auditor("sh", "-c", script, options=BF16).returncode == 0
-    assert not (auditor.folder / "published").exists()
+    # A pipe, since no file that a run writes is kept.
+    os.mkfifo(auditor.folder / "news")
+    with open(auditor.folder / "news", "r+b", buffering=0) as news:
+        script = f"echo began > news; {auditor.lab.path_of(HABITS)} plain; echo published > news"
+        assert auditor("sh", "-c", script, options=BF16).returncode == 0
+        assert set(news.read(1000).split()) == {b"began"}
 
 
 @pytest.mark.parametrize(
@@ -341,13 +364,14 @@ def test_a_crash_in_one_type_is_that_types_fault(auditor):
 
 def test_an_interrupt_leaves_no_process_and_no_folder(auditor):
     process = auditor.start(HABITS, "hang")
-    pid = auditor.folder / "pid"
-    while process.poll() is None and not (pid.exists() and pid.read_text()):
+    pid = ""
+    while process.poll() is None and not pid:
         time.sleep(0.05)
+        pid = "".join(file.read_text() for file in auditor.temporary.glob("*/overlay/**/pid"))
     process.terminate()
     process.communicate()
     assert process.returncode == -signal.SIGTERM
-    assert not Path("/proc", pid.read_text()).exists()
+    assert not Path("/proc", pid).exists()
     assert not list(auditor.temporary.glob("mezzo-audit-*"))
 
 

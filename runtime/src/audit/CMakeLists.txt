@@ -7,4 +7,4 @@ set_target_properties(mezzo_audit_record PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 mezzo_enable_warnings(mezzo_audit_record)
 
-target_link_libraries(mezzo_runtime_objects PUBLIC mezzo_audit_record)
+target_link_libraries(mezzo_runtime_objects PUBLIC mezzo_audit_record ${CMAKE_DL_LIBS})

@@ -1,4 +1,5 @@
-// An audit's runs save into their own folder, and so leave the user's files as they are.
+// An audit preloads a library that keeps its runs from changing files. If the command has cleared
+// LD_PRELOAD, the runtime still keeps its own saves away from the user's.
 #pragma once
 
 #include <string>

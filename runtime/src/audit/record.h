@@ -13,12 +13,16 @@ namespace mezzo::audit_record {
 
 /// Names the run's folder, which holds the files below.
 constexpr const char* kFolderVariable = "MEZZO_AUDIT";
-/// The modification time of this file is when the audit started.
+/// The modification time of this file is when the run started.
 constexpr const char* kRequestFile = "request";
 /// The runtime writes kProtocol there as it is loaded.
 constexpr const char* kGreetingFile = "greeting";
 constexpr const char* kEntriesFile = "entries";
-/// Redirected files go below this folder, each under its full path.
+/// The preloaded guard keeps every change to a file below this folder, under the file's full path.
+constexpr const char* kOverlayFolder = "overlay";
+/// A process in which this symbol is defined has the guard.
+constexpr const char* kGuardSymbol = "mezzo_audit_guard";
+/// Without the guard, the runtime's own saves go below this folder.
 constexpr const char* kSavedFolder = "saved";
 /// Raise it with any change to the records below.
 constexpr int kProtocol = 2;

@@ -1,7 +1,7 @@
 #include "audit/recorder.h"
 
 #include <ATen/DeviceAccelerator.h>
-#include <sys/resource.h>
+#include <malloc.h>
 #include <torch/cuda.h>
 
 #include <algorithm>
@@ -11,7 +11,9 @@
 
 #include "audit/context.h"
 #include "audit/sketch.h"
+#include "env/cpu_allocator.h"
 #include "env/hardware.h"
+#include "env/resident_memory.h"
 #include "env/settings.h"
 #include "params/param_state.h"
 #include "torch_compat/plain_ops.h"
@@ -22,9 +24,17 @@ namespace {
 int64_t peak_bytes_on(c10::Device device) {
   if (device.is_cuda())
     return at::accelerator::getDeviceStats(device.index()).allocated_bytes[0].peak;
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
-  return int64_t{usage.ru_maxrss} * 1024;
+  return static_cast<int64_t>(env::peak_resident_bytes());
+}
+
+/// Leaves out of the peak what the program needed only to load its weights and data.
+void restart_peak_on(c10::Device device) {
+  if (device.is_cuda()) return at::accelerator::resetPeakStats(device.index());
+  env::cpu_pages().release_spares();
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+  env::reset_peak_resident_bytes();
 }
 
 record::Setup setup_on(Context& context, c10::Device device) {
@@ -148,6 +158,7 @@ void StepRecorder::send_step(Context& context) {
   if (steps_ == 0) context.channel.send(setup_on(context, device_));
   step_.regions = regions_.exchange(0);
   step_.peak_bytes = peak_bytes_on(device_);
+  if (steps_ == 0) restart_peak_on(device_);
   step_.values = context.site_table.finish_step();
   context.channel.send(std::exchange(step_, {}));
   if (++steps_ == context.channel.request().steps) context.channel.end_run();

@@ -15,8 +15,8 @@ static void announce(const Options &Asked) {
       text("mezzo-audit runs '", joined(Asked.Command, " "), "' up to ",
            2 + 3 * Asked.Types.size(), " times, for ", Asked.steps(),
            Asked.Steps ? " steps each." : " steps each, and then for longer.",
-           "\nIts checkpoints go to a temporary folder, and older "
-           "files are not replaced or deleted.\n"));
+           "\nWhat it writes goes to a temporary folder, so your files "
+           "stay as they are.\n"));
 }
 
 static void requireSteps(const Run &Fp32, bool Infers) {

@@ -1,4 +1,4 @@
-add_library(mezzo-audit-guard MODULE GuardedCalls.cpp GuardedPaths.cpp)
+add_library(mezzo-audit-guard MODULE GuardedCalls.cpp GuardedReads.cpp Overlay.cpp OverlayTree.cpp)
 target_include_directories(mezzo-audit-guard PRIVATE ${PROJECT_SOURCE_DIR}/runtime/src)
 target_compile_features(mezzo-audit-guard PRIVATE cxx_std_17)
 target_compile_options(mezzo-audit-guard PRIVATE -fno-exceptions)

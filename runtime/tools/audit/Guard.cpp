@@ -2,7 +2,6 @@
 
 #include "Errors.h"
 #include "Text.h"
-#include "audit/record.h"
 
 namespace mezzo::audit {
 
@@ -23,12 +22,7 @@ static std::string putFirst(const std::string &Entry, const char *Variable) {
   return Others && *Others ? text(Entry, ':', Others) : Entry;
 }
 
-std::map<std::string, std::string> guardOldFiles(const fs::path &Folder) {
-  // Files older than the request are protected. Every request gets the time of
-  // the audit's start, so that files from the audit's earlier runs are not.
-  static const auto Start = fs::file_time_type::clock::now();
-  fs::last_write_time(Folder / audit_record::kRequestFile, Start);
-
+std::map<std::string, std::string> guardFiles(const fs::path &Folder) {
   // LD_PRELOAD splits at spaces and colons, and has no way to quote them.
   const auto CanBeNamed = [](const fs::path &Path) {
     return Path.string().find_first_of(" :") == std::string::npos;

@@ -10,6 +10,6 @@ namespace mezzo::audit {
 /// \p Folder must already hold the run's request. Throws AuditError if the
 /// library is missing.
 std::map<std::string, std::string>
-guardOldFiles(const std::filesystem::path &Folder);
+guardFiles(const std::filesystem::path &Folder);
 
 } // namespace mezzo::audit

@@ -130,7 +130,7 @@ Run runProgram(const Options &Asked, const std::string &Name,
         << record::encode(Request) << std::flush))
     throw AuditError(text("cannot write in ", Folder.path().string(),
                           ".\nSet TMPDIR to a folder with more room."));
-  std::map<std::string, std::string> Variables = guardOldFiles(Folder.path());
+  std::map<std::string, std::string> Variables = guardFiles(Folder.path());
   Variables[record::kFolderVariable] = Folder.path();
   Variables["MEZZO_PRECISION"] = Precision;
   // A fusion never makes the tensors that a trace is there to look at.

@@ -71,6 +71,23 @@ bool rotate(Sequential& model, int /*step*/) {
   return fs::remove("scratch");
 }
 
+bool keep_logs(Sequential& model, int step) {
+  namespace fs = std::filesystem;
+  std::ofstream("log.txt", std::ios::app) << "new\n";
+  TORCH_CHECK(fs::file_size("log.txt") == 4U * (step + 1));
+  const fs::path folder = fs::path("runs") / std::to_string(step);
+  fs::create_directories(folder);
+  torch::save(model, folder / "model.pt");
+  fs::remove_all(fs::path("runs") / std::to_string(step - 2));
+  TORCH_CHECK(std::distance(fs::recursive_directory_iterator("runs"), {}) == 2 * std::min(step, 2));
+  return true;
+}
+
+void load_and_train() {
+  torch::ones({64 << 20});
+  train(go_on);
+}
+
 void two_optimizers() {
   Sequential first = make_model(), second = make_model();
   torch::optim::Adam adam(first->parameters(), 1e-3);
@@ -253,6 +270,8 @@ int main(int /*argc*/, char** argv) {
       {"short", [] { train([](Sequential&, int step) { return step < 4; }); }},
       {"saves", [] { train(save_and_load); }},
       {"rotates", [] { train(rotate); }},
+      {"logs", [] { train(keep_logs); }},
+      {"loads", load_and_train},
       {"two_optimizers", two_optimizers},
       {"closure", closure},
       {"checked_backward", [] { by_hand(false); }},
