@@ -1,3 +1,7 @@
+#include <ATen/CPUGeneratorImpl.h>
+
+#include <thread>
+
 #include "configured.h"
 
 namespace mezzo::test {
@@ -99,6 +103,45 @@ TEST_P(Recompute, WorksWith16BitWeights) {
   backward(torch::mse_loss(upcast(checkpoint(model, lower(x))), y));
   original_loss().backward();
   EXPECT_TRUE(near(gradients_of(*model), gradients_of(*original), limit()));
+}
+
+TEST_P(Recompute, HooksInTheBodySeeTrueGradients) {
+  const Tensor leaf = full({2}, 3).requires_grad_();
+  Tensor seen, retained;
+  const auto body = [&](const Tensor& a) {
+    retained = a * 2;
+    retained.retain_grad();
+    const Tensor hooked = retained * 4;
+    hooked.register_hook([&](const Tensor& gradient) {
+      seen = gradient.clone();
+      return gradient.clamp_max(0.25);
+    });
+    return hooked * 0.5;
+  };
+  backward(checkpoint(body, leaf).sum());
+  EXPECT_TRUE(seen.equal(full({2}, 0.5)));
+  EXPECT_TRUE(retained.grad().equal(full({2}, 1)));
+  EXPECT_TRUE(leaf.grad().equal(full({2}, 2)));
+}
+
+TEST_P(Recompute, StopsIfItsRandomNumbersChangedAndOnlyThen) {
+  const Tensor leaf = torch::ones({4, 1000}, torch::requires_grad());
+  const auto run_beside_a_loader = [&](double dropout) {
+    bool is_first = true;
+    const auto body = [&](const Tensor& a) {
+      if (std::exchange(is_first, false)) std::thread([] { torch::rand({3}); }).join();
+      return 100 + torch::dropout(a, dropout, /*train=*/true);
+    };
+    backward(checkpoint(body, leaf).sum());
+  };
+  run_beside_a_loader(0);
+  EXPECT_TRUE(leaf.grad().equal(torch::ones_like(leaf)));
+  EXPECT_THAT(thrown_by([&] { run_beside_a_loader(0.1); }), HasSubstr("other random numbers"));
+
+  const at::Generator own = at::detail::createCPUGenerator(1);
+  const Tensor noisy =
+      checkpoint([=](const Tensor& a) { return a * torch::rand(a.sizes(), own); }, leaf);
+  EXPECT_THAT(thrown_by([&] { backward(noisy.sum()); }), HasSubstr("default generator"));
 }
 
 TEST_P(Recompute, RefusesABodyThatCannotBeCalledAgain) {

@@ -18,6 +18,7 @@ class BufferUndo {
   /// The innermost guard on this thread, or null.
   static BufferUndo* current();
   void before_write(const at::Tensor& buffer);
+  bool has_seen_writes() const { return !saved_.empty(); }
 
  private:
   BufferUndo* outer_;

@@ -1,16 +1,13 @@
 #pragma once
 
 #include "amp/context.h"
-#include "env/warnings.h"
 
 namespace mezzo::detail::recompute {
 
-/// Adds the warning about random numbers that differ in a replay. See Note [Contexts].
+/// This layer has no state of its own. See Note [Contexts].
 class Context : public amp::Context {
  public:
   using amp::Context::Context;
-
-  env::WarningOnce other_draws_warning;
 };
 
 }  // namespace mezzo::detail::recompute

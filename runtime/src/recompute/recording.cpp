@@ -8,6 +8,7 @@
 #include <unordered_set>
 
 #include "amp/custom_backward.h"
+#include "amp/true_scale_hooks.h"
 #include "mezzo/error.h"
 #include "params/buffer_undo.h"
 #include "torch_compat/graph_survey.h"
@@ -84,7 +85,10 @@ torch::autograd::edge_list Recording::finish(const std::vector<at::Tensor>& resu
   replay_ = std::move(replay);
   call_site_.end_first_call();
   for (size_t i = 0; i < results.size(); ++i) {
-    if (made(results[i])) places_and_shapes_.emplace_back(i, results[i].sizes().vec());
+    if (!made(results[i])) continue;
+    const bool may_be_compared = results[i].is_cpu() || call_site_.may_have_drawn();
+    made_.push_back(
+        {i, results[i].sizes().vec(), may_be_compared ? ResultSample(results[i]) : ResultSample()});
   }
   std::unordered_set<torch::autograd::Edge> seen;
   for (const torch::autograd::Edge* exit : exits_of(results, span_)) {
@@ -99,6 +103,31 @@ torch::autograd::edge_list Recording::finish(const std::vector<at::Tensor>& resu
   return boundary_;
 }
 
+// That a generator moved differently proves nothing, since another thread may have drawn while a
+// body ran that draws nothing itself. So the results decide.
+void Recording::check_results(const std::vector<at::Tensor>& results, bool drew_alike,
+                              bool wrote_buffers) const {
+  // The two calls may round differently.
+  constexpr double kRounding = 0.05;
+  const bool may_differ =
+      wrote_buffers || call_site_.context().all_sites.decisions_made != decisions_;
+  for (const Made& each : made_) {
+    const at::Tensor& result = results[each.place];
+    // Without a reason for doubt, the host does not wait for a GPU.
+    if (drew_alike && (may_differ || !result.is_cpu())) continue;
+    if (!each.sample.differs_from(result, drew_alike ? kRounding : 0)) continue;
+    throw Error(
+        "the body of mezzo::checkpoint gave other values when it was called again, so its "
+        "gradients "
+        "would be wrong.\n" +
+        std::string(drew_alike
+                        ? "Draw its random numbers from LibTorch's default generator, and "
+                          "pass it any state that changes as an argument."
+                        : "It got other random numbers. Give a data loader's threads generators "
+                          "of their own, and call eval() only after the backward pass."));
+  }
+}
+
 std::vector<at::Tensor> Recording::gradients(const std::vector<at::Tensor>& seeds) const {
   Context& context = call_site_.context();
   const at::Tensor scale = amp::take_scale_of_recomputation();
@@ -111,11 +140,11 @@ std::vector<at::Tensor> Recording::gradients(const std::vector<at::Tensor>& seed
   const params::BufferUndo undo;
   const NodeSpan span;
   std::vector<at::Tensor> results;
-  call_site_.enter([&] { results = replay_(); });
+  const bool drew_alike = call_site_.enter([&] { results = replay_(); });
 
   std::vector<at::Tensor> roots, root_seeds;
   for (size_t i = 0; i < seeds.size(); ++i) {
-    const auto& [place, shape] = places_and_shapes_[i];
+    const auto& [place, shape, sample] = made_[i];
     if (place >= results.size() || !results[place].defined() || results[place].sizes() != shape ||
         !span.contains(results[place].grad_fn().get())) {
       refuse_replay();
@@ -130,14 +159,21 @@ std::vector<at::Tensor> Recording::gradients(const std::vector<at::Tensor>& seed
   if (reached != std::unordered_set<torch::autograd::Edge>(boundary_.begin(), boundary_.end())) {
     refuse_replay();
   }
+  check_results(results, drew_alike, undo.has_seen_writes());
   if (roots.empty()) return std::vector<at::Tensor>(boundary_.size());
-  compat::GraphSurvey body = scale.defined() ? compat::survey_graph(roots) : compat::GraphSurvey();
+  compat::GraphSurvey body = compat::survey_graph(roots);
   for (std::vector<compat::NodePointer>* nodes : {&body.custom_nodes, &body.recomputations}) {
     const auto is_outside = [&](const compat::NodePointer& node) {
       return !span.contains(node.get());
     };
     nodes->erase(std::remove_if(nodes->begin(), nodes->end(), is_outside), nodes->end());
   }
+  const auto leads_outside = [&](const torch::autograd::Edge& edge) {
+    return !span.contains(edge.function.get());
+  };
+  body.hooked.erase(std::remove_if(body.hooked.begin(), body.hooked.end(), leads_outside),
+                    body.hooked.end());
+  const amp::TrueScaleHooks hooks(body.hooked, scale);
   const amp::TrueScaleFunctions functions(body, scale);
   return gradients_at(context, boundary_, exits, roots, root_seeds, c10::GradMode::is_enabled());
 }

@@ -12,6 +12,7 @@
 
 #include "recompute/context.h"
 #include "recompute/replay.h"
+#include "recompute/result_sample.h"
 #include "recompute/subgraph.h"
 
 namespace mezzo::detail::recompute {
@@ -43,6 +44,8 @@ class Recording {
  private:
   void note_versions();
   void check_versions(const char* when) const;
+  void check_results(const std::vector<at::Tensor>& results, bool drew_alike,
+                     bool wrote_buffers) const;
 
   CallSite call_site_;
   /// `replay_` keeps it alive, if the program has let it be shared.
@@ -56,8 +59,16 @@ class Recording {
   /// The arguments and the leaves, which the replay must find as they were.
   std::vector<at::Tensor> watched_;
   std::vector<int64_t> versions_;
-  /// The index and shape of each result that the call made.
-  std::vector<std::pair<size_t, std::vector<int64_t>>> places_and_shapes_;
+
+  /// A result that the call made.
+  struct Made {
+    size_t place;
+    std::vector<int64_t> shape;
+    ResultSample sample;
+  };
+  std::vector<Made> made_;
+  /// How many sites had moved to fp32 before the first call.
+  int64_t decisions_ = call_site_.context().all_sites.decisions_made;
 };
 
 /// Returns `results`, with one node that owns `recording` in place of the graph that made them.

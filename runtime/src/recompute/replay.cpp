@@ -21,13 +21,6 @@ bool is_same_state(const at::Tensor& a, const at::Tensor& b) {
          std::memcmp(a.const_data_ptr(), b.const_data_ptr(), a.nbytes()) == 0;
 }
 
-void warn_of_other_draws(Context& context) {
-  context.other_draws_warning.print(
-      "the body of mezzo::checkpoint may have got other random numbers when it was called again, "
-      "which makes its gradients wrong. Give a data loader's threads generators of their own, and "
-      "call eval() only after the backward pass.");
-}
-
 }  // namespace
 
 RandomState::RandomState(const std::vector<at::Tensor>& tensors) {
@@ -55,7 +48,7 @@ void RandomState::end_first_call() {
   draws_.erase(std::remove_if(draws_.begin(), draws_.end(), is_unmoved), draws_.end());
 }
 
-void RandomState::replay(Context& context, c10::function_ref<void()> body) const {
+bool RandomState::replay(c10::function_ref<void()> body) const {
   std::vector<at::Tensor> found;
   const auto put_back = c10::make_scope_exit([&] {
     for (size_t i = 0; i < found.size(); ++i) compat::exchange_state(draws_[i].generator, found[i]);
@@ -63,10 +56,9 @@ void RandomState::replay(Context& context, c10::function_ref<void()> body) const
   for (const Draws& each : draws_)
     found.push_back(compat::exchange_state(each.generator, each.before));
   body();
-  for (const Draws& each : draws_) {
-    if (!is_same_state(compat::exchange_state(each.generator), each.after))
-      warn_of_other_draws(context);
-  }
+  return std::all_of(draws_.begin(), draws_.end(), [](const Draws& each) {
+    return is_same_state(compat::exchange_state(each.generator), each.after);
+  });
 }
 
 CallSite::CallSite(Context& context, const std::vector<at::Tensor>& tensors)
@@ -76,7 +68,7 @@ CallSite::CallSite(Context& context, const std::vector<at::Tensor>& tensors)
       cursor_(autocast::thread_site_cursor()),
       random_(tensors) {}
 
-void CallSite::enter(c10::function_ref<void()> body) const {
+bool CallSite::enter(c10::function_ref<void()> body) const {
   const env::ContextScope scope(*context_);
   const c10::AutoGradMode with_gradients(true);
   const autocast::Region region(*context_, mode_, line_);
@@ -85,7 +77,7 @@ void CallSite::enter(c10::function_ref<void()> body) const {
       c10::make_scope_exit([&] { autocast::thread_site_cursor() = outer_cursor; });
   // Even with no region, the ops must be seen for BufferUndo to learn of their writes.
   const autocast::VisibleOps seen(*context_, /*is_needed=*/true);
-  random_.replay(*context_, body);
+  return random_.replay(body);
 }
 
 }  // namespace mezzo::detail::recompute

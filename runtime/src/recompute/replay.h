@@ -22,8 +22,11 @@ class RandomState {
   /// Forgets the generators that have not moved, since other threads may be drawing from them.
   void end_first_call();
 
-  /// Calls `body` with the same numbers, and leaves the generators as it found them.
-  void replay(Context& context, c10::function_ref<void()> body) const;
+  bool has_moved() const { return !draws_.empty(); }
+
+  /// Calls `body` with the same numbers, and leaves the generators as it found them. Returns
+  /// whether they moved as far as in the first call. If not, the numbers may have been others.
+  bool replay(c10::function_ref<void()> body) const;
 
  private:
   struct Draws {
@@ -42,9 +45,10 @@ class CallSite {
 
   Context& context() const { return *context_; }
   void end_first_call() { random_.end_first_call(); }
+  bool may_have_drawn() const { return random_.has_moved(); }
 
-  /// Calls `body` as if from that place, on any thread.
-  void enter(c10::function_ref<void()> body) const;
+  /// Calls `body` as if from that place, on any thread. Returns what RandomState::replay does.
+  bool enter(c10::function_ref<void()> body) const;
 
  private:
   std::shared_ptr<Context> context_;
