@@ -1,5 +1,6 @@
 // The rest of what MEZZO_CONFIG does to a converted program.
 #include <chrono>
+#include <csignal>
 #include <regex>
 #include <thread>
 
@@ -62,6 +63,87 @@ TEST_P(ConvertedConfig, TheScheduleGoesOnWithARebuiltOptimizerAndYieldsToTheProg
   EXPECT_EQ(testing::internal::GetCapturedStderr(),
             "mezzo: warning: the program sets its own learning rate, so the scheduler in ds.json "
             "stops after 4 updates\n");
+}
+
+TEST_P(ConvertedConfig, ARateThatIsSetBeforeTheFirstUpdateWinsFromThatUpdate) {
+  convert_with(kRamp);
+  optim::SGD optimizer(zero(), 1);
+  for (const double rate : {0.5, 0.25}) {
+    optimizer.param_groups()[0].options().set_lr(rate);
+    EXPECT_EQ(rate_used(optimizer), rate);
+  }
+}
+
+TEST_P(ConvertedConfig, AScheduleThatIsAllAutoKeepsTheProgramsRates) {
+  const std::string warmup = "warmup_min_lr: auto, warmup_max_lr: auto, warmup_num_steps: auto";
+  for (const std::string& scheduler :
+       {"{type: WarmupLR, params: {" + warmup + "}}",
+        "{type: WarmupDecayLR, params: {total_num_steps: auto, " + warmup + "}}"}) {
+    for (const std::vector<double>& rates : {std::vector{1.0, 1.0, 1.0}, {1.0, 0.5, 0.25}}) {
+      convert_with("scheduler: " + scheduler);
+      optim::SGD optimizer(zero(), 1);
+      for (const double rate : rates) {
+        optimizer.param_groups()[0].options().set_lr(rate);
+        EXPECT_EQ(rate_used(optimizer), rate);
+      }
+    }
+  }
+}
+
+TEST_P(ConvertedConfig, LogsTheNormFromBeforeTheProgramsOwnClips) {
+  const Tensor a = zero()[0], b = zero()[0], other = zero()[0];
+  const std::vector<std::function<void()>> clips{
+      [&] { clip_grad_norm_({a, b}, 1); }, [&] { clip_grad_norm_({a, b}, 100); },
+      [&] { clip_grad_norm_({a, b, other}, 1, kInfinity); },
+      [&] {
+        clip_grad_norm_(a, 1);
+        clip_grad_norm_(b, 2);
+        clip_grad_norm_({a, b}, 0.5);
+      }};
+  for (const int steps : {1, 2}) {
+    convert_with("steps_per_print: 1, gradient_accumulation_steps: " + std::to_string(steps));
+    optim::SGD optimizer({a, b}, 1);
+    for (const auto& clip : clips) {
+      const std::string line = printed_by([&] {
+        for (int step = 0; step < steps; ++step) {
+          optimizer.zero_grad();
+          backward((3 * a + 4 * b + 12 * other).sum());
+          clip();
+          mezzo::step(optimizer);
+        }
+      });
+      EXPECT_NEAR(std::stod(line.substr(line.rfind(' '))), 5, 1e-4) << line;
+    }
+  }
+}
+
+TEST(EndOfAProgram, AnUncaughtErrorGivesItsMessageAndStatus1) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  // On a thread, since GoogleTest would catch it.
+  const auto uncaught = [](const std::function<void()>& call) { std::thread(call).join(); };
+  EXPECT_EXIT(uncaught([] { restart("half"); }), testing::ExitedWithCode(1),
+              "^mezzo: MEZZO_PRECISION is 'half'");
+  EXPECT_EXIT(uncaught([] { restart_with_config("{fp16: 7}"); }), testing::ExitedWithCode(1),
+              "^mezzo: ds.json:1: fp16");
+  EXPECT_EXIT(uncaught([] { throw std::runtime_error("the program's own"); }),
+              testing::KilledBySignal(SIGABRT), "the program's own");
+}
+
+TEST(EndOfAProgram, MicroBatchesThatNoUpdateFollowedAreNamed) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto train_and_exit = [] {
+    restart_with_config("{gradient_accumulation_steps: 4}");
+    for (int run = 0; run < 2; ++run) {
+      const Tensor weight = torch::zeros({1}, torch::requires_grad());
+      optim::SGD optimizer({weight}, 1);
+      for (int step = 0; step < (run == 0 ? 7 : 4); ++step) {
+        backward(weight.sum());
+        mezzo::step(optimizer);
+      }
+    }
+    std::exit(0);
+  };
+  EXPECT_EXIT(train_and_exit(), testing::ExitedWithCode(0), "ended after 3 of the 4 micro-batches");
 }
 
 TEST_P(ConvertedConfig, PrintsAndRecordsEachUpdate) {

@@ -288,10 +288,25 @@ TEST_P(EngineUse, ATiedParameterIsUpdatedOnce) {
   EXPECT_FLOAT_EQ(layer->weight.item<float>(), -0.1);
 }
 
+TEST_P(EngineUse, SaysSoIfItEndsInTheMiddleOfAnUpdate) {
+  const auto printed_after = [&](int steps) {
+    return printed_by([&] {
+      auto engine = initialize(
+          model, config(std::string(kPlainSgd) + R"(, "gradient_accumulation_steps": 3)"));
+      for (int step = 0; step < steps; ++step) {
+        engine.backward(torch::mse_loss(engine(x), y));
+        engine.step();
+      }
+    });
+  };
+  EXPECT_THAT(printed_after(5), HasSubstr("ended after 2 of the 3 micro-batches"));
+  EXPECT_THAT(printed_after(6), testing::Not(HasSubstr("micro-batches")));
+}
+
 TEST_P(EngineUse, TheProgramFillsInWhatIsAuto) {
   Config source = config(R"("optimizer": {"type": "SGD", "params": {"lr": "auto"}},
       "scheduler": {"type": "WarmupCosineLR", "params": {"total_num_steps": "auto"}})");
-  EXPECT_THAT(thrown_by([&] { initialize(model, source); }), HasSubstr("total_num_steps"));
+  EXPECT_THAT(printed_by([&] { initialize(model, source); }), HasSubstr("there is no decay"));
   source.set("scheduler.params.total_num_steps", 4).set("optimizer.params.lr", 0.25);
   auto engine = initialize(model, source.set("scheduler.params.warmup_num_steps", 2));
   train(engine, 3);

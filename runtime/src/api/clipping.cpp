@@ -25,6 +25,8 @@ using detail::session::Session;
 struct ClipTargets {
   /// The parameters to clip now. A session holds back those whose clip must wait for the update.
   std::vector<at::Tensor> due;
+  /// The sessions that those parameters train in.
+  std::vector<Session*> sessions;
   /// Whether LibTorch's own clip is all that is wanted.
   bool is_plain = false;
   /// Whether gradients that are not finite are routine.
@@ -54,6 +56,7 @@ ClipTargets clip_targets_of(detail::Context& context, const std::vector<at::Tens
     targets.scales_loss |= training.settings().scales_loss();
     if (session != nullptr && !session->prepare_clip(group, clip)) continue;
     targets.due.insert(targets.due.end(), group.begin(), group.end());
+    if (session != nullptr) targets.sessions.push_back(session);
   }
   detail::zero::reduce_gradients(context, targets.due);
   return targets;
@@ -127,7 +130,11 @@ GradientNorm clip_grad_norm_(const std::vector<at::Tensor>& parameters, double m
                                    }};
   const ClipTargets targets = clip_targets_of(context, parameters, clip);
   if (!targets.due.empty()) {
-    return clip_norm_of(context, targets.due, targets, max_norm, norm_type, error_if_nonfinite);
+    GradientNorm norm =
+        clip_norm_of(context, targets.due, targets, max_norm, norm_type, error_if_nonfinite);
+    for (Session* session : targets.sessions)
+      session->own_clips().add(targets.due, norm, max_norm, norm_type);
+    return norm;
   }
   // The program still gets a norm, of what its gradients hold so far.
   const auto measure = [=, &context] {

@@ -6,6 +6,7 @@
 #include "audit/start.h"
 #include "autocast/precision/harm_check.h"
 #include "env/entry.h"
+#include "env/uncaught_errors.h"
 
 namespace mezzo::detail {
 namespace {
@@ -22,6 +23,8 @@ std::shared_ptr<Context>& default_instance() {
 // This runs as the library loads, because the program may use `torch::kCUDA` or draw a random
 // number before it first calls mezzo.
 [[maybe_unused]] const bool has_started = []() noexcept {
+  env::exit_on_uncaught_errors();
+  std::atexit([] { default_context().report_unused_micro_batches(); });
   try {
     default_context().job.make_own_gpu_current();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the first call reports it.

@@ -164,7 +164,7 @@ std::optional<int64_t> EngineBase::micro_batch_size() const {
 double EngineBase::loss_scale() const { return state().context.trainer().loss_scale(); }
 
 double EngineBase::gradient_norm() const {
-  return detail::progress_of(state(), /*wait=*/true).gradient_norm.value_or(0);
+  return detail::progress_of(state(), /*wait=*/true).unclipped_norm().value_or(0);
 }
 
 double EngineBase::learning_rate(size_t group) const {

@@ -20,7 +20,10 @@ struct EngineState {
 
   EngineState(const EngineState&) = delete;
   EngineState& operator=(const EngineState&) = delete;
-  ~EngineState() { context.params.release_engine(context); }
+  ~EngineState() {
+    session.report_unused_micro_batches();
+    context.params.release_engine(context);
+  }
 
   /// Throws mezzo::Error if the engine has no optimizer.
   torch::optim::Optimizer& required_optimizer() const;

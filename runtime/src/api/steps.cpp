@@ -53,6 +53,7 @@ void run_pass(Context& context, Pass pass, zero::BackwardCall& call, const amp::
     if (input.requires_grad()) input.retain_grad();
   }
   if (session::Session* session = context.session()) {
+    session->own_clips().clear();
     session->before_backward(call);
     if (pass == Pass::checked) warn_that_no_step_follows(context, *session);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 
 #include "audit/context.h"
@@ -19,7 +20,8 @@ class Context : public audit::Context {
   Session* session() {
     return session_
         .get([&] {
-          return config() != nullptr ? std::make_unique<ConvertedSession>(*this) : nullptr;
+          has_session_ = config() != nullptr;
+          return has_session_ ? std::make_unique<ConvertedSession>(*this) : nullptr;
         })
         .get();
   }
@@ -30,7 +32,13 @@ class Context : public audit::Context {
         *session_.get([&] { return std::make_unique<EngineSession>(*this); }));
   }
 
+  /// For the end of a converted program.
+  void report_unused_micro_batches() {
+    if (has_session_) session()->report_unused_micro_batches();
+  }
+
  private:
+  std::atomic<bool> has_session_{false};
   env::Once<std::unique_ptr<Session>> session_;
 };
 

@@ -1,5 +1,7 @@
 #include "session/optimizer_states.h"
 
+#include <algorithm>
+
 #include "mezzo/error.h"
 #include "optim/parameters.h"
 #include "params/param_registry.h"
@@ -12,8 +14,13 @@ const std::shared_ptr<OptimizerState>& OptimizerStates::of(
     const torch::optim::Optimizer& optimizer) {
   std::shared_ptr<OptimizerState>& state =
       context_.training(optim::first_parameter_of(optimizer)).optimizer_state;
-  if (!state)
-    state = std::make_shared<OptimizerState>(OptimizerState{++count_, {}, LrScheduler(config_)});
+  if (state) return state;
+  const auto is_over = [](const std::shared_ptr<OptimizerState>& each) {
+    return each.use_count() == 1 && each->progress.pending_steps == 0;
+  };
+  all_.erase(std::remove_if(all_.begin(), all_.end(), is_over), all_.end());
+  state = std::make_shared<OptimizerState>(OptimizerState{++count_, {}, LrScheduler(config_)});
+  all_.push_back(state);
   return state;
 }
 

@@ -37,11 +37,14 @@ class OptimizerStates {
   /// Null if no optimizer has stepped `parameter`.
   OptimizerState* holder_of(const at::Tensor& parameter);
   std::vector<at::Tensor> held_by(const OptimizerState& state);
+  /// Includes every state with pending micro-batches, even if its parameters are gone.
+  const std::vector<std::shared_ptr<OptimizerState>>& all() const { return all_; }
 
  private:
   Context& context_;
   const config::Config& config_;
   int count_ = 0;
+  std::vector<std::shared_ptr<OptimizerState>> all_;
 };
 
 }  // namespace mezzo::detail::session

@@ -3,8 +3,10 @@
 #include <deque>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "optim/step_outcome.h"
+#include "session/own_clips.h"
 
 namespace mezzo::detail::session {
 
@@ -18,6 +20,13 @@ struct Progress {
   int64_t scheduled_updates = 0;
   std::optional<double> gradient_norm;
   std::deque<std::shared_ptr<optim::StepOutcome>> in_flight;
+  /// The program's own clips of the last update.
+  std::vector<OwnClip> clips;
+
+  /// The last update's, before any clip by norm. No update may be in flight.
+  std::optional<double> unclipped_norm() const {
+    return gradient_norm ? std::optional(norm_before(clips, *gradient_norm)) : std::nullopt;
+  }
 
   /// `outcome` is null for an update that had no step decision.
   void add_update(std::shared_ptr<optim::StepOutcome> outcome) {

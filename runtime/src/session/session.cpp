@@ -7,6 +7,7 @@
 
 #include "autocast/precision/decisions.h"
 #include "env/stopwatch.h"
+#include "env/warnings.h"
 #include "optim/parameters.h"
 #include "session/context.h"
 #include "session/lr_scheduler.h"
@@ -95,6 +96,7 @@ StepResult Session::step(torch::optim::Optimizer& optimizer, Update update) {
     trainer_.take_back_found_inf(parameters);
     progress.pending_steps = 0;
   }
+  progress.clips = own_clips_.of(parameters);
   const std::shared_ptr<optim::StepOutcome> outcome = run_update(*state, optimizer, update);
   progress.add_update(outcome);
   lap.reset();
@@ -122,7 +124,7 @@ void Session::report(OptimizerState& state, const torch::optim::Optimizer& optim
   if (config_.batch.samples) update.samples = state.progress.global_samples;
   update.rate = rate(optimizer, 0);
   if (scales_loss()) update.loss_scale = trainer_.loss_scale();
-  update.gradient_norm = state.progress.gradient_norm;
+  update.gradient_norm = state.progress.unclipped_norm();
   reporter_.report(update);
 }
 
@@ -134,6 +136,19 @@ bool Session::next_step_updates(const torch::optim::Optimizer& optimizer) {
 void Session::discard(const torch::optim::Optimizer& optimizer) {
   const std::lock_guard lock(mutex_);
   drop_pending(*states_.of(optimizer), optim::distinct_parameters_of(optimizer));
+}
+
+void Session::report_unused_micro_batches() {
+  // At exit, another thread may be in the middle of a step.
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock || !context_.job.is_main_rank()) return;
+  int64_t unused = 0;
+  for (const auto& state : states_.all()) unused = std::max(unused, state->progress.pending_steps);
+  if (unused == 0) return;
+  env::print_warning(c10::str("training ended after ", unused, " of the ",
+                              config_.batch.accumulation_steps,
+                              " micro-batches of an update, so the weights lack what those would "
+                              "have taught. Train for a multiple of gradient_accumulation_steps."));
 }
 
 Progress Session::progress(const torch::optim::Optimizer& optimizer, bool wait) {

@@ -16,6 +16,7 @@
 #include "session/accumulator.h"
 #include "session/deferred_clips.h"
 #include "session/optimizer_states.h"
+#include "session/own_clips.h"
 #include "session/progress.h"
 #include "session/reporter.h"
 #include "session/session_state.h"
@@ -47,12 +48,15 @@ class Session {
 
   /// Makes `clip` affect training once, on the batch's gradient. Returns whether to clip now.
   bool prepare_clip(const std::vector<at::Tensor>& parameters, const Clip& clip);
+  OwnClips& own_clips() { return own_clips_; }
 
   StepResult step(torch::optim::Optimizer& optimizer, Update update);
 
   bool next_step_updates(const torch::optim::Optimizer& optimizer);
   /// Drops the micro-batches since the last update.
   virtual void discard(const torch::optim::Optimizer& optimizer);
+  /// For the end of a run. Prints how many micro-batches no update has followed.
+  void report_unused_micro_batches();
 
   /// With `wait`, the counts include the updates whose outcome is still on the device.
   Progress progress(const torch::optim::Optimizer& optimizer, bool wait);
@@ -106,6 +110,7 @@ class Session {
                                                  torch::optim::Optimizer& optimizer, Update update);
   void report(OptimizerState& state, const torch::optim::Optimizer& optimizer);
 
+  OwnClips own_clips_;
   bool is_updating_ = false;
 };
 
