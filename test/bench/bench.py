@@ -23,7 +23,7 @@ PARTS = {
     "checks": "what the checks against fp32 cost in the zoo, and in a short run",
     "fusions": "the gain from each",
     "scaling": "at ten times the parameters or the tensors",
-    "zero": "beside DeepSpeed",
+    "zero": "beside DeepSpeed and FSDP2",
     "projection": "to 8, 64 and 512 GPUs",
     "tool": "mezzo-tidy beside clang-tidy",
 }
@@ -69,7 +69,7 @@ def parse_arguments() -> argparse.Namespace:
     if shape and arguments.only in ("zoo", "small", "checks"):
         parser.error(f"the models of {arguments.only} have sizes of their own, and take no shape")
     if arguments.no_python and arguments.only == "zero":
-        parser.error("--only zero runs DeepSpeed, which --no-python leaves out")
+        parser.error("--only zero runs DeepSpeed and FSDP2, which --no-python leaves out")
     return arguments
 
 
@@ -96,7 +96,7 @@ def run_part(part: str, arguments: argparse.Namespace) -> None:
         case "zero" if not arguments.no_python:
             zero.compare(build, shape, rounds, arguments.ranks, arguments.stage or range(4))
         case "projection":
-            projection.show()
+            projection.show(build)
         case "tool":
             tidy.compare(build, rounds, arguments.files)
 

@@ -54,22 +54,26 @@ class PyTorch:
         return Program(label, command, self._environment)
 
 
-class DeepSpeed:
+class PeerRanks:
+    """Runs the jobs of DeepSpeed and FSDP2."""
+
     def __init__(self) -> None:
         self._environment = peer_environment() | PEER_VARIABLES
         self._python = Path(self._environment["CONDA_PREFIX"]) / "bin" / "python"
         self._gpus = len(run_quietly(["nvidia-smi", "-L"]).splitlines()) if has_gpu() else 0
 
-    def version(self) -> str:
-        script = "from importlib.metadata import version; print(version('deepspeed'))"
+    def version_of(self, package: str) -> str:
+        script = f"from importlib.metadata import version; print(version('{package}'))"
         return run_quietly([self._python, "-c", script]).strip()
 
-    def run(self, config: Path, shape: list[int], ranks: int, settings: Mapping[str, str]) -> str:
+    def run(
+        self, script: str, config: Path, shape: list[int], ranks: int, settings: Mapping[str, str]
+    ) -> str:
         """Returns all that the ranks printed."""
         processes: list[subprocess.Popen[bytes]] = []
         with tempfile.TemporaryDirectory() as folder:
             logs = [Path(folder, f"{rank}.log") for rank in range(ranks)]
-            command = [self._python, HERE / "gpt_deepspeed.py", config, Path(folder, "rendezvous")]
+            command = [self._python, HERE / script, config, Path(folder, "rendezvous")]
             try:
                 for rank, log in enumerate(logs):
                     with log.open("w") as file:
@@ -87,7 +91,7 @@ class DeepSpeed:
                     process.wait()
             output = "".join(log.read_text() for log in logs)
         if any(process.returncode for process in processes):
-            sys.exit(f"{output}DeepSpeed failed with {config}")
+            sys.exit(f"{output}{script} failed with {config}")
         return output
 
     def _place(self, rank: int, ranks: int) -> dict[str, str]:

@@ -72,6 +72,36 @@ def cpu_profile(events: list[Event]) -> Profile:
     return Profile(totals_of((op["name"], op["own"]) for op in ops), launches, waits)
 
 
+def events_in(trace: Path) -> list[Event]:
+    return [each for each in json.loads(trace.read_bytes())["traceEvents"] if each["ph"] == "X"]
+
+
 def read_profile(trace: Path, on_gpu: bool) -> Profile:
-    events = [each for each in json.loads(trace.read_bytes())["traceEvents"] if each["ph"] == "X"]
+    events = events_in(trace)
     return gpu_profile(events) if on_gpu else cpu_profile(events)
+
+
+def reads_by_caller(events: list[Event]) -> int:
+    """Leaves out an op's own reads of a value, which its GPU kernel would not make."""
+    ops = [each for each in events if each["name"].startswith("aten::")]
+    reads = 0
+    busy_until: dict[object, float] = defaultdict(float)
+    for op in sorted(ops, key=lambda op: (op["ts"], -op["dur"])):
+        if op["ts"] >= busy_until[op["tid"]]:
+            busy_until[op["tid"]] = op["ts"] + op["dur"]
+            reads += op["name"] in ("aten::item", "aten::is_nonzero")
+    return reads
+
+
+def read_counts(trace: Path, on_gpu: bool) -> dict[str, int]:
+    """The host's waits, and the calls that reach the process group. A coalesced call is one."""
+    events = events_in(trace)
+    names = [each["name"] for each in events if each["name"].startswith("c10d::")]
+    gathers = sum("gather" in name for name in names)
+    reductions = sum("reduce" in name for name in names)
+    return {
+        "gathers": gathers,
+        "reductions": reductions,
+        "others": len(names) - gathers - reductions,
+        "waits": gpu_profile(events).waits if on_gpu else reads_by_caller(events),
+    }

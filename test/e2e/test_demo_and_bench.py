@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import checks
+import projection
 import pytest
 import small
 import stages
@@ -159,16 +160,25 @@ def test_the_benchmark_grows_parameters_and_tensors_apart(mezzo_build):
         assert re.search(f"^ten times the {row}{RATIO}{RATIO}{RATIO}$", report, re.M)
 
 
-def test_the_benchmark_trains_as_deepspeed_does_at_every_stage(mezzo_build):
+def test_the_benchmark_trains_as_deepspeed_and_fsdp2_do_at_every_stage(mezzo_build):
     report = run_tiny_part(mezzo_build, "zero")
     for stage in range(4):
-        theirs, ours = (
-            float(re.search(f"^stage {stage}, {side} .* (\\S+)$", report, re.M)[1])
-            for side in ["DeepSpeed", "mezzo"]
-        )
-        # DeepSpeed's loss is in bf16, whose values near 10 are 1/16 apart.
-        assert abs(ours - theirs) < 1 / 16
-        assert re.search(f"^stage {stage} +[\\d.]+x", report, re.M)
+        rows = {
+            side: re.search(f"^stage {stage}, {side} (.*)", report, re.M)[1].split()
+            for side in ["DeepSpeed", "FSDP2", "mezzo"]
+        }
+        for *_, gathers, reductions, _, _, loss in rows.values():
+            # The peers' loss is in bf16, whose values near 10 are 1/16 apart.
+            assert abs(float(loss) - float(rows["mezzo"][-1])) < 1 / 16
+            assert int(reductions) > 0 and (stage == 0 or int(gathers) > 0)
+        against = re.search(f"^stage {stage} +[\\d.]+x[ -]+(\\w+)", report, re.M)[1]
+        assert float(rows[against][0]) == min(float(rows[peer][0]) for peer in list(rows)[:2])
+
+
+def test_the_projection_counts_what_grows_with_the_blocks_and_what_does_not():
+    shallow = {"gathers": 100 + 2 * 8, "reductions": 100 + 8, "others": 1, "waits": 2}
+    deep = {"gathers": 100 + 2 * 16, "reductions": 100 + 16, "others": 1, "waits": 2}
+    assert projection.extrapolate(shallow, deep) == projection.Counts(3 * 32 + 1, 2)
 
 
 def test_the_benchmark_times_the_tool_warm_and_cold(mezzo_build):

@@ -2,7 +2,7 @@
 
 import json
 
-from traces import Kernel, read_profile
+from traces import Kernel, read_counts, read_profile
 
 
 def profile_of(tmp_path, on_gpu, *events):
@@ -39,3 +39,18 @@ def test_a_cpu_ops_time_leaves_out_the_ops_that_it_calls(tmp_path):
     )
     assert [kernel.milliseconds for kernel in profile.kernels] == [4, 3, 2, 1]
     assert (profile.kernels[0].name, profile.launches, profile.waits) == ("aten::mm", 2, 1)
+
+
+def test_collectives_are_counted_by_kind_and_an_ops_own_reads_are_no_waits(tmp_path):
+    calls = ["_allgather_base_", "_reduce_scatter_base_", "allreduce_", "barrier"]
+    profile_of(
+        tmp_path,
+        False,
+        *(("cpu_op", f"c10d::{call}", 0, 1, 1) for call in calls),
+        ("cpu_op", "aten::_fused_adamw_", 10, 10, 1),
+        ("cpu_op", "aten::item", 12, 1, 1),
+        ("cpu_op", "aten::is_nonzero", 30, 5, 1),
+        ("cpu_op", "aten::item", 31, 1, 1),
+    )
+    counts = read_counts(tmp_path / "trace", on_gpu=False)
+    assert counts == {"gathers": 1, "reductions": 2, "others": 1, "waits": 1}
