@@ -10,7 +10,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 find_package(Torch REQUIRED)
 find_package(mezzo REQUIRED)
 
-foreach(example convnet engine gpt graph_gru image_gpt lstm_batch mlp_mse)
+foreach(example convnet engine gpt graph_gru image_gpt lora lstm_batch mlp_mse)
   add_executable(${example} ${example}/train.cpp)
   target_link_libraries(${example} PRIVATE torch mezzo::runtime)
 endforeach()

@@ -17,7 +17,8 @@ endfunction()
 
 # One process, so that these share a workspace, its precompiled headers and its originals.
 set(training test_training.py test_configs.py test_idioms.py test_half_weights.py test_generated.py
-  test_ranks.py test_fusions.py test_audit.py test_audit_page.py test_precision.py)
+  test_ranks.py test_fusions.py test_audit.py test_audit_page.py test_precision.py
+  test_lora.py)
 # It is by far the longest of the quick suite, so it starts first and the others run beside it.
 mezzo_add_pytest(training FILES ${training} MARKED "not full"
   PROPERTIES RESOURCE_LOCK lab COST 1000)
@@ -26,6 +27,7 @@ mezzo_add_pytest(more_training FILES ${training} MARKED full
 
 mezzo_add_pytest(dev_script FILES test_dev_script.py MARKED "not full")
 mezzo_add_pytest(environments FILES test_dev_script.py MARKED full PROPERTIES LABELS full)
+mezzo_add_pytest(audit_guard FILES test_audit_guard.py)
 mezzo_add_pytest(traces FILES test_traces.py)
 mezzo_add_pytest(halves_agree FILES test_halves_agree.py)
 mezzo_add_pytest(demo_and_bench FILES test_demo_and_bench.py PROPERTIES LABELS full COST 800)
