@@ -36,6 +36,7 @@ add_executable(mezzo_runtime_tests
   step_test.cpp
   store_crash_test.cpp
   store_faults.cpp
+  store_files_test.cpp
   store_refusal_test.cpp
   store_resume_test.cpp
   store_version1_test.cpp

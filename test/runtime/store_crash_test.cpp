@@ -1,7 +1,3 @@
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include <csignal>
 #include <set>
 #include <thread>
 
@@ -10,19 +6,6 @@
 
 namespace mezzo::test::store {
 namespace {
-
-template <class Work>
-bool is_killed_at(size_t call, Work work) {
-  const pid_t child = ::fork();
-  if (child == 0) {
-    const FaultyDisk disk(Fault::kill, call);
-    thrown_by(work);
-    ::_exit(0);
-  }
-  int status = 0;
-  return ::waitpid(child, &status, 0) == child && WIFSIGNALED(status) &&
-         WTERMSIG(status) == SIGKILL;
-}
 
 /// The parameter is the tag of the save that goes wrong. "old" is there already, except for
 /// "first".

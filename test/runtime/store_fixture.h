@@ -1,5 +1,9 @@
 #pragma once
 
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
 #include <filesystem>
 #include <fstream>
 #include <map>
@@ -11,6 +15,7 @@
 #include "mezzo/optim.h"
 #include "scratch_folder.h"
 #include "session/session_state.h"
+#include "store_faults.h"
 
 namespace mezzo::test::store {
 
@@ -46,6 +51,19 @@ std::string refusal_of(Call call) {
     return error.what();
   }
   return "(not refused)";
+}
+
+template <class Work>
+bool is_killed_at(size_t call, Work work) {
+  const pid_t child = ::fork();
+  if (child == 0) {
+    const FaultyDisk disk(Fault::kill, call);
+    thrown_by(work);
+    ::_exit(0);
+  }
+  int status = 0;
+  return ::waitpid(child, &status, 0) == child && WIFSIGNALED(status) &&
+         WTERMSIG(status) == SIGKILL;
 }
 
 inline std::string bits_of(const Tensor& tensor) {
@@ -160,6 +178,18 @@ inline Job small_job(int seed,
                  4,
                  seed % 4,
                  {Tensor(), torch::randn({2, 3})}};
+  return job;
+}
+
+/// A small trained parameter beside a large frozen one, each from a seed of its own.
+inline Job adapted_job(int base, int adapter) {
+  Job job{std::make_shared<nn::Module>()};
+  torch::manual_seed(adapter);
+  job.optimizer = std::make_unique<optim::Adam>(
+      Parameters{job.model->register_parameter("adapter", torch::randn(4))});
+  torch::manual_seed(base);
+  job.model->register_parameter("base", torch::randn({100, 100}), /*requires_grad=*/false);
+  job.step();
   return job;
 }
 

@@ -21,7 +21,7 @@ namespace detail {
 /// Replaces the 16-bit weights in `archive` by their masters, and shards by full tensors.
 MEZZO_API void widen_archive(torch::serialize::OutputArchive& archive);
 
-/// Widens and writes `archive`. Of the ranks that name this path, only one writes.
+/// Widens `archive`, and writes it atomically. Of the ranks that name this path, only one writes.
 MEZZO_API void save_to_file(torch::serialize::OutputArchive& archive, const std::string& path);
 
 template <class... Destination>

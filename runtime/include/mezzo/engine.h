@@ -19,6 +19,7 @@
 #include "mezzo/precision.h"
 #include "mezzo/shared.h"
 #include "mezzo/training.h"
+#include "mezzo/weight_files.h"
 
 namespace mezzo {
 namespace detail {
@@ -108,8 +109,8 @@ class MEZZO_API EngineBase {
   /// With no tag it loads the latest. If it throws, nothing has changed.
   LoadedCheckpoint load_checkpoint(const std::string& folder, const std::string& tag = "",
                                    const LoadOptions& options = {});
-  /// Writes fp32 weights: safetensors if `path` ends in ".safetensors", and else for `torch::load`.
-  void export_weights(const std::string& path) const;
+  /// mezzo::export_weights of the engine's model.
+  void export_weights(const std::string& path, const ExportOptions& options = {}) const;
 
  protected:
   EngineBase(std::shared_ptr<torch::nn::Module> model, const Config& config,

@@ -13,4 +13,5 @@
 #include "mezzo/ranks.h"
 #include "mezzo/recompute.h"
 #include "mezzo/training.h"
+#include "mezzo/weight_files.h"
 #include "mezzo/weights.h"

@@ -223,10 +223,10 @@ LoadedCheckpoint EngineBase::load_checkpoint(const std::string& folder, const st
   return loaded;
 }
 
-void EngineBase::export_weights(const std::string& path) const {
+void EngineBase::export_weights(const std::string& path, const ExportOptions& options) const {
   detail::Context& context = state().context;
   const detail::TrainingScope scope(state());
-  detail::checkpoint::export_weights(context, *state().model, path);
+  detail::checkpoint::export_weights(context, *state().model, path, options);
 }
 
 }  // namespace mezzo

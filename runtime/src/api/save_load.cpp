@@ -1,15 +1,17 @@
 #include "mezzo/checkpoint.h"
 
-#include <filesystem>
 #include <utility>
 
 #include "api/context.h"
 #include "audit/path_redirection.h"
 #include "autocast/precision/decisions.h"
+#include "checkpoint/refusal.h"
+#include "checkpoint/replacement.h"
 #include "distributed/collectives.h"
 #include "mezzo/upcast.h"
 #include "optim/parameters.h"
 #include "params/param_state.h"
+#include "torch_compat/archive_writer.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/proxy.h"
 #include "torch_compat/tensor_internals.h"
@@ -108,20 +110,14 @@ Context& context_of(const torch::optim::Optimizer& optimizer) {
   return engine ? *engine : current_context();
 }
 
-/// Writes by a rename, because a rank may be killed at any time when another fails.
-void replace_file(OutputArchive& archive, const std::string& path) {
-  namespace fs = std::filesystem;
-  std::error_code failure;
-  const fs::path target = fs::weakly_canonical(path, failure);
-  if (failure || (fs::exists(target) && !fs::is_regular_file(target))) return archive.save_to(path);
-  const std::string draft = target.string() + ".mezzo-saving";
-  try {
-    archive.save_to(draft);
-    fs::rename(draft, target);
-  } catch (...) {
-    fs::remove(draft, failure);
-    throw;
-  }
+void write_to_path(OutputArchive& archive, const std::string& path) {
+  const bool is_written = checkpoint::attempt("save '" + path + "'", [&] {
+    return checkpoint::replace_file(path, [&](checkpoint::OutputFile& file) {
+      compat::write_archive(archive, path, [&](std::string_view bytes) { file.write(bytes); });
+    });
+  });
+  // LibTorch writes to a device or a pipe, and has its own errors for a bad path.
+  if (!is_written) archive.save_to(path);
 }
 
 }  // namespace
@@ -139,8 +135,7 @@ void save_to_file(OutputArchive& archive, const std::string& path) {
   Context& context = current_context();
   distributed::write_on_one_rank(context, path, [&] {
     widen_archive(archive);
-    const std::string target = audit::path_to_write(context, path);
-    context.job.is_distributed() ? replace_file(archive, target) : archive.save_to(target);
+    write_to_path(archive, audit::path_to_write(context, path));
   });
 }
 

@@ -8,6 +8,7 @@
 
 #include "checkpoint/context.h"
 #include "mezzo/client_state.h"
+#include "mezzo/weight_files.h"
 #include "session/session_state.h"
 
 namespace mezzo::detail::checkpoint {
@@ -32,9 +33,11 @@ LoadedCheckpoint load_checkpoint(Context& context, const std::string& folder,
                                  torch::optim::Optimizer* optimizer, session::SessionState& session,
                                  const LoadOptions& options);
 
-/// Writes fp32 weights and the buffers: as safetensors if `path` ends in ".safetensors", and else
-/// for `torch::load(model, path)`. An earlier file is replaced all at once.
-void export_weights(Context& context, const torch::nn::Module& model, const std::string& path);
+/// These two are the public functions of the same names.
+void export_weights(Context& context, const torch::nn::Module& model, const std::string& path,
+                    const ExportOptions& options = {});
+UnmatchedNames load_safetensors(Context& context, const torch::nn::Module& model,
+                                const std::string& path, const SafetensorsOptions& options);
 
 bool has_checkpoint(Context& context, const std::string& folder);
 

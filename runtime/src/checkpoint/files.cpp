@@ -70,7 +70,9 @@ std::string InputFile::read(uint64_t offset, uint64_t count) const {
   return bytes;
 }
 
-OutputFile::OutputFile(const Path& path) : descriptor_(path, O_WRONLY | O_CREAT | O_EXCL) {}
+OutputFile::OutputFile(const Path& path) : OutputFile(path, O_CREAT | O_EXCL) {}
+
+OutputFile::OutputFile(const Path& path, int flags) : descriptor_(path, O_WRONLY | flags) {}
 
 void OutputFile::write(std::string_view bytes) {
   while (!bytes.empty()) {
@@ -88,14 +90,16 @@ void OutputFile::finish() {
   descriptor_.close();
 }
 
-FolderLock::FolderLock(const Path& folder, For purpose)
-    : descriptor_(folder, O_RDONLY | O_DIRECTORY) {
+FileLock::FileLock(const Path& folder, For purpose)
+    : FileLock(folder, O_RDONLY | O_DIRECTORY, purpose) {}
+
+FileLock::FileLock(const Path& path, int flags, For purpose) : descriptor_(path, flags) {
   despite_signals(
       [&] { return ::flock(descriptor_.number(), purpose == For::writing ? LOCK_EX : LOCK_SH); });
 }
 
 // Closing is not enough: a child that another thread has forked shares the lock.
-FolderLock::~FolderLock() { ::flock(descriptor_.number(), LOCK_UN); }
+FileLock::~FileLock() { ::flock(descriptor_.number(), LOCK_UN); }
 
 std::string read_small_file(const Path& path, uint64_t max_bytes) {
   const InputFile file(path);

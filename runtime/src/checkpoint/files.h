@@ -38,10 +38,12 @@ class InputFile {
   uint64_t size_ = 0;
 };
 
-/// A file that did not exist before.
 class OutputFile {
  public:
+  /// A file that did not exist before.
   explicit OutputFile(const Path& path);
+  /// `flags` are those of `open`, beside O_WRONLY.
+  OutputFile(const Path& path, int flags);
   void write(std::string_view bytes);
   /// Returns once the contents are on the disk.
   void finish();
@@ -50,15 +52,19 @@ class OutputFile {
   Descriptor descriptor_;
 };
 
-/// Keeps other saves out of a folder, if its file system has locks. The lock ends with its process.
-class FolderLock {
+/// Keeps other saves out, if the file system has locks. The lock ends with its process.
+class FileLock {
  public:
   enum class For { reading, writing };
 
-  FolderLock(const Path& folder, For purpose);
-  FolderLock(const FolderLock&) = delete;
-  FolderLock& operator=(const FolderLock&) = delete;
-  ~FolderLock();
+  FileLock(const Path& folder, For purpose);
+  /// `flags` are those of `open`.
+  FileLock(const Path& path, int flags, For purpose);
+  FileLock(const FileLock&) = delete;
+  FileLock& operator=(const FileLock&) = delete;
+  ~FileLock();
+
+  const Descriptor& descriptor() const { return descriptor_; }
 
  private:
   Descriptor descriptor_;

@@ -149,7 +149,7 @@ std::string find_tag(const Path& folder, const std::string& tag) {
 }
 
 StagedCheckpoint::StagedCheckpoint(const Path& folder, std::string tag)
-    : lock_(folder, FolderLock::For::writing),
+    : lock_(folder, FileLock::For::writing),
       folder_(folder),
       tag_(std::move(tag)),
       staging_(folder / kStagingName),

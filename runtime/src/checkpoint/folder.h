@@ -35,7 +35,7 @@ class StagedCheckpoint {
  private:
   void clear_staging();
 
-  FolderLock lock_;
+  FileLock lock_;
   Path folder_;
   std::string tag_;
   Path staging_;

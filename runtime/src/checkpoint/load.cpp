@@ -137,7 +137,7 @@ LoadedCheckpoint load_checkpoint(Context& context, const std::string& named_fold
         refuse("there is no such folder.\nTo start afresh when nothing has been saved, ask ",
                "mezzo::has_checkpoint first.");
       }
-      const FolderLock lock(folder, FolderLock::For::reading);
+      const FileLock lock(folder, FileLock::For::reading);
       loaded.tag = find_tag(folder, tag);
       loaded.path = (Path(folder) / loaded.tag).string();
       on_checkpoint(

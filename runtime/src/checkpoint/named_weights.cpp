@@ -3,7 +3,6 @@
 #include <map>
 #include <optional>
 #include <set>
-#include <tuple>
 
 #include "checkpoint/refusal.h"
 #include "checkpoint/safetensors.h"
@@ -14,34 +13,9 @@
 namespace mezzo::detail::checkpoint {
 namespace {
 
-/// Equal for tied weights, whether they are one tensor or two over the same elements.
-using ViewKey =
-    std::tuple<const void*, c10::ScalarType, int64_t, std::vector<int64_t>, std::vector<int64_t>>;
-
-ViewKey view_key(const at::Tensor& tensor) {
-  if (tensor.layout() != c10::kStrided || tensor.is_nested() || tensor.is_conj()) {
-    return {compat::identity_of(tensor), tensor.scalar_type(), 0, {}, {}};
-  }
-  return {compat::identity_of(tensor.storage()), tensor.scalar_type(), tensor.storage_offset(),
-          tensor.sizes().vec(), tensor.strides().vec()};
-}
-
 bool have_same_values(const at::Tensor& a, const at::Tensor& b) {
   return a.is_same(b) || bytes_of(compat::with_own_memory(a).to_dense()) ==
                              bytes_of(compat::with_own_memory(b).to_dense());
-}
-
-/// The conversion can fail, so it is done before any weight is overwritten.
-at::Tensor in_sparse_layout_of(const at::Tensor& target, const at::Tensor& values) {
-  if (target.layout() == c10::kStrided) return values;
-  at::Tensor moved = values.to(target.device(), target.scalar_type());
-  if (target.is_sparse()) return moved;
-  if (target.layout() != c10::kSparseBsr && target.layout() != c10::kSparseBsc) {
-    return moved.to_sparse(target.layout());
-  }
-  const at::Tensor blocks = target.values();
-  const int64_t first_of_block = blocks.dim() - target.dense_dim() - 2;
-  return moved.to_sparse(target.layout(), blocks.sizes().slice(first_of_block, 2));
 }
 
 void overwrite(Context& context, const Weight& weight, at::Tensor values) {
@@ -69,6 +43,26 @@ void overwrite(Context& context, const Weight& weight, at::Tensor values) {
 }
 
 }  // namespace
+
+ViewKey view_key(const at::Tensor& tensor) {
+  if (tensor.layout() != c10::kStrided || tensor.is_nested() || tensor.is_conj()) {
+    return {compat::identity_of(tensor), tensor.scalar_type(), 0, {}, {}};
+  }
+  return {compat::identity_of(tensor.storage()), tensor.scalar_type(), tensor.storage_offset(),
+          tensor.sizes().vec(), tensor.strides().vec()};
+}
+
+at::Tensor in_sparse_layout_of(const at::Tensor& target, const at::Tensor& values) {
+  if (target.layout() == c10::kStrided) return values;
+  at::Tensor moved = values.to(target.device(), target.scalar_type());
+  if (target.is_sparse()) return moved;
+  if (target.layout() != c10::kSparseBsr && target.layout() != c10::kSparseBsc) {
+    return moved.to_sparse(target.layout());
+  }
+  const at::Tensor blocks = target.values();
+  const int64_t first_of_block = blocks.dim() - target.dense_dim() - 2;
+  return moved.to_sparse(target.layout(), blocks.sizes().slice(first_of_block, 2));
+}
 
 Weights weights_of_model(const torch::nn::Module& model) {
   Weights weights;
@@ -142,6 +136,7 @@ void WeightUpdate::prepare(const Weights& weights, const WeightNames& saved, Ten
     values = context_.storage_of(target).keep_own_part(target, values);
     const auto [first, is_new] = first_writes.emplace(view_key(target), writes_.size());
     if (is_new) {
+      // The conversion can fail, so it is done before any weight is overwritten.
       writes_.emplace_back(weight, in_sparse_layout_of(target, values));
     } else if (const std::string& other = writes_[first->second].first.name;
                !have_same_values(stored.at(saved.at(other)), values)) {
@@ -163,21 +158,28 @@ void WeightUpdate::prepare(const Weights& weights, const WeightNames& saved, Ten
 }
 
 void WeightUpdate::apply() const {
+  Weights targets;
+  for (const auto& write : writes_) targets.push_back(write.first);
+  overwrite_weights(context_, targets, [&](size_t i) { return writes_[i].second; });
+}
+
+void overwrite_weights(Context& context, const Weights& weights,
+                       c10::function_ref<at::Tensor(size_t)> values_for) {
   std::vector<at::Tensor> parameters;
-  for (const auto& write : writes_) {
-    if (!write.first.is_parameter) continue;
-    context_.masters.register_if_cloned(write.first.tensor, context_.settings());
-    parameters.push_back(write.first.tensor);
+  for (const Weight& weight : weights) {
+    if (!weight.is_parameter || !context.masters.in_use()) continue;
+    context.masters.register_if_cloned(weight.tensor, context.settings());
+    parameters.push_back(weight.tensor);
   }
-  const std::vector<at::Tensor> widened = context_.masters.widen(parameters);
+  const std::vector<at::Tensor> widened = context.masters.widen(parameters);
   try {
-    for (const auto& [weight, values] : writes_) overwrite(context_, weight, values);
+    for (size_t i = 0; i < weights.size(); ++i) overwrite(context, weights[i], values_for(i));
   } catch (...) {
-    context_.masters.narrow(widened);
+    context.masters.narrow(widened);
     throw;
   }
-  context_.masters.narrow(widened);
-  context_.buffer_journal.renew_guards();
+  context.masters.narrow(widened);
+  context.buffer_journal.renew_guards();
 }
 
 }  // namespace mezzo::detail::checkpoint

@@ -68,7 +68,7 @@ at::Tensor read_like(Context& context, const at::Tensor& parameter, c10::ScalarT
 }
 
 template <class ReadTensor>
-void fill_fields(const Fields& fields, const Record& record, ReadTensor read_tensor) {
+void fill_fields(const Fields& fields, const Record& record, ReadTensor read_field) {
   for (const Field& field : fields) {
     const auto found = record.find(field.name);
     if (found == record.end() && field.is_optional) continue;
@@ -79,7 +79,7 @@ void fill_fields(const Fields& fields, const Record& record, ReadTensor read_ten
       const Stored* value = found != record.end() ? std::get_if<Stored>(&found->second) : nullptr;
       if (value == nullptr) refuse("it is corrupt: the optimizer has no valid '", field.name, "'.");
       if constexpr (is_tensor) {
-        *place = read_tensor(value->name);
+        *place = read_field(value->name);
       } else {
         *place = *value;
       }

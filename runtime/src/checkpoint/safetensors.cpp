@@ -1,5 +1,6 @@
 #include "checkpoint/safetensors.h"
 
+#include <ATen/ops/empty.h>
 #include <c10/util/safe_numerics.h>
 
 #include <algorithm>
@@ -56,8 +57,9 @@ c10::ScalarType type_named(const std::string& wanted) {
   refuse("'", wanted, "' is not a tensor type");
 }
 
-std::string header_for(const std::vector<NamedTensor>& tensors) {
-  Json header = {{kMetadataKey, {{"format", "pt"}}}};
+std::string header_for(const std::vector<NamedTensor>& tensors, const Metadata& metadata) {
+  Json header = {{kMetadataKey, metadata}};
+  header[kMetadataKey]["format"] = "pt";
   uint64_t offset = 0;
   for (const NamedTensor& entry : tensors) {
     if (header.contains(entry.name)) refuse("the name '", entry.name, "' is used twice.");
@@ -94,55 +96,76 @@ TensorPlace place_from(const std::string& name, const Json& entry, uint64_t data
   return place;
 }
 
-std::map<std::string, TensorPlace> places_in(const InputFile& file, const FileDigest& digest) {
-  uint64_t length = 0;
-  file.read(0, &length, kLengthBytes);
-  if (length > std::min(kMaxJsonBytes, file.size() - kLengthBytes)) {
-    refuse("its header has an impossible length");
-  }
-  const std::string header = file.read(0, kLengthBytes + length);
-  if (checksum_of(header) != digest.header_checksum) refuse("its header fails its checksum");
-
-  const Json entries = parse_json(std::string_view(header).substr(kLengthBytes));
-  std::map<std::string, TensorPlace> places;
-  std::vector<std::pair<uint64_t, uint64_t>> extents;
-  for (const auto& [name, entry] : members_of(entries)) {
-    if (name == kMetadataKey) continue;
-    if (digest.tensor_checksums.count(name) == 0) refuse("'", name, "' is not in the manifest");
-    const TensorPlace& place = places[name] = place_from(name, entry, header.size());
-    extents.emplace_back(place.offset, place.bytes);
-  }
-  if (places.size() != digest.tensor_checksums.size()) refuse("it lacks a tensor of the manifest");
-
-  std::sort(extents.begin(), extents.end());
-  uint64_t end = header.size();
-  for (const auto& [offset, bytes] : extents) {
-    if (offset != end || bytes > file.size() - end) refuse("its tensors overlap or leave a gap");
-    end += bytes;
-  }
-  if (end != file.size()) refuse("its tensors do not fill it");
-  return places;
-}
-
 }  // namespace
 
-FileDigest write_safetensors(OutputFile& file, std::vector<NamedTensor> tensors) {
+at::Tensor host_values(const NamedTensor& entry) {
+  at::Tensor values = compat::with_own_memory(entry.tensor).to(c10::kCPU);
+  if (values.layout() != c10::kStrided) values = values.to_dense();
+  const at::Tensor converted = values.to(entry.type);
+  if (entry.type == c10::kHalf && values.scalar_type() != c10::kHalf &&
+      (converted.isinf() & values.isfinite()).any().item<bool>()) {
+    refuse("'", entry.name, "' has values that are too large for fp16.\nUse torch::kBFloat16.");
+  }
+  return converted.resolve_conj().resolve_neg().contiguous();
+}
+
+FileDigest write_safetensors(OutputFile& file, std::vector<NamedTensor> tensors,
+                             const Metadata& metadata) {
   // With the widest types first, every tensor is aligned for a reader that maps the file.
   std::stable_sort(tensors.begin(), tensors.end(), [](const auto& a, const auto& b) {
     return c10::elementSize(a.type) > c10::elementSize(b.type);
   });
-  const std::string header = header_for(tensors);
+  const std::string header = header_for(tensors, metadata);
   file.write(header);
   FileDigest digest{header.size(), checksum_of(header), {}};
-  for (const NamedTensor& entry : tensors) {
-    at::Tensor values = compat::with_own_memory(entry.tensor).to(c10::kCPU);
-    if (values.layout() != c10::kStrided) values = values.to_dense();
-    values = values.to(entry.type).resolve_conj().resolve_neg().contiguous();
+  for (NamedTensor& entry : tensors) {
+    const at::Tensor values = host_values(entry);
+    entry.tensor.reset();
     file.write(bytes_of(values));
     digest.bytes += values.nbytes();
     digest.tensor_checksums[entry.name] = checksum_of(bytes_of(values));
   }
   return digest;
+}
+
+Header read_header(const InputFile& file, const std::string* checksum) {
+  uint64_t length = 0;
+  if (file.size() < kLengthBytes) refuse("it has no header");
+  file.read(0, &length, kLengthBytes);
+  if (length > std::min(kMaxJsonBytes, file.size() - kLengthBytes)) {
+    refuse("its header has an impossible length");
+  }
+  const std::string text = file.read(0, kLengthBytes + length);
+  if (checksum != nullptr && checksum_of(text) != *checksum)
+    refuse("its header fails its checksum");
+
+  const Json entries = parse_json(std::string_view(text).substr(kLengthBytes));
+  Header header;
+  std::vector<std::pair<uint64_t, uint64_t>> extents;
+  for (const auto& [name, entry] : members_of(entries)) {
+    if (name == kMetadataKey) {
+      if (!entry.is_null()) entry.get_to(header.metadata);
+      continue;
+    }
+    const TensorPlace& place = header.places[name] = place_from(name, entry, text.size());
+    extents.emplace_back(place.offset, place.bytes);
+  }
+
+  std::sort(extents.begin(), extents.end());
+  uint64_t end = text.size();
+  for (const auto& [offset, bytes] : extents) {
+    if (offset != end) refuse("its tensors overlap or leave a gap");
+    if (bytes > file.size() - end) refuse("it ends before its tensors do");
+    end += bytes;
+  }
+  if (end != file.size()) refuse("its tensors do not fill it");
+  return header;
+}
+
+at::Tensor read_tensor(const InputFile& file, const TensorPlace& place) {
+  at::Tensor tensor = at::empty(place.shape, place.type);
+  file.read(place.offset, tensor.data_ptr(), place.bytes);
+  return tensor;
 }
 
 std::map<std::string, TensorPlace> read_safetensors_header(const Path& path,
@@ -155,7 +178,13 @@ std::map<std::string, TensorPlace> read_safetensors_header(const Path& path,
            file.size(), " bytes, and should have ", digest.bytes, ".");
   }
   try {
-    return places_in(file, digest);
+    Header header = read_header(file, &digest.header_checksum);
+    const auto has_same_name = [](const auto& a, const auto& b) { return a.first == b.first; };
+    if (!std::equal(header.places.begin(), header.places.end(), digest.tensor_checksums.begin(),
+                    digest.tensor_checksums.end(), has_same_name)) {
+      refuse("its tensors are not those of the manifest");
+    }
+    return std::move(header.places);
   } catch (const std::exception& error) {
     refuse("'", name, "' is corrupt: ", error.what(), ".");
   }

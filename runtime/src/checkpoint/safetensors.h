@@ -34,14 +34,31 @@ struct TensorPlace {
   uint64_t bytes = 0;
 };
 
+using Metadata = std::map<std::string, std::string>;
+/// The key of an export's metadata that has the checksums of its frozen weights, as JSON.
+inline constexpr const char* kFrozenKey = "mezzo.frozen";
+
+struct Header {
+  std::map<std::string, TensorPlace> places;
+  Metadata metadata;
+};
+
 /// `tensor` must be contiguous and on the host.
 inline std::string_view bytes_of(const at::Tensor& tensor) {
   return {static_cast<const char*>(tensor.const_data_ptr()), tensor.nbytes()};
 }
 
-FileDigest write_safetensors(OutputFile& file, std::vector<NamedTensor> tensors);
+/// The dense, contiguous tensor whose bytes a file gets. It copies only if it must.
+at::Tensor host_values(const NamedTensor& entry);
 
-/// Checks the file's size and header against `digest`, and that its tensors fill it exactly.
+FileDigest write_safetensors(OutputFile& file, std::vector<NamedTensor> tensors,
+                             const Metadata& metadata = {});
+
+/// Checks that the tensors fill the file exactly, and the header against any `checksum`.
+Header read_header(const InputFile& file, const std::string* checksum = nullptr);
+at::Tensor read_tensor(const InputFile& file, const TensorPlace& place);
+
+/// read_header() for a file of a checkpoint, whose size and tensors must be those of `digest`.
 std::map<std::string, TensorPlace> read_safetensors_header(const Path& path,
                                                            const FileDigest& digest);
 

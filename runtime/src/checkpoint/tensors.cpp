@@ -95,8 +95,7 @@ at::Tensor TensorReader::read_plain(const std::string& name) {
   const auto found = entries_.find(name);
   if (found == entries_.end()) refuse("it is corrupt: no file holds '", name, "'.");
   Entry& entry = found->second;
-  at::Tensor tensor = at::empty(entry.place.shape, entry.place.type);
-  InputFile(entry.file).read(entry.place.offset, tensor.data_ptr(), entry.place.bytes);
+  at::Tensor tensor = read_tensor(InputFile(entry.file), entry.place);
   if (checksum_of(bytes_of(tensor)) != entry.checksum) {
     refuse("'", entry.file.filename().string(), "' is corrupt: '", name, "' fails its checksum.");
   }
