@@ -10,7 +10,7 @@ constexpr int64_t kVocabulary = 49152, kLayers = 30, kWidth = 576, kHidden = 153
 constexpr int64_t kHeadSize = 64, kKeyWidth = 3 * kHeadSize, kRank = 8;
 constexpr double kRopeBase = 1e5, kEpsilon = 1e-5, kLoraScale = 2;
 
-inline nn::Linear plainLinear(int64_t in, int64_t out) { return {nn::LinearOptions(in, out).bias(false)}; }
+inline nn::Linear plainLinear(int64_t in, int64_t out) { return nn::Linear(nn::LinearOptions(in, out).bias(false)); }
 
 struct AdapterImpl : nn::Module {
   torch::Tensor a, b;

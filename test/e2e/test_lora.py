@@ -32,14 +32,14 @@ def test_a_fine_tune_on_two_ranks_has_the_same_logits_in_transformers(lab, tmp_p
         LORA,
         "auto",
         str(tmp_path),
-        "10",
+        "15",
         launcher=lab.on_ranks(2),
         MEZZO_CONFIG=str(EXAMPLE / "ds_config.json"),
         MEZZO_LOWER="auto",
         MEZZO_EVAL_PRECISION="fp32",
     )
     losses = run.history()
-    assert len(losses) == 10, "each rank has two of the four conversations"
+    assert len(losses) == 15, "each rank has two of the four conversations"
     assert losses[-1] < losses[0] / 4
     report = run_script("compare.py", tmp_path)
     assert float(re.search(r"logits: (\S+)", report)[1]) < 2e-3
