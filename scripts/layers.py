@@ -28,8 +28,9 @@ LIBRARIES = {
 }
 # The C++ library, the compiler's headers and the system's, which any folder may include.
 SYSTEM = (
-    r"\w+|(arpa|asm|linux|net|netinet|sys)/.*|(cpuid|cxxabi|dirent|dlfcn|elf|execinfo|fcntl|link"
-    r"|malloc|netdb|poll|pthread|pwd|sched|signal|spawn|stdio|stdlib|string|termios|unistd)\.h"
+    r"\w+|(arpa|asm|linux|net|netinet|sys)/.*|(cpuid|cxxabi|dirent|dlfcn|elf|execinfo|fcntl|glob"
+    r"|link|malloc|netdb|poll|pthread|pwd|sched|signal|spawn|stdio|stdlib|string|termios|unistd"
+    r"|utime)\.h"
 )
 
 

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <utility>
 
+#include "torch_compat/tensor_internals.h"
+
 namespace mezzo::detail::session {
 
 double norm_before(const std::vector<OwnClip>& clips, double norm) {
@@ -20,7 +22,7 @@ void OwnClips::add(const std::vector<at::Tensor>& parameters, GradientNorm norm,
                    double norm_type) {
   Call call{{}, std::move(norm), max_norm, norm_type == 2};
   for (const at::Tensor& parameter : parameters) {
-    if (parameter.grad().defined()) call.parameters.insert(parameter.unsafeGetTensorImpl());
+    if (parameter.grad().defined()) call.parameters.insert(compat::identity_of(parameter));
   }
   const std::lock_guard lock(mutex_);
   calls_.push_back(std::move(call));
@@ -34,14 +36,14 @@ void OwnClips::clear() {
 std::vector<OwnClip> OwnClips::of(const std::vector<at::Tensor>& parameters) {
   const std::lock_guard lock(mutex_);
   if (calls_.empty()) return {};
-  std::unordered_set<const c10::TensorImpl*> with_gradient;
+  std::unordered_set<const void*> with_gradient;
   for (const at::Tensor& parameter : parameters) {
-    if (parameter.grad().defined()) with_gradient.insert(parameter.unsafeGetTensorImpl());
+    if (parameter.grad().defined()) with_gradient.insert(compat::identity_of(parameter));
   }
   std::vector<OwnClip> clips;
   for (const Call& call : calls_) {
     size_t shared = 0;
-    for (const c10::TensorImpl* each : call.parameters) shared += with_gradient.count(each);
+    for (const void* each : call.parameters) shared += with_gradient.count(each);
     const bool scaled_all = shared == with_gradient.size();
     if (scaled_all || (call.is_l2 && shared == call.parameters.size()))
       clips.push_back({call.norm, call.max_norm, scaled_all});

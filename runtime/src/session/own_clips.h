@@ -35,7 +35,7 @@ class OwnClips {
 
  private:
   struct Call {
-    std::unordered_set<const c10::TensorImpl*> parameters;  ///< Only compared.
+    std::unordered_set<const void*> parameters;  ///< Only compared.
     GradientNorm norm;
     double max_norm;
     bool is_l2;

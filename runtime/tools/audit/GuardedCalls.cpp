@@ -73,7 +73,7 @@ template <class Call> static auto creatingUnique(char *Pattern, Call Use) {
     const char *Name = Slash ? Slash + 1 : Given;
     const size_t Length = std::strlen(Name), Room = std::strlen(Pattern);
     if (Length <= Room)
-      std::memmove(Pattern + Room - Length, Name, Length);
+      std::memmove(Pattern + Room - Length, Name, Length + 1);
     return Result;
   });
 }

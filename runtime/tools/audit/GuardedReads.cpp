@@ -228,8 +228,9 @@ MEZZO_REPLACE(realpath, char *, const char *Path, char *Into) {
   OverlaidPath File(AT_FDCWD, Path, OverlaidPath::Follow);
   return unlessNull(File.fullPath(), [&](const char *Full) {
     PathBuffer Resolved;
-    if (!File.isGuarded() &&
-        !(Full = MEZZO_REPLACED(realpath)(Full, Resolved.data())))
+    if (!File.isGuarded())
+      Full = MEZZO_REPLACED(realpath)(Full, Resolved.data());
+    if (!Full)
       return static_cast<char *>(nullptr);
     return Into ? static_cast<char *>(
                       std::memcpy(Into, Full, std::strlen(Full) + 1))
