@@ -164,7 +164,7 @@ std::optional<int64_t> EngineBase::micro_batch_size() const {
 double EngineBase::loss_scale() const { return state().context.trainer().loss_scale(); }
 
 double EngineBase::gradient_norm() const {
-  return detail::progress_of(state(), /*wait=*/true).gradient_norm.value_or(0);
+  return detail::progress_of(state(), /*wait=*/true).unclipped_norm().value_or(0);
 }
 
 double EngineBase::learning_rate(size_t group) const {
@@ -223,10 +223,10 @@ LoadedCheckpoint EngineBase::load_checkpoint(const std::string& folder, const st
   return loaded;
 }
 
-void EngineBase::export_weights(const std::string& path) const {
+void EngineBase::export_weights(const std::string& path, const ExportOptions& options) const {
   detail::Context& context = state().context;
   const detail::TrainingScope scope(state());
-  detail::checkpoint::export_weights(context, *state().model, path);
+  detail::checkpoint::export_weights(context, *state().model, path, options);
 }
 
 }  // namespace mezzo
