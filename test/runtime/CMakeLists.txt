@@ -8,6 +8,7 @@ add_executable(mezzo_runtime_tests
   closure_test.cpp
   context_test.cpp
   converted_config_test.cpp
+  data_resume_test.cpp
   data_test.cpp
   engine_defects_test.cpp
   engine_resume_test.cpp
@@ -37,6 +38,7 @@ add_executable(mezzo_runtime_tests
   store_crash_test.cpp
   store_faults.cpp
   store_files_test.cpp
+  store_options_test.cpp
   store_refusal_test.cpp
   store_resume_test.cpp
   store_version1_test.cpp

@@ -5,26 +5,16 @@
 
 #include <numeric>
 #include <random>
+#include <set>
+
+#include "data_fixture.h"
 
 namespace mezzo::test {
 namespace {
 
-using detail::Indices;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
-using torch::data::DataLoaderOptions;
-using torch::data::samplers::RandomSampler;
-using torch::data::samplers::SequentialSampler;
-using Batches = std::vector<Indices>;
-
-/// Each example is its own index.
-struct Numbers : torch::data::Dataset<Numbers, size_t> {
-  explicit Numbers(size_t examples) : count(examples) {}
-  size_t get(size_t index) override { return index; }
-  std::optional<size_t> size() const override { return count; }
-  size_t count;
-};
 
 /// It never ends, cannot be copied, and no seed of LibTorch's reaches it.
 struct EndlessSampler : torch::data::samplers::Sampler<> {
@@ -43,35 +33,6 @@ struct EndlessSampler : torch::data::samplers::Sampler<> {
   std::unique_ptr<std::random_device> noise = std::make_unique<std::random_device>();
   std::shared_ptr<Batches> drawn = std::make_shared<Batches>();
 };
-
-/// Ranks that run one after another. The later ones replay what rank 0 said.
-class RanksInTurn {
- public:
-  explicit RanksInTurn(size_t count) : count_(count) {}
-
-  template <class Sampler>
-  auto loader(size_t rank, size_t examples, Sampler&& sampler, DataLoaderOptions options) {
-    auto from_first_rank = [this, rank, heard = size_t{0}](const Indices& own) mutable {
-      if (rank == 0) said_.push_back(own);
-      return said_.at(heard++);
-    };
-    return detail::make_shared_loader(Numbers(examples), std::forward<Sampler>(sampler), options,
-                                      {rank, count_, from_first_rank});
-  }
-
-  size_t messages() const { return said_.size(); }
-
- private:
-  size_t count_;
-  Batches said_;
-};
-
-template <class Loader>
-Batches pass_over(Loader& loader) {
-  Batches batches;
-  for (const Indices& batch : *loader) batches.push_back(batch);
-  return batches;
-}
 
 /// Each rank's batches, with a seed of its own.
 template <class Sampler>
@@ -100,16 +61,19 @@ Batches joined(const std::vector<Batches>& ranks) {
 }
 
 TEST(DataLoader, OnOneRankItIsLibTorchs) {
-  torch::manual_seed(3);
-  auto theirs = torch::data::make_data_loader(Numbers(23), 5);
-  const std::vector expected{pass_over(theirs), pass_over(theirs)};
-  const torch::Tensor next_draw = torch::rand(4);
+  for (const DataLoaderOptions options : {DataLoaderOptions(5), DataLoaderOptions(5).workers(2),
+                                          DataLoaderOptions(5).drop_last(true)}) {
+    torch::manual_seed(3);
+    auto theirs = torch::data::make_data_loader(Numbers(23), options);
+    const std::vector expected{pass_over(theirs), pass_over(theirs)};
+    const torch::Tensor next_draw = torch::rand(4);
 
-  torch::manual_seed(3);
-  auto ours = mezzo::make_data_loader(Numbers(23), 5);
-  static_assert(std::is_same_v<decltype(ours), decltype(theirs)>);
-  EXPECT_EQ((std::vector{pass_over(ours), pass_over(ours)}), expected);
-  EXPECT_TRUE(torch::rand(4).equal(next_draw));
+    torch::manual_seed(3);
+    auto ours = mezzo::make_data_loader(Numbers(23), options);
+    static_assert(std::is_same_v<decltype(ours), decltype(theirs)>);
+    EXPECT_EQ((std::vector{pass_over(ours), pass_over(ours)}), expected);
+    EXPECT_TRUE(torch::rand(4).equal(next_draw));
+  }
 }
 
 TEST(DataLoader, TakesEachFormOfLibTorchsArguments) {
@@ -177,16 +141,54 @@ TEST(DataLoader, EachPassIsShuffledAnewAlsoAfterOneThatWasLeft) {
   EXPECT_THAT(before, testing::UnorderedElementsAreArray(after));
 }
 
-TEST(DataLoader, RanksThatWereSeededAlikeStayInStep) {
-  RanksInTurn job(2);
-  std::vector<torch::Tensor> draws;
-  for (const size_t rank : {0, 1}) {
+/// What each of three ranks draws for each batch of two epochs, and then after them.
+std::vector<std::vector<double>> draws_of_ranks(const std::function<void(int epoch)>& at_epoch,
+                                                const std::function<void(int step)>& at_step) {
+  const torch::NoGradGuard evaluation;
+  RanksInTurn job(3);
+  std::vector<std::vector<double>> draws(3);
+  for (size_t rank = 0; rank < 3; ++rank) {
     torch::manual_seed(5);
-    auto loader = job.loader(rank, 10, RandomSampler(10), 2);
-    pass_over(loader);
-    draws.push_back(torch::rand(4));
+    auto loader = job.loader(rank, 12, RandomSampler(12), 2);
+    for (int epoch = 0, step = 0; epoch < 2; ++epoch) {
+      at_epoch(epoch);
+      for ([[maybe_unused]] const Indices& batch : *loader) {
+        at_step(step++);
+        draws[rank].push_back(torch::rand({}, torch::kDouble).item<double>());
+      }
+    }
+    draws[rank].push_back(torch::rand({}, torch::kDouble).item<double>());
   }
-  EXPECT_TRUE(draws[0].equal(draws[1]));
+  return draws;
+}
+
+TEST(DataLoader, RanksDrawTheirOwnNoiseInAPassAndAreInStepAfterIt) {
+  const std::function<void(int)> nothing = [](int) {};
+  const std::function<void(int)> seed = [](int number) { torch::manual_seed(number); };
+  for (const auto& [at_epoch, at_step] :
+       {std::pair(nothing, nothing), std::pair(seed, nothing), std::pair(nothing, seed)}) {
+    const auto draws = draws_of_ranks(at_epoch, at_step);
+    EXPECT_EQ(draws, draws_of_ranks(at_epoch, at_step));
+    std::set<double> in_passes, after;
+    for (const std::vector<double>& own : draws) {
+      in_passes.insert(own.begin(), own.end() - 1);
+      after.insert(own.back());
+    }
+    EXPECT_EQ(in_passes.size(), 12U);
+    EXPECT_EQ(after.size(), 1U);
+  }
+}
+
+TEST(DataLoader, TheFirstRankKeepsItsStream) {
+  torch::manual_seed(5);
+  auto alone = torch::data::make_data_loader(Numbers(12), 6);
+  std::vector<double> expected;
+  for (int epoch = 0; epoch < 2; ++epoch) {
+    for ([[maybe_unused]] const Indices& batch : *alone)
+      expected.push_back(torch::rand({}, torch::kDouble).item<double>());
+  }
+  expected.push_back(torch::rand({}, torch::kDouble).item<double>());
+  EXPECT_EQ(draws_of_ranks([](int) {}, [](int) {}).front(), expected);
 }
 
 TEST(DataLoader, ALongPassNeedsFewMessages) {

@@ -90,9 +90,9 @@ struct Job {
   detail::session::SessionState session = {};
 
   std::string save(const fs::path& folder, const std::string& tag = "",
-                   const ClientState& client = {}) const {
+                   const ClientState& client = {}, const SaveOptions& options = {}) const {
     return detail::checkpoint::save_checkpoint(test_context(), folder, tag, *model, optimizer.get(),
-                                               session, client);
+                                               session, client, options);
   }
   LoadedCheckpoint load(const fs::path& folder, const std::string& tag = "",
                         const LoadOptions& options = {}) {

@@ -69,8 +69,8 @@ TEST_F(StoreRefusal, TruncatedLengthenedOrMissingFile) {
 }
 
 TEST_F(StoreRefusal, NewerVersion) {
-  write_file(checkpoint / kManifest, resealed("\n\"version\": 2, \"files\": 7}"));
-  EXPECT_THAT(refusal_to_load(job), HasSubstr("format version 2, and this release reads up to"));
+  write_file(checkpoint / kManifest, resealed("\n\"version\": 3, \"files\": 7}"));
+  EXPECT_THAT(refusal_to_load(job), HasSubstr("format version 3, and this release reads up to"));
 }
 
 TEST_F(StoreRefusal, ManifestThatLeavesItsFolderOrNestsDeeply) {

@@ -1,6 +1,8 @@
-// data/checkpoint_v1 was written by the first release, and must never be written again.
+// data/checkpoint_v1 and data/three_ranks_v1 are from the first release (commit 0becd86), and must
+// never be written again.
 #include "optim/parameters.h"
 #include "store_fixture.h"
+#include "twins.h"
 
 namespace mezzo::test::store {
 namespace {
@@ -59,6 +61,58 @@ TEST_F(StoreVersion1, OpensWhole) {
     EXPECT_EQ(client.get<std::string>("\xff"), "\xfe");
     EXPECT_TRUE(client.get<Tensor>("order").equal(torch::arange(3)));
   }
+}
+
+/// The program that wrote data/three_ranks_v1: in fp16 at stage 2, after three micro-batches of
+/// which two make an update. Each rank had two of the six rows, and rank 0 had the seed 10.
+struct ThreeRanksProgram {
+  ThreeRanksProgram() {
+    for (const Tensor& p : model->parameters())
+      p.data().copy_(torch::arange(p.numel()).add(1).sin().view_as(p) / 2);
+  }
+
+  Tensor loss(int number) {
+    const Tensor x = torch::arange(24.0).add(24 * number).cos().view({6, 4});
+    return torch::mse_loss(model->forward(x), x.sum(1, true));
+  }
+
+  Tensor update(int number) {
+    optimizer.zero_grad();
+    ((loss(2 * number) + loss(2 * number + 1)) / 2).backward();
+    optimizer.step();
+    return masters_of(*model);
+  }
+
+  nn::Sequential model{nn::Linear(4, 6), nn::Tanh(), nn::Linear(6, 1)};
+  optim::SGD optimizer{model->parameters(), optim::SGDOptions(0.1).momentum(0.5)};
+};
+
+TEST_F(StoreVersion1, TheFilesOfThreeRanksInFp16GoOnLikeTheOriginal) {
+  const fs::path data = fs::path(MEZZO_TEST_DATA) / "three_ranks_v1";
+  ThreeRanksProgram original, from_checkpoint, from_files;
+  const Tensor first = original.update(0), second = original.update(1);
+  torch::manual_seed(10);
+  const Tensor next_random = torch::rand(3);
+
+  auto engine = initialize(from_checkpoint.model, from_checkpoint.optimizer,
+                           Config::from_json(R"({"gradient_accumulation_steps": 2,
+                               "train_batch_size": 12, "fp16": {"enabled": true}})"));
+  EXPECT_EQ(engine.load_checkpoint(data / "run").client_state.get<int>("next"), 3);
+  EXPECT_TRUE(torch::rand(3).equal(next_random));
+  EXPECT_EQ(engine.global_steps(), 1);
+  EXPECT_EQ(engine.global_samples(), 18);
+  EXPECT_EQ(engine.loss_scale(), 128);
+  const Tensor saved = masters_of(*from_checkpoint.model);
+  EXPECT_TRUE(near(saved, first, 1e-3));
+  engine.backward(from_checkpoint.loss(3));
+  EXPECT_TRUE(engine.step());
+  EXPECT_TRUE(near(masters_of(*from_checkpoint.model) - saved, second - first, 1e-2));
+
+  restart_with_config(R"({"gradient_accumulation_steps": 2})");
+  mezzo::load(from_files.model, data / "model.pt");
+  mezzo::load(from_files.optimizer, data / "optimizer.pt");
+  EXPECT_TRUE(masters_of(*from_files.model).equal(saved));
+  EXPECT_TRUE(near(from_files.update(1) - saved, second - first, 1e-2));
 }
 
 }  // namespace

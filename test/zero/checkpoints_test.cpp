@@ -1,8 +1,15 @@
-// The engine's checkpoints, at one rank count. test_jobs.py resumes them at others.
+// Saves and resumes, at one rank count. test_jobs.py resumes at others.
+#include <sys/resource.h>
+
+#include <csignal>
+
+#include "checkpoint/manifest.h"
 #include "on_ranks.h"
 
 namespace mezzo::test::zero {
 namespace {
+
+constexpr SaveOptions kInBackground{true, 0, /*background=*/true};
 
 class Checkpoints : public OnRanks {
  protected:
@@ -100,6 +107,184 @@ TEST_P(Checkpoints, AnExportHoldsWholeFp32Weights) {
 }
 
 MEZZO_TEST_EACH_LAYOUT(Checkpoints, "engine");
+
+class CheckpointParts : public Checkpoints {};
+
+TEST_P(CheckpointParts, EachRankWritesItsOwnPartWhileTrainingGoesOn) {
+  make_middle = [] { return deep_layers(4, 64); };
+  start();
+  job->train(0, 3);
+  const auto path = job->engine->save_checkpoint(folder(), "", {}, kInBackground);
+  job->train(3, 6);
+  const Tensor unbroken = values_of(job->model);
+  const auto manifest = detail::checkpoint::read_manifest(path);
+  EXPECT_EQ(manifest.files.size(), 2 * world_size());
+  EXPECT_EQ(manifest.shards.empty(), !is_sharded() || world_size() == 1);
+  // The weights, two moments and the pending gradient.
+  const int64_t share = 4 * sizeof(float) * parameter_count(job->model) / world_size();
+  for (const auto& file : manifest.files) EXPECT_LT(file.second.bytes, share + 40000);
+
+  rebuild();
+  job->engine->load_checkpoint(folder());
+  job->train(3, 6);
+  EXPECT_TRUE(near(values_of(job->model), unbroken, 0));
+}
+
+TEST_P(CheckpointParts, ShardsKeepTheirPlacesInAnyMemoryOrder) {
+  make_model = [] {
+    Net model = make_net(device());
+    model->input->weight.set_data(model->input->weight.t().contiguous().t());
+    return model;
+  };
+  start();
+  job->train(0, 2);
+  job->engine->save_checkpoint(folder());
+  const Tensor saved = values_of(job->model);
+  rebuild("stage0");
+  job->engine->load_checkpoint(folder());
+  EXPECT_TRUE(near(values_of(job->model), saved, 0));
+}
+
+TEST_P(CheckpointParts, OneRanksFailedWriteIsAnErrorOnAllAndKeepsTheLastCheckpoint) {
+  start();
+  job->train(0, 2);
+  job->engine->save_checkpoint(folder(), "good");
+  for (const bool is_first : {false, true}) {
+    for (const SaveOptions& options : {SaveOptions(), kInBackground}) {
+      rlimit before{};
+      getrlimit(RLIMIT_FSIZE, &before);
+      const rlimit tiny{64, before.rlim_max};
+      const auto handler = std::signal(SIGXFSZ, SIG_IGN);
+      if (is_first ? rank() == 0 : is_last_rank()) setrlimit(RLIMIT_FSIZE, &tiny);
+      const std::string error = thrown_by([&] {
+        job->engine->save_checkpoint(folder(), "bad", {}, options);
+        job->engine->wait_for_checkpoint();
+      });
+      setrlimit(RLIMIT_FSIZE, &before);
+      std::signal(SIGXFSZ, handler);
+      std::clearerr(stderr);
+      EXPECT_THAT(error, HasSubstr("File too large"));
+      EXPECT_EQ(job->engine->load_checkpoint(folder()).tag, "good");
+      EXPECT_FALSE(std::filesystem::exists(folder() / ".mezzo-saving"));
+    }
+  }
+}
+
+TEST_P(CheckpointParts, TheFirstRankWritesAloneInAFolderThatOnlyItHas) {
+  start();
+  job->train(0, 2);
+  const Tensor saved = values_of(job->model);
+  const std::filesystem::path before = std::filesystem::current_path();
+  std::filesystem::create_directory(folder() / std::to_string(rank()));
+  std::filesystem::current_path(folder() / std::to_string(rank()));
+  job->engine->save_checkpoint("run", "", {}, kInBackground);
+  std::filesystem::current_path(before);
+  rebuild();
+  job->engine->load_checkpoint(folder() / "0" / "run");
+  EXPECT_TRUE(near(values_of(job->model), saved, 0));
+}
+
+TEST_P(CheckpointParts, AdaptersComeBackOnTheirBaseAtAnyStage) {
+  const auto frozen_net = [this](int seed) {
+    Net model = make_net(device(), make_middle, seed);
+    model->input->weight.set_requires_grad(false);
+    return model;
+  };
+  start([&] { return frozen_net(1); });
+  const std::string base = folder() / "base.safetensors", tuned = folder() / "tuned.safetensors";
+  export_weights(job->model, base);
+  job->train(0, 2);
+  job->engine->save_checkpoint(folder(), "", {}, {/*frozen=*/false});
+  export_weights(job->model, tuned, {torch::kFloat, /*frozen=*/false});
+  const Tensor saved = values_of(job->model);
+  for (const std::string& layout : kStages) {
+    barrier();
+    job.reset();
+    job = make_job(frozen_net(7), layout);
+    EXPECT_THAT(thrown_by([&] { job->engine->load_checkpoint(folder()); }),
+                HasSubstr("with other values: input.weight"));
+    load_safetensors(job->model, base);
+    EXPECT_TRUE(near(values_of(job->model), initial, 0));
+    load_safetensors(job->model, tuned);
+    EXPECT_TRUE(near(values_of(job->model), saved, 0));
+    load_safetensors(job->model, base);
+    job->engine->load_checkpoint(folder());
+    EXPECT_TRUE(near(values_of(job->model), saved, 0));
+  }
+}
+
+MEZZO_TEST_VARIANTS(CheckpointParts, variants({"fp32"}, {"stage0", "stage3"}, {"engine"}),
+                    all_variants({"engine"}));
+
+class SavedFiles : public OnRanks {
+ protected:
+  void SetUp() override {
+    OnRanks::SetUp();
+    make_middle = [] { return nn::Sequential(nn::Linear(kWidth, kWidth), nn::Dropout(0.5)); };
+    accumulation_steps = 3;
+    keys = R"("scheduler": {"type": "WarmupLR", "params": {"warmup_num_steps": 5}},)";
+  }
+
+  /// Trains over a shared loader, with noise. Returns each step's first noise.
+  std::vector<double> train_over_loader(int steps) {
+    const auto loader = mezzo::make_data_loader(
+        torch::data::datasets::TensorDataset(torch::arange(5 * world_size())), /*options=*/1);
+    std::vector<double> noises;
+    while (steps > 0) {
+      for (const auto& batch : *loader) {
+        Batch rows = job->batch(batch.front().data.item<int>());
+        const Tensor noise = torch::randn_like(rows.x);
+        rows.x = rows.x + noise;
+        noises.push_back(noise.flatten()[0].item<double>());
+        job->backward(job->loss_on(rows));
+        job->step_and_clear();
+        if (--steps == 0) break;
+      }
+    }
+    return noises;
+  }
+
+  void save() {
+    mezzo::save(job->model, folder() / "model.pt");
+    mezzo::save(*job->optimizer, folder() / "optimizer.pt");
+  }
+
+  void resume() {
+    start();
+    mezzo::load(job->model, folder() / "model.pt");
+    mezzo::load(*job->optimizer, folder() / "optimizer.pt");
+  }
+};
+
+TEST_P(SavedFiles, AConvertedProgramResumesInsideAnEpochAndAnAccumulation) {
+  start();
+  const std::vector<double> noises = train_over_loader(15);
+  const Tensor unbroken = values_of(job->model);
+  for (const double noise : noises) EXPECT_EQ(average(noise) == noise, world_size() == 1);
+
+  start();
+  train_over_loader(8);
+  save();
+  resume();
+  EXPECT_EQ(train_over_loader(7), std::vector(noises.begin() + 8, noises.end()));
+  // Stage 1 reduces its sum at the save, which changes the rounding.
+  EXPECT_TRUE(
+      near(values_of(job->model) - initial, unbroken - initial, is("stage1") ? limit() : 0));
+}
+
+TEST_P(SavedFiles, OneRankMaySaveAlone) {
+  start();
+  folder();
+  job->train(0, 4);
+  if (is_last_rank()) save();
+  job->train(4, 6);
+  EXPECT_TRUE(same_on_all_ranks(values_of(job->model)));
+  resume();
+  EXPECT_EQ(test_context().session()->progress(*job->optimizer, /*wait=*/true).global_steps, 1);
+}
+
+MEZZO_TEST_VARIANTS(SavedFiles, variants({"fp32"}, {"stage0", "stage1", "stage3"}, {"converted"}),
+                    all_variants({"converted"}));
 
 }  // namespace
 }  // namespace mezzo::test::zero

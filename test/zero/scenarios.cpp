@@ -9,6 +9,7 @@
 #include <filesystem>
 #include <fstream>
 #include <map>
+#include <random>
 #include <thread>
 
 #include "job.h"
@@ -37,20 +38,27 @@ Job converted_job(const Net& model = make_net(torch::kCPU)) {
 
 void save_at(Job& job, int next) { job.engine->save_checkpoint(kRun, "", {{"next", next}}); }
 
-/// END: goes on from the last checkpoint to that micro-batch, and compares with one process.
-void resume(const Arguments& arguments) {
-  const int end = std::stoi(arguments.at(0));
-  Job job = engine_job();
-  const int first =
-      has_checkpoint(kRun) ? job.engine->load_checkpoint(kRun).client_state.get<int>("next") : 0;
-  job.train(first, end);
-  save_at(job, end);
+int load_last(Job& job) {
+  return has_checkpoint(kRun) ? job.engine->load_checkpoint(kRun).client_state.get<int>("next") : 0;
+}
 
+/// How far `job` is from one process that has trained up to that micro-batch.
+double error_at(const Job& job, int end) {
   const Net model = make_net(torch::kCPU);
   Job::plain(model, adam(model->parameters()), job.engine->gradient_accumulation_steps())
       .train(0, end);
   const Tensor error = (values_of(job.model) - values_of(model)).norm() / values_of(model).norm();
-  std::printf("first %d error %g\n", first, average(error.item<double>()));
+  return average(error.item<double>());
+}
+
+/// END: goes on from the last checkpoint to that micro-batch, and compares with one process.
+void resume(const Arguments& arguments) {
+  const int end = std::stoi(arguments.at(0));
+  Job job = engine_job();
+  const int first = load_last(job);
+  job.train(first, end);
+  save_at(job, end);
+  std::printf("first %d error %g\n", first, error_at(job, end));
 }
 
 /// same|different: the batches that the ranks get.
@@ -121,7 +129,7 @@ void fail(const Arguments& arguments) {
   job.train(6, 8);
 }
 
-/// FRACTION: how much of the third save is done when the rank that writes it is killed.
+/// RANK FRACTION: how much of its part of the third save that rank has done when it is killed.
 void die_saving(const Arguments& arguments) {
   Job job = engine_job();
   job.train(0, 2);
@@ -134,9 +142,53 @@ void die_saving(const Arguments& arguments) {
     calls = static_cast<double>(counting.calls.size());
   }
   job.train(4, 6);
-  const store::FaultyDisk disk(store::Fault::kill,
-                               static_cast<size_t>(calls * std::stod(arguments.at(0))));
+  const bool is_doomed = rank() == std::stoi(arguments.at(0));
+  const store::FaultyDisk disk(is_doomed ? store::Fault::kill : store::Fault::none,
+                               static_cast<size_t>(calls * std::stod(arguments.at(1))));
   save_at(job, 6);
+}
+
+/// SEED: resumes, checks what it finds, and saves in every way until some rank is killed. The file
+/// `saved` has a line for each checkpoint that the program knew to be on the disk.
+void die_at_random(const Arguments& arguments) {
+  std::mt19937 random(std::stoi(arguments.at(0)));
+  Job job = engine_job();
+  int next = load_last(job);
+  if (next > 0 && std::filesystem::exists("model.pt")) {
+    Net loaded = make_net(torch::kCPU);
+    torch::load(loaded, "model.pt");
+  }
+  std::printf("first %d error %g\n", next, error_at(job, next));
+  std::fflush(stdout);
+
+  const auto save_once = [&] {
+    job.train(next, next + 1);
+    const SaveOptions options{true, /*keep_last=*/1, /*background=*/random() % 3 != 0};
+    job.engine->save_checkpoint(kRun, random() % 2 == 0 ? "same" : "", {{"next", ++next}}, options);
+    mezzo::save(job.model, "model.pt");
+    job.engine->wait_for_checkpoint();
+    if (rank() == 0) std::ofstream("saved", std::ios::app) << next << '\n';
+  };
+  // The kill comes at any point of about one more round, however fast the disk is.
+  save_once();
+  const auto start = std::chrono::steady_clock::now();
+  save_once();
+  const auto delay = (std::chrono::steady_clock::now() - start) * (random() % 1000) / 1000;
+  if (static_cast<int>(random() % world_size()) == rank()) {
+    std::thread([delay] {
+      std::this_thread::sleep_for(delay);
+      std::raise(SIGKILL);
+    }).detach();
+  }
+  for (;;) save_once();
+}
+
+/// return|exit: how it ends, with a save under way.
+void leave_saving(const Arguments& arguments) {
+  Job job = engine_job();
+  job.train(0, 3);
+  job.engine->save_checkpoint(kRun, "", {{"next", 3}}, {true, 0, /*background=*/true});
+  if (arguments.at(0) == "exit") std::exit(0);
 }
 
 double status_bytes(const std::string& key) {
@@ -199,10 +251,16 @@ void report(const std::exception& error) {
 int main(int argc, char** argv) {
   const Arguments words(argv + 1, argv + argc);
   const std::map<std::string, void (*)(const Arguments&)> scenarios{
-      {"resume", resume},         {"feed", feed},
-      {"save_last", save_last},   {"disagree", disagree},
-      {"end_early", end_early},   {"fail", fail},
-      {"die_saving", die_saving}, {"train_under_cap", train_under_cap}};
+      {"resume", resume},
+      {"feed", feed},
+      {"save_last", save_last},
+      {"disagree", disagree},
+      {"end_early", end_early},
+      {"fail", fail},
+      {"die_saving", die_saving},
+      {"die_at_random", die_at_random},
+      {"leave_saving", leave_saving},
+      {"train_under_cap", train_under_cap}};
   try {
     scenarios.at(words.at(0))({words.begin() + 1, words.end()});
   } catch (const std::exception& error) {

@@ -203,13 +203,39 @@ def test_a_stalled_rank_ends_the_job_after_the_time_out(jobs, how, rank, stage):
 
 
 @pytest.mark.parametrize(
-    ("fraction", "stage"), cases([(0.5, 3)], itertools.product([0, 0.2, 0.8, 0.99], [1, 3]))
+    ("rank", "fraction", "stage"),
+    cases([(1, 0.5, 3)], itertools.product([0, 1], [0, 0.2, 0.8, 0.99], [1, 3])),
 )
-def test_a_kill_during_a_save_leaves_a_whole_checkpoint(jobs, fraction, stage):
-    ended = jobs.run(2, config(stage, **ACCUMULATION), "die_saving", fraction)
+def test_a_kill_during_a_save_leaves_a_whole_checkpoint(jobs, rank, fraction, stage):
+    ended = jobs.run(2, config(stage, **ACCUMULATION), "die_saving", rank, fraction)
     assert ended.returncode != 0 and not jobs.errors(), ended.stderr
-    # A save has taken effect a few calls before its last.
-    assert jobs.resume(3, 2, 10) in ([4, 6] if fraction > 0.9 else [4])
+    # A save has taken effect a few calls before rank 0's last.
+    assert jobs.resume(3, 2, 10) in ([4, 6] if fraction > 0.9 and rank == 0 else [4])
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("ranks", [1, 3])
+@pytest.mark.parametrize("series", range(10))
+def test_a_hundred_kills_during_saves_lose_nothing(jobs, ranks, series):
+    saved = 0
+    for kill in range(10):
+        settings = config((series + kill) % 4, **ACCUMULATION)
+        ended = jobs.run(ranks, settings, "die_at_random", 10 * series + kill)
+        assert ended.returncode != 0 and not jobs.errors(), ended.stderr
+        found = read_figures(ended.stdout)
+        assert found["first"] in (saved, saved + 1) and found["error"] < 1e-4
+        saved = int((jobs.folder / "saved").read_text().split()[-1])
+    end = saved + 4
+    assert jobs.resume(2, 3, end) in (saved, saved + 1)
+    # The next save has cleared away what the kills left.
+    assert not (jobs.folder / "run" / ".mezzo-saving").exists()
+    assert len(list((jobs.folder / "run").iterdir())) <= 4
+
+
+@pytest.mark.parametrize(("how", "ranks"), cases([("exit", 2)], [("return", 3), ("exit", 1)]))
+def test_a_job_that_ends_finishes_its_save(jobs, how, ranks):
+    assert jobs.run(ranks, config(3, **ACCUMULATION), "leave_saving", how).rows() == []
+    assert jobs.resume(1, 0, 6) == 3
 
 
 @pytest.mark.parametrize(

@@ -38,36 +38,32 @@ void save_archive(torch::serialize::OutputArchive& archive, Destination&&... des
 /// Returns `path`, unless mezzo-audit has redirected this run's save of it.
 MEZZO_API std::string file_to_load(const std::string& path);
 
-/// The precision decisions are saved with an optimizer, under a key that LibTorch ignores.
-MEZZO_API void write_decisions(const torch::optim::Optimizer& optimizer,
-                               torch::serialize::OutputArchive& archive);
-MEZZO_API void read_decisions(const torch::optim::Optimizer& optimizer,
-                              torch::serialize::InputArchive& archive);
+/// What else a run needs in order to resume is saved with an optimizer, under keys that LibTorch
+/// ignores.
+MEZZO_API void write_run(const torch::optim::Optimizer& optimizer,
+                         torch::serialize::OutputArchive& archive);
+MEZZO_API void read_run(const torch::optim::Optimizer& optimizer,
+                        torch::serialize::InputArchive& archive);
 
 template <class T>
 constexpr bool kIsOptimizer = std::is_base_of_v<torch::optim::Optimizer, T>;
 
-template <class Value, class... Source>
-void read_value(Value& value, Source&&... source) {
-  if constexpr (kIsOptimizer<Value>) {
-    torch::serialize::InputArchive archive;
-    archive.load_from(std::forward<Source>(source)...);
-    archive >> value;
-    read_decisions(value, archive);
-  } else {
-    torch::load(value, std::forward<Source>(source)...);
-  }
-}
-
-template <class Value, class Source, class... Rest>
-void read_source(Value& value, Source&& source, Rest&&... rest) {
+/// Calls `read` with the arguments of `load_from`, in which mezzo-audit may have changed a path.
+template <class Read, class Source, class... Rest>
+void read_source(Read read, Source&& source, Rest&&... rest) {
   // Characters that come with a size are the archive itself.
   if constexpr (std::is_convertible_v<Source, std::string> &&
                 !(std::is_integral_v<std::decay_t<Rest>> || ...)) {
-    read_value(value, file_to_load(source), std::forward<Rest>(rest)...);
+    read(file_to_load(source), std::forward<Rest>(rest)...);
   } else {
-    read_value(value, std::forward<Source>(source), std::forward<Rest>(rest)...);
+    read(std::forward<Source>(source), std::forward<Rest>(rest)...);
   }
+}
+
+template <class Value, class... Source>
+void read_value(Value& value, Source&&... source) {
+  read_source([&](auto&&... from) { torch::load(value, std::forward<decltype(from)>(from)...); },
+              std::forward<Source>(source)...);
 }
 
 /// Call `read` while the tensors of the first argument are fp32.
@@ -107,7 +103,7 @@ void save(const Value& value, Destination&&... destination) {
   torch::serialize::OutputArchive archive(std::make_shared<torch::jit::CompilationUnit>());
   using torch::operator<<;  // The overload for tensors is in neither operand's namespace.
   archive << value;
-  if constexpr (detail::kIsOptimizer<Value>) detail::write_decisions(value, archive);
+  if constexpr (detail::kIsOptimizer<Value>) detail::write_run(value, archive);
   detail::save_archive(archive, std::forward<Destination>(destination)...);
 }
 
@@ -131,7 +127,7 @@ void save(const Value& value, torch::serialize::OutputArchive& archive) {
     mezzo::save(*value, archive);
   } else {
     value.save(archive);
-    if constexpr (detail::kIsOptimizer<Value>) detail::write_decisions(value, archive);
+    if constexpr (detail::kIsOptimizer<Value>) detail::write_run(value, archive);
     detail::widen_archive(archive);
   }
 }
@@ -139,13 +135,24 @@ void save(const Value& value, torch::serialize::OutputArchive& archive) {
 /// `torch::load(value, source...)`.
 template <class Value, class... Source>
 void load(Value& value, Source&&... source) {
-  detail::load_value(value, [&] { detail::read_source(value, std::forward<Source>(source)...); });
+  if constexpr (detail::kIsOptimizer<Value>) {
+    torch::serialize::InputArchive archive;
+    detail::load_value(value, [&] {
+      detail::read_source(
+          [&](auto&&... from) { archive.load_from(std::forward<decltype(from)>(from)...); },
+          std::forward<Source>(source)...);
+      archive >> value;
+    });
+    detail::read_run(value, archive);
+  } else {
+    detail::load_value(value, [&] { detail::read_value(value, std::forward<Source>(source)...); });
+  }
 }
 
 template <class... Source>
 void load(std::vector<at::Tensor>& tensors, Source&&... source) {
   // This form only appends new tensors.
-  detail::read_source(tensors, std::forward<Source>(source)...);
+  detail::read_value(tensors, std::forward<Source>(source)...);
 }
 
 /// `value.load(archive)`, for a model or an optimizer, or a pointer to one.
@@ -155,7 +162,7 @@ void load(Value& value, torch::serialize::InputArchive& archive) {
     mezzo::load(*value, archive);
   } else {
     detail::load_value(value, [&] { value.load(archive); });
-    if constexpr (detail::kIsOptimizer<Value>) detail::read_decisions(value, archive);
+    if constexpr (detail::kIsOptimizer<Value>) detail::read_run(value, archive);
   }
 }
 

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -120,6 +121,17 @@ struct LoadOptions {
   bool module_only = false;  // load_module_only
   /// The process's default generators. They are restored only with the optimizer's state.
   bool random_state = true;
+  /// The positions of the loaders from mezzo::make_data_loader. Likewise.
+  bool data_position = true;
+};
+
+struct SaveOptions {
+  /// If false, parameters that require no gradient are left out, and only their checksums are kept.
+  bool frozen = true;
+  /// Removes all but this many of the folder's checkpoints that were saved with it. 0 removes none.
+  int64_t keep_last = 0;
+  /// Whether to return before the files are written. By default a large save with no tag does.
+  std::optional<bool> background = std::nullopt;
 };
 
 struct LoadedCheckpoint {

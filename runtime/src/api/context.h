@@ -2,15 +2,15 @@
 
 #include <memory>
 
+#include "checkpoint/context.h"
 #include "env/warnings.h"
-#include "session/context.h"
 
 namespace mezzo::detail {
 
 /// The complete context, with the members of every layer. See Note [Contexts].
-class Context final : public session::Context {
+class Context final : public checkpoint::Context {
  public:
-  using session::Context::Context;
+  using checkpoint::Context::Context;
 
   /// The config's ZeRO options, or stage 0 if there is no config.
   config::Zero zero_options() { return config() != nullptr ? config()->zero : config::Zero(); }

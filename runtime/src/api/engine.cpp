@@ -191,8 +191,9 @@ std::optional<int64_t> EngineBase::global_samples() const {
 
 torch::optim::Optimizer& EngineBase::optimizer() const { return state().required_optimizer(); }
 
-std::string EngineBase::save_checkpoint(const std::string& folder, const std::string& tag,
-                                        const ClientState& client_state) const {
+CheckpointPath EngineBase::save_checkpoint(const std::string& folder, const std::string& tag,
+                                           const ClientState& client_state,
+                                           const SaveOptions& options) const {
   detail::EngineState& engine = state();
   detail::Context& context = engine.context;
   const detail::TrainingScope scope(engine);
@@ -203,10 +204,16 @@ std::string EngineBase::save_checkpoint(const std::string& folder, const std::st
   }
   detail::align_ranks(context, "is in save_checkpoint");
   if (engine.optimizer) engine.session.average_pending();
-  return detail::checkpoint::save_checkpoint(context, folder, tag, *engine.model,
-                                             engine.optimizer.get(),
-                                             detail::session_state_of(engine), client_state);
+  std::string path = detail::checkpoint::save_checkpoint(
+      context, folder, tag, *engine.model, engine.optimizer.get(), detail::session_state_of(engine),
+      client_state, options);
+  return {std::move(path), [root = detail::env::share(detail::default_context())] {
+            const std::exception_ptr error = root->background_save.wait().error;
+            if (error) std::rethrow_exception(error);
+          }};
 }
+
+void EngineBase::wait_for_checkpoint() const { detail::checkpoint::finish_save(state().context); }
 
 LoadedCheckpoint EngineBase::load_checkpoint(const std::string& folder, const std::string& tag,
                                              const LoadOptions& options) {

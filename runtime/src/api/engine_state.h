@@ -20,7 +20,10 @@ struct EngineState {
 
   EngineState(const EngineState&) = delete;
   EngineState& operator=(const EngineState&) = delete;
-  ~EngineState() { context.params.release_engine(context); }
+  ~EngineState() {
+    context.background_save.wait();
+    context.params.release_engine(context);
+  }
 
   /// Throws mezzo::Error if the engine has no optimizer.
   torch::optim::Optimizer& required_optimizer() const;

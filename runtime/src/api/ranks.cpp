@@ -71,6 +71,8 @@ void detail::shard_module(ModelRef model) {
 void barrier() {
   detail::Context& context = detail::current_context();
   require_own_connection(context, "mezzo::barrier");
+  // A program may wait here in order to use the files of a checkpoint.
+  context.background_save.wait();
   detail::distributed::wait_for_ranks(context, "is in mezzo::barrier");
 }
 

@@ -7,6 +7,7 @@
 #include "autocast/precision/decisions.h"
 #include "checkpoint/refusal.h"
 #include "checkpoint/replacement.h"
+#include "checkpoint/run_state.h"
 #include "distributed/collectives.h"
 #include "mezzo/upcast.h"
 #include "optim/parameters.h"
@@ -139,18 +140,20 @@ void save_to_file(OutputArchive& archive, const std::string& path) {
   });
 }
 
-void write_decisions(const torch::optim::Optimizer& optimizer, OutputArchive& archive) {
+void write_run(const torch::optim::Optimizer& optimizer, OutputArchive& archive) {
   Context& context = context_of(optimizer);
   if (const std::string saved = autocast::saved_decisions(context); !saved.empty())
     archive.write(kDecisionsKey, c10::IValue(saved));
+  // An engine resumes from its own checkpoints.
+  if (&context == &context.root()) checkpoint::write_run_state(context, optimizer, archive);
 }
 
-void read_decisions(const torch::optim::Optimizer& optimizer,
-                    torch::serialize::InputArchive& archive) {
+void read_run(const torch::optim::Optimizer& optimizer, torch::serialize::InputArchive& archive) {
   Context& context = context_of(optimizer);
   c10::IValue saved;
   if (archive.try_read(kDecisionsKey, saved))
     autocast::restore_decisions(context, saved.toStringRef());
+  if (&context == &context.root()) checkpoint::read_run_state(context, optimizer, archive);
 }
 
 std::string file_to_load(const std::string& path) {

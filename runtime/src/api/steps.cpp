@@ -113,6 +113,7 @@ at::Tensor step_with_closure(Context& context, torch::optim::Optimizer& optimize
 
 void run_backward(Context& context, Pass pass, zero::BackwardCall call,
                   const amp::RunBackward& run) {
+  context.loaders.count_training_call();
   const Watch watch = context.observer
                           ? context.observer->on_backward(context, call, pass == Pass::checked)
                           : nullptr;

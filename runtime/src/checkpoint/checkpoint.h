@@ -18,7 +18,11 @@ namespace mezzo::detail::checkpoint {
 std::string save_checkpoint(Context& context, const std::string& folder, const std::string& tag,
                             const torch::nn::Module& model,
                             const torch::optim::Optimizer* optimizer,
-                            const session::SessionState& session, const ClientState& client_state);
+                            const session::SessionState& session, const ClientState& client_state,
+                            const SaveOptions& options = {});
+
+/// Waits for a save in the background. If that failed on any rank, this throws on all.
+void finish_save(Context& context);
 
 /// An empty `tag` follows `latest`. `optimizer` may be null. If this throws, nothing has changed.
 ///

@@ -1,5 +1,7 @@
 #include "checkpoint/folder.h"
 
+#include <c10/util/ScopeExit.h>
+
 #include <algorithm>
 #include <utility>
 #include <vector>
@@ -21,6 +23,9 @@ constexpr const char* kStagingName = ".mezzo-saving";
 /// This file of the staging folder names a tag whose folder may hold files that its manifest does
 /// not list.
 constexpr const char* kReplacingName = "replacing";
+/// This one names a tag that is being removed.
+constexpr const char* kRemovingName = "removing";
+constexpr std::string_view kPartsPrefix = "parts-";
 constexpr std::string_view kTensorFileSuffix = ".safetensors";
 constexpr size_t kMaxTagBytes = 255;
 
@@ -128,7 +133,58 @@ void remove_unlisted_tensor_files(const Path& checkpoint) {
   }
 }
 
+/// The manifest has gone first, so that no load finds a part of the checkpoint.
+void remove_remains(const Path& checkpoint) {
+  if (!fs::is_directory(checkpoint) || has_manifest(checkpoint)) return;
+  for (const std::string& name : names_in(checkpoint)) {
+    if (is_tensor_file_name(name)) fs::remove(checkpoint / name);
+  }
+  if (fs::is_empty(checkpoint)) fs::remove(checkpoint);
+}
+
+void remove_parts(const Path& staging) {
+  std::error_code failure;
+  std::vector<Path> found;
+  for (fs::directory_iterator each(staging, failure), end; each != end; each.increment(failure)) {
+    if (each->path().filename().string().rfind(kPartsPrefix, 0) == 0) found.push_back(*each);
+  }
+  for (const Path& parts : found) fs::remove_all(parts, failure);
+}
+
+/// The checkpoints that were saved with `keep_last`, oldest first.
+std::vector<std::pair<int64_t, std::string>> rotation_in(const Path& folder) {
+  std::vector<std::pair<int64_t, std::string>> rotation;
+  for (const std::string& tag : tags_in(folder)) {
+    // A link is the user's name for one of the others.
+    if (fs::is_symlink(folder / tag)) continue;
+    try {
+      const int64_t number = read_manifest(folder / tag).rotation;
+      if (number > 0) rotation.emplace_back(number, tag);
+    } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): it may be any save's.
+    }
+  }
+  std::sort(rotation.begin(), rotation.end());
+  return rotation;
+}
+
 }  // namespace
+
+Path parts_path(const Path& folder, uint64_t number) {
+  return folder / kStagingName / c10::str(kPartsPrefix, number);
+}
+
+std::pair<std::string, FileDigest> write_tensor_file(const Path& folder, const std::string& role,
+                                                     int rank, std::vector<NamedTensor> tensors) {
+  const Path unnamed = folder / c10::str(role, rank);
+  OutputFile file(unnamed);
+  FileDigest digest = write_safetensors(file, std::move(tensors));
+  file.finish();
+  std::string checksums = digest.header_checksum;
+  for (const auto& tensor : digest.tensor_checksums) checksums += tensor.second;
+  std::string name = c10::str(role, "-", checksum_of(checksums), kTensorFileSuffix);
+  fs::rename(unnamed, folder / name);
+  return {std::move(name), std::move(digest)};
+}
 
 void check_tag(const std::string& tag) {
   if (const char* fault = fault_of_tag(tag)) {
@@ -158,6 +214,11 @@ StagedCheckpoint::StagedCheckpoint(const Path& folder, std::string tag)
     return is_present(path) && fs::symlink_status(path).type() != type;
   };
   const Path target = folder_ / tag_;
+  // A dead save may have been removing this very tag.
+  if (fs::symlink_status(staging_).type() == fs::file_type::directory) {
+    clear_staging();
+    remove_parts(staging_);
+  }
   if (is_present(target) && !has_manifest(target) &&
       (is_present_but_not(fs::file_type::directory, target) || !fs::is_empty(target))) {
     refuse("something that is not a mezzo checkpoint has that name.\nChoose another tag.");
@@ -169,33 +230,32 @@ StagedCheckpoint::StagedCheckpoint(const Path& folder, std::string tag)
     refuse("'", staging_.string(), "' is not a folder.\nMove it away.");
   }
   fs::create_directory(staging_);
-  clear_staging();
   fs::create_directory(draft_);
 }
 
 StagedCheckpoint::~StagedCheckpoint() {
   try {
+    // This lets the other ranks go on, so no other failure may keep it from happening.
+    const auto release = c10::make_scope_exit([&] { remove_parts(staging_); });
     clear_staging();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next save tries again.
+  }
+  try {
     // Until there is a `latest`, the empty folder tells has_checkpoint that none was lost.
     if (is_present(folder_ / kLatestName) || tags_in(folder_).empty()) fs::remove(staging_);
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next save tries again.
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): likewise.
   }
 }
 
-void StagedCheckpoint::write(const std::string& role, const TensorList& tensors,
-                             Manifest& manifest) {
-  OutputFile file(draft_ / role);
-  FileDigest digest = write_safetensors(file, tensors.entries());
-  file.finish();
-  std::string checksums = digest.header_checksum;
-  for (const auto& tensor : digest.tensor_checksums) checksums += tensor.second;
-  const std::string name = c10::str(role, "-", checksum_of(checksums), kTensorFileSuffix);
-  fs::rename(draft_ / role, draft_ / name);
-  manifest.files[name] = std::move(digest);
-  manifest.forms.insert(tensors.forms().begin(), tensors.forms().end());
-}
-
-void StagedCheckpoint::publish(const Manifest& manifest) {
+void StagedCheckpoint::publish(Manifest& manifest, int64_t keep_last) {
+  std::vector<std::string> older;
+  if (keep_last > 0) {
+    manifest.rotation = 1;
+    for (const auto& [number, tag] : rotation_in(folder_)) {
+      manifest.rotation = number + 1;
+      if (tag != tag_) older.push_back(tag);
+    }
+  }
   write_new_file(draft_ / kManifestName, manifest_text(manifest));
   // Read it back, so that a manifest that cannot be loaded never replaces a good one.
   read_manifest(draft_);
@@ -214,6 +274,16 @@ void StagedCheckpoint::publish(const Manifest& manifest) {
   }
   fs::rename(staging_ / kLatestName, folder_ / kLatestName);
   sync_folder(folder_);
+  for (size_t i = 0; i + keep_last <= older.size() && keep_last > 0; ++i)
+    remove_checkpoint(older[i]);
+}
+
+void StagedCheckpoint::remove_checkpoint(const std::string& tag) {
+  write_new_file(staging_ / kRemovingName, tag);
+  fs::remove(folder_ / tag / kManifestName);
+  sync_folder(folder_ / tag);
+  remove_remains(folder_ / tag);
+  fs::remove(staging_ / kRemovingName);
 }
 
 void StagedCheckpoint::clear_staging() {
@@ -224,9 +294,15 @@ void StagedCheckpoint::clear_staging() {
   fs::remove_all(draft_);
   fs::remove(staging_ / kLatestName);
   fs::remove(staging_ / kReplacingName);
+  if (is_present(staging_ / kRemovingName)) {
+    const std::string removed = read_small_file(staging_ / kRemovingName, kMaxTagBytes);
+    if (fault_of_tag(removed) == nullptr) remove_remains(folder_ / removed);
+    fs::remove(staging_ / kRemovingName);
+  }
 }
 
 bool has_checkpoint(Context& context, const std::string& folder) {
+  context.background_save.wait();
   return attempt("look for a checkpoint in '" + folder + "'", [&] {
     const Path path = audit::path_to_read(context, folder);
     if (!std::filesystem::is_directory(path)) return false;

@@ -7,10 +7,12 @@
 #pragma once
 
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "checkpoint/files.h"
 #include "checkpoint/manifest.h"
-#include "checkpoint/tensors.h"
+#include "checkpoint/safetensors.h"
 
 namespace mezzo::detail::checkpoint {
 
@@ -18,6 +20,13 @@ void check_tag(const std::string& tag);
 
 /// Returns `tag`, or if that is empty the one in `latest`. Throws unless it names a checkpoint.
 std::string find_tag(const Path& folder, const std::string& tag);
+
+/// Where in the staging folder the ranks of one save meet. See Note [Parts].
+Path parts_path(const Path& folder, uint64_t number);
+
+/// Returns the new file's name and digest. `role` is "model" or "state".
+std::pair<std::string, FileDigest> write_tensor_file(const Path& folder, const std::string& role,
+                                                     int rank, std::vector<NamedTensor> tensors);
 
 /// One save, which leaves no trace unless it is published.
 class StagedCheckpoint {
@@ -28,12 +37,14 @@ class StagedCheckpoint {
   StagedCheckpoint& operator=(const StagedCheckpoint&) = delete;
   ~StagedCheckpoint();
 
-  /// Writes a tensor file and lists it in `manifest`. `role` is "model" or "state".
-  void write(const std::string& role, const TensorList& tensors, Manifest& manifest);
-  void publish(const Manifest& manifest);
+  /// Where the tensor files must be before publish().
+  const Path& draft() const { return draft_; }
+  /// If `keep_last` is not 0, only that many of the checkpoints that were saved so are left.
+  void publish(Manifest& manifest, int64_t keep_last);
 
  private:
   void clear_staging();
+  void remove_checkpoint(const std::string& tag);
 
   FileLock lock_;
   Path folder_;

@@ -2,10 +2,12 @@
 #include <utility>
 
 #include "audit/path_redirection.h"
+#include "checkpoint/checkpoint.h"
 #include "checkpoint/client_record.h"
 #include "checkpoint/context.h"
 #include "checkpoint/files.h"
 #include "checkpoint/folder.h"
+#include "checkpoint/frozen.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/named_weights.h"
 #include "checkpoint/optimizer_state.h"
@@ -65,16 +67,18 @@ class PreparedLoad {
   ClientState client_state;
 
  private:
+  Context& context_;
   Weights weights_;
   WeightUpdate new_weights_;
   std::optional<OptimizerUpdate> new_optimizer_;
   std::optional<RandomUpdate> new_random_;
+  std::optional<data::SavedLoaders> new_loaders_;
 };
 
 PreparedLoad::PreparedLoad(Context& context, const Path& checkpoint, const torch::nn::Module& model,
                            torch::optim::Optimizer* optimizer, const session::SessionState& running,
                            const LoadOptions& options)
-    : weights_(weights_of_model(model)), new_weights_(context) {
+    : context_(context), weights_(weights_of_model(model)), new_weights_(context) {
   const Manifest manifest = read_manifest(checkpoint);
   TensorReader reader(checkpoint, manifest);
   const bool loads_optimizer =
@@ -84,7 +88,9 @@ PreparedLoad::PreparedLoad(Context& context, const Path& checkpoint, const torch
   }
 
   const Weights outside = weights_outside(weights_, optimizer);
-  new_weights_.prepare(weights_, manifest.model, reader, options.strict);
+  Weights stored = weights_;
+  pass_over_frozen(context, stored, manifest.frozen, options.strict);
+  new_weights_.prepare(stored, manifest.model, reader, options.strict);
   weights_.insert(weights_.end(), outside.begin(), outside.end());
   if (loads_optimizer) {
     new_optimizer_.emplace(context, *optimizer, weights_, *manifest.optimizer, reader,
@@ -99,6 +105,11 @@ PreparedLoad::PreparedLoad(Context& context, const Path& checkpoint, const torch
   const auto rank = static_cast<size_t>(context.job.rank());
   if (loads_optimizer && options.random_state && rank < manifest.random.size()) {
     new_random_.emplace(weights_, manifest.random[rank], reader);
+  }
+  if (loads_optimizer && options.data_position) {
+    new_loaders_.emplace(manifest.loaders.empty() ? "" : reader.read_bytes(manifest.loaders),
+                         device_of(*optimizer));
+    if (!options.random_state) new_loaders_->generators.clear();
   }
   session =
       resumed_session(running, manifest.session,
@@ -116,6 +127,8 @@ void PreparedLoad::apply() {
     }
   }
   if (new_random_) new_random_->apply();
+  if (new_loaders_)
+    context_.loaders.restore(std::move(*new_loaders_), data::Loaders::Resumer::engine);
 }
 
 }  // namespace
@@ -124,6 +137,7 @@ LoadedCheckpoint load_checkpoint(Context& context, const std::string& named_fold
                                  const std::string& tag, torch::nn::Module& model,
                                  torch::optim::Optimizer* optimizer, session::SessionState& session,
                                  const LoadOptions& options) {
+  finish_save(context);
   const compat::PlainOps plain;
   const std::string folder = audit::path_to_read(context, named_folder, tag);
   LoadedCheckpoint loaded;

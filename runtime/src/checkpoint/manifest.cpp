@@ -11,7 +11,7 @@ namespace mezzo::detail::checkpoint {
 namespace {
 
 constexpr const char* kFormatName = "mezzo checkpoint";
-constexpr int64_t kFormatVersion = 1;
+constexpr int64_t kFormatVersion = 2;
 /// Leaves a loaded counter room to grow without overflow.
 constexpr int64_t kMaxCounter = int64_t{1} << 62;
 
@@ -109,6 +109,22 @@ std::map<std::string, TensorForm> forms_from(const Json& json) {
   return forms;
 }
 
+Json shards_json(const std::map<std::string, ShardLayout>& shards) {
+  Json json = Json::object();
+  for (const auto& [name, layout] : shards)
+    json[name] = {{"shape", layout.shape}, {"strides", layout.strides}, {"count", layout.count}};
+  return json;
+}
+
+std::map<std::string, ShardLayout> shards_from(const Json& json) {
+  std::map<std::string, ShardLayout> shards;
+  for (const auto& [name, entry] : members_of(json)) {
+    shards[name] = {shape_from(entry.at("shape")), shape_from(entry.at("strides")),
+                    count_from(entry.at("count"))};
+  }
+  return shards;
+}
+
 Json optimizer_json(const OptimizerRecord& optimizer) {
   Json groups = Json::array(), state = Json::object();
   for (const GroupRecord& group : optimizer.groups) {
@@ -189,7 +205,7 @@ session::SessionState session_from(const Json& json) {
   return session;
 }
 
-Manifest manifest_from(const Json& json) {
+Manifest manifest_from(const Json& json, int64_t version) {
   Manifest manifest;
   manifest.files = files_from(json.at("files"));
   manifest.forms = forms_from(json.at("forms"));
@@ -205,6 +221,11 @@ Manifest manifest_from(const Json& json) {
     ranks.at(rank).at("cuda").get_to(random.cuda);
   }
   manifest.client = record_from(json.at("client"));
+  if (version < 2) return manifest;
+  manifest.shards = shards_from(json.at("shards"));
+  json.at("frozen").get_to(manifest.frozen);
+  json.at("loaders").get_to(manifest.loaders);
+  manifest.rotation = count_from(json.at("rotation"), kMaxCounter);
   return manifest;
 }
 
@@ -220,7 +241,11 @@ std::string manifest_text(const Manifest& manifest) {
       {"version", kFormatVersion},
       {"files", files_json(manifest.files)},
       {"forms", forms_json(manifest.forms)},
+      {"shards", shards_json(manifest.shards)},
       {"model", manifest.model},
+      {"frozen", manifest.frozen},
+      {"loaders", manifest.loaders},
+      {"rotation", manifest.rotation},
       {"outside_parameters", manifest.outside_parameters},
       {"optimizer", manifest.optimizer ? optimizer_json(*manifest.optimizer) : Json()},
       {"session", session_json(manifest.session)},
@@ -244,7 +269,7 @@ Manifest read_manifest(const Path& checkpoint) {
     if (version <= kFormatVersion) {
       if (!is_intact) refuse("it fails its checksum");
       if (version < 1 || json.at("format") != kFormatName) refuse("its format is unknown");
-      return manifest_from(json);
+      return manifest_from(json, version);
     }
   } catch (const std::exception& error) {
     refuse("'", kManifestName, "' is truncated or corrupt: ", error.what(), ".");
@@ -252,6 +277,22 @@ Manifest read_manifest(const Path& checkpoint) {
   refuse("it has format version ", version, is_intact ? "" : " or is corrupt",
          ", and this release reads up to version ", kFormatVersion,
          ".\nLoad it with a newer mezzo.");
+}
+
+std::string digests_text(const std::map<std::string, FileDigest>& files) {
+  return files_json(files).dump();
+}
+
+std::map<std::string, FileDigest> digests_from(std::string_view text) {
+  return files_from(parse_json(text));
+}
+
+std::string session_text(const session::SessionState& session) {
+  return session_json(session).dump();
+}
+
+session::SessionState session_from_text(std::string_view text) {
+  return session_from(parse_json(text));
 }
 
 std::string escaped(std::string_view name) {

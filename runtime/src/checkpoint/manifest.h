@@ -36,6 +36,17 @@ struct TensorForm {
   bool is_coalesced = false;
 };
 
+/// A tensor that the ranks wrote as flat shards, which follow one another in its memory.
+struct ShardLayout {
+  std::vector<int64_t> shape;
+  std::vector<int64_t> strides;
+  int64_t count = 0;
+};
+
+inline std::string shard_name(const std::string& name, int64_t rank) {
+  return name + "#" + std::to_string(rank);
+}
+
 struct GroupRecord {
   std::vector<std::string> parameters;
   Record options;
@@ -63,16 +74,29 @@ using WeightNames = std::map<std::string, std::string>;
 struct Manifest {
   std::map<std::string, FileDigest> files;
   std::map<std::string, TensorForm> forms;
+  std::map<std::string, ShardLayout> shards;
   WeightNames model;
+  /// The checksum of each frozen weight that was left out.
+  std::map<std::string, std::string> frozen;
   WeightNames outside_parameters;
   std::optional<OptimizerRecord> optimizer;
   session::SessionState session;     ///< Without its gradients.
   std::vector<RandomRecord> random;  ///< One for each rank that saved.
   Record client;
+  /// The tensor that holds the loaders' positions, or "".
+  std::string loaders;
+  /// Counts the folder's saves that had `keep_last`, from 1. It is 0 for any other.
+  int64_t rotation = 0;
 };
 
 std::string manifest_text(const Manifest& manifest);
 Manifest read_manifest(const Path& checkpoint);
+
+// Two parts of a manifest, as JSON of their own.
+std::string digests_text(const std::map<std::string, FileDigest>& files);
+std::map<std::string, FileDigest> digests_from(std::string_view text);
+std::string session_text(const session::SessionState& session);
+session::SessionState session_from_text(std::string_view text);
 
 /// Percent-encodes a name into printable ASCII without '/' or '#', which the format reserves.
 std::string escaped(std::string_view name);

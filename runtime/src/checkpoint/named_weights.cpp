@@ -103,7 +103,7 @@ WeightNames store_weights(Context& context, const Weights& weights, TensorList& 
     }
     if (!is_new) continue;
     if (is_parameter) {
-      list.add_widened(name, precise_values(context, tensor));
+      list.add_trained(name, precise_values(context, tensor));
     } else {
       list.add(name, tensor);
     }

@@ -42,7 +42,7 @@ Record record_of(const Fields& fields, const std::string& prefix, TensorList& li
       if constexpr (!std::is_same_v<decltype(value), at::Tensor*>) {
         record[field.name] = *value;
       } else if (value->defined()) {
-        record[field.name] = StoredTensor{list.add_widened(prefix + field.name, *value)};
+        record[field.name] = StoredTensor{list.add_trained(prefix + field.name, *value)};
       }
     };
     std::visit(store, field.place);
@@ -132,7 +132,7 @@ std::vector<std::string> store_gradients(const std::vector<at::Tensor>& gradient
     if (!gradients[i].defined()) continue;
     names.resize(parameters);
     std::string& name = stored[state_key(gradients[i])];
-    if (name.empty()) name = list.add_widened(c10::str("pending/", i), gradients[i]);
+    if (name.empty()) name = list.add_trained(c10::str("pending/", i), gradients[i]);
     names.at(i) = name;
   }
   return names;
@@ -142,7 +142,7 @@ std::vector<std::string> store_gradients(const std::vector<at::Tensor>& gradient
 
 OptimizerRecord store_optimizer(const Optimizer& optimizer, const Weights& weights,
                                 const std::vector<at::Tensor>& pending_gradients,
-                                TensorList& list) {
+                                bool with_own_archive, TensorList& list) {
   const std::map<void*, std::string> names = names_by_key(weights);
   const OptimizerKind* kind = kind_of(optimizer);
   OptimizerRecord record;
@@ -163,7 +163,7 @@ OptimizerRecord store_optimizer(const Optimizer& optimizer, const Weights& weigh
     }
   }
   if (kind != nullptr) record.kind = kind->name;
-  if (is_own_class(optimizer, kind)) {
+  if (with_own_archive && is_own_class(optimizer, kind)) {
     const std::string archive = own_archive_of(optimizer);
     record.own_class = escaped(class_name_of(optimizer));
     if (!is_empty_archive(archive)) {
@@ -176,6 +176,11 @@ OptimizerRecord store_optimizer(const Optimizer& optimizer, const Weights& weigh
   record.pending_gradients =
       store_gradients(pending_gradients, optim::parameters_of(optimizer).size(), list);
   return record;
+}
+
+c10::Device device_of(const Optimizer& optimizer) {
+  const at::Tensor first = optim::first_parameter_of(optimizer);
+  return first.defined() ? first.device() : c10::kCPU;
 }
 
 OptimizerUpdate::OptimizerUpdate(Context& context, Optimizer& optimizer, const Weights& weights,

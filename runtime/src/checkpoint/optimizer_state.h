@@ -19,7 +19,11 @@ namespace mezzo::detail::checkpoint {
 
 /// `weights` must name every parameter of the optimizer.
 OptimizerRecord store_optimizer(const torch::optim::Optimizer& optimizer, const Weights& weights,
-                                const std::vector<at::Tensor>& pending_gradients, TensorList& list);
+                                const std::vector<at::Tensor>& pending_gradients,
+                                bool with_own_archive, TensorList& list);
+
+/// That of the first parameter.
+c10::Device device_of(const torch::optim::Optimizer& optimizer);
 
 /// Reads and checks new state, and changes nothing until it is applied.
 class OptimizerUpdate {

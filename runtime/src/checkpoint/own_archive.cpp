@@ -38,7 +38,10 @@ std::string class_name_of(const torch::optim::Optimizer& optimizer) {
 
 std::string own_archive_of(const torch::optim::Optimizer& optimizer) {
   std::string bytes;
-  mezzo::save(optimizer, [&](const void* data, size_t count) {
+  // mezzo::save(optimizer) would add the state of the run, which a checkpoint has elsewhere.
+  torch::serialize::OutputArchive archive(std::make_shared<torch::jit::CompilationUnit>());
+  optimizer.save(archive);
+  mezzo::save(archive, [&](const void* data, size_t count) {
     bytes.append(static_cast<const char*>(data), count);
     return count;
   });

@@ -1,10 +1,8 @@
 #include "checkpoint/random_state.h"
 
 #include <ATen/Context.h>
-#include <ATen/core/MT19937RNGEngine.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "checkpoint/refusal.h"
 #include "distributed/collectives.h"
@@ -26,18 +24,6 @@ std::vector<c10::Device> cuda_devices_of(const Weights& weights) {
 
 at::Tensor generator_state(c10::Device device) {
   return compat::exchange_state(at::globalContext().defaultGenerator(device));
-}
-
-/// LibTorch checks `left` and `next` separately, but together they can index past its table.
-bool stays_in_table(const at::Tensor& cpu_state) {
-  struct {
-    uint64_t seed;
-    int32_t left;
-    int32_t seeded;
-    uint64_t next;
-  } head{};
-  std::memcpy(&head, cpu_state.const_data_ptr(), sizeof head);
-  return head.left + head.next <= at::MERSENNE_STATE_N + 1;
 }
 
 }  // namespace
@@ -72,7 +58,7 @@ RandomUpdate::RandomUpdate(const Weights& weights, const RandomRecord& saved,
       refuse("'", name,
              "' is not a random state for this LibTorch: ", error.what_without_backtrace());
     }
-    if (device.is_cpu() && !stays_in_table(state)) {
+    if (device.is_cpu() && !compat::stays_in_table(state)) {
       refuse("it is corrupt: '", name, "' is not a random state.");
     }
     states_.emplace_back(generator, state);

@@ -18,6 +18,8 @@ struct NamedTensor {
   std::string name;
   at::Tensor tensor;
   c10::ScalarType type;
+  /// Whether all ranks have the same values, or each a shard of them.
+  bool is_on_every_rank = false;
 };
 
 /// Between them, the checksums cover every byte of the file.

@@ -2,6 +2,7 @@
 
 #include <ATen/ops/_sparse_coo_tensor_unsafe.h>
 #include <ATen/ops/_validate_sparse_coo_tensor_args.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/view_as_complex.h>
 #include <ATen/ops/view_as_real.h>
@@ -23,8 +24,11 @@ std::string TensorList::add(const std::string& name, const at::Tensor& tensor) {
   return add_as(name, tensor, tensor.scalar_type());
 }
 
-std::string TensorList::add_widened(const std::string& name, const at::Tensor& tensor) {
-  return add_as(name, tensor, upcast(tensor.scalar_type()));
+std::string TensorList::add_trained(const std::string& name, const at::Tensor& tensor) {
+  add_as(name, tensor, upcast(tensor.scalar_type()));
+  // A sparse tensor's indices and values must come from one rank.
+  entries_.back().is_on_every_rank = tensor.layout() == c10::kStrided;
+  return name;
 }
 
 std::string TensorList::add_bytes(const std::string& name, std::string_view bytes) {
@@ -53,7 +57,7 @@ std::string TensorList::add_as(const std::string& name, at::Tensor tensor, c10::
 }
 
 TensorReader::TensorReader(const Path& checkpoint, const Manifest& manifest)
-    : forms_(manifest.forms) {
+    : shards_(manifest.shards), forms_(manifest.forms) {
   for (const auto& [file, digest] : manifest.files) {
     for (const auto& [name, place] : read_safetensors_header(checkpoint / file, digest)) {
       const Entry entry{checkpoint / file, place, digest.tensor_checksums.at(name)};
@@ -65,7 +69,9 @@ TensorReader::TensorReader(const Path& checkpoint, const Manifest& manifest)
 }
 
 at::Tensor TensorReader::read(const std::string& name) {
-  at::Tensor tensor = read_plain(name);
+  const auto layout = shards_.find(name);
+  at::Tensor tensor =
+      layout != shards_.end() ? read_shards(name, layout->second) : read_plain(name);
   const auto found = forms_.find(name);
   if (found == forms_.end()) return tensor;
   const TensorForm& form = found->second;
@@ -88,6 +94,17 @@ std::string TensorReader::read_bytes(const std::string& name) {
 void TensorReader::verify_unread() {
   for (const auto& [name, entry] : entries_) {
     if (!entry.is_verified) read_plain(name);
+  }
+}
+
+at::Tensor TensorReader::read_shards(const std::string& name, const ShardLayout& layout) {
+  std::vector<at::Tensor> shards;
+  // NOLINTNEXTLINE(performance-inefficient-vector-operation): a corrupt count may be huge.
+  for (int64_t i = 0; i < layout.count; ++i) shards.push_back(read_plain(shard_name(name, i)));
+  try {
+    return at::cat(shards).view(layout.shape).as_strided(layout.shape, layout.strides).contiguous();
+  } catch (const c10::Error&) {
+    refuse("it is corrupt: the shards of '", name, "' do not make up its shape.");
   }
 }
 

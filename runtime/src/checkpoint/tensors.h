@@ -19,8 +19,8 @@ class TensorList {
  public:
   /// Each returns `name`.
   std::string add(const std::string& name, const at::Tensor& tensor);
-  /// Stores a 16-bit tensor as fp32.
-  std::string add_widened(const std::string& name, const at::Tensor& tensor);
+  /// For a parameter, or its state or gradient, which all ranks have. 16 bits are stored as fp32.
+  std::string add_trained(const std::string& name, const at::Tensor& tensor);
   std::string add_bytes(const std::string& name, std::string_view bytes);
 
   const std::vector<NamedTensor>& entries() const { return entries_; }
@@ -51,8 +51,10 @@ class TensorReader {
   };
 
   at::Tensor read_plain(const std::string& name);
+  at::Tensor read_shards(const std::string& name, const ShardLayout& layout);
 
   std::map<std::string, Entry> entries_;
+  std::map<std::string, ShardLayout> shards_;
   std::map<std::string, TensorForm> forms_;
 };
 

@@ -2,7 +2,6 @@
 
 #include "optim/parameters.h"
 #include "session/context.h"
-#include "zero/averaging.h"
 
 namespace mezzo::detail::session {
 
@@ -36,10 +35,7 @@ void EngineSession::average_pending() {
   const std::lock_guard lock(mutex_);
   if (!context_.job.is_distributed() || states_.of(*optimizer_)->progress.pending_steps == 0)
     return;
-  const std::vector<at::Tensor> parameters = optim::distinct_parameters_of(*optimizer_);
-  accumulator_.move_to_grads(parameters);
-  zero::reduce_gradients(context_, parameters);
-  accumulator_.add(parameters, /*takes=*/true);
+  average_sums(optim::distinct_parameters_of(*optimizer_));
 }
 
 bool EngineSession::arrange_clip(const ClipTiming& timing) {

@@ -2,8 +2,11 @@
 #pragma once
 
 #include <ATen/Context.h>
+#include <ATen/core/MT19937RNGEngine.h>
 #include <ATen/core/Tensor.h>
+#include <c10/util/SmallVector.h>
 
+#include <cstring>
 #include <mutex>
 
 #include "torch_compat/plain_ops.h"
@@ -17,6 +20,25 @@ inline at::Tensor exchange_state(at::Generator generator, const at::Tensor& stat
   at::Tensor had = generator.get_state();
   if (state.defined()) generator.set_state(state);
   return had;
+}
+
+/// The CPU's, and then that of `device` if it is a GPU.
+inline c10::SmallVector<at::Generator, 2> default_generators(c10::Device device) {
+  c10::SmallVector<at::Generator, 2> generators{at::globalContext().defaultGenerator(c10::kCPU)};
+  if (device.is_cuda()) generators.push_back(at::globalContext().defaultGenerator(device));
+  return generators;
+}
+
+/// LibTorch checks `left` and `next` separately, but together they can index past its table.
+inline bool stays_in_table(const at::Tensor& cpu_state) {
+  struct {
+    uint64_t seed;
+    int32_t left;
+    int32_t seeded;
+    uint64_t next;
+  } head{};
+  std::memcpy(&head, cpu_state.const_data_ptr(), sizeof head);
+  return head.left + head.next <= at::MERSENNE_STATE_N + 1;
 }
 
 }  // namespace mezzo::detail::compat
