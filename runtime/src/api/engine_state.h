@@ -22,6 +22,7 @@ struct EngineState {
   EngineState& operator=(const EngineState&) = delete;
   ~EngineState() {
     session.report_unused_micro_batches();
+    context.background_save.wait();
     context.params.release_engine(context);
   }
 
