@@ -17,6 +17,7 @@
 #include "torch_compat/proxy.h"
 #include "torch_compat/tensor_internals.h"
 #include "zero/loading.h"
+#include "autocast/frozen_weights.h"
 
 namespace mezzo::detail {
 namespace {
@@ -125,9 +126,11 @@ void write_to_path(OutputArchive& archive, const std::string& path) {
 
 void widen_archive(OutputArchive& archive) {
   Context& context = current_context();
-  if (!context.masters.in_use() && !context.params.has_distributed()) return;
   const compat::PlainOps plain;
   c10::ivalue::Object& contents = compat::contents_of(archive);
+  // Copies of all frozen weights would take more memory than the original ever had.
+  edit_slots(contents, [&](const at::Tensor& tensor) { autocast::join_for_now(context, tensor); });
+  if (!context.masters.in_use() && !context.params.has_distributed()) return;
   const bool to_host = must_go_to_host(contents);
   edit_slots(contents, [&](at::Tensor& tensor) { widen_tensor(context, tensor, to_host); });
 }

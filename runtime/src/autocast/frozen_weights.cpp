@@ -21,6 +21,7 @@
 #include "torch_compat/streams.h"
 #include "torch_compat/views.h"
 #include "torch_compat/hooked_tensor.h"
+#include "autocast/region.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -217,7 +218,7 @@ void RegionThreads::enter() {
 void RegionThreads::if_alone(c10::function_ref<void()> change) {
   if (is_changing_.exchange(true)) return;
   const auto done = c10::make_scope_exit([&] { is_changing_ = false; });
-  if (count_ <= 1) change();
+  if (count_ <= (region_depth() > 0 ? 1 : 0)) change();
 }
 
 bool can_be_split(Context& context, const at::Tensor& tensor) {
@@ -263,6 +264,16 @@ void join_if_split(const at::Tensor& parameter) {
   if (frozen == nullptr) return;
   frozen->join();
   compat::move_to_storage(parameter, frozen->original());
+}
+
+void join_for_now(Context& context, const at::Tensor& parameter) {
+  const FrozenWeight* frozen = split_form_of(parameter);
+  if (frozen == nullptr) return;
+  context.region_threads.if_alone([&] {
+    params::SplitHistory& history = context.params.of(parameter).splits;
+    history = {0, 0, history.is_inexact, history.has_pointer || frozen->has_pointer()};
+    join_if_split(parameter);
+  });
 }
 
 }  // namespace mezzo::detail::autocast

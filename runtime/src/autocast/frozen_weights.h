@@ -22,7 +22,7 @@ class RegionThreads {
  public:
   void enter();
   void leave() { --count_; }
-  /// Runs `change` if this thread is the only one in a region, and keeps the others out meanwhile.
+  /// Runs `change` if no other thread is in a region, and keeps the others out meanwhile.
   void if_alone(c10::function_ref<void()> change);
 
  private:
@@ -39,5 +39,8 @@ void split_if_frozen(Context& context, const at::Tensor& tensor, bool is_for_loo
 /// Makes a split weight an ordinary tensor again, and leaves any other as it is. No other thread
 /// may be using it.
 void join_if_split(const at::Tensor& parameter);
+
+/// The same if no other thread is in a region. The weight is split again at its next product.
+void join_for_now(Context& context, const at::Tensor& parameter);
 
 }  // namespace mezzo::detail::autocast
