@@ -2,6 +2,7 @@
 
 #include <ATen/ops/empty.h>
 #include <c10/util/ScopeExit.h>
+#include <ATen/Parallel.h>
 
 #include <cstring>
 #include <mutex>
@@ -69,10 +70,22 @@ Halves halves_of(const at::Tensor& values, bool must_be_exact) {
   return {high.view(c10::kBFloat16), low};
 }
 
-void join_on_device(const Halves& halves, const at::Tensor& values) {
-  values.copy_(halves.high);
-  if (halves.low.defined()) values.view(c10::kInt).add_(halves.low);
-}
+/// The same on the host, for code that may call no op.
+struct HostHalves {
+  const uint16_t* high = nullptr;
+  const int16_t* low = nullptr;
+
+  void join(int64_t first, int64_t count, char* target) const {
+    const auto fill = [&](auto low_of) {
+      for (int64_t i = 0; i < count; ++i) {
+        const uint32_t bits = (uint32_t{high[first + i]} << 16U) + low_of(first + i);
+        std::memcpy(target + i * sizeof bits, &bits, sizeof bits);
+      }
+    };
+    low != nullptr ? fill([rest = low](int64_t i) { return int32_t{rest[i]}; })
+                   : fill([](int64_t /*i*/) { return 0; });
+  }
+};
 
 class FrozenWeight final : public compat::ProxyOwner {
  public:
@@ -81,37 +94,50 @@ class FrozenWeight final : public compat::ProxyOwner {
         halves_(std::move(halves)),
         of_proxies_(of_proxies),
         stream_(halves_.high.device()) {
-    if (!halves_.high.is_cpu()) return;
-    high_ = static_cast<const uint16_t*>(halves_.high.const_data_ptr());
-    if (halves_.low.defined()) low_ = halves_.low.const_data_ptr<int16_t>();
-    pages_.emplace(original_.mutable_data(), original_.nbytes(), &join_on_host, this);
+    if (!halves_.high.is_cpu()) {
+      original_.set_data_ptr_noswap(at::DataPtr(nullptr, original_.device()));
+      return;
+    }
+    on_host_.high = static_cast<const uint16_t*>(halves_.high.const_data_ptr());
+    if (halves_.low.defined()) on_host_.low = halves_.low.const_data_ptr<int16_t>();
+    const auto fill = [](const void* source, size_t offset, size_t bytes, char* target) {
+      static_cast<const HostHalves*>(source)->join(static_cast<int64_t>(offset / sizeof(float)),
+                                                   static_cast<int64_t>(bytes / sizeof(float)), target);
+    };
+    pages_.emplace(original_.mutable_data(), original_.nbytes(), fill, &on_host_);
+    if (!pages_->evict()) join();
   }
 
   void acquire() override {
     const bool is_programs = !compat::is_runtimes_op();
     const std::lock_guard lock(mutex_);
-    if (users_ == 0) restore();
-    ++users_;
+    notice_pointer();
     if (is_programs && ++surplus_reads_ > kMostSurplusReads) join();
+    if (is_split() && !scratch_.defined()) {
+      scratch_ = fp32_values();
+      compat::lend_memory(of_proxies_, scratch_.data_ptr(), /*has_memory=*/true);
+    }
+    ++users_;
   }
 
   void release() override {
     const std::lock_guard lock(mutex_);
-    if (--users_ == 0) evict();
+    if (--users_ > 0) return;
+    if (is_split()) compat::lend_memory(of_proxies_, nullptr, /*has_memory=*/false);
+    scratch_.reset();
   }
 
   void commit() override { join(); }
 
   void before_pointer() override {
-    const std::lock_guard lock(mutex_);
     has_pointer_ = true;
     join();
   }
 
   at::Tensor rounded() override {
     const std::lock_guard lock(mutex_);
-    if (pages_ && pages_->was_touched()) before_pointer();
-    if (halves_.high.defined() && stream_.admit_current_stream())
+    notice_pointer();
+    if (is_split() && stream_.admit_current_stream())
       compat::record_stream(halves_.high, compat::current_stream(halves_.high.device()));
     return halves_.high;
   }
@@ -123,17 +149,20 @@ class FrozenWeight final : public compat::ProxyOwner {
     surplus_reads_ = std::max(0, surplus_reads_ - 1);
   }
 
-  void evict() {
-    if (!halves_.high.defined()) return;
-    if (pages_ && (pages_->was_touched() || !pages_->evict())) return before_pointer();
-    compat::lend_memory(of_proxies_, nullptr, /*has_memory=*/false);
-    if (!pages_) original_.set_data_ptr_noswap(at::DataPtr(nullptr, original_.device()));
-  }
-
+  /// Moves the values back to the original storage, with what an op has written.
   void join() {
     const std::lock_guard lock(mutex_);
-    restore();
-    pages_.reset();
+    if (!is_split()) return;
+    if (pages_) {
+      pages_->restore();
+      pages_.reset();
+      if (scratch_.defined())
+        std::memcpy(original_.mutable_data(), scratch_.const_data_ptr(), original_.nbytes());
+    } else {
+      const at::Tensor values = scratch_.defined() ? scratch_ : fp32_values();
+      compat::move_memory(values.storage(), compat::impl_of(original_));
+    }
+    compat::lend_memory(of_proxies_, original_.mutable_data(), /*has_memory=*/true);
     halves_ = {};
   }
 
@@ -141,27 +170,27 @@ class FrozenWeight final : public compat::ProxyOwner {
   const c10::Storage& original() const { return original_; }
 
  private:
-  static void join_on_host(const void* source, size_t offset, size_t count, char* target) {
-    const auto& weight = *static_cast<const FrozenWeight*>(source);
-    const size_t first = offset / sizeof(float);
-    for (size_t i = 0; i < count / sizeof(float); ++i) {
-      const uint32_t bits = (uint32_t{weight.high_[first + i]} << 16U) +
-                            (weight.low_ != nullptr ? int32_t{weight.low_[first + i]} : 0);
-      std::memcpy(target + i * sizeof bits, &bits, sizeof bits);
-    }
+  bool is_split() const { return halves_.high.defined(); }
+
+  void notice_pointer() {
+    if (pages_ && pages_->was_touched()) before_pointer();
   }
 
-  void restore() {
+  at::Tensor fp32_values() {
+    const compat::PlainOps plain;
+    const at::Tensor& high = halves_.high;
+    stream_.admit_current_stream();
+    at::Tensor values = at::empty(high.sizes(), high.options().dtype(c10::kFloat));
     if (pages_) {
-      pages_->restore();
-    } else if (original_.data() == nullptr) {
-      const compat::PlainOps plain;
-      const at::Tensor values = at::empty(halves_.high.sizes(), halves_.high.options().dtype(c10::kFloat));
-      stream_.admit_current_stream();
-      join_on_device(halves_, values);
-      compat::move_memory(values.storage(), compat::impl_of(original_));
+      auto* target = static_cast<char*>(values.data_ptr());
+      at::parallel_for(0, values.numel(), kElementsAtOnce, [&](int64_t first, int64_t end) {
+        on_host_.join(first, end - first, target + first * sizeof(float));
+      });
+    } else {
+      values.copy_(high);
+      if (halves_.low.defined()) values.view(c10::kInt).add_(halves_.low);
     }
-    compat::lend_memory(of_proxies_, original_.mutable_data(), /*has_memory=*/true);
+    return values;
   }
 
   /// The storage that the weight had. On the CPU it keeps its addresses.
@@ -169,9 +198,10 @@ class FrozenWeight final : public compat::ProxyOwner {
   /// Undefined once they are joined.
   Halves halves_;
   const bool is_exact_ = !halves_.low.defined();
-  const uint16_t* high_ = nullptr;
-  const int16_t* low_ = nullptr;
+  HostHalves on_host_;
   std::optional<env::EvictedMemory> pages_;
+  /// The fp32 values, while ops use them.
+  at::Tensor scratch_;
   /// It keeps this object alive.
   c10::StorageImpl& of_proxies_;
   compat::ProducerStream stream_;
@@ -205,7 +235,7 @@ void split(params::SplitHistory& history, const at::Tensor& weight, const at::Te
   compat::set_owner(of_proxies, frozen.get(), frozen);
   compat::move_to_storage(weight, of_proxies);
   compat::move_to_storage(view, of_proxies);
-  frozen->evict();
+  
 }
 
 }  // namespace

@@ -13,6 +13,8 @@
 #include "params/buffer_undo.h"
 #include "torch_compat/graph_survey.h"
 #include "torch_compat/nodes.h"
+#include "autocast/precision/harm_check.h"
+#include "autocast/fusion/lazy_tensor.h"
 
 namespace mezzo::detail::recompute {
 
@@ -87,8 +89,10 @@ torch::autograd::edge_list Recording::finish(const std::vector<at::Tensor>& resu
   for (size_t i = 0; i < results.size(); ++i) {
     if (!made(results[i])) continue;
     const bool may_be_compared = results[i].is_cpu() || call_site_.may_have_drawn();
-    made_.push_back(
-        {i, results[i].sizes().vec(), may_be_compared ? ResultSample(results[i]) : ResultSample()});
+    made_.push_back({i, results[i].sizes().vec(), {}});
+    if (!may_be_compared) continue;
+    autocast::follow_materializing([&] { autocast::materialize(results[i]); });
+    made_.back().sample = ResultSample(results[i]);
   }
   std::unordered_set<torch::autograd::Edge> seen;
   for (const torch::autograd::Edge* exit : exits_of(results, span_)) {
@@ -173,6 +177,7 @@ std::vector<at::Tensor> Recording::gradients(const std::vector<at::Tensor>& seed
   };
   body.hooked.erase(std::remove_if(body.hooked.begin(), body.hooked.end(), leads_outside),
                     body.hooked.end());
+  if (body.runs_program()) context.sync_counts.recomputes_hooks = true;
   const amp::TrueScaleHooks hooks(body.hooked, scale);
   const amp::TrueScaleFunctions functions(body, scale);
   return gradients_at(context, boundary_, exits, roots, root_seeds, c10::GradMode::is_enabled());

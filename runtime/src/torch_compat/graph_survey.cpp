@@ -38,6 +38,14 @@ NodeOrigin origin_of(const Node& node) {
   return found->second;
 }
 
+/// `hash_code` reads the whole name each time, and an address would differ between the ranks.
+size_t hash_of_kind(const Node& node) {
+  thread_local ska::flat_hash_map<const std::type_info*, size_t> known;
+  const auto [found, is_new] = known.emplace(&typeid(node), 0);
+  if (is_new) found->second = typeid(node).hash_code();
+  return found->second;
+}
+
 /// Calls `visit(edge)` once for each node, with the first edge that reaches it.
 template <class Visit>
 void for_each_node(const std::vector<at::Tensor>& roots, Visit visit) {
@@ -71,7 +79,7 @@ GraphSurvey survey_graph(const std::vector<at::Tensor>& roots) {
       if (!leaves.insert(accumulator->variable.unsafeGetTensorImpl()).second) return;
       survey.leaves.push_back(accumulator->variable);
     }
-    survey.form = c10::hash_combine(survey.form, std::hash<const void*>()(&typeid(*node)));
+    survey.form = c10::hash_combine(survey.form, hash_of_kind(*node));
     const NodeOrigin origin = origin_of(*node);
     if (origin == NodeOrigin::script) survey.has_scripted_nodes = true;
     if (origin == NodeOrigin::recomputation) survey.recomputations.push_back(edge.function);

@@ -21,7 +21,7 @@ struct GraphSurvey {
   std::vector<NodePointer> recomputations;
   /// Whether TorchScript differentiated part of the graph itself.
   bool has_scripted_nodes = false;
-  /// A hash of the kinds of its nodes, in order. It means nothing to another process.
+  /// A hash of the kinds of its nodes, in order.
   size_t form = 0;
 
   /// Whether a pass over it calls code of the program's own, which may do anything.

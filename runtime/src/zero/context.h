@@ -17,6 +17,8 @@ struct SyncCounts {
   std::atomic<int64_t> state_syncs{0};
   /// DuplicateBatchCheck may need several passes, since the first may overflow or have no gradient.
   std::atomic<int> duplicate_checks_left{50};
+  /// Whether a recomputed body has had hooks or autograd functions, which no survey sees in advance.
+  std::atomic<bool> recomputes_hooks{false};
 };
 
 /// Adds the sharded tensors and the memory and streams that they use. See Note [Contexts].
