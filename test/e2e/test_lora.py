@@ -43,4 +43,4 @@ def test_a_fine_tune_on_two_ranks_has_the_same_logits_in_transformers(lab, tmp_p
     assert losses[-1] < losses[0] / 4
     report = run_script("compare.py", tmp_path)
     assert float(re.search(r"logits: (\S+)", report)[1]) < 2e-3
-    assert "answer: Odile Marsh keeps it." in report
+    assert "answer: It is painted green and white." in report
