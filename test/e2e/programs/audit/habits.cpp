@@ -86,7 +86,8 @@ void two_optimizers() {
 
 void closure() {
   Sequential model = make_model();
-  torch::optim::LBFGS optimizer(model->parameters(), torch::optim::LBFGSOptions(0.1).max_iter(2));
+  // LBFGS divides by differences of gradients, which magnifies rounding. Short steps keep the runs together.
+  torch::optim::LBFGS optimizer(model->parameters(), torch::optim::LBFGSOptions(0.02).max_iter(2).history_size(1));
   const auto x = torch::randn({64, 8});
   while (true) {
     mezzo::step(optimizer, [&] {
