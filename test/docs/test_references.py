@@ -10,7 +10,7 @@ from scripts.workspace import ROOT, run_quietly
 
 API = (DOCS / "api.md").read_text()
 # CMake's targets, and the namespaces.
-NOT_DECLARED = {"mezzo::runtime", "mezzo::tidy", "mezzo::detail", "mezzo::optim"}
+NOT_DECLARED = {"mezzo::runtime", "mezzo::tidy", "mezzo::detail", "mezzo::once", "mezzo::optim"}
 # One of mezzo's programs sets these for another.
 INTERNAL_VARIABLES = {"MEZZO_AUDIT", "MEZZO_LAUNCHER"}
 
@@ -27,7 +27,7 @@ def words_in_code(markdown):
 
 
 def qualified_names(markdown):
-    return set(re.findall(r"\bmezzo::(?:optim::)?\w+(?![\w-])", markdown))
+    return set(re.findall(r"\bmezzo::(?:optim::|once::(?:c::)?)?\w+(?![\w-])", markdown))
 
 
 def test_the_api_reference_has_every_public_name(declared):

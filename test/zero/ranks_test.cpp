@@ -1,5 +1,9 @@
 // The public helpers, and ranks with no config.
+#include <fcntl.h>
 #include <unistd.h>
+
+#include <fstream>
+#include <sstream>
 
 #include "mezzo/data.h"
 #include "on_ranks.h"
@@ -8,6 +12,12 @@ namespace mezzo::test::zero {
 namespace {
 
 class Ranks : public OnRanks {};
+
+std::string text_in(const std::filesystem::path& file) {
+  std::ostringstream text;
+  text << std::ifstream(once::input(file)).rdbuf();
+  return text.str();
+}
 
 TEST_P(Ranks, AverageIsTheMeanOverAllAndHasNoHistory) {
   const double mean_rank = (world_size() - 1) / 2.0;
@@ -19,6 +29,115 @@ TEST_P(Ranks, AverageIsTheMeanOverAllAndHasNoHistory) {
   EXPECT_TRUE(near(mean, (ramp + mean_rank).t(), 1e-6));
   EXPECT_FALSE(mean.requires_grad());
   EXPECT_TRUE(near(mine, ramp + rank(), 0));
+}
+
+TEST_P(Ranks, GlobalFiguresKeepTheirTypeAndTheirOwnGradient) {
+  const int ranks = world_size();
+  const int all_numbers = ranks * (ranks + 1) / 2;
+  constexpr int64_t kBeyondDouble = (int64_t{1} << 54) + 1;
+  EXPECT_EQ(global_sum(rank() + 1), all_numbers);
+  EXPECT_EQ(global_sum(kBeyondDouble), ranks * kBeyondDouble);
+  EXPECT_EQ(global_mean(static_cast<float>(rank() + 1)), static_cast<float>(ranks + 1) / 2);
+  static_assert(std::is_same_v<decltype(global_mean(1.0F)), float>);
+  if (is_last_rank()) {
+    EXPECT_EQ(global_count(size_t{8}), size_t{8} * ranks);
+  }
+
+  const Tensor counts = global_sum(torch::full({2}, rank() + 1, torch::dtype(torch::kInt)));
+  EXPECT_TRUE(counts.equal(torch::full({2}, all_numbers, torch::dtype(torch::kInt))));
+  const Tensor mine = torch::full({}, rank() + 1.0, device()).requires_grad_();
+  const Tensor mean = global_mean(2 * mine);
+  EXPECT_EQ(mean.item<float>(), static_cast<float>(ranks + 1));
+  mean.backward();
+  EXPECT_EQ(mine.grad().item<float>(), 2);
+}
+
+TEST_P(Ranks, AFileThatAllNameIsChangedOnceAndAllGetTheResult) {
+  const std::filesystem::path run = folder() / "run";
+  EXPECT_TRUE(once::create_directory(run));
+  EXPECT_FALSE(once::create_directory(run));
+  for (int step = 1; step <= 3; ++step) {
+    mezzo::save(torch::full({2}, step), (run / "draft").string());
+    once::rename(run / "draft", run / "saved");
+    Tensor loaded;
+    torch::load(loaded, (run / "saved").string());
+    EXPECT_TRUE(loaded.equal(torch::full({2}, step)));
+  }
+  EXPECT_TRUE(once::copy_file(run / "saved", run / "best"));
+  once::create_symlink("best", run / "latest");
+  EXPECT_EQ(once::c::rename((run / "best").c_str(), (run / "old").c_str()), 0);
+  EXPECT_EQ(once::remove_all(run), 4U);
+  EXPECT_FALSE(once::remove(run));
+}
+
+TEST_P(Ranks, AllGetTheErrorOfAFileThatCannotBeChanged) {
+  const std::filesystem::path missing = folder() / "no" / "file";
+  std::error_code code;
+  try {
+    once::rename(missing, "other");
+  } catch (const std::filesystem::filesystem_error& error) {
+    EXPECT_EQ(error.path1(), missing);
+    code = error.code();
+  }
+  EXPECT_EQ(code, std::errc::no_such_file_or_directory);
+  EXPECT_FALSE(once::remove(missing, code));
+  EXPECT_FALSE(code);
+  EXPECT_FALSE(once::copy_file(missing, "other", code));
+  EXPECT_EQ(code, std::errc::no_such_file_or_directory);
+  errno = 0;
+  EXPECT_EQ(once::c::unlink(missing.c_str()), -1);
+  EXPECT_EQ(errno, ENOENT);
+  errno = 0;
+  EXPECT_EQ(once::c::fopen(missing.c_str(), "w"), nullptr);
+  EXPECT_EQ(errno, ENOENT);
+}
+
+TEST_P(Ranks, OneWritesAStreamAndAllReadItWhole) {
+  const std::filesystem::path log = folder() / "log";
+  {
+    std::ofstream stream(once::output(log));
+    if (rank() == 0) usleep(20'000);
+    stream << "a";
+  }
+  EXPECT_EQ(text_in(log), "a");
+  std::ofstream(once::output(log), std::ios::app) << "b";
+
+  FILE* file = once::c::fopen(log.c_str(), "a+");
+  std::fputs("c", file);
+  std::rewind(file);
+  EXPECT_EQ(std::fgetc(file), 'a');
+  EXPECT_EQ(fsync(fileno(file)), 0);
+  std::fclose(file);
+  {
+    std::fstream stream(once::update(log));
+    std::string before;
+    stream >> before;
+    EXPECT_EQ(before, "abc");
+    stream.clear();
+    stream << "d";
+  }
+  EXPECT_EQ(text_in(log), "abcd");
+
+  const std::string lock = log.string() + ".lock";
+  const int descriptor = once::c::open(lock.c_str(), O_WRONLY | O_CREAT | O_EXCL, 0600);
+  EXPECT_EQ(write(descriptor, "e", 1), 1);
+  close(descriptor);
+  EXPECT_EQ(text_in(lock), "e");
+}
+
+TEST_P(Ranks, EachHandlesTheFilesThatOnlyItNames) {
+  const std::filesystem::path shared = folder();
+  const std::filesystem::path own = shared / std::to_string(rank());
+  if (is_last_rank()) {
+    EXPECT_TRUE(once::create_directory(own));
+  }
+  barrier();
+  // Their results differ, and yet the ranks meet again at the next file.
+  EXPECT_EQ(once::create_directory(own), !is_last_rank());
+  std::ofstream(once::output(own / "log")) << rank();
+  std::ofstream(once::output(shared / "log"), std::ios::app) << "once";
+  EXPECT_EQ(text_in(own / "log"), std::to_string(rank()));
+  EXPECT_EQ(text_in(shared / "log"), "once");
 }
 
 TEST_P(Ranks, ABarrierWaitsForAll) {

@@ -8,6 +8,7 @@
 #include "mezzo/data.h"
 #include "mezzo/engine.h"
 #include "mezzo/error.h"
+#include "mezzo/once.h"
 #include "mezzo/optim.h"
 #include "mezzo/precision.h"
 #include "mezzo/ranks.h"

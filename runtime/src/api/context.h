@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "api/written_files.h"
 #include "env/warnings.h"
 #include "session/context.h"
 
@@ -18,6 +19,7 @@ class Context final : public session::Context {
   /// The shared parts that a new root needs to stay in the same job, since ranks connect only once.
   Parts connection() const;
 
+  WrittenFiles& written_files = shared<WrittenFiles>();
   env::WarningOnce no_step_warning;
   env::WarningOnce unscaled_crossing_warning;
 };

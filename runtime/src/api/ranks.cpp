@@ -27,6 +27,24 @@ void require_own_connection(detail::Context& context, const char* call) {
               " cannot be used in a program that has started MPI itself.\nUse MPI's own call.");
 }
 
+/// Every rank adds the same values in the same order, and so gets the same result.
+at::Tensor add_ranks(const at::Tensor& value) {
+  detail::Context& context = detail::current_context();
+  require_own_connection(context, "mezzo::global_sum or mezzo::global_mean");
+  const detail::compat::PlainOps plain;
+  return detail::distributed::tensors_of_ranks(context, "is in mezzo::global_sum or global_mean",
+                                               value.detach().to_dense())
+      .sum(0);
+}
+
+at::Tensor combine_ranks(const at::Tensor& value, int divisor) {
+  if (!value.defined() || world_size() == 1) return value;
+  at::Tensor combined = add_ranks(value);
+  if (divisor != 1) combined = combined / divisor;
+  combined = combined.to(value.scalar_type());
+  return value.requires_grad() ? combined + (value - value.detach()).nan_to_num(0) : combined;
+}
+
 }  // namespace
 
 int rank() {
@@ -89,6 +107,18 @@ at::Tensor average(const at::Tensor& value) {
 double average(double value) {
   return average(at::scalar_tensor(value, c10::kDouble)).item<double>();
 }
+
+int64_t detail::sum_of_ranks(int64_t value) {
+  return add_ranks(at::scalar_tensor(value, c10::kLong)).item<int64_t>();
+}
+
+double detail::sum_of_ranks(double value) {
+  return add_ranks(at::scalar_tensor(value, c10::kDouble)).item<double>();
+}
+
+at::Tensor global_sum(const at::Tensor& value) { return combine_ranks(value, 1); }
+
+at::Tensor global_mean(const at::Tensor& value) { return combine_ranks(value, world_size()); }
 
 detail::Indices detail::indices_of_first_rank(const Indices& own) {
   detail::Context& context = detail::current_context();
