@@ -2,7 +2,13 @@ add_library(mezzo_matchers OBJECT
   FactCollector.cpp
   facts/FactsYaml.cpp
   sites/Archives.cpp
+  sites/Constants.cpp
   sites/Devices.cpp
+  sites/FigureReaders.cpp
+  sites/FigureUses.cpp
+  sites/Files.cpp
+  sites/ForeignCalls.cpp
+  sites/Formulas.cpp
   sites/FunctionFacts.cpp
   sites/FunctionScanner.cpp
   sites/GradientUses.cpp
@@ -16,6 +22,7 @@ add_library(mezzo_matchers OBJECT
   sites/ScannedCalls.cpp
   sites/Signatures.cpp
   sites/SiteText.cpp
+  sites/Totals.cpp
   sites/TypeChoices.cpp
   sites/WeightUses.cpp
   terms/ContainerTerms.cpp

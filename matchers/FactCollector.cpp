@@ -1,6 +1,7 @@
 #include "matchers/FactCollector.h"
 
 #include "matchers/sites/FunctionScanner.h"
+#include "matchers/sites/Recorders.h"
 #include "matchers/torch/TensorOps.h"
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/xxhash.h"
@@ -131,6 +132,10 @@ FileFacts FactCollector::collect(ASTContext &Context) {
     for (const FunctionDecl *Forward : forwardsOf(*Module)) {
       if (!File.Index.isProject(*Forward)) {
         Facts.ContainsFp32Module |= needsFp32(opKindOf(*Forward, File.Torch));
+        if (std::optional<Function> Hazard = foreignHazardIn(*Forward, File)) {
+          Facts.Contained.push_back(Hazard->Id);
+          Facts.Functions.push_back(std::move(*Hazard));
+        }
         continue;
       }
       Facts.Contained.push_back(File.Index.idOf(*Forward));

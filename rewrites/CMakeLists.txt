@@ -23,6 +23,8 @@ add_library(mezzo_rewrites OBJECT
   plan/CastTracer.cpp
   plan/DevicePlanner.cpp
   plan/ExactProducts.cpp
+  plan/FigurePlanner.cpp
+  plan/FilePlanner.cpp
   plan/Fp32Needs.cpp
   plan/IslandPlanner.cpp
   plan/LoaderPlanner.cpp
@@ -36,6 +38,7 @@ add_library(mezzo_rewrites OBJECT
   plan/WeightPlanner.cpp
   program/CallGraph.cpp
   program/ExecutionOrder.cpp
+  program/FigureScales.cpp
   program/FlowGraph.cpp
   program/ModelAnalysis.cpp
   program/PlainBackwards.cpp

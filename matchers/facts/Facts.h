@@ -67,6 +67,7 @@ struct Function {
   std::vector<Site> Sites;
   std::vector<Flow> Flows;
   Term Body;
+  FigureFacts Figures;
 };
 
 struct SourceFile {

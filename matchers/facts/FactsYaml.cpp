@@ -4,7 +4,12 @@
 #include "llvm/Support/YAMLTraits.h"
 
 LLVM_YAML_IS_SEQUENCE_VECTOR(mezzo::Site)
+LLVM_YAML_IS_SEQUENCE_VECTOR(mezzo::Span)
 LLVM_YAML_IS_SEQUENCE_VECTOR(mezzo::Flow)
+LLVM_YAML_IS_SEQUENCE_VECTOR(mezzo::Formula)
+LLVM_YAML_IS_SEQUENCE_VECTOR(mezzo::Assignment)
+LLVM_YAML_IS_SEQUENCE_VECTOR(mezzo::Condition)
+LLVM_YAML_IS_SEQUENCE_VECTOR(mezzo::FigureReader)
 LLVM_YAML_IS_SEQUENCE_VECTOR(mezzo::Term)
 LLVM_YAML_IS_SEQUENCE_VECTOR(mezzo::Function)
 LLVM_YAML_IS_SEQUENCE_VECTOR(mezzo::SourceFile)
@@ -50,7 +55,10 @@ namespace llvm::yaml {
   template <>                                                                  \
   struct ScalarEnumerationTraits<mezzo::Name> : mezzo::ByName<mezzo::Name> {}
 MEZZO_ENUM(Annotation);
+MEZZO_ENUM(FigureUse);
+MEZZO_ENUM(FileEffect);
 MEZZO_ENUM(FlowKind);
+MEZZO_ENUM(FormulaKind);
 MEZZO_ENUM(FunctionRole);
 MEZZO_ENUM(OpKind);
 MEZZO_ENUM(OperandRole);
@@ -70,6 +78,17 @@ MEZZO_MAPPING(CallSyntax, Flow, MEZZO_FIELD(HasReceiver),
               MEZZO_FIELD(ResultIsUsed));
 MEZZO_MAPPING(InsertionPoint, Flow, MEZZO_FIELD(Offset), MEZZO_FIELD(Neighbour),
               MEZZO_FIELD(Position));
+MEZZO_MAPPING(Formula, Block, MEZZO_FIELD(Kind), MEZZO_OPTIONAL(Name),
+              MEZZO_OPTIONAL(Where),
+              Io.mapOptional("Operands", Value.Operands));
+MEZZO_MAPPING(Assignment, Block, MEZZO_FIELD(Name), MEZZO_FIELD(Value));
+MEZZO_MAPPING(Condition, Block, MEZZO_FIELD(Covered), MEZZO_FIELD(Value),
+              MEZZO_OPTIONAL(IsLoop));
+MEZZO_MAPPING(FigureReader, Block, MEZZO_FIELD(Use), MEZZO_FIELD(Where),
+              MEZZO_FIELD(Figures), MEZZO_OPTIONAL(Target),
+              MEZZO_OPTIONAL(DeclaredAt), MEZZO_FIELD(Addend));
+MEZZO_MAPPING(FigureFacts, Block, MEZZO_FIELD(Assignments), MEZZO_FIELD(Calls),
+              MEZZO_FIELD(Conditions), MEZZO_FIELD(Readers));
 
 /// Maps the kind's name. On input it also makes the variant hold that kind.
 template <class... Kinds>
@@ -113,11 +132,12 @@ template <> struct MappingTraits<mezzo::Site> {
     MEZZO_PART(Operand, MEZZO_OWN(IsList), MEZZO_OWN(CanBeMarked),
                MEZZO_OWN(IsReadRaw), MEZZO_OWN(IsParenthesised));
     MEZZO_PART(Hazard, MEZZO_OWN(Reason));
+    MEZZO_PART(CustomFunction, MEZZO_OWN(IsForeign));
     MEZZO_PART(RawAccess, MEZZO_OWN(IsUntyped), MEZZO_OWN(Reads16Bit));
     MEZZO_PART(Parameters, MEZZO_OWN(Model), MEZZO_OWN(Insertion));
     MEZZO_PART(GradientUse, MEZZO_OWN(MezzoFunction));
     MEZZO_PART(Checkpoint, MEZZO_OWN(MezzoFunction),
-               MEZZO_OWN(StoresModelOrOptimizer));
+               MEZZO_OWN(StoresModelOrOptimizer), MEZZO_OWN(Arguments));
     MEZZO_PART(ArchiveFile, MEZZO_OWN(MayHoldModel));
     MEZZO_PART(ModelCast, MEZZO_OWN(Model), MEZZO_OWN(Dtype),
                MEZZO_OWN(IsGivenDtype));
@@ -127,10 +147,17 @@ template <> struct MappingTraits<mezzo::Site> {
     MEZZO_PART(Caution, MEZZO_OWN(Reason));
     MEZZO_PART(Blocker, MEZZO_OWN(Reason));
     MEZZO_PART(Loader, MEZZO_OWN(LoaderType), MEZZO_OWN(ReasonAgainstSharding),
-               MEZZO_OWN(IsSharded));
+               MEZZO_OWN(IsSharded), MEZZO_OWN(HasDistributedSampler),
+               MEZZO_OWN(Dataset), MEZZO_OWN(BatchSize));
     MEZZO_PART(LoaderBegin, MEZZO_OWN(LoaderType));
     MEZZO_PART(Device, MEZZO_OWN(Index), MEZZO_OWN(HasRunTimeIndex),
                MEZZO_OWN(IsArgumentList));
+    MEZZO_PART(Figure, MEZZO_OWN(Value), MEZZO_OWN(IsTensor),
+               MEZZO_OWN(IsDivisor), MEZZO_OWN(Keywords));
+    MEZZO_PART(Total, MEZZO_OWN(Name), MEZZO_OWN(Variable), MEZZO_OWN(Loop),
+               MEZZO_OWN(Insertion));
+    MEZZO_PART(FileUse, MEZZO_OWN(Effect), MEZZO_OWN(MezzoFunction),
+               MEZZO_OWN(IsPath));
     MEZZO_PART(Region, MEZZO_OWN(ExcludesArguments));
     MEZZO_PART(Island, MEZZO_OWN(IsGuard));
     MEZZO_PART(Attach, MEZZO_OWN(Model));
@@ -151,7 +178,7 @@ MEZZO_MAPPING(Function, Block, MEZZO_FIELD(Id), MEZZO_FIELD(Role),
               MEZZO_FIELD(TakesTensors), MEZZO_FIELD(Names16BitType),
               MEZZO_FIELD(IsLambda), MEZZO_FIELD(Annotated),
               MEZZO_FIELD(Overrides), MEZZO_FIELD(Sites), MEZZO_FIELD(Flows),
-              MEZZO_FIELD(Body));
+              MEZZO_FIELD(Body), MEZZO_FIELD(Figures));
 MEZZO_MAPPING(SourceFile, Flow, MEZZO_FIELD(Path), MEZZO_FIELD(Hash),
               MEZZO_FIELD(DeclaresFunctions));
 MEZZO_MAPPING(FileFacts, Block, MEZZO_FIELD(MainFile), MEZZO_FIELD(Compiles),

@@ -2,7 +2,7 @@
 // site is a struct in namespace `site`, and `Site` holds one of them.
 #pragma once
 
-#include "matchers/facts/Span.h"
+#include "matchers/facts/Figures.h"
 #include "llvm/Support/ErrorHandling.h"
 
 #include <variant>
@@ -31,6 +31,14 @@ struct InsertionPoint {
   /// The statement, or else the opening brace, whose line sets the indentation.
   unsigned Neighbour = 0;
   Placement Position = Placement::AfterStatement;
+};
+
+enum class FileEffect {
+  Changes, ///< It renames, removes, copies or links.
+  MakesFolder,
+  Writes,
+  Reads,
+  Saves, ///< `mezzo::save`
 };
 
 namespace site {
@@ -108,7 +116,11 @@ struct Hazard {
 struct Escape : TypeSensitive {}; ///< A store that outlives the region.
 struct OutParameterStore : TypeSensitive {};
 struct InPlace : TypeSensitive {}; ///< A write that 16 bits cannot hold.
-struct CustomFunction : Wrappable, TypeSensitive {}; ///< `Function::apply`
+/// `Function::apply`, or a function of another library that may use a tensor's
+/// memory.
+struct CustomFunction : Wrappable, TypeSensitive {
+  bool IsForeign = false;
+};
 /// `data_ptr`, an accessor or `from_blob`.
 struct RawAccess : TypeSensitive {
   bool IsUntyped = false, Reads16Bit = false;
@@ -137,6 +149,8 @@ struct GradientUse : Redirectable {
 struct Checkpoint : Redirectable {
   std::string MezzoFunction;
   bool StoresModelOrOptimizer = false;
+  /// For `archive >> model`: the arguments of mezzo's call.
+  std::string Arguments;
 };
 /// `archive.save_to(file)`
 struct ArchiveFile : Redirectable {
@@ -174,6 +188,9 @@ struct AutogradGrad : Convertible {};
 struct Detach {};
 struct Magnitude {};       ///< Uses only its input's size or sign.
 struct ManualUpdate {};    ///< Changes a tensor whose gradient is also read.
+struct ForeignStep {};     ///< Another library may step an optimizer here.
+struct Write {};           ///< Any other change to the tensor that flows in.
+struct WrittenValue {};    ///< What the write with the same text is given.
 struct GradientRequest {}; ///< Asks for an intermediate tensor's gradient.
 struct Optimizer {};       ///< An optimizer is built.
 /// Code that converts, but that a person should check.
@@ -192,6 +209,8 @@ struct Loader {
   std::string LoaderType;
   std::string ReasonAgainstSharding; ///< Empty if it can be sharded.
   bool IsSharded = false;
+  bool HasDistributedSampler = false;
+  Formula Dataset = {}, BatchSize = {};
 };
 struct LoaderBegin {
   std::string LoaderType; ///< Empty if it is not known.
@@ -205,6 +224,35 @@ struct Device {
 };
 struct DeviceTest {}; ///< A comparison with a GPU that has no index.
 struct RankQuery {};  ///< `mezzo::rank` or `mezzo::local_rank`.
+/// A call that shows that the program reckons with its ranks itself, such as
+/// `mezzo::average`.
+struct OwnReckoning {};
+struct OwnMpi {}; ///< `MPI_Init`
+
+// Figures and files, of which each rank has its own.
+
+/// A part of a FigureReader that an edit may wrap.
+struct Figure {
+  Formula Value;
+  bool IsTensor = false;
+  bool IsDivisor = false;
+  /// Each `constexpr` that an edit here would make false.
+  std::vector<Span> Keywords = {};
+};
+struct ConstexprKeyword {};
+/// A variable that is zero when a loop begins, and that the loop only adds to.
+struct Total {
+  std::string Name;
+  std::string Variable; ///< As a FigureReader names it.
+  Span Loop;
+  InsertionPoint Insertion; ///< After the loop.
+};
+/// The name of a function that works on files, or a path that is opened.
+struct FileUse {
+  FileEffect Effect = FileEffect::Changes;
+  std::string MezzoFunction; ///< Empty if it is mezzo's already.
+  bool IsPath = false;
+};
 
 // Calls of mezzo's that are in the source already.
 
@@ -218,17 +266,17 @@ struct Attach {
   std::string Model;
 };
 
-using Kind =
-    std::variant<Call, FunctionRef, FunctionalRef, IndirectCall, TemplateCall,
-                 Layer, LightLayer, Container, Product, Argument, Fp32Function,
-                 Factory, Operand, Hazard, Escape, OutParameterStore, InPlace,
-                 CustomFunction, RawAccess, Positions, Upcast, Geometry,
-                 Parameters, Weights, Trainable, GradientUse, Checkpoint,
-                 ArchiveFile, ModelCast, TypeChoice, TypeTest, LibraryLoss,
-                 Reduction, LossPart, Backward, Clip, Step, AutogradGrad,
-                 Detach, Magnitude, ManualUpdate, GradientRequest, Optimizer,
-                 Caution, Blocker, Loader, LoaderBegin, BatchRead, Device,
-                 DeviceTest, RankQuery, Region, Island, Attach>;
+using Kind = std::variant<
+    Call, FunctionRef, FunctionalRef, IndirectCall, TemplateCall, Layer,
+    LightLayer, Container, Product, Argument, Fp32Function, Factory, Operand,
+    Hazard, Escape, OutParameterStore, InPlace, CustomFunction, RawAccess,
+    Positions, Upcast, Geometry, Parameters, Weights, Trainable, GradientUse,
+    Checkpoint, ArchiveFile, ModelCast, TypeChoice, TypeTest, LibraryLoss,
+    Reduction, LossPart, Backward, Clip, Step, AutogradGrad, Detach, Magnitude,
+    ManualUpdate, GradientRequest, Optimizer, Caution, Blocker, Loader,
+    LoaderBegin, BatchRead, Device, DeviceTest, RankQuery, Region, Island,
+    Attach, ForeignStep, Write, WrittenValue, OwnReckoning, OwnMpi, Figure,
+    ConstexprKeyword, Total, FileUse>;
 
 } // namespace site
 

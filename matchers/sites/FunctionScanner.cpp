@@ -167,6 +167,7 @@ Function scanFunction(const FunctionDecl &Definition, UnitContext &File,
         Walker.Facts.addFlow(Initial, File.Index.valueOf(*Field));
     }
   Walker.walk(Definition.getBody());
+  recordFigures(Definition, Walker.Facts);
   return Walker.finish(Discovered);
 }
 
@@ -176,6 +177,7 @@ Function scanGlobal(const VarDecl &Global, UnitContext &File,
   Walker.Facts.Result.Id = "initialiser of " + File.Index.valueOf(Global);
   Walker.Facts.Result.Body = termOf(Global, File);
   Walker.initialise(Global);
+  recordFigures(Global, Walker.Facts);
   return Walker.finish(Discovered);
 }
 

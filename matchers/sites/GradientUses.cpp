@@ -1,6 +1,7 @@
 #include "matchers/sites/GradientUses.h"
 
 #include "matchers/torch/Expressions.h"
+#include "matchers/torch/TensorOps.h"
 
 using namespace clang;
 
@@ -55,7 +56,8 @@ bool GradientUses::isUpdate(const CallExpr &Call) const {
          Operator->getOperator() == OO_PlusEqual;
 }
 
-void GradientUses::note(Api Meaning, const CallExpr &Call) {
+void GradientUses::note(Api Meaning, const CallExpr &Call,
+                        const CallValues &Passed) {
   const Expr *Receiver = receiverOf(Call);
   if (!Receiver || !isTensor(Receiver->getType()))
     return;
@@ -63,8 +65,9 @@ void GradientUses::note(Api Meaning, const CallExpr &Call) {
     Inputs.insert(keyOf(Receiver));
   else if (Meaning == Api::ReadGradient)
     noteRead(Call, *Receiver);
-  else if (isUpdate(Call))
-    Updates.push_back({keyOf(Receiver), Call.getSourceRange()});
+  else if (isUpdate(Call) || (changesInPlace(Call) && opKindOf(Call, File)))
+    Changes.push_back(
+        {{keyOf(Receiver), Call.getSourceRange()}, isUpdate(Call), Passed});
 }
 
 /// The last backward call before `Read`. Null if a step comes between it and
@@ -96,9 +99,19 @@ void GradientUses::finish() {
     else
       Backward->get<site::Backward>().IsForInput = true;
   }
-  for (const Use &Update : Updates)
-    if (Trained.count(Update.Tensor))
-      Facts.add(site::ManualUpdate(), Update.Where);
+  for (const Change &Each : Changes) {
+    if (Each.IsUpdate && Trained.count(Each.Tensor)) {
+      Facts.add(site::ManualUpdate(), Each.Where);
+    } else if (!Each.Passed.Given.empty() &&
+               (Trained.count(Each.Tensor) ||
+                llvm::none_of(Reads, [&](const Use &Read) {
+                  return Read.Tensor == Each.Tensor;
+                }))) {
+      // Only the whole program shows whether these are a weight and a gradient.
+      Facts.add(site::Write(), Each.Where, Each.Passed.Object);
+      Facts.add(site::WrittenValue(), Each.Where, Each.Passed.Given);
+    }
+  }
 }
 
 } // namespace mezzo

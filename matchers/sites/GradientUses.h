@@ -13,7 +13,7 @@ public:
   explicit GradientUses(FunctionFacts &Facts)
       : Facts(Facts), File(Facts.File) {}
 
-  void note(Api Meaning, const clang::CallExpr &Call);
+  void note(Api Meaning, const clang::CallExpr &Call, const CallValues &Passed);
 
   /// Adds the sites that only the function as a whole can show.
   void finish();
@@ -24,6 +24,11 @@ private:
     clang::SourceRange Where;
   };
 
+  struct Change : Use {
+    bool IsUpdate = false;
+    CallValues Passed;
+  };
+
   void noteRead(const clang::CallExpr &Read, const clang::Expr &Tensor);
   bool isUpdate(const clang::CallExpr &Call) const;
   /// Tells apart the tensors that one function names.
@@ -32,7 +37,8 @@ private:
 
   FunctionFacts &Facts;
   UnitContext &File;
-  std::vector<Use> Reads, Updates;
+  std::vector<Use> Reads;
+  std::vector<Change> Changes;
   /// Tensors that are differentiable, but no parameters of a module.
   std::set<std::string> Inputs;
 };

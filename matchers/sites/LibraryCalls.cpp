@@ -35,6 +35,7 @@ static FlowKind flowKindOf(Api Meaning) {
   case Api::ReadGradient:
     return FlowKind::Widened;
   case Api::MezzoLower:
+  case Api::MezzoReckoning:
   case Api::MezzoOther:
     return FlowKind::Computed;
   default:
@@ -49,13 +50,18 @@ Values LibraryCalls::record(const CallExpr &Call, const CallValues &Passed) {
   recordHazards(Meaning, Call, Passed, Facts);
   recordArchiveUse(Meaning, Call, Passed, Facts);
   recordDeviceUse(Call, Facts);
-  Gradients.note(Meaning, Call);
+  recordFileUse(Call, Facts);
+  recordForeignCall(Call, Inputs, Facts);
+  Gradients.note(Meaning, Call, Passed);
   if (Op)
     llvm::append_range(Inputs, recordOperands(*Op, Call, Facts));
   if (buildsOptimizer(Call, File.Types))
     Facts.add(site::Optimizer(), Call.getSourceRange(), Inputs);
-  if (const Site *Source = recordWeightUses(Meaning, Call, Passed, Facts))
-    return {{Source->value()}};
+  if (const Site *Source = recordWeightUses(Meaning, Call, Passed, Facts)) {
+    if (Meaning != Api::ReadGradient)
+      return {{Source->value()}};
+    Inputs.push_back({Source->value()});
+  }
   if (const Site *Data = recordLoaderUse(Meaning, Call, Inputs, Facts))
     return {{Data->value()}};
   if (const Site *Derivative = recordTraining(Meaning, Call, Inputs))
@@ -115,6 +121,8 @@ void LibraryCalls::record(const CXXConstructExpr &Construction,
   if (isOptimizer(Construction.getConstructor()->getParent()))
     Facts.add(site::Optimizer(), Construction.getSourceRange(), Inputs);
   recordDeviceUse(Construction, Facts);
+  recordFileUse(Construction, Facts);
+  recordForeignCall(Construction, Inputs, Facts);
   const Api Meaning = File.Torch.of(Construction.getConstructor());
   if (Meaning == Api::Threads)
     recordThreads(Construction, Facts);

@@ -1,5 +1,6 @@
 #include "matchers/sites/Recorders.h"
 
+#include "matchers/sites/Formulas.h"
 #include "matchers/torch/Expressions.h"
 
 using namespace clang;
@@ -34,6 +35,59 @@ static StringRef reasonAgainstSharding(const CXXRecordDecl *Loader) {
   return IsIndices ? "" : "its sampler gives no indices";
 }
 
+/// The number that a loader's options get as their batch size, or null.
+static const Expr *batchSizeIn(const Expr *Options, const Stmt *Body) {
+  Options = asWritten(Options);
+  if (!Options || isNumber(Options->getType()))
+    return Options;
+  const auto SetsIt = [](const CXXMemberCallExpr *Call) {
+    return Call && Call->getNumArgs() == 1 &&
+           isNamedAnyOf(Call->getDirectCallee(), {"batch_size"});
+  };
+  if (const auto *Call = dyn_cast<CXXMemberCallExpr>(Options))
+    return batchSizeIn(SetsIt(Call) ? Call->getArg(0) : receiverOf(*Call),
+                       Body);
+  if (const auto *Cast = dyn_cast<CastExpr>(Options))
+    return batchSizeIn(Cast->getSubExpr(), Body);
+  if (const auto *Built = dyn_cast<CXXConstructExpr>(Options))
+    return Built->getNumArgs() == 1 ? batchSizeIn(Built->getArg(0), Body)
+                                    : nullptr;
+  const auto *Name = dyn_cast<DeclRefExpr>(Options);
+  const auto *Variable = Name ? dyn_cast<VarDecl>(Name->getDecl()) : nullptr;
+  if (!Variable)
+    return nullptr;
+  const Expr *Set = Variable->getInit();
+  containsNode(Body, [&](const Stmt &Node) {
+    if (const auto *Call = dyn_cast<CXXMemberCallExpr>(&Node);
+        SetsIt(Call) && containsNode(receiverOf(*Call), [&](const Stmt &Part) {
+          const auto *Used = dyn_cast<DeclRefExpr>(&Part);
+          return Used && Used->getDecl() == Variable;
+        }))
+      Set = Call->getArg(0);
+    return false;
+  });
+  return batchSizeIn(Set, nullptr);
+}
+
+/// The dataset, and the globals that its `size()` returns.
+static Formula formulaOfDataset(const Expr &Dataset, UnitContext &File) {
+  const FormulaBuilder Formulas(File);
+  Formula Made{FormulaKind::Tuple, "", {Formulas.of(&Dataset)}};
+  const CXXRecordDecl *Class = classOf(Dataset.getType());
+  while (isNamedAnyOf(Class, {"MapDataset"}))
+    Class = classArgumentOf(Class, 0);
+  if (Class)
+    for (const FunctionDecl *Size :
+         ownMethodsNamed(Class, &Class->getASTContext().Idents.get("size")))
+      containsNode(Size->getBody(), [&](const Stmt &Node) {
+        if (const auto *Name = dyn_cast<DeclRefExpr>(&Node);
+            Name && isNumber(Name->getType()))
+          Made.Operands.push_back(Formulas.of(Name));
+        return false;
+      });
+  return Made;
+}
+
 static const Site *recordLoader(Api Meaning, const CallExpr &Call,
                                 const Values &Inputs, FunctionFacts &Facts) {
   const auto *Callee = dyn_cast<DeclRefExpr>(asWritten(Call.getCallee()));
@@ -43,11 +97,17 @@ static const Site *recordLoader(Api Meaning, const CallExpr &Call,
   const CXXRecordDecl *Loader = classArgumentOf(classOf(Call.getType()), 0);
   site::Loader Made{loaderTypeName(Loader),
                     reasonAgainstSharding(Loader).str()};
-  Made.IsSharded =
-      Meaning == Api::MezzoLoader ||
-      (isNamedAnyOf(Loader, {"StatelessDataLoader"}) &&
-       isOrDerivesFrom(classArgumentOf(Loader, 1),
-                       "torch::data::samplers::DistributedSampler"));
+  Made.HasDistributedSampler =
+      isNamedAnyOf(Loader, {"StatelessDataLoader"}) &&
+      isOrDerivesFrom(classArgumentOf(Loader, 1),
+                      "torch::data::samplers::DistributedSampler");
+  Made.IsSharded = Meaning == Api::MezzoLoader || Made.HasDistributedSampler;
+  Made.Dataset = formulaOfDataset(*Call.getArg(0), Facts.File);
+  Made.BatchSize =
+      FormulaBuilder(Facts.File)
+          .of(batchSizeIn(Call.getArg(Call.getNumArgs() - 1),
+                          Facts.Declaration ? Facts.Declaration->getBody()
+                                            : nullptr));
   Site &Added = Facts.add(std::move(Made), Name, Inputs);
   if (!Facts.File.Index.spelledSpan(Name))
     Added.Obstacle = InMacroBody;
@@ -68,6 +128,9 @@ const Site *recordLoaderUse(Api Meaning, const CallExpr &Call,
     return &Facts.add(site::BatchRead(), Call.getSourceRange(), Inputs);
   case Api::MezzoRank:
     Facts.add(site::RankQuery(), Call.getSourceRange());
+    return nullptr;
+  case Api::MezzoReckoning:
+    Facts.add(site::OwnReckoning(), Call.getSourceRange());
     return nullptr;
   default:
     return nullptr;

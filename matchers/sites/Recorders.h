@@ -15,6 +15,27 @@ void recordDeviceUse(const clang::CallExpr &Call, FunctionFacts &Facts);
 void recordDeviceUse(const clang::CXXConstructExpr &Construction,
                      FunctionFacts &Facts);
 
+// FigureUses.cpp: what a function, or a global's initialiser, does with
+// figures.
+void recordFigures(const clang::Decl &Definition, FunctionFacts &Facts);
+
+// Files.cpp: where a program writes, changes or reads a file by its name.
+void recordFileUse(const clang::CallExpr &Call, FunctionFacts &Facts);
+void recordFileUse(const clang::CXXConstructExpr &Construction,
+                   FunctionFacts &Facts);
+
+// ForeignCalls.cpp: what another library may do with the tensors, models and
+// optimizers that it is given.
+void recordForeignCall(const clang::CallExpr &Call, const Values &Inputs,
+                       FunctionFacts &Facts);
+void recordForeignCall(const clang::CXXConstructExpr &Construction,
+                       const Values &Inputs, FunctionFacts &Facts);
+
+/// Stands for the `forward` of a foreign module in a container, if that needs
+/// fp32.
+std::optional<Function> foreignHazardIn(const clang::FunctionDecl &Forward,
+                                        UnitContext &File);
+
 // Hazards.cpp: calls that need fp32, or that rule out any conversion.
 void recordHazards(Api Meaning, const clang::CallExpr &Call,
                    const CallValues &Passed, FunctionFacts &Facts);
@@ -34,6 +55,11 @@ Values recordOperands(OpKind Op, const clang::CallExpr &Call,
 // Signatures.cpp: a function's role, annotation, parameters and overrides.
 void describeSignature(const clang::FunctionDecl &Definition,
                        FunctionFacts &Facts);
+
+// Totals.cpp: the variables that a loop only adds to. `Index` is that of a
+// statement in the block.
+void recordTotals(const clang::CompoundStmt &Block, unsigned Index,
+                  FunctionFacts &Facts);
 
 // TypeChoices.cpp: where the program names a type that may be 16-bit. This one
 // finds the argument that is written as a ScalarType, or gives null.

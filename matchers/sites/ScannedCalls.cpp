@@ -108,6 +108,9 @@ Values Scanner::visitAsDirectCall(const CallExpr &Call) {
     llvm::append_range(Given, Passed.emplace_back(walkUnder(Call, Argument)));
   CallValues Flowing{Object, Given};
 
+  // mpicxx gives its headers with -I, so they look like the project's.
+  if (isNamedAnyOf(Callee, {"MPI_Init", "MPI_Init_thread"}))
+    Facts.add(site::OwnMpi(), Call.getSourceRange());
   const Api Meaning = File.Torch.of(Callee);
   if (Callee && File.Index.isProject(*Callee) && !Callee->isImplicit() &&
       !Callee->isDefaulted() && Meaning != Api::Step)

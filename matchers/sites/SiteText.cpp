@@ -189,14 +189,12 @@ static const FieldDecl *memberThatTook(const Expr *Model,
   return nullptr;
 }
 
-static std::optional<InsertionPoint> insertionBeside(const Stmt &Statement,
-                                                     SourceIndex &Index) {
+std::optional<InsertionPoint> insertionAfter(const Stmt &Statement,
+                                             SourceIndex &Index) {
   const std::optional<Span> Text =
       Index.spelledSpan(Statement.getSourceRange());
   if (!Text || Statement.getBeginLoc().isMacroID())
     return std::nullopt;
-  if (isa<ReturnStmt>(Statement) || moves(&Statement))
-    return InsertionPoint{Text->Begin, Text->Begin, Placement::BeforeStatement};
   if (Index.textOf(Statement.getSourceRange()).ends_with(";"))
     return InsertionPoint{Text->End, Text->Begin};
   // The range of most statements stops short of their semicolon.
@@ -206,6 +204,15 @@ static std::optional<InsertionPoint> insertionBeside(const Stmt &Statement,
                             ? Index.Sources.getFileOffset(Next->getEndLoc())
                             : Text->End,
                         Text->Begin};
+}
+
+static std::optional<InsertionPoint> insertionBeside(const Stmt &Statement,
+                                                     SourceIndex &Index) {
+  const std::optional<InsertionPoint> After = insertionAfter(Statement, Index);
+  if (After && (isa<ReturnStmt>(Statement) || moves(&Statement)))
+    return InsertionPoint{After->Neighbour, After->Neighbour,
+                          Placement::BeforeStatement};
+  return After;
 }
 
 static bool attachTakes(QualType Pointer) {

@@ -20,6 +20,10 @@ llvm::StringRef obstacleToCasting(const clang::Expr &Expression,
 std::optional<InsertionPoint>
 insertionAtStartOf(const clang::FunctionDecl &Function, SourceIndex &Index);
 
+/// The place for a statement that follows this one, if it is written out.
+std::optional<InsertionPoint> insertionAfter(const clang::Stmt &Statement,
+                                             SourceIndex &Index);
+
 /// Fills in what it takes to turn `Call` into a call of a free function.
 void describeCallSyntax(const clang::CallExpr &Call, UnitContext &File,
                         Site &Result);

@@ -46,6 +46,30 @@ static void recordCheckpoint(const CallExpr &Call, const CallValues &Passed,
   Facts.addRedirectable(std::move(Made), Call, Passed.Given);
 }
 
+/// For `archive >> model`.
+static void recordExtraction(const CallExpr &Call, const CallValues &Passed,
+                             FunctionFacts &Facts) {
+  SourceIndex &Index = Facts.File.Index;
+  const Expr *Archive = Call.getArg(0), *Loaded = Call.getArg(1);
+  site::Checkpoint Made;
+  Made.MezzoFunction = "load";
+  Made.StoresModelOrOptimizer =
+      Facts.File.Types.holdsModule(Loaded->getType()) ||
+      Facts.File.Types.holdsOptimizer(Loaded->getType());
+  Made.Arguments = (Index.textOf(Loaded->getSourceRange()) + ", " +
+                    Index.textOf(Archive->getSourceRange()))
+                       .str();
+  const bool IsPlain =
+      Made.StoresModelOrOptimizer && !isResultUsed(Call, Facts.Ancestors) &&
+      Index.spelledSpan(Call.getSourceRange()) &&
+      llvm::all_of(Call.arguments(), [&](const Expr *Operand) {
+        return Index.spelledSpan(Operand->getSourceRange()) &&
+               isPlainPath(Operand, Call.getBeginLoc(), Index.Sources);
+      });
+  Facts.add(std::move(Made), Call.getSourceRange(), Passed.Given).Obstacle =
+      IsPlain ? "" : "it is not written as 'archive >> model;'";
+}
+
 /// For a call such as `register_parameter(name, w)`, after which both `w` and
 /// the result are weights.
 static const Site &addSource(site::Kind Kind, const CallExpr &Call,
@@ -96,12 +120,11 @@ const Site *recordWeightUses(Api Meaning, const CallExpr &Call,
   case Api::RequireGradient:
     return &addSource(site::Trainable(), Call, Passed.Object, Facts);
   case Api::ReadGradient:
-    Facts.addRedirectable(site::GradientUse{{},
-                                            isNamedAnyOf(Callee, {"grad"})
-                                                ? "gradient"
-                                                : "mutable_gradient"},
-                          Call, Passed.Object);
-    return nullptr;
+    return &Facts.addRedirectable(
+        site::GradientUse{{},
+                          isNamedAnyOf(Callee, {"grad"}) ? "gradient"
+                                                         : "mutable_gradient"},
+        Call, Passed.Object);
   case Api::ClipValue:
     Facts.addRedirectable(site::GradientUse{{}, "clip_grad_value_"}, Call,
                           Passed.Given);
@@ -109,6 +132,9 @@ const Site *recordWeightUses(Api Meaning, const CallExpr &Call,
   case Api::Save:
   case Api::Load:
     recordCheckpoint(Call, Passed, Facts);
+    return nullptr;
+  case Api::Extract:
+    recordExtraction(Call, Passed, Facts);
     return nullptr;
   case Api::ModuleTo:
     recordModelCast(Call, Facts);

@@ -172,6 +172,7 @@ std::optional<Term> TermBuilder::mezzoCall(Api Meaning, const CallExpr &Call) {
     return Convert(value(Call.getArg(1)));
   case Api::MezzoShard:
     return value(Call.getArg(0));
+  case Api::MezzoReckoning:
   case Api::MezzoOther:
     if (isNamedAnyOf(Call.getDirectCallee(), {"saturate"}))
       return Convert(typeTerm("Unset"));

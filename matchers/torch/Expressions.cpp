@@ -55,6 +55,15 @@ const VarDecl *localNamedBy(const Expr *Expression) {
              : nullptr;
 }
 
+bool isCaptured(const VarDecl &Local) {
+  const auto *Owner = dyn_cast<FunctionDecl>(Local.getDeclContext());
+  return !Owner || containsNode(Owner->getBody(), [&](const Stmt &Node) {
+    const auto *Name = dyn_cast<DeclRefExpr>(&Node);
+    return Name && Name->getDecl() == &Local &&
+           Name->refersToEnclosingVariableOrCapture();
+  });
+}
+
 static bool refersElsewhere(QualType Type) {
   const CXXRecordDecl *Class = Type->getAsCXXRecordDecl();
   return Type->isReferenceType() || Type->isPointerType() ||

@@ -21,6 +21,9 @@ bool changesInPlace(const clang::CallExpr &Call);
 /// The local variable that `Expression` names, if it is not a parameter.
 const clang::VarDecl *localNamedBy(const clang::Expr *Expression);
 
+/// Whether a lambda captures the local variable.
+bool isCaptured(const clang::VarDecl &Local);
+
 /// Who can see a value that is assigned to an expression, from the narrowest
 /// scope to the widest.
 enum class StoreScope { Function, Caller, Program };

@@ -1,5 +1,6 @@
 #include "matchers/torch/SourceIndex.h"
 
+#include "matchers/torch/TorchTypes.h"
 #include "clang/AST/ASTLambda.h"
 #include "clang/Index/USRGeneration.h"
 #include "clang/Lex/Lexer.h"
@@ -40,10 +41,30 @@ bool SourceIndex::isLibrary(FileEntryRef Header,
   return SrcMgr::isSystem(Kind) || isLibraryPath(realPathOf(Header));
 }
 
+bool SourceIndex::isForeign(const Decl &Declaration) {
+  StringRef Outermost;
+  for (const DeclContext *Scope = Declaration.getDeclContext(); Scope;
+       Scope = Scope->getParent())
+    if (const auto *Namespace = dyn_cast<NamespaceDecl>(Scope))
+      Outermost = Namespace->getName();
+  return !llvm::is_contained(
+             {"__gnu_cxx", "at", "c10", "caffe2", "mezzo", "std", "torch"},
+             Outermost) &&
+         Declaration.getLocation().isValid() && !isProject(Declaration) &&
+         !isLibraryPath(
+             pathOf(Sources.getDecomposedExpansionLoc(Declaration.getLocation())
+                        .first));
+}
+
 bool SourceIndex::needsBodyOf(const Decl &Function) {
-  return Function.isTemplated() || isProject(Function) ||
-         (Function.getAsFunction() &&
-          Function.getAsFunction()->isTemplateInstantiation());
+  if (Function.isTemplated() || isProject(Function))
+    return true;
+  const FunctionDecl *Declared = Function.getAsFunction();
+  // Classes may still be incomplete, so what they hold is not remembered.
+  TypeContents Types;
+  return Declared &&
+         (Declared->isTemplateInstantiation() ||
+          (isForeign(*Declared) && handlesTensors(*Declared, Types)));
 }
 
 std::string SourceIndex::realPathOf(FileEntryRef File) const {

@@ -26,8 +26,11 @@ public:
   /// For a header that is about to be included.
   bool isLibrary(clang::FileEntryRef Header,
                  clang::SrcMgr::CharacteristicKind Kind) const;
-  /// Whether to parse a function's body. Of a library's, only a template's can
-  /// matter: it may be all that instantiates some project code.
+  /// Whether it belongs to a library other than LibTorch, mezzo and C++'s own.
+  bool isForeign(const clang::Decl &Declaration);
+  /// Whether to parse a function's body. A library's template may be all that
+  /// instantiates some project code, and what a foreign function does with
+  /// tensors matters too.
   bool needsBodyOf(const clang::Decl &Function);
 
   /// The text of a token range, unless part of it is in a macro's body.

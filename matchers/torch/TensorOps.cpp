@@ -55,7 +55,7 @@ static bool isOp(const FunctionDecl &Callee, UnitContext &File) {
   const auto *Method = dyn_cast<CXXMethodDecl>(&Callee);
   if (!Method)
     return !llvm::is_contained({Api::ClipNorm, Api::ClipValue, Api::Backward,
-                                Api::AutogradGrad, Api::Load},
+                                Api::AutogradGrad, Api::Load, Api::Extract},
                                Meaning) &&
            !StringRef(Callee.getQualifiedNameAsString())
                 .starts_with("torch::data::");

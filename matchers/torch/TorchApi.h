@@ -30,6 +30,7 @@ enum class Api {
   FromBlob,
   Save,
   Load,
+  Extract, ///< `archive >> value`
   ArchiveWrite,
   ArchiveSaveTo,
   Inserter,
@@ -73,6 +74,7 @@ enum class Api {
   MezzoLoader,
   MezzoDevice,
   MezzoRank,
+  MezzoReckoning, ///< `mezzo::world_size`, `mezzo::average` and the like.
   MezzoShard,
   MezzoOther,
 };

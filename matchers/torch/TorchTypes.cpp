@@ -161,6 +161,18 @@ unsigned TypeContents::contentsOf(const CXXRecordDecl &Class) {
   return Contents;
 }
 
+bool handlesTensors(const FunctionDecl &Function, TypeContents &Types) {
+  const auto Holds = [&](QualType Type) {
+    return Types.holdsTensors(Type) || Types.holdsModule(Type) ||
+           Types.holdsOptimizer(Type);
+  };
+  const auto *Method = dyn_cast<CXXMethodDecl>(&Function);
+  return (Method && Method->isInstance() && Holds(Method->getThisType())) ||
+         llvm::any_of(Function.parameters(), [&](const ParmVarDecl *Parameter) {
+           return Holds(Parameter->getType());
+         });
+}
+
 bool TypeContents::canBeUpcast(QualType Type) {
   if (!holdsTensors(Type))
     return true;

@@ -53,4 +53,7 @@ private:
   llvm::DenseMap<const clang::CXXRecordDecl *, unsigned> Known, Visited;
 };
 
+/// Whether its object or a parameter holds a tensor, a model or an optimizer.
+bool handlesTensors(const clang::FunctionDecl &Function, TypeContents &Types);
+
 } // namespace mezzo

@@ -20,6 +20,10 @@ struct UnitContext {
   llvm::DenseMap<const clang::DeclContext *,
                  llvm::DenseMap<const clang::ValueDecl *, unsigned>>
       CapturedVersions;
+  /// Where the project names each constant. It is filled on first use.
+  std::optional<llvm::DenseMap<const clang::ValueDecl *,
+                               std::vector<const clang::DeclRefExpr *>>>
+      ConstantUses;
 };
 
 } // namespace mezzo

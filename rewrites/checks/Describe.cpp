@@ -24,6 +24,22 @@ Finding describeUpcast(const Decision &Made, StringRef Source, StringRef Need) {
                            Source)}};
 }
 
+Finding describeFileUse(const Decision &Made) {
+  const Site &Subject = *Made.Subject;
+  if (Made.What == Action::SaveOnOneRank)
+    return {&Made, "every rank would write this checkpoint; call 'mezzo::save'",
+            redirectCall(Subject, "mezzo::save")};
+  const auto &Use = Subject.get<site::FileUse>();
+  const std::string Function = "mezzo::once::" + Use.MezzoFunction;
+  const std::string Why = Use.Effect == FileEffect::Reads
+                              ? "another rank may still be writing this file; "
+                              : "every rank would change this file; ";
+  if (Use.IsPath)
+    return {&Made, Why + "wrap it in '" + Function + "'",
+            wrapInCall(Subject, Function)};
+  return {&Made, Why + "call '" + Function + "'", {replace(Subject, Function)}};
+}
+
 Finding describeReturnToRegion(const Decision &Made) {
   return {&Made,
           "this part of the model is inside an fp32 island; wrap it in "

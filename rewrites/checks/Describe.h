@@ -23,6 +23,8 @@ Finding describeScaleBackward(const Decision &Made, llvm::StringRef Source);
 /// For UpcastResult and UpcastArgument. `Need` completes "… is 16-bit, but".
 Finding describeUpcast(const Decision &Made, llvm::StringRef Source,
                        llvm::StringRef Need);
+/// For SaveOnOneRank and HandleFileOnce.
+Finding describeFileUse(const Decision &Made);
 Finding describeReturnToRegion(const Decision &Made);
 /// Wraps the subject in a cast to 16 bits, or else to fp32.
 Finding describeCast(const Decision &Made, bool Lowers, const std::string &Why);

@@ -1,5 +1,6 @@
 #include "rewrites/checks/Proposal.h"
 
+#include "clang-tidy/GlobList.h"
 #include "rewrites/checks/StyleOption.h"
 #include "rewrites/edits/RuntimeNamespace.h"
 
@@ -33,7 +34,8 @@ static Finding describe(const Decision &Made, SourceTexts &Texts) {
   }
 }
 
-llvm::Expected<Policy> policyOf(const tidy::ClangTidyOptions &Options) {
+llvm::Expected<Policy> policyOf(const tidy::ClangTidyOptions &Options,
+                                bool IsBuild) {
   llvm::Expected<Style> Preferred = readStyle(Options);
   if (!Preferred)
     return Preferred.takeError();
@@ -42,6 +44,12 @@ llvm::Expected<Policy> policyOf(const tidy::ClangTidyOptions &Options) {
   for (const CheckEntry &Entry : checkTable())
     if (Entry.isEnabledBy(Options.Checks.value_or("")))
       Wanted.Enabled.insert(Entry.Id);
+  // Ranks that combine no gradients must not get shares of the data.
+  if (IsBuild && Wanted.isEnabled(CheckId::ScaleBackward) &&
+      tidy::GlobList(Options.Checks.value_or(""))
+          .contains("mezzo-data-parallel"))
+    Wanted.ImpliesDataParallel =
+        Wanted.Enabled.insert(CheckId::DataParallel).second;
   return Wanted;
 }
 

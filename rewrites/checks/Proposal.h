@@ -14,8 +14,10 @@ struct Proposal {
   std::vector<Finding> Findings;
 };
 
-/// The checks and the style that these options ask for.
-llvm::Expected<Policy> policyOf(const clang::tidy::ClangTidyOptions &Options);
+/// The checks and the style that these options ask for. In a build, a wildcard
+/// turns on mezzo-data-parallel too.
+llvm::Expected<Policy> policyOf(const clang::tidy::ClangTidyOptions &Options,
+                                bool IsBuild = false);
 
 /// Plans around every edit that `Exclusions` rules out, so that what is left is
 /// a whole conversion. The result points into `Files`.

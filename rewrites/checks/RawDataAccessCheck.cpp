@@ -1,8 +1,10 @@
 // mezzo-raw-data-access gives fp32 to code in a region that reads a tensor's
 // memory, by upcasting the nearest layer or product upstream. A custom autograd
-// function also gets an fp32 island.
+// function, or another library's function that may read memory, also gets an
+// fp32 island.
 //
 // Finds:   matchers/sites/Hazards.cpp: recordHazards
+//          matchers/sites/ForeignCalls.cpp: recordForeignCall
 // Decides: rewrites/plan/Fp32Needs.cpp: planUpcasts
 //          rewrites/plan/IslandPlanner.cpp: run
 #include "rewrites/checks/Describe.h"
@@ -12,6 +14,12 @@ namespace mezzo {
 Finding describeRawDataAccess(const Decision &Made, llvm::StringRef Source) {
   if (Made.What == Action::ReturnToRegion)
     return describeReturnToRegion(Made);
+  if (Made.What == Action::KeepCustomFunction &&
+      Made.Subject->has(&site::CustomFunction::IsForeign))
+    return {&Made,
+            Made.Subject->get<site::CustomFunction>().Reason +
+                "; wrap it in 'mezzo::fp32'",
+            wrapInLambda(*Made.Subject, "mezzo::fp32")};
   if (Made.What == Action::KeepCustomFunction)
     return {&Made,
             "this custom autograd function's backward runs outside any region, "

@@ -54,6 +54,13 @@ enum class Action {
   SaveOnOneRank,
   ShardLoader,
   UseOwnDevice,
+  // Make a figure that of the global batch.
+  GlobalMean,
+  GlobalSum,
+  GlobalCount,
+  GlobalCountLessOne, ///< For the 31 of `(size + 31) / 32`.
+  DropConstexpr,
+  HandleFileOnce,
   // Explicit casts, in place of a region.
   LowerOperand,
   UpcastOperand,
@@ -75,12 +82,17 @@ inline bool lowers(Action What) {
   return What == Action::OpenRegion || What == Action::UpcastModelResult;
 }
 
+inline bool makesGlobal(Action What) {
+  return What >= Action::GlobalMean && What <= Action::GlobalCountLessOne;
+}
+
 /// Whether every program that runs the text must want this very edit.
 inline bool needsAgreement(Action What) {
   return What == Action::ConvertBackward || What == Action::CheckBackward ||
          What == Action::ConvertStep || What == Action::ConvertModelCast ||
          What == Action::LowerWeights || What == Action::LowerOperand ||
-         What == Action::LowerFactory || What == Action::ShardLoader;
+         What == Action::LowerFactory || What == Action::ShardLoader ||
+         makesGlobal(What);
 }
 
 /// A place that explains a decision.

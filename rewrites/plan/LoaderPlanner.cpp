@@ -22,7 +22,7 @@ bool isSharded(const Site &Loader) {
 
 /// Where one loader's batches are read.
 struct LoaderUses {
-  Sites Training, Evaluation;
+  Sites All, Training, Evaluation;
 };
 
 /// Finds the loaders that feed training by the loops that read their batches.
@@ -31,14 +31,13 @@ struct LoaderUses {
 class LoaderPlanner {
 public:
   explicit LoaderPlanner(const PlanContext &Context)
-      : Context(Context), Calls(Context.Calls) {
-    for (const Site *Found : Calls.sites())
-      for (const Function *Target : Calls.targetsOf(*Found))
-        CallsOf[Target].push_back(Found);
-  }
+      : Context(Context), Calls(Context.Calls) {}
 
   std::vector<Decision> run() {
-    if (!Calls.has<site::Step>() && !Calls.has<site::ManualUpdate>())
+    if (none_of(Calls.sites(), [&](const Site *Found) {
+          return Found->is<site::Step>() ||
+                 Context.Models.updatesByHand(*Found);
+        }))
       return {};
     for (const Site *Found : Calls.sites())
       if (Found->is<site::Loader>() &&
@@ -47,7 +46,10 @@ public:
     for (const auto &[Loader, Uses] : Loaders)
       if (!Uses.Training.empty() && !isSharded(*Loader))
         decide(*Loader, Uses);
-    reportRepeatedTraining();
+    append_range(Decisions, planFigures(Context, sharedData()));
+    // The runtime says so too, and only if there are several ranks.
+    if (!Context.Wanted.ImpliesDataParallel)
+      reportRepeatedTraining();
     return std::move(Decisions);
   }
 
@@ -59,18 +61,32 @@ private:
     return Instances;
   }
 
-  /// What runs in the innermost loop around a site, be that in a caller.
-  Sites sitesLoopingWith(const Site &Start) const {
+  /// The site itself if it is in a loop, or else the calls in loops that lead
+  /// to it.
+  Sites nearestInLoops(const Site &Start) const {
     Sites Queue{&Start}, InLoops;
     FunctionSet Left;
-    std::vector<const Function *> Called;
     for (size_t I = 0; I < Queue.size(); ++I) {
-      const Site &Inside = *Queue[I];
-      const Function &Owner = Calls.ownerOf(Inside);
-      if (Inside.LoopEnd == 0 && Left.insert(&Owner).second)
-        append_range(Queue, CallsOf.lookup(&Owner));
-      const Span Loop{Inside.Where.File, Inside.LoopBegin, Inside.LoopEnd};
-      for (const Site &Found : Owner.Sites)
+      const Function &Owner = Calls.ownerOf(*Queue[I]);
+      if (Queue[I]->LoopEnd != 0)
+        InLoops.push_back(Queue[I]);
+      else if (Left.insert(&Owner).second)
+        append_range(Queue, Calls.callsOf(Owner));
+    }
+    return InLoops;
+  }
+
+  static Span loopAround(const Site &Found) {
+    return {Found.Where.File, Found.LoopBegin, Found.LoopEnd};
+  }
+
+  /// What runs in the innermost loop around a site, be that in a caller.
+  Sites sitesLoopingWith(const Site &Start) const {
+    Sites InLoops;
+    std::vector<const Function *> Called;
+    for (const Site *Inside : nearestInLoops(Start)) {
+      const Span Loop = loopAround(*Inside);
+      for (const Site &Found : Calls.ownerOf(*Inside).Sites)
         if (Loop.contains(Found.Where)) {
           InLoops.push_back(&Found);
           append_range(Called, Calls.targetsOf(Found));
@@ -102,6 +118,7 @@ private:
     for (const Site *Read : Calls.sites()) {
       if (!Read->is<site::BatchRead>() || !Reached.contains(*Read))
         continue;
+      Uses.All.push_back(Read);
       bool Trains = false, RunsModel = false;
       for (const Site *Found : sitesLoopingWith(*Read)) {
         RunsModel |= isLayerOrProduct(*Found);
@@ -121,7 +138,7 @@ private:
     Sites Makers = instantiationsOf(Loader);
     FunctionSet Left;
     while (Makers.size() == 1 && Left.insert(&Calls.ownerOf(*Makers[0])).second)
-      Makers = CallsOf.lookup(&Calls.ownerOf(*Makers[0]));
+      Makers = Calls.callsOf(Calls.ownerOf(*Makers[0])).vec();
     return Makers.size() > 1;
   }
 
@@ -191,8 +208,36 @@ private:
     Decisions.push_back(std::move(Sharded));
     for (const Site *Read : Uses.Evaluation)
       caution(*Read, "this loop evaluates on a loader that also trains, so "
-                     "each rank sees only its share; combine the results with "
-                     "'mezzo::average'");
+                     "each rank sees only its share of any result that is no "
+                     "sum or mean");
+  }
+
+  bool isSharedOut(const Site &Loader) const {
+    if (isSharded(Loader))
+      return !Loader.get<site::Loader>().HasDistributedSampler;
+    return any_of(Decisions, [&](const Decision &Made) {
+      return Made.What == Action::ShardLoader && Made.Subject == &Loader;
+    });
+  }
+
+  SharedData sharedData() const {
+    SharedData Shared;
+    std::set<Span> OtherReads;
+    for (const auto &[Loader, Uses] : Loaders) {
+      const bool IsShared = isSharedOut(*Loader);
+      append_range(IsShared ? Shared.Loaders : Shared.WholeLoaders,
+                   instantiationsOf(*Loader));
+      for (const Site *Read : Uses.All)
+        (IsShared ? Shared.Reads : OtherReads).insert(Read->Where);
+    }
+    for (const Span &Read : OtherReads)
+      Shared.Reads.erase(Read);
+    for (const LoaderUses &Uses : make_second_range(Loaders))
+      for (const Site *Read : Uses.All)
+        if (Shared.Reads.count(Read->Where))
+          for (const Site *Inside : nearestInLoops(*Read))
+            Shared.Loops[&Calls.ownerOf(*Inside)].insert(loopAround(*Inside));
+    return Shared;
   }
 
   void reportRepeatedTraining() {
@@ -219,7 +264,6 @@ private:
 
   const PlanContext &Context;
   const CallGraph &Calls;
-  DenseMap<const Function *, Sites> CallsOf;
   /// One site for each text.
   MapVector<const Site *, LoaderUses> Loaders;
   DenseSet<const Site *> FedByLoader;

@@ -110,9 +110,13 @@ private:
       return Own == Request.WantedBy.end() ? Request.Wanted : Own->second;
     };
     Policy Joint = WantedBy(Whole.Files.front());
-    for (const FileFacts *File : Whole.Files)
-      Joint.Enabled.insert(WantedBy(File).Enabled.begin(),
-                           WantedBy(File).Enabled.end());
+    Joint.ImpliesDataParallel = true;
+    for (const FileFacts *File : Whole.Files) {
+      const Policy &Its = WantedBy(File);
+      Joint.Enabled.insert(Its.Enabled.begin(), Its.Enabled.end());
+      if (Its.isEnabled(CheckId::DataParallel))
+        Joint.ImpliesDataParallel &= Its.ImpliesDataParallel;
+    }
     return Joint;
   }
 

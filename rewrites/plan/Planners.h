@@ -3,6 +3,7 @@
 #pragma once
 
 #include "rewrites/plan/RegionPlanner.h"
+#include "rewrites/program/FigureScales.h"
 
 namespace mezzo {
 
@@ -33,9 +34,19 @@ WeightLayout chooseLayout(const ModelAnalysis &Models, const Policy &Wanted);
 std::vector<Decision> planWeights(const PlanContext &Context,
                                   const RegionPlan &Regions);
 
-/// Shards the data loaders that feed training, and reports training that every
-/// rank would repeat.
+/// Shards the data loaders that feed training, with the figures that depend on
+/// them, and reports training that every rank would repeat.
 std::vector<Decision> planLoaders(const PlanContext &Context);
+
+/// Makes sums, means and counts those of one process with the global batch.
+std::vector<Decision> planFigures(const PlanContext &Context,
+                                  const SharedData &Shared);
+
+/// Has one rank write or change a file that several name. Without
+/// `TakesAllFiles` it does only what a converted save needs.
+std::vector<Decision> planFiles(const PlanContext &Context,
+                                llvm::ArrayRef<Decision> Earlier,
+                                bool TakesAllFiles);
 
 /// Gives each rank its own GPU in place of the one that the program names.
 std::vector<Decision> planDevices(const PlanContext &Context);

@@ -12,6 +12,8 @@ enum class Style { Autocast, Casts };
 struct Policy {
   std::set<CheckId> Enabled;
   Style Preferred = Style::Autocast;
+  /// mezzo-data-parallel is on only because a build converts the program.
+  bool ImpliesDataParallel = false;
 
   bool isEnabled(CheckId Check) const { return Enabled.count(Check) > 0; }
   /// Whether a check that writes explicit casts is on.

@@ -27,7 +27,14 @@ std::vector<Decision> planProgram(const ModelAnalysis &Models,
           });
   append_range(Decisions, planScaling(Models, Vetoed));
   append_range(Decisions, planWeights(Context, Regions));
-  if (Wanted.isEnabled(CheckId::DataParallel)) {
+  // A program that knows of its ranks may have shared out its data already.
+  const bool IsParallel =
+      Wanted.isEnabled(CheckId::DataParallel) &&
+      (!Wanted.ImpliesDataParallel ||
+       none_of(make_pointee_range(Models.Calls.sites()),
+               IsSite<site::RankQuery, site::OwnReckoning, site::OwnMpi>));
+  append_range(Decisions, planFiles(Context, Decisions, IsParallel));
+  if (IsParallel) {
     append_range(Decisions, planLoaders(Context));
     append_range(Decisions, planDevices(Context));
   }

@@ -62,7 +62,7 @@ private:
       Clips.push_back(&Found);
     } else if (Found.is<site::Caution>()) {
       Cautions.push_back(&Found);
-    } else if (Found.is<site::ManualUpdate>()) {
+    } else if (Models.updatesByHand(Found)) {
       UpdatesByHand = true;
     } else if (const auto *Blocker = Found.getIf<site::Blocker>()) {
       keepProgramInFp32(Found, Blocker->Reason);

@@ -28,12 +28,20 @@ public:
       replaceOwnCasts();
     if (Weights.HasMasters)
       keepUnwrappedLayers();
-    for (const Site *Found : Calls.sites())
-      if (AfterSetup.contains(&Calls.ownerOf(*Found)) &&
-          !InOptimizers.contains(&Calls.ownerOf(*Found))) {
+    for (const Site *Found : Calls.sites()) {
+      const Function *Owner = &Calls.ownerOf(*Found);
+      if (InOptimizers.contains(Owner))
+        continue;
+      // A constructor may load into a part that is 16-bit already.
+      if (AfterSetup.contains(Owner) || Weights.HasMasters)
         planCheckpoint(*Found);
+      if (AfterSetup.contains(Owner))
         mark(*Found);
-      }
+      if (Found->is<site::ForeignStep>())
+        require({CheckId::ScaleBackward, Action::ConvertStep, Found},
+                "it is made inside a library; pass --system-headers",
+                "optimizer step");
+    }
     return std::move(Decisions);
   }
 

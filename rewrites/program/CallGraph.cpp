@@ -54,6 +54,9 @@ CallGraph::CallGraph(const Program &Whole) {
   stable_sort(Sites, [](const Site *Left, const Site *Right) {
     return Left->Where < Right->Where;
   });
+  for (const Site *Found : Sites)
+    for (const Function *Target : targetsOf(*Found))
+      CallSites[Target].push_back(Found);
 }
 
 void CallGraph::findRoots(bool HasMain) {
@@ -77,6 +80,13 @@ ArrayRef<const Function *> CallGraph::targetsOf(const Site &Found) const {
     return Callbacks;
   const auto *Use = Found.getIf<site::UsesFunction>();
   return Use ? named(Use->FunctionId) : ArrayRef<const Function *>();
+}
+
+ArrayRef<const Site *> CallGraph::callsOf(const Function &Target) const {
+  const auto Known = CallSites.find(&Target);
+  if (Known == CallSites.end())
+    return {};
+  return Known->second;
 }
 
 ArrayRef<const Function *> CallGraph::named(StringRef Id) const {

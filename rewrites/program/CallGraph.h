@@ -34,6 +34,8 @@ public:
     return *Owners.at(&Found);
   }
   llvm::ArrayRef<const Function *> targetsOf(const Site &Found) const;
+  /// The sites that may run the function.
+  llvm::ArrayRef<const Site *> callsOf(const Function &Target) const;
 
   /// The function with this id, and those that override it.
   llvm::ArrayRef<const Function *> named(llvm::StringRef Id) const;
@@ -67,6 +69,7 @@ private:
   std::vector<const Site *> Sites;
   llvm::DenseMap<const Site *, const Function *> Owners;
   llvm::DenseMap<const Function *, std::vector<const Function *>> Callers;
+  llvm::DenseMap<const Function *, std::vector<const Site *>> CallSites;
   /// A function, and those that override it.
   llvm::StringMap<std::vector<const Function *>> ById;
   std::vector<const Function *> Contained, Callbacks;

@@ -33,6 +33,11 @@ ModelAnalysis::ModelAnalysis(const Program &Linked)
   });
   FeedsMagnitude = Flows.upstreamOf(IsSite<site::Magnitude>, FlowKind::Reshaped,
                                     isLayerOrProduct);
+  WeightViews = Flows.downstreamOf(
+      IsSite<site::Parameters, site::Weights, site::Trainable>,
+      FlowKind::Reshaped, isLayerOrProduct);
+  Gradients = Flows.downstreamOf(IsSite<site::GradientUse>, FlowKind::Widened,
+                                 isLayerOrProduct);
   FinalCasts = findNeverFollowedBy(Calls, IsSite<site::ModelCast>,
                                    IsSite<site::Backward>);
 
@@ -69,6 +74,23 @@ bool ModelAnalysis::isEntry(const Site &Found) const {
 
 bool ModelAnalysis::runsProducts(const Site &Found) const {
   return Found.is<site::Product>() || firstReached(Found, Products);
+}
+
+bool ModelAnalysis::updatesByHand(const Site &Found) const {
+  if (Found.is<site::ManualUpdate, site::ForeignStep>())
+    return true;
+  if (!(Found.is<site::Write, site::RawAccess>() ||
+        Found.has(&site::CustomFunction::IsForeign)) ||
+      !WeightViews.contains(Found))
+    return false;
+  // Flows do not follow pointers, so one to any gradient may be meant.
+  const bool IsWrite = Found.is<site::Write>();
+  return any_of(IsWrite ? Calls.sitesAt(Found.Where) : Calls.sites(),
+                [&](const Site *Other) {
+                  return (IsWrite ? Other->is<site::WrittenValue>()
+                                  : Other->hasKindOf(Found)) &&
+                         Gradients.contains(*Other);
+                });
 }
 
 bool ModelAnalysis::isModelDerivative(const Site &Found) const {

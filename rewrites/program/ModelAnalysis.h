@@ -57,6 +57,10 @@ public:
   /// penalty need not.
   bool isModelDerivative(const Site &Found) const;
 
+  /// Whether this may change weights by their gradients, with no step of
+  /// mezzo's around it. The gradient may be read in another function.
+  bool updatesByHand(const Site &Found) const;
+
   /// Whether this casts a model after all training, for an export or for
   /// inference. Such a cast stays.
   bool isFinalCast(const Site &Found) const {
@@ -86,6 +90,7 @@ public:
 
 private:
   ValueSet ModelOutputs, Parameters, Learned, FeedsMagnitude;
+  ValueSet WeightViews, Gradients;
   Reaching Layers, Products;
   FunctionSet UsesWeights;
   llvm::DenseSet<const Site *> FinalCasts;

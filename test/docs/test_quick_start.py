@@ -18,7 +18,9 @@ def test_the_quick_start_and_then_the_first_screens_conversion_train(mezzo_build
 
     for output in follow([quick_start, convert_and_run], mezzo_build, tmp_path):
         assert "mezzo: precision" in output
-        assert int(re.search(r"^epoch 10 .* correct (\d+)%", output, re.MULTILINE)[1]) >= 95
+        alone, on_two = re.findall(r"^epoch 10 loss (\S+) correct (\d+)%", output, re.MULTILINE)[:2]
+        assert int(alone[1]) >= 95 and int(on_two[1]) >= 90
+        assert on_two[0] != alone[0] and "identical batches" not in output
 
     original = (ROOT / "examples" / "tutorial" / "train.cpp").read_text()
     converted = (tmp_path / "quick-start" / "train.cpp").read_text()

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from lab import needs_gpu
+from lab import PROGRAMS, Program, needs_gpu
 from safetensors.numpy import load_file
 from test_configs import CONVNET, ENGINE, config_of
 from test_training import MLP, OTHER_EXAMPLES
@@ -19,6 +19,9 @@ CONVERTED = [
     program if program == CONVNET else pytest.param(program, marks=pytest.mark.full)
     for program in [MLP, *OTHER_EXAMPLES]
 ]
+EPOCHS = Program.of("epochs", PROGRAMS / "epochs.cpp")
+PARALLEL_EPOCHS = EPOCHS.converted("parallel", "--checks=mezzo-data-parallel")
+PLAIN_EPOCHS = EPOCHS.converted()
 
 
 def check_that_it_trains_like_its_original(lab, program, launcher, device="cpu"):
@@ -37,6 +40,28 @@ def check_that_it_trains_like_its_original(lab, program, launcher, device="cpu")
 @pytest.mark.parametrize("program", CONVERTED, ids=repr)
 def test_each_example_trains_on_two_ranks_under_its_own_config(lab, program, device):
     check_that_it_trains_like_its_original(lab, program, lab.on_ranks(2), device)
+
+
+@pytest.mark.full
+@pytest.mark.uses(PARALLEL_EPOCHS)
+@pytest.mark.parametrize("ranks", [1, 2, 3])
+def test_ranks_print_what_one_process_with_their_batches_would(lab, ranks, tmp_path):
+    original = lab.run(EPOCHS, "fp32", "24")
+    converted = lab.run(
+        PARALLEL_EPOCHS, "fp32", str(24 // ranks), folder=tmp_path, launcher=lab.on_ranks(ranks)
+    )
+    error = 1e-5 if ranks > 1 else 0
+    assert converted.rows() == [pytest.approx(row, rel=error, abs=0) for row in original.rows()]
+    assert sorted(file.name for file in (tmp_path / "run").iterdir()) == ["log", "model.pt"]
+    lab.check_that_a_second_fix_changes_nothing(PARALLEL_EPOCHS)
+
+
+@pytest.mark.full
+@pytest.mark.uses(PLAIN_EPOCHS)
+def test_a_save_and_then_a_rename_need_no_optional_check(lab, tmp_path):
+    result = lab.run(PLAIN_EPOCHS, "fp32", "24", folder=tmp_path, launcher=lab.on_ranks(2))
+    assert len(result.rows()) == 3
+    assert sorted(file.name for file in (tmp_path / "run").iterdir()) == ["log", "model.pt"]
 
 
 @pytest.mark.skipif(shutil.which("mpirun") is None, reason="no MPI")

@@ -15,7 +15,7 @@ namespace mezzo {
 namespace {
 
 /// Raise it when an entry's layout changes, or what goes into one.
-constexpr int Format = 1;
+constexpr int Format = 2;
 constexpr StringRef MainFile = "/mezzo-tidy-library.h";
 
 class StampingDisk : public llvm::vfs::ProxyFileSystem {

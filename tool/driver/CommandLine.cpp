@@ -166,6 +166,7 @@ void copyTo(CommandLine &Parsed) {
   Parsed.Diff = Diff;
   Parsed.ExportPath = ExportFixes;
   Parsed.OutputFolder = OutputFolder;
+  Parsed.IsForBuild = !Parsed.OutputFolder.empty();
   Parsed.FailsOnChanges = ExitCode;
   Parsed.Jobs = hardware_concurrency(Jobs).compute_thread_count();
   Parsed.Cache = cacheSettings();

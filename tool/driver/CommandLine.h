@@ -28,6 +28,8 @@ struct CommandLine {
   bool Diff = false;
   std::string ExportPath, OutputFolder;
   bool FailsOnChanges = false;
+  /// The run is for a build that converts its program, as mezzo_enable does.
+  bool IsForBuild = false;
 
   unsigned Jobs = 1;
   CacheSettings Cache;

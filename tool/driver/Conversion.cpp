@@ -37,7 +37,7 @@ public:
              std::set<std::string> Named)
       : Given(Given), Extent(scopeOf(Given, Commands)),
         Sources(Given, Commands, std::move(Named)),
-        Planned(Sources, Given.Global, Extent), Proposed(Planned.proposal()) {}
+        Planned(Sources, Given, Extent), Proposed(Planned.proposal()) {}
 
   Expected<int> run() {
     if (Error Problem = Sources.readNamed())

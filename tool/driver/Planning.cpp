@@ -12,10 +12,11 @@ Error Planning::run() {
     PlanRequest Request;
     Request.Sources = Sources.named();
     Request.Extent = Extent;
-    Exclusions = std::make_unique<Filters>(Global, Sources.texts());
+    Exclusions = std::make_unique<Filters>(Given.Global, Sources.texts());
     for (const FileFacts &File : Sources.facts()) {
       const ClangTidyOptions &Options = Sources.optionsOf(File.MainFile);
-      Request.WantedBy[File.MainFile] = cantFail(policyOf(Options));
+      Request.WantedBy[File.MainFile] =
+          cantFail(policyOf(Options, Given.IsForBuild));
       Exclusions->add(File, Options,
                       Extent == PlanScope::WholePrograms ||
                           Sources.named().count(File.MainFile));

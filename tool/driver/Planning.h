@@ -7,9 +7,8 @@ namespace mezzo {
 /// The plan for a project whose named sources have been read.
 class Planning {
 public:
-  Planning(Project &Sources, const clang::tidy::ClangTidyGlobalOptions &Global,
-           PlanScope Extent)
-      : Sources(Sources), Global(Global), Extent(Extent) {}
+  Planning(Project &Sources, const CommandLine &Given, PlanScope Extent)
+      : Sources(Sources), Given(Given), Extent(Extent) {}
 
   /// Plans, and reads more sources for as long as the plan depends on them.
   /// Call it before the other methods.
@@ -23,7 +22,7 @@ public:
 
 private:
   Project &Sources;
-  const clang::tidy::ClangTidyGlobalOptions &Global;
+  const CommandLine &Given;
   const PlanScope Extent;
   std::unique_ptr<Filters> Exclusions;
   Proposal Proposed;

@@ -91,7 +91,7 @@ Expected<CopiedProject> convertToCopies(const CommandLine &Given,
   for (const FileFacts &File : Sources.facts())
     if (!File.Compiles)
       return explainBrokenSource(Sources, Commands, File.MainFile);
-  Planning Planned(Sources, Given.Global, PlanScope::NamedSources);
+  Planning Planned(Sources, Given, PlanScope::NamedSources);
   if (Error Problem = Planned.run())
     return Problem;
   if (Error Problem = reportWhatRemains(Planned, Sources, Given.Quiet))

@@ -22,6 +22,7 @@ static Expected<int> runOnSources(Words Flags, const Words &Manifests) {
   Expected<CommandLine> Given = parseCommandLine(Flags);
   if (!Given)
     return Given.takeError();
+  Given->IsForBuild = true;
   Configuration Settings(*Given);
   return runConversion(*Given, Settings);
 }

@@ -47,9 +47,14 @@ static void printEdits(raw_ostream &Out, const Plan &Planned) {
       {{Action::ShardLoader},
        "data loader shared out",
        "data loaders shared out"},
-      {{Action::UseOwnDevice},
-       "device for each rank",
-       "devices for each rank"}};
+      {{Action::UseOwnDevice}, "device for each rank", "devices for each rank"},
+      {{Action::GlobalMean, Action::GlobalSum, Action::GlobalCount,
+        Action::GlobalCountLessOne},
+       "figure taken over all ranks",
+       "figures taken over all ranks"},
+      {{Action::HandleFileOnce},
+       "use of a file that ranks share",
+       "uses of files that ranks share"}};
   for (const Line &Each : Lines)
     if (const auto Count =
             count_if(Planned.Decisions, [&](const Decision &Made) {

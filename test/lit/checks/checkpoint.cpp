@@ -35,6 +35,13 @@ void train(Net net, optim::Adam& optimizer, Tensor x, std::stringstream& stream)
   // FIX: {{^}}  samples.save_to("samples.pt");
 }
 
+void resume(Net net, optim::Adam& optimizer, torch::serialize::InputArchive& archive) {
+  archive >> net;
+  // FIX: {{^}}  mezzo::load(net, archive);
+  archive >> optimizer;
+  // FIX-NEXT: {{^}}  mezzo::load(optimizer, archive);
+}
+
 void finish(torch::serialize::OutputArchive* filled, const std::string& path) {
   filled->save_to(path);
   // FIX: {{^}}  mezzo::save(*filled, path);

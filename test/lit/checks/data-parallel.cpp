@@ -10,6 +10,13 @@
 // RUN: %tidy --checks=mezzo-data-parallel --list-checks | FileCheck %s --check-prefix=ON
 // ON: mezzo-data-parallel
 
+// A build does, unless it is turned off or the program knows of its ranks.
+// RUN: rm -rf %t && mkdir %t && cd %t && grep -v '^ *//' %s > train.cpp
+// RUN: %tidy --output-dir=on train.cpp -- %flags && grep -q mezzo::make_data_loader on/train.cpp
+// RUN: %tidy --output-dir=on --checks=-mezzo-data-parallel train.cpp -- %flags && not grep mezzo::make_data_loader on/train.cpp
+// RUN: echo 'extern "C" int MPI_Init(int*, char***); int started = MPI_Init(0, 0);' >> train.cpp
+// RUN: %tidy --output-dir=on train.cpp -- %flags && not grep mezzo::make_data_loader on/train.cpp
+
 // RUN: %tidy '--checks=-*,mezzo-data-parallel' %t.cpp -- %flags | FileCheck %s --check-prefix=ALONE
 // ALONE: warning: ranks combine their gradients only in mezzo's calls; turn on mezzo-scale-backward
 #include "data.h"
