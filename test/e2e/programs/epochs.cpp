@@ -92,11 +92,11 @@ int main(int argc, char** argv) {
     std::ifstream log("run/log");
     const auto lines = std::count(std::istreambuf_iterator<char>(log), {}, '\n');
 
-    std::printf("loss %.9g by_batch %.9g on_device %.9g listed %.9g meter %.9g smoothed %.9g ",
-                weighted / train_size, of_batches / steps, on_device.item<double>() / train_size,
+    std::printf("loss %.9g by_batch %.9g on_device %.9g listed %.9g meter %.9g smoothed %.9g ", weighted / train_size,
+                of_batches / steps, on_device.item<double>() / train_size,
                 std::accumulate(losses.begin(), losses.end(), 0.0), meter.sum / train_size, smoothed);
     std::printf("correct %ld positive %ld seen %zu steps %zu ", correct, positive, seen, steps);
-    std::printf("test_loss %.9g test_correct %ld is_new %d lines %ld\n", test_meter.sum / test_size,
-                test_correct, is_new, lines);
+    std::printf("test_loss %.9g test_correct %ld is_new %d lines %ld\n", test_meter.sum / test_size, test_correct,
+                is_new, lines);
   }
 }
