@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "checkpoint/context.h"
+#include "api/written_files.h"
 #include "env/warnings.h"
 
 namespace mezzo::detail {
@@ -18,6 +19,7 @@ class Context final : public checkpoint::Context {
   /// The shared parts that a new root needs to stay in the same job, since ranks connect only once.
   Parts connection() const;
 
+  WrittenFiles& written_files = shared<WrittenFiles>();
   env::WarningOnce no_step_warning;
   env::WarningOnce unscaled_crossing_warning;
 };
