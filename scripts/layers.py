@@ -18,7 +18,7 @@ LIBRARIES = {
     "CLI11": r"CLI/.*",
     "CUDA": r"cuda(_\w+)?\.h",
     "Highway": r"hwy/.*",
-    "LibTorch": r"(torch|ATen|c10)/.*",
+    "LibTorch": r"(torch|ATen|c10|caffe2)/.*",
     "LLVM": r"(llvm|clang)/.*",
     "MPI": r"mpi\.h",
     "nlohmann/json": r"nlohmann/.*",

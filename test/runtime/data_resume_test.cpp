@@ -276,6 +276,28 @@ TEST_P(Resume, AScheduleThatTheUserHasMovedIsNotMovedAgain) {
   EXPECT_TRUE(masters_of(*run(program, 9, kEnd).model).equal(expected));
 }
 
+TEST_P(Resume, TwoPhasesOptimizersMayBothBeLoadedAndTheBatchMayShrink) {
+  optim::SGD first(model->parameters(), 0.1), second(model->parameters(), 0.1);
+  const auto micro_batch = [&] {
+    first.zero_grad();
+    backward(loss_in_region());
+    return static_cast<bool>(step(first));
+  };
+  convert_with(R"("gradient_accumulation_steps": 4)");
+  for (int i = 0; i < 3; ++i) EXPECT_FALSE(micro_batch());
+  std::stringstream of_first, of_second;
+  mezzo::save(first, of_first);
+  mezzo::save(second, of_second);
+
+  convert_with(R"("gradient_accumulation_steps": 2)");
+  mezzo::load(first, of_first);
+  mezzo::load(second, of_second);
+  EXPECT_TRUE(micro_batch());
+  optim::SGD reference(original->parameters(), 0.1);
+  step_original(reference);
+  EXPECT_TRUE(moved_alike(limit()));
+}
+
 TEST_P(Resume, APassGoesOnAtAnotherRankCountAndBatchSize) {
   const auto train_on = [](const auto& loader, size_t count, Indices& seen) {
     for (const Indices& batch : *loader) {
@@ -309,7 +331,7 @@ TEST_P(Resume, ASamplerThatResumesByItselfIsLeftAlone) {
     size_t offset;
   };
   const auto program = [](Process& each) {
-    const auto loader = mezzo::make_data_loader(Numbers(14), FromOffset(3 * each.step), 3);
+    const auto loader = mezzo::make_data_loader(Numbers(14), FromOffset(size_t{3} * each.step), 3);
     for (const Indices& batch : *loader) {
       if (!each.train(batch)) break;
     }

@@ -95,6 +95,18 @@ TEST_P(Checkpoints, AFailedSaveFailsOnAllRanks) {
   EXPECT_TRUE(followed());
 }
 
+TEST_P(Checkpoints, AWriteSinceTheLastUpdateIsSaved) {
+  start();
+  lower_weights(job->model);
+  job->train(0, 2);
+  job->model->input->weight.data().fill_(0.5);
+  job->engine->save_checkpoint(folder());
+  rebuild();
+  job->engine->load_checkpoint(folder());
+  EXPECT_TRUE(
+      near(values_of(job->model->input->weight), torch::full({kFeatures * kWidth}, 0.5), 0));
+}
+
 TEST_P(Checkpoints, AnExportHoldsWholeFp32Weights) {
   start();
   job->train(0, 2);
@@ -121,7 +133,7 @@ TEST_P(CheckpointParts, EachRankWritesItsOwnPartWhileTrainingGoesOn) {
   EXPECT_EQ(manifest.files.size(), 2 * world_size());
   EXPECT_EQ(manifest.shards.empty(), !is_sharded() || world_size() == 1);
   // The weights, two moments and the pending gradient.
-  const int64_t share = 4 * sizeof(float) * parameter_count(job->model) / world_size();
+  const uint64_t share = 4 * sizeof(float) * parameter_count(job->model) / world_size();
   for (const auto& file : manifest.files) EXPECT_LT(file.second.bytes, share + 40000);
 
   rebuild();

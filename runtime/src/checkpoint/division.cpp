@@ -22,7 +22,7 @@ Division::Division(Context& context, const Part& all, int ranks) {
     for (const NamedTensor& entry : entries) {
       const bool is_divided = entry.is_on_every_rank && ranks > 1;
       const at::Tensor shard =
-          is_divided ? zero::own_shard_of(context, entry.tensor) : at::Tensor();
+          is_divided ? zero::own_shard_of(context, entry.tensor, entry.rounded) : at::Tensor();
       if (is_divided) {
         digest =
             distributed::digest(digest, static_cast<int64_t>(distributed::digest(c10::str(
@@ -61,6 +61,7 @@ Part snapshot_of(const Part& part) {
     for (NamedTensor& entry : file.second) {
       const at::Tensor values = host_values(entry).detach();
       entry.tensor = values.is_alias_of(entry.tensor) ? values.clone() : values;
+      entry.rounded.reset();
     }
   }
   return copy;

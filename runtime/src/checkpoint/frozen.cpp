@@ -14,7 +14,8 @@ namespace {
 
 bool has_learned(Context& context, const at::Tensor& parameter,
                  const torch::optim::Optimizer* optimizer) {
-  const params::TrainingState* training = context.find_training(parameter);
+  const std::shared_ptr<Context> engine = params::engine_of(context, parameter);
+  const params::TrainingState* training = (engine ? *engine : context).find_training(parameter);
   return parameter.requires_grad() || (training && training->found_inf.has_seen_backward) ||
          (optimizer != nullptr && optimizer->state().count(compat::identity_of(parameter)) != 0);
 }

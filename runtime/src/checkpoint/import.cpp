@@ -119,7 +119,7 @@ UnmatchedNames load_safetensors(Context& context, const torch::nn::Module& model
     for (const auto& write : plan->writes) targets.push_back(write.first);
     overwrite_weights(context, targets, [&](size_t i) {
       const at::Tensor& target = targets[i].tensor;
-      const at::Tensor values = in_kind_of(target, plan->writes[i].second.read());
+      at::Tensor values = in_kind_of(target, plan->writes[i].second.read());
       if (target.layout() == c10::kStrided) return values;
       return in_sparse_layout_of(target, values.to(target.scalar_type()).to_sparse());
     });

@@ -103,7 +103,8 @@ WeightNames store_weights(Context& context, const Weights& weights, TensorList& 
     }
     if (!is_new) continue;
     if (is_parameter) {
-      list.add_trained(name, precise_values(context, tensor));
+      const at::Tensor precise = precise_values(context, tensor);
+      list.add_trained(name, precise, precise.dtype() != tensor.dtype() ? tensor : at::Tensor());
     } else {
       list.add(name, tensor);
     }

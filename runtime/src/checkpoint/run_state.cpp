@@ -18,8 +18,9 @@ using torch::optim::Optimizer;
 
 constexpr const char* kSessionKey = "mezzo_session";
 constexpr const char* kLoadersKey = "mezzo_loaders";
-/// The config's `last_batch_iteration`. A file has this key only if its run had a config.
+/// The config's `last_batch_iteration`. A file has these two only if its run had a config.
 constexpr const char* kScheduleStartKey = "mezzo_schedule_start";
+constexpr const char* kNumberKey = "mezzo_optimizer_number";
 
 std::string pending_key(size_t parameter) { return c10::str("mezzo_pending_", parameter); }
 
@@ -71,7 +72,7 @@ void read_pending(const Optimizer& optimizer, torch::serialize::InputArchive& ar
 void resume_session(Context& context, const Optimizer& optimizer,
                     torch::serialize::InputArchive& archive, SessionState state) {
   session::Session* session = context.session();
-  c10::IValue start;
+  c10::IValue start, number;
   if (session == nullptr || !archive.try_read(kScheduleStartKey, start)) {
     if (state.loss_scale) context.trainer().resume(state.global_steps, state.loss_scale);
     return;
@@ -79,6 +80,8 @@ void resume_session(Context& context, const Optimizer& optimizer,
   const config::Config& config = session->config();
   // Then the user has moved the schedule to its place already.
   if (start.toInt() != schedule_start(config)) state.scheduled_updates = 0;
+  archive.read(kNumberKey, number);
+  state.optimizer_number = static_cast<int>(number.toInt());
   read_pending(optimizer, archive, config.batch.accumulation_steps, state);
   // A sum is kept where its parameter is, so that must be settled first.
   if (state.pending_steps > 0) zero::prepare_step(context, optimizer, config.zero);
@@ -94,6 +97,7 @@ void write_run_state(Context& context, const Optimizer& optimizer,
   if (session::Session* session = context.session()) {
     state = state_to_save(context, *session, optimizer);
     archive.write(kScheduleStartKey, c10::IValue(schedule_start(session->config())));
+    archive.write(kNumberKey, c10::IValue(state.optimizer_number));
   } else {
     state.loss_scale = context.trainer().scale_state();
   }

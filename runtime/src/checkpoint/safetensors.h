@@ -20,6 +20,8 @@ struct NamedTensor {
   c10::ScalarType type;
   /// Whether all ranks have the same values, or each a shard of them.
   bool is_on_every_rank = false;
+  /// The 16-bit parameter, if `tensor` is its master.
+  at::Tensor rounded = {};
 };
 
 /// Between them, the checksums cover every byte of the file.

@@ -24,10 +24,12 @@ std::string TensorList::add(const std::string& name, const at::Tensor& tensor) {
   return add_as(name, tensor, tensor.scalar_type());
 }
 
-std::string TensorList::add_trained(const std::string& name, const at::Tensor& tensor) {
+std::string TensorList::add_trained(const std::string& name, const at::Tensor& tensor,
+                                    const at::Tensor& rounded) {
   add_as(name, tensor, upcast(tensor.scalar_type()));
   // A sparse tensor's indices and values must come from one rank.
   entries_.back().is_on_every_rank = tensor.layout() == c10::kStrided;
+  entries_.back().rounded = rounded;
   return name;
 }
 

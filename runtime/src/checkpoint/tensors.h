@@ -20,7 +20,8 @@ class TensorList {
   /// Each returns `name`.
   std::string add(const std::string& name, const at::Tensor& tensor);
   /// For a parameter, or its state or gradient, which all ranks have. 16 bits are stored as fp32.
-  std::string add_trained(const std::string& name, const at::Tensor& tensor);
+  std::string add_trained(const std::string& name, const at::Tensor& tensor,
+                          const at::Tensor& rounded = {});
   std::string add_bytes(const std::string& name, std::string_view bytes);
 
   const std::vector<NamedTensor>& entries() const { return entries_; }

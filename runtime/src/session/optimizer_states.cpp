@@ -1,5 +1,7 @@
 #include "session/optimizer_states.h"
 
+#include <algorithm>
+
 #include "mezzo/error.h"
 #include "optim/parameters.h"
 #include "params/param_registry.h"
@@ -43,6 +45,19 @@ std::vector<at::Tensor> OptimizerStates::hold(const std::vector<at::Tensor>& par
     holder.address = &optimizer;
   }
   return taken_over;
+}
+
+void OptimizerStates::forget_turns(const std::vector<at::Tensor>& parameters) {
+  for (const at::Tensor& parameter : optim::distinct(parameters)) {
+    params::LastOptimizer& holder = context_.training(parameter).last_optimizer;
+    holder.address = nullptr;
+    holder.steps_held.reset();
+  }
+}
+
+void OptimizerStates::renumber(OptimizerState& state, int number) {
+  state.number = number;
+  count_ = std::max(count_, number);
 }
 
 OptimizerState* OptimizerStates::holder_of(const at::Tensor& parameter) {

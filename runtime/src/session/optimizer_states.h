@@ -34,6 +34,9 @@ class OptimizerStates {
   /// state. Throws mezzo::Error if two optimizers take turns on one parameter.
   std::vector<at::Tensor> hold(const std::vector<at::Tensor>& parameters,
                                const torch::optim::Optimizer& optimizer);
+  /// The next hold() of these parameters counts as no change of optimizer.
+  void forget_turns(const std::vector<at::Tensor>& parameters);
+  void renumber(OptimizerState& state, int number);
   /// Null if no optimizer has stepped `parameter`.
   OptimizerState* holder_of(const at::Tensor& parameter);
   std::vector<at::Tensor> held_by(const OptimizerState& state);

@@ -192,6 +192,7 @@ SessionState Session::state(const torch::optim::Optimizer& optimizer, bool with_
   state.scheduled_updates = now.scheduled_updates;
   state.program_sets_rates = states_.of(optimizer)->rates.program_sets_rates(optimizer);
   state.accumulation_steps = config_.batch.accumulation_steps;
+  state.optimizer_number = states_.of(optimizer)->number;
   if (!with_pending) return state;
   state.pending_steps = now.pending_steps;
   for (const at::Tensor& parameter : optim::parameters_of(optimizer)) {
@@ -203,9 +204,13 @@ SessionState Session::state(const torch::optim::Optimizer& optimizer, bool with_
 void Session::restore(const torch::optim::Optimizer& optimizer, const SessionState& saved) {
   const std::lock_guard lock(mutex_);
   const std::vector<at::Tensor> parameters = optim::parameters_of(optimizer);
+  // A program may load several optimizers of the same parameters, which is not taking turns.
+  states_.forget_turns(parameters);
   hold(optim::distinct(parameters), optimizer);
+  states_.forget_turns(parameters);
   discard(optimizer);
   OptimizerState& state = *states_.of(optimizer);
+  if (saved.optimizer_number > 0) states_.renumber(state, saved.optimizer_number);
   state.progress = {};
   state.progress.global_steps = saved.global_steps;
   state.progress.skipped_steps = saved.skipped_steps;

@@ -28,6 +28,8 @@ struct SessionState {
 
   /// The precision decisions, from autocast::saved_decisions().
   std::string decisions{};  // NOLINT(readability-redundant-member-init): it may be left out.
+  /// Its number in a converted program's logs. 0 leaves that as it is.
+  int optimizer_number = 0;
 };
 
 }  // namespace mezzo::detail::session

@@ -4,10 +4,12 @@
 
 #include "zero/context.h"
 #include "zero/sharded_tensor.h"
+#include "zero/weight_block.h"
 
 namespace mezzo::detail::zero {
+namespace {
 
-at::Tensor own_shard_of(Context& context, const at::Tensor& tensor) {
+at::Tensor shard_behind(Context& context, const at::Tensor& tensor) {
   const std::shared_ptr<ShardedTensor> sharded = context.sharded_tensors.behind(tensor);
   if (!sharded || !tensor.is_non_overlapping_and_dense()) return {};
   // It has no memory. Each item's view of it only tells where in a block that item lies.
@@ -20,6 +22,15 @@ at::Tensor own_shard_of(Context& context, const at::Tensor& tensor) {
     }
   }
   return {};
+}
+
+}  // namespace
+
+at::Tensor own_shard_of(Context& context, const at::Tensor& tensor, const at::Tensor& rounded) {
+  at::Tensor shard = shard_behind(context, tensor);
+  if (!shard.defined() || !rounded.defined()) return shard;
+  const at::Tensor held = shard_behind(context, rounded);
+  return held.defined() ? with_writes(shard, held, held.scalar_type()) : at::Tensor();
 }
 
 }  // namespace mezzo::detail::zero
