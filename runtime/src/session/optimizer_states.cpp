@@ -52,6 +52,19 @@ std::vector<at::Tensor> OptimizerStates::hold(const std::vector<at::Tensor>& par
   return taken_over;
 }
 
+void OptimizerStates::forget_turns(const std::vector<at::Tensor>& parameters) {
+  for (const at::Tensor& parameter : optim::distinct(parameters)) {
+    params::LastOptimizer& holder = context_.training(parameter).last_optimizer;
+    holder.address = nullptr;
+    holder.steps_held.reset();
+  }
+}
+
+void OptimizerStates::renumber(OptimizerState& state, int number) {
+  state.number = number;
+  count_ = std::max(count_, number);
+}
+
 OptimizerState* OptimizerStates::holder_of(const at::Tensor& parameter) {
   const params::TrainingState* training = context_.find_training(parameter);
   return training != nullptr ? training->last_optimizer.state.get() : nullptr;
