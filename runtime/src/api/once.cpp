@@ -54,16 +54,16 @@ class FileCallers {
  public:
   /// Returns once every rank has got this far, or has made some other request.
   FileCallers(Context& context, const char* name, const std::vector<std::string>& paths)
-      : communication_(context.communication), key_(distributed::digest(name)) {
+      : communication_(context.communication), name_(name), key_(distributed::digest(name)) {
     for (const std::string& path : paths) {
       key_ = distributed::digest(key_, static_cast<int64_t>(distributed::digest(full_path(path))));
     }
-    is_first_ = communication_.barrier(key_).first_rank == context.job.rank();
+    is_first_ = communication_.barrier(name_, key_).first_rank == context.job.rank();
   }
 
   bool is_first() const { return is_first_; }
 
-  void wait_for_all() { communication_.barrier(distributed::digest(key_, 0)); }
+  void wait_for_all() { communication_.barrier(name_, distributed::digest(key_, 0)); }
 
   /// Gives every caller the first one's outcome. A barrier carries one bit, and the usual outcome,
   /// zero, needs none.
@@ -71,8 +71,8 @@ class FileCallers {
     uint64_t unsent = own.error != 0 ? 2 * static_cast<uint64_t>(own.error) - 1 : 2 * own.value;
     uint64_t received = 0;
     const uint64_t any_callers = distributed::digest("has more to say of a file");
-    for (uint64_t bit = 1; communication_.barrier(any_callers, unsent != 0).any_failed; bit <<= 1) {
-      if (communication_.barrier(distributed::digest(key_, 1), unsent % 2 == 1).any_failed) {
+    for (uint64_t bit = 1; communication_.barrier(name_, any_callers, unsent != 0).any_failed; bit <<= 1) {
+      if (communication_.barrier(name_, distributed::digest(key_, 1), unsent % 2 == 1).any_failed) {
         received |= bit;
       }
       unsent /= 2;
@@ -83,6 +83,7 @@ class FileCallers {
 
  private:
   distributed::CommunicationThread& communication_;
+  const char* name_;
   uint64_t key_;
   bool is_first_ = false;
 };
@@ -167,7 +168,7 @@ StreamPath path_for_writing(const std::string& path, bool also_reads) {
 void wait_for_writer(const std::string& path) {
   Context& context = default_context();
   if (shares_files(context) && context.written_files.has(full_path(path))) {
-    context.communication.barrier(distributed::digest("reads a file"));
+    context.communication.barrier("reads a file", 0);
   }
 }
 

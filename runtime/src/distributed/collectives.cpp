@@ -113,10 +113,10 @@ void succeed_or_fail_together(Context& context, std::string_view activity,
 void write_on_one_rank(Context& context, const std::string& path, c10::function_ref<void()> write) {
   if (!context.job.is_distributed()) return write();
   const uint64_t key = digest(path);
-  const int writer = context.communication.barrier(key).first_rank;
+  const int writer = context.communication.barrier("saves", key).first_rank;
   const std::exception_ptr failure = writer == context.job.rank() ? failure_of(write) : nullptr;
   const bool has_failed =
-      context.communication.barrier(digest(key, 0), failure != nullptr).any_failed;
+      context.communication.barrier("saves", digest(key, 0), failure != nullptr).any_failed;
   if (failure) std::rethrow_exception(failure);
   if (has_failed) {
     throw Error("rank " + std::to_string(writer) + " could not write '" + path + "', and says why");

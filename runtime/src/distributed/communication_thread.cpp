@@ -199,11 +199,11 @@ void CommunicationThread::forget_scripts() {
   change_scripts([this] { scripts_.clear(); });
 }
 
-BarrierResult CommunicationThread::barrier(uint64_t key, bool has_failed) {
+BarrierResult CommunicationThread::barrier(std::string_view call, uint64_t key, bool has_failed) {
   if (!job_.is_distributed()) return {0, has_failed};
   end_agreement();
   const auto task = std::make_shared<Task>();
-  task->request = {Request::Kind::barrier, "", key};
+  task->request = {Request::Kind::barrier, call, key};
   task->request.has_failed = has_failed;
   enqueue(task).wait();
   return task->barrier;
@@ -358,16 +358,16 @@ bool CommunicationThread::take_round(Task& task) {
   uint64_t name = 0;
   for (const Request& each : round)
     name = digest(name, static_cast<int64_t>(each.key ^ digest(each.text.data())));
-  bool any_waits = false;
-  for (size_t rank = round.size(); rank-- > 0;) {
-    if (round[rank].kind != Request::Kind::barrier) continue;
-    any_waits = true;
-    if (round[rank].key != mine.key) continue;
-    task.barrier = {static_cast<int>(rank), task.barrier.any_failed || round[rank].has_failed};
-  }
-  if (any_waits) {
+  const auto is_barrier = [](const Request& each) { return each.kind == Request::Kind::barrier; };
+  if (const auto first = std::find_if(round.begin(), round.end(), is_barrier); first != round.end()) {
     scripts_.is_closed() ? scripts_.clear() : scripts_.end();
-    return mine.kind == Request::Kind::barrier;
+    if (!is_barrier(mine) || mine.text != first->text) return false;
+    for (size_t rank = round.size(); rank-- > 0;) {
+      const Request& each = round[rank];
+      if (!is_barrier(each) || each.text != mine.text || each.key != mine.key) continue;
+      task.barrier = {static_cast<int>(rank), task.barrier.any_failed || each.has_failed};
+    }
+    return true;
   }
 
   if (std::string reason = disagreement_in(round); !reason.empty()) {

@@ -97,7 +97,8 @@ class CommunicationThread : public std::enable_shared_from_this<CommunicationThr
   [[nodiscard]] Work read(std::vector<uint64_t> tensors, std::vector<at::Tensor> full,
                           bool may_repeat = false);
   void serve_with(Server server);
-  BarrierResult barrier(uint64_t key, bool has_failed = false);
+  /// `call` names what the program has called. Any rank may make it alone.
+  BarrierResult barrier(std::string_view call, uint64_t key, bool has_failed = false);
 
   // All ranks call these at the same point, after the same joint request. See Note [Scripts].
 
