@@ -2,6 +2,7 @@
 #include <malloc.h>
 
 #include <cstdio>
+#include <thread>
 
 #include "on_ranks.h"
 #include "zero/state_sync.h"
@@ -126,6 +127,46 @@ TEST_P(Collectives, OneRankMayLeaveTheScriptAtAnyPointBetweenPasses) {
     if (number == 24) EXPECT_EQ(average(1.0), 1);
     reference->train(number, number + 1);
   }
+  EXPECT_TRUE(followed());
+}
+
+TEST_P(Collectives, OneRankMayReadAGradientBeforeOrAfterAClipThatTakesNoRound) {
+  counts_with(2);
+  for (int number = 11; number < 15; ++number) {
+    std::vector<Tensor> seen;
+    on_both([&](Job& each) {
+      each.backward(each.loss(number));
+      if (number % 2 == 1) each.clip(0.01);
+      if (is_last_rank()) seen.push_back(each.model->input->weight.grad().clone());
+      if (number % 2 == 0) each.clip(0.01);
+      each.step_and_clear();
+    });
+    if (is_last_rank()) EXPECT_TRUE(near(seen[1], seen[0], 10 * limit()));
+  }
+  EXPECT_TRUE(followed());
+}
+
+TEST_P(Collectives, TheProgramMayClipAfterEachOfSeveralPasses) {
+  if (is("engine")) GTEST_SKIP() << "an engine steps after each";
+  counts_with(2);
+  on_both([](Job& each) {
+    for (int number = 11; number < 20; ++number) {
+      each.backward(each.loss(number));
+      each.clip(0.5);
+      if (number % 3 == 1) each.step_and_clear();
+    }
+  });
+  EXPECT_TRUE(followed());
+}
+
+TEST_P(Collectives, AnotherThreadMaySaveMeanwhile) {
+  counts_with(2);
+  const std::string file = folder() / "copy.pt";
+  std::thread saver([&, copy = values_of(job->model)] {
+    for (int i = 0; i < 10 && rank() == 0; ++i) mezzo::save(copy, file);
+  });
+  train_with_clips(11, 17);
+  saver.join();
   EXPECT_TRUE(followed());
 }
 

@@ -178,7 +178,7 @@ void Gradients::clip(const env::DeviceSummary& summary) const {
       multiply_gradient(*entry.gradient, factor);
     }
   }
-  zero::multiply_sharded(context_, sharded(), factor);
+  if (context_.params.has_distributed()) context_.early_clip.multiply(sharded(), factor);
   const env::Kernels kernels(home_);
   launch_disjoint(batch, &kernels::GradientItem::target,
                   [&](const auto& launch_items) { kernels->clip(launch_items, summary.get()); });

@@ -151,6 +151,7 @@ StepResult run_step(Context& context, torch::optim::Optimizer& optimizer,
   session::Session* session = context.session();
   const bool updates = session == nullptr || !context.job.is_distributed() ||
                        !optim::first_parameter_of(optimizer).defined() || session->next_step_updates(optimizer);
+  const distributed::CommunicationThread::Turn turn(context.communication);
   zero::prepare_step(context, optimizer, context.zero_options(), updates);
   
   // The state sync has settled the step's collectives, unless an audit reads gradients in it.

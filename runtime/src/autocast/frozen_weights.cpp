@@ -130,6 +130,9 @@ class FrozenWeight final : public compat::ProxyOwner {
   void commit() override { join(); }
 
   void before_pointer() override {
+    const std::lock_guard lock(mutex_);
+    // A kernel's other threads take the pointer too.
+    if (users_ > 0) return;
     has_pointer_ = true;
     join();
   }
@@ -173,7 +176,9 @@ class FrozenWeight final : public compat::ProxyOwner {
   bool is_split() const { return halves_.high.defined(); }
 
   void notice_pointer() {
-    if (pages_ && pages_->was_touched()) before_pointer();
+    if (!pages_ || !pages_->was_touched()) return;
+    has_pointer_ = true;
+    join();
   }
 
   at::Tensor fp32_values() {

@@ -44,6 +44,7 @@ std::string unexpected_character(unsigned code) {
 }
 
 /// Receives one string, number or literal from RapidJSON, which calls these methods by name.
+// NOLINTBEGIN(bugprone-derived-method-shadowing-base-method)
 struct Scalar : rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Scalar> {
   bool String(const char* text, size_t size, bool) { return set(Value::of_text({text, size})); }
   bool Bool(bool flag) { return set(Value::of_flag(flag)); }
@@ -67,6 +68,7 @@ struct Scalar : rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Scalar> {
   std::string_view word;  ///< A number, as it was written.
   Value value;
 };
+// NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
 /// RapidJSON finds the encoding, decodes the text, and parses strings, numbers and literals. This
 /// class reads what stands between them, where DeepSpeed's files go beyond JSON: `#` comments, bare

@@ -15,6 +15,7 @@
 #include "mezzo/error.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/streams.h"
+#include "torch_compat/autograd_internals.h"
 
 namespace mezzo::detail::distributed {
 
@@ -65,6 +66,18 @@ Work::~Work() {
     wait();
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): every later request throws it too.
   }
+}
+
+CommunicationThread::Turn::Turn(CommunicationThread& communication) : communication_(communication) {
+  const std::lock_guard lock(communication.mutex_);
+  communication.threads_with_turn_.push_back(std::this_thread::get_id());
+}
+
+CommunicationThread::Turn::~Turn() {
+  const std::lock_guard lock(communication_.mutex_);
+  std::vector<std::thread::id>& threads = communication_.threads_with_turn_;
+  threads.erase(std::find(threads.begin(), threads.end(), std::this_thread::get_id()));
+  communication_.turn_ended_.notify_all();
 }
 
 void CommunicationThread::serve_with(Server server) {
@@ -186,7 +199,15 @@ void CommunicationThread::begin_closed_script(uint64_t name) {
 }
 
 void CommunicationThread::end_closed_script(bool is_complete) {
-  if (!is_complete) return forget_scripts();
+  if (!is_complete) {
+    return change_scripts([this] {
+      // The others may be waiting in the script's next collective.
+      if (scripts_.is_closed() && scripts_.next() != nullptr) {
+        fail(c10::str("a backward pass failed on rank ", job_.rank(), ", and the other ranks cannot be told.\nLet its error end the program, and resume from a checkpoint."));
+      }
+      scripts_.clear();
+    });
+  }
   if (!job_.is_distributed()) return;
   const auto task = std::make_shared<Task>();
   task->request = {Request::Kind::joint, "ends a backward pass", 0};
@@ -218,7 +239,12 @@ void CommunicationThread::give_up(const std::string& reason) {
 Work CommunicationThread::enqueue(std::shared_ptr<Task> task, bool uses_stream) {
   start();
   {
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
+    turn_ended_.wait(lock, [&] {
+      const auto& threads = threads_with_turn_;
+      return task->request.kind != Request::Kind::barrier || threads.empty() || compat::is_in_backward_pass() ||
+             std::count(threads.begin(), threads.end(), std::this_thread::get_id()) != 0;
+    });
     if (failure_) throw Error(*failure_);
     if (uses_stream && !device().is_cpu()) note_streams(*task);
     tasks_.push_back(task);

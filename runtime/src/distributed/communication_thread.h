@@ -77,7 +77,23 @@ class CommunicationThread : public std::enable_shared_from_this<CommunicationThr
     CommunicationThread& communication_;
   };
   /// Call it before any code of the program's.
-  void end_agreement() { agreed_thread_ = std::thread::id(); }
+  void end_agreement() {
+    std::thread::id own = std::this_thread::get_id();
+    agreed_thread_.compare_exchange_strong(own, {});
+  }
+
+  /// While one lives, other threads' barriers wait, as in a save beside training. They would
+  /// otherwise come between collectives that take no round.
+  class Turn {
+   public:
+    explicit Turn(CommunicationThread& communication);
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+    ~Turn();
+
+   private:
+    CommunicationThread& communication_;
+  };
 
   /// The device on which tensors must be to be sent.
   c10::Device device() {
@@ -138,6 +154,8 @@ class CommunicationThread : public std::enable_shared_from_this<CommunicationThr
   std::once_flag started_;
   std::mutex mutex_;
   std::condition_variable has_tasks_;
+  std::vector<std::thread::id> threads_with_turn_;
+  std::condition_variable turn_ended_;
   std::deque<std::shared_ptr<Task>> tasks_;
   std::optional<std::string> failure_;
   /// The stream of the last joint request.

@@ -42,9 +42,12 @@ void Accumulator::add(const Tensors& parameters, bool takes) {
     params::GradientSum& sum = context_.training(parameter).sum;
     storage.note_step();
     std::optional<params::GradientParts> term = std::exchange(sum.unclipped, std::nullopt);
-    if (!term && takes && !sum.total && (sum.total = storage.steal_gradient(parameter))) {
-      parameter.mutable_grad().reset();
-      continue;
+    if (!term && takes && !sum.total) {
+      sum.total = storage.steal_gradient(parameter);
+      if (sum.total) {
+        parameter.mutable_grad().reset();
+        continue;
+      }
     }
     if (!term) term = storage.gradient(parameter);
     if (!term) continue;

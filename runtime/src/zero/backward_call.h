@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/ones_like.h>
+#include <ATen/TensorOperators.h>
 
 #include <vector>
 

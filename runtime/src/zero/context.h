@@ -9,7 +9,7 @@
 #include "zero/sharded_tensor.h"
 #include "zero/spare_buffers.h"
 #include "zero/replicas.h"
-#include "zero/early_norms.h"
+#include "zero/early_clip.h"
 
 namespace mezzo::detail::zero {
 
@@ -33,7 +33,8 @@ class Context : public autocast::Context {
   std::recursive_mutex& unshard_mutex = shared<std::recursive_mutex>();
   ShardedTensors& sharded_tensors = shared<ShardedTensors>(*this);
   Residency& residency = shared<Residency>(*this);
-  EarlyNorms& early_norms = shared<EarlyNorms>();
+  env::WarningOnce pinning_warning;
+  EarlyClip& early_clip = shared<EarlyClip>();
   Replicas& replicas = shared<Replicas>(*this);
 };
 

@@ -44,6 +44,7 @@ GradientSync::GradientSync(Context& context, const BackwardCall& call,
                            std::vector<at::Tensor>& leaves, SyncIntent intent)
     : context_(context),
       call_(call),
+      turn_(context.communication),
       found_overflow_(intent.found_overflow && !context.job.is_distributed()),
       searches_scale_(intent.searches_scale && !context.params.has_distributed()),
       duplicates_(context) {
@@ -69,7 +70,7 @@ GradientSync::GradientSync(Context& context, const BackwardCall& call,
     searches_scale_ = merged.searches_scale;
     if (merged.has_decisions) autocast::share_decisions(context, kActivity);
     merges_ = context.replicas.plan(merged.replicas);
-    measures_ = context.early_norms.take_wish() && !call.accumulates && context.job.is_distributed();
+    measures_ = context.early_clip.take_wish() && !call.accumulates && context.job.is_distributed();
     if (!merged.searches_scale && !duplicates_.is_undecided()) script_ = merged.outlook;
   }
 
@@ -118,6 +119,7 @@ void GradientSync::ignore_gradients() {
 void GradientSync::start(const at::Tensor& scale, bool as_they_come) {
   if (entries_.empty()) return;
   const compat::PlainOps plain;
+  measures_ &= as_they_come;
   stream_ = compat::current_stream(context_.communication.device());
   if (scale.defined()) factor_ = scale.reciprocal();
   std::vector<ReducedGradient> reductions;
@@ -203,7 +205,7 @@ void GradientSync::finish() {
     for (const PassEntry& entry : entries_) {
       if (entry.gradient && !entry.gradient->parts.has_local) sharded.push_back(entry.gradient);
     }
-    context_.early_norms.measure(context_, sharded);
+    context_.early_clip.measure(context_, sharded);
   }
   if (std::exchange(is_in_script_, false)) context_.communication.end_closed_script(/*is_complete=*/true);
   duplicates_.compare(call_.roots);

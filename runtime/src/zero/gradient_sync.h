@@ -52,6 +52,7 @@ class GradientSync {
 
   Context& context_;
   const BackwardCall& call_;
+  distributed::CommunicationThread::Turn turn_;
   bool is_shared_ = false;
   /// The name of the pass's script, or 0. See Note [Scripts].
   uint64_t script_ = 0;

@@ -23,7 +23,7 @@ at::Tensor mean_of_ranks(const at::Tensor& all) {
 }
 
 at::Tensor merged(const at::Tensor& all, const at::Tensor& own, const at::Tensor& before,
-                  at::Tensor& was_unrelated) {
+                  at::Tensor& unrelated_writes) {
   at::Tensor first = all[0], is_whole = at::ones({}, all.options().dtype(c10::kBool));
   if (before.defined()) {
     const at::Tensor changed = all.ne(before);
@@ -43,8 +43,9 @@ at::Tensor merged(const at::Tensor& all, const at::Tensor& own, const at::Tensor
   const at::Tensor result = at::where(is_whole & is_related, mean, first);
   if (!before.defined()) return result;
   const at::Tensor is_unrelated = is_whole & ~is_related;
-  const at::Tensor earlier = std::exchange(was_unrelated, is_unrelated);
-  return earlier.defined() ? at::where(is_unrelated & earlier.to(own.device()), own, result) : result;
+  const at::Tensor earlier = unrelated_writes.defined() ? unrelated_writes.to(own.device()) : is_whole.new_zeros({}, c10::kLong);
+  unrelated_writes = at::where(is_unrelated | earlier.ge(2), earlier + 1, 0);
+  return at::where(unrelated_writes.ge(2), own, result);
 }
 
 }  // namespace mezzo::detail::zero

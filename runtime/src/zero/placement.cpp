@@ -179,6 +179,19 @@ std::shared_ptr<WeightBlock> shard_group(Context& context, const Sharers& group,
   return block;
 }
 
+void warn_of_pinning(Context& context, const Placement& placement) {
+  constexpr int64_t kSmallestNamed = 1 << 18;
+  if (placement.parameter.numel() < kSmallestNamed || !context.job.is_main_rank() ||
+      (placement.state->options.stage < 3 && !env::is_16_bit(placement.type))) {
+    return;
+  }
+  context.pinning_warning.print(
+      "every rank keeps all of " + params::describe_parameter(context, placement.parameter, 0) +
+      " in fp32, and of any other parameter to which the program has a raw pointer or an earlier "
+      "alias. To save that memory, take pointers from a clone(), and let go of archives and "
+      "aliases before mezzo::attach.");
+}
+
 void replicate_group(Context& context, const Sharers& group) {
   const Placement* last = nullptr;
   const WeightShard* last_shard = nullptr;
@@ -253,6 +266,7 @@ void place_parameters(Context& context, const std::vector<Placement>& placements
   int64_t persistent_elements = 0;
   for (size_t i = 0; i < groups.size(); ++i) {
     if (can_be_sharded(context, groups[i])) {
+      if (held[i] != 0) warn_of_pinning(context, *groups[i].front());
       blocks.push_back(shard_group(context, groups[i], held[i] != 0, persistent_elements));
     } else {
       replicate_group(context, groups[i]);

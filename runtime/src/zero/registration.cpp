@@ -26,6 +26,7 @@
 #include "zero/state_sync.h"
 #include "zero/layers.h"
 #include "env/backends.h"
+#include "autocast/frozen_weights.h"
 
 namespace mezzo::detail::zero {
 namespace {
@@ -154,6 +155,7 @@ void register_model(Context& context, const torch::nn::Module& model, const conf
     if (!state && !registers_parameters(context, options)) continue;
     const bool is_new = !state;
     if (is_new) {
+      autocast::join_if_split(parameter);
       state = register_parameter(context, parameter);
       to_broadcast.push_back(parameter);
     }
@@ -200,6 +202,7 @@ void prepare_parameters(Context& context, std::string_view activity,
   for (const at::Tensor& parameter :
        registers ? optim::distinct(parameters) : std::vector<at::Tensor>()) {
     if (!can_be_registered(parameter) || context.params.find_distributed(parameter)) continue;
+    autocast::join_if_split(parameter);
     const std::shared_ptr<params::ParamState> state = register_parameter(context, parameter);
     state->options = options;
     to_broadcast.push_back(parameter);
@@ -220,14 +223,15 @@ void prepare_parameters(Context& context, std::string_view activity,
 }
 
 void prepare_clip(Context& context, const std::vector<at::Tensor>& parameters,
-                  const config::Zero& options) {
+                  const config::Zero& options, bool is_by_norm) {
   const auto is_as_left = [&](const at::Tensor& parameter) {
     const std::shared_ptr<params::ParamState> state = context.params.find_distributed(parameter);
-    return state && (distributed_storage(*state).status(parameter) &
-                     (kZeroedGradient | kOwnGradient | kHasMoved)) == 0;
+    // Another rank may have set a gradient that this one lacks.
+    const int64_t changes = kZeroedGradient | kOwnGradient | kHasMoved | (parameter.requires_grad() ? kNoGradient : Status());
+    return state && (distributed_storage(*state).status(parameter) & changes) == 0;
   };
-  if (context.params.has_distributed()) context.early_norms.ask();
-  if (!std::all_of(parameters.begin(), parameters.end(), is_as_left))
+  if (context.params.has_distributed() && is_by_norm) context.early_clip.ask();
+  if (!is_by_norm || !context.early_clip.is_ready() || !std::all_of(parameters.begin(), parameters.end(), is_as_left))
     prepare_parameters(context, "clips gradients", parameters, options);
 }
 

@@ -26,10 +26,10 @@ void prepare_parameters(Context& context, std::string_view activity,
                         const std::vector<at::Tensor>& parameters, const config::Zero& options,
                         uint64_t key = 0, uint64_t rates = 0);
 
-/// prepare_parameters() for a clip. It takes no round if the gradients are as the last backward pass
+/// prepare_parameters() for a clip. One by norm takes no round if the gradients are as the last backward pass
 /// left them. A rank that has changed them alone is then named at its next request.
 void prepare_clip(Context& context, const std::vector<at::Tensor>& parameters,
-                  const config::Zero& options);
+                  const config::Zero& options, bool is_by_norm);
 
 /// prepare_parameters() for an optimizer's step. Throws mezzo::Error if a parameter is sharded and
 /// mezzo has no sharded update for that optimizer. `updates` is false for a micro-batch that is only

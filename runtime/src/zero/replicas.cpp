@@ -5,6 +5,7 @@
 #include <ATen/ops/stack.h>
 
 #include <algorithm>
+#include <cstdio>
 
 #include "distributed/collectives.h"
 #include "distributed/request.h"
@@ -31,10 +32,10 @@ constexpr int64_t kIsGoneHere = 0, kIsNotComparable = 2;
 
 }  // namespace
 
-void Replicas::add(const at::Tensor& tensor, Kind kind) {
+void Replicas::add(const at::Tensor& tensor, Kind kind, std::string name) {
   if (!context_.job.is_distributed() || !tensor.defined() || indices_.find(tensor) != nullptr) return;
   indices_[tensor] = replicas_.size();
-  note_agreed(replicas_.emplace_back(Replica{compat::WeakTensor(tensor), kind}), tensor);
+  note_agreed(replicas_.emplace_back(Replica{compat::WeakTensor(tensor), kind, std::move(name)}), tensor);
   // The tensors of a new model are compared as often as those of the first.
   passes_ = 0;
 }
@@ -43,7 +44,7 @@ void Replicas::add_buffers(const torch::nn::Module& model) {
   for (const auto& item : model.named_buffers(/*recurse=*/false)) {
     const bool is_statistic =
         params::keeps_statistics(model) && (item.key() == "running_mean" || item.key() == "running_var");
-    add(item.value(), is_statistic ? Kind::statistic : Kind::buffer);
+    add(item.value(), is_statistic ? Kind::statistic : Kind::buffer, item.key());
   }
   for (const auto& child : model.children()) add_buffers(*child);
 }
@@ -148,6 +149,9 @@ void Replicas::compare(const std::vector<size_t>& suspects, const std::vector<bo
     const bool was_written = written[suspects[column]];
     // A norm in training changes its statistics with no trace, however often it has not done so.
     replica.differs = differs || (replica.differs && replica.kind == Kind::statistic);
+    if (differs && replica.kind == Kind::buffer && context_.job.is_main_rank() && announced_.insert(replica.name).second) {
+      std::fprintf(stderr, "mezzo: the ranks write different values to the buffer '%s', so mezzo merges them\n", replica.name.c_str());
+    }
     replica.hides_writes = replica.differs && (replica.hides_writes || !was_written);
     replica.equal_writes = !differs && was_written ? replica.equal_writes + 1 : 0;
   }
@@ -178,7 +182,7 @@ void Replicas::merge(const Plan& plan) {
       const at::Tensor all = distributed::tensors_of_ranks(context_, kMerging, values);
       const bool knows_before = replica.before.defined() && replica.before.sizes() == values.sizes();
       values.copy_(merged(all, values, knows_before ? replica.before.to(values.options()) : at::Tensor(),
-                          replica.was_unrelated));
+                          replica.unrelated_writes));
     }
     note_agreed(replica, tensor);
   }

@@ -14,6 +14,8 @@
 #include <cstdint>
 #include <vector>
 #include <utility>
+#include <set>
+#include <string>
 
 #include "torch_compat/weak_tensor.h"
 
@@ -34,7 +36,7 @@ class Replicas {
 
   explicit Replicas(Context& context) : context_(context) {}
 
-  void add(const at::Tensor& tensor, Kind kind);
+  void add(const at::Tensor& tensor, Kind kind, std::string name = "");
   void add_buffers(const torch::nn::Module& model);
   /// Notes that the ranks have the same values, as after an update or a broadcast.
   void note_agreed(const at::Tensor& tensor);
@@ -49,6 +51,7 @@ class Replicas {
   struct Replica {
     compat::WeakTensor tensor;
     Kind kind;
+    std::string name;
     int64_t version = -1;
     const void* storage = nullptr;
     /// Whether the ranks had different values when they last compared them.
@@ -59,7 +62,7 @@ class Replicas {
     int equal_writes = 0;
     /// For a tensor that is not trained: its values when the ranks last agreed.
     at::Tensor before = {};
-    at::Tensor was_unrelated = {};
+    at::Tensor unrelated_writes = {};
   };
 
   static void note_agreed(Replica& replica, const at::Tensor& tensor);
@@ -71,6 +74,7 @@ class Replicas {
   std::vector<Replica> replicas_;
   compat::WeakTensorMap<size_t> indices_;
   int64_t passes_ = 0;
+  std::set<std::string> announced_;
 };
 
 }  // namespace mezzo::detail::zero

@@ -81,15 +81,18 @@ void ShardedGradient::unshard(Use use) {
   if (was_zeroed_) return unsharded_.unshard(new_memory().zero_());
   reduce_local_parts(context_, {std::static_pointer_cast<ShardedGradient>(shared_from_this())});
   ShardedTensor::unshard(use);
+  if (const at::Tensor factor = context_.early_clip.pending_factor(*this); factor.defined())
+    unsharded_.memory().mul_(factor.to(unsharded_.memory().device()));
 }
 
 void ShardedGradient::keep_writes() {
+  context_.early_clip.finish();
   apply_zeroing();
   replace_shard(partition.own_shard(unsharded_.memory()).to(home.device));
 }
 
 void ShardedGradient::replace_shard(const at::Tensor& values) {
-  context_.early_norms.forget();
+  
   const at::Tensor old = filled_shard().true_values();
   parts.shard = {at::where(old.isfinite(), values, old), {}};
 }
@@ -102,7 +105,7 @@ std::shared_ptr<ShardedGradient> sharded_gradient_of(Context& context,
 
 Norms norms_of(Context& context, const ShardedGradients& gradients, c10::Device device) {
   const compat::PlainOps plain;
-  if (auto known = context.early_norms.find(gradients, device)) return std::move(*known);
+  if (auto known = context.early_clip.find(gradients, device)) return std::move(*known);
   std::vector<ShardGroup> groups;
   for (size_t i = 0; i < gradients.size(); ++i) {
     const params::ScaledValues& shard = gradients[i]->filled_shard();
@@ -119,24 +122,13 @@ Norms norms_of(Context& context, const ShardedGradients& gradients, c10::Device 
   uint64_t key = 0;
   for (const ShardGroup& group : groups) {
     sums.push_back(square_sums_of(group).to(device));
-    for (const size_t i : group.indices) {
-      norms.positions[i] = position++;
-      key = distributed::digest(key, gradients[i]->partition.size());
-    }
+    for (const size_t i : group.indices) norms.positions[i] = position++;
   }
+  for (const auto& gradient : gradients) key = distributed::digest(key, gradient->partition.size());
   const at::Tensor all =
       distributed::tensors_of_ranks(context, "takes the norm of gradients", at::cat(sums), key);
   norms.values = all.sum(0).sqrt().to(c10::kFloat);
   return norms;
-}
-
-void multiply_sharded(Context& context, const ShardedGradients& gradients, const at::Tensor& factor) {
-  context.early_norms.forget();
-  std::vector<params::GradientParts*> parts;
-  parts.reserve(gradients.size());
-  for (const std::shared_ptr<ShardedGradient>& gradient : gradients)
-    parts.push_back(&gradient->parts);
-  params::multiply_shards(parts, factor);
 }
 
 }  // namespace mezzo::detail::zero

@@ -77,7 +77,4 @@ struct Norms {
 /// The L2 norm of each full gradient, on `device`. No gradient may have a local part.
 Norms norms_of(Context& context, const ShardedGradients& gradients, c10::Device device);
 
-/// Multiplies the gradients by a scalar tensor. Only their factors change.
-void multiply_sharded(Context& context, const ShardedGradients& gradients, const at::Tensor& factor);
-
 }  // namespace mezzo::detail::zero

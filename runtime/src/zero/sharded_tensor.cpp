@@ -60,9 +60,15 @@ bool ShardedTensor::spans_ranks() const { return context_.job.is_distributed(); 
 void ShardedTensor::before_pointer() {
   if (!can_be_pinned()) return;
   const std::lock_guard lock(context_.unshard_mutex);
-  if (is_pinned_) return;
+  // A kernel's other threads take the pointer too.
+  if (is_pinned_ || is_in_use()) return;
   acquire();
   is_pinned_ = true;
+}
+
+void ShardedTensor::take_proxies_of(ShardedTensor& other) {
+  unsharded_.take_proxies_of(other.unsharded_);
+  if (other.is_pinned_.exchange(false) && other.is_in_use()) other.release();
 }
 
 void ShardedTensor::unshard(Use /*use*/) {

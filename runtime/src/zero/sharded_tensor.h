@@ -36,7 +36,7 @@ class ShardedTensor : public compat::ProxyOwner,
   /// Whether the program may hold a pointer or an alias that mezzo cannot see it use.
   bool is_pinned() const { return is_pinned_; }
   /// Takes over the proxies of `other`, which has the same size, type and device.
-  void take_proxies_of(ShardedTensor& other) { unsharded_.take_proxies_of(other.unsharded_); }
+  void take_proxies_of(ShardedTensor& other);
 
   /// The size of a weight block that is not resident, and 0 for anything else.
   virtual int64_t elements_gathered_on_use() const { return 0; }

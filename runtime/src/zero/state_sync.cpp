@@ -76,6 +76,7 @@ SyncIntent compare_parameters(Context& context, std::string_view activity, const
   statuses.insert(statuses.end(), mine.replicas.begin(), mine.replicas.end());
 
   const std::vector<int64_t> all = distributed::values_of_ranks(context, activity, statuses, mine.key);
+  context.early_clip.finish();
   SyncIntent merged;
   merged.outlook = 1;
   std::vector<Tally> tallies(states.size());
@@ -136,7 +137,7 @@ SyncIntent compare_parameters(Context& context, std::string_view activity, const
 SyncIntent sync_state(Context& context, std::string_view activity, const SyncIntent& mine) {
   const compat::PlainOps plain;
   ++context.sync_counts.state_syncs;
-  context.early_norms.forget();
+  
   const size_t count_before = context.params.distributed().size();
   SyncIntent merged = compare_parameters(context, activity, mine);
   context.sharded_tensors.sweep();
