@@ -35,7 +35,6 @@ RULES = [
             "autocast/precision/kernel_guard.cpp",
             "autocast/unscaled_backward.cpp",
             "env/entry.",
-            
         ),
         "It is only for a function that LibTorch calls. Take a Context as an argument.",
     ),

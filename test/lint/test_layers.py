@@ -50,7 +50,11 @@ def plant(copy):
         ("runtime/src/distributed", "<mpi.h>", "MPI"),
         ("kernels/cpu", "<ATen/Parallel.h>", "LibTorch"),
         ("runtime/tools/run", '"clang/AST/AST.h"', "LLVM"),
-        ("runtime/tools/run", '"mezzo/mezzo.h"', "LibTorch, which runtime/include/mezzo/mezzo.h brings in"),
+        (
+            "runtime/tools/run",
+            '"mezzo/mezzo.h"',
+            "LibTorch, which runtime/include/mezzo/mezzo.h brings in",
+        ),
         ("matchers", '"clang-tidy/ClangTidyCheck.h"', "clang-tidy"),
         ("matchers", '"rewrites/edits/Edits.h"', "rewrites/edits/Edits.h"),
         ("tool", '"mezzo/error.h"', "runtime/include/mezzo/error.h"),

@@ -115,7 +115,8 @@ TEST_P(FrozenWeights, MayBeUnfrozenAndTrained) {
   backward(autocast([&] { return layer(x); }).sum());
   step(optimizer);
   EXPECT_FALSE(is_proxy(layer->weight));
-  EXPECT_TRUE(near(values - layer->weight.detach(), 1e-5 * x.sum(0).expand({kWidth, kWidth}), 1e-2));
+  EXPECT_TRUE(
+      near(values - layer->weight.detach(), 1e-5 * x.sum(0).expand({kWidth, kWidth}), 1e-2));
 }
 
 TEST_P(FrozenWeights, AreSavedAndLoadedExactly) {

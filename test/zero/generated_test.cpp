@@ -57,7 +57,8 @@ class Generated : public OnRanks {
     if (kind == 6) parameter.mul_(1.0005);
     if (kind == 7) parameter.data().view(-1)[0].fill_(0.1);
     if (kind == 8) parameter.set_data(parameter.detach() * 0.9995);
-    if (kind == 9 && parameter.is_cpu()) parameter.data_ptr<float>()[parameter.numel() - 1] += 0.01F;
+    if (kind == 9 && parameter.is_cpu())
+      parameter.data_ptr<float>()[parameter.numel() - 1] += 0.01F;
   }
 
   void evaluate() {
@@ -103,7 +104,8 @@ class Generated : public OnRanks {
 };
 
 TEST_P(Generated, ProgramsMatchOneFp32Process) {
-  const auto first = static_cast<unsigned>(3 * (GetParam().size() + GetParam()[GetParam().find("stage") + 5]));
+  const auto first =
+      static_cast<unsigned>(3 * (GetParam().size() + GetParam()[GetParam().find("stage") + 5]));
   for (unsigned seed = first; seed < first + 3; ++seed) run_program(seed);
 }
 

@@ -64,7 +64,8 @@ TEST_P(Replicas, ANormsRunningMeanIsThatOfOneProcess) {
 }
 
 TEST_P(Replicas, RowsThatEachRankWritesAreAllKept) {
-  start_with([](Writer& own, const Tensor& /*x*/) { own.rows[4 * own.calls + rank()].fill_(rank()); });
+  start_with(
+      [](Writer& own, const Tensor& /*x*/) { own.rows[4 * own.calls + rank()].fill_(rank()); });
   job->train(0, 6);
   for (int other = 0; other < world_size(); ++other) {
     for (const int call : {0, 2, 5})

@@ -99,7 +99,8 @@ void Trainer::backward(const zero::BackwardCall& call, const Backward& run) {
   const c10::Device home = home_device_of(graph.leaves);
   if (home.is_cpu()) env::reuse_cpu_pages();
   zero::SyncIntent intent;
-  const bool runs_program = graph.runs_program() || (!graph.recomputations.empty() && context_.sync_counts.recomputes_hooks);
+  const bool runs_program = graph.runs_program() || (!graph.recomputations.empty() &&
+                                                     context_.sync_counts.recomputes_hooks);
   if (!is_watched && !runs_program && !call.creates_graph) intent.outlook = graph.form | 1U;
   intent.looks_for_overflow = std::exchange(awaits_step_, true) && scaler_;
   if (intent.looks_for_overflow) found_overflow_ |= found_inf_.was_overflow_discarded(graph.leaves);

@@ -51,7 +51,8 @@ ClipTargets clip_targets_of(detail::Context& context, const std::vector<at::Tens
   for (auto& [owner, group] : groups) {
     detail::Context& training = owner ? *owner : detail::default_context();
     Session* session = training.session();
-    detail::zero::prepare_clip(training, group, training.zero_options(), clip.kind == detail::session::Clip::Kind::by_norm);
+    detail::zero::prepare_clip(training, group, training.zero_options(),
+                               clip.kind == detail::session::Clip::Kind::by_norm);
     targets.has_engine |= owner != nullptr;
     targets.scales_loss |= training.settings().scales_loss();
     if (session != nullptr && !session->prepare_clip(group, clip)) continue;

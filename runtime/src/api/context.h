@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "checkpoint/context.h"
 #include "api/written_files.h"
+#include "checkpoint/context.h"
 #include "env/warnings.h"
 
 namespace mezzo::detail {

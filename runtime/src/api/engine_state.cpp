@@ -29,7 +29,6 @@ std::shared_ptr<torch::nn::Module> required_model(std::shared_ptr<torch::nn::Mod
 
 std::optional<c10::ScalarType> low_type_among(const std::vector<at::Tensor>& parameters) {
   for (const at::Tensor& parameter : parameters) {
-    
     if (env::is_16_bit(parameter.scalar_type())) return parameter.scalar_type();
   }
   return std::nullopt;
@@ -38,7 +37,7 @@ std::optional<c10::ScalarType> low_type_among(const std::vector<at::Tensor>& par
 env::Settings settings_for(const config::Config& config,
                            const std::vector<at::Tensor>& parameters) {
   env::Settings chosen = env::choose_settings_here(&config);
-  const std::optional<c10::ScalarType> programs_own = low_type_among( parameters);
+  const std::optional<c10::ScalarType> programs_own = low_type_among(parameters);
   if (chosen.can_change && programs_own) chosen.take_type(*programs_own, env::detect_hardware());
   chosen.can_change = false;
   return chosen;
@@ -48,7 +47,7 @@ std::shared_ptr<Context> context_for(const Config& source, bool has_optimizer,
                                      const std::vector<at::Tensor>& parameters) {
   Context& root = default_context();
   config::Config config = ConfigReader::read(root, source, has_optimizer);
-  env::Settings settings = settings_for( config, parameters);
+  env::Settings settings = settings_for(config, parameters);
   return std::make_shared<Context>(
       Context::Origin{env::share(root), {}, std::move(config), std::move(settings)});
 }
@@ -86,7 +85,7 @@ EngineState::EngineState(std::shared_ptr<torch::nn::Module> own_model, const Con
   context.announce();
   const std::vector<at::Tensor> model_parameters = optim::distinct(model->parameters());
   context.attach(*model);
-  const bool is_halved = low_type_among( model_parameters).has_value();
+  const bool is_halved = low_type_among(model_parameters).has_value();
   if (is_halved) widen_16_bit_weights(context, *model, model_parameters);
   zero::register_model(context, *model, config.zero, params::Priority::engine);
   if (is_halved) lower_weights(*model);

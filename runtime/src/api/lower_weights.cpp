@@ -3,13 +3,13 @@
 
 #include "api/context.h"
 #include "api/program_type.h"
+#include "autocast/frozen_weights.h"
 #include "autocast/precision/kernel_guard.h"
 #include "env/backends.h"
 #include "mezzo/weights.h"
 #include "params/param_state.h"
 #include "params/statistics.h"
 #include "zero/registration.h"
-#include "autocast/frozen_weights.h"
 
 namespace mezzo {
 

@@ -71,7 +71,8 @@ class FileCallers {
     uint64_t unsent = own.error != 0 ? 2 * static_cast<uint64_t>(own.error) - 1 : 2 * own.value;
     uint64_t received = 0;
     const uint64_t any_callers = distributed::digest("has more to say of a file");
-    for (uint64_t bit = 1; communication_.barrier(name_, any_callers, unsent != 0).any_failed; bit <<= 1) {
+    for (uint64_t bit = 1; communication_.barrier(name_, any_callers, unsent != 0).any_failed;
+         bit <<= 1) {
       if (communication_.barrier(name_, distributed::digest(key_, 1), unsent % 2 == 1).any_failed) {
         received |= bit;
       }

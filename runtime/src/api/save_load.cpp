@@ -4,6 +4,7 @@
 
 #include "api/context.h"
 #include "audit/path_redirection.h"
+#include "autocast/frozen_weights.h"
 #include "autocast/precision/decisions.h"
 #include "checkpoint/refusal.h"
 #include "checkpoint/replacement.h"
@@ -17,7 +18,6 @@
 #include "torch_compat/proxy.h"
 #include "torch_compat/tensor_internals.h"
 #include "zero/loading.h"
-#include "autocast/frozen_weights.h"
 
 namespace mezzo::detail {
 namespace {

@@ -150,10 +150,11 @@ StepResult run_step(Context& context, torch::optim::Optimizer& optimizer,
   const autocast::OutsideRegions outside(context);
   session::Session* session = context.session();
   const bool updates = session == nullptr || !context.job.is_distributed() ||
-                       !optim::first_parameter_of(optimizer).defined() || session->next_step_updates(optimizer);
+                       !optim::first_parameter_of(optimizer).defined() ||
+                       session->next_step_updates(optimizer);
   const distributed::CommunicationThread::Turn turn(context.communication);
   zero::prepare_step(context, optimizer, context.zero_options(), updates);
-  
+
   // The state sync has settled the step's collectives, unless an audit reads gradients in it.
   std::optional<distributed::CommunicationThread::Agreed> agreed;
   if (context.params.has_distributed() && !context.observer) agreed.emplace(context.communication);
@@ -166,7 +167,8 @@ StepResult run_step(Context& context, torch::optim::Optimizer& optimizer,
     if (watch) watch->on_end({});
     return outcome;
   };
-  StepResult result = session != nullptr ? session->step(optimizer, update) : amp::result_of(update(std::nullopt));
+  StepResult result =
+      session != nullptr ? session->step(optimizer, update) : amp::result_of(update(std::nullopt));
   context.step_counts.print_if_asked(context);
   return result;
 }

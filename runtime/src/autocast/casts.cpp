@@ -252,7 +252,7 @@ void match_destination(Context& context, const OpTraits& op, OpArguments& argume
             return thread_weight_copies().lower(context, source, *type, source.numel());
           });
     } else if (!promotes_itself || adds_bias(context, op, arguments)) {
-widen_argument(context, arguments, i);
+      widen_argument(context, arguments, i);
     }
   }
   if (is_low && !promotes_itself) saturate_constants(op, arguments, *type);

@@ -4,6 +4,7 @@
 #include <functional>
 #include <mutex>
 
+#include "autocast/frozen_weights.h"
 #include "autocast/fusion/fusions.h"
 #include "autocast/precision/gradient_watch.h"
 #include "autocast/precision/kernel_verdicts.h"
@@ -12,7 +13,6 @@
 #include "env/once.h"
 #include "env/warnings.h"
 #include "params/context.h"
-#include "autocast/frozen_weights.h"
 
 namespace mezzo::detail::autocast {
 

@@ -10,6 +10,7 @@
 #include "autocast/fusion/consumers.h"
 #include "autocast/fusion/fused_forms.h"
 #include "autocast/fusion/region_lazy_tensors.h"
+#include "autocast/interception.h"
 #include "autocast/op_arguments.h"
 #include "autocast/op_rules.h"
 #include "autocast/op_traits.h"
@@ -20,9 +21,8 @@
 #include "env/entry.h"
 #include "params/buffer_journal.h"
 #include "params/buffer_undo.h"
-#include "torch_compat/scripted_backward.h"
 #include "torch_compat/proxy.h"
-#include "autocast/interception.h"
+#include "torch_compat/scripted_backward.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -141,7 +141,8 @@ void run_in_mode(Context& context, const c10::OperatorHandle& op, const OpTraits
     if (write.position) write.given = arguments[*write.position].toTensor();
   }
   // A new call, unlike a redispatch, shows profilers the types that the op really ran in.
-  if (arguments.changed() || widens_result || (may_read_rounded(traits) && awaits_proxies(arguments))) {
+  if (arguments.changed() || widens_result ||
+      (may_read_rounded(traits) && awaits_proxies(arguments))) {
     op.callBoxed(stack);
   } else {
     op.redispatchBoxed(below_regions(keys), &stack);

@@ -1,28 +1,28 @@
 #include "autocast/frozen_weights.h"
 
+#include <ATen/Parallel.h>
 #include <ATen/ops/empty.h>
 #include <c10/util/ScopeExit.h>
-#include <ATen/Parallel.h>
 
+#include <algorithm>
 #include <cstring>
 #include <mutex>
 #include <optional>
 #include <thread>
-#include <algorithm>
 
 #include "autocast/context.h"
 #include "autocast/fusion/lazy_tensor.h"
 #include "autocast/interception.h"
+#include "autocast/region.h"
 #include "env/backends.h"
 #include "env/evicted_memory.h"
 #include "torch_compat/autograd_internals.h"
 #include "torch_compat/dispatcher.h"
+#include "torch_compat/hooked_tensor.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/proxy.h"
 #include "torch_compat/streams.h"
 #include "torch_compat/views.h"
-#include "torch_compat/hooked_tensor.h"
-#include "autocast/region.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -102,7 +102,8 @@ class FrozenWeight final : public compat::ProxyOwner {
     if (halves_.low.defined()) on_host_.low = halves_.low.const_data_ptr<int16_t>();
     const auto fill = [](const void* source, size_t offset, size_t bytes, char* target) {
       static_cast<const HostHalves*>(source)->join(static_cast<int64_t>(offset / sizeof(float)),
-                                                   static_cast<int64_t>(bytes / sizeof(float)), target);
+                                                   static_cast<int64_t>(bytes / sizeof(float)),
+                                                   target);
     };
     pages_.emplace(original_.mutable_data(), original_.nbytes(), fill, &on_host_);
     if (!pages_->evict()) join();
@@ -229,7 +230,8 @@ void split(params::SplitHistory& history, const at::Tensor& weight, const at::Te
     history.is_inexact = true;
     return;
   }
-  history.uses_to_wait = std::exchange(history.next_wait, std::max<int64_t>(16, 4 * history.next_wait));
+  history.uses_to_wait =
+      std::exchange(history.next_wait, std::max<int64_t>(16, 4 * history.next_wait));
   if (!halves.high.defined()) return;
   intercept_proxies();
   const c10::Storage of_proxies = compat::make_proxy_storage(
@@ -240,7 +242,6 @@ void split(params::SplitHistory& history, const at::Tensor& weight, const at::Te
   compat::set_owner(of_proxies, frozen.get(), frozen);
   compat::move_to_storage(weight, of_proxies);
   compat::move_to_storage(view, of_proxies);
-  
 }
 
 }  // namespace
@@ -262,7 +263,8 @@ bool can_be_split(Context& context, const at::Tensor& tensor) {
   if (weight.requires_grad() || weight.is_inference() || weight.dim() < 2 ||
       context.settings().low_type() != c10::kBFloat16 || !env::has_kernels(weight.device()) ||
       !env::is_flat_fp32(weight, weight.device()) || tensor.scalar_type() != c10::kFloat ||
-      compat::pointer_hook_of(weight) != nullptr || compat::thread_keys().excluded_.has(compat::kProxyKey)) {
+      compat::pointer_hook_of(weight) != nullptr ||
+      compat::thread_keys().excluded_.has(compat::kProxyKey)) {
     return false;
   }
   const params::ParamState* state = context.params.find(weight);
@@ -283,7 +285,7 @@ void split_if_frozen(Context& context, const at::Tensor& tensor, bool is_for_loo
     if (!weight.requires_grad() && frozen->rounded().defined()) return frozen->note_product();
     frozen->join();
     context.params.of(weight).splits.has_pointer |= frozen->has_pointer();
-    
+
     return context.region_threads.if_alone([&] { join_if_split(weight); });
   }
   if (!can_be_split(context, tensor)) return;

@@ -1,10 +1,10 @@
 // Note [Frozen weights]
 // A weight that is not trained need be cast only once. Keeping that copy beside the fp32 values
 // would cost half as much memory again, so the weight is *split* instead: into its bf16 rounding,
-// which products read, and the 16 bits that the rounding leaves out. If those are all zero, as for a
-// model that was published in bf16, they are not stored. The program's tensor becomes a proxy (see
-// Note [Proxies]), and any other op on it reads the exact fp32 values. A write, a raw pointer or
-// frequent reads in fp32 *join* the halves again.
+// which products read, and the 16 bits that the rounding leaves out. If those are all zero, as for
+// a model that was published in bf16, they are not stored. The program's tensor becomes a proxy
+// (see Note [Proxies]), and any other op on it reads the exact fp32 values. A write, a raw pointer
+// or frequent reads in fp32 *join* the halves again.
 #pragma once
 
 #include <ATen/core/Tensor.h>

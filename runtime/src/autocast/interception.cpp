@@ -97,7 +97,8 @@ void leave_proxy_storage(const OpArguments& arguments) {
     // LibTorch would take the bytes of an fp32 file for 16-bit values.
     if (source.scalar_type() != self.scalar_type()) {
       throw Error(c10::str("a ", self.scalar_type(), " weight was given the memory of a ",
-                           source.scalar_type(), " tensor.\nCall mezzo::load in place of torch::load."));
+                           source.scalar_type(),
+                           " tensor.\nCall mezzo::load in place of torch::load."));
     }
   }
   compat::move_to_storage(self, at::empty({0}, self.options()).storage());

@@ -4,14 +4,14 @@
 #include <torch/csrc/autograd/custom_function.h>
 
 #include "autocast/context.h"
+#include "autocast/frozen_weights.h"
 #include "autocast/fusion/region_lazy_tensors.h"
+#include "autocast/rounded_weights.h"
 #include "autocast/unscaled_backward.h"
 #include "env/backends.h"
 #include "torch_compat/streams.h"
 #include "torch_compat/tensor_internals.h"
 #include "torch_compat/views.h"
-#include "autocast/frozen_weights.h"
-#include "autocast/rounded_weights.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -62,10 +62,11 @@ at::Tensor WeightCopies::lower(Context& context, const at::Tensor& tensor, c10::
       return as_cast_of(tensor, low);
   }
   const at::Tensor weight = compat::base_of(tensor);
-  const bool is_worth_keeping =
-      type == context.settings().low_type() && compat::is_weight(weight) && can_be_copied(weight) &&
-      tensor.scalar_type() == c10::kFloat && !tensor.is_neg() && compat::shares_storage(tensor, weight) &&
-      compat::storage_elements(weight) <= kLargestWaste * elements_used;
+  const bool is_worth_keeping = type == context.settings().low_type() &&
+                                compat::is_weight(weight) && can_be_copied(weight) &&
+                                tensor.scalar_type() == c10::kFloat && !tensor.is_neg() &&
+                                compat::shares_storage(tensor, weight) &&
+                                compat::storage_elements(weight) <= kLargestWaste * elements_used;
   if (!is_worth_keeping || tensor.numel() == 0) return tensor.to(type);
 
   const c10::Stream stream = compat::current_stream(weight.device());

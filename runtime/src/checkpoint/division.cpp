@@ -36,7 +36,8 @@ Division::Division(Context& context, const Part& all, int ranks) {
       }
       names.insert(entry.name);
       int writer = 0;
-      // Reading any other sharded tensor needs the other ranks, which serve rank 0 while they wait for it.
+      // Reading any other sharded tensor needs the other ranks, which serve rank 0 while they wait
+      // for it.
       if (is_divided && !compat::spans_ranks(entry.tensor)) {
         writer = static_cast<int>(std::min_element(loads.begin(), loads.end()) - loads.begin());
         loads[writer] += stored_bytes(entry);

@@ -32,7 +32,8 @@ int64_t schedule_start(const config::Config& config) {
 bool are_all_ranks_saving(Context& context) {
   const uint64_t key = distributed::digest("saves an accumulation");
   for (int rank = 0; rank < context.job.world_size(); ++rank) {
-    if (!context.communication.barrier("saves", key, rank == context.job.rank()).any_failed) return false;
+    if (!context.communication.barrier("saves", key, rank == context.job.rank()).any_failed)
+      return false;
   }
   return true;
 }

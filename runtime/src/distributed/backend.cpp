@@ -30,7 +30,8 @@ void Backend::all_gather(const at::Tensor& rows, int64_t sharded_elements) {
   transport_->all_gather(rows.data_ptr(), rows.nbytes() / world_size_);
 }
 
-void Backend::reduce_scatter(const at::Tensor& rows, const at::Tensor& terms, int64_t sharded_elements) {
+void Backend::reduce_scatter(const at::Tensor& rows, const at::Tensor& terms,
+                             int64_t sharded_elements) {
   if (!transport_) {
     terms.copy_(rows);
     return;

@@ -21,7 +21,7 @@ std::vector<int64_t> values_of_ranks(Context& context, std::string_view activity
                                      const std::vector<int64_t>& mine, uint64_t key = 0);
 bool on_any_rank(Context& context, std::string_view activity, bool mine);
 
-/// All-gathers `mine` into a new first dimension, on the device of `mine`. 
+/// All-gathers `mine` into a new first dimension, on the device of `mine`.
 at::Tensor tensors_of_ranks(Context& context, std::string_view activity, const at::Tensor& mine,
                             uint64_t key = 0);
 

@@ -13,9 +13,9 @@
 
 #include "distributed/request.h"
 #include "mezzo/error.h"
+#include "torch_compat/autograd_internals.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/streams.h"
-#include "torch_compat/autograd_internals.h"
 
 namespace mezzo::detail::distributed {
 
@@ -68,7 +68,8 @@ Work::~Work() {
   }
 }
 
-CommunicationThread::Turn::Turn(CommunicationThread& communication) : communication_(communication) {
+CommunicationThread::Turn::Turn(CommunicationThread& communication)
+    : communication_(communication) {
   const std::lock_guard lock(communication.mutex_);
   communication.threads_with_turn_.push_back(std::this_thread::get_id());
 }
@@ -85,7 +86,8 @@ void CommunicationThread::serve_with(Server server) {
   server_ = std::move(server);
 }
 
-void CommunicationThread::serve(const std::vector<uint64_t>& tensors, const std::vector<at::Tensor>& full) {
+void CommunicationThread::serve(const std::vector<uint64_t>& tensors,
+                                const std::vector<at::Tensor>& full) {
   std::unique_lock lock(mutex_);
   const Server server = server_;
   lock.unlock();
@@ -147,13 +149,15 @@ Work CommunicationThread::submit(std::string_view activity, uint64_t key, Collec
 std::vector<int64_t> CommunicationThread::exchange(std::string_view activity, uint64_t key,
                                                    const std::vector<int64_t>& mine) {
   std::vector<int64_t> all;
-  for (int rank = 0; rank < job_.world_size(); ++rank) all.insert(all.end(), mine.begin(), mine.end());
+  for (int rank = 0; rank < job_.world_size(); ++rank)
+    all.insert(all.end(), mine.begin(), mine.end());
   if (!job_.is_distributed()) return all;
   const auto task = std::make_shared<Task>();
   task->request = {Request::Kind::joint, activity, digest(key, static_cast<int64_t>(mine.size()))};
   for (const int64_t value : mine) task->request.values = digest(task->request.values, value);
   task->collective = [&, own = task.get()](Backend& backend) {
-    if (!own->has_same_values) backend.exchange(mine.data(), all.data(), mine.size() * sizeof(int64_t));
+    if (!own->has_same_values)
+      backend.exchange(mine.data(), all.data(), mine.size() * sizeof(int64_t));
   };
   task->is_agreed = agreed_thread_ == std::this_thread::get_id();
   enqueue(task).wait();
@@ -162,7 +166,8 @@ std::vector<int64_t> CommunicationThread::exchange(std::string_view activity, ui
 
 Work CommunicationThread::read(std::vector<uint64_t> tensors, std::vector<at::Tensor> full,
                                bool may_repeat) {
-  if (!job_.is_distributed()) return submit("", 0, [&](Backend& /*backend*/) { serve(tensors, full); });
+  if (!job_.is_distributed())
+    return submit("", 0, [&](Backend& /*backend*/) { serve(tensors, full); });
   end_agreement();
   auto task = std::make_shared<Task>();
   task->request = {Request::Kind::read, "", tensors.front()};
@@ -203,7 +208,9 @@ void CommunicationThread::end_closed_script(bool is_complete) {
     return change_scripts([this] {
       // The others may be waiting in the script's next collective.
       if (scripts_.is_closed() && scripts_.next() != nullptr) {
-        fail(c10::str("a backward pass failed on rank ", job_.rank(), ", and the other ranks cannot be told.\nLet its error end the program, and resume from a checkpoint."));
+        fail(c10::str("a backward pass failed on rank ", job_.rank(),
+                      ", and the other ranks cannot be told.\nLet its error end the program, and "
+                      "resume from a checkpoint."));
       }
       scripts_.clear();
     });
@@ -242,7 +249,8 @@ Work CommunicationThread::enqueue(std::shared_ptr<Task> task, bool uses_stream) 
     std::unique_lock lock(mutex_);
     turn_ended_.wait(lock, [&] {
       const auto& threads = threads_with_turn_;
-      return task->request.kind != Request::Kind::barrier || threads.empty() || compat::is_in_backward_pass() ||
+      return task->request.kind != Request::Kind::barrier || threads.empty() ||
+             compat::is_in_backward_pass() ||
              std::count(threads.begin(), threads.end(), std::this_thread::get_id()) != 0;
     });
     if (failure_) throw Error(*failure_);
@@ -335,9 +343,11 @@ bool CommunicationThread::play_script(Task& task) {
     } else if (is_mine) {
       task.collective(backend_);
     } else {
-      fail(c10::str("rank ", job_.rank(), " used the other ranks in the middle of a backward pass, "
-                    "where earlier passes did not.\nRead sharded tensors, and call mezzo, before or after "
-                    "mezzo::backward, and not from another thread or a recomputed body."));
+      fail(c10::str(
+          "rank ", job_.rank(),
+          " used the other ranks in the middle of a backward pass, "
+          "where earlier passes did not.\nRead sharded tensors, and call mezzo, before or after "
+          "mezzo::backward, and not from another thread or a recomputed body."));
       return true;
     }
     scripts_.advance();
@@ -385,7 +395,8 @@ bool CommunicationThread::take_round(Task& task) {
   for (const Request& each : round)
     name = digest(name, static_cast<int64_t>(each.key ^ digest(each.text.data())));
   const auto is_barrier = [](const Request& each) { return each.kind == Request::Kind::barrier; };
-  if (const auto first = std::find_if(round.begin(), round.end(), is_barrier); first != round.end()) {
+  if (const auto first = std::find_if(round.begin(), round.end(), is_barrier);
+      first != round.end()) {
     scripts_.is_closed() ? scripts_.clear() : scripts_.end();
     if (!is_barrier(mine) || mine.text != first->text) return false;
     for (size_t rank = round.size(); rank-- > 0;) {

@@ -14,10 +14,10 @@
 #include <vector>
 
 #include "distributed/backend.h"
+#include "distributed/request.h"
+#include "distributed/script.h"
 #include "env/job.h"
 #include "env/once.h"
-#include "distributed/script.h"
-#include "distributed/request.h"
 
 namespace mezzo::detail::distributed {
 
@@ -42,8 +42,8 @@ class Work {
   /// Waits, since the request may still be writing to those tensors.
   ~Work();
 
-  /// Afterwards the current stream, and the one that made the request, may use the results, and further calls do nothing.
-  /// Throws mezzo::Error if the ranks disagree.
+  /// Afterwards the current stream, and the one that made the request, may use the results, and
+  /// further calls do nothing. Throws mezzo::Error if the ranks disagree.
   void wait();
 
  private:
@@ -57,8 +57,8 @@ class CommunicationThread : public std::enable_shared_from_this<CommunicationThr
  public:
   explicit CommunicationThread(env::Job& job) : job_(job) {}
 
-  /// Sends this rank's shards of `tensors`, in one collective. `full` receives the gathered tensors,
-  /// and is empty unless this rank asked for them.
+  /// Sends this rank's shards of `tensors`, in one collective. `full` receives the gathered
+  /// tensors, and is empty unless this rank asked for them.
   using Server = std::function<void(Backend& backend, const std::vector<uint64_t>& tensors,
                                     const std::vector<at::Tensor>& full)>;
 

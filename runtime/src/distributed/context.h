@@ -1,8 +1,8 @@
 #pragma once
 
 #include "distributed/communication_thread.h"
-#include "env/context.h"
 #include "distributed/step_counts.h"
+#include "env/context.h"
 
 namespace mezzo::detail::distributed {
 

@@ -4,7 +4,8 @@
 // runs in *rounds*. In each, the ranks all-gather their oldest requests and apply the same rules:
 // 1. If any rank asks to *read* a sharded tensor, every rank sends its shard.
 // 2. Otherwise, ranks at a *barrier* pass it, and learn which ranks had the same key. If they are
-//    in different calls, only those in the lowest rank's pass, since it is usually rank 0 that acts alone.
+//    in different calls, only those in the lowest rank's pass, since it is usually rank 0 that acts
+//    alone.
 // 3. Otherwise, all requests are *joint*. They run if they match, and end the job if they differ.
 // A steady step needs few rounds, since it plays most of its collectives from memory. See
 // Note [Scripts].

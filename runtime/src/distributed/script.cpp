@@ -52,7 +52,8 @@ void Scripts::advance() {
 
 void Scripts::record(Line line) {
   if (!name_) return;
-  if (playing_.empty() && recorded_.size() < kMostLines) return recorded_.push_back(std::move(line));
+  if (playing_.empty() && recorded_.size() < kMostLines)
+    return recorded_.push_back(std::move(line));
   scripts_.erase(*name_);
   name_.reset();
 }

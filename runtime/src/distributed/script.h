@@ -4,11 +4,11 @@
 // record the same *script* of what followed some point, and next time play it with no rounds.
 //
 // An *open* script follows a round, and has only reads of weights. A rank that wants something else
-// sends its shards for the rest of the script, and then asks in a round. So a wrong guess costs time
-// alone.
+// sends its shards for the rest of the script, and then asks in a round. So a wrong guess costs
+// time alone.
 //
-// A *closed* script has joint requests too, which a rank cannot play without its own data. It is for
-// a backward pass that runs none of the program's code, and whose name covers everything that
+// A *closed* script has joint requests too, which a rank cannot play without its own data. It is
+// for a backward pass that runs none of the program's code, and whose name covers everything that
 // decides its requests on any rank.
 #pragma once
 

@@ -49,7 +49,8 @@ WrittenBuffer BufferJournal::buffer_behind(const at::Tensor& written) {
   if (is_attached(written)) return {written, buffers_[written].owner->lock()};
   WrittenBuffer found;
   // A view or a `.data()` alias has only its storage in common with the buffer.
-  if (const c10::Storage& storage = compat::storage_as_it_is(written); storage && storage.use_count() > 1) {
+  if (const c10::Storage& storage = compat::storage_as_it_is(written);
+      storage && storage.use_count() > 1) {
     buffers_.for_each([&](const at::Tensor& buffer, const BufferState& state) {
       if (state.owner && compat::shares_storage(buffer, written))
         found = {buffer, state.owner->lock()};

@@ -55,7 +55,7 @@ class ParamStorage {
   virtual bool has_left_master(const at::Tensor& /*parameter*/) const { return false; }
   /// Reconnects such a parameter, if the program has rebound it to a saved alias of its master.
   virtual void return_if_restored(const at::Tensor& /*parameter*/) {}
-  
+
   /// Whether an update has fp32 values to change.
   virtual bool has_fp32_values(const at::Tensor& parameter);
 

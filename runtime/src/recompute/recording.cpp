@@ -9,12 +9,12 @@
 
 #include "amp/custom_backward.h"
 #include "amp/true_scale_hooks.h"
+#include "autocast/fusion/lazy_tensor.h"
+#include "autocast/precision/harm_check.h"
 #include "mezzo/error.h"
 #include "params/buffer_undo.h"
 #include "torch_compat/graph_survey.h"
 #include "torch_compat/nodes.h"
-#include "autocast/precision/harm_check.h"
-#include "autocast/fusion/lazy_tensor.h"
 
 namespace mezzo::detail::recompute {
 

@@ -1,9 +1,9 @@
 #include "torch_compat/graph_survey.h"
 
 #include <c10/util/flat_hash_map.h>
+#include <c10/util/hash.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
-#include <c10/util/hash.h>
 
 #include <algorithm>
 

@@ -4,9 +4,9 @@
 #include <c10/core/InferenceMode.h>
 
 #include <cstring>
+#include <new>
 #include <typeinfo>
 #include <utility>
-#include <new>
 
 #include "torch_compat/tensor_internals.h"
 
@@ -68,8 +68,8 @@ class ProxyImpl final : public c10::TensorImpl {
   /// no way to do that, but the Itanium ABI keeps an object's class in its first word.
   static ProxyImpl* of(TensorImpl& tensor) {
     static_assert(sizeof(ProxyImpl) == sizeof(TensorImpl));
-    static const auto* example = new ProxyImpl(c10::DispatchKey::CPU, caffe2::TypeMeta::Make<float>(),
-                                               c10::Device(c10::kCPU));
+    static const auto* example = new ProxyImpl(
+        c10::DispatchKey::CPU, caffe2::TypeMeta::Make<float>(), c10::Device(c10::kCPU));
     if (typeid(tensor) == typeid(TensorImpl)) {
       std::memcpy(static_cast<void*>(&tensor), static_cast<const void*>(example), sizeof(void*));
     }
@@ -77,8 +77,8 @@ class ProxyImpl final : public c10::TensorImpl {
   }
 
   void move_to(c10::Storage storage) {
-    key_set_ = as_proxy_storage(storage) != nullptr ? key_set_.add(kProxyKey)
-                                                    : key_set_.remove(kProxyKey);
+    key_set_ =
+        as_proxy_storage(storage) != nullptr ? key_set_.add(kProxyKey) : key_set_.remove(kProxyKey);
     storage_ = std::move(storage);
   }
 
@@ -125,9 +125,9 @@ at::Tensor make_proxy(const c10::Storage& storage, c10::ScalarType type, const a
                       int64_t offset) {
   const c10::InferenceMode no_inference(false);
   const c10::DispatchKey key = at::TensorOptions(storage.device()).computeDispatchKey();
-  at::Tensor tensor = at::detail::make_tensor<ProxyImpl>(
-      c10::Storage(storage), c10::DispatchKeySet(key).add(kProxyKey),
-      c10::scalarTypeToTypeMeta(type));
+  at::Tensor tensor = at::detail::make_tensor<ProxyImpl>(c10::Storage(storage),
+                                                         c10::DispatchKeySet(key).add(kProxyKey),
+                                                         c10::scalarTypeToTypeMeta(type));
   set_geometry(tensor, model.sizes(), model.strides(), offset);
   return tensor;
 }

@@ -25,7 +25,8 @@ inline const c10::Storage& storage_as_it_is(const at::Tensor& tensor) {
 
 /// Unlike `is_alias_of`, it asks for no pointer, so it suits lazy tensors and proxies.
 inline bool shares_storage(const at::Tensor& a, const at::Tensor& b) {
-  return storage_as_it_is(a) && identity_of(storage_as_it_is(a)) == identity_of(storage_as_it_is(b));
+  return storage_as_it_is(a) &&
+         identity_of(storage_as_it_is(a)) == identity_of(storage_as_it_is(b));
 }
 
 inline c10::StorageImpl& impl_of(const c10::Storage& storage) {

@@ -38,10 +38,8 @@ inline at::Tensor same_view_of(c10::Storage data, const at::Tensor& tensor, c10:
 }
 
 inline bool is_same_view(const at::Tensor& a, const at::Tensor& b) {
-  
-  return a.scalar_type() == b.scalar_type() && shares_storage(a, b) &&
-         a.sizes() == b.sizes() && a.strides() == b.strides() &&
-         a.storage_offset() == b.storage_offset();
+  return a.scalar_type() == b.scalar_type() && shares_storage(a, b) && a.sizes() == b.sizes() &&
+         a.strides() == b.strides() && a.storage_offset() == b.storage_offset();
 }
 
 /// Whether element i of one is in the same place as element i of the other.

@@ -32,12 +32,14 @@ std::optional<ReducedGradient> reduction_of(const params::ParamState& state,
   if (state.options.communication_type) type = scalar_type_of(*state.options.communication_type);
   if (type == c10::kHalf && !is_scaled) type = c10::kFloat;
   ReducedGradient reduction{state.number, parameter.numel(), type, state.options.reduce_bucket};
-  reduction.may_stay_narrow = env::is_16_bit(type) && type == distributed_storage(state).reduction_type(parameter);
+  reduction.may_stay_narrow =
+      env::is_16_bit(type) && type == distributed_storage(state).reduction_type(parameter);
   if (state.options.stage == 3) {
     reduction.layer = state.layer;
     // Biases and norms have a bucket of their own type, which must not go with every layer.
     constexpr int64_t kSmallestBucketOfVectors = 1 << 22;
-    if (parameter.dim() < 2) reduction.bucket_size = std::max(reduction.bucket_size, kSmallestBucketOfVectors);
+    if (parameter.dim() < 2)
+      reduction.bucket_size = std::max(reduction.bucket_size, kSmallestBucketOfVectors);
   }
   reduction.overlaps = state.options.overlaps;
   return reduction;

@@ -1,8 +1,8 @@
 #pragma once
 
+#include <ATen/TensorOperators.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/ones_like.h>
-#include <ATen/TensorOperators.h>
 
 #include <vector>
 

@@ -8,7 +8,8 @@ namespace mezzo::detail::zero {
 
 /// An int64 scalar on the tensor's device. It is the same wherever the bits are the same.
 inline at::Tensor checksum_of(const at::Tensor& tensor) {
-  const at::Tensor values = compat::with_own_memory(tensor).resolve_conj().resolve_neg().contiguous();
+  const at::Tensor values =
+      compat::with_own_memory(tensor).resolve_conj().resolve_neg().contiguous();
   at::Tensor bytes = values.view({-1}).view(c10::kByte);
   if (bytes.storage_offset() % 8 != 0) bytes = bytes.clone();
   const int64_t whole = bytes.numel() / 8 * 8;

@@ -4,12 +4,12 @@
 #include <mutex>
 
 #include "autocast/context.h"
+#include "zero/early_clip.h"
 #include "zero/offload.h"
+#include "zero/replicas.h"
 #include "zero/residency.h"
 #include "zero/sharded_tensor.h"
 #include "zero/spare_buffers.h"
-#include "zero/replicas.h"
-#include "zero/early_clip.h"
 
 namespace mezzo::detail::zero {
 
@@ -17,7 +17,8 @@ struct SyncCounts {
   std::atomic<int64_t> state_syncs{0};
   /// DuplicateBatchCheck may need several passes, since the first may overflow or have no gradient.
   std::atomic<int> duplicate_checks_left{50};
-  /// Whether a recomputed body has had hooks or autograd functions, which no survey sees in advance.
+  /// Whether a recomputed body has had hooks or autograd functions, which no survey sees in
+  /// advance.
   std::atomic<bool> recomputes_hooks{false};
 };
 

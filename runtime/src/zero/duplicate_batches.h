@@ -17,7 +17,7 @@ class DuplicateBatchCheck {
   /// All ranks call it, after the pass.
   void compare(const std::vector<at::Tensor>& losses);
 
-   bool is_undecided() const;
+  bool is_undecided() const;
 
  private:
   Context& context_;

@@ -1,7 +1,7 @@
 #include "zero/early_clip.h"
 
-#include "zero/context.h"
 #include <algorithm>
+#include "zero/context.h"
 
 namespace mezzo::detail::zero {
 
@@ -9,7 +9,8 @@ void EarlyClip::measure(Context& context, const ShardedGradients& gradients) {
   if (!gradients.empty()) {
     const Norms norms = norms_of(context, gradients, context.communication.device());
     norms_ = norms.values;
-    for (size_t i = 0; i < gradients.size(); ++i) positions_[gradients[i]->number()] = norms.positions[i];
+    for (size_t i = 0; i < gradients.size(); ++i)
+      positions_[gradients[i]->number()] = norms.positions[i];
   }
   is_ready_ = true;
 }
@@ -34,7 +35,8 @@ void EarlyClip::finish() {
   positions_.clear();
   std::vector<params::GradientParts*> parts;
   parts.reserve(pending_.size());
-  for (const std::shared_ptr<ShardedGradient>& gradient : pending_) parts.push_back(&gradient->parts);
+  for (const std::shared_ptr<ShardedGradient>& gradient : pending_)
+    parts.push_back(&gradient->parts);
   if (!parts.empty()) params::multiply_shards(parts, factor_);
   pending_.clear();
 }

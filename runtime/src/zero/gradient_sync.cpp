@@ -8,6 +8,7 @@
 
 #include "autocast/precision/decisions.h"
 #include "distributed/collectives.h"
+#include "distributed/request.h"
 #include "mezzo/error.h"
 #include "params/gradient_parts.h"
 #include "params/param_registry.h"
@@ -18,7 +19,6 @@
 #include "torch_compat/tensor_internals.h"
 #include "zero/averaging.h"
 #include "zero/context.h"
-#include "distributed/request.h"
 
 namespace mezzo::detail::zero {
 namespace {
@@ -56,7 +56,8 @@ GradientSync::GradientSync(Context& context, const BackwardCall& call,
   if (intent.outlook != 0) {
     // Without reads, the order of the gradients alone decides the requests.
     const uint64_t reads = context.residency.outlook();
-    intent.outlook = reads != 0 ? distributed::digest(reads, static_cast<int64_t>(intent.outlook)) : 1;
+    intent.outlook =
+        reads != 0 ? distributed::digest(reads, static_cast<int64_t>(intent.outlook)) : 1;
     for (const auto& state : intent.order)
       intent.outlook = distributed::digest(intent.outlook, static_cast<int64_t>(state->number));
   }
@@ -139,13 +140,15 @@ void GradientSync::start(const at::Tensor& scale, bool as_they_come) {
     };
   }
   if (script_ != 0 && !reductions.empty()) {
-    uint64_t name = distributed::digest(script_, static_cast<int64_t>(merges_.digest + (measures_ ? 1 : 0)));
+    uint64_t name =
+        distributed::digest(script_, static_cast<int64_t>(merges_.digest + (measures_ ? 1 : 0)));
     for (const ReducedGradient& each : reductions) {
       name = distributed::digest(distributed::digest(name, static_cast<int64_t>(each.number)),
                                  static_cast<int64_t>(each.type));
     }
     for (const PassEntry& entry : entries_)
-      name = distributed::digest(name, static_cast<int64_t>(2 * entry.state->number) + (entry.stays_local ? 1 : 0));
+      name = distributed::digest(
+          name, static_cast<int64_t>(2 * entry.state->number) + (entry.stays_local ? 1 : 0));
     context_.communication.begin_closed_script(name);
     is_in_script_ = true;
   }
@@ -207,7 +210,8 @@ void GradientSync::finish() {
     }
     context_.early_clip.measure(context_, sharded);
   }
-  if (std::exchange(is_in_script_, false)) context_.communication.end_closed_script(/*is_complete=*/true);
+  if (std::exchange(is_in_script_, false))
+    context_.communication.end_closed_script(/*is_complete=*/true);
   duplicates_.compare(call_.roots);
 }
 

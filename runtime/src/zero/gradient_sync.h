@@ -9,8 +9,8 @@
 #include "zero/distributed_storage.h"
 #include "zero/duplicate_batches.h"
 #include "zero/reducer.h"
-#include "zero/state_sync.h"
 #include "zero/replicas.h"
+#include "zero/state_sync.h"
 
 namespace mezzo::detail::zero {
 

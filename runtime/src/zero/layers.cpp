@@ -32,7 +32,8 @@ bool holds_stack(const Module& module) {
   const std::vector<const Module*> repeated = repeated_blocks_in(module);
   for (const auto& child : module.named_children()) {
     const bool is_numbered = child.key().find_first_of("0123456789") != std::string::npos;
-    if (is_numbered && std::count(repeated.begin(), repeated.end(), child.value().get()) != 0) return true;
+    if (is_numbered && std::count(repeated.begin(), repeated.end(), child.value().get()) != 0)
+      return true;
     if (holds_stack(*child.value())) return true;
   }
   return false;

@@ -43,7 +43,8 @@ at::Tensor merged(const at::Tensor& all, const at::Tensor& own, const at::Tensor
   const at::Tensor result = at::where(is_whole & is_related, mean, first);
   if (!before.defined()) return result;
   const at::Tensor is_unrelated = is_whole & ~is_related;
-  const at::Tensor earlier = unrelated_writes.defined() ? unrelated_writes.to(own.device()) : is_whole.new_zeros({}, c10::kLong);
+  const at::Tensor earlier = unrelated_writes.defined() ? unrelated_writes.to(own.device())
+                                                        : is_whole.new_zeros({}, c10::kLong);
   unrelated_writes = at::where(is_unrelated | earlier.ge(2), earlier + 1, 0);
   return at::where(unrelated_writes.ge(2), own, result);
 }

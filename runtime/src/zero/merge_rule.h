@@ -10,7 +10,8 @@ namespace mezzo::detail::zero {
 at::Tensor mean_of_ranks(const at::Tensor& all);
 
 /// `all` has each rank's values in its first dimension. `before` has those of the last agreement,
-/// and may be undefined. `unrelated_writes` is state for the next call. Nothing waits for the device.
+/// and may be undefined. `unrelated_writes` is state for the next call. Nothing waits for the
+/// device.
 ///
 /// - A statistic, such as a moving average, becomes the mean. That is a tensor that changed nearly
 ///   everywhere, and is a vector, or builds on its old values, or is alike on all ranks.

@@ -21,8 +21,11 @@ class Partition {
     if (stride_ > kAlignedFrom) stride_ = aligned(stride_);
   }
 
-  /// Rounds a count of elements up to at least 16 bytes, which NCCL's fast path and vector loads need.
-  static int64_t aligned(int64_t count) { return (count + kAlignment - 1) / kAlignment * kAlignment; }
+  /// Rounds a count of elements up to at least 16 bytes, which NCCL's fast path and vector loads
+  /// need.
+  static int64_t aligned(int64_t count) {
+    return (count + kAlignment - 1) / kAlignment * kAlignment;
+  }
 
   int64_t size() const { return size_; }
   int ranks() const { return world_size_; }

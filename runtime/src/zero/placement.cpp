@@ -4,10 +4,12 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "distributed/collectives.h"
 #include "env/backends.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/proxy.h"
 #include "torch_compat/tensor_internals.h"
+#include "torch_compat/views.h"
 #include "zero/context.h"
 #include "zero/distributed_storage.h"
 #include "zero/layout.h"
@@ -15,8 +17,6 @@
 #include "zero/replicated_storage.h"
 #include "zero/sharded_storage.h"
 #include "zero/weight_block.h"
-#include "distributed/collectives.h"
-#include "torch_compat/views.h"
 
 namespace mezzo::detail::zero {
 namespace {
@@ -136,7 +136,8 @@ std::shared_ptr<WeightBlock> shard_group(Context& context, const Sharers& group,
   std::vector<size_t> span_numbers;
   for (const Placement* placement : group) {
     const at::Tensor& parameter = placement->parameter;
-    if (placement->type != type || (first.hides_block && placement->state->stays_fp32)) type = c10::kFloat;
+    if (placement->type != type || (first.hides_block && placement->state->stays_fp32))
+      type = c10::kFloat;
     const int64_t offset = parameter.storage_offset() - start;
     if (spans.empty() || spans.back().offset != offset) {
       spans.push_back({offset, parameter.numel(), own_fp32_shard(context, *placement),
@@ -151,8 +152,8 @@ std::shared_ptr<WeightBlock> shard_group(Context& context, const Sharers& group,
                         size <= options.model_persistence - persistent_elements;
   if (persists) persistent_elements += size;
   const bool is_resident = options.stage < 3 || persists || is_pinned;
-  const WeightBlock::Form form{at::TensorOptions(type).device(first.parameter.device()), is_resident,
-                               is_pinned, is_hidden, first.state->layer};
+  const WeightBlock::Form form{at::TensorOptions(type).device(first.parameter.device()),
+                               is_resident, is_pinned, is_hidden, first.state->layer};
   auto block = context.sharded_tensors.make<WeightBlock>(
       spans, form, options, is_resident ? memory_to_keep(group, type) : at::Tensor());
   std::vector<std::shared_ptr<ShardedMaster>> masters(spans.size());
@@ -162,8 +163,9 @@ std::shared_ptr<WeightBlock> shard_group(Context& context, const Sharers& group,
   // The program's views and aliases stay good.
   ShardedTensor& seen = is_hidden ? static_cast<ShardedTensor&>(*masters.front()) : *block;
   ShardedTensor* before = owner_of(group);
-  const bool keeps_proxies = before != nullptr && before->unsharded().size() == size &&
-                             before->unsharded().options().dtype() == seen.unsharded().options().dtype();
+  const bool keeps_proxies =
+      before != nullptr && before->unsharded().size() == size &&
+      before->unsharded().options().dtype() == seen.unsharded().options().dtype();
   if (keeps_proxies) seen.take_proxies_of(*before);
   for (size_t i = 0; i < group.size(); ++i) {
     const at::Tensor& parameter = group[i]->parameter;
@@ -235,7 +237,8 @@ Placement same_placement(const std::shared_ptr<params::ParamState>& state) {
   const at::Tensor parameter = state->parameter.lock();
   const ShardedStorage& sharded = *as_sharded(*state);
   const bool hides = sharded.hides_block() && parameter.scalar_type() == c10::kFloat;
-  return {parameter, state, hides ? sharded.shard().held.scalar_type() : parameter.scalar_type(), hides};
+  return {parameter, state, hides ? sharded.shard().held.scalar_type() : parameter.scalar_type(),
+          hides};
 }
 
 void gather_updated(Context& context, const std::vector<at::Tensor>& parameters) {

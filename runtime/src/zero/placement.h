@@ -31,7 +31,8 @@ bool is_placed_as(const Placement& placement);
 /// For a parameter that must be placed again, in the form that it has.
 Placement same_placement(const std::shared_ptr<params::ParamState>& state);
 
-/// Starts to all-gather the updated weights of the parameters in resident blocks, as at stages 1 and 2.
+/// Starts to all-gather the updated weights of the parameters in resident blocks, as at stages 1
+/// and 2.
 void gather_updated(Context& context, const std::vector<at::Tensor>& parameters);
 
 }  // namespace mezzo::detail::zero

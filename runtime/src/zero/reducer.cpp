@@ -72,8 +72,8 @@ void Reducer::plan_buckets() {
     const auto is_full = [&](const Bucket& bucket) {
       const bool is_in_layer =
           reduction.layer && reduction.layer == reductions_[bucket.indices.back()].layer;
-      return !is_in_layer &&
-             bucket.row * context_.job.world_size() + partition.padded_size() > reduction.bucket_size;
+      return !is_in_layer && bucket.row * context_.job.world_size() + partition.padded_size() >
+                                 reduction.bucket_size;
     };
     if (is_new || is_full(buckets_[last->second])) {
       last->second = buckets_.size();
@@ -82,7 +82,8 @@ void Reducer::plan_buckets() {
     Bucket& bucket = buckets_[last->second];
     bucket.indices.push_back(i);
     bucket.elements += partition.padded_size();
-    places_[i].column = std::exchange(bucket.row, bucket.row + Partition::aligned(partition.stride()));
+    places_[i].column =
+        std::exchange(bucket.row, bucket.row + Partition::aligned(partition.stride()));
   }
   std::sort(buckets_.begin(), buckets_.end(),
             [](const Bucket& a, const Bucket& b) { return a.indices.back() < b.indices.back(); });
@@ -135,7 +136,8 @@ void Reducer::send(Bucket& bucket) {
       "averages gradients", key,
       [&context = context_, is_replicated, rows = bucket.rows, terms = bucket.terms,
        to_mean = to_mean_, elements = bucket.elements](distributed::Backend& backend) {
-        is_replicated ? all_reduce(context, backend, rows, terms, to_mean, elements) : backend.reduce_scatter(rows, terms, elements);
+        is_replicated ? all_reduce(context, backend, rows, terms, to_mean, elements)
+                      : backend.reduce_scatter(rows, terms, elements);
       });
 }
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <memory>
-#include <vector>
 #include <optional>
+#include <vector>
 
 #include "distributed/communication_thread.h"
 #include "params/gradient_parts.h"

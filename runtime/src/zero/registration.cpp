@@ -2,14 +2,16 @@
 
 #include <c10/util/Type.h>
 
+#include <algorithm>
 #include <cstring>
 #include <tuple>
-#include <unordered_set>
 #include <unordered_map>
-#include <algorithm>
+#include <unordered_set>
 
+#include "autocast/frozen_weights.h"
 #include "distributed/collectives.h"
 #include "distributed/request.h"
+#include "env/backends.h"
 #include "mezzo/error.h"
 #include "optim/fused_rule_of.h"
 #include "optim/parameters.h"
@@ -20,13 +22,11 @@
 #include "torch_compat/tensor_internals.h"
 #include "zero/context.h"
 #include "zero/distributed_storage.h"
+#include "zero/layers.h"
 #include "zero/placement.h"
 #include "zero/replicated_storage.h"
 #include "zero/spare_buffers.h"
 #include "zero/state_sync.h"
-#include "zero/layers.h"
-#include "env/backends.h"
-#include "autocast/frozen_weights.h"
 
 namespace mezzo::detail::zero {
 namespace {
@@ -113,7 +113,6 @@ void assign_layers(Context& context, const torch::nn::Module& model) {
   }
 }
 
-
 uint64_t digest_of_groups(const torch::optim::Optimizer& optimizer) {
   uint64_t sum = distributed::digest(typeid(optimizer).name());
   for (const auto& group : optimizer.param_groups())
@@ -166,8 +165,9 @@ void register_model(Context& context, const torch::nn::Module& model, const conf
     // Only matrices are worth rounding unasked. Vectors are small, and meet ops in fp32.
     const bool is_lowered =
         lowerable.count(compat::identity_of(parameter)) != 0 && (is_asked || parameter.dim() > 1);
-    const Placement placement{
-        parameter, state, is_lowered ? sharded_type(context, wanted, priority) : c10::kFloat, !is_asked};
+    const Placement placement{parameter, state,
+                              is_lowered ? sharded_type(context, wanted, priority) : c10::kFloat,
+                              !is_asked};
     const bool is_as_asked =
         !is_new && fields_of(state->options) == fields_of(wanted) && is_placed_as(placement);
     state->priority = std::max(priority, state->priority);
@@ -182,7 +182,8 @@ void register_model(Context& context, const torch::nn::Module& model, const conf
       to_broadcast.push_back(buffer);
   }
   copy_from_first(context, "attaches a model",
-                  digest_of_settings(options, sharded_type(context, options, priority)), to_broadcast);
+                  digest_of_settings(options, sharded_type(context, options, priority)),
+                  to_broadcast);
   context.replicas.add_buffers(model);
   for (const Placement& placement : placements) context.replicas.note_agreed(placement.parameter);
   assign_layers(context, model);
@@ -215,7 +216,8 @@ void prepare_parameters(Context& context, std::string_view activity,
   SyncIntent intent;
   intent.rates = rates;
   intent.key = key;
-  for (const at::Tensor& parameter : context.params.has_distributed() ? parameters : std::vector<at::Tensor>()) {
+  for (const at::Tensor& parameter :
+       context.params.has_distributed() ? parameters : std::vector<at::Tensor>()) {
     const auto state = parameter.defined() ? context.params.find_distributed(parameter) : nullptr;
     if (state) intent.key = distributed::digest(intent.key, static_cast<int64_t>(state->number));
   }
@@ -227,11 +229,13 @@ void prepare_clip(Context& context, const std::vector<at::Tensor>& parameters,
   const auto is_as_left = [&](const at::Tensor& parameter) {
     const std::shared_ptr<params::ParamState> state = context.params.find_distributed(parameter);
     // Another rank may have set a gradient that this one lacks.
-    const int64_t changes = kZeroedGradient | kOwnGradient | kHasMoved | (parameter.requires_grad() ? kNoGradient : Status());
+    const int64_t changes = kZeroedGradient | kOwnGradient | kHasMoved |
+                            (parameter.requires_grad() ? kNoGradient : Status());
     return state && (distributed_storage(*state).status(parameter) & changes) == 0;
   };
   if (context.params.has_distributed() && is_by_norm) context.early_clip.ask();
-  if (!is_by_norm || !context.early_clip.is_ready() || !std::all_of(parameters.begin(), parameters.end(), is_as_left))
+  if (!is_by_norm || !context.early_clip.is_ready() ||
+      !std::all_of(parameters.begin(), parameters.end(), is_as_left))
     prepare_parameters(context, "clips gradients", parameters, options);
 }
 
@@ -239,7 +243,8 @@ void prepare_step(Context& context, const torch::optim::Optimizer& optimizer,
                   const config::Zero& options, bool updates) {
   if (!registers_parameters(context, options) && !context.params.has_distributed()) return;
   prepare_parameters(context, "is in a step", optim::parameters_of(optimizer), options,
-                     distributed::digest(digest_of_groups(optimizer), updates ? 1 : 0), digest_of_rates(optimizer));
+                     distributed::digest(digest_of_groups(optimizer), updates ? 1 : 0),
+                     digest_of_rates(optimizer));
   if (optim::with_fused_rule(optimizer, [](auto /*rule*/) { return true; })) return;
   const std::string refusal =
       "the optimizer " + c10::demangle(typeid(optimizer).name()) +

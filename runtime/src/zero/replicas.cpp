@@ -33,17 +33,19 @@ constexpr int64_t kIsGoneHere = 0, kIsNotComparable = 2;
 }  // namespace
 
 void Replicas::add(const at::Tensor& tensor, Kind kind, std::string name) {
-  if (!context_.job.is_distributed() || !tensor.defined() || indices_.find(tensor) != nullptr) return;
+  if (!context_.job.is_distributed() || !tensor.defined() || indices_.find(tensor) != nullptr)
+    return;
   indices_[tensor] = replicas_.size();
-  note_agreed(replicas_.emplace_back(Replica{compat::WeakTensor(tensor), kind, std::move(name)}), tensor);
+  note_agreed(replicas_.emplace_back(Replica{compat::WeakTensor(tensor), kind, std::move(name)}),
+              tensor);
   // The tensors of a new model are compared as often as those of the first.
   passes_ = 0;
 }
 
 void Replicas::add_buffers(const torch::nn::Module& model) {
   for (const auto& item : model.named_buffers(/*recurse=*/false)) {
-    const bool is_statistic =
-        params::keeps_statistics(model) && (item.key() == "running_mean" || item.key() == "running_var");
+    const bool is_statistic = params::keeps_statistics(model) &&
+                              (item.key() == "running_mean" || item.key() == "running_var");
     add(item.value(), is_statistic ? Kind::statistic : Kind::buffer, item.key());
   }
   for (const auto& child : model.children()) add_buffers(*child);
@@ -58,8 +60,10 @@ void Replicas::note_agreed(Replica& replica, const at::Tensor& tensor) {
   if (tensor.is_inference() || tensor.layout() != c10::kStrided || tensor.is_nested()) return;
   replica.version = tensor._version();
   replica.storage = compat::identity_of(compat::storage_as_it_is(tensor));
-  const bool keeps_copy = replica.kind != Kind::statistic && !tensor.requires_grad() &&
-                          (replica.differs || (tensor.numel() <= kLargestCopied && !compat::is_proxy(tensor) && replica.kind == Kind::buffer));
+  const bool keeps_copy =
+      replica.kind != Kind::statistic && !tensor.requires_grad() &&
+      (replica.differs || (tensor.numel() <= kLargestCopied && !compat::is_proxy(tensor) &&
+                           replica.kind == Kind::buffer));
   const compat::PlainOps plain;
   replica.before = keeps_copy ? tensor.detach().clone() : at::Tensor();
 }
@@ -70,7 +74,8 @@ bool Replicas::is_comparable(const Replica& replica, const at::Tensor& tensor) c
       !tensor.is_non_overlapping_and_dense()) {
     return false;
   }
-  const auto state = replica.kind == Kind::parameter ? context_.params.find_distributed(tensor) : nullptr;
+  const auto state =
+      replica.kind == Kind::parameter ? context_.params.find_distributed(tensor) : nullptr;
   return !state || distributed_storage(*state).is_full_here(tensor);
 }
 
@@ -85,8 +90,9 @@ std::vector<int64_t> Replicas::report() {
     }
     auto form = static_cast<uint64_t>(tensor.scalar_type());
     for (const int64_t size : tensor.sizes()) form = distributed::digest(form, size);
-    const bool was_written = replica.version != tensor._version() ||
-                             replica.storage != compat::identity_of(compat::storage_as_it_is(tensor));
+    const bool was_written =
+        replica.version != tensor._version() ||
+        replica.storage != compat::identity_of(compat::storage_as_it_is(tensor));
     reports.push_back(static_cast<int64_t>((form | 2U) << 1U) | (was_written ? kWritten : 0));
   }
   return reports;
@@ -144,13 +150,18 @@ void Replicas::compare(const std::vector<size_t>& suspects, const std::vector<bo
       distributed::values_of_ranks(context_, kMerging, {first, first + suspects.size()});
   for (size_t column = 0; column < suspects.size(); ++column) {
     bool differs = false;
-    for (size_t at = column; at < all.size(); at += suspects.size()) differs |= all[at] != all[column];
+    for (size_t at = column; at < all.size(); at += suspects.size())
+      differs |= all[at] != all[column];
     Replica& replica = replicas_[suspects[column]];
     const bool was_written = written[suspects[column]];
     // A norm in training changes its statistics with no trace, however often it has not done so.
     replica.differs = differs || (replica.differs && replica.kind == Kind::statistic);
-    if (differs && replica.kind == Kind::buffer && context_.job.is_main_rank() && announced_.insert(replica.name).second) {
-      std::fprintf(stderr, "mezzo: the ranks write different values to the buffer '%s', so mezzo merges them\n", replica.name.c_str());
+    if (differs && replica.kind == Kind::buffer && context_.job.is_main_rank() &&
+        announced_.insert(replica.name).second) {
+      std::fprintf(
+          stderr,
+          "mezzo: the ranks write different values to the buffer '%s', so mezzo merges them\n",
+          replica.name.c_str());
     }
     replica.hides_writes = replica.differs && (replica.hides_writes || !was_written);
     replica.equal_writes = !differs && was_written ? replica.equal_writes + 1 : 0;
@@ -180,8 +191,10 @@ void Replicas::merge(const Plan& plan) {
       statistics.push_back(values);
     } else {
       const at::Tensor all = distributed::tensors_of_ranks(context_, kMerging, values);
-      const bool knows_before = replica.before.defined() && replica.before.sizes() == values.sizes();
-      values.copy_(merged(all, values, knows_before ? replica.before.to(values.options()) : at::Tensor(),
+      const bool knows_before =
+          replica.before.defined() && replica.before.sizes() == values.sizes();
+      values.copy_(merged(all, values,
+                          knows_before ? replica.before.to(values.options()) : at::Tensor(),
                           replica.unrelated_writes));
     }
     note_agreed(replica, tensor);

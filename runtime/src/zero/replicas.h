@@ -4,18 +4,18 @@
 // initialisation does, and the ranks would then no longer train one model.
 //
 // So each backward pass compares checksums of the tensors that were written, and now and then of
-// all, since a write through `.data()` or a pointer leaves no trace. A tensor that differs is merged
-// at the end of the pass, and from then on whenever it may have been written, with no comparison.
-// See merge_rule.h for what the ranks then have.
+// all, since a write through `.data()` or a pointer leaves no trace. A tensor that differs is
+// merged at the end of the pass, and from then on whenever it may have been written, with no
+// comparison. See merge_rule.h for what the ranks then have.
 #pragma once
 
 #include <torch/nn/module.h>
 
 #include <cstdint>
-#include <vector>
-#include <utility>
 #include <set>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "torch_compat/weak_tensor.h"
 

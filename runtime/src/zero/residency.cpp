@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "distributed/request.h"
 #include "torch_compat/autograd_internals.h"
 #include "zero/context.h"
-#include "distributed/request.h"
 
 namespace mezzo::detail::zero {
 namespace {
@@ -24,7 +24,8 @@ void Residency::use(const std::shared_ptr<WeightBlock>& block, bool builds_graph
   const config::Zero& options = block->options();
   const bool is_in_backward = compat::is_in_backward_pass();
   if (builds_graph || is_in_backward) {
-    trace_.record({block, block->number(), block->layer(), block->unsharded().size(), is_in_backward});
+    trace_.record(
+        {block, block->number(), block->layer(), block->unsharded().size(), is_in_backward});
   }
   remove_block(finished_, block);
   remove_block(prefetched_, block);
@@ -57,7 +58,8 @@ void Residency::prefetch(const config::Zero& options, bool backward_follows) {
   for (; prefetched_until_ < uses.size(); ++prefetched_until_) {
     const UseTrace::Use& use = uses[prefetched_until_];
     const UseTrace::Use& before = uses[prefetched_until_ - 1];
-    const bool is_same_layer = use.layer == before.layer && use.is_in_backward == before.is_in_backward;
+    const bool is_same_layer =
+        use.layer == before.layer && use.is_in_backward == before.is_in_backward;
     if (!is_same_layer) flush();
     if (!is_same_layer && prefetched_elements_ >= options.prefetch) return;
     if (use.is_in_backward && !backward_follows) return;
@@ -105,8 +107,10 @@ uint64_t Residency::outlook() const {
   uint64_t sum = reads_ != 0 ? reads_ : earlier_reads_;
   if (sum == 0) return 0;
   for (const UseTrace::Use& use : trace_.expected())
-    sum = distributed::digest(sum, static_cast<int64_t>(2 * use.number + (use.is_in_backward ? 1 : 0)));
-  for (const auto& [address, block] : gathered_) sum += distributed::digest(1, static_cast<int64_t>(block->number()));
+    sum = distributed::digest(sum,
+                              static_cast<int64_t>(2 * use.number + (use.is_in_backward ? 1 : 0)));
+  for (const auto& [address, block] : gathered_)
+    sum += distributed::digest(1, static_cast<int64_t>(block->number()));
   return distributed::digest(sum, static_cast<int64_t>(position_));
 }
 

@@ -92,7 +92,6 @@ void ShardedGradient::keep_writes() {
 }
 
 void ShardedGradient::replace_shard(const at::Tensor& values) {
-  
   const at::Tensor old = filled_shard().true_values();
   parts.shard = {at::where(old.isfinite(), values, old), {}};
 }

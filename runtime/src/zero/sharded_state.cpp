@@ -21,7 +21,9 @@ at::Tensor ShardedState::proxy_for(Context& context, const at::Tensor& parameter
                                    const WeightShard& of_weights, const at::Tensor& shard) {
   const Home home{of_weights.master_device};
   const auto sharded = context.sharded_tensors.make<ShardedState>(
-      parameter, shard.defined() ? shard : at::zeros({of_weights.partition.own_count()}, home.options(c10::kFloat)));
+      parameter, shard.defined()
+                     ? shard
+                     : at::zeros({of_weights.partition.own_count()}, home.options(c10::kFloat)));
   return sharded->unsharded().proxy(parameter);
 }
 

@@ -17,7 +17,7 @@ void ShardedStorage::place(const at::Tensor& parameter, std::shared_ptr<WeightBl
   block_ = std::move(block);
   shard_ = &block_->shard(span);
   master_ = std::move(master);
-  
+
   if (!seen().unsharded().is_behind(parameter))
     parameter.set_data(seen().unsharded().proxy(parameter, shard_->offset));
   compat::watch_pointers(parameter);
@@ -44,15 +44,17 @@ at::Tensor ShardedStorage::precise_values(const at::Tensor& parameter) const {
 at::Tensor ShardedStorage::read_master(const at::Tensor& parameter) {
   if (!is_rebound(parameter)) return precise_values(parameter);
   // As after `model->to(torch::kCPU)`, which takes only the rounded values along.
-  if (!has_left_master(parameter) || !can_be_flattened(parameter) || parameter.numel() != shard_->partition.size())
+  if (!has_left_master(parameter) || !can_be_flattened(parameter) ||
+      parameter.numel() != shard_->partition.size())
     return params::ParamStorage::read_master(parameter);
   return with_writes(compat::with_own_memory(precise_values(parameter)).to(parameter.device()),
                      parameter.detach(), shard_->held.scalar_type());
 }
 
 at::Tensor ShardedStorage::expose_master(const at::Tensor& parameter, bool pins) {
-  return master_ && !hides_block() && !is_rebound(parameter) ? precise_values(parameter)
-                                           : params::ParamStorage::expose_master(parameter, pins);
+  return master_ && !hides_block() && !is_rebound(parameter)
+             ? precise_values(parameter)
+             : params::ParamStorage::expose_master(parameter, pins);
 }
 
 void ShardedStorage::rebind_master(const at::Tensor& parameter, const at::Tensor& exposed,

@@ -30,7 +30,7 @@ class ShardedStorage final : public DistributedStorage {
   bool hides_block() const { return master_ && master_->hides_block(); }
   /// Takes into the shards what the program has written through pointers.
   void keep_pinned_writes() const;
-  
+
   const WeightShard& shard() const { return *shard_; }
   /// Whether `to`, `set_data` or a load has given the parameter other memory.
   bool is_rebound(const at::Tensor& parameter) const;
@@ -45,7 +45,7 @@ class ShardedStorage final : public DistributedStorage {
     return master_ && !hides_block() && is_rebound(parameter);
   }
   void return_if_restored(const at::Tensor& parameter) override;
-  
+
   bool has_fp32_values(const at::Tensor& parameter) override;
   at::Tensor proxy_for_loading(const at::Tensor& parameter) const override;
   at::Tensor keep_own_part(const at::Tensor& parameter, at::Tensor values) override;
@@ -100,7 +100,7 @@ class ShardedStorage final : public DistributedStorage {
   WeightShard* shard_ = nullptr;
   /// Only for a 16-bit block.
   std::shared_ptr<ShardedMaster> master_;
-  
+
   /// The last pass's gradient, kept to notice an overflow if the program clears it without a step.
   std::shared_ptr<ShardedGradient> unstepped_;
 };

@@ -1,16 +1,15 @@
 #include "zero/sharded_tensor.h"
 
-
+#include <algorithm>
+#include "autocast/interception.h"
 #include "distributed/collectives.h"
 #include "mezzo/error.h"
+#include "torch_compat/autograd_internals.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/tensor_internals.h"
+#include "zero/checksum.h"
 #include "zero/context.h"
 #include "zero/spare_buffers.h"
-#include "autocast/interception.h"
-#include "zero/checksum.h"
-#include "torch_compat/autograd_internals.h"
-#include <algorithm>
 
 namespace mezzo::detail::zero {
 
@@ -84,7 +83,8 @@ at::Tensor ShardedTensor::new_memory() const {
 }
 
 ShardedTensors::ShardedTensors(Context& root) : context_(root) {
-  root.communication.serve_with([this](distributed::Backend& backend, const auto& numbers, const auto& full) { serve(backend, numbers, full); });
+  root.communication.serve_with([this](distributed::Backend& backend, const auto& numbers,
+                                       const auto& full) { serve(backend, numbers, full); });
 }
 
 void ShardedTensors::add(const std::shared_ptr<ShardedTensor>& sharded) {
@@ -93,7 +93,6 @@ void ShardedTensors::add(const std::shared_ptr<ShardedTensor>& sharded) {
   sharded->number_ = next_number_++;
   elements_gathered_on_use_ += sharded->elements_gathered_on_use();
   by_number_[sharded->number_] = sharded;
-  
 }
 
 std::shared_ptr<ShardedTensor> ShardedTensors::behind(const at::Tensor& tensor) {
@@ -122,7 +121,7 @@ void ShardedTensors::sweep() {
         continue;
       }
       elements_gathered_on_use_ -= sharded->elements_gathered_on_use();
-      
+
       entry = by_number_.erase(entry);
     }
   }
@@ -136,7 +135,8 @@ void ShardedTensors::serve(distributed::Backend& backend, const std::vector<uint
     const auto found = by_number_.find(numbers[i]);
     if (found == by_number_.end() || found->second->was_given_away()) {
       throw Error(
-          "the ranks disagree: another rank reads a sharded tensor that this one has dropped.\nKeep "
+          "the ranks disagree: another rank reads a sharded tensor that this one has "
+          "dropped.\nKeep "
           "a clone() of it, or keep it on every rank.");
     }
     const std::shared_ptr<ShardedTensor> sharded = found->second;

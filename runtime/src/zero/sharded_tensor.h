@@ -1,12 +1,12 @@
 // A tensor of which each rank holds one shard, and the table of them all. See Note [Proxies].
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <unordered_map>
 #include <utility>
 #include <vector>
-#include <atomic>
 
 #include "distributed/backend.h"
 #include "torch_compat/proxy.h"
@@ -126,13 +126,14 @@ class ShardedTensors {
 
  private:
   void add(const std::shared_ptr<ShardedTensor>& sharded);
-  void serve(distributed::Backend& backend, const std::vector<uint64_t>& numbers, const std::vector<at::Tensor>& full);
+  void serve(distributed::Backend& backend, const std::vector<uint64_t>& numbers,
+             const std::vector<at::Tensor>& full);
 
   Context& context_;
   std::mutex mutex_;
   std::atomic<int64_t> elements_gathered_on_use_{0};
   std::unordered_map<uint64_t, std::shared_ptr<ShardedTensor>> by_number_;
-  
+
   uint64_t next_number_ = 0;
 };
 

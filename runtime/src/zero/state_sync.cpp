@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "distributed/collectives.h"
+#include "distributed/request.h"
 #include "mezzo/autocast.h"
 #include "params/param_registry.h"
 #include "torch_compat/plain_ops.h"
@@ -11,7 +12,6 @@
 #include "zero/distributed_storage.h"
 #include "zero/placement.h"
 #include "zero/spare_buffers.h"
-#include "distributed/request.h"
 
 namespace mezzo::detail::zero {
 namespace {
@@ -75,7 +75,8 @@ SyncIntent compare_parameters(Context& context, std::string_view activity, const
   statuses.push_back(static_cast<int64_t>(mine.outlook));
   statuses.insert(statuses.end(), mine.replicas.begin(), mine.replicas.end());
 
-  const std::vector<int64_t> all = distributed::values_of_ranks(context, activity, statuses, mine.key);
+  const std::vector<int64_t> all =
+      distributed::values_of_ranks(context, activity, statuses, mine.key);
   context.early_clip.finish();
   SyncIntent merged;
   merged.outlook = 1;
@@ -92,8 +93,10 @@ SyncIntent compare_parameters(Context& context, std::string_view activity, const
     merged.has_decisions |= (flags & kHasDecisions) != 0;
     next_number = std::max(next_number, static_cast<uint64_t>(theirs[states.size() + 1]));
     const int64_t outlook = theirs[states.size() + 3];
-    merged.outlook = outlook != 0 && merged.outlook != 0 ? distributed::digest(merged.outlook, outlook) : 0;
-    merged.replicas.insert(merged.replicas.end(), theirs + states.size() + 4, theirs + statuses.size());
+    merged.outlook =
+        outlook != 0 && merged.outlook != 0 ? distributed::digest(merged.outlook, outlook) : 0;
+    merged.replicas.insert(merged.replicas.end(), theirs + states.size() + 4,
+                           theirs + statuses.size());
     if (theirs[states.size() + 2] != static_cast<int64_t>(mine.rates)) {
       context.communication.give_up(
           "the ranks disagree: their learning rates differ.\nIf a scheduler follows a loss or a "
@@ -112,7 +115,8 @@ SyncIntent compare_parameters(Context& context, std::string_view activity, const
     if (tally.has(kIsGone)) continue;
     require_agreement(context, *states[i], tally, i);
     states[i]->stays_fp32 |= tally.has(kIsReadInFp32);
-    if (tally.has(kHasMoved | kIsPinned | kIsReadInFp32)) moved.push_back(same_placement(states[i]));
+    if (tally.has(kHasMoved | kIsPinned | kIsReadInFp32))
+      moved.push_back(same_placement(states[i]));
     present.push_back(i);
     if (tally.place != 0) used.push_back(i);
   }
@@ -137,7 +141,7 @@ SyncIntent compare_parameters(Context& context, std::string_view activity, const
 SyncIntent sync_state(Context& context, std::string_view activity, const SyncIntent& mine) {
   const compat::PlainOps plain;
   ++context.sync_counts.state_syncs;
-  
+
   const size_t count_before = context.params.distributed().size();
   SyncIntent merged = compare_parameters(context, activity, mine);
   context.sharded_tensors.sweep();

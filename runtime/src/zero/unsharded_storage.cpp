@@ -1,9 +1,7 @@
 #include "zero/unsharded_storage.h"
 
-
 #include <string>
 #include <utility>
-
 
 namespace mezzo::detail::zero {
 

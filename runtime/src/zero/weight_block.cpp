@@ -3,11 +3,11 @@
 #include <ATen/ops/where.h>
 #include <ATen/ops/zeros.h>
 
+#include "autocast/region.h"
 #include "distributed/backend.h"
 #include "distributed/request.h"
 #include "zero/context.h"
 #include "zero/unsharded_storage.h"
-#include "autocast/region.h"
 
 namespace mezzo::detail::zero {
 namespace {
@@ -84,14 +84,16 @@ std::vector<GatherItem> WeightBlock::gather_items(const at::Tensor& full) const 
     const at::Tensor own =
         is_pinned_ ? shard.partition.own_shard(unsharded_.memory().slice(0, shard.offset))
                    : shard.held;
-    items.push_back({shard.partition, own, full.defined() ? full.slice(0, shard.offset, end) : full});
+    items.push_back(
+        {shard.partition, own, full.defined() ? full.slice(0, shard.offset, end) : full});
   }
   return items;
 }
 
 void WeightBlock::wait_for_arrival() {
   const std::lock_guard lock(context_.unshard_mutex);
-  if (const std::shared_ptr<distributed::Work> work = std::exchange(arrival_, nullptr)) work->wait();
+  if (const std::shared_ptr<distributed::Work> work = std::exchange(arrival_, nullptr))
+    work->wait();
 }
 
 void WeightBlock::assign(WeightShard& shard, const at::Tensor& flat) {
@@ -163,8 +165,9 @@ void WeightBlock::start_gathering(const std::vector<std::shared_ptr<WeightBlock>
     numbers.push_back(block->number());
     memories.push_back(block->new_memory());
   }
-  const auto arrival = std::make_shared<distributed::Work>(
-      blocks.front()->context_.communication.read(std::move(numbers), memories, /*may_repeat=*/true));
+  const auto arrival =
+      std::make_shared<distributed::Work>(blocks.front()->context_.communication.read(
+          std::move(numbers), memories, /*may_repeat=*/true));
   for (size_t i = 0; i < blocks.size(); ++i) {
     blocks[i]->unsharded_.unshard(std::move(memories[i]));
     blocks[i]->arrival_ = arrival;
@@ -216,7 +219,8 @@ at::Tensor ShardedMaster::rounded() { return is_pinned_ ? at::Tensor() : rounded
 // Ranks write to a resident block without synchronizing, so they send their plain masters, and the
 // reader merges in only its own writes.
 std::vector<GatherItem> ShardedMaster::gather_items(const at::Tensor& full) const {
-  if (is_pinned_) return {{shard_.partition, shard_.partition.own_shard(unsharded_.memory()), full}};
+  if (is_pinned_)
+    return {{shard_.partition, shard_.partition.own_shard(unsharded_.memory()), full}};
   const bool is_plain = shard_.master.defined() && (hides_block_ || block_->is_resident());
   return {{shard_.partition, is_plain ? shard_.master : shard_.precise_values(), full}};
 }

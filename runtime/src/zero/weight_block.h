@@ -2,9 +2,9 @@
 //
 // Note [Rounded blocks]
 // In a 16-bit run a block of matrices is kept and gathered in 16 bits. Unless the program has asked
-// for 16-bit weights, it never sees that block. Its parameter is a proxy for the fp32 ShardedMaster,
-// and only products and look-ups read the block. Each other op gathers the master, so a parameter
-// that meets such ops at every step is placed again, in an fp32 block.
+// for 16-bit weights, it never sees that block. Its parameter is a proxy for the fp32
+// ShardedMaster, and only products and look-ups read the block. Each other op gathers the master,
+// so a parameter that meets such ops at every step is placed again, in an fp32 block.
 #pragma once
 
 #include <deque>

@@ -5,17 +5,17 @@
 #include <ATen/ops/embedding_dense_backward.h>
 
 #include "autocast/context.h"
+#include "autocast/frozen_weights.h"
 #include "autocast/fusion/expression.h"
 #include "autocast/fusion/fused_backward.h"
 #include "autocast/fusion/fusions.h"
 #include "autocast/fusion/lazy_tensor.h"
 #include "autocast/fusion/operands.h"
+#include "autocast/region.h"
+#include "autocast/rounded_weights.h"
 #include "env/backends.h"
 #include "torch_compat/dispatch_keys.h"
 #include "torch_compat/proxy.h"
-#include "autocast/frozen_weights.h"
-#include "autocast/rounded_weights.h"
-#include "autocast/region.h"
 
 namespace mezzo::detail::autocast {
 namespace {

@@ -8,9 +8,8 @@
 namespace mezzo::detail::autocast {
 
 size_t Expression::aliases_of(const at::Tensor& tensor) const {
-  return std::count_if(inputs_and_versions_.begin(), inputs_and_versions_.end(), [&](auto& input) {
-    return compat::shares_storage(input.first, tensor);
-  });
+  return std::count_if(inputs_and_versions_.begin(), inputs_and_versions_.end(),
+                       [&](auto& input) { return compat::shares_storage(input.first, tensor); });
 }
 
 void Expression::check_inputs() const {

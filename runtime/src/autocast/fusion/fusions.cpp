@@ -60,9 +60,8 @@ Fusions choose_fusions(std::string_view request, std::string_view max_logits_mib
   return chosen;
 }
 
-
 Fusions fusions_from_environment() {
- return choose_fusions(env::variable("MEZZO_FUSIONS"), env::variable("MEZZO_MAX_LOGITS_MIB"));
+  return choose_fusions(env::variable("MEZZO_FUSIONS"), env::variable("MEZZO_MAX_LOGITS_MIB"));
 }
 
 }  // namespace mezzo::detail::autocast

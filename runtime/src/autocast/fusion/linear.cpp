@@ -14,11 +14,11 @@
 #include "autocast/fusion/loss_gradient.h"
 #include "autocast/fusion/operands.h"
 #include "autocast/fusion/product.h"
+#include "autocast/rounded_weights.h"
 #include "autocast/unscaled_backward.h"
 #include "env/backends.h"
 #include "torch_compat/autograd_internals.h"
 #include "torch_compat/tensor_internals.h"
-#include "autocast/rounded_weights.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -157,8 +157,8 @@ at::Tensor fused_linear(Context& context, const at::Tensor& input, const at::Ten
   const bool takes_chunks = context.fusions().apply(Fusion::head, elements);
   const c10::Device device = input.device();
   if (!(takes_chunks || context.fusions().apply(Fusion::bias, elements)) || !can_fuse(input) ||
-      !can_fuse_weights(context, weights, device) || input.size(-1) != width || !is_leaf_or_view(weights) ||
-      (bias.defined() && !suits_as_bias(bias, columns, device)) ||
+      !can_fuse_weights(context, weights, device) || input.size(-1) != width ||
+      !is_leaf_or_view(weights) || (bias.defined() && !suits_as_bias(bias, columns, device)) ||
       !is_recorded({input, weights, bias}) || !context.settings().lowers_on(device)) {
     return {};
   }

@@ -102,8 +102,7 @@ std::vector<c10::IValue> ExactOp::widened(bool takes_shadows, bool copies) const
           at::Tensor source = takes_shadows ? shadows_.exact(tensor) : at::Tensor();
           if (!source.defined()) source = peek(tensor);
           if (!source.defined()) source = tensor;
-          if (env::is_16_bit(source.scalar_type()))
-            return to_fp32(context_, source);
+          if (env::is_16_bit(source.scalar_type())) return to_fp32(context_, source);
           return is_written || copies ? source.clone() : source;
         });
   }

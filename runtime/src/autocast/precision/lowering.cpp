@@ -17,8 +17,8 @@
 #include "env/backends.h"
 #include "torch_compat/autograd_internals.h"
 #include "torch_compat/dispatcher.h"
-#include "torch_compat/views.h"
 #include "torch_compat/proxy.h"
+#include "torch_compat/views.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -57,8 +57,9 @@ void note_input_of(Site& site, const OpTraits& op, const OpArguments& arguments)
   const at::Tensor& input = first.toTensor();
   // Sampling would stall a GPU that is training. There the loss trigger notices new data instead.
   const bool is_cheap = input.is_cpu() || !c10::GradMode::is_enabled();
-  if (!is_cheap || compat::is_weight(input) || compat::is_proxy(input) || any_expression_of(input) ||
-      !input.is_non_overlapping_and_dense() || !can_be_checked(arguments)) {
+  if (!is_cheap || compat::is_weight(input) || compat::is_proxy(input) ||
+      any_expression_of(input) || !input.is_non_overlapping_and_dense() ||
+      !can_be_checked(arguments)) {
     return;
   }
   const at::DisableRecordFunctionGuard unrecorded;

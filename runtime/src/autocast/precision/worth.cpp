@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "autocast/context.h"
-#include "env/backends.h"
-#include "torch_compat/views.h"
 #include "autocast/frozen_weights.h"
 #include "autocast/rounded_weights.h"
+#include "env/backends.h"
+#include "torch_compat/views.h"
 
 namespace mezzo::detail::autocast {
 namespace {
