@@ -6,6 +6,7 @@
 #include "checkpoint/checksum.h"
 #include "checkpoint/refusal.h"
 #include "checkpoint/safetensors.h"
+#include "mezzo/autocast.h"
 #include "mezzo/upcast.h"
 #include "torch_compat/tensor_internals.h"
 
