@@ -75,15 +75,13 @@ struct HostHalves {
   const uint16_t* high = nullptr;
   const int16_t* low = nullptr;
 
-  void join(int64_t first, int64_t count, char* target) const {
-    const auto fill = [&](auto low_of) {
-      for (int64_t i = 0; i < count; ++i) {
-        const uint32_t bits = (uint32_t{high[first + i]} << 16U) + low_of(first + i);
-        std::memcpy(target + i * sizeof bits, &bits, sizeof bits);
-      }
-    };
-    low != nullptr ? fill([rest = low](int64_t i) { return int32_t{rest[i]}; })
-                   : fill([](int64_t /*i*/) { return 0; });
+  void join(int64_t first, int64_t count, uint32_t* target) const {
+    if (low == nullptr) {
+      for (int64_t i = 0; i < count; ++i) target[i] = uint32_t{high[first + i]} << 16U;
+    } else {
+      for (int64_t i = 0; i < count; ++i)
+        target[i] = (uint32_t{high[first + i]} << 16U) + low[first + i];
+    }
   }
 };
 
@@ -100,10 +98,10 @@ class FrozenWeight final : public compat::ProxyOwner {
     }
     on_host_.high = static_cast<const uint16_t*>(halves_.high.const_data_ptr());
     if (halves_.low.defined()) on_host_.low = halves_.low.const_data_ptr<int16_t>();
-    const auto fill = [](const void* source, size_t offset, size_t bytes, char* target) {
+    const auto fill = [](const void* source, size_t offset, size_t bytes, void* target) {
       static_cast<const HostHalves*>(source)->join(static_cast<int64_t>(offset / sizeof(float)),
                                                    static_cast<int64_t>(bytes / sizeof(float)),
-                                                   target);
+                                                   static_cast<uint32_t*>(target));
     };
     pages_.emplace(original_.mutable_data(), original_.nbytes(), fill, &on_host_);
     if (!pages_->evict()) join();
@@ -188,9 +186,9 @@ class FrozenWeight final : public compat::ProxyOwner {
     stream_.admit_current_stream();
     at::Tensor values = at::empty(high.sizes(), high.options().dtype(c10::kFloat));
     if (pages_) {
-      auto* target = static_cast<char*>(values.data_ptr());
+      auto* target = static_cast<uint32_t*>(values.data_ptr());
       at::parallel_for(0, values.numel(), kElementsAtOnce, [&](int64_t first, int64_t end) {
-        on_host_.join(first, end - first, target + first * sizeof(float));
+        on_host_.join(first, end - first, target + first);
       });
     } else {
       values.copy_(high);

@@ -83,7 +83,7 @@ bool EvictedMemory::bring_back() {
   void* pages = mmap(nullptr, count, PROT_READ | PROT_WRITE,
                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
   if (pages == MAP_FAILED) return false;
-  fill_(source_, begin_ - memory_, count, static_cast<char*>(pages));
+  fill_(source_, begin_ - memory_, count, pages);
   if (syscall(SYS_mremap, pages, count, count, long{MREMAP_MAYMOVE | MREMAP_FIXED}, begin_) == -1) {
     munmap(pages, count);
     return false;

@@ -13,7 +13,7 @@ class EvictedMemory {
  public:
   /// Writes `count` bytes of the contents, from `offset` on. It may run in a signal handler, so it
   /// must neither lock nor allocate.
-  using Fill = void (*)(const void* source, size_t offset, size_t count, char* target);
+  using Fill = void (*)(const void* source, size_t offset, size_t count, void* target);
 
   /// `memory` must outlive it.
   EvictedMemory(void* memory, size_t bytes, Fill fill, const void* source);
