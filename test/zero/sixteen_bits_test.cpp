@@ -104,6 +104,23 @@ TEST_P(SixteenBits, OneRanksDecisionBecomesEveryRanks) {
       [&] { EXPECT_EQ(model->at<nn::LinearImpl>(0).forward(x).scalar_type(), torch::kFloat); });
 }
 
+TEST_P(SixteenBits, TheFirstCheckMendsAShardedModel) {
+  restart_with_config(
+      c10::str("{\"", precision_name(), R"(": {"enabled": true},)", zero_key(GetParam()), "}"),
+      "auto");
+  test_context().settings().gpu_multiprocessors = 1;
+  torch::manual_seed(0);
+  nn::Sequential model(nn::Linear(128, 128), nn::Linear(128, 128),
+                       nn::LayerNorm(nn::LayerNormOptions({128})));
+  model->to(device());
+  const torch::NoGradGuard no_grad;
+  model->at<nn::LinearImpl>(1).bias.fill_(3000);
+  const Tensor x = torch::randn({256, 128}).to(device()), expected = model->forward(x);
+  attach(model);
+  EXPECT_TRUE(near(autocast([&] { return model->forward(x); }), expected, 0.02));
+  barrier();
+}
+
 TEST_P(SixteenBits, AnOverflowInOneMicroBatchOnOneRankDropsTheUpdate) {
   accumulation_steps = 2;
   start();
