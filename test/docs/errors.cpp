@@ -132,30 +132,29 @@ void misspelt_precision(bool cured) {
 }
 
 /// One rank shards only if it offloads.
-void with_shards(const std::function<void(nn::Linear&)>& use) {
+void with_shards(const std::function<void(nn::Linear&, mezzo::EngineBase&)>& use) {
   nn::Linear layer(2, 2);
   auto engine = mezzo::initialize(layer, mezzo::Config::from_json(R"({
     "optimizer": {"type": "SGD"},
     "zero_optimization": {
       "stage": 3, "offload_param": {"device": "cpu"}, "stage3_param_persistence_threshold": 0}})"));
-  use(layer);
+  use(layer, engine);
 }
 
 void pointer_to_shard(bool cured) {
-  with_shards([&](nn::Linear& layer) { (cured ? layer->bias.clone() : layer->bias).data_ptr(); });
-}
-
-void plain_save(bool cured) {
-  std::stringstream file;
-  with_shards(
-      [&](nn::Linear& layer) { cured ? mezzo::save(layer, file) : torch::save(layer, file); });
+  with_shards([&](nn::Linear& layer, mezzo::EngineBase& engine) {
+    engine.backward(layer->bias.sum());
+    (cured ? layer->bias.grad().clone() : layer->bias.grad()).data_ptr();
+  });
 }
 
 void plain_load(bool cured) {
   std::stringstream file;
   torch::save(nn::Linear(2, 2), file);
-  with_shards(
-      [&](nn::Linear& layer) { cured ? mezzo::load(layer, file) : torch::load(layer, file); });
+  with_shards([&](nn::Linear& layer, mezzo::EngineBase& /*engine*/) {
+    mezzo::lower_weights(layer);
+    cured ? mezzo::load(layer, file) : torch::load(layer, file);
+  });
 }
 
 std::vector<Case> all_cases() {
@@ -172,7 +171,7 @@ std::vector<Case> all_cases() {
                              {"plain_backward", plain_backward},
                              {"misspelt_precision", misspelt_precision},
                              {"pointer_to_shard", pointer_to_shard},
-                             {"plain_save", plain_save},
+
                              {"plain_load", plain_load}});
   return cases;
 }

@@ -147,10 +147,11 @@ void Session::report_unused_micro_batches() {
   int64_t unused = 0;
   for (const auto& state : states_.all()) unused = std::max(unused, state->progress.pending_steps);
   if (unused == 0) return;
-  env::print_warning(c10::str("training ended after ", unused, " of the ",
-                              config_.batch.accumulation_steps,
-                              " micro-batches of an update, so the weights lack what those would "
-                              "have taught. Train for a multiple of gradient_accumulation_steps."));
+  env::print_warning(
+      c10::str("training ended after ", unused, " of the ", config_.batch.accumulation_steps,
+               " micro-batches of an update, so the weights lack what those would "
+               "have taught. Train for a multiple of gradient_accumulation_steps, or "
+               "resume from a saved optimizer."));
 }
 
 Progress Session::progress(const torch::optim::Optimizer& optimizer, bool wait) {
