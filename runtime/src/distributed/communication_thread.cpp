@@ -82,8 +82,10 @@ CommunicationThread::Turn::~Turn() {
 }
 
 void CommunicationThread::serve_with(Server server) {
-  const std::lock_guard lock(mutex_);
-  server_ = std::move(server);
+  std::unique_lock lock(mutex_);
+  const bool had_one = std::exchange(server_, std::move(server)) != nullptr;
+  lock.unlock();
+  if (had_one) forget_scripts();
 }
 
 void CommunicationThread::serve(const std::vector<uint64_t>& tensors,

@@ -12,6 +12,13 @@
 #include "zero/spare_buffers.h"
 
 namespace mezzo::detail::zero {
+namespace {
+
+bool is_unused(const std::shared_ptr<ShardedTensor>& sharded) {
+  return sharded.use_count() == 1 && !sharded->unsharded().has_proxies();
+}
+
+}  // namespace
 
 void ShardedTensor::acquire() {
   const std::lock_guard lock(context_.unshard_mutex);
@@ -110,13 +117,20 @@ void ShardedTensors::go_on_from(uint64_t next_number) {
   next_number_ = next_number;
 }
 
+bool ShardedTensors::has_unused_weights() {
+  const std::lock_guard lock(mutex_);
+  return std::any_of(by_number_.begin(), by_number_.end(), [](const auto& entry) {
+    return entry.second->holds_weights() && is_unused(entry.second);
+  });
+}
+
 void ShardedTensors::sweep() {
   const std::lock_guard lock(mutex_);
   // Repeat until nothing changes, since one tensor may hold the last reference to another.
   for (size_t before = 0; std::exchange(before, by_number_.size()) != by_number_.size();) {
     for (auto entry = by_number_.begin(); entry != by_number_.end();) {
       const std::shared_ptr<ShardedTensor>& sharded = entry->second;
-      if (sharded.use_count() > 1 || sharded->unsharded().has_proxies()) {
+      if (!is_unused(sharded)) {
         ++entry;
         continue;
       }

@@ -120,6 +120,8 @@ class ShardedTensors {
   /// Sets the next number. A state sync passes the highest of all ranks, whose numbers differ if a
   /// load failed part of the way.
   void go_on_from(uint64_t next_number);
+  /// Whether sweep() would free weights, which a script may name.
+  bool has_unused_weights();
   /// Frees unreferenced tensors. All ranks must have reached this point, so that none still reads
   /// one.
   void sweep();

@@ -22,7 +22,7 @@ constexpr int64_t kGradientStatuses =
     kNoGradient | kSharedGradient | kZeroedGradient | kOwnGradient;
 
 /// Flags that describe the rank as a whole.
-constexpr int64_t kFoundOverflow = 1, kSearchesScale = 2, kHasDecisions = 4;
+constexpr int64_t kFoundOverflow = 1, kSearchesScale = 2, kHasDecisions = 4, kDropsWeights = 8;
 
 /// The union of all ranks' statuses for one parameter.
 struct Tally {
@@ -69,7 +69,8 @@ SyncIntent compare_parameters(Context& context, std::string_view activity, const
   }
   statuses.push_back((found_overflow ? kFoundOverflow : 0) |
                      (mine.searches_scale ? kSearchesScale : 0) |
-                     (mine.has_decisions ? kHasDecisions : 0));
+                     (mine.has_decisions ? kHasDecisions : 0) |
+                     (context.sharded_tensors.has_unused_weights() ? kDropsWeights : 0));
   statuses.push_back(static_cast<int64_t>(next_number));
   statuses.push_back(static_cast<int64_t>(mine.rates));
   statuses.push_back(static_cast<int64_t>(mine.outlook));
@@ -80,6 +81,7 @@ SyncIntent compare_parameters(Context& context, std::string_view activity, const
   context.early_clip.finish();
   SyncIntent merged;
   merged.outlook = 1;
+  bool drops_weights = false;
   std::vector<Tally> tallies(states.size());
   for (const int64_t* theirs = all.data(); theirs != all.data() + all.size();
        theirs += statuses.size()) {
@@ -90,6 +92,7 @@ SyncIntent compare_parameters(Context& context, std::string_view activity, const
     const int64_t flags = theirs[states.size()];
     merged.found_overflow |= (flags & kFoundOverflow) != 0;
     merged.searches_scale |= (flags & kSearchesScale) != 0;
+    drops_weights |= (flags & kDropsWeights) != 0;
     merged.has_decisions |= (flags & kHasDecisions) != 0;
     next_number = std::max(next_number, static_cast<uint64_t>(theirs[states.size() + 1]));
     const int64_t outlook = theirs[states.size() + 3];
@@ -120,7 +123,7 @@ SyncIntent compare_parameters(Context& context, std::string_view activity, const
     present.push_back(i);
     if (tally.place != 0) used.push_back(i);
   }
-  if (!gone.empty()) context.communication.forget_scripts();
+  if (drops_weights || !gone.empty()) context.communication.forget_scripts();
   context.params.remove_distributed(gone);
   if (!moved.empty()) {
     place_parameters(context, moved);
