@@ -157,6 +157,13 @@ void plain_load(bool cured) {
   });
 }
 
+void changing_body(bool cured) {
+  const torch::Tensor x = torch::ones({4}).requires_grad_();
+  double factor = 1;
+  const auto body = [&](const torch::Tensor& in) { return in * (cured ? 2 : ++factor); };
+  mezzo::backward(mezzo::checkpoint(body, x).sum());
+}
+
 std::vector<Case> all_cases() {
   std::vector<Case> cases = mixed_types();
   cases.insert(cases.end(), {{"loss_of_two_types", loss_of_two_types},
@@ -172,7 +179,8 @@ std::vector<Case> all_cases() {
                              {"misspelt_precision", misspelt_precision},
                              {"pointer_to_shard", pointer_to_shard},
 
-                             {"plain_load", plain_load}});
+                             {"plain_load", plain_load},
+                             {"changing_body", changing_body}});
   return cases;
 }
 

@@ -55,6 +55,8 @@ TEST_P(Worth, AModelWithNothingToLowerGivesFp32sBits) {
 TEST_P(Worth, AnIdleRegionStillLowersALargeProduct) {
   auto model = on_device(
       nn::Sequential(nn::Linear(kWidth, kWidth), nn::LayerNorm(nn::LayerNormOptions({kWidth}))));
+  // A fused norm that records a backward pass would ask for the rules.
+  const torch::NoGradGuard no_grad;
   std::vector<bool> was_idle;
   for (const int64_t rows : {1, 1, 256, 256, 1, 1}) {
     const Tensor x = randn({rows, kWidth});

@@ -208,6 +208,7 @@ void replicate_group(Context& context, const Sharers& group) {
     } else if (!sharded->is_rebound(parameter)) {
       parameter.set_data(compat::with_own_memory(sharded->precise_values(parameter)));
     }
+    sharded->retire();
     last = placement;
     last_shard = &sharded->shard();
     placement->state->storage = std::make_unique<ReplicatedStorage>(context);

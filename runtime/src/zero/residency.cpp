@@ -69,7 +69,7 @@ void Residency::prefetch(const config::Zero& options, bool backward_follows) {
       return;
     }
     if (const std::shared_ptr<WeightBlock> block = use.block.lock();
-        block && !block->is_gathered()) {
+        block && !block->is_gathered() && !block->is_retired()) {
       if (gathered_elements_ + use.size > options.max_live) return;
       add_to_batch(block);
       prefetched_.push_back(block);

@@ -14,6 +14,7 @@ namespace mezzo::detail::zero {
 
 void ShardedStorage::place(const at::Tensor& parameter, std::shared_ptr<WeightBlock> block,
                            size_t span, std::shared_ptr<ShardedMaster> master) {
+  retire();
   block_ = std::move(block);
   shard_ = &block_->shard(span);
   master_ = std::move(master);

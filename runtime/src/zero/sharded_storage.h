@@ -25,6 +25,11 @@ class ShardedStorage final : public DistributedStorage {
   /// `master` is null for an fp32 block.
   void place(const at::Tensor& parameter, std::shared_ptr<WeightBlock> block, size_t span,
              std::shared_ptr<ShardedMaster> master);
+  /// Call it before the parameter gets another block, or none.
+  void retire() const {
+    if (block_) block_->retire();
+    if (master_) master_->retire();
+  }
   /// What the program's parameter is a proxy for.
   ShardedTensor& seen() const;
   bool hides_block() const { return master_ && master_->hides_block(); }

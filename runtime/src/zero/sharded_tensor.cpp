@@ -117,20 +117,24 @@ void ShardedTensors::go_on_from(uint64_t next_number) {
   next_number_ = next_number;
 }
 
-bool ShardedTensors::has_unused_weights() {
+ShardedTensors::Leftovers ShardedTensors::leftovers() {
   const std::lock_guard lock(mutex_);
-  return std::any_of(by_number_.begin(), by_number_.end(), [](const auto& entry) {
-    return entry.second->holds_weights() && is_unused(entry.second);
-  });
+  Leftovers found;
+  for (const auto& [number, sharded] : by_number_) {
+    found.has_unused |= sharded->holds_weights() && !sharded->is_retired() && is_unused(sharded);
+    found.has_retired |= sharded->is_retired();
+    found.uses_retired |= sharded->is_retired() && sharded->unsharded().has_proxies();
+  }
+  return found;
 }
 
-void ShardedTensors::sweep() {
+void ShardedTensors::sweep(bool keeps_retired) {
   const std::lock_guard lock(mutex_);
   // Repeat until nothing changes, since one tensor may hold the last reference to another.
   for (size_t before = 0; std::exchange(before, by_number_.size()) != by_number_.size();) {
     for (auto entry = by_number_.begin(); entry != by_number_.end();) {
       const std::shared_ptr<ShardedTensor>& sharded = entry->second;
-      if (!is_unused(sharded)) {
+      if (!is_unused(sharded) || (keeps_retired && sharded->is_retired())) {
         ++entry;
         continue;
       }

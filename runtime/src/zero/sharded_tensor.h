@@ -38,6 +38,10 @@ class ShardedTensor : public compat::ProxyOwner,
   /// Takes over the proxies of `other`, which has the same size, type and device.
   void take_proxies_of(ShardedTensor& other);
 
+  /// Notes that its parameter has been placed again. Old graphs and aliases may still read it.
+  virtual void retire() { is_retired_ = true; }
+  bool is_retired() const { return is_retired_; }
+
   /// The size of a weight block that is not resident, and 0 for anything else.
   virtual int64_t elements_gathered_on_use() const { return 0; }
   /// Whether this rank has reused the shard's memory, so that it can no longer send the shard.
@@ -83,6 +87,7 @@ class ShardedTensor : public compat::ProxyOwner,
   int64_t padded_size_;
   uint64_t number_ = 0;
   int users_ = 0;
+  bool is_retired_ = false;
 };
 
 /// Owns the sharded tensors. Ranks identify one by its number, so all ranks must make the same ones
@@ -120,11 +125,16 @@ class ShardedTensors {
   /// Sets the next number. A state sync passes the highest of all ranks, whose numbers differ if a
   /// load failed part of the way.
   void go_on_from(uint64_t next_number);
-  /// Whether sweep() would free weights, which a script may name.
-  bool has_unused_weights();
+  /// What this rank has of weights that are on their way out.
+  struct Leftovers {
+    bool has_unused = false;
+    bool has_retired = false;
+    bool uses_retired = false;
+  };
+  Leftovers leftovers();
   /// Frees unreferenced tensors. All ranks must have reached this point, so that none still reads
-  /// one.
-  void sweep();
+  /// one. With `keeps_retired`, another rank may yet read a retired one.
+  void sweep(bool keeps_retired);
 
  private:
   void add(const std::shared_ptr<ShardedTensor>& sharded);

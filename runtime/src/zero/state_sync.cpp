@@ -22,7 +22,8 @@ constexpr int64_t kGradientStatuses =
     kNoGradient | kSharedGradient | kZeroedGradient | kOwnGradient;
 
 /// Flags that describe the rank as a whole.
-constexpr int64_t kFoundOverflow = 1, kSearchesScale = 2, kHasDecisions = 4, kDropsWeights = 8;
+constexpr int64_t kFoundOverflow = 1, kSearchesScale = 2, kHasDecisions = 4, kDropsWeights = 8,
+                  kHasRetired = 16, kUsesRetired = 32;
 
 /// The union of all ranks' statuses for one parameter.
 struct Tally {
@@ -67,10 +68,11 @@ SyncIntent compare_parameters(Context& context, std::string_view activity, const
         state->parameter.lock(), mine.looks_for_overflow && !found_overflow);
     statuses.push_back(status_of(*state) | places[state.get()] << kPlaceShift);
   }
-  statuses.push_back((found_overflow ? kFoundOverflow : 0) |
-                     (mine.searches_scale ? kSearchesScale : 0) |
-                     (mine.has_decisions ? kHasDecisions : 0) |
-                     (context.sharded_tensors.has_unused_weights() ? kDropsWeights : 0));
+  const ShardedTensors::Leftovers leftovers = context.sharded_tensors.leftovers();
+  statuses.push_back(
+      (found_overflow ? kFoundOverflow : 0) | (mine.searches_scale ? kSearchesScale : 0) |
+      (mine.has_decisions ? kHasDecisions : 0) | (leftovers.has_unused ? kDropsWeights : 0) |
+      (leftovers.has_retired ? kHasRetired : 0) | (leftovers.uses_retired ? kUsesRetired : 0));
   statuses.push_back(static_cast<int64_t>(next_number));
   statuses.push_back(static_cast<int64_t>(mine.rates));
   statuses.push_back(static_cast<int64_t>(mine.outlook));
@@ -81,7 +83,7 @@ SyncIntent compare_parameters(Context& context, std::string_view activity, const
   context.early_clip.finish();
   SyncIntent merged;
   merged.outlook = 1;
-  bool drops_weights = false;
+  int64_t any_flags = 0;
   std::vector<Tally> tallies(states.size());
   for (const int64_t* theirs = all.data(); theirs != all.data() + all.size();
        theirs += statuses.size()) {
@@ -90,10 +92,7 @@ SyncIntent compare_parameters(Context& context, std::string_view activity, const
       if (tallies[i].place == 0) tallies[i].place = theirs[i] >> kPlaceShift;
     }
     const int64_t flags = theirs[states.size()];
-    merged.found_overflow |= (flags & kFoundOverflow) != 0;
-    merged.searches_scale |= (flags & kSearchesScale) != 0;
-    drops_weights |= (flags & kDropsWeights) != 0;
-    merged.has_decisions |= (flags & kHasDecisions) != 0;
+    any_flags |= flags;
     next_number = std::max(next_number, static_cast<uint64_t>(theirs[states.size() + 1]));
     const int64_t outlook = theirs[states.size() + 3];
     merged.outlook =
@@ -107,6 +106,9 @@ SyncIntent compare_parameters(Context& context, std::string_view activity, const
     }
   }
   context.sharded_tensors.go_on_from(next_number);
+  merged.found_overflow = (any_flags & kFoundOverflow) != 0;
+  merged.searches_scale = (any_flags & kSearchesScale) != 0;
+  merged.has_decisions = (any_flags & kHasDecisions) != 0;
 
   std::vector<std::shared_ptr<params::ParamState>> gone;
   std::vector<Placement> moved;
@@ -123,7 +125,10 @@ SyncIntent compare_parameters(Context& context, std::string_view activity, const
     present.push_back(i);
     if (tally.place != 0) used.push_back(i);
   }
-  if (drops_weights || !gone.empty()) context.communication.forget_scripts();
+  const bool frees_retired =
+      (any_flags & (kHasRetired | kUsesRetired)) == kHasRetired && moved.empty();
+  if ((any_flags & kDropsWeights) != 0 || frees_retired || !gone.empty())
+    context.communication.forget_scripts();
   context.params.remove_distributed(gone);
   if (!moved.empty()) {
     place_parameters(context, moved);
@@ -136,6 +141,7 @@ SyncIntent compare_parameters(Context& context, std::string_view activity, const
   std::stable_sort(used.begin(), used.end(),
                    [&](size_t a, size_t b) { return tallies[a].place < tallies[b].place; });
   for (const size_t i : used) merged.order.push_back(states[i]);
+  context.sharded_tensors.sweep(/*keeps_retired=*/!frees_retired);
   return merged;
 }
 
@@ -147,7 +153,7 @@ SyncIntent sync_state(Context& context, std::string_view activity, const SyncInt
 
   const size_t count_before = context.params.distributed().size();
   SyncIntent merged = compare_parameters(context, activity, mine);
-  context.sharded_tensors.sweep();
+
   if (context.params.distributed().size() < count_before) release_spare_memory(context);
   return merged;
 }

@@ -133,6 +133,10 @@ class ShardedMaster : public ShardedTensor {
   bool is_read_often() const { return hides_block_ && (is_in_graph_ || passes_read_ > 2); }
 
   at::Tensor rounded() override;
+  void retire() override {
+    ShardedTensor::retire();
+    rounded_.reset();
+  }
   void keep_writes() override { block_->assign(shard_, unsharded_.memory()); }
   std::vector<GatherItem> gather_items(const at::Tensor& full) const override;
 
