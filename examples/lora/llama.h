@@ -5,6 +5,8 @@
 
 #include <cmath>
 
+namespace smollm {
+
 namespace nn = torch::nn;
 constexpr int64_t kVocabulary = 49152, kLayers = 30, kWidth = 576, kHidden = 1536;
 constexpr int64_t kHeadSize = 64, kKeyWidth = 3 * kHeadSize, kRank = 8;
@@ -132,3 +134,5 @@ struct LlamaImpl : nn::Module {
   torch::Tensor forward(const torch::Tensor& ids) { return torch::linear(decoder(ids), decoder->tokens->weight); }
 };
 TORCH_MODULE(Llama);
+
+}  // namespace smollm

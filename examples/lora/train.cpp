@@ -56,7 +56,7 @@ int main(int argc, char** argv) {
 
   torch::manual_seed(0);
   const torch::Device device = torch::cuda::is_available() ? torch::kCUDA : torch::kCPU;
-  Llama llama;
+  smollm::Llama llama;
   // The file has every weight but the adapters'.
   for (const auto& name : mezzo::load_safetensors(llama, folder + "/base.safetensors", {/*strict=*/false}).missing) {
     TORCH_CHECK(name.find(".lora.") != std::string::npos, "the base model has no ", name);
@@ -77,7 +77,7 @@ int main(int argc, char** argv) {
       const auto logits = llama->forward(batch.data.to(device));
       const auto loss = torch::cross_entropy_loss(logits.flatten(0, 1), batch.target.to(device).flatten());
       loss.backward();
-      nn::utils::clip_grad_norm_(adapters, 1.0);
+      torch::nn::utils::clip_grad_norm_(adapters, 1.0);
       optimizer.step();
       std::printf("epoch %d loss %.4f\n", epoch, loss.item<double>());
     }

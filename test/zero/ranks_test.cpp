@@ -104,7 +104,7 @@ TEST_P(Ranks, OneWritesAStreamAndAllReadItWhole) {
 
   FILE* file = once::c::fopen(log.c_str(), "a+");
   std::fputs("c", file);
-  std::rewind(file);
+  EXPECT_EQ(std::fseek(file, 0, SEEK_SET), 0);
   EXPECT_EQ(std::fgetc(file), 'a');
   EXPECT_EQ(fsync(fileno(file)), 0);
   std::fclose(file);

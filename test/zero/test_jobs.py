@@ -157,8 +157,8 @@ CALLS += ["save_checkpoint", "load_checkpoint"]
     ("call", "stage"),
     cases(
         [("write", 3), ("backward", 2), ("set_rate", 0), ("save_checkpoint", 1)],
-        # At stage 0 a write goes to a plain tensor, and nothing sees it.
-        [case for case in itertools.product(CALLS, STAGES) if case != ("write", 0)],
+        # Below stage 3 each rank has all of so small a weight, and a write to it is merged.
+        [case for case in itertools.product(CALLS, STAGES) if case[0] != "write"],
     ),
 )
 def test_a_call_that_only_one_rank_makes_is_an_error_on_all(jobs, call, stage):

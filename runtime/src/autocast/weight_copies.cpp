@@ -47,7 +47,7 @@ struct LoweredWeight : torch::autograd::Function<LoweredWeight> {
   }
 };
 
-at::Tensor as_cast_of(const at::Tensor& weight, const at::Tensor& low) {
+at::Tensor with_edge_to(const at::Tensor& weight, const at::Tensor& low) {
   return c10::GradMode::is_enabled() && weight.requires_grad() ? LoweredWeight::apply(weight, &low)
                                                                : low;
 }
@@ -59,7 +59,7 @@ at::Tensor WeightCopies::lower(Context& context, const at::Tensor& tensor, c10::
   if (type == context.settings().low_type()) {
     split_if_frozen(context, tensor);
     if (const at::Tensor low = rounded_view_of(context, tensor); low.defined())
-      return as_cast_of(tensor, low);
+      return with_edge_to(tensor, low);
   }
   const at::Tensor weight = compat::base_of(tensor);
   const bool is_worth_keeping = type == context.settings().low_type() &&
@@ -88,7 +88,7 @@ at::Tensor WeightCopies::lower(Context& context, const at::Tensor& tensor, c10::
                                               compat::address_in(data, tensor.storage_offset()),
                                               span_of(tensor)}};
   env::Kernels(weight.device())->cast(items, kernels::Dtype::fp32, env::kernel_type(type));
-  return as_cast_of(tensor, compat::same_view_of(data.storage(), tensor, type));
+  return with_edge_to(tensor, compat::same_view_of(data.storage(), tensor, type));
 }
 
 void WeightCopies::forget(const at::Tensor& written) {

@@ -42,7 +42,8 @@ class PooledAllocator final : public c10::Allocator {
   /// could follow.
   static void count_other_memory(size_t bytes) {
     thread_local size_t unchecked = 0;
-    if ((unchecked += bytes) < PagePool::kSlack) return;
+    unchecked += bytes;
+    if (unchecked < PagePool::kSlack) return;
     unchecked = 0;
     cpu_pages().stay_below_peak();
   }

@@ -11,7 +11,8 @@ double norm_before(const std::vector<OwnClip>& clips, double norm) {
   for (auto clip = clips.rbegin(); clip != clips.rend(); ++clip) {
     const double measured = clip->norm.value();
     const double factor = clip->max_norm / (measured + 1e-6);  // As LibTorch computes it.
-    if (!(factor > 0 && factor < 1)) continue;
+    const bool has_scaled = factor > 0 && factor < 1;
+    if (!has_scaled) continue;
     norm = clip->scaled_all ? norm / factor
                             : std::sqrt(norm * norm + measured * measured * (1 - factor * factor));
   }

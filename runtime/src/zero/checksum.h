@@ -13,7 +13,7 @@ inline at::Tensor checksum_of(const at::Tensor& tensor) {
   at::Tensor bytes = values.view({-1}).view(c10::kByte);
   if (bytes.storage_offset() % 8 != 0) bytes = bytes.clone();
   const int64_t whole = bytes.numel() / 8 * 8;
-  const at::Tensor rest = bytes.slice(0, whole).sum();
+  at::Tensor rest = bytes.slice(0, whole).sum();
   if (whole == 0) return rest;
   const at::Tensor words = bytes.narrow(0, 0, whole).view(c10::kLong);
   // The second sum notices values that have only changed places.

@@ -40,7 +40,7 @@ at::Tensor merged(const at::Tensor& all, const at::Tensor& own, const at::Tensor
   };
   at::Tensor is_related = dot(mean, mean).ge(kLeastShareKept * dot(all, all));
   if (before.defined()) is_related = is_related | dot(mean, before).gt(0.5 * dot(before, before));
-  const at::Tensor result = at::where(is_whole & is_related, mean, first);
+  at::Tensor result = at::where(is_whole & is_related, mean, first);
   if (!before.defined()) return result;
   const at::Tensor is_unrelated = is_whole & ~is_related;
   const at::Tensor earlier = unrelated_writes.defined() ? unrelated_writes.to(own.device())

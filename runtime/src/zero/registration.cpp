@@ -230,7 +230,7 @@ void prepare_clip(Context& context, const std::vector<at::Tensor>& parameters,
     const std::shared_ptr<params::ParamState> state = context.params.find_distributed(parameter);
     // Another rank may have set a gradient that this one lacks.
     const int64_t changes = kZeroedGradient | kOwnGradient | kHasMoved |
-                            (parameter.requires_grad() ? kNoGradient : Status());
+                            (parameter.requires_grad() ? int64_t{kNoGradient} : 0);
     return state && (distributed_storage(*state).status(parameter) & changes) == 0;
   };
   if (context.params.has_distributed() && is_by_norm) context.early_clip.ask();

@@ -74,12 +74,12 @@ bool rotate(Sequential& model, int /*step*/) {
 bool keep_logs(Sequential& model, int step) {
   namespace fs = std::filesystem;
   std::ofstream("log.txt", std::ios::app) << "new\n";
-  TORCH_CHECK(fs::file_size("log.txt") == 4U * (step + 1));
+  TORCH_CHECK(fs::file_size("log.txt") == uintmax_t{4} * (step + 1));
   const fs::path folder = fs::path("runs") / std::to_string(step);
   fs::create_directories(folder);
   torch::save(model, folder / "model.pt");
   fs::remove_all(fs::path("runs") / std::to_string(step - 2));
-  TORCH_CHECK(std::distance(fs::recursive_directory_iterator("runs"), {}) == 2 * std::min(step, 2));
+  TORCH_CHECK(std::distance(fs::recursive_directory_iterator("runs"), {}) == 2L * std::min(step, 2));
   return true;
 }
 
