@@ -90,7 +90,7 @@ int main(int argc, char** argv) {
       .write(reinterpret_cast<const char*>(logits.data_ptr<float>()), logits.numel() * int64_t{sizeof(float)});
 
   for (const auto& module : llama->modules()) {
-    if (auto* layer = module->as<LoraLinear>()) layer->merge();
+    if (auto* layer = module->as<smollm::LoraLinear>()) layer->merge();
   }
   mezzo::export_weights(llama, folder + "/model.safetensors");
 }
