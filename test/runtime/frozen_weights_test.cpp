@@ -146,6 +146,24 @@ TEST_P(FrozenWeights, ALookUpLosesNothing) {
   }
 }
 
+TEST_P(FrozenWeights, TheFirstTokenIsCheckedAgainstTheExactValues) {
+  restart("bf16", {}, "auto");
+  test_context().settings().gpu_multiprocessors = 1;
+  for (const double offset : {0.0, 3000.0}) {
+    nn::Linear layer = on_device(nn::Linear(512, 600));
+    for (const Tensor& each : layer->parameters()) each.set_requires_grad(false);
+    const Tensor values = layer->weight.clone(), x = randn({1, 512});
+    autocast([&] { return layer(randn({256, 512})); });
+    ASSERT_TRUE(is_proxy(layer->weight));
+    layer->bias.add_(offset);
+    const torch::NoGradGuard no_grad;
+    const Tensor y = autocast([&] { return torch::layer_norm(layer(x), {600}); });
+    const Tensor expected = torch::layer_norm(torch::addmm(layer->bias, x, values.t()), {600});
+    EXPECT_TRUE(near(y, expected, 0.02));
+    EXPECT_EQ(bool{near(y, expected, 1e-3)}, offset > 0) << "only a harmed layer leaves 16 bits";
+  }
+}
+
 TEST_P(FrozenWeights, ServeSeveralThreads) {
   nn::Linear layer = frozen_layer(/*fits_bf16=*/false);
   const Tensor values = layer->weight.clone();
