@@ -1,7 +1,6 @@
 """Runs the converted gpt_ranks.cpp under mezzo-run, and reads any job's counts."""
 
 import re
-import statistics
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -29,4 +28,6 @@ def counts_in(output: str) -> Figures:
     if not lines:
         sys.exit(f"{output}the job did not report its collectives")
     steps = [read_figures(line.replace("rounds", "waits")) for line in lines]
-    return {name: statistics.median_low(step[name] for step in steps) for name in COUNTS}
+    # The first few steps are recorded, and later ones now and then compare checksums.
+    steady = min(reversed(steps), key=lambda step: step["waits"])
+    return {name: steady[name] for name in COUNTS}
