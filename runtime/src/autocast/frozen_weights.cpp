@@ -168,26 +168,6 @@ class FrozenWeight final : public compat::ProxyOwner {
     halves_ = {};
   }
 
-  /// The weight, as a matrix, times `columns`. It joins only as much at a time as a cache holds.
-  /// Undefined unless it is split, and on the CPU.
-  at::Tensor times(const at::Tensor& columns) {
-    const std::lock_guard lock(mutex_);
-    notice_pointer();
-    if (!pages_) return {};
-    const int64_t width = columns.size(0), height = halves_.high.numel() / width;
-    const int64_t step = std::max<int64_t>(1, kElementsAtOnce / width);
-    at::Tensor result = at::empty({height, columns.size(1)}, columns.options());
-    at::parallel_for(0, height, step, [&](int64_t begin, int64_t end) {
-      const at::Tensor block = at::empty({step, width}, columns.options());
-      for (int64_t first = begin; first < end; first += step) {
-        const int64_t count = std::min(step, end - first);
-        on_host_.join(first * width, count * width, static_cast<uint32_t*>(block.data_ptr()));
-        result.narrow(0, first, count).copy_(block.narrow(0, 0, count).mm(columns));
-      }
-    });
-    return result;
-  }
-
   bool has_pointer() const { return has_pointer_; }
   const c10::Storage& original() const { return original_; }
 
@@ -312,24 +292,6 @@ void split_if_frozen(Context& context, const at::Tensor& tensor, bool is_for_loo
     if ((is_for_lookup && history.is_inexact) || history.uses_to_wait-- > 0) return;
     split(history, weight, tensor, is_for_lookup);
   });
-}
-
-at::Tensor exact_product(const at::Tensor& input, const at::Tensor& weights) {
-  constexpr int64_t kMostRows = 16;
-  FrozenWeight* frozen = split_form_of(weights);
-  if (frozen == nullptr || weights.dim() != 2 || weights.stride(0) != 1 ||
-      weights.stride(1) != weights.size(0) ||
-      weights.numel() != compat::storage_elements(weights) || input.dim() < 2 ||
-      input.scalar_type() != c10::kFloat || compat::is_proxy(input) ||
-      input.numel() > kMostRows * weights.size(0)) {
-    return {};
-  }
-  const compat::PlainOps plain;
-  const at::Tensor result =
-      frozen->times(input.detach().reshape({-1, weights.size(0)}).t().clone());
-  std::vector<int64_t> sizes = input.sizes().vec();
-  sizes.back() = weights.size(1);
-  return result.defined() ? result.t().contiguous().view(sizes) : result;
 }
 
 void join_if_split(const at::Tensor& parameter) {

@@ -36,11 +36,6 @@ bool can_be_split(Context& context, const at::Tensor& tensor);
 /// Splits the weight behind `tensor`, if it can be. For a look-up, that must lose nothing.
 void split_if_frozen(Context& context, const at::Tensor& tensor, bool is_for_lookup = false);
 
-/// `input.matmul(weights)` in fp32, with no history, if `weights` is the transpose of a split
-/// weight and `input` has so few rows that joining all of it would cost the most. Otherwise
-/// undefined.
-at::Tensor exact_product(const at::Tensor& input, const at::Tensor& weights);
-
 /// Makes a split weight an ordinary tensor again, and leaves any other as it is. No other thread
 /// may be using it.
 void join_if_split(const at::Tensor& parameter);

@@ -1,13 +1,11 @@
 #include "autocast/precision/exact_op.h"
 
-#include <ATen/TensorOperators.h>
 #include <ATen/core/Reduction.h>
 
 #include <algorithm>
 
 #include "autocast/casts.h"
 #include "autocast/context.h"
-#include "autocast/frozen_weights.h"
 #include "autocast/op_arguments.h"
 #include "autocast/op_rules.h"
 #include "autocast/widening.h"
@@ -35,22 +33,6 @@ bool can_be_repeated(const c10::OperatorHandle& op, const std::vector<at::Tensor
     return env::is_16_bit(tensor.scalar_type()) && tensor.numel() > 0 && !can_have_shadow(tensor) &&
            !compat::is_proxy(tensor);
   });
-}
-
-/// A linear layer's result, if its weight is split and there is a quicker way than the op.
-at::Tensor with_split_weight(const OpTraits& op, const std::vector<c10::IValue>& arguments) {
-  const bool is_linear = op.name == "linear";
-  const bool is_addmm =
-      op.name == "addmm" && arguments[3].toScalar().equal(1) && arguments[4].toScalar().equal(1);
-  if (!op.written.empty() || (!is_linear && !is_addmm && op.name != "matmul" && op.name != "mm"))
-    return {};
-  const at::Tensor& weights = arguments[is_addmm ? 2 : 1].toTensor();
-  if (!compat::is_proxy(weights) || weights.dim() != 2) return {};
-  at::Tensor result =
-      exact_product(arguments[is_addmm ? 1 : 0].toTensor(), is_linear ? weights.t() : weights);
-  if (!result.defined() || (!is_linear && !is_addmm)) return result;
-  const c10::IValue& bias = arguments[is_addmm ? 0 : 2];
-  return bias.isTensor() && bias.toTensor().defined() ? result + bias.toTensor() : result;
 }
 
 bool op_reads_values(const c10::OperatorHandle& op) {
@@ -136,7 +118,6 @@ const std::vector<c10::IValue>& ExactOp::exact_arguments() {
 }
 
 std::vector<at::Tensor> ExactOp::call(const std::vector<c10::IValue>& arguments) const {
-  if (at::Tensor result = with_split_weight(traits_, arguments); result.defined()) return {result};
   torch::jit::Stack stack = arguments;
   try {
     op_.callBoxed(&stack);
