@@ -91,6 +91,19 @@ static bool differsByProcess(const FunctionDecl &Callee) {
                                 "randperm", "random", "time"});
 }
 
+/// Whether the tensor, or the variable that holds it, is drawn at random.
+static bool isRawNoise(const Expr *Tensor) {
+  Tensor = asWritten(Tensor);
+  if (const auto *Name = dyn_cast_or_null<DeclRefExpr>(Tensor))
+    if (const auto *Variable = dyn_cast<VarDecl>(Name->getDecl());
+        Variable && !isa<ParmVarDecl>(Variable) && Variable->getInit())
+      Tensor = asWritten(Variable->getInit());
+  const auto *Call = dyn_cast_or_null<CallExpr>(Tensor);
+  return Call && calleeOf(*Call) &&
+         isNamedAnyOf(calleeOf(*Call),
+                      {"rand_like", "randint_like", "randn_like"});
+}
+
 std::string FormulaBuilder::nameOf(const ValueDecl &Variable) const {
   const unsigned Version = Versions.lookup(&Variable);
   return File.Index.valueOf(Variable) +
@@ -302,6 +315,9 @@ Formula FormulaBuilder::ofOp(const CallExpr &Call,
             "",
             {std::move(Rows)}};
   }
+  // It says nothing about the data, and one process would draw other numbers.
+  if (isNamedAnyOf(&Callee, {"mean", "sum"}) && isRawNoise(Tensors.front()))
+    return {FormulaKind::Own};
   if (isNamedAnyOf(&Callee, {"count_nonzero", "nansum", "sum"}) &&
       reducesRows(Call))
     return {FormulaKind::Sum, "", {std::move(Rows)}};
