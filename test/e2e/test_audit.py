@@ -34,7 +34,7 @@ def test_an_underflowing_gradient_is_found_at_its_layer(auditor):
     assert audit.op("fp16", "to() after layer 'faint'")["gradient"]["flushed"] == pytest.approx(1)
     assert audit.parameter("fp16", "faint.weight")["norm_ratio"] == 0
     assert audit.parameter("fp16", "head.weight")["cosine"] > 0.9999
-    assert audit.of("bf16")["verdict"] == "safe"
+    assert audit.of("bf16")["verdict"] == "safe", audit.stdout
 
 
 def test_an_overflowing_activation_is_found_at_its_op(auditor):
@@ -48,7 +48,7 @@ def test_an_overflowing_activation_is_found_at_its_op(auditor):
     assert 0.1 < made.pop(fault["name"]) < 0.9
     assert set(made.values()) == {0}
     assert "overflows at the lowest loss scale" in audit.stdout
-    assert audit.of("bf16")["verdict"] == "safe"
+    assert audit.of("bf16")["verdict"] == "safe", audit.stdout
 
 
 def test_positions_rounded_in_bf16_are_found_at_the_product(auditor):

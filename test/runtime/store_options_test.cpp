@@ -136,6 +136,10 @@ TEST_F(StoreOptions, OnlyALargeSaveWithNoTagReturnsEarlyAndItsPathWaits) {
   EXPECT_FALSE(goes_on());
 }
 
+// No less: LLVM's OpenMP makes a file of this size, named after the process id. If that file stays
+// empty, a later process with the same id dies of SIGBUS.
+constexpr rlim_t kTooFewBytes = 1024;
+
 /// Runs `work` in a process that can write no file of more than `bytes`, and then exits.
 template <class Work>
 int exit_status_of(rlim_t bytes, Work work) {
@@ -158,13 +162,13 @@ TEST_F(StoreOptions, AnExitWaitsAndAFailureIsNeverSilent) {
   const auto save = [&](const char* tag) { job.save(folder, tag, {}, kInBackground); };
   EXPECT_EQ(exit_status_of(RLIM_INFINITY, [&] { save("first"); }), 0);
   const auto before = tree_of(folder);
-  EXPECT_EQ(exit_status_of(1000, [&] { save("second"); }), 1);
+  EXPECT_EQ(exit_status_of(kTooFewBytes, [&] { save("second"); }), 1);
   const auto caught_by_load = [&] {
     save("second");
     if (refusal_of([&] { job.load(folder); }).find("too large") == std::string::npos) ::_exit(2);
     job.load(folder);
   };
-  EXPECT_EQ(exit_status_of(1000, caught_by_load), 0);
+  EXPECT_EQ(exit_status_of(kTooFewBytes, caught_by_load), 0);
   EXPECT_TRUE(tree_of(folder) == before);
   EXPECT_EQ(job.load(folder).tag, "first");
 }
