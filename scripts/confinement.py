@@ -39,7 +39,8 @@ RULES = [
         "It is only for a function that LibTorch calls. Take a Context as an argument.",
     ),
     Rule(
-        r"\bimpl::|\bunsafeGet\w+|\b(at|c10|torch)::detail::|get_current_graph_task",
+        r"\bimpl::|\bunsafeGet\w+|\b(at|c10|torch)::detail::|\b(next_edges?|sequence_nr)\b"
+        r"|\bautograd::(?!(grad|backward|Function|AutogradContext|variable_list)\b)",
         # The plugins are libraries of their own.
         ("torch_compat/", "transport/"),
         "Wrap LibTorch's internals in torch_compat/.",

@@ -218,6 +218,16 @@ class BackendOn final : public Backend {
     });
   }
 
+  void few_row_product(const float* input, int64_t rows, const SplitRows& weights,
+                       const float* bias, float* out) override {
+    const Rows& high = weights.high;
+    executor_.for_each_row(FewRowProduct<Bf16>{matrix_of<Bf16>(high),
+                                               {weights.low, high.count, high.columns, high.stride},
+                                               {input, rows, high.columns, high.columns},
+                                               bias,
+                                               out});
+  }
+
  private:
   /// Sums bands of rows, then bands of those sums, so that rounding grows with the log of the rows.
   template <typename Op>

@@ -62,6 +62,18 @@ struct Lanes {
     return make_pack<Width>([&](int i) { return widen(stored.lane[i]); });
   }
 
+  /// See SplitRows.
+  MEZZO_KERNEL_INLINE Pack<float, Width> load(const Bf16* high, const int16_t* low) const {
+    const auto highs = *reinterpret_cast<const Pack<Bf16, Width>*>(high);
+    const auto lows = *reinterpret_cast<const Pack<int16_t, Width>*>(low);
+    return make_pack<Width>([&](int i) {
+      const uint32_t bits = (uint32_t{highs.lane[i].bits} << 16) + lows.lane[i];
+      float value = 0;
+      memcpy(&value, &bits, sizeof(value));
+      return value;
+    });
+  }
+
   template <typename Element>
   MEZZO_KERNEL_INLINE void store(const Pack<float, Width>& values, Element* target) const {
     Pack<Element, Width> stored;

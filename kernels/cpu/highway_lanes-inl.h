@@ -94,6 +94,13 @@ struct Lanes : Used {
     return hn::BitCast(Floats(), hn::ShiftLeft<16>(words));
   }
 
+  /// See SplitRows.
+  HWY_INLINE Values load(const Bf16* high, const int16_t* low) const {
+    const hn::RebindToSigned<Floats> integers;
+    const auto rest = hn::PromoteTo(integers, read(hn::Rebind<int16_t, Floats>(), low));
+    return hn::BitCast(Floats(), hn::Add(hn::BitCast(integers, load(high)), rest));
+  }
+
   HWY_INLINE void store(Values values, float* target) const { write(values, Floats(), target); }
 
   HWY_INLINE void store(Values values, Fp16* target) const {

@@ -19,6 +19,7 @@
 #include "ops/column_sums.h"
 #include "ops/copy.h"
 #include "ops/cross_entropy.h"
+#include "ops/few_row_product.h"
 #include "ops/lamb.h"
 #include "ops/lion.h"
 #include "ops/norm.h"

@@ -158,6 +158,48 @@ MEZZO_KERNEL_INLINE void apply_to_row(Team team, const NormInputGradient<Input, 
   });
 }
 
+template <typename Team, typename High, typename LoadWeights>
+MEZZO_KERNEL_INLINE void multiply_by_row(Team team, const FewRowProduct<High>& op, int64_t row,
+                                         const LoadWeights& load_weights) {
+  const float bias = op.bias != nullptr ? op.bias[row] : 0;
+  const auto store = [&](int64_t index, float sum) {
+    team.once([&] { op.out[index * op.input.rows + row] = sum + bias; });
+  };
+  int64_t index = 0;
+  for (; index + 2 <= op.factors.rows; index += 2) {
+    const TwoSums sums = team.sums([&](auto lanes, int64_t at, auto& first, auto& second) {
+      const auto weights = load_weights(lanes, at);
+      first = multiply(weights, lanes.load(op.factors.row(index) + at));
+      second = multiply(weights, lanes.load(op.factors.row(index + 1) + at));
+    });
+    store(index, sums.first);
+    store(index + 1, sums.second);
+  }
+  if (index == op.factors.rows) return;
+  store(index, team.sum([&](auto lanes, int64_t at) {
+    return multiply(load_weights(lanes, at), lanes.load(op.factors.row(index) + at));
+  }));
+}
+
+template <typename Team, typename High>
+MEZZO_KERNEL_INLINE void apply_to_row(Team team, const FewRowProduct<High>& op, int64_t row) {
+  // One stream of reads does not keep memory busy.
+  constexpr int64_t kAhead = 2048;
+  const High* highs = op.input.row(row);
+  if (op.lows.data == nullptr) {
+    return multiply_by_row(team, op, row, [&](auto lanes, int64_t at) {
+      lanes.prefetch(highs + at, kAhead);
+      return lanes.load(highs + at);
+    });
+  }
+  const int16_t* lows = op.lows.row(row);
+  multiply_by_row(team, op, row, [&](auto lanes, int64_t at) {
+    lanes.prefetch(highs + at, kAhead);
+    lanes.prefetch(lows + at, kAhead);
+    return lanes.load(highs + at, lows + at);
+  });
+}
+
 template <typename Lanes, typename Element, typename Values>
 MEZZO_KERNEL_INLINE void add_row(Lanes lanes, const ColumnSums<Element>& op, int64_t row,
                                  int64_t at, Values& first, Values& /*second*/) {

@@ -5,6 +5,7 @@ add_executable(mezzo_kernels_test
   column_sums_test.cpp
   copy_test.cpp
   cross_entropy_test.cpp
+  few_row_product_test.cpp
   huge_test.cpp
   loss_scale_test.cpp
   mark_test.cpp

@@ -112,6 +112,7 @@ def test_the_table_itself_is_checked(copy, plant, row, complaint):
         ("auto& context = default_context();", "api"),
         ("tensor.unsafeGetTensorImpl();", "torch_compat"),
         ("const c10::impl::VirtualGuardImpl guard(type);", "torch_compat"),
+        ("torch::autograd::Edge edge;", "torch_compat"),
         ("env::entry_context<Context>();", None),
         ("dynamic_cast<ShardedStorage*>(storage);", None),
     ],

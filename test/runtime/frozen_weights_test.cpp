@@ -1,12 +1,11 @@
 // See Note [Frozen weights].
 #include <malloc.h>
-#include <unistd.h>
 
-#include <fstream>
 #include <sstream>
 #include <thread>
 
 #include "env/cpu_allocator.h"
+#include "env/resident_memory.h"
 #include "fixture.h"
 #include "torch_compat/proxy.h"
 
@@ -34,9 +33,7 @@ class FrozenWeights : public OnDevice {
 
   static double resident_bytes() {
     malloc_trim(0);
-    double pages = 0;
-    std::ifstream("/proc/self/statm") >> pages >> pages;
-    return pages * getpagesize();
+    return static_cast<double>(detail::env::resident_bytes());
   }
 };
 
@@ -146,13 +143,13 @@ TEST_P(FrozenWeights, ALookUpLosesNothing) {
   }
 }
 
-TEST_P(FrozenWeights, TheFirstTokenIsCheckedAgainstTheExactValues) {
+TEST_P(FrozenWeights, AFirstBatchIsCheckedAgainstTheExactValues) {
   restart("bf16", {}, "auto");
   test_context().settings().gpu_multiprocessors = 1;
   for (const double offset : {0.0, 3000.0}) {
     nn::Linear layer = on_device(nn::Linear(512, 600));
     for (const Tensor& each : layer->parameters()) each.set_requires_grad(false);
-    const Tensor values = layer->weight.clone(), x = randn({1, 512});
+    const Tensor values = layer->weight.clone(), x = randn({9, 512});
     autocast([&] { return layer(randn({256, 512})); });
     ASSERT_TRUE(is_proxy(layer->weight));
     layer->bias.add_(offset);
@@ -161,6 +158,32 @@ TEST_P(FrozenWeights, TheFirstTokenIsCheckedAgainstTheExactValues) {
     const Tensor expected = torch::layer_norm(torch::addmm(layer->bias, x, values.t()), {600});
     EXPECT_TRUE(near(y, expected, 0.02));
     EXPECT_EQ(bool{near(y, expected, 1e-3)}, offset > 0) << "only a harmed layer leaves 16 bits";
+  }
+}
+
+TEST_P(FrozenWeights, AFewTokensLoseNothing) {
+  restart("bf16", {}, "auto");
+  test_context().settings().gpu_multiprocessors = 1;
+  for (const bool fits_bf16 : {false, true}) {
+    nn::Linear layer = frozen_layer(fits_bf16, 512);
+    const Tensor values = layer->weight.clone(), bias = randn({512});
+    autocast([&] { return layer(randn({256, 512})); });
+    ASSERT_TRUE(is_proxy(layer->weight));
+    const c10::InferenceMode inference;
+    const std::vector<std::function<Tensor(const Tensor&, const Tensor&)>> forms{
+        [&](auto& x, auto& w) { return torch::linear(x, w, bias); },
+        [&](auto& x, auto& w) { return torch::linear(x[0], w.slice(0, 3, 400, 2)); },
+        [&](auto& x, auto& w) { return torch::addmm(bias, x, w.t()); },
+        [&](auto& x, auto& w) { return x.slice(1, 7).mm(w.slice(1, 7).t()); },
+        [&](auto& x, auto& w) { return x.unsqueeze(1).matmul(w.t()); }};
+    for (const auto& form : forms) {
+      for (int64_t tokens = 1; tokens <= 4; ++tokens) {
+        const Tensor x = randn({512, tokens}).t();
+        EXPECT_TRUE(near(autocast([&] { return form(x, layer->weight); }), form(x, values), 1e-5));
+      }
+    }
+    EXPECT_TRUE(is_proxy(layer->weight));
+    EXPECT_THROW(autocast([&] { return layer(randn({1, 511})); }), c10::Error);
   }
 }
 

@@ -104,7 +104,7 @@ CheckedGradients CheckedPass::run(Context& context, const zero::BackwardCall& ca
   const c10::AutoGradMode keep_history(call.creates_graph);
   for (HeldGradient& held : last.retained) {
     if (zeroes) replace_by_zeros(held.gradients);
-    if (!held.gradients.empty()) (*held.hook)(held.gradients);
+    if (!held.gradients.empty()) held.hook(held.gradients);
   }
   if (policy_ && !call.retains_graph) compat::release_graph(call.roots, call.inputs);
   return std::move(last.gradients);

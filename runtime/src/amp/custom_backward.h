@@ -2,9 +2,6 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <optional>
-#include <vector>
-
 #include "torch_compat/graph_survey.h"
 #include "torch_compat/node_hooks.h"
 
@@ -17,15 +14,9 @@ class TrueScaleFunctions {
  public:
   /// It does nothing if `scale` is undefined.
   TrueScaleFunctions(const compat::GraphSurvey& graph, const at::Tensor& scale);
-  TrueScaleFunctions(const TrueScaleFunctions&) = delete;
-  TrueScaleFunctions& operator=(const TrueScaleFunctions&) = delete;
-  ~TrueScaleFunctions();
 
  private:
-  void narrow_later(const torch::autograd::Edge& edge);
-
   compat::NodeHooks hooks_;
-  std::vector<std::pair<torch::autograd::Edge, std::optional<c10::ScalarType>>> widened_;
 };
 
 /// Returns the loss scale of the pass in which this thread has just begun a recomputation. It is

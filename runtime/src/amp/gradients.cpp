@@ -57,9 +57,10 @@ c10::Device home_device_of(const std::vector<at::Tensor>& leaves) {
   return c10::kCPU;
 }
 
+Gradients::Gradients(Context& context, c10::Device home) : home_(home), sharded_(context, home) {}
+
 void Gradients::add(const at::Tensor& leaf, int32_t* flag, kernels::MarkUpdate flag_update) {
-  entries_.push_back(
-      {leaf, &leaf.mutable_grad(), flag, flag_update, zero::sharded_gradient_of(context_, leaf)});
+  entries_.push_back({leaf, &leaf.mutable_grad(), flag, flag_update});
 }
 
 void Gradients::add_value(at::Tensor& gradient) {
@@ -97,28 +98,13 @@ void Gradients::separate_shared_memory() {
   }
 }
 
-zero::ShardedGradients Gradients::sharded() const {
-  zero::ShardedGradients gradients;
-  for (const Entry& entry : entries_) {
-    if (entry.sharded) gradients.push_back(entry.sharded);
-  }
-  return gradients;
-}
-
 std::vector<kernels::GradientItem> Gradients::items(bool writes,
                                                     std::vector<at::Tensor>& norms) const {
   std::vector<kernels::GradientItem> items;
   items.reserve(entries_.size());
-  const zero::ShardedGradients shards = sharded();
-  const zero::Norms of_shards =
-      shards.empty() ? zero::Norms() : zero::norms_of(context_, shards, home_);
-  norms.push_back(of_shards.values);
-  auto position = of_shards.positions.begin();
   for (const Entry& entry : entries_) {
     const at::Tensor& gradient = *entry.gradient;
-    if (entry.sharded) {
-      items.push_back({of_shards.values.const_data_ptr<float>() + *position++, nullptr, 1});
-    } else if (kernels_can_take(gradient)) {
+    if (kernels_can_take(gradient)) {
       auto* values = gradient.data_ptr<float>();
       items.push_back(
           {values, writes ? values : nullptr, gradient.numel(), entry.flag, entry.flag_update});
@@ -153,7 +139,9 @@ void Gradients::rescale(const at::Tensor& scale, bool divide) {
   env::Kernels(home_)->rescale(batch, kernels::Dtype::fp32, factor, /*max_norm=*/0, nullptr);
 }
 
-env::DeviceSummary Gradients::measure(double max_norm) const {
+env::DeviceSummary Gradients::measure(double max_norm) {
+  for (Entry& entry : entries_) entry.gradient = &sharded_.add(entry.leaf, *entry.gradient);
+  sharded_.measure();
   env::DeviceSummary summary(home_);
   std::vector<at::Tensor> norms;
   auto batch = items(/*writes=*/false, norms);
@@ -161,16 +149,10 @@ env::DeviceSummary Gradients::measure(double max_norm) const {
   return summary;
 }
 
-bool Gradients::may_differ_between_ranks() const {
-  return std::any_of(entries_.begin(), entries_.end(),
-                     [](const Entry& entry) { return !entry.sharded; });
-}
-
 void Gradients::clip(const env::DeviceSummary& summary) const {
   const at::Tensor factor = summary.float_at(offsetof(kernels::GradientSummary, clip_factor));
   std::vector<kernels::GradientItem> batch;
   for (const Entry& entry : entries_) {
-    if (entry.sharded) continue;
     const at::Tensor& gradient = *entry.gradient;
     if (kernels_can_take(gradient)) {
       batch.push_back({gradient.data_ptr(), gradient.data_ptr<float>(), gradient.numel()});
@@ -178,7 +160,7 @@ void Gradients::clip(const env::DeviceSummary& summary) const {
       multiply_gradient(*entry.gradient, factor);
     }
   }
-  if (context_.params.has_distributed()) context_.early_clip.multiply(sharded(), factor);
+  sharded_.multiply(factor);
   const env::Kernels kernels(home_);
   launch_disjoint(batch, &kernels::GradientItem::target,
                   [&](const auto& launch_items) { kernels->clip(launch_items, summary.get()); });

@@ -3,7 +3,6 @@
 #include <ATen/core/Tensor.h>
 
 #include <limits>
-#include <memory>
 #include <vector>
 
 #include "env/device_value.h"
@@ -24,7 +23,8 @@ c10::Device home_device_of(const std::vector<at::Tensor>& leaves);
 /// over all ranks, so all ranks must call measure(). One summary thus covers every gradient.
 class Gradients {
  public:
-  explicit Gradients(Context& context, c10::Device home) : context_(context), home_(home) {}
+  Gradients(Context& context, c10::Device home);
+  Gradients(Gradients&&) = default;
 
   /// `leaf` must have a gradient. `flag` is optional, and on the home device.
   void add(const at::Tensor& leaf, int32_t* flag = nullptr,
@@ -36,11 +36,12 @@ class Gradients {
   /// Multiplies or divides by `scale` if it is defined, and updates the found_inf flags.
   void rescale(const at::Tensor& scale, bool divide);
 
-  /// Updates the found_inf flags. The summary numbers the gradients in the order of add().
-  env::DeviceSummary measure(double max_norm = std::numeric_limits<double>::infinity()) const;
+  /// Updates the found_inf flags. The summary numbers the gradients in the order of add(). It is
+  /// called once, and before the functions below.
+  env::DeviceSummary measure(double max_norm = std::numeric_limits<double>::infinity());
 
   /// Whether some gradient is not sharded, so that only one rank may have seen it overflow.
-  bool may_differ_between_ranks() const;
+  bool may_differ_between_ranks() const { return sharded_.size() < entries_.size(); }
 
   void clip(const env::DeviceSummary& summary) const;
 
@@ -50,17 +51,16 @@ class Gradients {
     at::Tensor* gradient;
     int32_t* flag;
     kernels::MarkUpdate flag_update;
-    std::shared_ptr<zero::ShardedGradient> sharded = nullptr;
   };
 
   bool kernels_can_take(const at::Tensor& gradient) const;
   void separate_shared_memory();
-  std::vector<std::shared_ptr<zero::ShardedGradient>> sharded() const;
+
   std::vector<kernels::GradientItem> items(bool writes, std::vector<at::Tensor>& norms) const;
 
-  Context& context_;
   c10::Device home_;
   std::vector<Entry> entries_;
+  zero::ShardedBatch sharded_;
 };
 
 }  // namespace mezzo::detail::amp

@@ -1,7 +1,5 @@
 #include "amp/trainer.h"
 
-#include <torch/csrc/autograd/function.h>
-
 #include <cmath>
 #include <limits>
 
@@ -285,7 +283,7 @@ void Trainer::record_check(const std::vector<at::Tensor>& leaves,
 Trainer::StepDecision Trainer::decide_step(const std::vector<at::Tensor>& parameters,
                                            std::optional<double> max_norm) {
   zero::reduce_gradients(context_, parameters);
-  const Gradients gradients = found_inf_.at_step(parameters, home_device_of(parameters));
+  Gradients gradients = found_inf_.at_step(parameters, home_device_of(parameters));
   const env::DeviceSummary summary =
       gradients.measure(max_norm.value_or(std::numeric_limits<double>::infinity()));
   if (gradients.may_differ_between_ranks()) zero::agree_on_found_inf(context_, summary);
@@ -295,7 +293,7 @@ Trainer::StepDecision Trainer::decide_step(const std::vector<at::Tensor>& parame
   const auto outcome = std::make_shared<optim::StepOutcome>(summary);
   skip_counter_.add(outcome, parameters);
   context_.buffer_journal.end_step(parameters, summary);
-  return {gradients, summary, outcome};
+  return {std::move(gradients), summary, outcome};
 }
 
 std::shared_ptr<optim::StepOutcome> Trainer::step(torch::optim::Optimizer& optimizer,

@@ -1,25 +1,15 @@
 #include "amp/true_scale_hooks.h"
 
 #include <ATen/ops/where.h>
-#include <torch/csrc/autograd/function.h>
-
-#include <memory>
 
 #include "env/backends.h"
 
 namespace mezzo::detail::amp {
 namespace {
 
-using torch::autograd::FunctionPreHook;
-using torch::autograd::variable_list;
-using HookPointer = std::unique_ptr<FunctionPreHook>;
-
-struct TrueScaleHook : FunctionPreHook {
-  TrueScaleHook(HookPointer hook, at::Tensor loss_scale, HeldGradient* holder)
-      : wrapped(std::move(hook)), scale(std::move(loss_scale)), held(holder) {}
-
-  variable_list operator()(const variable_list& scaled) override {
-    variable_list given;
+struct TrueScaleHook {
+  compat::Gradients operator()(const compat::Gradients& scaled) const {
+    compat::Gradients given;
     std::vector<int64_t> versions;
     for (const at::Tensor& gradient : scaled) {
       given.push_back(gradient.defined() ? to_true_scale(gradient) : gradient);
@@ -29,7 +19,7 @@ struct TrueScaleHook : FunctionPreHook {
       held->gradients = given;
       return scaled;
     }
-    variable_list returned = (*wrapped)(given);
+    compat::Gradients returned = wrapped(given);
     for (size_t i = 0; i < scaled.size(); ++i) {
       if (!scaled[i].defined() || !returned[i].defined()) continue;
       const bool unchanged = returned[i].is_same(given[i]) && given[i]._version() == versions[i];
@@ -52,43 +42,24 @@ struct TrueScaleHook : FunctionPreHook {
     return at::where(original.isfinite(), scaled, original);
   }
 
-  HookPointer wrapped;
+  compat::Hook wrapped;
   at::Tensor scale;
   HeldGradient* held;
 };
 
-template <class Visit>
-void for_each_hook(const std::vector<torch::autograd::Edge>& hooked, Visit visit) {
-  for (const torch::autograd::Edge& edge : hooked) {
-    for (HookPointer& hook : edge.function->tensor_pre_hooks()) visit(hook, /*retains=*/false);
-    for (auto& [output, hook] : edge.function->retains_grad_hooks()) visit(hook, /*retains=*/true);
-  }
-}
-
 }  // namespace
 
-TrueScaleHooks::TrueScaleHooks(const std::vector<torch::autograd::Edge>& hooked,
-                               const at::Tensor& scale, HeldGradients* held, bool holds_all)
-    : hooked_(hooked) {
-  for_each_hook(hooked_, [&](HookPointer& hook, bool retains) {
-    if (!hook) return;
-    HeldGradient* holder = (retains || holds_all) && held != nullptr
-                               ? &held->emplace_back(HeldGradient{hook.get(), {}})
-                               : nullptr;
-    hook = std::make_unique<TrueScaleHook>(std::move(hook), scale, holder);
-  });
-}
+TrueScaleHooks::TrueScaleHooks(const std::vector<compat::NodePointer>& hooked,
+                               const at::Tensor& scale, HeldGradients* held)
+    : ReplacedTensorHooks(hooked, [&](const compat::Hook& original, bool retains) {
+        const bool holds = retains && held != nullptr;
+        return TrueScaleHook{original, scale,
+                             holds ? &held->emplace_back(HeldGradient{original, {}}) : nullptr};
+      }) {}
 
-MutedHooks::MutedHooks(const std::vector<torch::autograd::Edge>& hooked) {
-  hooks_.emplace(hooked, at::Tensor(), &unused_, /*holds_all=*/true);
-}
-
-TrueScaleHooks::~TrueScaleHooks() {
-  for_each_hook(hooked_, [](HookPointer& hook, bool /*retains*/) {
-    if (auto* wrapper = dynamic_cast<TrueScaleHook*>(hook.get())) {
-      hook = HookPointer(std::move(wrapper->wrapped));
-    }
-  });
-}
+MutedHooks::MutedHooks(const std::vector<compat::NodePointer>& hooked)
+    : ReplacedTensorHooks(hooked, [](const compat::Hook& /*original*/, bool /*retains*/) {
+        return [](const compat::Gradients& gradients) { return gradients; };
+      }) {}
 
 }  // namespace mezzo::detail::amp

@@ -1,45 +1,33 @@
 #pragma once
 
-#include <torch/csrc/autograd/edge.h>
-#include <torch/csrc/autograd/variable.h>
-
 #include <deque>
-#include <optional>
 #include <vector>
+
+#include "torch_compat/node_hooks.h"
 
 namespace mezzo::detail::amp {
 
 /// What a `retain_grad` hook would have been given. Empty if the pass did not reach it.
 struct HeldGradient {
-  torch::autograd::FunctionPreHook* hook;
-  std::vector<at::Tensor> gradients;
+  compat::Hook hook;
+  compat::Gradients gradients;
 };
 using HeldGradients = std::deque<HeldGradient>;
 
 /// While it lives, tensor hooks and `retain_grad` see fp32 gradients at their true scale, and the
 /// rest of the graph still sees scaled ones.
-class TrueScaleHooks {
+class TrueScaleHooks : compat::ReplacedTensorHooks {
  public:
   /// `scale` is undefined if the loss is not scaled. With `held`, retained gradients go there
-  /// instead of to their tensors. With `holds_all`, so do those of other hooks.
-  TrueScaleHooks(const std::vector<torch::autograd::Edge>& hooked, const at::Tensor& scale,
-                 HeldGradients* held = nullptr, bool holds_all = false);
-  TrueScaleHooks(const TrueScaleHooks&) = delete;
-  TrueScaleHooks& operator=(const TrueScaleHooks&) = delete;
-  ~TrueScaleHooks();
-
- private:
-  std::vector<torch::autograd::Edge> hooked_;
+  /// instead of to their tensors.
+  TrueScaleHooks(const std::vector<compat::NodePointer>& hooked, const at::Tensor& scale,
+                 HeldGradients* held = nullptr);
 };
 
 /// While it lives, tensor hooks and `retain_grad` see nothing.
-class MutedHooks {
+class MutedHooks : compat::ReplacedTensorHooks {
  public:
-  explicit MutedHooks(const std::vector<torch::autograd::Edge>& hooked);
-
- private:
-  HeldGradients unused_;
-  std::optional<TrueScaleHooks> hooks_;
+  explicit MutedHooks(const std::vector<compat::NodePointer>& hooked);
 };
 
 }  // namespace mezzo::detail::amp

@@ -14,8 +14,8 @@ std::vector<at::Tensor> Recorder::finish(std::vector<at::Tensor> results,
                                          const std::vector<at::Tensor>& arguments,
                                          std::function<std::vector<at::Tensor>()> replay) {
   recording_->check_arguments(arguments);
-  torch::autograd::edge_list boundary = recording_->finish(results, std::move(replay));
-  return recompute::replace_graph(std::move(results), std::move(boundary), std::move(recording_));
+  return recompute::Recording::replace_graph(std::move(recording_), std::move(results),
+                                             std::move(replay));
 }
 
 }  // namespace mezzo::detail

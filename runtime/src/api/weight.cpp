@@ -1,9 +1,6 @@
 // The aliases of fp32 masters that mezzo::weight returns.
 #include "mezzo/weights.h"
 
-#include <torch/csrc/autograd/function.h>
-#include <torch/csrc/autograd/variable.h>
-
 #include "api/context.h"
 #include "params/master_alias.h"
 #include "torch_compat/autograd_internals.h"

@@ -1,10 +1,6 @@
 #include "audit/sites.h"
 
-#include <ATen/SequenceNumber.h>
-#include <torch/csrc/autograd/function.h>
-
 #include <algorithm>
-#include <unordered_set>
 
 #include "audit/context.h"
 #include "autocast/region.h"
@@ -60,30 +56,18 @@ int SiteTable::number_of(Context& context, const record::Site& site) {
   return found->second;
 }
 
-void SiteTable::claim_nodes(int site, const std::vector<at::Tensor>& results, uint64_t first) {
-  std::vector<const torch::autograd::Node*> unvisited;
-  for (const at::Tensor& result : results) {
-    if (result.defined()) unvisited.push_back(result.grad_fn().get());
-  }
-  const uint64_t end = at::sequence_number::peek();
-  std::unordered_set<const void*> seen;
+void SiteTable::claim_nodes(int site, const compat::Subgraph& graph) {
   const std::lock_guard lock(mutex_);
-  while (!unvisited.empty()) {
-    const torch::autograd::Node* node = unvisited.back();
-    unvisited.pop_back();
-    if (node == nullptr || node->sequence_nr() < first || node->sequence_nr() >= end) continue;
-    if (!seen.insert(node).second) continue;
-    node_sites_[node] = {node->sequence_nr(), site};
-    for (const auto& edge : node->next_edges()) unvisited.push_back(edge.function.get());
-  }
+  for (const compat::Node* node : graph.nodes())
+    node_sites_[node] = {compat::serial_number_of(*node), site};
 }
 
 int SiteTable::site_of_current_node() {
-  const auto node = torch::autograd::get_current_node();
+  const compat::Node* node = compat::current_node();
   const std::lock_guard lock(mutex_);
-  const auto found = node_sites_.find(node.get());
-  const bool is_known =
-      found != node_sites_.end() && found->second.sequence_number == node->sequence_nr();
+  const auto found = node_sites_.find(node);
+  const bool is_known = found != node_sites_.end() &&
+                        found->second.sequence_number == compat::serial_number_of(*node);
   return is_known ? found->second.site : record::kNoSite;
 }
 

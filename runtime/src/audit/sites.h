@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "audit/channel.h"
+#include "torch_compat/subgraph.h"
 
 namespace mezzo::detail::audit {
 
@@ -34,8 +35,7 @@ class SiteTable {
  public:
   int number_of(Context& context, const record::Site& site);
 
-  /// Gives `site` the autograd nodes of `results`, from sequence number `first` on.
-  void claim_nodes(int site, const std::vector<at::Tensor>& results, uint64_t first);
+  void claim_nodes(int site, const compat::Subgraph& graph);
   /// The site whose backward this thread is running, or kNoSite.
   int site_of_current_node();
 

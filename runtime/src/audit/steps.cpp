@@ -1,7 +1,5 @@
 #include "audit/steps.h"
 
-#include <torch/csrc/autograd/function.h>
-
 #include <algorithm>
 
 #include "audit/context.h"

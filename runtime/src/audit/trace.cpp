@@ -1,8 +1,5 @@
 #include "audit/trace.h"
 
-#include <ATen/SequenceNumber.h>
-#include <torch/csrc/autograd/function.h>
-
 #include <algorithm>
 #include <atomic>
 
@@ -118,8 +115,7 @@ class TracedOp {
         arguments_(arguments.vec()),
         inputs_(autocast::tensors_among(arguments)),
         mode_(autocast::current_mode()),
-        is_backward_(mode_ == RegionMode::off && thread.pass.first != -1),
-        first_node_(at::sequence_number::peek()) {
+        is_backward_(mode_ == RegionMode::off && thread.pass.first != -1) {
     const compat::PlainOps plain;
     thread_.shadows.before_op(inputs_, arguments);
     if (!traits_.written.empty()) inherited_ = inheritance_from(inputs_, thread_.shadows);
@@ -154,7 +150,7 @@ class TracedOp {
           follows_input ? std::optional(inherited_.lineage.layer) : std::nullopt);
       inherited_.lineage.layer = site.layer;
       site_ = context_.site_table.number_of(context_, site);
-      context_.site_table.claim_nodes(site_, results_, first_node_);
+      context_.site_table.claim_nodes(site_, compat::Subgraph(results_, new_nodes_));
     }
     std::vector<at::Tensor> exact;
     if (exact_ && meets_16_bits()) exact = exact_->run(results_);
@@ -247,7 +243,7 @@ class TracedOp {
   std::vector<at::Tensor> results_;
   RegionMode mode_;
   bool is_backward_;
-  uint64_t first_node_;
+  compat::NodeSpan new_nodes_;
   int64_t lowerings_before_ = autocast::thread_lowerings();
   Inheritance inherited_;
   std::optional<autocast::ExactOp> exact_;

@@ -24,13 +24,6 @@ bool is_fp32_or_lower(const at::Tensor& tensor) {
   return tensor.scalar_type() == c10::kFloat || holds_16_bit(tensor);
 }
 
-template <class Predicate>
-bool any_tensor(const OpArguments& arguments, Predicate predicate) {
-  bool any = false;
-  arguments.for_each_tensor([&](const at::Tensor& tensor) { any = any || predicate(tensor); });
-  return any;
-}
-
 /// The absolute value of a finite numeric argument, or 0 for any other argument.
 double magnitude_of(const c10::IValue& argument) {
   if (!argument.isDouble() && !argument.isInt()) return 0;
@@ -108,7 +101,7 @@ void lower(Context& context, const OpTraits& op, OpArguments& arguments) {
 /// The type of the first 16-bit tensor.
 std::optional<c10::ScalarType> low_type_of(const OpArguments& arguments) {
   std::optional<c10::ScalarType> type;
-  any_tensor(arguments, [&](const at::Tensor& tensor) {
+  arguments.any_tensor([&](const at::Tensor& tensor) {
     if (holds_16_bit(tensor)) type = tensor.scalar_type();
     return type.has_value();
   });
@@ -119,16 +112,16 @@ std::optional<c10::ScalarType> low_type_of(const OpArguments& arguments) {
 /// steps of such a chain may be too small to change a 16-bit value.
 bool continues_chain(Context& context, const OpTraits& op, const OpArguments& arguments) {
   const ResultKind kind = result_kind_of(context, op, arguments);
-  return kind != ResultKind::other && any_tensor(arguments, [&](const at::Tensor& tensor) {
-           return thread_activations().result_kind_of(tensor) >= kind;
-         });
+  return kind != ResultKind::other && arguments.any_tensor([&](const at::Tensor& tensor) {
+    return thread_activations().result_kind_of(tensor) >= kind;
+  });
 }
 
 /// Whether an op under Rule::follow can run on its arguments as they are.
 bool can_follow(const OpTraits& op, const OpArguments& arguments) {
   const auto type = low_type_of(arguments);
   if (!type) return true;
-  const bool mixed = any_tensor(arguments, [&](const at::Tensor& tensor) {
+  const bool mixed = arguments.any_tensor([&](const at::Tensor& tensor) {
     return tensor.is_floating_point() && tensor.scalar_type() != *type;
   });
   return !mixed && constants_fit(op, arguments, *type);
@@ -139,7 +132,7 @@ bool can_stay_low(Context& context, const OpTraits& op, const OpArguments& argum
   // `x * x` is a square, which leaves fp16's range from 256 up.
   const bool is_square = arguments[1].isTensor() && arguments[0].isSameIdentity(arguments[1]);
   // Whole numbers are often positions or counts, and bf16 holds them only up to 256.
-  const bool has_integers = any_tensor(arguments, [](const at::Tensor& tensor) {
+  const bool has_integers = arguments.any_tensor([](const at::Tensor& tensor) {
     return c10::isIntegralType(tensor.scalar_type(), /*includeBool=*/false);
   });
   // A constant that is added may be so large that the values round away beside it.
@@ -150,7 +143,7 @@ bool can_stay_low(Context& context, const OpTraits& op, const OpArguments& argum
 
 void follow_arithmetic(Context& context, const OpTraits& op, OpArguments& arguments) {
   // A zero-dimensional tensor takes no part in type promotion.
-  const bool promotes_itself = any_tensor(arguments, [](const at::Tensor& tensor) {
+  const bool promotes_itself = arguments.any_tensor([](const at::Tensor& tensor) {
     return tensor.scalar_type() == c10::kFloat && tensor.dim() > 0;
   });
   if (!promotes_itself && !can_stay_low(context, op, arguments)) widen(context, arguments);

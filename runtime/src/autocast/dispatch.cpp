@@ -2,7 +2,6 @@
 
 #include <c10/core/GradMode.h>
 #include <c10/util/SmallVector.h>
-#include <torch/library.h>
 
 #include "autocast/activations.h"
 #include "autocast/casts.h"
@@ -21,6 +20,7 @@
 #include "env/entry.h"
 #include "params/buffer_journal.h"
 #include "params/buffer_undo.h"
+#include "torch_compat/dispatcher.h"
 #include "torch_compat/proxy.h"
 #include "torch_compat/scripted_backward.h"
 
@@ -85,17 +85,14 @@ OpArguments arguments_on(torch::jit::Stack& stack, const c10::OperatorHandle& op
 }
 
 bool has_16_bit_argument(const OpArguments& arguments) {
-  bool has = false;
-  arguments.for_each_tensor(
-      [&](const at::Tensor& each) { has |= env::is_16_bit(each.scalar_type()); });
-  return has;
+  return arguments.any_tensor(
+      [](const at::Tensor& each) { return env::is_16_bit(each.scalar_type()); });
 }
 
 /// Whether an argument is a proxy that has no values yet. See may_read_rounded().
 bool awaits_proxies(const OpArguments& arguments) {
-  bool has = false;
-  arguments.for_each_tensor([&](const at::Tensor& each) { has |= compat::is_proxy(each); });
-  return has && !compat::thread_keys().excluded_.has(compat::kProxyKey);
+  return arguments.any_tensor(compat::is_proxy) &&
+         !compat::thread_keys().excluded_.has(compat::kProxyKey);
 }
 
 c10::DispatchKeySet below_regions(c10::DispatchKeySet keys) {
@@ -216,14 +213,7 @@ void run_in_idle_region(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   run_in_mode(context, op, traits, keys, *stack, RegionMode::fp32, /*may_fuse=*/false);
 }
 
-void register_op_rules() {
-  [[maybe_unused]] static const auto* registration = [] {
-    auto* library =
-        new torch::Library(torch::Library::IMPL, "_", compat::kRegionKey, __FILE__, __LINE__);
-    library->fallback(torch::CppFunction::makeFromBoxedFunction<&on_op>());
-    return library;
-  }();
-}
+void register_op_rules() { compat::register_fallback<&on_op>(compat::kRegionKey); }
 
 VisibleOps::VisibleOps(Context& context, bool is_needed) {
   if (!is_needed && !context.observers.on_op) return;

@@ -34,13 +34,6 @@ constexpr int kMostSurplusReads = 8;
 /// Bounds the temporaries of splitting and joining.
 constexpr int64_t kElementsAtOnce = 1 << 16;
 
-/// The bits of each fp32 value are `(high << 16) + low`, with a signed `low`.
-struct Halves {
-  at::Tensor high;
-  /// Undefined if it is all zero.
-  at::Tensor low;
-};
-
 at::Tensor elements_of(const c10::Storage& storage, c10::Device device) {
   const auto count = static_cast<int64_t>(storage.nbytes() / sizeof(float));
   return at::empty({0}, at::TensorOptions(c10::kFloat).device(device)).set_(storage, 0, {count});
@@ -87,9 +80,11 @@ struct HostHalves {
 
 class FrozenWeight final : public compat::ProxyOwner {
  public:
-  FrozenWeight(c10::Storage original, Halves halves, c10::StorageImpl& of_proxies)
+  FrozenWeight(c10::Storage original, Halves halves, c10::StorageImpl& of_proxies,
+               bool allows_exact_products)
       : original_(std::move(original)),
         halves_(std::move(halves)),
+        allows_exact_products_(allows_exact_products),
         of_proxies_(of_proxies),
         stream_(halves_.high.device()) {
     if (!halves_.high.is_cpu()) {
@@ -145,6 +140,15 @@ class FrozenWeight final : public compat::ProxyOwner {
   }
 
   bool rounds_lookups() const override { return is_exact_; }
+
+  Halves halves_for_product() {
+    const std::lock_guard lock(mutex_);
+    if (!allows_exact_products_ || !rounded().defined()) return {};
+    if (halves_.low.defined() && !halves_.low.is_cpu())
+      compat::record_stream(halves_.low, compat::current_stream(halves_.low.device()));
+    note_product();
+    return halves_;
+  }
 
   void note_product() {
     const std::lock_guard lock(mutex_);
@@ -202,6 +206,7 @@ class FrozenWeight final : public compat::ProxyOwner {
   /// Undefined once they are joined.
   Halves halves_;
   const bool is_exact_ = !halves_.low.defined();
+  const bool allows_exact_products_;
   HostHalves on_host_;
   std::optional<env::EvictedMemory> pages_;
   /// The fp32 values, while ops use them.
@@ -219,8 +224,8 @@ FrozenWeight* split_form_of(const at::Tensor& tensor) {
   return dynamic_cast<FrozenWeight*>(compat::owner_of(tensor));
 }
 
-void split(params::SplitHistory& history, const at::Tensor& weight, const at::Tensor& view,
-           bool is_for_lookup) {
+void split(Context& context, params::SplitHistory& history, const at::Tensor& weight,
+           const at::Tensor& view, bool is_for_lookup) {
   const compat::PlainOps plain;
   c10::Storage original = compat::storage_as_it_is(weight);
   Halves halves = halves_of(elements_of(original, weight.device()), is_for_lookup);
@@ -235,8 +240,9 @@ void split(params::SplitHistory& history, const at::Tensor& weight, const at::Te
   const c10::Storage of_proxies = compat::make_proxy_storage(
       original.nbytes(), weight.device(),
       "mezzo: this frozen weight is stored in 16 bits.\nTake the pointer from the weight itself.");
-  const auto frozen = std::make_shared<FrozenWeight>(std::move(original), std::move(halves),
-                                                     compat::impl_of(of_proxies));
+  const auto frozen = std::make_shared<FrozenWeight>(
+      std::move(original), std::move(halves), compat::impl_of(of_proxies),
+      /*allows_exact_products=*/!context.settings().lowers_all);
   compat::set_owner(of_proxies, frozen.get(), frozen);
   compat::move_to_storage(weight, of_proxies);
   compat::move_to_storage(view, of_proxies);
@@ -253,6 +259,11 @@ void RegionThreads::if_alone(c10::function_ref<void()> change) {
   if (is_changing_.exchange(true)) return;
   const auto done = c10::make_scope_exit([&] { is_changing_ = false; });
   if (count_ <= (region_depth() > 0 ? 1 : 0)) change();
+}
+
+Halves halves_for_product(const at::Tensor& tensor) {
+  FrozenWeight* frozen = split_form_of(tensor);
+  return frozen != nullptr ? frozen->halves_for_product() : Halves();
 }
 
 bool can_be_split(Context& context, const at::Tensor& tensor) {
@@ -290,7 +301,7 @@ void split_if_frozen(Context& context, const at::Tensor& tensor, bool is_for_loo
   context.region_threads.if_alone([&] {
     params::SplitHistory& history = context.params.of(weight).splits;
     if ((is_for_lookup && history.is_inexact) || history.uses_to_wait-- > 0) return;
-    split(history, weight, tensor, is_for_lookup);
+    split(context, history, weight, tensor, is_for_lookup);
   });
 }
 

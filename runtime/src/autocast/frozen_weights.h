@@ -30,6 +30,17 @@ class RegionThreads {
   std::atomic<bool> is_changing_{false};
 };
 
+/// The bits of each fp32 value are `(high << 16) + low`, with a signed `low`.
+struct Halves {
+  at::Tensor high;
+  /// Undefined if it is all zero.
+  at::Tensor low;
+};
+
+/// The halves of the whole storage behind `tensor`, for a product that reads both. `high` is
+/// undefined unless that is a split weight.
+Halves halves_for_product(const at::Tensor& tensor);
+
 /// Whether `tensor` is a frozen weight, or a view of one, that could be split.
 bool can_be_split(Context& context, const at::Tensor& tensor);
 

@@ -3,16 +3,17 @@
 #include <ATen/ops/empty.h>
 #include <c10/util/ScopeExit.h>
 #include <c10/util/SmallVector.h>
-#include <torch/library.h>
 
 #include <algorithm>
 #include <unordered_set>
 
+#include "autocast/few_row_product.h"
 #include "autocast/op_arguments.h"
 #include "autocast/op_traits.h"
 #include "autocast/region.h"
 #include "mezzo/error.h"
 #include "torch_compat/dispatch_keys.h"
+#include "torch_compat/dispatcher.h"
 #include "torch_compat/per_op.h"
 #include "torch_compat/proxy.h"
 #include "torch_compat/tensor_internals.h"
@@ -133,6 +134,12 @@ void run_on_full_values(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   const size_t count = op.schema().arguments().size();
   const OpArguments arguments(stack->data() + stack->size() - count, count);
   const OpTraits& traits = traits_of(op);
+  if (current_mode() == RegionMode::lowered) {
+    if (at::Tensor result = few_row_product(traits, arguments); result.defined()) {
+      torch::jit::drop(*stack, count);
+      return torch::jit::push(*stack, std::move(result));
+    }
+  }
   const ProxyOperands operands = proxies_among(traits, arguments);
   if (operands.empty() || is_left_to_rules(traits, below, operands))
     return op.redispatchBoxed(below, stack);
@@ -164,13 +171,6 @@ void run_on_full_values(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
 
 }  // namespace
 
-void intercept_proxies() {
-  [[maybe_unused]] static const auto* registration = [] {
-    auto* library =
-        new torch::Library(torch::Library::IMPL, "_", compat::kProxyKey, __FILE__, __LINE__);
-    library->fallback(torch::CppFunction::makeFromBoxedFunction<&run_on_full_values>());
-    return library;
-  }();
-}
+void intercept_proxies() { compat::register_fallback<&run_on_full_values>(compat::kProxyKey); }
 
 }  // namespace mezzo::detail::autocast

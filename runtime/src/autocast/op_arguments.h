@@ -40,6 +40,13 @@ class OpArguments {
     for (size_t i = 0; i < count_; ++i) for_each_tensor(i, visit);
   }
 
+  template <class Predicate>
+  bool any_tensor(Predicate predicate) const {
+    bool any = false;
+    for_each_tensor([&](const at::Tensor& tensor) { any = any || predicate(tensor); });
+    return any;
+  }
+
   /// Replaces each tensor of one argument for which `selects(tensor)` holds by `cast(tensor)`.
   template <class Selects, class Cast>
   void cast(size_t index, Selects selects, Cast cast) {

@@ -1,8 +1,6 @@
 #include "autocast/region.h"
 
 #include <c10/core/GradMode.h>
-#include <torch/csrc/autograd/edge.h>
-#include <torch/csrc/autograd/function.h>
 
 #include <map>
 #include <tuple>

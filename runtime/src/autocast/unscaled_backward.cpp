@@ -1,14 +1,12 @@
 #include "autocast/unscaled_backward.h"
 
-#include <torch/csrc/autograd/function.h>
-
 #include "autocast/context.h"
 #include "env/entry.h"
 
 namespace mezzo::detail::autocast {
 namespace {
 
-thread_local const torch::autograd::Node* true_scale_node = nullptr;
+thread_local const compat::Node* true_scale_node = nullptr;
 
 }  // namespace
 
@@ -23,10 +21,10 @@ ScaledBackwardScope::~ScaledBackwardScope() {
   if (has_scale_) --context_.backward_passes.scaled;
 }
 
-void set_true_scale_node(const torch::autograd::Node* node) { true_scale_node = node; }
+void set_true_scale_node(const compat::Node* node) { true_scale_node = node; }
 
 bool in_true_scale_node() {
-  return true_scale_node != nullptr && true_scale_node == torch::autograd::get_current_node().get();
+  return true_scale_node != nullptr && true_scale_node == compat::current_node();
 }
 
 void warn_if_backward_is_unscaled(c10::ScalarType type) {

@@ -4,9 +4,7 @@
 
 #include <c10/core/ScalarType.h>
 
-namespace torch::autograd {
-struct Node;
-}  // namespace torch::autograd
+#include "torch_compat/nodes.h"
 
 namespace mezzo::detail::autocast {
 
@@ -27,7 +25,7 @@ class ScaledBackwardScope {
 
 /// Names the program's own autograd node that this thread is running on unscaled gradients. Regions
 /// inside that node run in fp32.
-void set_true_scale_node(const torch::autograd::Node* node);
+void set_true_scale_node(const compat::Node* node);
 bool in_true_scale_node();
 
 /// Warns once in a process. `type` is the type of a gradient inside the region.

@@ -1,7 +1,5 @@
 #include "params/master_alias.h"
 
-#include <torch/csrc/autograd/variable.h>
-
 #include "params/context.h"
 #include "torch_compat/autograd_internals.h"
 

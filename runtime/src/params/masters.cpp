@@ -1,7 +1,6 @@
 #include "params/masters.h"
 
 #include <ATen/ops/where.h>
-#include <torch/csrc/autograd/variable.h>
 
 #include "env/backends.h"
 #include "torch_compat/autograd_internals.h"

@@ -1,20 +1,14 @@
 #include "recompute/recording.h"
 
-#include <torch/csrc/autograd/functions/accumulate_grad.h>
-#include <torch/csrc/autograd/functions/utils.h>
-#include <torch/csrc/autograd/saved_variable.h>
-
 #include <algorithm>
-#include <unordered_set>
 
 #include "amp/custom_backward.h"
 #include "amp/true_scale_hooks.h"
+#include "autocast/dispatch.h"
 #include "autocast/fusion/lazy_tensor.h"
 #include "autocast/precision/harm_check.h"
 #include "mezzo/error.h"
 #include "params/buffer_undo.h"
-#include "torch_compat/graph_survey.h"
-#include "torch_compat/nodes.h"
 
 namespace mezzo::detail::recompute {
 
@@ -25,30 +19,6 @@ namespace {
       "the body of mezzo::checkpoint did something else when it was called again.\nPass tensors as "
       "arguments, capture none by reference, and do not branch on state that changes.");
 }
-
-class RecomputeBackward : public torch::autograd::Node {
- public:
-  RecomputeBackward(torch::autograd::edge_list boundary, std::unique_ptr<Recording> recording)
-      : Node(std::move(boundary)), recording_(std::move(recording)) {}
-
-  std::string name() const override { return "mezzo::checkpoint"; }
-
-  void release_variables() override {
-    const std::lock_guard lock(mutex_);
-    recording_.reset();
-  }
-
- private:
-  torch::autograd::variable_list apply(torch::autograd::variable_list&& seeds) override {
-    std::unique_lock lock(mutex_);
-    const std::shared_ptr<const Recording> recording = recording_;
-    lock.unlock();
-    TORCH_CHECK(recording, torch::autograd::ERR_BACKWARD_TWICE);
-    return recording->gradients(seeds);
-  }
-
-  std::shared_ptr<const Recording> recording_;
-};
 
 }  // namespace
 
@@ -77,8 +47,8 @@ void Recording::check_arguments(const std::vector<at::Tensor>& arguments) const 
       "instead.");
 }
 
-torch::autograd::edge_list Recording::finish(const std::vector<at::Tensor>& results,
-                                             std::function<std::vector<at::Tensor>()> replay) {
+void Recording::finish(const std::vector<at::Tensor>& results,
+                       std::function<std::vector<at::Tensor>()> replay) {
   if (results.empty()) {
     throw Error(
         "mezzo::checkpoint found no tensor in its body's result, so it could free nothing.\n"
@@ -87,24 +57,17 @@ torch::autograd::edge_list Recording::finish(const std::vector<at::Tensor>& resu
   replay_ = std::move(replay);
   call_site_.end_first_call();
   for (size_t i = 0; i < results.size(); ++i) {
-    if (!made(results[i])) continue;
+    if (!span_.made(results[i])) continue;
     const bool may_be_compared = results[i].is_cpu() || call_site_.may_have_drawn();
     made_.push_back({i, results[i].sizes().vec(), {}});
     if (!may_be_compared) continue;
     autocast::follow_materializing([&] { autocast::materialize(results[i]); });
     made_.back().sample = ResultSample(results[i]);
   }
-  std::unordered_set<torch::autograd::Edge> seen;
-  for (const torch::autograd::Edge* exit : exits_of(results, span_)) {
-    if (!seen.insert(*exit).second) continue;
-    boundary_.push_back(*exit);
-    if (const auto* leaf = dynamic_cast<torch::autograd::AccumulateGrad*>(exit->function.get())) {
-      watched_.push_back(leaf->variable);
-    }
-  }
+  boundary_ = compat::Subgraph(results, span_).boundary();
+  for (const at::Tensor& leaf : compat::leaves_at(boundary_)) watched_.push_back(leaf);
   note_versions();
   if (!boundary_.empty()) check_versions("by the body");
-  return boundary_;
 }
 
 // That a generator moved differently proves nothing, since another thread may have drawn while a
@@ -142,62 +105,45 @@ std::vector<at::Tensor> Recording::gradients(const std::vector<at::Tensor>& seed
         "cannot be called again.\nSwitch it after the backward pass.");
   }
   const params::BufferUndo undo;
-  const NodeSpan span;
+  const compat::NodeSpan span;
   std::vector<at::Tensor> results;
   const bool drew_alike = call_site_.enter([&] { results = replay_(); });
 
   std::vector<at::Tensor> roots, root_seeds;
   for (size_t i = 0; i < seeds.size(); ++i) {
     const auto& [place, shape, sample] = made_[i];
-    if (place >= results.size() || !results[place].defined() || results[place].sizes() != shape ||
-        !span.contains(results[place].grad_fn().get())) {
+    if (place >= results.size() || !span.made(results[place]) || results[place].sizes() != shape) {
       refuse_replay();
     }
     if (!seeds[i].defined()) continue;
     roots.push_back(results[place]);
     root_seeds.push_back(seeds[i]);
   }
-  const std::vector<torch::autograd::Edge*> exits = exits_of(results, span);
-  std::unordered_set<torch::autograd::Edge> reached;
-  for (const torch::autograd::Edge* exit : exits) reached.insert(*exit);
-  if (reached != std::unordered_set<torch::autograd::Edge>(boundary_.begin(), boundary_.end())) {
-    refuse_replay();
-  }
+  const compat::Subgraph graph(results, span);
+  if (!graph.ends_at(boundary_)) refuse_replay();
   check_results(results, drew_alike, undo.has_seen_writes());
   if (roots.empty()) return std::vector<at::Tensor>(boundary_.size());
-  compat::GraphSurvey body = compat::survey_graph(roots);
-  for (std::vector<compat::NodePointer>* nodes : {&body.custom_nodes, &body.recomputations}) {
-    const auto is_outside = [&](const compat::NodePointer& node) {
-      return !span.contains(node.get());
-    };
-    nodes->erase(std::remove_if(nodes->begin(), nodes->end(), is_outside), nodes->end());
-  }
-  const auto leads_outside = [&](const torch::autograd::Edge& edge) {
-    return !span.contains(edge.function.get());
-  };
-  body.hooked.erase(std::remove_if(body.hooked.begin(), body.hooked.end(), leads_outside),
-                    body.hooked.end());
+  const compat::GraphSurvey body = span.survey(roots);
   if (body.runs_program()) context.sync_counts.recomputes_hooks = true;
   const amp::TrueScaleHooks hooks(body.hooked, scale);
   const amp::TrueScaleFunctions functions(body, scale);
-  return gradients_at(context, boundary_, exits, roots, root_seeds, c10::GradMode::is_enabled());
+  const autocast::VisibleOps scripts(context, body.has_scripted_nodes);
+  return graph.gradients_at(boundary_, roots, root_seeds, c10::GradMode::is_enabled());
 }
 
-std::vector<at::Tensor> replace_graph(std::vector<at::Tensor> results,
-                                      torch::autograd::edge_list boundary,
-                                      std::unique_ptr<Recording> recording) {
+std::vector<at::Tensor> Recording::replace_graph(std::shared_ptr<Recording> recording,
+                                                 std::vector<at::Tensor> results,
+                                                 std::function<std::vector<at::Tensor>()> replay) {
+  recording->finish(results, std::move(replay));
+  compat::Boundary boundary = recording->boundary_;
   if (boundary.empty()) return results;
   std::vector<at::Tensor*> made;
-  for (at::Tensor& result : results) {
-    if (recording->made(result)) made.push_back(&result);
-  }
-  const compat::NodePointer node =
-      compat::make_node<RecomputeBackward>(std::move(boundary), std::move(recording));
-  for (at::Tensor* result : made) {
-    // Not `detach()`, whose result would keep its base and so the graph.
-    *result = result->tensor_data();
-    torch::autograd::set_history(*result, node);
-  }
+  made.reserve(recording->made_.size());
+  for (const Made& each : recording->made_) made.push_back(&results[each.place]);
+  compat::replace_subgraph(made, std::move(boundary),
+                           [kept = std::move(recording)](const compat::Gradients& seeds) {
+                             return kept->gradients(seeds);
+                           });
   return results;
 }
 

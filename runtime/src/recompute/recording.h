@@ -13,7 +13,7 @@
 #include "recompute/context.h"
 #include "recompute/replay.h"
 #include "recompute/result_sample.h"
-#include "recompute/subgraph.h"
+#include "torch_compat/subgraph.h"
 
 namespace mezzo::detail::recompute {
 
@@ -31,17 +31,16 @@ class Recording {
 
   /// Throws if the call has assigned to an argument, since its caller would not see that.
   void check_arguments(const std::vector<at::Tensor>& arguments) const;
-  /// Returns the edges that the results' graph led to, each once.
-  torch::autograd::edge_list finish(const std::vector<at::Tensor>& results,
-                                    std::function<std::vector<at::Tensor>()> replay);
-  bool made(const at::Tensor& result) const {
-    return result.defined() && span_.contains(result.grad_fn().get());
-  }
-
-  /// `seeds` has a gradient for each of the results that the call made.
-  std::vector<at::Tensor> gradients(const std::vector<at::Tensor>& seeds) const;
+  /// Returns `results`, with one node that owns `recording` in place of the graph that made them.
+  static std::vector<at::Tensor> replace_graph(std::shared_ptr<Recording> recording,
+                                               std::vector<at::Tensor> results,
+                                               std::function<std::vector<at::Tensor>()> replay);
 
  private:
+  void finish(const std::vector<at::Tensor>& results,
+              std::function<std::vector<at::Tensor>()> replay);
+  /// `seeds` has a gradient for each of the results that the call made.
+  std::vector<at::Tensor> gradients(const std::vector<at::Tensor>& seeds) const;
   void note_versions();
   void check_versions(const char* when) const;
   void check_results(const std::vector<at::Tensor>& results, bool drew_alike,
@@ -51,10 +50,10 @@ class Recording {
   /// `replay_` keeps it alive, if the program has let it be shared.
   const torch::nn::Module* module_;
   bool was_training_;
-  NodeSpan span_;
+  compat::NodeSpan span_;
   std::function<std::vector<at::Tensor>()> replay_;
   /// A copy of the node's edges, because an enclosing replay redirects the node's own.
-  torch::autograd::edge_list boundary_;
+  compat::Boundary boundary_;
 
   /// The arguments and the leaves, which the replay must find as they were.
   std::vector<at::Tensor> watched_;
@@ -70,10 +69,5 @@ class Recording {
   /// How many sites had moved to fp32 before the first call.
   int64_t decisions_ = call_site_.context().all_sites.decisions_made;
 };
-
-/// Returns `results`, with one node that owns `recording` in place of the graph that made them.
-std::vector<at::Tensor> replace_graph(std::vector<at::Tensor> results,
-                                      torch::autograd::edge_list boundary,
-                                      std::unique_ptr<Recording> recording);
 
 }  // namespace mezzo::detail::recompute

@@ -39,9 +39,7 @@ class GradientHook : public torch::autograd::PostAccumulateGradHook {
 
 }  // namespace
 
-torch::autograd::Edge gradient_edge(const at::Tensor& tensor) {
-  return impl::gradient_edge(tensor);
-}
+Edge gradient_edge(const at::Tensor& tensor) { return impl::gradient_edge(tensor); }
 
 void share_history(const at::Tensor& tensor, const at::Tensor& other) {
   impl::set_gradient_edge(tensor, impl::gradient_edge(other));

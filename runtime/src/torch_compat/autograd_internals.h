@@ -11,7 +11,7 @@
 
 namespace mezzo::detail::compat {
 
-torch::autograd::Edge gradient_edge(const at::Tensor& tensor);
+Edge gradient_edge(const at::Tensor& tensor);
 /// Gives `tensor` the history of `other`.
 void share_history(const at::Tensor& tensor, const at::Tensor& other);
 /// The node that adds to a leaf's gradient. Null unless some live graph leads to it.

@@ -3,6 +3,7 @@
 #include <ATen/TracerMode.h>
 #include <ATen/core/PythonFallbackKernel.h>
 #include <ATen/core/boxing/impl/boxing.h>
+#include <torch/library.h>
 
 namespace mezzo::detail::compat {
 
@@ -12,6 +13,16 @@ using PythonSnapshotGuard = at::impl::MaybeSetTLSOnEntryGuard;
 /// Calls a boxed kernel with unboxed arguments.
 template <class Signature>
 using BoxedCall = c10::impl::BoxedKernelWrapper<Signature>;
+
+/// Sends every op that has `key` to `Kernel`, for the rest of the process. Later calls do nothing.
+template <c10::BoxedKernel::BoxedKernelFunction_withDispatchKeys* Kernel>
+void register_fallback(c10::DispatchKey key) {
+  [[maybe_unused]] static const auto* registration = [&] {
+    auto* library = new torch::Library(torch::Library::IMPL, "_", key, __FILE__, __LINE__);
+    library->fallback(torch::CppFunction::makeFromBoxedFunction<Kernel>());
+    return library;
+  }();
+}
 
 /// Whether TorchScript's tracer is recording this thread's ops.
 inline bool is_tracing() { return at::tracer::impl::is_dispatch_enabled(); }

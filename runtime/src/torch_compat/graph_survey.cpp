@@ -13,9 +13,6 @@
 namespace mezzo::detail::compat {
 namespace {
 
-using torch::autograd::Edge;
-using torch::autograd::Node;
-
 const torch::autograd::AccumulateGrad* as_accumulator(const Node* node) {
   if (node == nullptr || node->num_outputs() != 0) return nullptr;
   return dynamic_cast<const torch::autograd::AccumulateGrad*>(node);
@@ -85,7 +82,7 @@ GraphSurvey survey_graph(const std::vector<at::Tensor>& roots) {
     if (origin == NodeOrigin::recomputation) survey.recomputations.push_back(edge.function);
     if (origin == NodeOrigin::program) survey.custom_nodes.push_back(edge.function);
     if (!node->tensor_pre_hooks().empty() || !node->retains_grad_hooks().empty()) {
-      survey.hooked.push_back(edge);
+      survey.hooked.push_back(edge.function);
     }
   });
   return survey;
@@ -98,6 +95,12 @@ bool passes_through(const std::vector<at::Tensor>& roots, c10::ScalarType type) 
     does = does || (!metadata.was_default_constructed() && metadata.dtype() == type);
   });
   return does;
+}
+
+std::unordered_set<const Node*> nodes_behind(const std::vector<at::Tensor>& roots) {
+  std::unordered_set<const Node*> nodes;
+  for_each_node(roots, [&](const Edge& edge) { nodes.insert(edge.function.get()); });
+  return nodes;
 }
 
 std::vector<NodePointer> accumulators_behind(const std::vector<at::Tensor>& roots) {

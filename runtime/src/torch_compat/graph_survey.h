@@ -1,8 +1,6 @@
 #pragma once
 
-#include <torch/csrc/autograd/edge.h>
-#include <torch/csrc/autograd/variable.h>
-
+#include <unordered_set>
 #include <vector>
 
 #include "torch_compat/nodes.h"
@@ -13,8 +11,8 @@ namespace mezzo::detail::compat {
 struct GraphSurvey {
   /// Parameters and inputs, each once.
   std::vector<at::Tensor> leaves;
-  /// Edges to the nodes with a `register_hook` or `retain_grad`, each node once.
-  std::vector<torch::autograd::Edge> hooked;
+  /// The nodes with a `register_hook` or `retain_grad`.
+  std::vector<NodePointer> hooked;
   /// The nodes of the program's own autograd functions.
   std::vector<NodePointer> custom_nodes;
   /// The nodes of mezzo::checkpoint, whose recomputed graphs may have more such places.
@@ -35,6 +33,7 @@ GraphSurvey survey_graph(const std::vector<at::Tensor>& roots);
 /// Whether a backward pass from `roots` has any gradient of `type`.
 bool passes_through(const std::vector<at::Tensor>& roots, c10::ScalarType type);
 
+std::unordered_set<const Node*> nodes_behind(const std::vector<at::Tensor>& roots);
 std::vector<NodePointer> accumulators_behind(const std::vector<at::Tensor>& roots);
 
 /// The leaves, in the order in which a backward pass is likely to finish their gradients.

@@ -1,7 +1,9 @@
+// Temporary hooks on autograd's nodes. No backward pass may be running when one is added or
+// removed.
 #pragma once
 
-#include <algorithm>
 #include <functional>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -9,56 +11,42 @@
 
 namespace mezzo::detail::compat {
 
-/// Hooks on autograd's nodes that last as long as this object. No backward pass may be running
-/// when one is added or they are removed.
+using Hook = std::function<Gradients(const Gradients&)>;
+
+/// Hooks that last as long as this object.
 class NodeHooks {
  public:
-  using Gradients = torch::autograd::variable_list;
-  using Hook = std::function<Gradients(const Gradients&)>;
-
   NodeHooks() = default;
   NodeHooks(const NodeHooks&) = delete;
   NodeHooks& operator=(const NodeHooks&) = delete;
-  ~NodeHooks() {
-    for (const auto& [node, added] : added_) {
-      const auto remove_from = [hook = added](auto& hooks) {
-        const auto is_it = [&](const auto& each) { return each.get() == hook; };
-        hooks.erase(std::remove_if(hooks.begin(), hooks.end(), is_it), hooks.end());
-      };
-      remove_from(node->pre_hooks());
-      remove_from(node->post_hooks());
-    }
-  }
+  ~NodeHooks();
 
   /// `hook` may replace the gradients that the node gets.
-  void before(const NodePointer& node, Hook hook) {
-    auto own = std::make_unique<Before>(std::move(hook));
-    added_.emplace_back(node, own.get());
-    node->add_pre_hook(std::move(own));
-  }
-
+  void before(const NodePointer& node, Hook hook);
   /// `hook` may replace the gradients that the node has made.
-  void after(const NodePointer& node, Hook hook) {
-    auto own = std::make_unique<After>(std::move(hook));
-    added_.emplace_back(node, own.get());
-    node->add_post_hook(std::move(own));
-  }
+  void after(const NodePointer& node, Hook hook);
+  /// Keeps the node's gradients in fp32 until its hooks have run. Autograd would first round those
+  /// that belong to tensors of `type`.
+  void delay_rounding(const NodePointer& node, c10::ScalarType type);
 
  private:
-  struct Before : torch::autograd::FunctionPreHook {
-    explicit Before(Hook given) : hook(std::move(given)) {}
-    Gradients operator()(const Gradients& gradients) override { return hook(gradients); }
-    Hook hook;
-  };
-  struct After : torch::autograd::FunctionPostHook {
-    explicit After(Hook given) : hook(std::move(given)) {}
-    Gradients operator()(const Gradients& made, const Gradients& /*got*/) override {
-      return hook(made);
-    }
-    Hook hook;
-  };
-
   std::vector<std::pair<NodePointer, const void*>> added_;
+  std::vector<std::pair<Edge, std::optional<c10::ScalarType>>> widened_;
+};
+
+/// While it lives, other hooks stand in for those of `register_hook` and `retain_grad`.
+class ReplacedTensorHooks {
+ public:
+  /// Is given each original, which may be called for as long as its node lives.
+  using Replace = std::function<Hook(Hook original, bool retains_gradient)>;
+
+  ReplacedTensorHooks(std::vector<NodePointer> nodes, const Replace& replace);
+  ReplacedTensorHooks(const ReplacedTensorHooks&) = delete;
+  ReplacedTensorHooks& operator=(const ReplacedTensorHooks&) = delete;
+  ~ReplacedTensorHooks();
+
+ private:
+  std::vector<NodePointer> nodes_;
 };
 
 }  // namespace mezzo::detail::compat

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "torch_compat/tensor_internals.h"
+#include "torch_compat/views.h"
 
 namespace mezzo::detail::compat {
 namespace {
@@ -113,6 +114,13 @@ ProxyOwner* owner_of(const at::Tensor& tensor) {
   const ProxyStorage* storage =
       is_proxy(tensor) ? as_proxy_storage(storage_as_it_is(tensor)) : nullptr;
   return storage != nullptr ? storage->owner : nullptr;
+}
+
+at::Tensor rounded_view_of(const at::Tensor& tensor) {
+  ProxyOwner* owner = owner_of(tensor);
+  const at::Tensor all = owner != nullptr ? owner->rounded() : at::Tensor();
+  if (!all.defined()) return {};
+  return same_view_of(storage_as_it_is(all), tensor, all.scalar_type(), all.key_set());
 }
 
 void lend_memory(c10::StorageImpl& storage, void* memory, bool has_memory) {

@@ -57,6 +57,8 @@ c10::Storage make_proxy_storage(size_t bytes, c10::Device device, std::string re
 void set_owner(const c10::Storage& storage, ProxyOwner* owner, std::shared_ptr<void> kept = {});
 /// Null unless `tensor` is a proxy with an owner.
 ProxyOwner* owner_of(const at::Tensor& tensor);
+/// The owner's rounded(), with the shape of `tensor` and no history. Undefined if there is none.
+at::Tensor rounded_view_of(const at::Tensor& tensor);
 /// Whether reading `tensor` needs the other ranks. Unlike is_proxy(), it is the same on all.
 inline bool spans_ranks(const at::Tensor& tensor) {
   const ProxyOwner* owner = owner_of(tensor);

@@ -130,4 +130,25 @@ Norms norms_of(Context& context, const ShardedGradients& gradients, c10::Device 
   return norms;
 }
 
+at::Tensor& ShardedBatch::add(const at::Tensor& leaf, at::Tensor& gradient) {
+  std::shared_ptr<ShardedGradient> sharded = sharded_gradient_of(context_, leaf);
+  if (!sharded) return gradient;
+  gradients_.push_back(std::move(sharded));
+  return stand_ins_.emplace_back();
+}
+
+void ShardedBatch::measure() {
+  if (gradients_.empty()) return;
+  const Norms norms = norms_of(context_, gradients_, device_);
+  const compat::PlainOps plain;
+  // A copy, since a clip multiplies the stand-ins too.
+  const at::Tensor values = norms.values.clone();
+  auto position = norms.positions.begin();
+  for (at::Tensor& stand_in : stand_ins_) stand_in = values[*position++];
+}
+
+void ShardedBatch::multiply(const at::Tensor& factor) const {
+  if (context_.params.has_distributed()) context_.early_clip.multiply(gradients_, factor);
+}
+
 }  // namespace mezzo::detail::zero

@@ -4,6 +4,7 @@
 // It has no found_inf flag. Instead, a non-finite value survives every write except `zero_`.
 #pragma once
 
+#include <list>
 #include <memory>
 #include <vector>
 
@@ -76,5 +77,26 @@ struct Norms {
 
 /// The L2 norm of each full gradient, on `device`. No gradient may have a local part.
 Norms norms_of(Context& context, const ShardedGradients& gradients, c10::Device device);
+
+/// Sharded gradients that are checked and clipped together. Each has a *stand-in*, one fp32 value
+/// with the same norm, which can be treated as an ordinary gradient.
+class ShardedBatch {
+ public:
+  ShardedBatch(Context& context, c10::Device device) : context_(context), device_(device) {}
+
+  /// Returns the stand-in of the leaf's `gradient`, or that itself if it is not sharded.
+  at::Tensor& add(const at::Tensor& leaf, at::Tensor& gradient);
+  size_t size() const { return gradients_.size(); }
+
+  /// Gives the stand-ins their values. All ranks call it.
+  void measure();
+  void multiply(const at::Tensor& factor) const;
+
+ private:
+  Context& context_;
+  c10::Device device_;
+  ShardedGradients gradients_;
+  std::list<at::Tensor> stand_ins_;
+};
 
 }  // namespace mezzo::detail::zero

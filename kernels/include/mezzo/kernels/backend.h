@@ -233,6 +233,11 @@ class Backend {
 
   /// The gradient of a bias. With no rows, the sums are 0.
   virtual void column_sums(const Rows& rows, float* sums) = 0;
+
+  /// A linear layer that reads each weight once from memory. `input` and `out` are contiguous and
+  /// have `rows` rows. `weights` has a row for each column of `out`. `bias` is optional.
+  virtual void few_row_product(const float* input, int64_t rows, const SplitRows& weights,
+                               const float* bias, float* out) = 0;
 };
 
 }  // namespace mezzo::kernels

@@ -16,6 +16,12 @@ struct Rows {
   int64_t stride = 0;
 };
 
+/// fp32 values in two halves. The bits of each are `(high << 16) + low`.
+struct SplitRows {
+  Rows high;                     ///< Of type bf16.
+  const int16_t* low = nullptr;  ///< With the stride of `high`. Null if all are zero.
+};
+
 /// A contiguous matrix with the shape of a kernel's input, which it does not overlap.
 struct RowsOut {
   void* data = nullptr;

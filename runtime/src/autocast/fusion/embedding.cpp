@@ -83,8 +83,8 @@ at::Tensor fused_embedding(Context& context, const OpArguments& arguments) {
   at::Tensor source = table;
   if (current_mode() == RegionMode::lowered) {
     split_if_frozen(context, table, /*is_for_lookup=*/true);
-    if (has_rounded_form(context, table) && compat::owner_of(table)->rounds_lookups())
-      source = rounded_view_of(context, table);
+    const at::Tensor rounded = rounded_view_of(context, table);
+    if (rounded.defined() && compat::owner_of(table)->rounds_lookups()) source = rounded;
   }
   const bool is_lazy =
       context.fusions().apply(Fusion::embedding, table.numel()) && !lookup.is_sparse &&
@@ -111,7 +111,7 @@ at::Tensor fused_embedding(Context& context, const OpArguments& arguments) {
 
 bool is_spent_gradient(const at::Tensor& sum) {
   // One handle is autograd's, and the other is the op's argument.
-  return dynamic_cast<EmbeddingBackward*>(torch::autograd::get_current_node().get()) != nullptr &&
+  return dynamic_cast<const EmbeddingBackward*>(compat::current_node()) != nullptr &&
          sum.use_count() == 2 && sum.is_non_overlapping_and_dense() && !has_aliases(sum);
 }
 

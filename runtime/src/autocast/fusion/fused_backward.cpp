@@ -14,24 +14,10 @@ bool wants_gradient(const at::Tensor& tensor) { return tensor.defined() && tenso
 
 }  // namespace
 
-void FusedBackward::save(std::initializer_list<at::Tensor> tensors) {
-  saved_.reserve(tensors.size());
-  for (const at::Tensor& tensor : tensors) saved_.emplace_back(tensor, /*is_output=*/false);
-}
-
-void FusedBackward::release_variables() {
-  const std::lock_guard lock(mutex_);
-  for (torch::autograd::SavedVariable& each : saved_) each.reset_data();
-}
-
 variable_list FusedBackward::apply(variable_list&& of_results) {
   const at::Tensor of_result = std::move(of_results.front());
-  if (!of_result.defined()) return variable_list(num_outputs());
-  variable_list saved;
-  {
-    const std::lock_guard lock(mutex_);
-    for (const torch::autograd::SavedVariable& each : saved_) saved.push_back(each.unpack());
-  }
+  if (!of_result.defined()) return variable_list(input_count());
+  const variable_list saved = saved_tensors();
   const compat::ExcludeKeys no_autocast(c10::autocast_dispatch_keyset);
   return c10::GradMode::is_enabled() ? gradients_with_graph(of_result, saved)
                                      : gradients(of_result, saved);

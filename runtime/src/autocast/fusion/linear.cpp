@@ -17,7 +17,6 @@
 #include "autocast/rounded_weights.h"
 #include "autocast/unscaled_backward.h"
 #include "env/backends.h"
-#include "torch_compat/autograd_internals.h"
 #include "torch_compat/tensor_internals.h"
 
 namespace mezzo::detail::autocast {
@@ -41,12 +40,8 @@ class LinearBackward final : public FusedBackward {
 
   std::string name() const override { return "mezzo::LinearBackward"; }
 
-  bool is_unobserved() {
-    return !has_parent_ && tensor_pre_hooks().empty() && retains_grad_hooks().empty();
-  }
-
   void add_bias(const at::Tensor& bias) {
-    if (bias.requires_grad()) set_next_edge(kBias, compat::gradient_edge(bias));
+    if (bias.requires_grad()) set_input(kBias, bias);
   }
 
  private:
@@ -116,8 +111,6 @@ class LinearBackward final : public FusedBackward {
     env::Kernels(matrix.device())->column_sums(rows_of(matrix), sums.mutable_data_ptr<float>());
     return sums;
   }
-
-  bool wants(Input input) const { return task_should_compute_output(input); }
 
   Fusions fusions_;
   int64_t width_;

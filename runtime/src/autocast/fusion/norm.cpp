@@ -66,7 +66,7 @@ class NormBackward final : public FusedBackward {
   variable_list gradients(const at::Tensor& of_result, const variable_list& saved) override {
     variable_list found(saved.size());
     const auto place = [&](Input which) -> void* {
-      if (!task_should_compute_output(which)) return nullptr;
+      if (!wants(which)) return nullptr;
       found[which] = at::empty(saved[which].sizes(), saved[which].options());
       return found[which].mutable_data_ptr();
     };

@@ -2,10 +2,8 @@
 
 #include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/record_function.h>
-#include <torch/csrc/autograd/variable.h>
 
 #include <cmath>
-#include <unordered_set>
 
 #include "autocast/context.h"
 #include "autocast/fusion/lazy_tensor.h"
@@ -19,6 +17,7 @@
 #include "autocast/precision/samples.h"
 #include "autocast/precision/shadows.h"
 #include "torch_compat/autograd_internals.h"
+#include "torch_compat/graph_survey.h"
 #include "torch_compat/node_hooks.h"
 #include "torch_compat/plain_ops.h"
 
@@ -31,21 +30,6 @@ using torch::autograd::variable_list;
 constexpr double kSubnormalStep = 0x1p-24;
 /// The limit is generous, since the estimate is rough and a gradient is noisy anyway.
 constexpr double kMostGradientError = 0.3;
-
-std::unordered_set<const torch::autograd::Node*> nodes_behind(
-    const std::vector<at::Tensor>& roots) {
-  std::unordered_set<const torch::autograd::Node*> seen;
-  std::vector<const torch::autograd::Node*> unvisited;
-  unvisited.reserve(roots.size());
-  for (const at::Tensor& root : roots) unvisited.push_back(root.grad_fn().get());
-  while (!unvisited.empty()) {
-    const torch::autograd::Node* node = unvisited.back();
-    unvisited.pop_back();
-    if (node == nullptr || !seen.insert(node).second) continue;
-    for (const auto& edge : node->next_edges()) unvisited.push_back(edge.function.get());
-  }
-  return seen;
-}
 
 }  // namespace
 
@@ -164,7 +148,7 @@ GradientWatch::GradientWatch(Context& context, const std::vector<at::Tensor>& ro
   products.drop_finished();
   const std::vector<WatchedProduct> candidates = products.all;
   lock.unlock();
-  const auto in_graph = nodes_behind(roots);
+  const auto in_graph = compat::nodes_behind(roots);
   state_ = std::make_shared<Findings>();
   Findings& state = *state_;
   state.type = context.settings().low_type();

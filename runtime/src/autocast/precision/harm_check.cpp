@@ -2,7 +2,6 @@
 
 #include <ATen/record_function.h>
 #include <c10/util/ScopeExit.h>
-#include <torch/library.h>
 
 #include <memory>
 #include <set>
@@ -20,6 +19,7 @@
 #include "env/entry.h"
 #include "torch_compat/autograd_internals.h"
 #include "torch_compat/dispatch_keys.h"
+#include "torch_compat/dispatcher.h"
 #include "torch_compat/plain_ops.h"
 
 namespace mezzo::detail::autocast {
@@ -291,14 +291,7 @@ void on_checked_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
 
 }  // namespace
 
-void register_check_key() {
-  [[maybe_unused]] static const auto* registration = [] {
-    auto* library =
-        new torch::Library(torch::Library::IMPL, "_", compat::kCheckKey, __FILE__, __LINE__);
-    library->fallback(torch::CppFunction::makeFromBoxedFunction<&on_checked_op>());
-    return library;
-  }();
-}
+void register_check_key() { compat::register_fallback<&on_checked_op>(compat::kCheckKey); }
 
 bool is_checking() { return thread_check != nullptr; }
 

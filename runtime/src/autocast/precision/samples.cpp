@@ -9,7 +9,6 @@
 
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/proxy.h"
-#include "torch_compat/views.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -28,12 +27,8 @@ std::vector<float> sample_of(const at::Tensor& tensor, int64_t most) {
   int64_t stride = (count + most - 1) / most;
   while (std::gcd(stride, count) != 1) ++stride;
   // A weight's rounded form gives its size well enough, and needs no gather of its own.
-  compat::ProxyOwner* owner = compat::owner_of(tensor);
-  const at::Tensor rounded = owner != nullptr ? owner->rounded() : at::Tensor();
-  const at::Tensor source = !rounded.defined()
-                                ? tensor
-                                : compat::same_view_of(compat::storage_as_it_is(rounded), tensor,
-                                                       rounded.scalar_type(), rounded.key_set());
+  const at::Tensor rounded = compat::rounded_view_of(tensor);
+  const at::Tensor& source = rounded.defined() ? rounded : tensor;
   const at::Tensor dense = source.is_non_overlapping_and_dense() ? source : source.contiguous();
   const at::Tensor host =
       compat::with_own_memory(dense.as_strided({(count + stride - 1) / stride}, {stride}))
