@@ -1,3 +1,5 @@
+#include "autocast/fusion/lazy_tensor.h"
+#include "autocast/fusion/weight_gradient.h"
 #include "fused.h"
 
 namespace mezzo::test {
@@ -196,6 +198,22 @@ TEST_P(FusedLayers, AnEmbeddingsGradientsAddUpOverBatchesInOneBuffer) {
   expected[2] = 6;
   expected[7] = 3;
   EXPECT_TRUE(table.grad().equal(expected));
+}
+
+TEST_P(FusedLayers, AGradientThatIsSentIn16BitsIsRoundedOnceAndNeverWidened) {
+  namespace fusion = detail::autocast;
+  const Tensor head = randn({6, 4}).to(low()), rows = randn({4, 4});
+  const Tensor indices = torch::tensor({5, 1, 5, 5}, device());
+  const Tensor sum = head.to(torch::kFloat).index_add(0, indices.repeat(2), rows.repeat({2, 1}));
+  const auto lazy_sum = [&] {
+    const Tensor gradient = fusion::lazy_weight_gradient(head.clone().t()).t();
+    for (int use = 0; use < 2; ++use) fusion::add_rows(gradient, indices, rows);
+    return gradient.view(-1);
+  };
+  EXPECT_TRUE(near(fusion::gradient_to_send(lazy_sum(), torch::kFloat), sum.view(-1), 1e-6));
+  const Tensor gradient = lazy_sum(), sent = fusion::gradient_to_send(gradient, low());
+  EXPECT_TRUE(sent.equal(sum.view(-1).to(low())));
+  EXPECT_NE(fusion::any_expression_of(gradient), nullptr);
 }
 
 TEST_P(FusedLayers, ACheckpointedBlockGivesTheSameGradients) {

@@ -32,6 +32,32 @@ TEST_P(SixteenBits, ParametersAreFp32ToTheProgram) {
   EXPECT_TRUE(near(matrix.detach(), before + change, 0));
 }
 
+/// Large enough to be fused. Its head is its table, of which it looks up some rows several times.
+struct TiedTable : nn::Module {
+  static constexpr int64_t kRows = 1 << 15;
+
+  Tensor forward(const Tensor& x) {
+    const auto rows = [&](c10::IntArrayRef picked) {
+      return torch::embedding(table, torch::tensor(picked, x.device())).sum(0);
+    };
+    const Tensor hidden = x.slice(1, 0, 2) + rows({3, 9, 3, 3}) * rows({9, 4});
+    return torch::linear(hidden, table).slice(1, 0, kWidth) + x;
+  }
+
+  Tensor table = register_parameter("table", 0.3 * torch::randn({kRows, 2}));
+};
+
+TEST_P(SixteenBits, AHeadAndItsTableSendOneSum) {
+  make_middle = [] { return nn::Sequential(TiedTable()); };
+  start();
+  const auto gradient_of = [](Job& each) { return each.model->middle->parameters()[0].grad(); };
+  for (int pass = 0; pass < 3; ++pass) {
+    on_both([&](Job& each) { each.backward(each.loss(pass)); });
+    EXPECT_TRUE(near(gradient_of(*job).clone(), gradient_of(*reference), limit())) << pass;
+    on_both([](Job& each) { each.step_and_clear(); });
+  }
+}
+
 TEST_P(SixteenBits, UpdatesBelowOneRoundingAddUp) {
   make_optimizer = maker<optim::SGD>(optim::SGDOptions(2e-4));
   start();

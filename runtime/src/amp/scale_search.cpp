@@ -27,10 +27,10 @@ bool is_finite_at(Context& context, float loss_scale, bool is_lowest,
   autocast::GradientWatch watch(context, call.roots, /*seeks_overflow=*/is_lowest);
   compat::NodeHooks drops;
   for (const compat::NodePointer& accumulator : compat::accumulators_behind(call.roots)) {
-    drops.before(accumulator, [&](const compat::NodeHooks::Gradients& gradients) {
+    drops.before(accumulator, [&](const compat::Gradients& gradients) {
       if (gradients.front().defined() && !autocast::is_all_finite(gradients.front()))
         is_finite = false;
-      return compat::NodeHooks::Gradients(1);
+      return compat::Gradients(1);
     });
   }
   const autocast::ScaledBackwardScope scope(context, /*has_scale=*/true);

@@ -8,6 +8,7 @@
 #include <map>
 #include <utility>
 
+#include "autocast/fusion/weight_gradient.h"
 #include "distributed/backend.h"
 #include "distributed/request.h"
 #include "env/backends.h"
@@ -102,7 +103,8 @@ void Reducer::offer(size_t index, const at::Tensor& flat) {
     bucket.rows = spare_buffer(context_, bucket.row * context_.job.world_size(),
                                at::TensorOptions(type).device(device));
   }
-  const at::Tensor source = flat.defined() ? flat.to(device) : flat;
+  const at::Tensor source =
+      flat.defined() ? autocast::gradient_to_send(flat, type).to(device) : flat;
   const Partition partition(context_.job, reductions_[index].size);
   std::vector<kernels::CopyItem> items;
   for (int rank = 0; rank < partition.ranks(); ++rank) {
@@ -162,6 +164,7 @@ void Reducer::unpack_replicated(const Bucket& bucket) const {
   std::vector<std::pair<at::Tensor, at::Tensor>> elsewhere;
   for (const size_t i : bucket.indices) {
     at::Tensor flat = places_[i].full;
+    autocast::discard_gradient(flat);
     if (flat.device() != device) {
       elsewhere.emplace_back(flat, at::empty({flat.numel()}, flat.options().device(device)));
       flat = elsewhere.back().second;

@@ -11,6 +11,7 @@
 #include "autocast/fusion/fusions.h"
 #include "autocast/fusion/lazy_tensor.h"
 #include "autocast/fusion/operands.h"
+#include "autocast/fusion/weight_gradient.h"
 #include "autocast/region.h"
 #include "autocast/rounded_weights.h"
 #include "env/backends.h"
@@ -109,10 +110,14 @@ at::Tensor fused_embedding(Context& context, const OpArguments& arguments) {
   return result;
 }
 
+bool is_in_embedding_backward() {
+  return dynamic_cast<const EmbeddingBackward*>(compat::current_node()) != nullptr;
+}
+
 bool is_spent_gradient(const at::Tensor& sum) {
   // One handle is autograd's, and the other is the op's argument.
-  return dynamic_cast<const EmbeddingBackward*>(compat::current_node()) != nullptr &&
-         sum.use_count() == 2 && sum.is_non_overlapping_and_dense() && !has_aliases(sum);
+  return is_in_embedding_backward() && sum.use_count() == 2 && sum.is_non_overlapping_and_dense() &&
+         !has_aliases(sum);
 }
 
 bool add_scattered_rows(const at::Tensor& sum, const at::Tensor& addend) {
@@ -122,12 +127,7 @@ bool add_scattered_rows(const at::Tensor& sum, const at::Tensor& addend) {
       sum.is_same(addend) || is_recorded({sum, addend})) {
     return false;
   }
-  // Each branch uses the op that is deterministic on its device.
-  if (sum.is_cpu()) {
-    sum.index_add_(0, rows->indices, rows->values);
-  } else {
-    sum.index_put_({rows->indices}, rows->values, /*accumulate=*/true);
-  }
+  add_rows(sum, rows->indices, rows->values);
   return true;
 }
 

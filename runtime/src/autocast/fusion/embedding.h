@@ -21,4 +21,6 @@ bool add_scattered_rows(const at::Tensor& sum, const at::Tensor& addend);
 /// out of place to any view, such as the gradient that comes through nn::Linear's `weight.t()`.
 bool is_spent_gradient(const at::Tensor& sum);
 
+bool is_in_embedding_backward();
+
 }  // namespace mezzo::detail::autocast

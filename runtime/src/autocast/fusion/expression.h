@@ -22,6 +22,9 @@ class Expression {
   /// is safe only if the program cannot reach the inputs.
   virtual bool may_outlive_region() const { return false; }
 
+  /// Whether a request for the storage at this moment is known not to be for its memory.
+  virtual bool is_only_inspected() const { return false; }
+
   /// How many of its inputs share the tensor's memory.
   size_t aliases_of(const at::Tensor& tensor) const;
   bool reads(const at::Tensor& tensor) const { return aliases_of(tensor) > 0; }

@@ -41,6 +41,10 @@ void LazyStorage::materialize() {
 }
 
 void LazyStorage::before_pointer() {
+  if (!is_materialized_ && ops_running == 0) {
+    const std::shared_ptr<Expression> pending = expression();
+    if (pending && pending->is_only_inspected()) return;
+  }
   materialize();
   if (!host_must_wait_ || ops_running > 0 || is_in_backward()) return;
   stream_.get().synchronize();

@@ -14,6 +14,7 @@
 #include "autocast/fusion/loss_gradient.h"
 #include "autocast/fusion/operands.h"
 #include "autocast/fusion/product.h"
+#include "autocast/fusion/weight_gradient.h"
 #include "autocast/rounded_weights.h"
 #include "autocast/unscaled_backward.h"
 #include "env/backends.h"
@@ -30,13 +31,14 @@ class LinearBackward final : public FusedBackward {
   /// Each is saved only if a gradient needs it.
   enum Saved { kSavedInput, kSavedWeights, kLowWeights };
 
-  LinearBackward(const at::Tensor& weights, const Fusions& fusions, bool takes_chunks)
-      : fusions_(fusions),
+  LinearBackward(const at::Tensor& weights, Context& context, bool takes_chunks)
+      : fusions_(context.fusions()),
         width_(weights.size(0)),
         columns_(weights.size(1)),
         is_transposed_(weights.stride(0) == 1),
         weights_type_(weights.scalar_type()),
-        takes_chunks_(takes_chunks) {}
+        takes_chunks_(takes_chunks),
+        is_for_other_ranks_(context.job.is_distributed() && weights_type_ == c10::kFloat) {}
 
   std::string name() const override { return "mezzo::LinearBackward"; }
 
@@ -52,7 +54,11 @@ class LinearBackward final : public FusedBackward {
     if (loss && (loss->has_unstored_logits() || (step < columns_ && chunks_save_memory(*loss)))) {
       return in_chunks(*loss, step, of_result.options(), saved);
     }
-    return of_columns(as_matrix(of_result, columns_), saved[kSavedInput], saved[kLowWeights]);
+    variable_list found =
+        of_columns(as_matrix(of_result, columns_), saved[kSavedInput], saved[kLowWeights]);
+    if (is_for_other_ranks_ && wants(kWeights) && !env::is_capturing_graph(of_result.device()))
+      found[kWeights] = lazy_weight_gradient(found[kWeights]);
+    return found;
   }
 
   variable_list gradients_with_graph(const at::Tensor& of_result,
@@ -118,6 +124,7 @@ class LinearBackward final : public FusedBackward {
   bool is_transposed_;
   c10::ScalarType weights_type_;
   bool takes_chunks_;
+  bool is_for_other_ranks_;
 };
 
 bool can_fuse_weights(Context& context, const at::Tensor& weights, c10::Device device) {
@@ -165,8 +172,8 @@ at::Tensor fused_linear(Context& context, const at::Tensor& input, const at::Ten
   sizes.back() = columns;
   at::Tensor result = make_lazy(product, matrix.options(), sizes);
 
-  auto& node = record<LinearBackward>(result, {matrix, weights, {}}, weights, context.fusions(),
-                                      takes_chunks);
+  auto& node =
+      record<LinearBackward>(result, {matrix, weights, {}}, weights, context, takes_chunks);
   const auto needed_by = [](const at::Tensor& other, const at::Tensor& tensor) {
     return other.requires_grad() ? tensor : at::Tensor();
   };
