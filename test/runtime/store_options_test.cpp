@@ -117,23 +117,71 @@ TEST_F(StoreOptions, ABackgroundSaveHoldsTheValuesOfItsMoment) {
   }
 }
 
-TEST_F(StoreOptions, OnlyALargeSaveWithNoTagReturnsEarlyAndItsPathWaits) {
-  const auto goes_on = [] { return test_context().background_save.is_uncollected(); };
-  engine_of(4).save_checkpoint(folder);
-  EXPECT_FALSE(goes_on());
-  const auto engine = engine_of(2048);
-  engine.save_checkpoint(folder, "named");
-  EXPECT_FALSE(goes_on());
-  fs::remove_all(folder);
+class LargeSaves : public StoreOptions {
+ protected:
+  static constexpr int64_t kWidth = 2048;
 
-  const auto path = engine.save_checkpoint(folder);
+  void SetUp() override {
+    StoreOptions::SetUp();
+    engine.emplace(engine_of(kWidth));
+  }
+
+  /// Takes a step, and marks the weights with `number`.
+  fs::path save(int number) {
+    engine->backward(engine->forward(torch::zeros({1, kWidth})).sum());
+    engine->step();
+    engine->module().bias.data().fill_(number);
+    return engine->save_checkpoint(folder);
+  }
+  int load(const fs::path& from) {
+    engine->load_checkpoint(from);
+    return engine->module().bias[0].item<int>();
+  }
+  static bool goes_on() { return test_context().background_save.is_uncollected(); }
+
+  std::optional<Engine<nn::LinearImpl>> engine;
+  const fs::path fallback = scratch.path / ".run.mezzo-previous";
+};
+
+TEST_F(LargeSaves, AreWholeOnReturnAndSyncedInTheBackground) {
+  const fs::path first = save(1);
+  EXPECT_FALSE(goes_on()) << "there is nothing to fall back on";
+  save(2);
   EXPECT_TRUE(goes_on());
-  EXPECT_TRUE(fs::exists(fs::path(path) / kManifest));
-  const std::string text = path;
-  EXPECT_EQ(path, text);
-  EXPECT_EQ(path + "/x", std::string(path) + "/x");
-  engine.wait_for_checkpoint();
+  fs::remove_all(first);
+  EXPECT_THAT(names(), ElementsAre("global_step2", "latest"));
+  fs::copy(folder, scratch.path / "copy", fs::copy_options::recursive);
+  EXPECT_TRUE(fs::exists(fallback));
+  EXPECT_EQ(load(scratch.path / "copy"), 2);
+  EXPECT_FALSE(fs::exists(fallback));
+
+  engine->save_checkpoint(folder, "named");
   EXPECT_FALSE(goes_on());
+  save(3);
+  EXPECT_TRUE(goes_on());
+  engine.reset();
+  EXPECT_FALSE(fs::exists(fallback));
+}
+
+TEST_F(LargeSaves, OutlastAKillOrAPowerCutAfterTheOlderOneIsRemoved) {
+  const fs::path first = save(1), second = save(2), aside = scratch.path / "aside";
+  fs::remove_all(first);
+  // A process that is killed leaves its fallback.
+  fs::rename(fallback, aside);
+  engine->wait_for_checkpoint();
+  fs::rename(aside, fallback);
+  EXPECT_EQ(load(folder), 2);
+
+  for (const auto& file : fs::directory_iterator(second)) {
+    if (file.path().extension() == ".safetensors") fs::resize_file(file, 0);
+  }
+  EXPECT_EQ(load(folder), 1);
+  EXPECT_THAT(refusal_of([&] { engine->load_checkpoint(folder, "global_step2"); }),
+              HasSubstr("global_step2"));
+  EXPECT_EQ(save(3), second);
+  EXPECT_FALSE(goes_on()) << "the damaged checkpoint must not become the fallback";
+  EXPECT_FALSE(fs::exists(fallback));
+  EXPECT_EQ(load(folder), 3);
 }
 
 // No less: LLVM's OpenMP makes a file of this size, named after the process id. If that file stays

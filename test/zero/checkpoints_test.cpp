@@ -142,6 +142,26 @@ TEST_P(CheckpointParts, EachRankWritesItsOwnPartWhileTrainingGoesOn) {
   EXPECT_TRUE(near(values_of(job->model), unbroken, 0));
 }
 
+TEST_P(CheckpointParts, ALargeSaveIsWholeOnEveryRanksReturn) {
+  start();
+  const std::filesystem::path run = folder() / "run", fallback = folder() / ".run.mezzo-previous";
+  const ClientState large{{"ballast", torch::zeros({1 << 22})}};
+  job->engine->save_checkpoint(run, "first");
+  job->train(0, 2);
+  const Tensor saved = values_of(job->model);
+  const std::filesystem::path path = job->engine->save_checkpoint(run, "", large);
+  EXPECT_TRUE(test_context().background_save.is_uncollected());
+  for (const auto& [name, digest] : detail::checkpoint::read_manifest(path).files)
+    EXPECT_EQ(std::filesystem::file_size(path / name), digest.bytes);
+  if (rank() == 0) {
+    EXPECT_TRUE(std::filesystem::exists(fallback / "first"));
+  }
+  rebuild();
+  job->engine->load_checkpoint(run);
+  EXPECT_TRUE(near(values_of(job->model), saved, 0));
+  EXPECT_FALSE(std::filesystem::exists(fallback));
+}
+
 TEST_P(CheckpointParts, ShardsKeepTheirPlacesInAnyMemoryOrder) {
   make_model = [] {
     Net model = make_net(device());

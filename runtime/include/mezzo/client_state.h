@@ -130,7 +130,8 @@ struct SaveOptions {
   bool frozen = true;
   /// Removes all but this many of the folder's checkpoints that were saved with it. 0 removes none.
   int64_t keep_last = 0;
-  /// Whether to return before the files are written. By default a large save with no tag does.
+  /// If true, the save returns before its files exist, and if false, once they are on the disk. By
+  /// default they exist, and those of a large save reach the disk in the background.
   std::optional<bool> background = std::nullopt;
 };
 

@@ -13,7 +13,6 @@
 #include <utility>
 
 #include "mezzo/autocast.h"
-#include "mezzo/checkpoint_path.h"
 #include "mezzo/client_state.h"
 #include "mezzo/config.h"
 #include "mezzo/export.h"
@@ -104,11 +103,10 @@ class MEZZO_API EngineBase {
 
   torch::optim::Optimizer& optimizer() const;
 
-  /// The default tag counts the updates, as in "global_step40". The files may still be being
-  /// written when it returns; see SaveOptions.
-  CheckpointPath save_checkpoint(const std::string& folder, const std::string& tag = "",
-                                 const ClientState& client_state = {},
-                                 const SaveOptions& options = {}) const;
+  /// Returns the checkpoint's path. The default tag counts the updates, as in "global_step40".
+  std::string save_checkpoint(const std::string& folder, const std::string& tag = "",
+                              const ClientState& client_state = {},
+                              const SaveOptions& options = {}) const;
   /// Returns once the last save is on the disk. All ranks call it, and all throw if that failed.
   void wait_for_checkpoint() const;
   /// With no tag it loads the latest. If it throws, nothing has changed.

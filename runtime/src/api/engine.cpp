@@ -191,9 +191,9 @@ std::optional<int64_t> EngineBase::global_samples() const {
 
 torch::optim::Optimizer& EngineBase::optimizer() const { return state().required_optimizer(); }
 
-CheckpointPath EngineBase::save_checkpoint(const std::string& folder, const std::string& tag,
-                                           const ClientState& client_state,
-                                           const SaveOptions& options) const {
+std::string EngineBase::save_checkpoint(const std::string& folder, const std::string& tag,
+                                        const ClientState& client_state,
+                                        const SaveOptions& options) const {
   detail::EngineState& engine = state();
   detail::Context& context = engine.context;
   const detail::TrainingScope scope(engine);
@@ -204,13 +204,9 @@ CheckpointPath EngineBase::save_checkpoint(const std::string& folder, const std:
   }
   detail::align_ranks(context, "is in save_checkpoint");
   if (engine.optimizer) engine.session.average_pending();
-  std::string path = detail::checkpoint::save_checkpoint(
+  return detail::checkpoint::save_checkpoint(
       context, folder, tag, *engine.model, engine.optimizer.get(), detail::session_state_of(engine),
       client_state, options);
-  return {std::move(path), [root = detail::env::share(detail::default_context())] {
-            const std::exception_ptr error = root->background_save.wait().error;
-            if (error) std::rethrow_exception(error);
-          }};
 }
 
 void EngineBase::wait_for_checkpoint() const { detail::checkpoint::finish_save(state().context); }

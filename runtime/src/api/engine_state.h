@@ -22,7 +22,7 @@ struct EngineState {
   EngineState& operator=(const EngineState&) = delete;
   ~EngineState() {
     session.report_unused_micro_batches();
-    context.background_save.wait();
+    context.background_save.tidy_up();
     context.params.release_engine(context);
   }
 

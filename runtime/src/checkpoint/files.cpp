@@ -38,6 +38,10 @@ Descriptor::~Descriptor() {
   if (number_ >= 0) ::close(number_);
 }
 
+void Descriptor::sync() const {
+  if (despite_signals([&] { return ::fsync(number_); }) != 0) refuse_with_errno("writing", path_);
+}
+
 void Descriptor::close() {
   if (::close(std::exchange(number_, -1)) != 0 && errno != EINTR) {
     refuse_with_errno("closing", path_);
@@ -84,9 +88,7 @@ void OutputFile::write(std::string_view bytes) {
 }
 
 void OutputFile::finish() {
-  if (despite_signals([&] { return ::fsync(descriptor_.number()); }) != 0) {
-    refuse_with_errno("writing", descriptor_.path());
-  }
+  descriptor_.sync();
   descriptor_.close();
 }
 

@@ -19,6 +19,8 @@ class Descriptor {
 
   int number() const { return number_; }
   const Path& path() const { return path_; }
+  /// Returns once the file's contents are on the disk.
+  void sync() const;
   void close();
 
  private:
@@ -47,6 +49,8 @@ class OutputFile {
   void write(std::string_view bytes);
   /// Returns once the contents are on the disk.
   void finish();
+  /// Like finish(), but the contents may be only in the page cache.
+  void close() { descriptor_.close(); }
 
  private:
   Descriptor descriptor_;

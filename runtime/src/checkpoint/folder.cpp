@@ -18,7 +18,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kLatestName = "latest";
 constexpr const char* kStagingName = ".mezzo-saving";
 /// This file of the staging folder names a tag whose folder may hold files that its manifest does
 /// not list.
@@ -174,11 +173,12 @@ Path parts_path(const Path& folder, uint64_t number) {
 }
 
 std::pair<std::string, FileDigest> write_tensor_file(const Path& folder, const std::string& role,
-                                                     int rank, std::vector<NamedTensor> tensors) {
+                                                     int rank, std::vector<NamedTensor> tensors,
+                                                     bool syncs) {
   const Path unnamed = folder / c10::str(role, rank);
   OutputFile file(unnamed);
   FileDigest digest = write_safetensors(file, std::move(tensors));
-  file.finish();
+  syncs ? file.finish() : file.close();
   std::string checksums = digest.header_checksum;
   for (const auto& tensor : digest.tensor_checksums) checksums += tensor.second;
   std::string name = c10::str(role, "-", checksum_of(checksums), kTensorFileSuffix);

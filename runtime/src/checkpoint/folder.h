@@ -3,7 +3,8 @@
 // For a new tag that is the rename of the folder. To replace a tag, the tensor files move in beside
 // the old ones, which they cannot harm since they are named by their contents, and the rename is
 // that of the manifest. `latest` is renamed last. So no step needs more than POSIX gives on a
-// network file system, and the next save can tell what a dead one left.
+// network file system, and the next save can tell what a dead one left. See Note [Fallback]
+// for a save that syncs its tensor files last.
 #pragma once
 
 #include <string>
@@ -16,6 +17,8 @@
 
 namespace mezzo::detail::checkpoint {
 
+inline constexpr const char* kLatestName = "latest";
+
 void check_tag(const std::string& tag);
 
 /// Returns `tag`, or if that is empty the one in `latest`. Throws unless it names a checkpoint.
@@ -26,7 +29,8 @@ Path parts_path(const Path& folder, uint64_t number);
 
 /// Returns the new file's name and digest. `role` is "model" or "state".
 std::pair<std::string, FileDigest> write_tensor_file(const Path& folder, const std::string& role,
-                                                     int rank, std::vector<NamedTensor> tensors);
+                                                     int rank, std::vector<NamedTensor> tensors,
+                                                     bool syncs);
 
 /// One save, which leaves no trace unless it is published.
 class StagedCheckpoint {

@@ -5,6 +5,7 @@
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/client_record.h"
 #include "checkpoint/context.h"
+#include "checkpoint/fallback.h"
 #include "checkpoint/files.h"
 #include "checkpoint/folder.h"
 #include "checkpoint/frozen.h"
@@ -16,6 +17,7 @@
 #include "checkpoint/tensors.h"
 #include "distributed/collectives.h"
 #include "distributed/request.h"
+#include "env/warnings.h"
 #include "session/session_state.h"
 #include "torch_compat/plain_ops.h"
 
@@ -152,8 +154,15 @@ LoadedCheckpoint load_checkpoint(Context& context, const std::string& named_fold
                "mezzo::has_checkpoint first.");
       }
       const FileLock lock(folder, FileLock::For::reading);
-      loaded.tag = find_tag(folder, tag);
-      loaded.path = (Path(folder) / loaded.tag).string();
+      const bool falls_back = tag.empty() && needs_fallback(folder);
+      const Path source = falls_back ? fallback_of(folder) : Path(folder);
+      loaded.tag = find_tag(source, tag);
+      loaded.path = (source / loaded.tag).string();
+      if (falls_back && context.job.is_main_rank()) {
+        env::print_warning("the last checkpoint in '" + folder +
+                           "' did not reach the disk whole, so the one before is loaded from '" +
+                           loaded.path + "'");
+      }
       on_checkpoint(
           [&] { prepared.emplace(context, loaded.path, model, optimizer, session, options); });
     });

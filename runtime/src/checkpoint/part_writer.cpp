@@ -1,9 +1,11 @@
 #include "checkpoint/part_writer.h"
 
 #include <c10/util/ScopeExit.h>
+#include <fcntl.h>
 
 #include <utility>
 
+#include "checkpoint/fallback.h"
 #include "checkpoint/refusal.h"
 #include "torch_compat/plain_ops.h"
 
@@ -14,8 +16,10 @@ void PartWriter::write() {
   try {
     attempt(action, [&] {
       for (auto& [role, tensors] : std::exchange(part, {})) {
-        manifest.files.insert(write_tensor_file(rank == 0 ? staged->draft() : parts->path(), role,
-                                                rank, std::move(tensors)));
+        const Path& folder = rank == 0 ? staged->draft() : parts->path();
+        auto file = write_tensor_file(folder, role, rank, std::move(tensors), !syncs_last);
+        if (syncs_last) unsynced.emplace_back(folder / file.first, O_RDONLY);
+        manifest.files.insert(std::move(file));
       }
       if (rank != 0) parts->report(rank, manifest.files);
     });
@@ -37,6 +41,7 @@ void PartWriter::publish() {
       for (const auto& file : parts->files_of(other)) {
         std::filesystem::rename(parts->path() / file.first, staged->draft() / file.first);
         manifest.files.insert(file);
+        if (syncs_last) unsynced.emplace_back(staged->draft() / file.first, O_RDONLY);
       }
     }
     for (const auto& file : manifest.files) {
@@ -44,7 +49,19 @@ void PartWriter::publish() {
     }
     if (!names.empty()) refuse("no rank has written '", *names.begin(), "'.");
     staged->publish(manifest, keep_last);
+    if (!syncs_last) remove_fallback(fallback);
   });
+}
+
+BackgroundSave::Failure PartWriter::sync() {
+  try {
+    attempt(action, [&] {
+      for (const Descriptor& file : unsynced) file.sync();
+    });
+    return {};
+  } catch (...) {
+    return {std::current_exception()};
+  }
 }
 
 BackgroundSave::Failure PartWriter::run() {

@@ -1,6 +1,7 @@
 // What one rank does on the disk for one save. None of it is a collective call. See Note [Parts].
 #pragma once
 
+#include <list>
 #include <optional>
 #include <set>
 #include <string>
@@ -20,6 +21,8 @@ struct PartWriter {
   void publish();
   /// Both of those, as a background thread does them. On any rank it returns when the save is over.
   BackgroundSave::Failure run();
+  /// What is left for a background thread after those two, if `syncs_last`.
+  BackgroundSave::Failure sync();
 
   /// "save the checkpoint '…'", for errors.
   std::string action;
@@ -28,6 +31,10 @@ struct PartWriter {
   int writers = 1;
   Part part;
   std::optional<PartsFolder> parts;
+  /// See Note [Fallback].
+  bool syncs_last = false;
+  /// They are kept open, since the program may move them. Rank 0 has those of all ranks.
+  std::list<Descriptor> unsynced;
 
   // These are rank 0's.
   std::optional<StagedCheckpoint> staged;
@@ -35,6 +42,7 @@ struct PartWriter {
   std::set<std::string> names;
   int64_t keep_last = 0;
   bool has_another_failed = false;
+  Path fallback;
 };
 
 }  // namespace mezzo::detail::checkpoint

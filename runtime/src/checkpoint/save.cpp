@@ -6,6 +6,7 @@
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/client_record.h"
 #include "checkpoint/division.h"
+#include "checkpoint/fallback.h"
 #include "checkpoint/frozen.h"
 #include "checkpoint/named_weights.h"
 #include "checkpoint/optimizer_state.h"
@@ -148,6 +149,7 @@ std::string save_checkpoint(Context& context, const std::string& named_folder,
       if (writer->rank != 0) return;
       make_folders(place);
       writer->staged.emplace(place, name);
+      writer->fallback = fallback_of(place);
       if (ranks > 1) std::filesystem::create_directory(parts_path(place, number));
     });
   });
@@ -159,15 +161,26 @@ std::string save_checkpoint(Context& context, const std::string& named_folder,
   writer->manifest = std::move(contents.manifest);
   writer->manifest.shards = std::move(division->shards);
 
-  // A program that names the tag knows the path, and mezzo cannot see when it uses that.
-  const bool is_wanted =
-      options.background.value_or(tag.empty() && bytes_in(all) >= kLeastBackgroundBytes);
-  if (agree_on_snapshot(context, *writer, is_wanted)) {
+  if (agree_on_snapshot(context, *writer, options.background.value_or(false))) {
     context.background_save.start([writer] { return writer->run(); });
     return path;
   }
-  distributed::succeed_or_fail_together(context, kSaving, [&] { writer->write(); });
+  // The fallback stands in only for a load that follows `latest`, and a program that names its
+  // tags may load by them.
+  const bool has_fallback = writer->rank == 0 && !options.background.has_value() && tag.empty() &&
+                            bytes_in(all) >= kLeastBackgroundBytes && make_fallback(place);
+  writer->syncs_last = distributed::on_any_rank(context, kSaving, has_fallback);
+  const auto tidy = [has_fallback, fallback = writer->fallback] {
+    if (has_fallback) remove_fallback(fallback);
+  };
+  try {
+    distributed::succeed_or_fail_together(context, kSaving, [&] { writer->write(); });
+  } catch (...) {
+    tidy();
+    throw;
+  }
   distributed::succeed_or_fail_together(context, kSaving, [&] { writer->publish(); });
+  if (writer->syncs_last) context.background_save.start([writer] { return writer->sync(); }, tidy);
   return path;
 }
 
@@ -176,12 +189,18 @@ void finish_save(Context& context) {
   constexpr const char* kWaiting = "waits for a checkpoint";
   const BackgroundSave::Failure failure = context.background_save.collect();
   // A rank that has the cause comes before one that only knows of it.
-  for (const bool is_elsewhere : {false, true}) {
-    distributed::succeed_or_fail_together(context, kWaiting, [&] {
-      if (failure.error && failure.is_elsewhere == is_elsewhere)
-        std::rethrow_exception(failure.error);
-    });
+  try {
+    for (const bool is_elsewhere : {false, true}) {
+      distributed::succeed_or_fail_together(context, kWaiting, [&] {
+        if (failure.error && failure.is_elsewhere == is_elsewhere)
+          std::rethrow_exception(failure.error);
+      });
+    }
+  } catch (...) {
+    context.background_save.forget_tidying();
+    throw;
   }
+  context.background_save.tidy_up();
 }
 
 }  // namespace mezzo::detail::checkpoint
