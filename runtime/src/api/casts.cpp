@@ -39,6 +39,7 @@ void lower_tensor(at::Tensor& tensor) {
   if (autocast::current_mode() == RegionMode::off && tensor.is_floating_point() &&
       tensor.is_leaf()) {
     context.masters.reconcile_watched();
+    context.buffer_journal.begin_forward();
   }
   cast_tensor(tensor, context.settings().low_type());
 }

@@ -149,6 +149,12 @@ Region::Region(Context& context, RegionMode mode, SourceLine line) : context_(co
   is_observed_ =
       context.observers.on_results && line.file != nullptr && !compat::is_in_backward_pass();
   observed_depth += is_observed_ ? 1 : 0;
+  // With no config, an fp32 run on one rank skips no step.
+  if (mode != RegionMode::off && thread_state.depth == 0 &&
+      (!context.settings().is_fp32() || context.settings().has_config ||
+       context.params.has_distributed())) {
+    context.buffer_journal.begin_forward();
+  }
   if (context.settings().is_fp32()) {
     // An fp32 engine may be called from inside another's region, with its 16-bit tensors.
     if (current_mode() == RegionMode::off) return;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <c10/core/GradMode.h>
 #include <c10/util/FunctionRef.h>
 #include <torch/nn/module.h>
 
@@ -10,6 +11,7 @@
 
 #include "env/device_value.h"
 #include "mezzo/kernels/backend.h"
+#include "params/buffer_watch.h"
 #include "params/param_registry.h"
 #include "torch_compat/weak_tensor.h"
 
@@ -25,7 +27,7 @@ struct WrittenBuffer {
 
 /// Undoes the buffer writes of skipped steps. A forward pass writes running statistics before
 /// anyone knows that the step will be skipped, so the journal saves each buffer before its first
-/// write since the last step decision.
+/// write since the last step decision. For writes that it is not told of, see Note [Unseen writes].
 class BufferJournal {
  public:
   explicit BufferJournal(ParamRegistry& params) : params_(params) {}
@@ -37,13 +39,18 @@ class BufferJournal {
   /// The attached buffer that a write to `written` changes. Its `buffer` is undefined if none does.
   WrittenBuffer buffer_behind(const at::Tensor& written);
 
+  /// Call it wherever a forward pass may begin. Only the first call after a decision does anything.
+  void begin_forward() {
+    if (has_buffers_ && !is_in_forward_ && c10::GradMode::is_enabled()) save_watched();
+  }
+
   void before_write(const WrittenBuffer& write);
   void after_write(const at::Tensor& buffer);
 
   /// Protects a norm's buffer that may be written outside any region, where no hook sees the write.
   /// Its value is saved now, and again after each step decision.
   void guard(const WrittenBuffer& write);
-  /// Saves guarded buffers again if they were loaded or moved.
+  /// Call it after a load or a move, whose values no skipped step may undo.
   void renew_guards();
 
   /// If the step that `summary` describes is skipped, puts back the buffers that `parameters` own,
@@ -56,13 +63,13 @@ class BufferJournal {
   /// that belong to an optimizer wait for its next step.
   void end_checked_pass(const std::vector<at::Tensor>& leaves, bool failed, c10::Device device);
 
-  /// Drops the saved values whose step decision has been made.
+  /// Call it before a backward pass. Drops the saved values whose step decision has been made.
   void start_update();
 
  private:
   struct Entry {
     at::Tensor saved;
-    // Any other write, such as loading a checkpoint, changes one of these and voids the entry.
+    // A write such as a load changes one of these, and voids the entry.
     const void* memory = nullptr;
     int64_t version = 0;
     compat::WeakTensor owner;
@@ -70,6 +77,8 @@ class BufferJournal {
     /// A norm's own forward pass bumps the version of its batch count.
     bool ignores_version = false;
     bool is_decided = false;
+    /// False if only the watch has asked for the entry.
+    bool has_seen_write = false;
 
     bool describes(const at::Tensor& buffer) const;
   };
@@ -84,7 +93,19 @@ class BufferJournal {
     std::optional<compat::WeakTensor> owner;
     Entry entry;
     std::optional<Guard> guard;
+    BufferWatch watch;
+
+    bool is_watched(const at::Tensor& buffer) const {
+      return owner && !guard && BufferWatch::can_watch(buffer);
+    }
+    bool has_open_entry() const { return entry.saved.defined() && !entry.is_decided; }
   };
+
+  /// Makes the entry hold what a skipped step should bring back, whatever was written unseen.
+  void update_entry(const at::Tensor& buffer, BufferState& state);
+  void save_watched();
+  void save_guarded();
+  void end_watches();
 
   void add_buffers(const torch::nn::Module& module, at::Tensor owner);
   bool is_attached(const at::Tensor& buffer);
@@ -99,6 +120,11 @@ class BufferJournal {
   compat::WeakTensorMap<BufferState> buffers_;
   std::atomic<bool> has_buffers_{false};
   std::atomic<bool> has_entries_{false};
+  /// From the start of a forward pass to the next decision.
+  std::atomic<bool> is_in_forward_{false};
+  std::optional<env::DeviceSummary> last_decision_;
+  /// What is left for the probes of this update.
+  int64_t probe_budget_ = BufferWatch::kProbeBudget;
   int64_t steps_ = 0;
 };
 
