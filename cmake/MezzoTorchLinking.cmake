@@ -15,6 +15,19 @@ function(_mezzo_torch_link_options out)
   set(${out} "${options}" PARENT_SCOPE)
 endfunction()
 
+# For programs, and not for the runtime itself. runtime/src/torch_compat/raw_pointers.h says why.
+function(_mezzo_pointer_link_options out)
+  set(options
+    8data_ptrIfEEPT_v
+    16mutable_data_ptrIfEEPT_v
+    14const_data_ptrIfEEPKT_v
+    14const_data_ptrIfLi0EEEPKT_v
+    14const_data_ptrIKfEEPKT_v
+    14const_data_ptrIKfLi0EEEPKNSt12remove_constIT_E4typeEv)
+  list(TRANSFORM options PREPEND "LINKER:--wrap=_ZNK2at10TensorBase")
+  set(${out} "${options}" PARENT_SCOPE)
+endfunction()
+
 # LibTorch 2.14 needs C++20, but does not pass that on to what links it.
 function(_mezzo_pass_on_torch_standard standard)
   if(standard GREATER 17)

@@ -9,6 +9,7 @@
 #include "env/cpu_allocator.h"
 #include "fixture.h"
 #include "torch_compat/proxy.h"
+#include "torch_compat/raw_pointers.h"
 
 namespace mezzo::test {
 namespace {
@@ -96,6 +97,17 @@ TEST_P(FrozenWeights, FollowAPointerFromBeforeOrAfter) {
       }
     }
   }
+}
+
+TEST_P(FrozenWeights, KeepTheMemoryOfAGpuIfAPointerWasTaken) {
+  nn::Linear layer = frozen_layer(/*fits_bf16=*/true);
+  const Tensor values = layer->weight.clone();
+  const void* pointer = layer->weight.const_data_ptr();
+  // This program is not linked with the wrappers that do so.
+  detail::compat::note_pointer(layer->weight.storage());
+  ASSERT_TRUE(multiplies_by(layer, values));
+  EXPECT_EQ(is_proxy(layer->weight), device().is_cpu());
+  EXPECT_EQ(layer->weight.const_data_ptr(), pointer);
 }
 
 TEST_P(FrozenWeights, AreLeftAloneIfTheProgramHasAnAlias) {

@@ -61,6 +61,40 @@ void resume(const Arguments& arguments) {
   std::printf("first %d error %g\n", first, error_at(job, end));
 }
 
+/// Takes pointers before the model is sharded, and reads and writes through them as it trains.
+void keep_pointers(const Arguments& /*arguments*/) {
+  const auto train = [](const std::function<Job(const Net&)>& make_job) {
+    const Net model = make_net(torch::kCPU);
+    auto* written = model->branch->weight.detach()[1].data_ptr<float>();
+    auto* bias = model->input->bias.mutable_data_ptr<float>();
+    const auto* read = model->input->weight.const_data_ptr<float>();
+    const auto rows = model->output->weight.accessor<float, 2>();
+    Job job = make_job(model);
+    std::vector<float> seen;
+    for (int number = 0; number < 4; ++number) {
+      written[2] = bias[0] = 0.5;
+      job.train(number, number + 1);
+      seen.insert(seen.end(), {written[2], written[3], bias[0], read[4], rows[0][1]});
+    }
+    const Tensor last = torch::stack({model->branch->weight[1][2], model->branch->weight[1][3],
+                                      model->input->bias[0], model->input->weight[0][4],
+                                      model->output->weight[0][1]});
+    const Tensor all = torch::tensor(seen);
+    return std::pair(all, (all.slice(0, -5) - last).abs().max().item<double>());
+  };
+  const Tensor expected =
+      train([](const Net& model) { return Job::plain(model, sgd(model->parameters())); }).first;
+  for (const bool has_engine : {false, true}) {
+    const auto [seen, lag] = train([&](const Net& model) {
+      if (has_engine)
+        return Job::with_engine(model, sgd(model->parameters()), Config::from_environment(""));
+      attach(model);
+      return Job::converted(model, sgd(model->parameters()));
+    });
+    std::printf("lag %g error %g\n", lag, (seen - expected).abs().max().item<double>());
+  }
+}
+
 /// same|different: the batches that the ranks get.
 void feed(const Arguments& arguments) {
   Job job = converted_job();
@@ -253,6 +287,7 @@ int main(int argc, char** argv) {
   const std::map<std::string, void (*)(const Arguments&)> scenarios{
       {"resume", resume},
       {"feed", feed},
+      {"keep_pointers", keep_pointers},
       {"save_last", save_last},
       {"disagree", disagree},
       {"end_early", end_early},

@@ -232,6 +232,19 @@ def test_a_hundred_kills_during_saves_lose_nothing(jobs, ranks, series):
     assert len(list((jobs.folder / "run").iterdir())) <= 4
 
 
+@pytest.mark.parametrize(
+    ("stage", "precision", "ranks"),
+    cases([(3, "bf16", 2)], itertools.product([1, 2, 3], ["fp32", "bf16"], [1, 2])),
+)
+def test_pointers_from_before_sharding_follow_the_weights(jobs, stage, precision, ranks):
+    settings = config(stage, bf16={"enabled": precision == "bf16"})
+    if ranks == 1:
+        settings["zero_optimization"]["offload_optimizer"] = {"device": "cpu"}
+    rows = jobs.run(ranks, settings, "keep_pointers").rows()
+    error = pytest.approx(0, abs=2e-2 if precision == "bf16" else 1e-5)
+    assert rows == [{"lag": 0, "error": error}] * (2 * ranks)
+
+
 @pytest.mark.parametrize(("how", "ranks"), cases([("exit", 2)], [("return", 3), ("exit", 1)]))
 def test_a_job_that_ends_finishes_its_save(jobs, how, ranks):
     assert jobs.run(ranks, config(3, **ACCUMULATION), "leave_saving", how).rows() == []

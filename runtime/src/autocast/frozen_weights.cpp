@@ -21,6 +21,7 @@
 #include "torch_compat/hooked_tensor.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/proxy.h"
+#include "torch_compat/raw_pointers.h"
 #include "torch_compat/streams.h"
 #include "torch_compat/views.h"
 
@@ -131,9 +132,7 @@ class FrozenWeight final : public compat::ProxyOwner {
   void before_pointer() override {
     const std::lock_guard lock(mutex_);
     // A kernel's other threads take the pointer too.
-    if (users_ > 0) return;
-    has_pointer_ = true;
-    join();
+    if (users_ == 0) join_for_pointer();
   }
 
   at::Tensor rounded() override {
@@ -175,8 +174,12 @@ class FrozenWeight final : public compat::ProxyOwner {
   bool is_split() const { return halves_.high.defined(); }
 
   void notice_pointer() {
-    if (!pages_ || !pages_->was_touched()) return;
+    if (pages_ && pages_->was_touched()) join_for_pointer();
+  }
+
+  void join_for_pointer() {
     has_pointer_ = true;
+    compat::note_pointer(original_);
     join();
   }
 
@@ -268,8 +271,10 @@ bool can_be_split(Context& context, const at::Tensor& tensor) {
   const params::ParamState* state = context.params.find(weight);
   if ((state == nullptr || state->name.empty()) && !compat::looks_like_parameter(weight))
     return false;
-  // An alias that is not made a proxy too would be left with no values.
   const c10::Storage& storage = compat::storage_as_it_is(weight);
+  // The host's pages come back if a pointer is used, so a weight that was loaded through one gains.
+  if (!weight.is_cpu() && compat::has_given_pointer(storage)) return false;
+  // An alias that is not made a proxy too would be left with no values.
   return compat::shares_storage(weight, tensor) &&
          storage.use_count() == (tensor.is_same(weight) ? 1U : 2U) &&
          compat::storage_elements(weight) == weight.numel() && env::is_librarys_memory(storage) &&

@@ -8,6 +8,7 @@
 #include "env/backends.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/proxy.h"
+#include "torch_compat/raw_pointers.h"
 #include "torch_compat/tensor_internals.h"
 #include "torch_compat/views.h"
 #include "zero/context.h"
@@ -106,7 +107,7 @@ bool is_held_elsewhere(const Sharers& group) {
   // A parameter that was made as a view keeps its base alive, and nothing else may.
   const bool has_base = first.is_view() && first._base().use_count() == 1;
   return first.storage().use_count() > group.size() + (has_base ? 1 : 0) ||
-         !env::is_librarys_memory(first.storage());
+         !env::is_librarys_memory(first.storage()) || compat::has_given_pointer(first.storage());
 }
 
 /// A resident block keeps the memory that it has, so that earlier pointers and aliases stay good.
@@ -190,7 +191,8 @@ void warn_of_pinning(Context& context, const Placement& placement) {
   context.pinning_warning.print(
       "every rank keeps all of " + params::describe_parameter(context, placement.parameter, 0) +
       " in fp32, and of any other parameter to which the program has a raw pointer or an earlier "
-      "alias. To save that memory, take pointers from a clone(), and let go of archives and "
+      "alias. To save that memory, take pointers from a clone(), write with copy_, and let go of "
+      "archives and "
       "aliases before mezzo::attach.");
 }
 
