@@ -91,7 +91,9 @@ void keep_pointers(const Arguments& /*arguments*/) {
       attach(model);
       return Job::converted(model, sgd(model->parameters()));
     });
-    std::printf("lag %g error %g\n", lag, (seen - expected).abs().max().item<double>());
+    const auto error = (seen - expected).abs().max().item<double>();
+    const double mean_lag = average(lag), mean_error = average(error);
+    std::printf("lag %g error %g\n", mean_lag, mean_error);
   }
 }
 

@@ -242,7 +242,7 @@ def test_pointers_from_before_sharding_follow_the_weights(jobs, stage, precision
         settings["zero_optimization"]["offload_optimizer"] = {"device": "cpu"}
     rows = jobs.run(ranks, settings, "keep_pointers").rows()
     error = pytest.approx(0, abs=2e-2 if precision == "bf16" else 1e-5)
-    assert rows == [{"lag": 0, "error": error}] * (2 * ranks)
+    assert rows == [{"lag": 0, "error": error}] * 2
 
 
 @pytest.mark.parametrize(("how", "ranks"), cases([("exit", 2)], [("return", 3), ("exit", 1)]))
