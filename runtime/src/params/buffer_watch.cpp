@@ -1,5 +1,6 @@
 #include "params/buffer_watch.h"
 
+#include <ATen/TensorOperators.h>
 #include <ATen/ops/where.h>
 
 #include <cmath>
