@@ -279,20 +279,29 @@ TEST_P(SavedFiles, AConvertedProgramResumesInsideAnEpochAndAnAccumulation) {
   save();
   resume();
   EXPECT_EQ(train_over_loader(7), std::vector(noises.begin() + 8, noises.end()));
-  // Stage 1 reduces its sum at the save, which changes the rounding.
+  // Stage 1's file has its sum reduced, which changes the rounding.
   EXPECT_TRUE(
       near(values_of(job->model) - initial, unbroken - initial, is("stage1") ? limit() : 0));
 }
 
-TEST_P(SavedFiles, OneRankMaySaveAlone) {
+TEST_P(SavedFiles, OneRankMaySaveAloneInsideAnAccumulation) {
+  make_middle = normed_layer;
   start();
   folder();
-  job->train(0, 4);
+  job->train(0, 5);
   if (is_last_rank()) save();
-  job->train(4, 6);
-  EXPECT_TRUE(same_on_all_ranks(values_of(job->model)));
+  job->train(5, 9);
+  const Tensor unbroken = values_of(job->model);
+  EXPECT_TRUE(same_on_all_ranks(unbroken));
+
   resume();
-  EXPECT_EQ(test_context().session()->progress(*job->optimizer, /*wait=*/true).global_steps, 1);
+  barrier();
+  if (rank() == 0) save();
+  resume();
+  job->train(5, 9);
+  EXPECT_EQ(test_context().session()->progress(*job->optimizer, /*wait=*/true).global_steps, 3);
+  EXPECT_TRUE(
+      near(values_of(job->model) - initial, unbroken - initial, is("stage1") ? limit() : 0));
 }
 
 MEZZO_TEST_VARIANTS(SavedFiles, variants({"fp32"}, {"stage0", "stage1", "stage3"}, {"converted"}),

@@ -2,7 +2,6 @@
 
 #include "checkpoint/background.h"
 #include "data/context.h"
-#include "env/warnings.h"
 
 namespace mezzo::detail::checkpoint {
 
@@ -12,7 +11,6 @@ class Context : public data::Context {
   using data::Context::Context;
 
   BackgroundSave& background_save = shared<BackgroundSave>();
-  env::WarningOnce lost_micro_batches_warning;
 };
 
 }  // namespace mezzo::detail::checkpoint

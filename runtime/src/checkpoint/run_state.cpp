@@ -4,11 +4,9 @@
 #include "checkpoint/optimizer_state.h"
 #include "checkpoint/refusal.h"
 #include "config/schedule.h"
-#include "distributed/request.h"
 #include "optim/parameters.h"
 #include "torch_compat/plain_ops.h"
 #include "zero/registration.h"
-#include "zero/state_sync.h"
 
 namespace mezzo::detail::checkpoint {
 namespace {
@@ -26,32 +24,6 @@ std::string pending_key(size_t parameter) { return c10::str("mezzo_pending_", pa
 
 int64_t schedule_start(const config::Config& config) {
   return config.scheduler ? config.scheduler->last_batch_iteration : -1;
-}
-
-/// The others may be in any other call. A barrier tells only whether some rank raised its flag.
-bool are_all_ranks_saving(Context& context) {
-  const uint64_t key = distributed::digest("saves an accumulation");
-  for (int rank = 0; rank < context.job.world_size(); ++rank) {
-    if (!context.communication.barrier("saves", key, rank == context.job.rank()).any_failed)
-      return false;
-  }
-  return true;
-}
-
-SessionState state_to_save(Context& context, session::Session& session,
-                           const Optimizer& optimizer) {
-  const std::vector<at::Tensor> sharded = session.with_sharded_sums(optimizer);
-  if (sharded.empty() || !context.job.is_distributed()) return session.state(optimizer);
-  if (are_all_ranks_saving(context)) {
-    zero::sync_state(context, "is in mezzo::save");
-    session.average_sums(sharded);
-    return session.state(optimizer);
-  }
-  context.lost_micro_batches_warning.print(
-      "only some ranks save the optimizer, in the middle of an accumulation whose sum is spread "
-      "over all ranks, so the file lacks those micro-batches. Call mezzo::save on every rank: only "
-      "one writes.");
-  return session.state(optimizer, /*with_pending=*/false);
 }
 
 void read_pending(const Optimizer& optimizer, torch::serialize::InputArchive& archive,
@@ -87,6 +59,7 @@ void resume_session(Context& context, const Optimizer& optimizer,
   // A sum is kept where its parameter is, so that must be settled first.
   if (state.pending_steps > 0) zero::prepare_step(context, optimizer, config.zero);
   session->restore(optimizer, state);
+  session->publish_sums(optimizer);
 }
 
 }  // namespace
@@ -96,7 +69,7 @@ void write_run_state(Context& context, const Optimizer& optimizer,
   if (context.is_plain() || !optim::first_parameter_of(optimizer).defined()) return;
   SessionState state;
   if (session::Session* session = context.session()) {
-    state = state_to_save(context, *session, optimizer);
+    state = session->state(optimizer);
     archive.write(kScheduleStartKey, c10::IValue(schedule_start(session->config())));
     archive.write(kNumberKey, c10::IValue(state.optimizer_number));
   } else {

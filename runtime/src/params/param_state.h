@@ -65,6 +65,9 @@ struct GradientSum {
   std::optional<GradientParts> unclipped;
   /// While `.grad()` already holds the mean of all micro-batches, this is its version.
   std::optional<int64_t> preview;
+  /// For a sharded total that one rank may read alone: a proxy, and the parts that it stands for.
+  at::Tensor readable;
+  std::shared_ptr<GradientParts> readable_parts;
 };
 
 /// Which of the latest steps were skipped. See amp/skip_counter.h.

@@ -7,6 +7,7 @@
 #include "params/param_storage.h"
 #include "session/context.h"
 #include "torch_compat/plain_ops.h"
+#include "zero/pending_sum.h"
 
 namespace mezzo::detail::session {
 namespace {
@@ -162,9 +163,27 @@ Accumulator::Tensors Accumulator::reopen() {
   return overflowed;
 }
 
+void Accumulator::publish(const Tensors& parameters) {
+  if (!context_.job.is_distributed()) return;
+  const compat::PlainOps plain;
+  for (const at::Tensor& parameter : parameters) {
+    params::GradientSum& sum = context_.training(parameter).sum;
+    if (!sum.total || sum.total->ordinary.defined()) continue;
+    if (!sum.readable_parts) {
+      sum.readable_parts = std::make_shared<params::GradientParts>();
+      sum.readable = context_.sharded_tensors.make<zero::PendingSum>(parameter, sum.readable_parts)
+                         ->unsharded()
+                         .proxy(parameter);
+    }
+    *sum.readable_parts = *sum.total;
+  }
+}
+
 at::Tensor Accumulator::sum_of(const at::Tensor& parameter) {
   const params::TrainingState* training = context_.find_training(parameter);
   if (training == nullptr || !training->sum.total) return {};
+  if (training->sum.readable.defined() && !training->sum.total->ordinary.defined())
+    return training->sum.readable;
   const compat::PlainOps plain;
   return context_.storage_of(parameter).sum_as_tensor(parameter, *training->sum.total);
 }

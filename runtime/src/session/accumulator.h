@@ -37,6 +37,8 @@ class Accumulator {
   /// preview the program has cleared and whose sum is not finite.
   Tensors reopen();
 
+  /// Lets any rank call sum_of() alone. Call it whenever the sums have changed.
+  void publish(const Tensors& parameters);
   /// Undefined if the parameter has no sum. A sharded parameter's sum is a proxy.
   at::Tensor sum_of(const at::Tensor& parameter);
   void set_sum(const at::Tensor& parameter, const at::Tensor& sum);

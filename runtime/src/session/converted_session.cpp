@@ -37,6 +37,7 @@ void ConvertedSession::accumulate(const std::vector<at::Tensor>& parameters) {
   zero::reduce_gradients(context_, parameters, zero::LocalParts::keep);
   trainer_.carry_found_inf(parameters);
   accumulator_.add(parameters, /*takes=*/false);
+  accumulator_.publish(parameters);
 }
 
 }  // namespace mezzo::detail::session

@@ -1,7 +1,10 @@
 #include "session/engine_session.h"
 
+#include <utility>
+
 #include "optim/parameters.h"
 #include "session/context.h"
+#include "zero/averaging.h"
 
 namespace mezzo::detail::session {
 
@@ -35,7 +38,17 @@ void EngineSession::average_pending() {
   const std::lock_guard lock(mutex_);
   if (!context_.job.is_distributed() || states_.of(*optimizer_)->progress.pending_steps == 0)
     return;
-  average_sums(optim::distinct_parameters_of(*optimizer_));
+  const std::vector<at::Tensor> parameters = optim::distinct_parameters_of(*optimizer_);
+  // The reduction works on `.grad()`, which the program may still read or step with.
+  std::vector<at::Tensor> set_aside;
+  set_aside.reserve(parameters.size());
+  for (const at::Tensor& each : parameters)
+    set_aside.push_back(std::exchange(each.mutable_grad(), {}));
+  accumulator_.move_to_grads(parameters);
+  zero::reduce_gradients(context_, parameters);
+  accumulator_.add(parameters, /*takes=*/true);
+  for (size_t i = 0; i < parameters.size(); ++i)
+    parameters[i].mutable_grad() = std::move(set_aside[i]);
 }
 
 bool EngineSession::arrange_clip(const ClipTiming& timing) {

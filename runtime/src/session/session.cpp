@@ -3,7 +3,6 @@
 #include <c10/util/ScopeExit.h>
 
 #include <algorithm>
-#include <tuple>
 #include <utility>
 
 #include "autocast/precision/decisions.h"
@@ -12,7 +11,6 @@
 #include "optim/parameters.h"
 #include "session/context.h"
 #include "session/lr_scheduler.h"
-#include "zero/averaging.h"
 
 namespace mezzo::detail::session {
 
@@ -168,35 +166,12 @@ double Session::rate(const torch::optim::Optimizer& optimizer, size_t group) {
   return state.rates.rate(optimizer, state.progress.scheduled_updates, group);
 }
 
-std::vector<at::Tensor> Session::with_sharded_sums(const torch::optim::Optimizer& optimizer) {
+void Session::publish_sums(const torch::optim::Optimizer& optimizer) {
   const std::lock_guard lock(mutex_);
-  std::vector<at::Tensor> parameters;
-  for (const at::Tensor& parameter : optim::distinct_parameters_of(optimizer)) {
-    const std::optional<params::GradientParts>& total = context_.training(parameter).sum.total;
-    if (total && !total->ordinary.defined()) parameters.push_back(parameter);
-  }
-  return parameters;
+  accumulator_.publish(optim::distinct_parameters_of(optimizer));
 }
 
-void Session::average_sums(const std::vector<at::Tensor>& parameters) {
-  const std::lock_guard lock(mutex_);
-  // The reduction works on `.grad()`, which a converted program may still read or step with.
-  std::vector<std::pair<at::Tensor, std::optional<params::GradientParts>>> set_aside;
-  set_aside.reserve(parameters.size());
-  for (const at::Tensor& parameter : parameters) {
-    set_aside.emplace_back(std::exchange(parameter.mutable_grad(), {}),
-                           std::exchange(context_.training(parameter).sum.unclipped, std::nullopt));
-  }
-  accumulator_.move_to_grads(parameters);
-  zero::reduce_gradients(context_, parameters);
-  accumulator_.add(parameters, /*takes=*/true);
-  for (size_t i = 0; i < parameters.size(); ++i) {
-    std::tie(parameters[i].mutable_grad(), context_.training(parameters[i]).sum.unclipped) =
-        std::move(set_aside[i]);
-  }
-}
-
-SessionState Session::state(const torch::optim::Optimizer& optimizer, bool with_pending) {
+SessionState Session::state(const torch::optim::Optimizer& optimizer) {
   const std::lock_guard lock(mutex_);
   const Progress now = progress(optimizer, /*wait=*/true);
   SessionState state;
@@ -209,7 +184,6 @@ SessionState Session::state(const torch::optim::Optimizer& optimizer, bool with_
   state.program_sets_rates = states_.of(optimizer)->rates.program_sets_rates(optimizer);
   state.accumulation_steps = config_.batch.accumulation_steps;
   state.optimizer_number = states_.of(optimizer)->number;
-  if (!with_pending) return state;
   state.pending_steps = now.pending_steps;
   for (const at::Tensor& parameter : optim::parameters_of(optimizer)) {
     state.pending_gradients.push_back(accumulator_.sum_of(parameter));

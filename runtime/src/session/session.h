@@ -62,12 +62,10 @@ class Session {
   Progress progress(const torch::optim::Optimizer& optimizer, bool wait);
   /// The learning rate of the next update.
   double rate(const torch::optim::Optimizer& optimizer, size_t group);
-  /// The parameters whose pending gradients are spread over the ranks.
-  std::vector<at::Tensor> with_sharded_sums(const torch::optim::Optimizer& optimizer);
-  /// Averages the pending gradients over the ranks, so that they can be saved. All ranks call it.
-  void average_sums(const std::vector<at::Tensor>& parameters);
-  /// All ranks must call it if a pending gradient is sharded, unless those are left out.
-  SessionState state(const torch::optim::Optimizer& optimizer, bool with_pending = true);
+  /// Lets one rank take the state() alone, after a restore(). All ranks call it.
+  void publish_sums(const torch::optim::Optimizer& optimizer);
+  /// In an engine, all ranks must call it if a pending gradient is sharded.
+  SessionState state(const torch::optim::Optimizer& optimizer);
   void restore(const torch::optim::Optimizer& optimizer, const SessionState& saved);
 
  protected:

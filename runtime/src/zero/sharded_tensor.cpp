@@ -159,7 +159,7 @@ void ShardedTensors::serve(distributed::Backend& backend, const std::vector<uint
     }
     const std::shared_ptr<ShardedTensor> sharded = found->second;
     lock.unlock();
-    for (GatherItem& item : sharded->gather_items(full.empty() ? at::Tensor() : full[i]))
+    for (GatherItem& item : sharded->items_to_serve(backend, full.empty() ? at::Tensor() : full[i]))
       items.push_back(std::move(item));
   }
   gather(context_, backend, items);

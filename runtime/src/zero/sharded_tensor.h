@@ -49,6 +49,11 @@ class ShardedTensor : public compat::ProxyOwner,
 
   /// Runs on the communication thread, so it must change nothing. `full` is as in GatherItem.
   virtual std::vector<GatherItem> gather_items(const at::Tensor& full) const = 0;
+  /// The same, for a tensor that needs a collective of its own first. All ranks call it.
+  virtual std::vector<GatherItem> items_to_serve(distributed::Backend& /*backend*/,
+                                                 const at::Tensor& full) const {
+    return gather_items(full);
+  }
 
  protected:
   ShardedTensor(Context& context, UnshardedStorage unsharded, int64_t padded_size)
