@@ -55,13 +55,13 @@ def test_a_pointer_gives_the_whole_fp32_weights(lab, run, ranks, zero, tmp_path)
     assert (actual.view(np.uint32) & 0xFFFF).all(), "they are not rounded"
 
 
-# Codebooks that drift apart double the loss. The mean of the ranks' counts is smaller than one
-# process's count, so the more ranks there are, the slower the codes leave their first values.
-@pytest.mark.parametrize(("ranks", "gap"), [(2, 0.1), (4, 0.25)])
-def test_ranks_learn_one_codebook(lab, run, ranks, gap):
+# Codebooks that drift apart double the loss. The ranks' mean in place of their total count lets the
+# codes leave their first values too slowly, which adds a fifth on four ranks.
+@pytest.mark.parametrize("ranks", [2, 4])
+def test_ranks_learn_one_codebook(lab, run, ranks):
     original = lab.run(ORIGINAL, "fp32", "ema_codebook", "64")
     converted = run("ema_codebook", str(64 // ranks), ranks=ranks)
-    assert converted.final() == pytest.approx(original.final(), rel=gap)
+    assert converted.final() == pytest.approx(original.final(), rel=0.1)
 
 
 def test_each_rank_draws_its_own_noise(run):

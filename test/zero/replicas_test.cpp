@@ -1,6 +1,4 @@
 // What a forward pass writes from its own batch. See Note [Replicas].
-#include <ATen/CPUGeneratorImpl.h>
-
 #include "on_ranks.h"
 
 namespace mezzo::test::zero {
@@ -30,8 +28,57 @@ struct Writer : nn::Module {
   Tensor matrix = register_parameter("matrix", torch::zeros({kWidth, kWidth}));
 };
 
+/// It has state for each of `examples`, and gives it no part in its result.
+struct Carrier : nn::Module {
+  Carrier(int64_t examples, int first_call)
+      : calls(-first_call),
+        hidden(register_buffer("hidden", torch::ones({examples, kWidth}))),
+        energy(register_buffer("energy", torch::ones({examples}))),
+        cache(register_buffer("cache", torch::zeros({examples, 16, kWidth}))),
+        memory(register_buffer("memory", torch::zeros({3, examples, kWidth}))) {}
+
+  Tensor forward(const Tensor& x) {
+    if (calls++ < 0) return x;
+    const Tensor own = x.detach().to(torch::kFloat);
+    hidden.mul_(0.9).add_(own - own.mean(1, /*keepdim=*/true), 0.1);
+    energy.add_(own.square().sum(1));
+    cache.select(1, calls).copy_(own);
+    memory.set_data(torch::cat({memory, own.unsqueeze(0)}).slice(0, 1).clone());
+    return x;
+  }
+
+  int calls;
+  Tensor hidden, energy, cache, memory;
+};
+
 class Replicas : public OnRanks {
  protected:
+  void expect_each_ranks_own_state(int first_call) {
+    const auto carrying = [first_call](int64_t examples) {
+      return make_net(device(), [&] {
+        return nn::Sequential(std::make_shared<Carrier>(examples, first_call));
+      });
+    };
+    const int64_t examples = whole_batch(0, device()).x.size(0);
+    make_model = [=] { return carrying(examples); };
+    start([&] { return carrying(examples / world_size()); });
+    train_both(0, first_call + 3);
+    const auto whole = reference->model->middle->named_buffers();
+    for (const auto& own : job->model->middle->named_buffers()) {
+      const Tensor share =
+          whole[own.key()].chunk(world_size(), own.key() == "0.memory" ? 1 : 0)[rank()];
+      EXPECT_TRUE(near(own.value(), share, limit())) << own.key();
+    }
+  }
+
+  void expect_buffers_of_one_process(const Writer::Write& write) {
+    start_with(write);
+    train_both(0, 7);
+    EXPECT_TRUE(near(writer_of(*job).mean, writer_of(*reference).mean, limit()));
+    EXPECT_TRUE(near(writer_of(*job).rows, writer_of(*reference).rows, limit()));
+    EXPECT_TRUE(same_on_all_ranks(writer_of(*job).rows));
+  }
+
   void start_with(const Writer::Write& write) {
     make_middle = [write] { return nn::Sequential(std::make_shared<Writer>(write)); };
     start();
@@ -97,19 +144,116 @@ TEST_P(Replicas, AWriteThatLeavesNoTraceIsFoundByAChecksum) {
   start_with([](Writer& own, const Tensor& /*x*/) {
     if (own.calls == 4) own.rows.data()[0].fill_(rank());
   });
-  job->train(0, 8);
+  job->train(0, 10);
   EXPECT_TRUE(same_on_all_ranks(writer_of(*job).rows));
 }
 
-TEST_P(Replicas, TheStateOfARanksOwnBatchStaysItsOwn) {
+TEST_P(Replicas, TheStateOfARanksOwnBatchStaysItsOwn) { expect_each_ranks_own_state(0); }
+
+TEST_P(Replicas, StateThatIsFirstWrittenLateStaysEachRanksOwn) { expect_each_ranks_own_state(5); }
+
+TEST_P(Replicas, ACacheWithRoomForALargerBatchStaysEachRanksOwn) {
   Tensor last;
   start_with([&](Writer& own, const Tensor& x) {
-    const auto generator = at::make_generator<at::CPUGeneratorImpl>(10 * own.calls + rank());
-    last = torch::randn(own.rows.sizes(), generator).to(x.device());
+    const Tensor rows = own.rows.slice(0, 0, x.size(0));
+    last = (rows + x).to(torch::kFloat);
+    rows.copy_(last);
+  });
+  job->train(0, 1);
+  EXPECT_TRUE(near(writer_of(*job).rows.slice(0, 0, last.size(0)), last, 0));
+}
+
+TEST_P(Replicas, AQueueOfExamplesIsOneForAllRanks) {
+  start_with([](Writer& own, const Tensor& x) {
+    const Tensor nearest = std::get<0>(x.mm(own.rows.t()).max(1));
+    own.mean.mul_(0.9).add_(nearest.mean(), 0.1);
+    own.rows.slice(0, own.calls, own.calls + x.size(0)).copy_(x);
+  });
+  job->train(0, 3);
+  EXPECT_TRUE(same_on_all_ranks(writer_of(*job).rows));
+  EXPECT_TRUE(same_on_all_ranks(writer_of(*job).mean));
+}
+
+TEST_P(Replicas, PersistentChainsStayEachRanksOwn) {
+  Tensor last;
+  start_with([&](Writer& own, const Tensor& /*x*/) {
+    last = (0.99 * own.rows + 0.01 * own.rows.mm(own.matrix) + 0.01 * torch::randn_like(own.rows))
+               .to(torch::kFloat);
     own.rows.copy_(last);
   });
-  job->train(0, 5);
-  EXPECT_TRUE(near(writer_of(*job).rows, last, 0));
+  torch::manual_seed(rank());
+  for (int number = 0; number < 6; ++number) {
+    job->train(number, number + 1);
+    EXPECT_TRUE(near(writer_of(*job).rows, last, 0));
+  }
+}
+
+TEST_P(Replicas, ASharedLoaderTellsTheBatchFromTimeAndFromAQueue) {
+  constexpr int64_t kExamples = 4, kSteps = 3;
+  restart(precision_name(), {kScale});
+  nn::ModuleList model(nn::Embedding(50, kWidth), nn::GRU(kWidth, kExamples));
+  model->register_buffer("hidden", torch::zeros({1, kExamples, kExamples}));
+  model->register_buffer("queue", torch::zeros({20, kExamples}));
+  model->to(device());
+  attach(*model);
+  const Tensor hidden = model->named_buffers()["hidden"], queue = model->named_buffers()["queue"];
+  const auto loader = mezzo::make_data_loader(
+      torch::data::datasets::TensorDataset(
+          torch::randint(50, {3 * kExamples * world_size(), kSteps}))
+          .map(torch::data::transforms::Stack<torch::data::TensorExample>()),
+      kExamples);
+  for (const auto& batch : *loader) {
+    const auto [all, last] = model->at<nn::GRUImpl>(1).forward(
+        model->at<nn::EmbeddingImpl>(0).forward(batch.data.to(device()).t()), hidden.clone());
+    hidden.copy_(last.detach());
+    queue.copy_(torch::cat({all[0].detach(), queue.slice(0, kExamples)}));
+    mezzo::backward(all.square().mean());
+    EXPECT_TRUE(near(hidden, last, 0));
+    EXPECT_TRUE(same_on_all_ranks(queue));
+  }
+}
+
+TEST_P(Replicas, SamplesThatStartACodebookAreTheFirstRanks) {
+  Tensor chosen;
+  start_with([&](Writer& own, const Tensor& x) {
+    if (own.calls > 0) return;
+    chosen = x.index_select(0, torch::arange(40, x.device()) % x.size(0));
+    own.rows.copy_(chosen);
+  });
+  job->train(0, 1);
+  EXPECT_TRUE(near(writer_of(*job).rows, average(chosen * (rank() == 0 ? world_size() : 0)), 1e-6));
+}
+
+TEST_P(Replicas, MovingAveragesOfSumsAreTotals) {
+  expect_buffers_of_one_process([](Writer& own, const Tensor& x) {
+    const double decay = 0.5 + 0.05 * own.calls;
+    const Tensor weights = x.slice(1, 0, 1).square().expand({-1, 40});
+    own.mean.data().mul_(decay).add_(x.sum(0), 1 - decay);
+    own.rows.copy_(decay * own.rows + (1 - decay) * weights.t().mm(x));
+  });
+  expect_buffers_of_one_process([](Writer& own, const Tensor& x) {
+    const Tensor codes = torch::zeros_like(x.select(1, 0), torch::kLong);
+    own.mean.lerp_(torch::einsum("bi,bi->i", {x, x}).to(torch::kFloat), 0.25);
+    own.rows.mul_(0.5).index_add_(0, codes, x, 0.5);
+  });
+}
+
+TEST_P(Replicas, ASumOverTheBatchSizeIsAMean) {
+  expect_buffers_of_one_process([](Writer& own, const Tensor& x) {
+    own.mean.mul_(0.9).add_(x.sum(0) / x.size(0), 0.1);
+    own.rows.mul_(0.9).add_(x.square().sum(0), 0.1 / static_cast<double>(x.size(0)));
+  });
+}
+
+TEST_P(Replicas, SumsKeepTheirRatioToACountOfExamples) {
+  start_with([](Writer& own, const Tensor& x) {
+    own.mean.mul_(0.5).add_(0.5 * static_cast<double>(x.size(0)));
+    if (own.calls == 0) own.rows.zero_();
+    own.rows.mul_(0.5).add_(x.sum(0), 0.5);
+  });
+  train_both(0, 4);
+  const auto ratio = [](const Job& of) { return writer_of(of).rows / writer_of(of).mean; };
+  EXPECT_TRUE(near(ratio(*job), ratio(*reference), limit()));
 }
 
 MEZZO_TEST_EACH_LAYOUT(Replicas, "converted", "engine");

@@ -10,16 +10,11 @@ namespace mezzo::detail::zero {
 at::Tensor mean_of_ranks(const at::Tensor& all);
 
 /// `all` has each rank's values in its first dimension. `before` has those of the last agreement,
-/// and may be undefined. `unrelated_writes` is state for the next call. Nothing waits for the
-/// device.
+/// and may be undefined. Nothing waits for the device.
 ///
-/// - A statistic, such as a moving average, becomes the mean. That is a tensor that changed nearly
-///   everywhere, and is a vector, or builds on its old values, or is alike on all ranks.
+/// - A statistic that changed nearly everywhere, such as a moving average, becomes the mean.
 /// - In any other tensor, each element comes from the first rank that changed it. So rows that
 ///   different ranks wrote are all kept, and samples, as in a queue, are not blurred.
-/// - A matrix that is overwritten twice in a row with values unrelated to its old ones and to the
-///   other ranks' is the state of the rank's own batch, and stays `own` from then on.
-at::Tensor merged(const at::Tensor& all, const at::Tensor& own, const at::Tensor& before,
-                  at::Tensor& unrelated_writes);
+at::Tensor merged(const at::Tensor& all, const at::Tensor& before, bool is_statistic);
 
 }  // namespace mezzo::detail::zero

@@ -192,6 +192,7 @@ void register_model(Context& context, const torch::nn::Module& model, const conf
   placements.clear();
   sync_state(context, "attaches a model");
   release_spare_memory(context);
+  context.replicas.trace_if_due();
 }
 
 void prepare_parameters(Context& context, std::string_view activity,

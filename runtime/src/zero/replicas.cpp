@@ -26,9 +26,25 @@ constexpr int64_t kLongestInterval = 128;
 /// A larger tensor gets no copy of its old values until it is found to differ.
 constexpr int64_t kLargestCopied = 1 << 16;
 
-/// The lowest bit of a report says that the tensor was written. The rest is a digest of its shape.
-constexpr int64_t kWritten = 1;
-constexpr int64_t kIsGoneHere = 0, kIsNotComparable = 2;
+/// The passes that are traced at first. A step may have several, as a GAN's has.
+constexpr int64_t kFirstTraces = 4;
+/// For how many passes a buffer that may be a rank's own state waits for a trace of its next write.
+constexpr int64_t kLongestWait = 2;
+
+/// A report has two flags, then a Content, and then a digest of the tensor's shape.
+constexpr int64_t kWritten = 1, kTraced = 2;
+constexpr int kContentShift = 2, kFormShift = 5;
+constexpr int64_t kFormBits = ~((int64_t{1} << kFormShift) - 1);
+constexpr int64_t kIsGoneHere = 0, kIsNotComparable = int64_t{1} << kFormShift;
+
+bool is_compared_in_full(int64_t pass) {
+  return (pass & (pass - 1)) == 0 || pass % kLongestInterval == 0;
+}
+
+bool is_vector(const at::Tensor& tensor) {
+  return tensor.dim() == 0 ||
+         std::count(tensor.sizes().begin(), tensor.sizes().end(), tensor.numel()) != 0;
+}
 
 }  // namespace
 
@@ -40,6 +56,19 @@ void Replicas::add(const at::Tensor& tensor, Kind kind, std::string name) {
               tensor);
   // The tensors of a new model are compared as often as those of the first.
   passes_ = 0;
+  // A counter, such as a norm's, is not worth it.
+  if (kind == Kind::buffer && (tensor.dim() > 0 || tensor.is_floating_point()))
+    trace_next(kFirstTraces);
+}
+
+void Replicas::trace_if_due() {
+  if (passes_to_trace_ == 0) return;
+  std::vector<at::Tensor> parameters, buffers;
+  for (const Replica& replica : replicas_) {
+    if (at::Tensor tensor = replica.tensor.lock(); tensor.defined())
+      (replica.kind == Kind::parameter ? parameters : buffers).push_back(std::move(tensor));
+  }
+  trace_->start(parameters, buffers);
 }
 
 void Replicas::add_buffers(const torch::nn::Module& model) {
@@ -80,6 +109,7 @@ bool Replicas::is_comparable(const Replica& replica, const at::Tensor& tensor) c
 }
 
 std::vector<int64_t> Replicas::report() {
+  const bool is_traced = trace_->stop();
   std::vector<int64_t> reports;
   reports.reserve(replicas_.size());
   for (const Replica& replica : replicas_) {
@@ -93,52 +123,126 @@ std::vector<int64_t> Replicas::report() {
     const bool was_written =
         replica.version != tensor._version() ||
         replica.storage != compat::identity_of(compat::storage_as_it_is(tensor));
-    reports.push_back(static_cast<int64_t>((form | 2U) << 1U) | (was_written ? kWritten : 0));
+    const bool is_classified =
+        is_traced && replica.kind != Kind::statistic && !tensor.requires_grad();
+    const Content content = is_classified ? trace_->content_of(tensor) : Content::unknown;
+    reports.push_back(static_cast<int64_t>((form | 2U) << kFormShift) |
+                      static_cast<int64_t>(content) << kContentShift | (is_traced ? kTraced : 0) |
+                      (was_written ? kWritten : 0));
   }
   return reports;
+}
+
+std::vector<Replicas::Findings> Replicas::read_reports(const std::vector<int64_t>& reports) const {
+  std::vector<Findings> findings(replicas_.size());
+  for (size_t i = 0; i < reports.size(); ++i) {
+    Findings& found = findings[i % findings.size()];
+    const int64_t form = reports[i] & kFormBits;
+    found.is_written |= (reports[i] & kWritten) != 0;
+    found.is_traced |= (reports[i] & kTraced) != 0;
+    found.is_gone &= form == kIsGoneHere;
+    // A tensor whose shape differs between the ranks, such as a cache, belongs to each rank.
+    found.is_shared &= form != kIsGoneHere && form != kIsNotComparable &&
+                       form == (reports[i % findings.size()] & kFormBits);
+    const auto content = static_cast<Content>((reports[i] & ~kFormBits) >> kContentShift);
+    // A total needs every rank's part.
+    const bool lacks_part =
+        i >= findings.size() && content != found.content &&
+        (content == Content::average_of_sums || found.content == Content::average_of_sums);
+    found.content = lacks_part ? Content::running_count : std::max(found.content, content);
+  }
+  return findings;
+}
+
+bool Replicas::classify(Replica& replica, const at::Tensor& tensor, const Findings& found) {
+  replica.awaits_merge |= found.is_written || replica.hides_writes;
+  if (replica.kind == Kind::statistic || tensor.requires_grad()) return replica.awaits_merge;
+  // A short batch fills only some rows of a state.
+  const bool stays_state = replica.content == Content::state && found.content < Content::state;
+  const Content content = found.content == Content::state && replica.kind != Kind::buffer
+                              ? Content::samples
+                              : found.content;
+  // Its first write may be unlike the later ones.
+  if (content != Content::unknown && !stays_state &&
+      std::exchange(replica.content, content) != content)
+    trace_next(2);
+  if (is_compared_in_full(passes_ + 1)) trace_next(1);
+  if (replica.content == Content::state) {
+    replica.before.reset();
+    return false;
+  }
+  if (replica.content == Content::unknown) {
+    // If even a trace shows nothing, the values came through a pointer or as numbers.
+    if (found.is_traced && found.is_written) replica.untraced_passes = kLongestInterval;
+    if (++replica.untraced_passes < kLongestInterval) trace_next(1);
+    if (replica.untraced_passes <= kLongestWait && replica.kind == Kind::buffer &&
+        trace_->fits_batch(tensor)) {
+      return false;
+    }
+  }
+  if (replica.kind == Kind::buffer && context_.job.is_main_rank() &&
+      announced_.insert(replica.name).second) {
+    std::fprintf(
+        stderr,
+        "mezzo: the ranks write different values to the buffer '%s', so mezzo merges them\n",
+        replica.name.c_str());
+  }
+  return replica.awaits_merge;
 }
 
 Replicas::Plan Replicas::plan(const std::vector<int64_t>& reports) {
   const size_t count = replicas_.size();
   ++passes_;
-  const bool compares_all = (passes_ & (passes_ - 1)) == 0 || passes_ % kLongestInterval == 0;
-  std::vector<bool> written(count), is_shared(count, true), is_gone(count, true);
-  for (size_t i = 0; i < reports.size(); ++i) {
-    const int64_t form = reports[i] & ~kWritten;
-    if ((reports[i] & kWritten) != 0) written[i % count] = true;
-    if (form != kIsGoneHere) is_gone[i % count] = false;
-    // A tensor whose shape differs between the ranks, such as a cache, belongs to each rank.
-    if (form == kIsGoneHere || form == kIsNotComparable || form != (reports[i % count] & ~kWritten))
-      is_shared[i % count] = false;
-  }
+  if (passes_to_trace_ > 0) --passes_to_trace_;
+  const std::vector<Findings> findings = read_reports(reports);
   std::vector<size_t> suspects;
   for (size_t i = 0; i < count; ++i) {
     Replica& replica = replicas_[i];
-    if (!written[i]) replica.equal_writes = 0;
-    const bool is_new_write = written[i] && !replica.differs && replica.equal_writes < 2;
-    if (is_shared[i] && (compares_all || is_new_write)) suspects.push_back(i);
+    if (!findings[i].is_written) replica.equal_writes = 0;
+    const bool is_new_write =
+        findings[i].is_written && !replica.differs && replica.equal_writes < 2;
+    if (findings[i].is_shared && replica.content != Content::state &&
+        (is_compared_in_full(passes_) || is_new_write)) {
+      suspects.push_back(i);
+    }
   }
-  if (!suspects.empty()) compare(suspects, written);
+  if (!suspects.empty()) compare(suspects, findings);
+  // Quotients, such as a codebook's sums over its counts, are right if all are totals or none is.
+  const bool takes_totals =
+      std::none_of(findings.begin(), findings.end(),
+                   [](const Findings& each) { return each.content == Content::running_count; });
 
   Plan plan;
+  plan.has_ended_trace = true;
   std::vector<Replica> kept;
   for (size_t i = 0; i < count; ++i) {
-    if (is_gone[i]) continue;
+    const Findings& found = findings[i];
+    if (found.is_gone) continue;
     Replica& replica = kept.emplace_back(std::move(replicas_[i]));
     const at::Tensor tensor = replica.tensor.lock();
     if (kept.size() != i + 1 && tensor.defined()) indices_[tensor] = kept.size() - 1;
-    if (is_shared[i] && replica.differs && (written[i] || replica.hides_writes)) {
+    replica.added.reset();
+    if (!found.is_shared) continue;
+    const bool is_total = takes_totals && found.content == Content::average_of_sums;
+    // Ranks whose sums happen to be equal have a total too.
+    replica.differs |= is_total;
+    if (!replica.differs) {
+      if (found.is_written) note_agreed(replica, tensor);
+    } else if (classify(replica, tensor, found) || is_total) {
       plan.tensors.emplace_back(kept.size() - 1, tensor);
-      plan.digest = distributed::digest(plan.digest, reports[i] | kWritten);
-    } else if (is_shared[i] && written[i]) {
-      note_agreed(replica, tensor);
+      plan.digest = distributed::digest(plan.digest, reports[i] & kFormBits);
     }
+    if (!is_total) continue;
+    replica.added = trace_->added_to(tensor);
+    // Only a trace shows each pass's decay, and whether the pass wrote anything else.
+    trace_next(kLongestInterval);
   }
   replicas_ = std::move(kept);
+  trace_->clear();
   return plan;
 }
 
-void Replicas::compare(const std::vector<size_t>& suspects, const std::vector<bool>& written) {
+void Replicas::compare(const std::vector<size_t>& suspects, const std::vector<Findings>& findings) {
   const compat::PlainOps plain;
   std::vector<at::Tensor> sums;
   sums.reserve(suspects.size());
@@ -153,16 +257,9 @@ void Replicas::compare(const std::vector<size_t>& suspects, const std::vector<bo
     for (size_t at = column; at < all.size(); at += suspects.size())
       differs |= all[at] != all[column];
     Replica& replica = replicas_[suspects[column]];
-    const bool was_written = written[suspects[column]];
+    const bool was_written = findings[suspects[column]].is_written;
     // A norm in training changes its statistics with no trace, however often it has not done so.
     replica.differs = differs || (replica.differs && replica.kind == Kind::statistic);
-    if (differs && replica.kind == Kind::buffer && context_.job.is_main_rank() &&
-        announced_.insert(replica.name).second) {
-      std::fprintf(
-          stderr,
-          "mezzo: the ranks write different values to the buffer '%s', so mezzo merges them\n",
-          replica.name.c_str());
-    }
     replica.hides_writes = replica.differs && (replica.hides_writes || !was_written);
     replica.equal_writes = !differs && was_written ? replica.equal_writes + 1 : 0;
   }
@@ -190,16 +287,24 @@ void Replicas::merge(const Plan& plan) {
     if (replica.kind == Kind::statistic && values.dim() == 1 && values.is_floating_point()) {
       statistics.push_back(values);
     } else {
-      const at::Tensor all = distributed::tensors_of_ranks(context_, kMerging, values);
+      const at::Tensor added = std::exchange(replica.added, {});
+      // The mean of these has the old values once, and every rank's sum in full.
+      const at::Tensor own =
+          added.defined() ? values.add(added, context_.job.world_size() - 1) : values;
       const bool knows_before =
-          replica.before.defined() && replica.before.sizes() == values.sizes();
-      values.copy_(merged(all, values,
+          replica.before.defined() && replica.before.sizes() == values.sizes() && !added.defined();
+      const bool is_statistic = replica.content == Content::unknown
+                                    ? replica.kind == Kind::statistic || is_vector(values)
+                                    : replica.content > Content::state;
+      values.copy_(merged(distributed::tensors_of_ranks(context_, kMerging, own),
                           knows_before ? replica.before.to(values.options()) : at::Tensor(),
-                          replica.unrelated_writes));
+                          is_statistic));
     }
+    replica.awaits_merge = false;
     note_agreed(replica, tensor);
   }
   merge_statistics(statistics);
+  if (plan.has_ended_trace) trace_if_due();
 }
 
 }  // namespace mezzo::detail::zero

@@ -6,18 +6,22 @@
 // So each backward pass compares checksums of the tensors that were written, and now and then of
 // all, since a write through `.data()` or a pointer leaves no trace. A tensor that differs is
 // merged at the end of the pass, and from then on whenever it may have been written, with no
-// comparison. See merge_rule.h for what the ranks then have.
+// comparison. What the ranks then have depends on how its values came from the batch, and the state
+// of a rank's own examples is left alone. See Note [Tracing the batch] and merge_rule.h.
 #pragma once
 
 #include <torch/nn/module.h>
 
+#include <algorithm>
 #include <cstdint>
+#include <memory>
 #include <set>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "torch_compat/weak_tensor.h"
+#include "zero/batch_trace.h"
 
 namespace mezzo::detail::zero {
 
@@ -32,12 +36,16 @@ class Replicas {
   struct Plan {
     std::vector<std::pair<size_t, at::Tensor>> tensors;
     uint64_t digest = 0;
+    bool has_ended_trace = false;
   };
 
   explicit Replicas(Context& context) : context_(context) {}
 
   void add(const at::Tensor& tensor, Kind kind, std::string name = "");
   void add_buffers(const torch::nn::Module& model);
+  /// Starts to trace the next forward pass, if that is due.
+  void trace_if_due();
+  void note_batch(size_t examples) { trace_->note_batch(static_cast<int64_t>(examples)); }
   /// Notes that the ranks have the same values, as after an update or a broadcast.
   void note_agreed(const at::Tensor& tensor);
 
@@ -62,18 +70,38 @@ class Replicas {
     int equal_writes = 0;
     /// For a tensor that is not trained: its values when the ranks last agreed.
     at::Tensor before = {};
-    at::Tensor unrelated_writes = {};
+    Content content = Content::unknown;
+    /// For how many passes it has differed with no trace of its write.
+    int64_t untraced_passes = 0;
+    bool awaits_merge = false;
+    /// For an average of sums, until the merge: what this rank's batch has added.
+    at::Tensor added = {};
+  };
+
+  /// What the ranks together report of one tensor.
+  struct Findings {
+    bool is_written = false;
+    bool is_traced = false;
+    bool is_shared = true;
+    bool is_gone = true;
+    Content content = Content::unknown;
   };
 
   static void note_agreed(Replica& replica, const at::Tensor& tensor);
   bool is_comparable(const Replica& replica, const at::Tensor& tensor) const;
-  void compare(const std::vector<size_t>& suspects, const std::vector<bool>& written);
+  void compare(const std::vector<size_t>& suspects, const std::vector<Findings>& findings);
+  std::vector<Findings> read_reports(const std::vector<int64_t>& reports) const;
+  /// For a tensor that differs. Returns whether to merge it in this pass.
+  bool classify(Replica& replica, const at::Tensor& tensor, const Findings& found);
+  void trace_next(int64_t passes) { passes_to_trace_ = std::max(passes_to_trace_, passes); }
   void merge_statistics(const std::vector<at::Tensor>& tensors);
 
   Context& context_;
   std::vector<Replica> replicas_;
   compat::WeakTensorMap<size_t> indices_;
   int64_t passes_ = 0;
+  std::shared_ptr<BatchTrace> trace_ = std::make_shared<BatchTrace>();
+  int64_t passes_to_trace_ = 0;
   std::set<std::string> announced_;
 };
 
