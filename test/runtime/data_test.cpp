@@ -179,6 +179,32 @@ TEST(DataLoader, RanksDrawTheirOwnNoiseInAPassAndAreInStepAfterIt) {
   }
 }
 
+TEST(DataLoader, RanksAreInStepOnceTheIteratorIsDropped) {
+  for (const size_t workers : {0, 2}) {
+    RanksInTurn job(3);
+    std::set<double> inside, after;
+    for (size_t rank = 0; rank < 3; ++rank) {
+      torch::manual_seed(5);
+      auto loader = job.loader(rank, 60, RandomSampler(60), DataLoaderOptions(2).workers(workers));
+      for ([[maybe_unused]] const Indices& batch : *loader) {
+        inside.insert(torch::rand({}, torch::kDouble).item<double>());
+        break;
+      }
+      after.insert(torch::rand({}, torch::kDouble).item<double>());
+    }
+    EXPECT_EQ(inside.size(), 3U);
+    EXPECT_EQ(after.size(), 1U);
+  }
+}
+
+TEST(DataLoader, AnIteratorMayOutliveItsLoader) {
+  RanksInTurn job(2);
+  {
+    const auto iterator = job.loader(0, 8, SequentialSampler(8), 2)->begin();
+  }
+  EXPECT_EQ(job.messages(), 1U);
+}
+
 TEST(DataLoader, TheFirstRankKeepsItsStream) {
   torch::manual_seed(5);
   auto alone = torch::data::make_data_loader(Numbers(12), 6);

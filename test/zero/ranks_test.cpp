@@ -160,6 +160,45 @@ TEST_P(Ranks, ALoaderDealsOutEveryExampleOnceWhateverTheSeeds) {
   EXPECT_TRUE(near(average(seen), torch::ones({kExamples}), 1e-6));
 }
 
+TEST_P(Ranks, TheyDrawAlikeAfterLeavingAPassEarly) {
+  start();
+  const auto loader = mezzo::make_data_loader(
+      torch::data::datasets::TensorDataset(torch::arange(36)), /*options=*/2);
+  const auto draw_alike = [] { return static_cast<bool>(same_on_all_ranks(torch::randperm(50))); };
+  const bool is_alone = world_size() == 1;
+  for (const int last : {0, 2}) {
+    int steps = 0;
+    for ([[maybe_unused]] const auto& batch : *loader) {
+      if (steps == last) break;
+      job->train(steps, steps + 1);
+      ++steps;
+      EXPECT_EQ(draw_alike(), is_alone);
+    }
+    EXPECT_TRUE(draw_alike());
+  }
+  EXPECT_EQ((*loader->begin()).size(), 2U);
+  EXPECT_TRUE(draw_alike());
+  {
+    auto iterator = loader->begin();
+    iterator = loader->begin();
+    EXPECT_EQ(iterator->size(), 2U);
+    EXPECT_EQ(draw_alike(), is_alone);
+  }
+  EXPECT_TRUE(draw_alike());
+}
+
+TEST_P(Ranks, TheyDrawTheirOwnNoiseForBatchesThatOutliveThePass) {
+  start();
+  const auto loader = mezzo::make_data_loader(
+      torch::data::datasets::TensorDataset(torch::arange(36)), /*options=*/2);
+  for (int step = 0; step < 3; ++step) {
+    EXPECT_EQ((*loader->begin()).size(), 2U);
+    EXPECT_EQ(static_cast<bool>(same_on_all_ranks(torch::rand({9}))),
+              step == 0 || world_size() == 1);
+    job->train(step, step + 1);
+  }
+}
+
 TEST_P(Ranks, WithNoConfigTheyTrainTogetherOnFp32Weights) {
   start([] { return make_net(device(), normed_layer, /*seed=*/1 + rank()); });
   on_both([](Job& each) {

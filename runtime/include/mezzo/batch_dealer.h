@@ -40,7 +40,8 @@ class BatchDealer {
   BatchDealer& operator=(const BatchDealer&) = delete;
   virtual ~BatchDealer() = default;
 
-  virtual void begin_pass() = 0;
+  /// Returns what to call when the pass's iterator is dropped, which may outlive the dealer.
+  virtual std::function<void()> begin_pass() = 0;
   /// This rank's share of the next batch to fetch. Workers fetch ahead of the program.
   virtual std::optional<Indices> next_request() = 0;
   /// The program asks for a batch. Returns whether the requests so far must be thrown away.

@@ -11,6 +11,7 @@
 
 #include "mezzo/batch_dealer.h"
 #include "mezzo/error.h"
+#include "mezzo/iterator_watch.h"
 #include "mezzo/ranks.h"
 
 // Samplers are moved, as in LibTorch's loader, though its own can only be copied.
@@ -55,9 +56,10 @@ class SharedLoader final : public torch::data::StatelessDataLoader<Dataset, Samp
   };
 
   void reset() override {
-    dealer_->begin_pass();
+    std::function<void()> leave_pass = dealer_->begin_pass();
     Base::reset();  // NOLINT(bugprone-parent-virtual-call)
     this->sequencer_ = std::make_unique<WatchedSequencer>(*this);
+    on_iterator_dropped<typename Dataset::BatchType> = std::move(leave_pass);
   }
 
   std::optional<Indices> get_batch_request() override {

@@ -6,6 +6,8 @@
 #include <c10/core/GradMode.h>
 
 #include <deque>
+#include <exception>
+#include <thread>
 #include <utility>
 
 #include "data/global_batches.h"
@@ -26,7 +28,7 @@ class Dealer final : public BatchDealer {
         seat_(std::move(seat)),
         device_(seat_.count > 1 ? context.job.device() : c10::kCPU) {}
 
-  void begin_pass() override;
+  std::function<void()> begin_pass() override;
   std::optional<Indices> next_request() override;
   bool before_batch() override;
   void after_batch(bool has_one) override;
@@ -40,6 +42,8 @@ class Dealer final : public BatchDealer {
   void agree_on_batches();
   void rewind();
   void seed_own_noise();
+  std::function<void()> when_left();
+  void end_own_noise(bool is_left);
 
   std::shared_ptr<Context> context_;
   Loaders& loaders_;
@@ -52,6 +56,8 @@ class Dealer final : public BatchDealer {
   std::shared_ptr<LoaderRecord> record_;
   bool is_evaluation_ = false;
   bool has_ended_ = false;
+  /// Set while the ranks draw their own noise for this pass.
+  std::shared_ptr<Dealer*> noisy_pass_;
 
   /// Global batches that the ranks have agreed on, and then those that are being fetched.
   std::deque<Indices> agreed_, requested_;
@@ -78,7 +84,8 @@ Lists Dealer::from_first_rank(Lists lists) const {
   return lists;
 }
 
-void Dealer::begin_pass() {
+std::function<void()> Dealer::begin_pass() {
+  noisy_pass_.reset();
   stop_watching_seeds();
   const GeneratorStates before = seat_.count > 1 ? generator_states(device_) : GeneratorStates();
   agreed_.clear();
@@ -100,6 +107,27 @@ void Dealer::begin_pass() {
   record_->pass.begin(std::move(*position), loaders_.training_calls());
   // Workers begin at once, and may draw to augment their examples.
   seed_own_noise();
+  return seat_.count > 1 ? when_left() : nullptr;
+}
+
+std::function<void()> Dealer::when_left() {
+  // An iterator may be dropped on another thread, or after main() and the job have ended.
+  thread_local const auto thread_lives =
+      std::make_shared<std::thread::id>(std::this_thread::get_id());
+  noisy_pass_ = std::make_shared<Dealer*>(this);
+  return [pass = std::weak_ptr(noisy_pass_), thread = std::weak_ptr(thread_lives),
+          exceptions = std::uncaught_exceptions()] {
+    const std::shared_ptr<Dealer*> dealer = pass.lock();
+    const std::shared_ptr<std::thread::id> id = thread.lock();
+    // An exception may be this rank's alone.
+    if (!dealer || !id || *id != std::this_thread::get_id() ||
+        std::uncaught_exceptions() > exceptions)
+      return;
+    try {
+      (*dealer)->end_own_noise(/*is_left=*/true);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): every later request throws it too.
+    }
+  };
 }
 
 /// Returns the loaded position that the pass is to start from, if there is one.
@@ -174,7 +202,7 @@ void Dealer::agree_on_start(Position& position, const GeneratorStates& before) {
   Habits& habits = position.habits;
   const Lists heard = from_first_rank(
       {{examples_, digest_of_states(before), position.seed, position.noise_seed, position.examples,
-        may_rewind_, habits.stride, habits.lead, habits.reads_ahead},
+        may_rewind_, habits.stride, habits.lead, habits.reads_ahead, habits.trains_after_pass},
        position.start,
        position.first_indices,
        first_batch_});
@@ -193,7 +221,8 @@ void Dealer::agree_on_start(Position& position, const GeneratorStates& before) {
   may_rewind_ = *number++ != 0;
   habits.stride = *number++;
   habits.lead = *number++;
-  habits.reads_ahead = *number != 0;
+  habits.reads_ahead = *number++ != 0;
+  habits.trains_after_pass = *number != 0;
   position.start = heard[1];
   position.first_indices = heard[2];
   first_batch_ = heard[3];
@@ -272,19 +301,40 @@ void Dealer::after_batch(bool has_one) {
   PassTracker& pass = record_->pass;
   if (has_one) {
     pass.count_batch(requested_.front());
+    if (!is_evaluation_)
+      context_->replicas.note_batch((requested_.front().size() + seat_.count - 1) / seat_.count);
     if (may_rewind_) taken_.push_back(std::move(requested_.front()));
     return requested_.pop_front();
   }
   pass.count_end();
+  has_ended_ = true;
   stop_watching_seeds();
-  // A program that collects the batches, or reads ahead, has yet to train on some of them.
-  const bool is_done = is_evaluation_ || (pass.has_trained() && !pass.habits().reads_ahead);
-  if (std::exchange(has_ended_, true) || seat_.count == 1 || !is_done) return;
+  if (noisy_pass_ && !pass.habits().reads_ahead) end_own_noise(/*is_left=*/false);
+}
+
+void Dealer::end_own_noise(bool is_left) {
+  const std::lock_guard lock(loaders_.mutex);
+  noisy_pass_.reset();
+  PassTracker& pass = record_->pass;
+  pass.catch_up(loaders_.training_calls());
+  const bool may_yet_train = !is_evaluation_ && pass.untrained_batches() > 0 &&
+                             (!pass.has_trained() || pass.habits().reads_ahead);
+  if (may_yet_train && pass.habits().trains_after_pass) return;
+  stop_watching_seeds();
   const GeneratorStates first_ranks = from_first_rank(generator_states(device_));
-  if (seat_.rank != 0) loaders_.noise.end_pass(device_, first_ranks);
+  // An iterator may be dropped long after its last use, when the program has seeded again.
+  if (seat_.rank != 0 && (!is_left || draws_own_noise()))
+    loaders_.noise.end_pass(device_, first_ranks);
+  if (!may_yet_train) return;
+  loaders_.on_training = [record = record_, device = device_, rank = seat_.rank] {
+    record->pass.note_training_after_pass();
+    if (rank != 0)
+      seed_for_batch(device, rank, record->pass.noise_seed(), record->pass.examples_taken());
+  };
 }
 
 void Dealer::seed_own_noise() {
+  loaders_.on_training = nullptr;
   if (seat_.rank == 0) return;
   seed_for_batch(device_, seat_.rank, record_->pass.noise_seed(), record_->pass.examples_taken());
 }

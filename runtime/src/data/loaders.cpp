@@ -5,7 +5,8 @@
 
 namespace mezzo::detail::data {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Habits, stride, lead, reads_ahead, left_at, remakes_loader)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Habits, stride, lead, reads_ahead, left_at, remakes_loader,
+                                   trains_after_pass)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Position, start, seed, noise_seed, first_indices, examples,
                                    is_over, habits)
 
@@ -27,6 +28,8 @@ SavedLoaders::SavedLoaders(const std::string& text, c10::Device model_device)
 
 void Loaders::count_training_call() {
   ++training_calls_;
+  const std::lock_guard lock(mutex);
+  if (on_training) std::exchange(on_training, nullptr)();
   stop_watching_seeds();
 }
 

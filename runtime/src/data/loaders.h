@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -57,6 +58,8 @@ class Loaders {
   /// Guards the records and the members below. A program may read a loader on another thread.
   std::recursive_mutex mutex;
   RankNoise noise;
+  /// Called once, if the program trains before it takes another batch from any loader.
+  std::function<void()> on_training;
 
   /// The loader holds it for as long as it lives.
   std::shared_ptr<LoaderRecord> take_record(uint64_t examples);

@@ -29,6 +29,8 @@ struct Habits {
   uint64_t left_at = 0;
   /// Whether it makes a new loader for each pass.
   bool remakes_loader = false;
+  /// Whether it trains on batches when their pass is over, as on collected ones.
+  bool trains_after_pass = false;
 
   /// The most batches that it takes at the start of a pass, unless it is skipping them.
   uint64_t patience() const { return stride > 0 ? stride + (reads_ahead ? 1 : 0) : lead; }
@@ -56,6 +58,7 @@ class PassTracker {
   /// It has taken one, whose global batch has these indices.
   void count_batch(const std::vector<size_t>& indices);
   void count_end() { position_.is_over = true; }
+  void note_training_after_pass() { position_.habits.trains_after_pass = true; }
   /// The batches that it has taken count as the pass's first `examples`.
   void rewind(uint64_t examples) {
     taken_ = examples;

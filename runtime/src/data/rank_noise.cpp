@@ -47,7 +47,7 @@ std::unique_ptr<at::ObserverContext> claim_new_seeds(const at::RecordFunction& /
 }  // namespace
 
 void RankNoise::begin_pass(GeneratorStates states, uint64_t seed, uint64_t first_ranks_digest) {
-  // The program has left a pass early, or is inside another loader's.
+  // The program is still training on an earlier pass, or is inside another loader's.
   if (is_ranks_own(seed)) return;
   own_states_ = std::move(states);
   if (digest_of_states(own_states_) == first_ranks_digest) own_states_.clear();
@@ -55,7 +55,7 @@ void RankNoise::begin_pass(GeneratorStates states, uint64_t seed, uint64_t first
 
 void RankNoise::end_pass(c10::Device device, const GeneratorStates& first_ranks) {
   if (own_states_.empty()) return set_generator_states(device, first_ranks);
-  if (is_ranks_own(current_seed())) set_generator_states(device, own_states_);
+  if (draws_own_noise()) set_generator_states(device, own_states_);
 }
 
 void seed_for_batch(c10::Device device, size_t rank, uint64_t pass_seed, uint64_t place) {
@@ -71,6 +71,8 @@ void seed_for_batch(c10::Device device, size_t rank, uint64_t pass_seed, uint64_
           at::RecordFunctionCallback(claim_new_seeds).scopes({at::RecordScope::FUNCTION})),
       device, rank};
 }
+
+bool draws_own_noise() { return is_ranks_own(current_seed()); }
 
 void stop_watching_seeds() {
   if (seed_watch.handle == at::INVALID_CALLBACK_HANDLE) return;

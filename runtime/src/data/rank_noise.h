@@ -4,7 +4,9 @@
 // first seeds its generators anew for each batch, from rank 0's state at the start of the pass,
 // its own rank and the batch's place. So rank 0's state is all that a resumed run needs.
 //
-// After the pass, ranks that were in step are so again, and a random split is the same on all.
+// When the pass ends or its iterator is dropped, ranks that were in step are so again, and a random
+// split is the same on all. A program may yet train on the batches that it took. Its first backward
+// pass shows that, and from then on such passes leave the ranks apart.
 #pragma once
 
 #include <c10/core/Device.h>
@@ -31,6 +33,8 @@ class RankNoise {
 /// Seeds the generators for a batch. Until stop_watching_seeds(), a seed that the program sets on
 /// this thread is made the rank's own too, before the next op can draw from it.
 void seed_for_batch(c10::Device device, size_t rank, uint64_t pass_seed, uint64_t place);
+/// Whether the seed is still one that was made for this rank.
+bool draws_own_noise();
 /// Watching costs each op a little, so it ends with the forward pass.
 void stop_watching_seeds();
 
