@@ -19,11 +19,14 @@ add_library(mezzo_matchers OBJECT
   sites/LocalVersions.cpp
   sites/Losses.cpp
   sites/Operands.cpp
+  sites/Places.cpp
   sites/ScannedCalls.cpp
   sites/Signatures.cpp
   sites/SiteText.cpp
+  sites/StateUses.cpp
   sites/Totals.cpp
   sites/TypeChoices.cpp
+  sites/Updates.cpp
   sites/WeightUses.cpp
   terms/ContainerTerms.cpp
   terms/DatasetTerms.cpp

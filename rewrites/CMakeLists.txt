@@ -35,6 +35,7 @@ add_library(mezzo_rewrites OBJECT
   plan/RegionPlanner.cpp
   plan/ScalingPlanner.cpp
   plan/SharedCode.cpp
+  plan/StatePlanner.cpp
   plan/WeightPlanner.cpp
   program/CallGraph.cpp
   program/ExecutionOrder.cpp

@@ -10,6 +10,7 @@ LLVM_YAML_IS_SEQUENCE_VECTOR(mezzo::Formula)
 LLVM_YAML_IS_SEQUENCE_VECTOR(mezzo::Assignment)
 LLVM_YAML_IS_SEQUENCE_VECTOR(mezzo::Condition)
 LLVM_YAML_IS_SEQUENCE_VECTOR(mezzo::FigureReader)
+LLVM_YAML_IS_SEQUENCE_VECTOR(mezzo::VariableUses)
 LLVM_YAML_IS_SEQUENCE_VECTOR(mezzo::Term)
 LLVM_YAML_IS_SEQUENCE_VECTOR(mezzo::Function)
 LLVM_YAML_IS_SEQUENCE_VECTOR(mezzo::SourceFile)
@@ -60,10 +61,12 @@ MEZZO_ENUM(FileEffect);
 MEZZO_ENUM(FlowKind);
 MEZZO_ENUM(FormulaKind);
 MEZZO_ENUM(FunctionRole);
+MEZZO_ENUM(Holding);
 MEZZO_ENUM(OpKind);
 MEZZO_ENUM(OperandRole);
 MEZZO_ENUM(Placement);
 MEZZO_ENUM(TermKind);
+MEZZO_ENUM(UpdateKind);
 
 #define MEZZO_MAPPING(Name, Style, ...)                                        \
   template <> struct MappingTraits<mezzo::Name> : mezzo::Style##Yaml {         \
@@ -87,8 +90,12 @@ MEZZO_MAPPING(Condition, Block, MEZZO_FIELD(Covered), MEZZO_FIELD(Value),
 MEZZO_MAPPING(FigureReader, Block, MEZZO_FIELD(Use), MEZZO_FIELD(Where),
               MEZZO_FIELD(Figures), MEZZO_OPTIONAL(Target),
               MEZZO_OPTIONAL(DeclaredAt), MEZZO_FIELD(Addend));
+MEZZO_MAPPING(VariableUses, Block, MEZZO_FIELD(Variable),
+              MEZZO_OPTIONAL(Declared), MEZZO_OPTIONAL(IsParameter),
+              MEZZO_OPTIONAL(IsCaptured), MEZZO_FIELD(Reads));
 MEZZO_MAPPING(FigureFacts, Block, MEZZO_FIELD(Assignments), MEZZO_FIELD(Calls),
-              MEZZO_FIELD(Conditions), MEZZO_FIELD(Readers));
+              MEZZO_FIELD(Conditions), MEZZO_FIELD(Readers),
+              MEZZO_FIELD(Variables), MEZZO_FIELD(Combined));
 
 /// Maps the kind's name. On input it also makes the variant hold that kind.
 template <class... Kinds>
@@ -156,6 +163,13 @@ template <> struct MappingTraits<mezzo::Site> {
                MEZZO_OWN(IsDivisor), MEZZO_OWN(Keywords));
     MEZZO_PART(Total, MEZZO_OWN(Name), MEZZO_OWN(Variable), MEZZO_OWN(Loop),
                MEZZO_OWN(Insertion));
+    MEZZO_PART(StateUpdate, Io.mapRequired("Update", Part->Kind),
+               MEZZO_OWN(Name), MEZZO_OWN(Variable), MEZZO_OWN(Root),
+               MEZZO_OWN(Statement), MEZZO_OWN(Value), MEZZO_OWN(Index),
+               MEZZO_OWN(IsPart), MEZZO_OWN(ReducesBatch));
+    MEZZO_PART(Collected, MEZZO_OWN(Name), MEZZO_OWN(Loop),
+               MEZZO_OWN(Insertion), MEZZO_OWN(BodyBegin), MEZZO_OWN(Holds),
+               MEZZO_OWN(CanBeMerged));
     MEZZO_PART(FileUse, MEZZO_OWN(Effect), MEZZO_OWN(MezzoFunction),
                MEZZO_OWN(IsPath));
     MEZZO_PART(Region, MEZZO_OWN(ExcludesArguments));

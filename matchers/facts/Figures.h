@@ -24,12 +24,13 @@ enum class FormulaKind {
   Curved, ///< A function that is not linear, such as a root or a comparison.
   Product,
   Quotient,
-  Sum,    ///< Over the first dimension, or over all.
-  Mean,   ///< The same.
-  Length, ///< Of the first dimension, or of all.
-  Call,   ///< Of the project's function `Name`.
-  Tuple,  ///< An object that is built from the operands.
-  Element ///< The part of the operand whose index is `Name`.
+  Sum,     ///< Over the first dimension, or over all.
+  Mean,    ///< The same.
+  Reduced, ///< The same, but not linear, as a maximum or a norm is.
+  Length,  ///< Of the first dimension, or of all.
+  Call,    ///< Of the project's function `Name`.
+  Tuple,   ///< An object that is built from the operands.
+  Element  ///< The part of the operand whose index is `Name`.
 };
 
 struct Formula {
@@ -76,12 +77,41 @@ struct FigureReader {
   Formula Addend = {};
 };
 
+/// How a statement changes a variable. Those before `Assign` accumulate.
+enum class UpdateKind {
+  Add,
+  Scatter, ///< It adds at the indices in a tensor.
+  Maximum,
+  Minimum,
+  Append, ///< One element.
+  Extend, ///< A range of elements, or a tensor's rows.
+  Assign,
+  Other,
+};
+
+/// What kind of list a variable can be.
+enum class Holding { Other, Tensor, List, TensorList };
+
+/// A variable or a field that one function names.
+struct VariableUses {
+  std::string Variable;
+  /// Empty unless it ends with its function.
+  Span Declared = {};
+  bool IsParameter = false; ///< One that refers to the caller's variable.
+  bool IsCaptured = false;
+  /// The offsets at which it is read, and not only changed.
+  std::vector<unsigned> Reads = {};
+};
+
 /// What one function does with figures.
 struct FigureFacts {
   std::vector<Assignment> Assignments;
   std::vector<Formula> Calls;
   std::vector<Condition> Conditions;
   std::vector<FigureReader> Readers;
+  std::vector<VariableUses> Variables;
+  /// Those that it gives to `mezzo::SumOverRanks` and the like.
+  std::vector<std::string> Combined;
 };
 
 } // namespace mezzo

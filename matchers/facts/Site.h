@@ -247,6 +247,26 @@ struct Total {
   Span Loop;
   InsertionPoint Insertion; ///< After the loop.
 };
+/// The target of a statement that changes a variable, or a part of one.
+struct StateUpdate {
+  UpdateKind Kind = UpdateKind::Other;
+  std::string Name;     ///< As it is written: `stats.hist`.
+  std::string Variable; ///< That of `hist`.
+  std::string Root;     ///< That of `stats`. Empty for `this`.
+  Span Statement;
+  Formula Value, Index;
+  bool IsPart = false;
+  bool ReducesBatch = false; ///< The maximum or minimum of `Value` goes in.
+};
+/// The same place, for each loop around it where the variable can be combined.
+struct Collected {
+  std::string Name;
+  Span Loop;
+  InsertionPoint Insertion; ///< After the loop.
+  unsigned BodyBegin = 0;   ///< After the loop's brace, if it has one.
+  Holding Holds = Holding::Other;
+  bool CanBeMerged = false; ///< It holds only numbers and tensors.
+};
 /// The name of a function that works on files, or a path that is opened.
 struct FileUse {
   FileEffect Effect = FileEffect::Changes;
@@ -276,7 +296,7 @@ using Kind = std::variant<
     ManualUpdate, GradientRequest, Optimizer, Caution, Blocker, Loader,
     LoaderBegin, BatchRead, Device, DeviceTest, RankQuery, Region, Island,
     Attach, ForeignStep, Write, WrittenValue, OwnReckoning, OwnMpi, Figure,
-    ConstexprKeyword, Total, FileUse>;
+    ConstexprKeyword, Total, FileUse, StateUpdate, Collected>;
 
 } // namespace site
 

@@ -7,9 +7,8 @@ using namespace clang;
 
 namespace mezzo {
 
-/// The operands of a built-in or overloaded operator, or nulls.
-static std::pair<const Expr *, const Expr *>
-sidesOf(const Stmt *Node, OverloadedOperatorKind Operator) {
+std::pair<const Expr *, const Expr *> sidesOf(const Stmt *Node,
+                                              OverloadedOperatorKind Operator) {
   if (const auto *Builtin = dyn_cast<BinaryOperator>(Node);
       Builtin &&
       BinaryOperator::getOverloadedOperator(Builtin->getOpcode()) == Operator)
@@ -24,19 +23,17 @@ static bool isFigureType(QualType Type) {
   return isNumber(Type) || isTensor(Type);
 }
 
-static bool nameOneVariable(const Expr *Left, const Expr *Right) {
-  Left = asWritten(Left);
-  Right = asWritten(Right);
-  if (Left->getStmtClass() != Right->getStmtClass())
+bool areAlike(const Expr *Left, const Expr *Right) {
+  if (!Left || !Right)
     return false;
-  if (const auto *Name = dyn_cast<DeclRefExpr>(Left))
-    return Name->getDecl() == cast<DeclRefExpr>(Right)->getDecl();
-  if (const auto *Member = dyn_cast<MemberExpr>(Left))
-    return Member->getMemberDecl() ==
-               cast<MemberExpr>(Right)->getMemberDecl() &&
-           nameOneVariable(Member->getBase(),
-                           cast<MemberExpr>(Right)->getBase());
-  return isa<CXXThisExpr>(Left);
+  const auto TextOf = [](const Expr *Value) {
+    std::string Text;
+    llvm::raw_string_ostream Stream(Text);
+    asWritten(Value)->printPretty(Stream, nullptr, LangOptions());
+    return Text;
+  };
+  return asWritten(Left)->getStmtClass() == asWritten(Right)->getStmtClass() &&
+         TextOf(Left) == TextOf(Right);
 }
 
 std::optional<Addition> additionIn(const Stmt &Node) {
@@ -55,10 +52,10 @@ std::optional<Addition> additionIn(const Stmt &Node) {
   if (!Total || !isFigureType(Total->getType()))
     return std::nullopt;
   const auto [Left, Right] = sidesOf(asWritten(Sum), OO_Plus);
-  if (Left && nameOneVariable(Total, Left))
-    return Addition{Total, Right};
-  if (Left && nameOneVariable(Total, Right))
-    return Addition{Total, Left};
+  if (Left && areAlike(Total, Left))
+    return Addition{Total, Right, Left};
+  if (Left && areAlike(Total, Right))
+    return Addition{Total, Left, Right};
   return std::nullopt;
 }
 

@@ -5,11 +5,20 @@
 
 namespace mezzo {
 
+/// The operands of a built-in or overloaded operator, or nulls.
+std::pair<const clang::Expr *, const clang::Expr *>
+sidesOf(const clang::Stmt *Node, clang::OverloadedOperatorKind Operator);
+
+/// Whether two expressions of one scope are written alike.
+bool areAlike(const clang::Expr *Left, const clang::Expr *Right);
+
 /// `total += value`, in any of its spellings.
 struct Addition {
   const clang::Expr *Total;
   /// Null for `++total`.
   const clang::Expr *Value;
+  /// The second `total` of `total = total + value`.
+  const clang::Expr *Repeat = nullptr;
 };
 std::optional<Addition> additionIn(const clang::Stmt &Node);
 

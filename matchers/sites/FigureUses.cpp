@@ -3,6 +3,7 @@
 #include "matchers/sites/Constants.h"
 #include "matchers/sites/FigureReaders.h"
 #include "matchers/sites/Formulas.h"
+#include "matchers/sites/StateUses.h"
 #include "matchers/torch/Expressions.h"
 #include "clang/AST/StmtCXX.h"
 #include "llvm/Support/SaveAndRestore.h"
@@ -56,7 +57,7 @@ class FigureWalker {
 public:
   FigureWalker(FunctionFacts &Facts, const ASTContext &Context)
       : Facts(Facts), File(Facts.File), Context(Context),
-        Found(Facts.Result.Figures), Formulas(File),
+        Found(Facts.Result.Figures), Formulas(File), State(Facts, Formulas),
         InConstant(Facts.Declaration &&
                    Facts.Declaration->isConstexprSpecified()) {}
 
@@ -89,8 +90,11 @@ public:
     if (Read && Read->Use == FigureUse::Added)
       Found.Readers[Reader].Addend = Formulas.of(Read->Values.front());
     addFigure(*Node);
+    State.visit(*Node, Ancestors);
     addEffects(*Node);
   }
+
+  void finish() { State.finish(); }
 
 private:
   void walkChildren(const Stmt &Node) {
@@ -261,6 +265,13 @@ private:
     const auto [Named, Holder] = placeNamedBy(&Target);
     if (!Named)
       return;
+    // `batch.data = batch.data.to(device)` says nothing about other batches.
+    if (isOrDerivesFrom(dyn_cast<CXXRecordDecl>(Named->getDeclContext()),
+                        "torch::data::Example")) {
+      if (Holder)
+        assign(*Holder, std::move(Value));
+      return;
+    }
     const auto Parent =
         llvm::find_if_not(llvm::reverse(Ancestors), llvm::IsaPred<FullExpr>);
     if (Replaces && Holder && localNamedBy(&Target) == Holder &&
@@ -341,6 +352,7 @@ private:
   const ASTContext &Context;
   FigureFacts &Found;
   FormulaBuilder Formulas;
+  StateRecorder State;
   llvm::DenseMap<const Stmt *, SourceRange> Ranges;
   /// The statement that holds each variable's declaration.
   llvm::DenseMap<const VarDecl *, const Stmt *> Blocks;
@@ -366,6 +378,7 @@ void recordFigures(const Decl &Definition, FunctionFacts &Facts) {
         Walker.walk(Initialiser->getInit());
     }
   Walker.walk(Definition.getBody());
+  Walker.finish();
 }
 
 } // namespace mezzo

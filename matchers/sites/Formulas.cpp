@@ -48,7 +48,7 @@ static bool isLiteralZero(const Stmt &Node) {
   return Literal && Literal->getValue() == 0;
 }
 
-static bool reducesRows(const CallExpr &Call) {
+bool reducesRows(const CallExpr &Call) {
   return llvm::all_of(
       llvm::zip(argumentsOf(Call), calleeOf(Call)->parameters()),
       [](const auto &Pair) {
@@ -296,7 +296,9 @@ Formula FormulaBuilder::ofOp(const CallExpr &Call,
       isNamedAnyOf(&Callee, {"scalar_tensor", "tensor"}))
     return ofLibraryCall(Call, Callee);
   if (opKindOf(Call, File) == OpKind::Query &&
-      !isNamedAnyOf(&Callee, {"item"}) && !isTensor(Call.getType()))
+      !isNamedAnyOf(&Callee,
+                    {"accessor", "const_data_ptr", "data_ptr", "item"}) &&
+      !isTensor(Call.getType()))
     return {};
   SmallVector<const Expr *> Tensors;
   for (const Operand &Each : operandsOf(Call, File))
@@ -323,6 +325,17 @@ Formula FormulaBuilder::ofOp(const CallExpr &Call,
     return {FormulaKind::Sum, "", {std::move(Rows)}};
   if (isNamedAnyOf(&Callee, {"mean", "nanmean"}) && reducesRows(Call))
     return {FormulaKind::Mean, "", {std::move(Rows)}};
+  // Without its last argument, a histogram's bins depend on the batch.
+  if (isNamedAnyOf(&Callee, {"bincount", "histc"}))
+    return {Arguments.back()->isDefaultArgument() ? FormulaKind::Reduced
+                                                  : FormulaKind::Sum,
+            "",
+            {std::move(Rows)}};
+  if (isNamedAnyOf(&Callee, {"all", "amax", "amin", "any", "argmax", "argmin",
+                             "logsumexp", "max", "median", "min", "norm",
+                             "prod", "std", "var"}) &&
+      Tensors.size() == 1 && reducesRows(Call))
+    return {FormulaKind::Reduced, "", {std::move(Rows)}};
   if (Callee.getOverloadedOperator() == OO_Subscript ||
       isNamedAnyOf(&Callee, {"movedim", "permute", "select", "swapaxes", "t",
                              "transpose"}))

@@ -7,6 +7,9 @@ namespace mezzo {
 /// An arithmetic type other than `bool`, or a reference to one.
 bool isNumber(clang::QualType Type);
 
+/// Whether the op's `dim`, if it has one, includes the first.
+bool reducesRows(const clang::CallExpr &Call);
+
 /// Turns one function's expressions into formulas.
 class FormulaBuilder {
 public:
@@ -17,6 +20,8 @@ public:
   Formula inside(const clang::Expr &Expression) const;
   Formula ofCall(const clang::FunctionDecl &Callee,
                  llvm::ArrayRef<const clang::Expr *> Arguments) const;
+  Formula combined(FormulaKind Kind,
+                   llvm::ArrayRef<const clang::Expr *> Parts) const;
 
   std::string nameOf(const clang::ValueDecl &Variable) const;
   /// From here on the variable holds a value that replaces its earlier ones.
@@ -26,8 +31,6 @@ public:
   llvm::DenseMap<const clang::Expr *, Span> Figures;
 
 private:
-  Formula combined(FormulaKind Kind,
-                   llvm::ArrayRef<const clang::Expr *> Parts) const;
   Formula ofLiteral(const clang::IntegerLiteral &Literal) const;
   Formula ofName(const clang::ValueDecl &Named) const;
   Formula ofMember(const clang::MemberExpr &Member) const;

@@ -6,14 +6,68 @@
 // Finds:   matchers/sites/Loaders.cpp: recordLoaderUse
 //          matchers/sites/Devices.cpp: recordDeviceUse
 //          matchers/sites/FigureUses.cpp: recordFigures
+//          matchers/sites/Updates.cpp: updateIn
 //          matchers/sites/Files.cpp: recordFileUse
 // Decides: rewrites/plan/LoaderPlanner.cpp: usesOf, decide
 //          rewrites/plan/DevicePlanner.cpp: planDevices
 //          rewrites/plan/FigurePlanner.cpp: isNeeded, actionAfterLoop
+//          rewrites/plan/StatePlanner.cpp: differs, actionFor
 //          rewrites/plan/FilePlanner.cpp: run
 #include "rewrites/checks/Describe.h"
+#include "rewrites/edits/RawLexer.h"
 
 namespace mezzo {
+
+static bool usesName(llvm::StringRef Source, llvm::StringRef Name) {
+  clang::Lexer Raw = rawLexerOf(Source);
+  for (clang::Token Next;
+       Raw.LexFromRawLexer(Next), Next.isNot(clang::tok::eof);)
+    if (Next.is(clang::tok::raw_identifier) && Next.getRawIdentifier() == Name)
+      return true;
+  return false;
+}
+
+static Finding describeCollected(const Decision &Made, llvm::StringRef Source) {
+  const auto &Whole = Made.Subject->get<site::Collected>();
+  const auto Found = [&](const std::string &Means, Edits Fix) {
+    return Finding{&Made,
+                   "'" + Whole.Name +
+                       "' would cover one rank's share of the data; combine "
+                       "it with '" +
+                       Means + "' after the loop",
+                   std::move(Fix)};
+  };
+  const std::string Argument = "(" + Whole.Name + ");";
+  if (Made.What == Action::GlobalMean)
+    return Found("mezzo::global_mean",
+                 {insertStatement(
+                     Whole.Insertion,
+                     Whole.Name + " = mezzo::global_mean" + Argument, Source)});
+  if (Made.What == Action::MaxOverRanks || Made.What == Action::MinOverRanks) {
+    const std::string Function = Made.What == Action::MaxOverRanks
+                                     ? "mezzo::max_over_ranks"
+                                     : "mezzo::min_over_ranks";
+    return Found(Function, {insertStatement(Whole.Insertion,
+                                            Function + Argument, Source)});
+  }
+  const std::string Class =
+      Made.What == Action::SumOverRanks    ? "mezzo::SumOverRanks"
+      : Made.What == Action::ListOverRanks ? "mezzo::ListOverRanks"
+                                           : "mezzo::RowsOverRanks";
+  std::string Object = Made.Reason;
+  while (usesName(Source, Object))
+    Object.insert(0, "ranks_");
+  const unsigned Loop = Whole.Loop.Begin;
+  Edits Fix{insertStatement({Loop, Loop, Placement::BeforeStatement},
+                            Class + " " + Object + Argument, Source)};
+  if (Made.What == Action::ListOverRanks)
+    Fix.push_back(
+        insertStatement({Whole.BodyBegin, Loop, Placement::AfterBrace},
+                        Object + ".next_batch();", Source));
+  Fix.push_back(
+      insertStatement(Whole.Insertion, Object + ".combine();", Source));
+  return Found(Class, std::move(Fix));
+}
 
 static Finding describeFigure(const Decision &Made, llvm::StringRef Source) {
   const Site &Subject = *Made.Subject;
@@ -42,6 +96,8 @@ static Finding describeFigure(const Decision &Made, llvm::StringRef Source) {
 
 Finding describeDataParallel(const Decision &Made, llvm::StringRef Source) {
   const Site &Subject = *Made.Subject;
+  if (Subject.is<site::Collected>())
+    return describeCollected(Made, Source);
   if (makesGlobal(Made.What))
     return describeFigure(Made, Source);
   if (Made.What == Action::DropConstexpr)

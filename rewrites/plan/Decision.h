@@ -59,6 +59,12 @@ enum class Action {
   GlobalSum,
   GlobalCount,
   GlobalCountLessOne, ///< For the 31 of `(size + 31) / 32`.
+  // Combine what a loop has collected. `Reason` names the object that does it.
+  SumOverRanks,
+  ListOverRanks,
+  RowsOverRanks,
+  MaxOverRanks,
+  MinOverRanks,
   DropConstexpr,
   HandleFileOnce,
   // Explicit casts, in place of a region.
@@ -83,7 +89,7 @@ inline bool lowers(Action What) {
 }
 
 inline bool makesGlobal(Action What) {
-  return What >= Action::GlobalMean && What <= Action::GlobalCountLessOne;
+  return What >= Action::GlobalMean && What <= Action::MinOverRanks;
 }
 
 /// Whether every program that runs the text must want this very edit.

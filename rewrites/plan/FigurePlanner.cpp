@@ -1,5 +1,6 @@
 #include "rewrites/plan/Planners.h"
 
+#include "rewrites/plan/StatePlanner.h"
 #include "llvm/ADT/MapVector.h"
 
 using namespace llvm;
@@ -9,7 +10,6 @@ namespace {
 
 /// How some code relates to the loops over the batches that are shared out.
 struct Reach {
-  bool MayBeInLoop = false;
   /// It runs only in those loops, and on all ranks or on none. A collective
   /// can go there.
   bool IsAlike = false;
@@ -39,7 +39,9 @@ class FigurePlanner {
 public:
   FigurePlanner(const PlanContext &Context, const SharedData &Shared)
       : Context(Context), Calls(Context.Calls), Shared(Shared),
-        Scales(Calls, Shared) {
+        Scales(Calls, Shared),
+        States(Context, Shared, Scales,
+               [this](const Span &At) { return editedScaleAt(At); }) {
     for (const Function *Owner : Calls.functions())
       for (const FigureReader &Reader : Owner->Figures.Readers)
         for (const Span &Figure : Reader.Figures)
@@ -55,10 +57,9 @@ public:
         planFigure(*Found);
       }
     }
-    for (const Function *Owner : Calls.functions())
-      for (const FigureReader &Reader : Owner->Figures.Readers)
-        if (Reader.Use == FigureUse::Added)
-          reportOwnShare(Reader, *Owner);
+    append_range(Decisions, States.run([&](const Span &At, const Function &In) {
+      return handlingOf(At, In);
+    }));
     return std::move(Decisions);
   }
 
@@ -138,7 +139,6 @@ private:
     Found.IsAlike = !Calls.callsOf(Owner).empty();
     for (const Site *Call : Calls.callsOf(Owner)) {
       const Reach Outer = reachOf(Call->Where, Calls.ownerOf(*Call));
-      Found.MayBeInLoop |= Outer.MayBeInLoop;
       Found.IsAlike &= Outer.IsAlike && Call->is<site::Call>();
       Found.IsInInnerLoop |= Outer.IsInInnerLoop;
     }
@@ -153,7 +153,7 @@ private:
         if (Loop.contains(Where))
           Found.Loop = &Loop;
     if (Found.Loop)
-      Found.MayBeInLoop = Found.IsAlike = true;
+      Found.IsAlike = true;
     else
       Found = reachOf(Owner);
     if (!Found.IsAlike)
@@ -251,13 +251,19 @@ private:
                                     const Function &Owner) {
     const bool IsScaled = Reader.Use == FigureUse::Scaled;
     const Reach Reached = IsScaled ? Reach() : reachOf(Reader.Where, Owner);
-    if (!IsScaled && !Reached.IsAlike)
+    if (!IsScaled && (!Reached.IsAlike || States.needsOwnValue(Reader, Owner)))
       return {};
     std::set<Scale> Present;
     std::map<Span, Action> Actions;
     for (const Span &Where : Reader.Figures)
       if (const Site *Found = siteAt<site::Figure>(Where, Owner)) {
-        const Scale Its = scaleOf(Found->get<site::Figure>().Value);
+        const Formula &Value = Found->get<site::Figure>().Value;
+        const Scale Its = scaleOf(Value);
+        // A figure of `x[i]` is one example's, and no rank has a part of it.
+        if (Reached.IsForEachExample && differsByRank(Its) &&
+            (Its == Scale::Mean || Reader.Use == FigureUse::Listed) &&
+            Scales.isMadeFrom(Value, FormulaKind::Turned, nullptr))
+          continue;
         Present.insert(Its);
         if (const auto What = actionFor(Its);
             What && (!IsScaled || Its == Scale::Count))
@@ -353,41 +359,26 @@ private:
           *siteAt<site::ConstexprKeyword>(Keyword, Calls.ownerOf(Found)));
   }
 
-  void reportOwnShare(const FigureReader &Reader, const Function &Owner) {
-    if (verdictOn(Reader, Owner).Reached == Stage::Deferred ||
-        Owner.Role == FunctionRole::ModuleMethod)
-      return;
-    const Reach Reached = reachOf(Reader.Where, Owner);
-    if (!Reached.MayBeInLoop || !outlivesBatch(Reader, Reached))
-      return;
-    for (const Span &Where : Reader.Figures) {
-      const Site *Found = siteAt<site::Figure>(Where, Owner);
-      if (!Found || agreedActionAt(Where))
+  StatePlanner::Handling handlingOf(const Span &Statement,
+                                    const Function &Owner) {
+    for (const FigureReader &Reader : Owner.Figures.Readers) {
+      if (Reader.Where != Statement)
         continue;
-      const auto &Figure = Found->get<site::Figure>();
-      const Scale Its = scaleOf(Figure.Value);
-      // A clock's time is each rank's own too, and should stay so.
-      const bool IsOfData = Its == Scale::Own
-                                ? readsTensor(*Found)
-                                : differsByRank(Its) && Its != Scale::Rank;
-      if (IsOfData && (!Figure.IsTensor || actionFor(Its)))
-        return add(Action::Caution, *Found,
-                   "this total covers only one rank's share of the data; "
-                   "combine it with 'mezzo::global_sum' or "
-                   "'mezzo::global_mean' where all ranks pass");
+      if (verdictOn(Reader, Owner).Reached == Stage::Deferred)
+        return StatePlanner::Handling::AfterLoop;
+      if (any_of(Reader.Figures, [&](const Span &Figure) {
+            return agreedActionAt(Figure).has_value();
+          }))
+        return StatePlanner::Handling::InLoop;
     }
-  }
-
-  bool readsTensor(const Site &Figure) const {
-    return Figure.get<site::Figure>().Value.Kind == FormulaKind::Length ||
-           any_of(make_pointee_range(Calls.sitesFrom(Figure.Where)),
-                  IsSite<site::Operand>);
+    return StatePlanner::Handling::None;
   }
 
   const PlanContext &Context;
   const CallGraph &Calls;
   const SharedData &Shared;
   const FigureScales Scales;
+  const StatePlanner States;
   std::map<Span, MapVector<const Function *, std::vector<const FigureReader *>>>
       ReadersOf;
   std::map<const FigureReader *, Verdict> Verdicts;

@@ -208,8 +208,8 @@ private:
     Decisions.push_back(std::move(Sharded));
     for (const Site *Read : Uses.Evaluation)
       caution(*Read, "this loop evaluates on a loader that also trains, so "
-                     "each rank sees only its share of any result that is no "
-                     "sum or mean");
+                     "each rank sees only its share of any result that this "
+                     "check does not combine");
   }
 
   bool isSharedOut(const Site &Loader) const {

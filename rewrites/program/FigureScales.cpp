@@ -1,5 +1,8 @@
 #include "rewrites/program/FigureScales.h"
 
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringSet.h"
+
 #include <deque>
 #include <map>
 
@@ -70,6 +73,8 @@ Scale resultOf(FormulaKind Op, Scale Given) {
     if (HasRows)
       return Op == FormulaKind::Sum ? Scale::Sum : Scale::Mean;
     return std::min(Plain, Scale::Own);
+  case FormulaKind::Reduced:
+    return differsByRank(Given) && Given != Scale::Rank ? Scale::Own : Plain;
   case FormulaKind::Length:
     if (Given == Scale::Data)
       return Scale::Global;
@@ -255,6 +260,40 @@ FigureScales::FigureScales(const CallGraph &Calls, const SharedData &Shared)
 Scale FigureScales::of(const Formula &Value, Edited Edits) const {
   Query Asked(*this, Edits);
   return Asked.of(Value, Asked.Anywhere).Whole;
+}
+
+StringRef variableIn(const Formula &Value) {
+  if (Value.Kind == FormulaKind::Number || Value.Kind == FormulaKind::Object ||
+      Value.Kind == FormulaKind::Field) {
+    const auto [Name, Version] = StringRef(Value.Name).rsplit('\'');
+    return all_of(Version, isDigit) ? Name : StringRef(Value.Name);
+  }
+  const bool IsSame = Value.Kind == FormulaKind::Figure ||
+                      Value.Kind == FormulaKind::Mix ||
+                      Value.Kind == FormulaKind::Turned;
+  return IsSame && Value.Operands.size() == 1 ? variableIn(Value.Operands[0])
+                                              : "";
+}
+
+bool FigureScales::isMadeFrom(const Formula &Value, FormulaKind Kind,
+                              Edited Edits) const {
+  StringSet<> Seen;
+  std::vector<const Formula *> Queue{&Value};
+  while (!Queue.empty()) {
+    const Formula &Next = *Queue.back();
+    Queue.pop_back();
+    if (Next.Kind == Kind &&
+        (Kind != FormulaKind::Batch || Shared.Reads.count(Next.Where)))
+      return true;
+    if (Next.Kind == FormulaKind::Length ||
+        (Next.Kind == FormulaKind::Figure && Edits && Edits(Next.Where)))
+      continue;
+    append_range(Queue, make_pointer_range(Next.Operands));
+    if (Seen.insert(Next.Name).second)
+      for (const Source &Each : sourcesOf(Next.Name))
+        Queue.push_back(Each.Value);
+  }
+  return false;
 }
 
 ArrayRef<FigureScales::Source> FigureScales::sourcesOf(StringRef Name) const {

@@ -25,6 +25,9 @@ enum class Scale {
 
 inline bool differsByRank(Scale Value) { return Value >= Scale::Mean; }
 
+/// The variable or field that the formula is, or a part of. Or else empty.
+llvm::StringRef variableIn(const Formula &Value);
+
 /// The loaders that mezzo shares out between the ranks.
 struct SharedData {
   std::vector<const Site *> Loaders, WholeLoaders;
@@ -42,6 +45,9 @@ public:
   FigureScales(const CallGraph &Calls, const SharedData &Shared);
 
   Scale of(const Formula &Value, Edited Edits = nullptr) const;
+  /// Whether the value is computed from a formula of this kind. A length, and
+  /// a figure that an edit makes global, are not looked into.
+  bool isMadeFrom(const Formula &Value, FormulaKind Kind, Edited Edits) const;
   /// Whether a loader that is shared out has this literal as its batch size.
   bool isBatchSize(const std::string &Literal) const {
     return BatchLiterals.count(Literal) > 0;

@@ -2,10 +2,13 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <array>
 #include <fstream>
+#include <map>
 #include <sstream>
 
 #include "mezzo/data.h"
+#include "mezzo/over_ranks.h"
 #include "on_ranks.h"
 
 namespace mezzo::test::zero {
@@ -50,6 +53,85 @@ TEST_P(Ranks, GlobalFiguresKeepTheirTypeAndTheirOwnGradient) {
   EXPECT_EQ(mean.item<float>(), static_cast<float>(ranks + 1));
   mean.backward();
   EXPECT_EQ(mine.grad().item<float>(), 2);
+}
+
+TEST_P(Ranks, SumOverRanksCountsWhatWasThereOnceAndKeepsTheMemory) {
+  const int ranks = world_size();
+  unsigned cells[2][2] = {{7, 0}, {0, 0}};
+  std::map<std::string, std::vector<double>> by_name{{"old", {0.5}}};
+  const Tensor matrix = torch::ones({2, 2}, device());
+  const Tensor row = matrix[1];
+  SumOverRanks all_cells(cells);
+  SumOverRanks all_by_name(by_name);
+  SumOverRanks all_matrix(matrix);
+  for (int round = 1; round <= 2; ++round) {
+    cells[0][0] += rank() + 1;
+    by_name["old"][0] += 1;
+    by_name[std::to_string(rank())].resize(2);
+    by_name[std::to_string(rank())][1] += 2;
+    matrix[1][0] += 1;
+    all_cells.combine();
+    all_by_name.combine();
+    all_matrix.combine();
+
+    EXPECT_EQ(cells[0][0], 7U + round * ranks * (ranks + 1) / 2);
+    std::map<std::string, std::vector<double>> expected{{"old", {0.5 + round * ranks}}};
+    for (int each = 0; each < ranks; ++each) expected[std::to_string(each)] = {0, 2.0 * round};
+    EXPECT_EQ(by_name, expected);
+    EXPECT_EQ(row[0].item<int>(), 1 + round * ranks);
+    EXPECT_EQ(row[1].item<int>(), 1);
+  }
+}
+
+TEST_P(Ranks, ExtremesOverRanksAreTakenForEachElement) {
+  const int last = world_size() - 1;
+  std::array<int, 2> most{rank(), -rank()};
+  Tensor least = torch::tensor({rank(), -rank()}, device());
+  max_over_ranks(most);
+  min_over_ranks(least);
+  EXPECT_EQ(most, (std::array{last, 0}));
+  EXPECT_TRUE(least.equal(torch::tensor({0, -last}, device())));
+}
+
+TEST_P(Ranks, ListsOverRanksAreInTheOrderOfTheGlobalBatches) {
+  // The second batch is shorter, and the filter leaves the ranks lists of different lengths.
+  const int64_t ranks = world_size();
+  const std::vector<Tensor> batches =
+      torch::arange(5 * ranks, device()).split_with_sizes({3 * ranks, 2 * ranks});
+  using Picked = std::vector<std::pair<int, bool>>;
+  const auto pick = [](const Tensor& batch, Picked& into) {
+    for (const Tensor& example : batch.unbind()) {
+      if (const int value = example.item<int>(); value % 4 < 2) into.emplace_back(value, value % 2);
+    }
+  };
+  Picked picked{{-1, true}};
+  Picked expected = picked;
+  Tensor rows;
+  std::vector<Tensor> by_batch;
+  ListOverRanks all_picked(picked);
+  ListOverRanks all_rows(rows);
+  RowsOverRanks all_by_batch(by_batch);
+  for (const Tensor& batch : batches) {
+    all_picked.next_batch();
+    all_rows.next_batch();
+    const Tensor share = batch.chunk(ranks)[rank()];
+    pick(share, picked);
+    pick(batch, expected);
+    rows = rows.defined() ? torch::cat({rows, share}) : share;
+    by_batch.push_back(share);
+  }
+  all_picked.combine();
+  all_rows.combine();
+  all_by_batch.combine();
+  EXPECT_EQ(picked, expected);
+  EXPECT_TRUE(rows.equal(torch::cat(batches)));
+  ASSERT_EQ(by_batch.size(), 2U);
+  EXPECT_TRUE(by_batch[0].equal(batches[0]) && by_batch[1].equal(batches[1]));
+
+  picked.clear();
+  if (ranks > 1) {
+    EXPECT_THROW(all_picked.combine(), Error);
+  }
 }
 
 TEST_P(Ranks, AFileThatAllNameIsChangedOnceAndAllGetTheResult) {

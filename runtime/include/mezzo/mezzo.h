@@ -10,6 +10,7 @@
 #include "mezzo/error.h"
 #include "mezzo/once.h"
 #include "mezzo/optim.h"
+#include "mezzo/over_ranks.h"
 #include "mezzo/precision.h"
 #include "mezzo/ranks.h"
 #include "mezzo/recompute.h"

@@ -4,6 +4,7 @@
 #include <ATen/ops/scalar_tensor.h>
 
 #include "api/context.h"
+#include "api/own_connection.h"
 #include "distributed/collectives.h"
 #include "mezzo/autocast.h"
 #include "mezzo/data.h"
@@ -18,13 +19,6 @@ namespace {
 const transport::Place& asked_place(detail::Context& context) {
   context.job.ask_for_ranks();
   return context.job.place();
-}
-
-void require_own_connection(detail::Context& context, const char* call) {
-  context.job.ask_for_ranks();
-  if (!context.job.communicates_itself()) return;
-  throw Error(std::string(call) +
-              " cannot be used in a program that has started MPI itself.\nUse MPI's own call.");
 }
 
 /// Every rank adds the same values in the same order, and so gets the same result.

@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <filesystem>
 #include <fstream>
+#include <map>
 #include <numeric>
 
 namespace fs = std::filesystem;
@@ -33,6 +34,11 @@ std::pair<Tensor, int64_t> score(torch::nn::Linear& model, const Tensor& x, cons
   return {torch::cross_entropy_loss(logits, y), logits.argmax(1).eq(y).sum().item<int64_t>()};
 }
 
+// It changes if the values change places.
+double checksum(const Tensor& values) {
+  return (values.flatten().to(torch::kDouble) * torch::arange(1, values.numel() + 1)).sum().item<double>();
+}
+
 int main(int argc, char** argv) {
   torch::manual_seed(0);
   const size_t batch_size = argc > 1 ? std::stoul(argv[1]) : 24;
@@ -49,12 +55,18 @@ int main(int argc, char** argv) {
   const bool is_new = fs::create_directory("run");
   size_t step = 0, seen = 0;
   double smoothed = 0;
+  std::map<int64_t, int64_t> ever_seen;
+  std::vector<int64_t> labels;
   for (int epoch = 1; epoch <= 3; ++epoch) {
     double weighted = 0, of_batches = 0;
     int64_t correct = 0, positive = 0;
     Tensor on_device = torch::zeros({});
     std::vector<double> losses;
     Meter meter;
+    int64_t right[2] = {};
+    Tensor confusion = torch::zeros({2, 2}, torch::kLong), binned = torch::zeros({2}, torch::kLong);
+    float largest = 0, least = 1e9;
+    std::vector<Tensor> guesses;
     for (auto& batch : *train) {
       optimizer.param_groups()[0].options().set_lr(0.25 * (1 + std::cos(M_PI * step++ / (3 * steps))));
       optimizer.zero_grad();
@@ -74,6 +86,20 @@ int main(int argc, char** argv) {
       meter.update(value, n);
       for (int64_t i = 0; i < n; ++i) {
         if (batch.target[i].item<int64_t>() == 1) ++positive;
+      }
+
+      const Tensor logits = model(batch.data).detach(), guess = logits.argmax(1);
+      confusion.index_put_({batch.target, guess}, torch::ones_like(guess), true);
+      binned += torch::bincount(guess, {}, 2);
+      largest = std::max(largest, logits.max().item<float>());
+      guesses.push_back(guess);
+      for (int64_t i = 0; i < n; ++i) {
+        const int64_t label = batch.target[i].item<int64_t>();
+        const float score = logits[i][label].item<float>();
+        right[label] += guess[i].eq(label).sum().item<int64_t>();
+        ever_seen[label]++;
+        labels.push_back(label);
+        if (score < least) least = score;
       }
     }
 
@@ -96,6 +122,10 @@ int main(int argc, char** argv) {
                 of_batches / steps, on_device.item<double>() / train_size,
                 std::accumulate(losses.begin(), losses.end(), 0.0), meter.sum / train_size, smoothed);
     std::printf("correct %ld positive %ld seen %zu steps %zu ", correct, positive, seen, steps);
+    std::printf("right %ld ever_seen %ld confusion %.9g binned %.9g largest %.9g least %.9g ", right[1], ever_seen[1],
+                checksum(confusion), checksum(binned), largest, least);
+    std::printf("labels %.9g guesses %.9g second_batch %.9g ", checksum(torch::tensor(labels)),
+                checksum(torch::cat(guesses)), checksum(guesses[1]));
     std::printf("test_loss %.9g test_correct %ld is_new %d lines %ld\n", test_meter.sum / test_size, test_correct,
                 is_new, lines);
   }

@@ -90,7 +90,7 @@ void inTheLoop(Loader& loader, Loader& tests, size_t batchSize, Meter& meter) {
     if (std::time(nullptr) % 60 == 0) std::printf("%f", loss.item<double>());
     // FIX: std::printf("%f", loss.item<double>());
     if (std::rand() % 2 == 0) std::cout << (timed += loss.item<double>()) << timed;
-    // WARN: :[[@LINE-1]]:54: warning: this total covers only one rank's share of the data; {{.*}} [mezzo-data-parallel]
+    // WARN: :[[@LINE-1]]:45: warning: 'timed' covers only one rank's share of the data; {{.*}} [mezzo-data-parallel]
     // FIX-NEXT: (timed += loss.item<double>())
     for (data::Example<>& test : tests) meter.add(test.data.mean().item<double>(), batchSize);
     // FIX-NEXT: meter.add(test.data.mean().item<double>(), batchSize);
