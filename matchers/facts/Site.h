@@ -215,6 +215,8 @@ struct Loader {
 struct LoaderBegin {
   std::string LoaderType; ///< Empty if it is not known.
 };
+/// A call of `begin`, or the range of a loop, whose pass may be left early.
+struct LeavablePass : Redirectable {};
 struct BatchRead {}; ///< A loader's iterator is dereferenced.
 /// A device that may be a GPU.
 struct Device {
@@ -294,9 +296,9 @@ using Kind = std::variant<
     Checkpoint, ArchiveFile, ModelCast, TypeChoice, TypeTest, LibraryLoss,
     Reduction, LossPart, Backward, Clip, Step, AutogradGrad, Detach, Magnitude,
     ManualUpdate, GradientRequest, Optimizer, Caution, Blocker, Loader,
-    LoaderBegin, BatchRead, Device, DeviceTest, RankQuery, Region, Island,
-    Attach, ForeignStep, Write, WrittenValue, OwnReckoning, OwnMpi, Figure,
-    ConstexprKeyword, Total, FileUse, StateUpdate, Collected>;
+    LoaderBegin, LeavablePass, BatchRead, Device, DeviceTest, RankQuery, Region,
+    Island, Attach, ForeignStep, Write, WrittenValue, OwnReckoning, OwnMpi,
+    Figure, ConstexprKeyword, Total, FileUse, StateUpdate, Collected>;
 
 } // namespace site
 

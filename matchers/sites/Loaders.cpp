@@ -2,6 +2,7 @@
 
 #include "matchers/sites/Formulas.h"
 #include "matchers/torch/Expressions.h"
+#include "clang/AST/StmtCXX.h"
 
 using namespace clang;
 
@@ -114,6 +115,39 @@ static const Site *recordLoader(Api Meaning, const CallExpr &Call,
   return &Added;
 }
 
+static const Site *recordPass(const CallExpr &Begin, const Values &Inputs,
+                              FunctionFacts &Facts) {
+  const CXXRecordDecl *Class = classOf(asWritten(receiverOf(Begin))->getType());
+  const bool IsWatched = isNamedAnyOf(Class, {"WatchedPass"});
+  const Site &Pass =
+      Facts.add(site::LoaderBegin{loaderTypeName(
+                    IsWatched ? classArgumentOf(Class, 0) : Class)},
+                Begin.getSourceRange(), Inputs);
+  if (IsWatched)
+    return &Pass;
+  const CXXForRangeStmt *Loop = nullptr;
+  if (Facts.Declaration)
+    containsNode(Facts.Declaration->getBody(), [&](const Stmt &Node) {
+      const auto *Each = dyn_cast<CXXForRangeStmt>(&Node);
+      if (Each && containsNode(Each->getBeginStmt(), [&](const Stmt &Part) {
+            return &Part == &Begin;
+          }))
+        Loop = Each;
+      return Loop != nullptr;
+    });
+  if (!Loop) {
+    Facts.addRedirectable(site::LeavablePass(), Begin, {{Pass.value()}});
+  } else if (containsNode(Loop->getBody(), [](const Stmt &Node) {
+               return isa<BreakStmt, GotoStmt, ReturnStmt>(Node);
+             })) {
+    const SourceRange Range = Loop->getRangeInit()->getSourceRange();
+    Site &Added = Facts.add(site::LeavablePass(), Range, {{Pass.value()}});
+    if (!Facts.File.Index.spelledSpan(Range))
+      Added.Obstacle = InMacroBody;
+  }
+  return &Pass;
+}
+
 const Site *recordLoaderUse(Api Meaning, const CallExpr &Call,
                             const Values &Inputs, FunctionFacts &Facts) {
   switch (Meaning) {
@@ -121,9 +155,7 @@ const Site *recordLoaderUse(Api Meaning, const CallExpr &Call,
   case Api::MezzoLoader:
     return recordLoader(Meaning, Call, Inputs, Facts);
   case Api::BeginPass:
-    return &Facts.add(site::LoaderBegin{loaderTypeName(
-                          classOf(asWritten(receiverOf(Call))->getType()))},
-                      Call.getSourceRange(), Inputs);
+    return recordPass(Call, Inputs, Facts);
   case Api::ReadBatch:
     return &Facts.add(site::BatchRead(), Call.getSourceRange(), Inputs);
   case Api::MezzoRank:

@@ -45,6 +45,8 @@ static bool canBeSent(QualType Type) {
 static bool canBeMerged(QualType Type) {
   if (isTensorValue(Type))
     return true;
+  if (Type.isConstQualified())
+    return false;
   if (const auto *Array =
           dyn_cast_or_null<ConstantArrayType>(Type->getAsArrayTypeUnsafe()))
     return canBeMerged(Array->getElementType());
@@ -71,6 +73,14 @@ static bool isOwnLocal(const VarDecl *Root) {
          (!isa<ParmVarDecl>(Root) ||
           (!Root->getType()->isReferenceType() &&
            !Root->getType()->isPointerType() && !isTensor(Root->getType())));
+}
+
+/// The loop may test a pointer that is null before and after it.
+static bool dereferences(const Stmt &Node) {
+  const auto *Member = dyn_cast<MemberExpr>(&Node);
+  if (Member && Member->isArrow())
+    return !isa<CXXThisExpr>(Member->getBase()->IgnoreParenImpCasts());
+  return isa<UnaryOperator, CXXOperatorCallExpr>(Node);
 }
 
 void StateRecorder::discount(const Expr *Mention) {
@@ -145,6 +155,7 @@ void StateRecorder::addCollected(const Expr &Target, const Place &Changed,
   SourceIndex &Index = File.Index;
   const QualType Type = Changed.Whole->getType();
   if (Changed.Whole->refersToBitField() ||
+      containsNode(Changed.Whole, dereferences) ||
       !Index.spelledSpan(Changed.Whole->getSourceRange()))
     return;
   for (const auto &[Outer, Loop] :

@@ -170,7 +170,9 @@ std::vector<std::pair<Api, FunctionMatcher>> makeRules() {
       {Api::MakeLoader,
        functionDecl(hasName("::torch::data::make_data_loader"))},
       {Api::BeginPass,
-       methodOf("torch::data::DataLoaderBase", hasName("begin"))},
+       functionDecl(
+           anyOf(methodOf("torch::data::DataLoaderBase", hasName("begin")),
+                 methodOf("mezzo::detail::WatchedPass", hasName("begin"))))},
       {Api::ReadBatch, methodOf("torch::data::Iterator",
                                 hasAnyName("operator*", "operator->"))},
 

@@ -8,7 +8,7 @@
 //          matchers/sites/FigureUses.cpp: recordFigures
 //          matchers/sites/Updates.cpp: updateIn
 //          matchers/sites/Files.cpp: recordFileUse
-// Decides: rewrites/plan/LoaderPlanner.cpp: usesOf, decide
+// Decides: rewrites/plan/LoaderPlanner.cpp: usesOf, decide, watchPasses
 //          rewrites/plan/DevicePlanner.cpp: planDevices
 //          rewrites/plan/FigurePlanner.cpp: isNeeded, actionAfterLoop
 //          rewrites/plan/StatePlanner.cpp: differs, actionFor
@@ -94,6 +94,19 @@ static Finding describeFigure(const Decision &Made, llvm::StringRef Source) {
   return Wrapped;
 }
 
+static Finding describePass(const Decision &Made) {
+  const Site &Pass = *Made.Subject;
+  const bool IsCall = Pass.get<site::LeavablePass>().Syntax.HasReceiver;
+  Edits Fix = IsCall ? redirectCall(Pass, "mezzo::batches_of")
+                     : wrapInCall(Pass, "mezzo::batches_of");
+  if (IsCall)
+    Fix.back().Text += ").begin(";
+  return {&Made,
+          "if this pass is left early, the ranks' random numbers would stay "
+          "apart; call 'mezzo::batches_of'",
+          std::move(Fix)};
+}
+
 Finding describeDataParallel(const Decision &Made, llvm::StringRef Source) {
   const Site &Subject = *Made.Subject;
   if (Subject.is<site::Collected>())
@@ -111,6 +124,8 @@ Finding describeDataParallel(const Decision &Made, llvm::StringRef Source) {
             "every rank would train on all of this data; call "
             "'mezzo::make_data_loader'",
             {replace(Subject, "mezzo::make_data_loader")}};
+  if (Made.What == Action::WatchPass)
+    return describePass(Made);
   Edits Fix = wrapInCall(Subject, "mezzo::device");
   if (Subject.get<site::Device>().IsArgumentList) {
     Fix.front().Text += "torch::Device(";

@@ -53,6 +53,7 @@ enum class Action {
   // Several ranks.
   SaveOnOneRank,
   ShardLoader,
+  WatchPass,
   UseOwnDevice,
   // Make a figure that of the global batch.
   GlobalMean,

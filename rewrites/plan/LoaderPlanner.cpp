@@ -23,6 +23,8 @@ bool isSharded(const Site &Loader) {
 /// Where one loader's batches are read.
 struct LoaderUses {
   Sites All, Training, Evaluation;
+  /// The passes over it that may be left early.
+  Sites Leavable;
 };
 
 /// Finds the loaders that feed training by the loops that read their batches.
@@ -46,6 +48,7 @@ public:
     for (const auto &[Loader, Uses] : Loaders)
       if (!Uses.Training.empty() && !isSharded(*Loader))
         decide(*Loader, Uses);
+    watchPasses();
     append_range(Decisions, planFigures(Context, sharedData()));
     // The runtime says so too, and only if there are several ranks.
     if (!Context.Wanted.ImpliesDataParallel)
@@ -115,6 +118,11 @@ private:
                   none_of(instantiationsOf(Found), MayBeOverIt));
         });
     LoaderUses Uses;
+    copy_if(Calls.sites(), std::back_inserter(Uses.Leavable),
+            [&](const Site *Found) {
+              return Found->is<site::LeavablePass>() &&
+                     Reached.contains(*Found);
+            });
     for (const Site *Read : Calls.sites()) {
       if (!Read->is<site::BatchRead>() || !Reached.contains(*Read))
         continue;
@@ -218,6 +226,23 @@ private:
     return any_of(Decisions, [&](const Decision &Made) {
       return Made.What == Action::ShardLoader && Made.Subject == &Loader;
     });
+  }
+
+  void watchPasses() {
+    std::set<Span> Seen;
+    for (const auto &[Loader, Uses] : Loaders)
+      for (const Site *Pass : Uses.Leavable) {
+        if (!isSharedOut(*Loader) || !Seen.insert(Pass->Where).second)
+          continue;
+        const std::string Obstacle = obstacleToRespelling(
+            *Pass, CheckId::DataParallel, Calls, Context.Vetoed);
+        if (Obstacle.empty())
+          Decisions.push_back({CheckId::DataParallel, Action::WatchPass, Pass});
+        else
+          caution(*Pass, "if this pass is left early, the ranks' random "
+                         "numbers stay apart: " +
+                             Obstacle + "; use 'mezzo::batches_of'");
+      }
   }
 
   SharedData sharedData() const {

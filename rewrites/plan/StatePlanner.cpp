@@ -205,6 +205,10 @@ StatePlanner::actionFor(const Site &Update,
   const auto If = [](bool Holds, Action What) {
     return Holds ? std::optional(What) : std::nullopt;
   };
+  // An example's value over the size of a rank's batch is too large.
+  if ((Runs.IsForEachExample || Made.Kind == UpdateKind::Scatter) &&
+      Scales.isWeightedByCount(Made.Value, Edited))
+    return std::nullopt;
   switch (Made.Kind) {
   case UpdateKind::Add:
     return If(Whole.CanBeMerged && (Runs.IsForEachExample ||

@@ -277,13 +277,32 @@ StringRef variableIn(const Formula &Value) {
 
 bool FigureScales::isMadeFrom(const Formula &Value, FormulaKind Kind,
                               Edited Edits) const {
+  return hasPart(Value, Edits, [&](const Formula &Part) {
+    return Part.Kind == Kind &&
+           (Kind != FormulaKind::Batch || Shared.Reads.count(Part.Where));
+  });
+}
+
+bool FigureScales::isWeightedByCount(const Formula &Value, Edited Edits) const {
+  const auto IsOfCount = [&](const Formula &Part) {
+    return is_contained({Scale::Count, Scale::PerCount}, of(Part, Edits));
+  };
+  return IsOfCount(Value) || hasPart(Value, Edits, [&](const Formula &Part) {
+           return (Part.Kind == FormulaKind::Product ||
+                   Part.Kind == FormulaKind::Quotient) &&
+                  differsByRank(of(Part, Edits)) &&
+                  any_of(Part.Operands, IsOfCount);
+         });
+}
+
+bool FigureScales::hasPart(const Formula &Value, Edited Edits,
+                           function_ref<bool(const Formula &)> IsWanted) const {
   StringSet<> Seen;
   std::vector<const Formula *> Queue{&Value};
   while (!Queue.empty()) {
     const Formula &Next = *Queue.back();
     Queue.pop_back();
-    if (Next.Kind == Kind &&
-        (Kind != FormulaKind::Batch || Shared.Reads.count(Next.Where)))
+    if (IsWanted(Next))
       return true;
     if (Next.Kind == FormulaKind::Length ||
         (Next.Kind == FormulaKind::Figure && Edits && Edits(Next.Where)))

@@ -48,6 +48,9 @@ public:
   /// Whether the value is computed from a formula of this kind. A length, and
   /// a figure that an edit makes global, are not looked into.
   bool isMadeFrom(const Formula &Value, FormulaKind Kind, Edited Edits) const;
+  /// Whether a value of the batch is multiplied or divided by the batch's size
+  /// on the way to this one.
+  bool isWeightedByCount(const Formula &Value, Edited Edits) const;
   /// Whether a loader that is shared out has this literal as its batch size.
   bool isBatchSize(const std::string &Literal) const {
     return BatchLiterals.count(Literal) > 0;
@@ -61,6 +64,8 @@ private:
     bool IsArgument;
   };
 
+  bool hasPart(const Formula &Value, Edited Edits,
+               llvm::function_ref<bool(const Formula &)> IsWanted) const;
   llvm::ArrayRef<Source> sourcesOf(llvm::StringRef Name) const;
   void markBatchSize(const Formula &Value);
   void markDatasets();

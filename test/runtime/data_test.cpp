@@ -186,7 +186,7 @@ TEST(DataLoader, RanksAreInStepOnceTheIteratorIsDropped) {
     for (size_t rank = 0; rank < 3; ++rank) {
       torch::manual_seed(5);
       auto loader = job.loader(rank, 60, RandomSampler(60), DataLoaderOptions(2).workers(workers));
-      for ([[maybe_unused]] const Indices& batch : *loader) {
+      for ([[maybe_unused]] const Indices& batch : batches_of(*loader)) {
         inside.insert(torch::rand({}, torch::kDouble).item<double>());
         break;
       }
@@ -200,9 +200,18 @@ TEST(DataLoader, RanksAreInStepOnceTheIteratorIsDropped) {
 TEST(DataLoader, AnIteratorMayOutliveItsLoader) {
   RanksInTurn job(2);
   {
-    const auto iterator = job.loader(0, 8, SequentialSampler(8), 2)->begin();
+    const auto iterator = batches_of(*job.loader(0, 8, SequentialSampler(8), 2)).begin();
   }
   EXPECT_EQ(job.messages(), 1U);
+}
+
+TEST(DataLoader, BatchesOfTakesLibTorchsLoadersAndOtherRanges) {
+  const auto loader = torch::data::make_data_loader(Numbers(4), SequentialSampler(4), 2);
+  Batches seen;
+  for (const Indices& batch : batches_of(*loader)) seen.push_back(batch);
+  EXPECT_THAT(seen, ElementsAre(Indices{0, 1}, Indices{2, 3}));
+  EXPECT_EQ(&batches_of(seen), &seen);
+  EXPECT_EQ(batches_of(Batches(seen)), seen);
 }
 
 TEST(DataLoader, TheFirstRankKeepsItsStream) {

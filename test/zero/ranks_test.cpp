@@ -83,6 +83,15 @@ TEST_P(Ranks, SumOverRanksCountsWhatWasThereOnceAndKeepsTheMemory) {
   }
 }
 
+TEST_P(Ranks, SumOverRanksKeepsApartElementsThatSharedATensor) {
+  std::vector<Tensor> sums(world_size() + 1, torch::zeros({2}, device()));
+  SumOverRanks all(sums);
+  sums[rank()] = sums[rank()] + (rank() + 1);
+  all.combine();
+  for (int each = 0; each <= world_size(); ++each)
+    EXPECT_EQ(sums[each][0].item<int>(), each < world_size() ? each + 1 : 0);
+}
+
 TEST_P(Ranks, ExtremesOverRanksAreTakenForEachElement) {
   const int last = world_size() - 1;
   std::array<int, 2> most{rank(), -rank()};
@@ -250,7 +259,7 @@ TEST_P(Ranks, TheyDrawAlikeAfterLeavingAPassEarly) {
   const bool is_alone = world_size() == 1;
   for (const int last : {0, 2}) {
     int steps = 0;
-    for ([[maybe_unused]] const auto& batch : *loader) {
+    for ([[maybe_unused]] const auto& batch : batches_of(*loader)) {
       if (steps == last) break;
       job->train(steps, steps + 1);
       ++steps;
@@ -258,11 +267,11 @@ TEST_P(Ranks, TheyDrawAlikeAfterLeavingAPassEarly) {
     }
     EXPECT_TRUE(draw_alike());
   }
-  EXPECT_EQ((*loader->begin()).size(), 2U);
+  EXPECT_EQ((*batches_of(*loader).begin()).size(), 2U);
   EXPECT_TRUE(draw_alike());
   {
-    auto iterator = loader->begin();
-    iterator = loader->begin();
+    auto iterator = batches_of(*loader).begin();
+    iterator = batches_of(*loader).begin();
     EXPECT_EQ(iterator->size(), 2U);
     EXPECT_EQ(draw_alike(), is_alone);
   }
@@ -274,7 +283,7 @@ TEST_P(Ranks, TheyDrawTheirOwnNoiseForBatchesThatOutliveThePass) {
   const auto loader = mezzo::make_data_loader(
       torch::data::datasets::TensorDataset(torch::arange(36)), /*options=*/2);
   for (int step = 0; step < 3; ++step) {
-    EXPECT_EQ((*loader->begin()).size(), 2U);
+    EXPECT_EQ((*batches_of(*loader).begin()).size(), 2U);
     EXPECT_EQ(static_cast<bool>(same_on_all_ranks(torch::rand({9}))),
               step == 0 || world_size() == 1);
     job->train(step, step + 1);

@@ -238,6 +238,25 @@ TEST_P(Replicas, MovingAveragesOfSumsAreTotals) {
   });
 }
 
+TEST_P(Replicas, ASumThatIsTheSameOnAllRanksIsNoTotal) {
+  const Tensor mask = torch::ones({kWidth, kWidth}, device());
+  expect_buffers_of_one_process(
+      [&](Writer& own, const Tensor& /*x*/) { own.mean.mul_(0.9).add_(mask.sum(0), 0.1); });
+}
+
+TEST_P(Replicas, ASumOverABatchSizeOfOneIsAMean) {
+  Tensor first;
+  start_with([&](Writer& own, const Tensor& x) {
+    first = x.slice(0, 0, 1).to(torch::kFloat).clone();
+    if (own.calls == 0) own.mean.zero_();
+    own.mean.mul_(0.5).add_(first.sum(0) / first.size(0), 0.5);
+  });
+  job->train(0, 1);
+  const Tensor before = writer_of(*job).mean.clone();
+  job->train(1, 2);
+  EXPECT_TRUE(near(writer_of(*job).mean, 0.5 * (before + average(first[0])), limit()));
+}
+
 TEST_P(Replicas, ASumOverTheBatchSizeIsAMean) {
   expect_buffers_of_one_process([](Writer& own, const Tensor& x) {
     own.mean.mul_(0.9).add_(x.sum(0) / x.size(0), 0.1);

@@ -4,6 +4,7 @@
 #include <torch/data/dataloader.h>
 #include <torch/data/samplers.h>
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <type_traits>
@@ -11,7 +12,6 @@
 
 #include "mezzo/batch_dealer.h"
 #include "mezzo/error.h"
-#include "mezzo/iterator_watch.h"
 #include "mezzo/ranks.h"
 
 // Samplers are moved, as in LibTorch's loader, though its own can only be copied.
@@ -19,9 +19,19 @@
 namespace mezzo {
 namespace detail {
 
+/// LibTorch's `begin()` is not virtual, and its iterator does not report that it is dropped.
+template <class Batch>
+struct WatchesIterators {
+  virtual ~WatchesIterators() = default;
+  virtual torch::data::Iterator<Batch> watched_begin() = 0;
+};
+
 /// It derives from LibTorch's loader so that a program that names that type still compiles.
 template <class Dataset, class Sampler>
-class SharedLoader final : public torch::data::StatelessDataLoader<Dataset, Sampler> {
+class SharedLoader final : public torch::data::StatelessDataLoader<Dataset, Sampler>,
+                           public WatchesIterators<typename Dataset::BatchType> {
+  using Batch = typename Dataset::BatchType;
+
  public:
   /// The base class keeps its sampler private, so it gets one that is never used.
   SharedLoader(Dataset dataset, std::unique_ptr<BatchDealer> dealer, Sampler unused,
@@ -30,8 +40,18 @@ class SharedLoader final : public torch::data::StatelessDataLoader<Dataset, Samp
                                                            options),
         dealer_(std::move(dealer)) {}
 
+  torch::data::Iterator<Batch> watched_begin() override {
+    // An iterator fetches nothing until it is used, so this one only starts the pass.
+    this->begin();
+    const std::shared_ptr<void> watch(nullptr, [leave = std::move(leave_pass_)](void* /*none*/) {
+      if (leave) leave();
+    });
+    return torch::data::Iterator<Batch>(std::make_unique<torch::data::detail::ValidIterator<Batch>>(
+        [this, watch] { return this->next(); }));
+  }
+
  private:
-  using Base = torch::data::DataLoaderBase<Dataset, typename Dataset::BatchType, Indices>;
+  using Base = torch::data::DataLoaderBase<Dataset, Batch, Indices>;
   using Result = typename Base::Result;
   using Sequencer = torch::data::detail::sequencers::Sequencer<Result>;
 
@@ -56,10 +76,9 @@ class SharedLoader final : public torch::data::StatelessDataLoader<Dataset, Samp
   };
 
   void reset() override {
-    std::function<void()> leave_pass = dealer_->begin_pass();
+    leave_pass_ = dealer_->begin_pass();
     Base::reset();  // NOLINT(bugprone-parent-virtual-call)
     this->sequencer_ = std::make_unique<WatchedSequencer>(*this);
-    on_iterator_dropped<typename Dataset::BatchType> = std::move(leave_pass);
   }
 
   std::optional<Indices> get_batch_request() override {
@@ -71,6 +90,26 @@ class SharedLoader final : public torch::data::StatelessDataLoader<Dataset, Samp
   }
 
   std::unique_ptr<BatchDealer> dealer_;
+  std::function<void()> leave_pass_;
+};
+
+template <class Dataset, class Batch, class Request>
+std::true_type is_loader(const torch::data::DataLoaderBase<Dataset, Batch, Request>*);
+std::false_type is_loader(const void*);
+
+template <class Loader>
+class WatchedPass {
+ public:
+  explicit WatchedPass(Loader& loader) : loader_(loader) {}
+
+  auto begin() const {
+    auto* shared = dynamic_cast<WatchesIterators<typename Loader::BatchType>*>(&loader_);
+    return shared != nullptr ? shared->watched_begin() : loader_.begin();
+  }
+  auto end() const { return loader_.end(); }
+
+ private:
+  Loader& loader_;
 };
 
 template <class Dataset, class Sampler>
@@ -122,6 +161,18 @@ detail::LoaderPointer<Dataset, Sampler> make_data_loader(
   const std::optional<size_t> size = dataset.size();
   TORCH_CHECK(size, "Expected the dataset to be sized in order to construct the Sampler");
   return mezzo::make_data_loader(std::move(dataset), Sampler(*size), options);
+}
+
+/// The batches of `loader`, for a pass that may be left early, as by `break`. When the iterator is
+/// dropped, the ranks draw alike again, as they do at the end of a pass. Every rank must leave at
+/// the same batch. A template may give it any other range, which comes back as it is.
+template <class Range>
+decltype(auto) batches_of(Range&& loader) {
+  if constexpr (decltype(detail::is_loader(std::addressof(loader)))::value) {
+    return detail::WatchedPass<std::remove_reference_t<Range>>(loader);
+  } else {
+    return static_cast<Range>(std::forward<Range>(loader));
+  }
 }
 
 }  // namespace mezzo

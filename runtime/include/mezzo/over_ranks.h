@@ -24,7 +24,8 @@ MEZZO_API void require_growth(bool has_only_grown, const char* call);
 template <class T>
 void merge(T& into, const T& other, Merge how) {
   if constexpr (std::is_same_v<T, at::Tensor>) {
-    into = merge_tensors(into, other, how);
+    // Elements may share one tensor, as those of `std::vector(n, torch::zeros(…))` do.
+    into = how == Merge::assign && into.use_count() > 1 ? other : merge_tensors(into, other, how);
   } else if constexpr (std::is_arithmetic_v<T>) {
     if (how == Merge::assign) into = other;
     if (how == Merge::add) into = static_cast<T>(into + other);
@@ -73,6 +74,8 @@ void merge_ranks(T& value, Parcel start, const Parcel& share, Merge how, const c
     detail::merge(*result, *Copy<Plain>(std::move(theirs)), how);
   if constexpr (std::is_same_v<T, const at::Tensor>) {
     merge_tensors(value, *result, Merge::assign);
+  } else if constexpr (std::is_same_v<T, at::Tensor>) {
+    value = merge_tensors(value, *result, Merge::assign);
   } else {
     detail::merge(value, *result, Merge::assign);
   }

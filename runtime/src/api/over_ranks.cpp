@@ -65,6 +65,7 @@ at::Tensor merge_tensors(const at::Tensor& own, const at::Tensor& other, Merge h
   if (how == Merge::subtract) return own - theirs;
   if (how == Merge::max) return own.maximum(theirs);
   if (how == Merge::min) return own.minimum(theirs);
+  if (own.sizes() != theirs.sizes() || own.dtype() != theirs.dtype()) return theirs;
   own.variable_data().copy_(theirs);
   return own;
 }

@@ -218,6 +218,8 @@ Blend TracedCall::blend(bool sums_batch) const {
     return combined(of("self"), 1, of("other"), name_ == "add" ? alpha : -alpha);
   if (name_ == "lerp" && numbers_.count("weight") != 0)
     return combined(of("self"), 1 - number("weight", 0), of("end"), number("weight", 0));
+  // The divisor may be the batch's size, even if it is 1.
+  if (name_ == "div" && of("self").buffer == nullptr) return {};
   if (const double factor = number("other", 0); factor != 0 && (name_ == "mul" || name_ == "div"))
     return combined(of("self"), name_ == "mul" ? factor : 1 / factor, kZeros, 0);
   return {};
@@ -226,6 +228,7 @@ Blend TracedCall::blend(bool sums_batch) const {
 Mark TracedCall::mark_of(const at::Tensor& result) const {
   Mark mark;
   bool has_samples = is_random_, is_reduced = false, is_running = false, reduces = false;
+  bool reduces_examples = false;
   int reduced_samples = 0;
   for (const Operand& each : operands_) {
     const Mark& own = each.mark;
@@ -233,6 +236,7 @@ Mark TracedCall::mark_of(const at::Tensor& result) const {
       is_reduced |= own.origin == Origin::reduced;
       is_running |= own.origin == Origin::reduced && !own.buffers.empty();
       mark.has_sums |= own.has_sums;
+      mark.sums_samples |= own.sums_samples;
       mark.buffers.insert(own.buffers.begin(), own.buffers.end());
       continue;
     }
@@ -246,6 +250,7 @@ Mark TracedCall::mark_of(const at::Tensor& result) const {
     // One guessed axis is not enough, since a vector of features meets a matrix in the same way.
     reduces |= place == kReducedOver &&
                (own.origin == Origin::examples || !is_product() || ++reduced_samples == 2);
+    reduces_examples |= place == kReducedOver && own.origin == Origin::examples;
     has_samples = true;
   }
   // Samples that have met a statistic are still samples, unless they only replace some of its rows.
@@ -255,6 +260,7 @@ Mark TracedCall::mark_of(const at::Tensor& result) const {
                                       is_among(name_, {"sum", "nansum", "count_nonzero"}));
   mark.origin = reduces || is_reduced ? Origin::reduced : Origin::none;
   mark.has_sums |= sums_batch;
+  mark.sums_samples |= sums_batch && !reduces_examples;
   mark.blend = blend(sums_batch);
   return mark;
 }

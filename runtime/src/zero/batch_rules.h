@@ -38,6 +38,8 @@ struct Mark {
   bool has_sums = false;
   /// The buffers whose old values it builds on, other than by way of the examples.
   std::set<const void*> buffers = {};
+  /// Whether one of its sums was over samples, which may be no part of the batch, as a mask is not.
+  bool sums_samples = false;
 };
 
 /// The dimension of `tensor` that runs through all the examples of its storage, or -1.

@@ -79,6 +79,11 @@ bool BatchTrace::stop() {
   return thread_.exchange({}) == std::this_thread::get_id() && was_watched;
 }
 
+bool BatchTrace::is_exhausted() {
+  const std::lock_guard lock(mutex_);
+  return calls_ > kMostTracedCalls;
+}
+
 void BatchTrace::clear() {
   const std::lock_guard lock(mutex_);
   members_ = {};
@@ -263,7 +268,8 @@ Content BatchTrace::content_of(const at::Tensor& buffer) {
   const bool is_average = blend.buffer == own && !blend.has_rest && blend.sum > 0 &&
                           std::abs(blend.old + blend.sum - 1) < 1e-3 * blend.sum &&
                           member->before.defined() && member->before.sizes() == buffer.sizes();
-  return is_average ? Content::average_of_sums : Content::running_count;
+  if (!is_average) return Content::running_count;
+  return mark.sums_samples ? Content::average_over_data : Content::average_of_sums;
 }
 
 at::Tensor BatchTrace::added_to(const at::Tensor& buffer) {

@@ -30,7 +30,9 @@ enum class Content {
   samples,
   /// A row for each example of the rank's batch.
   state,
-  /// `decay * old + (1 - decay) * sum`, for a sum over the batch.
+  /// `decay * old + (1 - decay) * sum`, for a sum over data. That is the batch if the ranks differ.
+  average_over_data,
+  /// The same, for a sum that is known to be over the batch.
   average_of_sums,
   /// Anything else that was reduced over the batch.
   statistic,
@@ -51,6 +53,8 @@ class BatchTrace : public std::enable_shared_from_this<BatchTrace> {
   void start(const std::vector<at::Tensor>& parameters, const std::vector<at::Tensor>& buffers);
   /// Returns whether this thread has been watched all the time since start().
   bool stop();
+  /// Whether it has given up, as in a long evaluation.
+  bool is_exhausted();
   /// Frees what the two calls below need.
   void clear();
 

@@ -41,6 +41,10 @@ bool is_compared_in_full(int64_t pass) {
   return (pass & (pass - 1)) == 0 || pass % kLongestInterval == 0;
 }
 
+bool is_average(Content content) {
+  return content == Content::average_of_sums || content == Content::average_over_data;
+}
+
 bool is_vector(const at::Tensor& tensor) {
   return tensor.dim() == 0 ||
          std::count(tensor.sizes().begin(), tensor.sizes().end(), tensor.numel()) != 0;
@@ -69,6 +73,11 @@ void Replicas::trace_if_due() {
       (replica.kind == Kind::parameter ? parameters : buffers).push_back(std::move(tensor));
   }
   trace_->start(parameters, buffers);
+}
+
+void Replicas::note_batch(size_t examples) {
+  trace_->note_batch(static_cast<int64_t>(examples));
+  if (trace_->is_exhausted()) trace_if_due();
 }
 
 void Replicas::add_buffers(const torch::nn::Module& model) {
@@ -147,8 +156,7 @@ std::vector<Replicas::Findings> Replicas::read_reports(const std::vector<int64_t
     const auto content = static_cast<Content>((reports[i] & ~kFormBits) >> kContentShift);
     // A total needs every rank's part.
     const bool lacks_part =
-        i >= findings.size() && content != found.content &&
-        (content == Content::average_of_sums || found.content == Content::average_of_sums);
+        i >= findings.size() && is_average(content) != is_average(found.content);
     found.content = lacks_part ? Content::running_count : std::max(found.content, content);
   }
   return findings;
@@ -223,7 +231,8 @@ Replicas::Plan Replicas::plan(const std::vector<int64_t>& reports) {
     if (kept.size() != i + 1 && tensor.defined()) indices_[tensor] = kept.size() - 1;
     replica.added.reset();
     if (!found.is_shared) continue;
-    const bool is_total = takes_totals && found.content == Content::average_of_sums;
+    const bool is_total = takes_totals && is_average(found.content) &&
+                          (replica.differs || found.content == Content::average_of_sums);
     // Ranks whose sums happen to be equal have a total too.
     replica.differs |= is_total;
     if (!replica.differs) {

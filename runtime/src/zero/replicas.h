@@ -45,7 +45,7 @@ class Replicas {
   void add_buffers(const torch::nn::Module& model);
   /// Starts to trace the next forward pass, if that is due.
   void trace_if_due();
-  void note_batch(size_t examples) { trace_->note_batch(static_cast<int64_t>(examples)); }
+  void note_batch(size_t examples);
   /// Notes that the ranks have the same values, as after an update or a broadcast.
   void note_agreed(const at::Tensor& tensor);
 

@@ -70,6 +70,8 @@ void inTheLoop(Loader& loader, Loader& tests, size_t batchSize, Meter& meter) {
   std::vector<float> losses;
   int step = 0;
   for (data::Example<>& batch : loader) {
+    // WARN: :[[@LINE-1]]:33: warning: if this pass is left early, {{.*}} [mezzo-data-parallel]
+    // FIX: for (data::Example<>& batch : mezzo::batches_of(loader)) {
     const int64_t n = batch.data.size(0);
     Tensor loss = learn(batch.data.view({n, -1}), batch.target);
     // FIX:      const int64_t n = batch.data.size(0);

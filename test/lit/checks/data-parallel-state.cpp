@@ -215,6 +215,25 @@ void unproven(Loader& loader) {
   show(matrix.cells, history, slots, worst, worstLabel, peaks, widest, outliers);
 }
 
+template <class Loader>
+void unsafe(Loader& loader, Stats* stats, const std::vector<Tensor>& fixed) {
+  float shares[4] = {};
+  for (Batch& batch : loader) {
+    learn(batch.data, batch.target);
+    const int64_t n = batch.data.size(0);
+    for (int64_t i = 0; i < n; ++i) {
+      const int label = batch.target[i].item<int>();
+      if (stats) stats->hits[label]++;
+      // WARN: 'stats->hits' covers only {{.*}} [mezzo-data-parallel]
+      shares[label] += batch.data[i].item<float>() / n;
+      // WARN: 'shares' covers only {{.*}} [mezzo-data-parallel]
+    }
+    fixed[0].index_add_(0, batch.target, batch.data);
+    // WARN: 'fixed' covers only {{.*}} [mezzo-data-parallel]
+  }
+  show(shares, stats->hits, fixed);
+}
+
 void split(const Batch& batch, std::vector<Tensor>& parts) { parts.push_back(batch.data); }
 void move(Batch& batch) { batch.data = batch.data.to(torch::kCPU); }
 
@@ -250,5 +269,6 @@ int main() {
   extremes(*loader);
   lists(*loader);
   unproven(*loader);
+  unsafe(*loader, &stats, {});
   rightlyOwn(*loader);
 }

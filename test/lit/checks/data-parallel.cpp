@@ -42,8 +42,9 @@ struct Stream {
 
   Stream() : loader(data::make_data_loader(Rows(), RandomSampler(8), 2)), position(loader->begin()) {}
   // WARN: :[[@LINE-1]]:21: warning: every rank would train on all of this data; call 'mezzo::make_data_loader' [mezzo-data-parallel]
-  // WARN: :[[@LINE+7]]:20: note: this loader feeds no training, so it stays whole
-  // FIX: Stream() : loader(mezzo::make_data_loader(Rows(), RandomSampler(8), 2)),
+  // WARN: :[[@LINE+8]]:20: note: this loader feeds no training, so it stays whole
+  // WARN: :[[@LINE-3]]:84: warning: if this pass is left early, the ranks' random numbers would stay apart; call 'mezzo::batches_of' [mezzo-data-parallel]
+  // FIX: Stream() : loader(mezzo::make_data_loader(Rows(), RandomSampler(8), 2)), position(mezzo::batches_of(*loader).begin()) {}
   Tensor next() { return (*position)[0].data; }
 };
 
@@ -74,6 +75,8 @@ int main() {
 
   auto [first, second] = both();
   for (auto at = first->begin(); at != first->end(); ++at) learn(net, optimizer, at->front().data);
+  // WARN: :[[@LINE-1]]:18: warning: if this pass is left early, {{.*}} [mezzo-data-parallel]
+  // FIX: for (auto at = mezzo::batches_of(*first).begin(); at != first->end(); ++at)
   for (auto& batch : *second) std::cout << net(batch[0].data);
 
   auto reused = make_data_loader(Rows(), data::DataLoaderOptions(2));
