@@ -21,7 +21,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 find_package(Torch REQUIRED)
 find_package(mezzo REQUIRED)
 # Collecting garbage among LibTorch's headers takes a sixth of GCC's time.
-add_compile_options(--param=ggc-min-heapsize=2000000)
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=2000000>)
 
 file(CONFIGURE OUTPUT empty.cpp CONTENT "int main() {}")
 add_executable(precompiled ${CMAKE_BINARY_DIR}/empty.cpp)
@@ -71,10 +71,12 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
 class Workspace:
     """Each program is a copy of some files in a folder of its own name."""
 
-    def __init__(self, folder: Path, mezzo_build: Path) -> None:
+    def __init__(self, folder: Path, mezzo_build: Path, compiler: str = "g++") -> None:
         self.folder = folder.resolve()
         self.prefix = self.folder / "mezzo"
         self.tidy = self.prefix / "bin" / "mezzo-tidy"
+        # The environment's compiler, since its LibTorch needs its standard library.
+        self._compiler = shutil.which(compiler)
         self._cmake = HEADER
         self._sources: dict[str, list[str]] = {}
         self._earlier: dict[Path, tuple[bytes, int]] = {}
@@ -99,12 +101,10 @@ class Workspace:
 
     def configure(self, *options: str) -> None:
         (self.folder / "CMakeLists.txt").write_text(self._cmake)
-        # The environment's compiler, since its LibTorch needs its standard library.
-        compiler = shutil.which("g++")
         cache = self.folder / "build" / "CMakeCache.txt"
-        if cache.exists() and f"={compiler}\n" not in cache.read_text():
+        if cache.exists() and f"={self._compiler}\n" not in cache.read_text():
             shutil.rmtree(cache.parent)  # It was made in an earlier environment.
-        command = ["cmake", "-B", "build", "-G", "Ninja", f"-DCMAKE_CXX_COMPILER={compiler}"]
+        command = ["cmake", "-B", "build", "-G", "Ninja", f"-DCMAKE_CXX_COMPILER={self._compiler}"]
         run_quietly([*command, f"-DCMAKE_PREFIX_PATH={self.prefix}", *options], self.folder)
 
     def split_database(self) -> None:

@@ -115,6 +115,18 @@ static const Site *recordLoader(Api Meaning, const CallExpr &Call,
   return &Added;
 }
 
+static bool leavesLoop(const Stmt *Part, bool BreakLeaves) {
+  if (!Part || isa<LambdaExpr>(Part))
+    return false;
+  if (isa<GotoStmt, ReturnStmt>(Part) || (BreakLeaves && isa<BreakStmt>(Part)))
+    return true;
+  const bool TakesBreaks =
+      isa<ForStmt, CXXForRangeStmt, WhileStmt, DoStmt, SwitchStmt>(Part);
+  return llvm::any_of(Part->children(), [&](const Stmt *Child) {
+    return leavesLoop(Child, BreakLeaves && !TakesBreaks);
+  });
+}
+
 static const Site *recordPass(const CallExpr &Begin, const Values &Inputs,
                               FunctionFacts &Facts) {
   const CXXRecordDecl *Class = classOf(asWritten(receiverOf(Begin))->getType());
@@ -137,9 +149,7 @@ static const Site *recordPass(const CallExpr &Begin, const Values &Inputs,
     });
   if (!Loop) {
     Facts.addRedirectable(site::LeavablePass(), Begin, {{Pass.value()}});
-  } else if (containsNode(Loop->getBody(), [](const Stmt &Node) {
-               return isa<BreakStmt, GotoStmt, ReturnStmt>(Node);
-             })) {
+  } else if (leavesLoop(Loop->getBody(), /*BreakLeaves=*/true)) {
     const SourceRange Range = Loop->getRangeInit()->getSourceRange();
     Site &Added = Facts.add(site::LeavablePass(), Range, {{Pass.value()}});
     if (!Facts.File.Index.spelledSpan(Range))

@@ -88,6 +88,20 @@ void decode(int steps) {
   });
 }
 
+// The base of a fine-tuned model. Published weights usually fit bf16 exactly.
+void decodeFrozen(int steps, bool fitsBf16) {
+  nn::Sequential model;
+  for (int i = 0; i < 24; ++i) model->push_back(nn::Linear(2048, 2048));
+  model->to(kDevice);
+  const torch::NoGradGuard off;
+  for (auto& parameter : model->parameters()) {
+    parameter.set_requires_grad(false);
+    if (fitsBf16) parameter.view(torch::kInt).bitwise_and_(~0xFFFF);
+  }
+  const auto x = torch::randn({1, 2048}).to(kDevice);
+  takeTurns(steps, [&] { return model->forward(x); });
+}
+
 void inferWithScript(int steps) {
   constexpr int64_t kWidth = 256;
   torch::jit::Module script("Script");
@@ -115,5 +129,6 @@ int main(int argc, char** argv) {
   if (name == "adam") trainWithAdam(onNoise(perceptron(3, 64), {32, 64}, 32), steps);
   if (name == "gru") trainWithAdam(onNoise(nn::Sequential(SmallGru()), {20, 16, 8}, 320), steps);
   if (name == "decode") decode(steps);
+  if (name == "frozen" || name == "frozen_bf16") decodeFrozen(steps, name == "frozen_bf16");
   if (name == "script") inferWithScript(steps);
 }

@@ -22,6 +22,8 @@ MODELS = {
     "small GRU": ("gru", 10),
     "decoding one token": ("decode", 64),
     "TorchScript at batch 1": ("script", 400),
+    "frozen fp32 weights, one token": ("frozen", 4),
+    "frozen bf16 weights, one token": ("frozen_bf16", 4),
 }
 TURNS_PER_ROUND = 20
 TARGET = "0.97x"

@@ -10,6 +10,7 @@ from lab import Lab, parameters_of, programs_of  # noqa: E402
 
 def pytest_addoption(parser):
     parser.addoption("--seed", type=int, action="append", help="test this generated program")
+    parser.addoption("--clang", action="store_true", help="build the programs with Clang, not GCC")
 
 
 def pytest_configure(config):
@@ -21,7 +22,8 @@ def lab(request, mezzo_build):
     """Holds the programs of the selected tests, and no others."""
     programs = [program for test in request.session.items for program in programs_of(test)]
     devices = Counter(parameters_of(test).get("device", "cpu") for test in request.session.items)
-    lab = Lab(mezzo_build, programs, "cuda" if devices["cuda"] > devices["cpu"] else "cpu")
+    device = "cuda" if devices["cuda"] > devices["cpu"] else "cpu"
+    lab = Lab(mezzo_build, programs, device, request.config.getoption("--clang"))
     yield lab
     lab.close()
 

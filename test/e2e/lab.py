@@ -1,9 +1,7 @@
 """Converts, builds and runs the programs of the training tests, with the installed mezzo.
 
 The programs are Debug builds and the runtime a Release build. They stay in test/e2e/lab under the
-build folder, and a later run compiles only what has changed. To test one program alone:
-
-    ./dev run python -m pytest test/e2e/test_idioms.py --mezzo-build=build -m "not full" -k entries
+build folder, and a later run compiles only what has changed. With --clang they stay in lab-clang.
 """
 
 import math
@@ -150,12 +148,14 @@ class Conversion:
 class Lab:
     """A program that does not convert or compile fails its own tests, and no others."""
 
-    def __init__(self, mezzo_build: Path, wanted: Iterable[Program], device: str) -> None:
+    def __init__(
+        self, mezzo_build: Path, wanted: Iterable[Program], device: str, clang: bool
+    ) -> None:
         """`device` is the one that most tests will ask for."""
         programs = list(dict.fromkeys(p for each in wanted for p in (each.original, each) if p))
         converted = [program for program in programs if program.original]
-        self._folder = mezzo_build.resolve() / "test" / "e2e" / "lab"
-        self._workspace = Workspace(self._folder, mezzo_build)
+        self._folder = mezzo_build.resolve() / "test" / "e2e" / ("lab-clang" if clang else "lab")
+        self._workspace = Workspace(self._folder, mezzo_build, "clang++" if clang else "g++")
         self._pool = ThreadPoolExecutor(os.cpu_count())
         self._runs: dict[tuple[object, ...], Future[Run]] = {}
 

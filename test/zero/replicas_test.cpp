@@ -245,16 +245,19 @@ TEST_P(Replicas, ASumThatIsTheSameOnAllRanksIsNoTotal) {
 }
 
 TEST_P(Replicas, ASumOverABatchSizeOfOneIsAMean) {
-  Tensor first;
-  start_with([&](Writer& own, const Tensor& x) {
-    first = x.slice(0, 0, 1).to(torch::kFloat).clone();
-    if (own.calls == 0) own.mean.zero_();
-    own.mean.mul_(0.5).add_(first.sum(0) / first.size(0), 0.5);
-  });
-  job->train(0, 1);
-  const Tensor before = writer_of(*job).mean.clone();
-  job->train(1, 2);
-  EXPECT_TRUE(near(writer_of(*job).mean, 0.5 * (before + average(first[0])), limit()));
+  restart(precision_name(), {kScale});
+  nn::Linear model(kWidth, kWidth);
+  model->register_buffer("mean", torch::zeros({kWidth}));
+  model->to(device());
+  attach(*model);
+  const Tensor mean = model->named_buffers()["mean"];
+  for (int pass = 0; pass < 2; ++pass) {
+    const Tensor before = mean.clone();
+    const Tensor hidden = model(torch::full({1, kWidth}, 1.0 + rank(), device()));
+    mean.mul_(0.5).add_(hidden.detach().sum(0) / hidden.size(0), 0.5);
+    mezzo::backward(hidden.square().mean());
+    EXPECT_TRUE(near(mean, 0.5 * (before + average(hidden.detach()[0])), limit()));
+  }
 }
 
 TEST_P(Replicas, ASumOverTheBatchSizeIsAMean) {

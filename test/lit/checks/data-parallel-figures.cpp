@@ -1,7 +1,7 @@
 // RUN: %shares
 #include "data.h"
 
-// WARN-COUNT-18: [mezzo-data-parallel]
+// WARN-COUNT-19: [mezzo-data-parallel]
 
 constexpr size_t kExamples = 1000, kTests = 200, kBatch = 8;
 constexpr size_t kSteps = (kExamples + kBatch - 1) / kBatch;
@@ -70,7 +70,6 @@ void inTheLoop(Loader& loader, Loader& tests, size_t batchSize, Meter& meter) {
   std::vector<float> losses;
   int step = 0;
   for (data::Example<>& batch : loader) {
-    // WARN: :[[@LINE-1]]:33: warning: if this pass is left early, {{.*}} [mezzo-data-parallel]
     // FIX: for (data::Example<>& batch : mezzo::batches_of(loader)) {
     const int64_t n = batch.data.size(0);
     Tensor loss = learn(batch.data.view({n, -1}), batch.target);

@@ -42,7 +42,7 @@ void totals(Loader& loader, Stats& stats, int64_t& errors) {
     for (int64_t i = 0; i < labels.size(0); ++i) {
       const int64_t label = labels[i], guessed = guess[i].item<int64_t>();
       counts[label]++;
-      // WARN: :[[@LINE-1]]:7: warning: 'counts' would cover one rank's share of the data; combine it with 'mezzo::SumOverRanks' after the loop [mezzo-data-parallel]
+      // WARN: :[[@LINE-1]]:7: {{warning}}: 'counts' would cover one rank's share of the data; combine it with 'mezzo::SumOverRanks' after the loop [mezzo-data-parallel]
       auto& row = pairs.at(label);
       row[guessed] = row[guessed] + 1;
       stats.hits[label] += guess[i].eq(label).sum().item<int>();
