@@ -53,7 +53,9 @@ void totals(Loader& loader, Stats& stats, int64_t& errors) {
   }
   // FIX:      stats.hits[label] += guess[i].eq(label).sum().item<int>();
   // FIX-NEXT: lossOf[label] += torch::mse_loss(batch.data[i], batch.target[i]).item<double>();
-  // FIX:      {{^}}  }
+  // FIX-NEXT: ++errors;
+  // FIX-NEXT: }
+  // FIX-NEXT: }
   // FIX-NEXT: {{^}}  all_counts.combine();
   // FIX-NEXT: {{^}}  all_pairs.combine();
   // FIX-NEXT: {{^}}  all_stats_hits.combine();
