@@ -266,7 +266,7 @@ StringRef variableIn(const Formula &Value) {
   if (Value.Kind == FormulaKind::Number || Value.Kind == FormulaKind::Object ||
       Value.Kind == FormulaKind::Field) {
     const auto [Name, Version] = StringRef(Value.Name).rsplit('\'');
-    return all_of(Version, isDigit) ? Name : StringRef(Value.Name);
+    return all_of(Version, llvm::isDigit) ? Name : StringRef(Value.Name);
   }
   const bool IsSame = Value.Kind == FormulaKind::Figure ||
                       Value.Kind == FormulaKind::Mix ||

@@ -60,7 +60,7 @@ at::Tensor merge_tensors(const at::Tensor& own, const at::Tensor& other, Merge h
   if (!own.defined() || !other.defined()) return own.defined() ? own : other;
   const compat::PlainOps plain;
   // Not in place: `total = total + counts` may give a total another shape, type or device.
-  const at::Tensor theirs = other.to(own.device());
+  at::Tensor theirs = other.to(own.device());
   if (how == Merge::add) return own + theirs;
   if (how == Merge::subtract) return own - theirs;
   if (how == Merge::max) return own.maximum(theirs);
