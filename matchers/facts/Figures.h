@@ -17,11 +17,12 @@ enum class FormulaKind {
   Batch,    ///< What a loader yields at `Where`.
   Figure,   ///< The operand, which is the site at `Where`.
   Rank,
-  Own,    ///< A clock or a random value. The operands are a tensor's shape.
-  Shaped, ///< A new tensor. The operands are its shape.
-  Mix,    ///< A sum, a choice, or an op that works row by row.
-  Turned, ///< An op after which the first dimension may be any.
-  Curved, ///< A function that is not linear, such as a root or a comparison.
+  Own,       ///< A clock or a random value. The operands are a tensor's shape.
+  Shaped,    ///< A new tensor. The operands are its shape.
+  Mix,       ///< A sum, a choice, or an op that works row by row.
+  Turned,    ///< An op after which the first dimension may be any.
+  Curved,    ///< A function that is not linear, such as a root or a comparison.
+  Positions, ///< Within the operand, as `nonzero` gives.
   Product,
   Quotient,
   Sum,     ///< Over the first dimension, or over all.

@@ -155,7 +155,9 @@ private:
     for (const Expr *Each : Figures) {
       const Expr *Written = asWritten(Each);
       // A model's own tensors are the runtime's concern.
-      if (isTensor(Written->getType())
+      if (isTensor(Written->getType()) ||
+                  (Read.Target && isTensor(Read.Target->getType()) &&
+                   Facts.Result.Role == FunctionRole::ModuleMethod)
               ? Facts.Result.Role == FunctionRole::ModuleMethod
               : isa<IntegerLiteral>(Written) &&
                     Written->getBeginLoc().isFileID() &&

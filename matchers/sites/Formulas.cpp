@@ -340,6 +340,8 @@ Formula FormulaBuilder::ofOp(const CallExpr &Call,
       isNamedAnyOf(&Callee, {"movedim", "permute", "select", "swapaxes", "t",
                              "transpose"}))
     return {FormulaKind::Turned, "", {std::move(Rows)}};
+  if (isNamedAnyOf(&Callee, {"argwhere", "nonzero"}))
+    return {FormulaKind::Positions, "", {std::move(Rows)}};
   // The last argument of `x.slice(0, 0, n)` is the length of the result.
   if (isNamedAnyOf(&Callee, {"narrow", "slice"}) && receiverOf(Call) &&
       isLiteralZero(*asWritten(Arguments[0])))

@@ -62,6 +62,10 @@ Values recordOperands(OpKind Op, const CallExpr &Call, FunctionFacts &Facts) {
                            !calleeOf(Call)->isFunctionTemplateSpecialization();
     if (NeedsName || isKeptByReference(Call, Facts.Ancestors))
       Added.Obstacle = "the op takes or returns it by reference";
+    if (isNamedAnyOf(calleeOf(Call),
+                     {"accessor", "generic_packed_accessor",
+                      "packed_accessor32", "packed_accessor64"}))
+      Added.Obstacle = "an accessor needs a tensor that has a name";
     Sites.push_back({Added.value()});
   }
   return Sites;

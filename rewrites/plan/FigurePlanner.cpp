@@ -57,6 +57,7 @@ public:
         planFigure(*Found);
       }
     }
+    reportPrintedExamples();
     append_range(Decisions, States.run([&](const Span &At, const Function &In) {
       return handlingOf(At, In);
     }));
@@ -357,6 +358,27 @@ private:
     for (const Span &Keyword : Found.get<site::Figure>().Keywords)
       add(Action::DropConstexpr,
           *siteAt<site::ConstexprKeyword>(Keyword, Calls.ownerOf(Found)));
+  }
+
+  /// Only rank 0's output is kept, so the other ranks' rows would be missing.
+  void reportPrintedExamples() {
+    for (const Function *Owner : Calls.functions()) {
+      std::set<unsigned> Statements;
+      for (const FigureReader &Reader : Owner->Figures.Readers) {
+        if (Reader.Use != FigureUse::Printed ||
+            !reachOf(Reader.Where, *Owner).IsForEachExample)
+          continue;
+        for (const Span &Where : Reader.Figures)
+          if (const Site *Found = siteAt<site::Figure>(Where, *Owner);
+              Found && !agreedActionAt(Where) &&
+              scaleOf(Found->get<site::Figure>().Value) != Scale::Rank &&
+              differsByRank(scaleOf(Found->get<site::Figure>().Value)) &&
+              Statements.insert(Reader.Where.Begin).second)
+            add(Action::Caution, *Found,
+                "this writes only one rank's examples; collect them in a list, "
+                "and write that after the loop");
+      }
+    }
   }
 
   StatePlanner::Handling handlingOf(const Span &Statement,

@@ -192,6 +192,13 @@ bool StatePlanner::differs(const Site &Update, Handling Handled) const {
                           Handled == Handling::None);
 }
 
+bool StatePlanner::usesPosition(const site::StateUpdate &Update) const {
+  // A range of values ends at its start plus the batch's size.
+  return Scales.hasPosition(Update.Index) ||
+         (Update.Kind != UpdateKind::Extend && Update.Kind != UpdateKind::Add &&
+          Scales.hasPosition(Update.Value));
+}
+
 /// The call that gives what one process would have, if one is certain to.
 std::optional<Action>
 StatePlanner::actionFor(const Site &Update,
@@ -208,6 +215,8 @@ StatePlanner::actionFor(const Site &Update,
   // An example's value over the size of a rank's batch is too large.
   if ((Runs.IsForEachExample || Made.Kind == UpdateKind::Scatter) &&
       Scales.isWeightedByCount(Made.Value, Edited))
+    return std::nullopt;
+  if (usesPosition(Made))
     return std::nullopt;
   switch (Made.Kind) {
   case UpdateKind::Add:
@@ -363,7 +372,10 @@ std::vector<Decision> StatePlanner::run(HandlingOf Handled) const {
       Decisions.push_back(
           {CheckId::DataParallel, Action::Caution, Each.Differing,
            "'" + Update.Name + "' covers only one rank's share of the data; " +
-               wayOutOf(Update)});
+               (usesPosition(Update)
+                    ? "a position in the batch is the rank's own, so have the "
+                      "dataset return each example's number"
+                    : wayOutOf(Update))});
     }
   }
   return Decisions;

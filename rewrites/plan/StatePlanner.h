@@ -54,6 +54,7 @@ private:
   std::vector<State> findState() const;
 
   bool differs(const Site &Update, Handling Handled) const;
+  bool usesPosition(const site::StateUpdate &Update) const;
   std::optional<Action> actionFor(const Site &Update,
                                   const site::Collected &Whole) const;
   bool isUsedDuringLoop(const State &Found) const;

@@ -295,6 +295,17 @@ bool FigureScales::isWeightedByCount(const Formula &Value, Edited Edits) const {
          });
 }
 
+bool FigureScales::hasPosition(const Formula &Value) const {
+  return hasPart(Value, nullptr, [&](const Formula &Part) {
+    if (Part.Kind == FormulaKind::Positions)
+      return differsByRank(of(Part));
+    return Part.Kind == FormulaKind::Mix && Part.Operands.size() > 1 &&
+           any_of(Part.Operands, [&](const Formula &Each) {
+             return of(Each) == Scale::Count;
+           });
+  });
+}
+
 bool FigureScales::hasPart(const Formula &Value, Edited Edits,
                            function_ref<bool(const Formula &)> IsWanted) const {
   StringSet<> Seen;

@@ -51,6 +51,9 @@ public:
   /// Whether a value of the batch is multiplied or divided by the batch's size
   /// on the way to this one.
   bool isWeightedByCount(const Formula &Value, Edited Edits) const;
+  /// Whether it counts examples from the start of the rank's own share, as
+  /// `seen + i` does.
+  bool hasPosition(const Formula &Value) const;
   /// Whether a loader that is shared out has this literal as its batch size.
   bool isBatchSize(const std::string &Literal) const {
     return BatchLiterals.count(Literal) > 0;

@@ -98,6 +98,8 @@ void decodeFrozen(int steps, bool fitsBf16) {
     parameter.set_requires_grad(false);
     if (fitsBf16) parameter.view(torch::kInt).bitwise_and_(~0xFFFF);
   }
+  // The prompt, whose products are large enough for 16 bits.
+  model->forward(torch::randn({64, 2048}).to(kDevice));
   const auto x = torch::randn({1, 2048}).to(kDevice);
   takeTurns(steps, [&] { return model->forward(x); });
 }

@@ -96,14 +96,14 @@ TEST_P(FrozenWeights, FollowAPointerFromBeforeOrAfter) {
   }
 }
 
-TEST_P(FrozenWeights, KeepTheMemoryOfAGpuIfAPointerWasTaken) {
+TEST_P(FrozenWeights, KeepTheirMemoryIfAPointerWasTaken) {
   nn::Linear layer = frozen_layer(/*fits_bf16=*/true);
   const Tensor values = layer->weight.clone();
   const void* pointer = layer->weight.const_data_ptr();
   // This program is not linked with the wrappers that do so.
   detail::compat::note_pointer(layer->weight.storage());
   ASSERT_TRUE(multiplies_by(layer, values));
-  EXPECT_EQ(is_proxy(layer->weight), device().is_cpu());
+  EXPECT_FALSE(is_proxy(layer->weight));
   EXPECT_EQ(layer->weight.const_data_ptr(), pointer);
 }
 

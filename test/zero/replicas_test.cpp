@@ -238,6 +238,44 @@ TEST_P(Replicas, MovingAveragesOfSumsAreTotals) {
   });
 }
 
+TEST_P(Replicas, RunningSumsAndCountsAreTotals) {
+  expect_buffers_of_one_process([](Writer& own, const Tensor& x) {
+    own.mean.add_(x.size(0));
+    own.rows.add_(x.sum(0));
+  });
+  expect_buffers_of_one_process([](Writer& own, const Tensor& x) {
+    own.mean.mul_(0.5).add_(0.5 * static_cast<double>(x.size(0)));
+    own.rows.set_data(0.9 * own.rows + 0.1 * x.sum(0));
+  });
+}
+
+TEST_P(Replicas, RunningExtremesAreThoseOfAllRanks) {
+  expect_buffers_of_one_process([](Writer& own, const Tensor& x) {
+    own.mean.copy_(torch::max(own.mean, x.amax(0)));
+    own.rows.copy_(torch::minimum(x.min(), own.rows));
+  });
+}
+
+TEST_P(Replicas, IntegerCountsAreTotalsAndStepsAreNot) {
+  restart(precision_name(), {kScale});
+  nn::Embedding model(5, kWidth);
+  model->register_buffer("counts", torch::zeros({5}, torch::kLong));
+  model->register_buffer("steps", torch::zeros({}, torch::kLong));
+  model->to(device());
+  const Tensor tokens = torch::tensor({0, 1 + rank()}, device());
+  attach(*model);
+  const Tensor counts = model->named_buffers()["counts"], steps = model->named_buffers()["steps"];
+  for (int pass = 0; pass < 3; ++pass) {
+    const Tensor hidden = model(tokens);
+    counts.add_(tokens.bincount({}, 5));
+    steps.add_(1);
+    mezzo::backward(hidden.square().mean());
+  }
+  EXPECT_EQ(counts[0].item<int>(), 3 * world_size());
+  EXPECT_EQ(counts[world_size()].item<int>(), 3);
+  EXPECT_EQ(steps.item<int>(), 3);
+}
+
 TEST_P(Replicas, ASumThatIsTheSameOnAllRanksIsNoTotal) {
   const Tensor mask = torch::ones({kWidth, kWidth}, device());
   expect_buffers_of_one_process(
@@ -267,9 +305,9 @@ TEST_P(Replicas, ASumOverTheBatchSizeIsAMean) {
   });
 }
 
-TEST_P(Replicas, SumsKeepTheirRatioToACountOfExamples) {
+TEST_P(Replicas, SumsKeepTheirRatioToACountOfElements) {
   start_with([](Writer& own, const Tensor& x) {
-    own.mean.mul_(0.5).add_(0.5 * static_cast<double>(x.size(0)));
+    own.mean.mul_(0.5).add_(0.5 * static_cast<double>(x.numel()));
     if (own.calls == 0) own.rows.zero_();
     own.rows.mul_(0.5).add_(x.sum(0), 0.5);
   });

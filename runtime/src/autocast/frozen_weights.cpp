@@ -283,8 +283,8 @@ bool can_be_split(Context& context, const at::Tensor& tensor) {
   if ((state == nullptr || state->name.empty()) && !compat::looks_like_parameter(weight))
     return false;
   const c10::Storage& storage = compat::storage_as_it_is(weight);
-  // The host's pages come back if a pointer is used, so a weight that was loaded through one gains.
-  if (!weight.is_cpu() && compat::has_given_pointer(storage)) return false;
+  // The host's pages come back if a pointer is used, but not for a system call such as `write`.
+  if (compat::has_given_pointer(storage)) return false;
   // An alias that is not made a proxy too would be left with no values.
   return compat::shares_storage(weight, tensor) &&
          storage.use_count() == (tensor.is_same(weight) ? 1U : 2U) &&

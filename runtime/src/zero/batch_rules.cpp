@@ -39,7 +39,7 @@ int64_t outermost_dimension(const at::Tensor& tensor) {
 Blend combined(const Blend& a, double of_a, const Blend& b, double of_b) {
   if (a.buffer != nullptr && b.buffer != nullptr && a.buffer != b.buffer) return {};
   return {a.buffer != nullptr ? a.buffer : b.buffer, of_a * a.old + of_b * b.old,
-          of_a * a.sum + of_b * b.sum, a.has_rest || b.has_rest};
+          of_a * a.sum + of_b * b.sum, a.has_rest || b.has_rest, of_a * a.number + of_b * b.number};
 }
 
 }  // namespace
@@ -199,11 +199,23 @@ int64_t TracedCall::place_in_result(const Operand& of, c10::IntArrayRef result) 
   return dimensions == 0 ? kReducedOver : kLost;
 }
 
+Blend TracedCall::extreme_of_buffer(int side) const {
+  for (const Operand& each : operands_) {
+    const Blend& its = each.mark.blend;
+    const bool is_buffer = its.old == 1 && its.sum == 0 && its.number == 0 && !its.has_rest;
+    if (operands_.size() == 2 && (is_buffer || its.extreme == side))
+      return {its.buffer, 0, 0, /*has_rest=*/true, 0, side};
+  }
+  return {};
+}
+
 Blend TracedCall::blend(bool sums_batch) const {
   constexpr Blend kZeros{nullptr, 0, 0, false}, kSum{nullptr, 0, 1, false};
   const auto of = [&](std::string_view name) {
     const Operand* found = operand(name);
-    return found != nullptr ? found->mark.blend : Blend();
+    if (found != nullptr) return found->mark.blend;
+    const auto given = numbers_.find(std::string(name));
+    return given != numbers_.end() ? Blend{nullptr, 0, 0, false, given->second} : Blend();
   };
   const double alpha = number("alpha", 1);
   if (sums_batch) {
@@ -216,6 +228,8 @@ Blend TracedCall::blend(bool sums_batch) const {
   if (name_ == "sum" && of("self").buffer == nullptr) return of("self");
   if (name_ == "add" || name_ == "sub")
     return combined(of("self"), 1, of("other"), name_ == "add" ? alpha : -alpha);
+  if (is_among(name_, {"max", "maximum", "fmax", "clamp_min"})) return extreme_of_buffer(1);
+  if (is_among(name_, {"min", "minimum", "fmin", "clamp_max"})) return extreme_of_buffer(-1);
   if (name_ == "lerp" && numbers_.count("weight") != 0)
     return combined(of("self"), 1 - number("weight", 0), of("end"), number("weight", 0));
   // The divisor may be the batch's size, even if it is 1.

@@ -20,12 +20,15 @@ enum class Origin {
   examples,
 };
 
-/// Values that are `old * buffer + sum * (a sum over the batch)`, plus some rest.
+/// Values that are `old * buffer + sum * (a sum over the batch) + number`, plus some rest.
 struct Blend {
   const void* buffer = nullptr;
   double old = 0;
   double sum = 0;
   bool has_rest = true;
+  double number = 0;
+  /// 1 if they are instead the larger of the buffer and other values, and -1 for the smaller.
+  int extreme = 0;
 };
 
 /// What is known of the values in one storage.
@@ -76,6 +79,7 @@ class TracedCall {
   bool names_dimension(const Operand& of, int64_t dimension) const;
   int64_t place_in_result(const Operand& of, c10::IntArrayRef result) const;
   int64_t place_in_product(const Operand& of, int64_t dimensions) const;
+  Blend extreme_of_buffer(int side) const;
   Blend blend(bool sums_batch) const;
 
   /// An in-place op has the name of its other form.

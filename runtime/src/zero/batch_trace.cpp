@@ -14,8 +14,10 @@ namespace {
 
 /// A program that makes more ops with no backward pass is not training.
 constexpr int64_t kMostTracedCalls = 100'000;
-/// A larger buffer is not copied, and so is never taken for an average of sums.
-constexpr int64_t kLargestAverage = int64_t{1} << 26;
+/// A larger buffer is not copied, and so is never taken for a total.
+constexpr int64_t kLargestWritten = int64_t{1} << 26;
+/// The same for one that is only read, since `set_data` writes with no op.
+constexpr int64_t kLargestRead = int64_t{1} << 18;
 
 struct TraceWatch {
   at::CallbackHandle handle = at::INVALID_CALLBACK_HANDLE;
@@ -49,9 +51,9 @@ struct BatchTrace::Call : at::ObserverContext {
 };
 
 bool BatchTrace::fits_batch(const at::Tensor& tensor) const {
-  const int64_t examples = dealt_;
+  const int64_t dealt = dealt_;
   return std::any_of(tensor.sizes().begin(), tensor.sizes().end(),
-                     [&](int64_t size) { return examples == 0 || size == examples; });
+                     [&](int64_t size) { return dealt == 0 || size == dealt; });
 }
 
 void BatchTrace::start(const std::vector<at::Tensor>& parameters,
@@ -147,12 +149,11 @@ BatchTrace::Member* BatchTrace::member_of(const Entry& entry) {
 void BatchTrace::find_examples(const at::Tensor& data, Mark& mark) {
   if (mark.origin != Origin::samples || data.dim() == 0) return;
   if (guessed_ == 0) guessed_ = data.size(0);
-  const int64_t examples = dealt_ > 0 ? dealt_.load() : guessed_;
   // The last dimension of a layer's input has its features.
   const int64_t end = data.dim() - (data.is_floating_point() ? 1 : 0);
   for (int64_t each = 0; each < end; ++each) {
-    if (data.size(each) == examples && data.stride(each) > mark.stride)
-      mark = {Origin::examples, examples, data.stride(each)};
+    if (data.size(each) == examples() && data.stride(each) > mark.stride)
+      mark = {Origin::examples, examples(), data.stride(each)};
   }
 }
 
@@ -181,20 +182,23 @@ std::unique_ptr<BatchTrace::Call> BatchTrace::begin_call(
     if (member != nullptr && !member->is_trained && is_programs) {
       call->reads.emplace_back(member, Read{tensor.sizes().vec(), tensor.strides().vec(),
                                             entry.mark.origin == Origin::none});
+      if (!member->is_weight) keep_values(entry, kLargestRead);
     }
     return entry.mark;
   });
   for (const size_t i : traits.written) {
-    if (!arguments[i].isTensor() || !can_be_marked(arguments[i].toTensor())) continue;
-    const Entry& entry = entry_of(arguments[i].toTensor());
-    Member* member = member_of(entry);
-    if (member == nullptr || member->is_trained || member->before.defined()) continue;
-    const at::Tensor buffer = entry.member.lock();
-    const compat::PlainOps plain;
-    if (buffer.numel() <= kLargestAverage && !compat::is_proxy(buffer))
-      member->before = buffer.clone();
+    if (arguments[i].isTensor() && can_be_marked(arguments[i].toTensor()))
+      keep_values(entry_of(arguments[i].toTensor()), kLargestWritten);
   }
   return call;
+}
+
+void BatchTrace::keep_values(const Entry& entry, int64_t most_elements) {
+  Member* member = member_of(entry);
+  if (member == nullptr || member->is_trained || member->before.defined()) return;
+  const at::Tensor buffer = entry.member.lock();
+  const compat::PlainOps plain;
+  if (buffer.numel() <= most_elements && !compat::is_proxy(buffer)) member->before = buffer.clone();
 }
 
 void BatchTrace::end_call(const Call& call, const at::Tensor& result) {
@@ -241,9 +245,8 @@ bool BatchTrace::is_state(const at::Tensor& buffer, const Entry& entry,
   }
   // With no axis to go by, state is what a pass reads and then replaces.
   const c10::IntArrayRef rows = buffer.sizes().slice(0, buffer.dim() - (buffer.dim() > 1 ? 1 : 0));
-  const int64_t examples = dealt_ > 0 ? dealt_.load() : guessed_;
   const bool has_rows =
-      std::count(rows.begin(), rows.end(), examples) != 0 || (dealt_ == 0 && buffer.dim() > 1);
+      std::count(rows.begin(), rows.end(), examples()) != 0 || (dealt_ == 0 && buffer.dim() > 1);
   return has_rows && entry.is_filled &&
          std::any_of(reads.begin(), reads.end(),
                      [](const Read& read) { return read.precedes_batch; });
@@ -257,26 +260,43 @@ Content BatchTrace::content_of(const at::Tensor& buffer) {
   const Mark& mark = entry.mark;
   if (mark.origin == Origin::examples || mark.origin == Origin::samples)
     return is_state(buffer, entry, *member) ? Content::state : Content::samples;
-  const void* own = compat::identity_of(buffer);
+  if (mark.buffers.count(compat::identity_of(buffer)) != 0)
+    return content_of_running(buffer, mark, *member);
+  return mark.origin == Origin::none ? Content::unknown : Content::statistic;
+}
+
+/// For a buffer whose values build on its old ones.
+Content BatchTrace::content_of_running(const at::Tensor& buffer, const Mark& mark,
+                                       const Member& member) const {
   const Blend& blend = mark.blend;
-  const bool is_running = mark.buffers.count(own) != 0 && buffer.is_floating_point();
+  const bool is_own = blend.buffer == compat::identity_of(buffer);
+  // The weight of a sum in a total. A smaller one may hide a division by the batch's size.
+  const double weight = blend.old == 1 ? 1 : 1 - blend.old;
+  const auto is_near = [](double a, double b) { return b > 0 && std::abs(a - b) < 1e-3 * b; };
+  const bool can_total = is_own && !blend.has_rest && member.before.defined() &&
+                         member.before.sizes() == buffer.sizes() &&
+                         buffer.scalar_type() != c10::kBool;
   if (mark.origin == Origin::none) {
-    const bool decays = is_running && blend.buffer == own && blend.old < 1 && blend.has_rest;
-    return decays ? Content::running_count : Content::unknown;
+    if (!is_own) return Content::unknown;
+    const double batches = blend.number / (weight * static_cast<double>(examples()));
+    // With one example, a count of examples looks like one of steps.
+    if (can_total && examples() > 1 && is_near(batches, 1)) return Content::total_of_batch;
+    const bool may_count =
+        blend.old < 1 ? blend.has_rest || blend.number != 0 : is_near(batches, std::round(batches));
+    return may_count && buffer.is_floating_point() ? Content::running_count : Content::unknown;
   }
-  if (!is_running || !mark.has_sums) return Content::statistic;
-  const bool is_average = blend.buffer == own && !blend.has_rest && blend.sum > 0 &&
-                          std::abs(blend.old + blend.sum - 1) < 1e-3 * blend.sum &&
-                          member->before.defined() && member->before.sizes() == buffer.sizes();
-  if (!is_average) return Content::running_count;
-  return mark.sums_samples ? Content::average_over_data : Content::average_of_sums;
+  if (is_own && blend.extreme != 0) return blend.extreme > 0 ? Content::maximum : Content::minimum;
+  if (!mark.has_sums) return Content::statistic;
+  if (!can_total || blend.number != 0 || !is_near(blend.sum, weight)) return Content::running_count;
+  return mark.sums_samples ? Content::total_of_data : Content::total_of_batch;
 }
 
 at::Tensor BatchTrace::added_to(const at::Tensor& buffer) {
   const std::lock_guard lock(mutex_);
   const compat::PlainOps plain;
-  return buffer.sub(members_.find(buffer)->before.to(buffer.options()),
-                    entry_of(buffer).mark.blend.old);
+  const at::Tensor before = members_.find(buffer)->before.to(buffer.options());
+  const double decay = entry_of(buffer).mark.blend.old;
+  return decay == 1 ? buffer.sub(before) : buffer.sub(before.mul(decay)).to(buffer.scalar_type());
 }
 
 }  // namespace mezzo::detail::zero

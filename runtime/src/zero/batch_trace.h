@@ -30,14 +30,18 @@ enum class Content {
   samples,
   /// A row for each example of the rank's batch.
   state,
-  /// `decay * old + (1 - decay) * sum`, for a sum over data. That is the batch if the ranks differ.
-  average_over_data,
-  /// The same, for a sum that is known to be over the batch.
-  average_of_sums,
+  /// `old + sum` or `decay * old + (1 - decay) * sum`, for a sum over data. That is the batch if
+  /// the ranks differ.
+  total_of_data,
+  /// The same, for a sum that is known to be over the batch, or for the batch's size.
+  total_of_batch,
+  /// The largest or the smallest value so far.
+  maximum,
+  minimum,
   /// Anything else that was reduced over the batch.
   statistic,
   /// One that gathers sums or numbers in another way, such as `sum / size`. It may be the divisor
-  /// of an average of sums, and would not fit the ranks' total of that.
+  /// of a total, and would not fit the sum of all ranks' parts of that.
   running_count,
 };
 
@@ -59,7 +63,7 @@ class BatchTrace : public std::enable_shared_from_this<BatchTrace> {
   void clear();
 
   Content content_of(const at::Tensor& buffer);
-  /// For an average of sums: what this rank's batch has added to it.
+  /// For a total: what this rank's batch has added to it.
   at::Tensor added_to(const at::Tensor& buffer);
 
  private:
@@ -74,7 +78,7 @@ class BatchTrace : public std::enable_shared_from_this<BatchTrace> {
     bool is_weight = false;
     bool is_trained = false;
     std::vector<Read> reads = {};
-    /// Its values before its first write.
+    /// Its values before the pass wrote to it.
     at::Tensor before = {};
   };
   struct Entry {
@@ -93,6 +97,10 @@ class BatchTrace : public std::enable_shared_from_this<BatchTrace> {
                                    c10::ArrayRef<const c10::IValue> arguments);
   void end_call(const Call& call, const at::Tensor& result);
   void find_examples(const at::Tensor& data, Mark& mark);
+  int64_t examples() const { return dealt_ > 0 ? dealt_.load() : guessed_; }
+  void keep_values(const Entry& entry, int64_t most_elements);
+  Content content_of_running(const at::Tensor& buffer, const Mark& mark,
+                             const Member& member) const;
   bool is_state(const at::Tensor& buffer, const Entry& entry, const Member& member) const;
   Entry& entry_of(const at::Tensor& tensor);
   Member* member_of(const Entry& entry);

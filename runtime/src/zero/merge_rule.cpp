@@ -12,6 +12,8 @@ constexpr double kLeastShareChanged = 0.75;
 }  // namespace
 
 at::Tensor mean_of_ranks(const at::Tensor& all) {
+  if (c10::isIntegralType(all.scalar_type(), /*includeBool=*/false))
+    return all.sum(0).div(all.size(0), "floor").to(all.scalar_type());
   const at::Tensor wide = all.to(upcast(all.scalar_type())), first = wide[0];
   return at::where(wide.eq(first).all(0), first, wide.mean(0)).to(all.scalar_type());
 }

@@ -33,7 +33,7 @@ constexpr int64_t kLongestWait = 2;
 
 /// A report has two flags, then a Content, and then a digest of the tensor's shape.
 constexpr int64_t kWritten = 1, kTraced = 2;
-constexpr int kContentShift = 2, kFormShift = 5;
+constexpr int kContentShift = 2, kFormShift = 6;
 constexpr int64_t kFormBits = ~((int64_t{1} << kFormShift) - 1);
 constexpr int64_t kIsGoneHere = 0, kIsNotComparable = int64_t{1} << kFormShift;
 
@@ -41,8 +41,8 @@ bool is_compared_in_full(int64_t pass) {
   return (pass & (pass - 1)) == 0 || pass % kLongestInterval == 0;
 }
 
-bool is_average(Content content) {
-  return content == Content::average_of_sums || content == Content::average_over_data;
+bool holds_total(Content content) {
+  return content == Content::total_of_batch || content == Content::total_of_data;
 }
 
 bool is_vector(const at::Tensor& tensor) {
@@ -156,7 +156,7 @@ std::vector<Replicas::Findings> Replicas::read_reports(const std::vector<int64_t
     const auto content = static_cast<Content>((reports[i] & ~kFormBits) >> kContentShift);
     // A total needs every rank's part.
     const bool lacks_part =
-        i >= findings.size() && is_average(content) != is_average(found.content);
+        i >= findings.size() && holds_total(content) != holds_total(found.content);
     found.content = lacks_part ? Content::running_count : std::max(found.content, content);
   }
   return findings;
@@ -231,8 +231,8 @@ Replicas::Plan Replicas::plan(const std::vector<int64_t>& reports) {
     if (kept.size() != i + 1 && tensor.defined()) indices_[tensor] = kept.size() - 1;
     replica.added.reset();
     if (!found.is_shared) continue;
-    const bool is_total = takes_totals && is_average(found.content) &&
-                          (replica.differs || found.content == Content::average_of_sums);
+    const bool is_total = takes_totals && holds_total(found.content) &&
+                          (replica.differs || found.content == Content::total_of_batch);
     // Ranks whose sums happen to be equal have a total too.
     replica.differs |= is_total;
     if (!replica.differs) {
@@ -286,6 +286,23 @@ void Replicas::merge_statistics(const std::vector<at::Tensor>& tensors) {
   at::_foreach_copy_(tensors, mean_of_ranks(all).split_with_sizes(sizes));
 }
 
+at::Tensor Replicas::merged_values(Replica& replica, const at::Tensor& values) {
+  if (const at::Tensor added = std::exchange(replica.added, {}); added.defined()) {
+    // The mean of these has the old values once, and every rank's sum in full.
+    return mean_of_ranks(distributed::tensors_of_ranks(
+        context_, kMerging, values.add(added, context_.job.world_size() - 1)));
+  }
+  const at::Tensor all = distributed::tensors_of_ranks(context_, kMerging, values);
+  if (replica.content == Content::maximum) return all.amax(0);
+  if (replica.content == Content::minimum) return all.amin(0);
+  const bool knows_before = replica.before.defined() && replica.before.sizes() == values.sizes();
+  const bool is_statistic = replica.content == Content::unknown
+                                ? replica.kind == Kind::statistic || is_vector(values)
+                                : replica.content > Content::state;
+  return merged(all, knows_before ? replica.before.to(values.options()) : at::Tensor(),
+                is_statistic);
+}
+
 void Replicas::merge(const Plan& plan) {
   const compat::PlainOps plain;
   std::vector<at::Tensor> statistics;
@@ -296,18 +313,7 @@ void Replicas::merge(const Plan& plan) {
     if (replica.kind == Kind::statistic && values.dim() == 1 && values.is_floating_point()) {
       statistics.push_back(values);
     } else {
-      const at::Tensor added = std::exchange(replica.added, {});
-      // The mean of these has the old values once, and every rank's sum in full.
-      const at::Tensor own =
-          added.defined() ? values.add(added, context_.job.world_size() - 1) : values;
-      const bool knows_before =
-          replica.before.defined() && replica.before.sizes() == values.sizes() && !added.defined();
-      const bool is_statistic = replica.content == Content::unknown
-                                    ? replica.kind == Kind::statistic || is_vector(values)
-                                    : replica.content > Content::state;
-      values.copy_(merged(distributed::tensors_of_ranks(context_, kMerging, own),
-                          knows_before ? replica.before.to(values.options()) : at::Tensor(),
-                          is_statistic));
+      values.copy_(merged_values(replica, values));
     }
     replica.awaits_merge = false;
     note_agreed(replica, tensor);

@@ -74,7 +74,7 @@ class Replicas {
     /// For how many passes it has differed with no trace of its write.
     int64_t untraced_passes = 0;
     bool awaits_merge = false;
-    /// For an average of sums, until the merge: what this rank's batch has added.
+    /// For a total, until the merge: what this rank's batch has added.
     at::Tensor added = {};
   };
 
@@ -94,6 +94,7 @@ class Replicas {
   /// For a tensor that differs. Returns whether to merge it in this pass.
   bool classify(Replica& replica, const at::Tensor& tensor, const Findings& found);
   void trace_next(int64_t passes) { passes_to_trace_ = std::max(passes_to_trace_, passes); }
+  at::Tensor merged_values(Replica& replica, const at::Tensor& values);
   void merge_statistics(const std::vector<at::Tensor>& tensors);
 
   Context& context_;

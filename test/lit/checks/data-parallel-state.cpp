@@ -236,6 +236,49 @@ void unsafe(Loader& loader, Stats* stats, const std::vector<Tensor>& fixed) {
   show(shares, stats->hits, fixed);
 }
 
+template <class Loader>
+void positions(Loader& loader) {
+  std::vector<int64_t> wrong;
+  std::vector<Tensor> found;
+  float scores[64] = {};
+  int64_t seen = 0;
+  for (Batch& batch : loader) {
+    learn(batch.data, batch.target);
+    for (int64_t i = 0; i < batch.data.size(0); ++i) {
+      if (batch.target[i].item<int>() > 0) wrong.push_back(seen + i);
+      // WARN: 'wrong' covers only {{.*}} each example's number [mezzo-data-parallel]
+      scores[seen + i] += batch.data[i].item<float>();
+      // WARN: 'scores' covers only {{.*}} each example's number [mezzo-data-parallel]
+      std::cout << batch.target[i].item<int>() << ',' << batch.data[i].item<float>();
+      // WARN: this writes only one rank's examples; {{.*}} [mezzo-data-parallel]
+    }
+    found.push_back(batch.target.nonzero() + seen);
+    // WARN: 'found' covers only {{.*}} each example's number [mezzo-data-parallel]
+    seen += batch.data.size(0);
+    // WARN: this count would cover {{.*}} [mezzo-data-parallel]
+  }
+  show(wrong, found, scores);
+}
+
+// The runtime merges a model's buffers, and knows the size of the rank's batch.
+struct Counting : nn::Module {
+  Tensor count = register_buffer("count", torch::zeros({1}));
+  Tensor forward(const Tensor& x) {
+    count += x.size(0);
+    // FIX: count += x.size(0);
+    return x;
+  }
+};
+
+template <class Loader>
+void buffers(Loader& loader) {
+  Counting counting;
+  auto cells = net->parameters()[0];
+  const float first = cells.accessor<float, 2>()[0][0];
+  // FIX: cells.accessor<float, 2>()[0][0];
+  for (Batch& batch : loader) learn(counting.forward(batch.data) * first, batch.target);
+}
+
 void split(const Batch& batch, std::vector<Tensor>& parts) { parts.push_back(batch.data); }
 void move(Batch& batch) { batch.data = batch.data.to(torch::kCPU); }
 
@@ -272,5 +315,7 @@ int main() {
   lists(*loader);
   unproven(*loader);
   unsafe(*loader, &stats, {});
+  positions(*loader);
+  buffers(*loader);
   rightlyOwn(*loader);
 }
