@@ -54,7 +54,8 @@ mezzo_enable(train)
 
 
 def losses_of(program, precision):
-    printed = run(program, env=os.environ | {"MEZZO_PRECISION": precision}).splitlines()
+    variables = {"MEZZO_PRECISION": precision, "MEZZO_LOWER": "all"}
+    printed = run(program, env=os.environ | variables).splitlines()
     return [float(line) for line in printed if not line.startswith("mezzo")]
 
 

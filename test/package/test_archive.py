@@ -102,4 +102,5 @@ def test_pkg_config_links_a_program(prefix, scratch, shell):
         "  std::cout << at::ones({2, 2}).mm(at::ones({2, 2})).scalar_type(); }); }\n"
     )
     run(["g++", "product.cpp", "-o", "product", *shlex.split(flags)], shell, scratch)
-    assert run([scratch / "product"], {"MEZZO_PRECISION": "bf16"}).stdout == "BFloat16"
+    variables = {"MEZZO_PRECISION": "bf16", "MEZZO_LOWER": "all"}
+    assert run([scratch / "product"], variables).stdout == "BFloat16"
