@@ -129,6 +129,7 @@ TEST_P(CheckpointParts, EachRankWritesItsOwnPartWhileTrainingGoesOn) {
   const auto path = job->engine->save_checkpoint(folder(), "", {}, kInBackground);
   job->train(3, 6);
   const Tensor unbroken = values_of(job->model);
+  job->engine->wait_for_checkpoint();
   const auto manifest = detail::checkpoint::read_manifest(path);
   EXPECT_EQ(manifest.files.size(), 2 * world_size());
   EXPECT_EQ(manifest.shards.empty(), !is_sharded() || world_size() == 1);
