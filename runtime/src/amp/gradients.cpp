@@ -136,6 +136,9 @@ void Gradients::rescale(const at::Tensor& scale, bool divide) {
   }
   std::vector<at::Tensor> norms;
   auto batch = items(/*writes=*/scale.defined(), norms);
+  int64_t bytes = 0;
+  for (const kernels::GradientItem& item : batch) bytes += item.count * (scale.defined() ? 8 : 4);
+  const env::KernelEvent event("mezzo::kernel::rescale", bytes);
   env::Kernels(home_)->rescale(batch, kernels::Dtype::fp32, factor, /*max_norm=*/0, nullptr);
 }
 

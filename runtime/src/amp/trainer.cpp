@@ -25,6 +25,7 @@
 #include "zero/averaging.h"
 #include "zero/gradient_sync.h"
 #include "zero/state_sync.h"
+#include "autocast/fusion/graph/scope.h"
 
 namespace mezzo::detail::amp {
 namespace {
@@ -135,7 +136,10 @@ void Trainer::backward(const zero::BackwardCall& call, const Backward& run) {
     const TrueScaleHooks hooks(graph.hooked, scale);
     const TrueScaleFunctions functions(graph, scale);
     ranks.start(scale, /*as_they_come=*/true);
-    run(seeds, call.retains_graph);
+    {
+      const autocast::graph::BackwardScope deferral(context_, runs_program);
+      run(seeds, call.retains_graph);
+    }
     watch.conclude();
     ranks.finish();
   } catch (...) {

@@ -12,6 +12,7 @@
 #include "torch_compat/dispatcher.h"
 #include "torch_compat/tensor_internals.h"
 #include "torch_compat/views.h"
+#include "torch_compat/hooked_tensor.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -57,9 +58,12 @@ bool Activations::widen_in_place(const at::Tensor& low) {
       (low.is_view() && std::any_of(links_.begin(), links_.end(), is_linked))) {
     return false;
   }
-  materialize(low);
   const c10::AutoGradMode keep_history(low.requires_grad());
   const at::Tensor wide = low.to(c10::kFloat);
+  if (!compat::share_hook(low, wide)) {
+    materialize(low);
+    materialize(wide);
+  }
   compat::become(low, wide);
   if (wide.requires_grad()) {
     compat::share_history(low, wide);

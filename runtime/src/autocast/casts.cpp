@@ -14,6 +14,7 @@
 #include "env/backends.h"
 #include "env/cpu_allocator.h"
 #include "torch_compat/views.h"
+#include "autocast/fusion/graph/tensors.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -258,7 +259,10 @@ at::Tensor lowered(Context& context, const at::Tensor& tensor, int64_t elements_
   if (tensor.scalar_type() == type) return tensor;
   // Install the page pool before the first forward pass can fragment malloc's heap.
   if (tensor.is_cpu()) env::reuse_cpu_pages();
-  if (tensor.scalar_type() == c10::kFloat && any_expression_of(tensor))
+  // All of the storage is converted, once for all of its views.
+  const bool is_small_part = expression_of<graph::NodeExpression>(tensor) &&
+                             tensor.numel() < compat::storage_elements(tensor);
+  if (tensor.scalar_type() == c10::kFloat && any_expression_of(tensor) && !is_small_part)
     return narrowed(tensor, type);
   return thread_weight_copies().lower(context, tensor, type, elements_used);
 }
@@ -313,6 +317,8 @@ void cast_arguments(Context& context, const OpTraits& op, RegionMode mode, OpArg
     case Rule::arithmetic:
       return follow_arithmetic(context, op, arguments);
     case Rule::batch_norm:
+      // cuDNN's norm cannot be fused, and would need the image back in the program's layout.
+      if (any_expression_of(arguments[0].toTensor())) arguments.set(arguments.size() - 1, false);
       return widen(context, arguments, /*first=*/1);
     default:
       return widen(context, arguments);

@@ -6,7 +6,6 @@
 #include "autocast/activations.h"
 #include "autocast/casts.h"
 #include "autocast/context.h"
-#include "autocast/fusion/consumers.h"
 #include "autocast/fusion/fused_forms.h"
 #include "autocast/fusion/region_lazy_tensors.h"
 #include "autocast/interception.h"
@@ -133,7 +132,6 @@ void run_in_mode(Context& context, const c10::OperatorHandle& op, const OpTraits
   BufferWrites writes = prepare_writes(context, traits, arguments);
   for (const BufferWrite& write : writes) context.buffer_journal.before_write(write);
   cast_arguments(context, traits, mode, arguments);
-  if (traits.rule == Rule::lower || traits.fused.run != nullptr) materialize_all(arguments);
   for (BufferWrite& write : writes) {
     if (write.position) write.given = arguments[*write.position].toTensor();
   }

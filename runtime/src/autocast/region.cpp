@@ -16,9 +16,12 @@
 #include "autocast/upcast.h"
 #include "torch_compat/autograd_internals.h"
 #include "torch_compat/dispatch_keys.h"
+#include "autocast/fusion/graph/deferral.h"
 
 namespace mezzo::detail::autocast {
 namespace {
+
+constexpr c10::DispatchKeySet kOwnKeys = compat::kRegionKeys | c10::DispatchKeySet(compat::kGraphKey);
 
 struct ThreadState {
   RegionMode mode = RegionMode::off;
@@ -51,13 +54,17 @@ thread_local Idleness idleness;
 
 thread_local int observed_depth = 0;
 
-void set_keys(RegionMode mode) {
+void set_keys(Context& context, RegionMode mode) {
   compat::ThreadKeys keys = compat::thread_keys();
-  const c10::DispatchKeySet on =
+  c10::DispatchKeySet on =
       mode == RegionMode::off
           ? c10::DispatchKeySet()
           : c10::DispatchKeySet(idleness.is_idle ? compat::kIdleRegionKey : compat::kRegionKey);
-  keys.included_ = (keys.included_ - compat::kRegionKeys) | on;
+  if (on.has(compat::kRegionKey) && context.fusions().is_on(Fusion::general)) {
+    graph::register_deferral();
+    on = on.add(compat::kGraphKey);
+  }
+  keys.included_ = (keys.included_ - kOwnKeys) | on;
   keys.excluded_ = (keys.excluded_ | compat::kRegionKeys) - on;
   compat::set_thread_keys(keys);
 }
@@ -172,8 +179,8 @@ Region::Region(Context& context, RegionMode mode, SourceLine line) : context_(co
   outer_line_ = thread_state.line;
   outer_graph_task_ = thread_state.graph_task;
   const compat::ThreadKeys keys = compat::thread_keys();
-  outer_included_ = keys.included_ & compat::kRegionKeys;
-  outer_excluded_ = keys.excluded_ & compat::kRegionKeys;
+  outer_included_ = keys.included_ & kOwnKeys;
+  outer_excluded_ = keys.excluded_ & kOwnKeys;
   was_idle_ = idleness.is_idle;
   if (mode != RegionMode::off && current_mode() == RegionMode::off) {
     if (thread_state.depth == 0) {
@@ -187,7 +194,7 @@ Region::Region(Context& context, RegionMode mode, SourceLine line) : context_(co
   if (thread_state.depth == 0) context.region_threads.enter();
   thread_state = {mode, line.file != nullptr ? line : outer_line_, compat::current_graph_task(),
                   evaluates, thread_state.depth + 1};
-  set_keys(mode);
+  set_keys(context, mode);
   if (mode == RegionMode::off) {
     stop_watching_writes();
     thread_site_cursor() = {thread_site_cursor().region};
@@ -201,8 +208,8 @@ Region::~Region() {
   thread_state = {outer_mode_, outer_line_, outer_graph_task_, outer_evaluates_in_fp32_,
                   thread_state.depth - 1};
   compat::ThreadKeys keys = compat::thread_keys();
-  keys.included_ = (keys.included_ - compat::kRegionKeys) | outer_included_;
-  keys.excluded_ = (keys.excluded_ - compat::kRegionKeys) | outer_excluded_;
+  keys.included_ = (keys.included_ - kOwnKeys) | outer_included_;
+  keys.excluded_ = (keys.excluded_ - kOwnKeys) | outer_excluded_;
   compat::set_thread_keys(keys);
   // An idle region that lowered nothing has made nothing that depends on a tensor's values.
   const bool was_quiet = idleness.is_idle && !idleness.profile->needs_rules;

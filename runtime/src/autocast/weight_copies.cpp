@@ -12,6 +12,7 @@
 #include "torch_compat/streams.h"
 #include "torch_compat/tensor_internals.h"
 #include "torch_compat/views.h"
+#include "autocast/fusion/graph/scope.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -82,11 +83,13 @@ at::Tensor WeightCopies::lower(Context& context, const at::Tensor& tensor, c10::
     return tensor.to(type);
   } else {
     materialize_readers_of(found->second.data);
+    if (graph::Scope* scope = graph::Scope::current()) scope->before_write(found->second.data.storage());
   }
   const at::Tensor& data = found->second.data;
   const std::vector<kernels::CopyItem> items{{tensor.const_data_ptr(),
                                               compat::address_in(data, tensor.storage_offset()),
                                               span_of(tensor)}};
+  const env::KernelEvent event("mezzo::kernel::cast", 6 * items.front().count);
   env::Kernels(weight.device())->cast(items, kernels::Dtype::fp32, env::kernel_type(type));
   return with_edge_to(tensor, compat::same_view_of(data.storage(), tensor, type));
 }

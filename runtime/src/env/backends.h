@@ -2,11 +2,13 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <ATen/record_function.h>
 #include <c10/core/DeviceGuard.h>
 
 #include <memory>
 
 #include "mezzo/kernels/backend.h"
+#include "mezzo/kernels/fused.h"
 
 namespace mezzo::detail::env {
 
@@ -28,6 +30,19 @@ bool is_librarys_memory(const c10::Storage& storage);
 
 /// Whether the device's current stream is capturing a CUDA graph, and so runs nothing.
 bool is_capturing_graph(c10::Device device);
+
+/// Runs a fused kernel on the device's current stream. Returns false, having done nothing, if a
+/// GPU's kernel is still being compiled or cannot be.
+bool try_run(const kernels::fused::Program& program, c10::Device device);
+
+/// While one lives, profilers show one of mezzo's own kernels, with the bytes that it moves.
+class KernelEvent {
+ public:
+  KernelEvent(const char* name, int64_t bytes);
+
+ private:
+  at::RecordFunction event_{at::RecordScope::USER_SCOPE};
+};
 
 /// The kernels of one device, on LibTorch's current stream or thread pool.
 class Kernels {

@@ -19,8 +19,12 @@ constexpr c10::DispatchKey kIdleRegionKey = c10::DispatchKey::AutocastIPU;
 /// the program calls it. See Note [Checks].
 constexpr c10::DispatchKey kCheckKey = c10::DispatchKey::TESTING_ONLY_GenericMode;
 
+/// Defers ops, so that they can be fused. LibTorch reserves it for an out-of-tree library. It sits
+/// below autograd, where a backward pass is just more ops. See Note [Graphs].
+constexpr c10::DispatchKey kGraphKey = c10::DispatchKey::Fake;
+
 constexpr c10::DispatchKeySet kRegionKeys({kRegionKey, kIdleRegionKey});
-constexpr c10::DispatchKeySet kMezzoKeys({kRegionKey, kIdleRegionKey, kCheckKey});
+constexpr c10::DispatchKeySet kMezzoKeys({kRegionKey, kIdleRegionKey, kCheckKey, kGraphKey});
 
 /// Carried by lazy tensors. It is the only key above autograd, where composite ops are still
 /// intact, that ordinary tensors lack and `Tensor::type()` ignores. No view or `set_data` inherits

@@ -42,6 +42,7 @@ class HookedImpl final : public c10::TensorImpl {
   }
 
   const std::shared_ptr<PointerHook>& hook() const { return hook_; }
+  void set_hook(std::shared_ptr<PointerHook> hook) { hook_ = std::move(hook); }
 
   bool has_storage() const override {
     if (!makes_view) hook_->before_pointer();
@@ -73,9 +74,9 @@ class HookedImpl final : public c10::TensorImpl {
   std::shared_ptr<PointerHook> hook_;
 };
 
-const HookedImpl* hooked_impl_of(const at::Tensor& tensor) {
+HookedImpl* hooked_impl_of(const at::Tensor& tensor) {
   if (!tensor.defined() || !tensor.key_set().has(kLazyKey)) return nullptr;
-  return dynamic_cast<const HookedImpl*>(tensor.unsafeGetTensorImpl());
+  return dynamic_cast<HookedImpl*>(tensor.unsafeGetTensorImpl());
 }
 
 }  // namespace
@@ -88,6 +89,13 @@ at::Tensor make_hooked_tensor(std::shared_ptr<PointerHook> hook, c10::Storage st
 std::shared_ptr<PointerHook> pointer_hook_of(const at::Tensor& tensor) {
   const HookedImpl* impl = hooked_impl_of(tensor);
   return impl != nullptr ? impl->hook() : nullptr;
+}
+
+bool share_hook(const at::Tensor& tensor, const at::Tensor& other) {
+  HookedImpl *target = hooked_impl_of(tensor), *source = hooked_impl_of(other);
+  if (target == nullptr || source == nullptr) return false;
+  target->set_hook(source->hook());
+  return true;
 }
 
 at::Tensor hooked_view(const at::Tensor& tensor, c10::function_ref<at::Tensor()> make_view) {

@@ -1,16 +1,27 @@
 #include "torch_compat/raw_pointers.h"
 
+#include <atomic>
+
 #include <ATen/core/TensorBase.h>
 
 #include "mezzo/export.h"
 #include "torch_compat/tensor_internals.h"
 
 namespace mezzo::detail::compat {
+namespace {
+
+std::atomic<void (*)(const c10::Storage&)> pointer_listener{nullptr};
+
+}  // namespace
+
+void listen_for_pointers(void (*listener)(const c10::Storage&)) { pointer_listener = listener; }
 
 // A program may take a pointer for each element that it reads, so a table would be too slow. Only
 // Python's sharing of tensors between processes uses this flag.
 void note_pointer(const c10::Storage& storage) {
-  if (!has_given_pointer(storage)) impl_of(storage).set_received_cuda(true);
+  if (has_given_pointer(storage)) return;
+  if (const auto listener = pointer_listener.load()) listener(storage);
+  impl_of(storage).set_received_cuda(true);
 }
 
 bool has_given_pointer(const c10::Storage& storage) { return impl_of(storage).received_cuda(); }

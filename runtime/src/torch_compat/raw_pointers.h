@@ -11,6 +11,9 @@
 namespace mezzo::detail::compat {
 
 void note_pointer(const c10::Storage& storage);
+
+/// Has `listener` called before the program gets its first pointer into any storage.
+void listen_for_pointers(void (*listener)(const c10::Storage&));
 /// Whether the program has taken a pointer into the storage, which it may still have.
 bool has_given_pointer(const c10::Storage& storage);
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <c10/core/InferenceMode.h>
 
 #include <utility>
 
@@ -21,6 +22,17 @@ inline at::Tensor base_of(const at::Tensor& tensor) {
 inline bool is_weight(const at::Tensor& tensor) {
   const at::Tensor base = base_of(tensor);
   return base.requires_grad() && base.is_leaf();
+}
+
+/// An ordinary tensor, even in inference mode.
+inline at::Tensor view_of(c10::Storage data, c10::ScalarType type, c10::IntArrayRef sizes,
+                          c10::IntArrayRef strides, int64_t offset) {
+  const c10::InferenceMode no_inference(false);
+  const c10::DispatchKeySet keys(at::TensorOptions(data.device()).computeDispatchKey());
+  at::Tensor view = at::detail::make_tensor<c10::TensorImpl>(std::move(data), keys,
+                                                             c10::scalarTypeToTypeMeta(type));
+  set_geometry(view, sizes, strides, offset);
+  return view;
 }
 
 /// Reads `data` with the shape and strides that `tensor` has in its own storage.

@@ -15,7 +15,6 @@
 #include "autocast/fusion/linear.h"
 #include "autocast/fusion/loss_gradient.h"
 #include "autocast/fusion/type_changes.h"
-#include "autocast/op_rules.h"
 #include "autocast/op_traits.h"
 #include "autocast/region.h"
 #include "env/backends.h"
@@ -24,6 +23,8 @@
 #include "torch_compat/dispatcher.h"
 #include "torch_compat/hooked_tensor.h"
 #include "torch_compat/per_op.h"
+#include "autocast/fusion/graph/deferral.h"
+#include "autocast/fusion/graph/tensors.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -31,7 +32,7 @@ namespace {
 enum class Use {
   values,
   view,      ///< The op makes one view, and never a copy.
-  passes,    ///< The op reads no values itself. The ops that it calls come here in turn.
+  shares,    ///< `set_data` asks this before it takes the tensor's memory, with no op.
   moves,     ///< The op only picks, moves or ranks values, which it can do in 16 bits.
   scatters,  ///< The op puts a gradient among zeros.
   adds,      ///< `add_`
@@ -49,12 +50,8 @@ Use read_use(const c10::OperatorHandle& op) {
         "_reshape_alias", "_unsafe_view", "alias", "as_strided", "detach", "permute", "select.int",
         "slice.Tensor", "squeeze", "squeeze.dim", "squeeze.dims", "t", "transpose.int",
         "unsqueeze", "view"});
-    add(Use::passes, {
-        "chunk", "contiguous", "data", "dropout", "expand", "flatten.using_ints", "movedim.int",
-        "movedim.intlist", "narrow", "reshape", "reshape_as", "retain_grad", "size.int",
-        "split.Tensor", "split.sizes", "split_with_sizes", "stride.int", "to.device", "to.dtype",
-        "to.dtype_layout", "unbind.int", "unflatten.int", "view_as"});
     // clang-format on
+    add(Use::shares, {"_has_compatible_shallow_copy_type"});
     add(Use::moves, {"argmax", "argmin", "clone", "max.dim", "topk"});
     add(Use::scatters, {"select_backward", "slice_backward"});
     add(Use::adds, {"add_.Tensor"});
@@ -110,13 +107,15 @@ void run_on_lazy(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   switch (const Use use = compat::remembered<read_use>(op)) {
     case Use::view: {
       const at::Tensor tensor = arguments[0].toTensor();
-      return stack->push_back(compat::hooked_view(tensor, [&] {
-        op.redispatchBoxed(below, stack);
+      stack->push_back(compat::hooked_view(tensor, [&] {
+        op.redispatchBoxed(below.remove(compat::kGraphKey), stack);
         return torch::jit::pop(*stack).toTensor();
       }));
+      return graph::hold_if_gradient(context, stack->back().toTensor());
     }
-    case Use::passes:
-      return op.redispatchBoxed(below, stack);
+    case Use::shares:
+      arguments.for_each_tensor(materialize);
+      break;
     case Use::moves:
     case Use::scatters:
       if (const auto type = low_type_behind(arguments[0].toTensor(), use)) {
@@ -131,22 +130,19 @@ void run_on_lazy(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
       if (add_lazily(context, arguments, mode)) return torch::jit::drop(*stack, count - 1);
       break;
     case Use::values: {
-      const OpTraits& traits = traits_of(op);
-      // The region tries the fused form or takes 16-bit values, and materializes what is left.
-      if (mode != RegionMode::off && (traits.rule == Rule::lower || traits.fused.run != nullptr)) {
-        return op.redispatchBoxed(below, stack);
-      }
-      if (try_fused_form(context, traits.fused, mode, arguments, *stack)) return;
+      // A region tries the fused form itself.
+      if (mode == RegionMode::off && try_fused_form(context, traits_of(op).fused, mode, arguments, *stack)) return;
     }
   }
-  materialize_all(arguments);
-  op.redispatchBoxed(below, stack);
+  // Below autograd, the op is deferred or is given the values.
+  op.redispatchBoxed(below.add(compat::kGraphKey), stack);
 }
 
 }  // namespace
 
 void register_consumers() {
   [[maybe_unused]] static const auto* registration = [] {
+    graph::register_deferral();
     c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
     auto* handles = new std::vector<c10::RegistrationHandleRAII>;
     // The key already has a pass-through fallback, so each op is registered singly. An op defined
@@ -158,10 +154,6 @@ void register_consumers() {
     }
     return handles;
   }();
-}
-
-void materialize_all(const OpArguments& arguments) {
-  for (size_t i = 0; i < arguments.size(); ++i) arguments.for_each_tensor(i, materialize);
 }
 
 }  // namespace mezzo::detail::autocast

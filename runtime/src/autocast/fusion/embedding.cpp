@@ -17,6 +17,7 @@
 #include "env/backends.h"
 #include "torch_compat/dispatch_keys.h"
 #include "torch_compat/proxy.h"
+#include "autocast/fusion/graph/scope.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -115,8 +116,10 @@ bool is_in_embedding_backward() {
 }
 
 bool is_spent_gradient(const at::Tensor& sum) {
+  if (!is_in_embedding_backward()) return false;
+  if (graph::Scope* scope = graph::Scope::current()) scope->drop_hold(sum);
   // One handle is autograd's, and the other is the op's argument.
-  return is_in_embedding_backward() && sum.use_count() == 2 && sum.is_non_overlapping_and_dense() &&
+  return sum.use_count() == 2 && sum.is_non_overlapping_and_dense() &&
          !has_aliases(sum);
 }
 

@@ -12,14 +12,16 @@ size_t Expression::aliases_of(const at::Tensor& tensor) const {
                        [&](auto& input) { return compat::shares_storage(input.first, tensor); });
 }
 
+void check_version(const at::Tensor& input, int64_t version) {
+  if (input._version() == version) return;
+  throw Error(c10::str("a tensor of ", input.numel(),
+                       " elements was changed in place, outside its region or on another thread, "
+                       "before a fused op had read it.\nChange a clone of it, or set "
+                       "MEZZO_FUSIONS=none."));
+}
+
 void Expression::check_inputs() const {
-  for (const auto& [input, version] : inputs_and_versions_) {
-    if (input._version() == version) continue;
-    throw Error(c10::str("a tensor of shape ", input.sizes(),
-                         " was changed in place, outside its region or on another thread, before "
-                         "a fused op had read it.\nChange a clone of it, or set "
-                         "MEZZO_FUSIONS=none."));
-  }
+  for (const auto& [input, version] : inputs_and_versions_) check_version(input, version);
 }
 
 at::Tensor Expression::watch(const at::Tensor& input) {

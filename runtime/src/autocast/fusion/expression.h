@@ -8,6 +8,9 @@
 
 namespace mezzo::detail::autocast {
 
+/// Throws if an input of an expression has been written since it had `version`.
+void check_version(const at::Tensor& input, int64_t version);
+
 class Expression {
  public:
   Expression(const Expression&) = delete;
@@ -16,6 +19,12 @@ class Expression {
 
   /// Computes the values into new memory, in the order of the lazy tensor's storage.
   virtual at::Tensor compute(c10::ScalarType type) const = 0;
+  /// The same, as the last use of this expression, which may therefore give away its own memory.
+  virtual at::Tensor release(c10::ScalarType type) { return compute(type); }
+
+  /// An expression for the values in another type. Null if this one serves for any type.
+  virtual std::shared_ptr<Expression> converted(c10::ScalarType /*type*/) const { return nullptr; }
+
   /// Returns an existing tensor of `type` that holds the values, or else an undefined one.
   virtual at::Tensor stored_as(c10::ScalarType /*type*/) const { return {}; }
   /// Whether the tensor may stay lazy after its region. Writes outside regions go unseen, so that
@@ -24,6 +33,8 @@ class Expression {
 
   /// Whether a request for the storage at this moment is known not to be for its memory.
   virtual bool is_only_inspected() const { return false; }
+
+  bool has_inputs() const { return !inputs_and_versions_.empty(); }
 
   /// How many of its inputs share the tensor's memory.
   size_t aliases_of(const at::Tensor& tensor) const;

@@ -9,7 +9,6 @@
 #include "autocast/fusion/lazy_storage.h"
 #include "autocast/fusion/linear.h"
 #include "autocast/fusion/log_softmax.h"
-#include "autocast/fusion/norm.h"
 #include "autocast/fusion/operands.h"
 #include "torch_compat/dispatch_keys.h"
 
@@ -46,8 +45,6 @@ FusedForm fused_form_of(const c10::FunctionSchema& schema) {
       {"aten::linear", {from_linear, true}},
       {"aten::matmul", {from_matmul, true}},
       {"aten::mm", {from_mm, true}},
-      {"aten::layer_norm", {fused_layer_norm, true}},
-      {"aten::rms_norm", {fused_rms_norm, true}},
       {"aten::cross_entropy_loss", {fused_cross_entropy, false}},
       {"aten::embedding", {fused_embedding, false}},
       {"aten::log_softmax.int", {fused_log_softmax, false}},

@@ -9,7 +9,7 @@
 
 namespace mezzo::detail::autocast {
 
-enum class Fusion { loss, logits, head, norm, bias, embedding, count };
+enum class Fusion { general, norm, layout, attention, loss, logits, head, bias, embedding, count };
 
 struct Fusions {
   std::bitset<static_cast<size_t>(Fusion::count)> is_off;
@@ -20,8 +20,9 @@ struct Fusions {
   /// The size of a chunk, chosen to fit a CPU's last-level cache.
   int64_t chunk_elements = int64_t{1} << 22;
 
+  bool is_on(Fusion fusion) const { return !is_off[static_cast<size_t>(fusion)]; }
   bool apply(Fusion fusion, int64_t elements) const {
-    return elements >= fewest_elements && !is_off[static_cast<size_t>(fusion)];
+    return elements >= fewest_elements && is_on(fusion);
   }
   /// How many rows or columns of `length` elements make one chunk.
   int64_t lines_in_chunk(int64_t length, c10::Device device) const;

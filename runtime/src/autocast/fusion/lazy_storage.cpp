@@ -33,6 +33,13 @@ std::shared_ptr<Expression> LazyStorage::expression() {
   return expression_;
 }
 
+void LazyStorage::set_expression(std::shared_ptr<Expression> expression) {
+  const std::lock_guard lock(mutex_);
+  if (!expression_) return;  // Another thread has materialized it meanwhile.
+  expression_ = std::move(expression);
+  converted_.reset();
+}
+
 void LazyStorage::materialize() {
   if (!is_materialized_) compute();
   if (is_on_current_stream()) return;
@@ -60,12 +67,12 @@ void LazyStorage::compute() {
   const compat::PlainOps plain;
   const compat::ExcludeKeys no_autocast(c10::autocast_dispatch_keyset);
   const c10::StreamGuard on_own_stream(stream_.get());
-  const at::Tensor values = expression_->compute(type_);
+  converted_.reset();
+  const at::Tensor values = expression_->release(type_);
 
   TORCH_INTERNAL_ASSERT(!has_aliases(values) && values.nbytes() == storage->nbytes());
   compat::move_memory(values.storage(), *storage);
   expression_ = nullptr;
-  converted_.reset();
   is_materialized_ = true;
 }
 
@@ -75,8 +82,9 @@ at::Tensor LazyStorage::whole_as(c10::ScalarType type, int64_t elements) {
   expression_->check_inputs();
   if (at::Tensor stored = expression_->stored_as(type); stored.defined()) return stored;
   if (!converted_.defined() || converted_.scalar_type() != type) {
+    const std::shared_ptr<Expression> converted = expression_->converted(type);
     converted_ =
-        make_lazy(expression_, at::TensorOptions(type).device(stream_.get().device()), {elements});
+        make_lazy(converted ? converted : expression_, at::TensorOptions(type).device(stream_.get().device()), {elements});
   }
   return converted_;
 }

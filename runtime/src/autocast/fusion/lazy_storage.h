@@ -21,6 +21,9 @@ class LazyStorage final : public compat::PointerHook {
   /// Null once the storage is materialized.
   std::shared_ptr<Expression> expression();
 
+  /// Gives the storage other values, or the same in another form. It must still be lazy.
+  void set_expression(std::shared_ptr<Expression> expression);
+
   /// Gives the storage its values, for work on the current stream.
   void materialize();
   /// Materializes for a caller that takes a raw pointer, which it may use on any stream.

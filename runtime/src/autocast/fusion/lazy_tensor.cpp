@@ -26,9 +26,10 @@ at::Tensor make_lazy(std::shared_ptr<Expression> expression, const at::TensorOpt
   c10::Storage storage(c10::Storage::use_byte_size_t(),
                        c10::multiply_integers(sizes) * options.dtype().itemsize(),
                        at::DataPtr(nullptr, options.device()));
+  const bool is_self_contained = expression->may_outlive_region() && !expression->has_inputs();
   auto lazy_storage =
       std::make_shared<LazyStorage>(std::move(expression), storage, options.dtype().toScalarType());
-  add_to_region(lazy_storage);
+  if (!is_self_contained) add_to_region(lazy_storage);
   at::Tensor tensor =
       compat::make_hooked_tensor(std::move(lazy_storage), std::move(storage), options);
   const c10::DimVector contiguous = c10::contiguous_strides(sizes);
@@ -57,6 +58,10 @@ at::Tensor values_as(const at::Tensor& tensor, c10::ScalarType type) {
   compat::set_geometry(alias, tensor.sizes(), tensor.strides(),
                        full.storage_offset() + tensor.storage_offset());
   return alias;
+}
+
+void set_expression(const at::Tensor& tensor, std::shared_ptr<Expression> expression) {
+  lazy_storage_of(tensor)->set_expression(std::move(expression));
 }
 
 void materialize(const at::Tensor& tensor) {

@@ -42,6 +42,9 @@ std::shared_ptr<Kind> matrix_expression_of(const at::Tensor& tensor) {
 /// lazy too, and all of `tensor`'s views share it, so it must not be written.
 at::Tensor values_as(const at::Tensor& tensor, c10::ScalarType type);
 
+/// Replaces the expression that a lazy tensor and its aliases share.
+void set_expression(const at::Tensor& tensor, std::shared_ptr<Expression> expression);
+
 /// Computes a lazy tensor's values. Does nothing to an ordinary tensor.
 void materialize(const at::Tensor& tensor);
 

@@ -19,6 +19,8 @@
 #include "autocast/unscaled_backward.h"
 #include "env/backends.h"
 #include "torch_compat/tensor_internals.h"
+#include "autocast/fusion/graph/tensors.h"
+#include "autocast/fusion/graph/scope.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -79,12 +81,13 @@ class LinearBackward final : public FusedBackward {
   variable_list of_columns(const at::Tensor& gradient, const at::Tensor& input,
                            const at::Tensor& weights) const {
     variable_list found(3);
+    // First, so that the sums are taken by the kernel that stores the gradient.
+    if (wants(kBias)) found[kBias] = gradient.sum(0, /*keepdim=*/false, c10::kFloat);
     if (wants(kInput)) found[kInput] = gradient.mm(weights.t());
     if (wants(kWeights)) {
       // Use the parameter's layout, so that autograd can keep the gradient without a copy.
       found[kWeights] = is_transposed_ ? gradient.t().mm(input).t() : input.t().mm(gradient);
     }
-    if (wants(kBias)) found[kBias] = column_sums(gradient);
     return found;
   }
 
@@ -109,13 +112,6 @@ class LinearBackward final : public FusedBackward {
       if (wants(kBias)) full[kBias].narrow(0, first, count).copy_(part[kBias]);
     }
     return full;
-  }
-
-  static at::Tensor column_sums(const at::Tensor& matrix) {
-    if (c10::GradMode::is_enabled()) return matrix.sum(0, /*keepdim=*/false, c10::kFloat);
-    at::Tensor sums = at::empty({matrix.size(1)}, matrix.options().dtype(c10::kFloat));
-    env::Kernels(matrix.device())->column_sums(rows_of(matrix), sums.mutable_data_ptr<float>());
-    return sums;
   }
 
   Fusions fusions_;
@@ -164,10 +160,11 @@ at::Tensor fused_linear(Context& context, const at::Tensor& input, const at::Ten
   }
 
   const at::Tensor matrix = lowered(context, input, input.numel()).reshape({-1, width});
-  materialize(matrix);
+  const at::Tensor values = graph::values_to_read(matrix);
+  if (graph::Scope* scope = graph::Scope::deferring()) scope->settle();
   const at::Tensor low_weights = lowered_values(context, weights);
   const auto product =
-      std::make_shared<Product>(context, matrix, low_weights, !low_weights.is_same(weights));
+      std::make_shared<Product>(context, values, low_weights, !low_weights.is_same(weights));
   c10::DimVector sizes(input.sizes());
   sizes.back() = columns;
   at::Tensor result = make_lazy(product, matrix.options(), sizes);

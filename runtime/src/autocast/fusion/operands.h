@@ -21,13 +21,18 @@ auto has_names(const Tensor& tensor, int /*preferred*/) -> decltype(tensor.has_n
 }
 inline bool has_names(const at::Tensor& /*tensor*/, int64_t /*otherwise*/) { return false; }
 
+/// Whether `tensor` is no more than a view of memory that the kernels can reach.
+inline bool is_ordinary_view(const at::Tensor& tensor) {
+  return env::has_kernels(tensor.device()) && tensor.layout() == c10::kStrided &&
+         !tensor.is_nested() && !tensor.is_neg() && !tensor._is_zerotensor() &&
+         !has_names(tensor, 0) && !tensor.is_inference() && !at::isTensorSubclassLike(tensor);
+}
+
 /// Whether `tensor` is plain fp32 or 16-bit data on `device`, outside tracing and inference mode.
 inline bool can_fuse(const at::Tensor& tensor, c10::Device device) {
-  return tensor.defined() && tensor.device() == device && env::has_kernels(device) &&
+  return tensor.defined() && tensor.device() == device && is_ordinary_view(tensor) &&
          (tensor.scalar_type() == c10::kFloat || env::is_16_bit(tensor.scalar_type())) &&
-         tensor.layout() == c10::kStrided && !tensor.is_nested() && !tensor.is_neg() &&
-         !tensor._is_zerotensor() && !has_names(tensor, 0) && !tensor.is_inference() &&
-         !compat::is_proxy(tensor) && !at::isTensorSubclassLike(tensor) &&
+         !compat::is_proxy(tensor) &&
          !tensor._fw_grad(/*level=*/0).defined() && !c10::InferenceMode::is_enabled() &&
          !compat::is_tracing();
 }

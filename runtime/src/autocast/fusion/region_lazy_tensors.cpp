@@ -7,6 +7,7 @@
 
 #include "autocast/fusion/expression.h"
 #include "autocast/region.h"
+#include "autocast/fusion/graph/scope.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -55,6 +56,7 @@ void materialize_region() noexcept {
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
   }
   region_storages.clear();
+  graph::Scope::of_regions().end();
 }
 
 size_t aliases_in_expressions(const at::Tensor& tensor) {

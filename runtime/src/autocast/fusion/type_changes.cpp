@@ -9,6 +9,8 @@
 #include "autocast/fusion/region_lazy_tensors.h"
 #include "env/backends.h"
 #include "torch_compat/autograd_internals.h"
+#include "autocast/fusion/graph/scope.h"
+#include "autocast/region.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -64,7 +66,9 @@ at::Tensor Copied::stored_as(c10::ScalarType type) const {
 }
 
 at::Tensor widened(const at::Tensor& low) {
-  if (!can_fuse(low) || !env::is_16_bit(low.scalar_type()) || low.numel() == 0 ||
+  // In a backward pass that defers its ops, any cast is lazy.
+  const bool is_deferred = current_mode() == RegionMode::off && graph::Scope::deferring() != nullptr;
+  if (is_deferred || !can_fuse(low) || !env::is_16_bit(low.scalar_type()) || low.numel() == 0 ||
       !low.is_non_overlapping_and_dense() || !is_out_of_reach(low) ||
       env::is_capturing_graph(low.device())) {
     return low.to(c10::kFloat);

@@ -20,6 +20,7 @@
 #include "torch_compat/graph_survey.h"
 #include "torch_compat/node_hooks.h"
 #include "torch_compat/plain_ops.h"
+#include "autocast/fusion/graph/tensors.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -30,6 +31,11 @@ using torch::autograd::variable_list;
 constexpr double kSubnormalStep = 0x1p-24;
 /// The limit is generous, since the estimate is rough and a gradient is noisy anyway.
 constexpr double kMostGradientError = 0.3;
+
+/// Whether the tensor is lazy, and its expression is not one that is cheap to peek at.
+bool is_unreadable(const at::Tensor& tensor) {
+  return any_expression_of(tensor) && !expression_of<graph::NodeExpression>(tensor);
+}
 
 }  // namespace
 
@@ -65,11 +71,10 @@ struct GradientWatch::Findings {
 void GradientWatch::Findings::on_result_gradient(const WatchedProduct& product,
                                                  const at::Tensor& gradient) {
   // Skip a loss's lazy gradient: it may never be stored, and its size is close to the loss scale.
-  if (!gradient.defined() || (any_expression_of(gradient) && !expression_of<Copied>(gradient)))
-    return;
+  if (!gradient.defined() || (is_unreadable(gradient) && !expression_of<Copied>(gradient))) return;
   const compat::PlainOps plain;
   const at::DisableRecordFunctionGuard unrecorded;
-  const at::Tensor values = as_stored(gradient);
+  const at::Tensor values = peek(gradient);
   const std::lock_guard lock(mutex);
   latest = product.site;
   if (has_overflowed && overflowed == nullptr && !is_all_finite(values)) overflowed = product.site;
@@ -87,7 +92,7 @@ void GradientWatch::Findings::on_weight_gradient(const Site& site, const at::Ten
   const compat::PlainOps plain;
   const at::DisableRecordFunctionGuard unrecorded;
   // Take the full norm and not a sample, since a few rows may hold all of the gradient.
-  const auto norm = at::linalg_vector_norm(gradient).item<double>();
+  const auto norm = at::linalg_vector_norm(is_unreadable(gradient) ? gradient : peek(gradient)).item<double>();
   const std::lock_guard lock(mutex);
   layer_of(site).gradient_square = norm * norm / static_cast<double>(gradient.numel());
 }
@@ -95,10 +100,10 @@ void GradientWatch::Findings::on_weight_gradient(const Site& site, const at::Ten
 void GradientWatch::Findings::on_op(const OpTraits& op, const std::vector<at::Tensor>& inputs,
                                     const std::vector<at::Tensor>& results) {
   const auto is_plain = [](const at::Tensor& each) {
-    return can_have_shadow(each) && !any_expression_of(each);
+    return can_have_shadow(each) && !is_unreadable(each);
   };
   const auto is_finite = [&](const at::Tensor& each) {
-    return !is_plain(each) || is_all_finite(each);
+    return !is_plain(each) || is_all_finite(peek(each));
   };
   const std::lock_guard lock(mutex);
   for (const at::Tensor& result : results) {
@@ -111,7 +116,7 @@ void GradientWatch::Findings::on_op(const OpTraits& op, const std::vector<at::Te
       if (op.rule == Rule::lower || op.name == "convolution_backward") overflowed = latest;
     }
     if (has_flushed || (op.rule != Rule::conversion && op.name != "_to_copy")) continue;
-    const double square = is_plain(inputs.front()) ? mean_square_of(inputs.front()) : 0;
+    const double square = is_plain(inputs.front()) ? mean_square_of(peek(inputs.front())) : 0;
     has_flushed = square > 0 && square < kSubnormalStep * kSubnormalStep;
   }
 }

@@ -21,6 +21,7 @@
 #include "torch_compat/proxy.h"
 #include "torch_compat/tensor_internals.h"
 #include "torch_compat/views.h"
+#include "autocast/fusion/graph/tensors.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -71,10 +72,9 @@ at::Tensor peek(const at::Tensor& tensor) {
   if (!expression) return tensor;
   const compat::PlainOps plain;
   if (expression_of<Product>(tensor)) return {};
-  if (!expression_of<Copied>(tensor))
-    return viewed_like(tensor, expression->compute(tensor.scalar_type()));
-  const at::Tensor stored = as_stored(tensor);
-  return any_expression_of(stored) ? at::Tensor() : stored;
+  if (expression_of<Copied>(tensor)) return peek(as_stored(tensor));
+  const at::Tensor stored = expression->stored_as(tensor.scalar_type());
+  return viewed_like(tensor, stored.defined() ? stored : expression->compute(tensor.scalar_type()));
 }
 
 at::Tensor UnstoredShadow::rows(int64_t first, int64_t count) const {
@@ -124,6 +124,15 @@ at::Tensor Shadows::Entry::actual() const {
   if (!memory || !compat::has_memory(*memory)) return {};
   const at::TensorOptions options = at::TensorOptions(type).device(memory->device());
   return at::empty({0}, options).set_(c10::Storage(std::move(memory)));
+}
+
+bool Shadows::Entry::materialize_node() const {
+  return std::any_of(handles.begin(), handles.end(), [](const Handle& handle) {
+    const at::Tensor tensor = handle.tensor.lock();
+    if (!expression_of<graph::NodeExpression>(tensor)) return false;
+    materialize(tensor);
+    return true;
+  });
 }
 
 bool Shadows::Entry::is_intact() const {
@@ -230,9 +239,14 @@ void Shadows::keep_only_data() {
     return tensor.defined() && tensor.requires_grad();
   };
   entries_.remove_if([&](const Entry& entry) {
-    return entry.unstored || !entry.fingerprint || !entry.is_in_reach() ||
+    return entry.unstored || !entry.is_in_reach() ||
            std::any_of(entry.handles.begin(), entry.handles.end(), has_graph);
   });
+  const compat::PlainOps plain;
+  for (Entry& entry : entries_) {
+    if (!entry.fingerprint && entry.materialize_node()) entry.fingerprint = fingerprint_of(entry.actual());
+  }
+  entries_.remove_if([](const Entry& entry) { return !entry.fingerprint; });
 }
 
 void Shadows::before_op(const std::vector<at::Tensor>& inputs,
@@ -302,9 +316,11 @@ void Shadows::after_op(const std::vector<at::Tensor>& inputs, c10::ArrayRef<c10:
 void Shadows::overwrite_tensors() {
   const compat::PlainOps plain;
   entries_.remove_if([](const Entry& entry) {
-    if (env::is_16_bit(entry.type) || entry.unstored || !entry.fingerprint) return false;
+    if (env::is_16_bit(entry.type) || entry.unstored) return false;
+    const bool was_deferred = !entry.fingerprint && entry.materialize_node();
+    if (!entry.fingerprint && !was_deferred) return false;
     const at::Tensor values = entry.actual();
-    if (values.defined() && entry.is_intact()) values.copy_(entry.elements);
+    if (values.defined() && (was_deferred || entry.is_intact())) values.copy_(entry.elements);
     return true;
   });
 }

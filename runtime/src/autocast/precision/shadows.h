@@ -73,7 +73,7 @@ class Shadows {
   /// Counts the references that the op has taken. Call it once the results' shadows are set.
   void after_op(const std::vector<at::Tensor>& inputs, c10::ArrayRef<c10::IValue> returned);
 
-  /// Gives the tensors their shadows' values, unless they are 16-bit or lazy.
+  /// Gives the tensors their shadows' values, unless they are 16-bit or stand for 16-bit ones.
   void overwrite_tensors();
 
  private:
@@ -109,6 +109,8 @@ class Shadows {
     bool is_in_reach() const;
     /// The full storage as a flat tensor. Undefined while it is lazy.
     at::Tensor actual() const;
+    /// Materializes the tensor if it names a node, and returns whether it did.
+    bool materialize_node() const;
     bool is_intact() const;
   };
 

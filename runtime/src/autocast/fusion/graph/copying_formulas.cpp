@@ -1,0 +1,110 @@
+// The ops that convert, copy or join values.
+#include <ATen/ExpandUtils.h>
+#include <ATen/WrapDimUtils.h>
+#include <ATen/native/TypeProperties.h>
+
+#include "autocast/fusion/graph/call.h"
+#include "autocast/fusion/graph/tensors.h"
+
+namespace mezzo::detail::autocast::graph {
+namespace {
+
+/// A kernel visits every part at every point.
+constexpr size_t kMostParts = 4;
+
+Results copy_in_format(Call& x, c10::ScalarType type, size_t format_index) {
+  const at::Tensor& source = x.tensor(0);
+  const auto format = x.argument(format_index).toOptional<c10::MemoryFormat>().value_or(c10::MemoryFormat::Preserve);
+  const bool suits = (format != c10::MemoryFormat::ChannelsLast || source.dim() == 4) &&
+                     (format != c10::MemoryFormat::ChannelsLast3d || source.dim() == 5);
+  if (!suits || !is_node_type(type)) return {};
+  if (format != c10::MemoryFormat::Preserve)
+    return {laid_out(x[0], type, strides_in_format(source.sizes(), format))};
+  if (source.is_non_overlapping_and_dense()) return {laid_out(x[0], type, source.strides())};
+  return {laid_out(x[0], type, at::infer_dense_strides(source.sizes(), source.strides()))};
+}
+
+/// (self, dtype, layout, device, pin_memory, non_blocking, memory_format)
+Results to_copy(Call& x) {
+  const at::Tensor& source = x.tensor(0);
+  if ((x.has(2) && x.argument(2).toLayout() != c10::kStrided) ||
+      (x.has(3) && x.argument(3).toDevice() != source.device()) ||
+      (x.has(4) && x.argument(4).toBool())) {
+    return {};
+  }
+  return copy_in_format(x, x.has(1) ? x.argument(1).toScalarType() : source.scalar_type(), 6);
+}
+
+/// Only `copy_` comes here, so the result takes its destination's type and layout afterwards.
+Results copy(Call& x) {
+  if (!at::is_expandable_to(x.tensor(1).sizes(), x.tensor(0).sizes())) return {};
+  return {rounded(expand(x[1], x.tensor(0).sizes()), x.tensor(0).scalar_type())};
+}
+
+Results cat(Call& x) {
+  const std::vector<at::Tensor> tensors = x.argument(0).toTensorVector();
+  const at::Tensor& first = tensors.front();
+  const int64_t given = x.argument(1).toInt();
+  if (tensors.size() > kMostParts || given < -first.dim() || given >= first.dim()) return {};
+  const int64_t dimension = at::maybe_wrap_dim(given, first.dim());
+  c10::MemoryFormat format = first.suggest_memory_format();
+  for (const at::Tensor& tensor : tensors) {
+    Sizes sizes(tensor.sizes());
+    if (tensor.dim() == first.dim()) sizes[dimension] = first.size(dimension);
+    if (first.sizes() != c10::IntArrayRef(sizes)) return {};
+    if (tensor.suggest_memory_format() != format) format = c10::MemoryFormat::Contiguous;
+  }
+  c10::SmallVector<Value, kMostParts> parts;
+  for (const at::Tensor& tensor : tensors) parts.push_back(x.value_of(tensor));
+  const Value joined = concatenate(parts, dimension);
+  return {laid_out(joined, at::native::result_type(tensors), strides_in_format(joined.sizes, format))};
+}
+
+/// Puts `part` among zeros, from `start` on in one dimension of `sizes`.
+Results among_zeros(const Value& part, const Sizes& sizes, int64_t dimension, int64_t start,
+                    c10::ScalarType type) {
+  c10::SmallVector<Value, 3> parts;
+  const auto add_zeros = [&](int64_t count) {
+    Sizes own = sizes;
+    own[dimension] = count;
+    if (count > 0) parts.push_back(expand(Term(0), own));
+  };
+  add_zeros(start);
+  parts.push_back(part);
+  add_zeros(sizes[dimension] - start - part.sizes[dimension]);
+  return {contiguous(concatenate(parts, dimension), type)};
+}
+
+/// (gradient, input_sizes, dim, start, end, step)
+Results slice_backward(Call& x) {
+  const Sizes sizes = x.argument(1).toDimVector();
+  const int64_t dimension = at::maybe_wrap_dim(x.argument(2).toInt(), x.tensor(0).dim());
+  const int64_t given = x.argument(3).toInt();
+  const int64_t start = std::max<int64_t>(given < 0 ? given + sizes[dimension] : given, 0);
+  if (x.argument(5).toInt() != 1) return {};
+  return among_zeros(x[0], sizes, dimension, start, x.tensor(0).scalar_type());
+}
+
+/// (gradient, input_sizes, dim, index)
+Results select_backward(Call& x) {
+  const Sizes sizes = x.argument(1).toDimVector();
+  const int64_t dimension = at::maybe_wrap_dim(x.argument(2).toInt(), x.tensor(0).dim() + 1);
+  const int64_t index = x.argument(3).toInt();
+  Sizes own = sizes;
+  own[dimension] = 1;
+  return among_zeros(reshape(x[0], own), sizes, dimension,
+                     index < 0 ? index + sizes[dimension] : index, x.tensor(0).scalar_type());
+}
+
+}  // namespace
+
+void add_copying_formulas(Formulas& formulas) {
+  formulas.insert({{"_to_copy", to_copy},
+                   {"clone", [](Call& x) { return copy_in_format(x, x.tensor(0).scalar_type(), 1); }},
+                   {"copy", copy},
+                   {"cat", cat},
+                   {"slice_backward", slice_backward},
+                   {"select_backward", select_backward}});
+}
+
+}  // namespace mezzo::detail::autocast::graph

@@ -1,0 +1,200 @@
+#include "autocast/fusion/graph/scope.h"
+
+#include <c10/core/StreamGuard.h>
+
+#include <algorithm>
+
+#include "autocast/context.h"
+#include "autocast/fusion/graph/deferral.h"
+#include "autocast/fusion/graph/schedule.h"
+#include "autocast/region.h"
+#include "torch_compat/autograd_internals.h"
+#include "torch_compat/plain_ops.h"
+#include "torch_compat/streams.h"
+#include "torch_compat/views.h"
+
+namespace mezzo::detail::autocast::graph {
+namespace {
+
+/// Autograd hands this slot on to its threads. LibTorch itself uses it only in its tests.
+constexpr c10::DebugInfoKind kScopeSlot = c10::DebugInfoKind::TEST_INFO_2;
+
+/// A run of ops with no library op in it is cut after this many, which bounds a graph's depth.
+constexpr size_t kMostRecentNodes = 96;
+
+bool reads(const NodePtr& node, const NodePtr& loan) {
+  const std::vector<NodePtr> under = nodes_under(node);
+  return std::find(under.begin(), under.end(), loan) != under.end();
+}
+
+}  // namespace
+
+Scope* Scope::current() {
+  if (auto* of_pass = c10::ThreadLocalDebugInfo::get(kScopeSlot))
+    return dynamic_cast<Scope*>(of_pass);
+  return current_mode() != RegionMode::off ? &of_regions() : nullptr;
+}
+
+Scope* Scope::deferring() {
+  const compat::ThreadKeys keys = compat::thread_keys();
+  const bool is_on = (keys.included_ - keys.excluded_).has(compat::kGraphKey);
+  return is_on && !c10::InferenceMode::is_enabled() ? current() : nullptr;
+}
+
+Scope& Scope::of_regions() {
+  thread_local Scope scope(/*runs_program=*/true);
+  return scope;
+}
+
+bool Scope::may_be_in_program() const { return runs_program_ || current_mode() != RegionMode::off; }
+
+void Scope::add(const NodePtr& node) {
+  auto lock = lock_graph();
+  if (node->is_stored()) return;
+  named_.push_back(node);
+  const bool is_long = named_.size() - first_recent_ > kMostRecentNodes;
+  lock.unlock();
+  if (is_long) settle();
+}
+
+std::vector<NodePtr> Scope::recent() const {
+  std::vector<NodePtr> nodes;
+  for (size_t i = first_recent_; i < named_.size(); ++i) {
+    NodePtr node = named_[i].lock();
+    if (node && node->tensors > 0 && !node->is_stored()) nodes.push_back(std::move(node));
+  }
+  return nodes;
+}
+
+void Scope::settle() {
+  auto lock = lock_graph();
+  if (first_recent_ == named_.size()) return;
+  std::vector<std::weak_ptr<Node>> candidates;
+  for (const NodePtr& node : nodes_under(recent())) candidates.push_back(node);
+  lock.unlock();
+  for (const std::weak_ptr<Node>& candidate : candidates) {
+    if (const NodePtr node = candidate.lock()) store_if_worthwhile(node);
+  }
+  lock.lock();
+  const auto is_finished = [](const std::weak_ptr<Node>& entry) {
+    const NodePtr node = entry.lock();
+    return !node || node->tensors == 0 || node->is_stored();
+  };
+  // The older entries are swept only when the list is about to grow.
+  const size_t first = named_.size() + kMostRecentNodes > named_.capacity() ? 0 : first_recent_;
+  named_.erase(std::remove_if(named_.begin() + static_cast<ptrdiff_t>(first), named_.end(), is_finished),
+               named_.end());
+  if (first == 0) named_.reserve(2 * (named_.size() + kMostRecentNodes));
+  first_recent_ = named_.size();
+}
+
+NodePtr Scope::borrow(const at::Tensor& tensor) {
+  const c10::StorageImpl* storage = compat::identity_of(compat::storage_as_it_is(tensor));
+  const auto lock = lock_graph();
+  for (auto [entry, end] = borrowed_.equal_range(storage); entry != end;) {
+    NodePtr node = entry->second.lock();
+    if (node && node->type == tensor.scalar_type() &&
+        node->stream == compat::current_stream(tensor.device())) {
+      return node;
+    }
+    entry = node ? std::next(entry) : borrowed_.erase(entry);
+  }
+  NodePtr node = node_for_storage(tensor);
+  compat::share_version(node->memory, tensor);
+  node->borrowed_version = tensor._version();
+  if (current_mode() == RegionMode::off) node->lender = tensor;
+  borrowed_.emplace(storage, node);
+  return node;
+}
+
+void Scope::give_back(const std::weak_ptr<Node>& loan) {
+  constexpr int64_t kSmallShare = 8;
+  std::vector<std::weak_ptr<Node>> readers;
+  if (const NodePtr borrowed = loan.lock()) {
+    const auto lock = lock_graph();
+    for (const std::weak_ptr<Node>& entry : named_) {
+      const NodePtr node = entry.lock();
+      if (node && node->tensors > 0 && node->bytes() < kSmallShare * borrowed->bytes() &&
+          reads(node, borrowed) && !awaits_product(node)) {
+        readers.push_back(node);
+      }
+    }
+  }
+  for (const std::weak_ptr<Node>& reader : readers) {
+    if (const NodePtr node = reader.lock()) store({{node}});
+  }
+  const NodePtr borrowed = loan.lock();
+  if (!borrowed) return;
+  check_unwritten(*borrowed);
+  const compat::PlainOps plain;
+  const c10::StreamGuard on_own_stream(*borrowed->stream);
+  const at::Tensor copy = borrowed->memory.clone();
+  const auto lock = lock_graph();
+  borrowed->memory = copy;
+  borrowed->borrowed_version.reset();
+  borrowed->lender.reset();
+}
+
+void Scope::before_write(const c10::Storage& written) {
+  auto lock = lock_graph();
+  while (const auto entry = borrowed_.extract(compat::identity_of(written))) {
+    NodePtr borrowed = entry.mapped().lock();
+    if (!borrowed) continue;
+    const c10::Stream reader = *std::exchange(borrowed, nullptr)->stream;
+    lock.unlock();
+    give_back(entry.mapped());
+    const c10::Stream writer = compat::current_stream(reader.device());
+    if (writer != reader) compat::wait_for_stream(writer, reader);
+    lock.lock();
+  }
+}
+
+void Scope::hold(const at::Tensor& gradient) {
+  const auto lock = lock_graph();
+  held_.push_back(gradient);
+}
+
+void Scope::drop_unused_holds() {
+  if (this == &of_regions()) return;
+  const auto lock = lock_graph();
+  // Backwards, since a view holds its base.
+  for (size_t i = held_.size(); i-- > 0;) {
+    if (held_[i].use_count() == 1) held_.erase(held_.begin() + static_cast<ptrdiff_t>(i));
+  }
+}
+
+void Scope::drop_hold(const at::Tensor& gradient) {
+  drop_unused_holds();
+  const auto is_it = [&](const at::Tensor& each) {
+    return each.is_same(gradient) || (gradient.is_view() && each.is_same(gradient._base()));
+  };
+  const auto lock = lock_graph();
+  held_.erase(std::remove_if(held_.begin(), held_.end(), is_it), held_.end());
+}
+
+void Scope::end() noexcept {
+  held_.clear();
+  try {
+    if (!named_.empty()) settle();
+    for (const auto& [storage, loan] : borrowed_) give_back(loan);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+  }
+  if (!borrowed_.empty()) borrowed_.clear();
+  named_.clear();
+  first_recent_ = 0;
+}
+
+BackwardScope::BackwardScope(Context& context, bool runs_program) {
+  if (!context.kernel_verdicts.is_guarding || !context.fusions().is_on(Fusion::general)) return;
+  register_deferral();
+  scope_ = std::make_shared<Scope>(runs_program);
+  for_other_threads_.emplace(kScopeSlot, scope_);
+  const compat::ThreadKeys keys = compat::thread_keys();
+  keys_.emplace(keys.included_.add(compat::kGraphKey), keys.excluded_.remove(compat::kGraphKey));
+}
+
+BackwardScope::~BackwardScope() {
+  if (scope_) scope_->end();
+}
+
+}  // namespace mezzo::detail::autocast::graph
