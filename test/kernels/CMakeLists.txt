@@ -16,6 +16,7 @@ add_executable(mezzo_kernels_test
   update_test.cpp
   support/array.cpp
   support/emulated_cuda.cpp
+  support/fused_programs.cpp
   support/kernel_test.cpp
   support/main.cpp
   support/matrix_test.cpp
