@@ -1,4 +1,14 @@
-add_library(mezzo_kernels STATIC cpu/cpu_backend.cpp cpu/scalar_backend.cpp)
+add_library(mezzo_kernels STATIC
+  cpu/cpu_backend.cpp
+  cpu/fused_access.cpp
+  cpu/fused_cpu.cpp
+  cpu/fused_long_rows.cpp
+  cpu/fused_plan.cpp
+  cpu/fused_scalar_loops.cpp
+  cpu/fused_simplify.cpp
+  cpu/fused_tiling.cpp
+  cpu/fused_walker.cpp
+  cpu/scalar_backend.cpp)
 target_include_directories(mezzo_kernels
   PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>")
 target_compile_features(mezzo_kernels PUBLIC cxx_std_17)
@@ -18,7 +28,7 @@ target_link_libraries(mezzo_kernels PRIVATE mezzo_kernels_internal)
 
 find_package(hwy 1.2 CONFIG QUIET)
 if(hwy_FOUND)
-  target_sources(mezzo_kernels PRIVATE cpu/highway_backend.cpp)
+  target_sources(mezzo_kernels PRIVATE cpu/fused_highway_loops.cpp cpu/highway_backend.cpp)
   target_link_libraries(mezzo_kernels_internal INTERFACE hwy::hwy)
   # On x86, SSE2, AVX2 and AVX-512 remain. The others add nothing that the kernels use.
   set(unused_targets "HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR")

@@ -6,6 +6,7 @@ add_executable(mezzo_kernels_test
   copy_test.cpp
   cross_entropy_test.cpp
   few_row_product_test.cpp
+  fused_cpu_test.cpp
   huge_test.cpp
   loss_scale_test.cpp
   mark_test.cpp
