@@ -15,8 +15,12 @@ add_executable(mezzo_runtime_tests
   engine_test.cpp
   explicit_casts_test.cpp
   frozen_weights_test.cpp
+  fused_attention_test.cpp
   fused_layers_test.cpp
   fused_loss_test.cpp
+  graph_formulas_test.cpp
+  graph_property_test.cpp
+  graph_test.cpp
   harm_test.cpp
   idioms_test.cpp
   kernel_guard_test.cpp

@@ -6,6 +6,7 @@
 #include "autocast/fusion/fusions.h"
 #include "autocast/fusion/lazy_tensor.h"
 #include "fixture.h"
+#include "torch_compat/views.h"
 
 namespace mezzo::test {
 
@@ -41,6 +42,26 @@ class LargestTensor {
   at::CallbackHandle handle_;
 };
 
+/// Counts the fused kernels that run while it lives.
+class FusedKernels {
+ public:
+  FusedKernels() : handle_(at::addThreadLocalCallback(at::RecordFunctionCallback(note))) { launched = 0; }
+  FusedKernels(const FusedKernels&) = delete;
+  FusedKernels& operator=(const FusedKernels&) = delete;
+  ~FusedKernels() { at::removeCallback(handle_); }
+
+  static size_t count() { return launched; }
+
+ private:
+  static std::unique_ptr<at::ObserverContext> note(const at::RecordFunction& call) {
+    launched += std::string_view(call.name()) == "mezzo::kernel::fused" ? 1 : 0;
+    return nullptr;
+  }
+
+  static inline std::atomic<size_t> launched;
+  at::CallbackHandle handle_;
+};
+
 class Fused : public OnDevice {
  protected:
   using Formula = std::function<Tensor(const std::vector<Tensor>&)>;
@@ -55,6 +76,14 @@ class Fused : public OnDevice {
     test_context().fusions() = detail::autocast::choose_fusions(request, max_logits_mib);
     test_context().fusions().chunk_elements = 8;
   }
+
+  /// Backward passes are deferred only once a product has run in 16 bits.
+  static void lower_a_product() {
+    autocast([] { return full({2, 2}, 1).mm(full({2, 2}, 1)); });
+  }
+
+  /// How many fused kernels have differed from LibTorch's ops, which then hid their results.
+  static size_t failed_comparisons() { return test_context().kernel_verdicts.tries.size(); }
 
   /// Its values are exact in the region's type.
   static Tensor exact_parameter(torch::IntArrayRef sizes) {

@@ -222,7 +222,7 @@ TEST_P(DeferredOnStreams, AStreamThatWaitedBeforeItWasMaterializedWaitsAgain) {
 
 TEST(FusionsVariables, ChooseEachFusionAndItsSize) {
   using detail::autocast::Fusion;
-  EXPECT_FALSE(detail::autocast::choose_fusions("", "").apply(Fusion::norm, 100));
+  EXPECT_FALSE(detail::autocast::choose_fusions("", "").apply(Fusion::general, 100));
   EXPECT_TRUE(detail::autocast::choose_fusions("auto", "").apply(Fusion::norm, 1 << 20));
   EXPECT_FALSE(detail::autocast::choose_fusions("none", "").apply(Fusion::embedding, 1 << 20));
   const detail::autocast::Fusions chosen =

@@ -22,6 +22,8 @@
 #include "torch_compat/dispatcher.h"
 #include "torch_compat/proxy.h"
 #include "torch_compat/scripted_backward.h"
+#include "autocast/fusion/scores.h"
+#include "autocast/fusion/graph/scope.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -164,14 +166,19 @@ void run_with_rules(Context& context, const c10::OperatorHandle& op, c10::Dispat
   const auto run = [&](RegionMode chosen, bool may_fuse) {
     run_in_mode(context, op, traits, keys, stack, chosen, may_fuse);
   };
-  if (mode == RegionMode::lowered && traits.written.empty()) {
-    if (traits.rule == Rule::lower) return run_product(context, op, stack, run);
-    if (traits.rule == Rule::arithmetic && meets_16_bits && context.settings().scales_loss() &&
-        !context.settings().lowers_all) {
-      return run_within_range(context, op, stack, /*site=*/nullptr, run);
-    }
+  if (mode != RegionMode::lowered) return run(mode, /*may_fuse=*/true);
+  ScoresStep step(context, traits, arguments_on(stack, op));
+  if (traits.rule == Rule::lower && traits.written.empty()) {
+    std::optional<graph::DeferProducts> deferred;
+    if (step.begins_scores()) deferred.emplace();
+    run_product(context, op, stack, run);
+  } else if (traits.rule == Rule::arithmetic && traits.written.empty() && meets_16_bits &&
+             context.settings().scales_loss() && !context.settings().lowers_all) {
+    run_within_range(context, op, stack, /*site=*/nullptr, run);
+  } else {
+    run(mode, /*may_fuse=*/true);
   }
-  run(mode, /*may_fuse=*/true);
+  step.finish(stack);
 }
 
 void on_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {

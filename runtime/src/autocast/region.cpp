@@ -17,6 +17,7 @@
 #include "torch_compat/autograd_internals.h"
 #include "torch_compat/dispatch_keys.h"
 #include "autocast/fusion/graph/deferral.h"
+#include "autocast/fusion/scores.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -97,6 +98,7 @@ bool evaluates_in_fp32(Context& context, RegionMode asked) {
 
 /// With the rules off, writes go unseen, so nothing may be left that depends on a tensor's values.
 void stop_watching_writes() {
+  forget_scores();
   follow_materializing(materialize_region);
   thread_weight_copies().release();
   thread_activations().clear();

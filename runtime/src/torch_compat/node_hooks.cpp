@@ -91,4 +91,12 @@ ReplacedTensorHooks::~ReplacedTensorHooks() {
   });
 }
 
+bool is_observed(Node& node) {
+  if (!node.tensor_pre_hooks().empty() || !node.retains_grad_hooks().empty()) return true;
+  const auto* plans = torch::autograd::get_current_graph_task_exec_info();
+  if (plans == nullptr) return false;
+  const auto plan = plans->find(&node);
+  return plan != plans->end() && plan->second.captures_ != nullptr;
+}
+
 }  // namespace mezzo::detail::compat

@@ -49,4 +49,8 @@ class ReplacedTensorHooks {
   std::vector<NodePointer> nodes_;
 };
 
+/// Whether the running backward pass hands the gradient of one of the node's results to the
+/// program: through a hook, `retain_grad`, or as what `grad` returns.
+bool is_observed(Node& node);
+
 }  // namespace mezzo::detail::compat

@@ -11,11 +11,18 @@
 #include "autocast/fusion/log_softmax.h"
 #include "autocast/fusion/operands.h"
 #include "torch_compat/dispatch_keys.h"
+#include "autocast/fusion/attention.h"
 
 namespace mezzo::detail::autocast {
 namespace {
 
+at::Tensor from_bmm(Context& context, const OpArguments& arguments) {
+  const at::Tensor& first = arguments[0].toTensor();
+  return first.dim() == 3 ? fused_attention(context, first, arguments[1].toTensor()) : at::Tensor();
+}
+
 at::Tensor from_matmul(Context& context, const OpArguments& arguments) {
+  if (arguments[1].toTensor().dim() > 2) return fused_attention(context, arguments[0].toTensor(), arguments[1].toTensor());
   return fused_linear(context, arguments[0].toTensor(), arguments[1].toTensor(), {});
 }
 
@@ -42,6 +49,7 @@ at::Tensor from_linear(Context& context, const OpArguments& arguments) {
 FusedForm fused_form_of(const c10::FunctionSchema& schema) {
   static const auto* forms = new std::unordered_map<std::string, FusedForm>{
       {"aten::addmm", {from_addmm, true}},
+      {"aten::bmm", {from_bmm, true}},
       {"aten::linear", {from_linear, true}},
       {"aten::matmul", {from_matmul, true}},
       {"aten::mm", {from_mm, true}},

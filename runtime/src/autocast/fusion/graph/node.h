@@ -82,6 +82,8 @@ struct Node {
 
   /// How many lazy tensors name it.
   std::atomic<int> tensors{0};
+  /// Of a product: an optional flag to set if it runs.
+  std::shared_ptr<std::atomic<bool>> has_run;
   /// It is small, and is stored before a larger kernel reads it.
   bool is_kept = false;
 

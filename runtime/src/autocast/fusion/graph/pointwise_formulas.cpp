@@ -108,6 +108,11 @@ Formula logic(const Positions& positions, Body body) {
 
 bool is_truth(const Call& call, size_t index) { return call.tensor(index).scalar_type() == c10::kBool; }
 
+/// LibTorch refuses to subtract truth values.
+bool has_truth(const Call& call) {
+  return call.arguments().any_tensor([](const at::Tensor& each) { return each.scalar_type() == c10::kBool; });
+}
+
 /// LibTorch refuses some constants that would overflow the tensor's type.
 bool fits(const Call& call, size_t index, c10::ScalarType type) {
   if (type == c10::kFloat || !call.argument(index).isScalar()) return true;
@@ -233,10 +238,6 @@ void add_pointwise_formulas(Formulas& formulas) {
   of("pow.Tensor_Scalar", {0}, power);
   add({"sgn", "sign"}, arithmetic({0}, [](Call& x) { return less(0, x[0]) - less(x[0], 0); }));
 
-  // LibTorch refuses to subtract truth values.
-  constexpr auto has_truth = [](const Call& x) {
-    return x.arguments().any_tensor([](const at::Tensor& each) { return each.scalar_type() == c10::kBool; });
-  };
   add({"add.Tensor", "add.Scalar"}, arithmetic({0, 1}, [](Call& x) { return plus_multiple(x[0], x[1], x.number(2)); }));
   add({"mul.Tensor", "mul.Scalar"}, arithmetic({0, 1}, [](Call& x) { return x[0] * x[1]; }));
   add({"div.Tensor", "div.Scalar"}, arithmetic({0, 1}, [](Call& x) { return x[0] / x[1]; }));

@@ -1,10 +1,11 @@
-// Sums, means, maxima, variances, Euclidean norms and softmax.
+// Sums, means, maxima, variances, Euclidean norms, softmax and attention's products.
 #include <ATen/WrapDimUtils.h>
 
 #include <algorithm>
 #include <numeric>
 
 #include "autocast/fusion/graph/call.h"
+#include "env/backends.h"
 
 namespace mezzo::detail::autocast::graph {
 namespace {
@@ -103,6 +104,15 @@ Results softmax_backward(Call& call, bool takes_log) {
                      call.argument(3).toScalarType())};
 }
 
+Results batched_product_if_asked(Call& call) {
+  const at::Tensor &a = call.tensor(0), &b = call.tensor(1);
+  if (!DeferProducts::is_on() || !env::is_16_bit(a.scalar_type()) || b.scalar_type() != a.scalar_type() ||
+      a.dim() != 3 || b.dim() != 3 || a.size(0) != b.size(0) || a.size(2) != b.size(1)) {
+    return {};
+  }
+  return {batched_product(call[0], call[1])};
+}
+
 }  // namespace
 
 void add_reduction_formulas(Formulas& formulas) {
@@ -115,6 +125,7 @@ void add_reduction_formulas(Formulas& formulas) {
       {"var.correction", [](Call& x) { return variance(x, /*takes_root=*/false); }},
       {"std.correction", [](Call& x) { return variance(x, /*takes_root=*/true); }},
       {"linalg_vector_norm", vector_norm},
+      {"bmm", batched_product_if_asked},
       {"_softmax", [](Call& x) { return softmax(x, /*takes_log=*/false); }},
       {"_log_softmax", [](Call& x) { return softmax(x, /*takes_log=*/true); }},
       {"_softmax_backward_data", [](Call& x) { return softmax_backward(x, /*takes_log=*/false); }},

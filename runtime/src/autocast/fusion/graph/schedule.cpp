@@ -159,6 +159,7 @@ void run_in_library(const NodePtr& node, c10::ArrayRef<Value> operands) {
                ? at::bmm(values, stored_values(operands[1]))
                : values.new_empty_strided(node->sizes, node->strides).copy_(values);
   const auto lock = lock_graph();
+  if (node->has_run) *node->has_run = true;
   if (node->kind != Kind::memory) publish(*node, values);
 }
 

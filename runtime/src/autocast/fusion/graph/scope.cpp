@@ -22,6 +22,8 @@ constexpr c10::DebugInfoKind kScopeSlot = c10::DebugInfoKind::TEST_INFO_2;
 /// A run of ops with no library op in it is cut after this many, which bounds a graph's depth.
 constexpr size_t kMostRecentNodes = 96;
 
+thread_local int product_deferrals = 0;
+
 bool reads(const NodePtr& node, const NodePtr& loan) {
   const std::vector<NodePtr> under = nodes_under(node);
   return std::find(under.begin(), under.end(), loan) != under.end();
@@ -183,6 +185,10 @@ void Scope::end() noexcept {
   named_.clear();
   first_recent_ = 0;
 }
+
+DeferProducts::DeferProducts() { ++product_deferrals; }
+DeferProducts::~DeferProducts() { --product_deferrals; }
+bool DeferProducts::is_on() { return product_deferrals > 0; }
 
 BackwardScope::BackwardScope(Context& context, bool runs_program) {
   if (!context.kernel_verdicts.is_guarding || !context.fusions().is_on(Fusion::general)) return;

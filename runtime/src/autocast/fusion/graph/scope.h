@@ -68,6 +68,17 @@ class Scope : public c10::DebugInfoBase {
   std::vector<at::Tensor> held_;
 };
 
+/// While one lives, this thread's 16-bit `bmm` is deferred too, and runs only if it is needed.
+class DeferProducts {
+ public:
+  DeferProducts();
+  DeferProducts(const DeferProducts&) = delete;
+  DeferProducts& operator=(const DeferProducts&) = delete;
+  ~DeferProducts();
+
+  static bool is_on();
+};
+
 /// Defers the ops of the backward pass that this thread starts, on autograd's threads too.
 class BackwardScope {
  public:

@@ -107,6 +107,18 @@ void hold_if_gradient(Context& context, const at::Tensor& tensor) {
   }
 }
 
+bool watch_deferred_product(const at::Tensor& tensor, std::shared_ptr<std::atomic<bool>> has_run) {
+  const auto named = expression_of<NodeExpression>(tensor);
+  if (!named) return false;
+  const auto lock = lock_graph();
+  for (const NodePtr& node : nodes_under(named->node())) {
+    if (node->kind != Kind::product) continue;
+    node->has_run = std::move(has_run);
+    return true;
+  }
+  return false;
+}
+
 bool is_pending(const at::Tensor& tensor) {
   const std::shared_ptr<Expression> expression = any_expression_of(tensor);
   const auto* named = dynamic_cast<const NodeExpression*>(expression.get());

@@ -49,6 +49,10 @@ Value lazy_value_of(const at::Tensor& tensor);
 /// computed along with a later kernel.
 void hold_if_gradient(Context& context, const at::Tensor& tensor);
 
+/// If the tensor follows from a product that has yet to run, has `has_run` set when that runs.
+/// Returns whether it does.
+bool watch_deferred_product(const at::Tensor& tensor, std::shared_ptr<std::atomic<bool>> has_run);
+
 /// Whether the tensor is lazy, and its values have yet to be computed.
 bool is_pending(const at::Tensor& tensor);
 

@@ -1,0 +1,147 @@
+// Attention that is written by hand.
+#include "autocast/fusion/graph/tensors.h"
+#include "fused.h"
+
+namespace mezzo::test {
+namespace {
+
+using detail::autocast::graph::is_pending;
+
+class HandWrittenAttention : public Fused {
+ protected:
+  void SetUp() override {
+    Fused::SetUp();
+    if (IsSkipped()) return;
+    leaves = {exact_parameter({2, 3, 40, 8}), exact_parameter({2, 3, 40, 8}), exact_parameter({2, 3, 40, 8})};
+    future = torch::ones({40, 40}, device()).tril() == 0;
+  }
+
+  static Tensor scores_of(const std::vector<Tensor>& all) { return all[0].matmul(all[1].transpose(-2, -1)); }
+
+  Tensor causal(const std::vector<Tensor>& all) {
+    weights = (scores_of(all) * 0.35).masked_fill(future, -INFINITY).softmax(-1);
+    return weights.matmul(all[2]);
+  }
+
+  /// Each call is a new place in the program, which has learnt nothing from the others.
+  template <class Body>
+  static Tensor in_new_region(const Body& body) {
+    static int line = 0;
+    return autocast(body, SourceLine{__FILE__, ++line});
+  }
+
+  /// Whether the formula runs fused. Either way it must follow fp64.
+  bool is_fused(const Formula& formula) {
+    std::string node;
+    expect_like_fp64(
+        [&](auto& all) {
+          return in_new_region([&] {
+            Tensor result = formula(all);
+            node = result.grad_fn()->name();
+            return result;
+          });
+        },
+        formula, leaves, tolerance());
+    return node == "mezzo::AttentionBackward";
+  }
+
+  std::vector<Tensor> leaves;
+  Tensor future, weights;
+};
+MEZZO_TEST_ON(HandWrittenAttention, "cpu_bf16", "cuda_bf16");
+
+TEST_P(HandWrittenAttention, IsFusedInItsUsualForms) {
+  const Tensor padding = torch::arange(40, device()).ge(torch::tensor({{30}, {40}}, device())).view({2, 1, 1, 40});
+  const Tensor slopes = randn({3, 40, 40}).to(low()).to(torch::kFloat);
+  const Formula forms[] = {
+      [&](auto& all) { return causal(all); },
+      [&](auto& all) { return (scores_of(all) / 3).softmax(3).matmul(all[2]); },
+      [&](auto& all) { return (scores_of(all).mul_(0.3).masked_fill_(future, -1e9) + slopes).softmax(-1).matmul(all[2]); },
+      [&](auto& all) {
+        const Tensor scores = (0.3 * scores_of(all)).masked_fill(future, -1e9).masked_fill(padding, -1e4);
+        return torch::dropout(scores.softmax(-1).type_as(all[2]), 0.1, /*train=*/false).matmul(all[2]);
+      },
+      [&](auto& all) {
+        const Tensor scores = (all[0].flatten(0, 1) * 0.25).bmm(all[1].flatten(0, 1).mT());
+        return scores.masked_fill(future, -INFINITY).softmax(2).bmm(all[2].flatten(0, 1));
+      }};
+  for (const Formula& form : forms) EXPECT_TRUE(is_fused(form)) << &form - forms;
+}
+
+TEST_P(HandWrittenAttention, NeverComputesItsScores) {
+  const auto run = [&] { backward(in_new_region([&] { return causal(leaves); }).mean()); };
+  run();
+  EXPECT_TRUE(is_pending(weights));
+  const LargestTensor largest;
+  run();
+  EXPECT_LT(LargestTensor::bytes(), 2 * weights.numel());
+}
+
+TEST_P(HandWrittenAttention, OtherFormulasAreLeftAsTheyAre) {
+  const Formula forms[] = {
+      [&](auto& all) { return (scores_of(all) * 0.3).softmax(-2).matmul(all[2]); },
+      [&](auto& all) { return (scores_of(all) * 0.3).tanh().softmax(-1).matmul(all[2]); },
+      [&](auto& all) { return (scores_of(all) * 0.3).masked_fill(future, 0).softmax(-1).matmul(all[2]); },
+      [&](auto& all) { return ((scores_of(all) * 0.3).softmax(-1) * 2).matmul(all[2]); },
+      [&](auto& all) { return (scores_of(all) * 0.3 + all[2].mean(-1).unsqueeze(2)).softmax(-1).matmul(all[2]); },
+      [&](auto& all) {
+        const Tensor scores = scores_of(all) * 0.3;
+        scores[0].mul_(0.5);
+        return scores.softmax(-1).matmul(all[2]);
+      },
+      [&](auto& all) {
+        const Tensor keys = all[1] * 0.3, scores = all[0].detach().matmul(keys.mT());
+        const Tensor probabilities = scores.softmax(-1);
+        keys.mul_(2);
+        return probabilities.matmul(all[2] + all[0]);
+      }};
+  for (const Formula& form : forms) EXPECT_FALSE(is_fused(form)) << &form - forms;
+}
+
+TEST_P(HandWrittenAttention, ARowThatIsAllHiddenIsWhatTheProgramsSoftmaxMakesIt) {
+  const Tensor hidden = future.logical_or(torch::arange(40, device()).gt(33).unsqueeze(1));
+  const auto with_fill = [&](double fill) {
+    return [=](auto& all) { return (scores_of(all) * 0.3).masked_fill(hidden, fill).softmax(-1).matmul(all[2]); };
+  };
+  EXPECT_TRUE(is_fused(with_fill(-1e9)));
+  EXPECT_TRUE(is_fused(with_fill(-1e4)));
+  const Tensor result = in_new_region([&] { return with_fill(-INFINITY)(leaves); });
+  EXPECT_TRUE(result.isnan().equal(with_fill(-INFINITY)(leaves).isnan()));
+}
+
+TEST_P(HandWrittenAttention, AProgramThatReadsItsWeightsGetsThemAndIsNotFusedAgain) {
+  const Formula with_entropy = [&](const std::vector<Tensor>& all) {
+    const Tensor result = causal(all);
+    return result + weights.square().sum(-1, true);
+  };
+  for (const bool was_fused : {true, false}) {
+    const auto run = [&](const std::vector<Tensor>& all) {
+      const Tensor result = autocast([&] {
+        Tensor attended = causal(all);
+        EXPECT_EQ(attended.grad_fn()->name() == "mezzo::AttentionBackward", was_fused);
+        return attended;
+      });
+      return result + weights.square().sum(-1, true);
+    };
+    expect_like_fp64(run, with_entropy, leaves, tolerance());
+  }
+}
+
+TEST_P(HandWrittenAttention, GivesTheGradientOfItsWeightsEvenIfAskedAfterwards) {
+  const Tensor loss = causal(leaves).square().sum();
+  const Tensor expected = torch::autograd::grad({loss}, {weights})[0];
+  const Tensor again = in_new_region([&] { return causal(leaves); }).square().sum();
+  EXPECT_TRUE(near(grad({again}, {weights})[0], expected, tolerance()));
+  const Tensor once_more = in_new_region([&] { return causal(leaves); }).square().sum();
+  weights.retain_grad();
+  backward(once_more);
+  EXPECT_TRUE(near(weights.grad(), expected, tolerance()));
+}
+
+TEST_P(HandWrittenAttention, HasSecondDerivativesAndAResultThatMayBeWritten) {
+  expect_penalty_like_fp64([&](auto& all) { return causal(all).sin().mean(); }, leaves);
+  expect_like_fp64([&](auto& all) { return causal(all).mul_(2).view(-1); }, leaves);
+}
+
+}  // namespace
+}  // namespace mezzo::test
