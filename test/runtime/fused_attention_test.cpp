@@ -27,7 +27,7 @@ class HandWrittenAttention : public Fused {
   template <class Body>
   static Tensor in_new_region(const Body& body) {
     static int line = 0;
-    return autocast(body, SourceLine{__FILE__, ++line});
+    return autocast(body, detail::SourceLine{__FILE__, ++line});
   }
 
   /// Whether the formula runs fused. Either way it must follow fp64.

@@ -38,7 +38,7 @@ const std::vector<std::pair<const char*, Operation>>& pointwise_operations() {
 const std::vector<std::pair<const char*, Operation>>& other_operations() {
   // clang-format off
   static const std::vector<std::pair<const char*, Operation>> all{
-      OPERATION(x.sum()), OPERATION(x.sum({0, 2})), OPERATION(x.mean()), OPERATION(x.mean(-1, true)),
+      OPERATION(x.sum()), OPERATION(x.sum(std::vector<int64_t>{0, 2})), OPERATION(x.mean()), OPERATION(x.mean(-1, true)),
       OPERATION(x.amax(1)), OPERATION(x.var(0)), OPERATION(x.std({1, 2}, false, true)),
       OPERATION(x.norm(2, -1)), OPERATION(x.contiguous().softmax(-1)),
       OPERATION(x.contiguous().log_softmax(2)), OPERATION(torch::cat({x, x * y, -x}, 1)),
@@ -173,7 +173,7 @@ TEST_P(Formulas, BadCallsGetLibTorchsErrorsAtOnce) {
   const Tensor x = parameter({2, 3}) * 1;
   EXPECT_THROW(x + x.t(), c10::Error);
   EXPECT_THROW(x.sum(2), c10::Error);
-  EXPECT_THROW(x.sum({0, -2}), c10::Error);
+  EXPECT_THROW(x.sum(std::vector<int64_t>{0, -2}), c10::Error);
   EXPECT_THROW(torch::cat({x, x.t()}), c10::Error);
   EXPECT_THROW(x - (x > 0), c10::Error);
   EXPECT_THROW(torch::where(x, x, x), c10::Error);
