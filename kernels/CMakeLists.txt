@@ -14,6 +14,10 @@ target_include_directories(mezzo_kernels
 target_compile_features(mezzo_kernels PUBLIC cxx_std_17)
 # With errno to set, sqrt is a branch and a call.
 target_compile_options(mezzo_kernels PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-fno-math-errno>")
+# A fused program says where it wants a multiply-add. -O3 would only take longer to compile.
+file(GLOB fused_sources cpu/fused_*.cpp)
+set_source_files_properties(${fused_sources} PROPERTIES
+  COMPILE_OPTIONS "-ffp-contract=off;$<$<CONFIG:Release>:-O2>")
 set_target_properties(mezzo_kernels PROPERTIES
   POSITION_INDEPENDENT_CODE ON
   CXX_VISIBILITY_PRESET hidden

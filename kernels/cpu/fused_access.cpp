@@ -85,6 +85,18 @@ char* Access::address_at(const Region& region) const {
   return data_ + value_at(*address_, region, rank_of(*program_)) * bytes_;
 }
 
+Runs Access::runs_of(const Tiling& tiling) const {
+  const bool moves = stride_of(*address_, tiling.moving_dimension) != 0;
+  Axis outer = axes_[axis_count_ - 2];
+  Axis inner = axes_[axis_count_ - 1];
+  if (outer.stride == 1 && inner.stride > 1) std::swap(outer, inner);
+  if (!moves || inner.stride != 1 || guards_ != 0) return {};
+  int64_t count = outer.stride == 0 ? 1 : tiling.steps[outer.dimension] * outer.scale;
+  int64_t length = tiling.steps[inner.dimension] * inner.scale;
+  if (outer.stride == length) length *= std::exchange(count, 1);
+  return {0, count, outer.stride * bytes_, divide_up(length * bytes_, kLineBytes)};
+}
+
 Target Access::direct(const Region& tile) const {
   return {reinterpret_cast<float*>(address_at(tile)), axes_[0].stride};
 }
@@ -159,7 +171,9 @@ void Access::load_from(int axis, const Region& region, char* source, Target resu
   if (!transposes_) {
     return load_({source, outer.stride, inner.stride}, {result.data, step}, count, length);
   }
-  load_({source, inner.stride, 1}, {spare, count}, length, count);
+  // Short rows that follow each other go as one, in whole vectors.
+  const int64_t joined = inner.stride == count ? length : 1;
+  load_({source, inner.stride, 1}, {spare, count}, length / joined, count * joined);
   loops_->transpose({spare, count, 1}, {result.data, step}, length, count);
 }
 
@@ -186,7 +200,8 @@ void Access::store_from(int axis, const Region& region, Operand values, char* ta
     return store_(values, {target, outer.stride, inner.stride}, count, length);
   }
   loops_->transpose(values, {spare, count}, count, length);
-  store_({spare, count, 1}, {target, inner.stride, 1}, length, count);
+  const int64_t joined = inner.stride == count ? length : 1;
+  store_({spare, count, 1}, {target, inner.stride, 1}, length / joined, count * joined);
 }
 
 }  // namespace mezzo::kernels::fused

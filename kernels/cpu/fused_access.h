@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "cpu/fused_loops.h"
+#include "cpu/fused_prefetch.h"
 #include "cpu/fused_tiling.h"
 #include "mezzo/kernels/fused.h"
 
@@ -27,6 +28,10 @@ class Access {
   bool is_direct() const { return is_direct_; }
   Target direct(const Region& tile) const;
 
+  /// What a whole tile touches, from its address. None if it is scattered or stays in place.
+  Runs runs_of(const Tiling& tiling) const;
+  char* address_at(const Region& region) const;
+
   /// `spare` has room for a tile and a vector.
   void load(const Region& tile, Target result, float* spare) const;
   /// `skipped` is added to the address.
@@ -47,7 +52,6 @@ class Access {
   };
 
   void choose_axes(const Tiling& tiling, Shape shape, int64_t lanes);
-  char* address_at(const Region& region) const;
   void load_guarded(const Region& tile, Region region, Target result, float* spare) const;
   void load_from(int axis, const Region& region, char* source, Target result, float* spare) const;
   void store_from(int axis, const Region& region, Operand values, char* target, float* spare) const;

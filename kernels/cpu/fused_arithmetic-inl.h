@@ -9,6 +9,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace mezzo::kernels::HWY_NAMESPACE::fused_loops {
 
+using Compute = fused::Loops::Compute;
+
 template <typename Mask>
 HWY_INLINE Vector truth(Mask mask) {
   return hn::IfThenElseZero(mask, all(1));
@@ -47,94 +49,167 @@ HWY_INLINE Vector evaluate(Vector a, Vector b, Vector c) {
   if constexpr (kOp == Op::select) return hn::IfThenElse(hn::Eq(a, all(0)), c, b);
 }
 
-/// Reads one row of an operand, a vector at a time.
+/// A formula says what a loop computes from the next vector of each operand.
+template <Op kOp>
+struct Single {
+  static constexpr int kOperands = operand_count(kOp);
+  static HWY_INLINE Vector of(Vector a, Vector b, Vector c) { return evaluate<kOp>(a, b, c); }
+};
+
+template <Op kFirst, Op kSecond, bool kSwapped = false>
+struct Pair {
+  static constexpr int kOperands = 1 + operand_count(kSecond);
+  static HWY_INLINE Vector of(Vector a, Vector b, Vector c) {
+    const Vector first = evaluate<kFirst>(a, b, b);
+    return kSwapped ? evaluate<kSecond>(c, first, c) : evaluate<kSecond>(first, c, c);
+  }
+};
+
+struct Identity {
+  static constexpr int kOperands = 1;
+  static HWY_INLINE Vector of(Vector a, Vector /*b*/, Vector /*c*/) { return a; }
+};
+
+/// Gives a formula's values along the rows of a tile, a vector at a time.
+template <typename Formula>
 class Reader {
  public:
-  HWY_INLINE Reader(const Operand& values, int64_t row)
-      : next_(values.data + row * values.row_step), step_(values.column_step * lanes()) {}
+  HWY_INLINE Reader(const Operand& a, const Operand& b, const Operand& c)
+      : a_(a), b_(Formula::kOperands > 1 ? b : a), c_(Formula::kOperands > 2 ? c : a) {}
 
-  HWY_INLINE Vector next() {
-    const Vector values = hn::LoadU(Floats(), next_);
-    next_ += step_;
-    return values;
+  HWY_INLINE Vector next() { return Formula::of(a_.next(), b_.next(), c_.next()); }
+
+  HWY_INLINE void next_row() {
+    a_.next_row();
+    b_.next_row();
+    c_.next_row();
   }
 
  private:
-  const float* next_;
-  int64_t step_;
+  struct Position {
+    HWY_INLINE explicit Position(const Operand& values)
+        : row(values.data),
+          at(row),
+          row_step(values.row_step),
+          step(values.column_step * lanes()) {}
+
+    HWY_INLINE Vector next() {
+      const Vector values = hn::LoadU(Floats(), at);
+      at += step;
+      return values;
+    }
+
+    HWY_INLINE void next_row() { at = row += row_step; }
+
+    const float* row;
+    const float* at;
+    int64_t row_step;
+    int64_t step;
+  };
+
+  Position a_;
+  Position b_;
+  Position c_;
 };
+
+template <typename Formula>
+void map(const Operand& a, const Operand& b, const Operand& c, Target result, int64_t rows,
+         int64_t columns) {
+  Reader<Formula> values(a, b, c);
+  for (; rows > 0; --rows, values.next_row(), result.data += result.row_step) {
+    for (int64_t at = 0; at < columns; at += lanes()) {
+      hn::StoreU(values.next(), Floats(), result.data + at);
+    }
+  }
+}
+
+template <typename Formula>
+void sum_rows(const Operand& a, const Operand& b, const Operand& c, Target result, int64_t rows,
+              int64_t columns) {
+  // A lane adds this many terms in turn, so that the error grows slowly.
+  constexpr int64_t kRun = 16;
+  Reader<Formula> terms(a, b, c);
+  for (; rows > 0; --rows, terms.next_row(), result.data += result.row_step) {
+    Vector sums = all(0);
+    int64_t left = columns;
+    while (left >= 4 * lanes()) {
+      Vector first = all(0);
+      Vector second = all(0);
+      Vector third = all(0);
+      Vector fourth = all(0);
+      for (int64_t run = 0; run < kRun && left >= 4 * lanes(); ++run, left -= 4 * lanes()) {
+        first = hn::Add(first, terms.next());
+        second = hn::Add(second, terms.next());
+        third = hn::Add(third, terms.next());
+        fourth = hn::Add(fourth, terms.next());
+      }
+      sums = hn::Add(sums, hn::Add(hn::Add(first, second), hn::Add(third, fourth)));
+    }
+    for (; left > 0; left -= lanes()) {
+      const auto used = hn::FirstN(Floats(), static_cast<size_t>(std::min(left, lanes())));
+      sums = hn::Add(sums, hn::IfThenElseZero(used, terms.next()));
+    }
+    hn::StoreU(all(hn::ReduceSum(Floats(), sums)), Floats(), result.data);
+  }
+}
+
+inline void maximize_rows(const Operand& a, const Operand& b, const Operand& c, Target result,
+                          int64_t rows, int64_t columns) {
+  Reader<Identity> terms(a, b, c);
+  for (; rows > 0; --rows, terms.next_row(), result.data += result.row_step) {
+    Vector largest = all(-INFINITY);
+    // What hn::Max does with NaN depends on the target.
+    auto has_nan = hn::IsNaN(largest);
+    int64_t left = columns;
+    for (; left >= 2 * lanes(); left -= 2 * lanes()) {
+      const Vector first = terms.next();
+      const Vector second = terms.next();
+      largest = hn::Max(largest, hn::Max(first, second));
+      has_nan = hn::Or(has_nan, hn::IsEitherNaN(first, second));
+    }
+    for (; left > 0; left -= lanes()) {
+      const auto used = hn::FirstN(Floats(), static_cast<size_t>(std::min(left, lanes())));
+      const Vector last = hn::IfThenElse(used, terms.next(), largest);
+      largest = hn::Max(largest, last);
+      has_nan = hn::Or(has_nan, hn::IsNaN(last));
+    }
+    const float found = hn::AllFalse(Floats(), has_nan) ? hn::ReduceMax(Floats(), largest) : NAN;
+    hn::StoreU(all(found), Floats(), result.data);
+  }
+}
 
 template <Op kOp>
 struct Computation {
-  static void run(const Operand& first, const Operand& second, const Operand& third, Target result,
-                  int64_t rows, int64_t columns) {
-    // Copies, so that the compiler knows that no store changes them.
-    const Operand a = first;
-    const Operand b = operand_count(kOp) > 1 ? second : first;
-    const Operand c = operand_count(kOp) > 2 ? third : first;
-    for (int64_t row = 0; row < rows; ++row) {
-      Reader as(a, row);
-      Reader bs(b, row);
-      Reader cs(c, row);
-      float* const results = result.data + row * result.row_step;
-      for (int64_t at = 0; at < columns; at += lanes()) {
-        hn::StoreU(evaluate<kOp>(as.next(), bs.next(), cs.next()), Floats(), results + at);
-      }
-    }
-  }
+  static constexpr Compute run = map<Single<kOp>>;
 };
-
-/// Each lane's share of a row. `kOp` joins two terms, and leaves any term alone with `identity`.
-template <Op kOp>
-HWY_INLINE Vector reduce_lanes(Reader terms, int64_t columns, Vector identity) {
-  // A lane takes this many terms in turn, so that the error of a sum grows slowly.
-  constexpr int64_t kRun = 16;
-  Vector result = identity;
-  while (columns >= 4 * lanes()) {
-    Vector a = terms.next();
-    Vector b = terms.next();
-    Vector c = terms.next();
-    Vector d = terms.next();
-    columns -= 4 * lanes();
-    for (int64_t run = 1; run < kRun && columns >= 4 * lanes(); ++run, columns -= 4 * lanes()) {
-      a = evaluate<kOp>(a, terms.next(), a);
-      b = evaluate<kOp>(b, terms.next(), b);
-      c = evaluate<kOp>(c, terms.next(), c);
-      d = evaluate<kOp>(d, terms.next(), d);
-    }
-    a = evaluate<kOp>(evaluate<kOp>(a, b, a), evaluate<kOp>(c, d, c), a);
-    result = evaluate<kOp>(result, a, a);
-  }
-  for (; columns > 0; columns -= lanes()) {
-    const auto used = hn::FirstN(Floats(), static_cast<size_t>(columns));
-    result = evaluate<kOp>(result, hn::IfThenElse(used, terms.next(), identity), result);
-  }
-  return result;
-}
 
 template <>
 struct Computation<Op::row_sum> {
-  static void run(const Operand& terms, const Operand& /*second*/, const Operand& /*third*/,
-                  Target result, int64_t rows, int64_t columns) {
-    for (int64_t row = 0; row < rows; ++row) {
-      const Vector sums = reduce_lanes<Op::add>(Reader(terms, row), columns, all(0));
-      hn::StoreU(all(hn::ReduceSum(Floats(), sums)), Floats(), result.data + row * result.row_step);
-    }
-  }
+  static constexpr Compute run = sum_rows<Identity>;
 };
 
 template <>
 struct Computation<Op::row_max> {
-  static void run(const Operand& terms, const Operand& /*second*/, const Operand& /*third*/,
-                  Target result, int64_t rows, int64_t columns) {
-    for (int64_t row = 0; row < rows; ++row) {
-      const Vector most = reduce_lanes<Op::maximum>(Reader(terms, row), columns, all(-INFINITY));
-      const bool has_nan = !hn::AllFalse(Floats(), hn::IsNaN(most));
-      hn::StoreU(all(has_nan ? NAN : hn::ReduceMax(Floats(), most)), Floats(),
-                 result.data + row * result.row_step);
-    }
-  }
+  static constexpr Compute run = maximize_rows;
 };
+
+template <Op kFirst>
+Compute pair_loop_after(Op second, bool swapped) {
+  if (second == Op::add) return map<Pair<kFirst, Op::add>>;
+  if (second == Op::multiply) return map<Pair<kFirst, Op::multiply>>;
+  if (second == Op::round_bf16) return map<Pair<kFirst, Op::round_bf16>>;
+  if (second != Op::subtract) return nullptr;
+  if (swapped) return map<Pair<kFirst, Op::subtract, true>>;
+  return map<Pair<kFirst, Op::subtract>>;
+}
+
+inline Compute pair_loop(Op first, Op second, bool swapped) {
+  if (first == Op::multiply && second == Op::row_sum) return sum_rows<Single<Op::multiply>>;
+  if (first == Op::add) return pair_loop_after<Op::add>(second, swapped);
+  if (first == Op::subtract) return pair_loop_after<Op::subtract>(second, swapped);
+  if (first == Op::multiply) return pair_loop_after<Op::multiply>(second, swapped);
+  return nullptr;
+}
 
 inline void add_rows(const Operand& operand, float* sums, int64_t rows, int64_t columns) {
   const Operand values = operand;

@@ -66,6 +66,11 @@ HWY_INLINE Vector bounded_exp(Vector x) {
   // Masked scores are common, and a product that underflows is slow on some processors.
   const auto vanishes = hn::Lt(x, all(-104));
   Vector rounded;
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  const Vector power = hn::Add(split_exp(x, rounded), all(1));
+  const Vector n = hn::Sub(rounded, all(kRounder));
+  return Vector{_mm512_maskz_scalef_ps(hn::Not(vanishes).raw, power.raw, n.raw)};
+#else
   const Vector fraction = split_exp(hn::IfThenZeroElse(vanishes, x), rounded);
   // 2^n need not be a normal number, so it comes in two factors.
   const auto n = hn::Sub(bits_of(rounded), bits_of(all(kRounder)));
@@ -73,6 +78,7 @@ HWY_INLINE Vector bounded_exp(Vector x) {
   const Vector first = from_bits(hn::Add(hn::ShiftLeft<23>(half), bits_of(all(1))));
   const Vector second = from_bits(hn::ShiftLeft<23>(hn::Sub(bits_of(rounded), half)));
   return hn::IfThenZeroElse(vanishes, hn::Mul(hn::MulAdd(fraction, first, first), second));
+#endif
 }
 
 HWY_INLINE Vector exp(Vector x) { return bounded_exp(at_most(x, 89)); }

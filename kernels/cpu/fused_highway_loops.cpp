@@ -28,9 +28,10 @@ fused::Loops::Write fused_store_of(fused::Element type) {
 
 const fused::Loops* target_fused_loops() {
   static const fused::Loops loops = {
-      fused_loops::lanes(),  fused::loop_of<fused_loops::Computation>,
-      fused_load_of,         fused_store_of,
-      fused_loops::add_rows, fused_loops::transpose};
+      fused_loops::lanes(),   fused::loop_of<fused_loops::Computation>,
+      fused_loops::pair_loop, fused_load_of,
+      fused_store_of,         fused_loops::add_rows,
+      fused_loops::transpose};
   return &loops;
 }
 

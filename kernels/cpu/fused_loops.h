@@ -38,6 +38,9 @@ struct Loops {
 
   int64_t lanes;
   Compute (*compute)(Op op);
+  /// One loop for two ops, which saves a store and a load, or null. The first takes `a` and `b`.
+  /// The second takes that result and `c`, in the other order if `swapped`.
+  Compute (*compute_pair)(Op first, Op second, bool swapped);
   Load (*load)(Element type);
   Write (*store)(Element type);
   /// Adds every row to `sums`, in whole vectors.

@@ -14,7 +14,7 @@ inline constexpr size_t kComputedOps = static_cast<size_t>(Op::select) + 1 - kFi
 template <template <Op> class Computation, size_t... kIndices>
 Loops::Compute loop_among(Op op, std::index_sequence<kIndices...> /*indices*/) {
   static constexpr Loops::Compute kLoops[] = {
-      &Computation<static_cast<Op>(kFirstComputedOp + kIndices)>::run...};
+      Computation<static_cast<Op>(kFirstComputedOp + kIndices)>::run...};
   return kLoops[static_cast<size_t>(op) - kFirstComputedOp];
 }
 

@@ -11,6 +11,8 @@ namespace {
 using Kind = Step::Kind;
 
 constexpr float kOne = 1;
+/// Tensors up to this size are likely to be in a cache already.
+constexpr int64_t kCachedPoints = 65536;
 
 template <typename Tensor>
 uintptr_t first_address(const Tensor& tensor) {
@@ -44,6 +46,35 @@ class Planner {
     for (const Output& output : program_.outputs) add_store(output);
   }
 
+  /// Lets a step take over the one before it, whose value nothing else needs.
+  void pair_steps() {
+    std::vector<Step>& steps = plan_.steps;
+    for (Step& second : steps) {
+      for (int which = 0; which < second.operand_count && !values_[second.value].is_pair; ++which) {
+        Value& between = values_[second.operands[which]];
+        const Step& first = steps[between.step];
+        // Otherwise the first op would run more often than it must.
+        const bool varies_alike = first.triggers == second.triggers &&
+                                  first.shape.tall == second.shape.tall &&
+                                  (first.shape.wide || !second.shape.wide);
+        if (between.uses != 1 || between.is_pair || !varies_alike) continue;
+        const Loops::Compute pair =
+            plan_.loops.compute_pair(op_of(first), op_of(second), which == 1);
+        if (pair == nullptr) continue;
+        second.compute = pair;
+        second.operands = {first.operands[0], first.operands[1], second.operands[1 - which]};
+        ++second.operand_count;
+        values_[second.value].is_pair = true;
+        between.uses = 0;
+      }
+    }
+    const auto is_taken = [&](const Step& step) { return values_[step.value].uses == 0; };
+    steps.erase(std::remove_if(steps.begin(), steps.end(), is_taken), steps.end());
+    for (size_t at = 0; at < steps.size(); ++at) {
+      if (steps[at].kind < Kind::store) values_[steps[at].value].step = static_cast<int16_t>(at);
+    }
+  }
+
   /// A slot passes to a later value of its shape after its last use, unless its value must last.
   void assign_slots() {
     std::array<int16_t, 4> last_freed;
@@ -63,7 +94,7 @@ class Planner {
         use(step.value);
         continue;
       }
-      for (int which = 0; which < operand_count(program_.instructions[step.value].op); ++which) {
+      for (int which = 0; which < step.operand_count; ++which) {
         use(step.operands[which]);
       }
       const int64_t width = step.shape.wide ? plan_.pitch : plan_.loops.lanes;
@@ -79,18 +110,48 @@ class Planner {
     }
   }
 
+  /// Shares the next tile's lines between the steps that leave memory idle.
+  void spread_prefetches() {
+    int64_t lines = 0;
+    int64_t cost = 0;
+    for (const Step& step : plan_.steps) {
+      cost += cost_of(step);
+      if (step.access == Step::kNone || step.kind == Kind::add_rows) continue;
+
+      const Runs runs = plan_.accesses[step.access].runs_of(tiling_);
+      if (runs.count == 0) continue;
+      plan_.streams.push_back({step.access, runs});
+      lines += runs.count * runs.lines;
+    }
+    // The processor follows a single unbroken stream well enough.
+    const bool is_simple = plan_.streams.size() == 1 && plan_.streams[0].runs.count == 1 &&
+                           rank_of(program_) - program_.first_column_dimension == 1;
+    if (cost == 0 || is_simple) return plan_.streams.clear();
+    for (Step& step : plan_.steps) step.prefetched_lines = divide_up(lines * cost_of(step), cost);
+  }
+
  private:
   struct Value {
     Dimensions dimensions = 0;
     int16_t step = Step::kNone;
     int16_t uses = 0;
     int16_t next_free = Step::kNone;
+    bool is_pair = false;
   };
 
   bool is_overwritten(const Input& input) const {
     return std::any_of(program_.outputs.begin(), program_.outputs.end(), [&](const Output& output) {
       return first_address(output) == first_address(input);
     });
+  }
+
+  Op op_of(const Step& step) const { return program_.instructions[step.value].op; }
+
+  int64_t cost_of(const Step& step) const {
+    if (step.triggers != kEveryTile) return 0;
+    if (step.kind == Kind::reduce || step.kind == Kind::add_rows) return 1;
+    if (step.kind != Kind::compute || !step.shape.wide) return 0;
+    return op_of(step) >= Op::square_root && op_of(step) <= Op::erf ? 3 : 1;
   }
 
   int16_t last_access() const { return static_cast<int16_t>(plan_.accesses.size() - 1); }
@@ -101,8 +162,7 @@ class Planner {
     step.kind = Kind::load;
     step.shape = {(dimensions & bit(tiling_.row_dimension)) != 0,
                   (dimensions & tile_columns_) != 0};
-    // The last piece may be narrower, so a wide value changes with the piece.
-    if (step.shape.wide) dimensions |= tile_columns_;
+    if (step.shape.wide) dimensions |= kWidth;
     plan_.accesses.emplace_back(program_, tiling_, plan_.loops, input, step.shape);
     step.access = last_access();
     if (plan_.accesses.back().is_direct() && !is_overwritten(input)) step.home = step.access;
@@ -111,7 +171,8 @@ class Planner {
 
   Dimensions describe_computation(const Instruction& instruction, Step& step) {
     Dimensions dimensions = 0;
-    for (int which = 0; which < operand_count(instruction.op); ++which) {
+    step.operand_count = operand_count(instruction.op);
+    for (int which = 0; which < step.operand_count; ++which) {
       step.operands[which] = instruction.operands[which];
       add_value(step.operands[which]);
       Value& operand = values_[step.operands[which]];
@@ -124,7 +185,7 @@ class Planner {
     step.kind = is_reduction(instruction.op) ? Kind::reduce : Kind::compute;
     if (step.kind == Kind::compute) return dimensions;
     step.shape.wide = false;
-    return dimensions | tile_columns_;
+    return dimensions | kWidth;
   }
 
   void add_value(int16_t index) {
@@ -193,7 +254,9 @@ Plan::Plan(const Program& arranged, const Tiling& chosen_tiling, const Loops& ch
       reduces_pieces(tiling.pieces > 1 && has_reduction(program)) {
   Planner planner(*this);
   planner.write_steps();
+  planner.pair_steps();
   planner.assign_slots();
+  if (count_points(program) > kCachedPoints) planner.spread_prefetches();
 }
 
 }  // namespace mezzo::kernels::fused

@@ -116,6 +116,8 @@ void transpose(const Operand& values, Target result, int64_t rows, int64_t colum
   }
 }
 
+Loops::Compute no_pair(Op /*first*/, Op /*second*/, bool /*swapped*/) { return nullptr; }
+
 Loops::Load load_of(Element type) {
   return visit_element(type, [](auto value) { return &load<decltype(value)>; });
 }
@@ -127,7 +129,8 @@ Loops::Write store_of(Element type) {
 }  // namespace
 
 const Loops& scalar_loops() {
-  static constexpr Loops kLoops = {1, loop_of<Computation>, load_of, store_of, add_rows, transpose};
+  static constexpr Loops kLoops = {
+      1, loop_of<Computation>, no_pair, load_of, store_of, add_rows, transpose};
   return kLoops;
 }
 

@@ -1,21 +1,25 @@
 #include "cpu/fused_tiling.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
+#include <utility>
 
 namespace mezzo::kernels::fused {
 namespace {
 
 /// A few values of this many points stay in the first-level cache.
 constexpr int64_t kTilePoints = 1024;
+/// A program this short has so few values that its tiles can be twice as large.
+constexpr size_t kShortProgram = 6;
 /// A row up to this long is not cut, so that memory is read in order.
 constexpr int64_t kWholeRow = 2048;
 /// Up to here, keeping a row's values in the second-level cache beats computing them again.
 constexpr int64_t kWholeReducedRow = 16384;
 constexpr int64_t kMaxTileRows = 64;
 /// Narrower rows waste lanes, and smaller tiles spend their time between the loops.
-constexpr int64_t kNarrowRow = 32;
-constexpr int64_t kSmallTile = 384;
+constexpr int64_t kNarrowRow = 64;
+constexpr int64_t kSmallTile = 768;
 /// The most lanes of the usual vectors, and the floats in a cache line.
 constexpr int64_t kLine = 16;
 constexpr int64_t kTransposedRows = 32;
@@ -130,7 +134,9 @@ void cut_columns(const Program& program, int64_t most, Tiling& tiling) {
   for (int d = rank_of(program) - 1; d >= program.first_column_dimension; --d) {
     const int64_t size = program.sizes[d];
     int64_t step = tiling.pieces > 1 ? 1 : std::min(size, most / tiling.columns);
-    if (step < size && step > kLine) step -= step % kLine;
+    // Equal pieces, of whole vectors where that is possible.
+    if (step < size && step > kLine)
+      step = round_up(divide_up(size, divide_up(size, step - step % kLine)), kLine);
     if (tiling.pieces == 1) tiling.first_tile_column = d;
     tiling.steps[d] = step;
     tiling.columns *= step;
@@ -179,13 +185,15 @@ Tiling choose_tiling(const Program& program) {
   const bool transposes =
       inner_rows > 1 && columns > 1 && is_transposed(program, first_column - 1, rank - 1);
 
-  int64_t most_columns = columns <= kWholeRow ? columns : kTilePoints;
+  const int64_t points =
+      program.instructions.size() <= kShortProgram ? 2 * kTilePoints : kTilePoints;
+  int64_t most_columns = columns <= kWholeRow ? columns : points;
   if (transposes) most_columns = 2 * kTilePoints / std::min(inner_rows, kTransposedRows);
   if (reduces && columns <= (transposes ? kWholeRow : kWholeReducedRow)) most_columns = columns;
   cut_columns(program, most_columns, tiling);
 
   const int64_t least_rows = transposes ? (reduces ? kLine : kTransposedRows) : 1;
-  const int64_t rows = kTilePoints / round_up(tiling.columns, kLine);
+  const int64_t rows = points / round_up(tiling.columns, kLine);
   tiling.rows = std::min(inner_rows, std::clamp(rows, least_rows, kMaxTileRows));
   tiling.steps[tiling.row_dimension] = tiling.rows;
   tiling.batches = count_points(program, 0, first_row);

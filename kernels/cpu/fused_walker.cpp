@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 
 #include "cpu/tiles.h"
 
@@ -9,8 +10,6 @@ namespace mezzo::kernels::fused {
 namespace {
 
 using Kind = Step::Kind;
-
-constexpr size_t kLineBytes = 64;
 
 }  // namespace
 
@@ -27,17 +26,31 @@ Walker::Walker(const Plan& plan, float* band_sums)
               plan.loops.lanes),
       spare_(memory_.data() + plan.slot_floats + plan.sum_floats),
       values_(plan.program.instructions.size()),
-      rows_(plan.program, plan.tiling, 0, plan.program.first_column_dimension),
-      pieces_(plan.program, plan.tiling, plan.program.first_column_dimension,
-              rank_of(plan.program)) {
-  tile_.extent.fill(1);
+      current_(plan),
+      next_(plan) {
   // The lanes past the last column are computed too, and stray subnormals there would be slow.
   if (plan.pitch != plan.tiling.columns) std::fill(memory_.data(), spare_, 0.0F);
 }
 
-void Walker::seek(int64_t row_tile, int64_t piece) {
-  moved_ |= rows_.seek(row_tile, tile_);
-  moved_ |= pieces_.seek(piece, tile_);
+Walker::Position::Position(const Plan& plan)
+    : rows(plan.program, plan.tiling, 0, plan.program.first_column_dimension),
+      pieces(plan.program, plan.tiling, plan.program.first_column_dimension,
+             rank_of(plan.program)) {
+  tile.extent.fill(1);
+}
+
+Dimensions Walker::Position::seek(int64_t row_tile, int64_t piece) {
+  return rows.seek(row_tile, tile) | pieces.seek(piece, tile);
+}
+
+void Walker::prefetch(int64_t row_tile, int64_t piece) {
+  next_.seek(row_tile, piece);
+  prefetcher_.clear();
+  for (const Stream& stream : plan_.streams) {
+    Runs runs = stream.runs;
+    runs.first = reinterpret_cast<uintptr_t>(plan_.accesses[stream.access].address_at(next_.tile));
+    prefetcher_.add(runs);
+  }
 }
 
 void Walker::run_tasks(int64_t begin, int64_t end) {
@@ -48,9 +61,15 @@ void Walker::run_tasks(int64_t begin, int64_t end) {
   float* const sums = memory_.data() + plan_.slot_floats;
   for (int64_t task = begin; task < end; ++task) {
     std::fill_n(sums, plan_.sum_floats, 0.0F);
-    const int64_t last = std::min((band + 1) * tiling.band_tiles, tiling.row_tiles);
-    for (int64_t row_tile = band * tiling.band_tiles; row_tile < last; ++row_tile) {
-      seek(batch * tiling.row_tiles + row_tile, piece);
+    const int64_t first = batch * tiling.row_tiles + band * tiling.band_tiles;
+    const int64_t last = std::min(first + tiling.band_tiles, (batch + 1) * tiling.row_tiles) - 1;
+    const int64_t next_piece = piece + 1 < tiling.pieces ? piece + 1 : 0;
+    for (int64_t row_tile = first; row_tile <= last; ++row_tile) {
+      moved_ |= current_.seek(row_tile, piece);
+      if (!plan_.streams.empty()) {
+        const bool returns = row_tile == last && next_piece > 0;
+        prefetch(returns ? first : row_tile + 1, row_tile == last ? next_piece : piece);
+      }
       run_tile(piece, sums);
     }
     if (band_sums_ != nullptr) {
@@ -58,9 +77,8 @@ void Walker::run_tasks(int64_t begin, int64_t end) {
     } else if (plan_.sum_floats > 0) {
       store_column_sums(sums);
     }
-    if (++piece < tiling.pieces) continue;
-    piece = 0;
-    if (++band < tiling.bands) continue;
+    piece = next_piece;
+    if (piece > 0 || ++band < tiling.bands) continue;
     band = 0;
     ++batch;
   }
@@ -68,23 +86,26 @@ void Walker::run_tasks(int64_t begin, int64_t end) {
 
 void Walker::run_tile(int64_t piece, float* sums) {
   const Loops& loops = plan_.loops;
-  const Dimensions moved = moved_;
-  moved_ = kEveryTile;
-  const int64_t rows = tile_.extent[plan_.tiling.row_dimension];
+
+  const int64_t rows = tile().extent[plan_.tiling.row_dimension];
   int64_t columns = 1;
   for (int d = plan_.tiling.first_tile_column; d < rank_of(plan_.program); ++d) {
-    columns *= tile_.extent[d];
+    columns *= tile().extent[d];
   }
+  const Dimensions moved = moved_ | (columns != last_columns_ ? kWidth : 0);
+  moved_ = kEveryTile;
+  last_columns_ = columns;
   // The number of lanes is a power of two.
   const bool whole_vectors = (columns & (loops.lanes - 1)) == 0;
   Operand* const values = values_.data();
   for (const Step& step : plan_.steps) {
     if ((step.triggers & moved) == 0) continue;
+    prefetcher_.advance(step.prefetched_lines);
     const bool at_home = whole_vectors && step.home != Step::kNone;
     Operand& value = values[step.value];
     Target result;
     if (step.kind < Kind::store) {
-      result = at_home ? plan_.accesses[step.home].direct(tile_)
+      result = at_home ? plan_.accesses[step.home].direct(tile())
                        : Target{memory_.data() + step.slot, step.row_step};
       value = {result.data, result.row_step, step.shape.wide ? 1 : 0};
     }
@@ -94,7 +115,7 @@ void Walker::run_tile(int64_t piece, float* sums) {
         break;
       case Kind::load:
         if (at_home && step.home == step.access) break;
-        plan_.accesses[step.access].load(tile_, result, spare_);
+        plan_.accesses[step.access].load(tile(), result, spare_);
         break;
       case Kind::compute:
       case Kind::reduce:
@@ -103,11 +124,11 @@ void Walker::run_tile(int64_t piece, float* sums) {
                      step.shape.wide || step.kind == Kind::reduce ? columns : 1);
         break;
       case Kind::store:
-        if (!at_home) plan_.accesses[step.access].store(tile_, value, spare_);
+        if (!at_home) plan_.accesses[step.access].store(tile(), value, spare_);
         break;
       case Kind::store_row:
         if (piece > 0 && !plan_.reduces_pieces) break;
-        plan_.accesses[step.access].store(tile_, value, spare_, piece);
+        plan_.accesses[step.access].store(tile(), value, spare_, piece);
         break;
       case Kind::add_rows:
         loops.add_rows(value, sums + step.slot, rows, columns);
@@ -119,7 +140,7 @@ void Walker::run_tile(int64_t piece, float* sums) {
 void Walker::store_column_sums(const float* sums) {
   for (const Step& step : plan_.steps) {
     if (step.kind != Kind::add_rows) continue;
-    plan_.accesses[step.access].store(tile_, {sums + step.slot, 0, 1}, spare_);
+    plan_.accesses[step.access].store(tile(), {sums + step.slot, 0, 1}, spare_);
   }
 }
 
@@ -134,7 +155,7 @@ void Walker::finish_column_sums(int64_t batch, int64_t piece) {
                            plan_.sum_floats);
     }
   }
-  seek(batch * tiling.row_tiles, piece);
+  current_.seek(batch * tiling.row_tiles, piece);
   store_column_sums(sums);
 }
 

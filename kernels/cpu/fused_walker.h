@@ -31,10 +31,20 @@ class Walker {
   /// Adds up the bands of one piece of a batch, and stores the column sums.
   void finish_column_sums(int64_t batch, int64_t piece);
 
-  const Region& tile() const { return tile_; }
+  const Region& tile() const { return current_.tile; }
 
  private:
-  void seek(int64_t row_tile, int64_t piece);
+  struct Position {
+    explicit Position(const Plan& plan);
+    /// Returns the dimensions in which the tile has moved.
+    Dimensions seek(int64_t row_tile, int64_t piece);
+
+    Cursor rows;
+    Cursor pieces;
+    Region tile;
+  };
+
+  void prefetch(int64_t row_tile, int64_t piece);
   void run_tile(int64_t piece, float* sums);
   void store_column_sums(const float* sums);
 
@@ -43,9 +53,10 @@ class Walker {
   AlignedFloats memory_;  ///< The slots, then one task's column sums, then `spare_`.
   float* spare_;
   std::vector<Operand> values_;
-  Cursor rows_;
-  Cursor pieces_;
-  Region tile_;
+  Prefetcher prefetcher_;
+  Position current_;
+  Position next_;
+  int64_t last_columns_ = 0;
   Dimensions moved_ = ~Dimensions{0};
 };
 

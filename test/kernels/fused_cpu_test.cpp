@@ -10,6 +10,7 @@
 #include <random>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #ifdef MEZZO_WITH_HIGHWAY
@@ -145,6 +146,7 @@ TEST_P(FusedCpuTest, RunsEachWayOfCuttingTheSpaceAlikeOnAnyThreads) {
       {"channels_last_batch_norm", {35, 2100}},
       {"concatenation", {2, 30, 6, 128}},  // Cut at its guards.
       {"to_channels_last", {2, 130, 150}},
+      {"channels_last_batch_norm", {300, 24}},  // Rows too narrow to be a tile's rows.
   };
   for (const auto& [name, sizes] : cases) {
     const FusedCase shared = run(typical_fused_case(name, {}, sizes));
@@ -237,6 +239,14 @@ TEST_P(FusedCpuTest, ArithmeticHoldsForSpecialValues) {
   for (int op = static_cast<int>(Op::add); op <= static_cast<int>(Op::select); ++op) {
     EXPECT_EQ(check_fused_case(apply(static_cast<Op>(op), operands)), "") << "op " << op;
   }
+}
+
+TEST_P(FusedCpuTest, RoundsAProductBeforeItIsAdded) {
+  FusedBuilder b({}, {}, {2});
+  fill_input(b, b.load(Element::fp32, b.dense()), {1 + 0x1p-13F, 1 + 0x1p-13F});
+  const int sum = b.apply(Op::add, b.apply(Op::multiply, 0, 0), b.constant(-1));
+  b.store(sum, Element::fp32, b.dense());
+  EXPECT_EQ(output_of(run(b.finish()))[1], 0x1p-12F);
 }
 
 TEST_P(FusedCpuTest, SwapsTwoTensorsInPlace) {
