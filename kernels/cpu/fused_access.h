@@ -27,12 +27,13 @@ class Access {
   /// Whether loops can work on the tensor's own memory: each row of a tile is contiguous fp32.
   bool is_direct() const { return is_direct_; }
   Target direct(const Region& tile) const;
+  bool transposes() const { return transposes_; }
 
   /// What a whole tile touches, from its address. None if it is scattered or stays in place.
   Runs runs_of(const Tiling& tiling) const;
   char* address_at(const Region& region) const;
 
-  /// `spare` has room for a tile and a vector.
+  /// `spare` has room for a tile.
   void load(const Region& tile, Target result, float* spare) const;
   /// `skipped` is added to the address.
   void store(const Region& tile, const Operand& values, float* spare, int64_t skipped = 0) const;

@@ -32,7 +32,7 @@ struct Loops {
   /// Reads and writes whole vectors, past the last column. A reduction writes one vector a row.
   using Compute = void (*)(const Operand& a, const Operand& b, const Operand& c, Target result,
                            int64_t rows, int64_t columns);
-  /// These two touch nothing past the last column, but for reads of `values`.
+  /// These two touch nothing past the last column.
   using Load = void (*)(const Plane& source, Target result, int64_t rows, int64_t columns);
   using Write = void (*)(const Operand& values, const Plane& target, int64_t rows, int64_t columns);
 
@@ -45,7 +45,7 @@ struct Loops {
   Write (*store)(Element type);
   /// Adds every row to `sums`, in whole vectors.
   void (*add_rows)(const Operand& values, float* sums, int64_t rows, int64_t columns);
-  /// The counts are those of `values`, which may be read for a vector past its last column.
+  /// The counts are those of `values`. It touches nothing beyond them.
   void (*transpose)(const Operand& values, Target result, int64_t rows, int64_t columns);
 };
 

@@ -110,7 +110,7 @@ class Planner {
     }
   }
 
-  /// Shares the next tile's lines between the steps that leave memory idle.
+  /// Shares the next tile's lines between the steps, by the time that each takes.
   void spread_prefetches() {
     int64_t lines = 0;
     int64_t cost = 0;
@@ -149,6 +149,8 @@ class Planner {
 
   int64_t cost_of(const Step& step) const {
     if (step.triggers != kEveryTile) return 0;
+    // The processor cannot follow the many rows of a transposition.
+    if (step.access != Step::kNone && plan_.accesses[step.access].transposes()) return 1;
     if (step.kind == Kind::reduce || step.kind == Kind::add_rows) return 1;
     if (step.kind != Kind::compute || !step.shape.wide) return 0;
     return op_of(step) >= Op::square_root && op_of(step) <= Op::erf ? 3 : 1;

@@ -148,7 +148,8 @@ HWY_INLINE void riffle(Vector* block, std::index_sequence<kRows...> rows) {
 template <size_t... kRows>
 HWY_INLINE void transpose_block(const float* values, int64_t row_step, Target result, size_t rows,
                                 size_t columns, std::index_sequence<kRows...> all_rows) {
-  Vector block[] = {(kRows < rows ? hn::LoadU(Floats(), values + kRows * row_step) : all(0))...};
+  Vector block[] = {
+      (kRows < rows ? hn::LoadN(Floats(), values + kRows * row_step, columns) : all(0))...};
   riffle<hwy::CeilLog2(kBlock)>(block, all_rows);
   ((kRows < columns
         ? hn::StoreN(block[kRows], Floats(), result.data + kRows * result.row_step, rows)
@@ -162,7 +163,7 @@ inline void transpose(const Operand& operand, Target result, int64_t rows, int64
     for (int64_t at = 0; at < columns; at += lanes()) {
       transpose_block(values.data + row * values.row_step + at, values.row_step,
                       {result.data + at * result.row_step + row, result.row_step},
-                      std::min(rows - row, lanes()), columns - at,
+                      std::min(rows - row, lanes()), std::min(columns - at, lanes()),
                       std::make_index_sequence<kBlock>());
     }
   }

@@ -22,8 +22,7 @@ AlignedFloats::AlignedFloats(int64_t count)
 Walker::Walker(const Plan& plan, float* band_sums)
     : plan_(plan),
       band_sums_(band_sums),
-      memory_(plan.slot_floats + plan.sum_floats + plan.tiling.rows * plan.pitch +
-              plan.loops.lanes),
+      memory_(plan.slot_floats + plan.sum_floats + plan.tiling.rows * plan.pitch),
       spare_(memory_.data() + plan.slot_floats + plan.sum_floats),
       values_(plan.program.instructions.size()),
       current_(plan),
@@ -163,8 +162,7 @@ void run_plan(const Plan& plan, const ParallelFor& parallel_for) {
   const Tiling& tiling = plan.tiling;
   const bool keeps_sums = plan.sum_floats > 0 && tiling.bands > 1;
   const int64_t kept_floats = keeps_sums ? tiling.tasks() * plan.sum_floats : 0;
-  // A loop may read for a vector past the last sum.
-  const AlignedFloats band_sums(kept_floats + plan.loops.lanes);
+  const AlignedFloats band_sums(kept_floats);
   cpu::share_tasks(tiling.tasks(), count_points(plan.program), parallel_for,
                    [&](int64_t begin, int64_t end) {
                      Walker(plan, keeps_sums ? band_sums.data() : nullptr).run_tasks(begin, end);

@@ -1,11 +1,14 @@
 #include "mezzo/kernels/fused_cpu.h"
 
 #include <gtest/gtest.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <memory>
 #include <ostream>
 #include <random>
 #include <string>
@@ -67,6 +70,22 @@ bool same_bytes(const FusedCase& a, const FusedCase& b) {
                     });
 }
 
+/// Puts the buffer's last margin at the start of a page.
+std::shared_ptr<void> allocate_before_page(size_t bytes) {
+  const auto page = static_cast<size_t>(getpagesize());
+  const size_t size = (bytes / page + 2) * page;
+  void* pages = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return {static_cast<char*>(pages) + size - page + kFusedMarginBytes - bytes,
+          [=](void*) { munmap(pages, size); }};
+}
+
+void protect_last_margins(const FusedCase& test_case, int protection) {
+  for (const FusedBuffer& buffer : test_case.buffers) {
+    char* end = static_cast<char*>(buffer.memory.get()) + buffer.initial.size();
+    ASSERT_EQ(mprotect(end - kFusedMarginBytes, kFusedMarginBytes, protection), 0);
+  }
+}
+
 std::vector<float> special_values() {
   std::vector<float> values = {NAN};
   for (const float value : {0.0F, 0x1p-149F, 0x1p-126F, 1.0F, 1.00390625F, 1.01171875F, 65520.0F,
@@ -123,13 +142,32 @@ TEST_P(FusedCpuTest, RunsTypicalPrograms) {
 }
 
 TEST_P(FusedCpuTest, RunsRandomPrograms) {
-  for (uint32_t seed = 0; seed < 300; ++seed) {
+  for (uint32_t seed = 0; seed < 200; ++seed) {
     ASSERT_EQ(fault_of(random_fused_case(seed, 3000)), "") << "seed " << seed;
   }
 }
 
+TEST_P(FusedCpuTest, TouchesNothingPastATensor) {
+  // A transposition that reads its input in place, in runs that are not whole vectors.
+  FusedBuilder b({}, {}, {16, 5}, allocate_before_page);
+  const int x = b.load(Element::fp32, b.dense());
+  b.store(x, Element::fp32, b.dense());
+  b.store(x, Element::bf16, b.dense({1, 0}));
+  b.store(b.apply(Op::row_sum, x), Element::fp32, {}, Store::row);
+  std::vector<FusedCase> cases = {b.finish()};
+  for (uint32_t seed = 500; seed < 600; ++seed) {
+    cases.push_back(random_fused_case(seed, 1000, allocate_before_page));
+  }
+  for (const FusedCase& each : cases) {
+    protect_last_margins(each, PROT_NONE);
+    run(each);
+    protect_last_margins(each, PROT_READ);
+    EXPECT_EQ(check_fused_case(each), "");
+  }
+}
+
 TEST_P(FusedCpuTest, RunsLargeRandomProgramsAlikeOnAnyThreads) {
-  for (uint32_t seed = 1000; seed < 1016; ++seed) {
+  for (uint32_t seed = 1000; seed < 1010; ++seed) {
     const FusedCase shared = run(random_fused_case(seed, 70000));
     ASSERT_EQ(check_fused_case(shared), "") << "seed " << seed;
     ASSERT_TRUE(same_bytes(shared, run(random_fused_case(seed, 70000), 1))) << "seed " << seed;

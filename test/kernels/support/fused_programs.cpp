@@ -24,7 +24,6 @@ using Point = std::array<int64_t, fused::kMaxDimensions>;
 
 constexpr Element kFp32 = Element::fp32;
 constexpr Element kBf16 = Element::bf16;
-constexpr size_t kMarginBytes = 64;
 /// As a number of any type it is huge, so a read of a margin shows.
 constexpr uint8_t kUnwritten = 0x7b;
 
@@ -104,12 +103,12 @@ Affine FusedBuilder::dense() const {
 }
 
 void* FusedBuilder::allocate(Element type, int64_t count) {
-  const size_t bytes = count * bytes_of(type) + 2 * kMarginBytes;
+  const size_t bytes = count * bytes_of(type) + 2 * kFusedMarginBytes;
   const std::shared_ptr<void> memory =
       allocate_ ? allocate_(bytes) : std::shared_ptr<void>(std::malloc(bytes), std::free);
   std::memset(memory.get(), kUnwritten, bytes);
   case_.buffers.push_back({memory, std::vector<uint8_t>(bytes)});
-  return static_cast<uint8_t*>(memory.get()) + kMarginBytes;
+  return static_cast<uint8_t*>(memory.get()) + kFusedMarginBytes;
 }
 
 int FusedBuilder::append(const fused::Instruction& instruction) {

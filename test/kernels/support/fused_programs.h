@@ -18,6 +18,9 @@ using Sizes = std::vector<int64_t>;
 /// Gives memory that both the host and the executor can use. Empty means the host's heap.
 using Allocate = std::function<std::shared_ptr<void>(size_t bytes)>;
 
+/// Each buffer has this much before and after its tensor.
+inline constexpr size_t kFusedMarginBytes = 64;
+
 struct FusedBuffer {
   std::shared_ptr<void> memory;
   std::vector<uint8_t> initial;  ///< All of its bytes, margins included, before the run.
