@@ -1,4 +1,5 @@
 add_library(mezzo_kernels STATIC
+  cpu/attention_cpu.cpp
   cpu/cpu_backend.cpp
   cpu/fused_access.cpp
   cpu/fused_cpu.cpp
@@ -33,6 +34,10 @@ target_link_libraries(mezzo_kernels PRIVATE mezzo_kernels_internal)
 find_package(hwy 1.2 CONFIG QUIET)
 if(hwy_FOUND)
   target_sources(mezzo_kernels PRIVATE cpu/fused_highway_loops.cpp cpu/highway_backend.cpp)
+  # Attention picks its own targets. Both of its passes must round a score alike.
+  target_sources(mezzo_kernels PRIVATE cpu/attention_highway_loops.cpp)
+  set_source_files_properties(cpu/attention_highway_loops.cpp PROPERTIES
+    COMPILE_OPTIONS "-ffp-contract=off;$<$<CONFIG:Release>:-O2>")
   target_link_libraries(mezzo_kernels_internal INTERFACE hwy::hwy)
   # On x86, SSE2, AVX2 and AVX-512 remain. The others add nothing that the kernels use.
   set(unused_targets "HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR")
