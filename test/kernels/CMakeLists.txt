@@ -1,6 +1,7 @@
 find_package(Threads REQUIRED)
 
 add_executable(mezzo_kernels_test
+  attention_test.cpp
   buckets_test.cpp
   column_sums_test.cpp
   copy_test.cpp
@@ -50,6 +51,7 @@ function(mezzo_add_kernel_test name filter)
   set_tests_properties(kernels.${name} PROPERTIES SKIP_RETURN_CODE 77 ${ARGN})
 endfunction()
 
+mezzo_add_kernel_test(attention "AttentionTest.*")
 mezzo_add_kernel_test(scheduling "SchedulingTest.*")
 foreach(variant IN ITEMS scalar highway emulated_cuda cuda)
   mezzo_add_kernel_test(${variant} "*/${variant}*:-HugeTest.*")
