@@ -16,7 +16,7 @@ EXEMPT = "test/"
 LIBRARIES = {
     "clang-tidy": r"clang-tidy/.*",
     "CLI11": r"CLI/.*",
-    "CUDA": r"cuda(_\w+)?\.h",
+    "CUDA": r"(cuda(_\w+|Typedefs)?|nvrtc)\.h",
     "Highway": r"hwy/.*",
     "LibTorch": r"(torch|ATen|c10|caffe2)/.*",
     "LLVM": r"(llvm|clang)/.*",
