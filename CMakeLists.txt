@@ -26,6 +26,7 @@ endif()
 
 if(MEZZO_BUILD_RUNTIME)
   include(cmake/LibTorch.cmake)
+  include(cmake/XxHash.cmake)
   add_subdirectory(kernels)
   add_subdirectory(runtime)
   target_include_directories(mezzo_runtime_objects PRIVATE ${PROJECT_SOURCE_DIR})  # for op_table/

@@ -2,12 +2,6 @@
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(nlohmann_json 3.11 REQUIRED)
 
-find_path(MEZZO_XXHASH_INCLUDE_DIR xxhash.h)
-if(NOT MEZZO_XXHASH_INCLUDE_DIR)
-  message(FATAL_ERROR "Checkpoints need xxhash.h, 0.8 or later. Install libxxhash-dev (Debian) or "
-    "xxhash (conda-forge), or set MEZZO_XXHASH_INCLUDE_DIR.")
-endif()
-
 # What mezzo-run and mezzo-audit link too is free of LibTorch, and has targets of its own.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} src/*.cpp)
 list(FILTER sources EXCLUDE REGEX "^src/(config/|transport/|audit/encoding)")
