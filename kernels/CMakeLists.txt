@@ -40,3 +40,5 @@ if(MEZZO_WITH_CUDA)
   set_target_properties(mezzo_kernels PROPERTIES CUDA_RUNTIME_LIBRARY Shared)
   target_link_libraries(mezzo_kernels PRIVATE CUDA::cudart)
 endif()
+
+add_subdirectory(cuda/fused)

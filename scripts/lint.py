@@ -20,11 +20,17 @@ from scripts.workspace import ROOT
 
 Command = list[str | Path]
 
+# The project's own build compiles every source in these, if it has CUDA.
+BUILT_HERE = ["runtime", "kernels/cuda", "test/kernels/fused_cuda"]
+
 
 def flags_of(command: str) -> list[str]:
     """The flags of a GCC command that decide what a file means."""
     words = shlex.split(command)
     flags = [word for word in words if word.startswith(("-I", "-D", "-std", "-fopenmp"))]
+    # conda's compilers get CUDA's headers with -I, as if they were the project's.
+    of_conda = f"-I{os.environ['CONDA_PREFIX']}/"
+    flags = [f"-isystem{flag[2:]}" if flag.startswith(of_conda) else flag for flag in flags]
     return flags + [f"-isystem{words[i + 1]}" for i, word in enumerate(words) if word == "-isystem"]
 
 
@@ -80,7 +86,7 @@ def clang_tidy_commands(chosen: list[Path], build: Path, scratch: Path) -> list[
     flags: dict[str, list[str]] = defaultdict(list)
     for file in sources:
         entry = entries.get(file)
-        if entry is None and file.is_relative_to(ROOT / "runtime"):
+        if entry is None and any(file.is_relative_to(ROOT / part) for part in BUILT_HERE):
             continue  # It needs CUDA, and this build has none.
         if entry is None:
             # Examples and test programs are built by projects of their own.
@@ -89,7 +95,7 @@ def clang_tidy_commands(chosen: list[Path], build: Path, scratch: Path) -> list[
             continue
         target = re.findall(r"CMakeFiles/([^/]+)\.dir", entry["command"])[0]
         # Highway includes its source file again for each instruction set.
-        name = file.stem if "kernels" in file.parts else target
+        name = file.stem if "kernels" in file.parts and "fused_cuda" not in target else target
         batches[name].append(file)
         if "int main(" in file.read_text():
             flags[name].append(f"-iquote{file.parent}")
