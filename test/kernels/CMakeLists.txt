@@ -66,3 +66,5 @@ if(MEZZO_COMPUTE_SANITIZER)
     set_tests_properties(kernels.cuda.${tool} PROPERTIES SKIP_RETURN_CODE 77 LABELS full)
   endforeach()
 endif()
+
+add_subdirectory(fused_cuda)
