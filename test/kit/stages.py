@@ -12,6 +12,7 @@ IDIOMS = "test/e2e/test_idioms.py"
 ZOO = ["gpt", "llama", "gpt_small", "policy", "gpt_by_hand", "resnet50", "denoiser"]
 SHORT_RUN = "short_run"
 SANITIZERS = ["memcheck", "racecheck", "synccheck"]
+GENERATED_KERNELS = "kernels.fused_cuda.gpu"
 
 PASSED, FAILED, SKIPPED = "passed", "FAILED", "skipped"
 # The outcome of a command that has ended well, and a few words on it.
@@ -91,16 +92,17 @@ class Plan:
 
     def _tests(self) -> list[Step]:
         if not self._on_gpu:
-            kernels = ["kernels.highway", "kernels.emulated_cuda"]
+            kernels = ["kernels.highway", "kernels.emulated_cuda", "kernels.fused_cuda.host"]
             names = [*kernels, "runtime.cpu", "zero.cpu.1", "zero.store_group.2"]
             return [*map(self._ctest, names), self._collectives("cannot_be_used or mezzo_run")]
         names = ["kernels.cuda", "runtime.cuda", "runtime.cuda.fused", "zero.cuda.1"]
         return [
-            *map(self._ctest, names),
+            *map(self._ctest, [GENERATED_KERNELS, *names]),
             self._collectives("test_values"),
             self._ctest("zero.more_cuda.2"),
             *(self._ctest(f"kernels.cuda.{tool}") for tool in SANITIZERS),
             self._pytest("stalls", "test/run/test_faults.py", "nccl"),
+            *(self._ctest(f"{GENERATED_KERNELS}.{more}") for more in ["sweep", *SANITIZERS]),
         ]
 
     def _demo(self, precision: str) -> Step:

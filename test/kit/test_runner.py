@@ -121,6 +121,8 @@ def test_every_step_names_tests_that_exist(mezzo_build, on_gpu):
     listed = run_quietly(["ctest", "--test-dir", mezzo_build, "--show-only"]).split()
     # Only a build with CUDA has these.
     listed += [f"kernels.cuda.{tool}" for tool in stages.SANITIZERS]
+    listed += [f"{stages.GENERATED_KERNELS}.{more}" for more in ["sweep", *stages.SANITIZERS]]
+    listed += [stages.GENERATED_KERNELS]
     for command in commands:
         if command[0] == "ctest":
             assert any(re.search(command[-1], name) for name in listed), command
