@@ -129,6 +129,8 @@ TEST_P(FusedLayers, ANormBetweenProductsMakesNoFp32Tensor) {
     return torch::layer_norm(all[0].matmul(all[1]), {6}, all[2], all[3]).matmul(all[4]);
   };
   expect_like_fp64(block, leaves);
+  // The first use of each kernel also runs LibTorch's ops, to compare.
+  backward(autocast([&] { return block(leaves); }).mean());
   const LargestTensor largest;
   backward(autocast([&] { return block(leaves); }).mean());
   EXPECT_EQ(LargestTensor::bytes(), 8 * 9 * 6 * 2);

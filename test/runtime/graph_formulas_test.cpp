@@ -18,7 +18,7 @@ const std::vector<std::pair<const char*, Operation>>& pointwise_operations() {
       OPERATION(x.rsqrt()), OPERATION(x.reciprocal()), OPERATION(x.sign()),
       OPERATION(x.pow(2)), OPERATION(x.pow(3)), OPERATION(x.pow(0.5)), OPERATION(x.pow(-0.5)),
       OPERATION(x.pow(-1)), OPERATION(x.pow(-2)), OPERATION(x + y), OPERATION(x.add(y, 3)),
-      OPERATION(x - 2), OPERATION(2 - x), OPERATION(torch::rsub(x, y, 2)), OPERATION(x * y),
+      OPERATION(x - 2), OPERATION(2 - x), OPERATION(2 / x), OPERATION(torch::zeros_like(x) + y), OPERATION(torch::rsub(x, y, 2)), OPERATION(x * y),
       OPERATION(x / y), OPERATION(x / 3), OPERATION(x.maximum(y)), OPERATION(x.minimum(y)),
       OPERATION(x.addcmul(y, x, 2)), OPERATION(x.addcdiv(x, y, 2)), OPERATION(x < y),
       OPERATION(x > 0.5), OPERATION(x <= y), OPERATION(x >= 3), OPERATION(x == y), OPERATION(x != 0),

@@ -3,6 +3,7 @@
 
 #include "autocast/fusion/graph/tensors.h"
 #include "fused.h"
+#include "torch_compat/raw_pointers.h"
 
 namespace mezzo::test {
 namespace {
@@ -91,7 +92,10 @@ TEST_P(Graph, ValuesSurviveEveryKindOfWriteToTheirInputs) {
       [](const Tensor& x) { x.detach().unfold(0, 2, 2).fill_(1); },
       [](const Tensor& x) { Tensor out = x.detach(); torch::sin_out(out, out); },
       [](const Tensor& x) { x.set_data(torch::zeros_like(x)); },
-      [](const Tensor& x) { torch::from_blob(x.data_ptr<float>(), x.sizes(), x.device()).zero_(); }};
+      [](const Tensor& x) {
+        // A program's typed data_ptr is linked to a wrapper that does this.
+        detail::compat::note_pointer(x.storage());
+        torch::from_blob(x.data_ptr(), x.sizes(), x.device()).zero_(); }};
   const std::function<Tensor()> inputs[] = {
       [] { return parameter({4, 64}); }, [] { return randn({4, 64}); },
       [] { return parameter({4, 64}).flip(0); }, [] { return parameter({4, 64}).flip(0) * 2; }};

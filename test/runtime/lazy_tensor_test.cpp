@@ -203,7 +203,7 @@ TEST_P(Deferred, AWriteThatCouldNotBeSeenIsReported) {
   const AutocastGuard region;
   const Tensor normed = torch::layer_norm(input, {6});
   std::thread([&] { input.detach().zero_(); }).join();
-  EXPECT_THAT(thrown_by([&] { normed.sum(); }), HasSubstr("was changed in place"));
+  EXPECT_THAT(thrown_by([&] { normed.sum().item(); }), HasSubstr("was changed in place"));
 }
 
 class DeferredOnStreams : public Deferred {};

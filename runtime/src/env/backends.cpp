@@ -5,6 +5,7 @@
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
 
+#include "env/threads.h"
 #include "mezzo/kernels/cpu.h"
 #include "mezzo/kernels/fused_cpu.h"
 #include "torch_compat/proxy.h"
@@ -20,10 +21,6 @@
 
 namespace mezzo::detail::env {
 namespace {
-
-void share_between_threads(int64_t count, const std::function<void(int64_t, int64_t)>& body) {
-  at::parallel_for(0, count, /*grain_size=*/1, body);
-}
 
 #ifdef MEZZO_WITH_CUDA
 std::shared_ptr<void> allocate_scratch(size_t bytes) {
@@ -43,6 +40,10 @@ std::unique_ptr<kernels::Backend> make_backend(c10::Device device) {
 }
 
 }  // namespace
+
+void share_between_threads(int64_t count, const std::function<void(int64_t, int64_t)>& body) {
+  at::parallel_for(0, count, /*grain_size=*/1, body);
+}
 
 bool has_kernels(c10::Device device) {
 #ifdef MEZZO_WITH_CUDA

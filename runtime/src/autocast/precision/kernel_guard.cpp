@@ -16,6 +16,7 @@
 #include "torch_compat/dispatch_keys.h"
 #include "torch_compat/dispatcher.h"
 #include "torch_compat/plain_ops.h"
+#include "autocast/cpu_attention.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -65,9 +66,12 @@ bool is_bad_attention(OpArguments& arguments) {
   return is_known_bad_attention(arguments[Queries].toTensor());
 }
 
+/// Runs a kernel of mezzo's in place of LibTorch's, and returns whether it did.
+using OwnKernel = bool (*)(Context&, const c10::OperatorHandle&, torch::jit::Stack&);
+
 /// Runs a 16-bit kernel, or fp32 in its place if it is wrong. `IsKnownBad` may repair the arguments
 /// instead. Only the first `LowResults` results are 16-bit.
-template <bool (*IsKnownBad)(OpArguments&), KernelTest Test, size_t LowResults = 3>
+template <bool (*IsKnownBad)(OpArguments&), KernelTest Test, size_t LowResults = 3, OwnKernel Own = nullptr>
 void run_guarded(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                  torch::jit::Stack* stack) {
   Context& context = env::entry_context<Context>();
@@ -91,6 +95,9 @@ void run_guarded(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
     }
   };
   if (is_known_to_be_bad) return replace_by_fp32(count);
+  if constexpr (Own != nullptr) {
+    if (Own(context, op, *stack)) return;
+  }
   if constexpr (Test == nullptr) {
     op.redispatchBoxed(below, stack);
   } else {
@@ -110,12 +117,12 @@ void run_guarded(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   }
 }
 
-template <bool (*IsKnownBad)(OpArguments&), KernelTest Test, size_t LowResults = 3>
+template <bool (*IsKnownBad)(OpArguments&), KernelTest Test, size_t LowResults = 3, OwnKernel Own = nullptr>
 void guard(torch::Library& library, std::initializer_list<const char*> names) {
   for (const char* name : names) {
     library.impl(
         name,
-        torch::CppFunction::makeFromBoxedFunction<&run_guarded<IsKnownBad, Test, LowResults>>());
+        torch::CppFunction::makeFromBoxedFunction<&run_guarded<IsKnownBad, Test, LowResults, Own>>());
   }
 }
 
@@ -137,9 +144,9 @@ void guard_kernels(Context& context) {
     guard<after_straightening, nullptr>(*library, {"dot"});
     guard<is_bad_convolution<0>, test_convolution>(*library, {"_convolution"});
     guard<is_bad_convolution<1>, test_convolution>(*library, {"convolution_backward"});
-    guard<is_bad_attention<0>, nullptr, 1>(*library,
+    guard<is_bad_attention<0>, nullptr, 1, run_own_attention>(*library,
                                            {"_scaled_dot_product_flash_attention_for_cpu"});
-    guard<is_bad_attention<1>, nullptr>(*library,
+    guard<is_bad_attention<1>, nullptr, 3, run_own_attention_backward>(*library,
                                         {"_scaled_dot_product_flash_attention_for_cpu_backward"});
     return library;
   }();

@@ -6,9 +6,9 @@
 #include "autocast/fusion/graph/tensors.h"
 #include "autocast/fusion/lazy_tensor.h"
 #include "autocast/fusion/operands.h"
-#include "torch_compat/autograd_internals.h"
 #include "torch_compat/raw_pointers.h"
 #include "torch_compat/views.h"
+#include "torch_compat/streams.h"
 
 namespace mezzo::detail::autocast::graph {
 namespace {
@@ -32,13 +32,19 @@ bool fits_fp32(const c10::Scalar& number) {
 Call::Call(Context& context, Scope& scope, const OpArguments& arguments, const at::Tensor& written)
     : context_(context), scope_(scope), arguments_(arguments), written_(written) {
   arguments.for_each_tensor([&](const at::Tensor& tensor) { consider(tensor); });
-  if (!is_worth_deferring()) return;
-  for (size_t i = 0; i < arguments.size(); ++i)
-    can_be_held_ &= !arguments[i].isScalar() || fits_fp32(arguments[i].toScalar());
-  arguments.for_each_tensor([&](const at::Tensor& tensor) {
-    can_be_held_ &= !is_number(tensor) || fits_fp32(tensor.item());
-  });
-  can_be_held_ &= !env::is_capturing_graph(*device_);
+}
+
+Results Call::results_by(const Formula& formula) {
+  if (!can_be_held_ || !is_worthwhile_ || env::is_capturing_graph(*device_)) return {};
+  for (size_t i = 0; i < arguments_.size(); ++i) {
+    if (arguments_[i].isScalar() && !fits_fp32(arguments_[i].toScalar())) return {};
+  }
+  if (arguments_.any_tensor([](const at::Tensor& each) { return is_number(each) && !fits_fp32(each.item()); })) return {};
+  Results results = formula(*this);
+  for (const Value& result : results) {
+    if (result && !result.node->stream) result.node->stream = compat::current_stream(*device_);
+  }
+  return results;
 }
 
 void Call::consider(const at::Tensor& tensor) {
@@ -82,9 +88,9 @@ Value Call::value_of(const at::Tensor& tensor) {
   if (Value value = lazy_value_of(tensor)) return value;
   materialize(tensor);
   Value value{nullptr, Sizes(tensor.sizes()), Sizes(tensor.strides()), tensor.storage_offset()};
-  constexpr int64_t kSmallShare = 8;
   if (!can_borrow(tensor)) {
-    if (kSmallShare * value.distinct_elements() <= largest_) {
+    // A copy of this size moves less than storing the result would.
+    if (value.distinct_elements() * tensor.element_size() <= largest_) {
       Sizes distinct = value.sizes;
       for (size_t d = 0; d < distinct.size(); ++d) distinct[d] = value.strides[d] != 0 ? distinct[d] : 1;
       const at::Tensor copy =

@@ -12,13 +12,21 @@
 
 namespace mezzo::detail::autocast::graph {
 
+class Call;
+
+/// One for each result of the op, from laid_out(). One with no node is an undefined tensor. None at
+/// all leaves the call to LibTorch, which then also reports any error in it.
+using Results = c10::SmallVector<Value, 3>;
+
+using Formula = std::function<Results(Call&)>;
+
 class Call {
  public:
   /// `written` is the op's destination, if it has one.
   Call(Context& context, Scope& scope, const OpArguments& arguments, const at::Tensor& written);
 
-  /// Whether nodes can hold every argument, and deferring the op is likely to pay.
-  bool is_worth_deferring() const { return can_be_held_ && is_worthwhile_; }
+  /// No results if nodes cannot hold every argument, or deferring the op is unlikely to pay.
+  Results results_by(const Formula& formula);
 
   /// Whether a large argument is memory that the program could refill through a pointer.
   bool must_run_now() const { return must_run_now_; }
@@ -52,12 +60,6 @@ class Call {
   bool is_worthwhile_ = false;
   bool must_run_now_ = false;
 };
-
-/// One for each result of the op, from laid_out(). One with no node is an undefined tensor. None at
-/// all leaves the call to LibTorch, which then also reports any error in it.
-using Results = c10::SmallVector<Value, 3>;
-
-using Formula = std::function<Results(Call&)>;
 
 /// By the op's name, with or without an overload. An in-place op uses its out-of-place form's.
 using Formulas = std::unordered_map<std::string_view, Formula>;

@@ -1,10 +1,11 @@
-// The ops that convert, copy or join values.
+// The ops that convert, copy, fill or join values.
 #include <ATen/ExpandUtils.h>
 #include <ATen/WrapDimUtils.h>
 #include <ATen/native/TypeProperties.h>
 
 #include "autocast/fusion/graph/call.h"
 #include "autocast/fusion/graph/tensors.h"
+#include "autocast/fusion/lazy_tensor.h"
 
 namespace mezzo::detail::autocast::graph {
 namespace {
@@ -12,27 +13,44 @@ namespace {
 /// A kernel visits every part at every point.
 constexpr size_t kMostParts = 4;
 
-Results copy_in_format(Call& x, c10::ScalarType type, size_t format_index) {
+/// Lays out `values` as a new tensor like the first argument. They are called for only if it can.
+Results like_first(Call& x, c10::ScalarType type, size_t format_index, Value (*values)(Call&)) {
   const at::Tensor& source = x.tensor(0);
   const auto format = x.argument(format_index).toOptional<c10::MemoryFormat>().value_or(c10::MemoryFormat::Preserve);
   const bool suits = (format != c10::MemoryFormat::ChannelsLast || source.dim() == 4) &&
                      (format != c10::MemoryFormat::ChannelsLast3d || source.dim() == 5);
   if (!suits || !is_node_type(type)) return {};
-  if (format != c10::MemoryFormat::Preserve)
-    return {laid_out(x[0], type, strides_in_format(source.sizes(), format))};
-  if (source.is_non_overlapping_and_dense()) return {laid_out(x[0], type, source.strides())};
-  return {laid_out(x[0], type, at::infer_dense_strides(source.sizes(), source.strides()))};
+  const Value value = expand(values(x), source.sizes());
+  if (format != c10::MemoryFormat::Preserve) return {laid_out(value, type, strides_in_format(source.sizes(), format))};
+  if (source.is_non_overlapping_and_dense()) return {laid_out(value, type, source.strides())};
+  return {laid_out(value, type, at::infer_dense_strides(source.sizes(), source.strides()))};
 }
 
-/// (self, dtype, layout, device, pin_memory, non_blocking, memory_format)
-Results to_copy(Call& x) {
+Value first_argument(Call& x) { return x[0]; }
+
+/// For the ops that begin with (self, dtype, layout, device, pin_memory), and end with a format.
+Results with_options(Call& x, Value (*values)(Call&)) {
   const at::Tensor& source = x.tensor(0);
   if ((x.has(2) && x.argument(2).toLayout() != c10::kStrided) ||
       (x.has(3) && x.argument(3).toDevice() != source.device()) ||
       (x.has(4) && x.argument(4).toBool())) {
     return {};
   }
-  return copy_in_format(x, x.has(1) ? x.argument(1).toScalarType() : source.scalar_type(), 6);
+  return like_first(x, x.has(1) ? x.argument(1).toScalarType() : source.scalar_type(), x.arguments().size() - 1, values);
+}
+
+/// In C++, `1 - x` and `1 / x` fill such a tensor and then write to it, as `zeros_like` does.
+Results empty_like(Call& x) {
+  if (!any_expression_of(x.tensor(0))) return {};
+  const Results blank = with_options(x, [](Call& /*x*/) -> Value { return Term(0); });
+  if (!blank.empty()) blank[0].node->is_blank = true;
+  return blank;
+}
+
+Results filled(Call& x, double number) {
+  const at::Tensor& self = x.tensor(0);
+  if (self.scalar_type() != c10::kFloat && number != 0) return {};
+  return {laid_out(expand(Term(number), self.sizes()), self.scalar_type(), at::infer_dense_strides(self.sizes(), self.strides()))};
 }
 
 /// Only `copy_` comes here, so the result takes its destination's type and layout afterwards.
@@ -99,8 +117,11 @@ Results select_backward(Call& x) {
 }  // namespace
 
 void add_copying_formulas(Formulas& formulas) {
-  formulas.insert({{"_to_copy", to_copy},
-                   {"clone", [](Call& x) { return copy_in_format(x, x.tensor(0).scalar_type(), 1); }},
+  formulas.insert({{"_to_copy", [](Call& x) { return with_options(x, first_argument); }},
+{"empty_like", empty_like},
+{"fill.Scalar", [](Call& x) { return filled(x, x.number(1)); }},
+{"zero", [](Call& x) { return filled(x, 0); }},
+                   {"clone", [](Call& x) { return like_first(x, x.tensor(0).scalar_type(), 1, first_argument); }},
                    {"copy", copy},
                    {"cat", cat},
                    {"slice_backward", slice_backward},

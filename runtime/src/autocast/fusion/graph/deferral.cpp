@@ -70,11 +70,6 @@ void before_writes(Scope& scope, const OpTraits& traits, const OpArguments& argu
   }
 }
 
-/// A result that is made of constants alone has no device.
-bool are_usable(const Results& results) {
-  return !results.empty() && (!results[0] || results[0].node->stream);
-}
-
 void store_now(const Value& value) {
   if (value) store({{value.node}});
 }
@@ -83,8 +78,8 @@ bool defer(Context& context, Scope& scope, const Formula& formula, const OpArgum
            torch::jit::Stack& stack) {
   const at::Tensor none;
   Call call(context, scope, arguments, none);
-  const Results results = call.is_worth_deferring() ? formula(call) : Results();
-  if (!are_usable(results)) return false;
+  const Results results = call.results_by(formula);
+  if (results.empty()) return false;
   torch::jit::drop(stack, arguments.size());
   for (const Value& result : results) stack.emplace_back(result ? tensor_for(result) : at::Tensor());
   if (call.must_run_now()) std::for_each(results.begin(), results.end(), store_now);
@@ -109,8 +104,8 @@ bool defer_write(Context& context, Scope& scope, const Formula& formula, const O
     return false;
   if (!stays_lazy) materialize(self);
   Call call(context, scope, arguments, self);
-  const Results results = call.is_worth_deferring() ? formula(call) : Results();
-  if (!are_usable(results) || self.sizes() != c10::IntArrayRef(results[0].sizes) ||
+  const Results results = call.results_by(formula);
+  if (results.empty() || self.sizes() != c10::IntArrayRef(results[0].sizes) ||
       !c10::canCast(results[0].node->type, self.scalar_type())) {
     return false;
   }
@@ -195,13 +190,14 @@ void run_or_defer(Context& context, const c10::OperatorHandle& op, const OpForm&
       return torch::jit::drop(stack, count - 1);
     }
   }
+  if (form.passes) return op.redispatchBoxed(keys, &stack);
   run_in_library(context, scope, op, form, keys, arguments, stack);
 }
 
 void on_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
   const OpForm& form = compat::remembered<read_form>(op);
   const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, compat::kGraphKey);
-  if (form.passes) return op.redispatchBoxed(below, stack);
+  if (form.passes && form.formula == nullptr) return op.redispatchBoxed(below, stack);
   Context& context = env::entry_context<Context>();
   run_or_defer(context, op, form, below, *stack);
   if (!traits_of(op).written.empty()) return;

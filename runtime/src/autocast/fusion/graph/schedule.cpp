@@ -1,6 +1,7 @@
 #include "autocast/fusion/graph/schedule.h"
 
 #include <ATen/ops/bmm.h>
+#include <ATen/ops/empty_strided.h>
 #include <c10/core/StreamGuard.h>
 
 #include <algorithm>
@@ -10,7 +11,6 @@
 #include "autocast/fusion/graph/unfused.h"
 #include "autocast/fusion/graph/values.h"
 #include "torch_compat/plain_ops.h"
-#include "torch_compat/streams.h"
 
 namespace mezzo::detail::autocast::graph {
 namespace {
@@ -172,6 +172,10 @@ void store(std::vector<Result> results, c10::ArrayRef<NodePtr> wanted_next) {
     if (results.empty()) return;
     const NodePtr first = results.front().node;
     const NodeWork work(*first);
+    if (first->is_blank) {
+      const at::TensorOptions options = at::TensorOptions(first->type).device(first->stream->device());
+      return publish(*first, at::empty_strided(first->sizes, first->strides, options));
+    }
     if (first->kind == Kind::product || first->type == c10::kLong) {
       const auto operands = first->operands;
       lock.unlock();
@@ -202,7 +206,6 @@ void store(std::vector<Result> results, c10::ArrayRef<NodePtr> wanted_next) {
 
 Result result_in(const at::Tensor& target, const Value& value) {
   const Value copy = copy_of(value, target.scalar_type(), c10::contiguous_strides(value.sizes));
-  if (!copy.node->stream) copy.node->stream = compat::current_stream(target.device());
   return {copy.node, Sizes(target.strides()), target};
 }
 

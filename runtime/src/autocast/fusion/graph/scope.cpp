@@ -12,6 +12,7 @@
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/streams.h"
 #include "torch_compat/views.h"
+#include "autocast/fusion/operands.h"
 
 namespace mezzo::detail::autocast::graph {
 namespace {
@@ -102,8 +103,10 @@ NodePtr Scope::borrow(const at::Tensor& tensor) {
     entry = node ? std::next(entry) : borrowed_.erase(entry);
   }
   NodePtr node = node_for_storage(tensor);
-  compat::share_version(node->memory, tensor);
-  node->borrowed_version = tensor._version();
+  // One thread may evaluate a model while another trains it, and accept any recent weights.
+  const bool may_race = !c10::GradMode::is_enabled() && current_mode() != RegionMode::off && is_leaf_or_view(tensor);
+  if (!may_race) compat::share_version(node->memory, tensor);
+  node->borrowed_version = node->memory._version();
   if (current_mode() == RegionMode::off) node->lender = tensor;
   borrowed_.emplace(storage, node);
   return node;
