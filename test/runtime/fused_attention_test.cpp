@@ -52,7 +52,7 @@ MEZZO_TEST_ON(HandWrittenAttention, "cpu_bf16", "cuda_bf16");
 
 TEST_P(HandWrittenAttention, IsFusedInItsUsualForms) {
   const Tensor padding = torch::arange(40, device()).ge(torch::tensor({{30}, {40}}, device())).view({2, 1, 1, 40});
-  const Tensor slopes = randn({3, 40, 40}).to(low()).to(torch::kFloat);
+  const Tensor slopes = randn({3, 1, 40}).to(low()).to(torch::kFloat);
   const Formula forms[] = {
       [&](auto& all) { return causal(all); },
       [&](auto& all) { return (scores_of(all) / 3).softmax(3).matmul(all[2]); },
