@@ -16,8 +16,8 @@ Workload = tuple[nn.Module, Tensor, Tensor]
 TYPES = {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
-def on_tokens(model: nn.Module, batch: int, length: int) -> Workload:
-    ids = torch.randint(VOCABULARY, (batch, length), device=DEVICE)
+def on_tokens(model: nn.Module, batch: int, length: int, vocabulary: int = VOCABULARY) -> Workload:
+    ids = torch.randint(vocabulary, (batch, length), device=DEVICE)
     return model, ids, ids.roll(1, 1).flatten()
 
 
@@ -29,30 +29,41 @@ def workload_of(name: str, sizes: list[int]) -> Workload:
     """As in workloads.h."""
     if name == "policy":
         return on_noise(zoo_models.policy(sizes[0]), sizes[1], 64)
-    depth, width, batch, extent = sizes
+    depth, width, batch, extent = sizes[:4]
     images = {"bottlenecks": zoo_models.bottleneck_net, "denoiser": zoo_models.denoiser}
     if name in images:
         return on_noise(images[name](depth, width), batch, 3, extent, extent)
+    if name == "vit":
+        model = zoo_models.VisionTransformer(depth, width, extent)
+        return on_noise(model, batch, 3, extent, extent)
     if name == "gpt":
         return on_tokens(Gpt(depth, width), batch, extent)
     layer, norm = {
         "blocks": (Block, nn.LayerNorm),
         "blocks_by_hand": (zoo_models.BlockByHand, nn.LayerNorm),
         "llama": (zoo_models.LlamaBlock, zoo_models.RmsNorm),
+        "moe": (zoo_models.MoeBlock, zoo_models.RmsNorm),
     }[name]
-    return on_tokens(zoo_models.LanguageModel(layer, depth, width, norm(width)), batch, extent)
+    vocabulary = sizes[4] if len(sizes) > 4 else VOCABULARY
+    model = zoo_models.LanguageModel(vocabulary, layer, depth, width, norm(width))
+    return on_tokens(model, batch, extent, vocabulary)
+
+
+def prepared(name: str, sizes: list[str], compiled: bool) -> Workload:
+    torch.manual_seed(0)
+    model, inputs, targets = workload_of(name, list(map(int, sizes)))
+    model.to(DEVICE)
+    if inputs.dim() == 4 and compiled:
+        model.to(memory_format=torch.channels_last)
+        inputs = inputs.contiguous(memory_format=torch.channels_last)
+    return model, inputs, targets
 
 
 def main() -> None:
     mode, precision, steps_per_sample, name, *sizes = sys.argv[1:]
     idle = peak_gib()
 
-    torch.manual_seed(0)
-    model, inputs, targets = workload_of(name, list(map(int, sizes)))
-    model.to(DEVICE)
-    if inputs.dim() == 4 and mode != "eager":
-        model.to(memory_format=torch.channels_last)
-        inputs = inputs.contiguous(memory_format=torch.channels_last)
+    model, inputs, targets = prepared(name, sizes, compiled=mode != "eager")
     parameters = list(model.parameters())
     optimizer = torch.optim.AdamW(parameters, 1e-4, fused=True)
     scaler = torch.amp.GradScaler(DEVICE, init_scale=1024, enabled=precision == "fp16")

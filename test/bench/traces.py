@@ -25,12 +25,12 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Profile:
-    """On a CPU an op counts as a kernel, a call from outside any op as a launch, and reading a
-    tensor's value as a wait."""
+    """On a CPU an op counts as a kernel, and reading a tensor's value as a wait."""
 
     # The longest first.
     kernels: list[Kernel]
-    launches: int
+    # Unknown on a CPU, where the trace also has the ops that mezzo defers and never runs.
+    launches: int | None
     waits: int
 
     @property
@@ -58,7 +58,6 @@ def gpu_profile(events: list[Event]) -> Profile:
 def cpu_profile(events: list[Event]) -> Profile:
     """An op's time leaves out the ops that it calls."""
     ops = [dict(event, own=event["dur"]) for event in events if event["cat"] == "cpu_op"]
-    launches = 0
     callers: dict[object, list[Event]] = defaultdict(list)
     for op in sorted(ops, key=lambda op: (op["ts"], -op["dur"])):
         stack = callers[op["tid"]]
@@ -67,9 +66,8 @@ def cpu_profile(events: list[Event]) -> Profile:
         if stack:
             stack[-1]["own"] -= op["dur"]
         stack.append(op)
-        launches += [each for each in stack if each["name"].startswith("aten::")] == [op]
     waits = sum(op["name"] == "aten::_local_scalar_dense" for op in ops)
-    return Profile(totals_of((op["name"], op["own"]) for op in ops), launches, waits)
+    return Profile(totals_of((op["name"], op["own"]) for op in ops), None, waits)
 
 
 def events_in(trace: Path) -> list[Event]:

@@ -1,4 +1,4 @@
-// The models that plain.cpp and libtorch.cpp train. Each classifies one fixed batch.
+// The models that the benchmark's programs train. Each classifies one fixed batch.
 #pragma once
 
 #include <torch/torch.h>
@@ -94,8 +94,8 @@ struct Workload {
   torch::Tensor inputs, targets;
 };
 
-inline Workload onTokens(const nn::Sequential& model, int64_t batch, int64_t length) {
-  const auto ids = torch::randint(kVocabulary, {batch, length}, torch::TensorOptions(kDevice).dtype(torch::kLong));
+inline Workload onTokens(const nn::Sequential& model, int64_t batch, int64_t length, int64_t vocabulary = kVocabulary) {
+  const auto ids = torch::randint(vocabulary, {batch, length}, torch::TensorOptions(kDevice).dtype(torch::kLong));
   return {model, ids, ids.roll(1, 1).flatten()};
 }
 
@@ -107,8 +107,8 @@ inline Workload onNoise(const nn::Sequential& model, torch::IntArrayRef shape, i
 //   gpt|lstm LAYERS WIDTH BATCH LENGTH     resnet WIDTH BATCH SIDE
 //   norm|bias|tied WIDTH BATCH LENGTH      mlp LAYERS WIDTH BATCH
 // or, for the zoo:
-//   blocks|blocks_by_hand|llama LAYERS WIDTH BATCH LENGTH
-//   bottlenecks|denoiser DEPTH WIDTH BATCH SIDE            policy WIDTH BATCH
+//   blocks|blocks_by_hand|llama|moe LAYERS WIDTH BATCH LENGTH [VOCABULARY]
+//   bottlenecks|denoiser|vit DEPTH WIDTH BATCH SIDE        policy WIDTH BATCH
 inline Workload workloadOf(const std::vector<std::string>& words) {
   const std::string& name = words.at(0);
   const auto size = [&](size_t position) { return std::stol(words.at(position)); };
@@ -123,12 +123,22 @@ inline Workload workloadOf(const std::vector<std::string>& words) {
     const nn::Sequential model = name == "denoiser" ? denoiser(size(1), size(2)) : bottleneckNet(size(1), size(2));
     return onNoise(model, {size(3), 3, size(4), size(4)}, size(3));
   }
-  if (name == "llama") return onTokens(languageModel<LlamaBlock>(size(1), size(2), RmsNorm(size(2))), size(3), size(4));
+  if (name == "vit") {
+    const nn::Sequential model(VisionTransformer(size(1), size(2), size(4)));
+    return onNoise(model, {size(3), 3, size(4), size(4)}, size(3));
+  }
+  const int64_t vocabulary = words.size() > 5 ? size(5) : kVocabulary;
+  if (name == "llama" || name == "moe") {
+    const RmsNorm last(size(2));
+    const nn::Sequential model = name == "llama" ? languageModel<LlamaBlock>(vocabulary, size(1), size(2), last)
+                                                 : languageModel<MoeBlock>(vocabulary, size(1), size(2), last);
+    return onTokens(model, size(3), size(4), vocabulary);
+  }
   if (name == "blocks" || name == "blocks_by_hand") {
     const nn::LayerNorm last(nn::LayerNormOptions({size(2)}));
-    const nn::Sequential model = name == "blocks" ? languageModel<Block>(size(1), size(2), last)
-                                                  : languageModel<BlockByHand>(size(1), size(2), last);
-    return onTokens(model, size(3), size(4));
+    const nn::Sequential model = name == "blocks" ? languageModel<Block>(vocabulary, size(1), size(2), last)
+                                                  : languageModel<BlockByHand>(vocabulary, size(1), size(2), last);
+    return onTokens(model, size(3), size(4), vocabulary);
   }
 
   const int64_t width = size(1), batch = size(2), length = size(3);

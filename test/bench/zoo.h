@@ -5,6 +5,9 @@
 #include <torch/torch.h>
 
 #include <cmath>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include "gpt.h"
 
@@ -81,10 +84,80 @@ struct LlamaBlockImpl : nn::Module {
 };
 TORCH_MODULE(LlamaBlock);
 
+// gpt.h's attention, from its queries, keys and values side by side.
+inline torch::Tensor attend(const torch::Tensor& qkv, bool causal) {
+  const auto b = qkv.size(0), t = qkv.size(1), d = qkv.size(2) / 3;
+  auto parts = qkv.split(d, 2);
+  for (auto& part : parts) part = part.view({b, t, d / 64, 64}).transpose(1, 2);
+  const auto y = at::scaled_dot_product_attention(parts[0], parts[1], parts[2], {}, 0.0, causal);
+  return y.transpose(1, 2).reshape({b, t, d});
+}
+
+struct ExpertImpl : nn::Module {
+  explicit ExpertImpl(int64_t d)
+      : gate(register_module("gate", unbiased(d, 2 * d))),
+        up(register_module("up", unbiased(d, 2 * d))),
+        down(register_module("down", unbiased(2 * d, d))) {}
+
+  torch::Tensor forward(const torch::Tensor& x) { return down(torch::silu(gate(x)) * up(x)); }
+
+  nn::Linear gate, up, down;
+};
+TORCH_MODULE(Expert);
+
+// As in Mixtral, each token goes to the best two of eight experts.
+struct MixtureImpl : nn::Module {
+  static constexpr int64_t kExperts = 8;
+
+  explicit MixtureImpl(int64_t d) : router(register_module("router", unbiased(d, kExperts))) {
+    for (int64_t i = 0; i < kExperts; ++i) experts.push_back(register_module(std::to_string(i), Expert(d)));
+  }
+
+  std::pair<torch::Tensor, torch::Tensor> route(const torch::Tensor& tokens) {
+    const auto [weights, chosen] = torch::softmax(router(tokens), -1, torch::kFloat).topk(2);
+    return {weights / weights.sum(-1, true), chosen};
+  }
+
+  torch::Tensor forward(const torch::Tensor& x) {
+    const auto tokens = x.flatten(0, 1);
+    const auto [weights, chosen] = route(tokens);
+    auto mixed = torch::zeros_like(tokens);
+    for (int64_t i = 0; i < kExperts; ++i) {
+      const auto places = torch::where(chosen == i);
+      const auto &rows = places[0], &ranks = places[1];
+      mixed.index_add_(0, rows, experts[i](tokens.index({rows})) * weights.index({rows, ranks}).unsqueeze(1));
+    }
+    return mixed.view_as(x);
+  }
+
+  nn::Linear router;
+  std::vector<Expert> experts;
+};
+TORCH_MODULE(Mixture);
+
+struct MoeBlockImpl : nn::Module {
+  explicit MoeBlockImpl(int64_t d)
+      : norm1(register_module("norm1", RmsNorm(d))),
+        norm2(register_module("norm2", RmsNorm(d))),
+        qkv(register_module("qkv", unbiased(d, 3 * d))),
+        out(register_module("out", unbiased(d, d))),
+        mixture(register_module("mixture", Mixture(d))) {}
+
+  torch::Tensor forward(torch::Tensor x) {
+    x = x + out(attend(qkv(norm1(x)), true));
+    return x + mixture(norm2(x));
+  }
+
+  RmsNorm norm1, norm2;
+  nn::Linear qkv, out;
+  Mixture mixture;
+};
+TORCH_MODULE(MoeBlock);
+
 // Its head is tied to its embedding.
 struct LanguageModelImpl : nn::Module {
-  LanguageModelImpl(int64_t d, const nn::Sequential& layers)
-      : tokens(register_module("tokens", nn::Embedding(kVocabulary, d))), body(register_module("body", layers)) {
+  LanguageModelImpl(int64_t vocabulary, int64_t d, const nn::Sequential& layers)
+      : tokens(register_module("tokens", nn::Embedding(vocabulary, d))), body(register_module("body", layers)) {
     nn::init::normal_(tokens->weight, 0, 0.02);
   }
 
@@ -96,12 +169,50 @@ struct LanguageModelImpl : nn::Module {
 TORCH_MODULE(LanguageModel);
 
 template <class Layer, class Norm>
-nn::Sequential languageModel(int64_t layers, int64_t d, const Norm& last) {
+nn::Sequential languageModel(int64_t vocabulary, int64_t layers, int64_t d, const Norm& last) {
   nn::Sequential body;
   for (int64_t i = 0; i < layers; ++i) body->push_back(Layer(d));
   body->push_back(last);
-  return nn::Sequential(LanguageModel(d, body));
+  return nn::Sequential(LanguageModel(vocabulary, d, body));
 }
+
+// gpt.h's block, with no causal mask.
+struct EncoderBlockImpl : BlockImpl {
+  using BlockImpl::BlockImpl;
+
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): LibTorch finds forward by name.
+  torch::Tensor forward(torch::Tensor x) {
+    x = x + out(attend(qkv(norm1(x)), false));
+    return x + down(torch::gelu(up(norm2(x))));
+  }
+};
+TORCH_MODULE(EncoderBlock);
+
+struct VisionTransformerImpl : nn::Module {
+  static constexpr int64_t kPatch = 16;
+
+  VisionTransformerImpl(int64_t layers, int64_t d, int64_t side)
+      : patches(register_module("patches", nn::Conv2d(nn::Conv2dOptions(3, d, kPatch).stride(kPatch)))),
+        token(register_parameter("token", torch::zeros({1, 1, d}))),
+        positions(register_parameter("positions", 0.02 * torch::randn({1, (side / kPatch) * (side / kPatch) + 1, d}))),
+        norm(register_module("norm", nn::LayerNorm(nn::LayerNormOptions({d})))),
+        head(register_module("head", nn::Linear(d, 1000))) {
+    for (int64_t i = 0; i < layers; ++i) blocks->push_back(EncoderBlock(d));
+  }
+
+  torch::Tensor forward(const torch::Tensor& images) {
+    auto x = patches(images).flatten(2).transpose(1, 2);
+    x = torch::cat({token.expand({x.size(0), -1, -1}), x}, 1) + positions;
+    return head(norm(blocks->forward(x)).select(1, 0));
+  }
+
+  nn::Conv2d patches;
+  torch::Tensor token, positions;
+  nn::LayerNorm norm;
+  nn::Linear head;
+  nn::Sequential blocks = register_module("blocks", nn::Sequential());
+};
+TORCH_MODULE(VisionTransformer);
 
 // One layer at a time, since the order in which arguments would draw their weights is up to the compiler.
 inline void addNormedConvolution(nn::Sequential& layers, int64_t from, int64_t to, int64_t size, int64_t stride = 1) {

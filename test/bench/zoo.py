@@ -14,10 +14,10 @@ LONGEST_KERNELS = 12
 NAME_WIDTH = 110
 KEY = """
 A ratio above 1 means that mezzo is faster. `profiled` is the time in kernels of one more step,
-under the profiler, which also counts its launches and host waits."""
+under the profiler, which also counts its host waits and, on a GPU, its launches."""
 ON_A_CPU = """
-On a CPU an op counts as a kernel, a call from outside any op as a launch, and reading a tensor's
-value as a wait."""
+On a CPU an op counts as a kernel, and reading a tensor's value as a wait. `--only traffic` counts
+the launches."""
 
 
 def sized(model: str, tiny: list[int], cpu: list[int], gpu: list[int], steps: int = 1) -> Sized:
@@ -32,6 +32,8 @@ ZOO = {
     "gpt_by_hand": sized("blocks_by_hand", [1, 64, 2, 8], [4, 512, 4, 256], [12, 768, 8, 1024]),
     "resnet50": sized("bottlenecks", [1, 4, 4, 64], [6, 64, 4, 224], [6, 64, 128, 224]),
     "denoiser": sized("denoiser", [1, 32, 2, 8], [8, 128, 2, 64], [8, 128, 64, 64]),
+    "vit": sized("vit", [1, 64, 2, 32], [6, 384, 8, 224], [12, 768, 128, 224]),
+    "moe": sized("moe", [1, 64, 2, 8], [4, 256, 4, 256], [12, 768, 8, 1024]),
 }
 
 
@@ -96,13 +98,13 @@ def compare_model(rig: Rig, name: str, rounds: int, pytorch: PyTorch | None) -> 
         read_profile(Path(each.variables["BENCH_TRACE"]), rig.on_gpu) for each in contenders
     ]
     rows = [[name, "step, ms", "mezzo against it", "range", "peak, GiB", "first step, s"]]
-    rows[0] += ["profiled, ms", "launches", "host waits", "loss"]
+    rows[0] += ["profiled, ms", *(["launches"] if rig.on_gpu else []), "host waits", "loss"]
     for each, profile in zip(contenders, profiles, strict=True):
         speed = ["-", "-"] if each is ours else ratio_cells(each, ours, "step_ms")
         row = [each.label, f"{each.median('step_ms'):.3f}", *speed]
         row += [f"{each.median('peak_gib'):.3f}", f"{each.rounds[0]['first_ms'] / 1e3:.2f}"]
-        row += [f"{profile.busy_ms:.2f}", str(profile.launches), str(profile.waits)]
-        rows.append([*row, f"{each.median('loss'):.4f}"])
+        row += [f"{profile.busy_ms:.2f}", *([str(profile.launches)] if rig.on_gpu else [])]
+        rows.append([*row, str(profile.waits), f"{each.median('loss'):.4f}"])
     show_table(rows)
     fastest_peer = sorted(contenders[1:], key=lambda each: each.median("step_ms"))[:1]
     for each in [ours, *fastest_peer]:

@@ -3,9 +3,12 @@
 from collections.abc import Iterable
 
 import torch
-from gpt import VOCABULARY, Block
+from gpt import Block
 from torch import Tensor, nn
 from torch.nn import functional
+
+EXPERTS = 8
+PATCH = 16
 
 
 def heads_of(x: Tensor) -> Tensor:
@@ -62,15 +65,87 @@ class LlamaBlock(nn.Module):
         return x + self.down(functional.silu(self.gate(h)) * self.up(h))
 
 
+def attend(qkv: Tensor, causal: bool) -> Tensor:
+    q, k, v = (heads_of(part) for part in qkv.split(qkv.size(2) // 3, 2))
+    y = functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
+    return y.transpose(1, 2).flatten(2)
+
+
+class Expert(nn.Module):
+    def __init__(self, d: int) -> None:
+        super().__init__()
+        self.gate, self.up = (nn.Linear(d, 2 * d, bias=False) for _ in range(2))
+        self.down = nn.Linear(2 * d, d, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.down(functional.silu(self.gate(x)) * self.up(x))
+
+
+class Mixture(nn.Module):
+    def __init__(self, d: int) -> None:
+        super().__init__()
+        self.router = nn.Linear(d, EXPERTS, bias=False)
+        self.experts = nn.ModuleList(Expert(d) for _ in range(EXPERTS))
+
+    # Apart from the loop, whose graph breaks would keep torch.compile from compiling it.
+    def route(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        weights, chosen = self.router(tokens).softmax(-1, torch.float).topk(2)
+        return weights / weights.sum(-1, True), chosen
+
+    def forward(self, x: Tensor) -> Tensor:
+        tokens = x.flatten(0, 1)
+        weights, chosen = self.route(tokens)
+        mixed = torch.zeros_like(tokens)
+        for i, expert in enumerate(self.experts):
+            rows, ranks = torch.where(chosen == i)
+            mixed.index_add_(0, rows, expert(tokens[rows]) * weights[rows, ranks].unsqueeze(1))
+        return mixed.view_as(x)
+
+
+class MoeBlock(nn.Module):
+    def __init__(self, d: int) -> None:
+        super().__init__()
+        self.norm1, self.norm2 = RmsNorm(d), RmsNorm(d)
+        self.qkv, self.out = nn.Linear(d, 3 * d, bias=False), nn.Linear(d, d, bias=False)
+        self.mixture = Mixture(d)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x + self.out(attend(self.qkv(self.norm1(x)), causal=True))
+        return x + self.mixture(self.norm2(x))
+
+
 class LanguageModel(nn.Module):
-    def __init__(self, layer: type[nn.Module], layers: int, d: int, last: nn.Module) -> None:
+    def __init__(
+        self, vocabulary: int, layer: type[nn.Module], layers: int, d: int, last: nn.Module
+    ) -> None:
         super().__init__()
         self.body = nn.Sequential(*(layer(d) for _ in range(layers)), last)
-        self.tokens = nn.Embedding(VOCABULARY, d)
+        self.tokens = nn.Embedding(vocabulary, d)
         nn.init.normal_(self.tokens.weight, 0, 0.02)
 
     def forward(self, ids: Tensor) -> Tensor:
         return functional.linear(self.body(self.tokens(ids)), self.tokens.weight)
+
+
+class EncoderBlock(Block):
+    def forward(self, x: Tensor) -> Tensor:
+        x = x + self.out(attend(self.qkv(self.norm1(x)), causal=False))
+        return x + self.down(functional.gelu(self.up(self.norm2(x))))
+
+
+class VisionTransformer(nn.Module):
+    def __init__(self, layers: int, d: int, side: int) -> None:
+        super().__init__()
+        self.patches = nn.Conv2d(3, d, PATCH, PATCH)
+        self.token = nn.Parameter(torch.zeros(1, 1, d))
+        self.positions = nn.Parameter(0.02 * torch.randn(1, (side // PATCH) ** 2 + 1, d))
+        self.norm, self.head = nn.LayerNorm(d), nn.Linear(d, 1000)
+        self.blocks = nn.Sequential(*(EncoderBlock(d) for _ in range(layers)))
+
+    def forward(self, images: Tensor) -> Tensor:
+        x = self.patches(images).flatten(2).transpose(1, 2)
+        x = torch.cat([self.token.expand(x.size(0), -1, -1), x], 1) + self.positions
+        return self.head(self.norm(self.blocks(x))[:, 0])
 
 
 class Residual(nn.Module):

@@ -38,7 +38,7 @@ def test_a_cpu_ops_time_leaves_out_the_ops_that_it_calls(tmp_path):
         ("cpu_op", "aten::_local_scalar_dense", 2000, 1000, 2),
     )
     assert [kernel.milliseconds for kernel in profile.kernels] == [4, 3, 2, 1]
-    assert (profile.kernels[0].name, profile.launches, profile.waits) == ("aten::mm", 2, 1)
+    assert (profile.kernels[0].name, profile.launches, profile.waits) == ("aten::mm", None, 1)
 
 
 def test_collectives_are_counted_by_kind_and_an_ops_own_reads_are_no_waits(tmp_path):

@@ -9,7 +9,7 @@ from pathlib import Path
 # These need the converted programs of their tests, which make.py finds by collecting them.
 EXAMPLES = "test/e2e/test_training.py"
 IDIOMS = "test/e2e/test_idioms.py"
-ZOO = ["gpt", "llama", "gpt_small", "policy", "gpt_by_hand", "resnet50", "denoiser"]
+ZOO = ["gpt", "llama", "gpt_small", "policy", "gpt_by_hand", "resnet50", "denoiser", "vit", "moe"]
 SHORT_RUN = "short_run"
 SANITIZERS = ["memcheck", "racecheck", "synccheck"]
 
