@@ -11,8 +11,13 @@ from pathlib import Path
 from scripts.workspace import Workspace, has_gpu, print_table, read_figures
 
 HERE = Path(__file__).resolve().parent
-CONVERTED = ["plain", "gpt_ranks", "small", "steps"]
-WITHOUT_MEZZO = ["libtorch", "limits"]
+CONVERTED = ["plain", "gpt_ranks", "small", "steps", "counted"]
+WITHOUT_MEZZO = ["libtorch", "limits", "counted_autocast"]
+COUNTED = ["counted", "counted_autocast"]
+COUNTER = f"""
+add_library(counter SHARED "{HERE / "counter.cpp"}")
+target_link_libraries(counter PRIVATE torch)
+"""
 ORIGINAL = "_original"
 # Huge pages for LibTorch's tensors. Without them page faults can take half of a peer's CPU step.
 PEER_VARIABLES = {"THP_MEM_ALLOC_ENABLE": "1"}
@@ -111,7 +116,9 @@ def build(mezzo_build: Path, *names: str) -> Workspace:
     workspace = Workspace(mezzo_build / "bench", mezzo_build)
     for name in names:
         libraries = "" if name in WITHOUT_MEZZO or name.endswith(ORIGINAL) else "mezzo::runtime"
-        workspace.add(name, sources_of(name), libraries)
+        workspace.add(name, sources_of(name), libraries + (" counter" if name in COUNTED else ""))
+    if set(names) & set(COUNTED):
+        workspace.add_cmake(COUNTER)
     workspace.configure(
         "-DCMAKE_BUILD_TYPE=Release", f"-DCMAKE_CXX_FLAGS={'-DWITH_CUDA' if has_gpu() else ''}"
     )
