@@ -11,12 +11,14 @@ import projection
 import scaling
 import small
 import tidy
+import traffic
 import zero
 import zoo
 
 TINY_GPT = [1, 64, 1, 8]
 PARTS = {
-    "zoo": "seven models beside LibTorch and torch.compile, with their kernels",
+    "zoo": "nine models beside LibTorch and torch.compile, with their kernels",
+    "traffic": "the bytes that the zoo moves and its launches, beside the same peers",
     "precision": "a GPT beside LibTorch and PyTorch",
     "models": "a ResNet, an LSTM and a tiny MLP beside LibTorch",
     "small": "models with nothing worth lowering, beside their originals",
@@ -48,7 +50,10 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--tiny", action="store_true", help="use tiny models, to see that all runs")
     parser.add_argument(
-        "--model", choices=checks.MODELS, action="append", help="for zoo and checks; default: all"
+        "--model",
+        choices=checks.MODELS,
+        action="append",
+        help="for zoo, traffic and checks; default: all",
     )
     parser.add_argument("--steps", type=int, default=20, help="for checks; default: 20")
     parser.add_argument("--ranks", type=int, default=2, help="for zero; default: 2")
@@ -66,7 +71,7 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--steps must be at least 4")
     if checks.SHORT_RUN in (arguments.model or []) and arguments.only != "checks":
         parser.error(f"--model {checks.SHORT_RUN} needs --only checks")
-    if shape and arguments.only in ("zoo", "small", "checks"):
+    if shape and arguments.only in ("zoo", "traffic", "small", "checks"):
         parser.error(f"the models of {arguments.only} have sizes of their own, and take no shape")
     if arguments.no_python and arguments.only == "zero":
         parser.error("--only zero runs DeepSpeed and FSDP2, which --no-python leaves out")
@@ -80,6 +85,9 @@ def run_part(part: str, arguments: argparse.Namespace) -> None:
         case "zoo":
             names = dict.fromkeys(arguments.model or zoo.ZOO)
             zoo.compare(build, rounds, tiny, names, with_python=not arguments.no_python)
+        case "traffic":
+            names = dict.fromkeys(arguments.model or zoo.ZOO)
+            traffic.compare(build, tiny, names, with_python=not arguments.no_python)
         case "precision":
             precision.compare(build, shape, rounds, tiny, with_python=not arguments.no_python)
         case "models":

@@ -9,7 +9,7 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from contest import HERE, PEER_VARIABLES, Program
+from contest import HERE, PEER_VARIABLES, Program, run
 from rig import Workload
 
 from scripts.environments import variables_inside
@@ -29,6 +29,11 @@ def peer_environment() -> dict[str, str]:
         "GLOO_SOCKET_IFNAME": "lo",
         "NCCL_SOCKET_IFNAME": "lo",
     }
+
+
+def version_in(python: Path, package: str) -> str:
+    script = f"from importlib.metadata import version; print(version('{package}'))"
+    return run_quietly([python, "-c", script]).strip()
 
 
 def wait_for_all_or_a_failure(processes: Sequence[subprocess.Popen[bytes]]) -> None:
@@ -53,6 +58,13 @@ class PyTorch:
         command = [self._python, HERE / "pytorch.py", mode, precision, *workload.words]
         return Program(label, command, self._environment)
 
+    def version(self) -> str:
+        return version_in(self._python, "torch")
+
+    def run_on_cpu(self, script: str, *words: object) -> str:
+        variables = self._environment | {"DS_ACCELERATOR": "cpu", "CUDA_VISIBLE_DEVICES": ""}
+        return run([self._python, HERE / script, *words], variables).stdout
+
 
 class PeerRanks:
     """Runs the jobs of DeepSpeed and FSDP2."""
@@ -63,8 +75,7 @@ class PeerRanks:
         self._gpus = len(run_quietly(["nvidia-smi", "-L"]).splitlines()) if has_gpu() else 0
 
     def version_of(self, package: str) -> str:
-        script = f"from importlib.metadata import version; print(version('{package}'))"
-        return run_quietly([self._python, "-c", script]).strip()
+        return version_in(self._python, package)
 
     def run(
         self, script: str, config: Path, shape: list[int], ranks: int, settings: Mapping[str, str]

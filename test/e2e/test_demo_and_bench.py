@@ -4,15 +4,19 @@ import os
 import re
 import subprocess
 import sys
+import textwrap
 
 import checks
+import contest
+import peer
 import projection
 import pytest
 import small
 import stages
+import traffic
 import zoo
 
-from scripts.workspace import ROOT
+from scripts.workspace import ROOT, has_gpu
 
 BENCH = "test/bench/bench.py"
 TINY_RUN = ["--tiny", "--rounds", "1"]
@@ -98,8 +102,8 @@ def test_the_zoo_trains_each_model_as_libtorch_does_and_lists_its_kernels(mezzo_
     for part in parts[2::2]:
         check_that_losses_agree(part, ["LibTorch fp32", "LibTorch bf16 autocast", "mezzo bf16"])
         assert re.search(f"^LibTorch bf16 autocast +[\\d.]+{RATIO}", part, re.M)
-        launches, waits = re.search(r"^LibTorch fp32 .* (\d+) +(\d+) +\S+$", part, re.M).groups()
-        assert int(launches) > int(waits) > 0
+        assert int(re.search(r"^LibTorch fp32 .* (\d+) +\S+$", part, re.M)[1]) > 0
+        assert ("launches" in part) == has_gpu()
         assert re.search(r"^the longest kernels of mezzo bf16 .*\n\S.* [\d.]+ +\d+$", part, re.M)
 
 
@@ -111,6 +115,59 @@ def test_the_zoos_models_are_the_same_in_pytorch(mezzo_build, monkeypatch):
     assert len(losses) == 3 * len(zoo.ZOO)
     for ours, libtorch, pytorch in zip(*[map(float, losses)] * 3, strict=True):
         assert ours == libtorch == pytest.approx(pytorch, rel=1e-3)
+
+
+def test_the_counter_counts_each_kernel_once_and_only_what_it_touches(mezzo_build, tmp_path):
+    workspace = contest.build(mezzo_build, *contest.COUNTED)
+    script = """
+        import ctypes, sys, torch
+        counter = ctypes.CDLL(sys.argv[1])
+        x, row, rows = torch.ones(10, 10), torch.ones(10), torch.tensor([1, 2])
+        counter.setCounting(True)
+        x.t().view(10, 10), torch.empty(5), x[0, 0].item()
+        x * x, x + row.expand(10, 10), x.relu_(), x.bfloat16(), x.index_select(0, rows)
+        torch.addmm(row, x, x.t())
+        for name in "mezzo::kernel::fused", "mezzo::kernel::rescale", "another event":
+            event = torch.autograd._record_function_with_args_enter(name, 7)
+            torch.autograd._record_function_with_args_exit(event)
+        print("loss 0", flush=True)
+        counter.printCounts()
+    """
+    (tmp_path / "ops.py").write_text(textwrap.dedent(script))
+    library = workspace.folder / "build" / "libcounter.so"
+    output = peer.PyTorch(str(tmp_path)).run_on_cpu(str(tmp_path / "ops.py"), library)
+    counts = traffic.Traffic.read(output)
+    assert {(each.kind, each.name.split()[0], each.size) for each in counts.movers} == {
+        ("other", "mul", 400 + 400),
+        ("other", "add", 400 + 40 + 400),
+        ("other", "relu_", 400 + 400),
+        ("other", "copy_", 400 + 200),
+        ("other", "index_select", 80 + 16 + 80),
+        ("product", "addmm", 40 + 400 + 400 + 400),
+        ("copy", "copy_", 40 + 400),
+        ("other", "mezzo::kernel::fused", 7),
+        ("update", "mezzo::kernel::rescale", 7),
+    }
+    assert counts.launches == 7
+
+
+def test_every_contenders_traffic_is_counted_and_the_peers_is_kept(mezzo_build):
+    """Of these models, only the mixture of experts has graph breaks."""
+    models = ["vit", "moe"]
+    arguments = [f"--model={name}" for name in models]
+    report = run_tiny_part(mezzo_build, "traffic", *arguments)
+    for name, part in zip(models, report.split(", at sizes")[1:], strict=True):
+        products = []
+        for label in traffic.STOCK, traffic.MEZZO, traffic.COMPILED:
+            row = re.search(f"^{label} +([\\d. ]+)$", part, re.M)[1]
+            outside, copies, product, launches = map(float, row.split())
+            assert outside > copies and launches > 0
+            products.append(product)
+        assert max(products) < 1.15 * min(products)
+        assert "mezzo's largest movers" in part
+        assert re.search(f"^{name}( +[\\d.]+x){{3}}$", report, re.M)
+    again = run_tiny_part(mezzo_build, "traffic", *arguments)
+    assert "Tracing" not in again and again.splitlines()[-3:] == report.splitlines()[-3:]
 
 
 def test_the_benchmark_times_small_models_beside_their_originals(mezzo_build):
