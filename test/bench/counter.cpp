@@ -155,7 +155,7 @@ class CountedKernel : public c10::OperatorKernel {
       const c10::IValue& value = torch::jit::peek(*stack, i, arguments.size());
       const bool isSelf = arguments[i].name() == "self" && value.isTensor();
       if (isSelf) self = value.toTensor();
-      if (!arguments[i].is_out() && !(isSelf && kNeverReadsSelf.count(name_) > 0)) read.add(value);
+      if (!arguments[i].is_out() && (!isSelf || kNeverReadsSelf.count(name_) == 0)) read.add(value);
       if (arguments[i].alias_info() != nullptr && arguments[i].alias_info()->isWrite()) written.add(value);
     }
     kernel_.callBoxed(op, keys, stack);

@@ -52,7 +52,7 @@ PEER_SOURCES = ["inductor.py", "pytorch.py", "zoo_models.py", "gpt.py", "counter
 STOCK, MEZZO, COMPILED = "LibTorch autocast", "mezzo", "torch.compile"
 KEY = """
 Each figure is of one forward and backward pass. `outside` is what is read and written outside
-products, and includes the `copies` that products make. A ratio below 1 means that mezzo has less."""
+products, and includes the `copies` that products make. A ratio below 1 favors mezzo."""
 
 
 @dataclass(frozen=True)
@@ -144,10 +144,9 @@ def show_model(name: str, counts: dict[str, Traffic]) -> None:
     ours = counts[MEZZO]
     movers = [each for each in ours.movers if each.kind in ("other", "copy")]
     rows = [["mezzo's largest movers", "MB", "launches"]]
-    for each in movers[:LARGEST_MOVERS]:
-        rows.append([each.name, f"{each.size / 1e6:,.2f}", str(each.launches)])
-    for each in (each for each in ours.movers if each.kind == "update"):
-        rows.append([f"in no total: {each.name}", f"{each.size / 1e6:,.2f}", str(each.launches)])
+    for mover in movers[:LARGEST_MOVERS] + [each for each in ours.movers if each.kind == "update"]:
+        note = "in no total: " if mover.kind == "update" else ""
+        rows.append([note + mover.name, f"{mover.size / 1e6:,.2f}", str(mover.launches)])
     show_table(rows)
 
 

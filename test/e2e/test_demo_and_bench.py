@@ -8,13 +8,13 @@ import textwrap
 
 import checks
 import contest
-import peer
 import projection
 import pytest
 import small
 import stages
 import traffic
 import zoo
+from peer import PyTorch
 
 from scripts.workspace import ROOT, has_gpu
 
@@ -135,7 +135,7 @@ def test_the_counter_counts_each_kernel_once_and_only_what_it_touches(mezzo_buil
     """
     (tmp_path / "ops.py").write_text(textwrap.dedent(script))
     library = workspace.folder / "build" / "libcounter.so"
-    output = peer.PyTorch(str(tmp_path)).run_on_cpu(str(tmp_path / "ops.py"), library)
+    output = PyTorch(str(tmp_path)).run_on_cpu(str(tmp_path / "ops.py"), library)
     counts = traffic.Traffic.read(output)
     assert {(each.kind, each.name.split()[0], each.size) for each in counts.movers} == {
         ("other", "mul", 400 + 400),
