@@ -14,4 +14,4 @@ foreach(name links references errors quick_start tutorial)
       ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py --mezzo-build=${PROJECT_BINARY_DIR}
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endforeach()
-set_tests_properties(docs.tutorial PROPERTIES LABELS full)
+set_tests_properties(docs.quick_start docs.tutorial PROPERTIES LABELS full)

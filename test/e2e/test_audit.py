@@ -63,6 +63,7 @@ def test_positions_rounded_in_bf16_are_found_at_the_product(auditor):
     assert audit.report["use"] == "fp32"
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("fault", ["underflow", "overflow", "positions"])
 def test_the_cure_that_it_names_passes(auditor, fault):
     audit = auditor(PLANTED, fault, "cured")
@@ -79,6 +80,7 @@ def test_it_reports_the_decisions_that_the_program_makes(auditor):
     assert found["text"] == f"From step 1 on, layer 'head' runs in fp32: {reason}."
 
 
+@pytest.mark.full
 def test_a_model_with_nothing_worth_lowering_is_safe(auditor):
     bf16 = auditor(HABITS, "plain", options=BF16, MEZZO_LOWER="auto").of("bf16")
     assert (bf16["verdict"], [each["kind"] for each in bf16["findings"]]) == (
@@ -87,6 +89,7 @@ def test_a_model_with_nothing_worth_lowering_is_safe(auditor):
     )
 
 
+@pytest.mark.full
 def test_a_run_that_ends_worse_is_not_safe(auditor):
     """Its first thirty steps are like fp32's."""
     audit = auditor(HABITS, "late_harm", steps=None, options=BF16)
@@ -98,6 +101,7 @@ def test_a_run_that_ends_worse_is_not_safe(auditor):
     )
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("habit", "status"), [("infers", 0), ("infers_offset", 1)])
 def test_a_program_that_only_infers_is_judged_by_its_results(auditor, habit, status):
     audit = auditor(HABITS, habit, options=BF16)
@@ -109,6 +113,7 @@ def test_a_program_that_only_infers_is_judged_by_its_results(auditor, habit, sta
     assert [each["kind"] for each in mended.of("bf16")["findings"]] == ["decision"] * status
 
 
+@pytest.mark.full
 def test_masks_and_cancellation_are_no_faults(auditor):
     audit = auditor(PLANTED, "innocent")
     assert audit.returncode == 0, audit.stdout + audit.stderr
@@ -117,14 +122,16 @@ def test_masks_and_cancellation_are_no_faults(auditor):
     assert audit.op("bf16", "mean() after layer 'norm'")["values"]["added_error"] > 0.5
 
 
+@pytest.mark.full
 def test_names_cannot_command_the_terminal(auditor):
     audit = auditor(PLANTED, "innocent", "\x1b[2J", options=BF16, steps=3)
     assert "?[2J" in audit.stderr
     assert "\x1b" not in audit.stdout + audit.stderr
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("program", [MLP, *OTHER_EXAMPLES], ids=repr)
-@pytest.mark.parametrize("steps", [6, pytest.param(30, marks=pytest.mark.full)])
+@pytest.mark.parametrize("steps", [6, 30])
 def test_the_examples_pass(auditor, program, steps):
     audit = auditor(program, steps=steps, options=BF16 if steps == 6 else [])
     assert audit.returncode == 0, audit.stdout + audit.stderr
@@ -146,6 +153,7 @@ def test_its_runs_have_the_losses_of_the_program_itself(auditor):
         assert [step["loss"] for step in tested["steps"]] == pytest.approx(own, rel=1e-7)
 
 
+@pytest.mark.full
 @pytest.mark.uses(MLP)
 def test_gradients_that_overflow_at_every_scale_are_a_fault(auditor):
     audit = auditor(MLP, "large inputs", steps=30, options=FP16)
@@ -153,6 +161,7 @@ def test_gradients_that_overflow_at_every_scale_are_a_fault(auditor):
     assert audit.of("fp16")["first_non_finite"]["in_gradient"]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "habit",
     [
@@ -181,6 +190,7 @@ def test_every_way_to_train_is_compared(auditor, habit):
         assert audit.op(precision, "addmm() in layer '0'")["gradient"]["error"] > 0
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("config", [None, {"scheduler": {"type": "WarmupLR"}}])
 def test_fp32_skips_the_steps_that_fp16_skips(auditor, config):
     (auditor.folder / "config.json").write_text(json.dumps(config))
@@ -191,6 +201,7 @@ def test_fp32_skips_the_steps_that_fp16_skips(auditor, config):
     assert max(step["gradient_error"] or 0 for step in fp16["steps"]) < 0.01
 
 
+@pytest.mark.full
 def test_steps_that_were_lost_count_against_the_end(auditor):
     (fault,) = auditor(HABITS, "skips", steps=16, options=FP16).faults("fp16")
     assert fault["text"].startswith("After 16 steps the loss is")
@@ -198,12 +209,14 @@ def test_steps_that_were_lost_count_against_the_end(auditor):
     assert auditor(HABITS, "skips", steps=8, options=FP16).of("fp16")["verdict"] == "unclear"
 
 
+@pytest.mark.full
 def test_the_search_for_a_scale_loses_no_step(auditor):
     fp16 = auditor(HABITS, "large_gradients", options=FP16).of("fp16")
     assert (fp16["verdict"], fp16["skipped_steps"]) == ("safe", 0)
     assert fp16["steps"][-1]["loss_scale"] <= 65536 / 4
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("habit", "steps", "verdict", "kind"),
     [
@@ -218,17 +231,20 @@ def test_harm_with_no_visible_cause_does_not_pass(auditor, habit, steps, verdict
     assert (fp16["verdict"], fp16["findings"][0]["kind"]) == (verdict, kind), fp16["findings"]
 
 
+@pytest.mark.full
 def test_too_few_applied_steps_decide_nothing(auditor):
     audit = auditor(HABITS, "skips", steps=3, options=FP16)
     assert audit.returncode == 2 and "Raise --steps" in audit.stdout
 
 
+@pytest.mark.full
 def test_a_program_that_ends_early_is_judged_on_its_steps(auditor):
     audit = auditor(HABITS, "short", options=BF16)
     assert audit.returncode == 0
     assert "4 steps on" in audit.stdout and "the program makes no more" in audit.stdout
 
 
+@pytest.mark.full
 def test_a_program_with_its_own_random_seed_decides_nothing(auditor):
     audit = auditor(HABITS, "own_seed", options=BF16)
     assert audit.returncode == 2 and "fixed seed" in audit.stdout
@@ -248,6 +264,7 @@ def test_checkpoints_stay_as_they_were(auditor, wrapper):
     assert files_in(auditor.folder) == {"model.pt": b"weeks of training"}
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("before", ["", "rm -r oldest; mv best.pt plain.pt; echo > model.pt; "])
 def test_a_program_that_rotates_its_checkpoints_loses_none(auditor, before):
     (auditor.folder / "oldest").mkdir()
@@ -261,6 +278,7 @@ def test_a_program_that_rotates_its_checkpoints_loses_none(auditor, before):
     assert files_in(auditor.folder) == files
 
 
+@pytest.mark.full
 def test_logs_and_new_files_are_read_back_and_not_kept(auditor):
     (auditor.folder / "log.txt").write_text("old\n")
     before = sorted(auditor.folder.iterdir())
@@ -271,6 +289,7 @@ def test_logs_and_new_files_are_read_back_and_not_kept(auditor):
     assert (auditor.folder / "log.txt").read_text() == "old\n"
 
 
+@pytest.mark.full
 def test_the_memory_is_that_of_training_and_not_of_loading(auditor):
     plain, loading = (auditor(HABITS, habit, options=BF16, steps=3) for habit in ["plain", "loads"])
     for figures in (lambda audit: audit.report["fp32"], lambda audit: audit.of("bf16")):
@@ -279,6 +298,7 @@ def test_the_memory_is_that_of_training_and_not_of_loading(auditor):
         )
 
 
+@pytest.mark.full
 def test_a_failed_audit_leaves_no_earlier_verdict(auditor):
     (auditor.folder / "page.html").write_text("all is well")
     audit = auditor(HABITS, "crash", options=["--html=page.html"])
@@ -295,6 +315,7 @@ def engine_config(stage):
     }
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("ranks", "stage"), [(1, 0), (2, 0), (2, 3)])
 def test_an_engine_is_audited_and_leaves_no_file(auditor, ranks, stage):
     (auditor.folder / "ds_config.json").write_text(json.dumps(engine_config(stage)))
@@ -309,6 +330,7 @@ def test_an_engine_is_audited_and_leaves_no_file(auditor, ranks, stage):
     assert region.endswith(region_of(HABITS, "engine"))
 
 
+@pytest.mark.full
 def test_a_script_does_not_go_on_after_the_last_step(auditor):
     # A pipe, since no file that a run writes is kept.
     os.mkfifo(auditor.folder / "news")
@@ -318,6 +340,7 @@ def test_a_script_does_not_go_on_after_the_last_step(auditor):
         assert set(news.read(1000).split()) == {b"began"}
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("command", "message"),
     [
@@ -355,6 +378,7 @@ def test_an_unconverted_program_is_not_even_run(auditor):
     assert "was not converted" in audit.stderr and "running" not in audit.stderr
 
 
+@pytest.mark.full
 def test_a_crash_in_one_type_is_that_types_fault(auditor):
     audit = auditor(HABITS, "bf16_crash")
     assert audit.returncode == 1

@@ -70,6 +70,7 @@ def test_every_line_keeps_its_number(any_project, newline):
     assert [line for line in printed if "/" not in line] == CONVERTED * 2
 
 
+@pytest.mark.full
 def test_a_source_keeps_its_own_line_directives(project):
     source = TRAIN.replace("int main", '#line 100 "grammar.y"\nint main')
     source = source.replace("step();", 'step();\n  printf("%s:%d\\n", __FILE__, __LINE__);')
@@ -78,6 +79,7 @@ def test_a_source_keeps_its_own_line_directives(project):
     assert project.run() == [*CONVERTED, "grammar.y:105"]
 
 
+@pytest.mark.full
 def test_a_debugger_stops_at_the_original_lines(any_project):
     project = any_project
     project.configure(WITH_LIBRARY, {"main.cpp": MAIN, **LIBRARY}, "-DCMAKE_BUILD_TYPE=Debug")
@@ -92,6 +94,7 @@ def test_a_debugger_stops_at_the_original_lines(any_project):
     assert "mezzo-converted" not in output
 
 
+@pytest.mark.full
 def test_errors_are_the_compilers_own_at_the_original_lines(each_project):
     project = each_project
     cmake = WITH_LIBRARY + "target_precompile_headers(train PRIVATE <model/fit.h>)"
@@ -114,6 +117,7 @@ def test_errors_are_the_compilers_own_at_the_original_lines(each_project):
     assert project.run() == CONVERTED
 
 
+@pytest.mark.full
 def test_a_source_that_only_gcc_accepts_stops_the_build(project):
     project.configure(ONE_PROGRAM, {"train.cpp": TRAIN + "#ifdef __clang__\n#error no\n#endif\n"})
     output = project.build(fails=True)
@@ -142,6 +146,7 @@ def test_headers_are_found_as_from_the_original(project):
     assert project.run() == CONVERTED
 
 
+@pytest.mark.full
 def test_a_wrapper_still_finds_the_next_header_of_its_name(project):
     wrapper = "#pragma once\n#pragma GCC system_header\n#include_next <net.h>\n"
     cmake = ONE_PROGRAM + "target_include_directories(train PRIVATE compat)"
@@ -150,6 +155,7 @@ def test_a_wrapper_still_finds_the_next_header_of_its_name(project):
     assert project.run() == CONVERTED
 
 
+@pytest.mark.full
 def test_a_forced_include_is_converted(project):
     force = "target_compile_options(train PRIVATE -include model/fit.h)"
     project.configure(WITH_LIBRARY + force, {"main.cpp": MAIN.split("\n", 1)[1], **LIBRARY})
@@ -157,6 +163,7 @@ def test_a_forced_include_is_converted(project):
     assert project.run() == CONVERTED
 
 
+@pytest.mark.full
 def test_an_original_that_slips_past_its_copy_stops_the_build(project):
     plain = "#ifndef __clang__\n#include <model/fit.h>\n#endif\n"
     project.configure(WITH_LIBRARY, {"main.cpp": MAIN, **LIBRARY, "model/plain.cpp": plain})
@@ -164,6 +171,7 @@ def test_an_original_that_slips_past_its_copy_stops_the_build(project):
         assert "fit.h itself, and not its converted copy" in project.build(fails=True)
 
 
+@pytest.mark.full
 def test_what_stays_in_fp32_can_be_made_an_error(project):
     project.configure(ONE_PROGRAM, {"train.cpp": TRAIN, ".clang-tidy": "WarningsAsErrors: mezzo-*"})
     project.build()

@@ -49,6 +49,7 @@ OUT_OF_DATE = "has changed since the program was converted; build the whole targ
 ANOTHER_STEP = ("train.cpp", "step();", "step(); optimizer.step();")
 
 
+@pytest.mark.full
 def test_a_make_target_that_skips_the_plan_does_not_compile_old_text(project_with):
     project = project_with("make")
     project.configure(ONE_PROGRAM, {"train.cpp": TRAIN})
@@ -67,6 +68,7 @@ def test_a_make_target_that_skips_the_plan_does_not_compile_old_text(project_wit
     assert OUT_OF_DATE in project.build("--target", "train/fast", fails=True)
 
 
+@pytest.mark.full
 def test_an_edit_made_while_the_plan_ran_is_not_lost(each_project):
     project = each_project
     project.configure(ONE_PROGRAM, {"train.cpp": TRAIN})
@@ -79,6 +81,7 @@ def test_an_edit_made_while_the_plan_ran_is_not_lost(each_project):
     assert project.run() == [*CONVERTED, "mezzo::step"]
 
 
+@pytest.mark.full
 def test_files_come_and_go(any_project):
     project = any_project
     files = {"train.cpp": '#include "old.h"\n' + TRAIN, "old.h": "", ".clang-tidy": "Checks: '*'"}
@@ -106,6 +109,7 @@ def test_files_come_and_go(any_project):
     assert project.run() == CONVERTED
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("scopes", ["INTERFACE-PRIVATE", "PRIVATE-INTERFACE"])
 def test_a_source_follows_the_plan_after_it_is_listed_in_another_way(any_project, scopes):
     project = any_project
@@ -126,6 +130,7 @@ mezzo_enable(train)
     assert project.run() == CONVERTED
 
 
+@pytest.mark.full
 def test_a_build_follows_as_mezzo_enable_is_added_and_removed(each_project):
     project = each_project
     # With the runtime linked already, no flag has to change.
@@ -137,6 +142,7 @@ def test_a_build_follows_as_mezzo_enable_is_added_and_removed(each_project):
         assert project.run() == trace
 
 
+@pytest.mark.full
 def test_a_new_configuration_file_counts_once_cmake_has_run(project):
     project.configure(ONE_PROGRAM, {"train.cpp": TRAIN})
     project.build()
@@ -145,6 +151,7 @@ def test_a_new_configuration_file_counts_once_cmake_has_run(project):
     assert project.run() == ORIGINAL
 
 
+@pytest.mark.full
 def test_a_flag_can_change_the_conversion(project):
     source = TRAIN.replace("  net(T", "#if STEPS\n  net(T").replace("step();", "step();\n#endif")
     project.configure(ONE_PROGRAM, {"train.cpp": source})
@@ -155,6 +162,7 @@ def test_a_flag_can_change_the_conversion(project):
     assert project.run() == CONVERTED
 
 
+@pytest.mark.full
 def test_the_copies_may_be_deleted(any_project):
     project = any_project
     project.configure(ONE_PROGRAM, {"train.cpp": TRAIN})
@@ -164,6 +172,7 @@ def test_the_copies_may_be_deleted(any_project):
     assert project.run() == CONVERTED
 
 
+@pytest.mark.full
 def test_each_configuration_has_its_own_conversion(project_with):
     project = project_with("multi")
     source = TRAIN.replace("step();", "step();\n#ifndef NDEBUG\n  net(Tensor());\n#endif")

@@ -41,6 +41,7 @@ def test_the_manuals_example(project):
     assert project.run() == CONVERTED
 
 
+@pytest.mark.full
 def test_it_goes_with_either_form_of_linking_and_moves_no_library(project):
     cmake = """
 add_library(blas SHARED blas.cpp)
@@ -70,6 +71,7 @@ def test_the_build_says_what_it_converted(project):
     ]
 
 
+@pytest.mark.full
 def test_two_enabled_programs_share_one_build_of_a_library(any_project):
     project = any_project
     project.configure(WITH_LIBRARY + SECOND_PROGRAM + "mezzo_enable(other)", TWO_PROGRAMS)
@@ -94,6 +96,7 @@ def test_a_program_that_is_not_enabled_keeps_the_original_library(any_project):
     assert project.run("other") == [*CONVERTED, "mezzo::step"]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("kind", "link", "option"),
     [
@@ -116,6 +119,7 @@ add_custom_command(TARGET {library} POST_BUILD COMMAND {command} $<TARGET_FILE:{
 """
 
 
+@pytest.mark.full
 def test_so_it_does_if_the_library_is_stripped(project):
     # These have the name of a member with edits, and must stay as they are.
     namesakes = {"model/more/update.cpp": "int more;\n", "vendor/update.cpp": "int vendor;\n"}
@@ -132,6 +136,7 @@ target_link_options(train PRIVATE LINKER:--require-defined=more,--require-define
     assert (project.run(), project.run("other")) == (CONVERTED, ORIGINAL)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("change", ["--weaken", "--add-symbol=added=0"])
 def test_a_library_whose_symbols_are_changed_stops_the_build(project, change):
     model = LIBRARY["model/CMakeLists.txt"] + after_building("model", "${CMAKE_OBJCOPY} " + change)
@@ -142,6 +147,7 @@ def test_a_library_whose_symbols_are_changed_stops_the_build(project, change):
     assert project.run() == CONVERTED
 
 
+@pytest.mark.full
 def test_a_shared_library_is_converted_only_if_all_its_users_are(project):
     project.configure(WITH_LIBRARY + SECOND_PROGRAM, TWO_PROGRAMS | library_of_type("SHARED"))
     output = project.build(fails=True)
@@ -152,6 +158,7 @@ def test_a_shared_library_is_converted_only_if_all_its_users_are(project):
     assert project.run() == project.run("other") == CONVERTED
 
 
+@pytest.mark.full
 def test_the_runtime_is_linked_though_only_a_distant_library_calls_it(project):
     cmake = """
 add_library(inner STATIC inner.cpp)
@@ -172,12 +179,14 @@ install(EXPORT user DESTINATION lib)
     assert project.run() == CONVERTED
 
 
+@pytest.mark.full
 def test_a_program_that_links_nothing_gets_libtorch_too(project):
     project.configure("add_executable(train train.cpp)\nmezzo_enable(train)", {"train.cpp": TRAIN})
     project.build()
     assert project.run() == CONVERTED
 
 
+@pytest.mark.full
 def test_mezzo_may_be_found_in_the_programs_own_directory(project):
     files = {"app/CMakeLists.txt": FIND + WITH_LIBRARY.replace("add_subdirectory(model)", "")}
     cmake = "add_subdirectory(model)\nadd_subdirectory(app)"
@@ -188,6 +197,7 @@ def test_mezzo_may_be_found_in_the_programs_own_directory(project):
     assert project.run("app/train") == CONVERTED
 
 
+@pytest.mark.full
 def test_unrelated_programs_do_not_wait_for_each_other(project):
     cmake = ONE_PROGRAM + ONE_PROGRAM.replace("train", "broken")
     project.configure(cmake, {"train.cpp": TRAIN, "broken.cpp": "int main() { oops; }\n"})
@@ -195,6 +205,7 @@ def test_unrelated_programs_do_not_wait_for_each_other(project):
     assert project.run() == CONVERTED
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("header", ["<model/types.h>", "<model/fit.h>"], ids=["as-it-is", "edited"])
 def test_precompiled_headers_are_used(each_project, header):
     project = each_project
@@ -214,6 +225,7 @@ target_precompile_headers(other REUSE_FROM train)
     assert project.run() == ORIGINAL
 
 
+@pytest.mark.full
 def test_a_header_may_be_precompiled_by_a_target_that_is_not_enabled(any_project):
     project = any_project
     cmake = f"""{ALLOW_IT}{WITH_LIBRARY}{SECOND_PROGRAM}
@@ -227,6 +239,7 @@ target_precompile_headers(train REUSE_FROM other)
     assert "as text" in project.build()
 
 
+@pytest.mark.full
 def test_unity_builds_follow_the_sources_configuration(any_project):
     project = any_project
     files = {"main.cpp": MAIN, ".clang-tidy": "Checks: '*'", **LIBRARY}
@@ -265,6 +278,7 @@ int main() {
 }
 
 
+@pytest.mark.full
 def test_generated_sources_are_made_first_and_converted(each_project):
     project = each_project
     generate_main = """
@@ -279,6 +293,7 @@ add_custom_command(OUTPUT main.cpp DEPENDS main.in VERBATIM
     assert project.run() == [*CONVERTED, "mezzo::step"]
 
 
+@pytest.mark.full
 def test_generated_sources_from_before_mezzo_was_found_are_explained(project):
     find = "find_package(Torch REQUIRED)\nadd_subdirectory(model)\nfind_package(mezzo REQUIRED)\n"
     cmake = WITH_LIBRARY.replace("add_subdirectory(model)", "")
@@ -286,6 +301,7 @@ def test_generated_sources_from_before_mezzo_was_found_are_explained(project):
     assert "Move find_package(mezzo) above the add_subdirectory" in project.build(fails=True)
 
 
+@pytest.mark.full
 def test_sources_may_come_from_expressions_and_interfaces(project):
     cmake = """
 enable_language(C)
@@ -304,6 +320,7 @@ mezzo_enable(train)
     assert project.run() == [*ORIGINAL, "step"]
 
 
+@pytest.mark.full
 def test_a_source_in_another_language_may_not_read_a_header_with_edits(each_project):
     project = each_project
     cmake = f"enable_language(C){WITH_LIBRARY}target_sources(train PRIVATE kernel.c)"
@@ -331,6 +348,7 @@ def test_a_source_in_another_language_may_not_read_a_header_with_edits(each_proj
     assert project.run() == CONVERTED
 
 
+@pytest.mark.full
 def test_a_cxx20_project_is_scanned_for_modules_as_usual(project):
     cmake = "cmake_policy(VERSION 3.25...3.28)\nset(CMAKE_CXX_STANDARD 20)" + ONE_PROGRAM
     project.configure(cmake, {"train.cpp": TRAIN})
@@ -338,6 +356,7 @@ def test_a_cxx20_project_is_scanned_for_modules_as_usual(project):
     assert project.run() == CONVERTED
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "setting",
     [
@@ -356,6 +375,7 @@ def test_ccache_keeps_the_converted_objects(project, setting, tmp_path, monkeypa
     assert re.search(r"_cache_hit\t1", run("ccache", "--print-stats"))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("call", "option", "message"),
     [

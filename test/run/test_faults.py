@@ -10,7 +10,7 @@ every_transport = pytest.mark.parametrize(
     "program",
     [
         pytest.param([COLLECTIVES], marks=needs_mpi, id="mpi"),
-        pytest.param(ON_STORE_GROUP, id="store_group"),
+        pytest.param(ON_STORE_GROUP, marks=pytest.mark.full, id="store_group"),
         pytest.param([COLLECTIVES, "--gpu"], marks=needs_gpu, id="nccl"),
     ],
 )

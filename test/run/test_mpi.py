@@ -17,7 +17,9 @@ def successes(ranks):
 
 
 # Above 8 ranks exchange() takes another route.
-@pytest.mark.parametrize("ranks", [1, 2, 3, 4, 9])
+@pytest.mark.parametrize(
+    "ranks", [1, 2, 3, *(pytest.param(n, marks=pytest.mark.full) for n in (4, 9))]
+)
 def test_values(jobs, ranks):
     result = jobs.launch(ranks, COLLECTIVES, "values")
     assert (result.code, result.stdout, result.stderr) == (0, f"ok 0 of {ranks}\n", "")
@@ -43,6 +45,7 @@ def test_mpirun(jobs):
     assert (result.code, sorted(result.stdout.splitlines())) == (0, successes(3))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("when", ["before", "after"])
 def test_mpirun_names_a_stalled_rank(jobs, when):
     command = ["mpirun", "-n", 3, COLLECTIVES, when, "stop", 1]
@@ -105,6 +108,7 @@ def test_two_hosts(jobs, hosts):
     assert hosts.bytes_sent() > 4 << 20
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("when", ["before", "after"])
 def test_a_stalled_rank_on_another_host_is_named(jobs, hosts, when):
     result = jobs.run(*hosts.mpirun(1, COLLECTIVES, when, "stop", "1"), MEZZO_TIMEOUT=2)
