@@ -79,6 +79,16 @@ class Replicas : public OnRanks {
     EXPECT_TRUE(same_on_all_ranks(writer_of(*job).rows));
   }
 
+  /// `rows` has the sums, and `mean` their divisor.
+  void expect_ratio_of_one_process(const Writer::Write& write) {
+    start_with(write);
+    const auto ratio = [](const Job& of) { return writer_of(of).rows / writer_of(of).mean; };
+    for (int number = 0; number < 5; ++number) {
+      train_both(number, number + 1);
+      EXPECT_TRUE(near(ratio(*job), ratio(*reference), limit())) << "after pass " << number;
+    }
+  }
+
   void start_with(const Writer::Write& write) {
     make_middle = [write] { return nn::Sequential(std::make_shared<Writer>(write)); };
     start();
@@ -306,14 +316,131 @@ TEST_P(Replicas, ASumOverTheBatchSizeIsAMean) {
 }
 
 TEST_P(Replicas, SumsKeepTheirRatioToACountOfElements) {
-  start_with([](Writer& own, const Tensor& x) {
+  expect_ratio_of_one_process([](Writer& own, const Tensor& x) {
     own.mean.mul_(0.5).add_(0.5 * static_cast<double>(x.numel()));
     if (own.calls == 0) own.rows.zero_();
     own.rows.mul_(0.5).add_(x.sum(0), 0.5);
   });
-  train_both(0, 4);
-  const auto ratio = [](const Job& of) { return writer_of(of).rows / writer_of(of).mean; };
-  EXPECT_TRUE(near(ratio(*job), ratio(*reference), limit()));
+  expect_ratio_of_one_process([](Writer& own, const Tensor& x) {
+    own.mean.fill_(x.numel());
+    own.rows.copy_(x.sum(0));
+  });
+}
+
+TEST_P(Replicas, SumsKeepTheirRatioToACountOfExamples) {
+  expect_ratio_of_one_process([](Writer& own, const Tensor& x) {
+    own.mean.mul_(0.5).add_(0.5 * static_cast<double>(x.size(0)));
+    if (own.calls == 0) own.rows.zero_();
+    own.rows.mul_(0.5).add_(x.sum(0), 0.5);
+  });
+  expect_ratio_of_one_process([](Writer& own, const Tensor& x) {
+    own.mean.add_(x.size(0));
+    if (own.calls == 0) own.rows.zero_();
+    own.rows.add_(x.sum(0), 0.3);
+  });
+}
+
+TEST_P(Replicas, TotalsMayBeResetInAnyPass) {
+  const std::vector<std::function<void(Tensor&)>> resets{
+      [](Tensor& buffer) { buffer.zero_(); }, [](Tensor& buffer) { buffer.fill_(1.5); },
+      [](Tensor& buffer) { buffer.mul_(0); },
+      [](Tensor& buffer) { buffer.copy_(torch::ones_like(buffer)); },
+      [](Tensor& buffer) { buffer.set_data(torch::zeros_like(buffer)); }};
+  for (size_t i = 0; i < resets.size(); ++i) {
+    SCOPED_TRACE("reset " + std::to_string(i));
+    expect_buffers_of_one_process([reset = resets[i]](Writer& own, const Tensor& x) {
+      if (own.calls % 3 == 0) reset(own.mean);
+      if (own.calls % 5 == 0) reset(own.rows);
+      own.mean.add_(x.size(0));
+      own.rows.mul_(0.5).add_(x.sum(0), 0.5);
+    });
+  }
+}
+
+TEST_P(Replicas, TotalsMayStartFromABatch) {
+  expect_buffers_of_one_process([](Writer& own, const Tensor& x) {
+    if (own.calls % 5 == 0) {
+      own.mean.fill_(x.size(0));
+      own.rows.copy_(x.sum(0));
+    } else {
+      own.mean.add_(x.size(0));
+      own.rows.add_(x.sum(0));
+    }
+  });
+  expect_buffers_of_one_process([](Writer& own, const Tensor& x) {
+    own.mean.mul_(0.75).add_(0.25 * static_cast<double>(x.size(0)));
+    own.rows.copy_(own.calls == 0 ? 0.25 * x.sum(0) : 0.75 * own.rows + 0.25 * x.sum(0));
+  });
+}
+
+TEST_P(Replicas, AMeanThatIsWorkedOutInItsBufferIsNoTotal) {
+  expect_buffers_of_one_process([](Writer& own, const Tensor& x) {
+    own.mean.add_(x.size(0));
+    own.rows.zero_().add_(x.sum(0)).div_(x.size(0));
+  });
+  expect_buffers_of_one_process(
+      [](Writer& own, const Tensor& x) { own.rows.copy_((x / x.size(0)).sum(0)); });
+}
+
+TEST_P(Replicas, AQueuesPositionMovesByTheRowsThatItGains) {
+  constexpr int64_t kExamples = 4, kLength = 20, kPasses = 12;
+  enum Form { kRemainder, kNumber, kWrapped, kEndless, kPointer, kIndices, kDivisor, kForms };
+  for (int form = 0; form < kForms; ++form) {
+    SCOPED_TRACE("form " + std::to_string(form));
+    restart(precision_name(), {kScale});
+    nn::Linear model(kWidth, kWidth);
+    model->register_buffer("queue", torch::zeros({kLength, kWidth}));
+    model->register_buffer("position", torch::zeros({1}, torch::kLong));
+    model->register_buffer("sum", torch::zeros({kWidth}));
+    model->register_buffer("count", torch::zeros({}));
+    model->to(device());
+    // Its zeros equal what they replace, where another rank's values do not.
+    const Tensor data =
+        torch::randn({kPasses, world_size(), kExamples, kWidth}).relu().to(device());
+    attach(*model);
+    const auto buffers = model->named_buffers();
+    const Tensor queue = buffers["queue"], position = buffers["position"], sum = buffers["sum"];
+    const Tensor expected = torch::zeros_like(queue);
+    for (int64_t pass = 0; pass < kPasses; ++pass) {
+      const Tensor keys = data[pass][rank()].clone();
+      const Tensor loss = model(keys).mm(queue.clone().t()).square().mean();
+      if (form == kIndices) {
+        queue.index_copy_(0, (position + torch::arange(kExamples, device())) % kLength, keys);
+      } else {
+        const int64_t at =
+            form == kPointer ? *position.cpu().data_ptr<int64_t>() : position.item<int64_t>();
+        queue.narrow(0, at % kLength, kExamples).copy_(keys);
+      }
+      if (form == kRemainder) {
+        position.copy_((position + kExamples) % kLength);
+      } else if (form == kNumber) {
+        position[0] = (position.item<int64_t>() + kExamples) % kLength;
+      } else {
+        position.add_(kExamples);
+        if (form == kWrapped && position.item<int64_t>() == kLength) position.zero_();
+      }
+      sum.add_(keys.sum(0));
+      if (form != kDivisor) buffers["count"].add_(kExamples);
+      mezzo::backward(loss);
+      expected.narrow(0, pass * kExamples % kLength, kExamples).copy_(data[pass][0]);
+      EXPECT_TRUE(near(queue, expected, 0)) << "after pass " << pass;
+    }
+    EXPECT_EQ(position.item<int64_t>() % kLength, kPasses * kExamples % kLength);
+    const Tensor divisor = form == kDivisor ? position : buffers["count"];
+    EXPECT_TRUE(near(sum / divisor, data.mean({0, 1, 2}), 1e-5));
+    if (form != kDivisor) {
+      EXPECT_EQ(divisor.item<int64_t>(), kPasses * kExamples * world_size());
+    }
+  }
+}
+
+TEST_P(Replicas, SamplesThatEachRankPutsInItsOwnRowsAreAllKept) {
+  start_with([](Writer& own, const Tensor& x) {
+    own.rows.narrow(0, 8 * own.calls + 2 * rank(), 2).copy_(x.narrow(0, 0, 2).abs() + 10);
+  });
+  job->train(0, 5);
+  const Tensor written = writer_of(*job).rows.view({5, 8, kWidth}).narrow(1, 0, 2 * world_size());
+  EXPECT_TRUE(written.ge(10).all().item<bool>());
 }
 
 MEZZO_TEST_EACH_LAYOUT(Replicas, "converted", "engine");

@@ -125,6 +125,21 @@ bool TracedCall::scatters() const {
          is_among(name_, {"index_put", "index_copy", "index_add", "index_reduce", "index_fill"});
 }
 
+bool TracedCall::puts_rows() const {
+  return is_among(name_, {"copy", "index_copy", "index_put"}) && !accumulates();
+}
+
+std::set<const void*> TracedCall::buffers_that_select() const {
+  std::set<const void*> buffers;
+  for (const Operand& each : operands_) {
+    if (each.mark.origin == Origin::none && (is_among(name_, {"item", "_local_scalar_dense"}) ||
+                                             is_among(each.name, {"index", "indices", "start"}))) {
+      buffers.insert(each.mark.buffers.begin(), each.mark.buffers.end());
+    }
+  }
+  return buffers;
+}
+
 bool TracedCall::accumulates() const {
   return is_among(name_, {"index_add", "scatter_add", "bincount", "histc"}) ||
          number("accumulate", 0) != 0;
@@ -224,6 +239,9 @@ Blend TracedCall::blend(bool sums_batch) const {
   }
   if (is_among(name_, {"zeros", "zeros_like", "new_zeros", "zero"})) return kZeros;
   if (name_ == "copy") return of("src");
+  if (name_ == "fill") return of("value");
+  if (name_ == "scalar_tensor") return of("s");
+  if (is_among(name_, {"full", "full_like", "new_full"})) return of("fill_value");
   if (is_among(name_, {"to", "type_as", "clone", "contiguous"})) return of("self");
   if (name_ == "sum" && of("self").buffer == nullptr) return of("self");
   if (name_ == "add" || name_ == "sub")
@@ -232,15 +250,23 @@ Blend TracedCall::blend(bool sums_batch) const {
   if (is_among(name_, {"min", "minimum", "fmin", "clamp_max"})) return extreme_of_buffer(-1);
   if (name_ == "lerp" && numbers_.count("weight") != 0)
     return combined(of("self"), 1 - number("weight", 0), of("end"), number("weight", 0));
+  const double factor = number("other", 0);
+  if (name_ == "mul" && factor != 0) return combined(of("self"), factor, kZeros, 0);
   // The divisor may be the batch's size, even if it is 1.
-  if (name_ == "div" && of("self").buffer == nullptr) return {};
-  if (const double factor = number("other", 0); factor != 0 && (name_ == "mul" || name_ == "div"))
-    return combined(of("self"), name_ == "mul" ? factor : 1 / factor, kZeros, 0);
-  return {};
+  if (name_ == "div" && factor != 0 && of("self").buffer != nullptr)
+    return combined(of("self"), 1 / factor, kZeros, 0);
+  Blend other;
+  other.is_quotient = name_ == "div";
+  return other;
 }
 
 Mark TracedCall::mark_of(const at::Tensor& result) const {
   Mark mark;
+  if (name_ == "mul" && number("other", 1) == 0 && operands_.size() == 1 &&
+      operands_.front().mark.origin == Origin::none) {
+    mark.blend.has_rest = false;
+    return mark;
+  }
   bool has_samples = is_random_, is_reduced = false, is_running = false, reduces = false;
   bool reduces_examples = false;
   int reduced_samples = 0;

@@ -29,6 +29,8 @@ struct Blend {
   double number = 0;
   /// 1 if they are instead the larger of the buffer and other values, and -1 for the smaller.
   int extreme = 0;
+  /// Whether they are instead the result of a division, as a mean is.
+  bool is_quotient = false;
 };
 
 /// What is known of the values in one storage.
@@ -59,6 +61,10 @@ class TracedCall {
   bool overwrites() const { return name_ == "copy" || name_ == "fill" || name_ == "zero"; }
   /// Whether it writes only where its indices say.
   bool scatters() const;
+  /// Whether it overwrites some rows, if it is given a part of a tensor or indices.
+  bool puts_rows() const;
+  /// The buffers whose values it turns into a number or uses as indices.
+  std::set<const void*> buffers_that_select() const;
   Mark mark_of(const at::Tensor& result) const;
 
  private:

@@ -5,9 +5,11 @@
 #include <utility>
 
 #include "autocast/op_traits.h"
+#include "distributed/request.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/proxy.h"
 #include "torch_compat/tensor_internals.h"
+#include "zero/checksum.h"
 
 namespace mezzo::detail::zero {
 namespace {
@@ -39,6 +41,15 @@ bool can_be_marked(const at::Tensor& tensor) {
 
 const c10::StorageImpl* storage_key(const at::Tensor& tensor) {
   return compat::identity_of(compat::storage_as_it_is(tensor));
+}
+
+bool is_near(double a, double b) { return b > 0 && std::abs(a - b) < 1e-3 * b; }
+
+/// The weight of a sum in a total. A smaller one may hide a division by the batch's size.
+double weight_in_total(const Blend& blend) { return blend.old == 1 ? 1 : 1 - blend.old; }
+
+Content total_of(const Mark& mark) {
+  return mark.sums_samples ? Content::total_of_data : Content::total_of_batch;
 }
 
 }  // namespace
@@ -90,6 +101,8 @@ void BatchTrace::clear() {
   const std::lock_guard lock(mutex_);
   members_ = {};
   entries_.clear();
+  selecting_.clear();
+  has_contents_ = false;
   guessed_ = calls_ = 0;
 }
 
@@ -180,17 +193,61 @@ std::unique_ptr<BatchTrace::Call> BatchTrace::begin_call(
     call->storages.push_back(storage_key(tensor));
     Member* member = member_of(entry);
     if (member != nullptr && !member->is_trained && is_programs) {
+      note_reset(entry);
       call->reads.emplace_back(member, Read{tensor.sizes().vec(), tensor.strides().vec(),
                                             entry.mark.origin == Origin::none});
       if (!member->is_weight) keep_values(entry, kLargestRead);
     }
     return entry.mark;
   });
+  if (is_programs) selecting_.merge(call->traced->buffers_that_select());
   for (const size_t i : traits.written) {
-    if (arguments[i].isTensor() && can_be_marked(arguments[i].toTensor()))
-      keep_values(entry_of(arguments[i].toTensor()), kLargestWritten);
+    if (!arguments[i].isTensor() || !can_be_marked(arguments[i].toTensor())) continue;
+    keep_values(entry_of(arguments[i].toTensor()), kLargestWritten);
+    if (call->writes) note_rows(*call->traced, arguments, arguments[i].toTensor());
   }
   return call;
+}
+
+/// Values that replace a buffer's and are not the batch's, such as zeros, become its old values.
+void BatchTrace::note_reset(Entry& entry) {
+  const void* buffer = compat::identity_of(entry.member.lock());
+  if (entry.mark.origin != Origin::none || entry.mark.buffers.count(buffer) != 0) return;
+  const Blend given = entry.mark.blend;
+  for (auto& [storage, other] : entries_) {
+    if (other.mark.blend.buffer == buffer) other.mark.blend = {};
+  }
+  Member& member = *member_of(entry);
+  member.reset_to = given.buffer == nullptr && !given.has_rest ? given.number : 0;
+  member.before.reset();
+  entry.mark.blend = {buffer, 1, 0, false};
+  entry.mark.buffers.insert(buffer);
+}
+
+void BatchTrace::note_rows(const TracedCall& call, c10::ArrayRef<const c10::IValue> arguments,
+                           const at::Tensor& written) {
+  const Entry& entry = entry_of(written);
+  Member* member = member_of(entry);
+  if (member == nullptr || member->is_trained || member->rows_put == 0U) return;
+  bool is_known =
+      call.puts_rows() && (call.scatters() || written.numel() < entry.member.lock().numel());
+  uint64_t rows = distributed::digest(member->rows_put.value_or(1), written.storage_offset());
+  rows = distributed::digest(rows, written.numel());
+  const auto add_indices = [&](const c10::IValue& value) {
+    if (!is_known || !value.isTensor() || !value.toTensor().defined()) return;
+    const at::Tensor& indices = value.toTensor();
+    // Those that come from the batch may agree between the ranks by chance.
+    is_known = can_be_marked(indices) && entry_of(indices).mark.origin == Origin::none;
+    const compat::PlainOps plain;
+    if (is_known) rows = distributed::digest(rows, checksum_of(indices).item<int64_t>());
+  };
+  if (is_known && call.scatters()) {
+    // index_put has a list after its tensor, and index_copy a dimension and then the indices.
+    for (const c10::IValue& each : arguments[1].isList() ? arguments[1].toListRef()
+                                                         : c10::ArrayRef<c10::IValue>(arguments[2]))
+      add_indices(each);
+  }
+  member->rows_put = is_known ? rows : 0;
 }
 
 void BatchTrace::keep_values(const Entry& entry, int64_t most_elements) {
@@ -254,14 +311,124 @@ bool BatchTrace::is_state(const at::Tensor& buffer, const Entry& entry,
 
 Content BatchTrace::content_of(const at::Tensor& buffer) {
   const std::lock_guard lock(mutex_);
+  if (!std::exchange(has_contents_, true)) find_contents();
   const Member* member = members_.find(buffer);
-  if (member == nullptr || entries_.count(storage_key(buffer)) == 0) return Content::unknown;
-  const Entry& entry = entry_of(buffer);
+  return member != nullptr ? member->content : Content::unknown;
+}
+
+void BatchTrace::find_contents() {
+  std::vector<Outcome> outcomes;
+  members_.for_each([&](const at::Tensor& buffer, Member& member) {
+    if (member.is_trained || !can_be_marked(buffer) || entries_.count(storage_key(buffer)) == 0)
+      return;
+    Entry& entry = entry_of(buffer);
+    note_reset(entry);
+    member.content = content_alone(buffer, entry, member);
+    outcomes.push_back({buffer, entry.mark, member, entry.is_filled});
+  });
+  find_positions(outcomes);
+  find_started_totals(outcomes);
+}
+
+/// A position that grew by the batches of all ranks would skip rows of its queue.
+void BatchTrace::find_positions(std::vector<Outcome>& outcomes) {
+  const auto selects = [&](const Outcome& each) {
+    return selecting_.count(compat::identity_of(each.buffer)) != 0;
+  };
+  const auto counts_examples = [](const Outcome& each) {
+    return each.mark.origin == Origin::none && each.member.content == Content::total_of_batch;
+  };
+  bool has_queue = false, has_ring = false, selects_by_integer = false;
+  for (const Outcome& each : outcomes) {
+    selects_by_integer |= selects(each) && !each.buffer.is_floating_point();
+    const c10::IntArrayRef sizes = each.buffer.sizes();
+    if (each.member.content != Content::samples &&
+        (each.member.content != Content::state ||
+         std::count(sizes.begin(), sizes.end(), examples()) != 0)) {
+      continue;
+    }
+    const std::vector<Read>& reads = each.member.reads;
+    has_ring |= !each.is_filled;
+    has_queue |= !each.is_filled || std::any_of(reads.begin(), reads.end(), [](const Read& read) {
+      return read.precedes_batch;
+    });
+  }
+  for (Outcome& each : outcomes) {
+    // If no op shows where a ring's position comes from, it may be read through a pointer.
+    each.may_be_position = (has_queue && selects(each)) ||
+                           (has_ring && !selects_by_integer && !each.buffer.is_floating_point());
+    if (each.may_be_position && counts_examples(each) && each.mark.blend.old == 1)
+      histories_[each.buffer].is_position = true;
+  }
+  const auto is_position = [&](const Outcome& each) {
+    const History* history = histories_.find(each.buffer);
+    return history != nullptr && history->is_position;
+  };
+  // With no other count of examples, a position may also be the divisor of the sums.
+  const bool has_count = std::any_of(outcomes.begin(), outcomes.end(), [&](const Outcome& each) {
+    return counts_examples(each) && !is_position(each);
+  });
+  for (Outcome& each : outcomes) {
+    if (each.mark.origin != Origin::none || !is_position(each)) continue;
+    each.may_be_position = true;
+    each.member.content = has_count ? Content::unknown : Content::running_count;
+  }
+}
+
+/// A buffer that is set to a sum or to the batch's size may be the start of a total. But the sum
+/// may be of weighted values, and the size any number, so only other totals can show that.
+void BatchTrace::find_started_totals(std::vector<Outcome>& outcomes) {
+  const auto size = static_cast<double>(examples());
+  const auto batches_in = [&](const Outcome& each) {
+    const bool may_count = each.mark.origin == Origin::none && !each.may_be_position && size > 1;
+    return may_count ? each.member.reset_to.value_or(0) / size : 0;
+  };
+  std::vector<double> weights;
+  bool has_other_count = false;
+  for (const Outcome& each : outcomes) {
+    const Content content = each.member.content;
+    if (content == Content::total_of_batch || content == Content::total_of_data) {
+      histories_[each.buffer].was_total = true;
+      weights.push_back(weight_in_total(each.mark.blend));
+    }
+    const double batches = batches_in(each);
+    if (is_near(batches, 1)) weights.push_back(1);
+    has_other_count |= batches > 1.5 && is_near(batches, std::round(batches));
+  }
+  bool starts_sum = false;
+  for (Outcome& each : outcomes) {
+    const Blend& blend = each.mark.blend;
+    if (each.member.content != Content::statistic || blend.buffer != nullptr || blend.has_rest ||
+        blend.number != 0 || each.buffer.scalar_type() == c10::kBool) {
+      continue;
+    }
+    const History* history = histories_.find(each.buffer);
+    const bool has_company = !weights.empty() || (history != nullptr && history->was_total);
+    const auto is_its = [&](double weight) { return is_near(blend.sum, weight); };
+    if (!(has_company && is_its(1)) && std::none_of(weights.begin(), weights.end(), is_its))
+      continue;
+    const bool is_sure = !has_other_count && !is_its(1 / size);
+    each.member.content = is_sure ? total_of(each.mark) : Content::running_count;
+    each.member.starts_total = starts_sum = true;
+  }
+  for (Outcome& each : outcomes) {
+    const Blend& blend = each.mark.blend;
+    const bool is_as_set = blend.old == 1 && blend.number == 0 && !blend.has_rest;
+    if (starts_sum && is_near(batches_in(each), 1) &&
+        (is_as_set || each.member.content == Content::total_of_batch)) {
+      each.member.content = Content::total_of_batch;
+      each.member.starts_total = true;
+    }
+  }
+}
+
+Content BatchTrace::content_alone(const at::Tensor& buffer, const Entry& entry,
+                                  const Member& member) const {
   const Mark& mark = entry.mark;
   if (mark.origin == Origin::examples || mark.origin == Origin::samples)
-    return is_state(buffer, entry, *member) ? Content::state : Content::samples;
+    return is_state(buffer, entry, member) ? Content::state : Content::samples;
   if (mark.buffers.count(compat::identity_of(buffer)) != 0)
-    return content_of_running(buffer, mark, *member);
+    return content_of_running(buffer, mark, member);
   return mark.origin == Origin::none ? Content::unknown : Content::statistic;
 }
 
@@ -270,9 +437,7 @@ Content BatchTrace::content_of_running(const at::Tensor& buffer, const Mark& mar
                                        const Member& member) const {
   const Blend& blend = mark.blend;
   const bool is_own = blend.buffer == compat::identity_of(buffer);
-  // The weight of a sum in a total. A smaller one may hide a division by the batch's size.
-  const double weight = blend.old == 1 ? 1 : 1 - blend.old;
-  const auto is_near = [](double a, double b) { return b > 0 && std::abs(a - b) < 1e-3 * b; };
+  const double weight = weight_in_total(blend);
   const bool can_total = is_own && !blend.has_rest && member.before.defined() &&
                          member.before.sizes() == buffer.sizes() &&
                          buffer.scalar_type() != c10::kBool;
@@ -287,16 +452,30 @@ Content BatchTrace::content_of_running(const at::Tensor& buffer, const Mark& mar
   }
   if (is_own && blend.extreme != 0) return blend.extreme > 0 ? Content::maximum : Content::minimum;
   if (!mark.has_sums) return Content::statistic;
+  // A sum that starts afresh and is then scaled as a whole is a mean.
+  if (member.reset_to && (blend.is_quotient || (is_own && blend.old == blend.sum))) {
+    if (!is_near(blend.sum, weight)) return Content::statistic;
+    // With one example or two, that looks like a total.
+    if (is_near(blend.sum * static_cast<double>(examples()), 1)) return Content::running_count;
+  }
   if (!can_total || blend.number != 0 || !is_near(blend.sum, weight)) return Content::running_count;
-  return mark.sums_samples ? Content::total_of_data : Content::total_of_batch;
+  return total_of(mark);
 }
 
 at::Tensor BatchTrace::added_to(const at::Tensor& buffer) {
   const std::lock_guard lock(mutex_);
   const compat::PlainOps plain;
-  const at::Tensor before = members_.find(buffer)->before.to(buffer.options());
+  const Member& member = *members_.find(buffer);
+  if (member.starts_total) return buffer.detach().clone();
+  const at::Tensor before = member.before.to(buffer.options());
   const double decay = entry_of(buffer).mark.blend.old;
   return decay == 1 ? buffer.sub(before) : buffer.sub(before.mul(decay)).to(buffer.scalar_type());
+}
+
+uint64_t BatchTrace::rows_put_in(const at::Tensor& buffer) {
+  const std::lock_guard lock(mutex_);
+  const Member* member = members_.find(buffer);
+  return member != nullptr ? member->rows_put.value_or(0) : 0;
 }
 
 }  // namespace mezzo::detail::zero

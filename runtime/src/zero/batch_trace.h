@@ -6,6 +6,9 @@
 // Any tensor that is no parameter or buffer counts as data, and so do random numbers. Data gets
 // its axis where it first meets a weight matrix: the dimension with the shared loader's batch size,
 // or without such a loader the first.
+//
+// Buffers depend on each other. A sum must be merged as its count is, and the position in a queue
+// must move by the rows that the merged queue gains, which are those of one rank.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -14,6 +17,8 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <optional>
+#include <set>
 #include <thread>
 #include <unordered_map>
 #include <vector>
@@ -33,7 +38,8 @@ enum class Content {
   /// `old + sum` or `decay * old + (1 - decay) * sum`, for a sum over data. That is the batch if
   /// the ranks differ.
   total_of_data,
-  /// The same, for a sum that is known to be over the batch, or for the batch's size.
+  /// The same, for a sum that is known to be over the batch, or for the batch's size. The pass may
+  /// have replaced the old values first.
   total_of_batch,
   /// The largest or the smallest value so far.
   maximum,
@@ -59,12 +65,14 @@ class BatchTrace : public std::enable_shared_from_this<BatchTrace> {
   bool stop();
   /// Whether it has given up, as in a long evaluation.
   bool is_exhausted();
-  /// Frees what the two calls below need.
+  /// Frees what the calls below need.
   void clear();
 
   Content content_of(const at::Tensor& buffer);
   /// For a total: what this rank's batch has added to it.
   at::Tensor added_to(const at::Tensor& buffer);
+  /// A digest of the rows that the pass has overwritten, or 0 if it wrote in any other way.
+  uint64_t rows_put_in(const at::Tensor& buffer);
 
  private:
   /// An op's use of a parameter or a buffer, through some view.
@@ -78,8 +86,28 @@ class BatchTrace : public std::enable_shared_from_this<BatchTrace> {
     bool is_weight = false;
     bool is_trained = false;
     std::vector<Read> reads = {};
-    /// Its values before the pass wrote to it.
+    /// Its values before the pass wrote to it, or after the pass last reset it.
     at::Tensor before = {};
+    /// Set if the pass has given it values that are not the batch's. It is 0 unless they are known.
+    std::optional<double> reset_to = {};
+    /// See rows_put_in().
+    std::optional<uint64_t> rows_put = {};
+    Content content = Content::unknown;
+    /// For a total: whether it has nothing but this batch's part.
+    bool starts_total = false;
+  };
+  /// What earlier passes have shown of a buffer.
+  struct History {
+    bool was_total = false;
+    bool is_position = false;
+  };
+  /// A buffer, as a pass has left it.
+  struct Outcome {
+    at::Tensor buffer;
+    const Mark& mark;
+    Member& member;
+    bool is_filled;
+    bool may_be_position = false;
   };
   struct Entry {
     /// It keeps the address from being used again.
@@ -99,6 +127,13 @@ class BatchTrace : public std::enable_shared_from_this<BatchTrace> {
   void find_examples(const at::Tensor& data, Mark& mark);
   int64_t examples() const { return dealt_ > 0 ? dealt_.load() : guessed_; }
   void keep_values(const Entry& entry, int64_t most_elements);
+  void note_reset(Entry& entry);
+  void note_rows(const TracedCall& call, c10::ArrayRef<const c10::IValue> arguments,
+                 const at::Tensor& written);
+  void find_contents();
+  void find_positions(std::vector<Outcome>& outcomes);
+  void find_started_totals(std::vector<Outcome>& outcomes);
+  Content content_alone(const at::Tensor& buffer, const Entry& entry, const Member& member) const;
   Content content_of_running(const at::Tensor& buffer, const Mark& mark,
                              const Member& member) const;
   bool is_state(const at::Tensor& buffer, const Entry& entry, const Member& member) const;
@@ -113,6 +148,10 @@ class BatchTrace : public std::enable_shared_from_this<BatchTrace> {
   int64_t calls_ = 0;
   compat::WeakTensorMap<Member> members_;
   std::unordered_map<const c10::StorageImpl*, Entry> entries_;
+  /// The buffers that this pass has read as a number or used as indices.
+  std::set<const void*> selecting_;
+  bool has_contents_ = false;
+  compat::WeakTensorMap<History> histories_;
 };
 
 }  // namespace mezzo::detail::zero

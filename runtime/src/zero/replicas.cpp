@@ -31,10 +31,11 @@ constexpr int64_t kFirstTraces = 4;
 /// For how many passes a buffer that may be a rank's own state waits for a trace of its next write.
 constexpr int64_t kLongestWait = 2;
 
-/// A report has two flags, then a Content, and then a digest of the tensor's shape.
+/// A report has two flags, a Content, and digests of the rows written and of the tensor's shape.
 constexpr int64_t kWritten = 1, kTraced = 2;
-constexpr int kContentShift = 2, kFormShift = 6;
+constexpr int kContentShift = 2, kRowsShift = 6, kFormShift = 30;
 constexpr int64_t kFormBits = ~((int64_t{1} << kFormShift) - 1);
+constexpr int64_t kRowsBits = ~kFormBits & ~((int64_t{1} << kRowsShift) - 1);
 constexpr int64_t kIsGoneHere = 0, kIsNotComparable = int64_t{1} << kFormShift;
 
 bool is_compared_in_full(int64_t pass) {
@@ -135,7 +136,9 @@ std::vector<int64_t> Replicas::report() {
     const bool is_classified =
         is_traced && replica.kind != Kind::statistic && !tensor.requires_grad();
     const Content content = is_classified ? trace_->content_of(tensor) : Content::unknown;
+    const uint64_t rows = content == Content::samples ? trace_->rows_put_in(tensor) : 0;
     reports.push_back(static_cast<int64_t>((form | 2U) << kFormShift) |
+                      (static_cast<int64_t>(rows << kRowsShift) & kRowsBits) |
                       static_cast<int64_t>(content) << kContentShift | (is_traced ? kTraced : 0) |
                       (was_written ? kWritten : 0));
   }
@@ -153,7 +156,11 @@ std::vector<Replicas::Findings> Replicas::read_reports(const std::vector<int64_t
     // A tensor whose shape differs between the ranks, such as a cache, belongs to each rank.
     found.is_shared &= form != kIsGoneHere && form != kIsNotComparable &&
                        form == (reports[i % findings.size()] & kFormBits);
-    const auto content = static_cast<Content>((reports[i] & ~kFormBits) >> kContentShift);
+    const int64_t rows = reports[i] & kRowsBits;
+    found.knows_rows &= rows != 0;
+    found.has_own_rows |= found.knows_rows && rows != (reports[i % findings.size()] & kRowsBits);
+    const auto content =
+        static_cast<Content>((reports[i] & ~(kFormBits | kRowsBits)) >> kContentShift);
     // A total needs every rank's part.
     const bool lacks_part =
         i >= findings.size() && holds_total(content) != holds_total(found.content);
@@ -174,6 +181,8 @@ bool Replicas::classify(Replica& replica, const at::Tensor& tensor, const Findin
   if (content != Content::unknown && !stays_state &&
       std::exchange(replica.content, content) != content)
     trace_next(2);
+  replica.has_own_rows |= found.has_own_rows;
+  if (content != Content::unknown) replica.shares_rows = found.knows_rows && !replica.has_own_rows;
   if (is_compared_in_full(passes_ + 1)) trace_next(1);
   if (replica.content == Content::state) {
     replica.before.reset();
@@ -295,6 +304,8 @@ at::Tensor Replicas::merged_values(Replica& replica, const at::Tensor& values) {
   const at::Tensor all = distributed::tensors_of_ranks(context_, kMerging, values);
   if (replica.content == Content::maximum) return all.amax(0);
   if (replica.content == Content::minimum) return all.amin(0);
+  // Where the first rank's sample equals the old one, another rank's must not show through.
+  if (replica.shares_rows) return all[0];
   const bool knows_before = replica.before.defined() && replica.before.sizes() == values.sizes();
   const bool is_statistic = replica.content == Content::unknown
                                 ? replica.kind == Kind::statistic || is_vector(values)

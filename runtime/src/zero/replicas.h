@@ -74,6 +74,10 @@ class Replicas {
     /// For how many passes it has differed with no trace of its write.
     int64_t untraced_passes = 0;
     bool awaits_merge = false;
+    /// Whether the last trace saw all ranks put their samples in the same rows, as in a queue.
+    bool shares_rows = false;
+    /// Whether any trace saw them choose different rows.
+    bool has_own_rows = false;
     /// For a total, until the merge: what this rank's batch has added.
     at::Tensor added = {};
   };
@@ -84,6 +88,8 @@ class Replicas {
     bool is_traced = false;
     bool is_shared = true;
     bool is_gone = true;
+    bool knows_rows = true;
+    bool has_own_rows = false;
     Content content = Content::unknown;
   };
 
