@@ -87,8 +87,9 @@ MEZZO_KERNEL_INLINE auto read_weight(Lanes lanes, const UpdateItem& item, int64_
 template <typename Lanes, typename Gradient, typename Rounded, typename Values>
 MEZZO_KERNEL_INLINE auto read_gradient(Lanes lanes, const Update<Gradient, Rounded>& op,
                                        const UpdateItem& item, int64_t at, Values weight) {
-  const auto gradient = multiply(lanes.load(static_cast<const Gradient*>(item.gradient) + at),
-                                 lanes.all(op.clip_factor));
+  const Gradient* source = static_cast<const Gradient*>(item.gradient) + at;
+  const auto gradient = multiply(lanes.load(source), lanes.all(op.clip_factor));
+  if (op.gate.stores_clipped) lanes.store(gradient, const_cast<Gradient*>(source));
   // Zero times an infinite weight would be NaN.
   if (op.l2_decay == 0) return gradient;
   return multiply_add(weight, lanes.all(op.l2_decay), gradient);

@@ -19,9 +19,9 @@ struct Update {
   float clip_factor = 1;
 
   MEZZO_KERNEL_INLINE bool prepare() {
-    if (gate.summary == nullptr) return true;
-    if (gate.clips) clip_factor = gate.summary->clip_factor;
-    return gate.summary->culprit < 0;
+    if (gate.summary != nullptr && gate.clips) clip_factor = gate.summary->clip_factor;
+    if (clip_factor == 1) gate.stores_clipped = false;
+    return gate.summary == nullptr || gate.summary->culprit < 0;
   }
 };
 

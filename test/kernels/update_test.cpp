@@ -115,6 +115,10 @@ class UpdateTest : public KernelTest {
       ASSERT_TRUE(holds_nearly(actual.momentum, expected.momentum, tolerance));
       ASSERT_TRUE(holds_nearly(actual.variance, expected.variance, tolerance));
       ASSERT_TRUE(holds_nearly(actual.max_variance, expected.max_variance, tolerance));
+      if (gate.stores_clipped && !skipped) {
+        for (double& value : expected.gradient)
+          value = round_to(actual.gradient.dtype, static_cast<float>(value * clip_factor));
+      }
       ASSERT_TRUE(holds(actual.gradient, expected.gradient));
       ASSERT_TRUE(holds(actual.rounded, expected.rounded));
     }
@@ -152,7 +156,8 @@ class UpdateTest : public KernelTest {
       for (const UpdateGate gate :
            {UpdateGate{summary_with(0.3F, -1), true}, UpdateGate{summary_with(0.3F, -1), false},
             UpdateGate{summary_with(NAN, 0), true}, UpdateGate{summary_with(1, 5), false},
-            UpdateGate{nullptr, true}}) {
+            UpdateGate{nullptr, true}, UpdateGate{summary_with(0.3F, -1), true, true},
+            UpdateGate{summary_with(0.3F, 0), true, true}}) {
         expect_update(rule, {random_parameter(types, {35}, 2, true)}, gate);
       }
     }

@@ -93,7 +93,9 @@ struct MasterItem {
 /// Lets the device decide an update. With no `summary` it always runs, unclipped.
 struct UpdateGate {
   const GradientSummary* summary = nullptr;  ///< Nothing is written if it has a culprit.
-  bool clips = false;  ///< Gradients are read as `gradient * clip_factor`, and left unchanged.
+  bool clips = false;                        ///< Gradients are read as `gradient * clip_factor`.
+  /// Whether they are also overwritten with that. No two items may then share a gradient.
+  bool stores_clipped = false;
 };
 
 struct AdamOptions {
