@@ -4,6 +4,7 @@ add_executable(mezzo_runtime_tests
   buffers_test.cpp
   checked_backward_test.cpp
   checkpoint_test.cpp
+  clip_and_step_test.cpp
   clip_test.cpp
   closure_test.cpp
   context_test.cpp

@@ -152,10 +152,10 @@ class Optimizers : public OnDevice {
     for (const Tensor& each : detail::optim::parameters_of(optimizer))
       with_gradients += each.grad().defined() ? 1 : 0;
 
-    EXPECT_EQ(
-        detail::amp::update_on_kernels(test_context(), optimizer, summary, /*clips=*/false, outcome)
-            .size(),
-        with_gradients);
+    EXPECT_EQ(detail::amp::update_on_kernels(test_context(), optimizer, summary,
+                                             detail::amp::Clipping::none, outcome)
+                  .size(),
+              with_gradients);
   }
 
   static void fused(optim::Optimizer& optimizer) { gated(optimizer, /*skipped=*/false); }

@@ -106,7 +106,7 @@ TEST_P(Step, LibTorchsOptimizersReallyAreFused) {
     backward(weight.sum());
     const auto outcome = std::make_shared<detail::optim::StepOutcome>(summary(-1));
     EXPECT_EQ(detail::amp::update_on_kernels(test_context(), *make({weight}), summary(-1),
-                                             /*clips=*/false, outcome)
+                                             detail::amp::Clipping::none, outcome)
                   .size(),
               1);
   }
@@ -178,10 +178,10 @@ TEST_P(Step, AnOutcomeThatArrivesLateStillLeavesTheCountRight) {
   const auto late_step = [&](bool skipped) {
     const auto verdict = summary(skipped ? 0 : -1);
     auto outcome = std::make_shared<OutcomeInFlight>(verdict);
-    EXPECT_EQ(
-        detail::amp::update_on_kernels(test_context(), optimizer, verdict, /*clips=*/false, outcome)
-            .size(),
-        detail::optim::parameters_of(optimizer).size());
+    EXPECT_EQ(detail::amp::update_on_kernels(test_context(), optimizer, verdict,
+                                             detail::amp::Clipping::none, outcome)
+                  .size(),
+              detail::optim::parameters_of(optimizer).size());
     if (!skipped) reference.step();
     return outcome;
   };

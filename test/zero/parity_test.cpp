@@ -24,6 +24,31 @@ class Parity : public OnRanks {
     expect_same_files();
   }
 
+  /// Only a converted program has this call.
+  void expect_parity_in_one_call(const MakeOptimizer& optimizer, int micro_batches) {
+    make_optimizer = optimizer;
+    accumulation_steps = micro_batches;
+    start();
+    if (job->engine) return;
+    for (int number = 0; number < kUpdates * micro_batches; ++number) {
+      on_both([&](Job& each) { each.backward(each.loss(number)); });
+      const double norm = clip_and_step(*job->optimizer, job->model->parameters(), kMaxNorm);
+      const bool updates = (number + 1) % micro_batches == 0;
+      if (updates) {
+        EXPECT_NEAR(norm, reference->clip(kMaxNorm), limit() * norm);
+        EXPECT_TRUE(near(values_of(job->model->input->weight.grad()),
+                         values_of(reference->model->input->weight.grad()), limit()));
+      }
+      // The reference's gradient is its share of the batch's.
+      if (number == 0 && !updates) {
+        EXPECT_NEAR(norm, micro_batches * reference->clip(1e9), limit() * norm);
+      }
+      reference->step_and_clear();
+      job->optimizer->zero_grad();
+    }
+    EXPECT_TRUE(followed());
+  }
+
  private:
   void expect_same_step(int number, Clip clip) {
     on_both([&](Job& each) { each.backward(each.loss(number)); });
@@ -73,6 +98,22 @@ class Parity : public OnRanks {
     return {values_of(first), values_of(second)};
   }
 };
+
+TEST_P(Parity, AClipAndItsStepInOneCall) {
+  expect_parity_in_one_call(sgd, 1);
+  expect_parity_in_one_call(adam, 1);
+  expect_parity_in_one_call(sgd, 2);
+}
+
+TEST_P(Parity, ANormThatWaitsToBeReadIsNotThatOfLaterGradients) {
+  accumulation_steps = 2;
+  start();
+  if (job->engine || !is("stage1") || world_size() == 1) return;
+  job->backward(job->loss(0));
+  const GradientNorm norm = clip_and_step(*job->optimizer, job->model->parameters(), kMaxNorm);
+  job->optimizer->zero_grad();
+  EXPECT_THAT(thrown_by([&] { norm.value(); }), HasSubstr("call value() on it at once"));
+}
 
 TEST_P(Parity, Sgd) { expect_parity(sgd, 1, Clip::none); }
 TEST_P(Parity, AdamWithAccumulationAndAClip) { expect_parity(adam, 3, Clip::by_program); }

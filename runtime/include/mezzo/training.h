@@ -118,6 +118,26 @@ MEZZO_API StepResult step(torch::optim::Optimizer& optimizer);
 MEZZO_API at::Tensor step(torch::optim::Optimizer& optimizer,
                           const torch::optim::Optimizer::LossClosure& closure);
 
+/// mezzo::clip_grad_norm_ and then mezzo::step, with the same results. If `parameters` are the
+/// optimizer's, their gradients are measured once, and the update's kernel clips them.
+MEZZO_API GradientNorm clip_and_step(torch::optim::Optimizer& optimizer,
+                                     const std::vector<at::Tensor>& parameters, double max_norm,
+                                     double norm_type = 2.0, bool error_if_nonfinite = false);
+
+inline GradientNorm clip_and_step(torch::optim::Optimizer& optimizer,
+                                  std::initializer_list<at::Tensor> parameters, double max_norm,
+                                  double norm_type = 2.0, bool error_if_nonfinite = false) {
+  return mezzo::clip_and_step(optimizer, std::vector<at::Tensor>(parameters), max_norm, norm_type,
+                              error_if_nonfinite);
+}
+
+inline GradientNorm clip_and_step(torch::optim::Optimizer& optimizer, const at::Tensor& parameter,
+                                  double max_norm, double norm_type = 2.0,
+                                  bool error_if_nonfinite = false) {
+  return mezzo::clip_and_step(optimizer, std::vector<at::Tensor>{parameter}, max_norm, norm_type,
+                              error_if_nonfinite);
+}
+
 struct MaxNorm {
   /// Explicit, so that `{}` can only be a closure.
   explicit MaxNorm(double max_norm) : value(max_norm) {}
@@ -126,7 +146,7 @@ struct MaxNorm {
 };
 
 /// Clips the L2 norm of all the optimizer's gradients and steps, in fewer passes over memory than
-/// two calls. Afterwards `.grad()` may hold the clipped or the unclipped values.
+/// mezzo::clip_and_step. Afterwards `.grad()` may hold the clipped or the unclipped values.
 MEZZO_API StepResult step(torch::optim::Optimizer& optimizer, MaxNorm max_norm);
 
 /// The scale that the next backward will use; 1 unless the precision is fp16. Waits for the device.

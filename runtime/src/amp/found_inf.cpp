@@ -23,6 +23,11 @@ void move_flags(const std::vector<at::Tensor>& sources, const std::vector<at::Te
   at::_foreach_zero_(sources);
 }
 
+void note_gradient(params::FoundInf& record, const at::Tensor& stepped) {
+  record.stepped_gradient = compat::WeakTensor(stepped);
+  record.stepped_version = stepped._version();
+}
+
 int32_t* flag_on(params::FoundInf& record, c10::Device device) {
   at::Tensor &flag = record.flag, &carried = record.carried;
   if (!flag.defined()) flag = at::zeros({1}, at::TensorOptions(c10::kInt).device(device));
@@ -140,10 +145,15 @@ Gradients FoundInfFlags::at_step(const std::vector<at::Tensor>& parameters, c10:
     const MarkUpdate otherwise = record->step != 0 ? MarkUpdate::clear_if_zero : MarkUpdate::keep;
     gradients.add(parameter, flag_on(*record, home), outdated ? MarkUpdate::replace : otherwise);
     record->step = steps_;
-    record->stepped_gradient = compat::WeakTensor(gradient);
-    record->stepped_version = gradient._version();
+    note_gradient(*record, gradient);
   }
   return gradients;
+}
+
+void FoundInfFlags::note_stepped(const std::vector<at::Tensor>& parameters) {
+  for (const at::Tensor& parameter : parameters) {
+    if (params::FoundInf* record = find(parameter)) note_gradient(*record, parameter.grad());
+  }
 }
 
 }  // namespace mezzo::detail::amp

@@ -26,6 +26,8 @@ class FoundInfFlags {
   void note_versions(const std::vector<at::Tensor>& leaves);
   /// Every parameter must have a gradient.
   Gradients at_step(const std::vector<at::Tensor>& parameters, c10::Device home);
+  /// Call it if the step itself then changes their gradients, which does not outdate the flags.
+  void note_stepped(const std::vector<at::Tensor>& parameters);
 
   /// Sets the flags aside while their gradients wait in an accumulated sum, so that they survive
   /// the program's `zero_grad()`. take_back() restores them.

@@ -102,12 +102,13 @@ env::DeviceSummary summary_with_factor(const params::ScaledValues& gradient,
 
 template <class Rule>
 void launch_batch(Context& context, const UpdateBatch& batch, const typename Rule::Options& options,
-                  const env::DeviceSummary& summary, bool clips) {
+                  const env::DeviceSummary& summary, Clipping clipping) {
+  const bool clips = clipping != Clipping::none;
   const params::ScaledValues& gradient = batch.first.gradient;
   const c10::Device device = gradient.values.device();
   const bool is_plain = !gradient.factor.defined() && summary.bytes().device() == device;
   const env::DeviceSummary own = is_plain ? summary : summary_with_factor(gradient, summary, clips);
-  const kernels::UpdateGate gate{own.get(), clips || !is_plain};
+  const kernels::UpdateGate gate{own.get(), clips || !is_plain, clipping == Clipping::in_place};
   const kernels::UpdateTypes types{env::kernel_type(gradient.values.scalar_type()),
                                    UpdateBatch::rounded_type_of(batch.first)};
   const env::Kernels kernels(device);
@@ -200,7 +201,7 @@ kernels::UpdateItem state_for(torch::optim::Optimizer& optimizer,
 
 template <class Rule>
 void run_update(Context& context, torch::optim::Optimizer& optimizer, const UpdatePlan& plan,
-                const env::DeviceSummary& summary, bool clips,
+                const env::DeviceSummary& summary, Clipping clipping,
                 std::shared_ptr<optim::StepOutcome> pending) {
   // A skipped step must not leave new state behind. All ranks must take the same branch, so there
   // it cannot depend on timing.
@@ -217,7 +218,7 @@ void run_update(Context& context, torch::optim::Optimizer& optimizer, const Upda
     const auto& options =
         static_cast<const typename Rule::Options&>(optimizer.param_groups()[group].options());
     const auto launch = [&](const UpdateBatch& batch) {
-      launch_batch<Rule>(context, batch, options, summary, clips);
+      launch_batch<Rule>(context, batch, options, summary, clipping);
     };
     for (; next < plan.group_ends[group]; ++next) {
       const at::Tensor& parameter = plan.parameters[next];
@@ -238,7 +239,7 @@ void run_update(Context& context, torch::optim::Optimizer& optimizer, const Upda
 }  // namespace
 
 std::vector<at::Tensor> update_on_kernels(Context& context, torch::optim::Optimizer& optimizer,
-                                          const env::DeviceSummary& summary, bool clips,
+                                          const env::DeviceSummary& summary, Clipping clipping,
                                           const std::shared_ptr<optim::StepOutcome>& outcome) {
   const compat::PlainOps plain;
   if (context.masters.in_use()) optim::widen_adagrad_state(optimizer);
@@ -248,7 +249,7 @@ std::vector<at::Tensor> update_on_kernels(Context& context, torch::optim::Optimi
       using Rule = decltype(rule);
       plan = plan_update<Rule>(context, optimizer, summary.bytes().device());
       if (!plan.parameters.empty())
-        run_update<Rule>(context, optimizer, plan, summary, clips, outcome);
+        run_update<Rule>(context, optimizer, plan, summary, clipping, outcome);
       return true;
     });
   });

@@ -6,9 +6,11 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <utility>
 
 #include "amp/context.h"
 #include "env/backends.h"
+#include "torch_compat/plain_ops.h"
 
 namespace mezzo::detail::amp {
 namespace {
@@ -147,6 +149,31 @@ env::DeviceSummary Gradients::measure(double max_norm) {
   auto batch = items(/*writes=*/false, norms);
   env::Kernels(home_)->rescale(batch, kernels::Dtype::fp32, {}, max_norm, summary.get());
   return summary;
+}
+
+bool Gradients::are_flat_and_apart() const {
+  std::vector<std::pair<uintptr_t, uintptr_t>> ranges;
+  ranges.reserve(entries_.size());
+  for (const Entry& entry : entries_) {
+    const at::Tensor& gradient = *entry.gradient;
+    if (!kernels_can_take(gradient)) return false;
+    const auto start = reinterpret_cast<uintptr_t>(gradient.const_data_ptr());
+    if (gradient.numel() > 0) ranges.emplace_back(start, start + gradient.nbytes());
+  }
+  std::sort(ranges.begin(), ranges.end());
+  const auto overlap = [](const auto& one, const auto& next) { return next.first < one.second; };
+  return sharded_.size() == 0 &&
+         std::adjacent_find(ranges.begin(), ranges.end(), overlap) == ranges.end();
+}
+
+void Gradients::clip_if_skipped(const env::DeviceSummary& summary) const {
+  const compat::PlainOps plain;
+  const env::DeviceSummary gated(home_);
+  gated.bytes().copy_(summary.bytes());
+  const at::Tensor culprit =
+      gated.float_at(offsetof(kernels::GradientSummary, culprit)).view(c10::kInt);
+  gated.float_at(offsetof(kernels::GradientSummary, clip_factor)).masked_fill_(culprit.lt(0), 1);
+  clip(gated);
 }
 
 void Gradients::clip(const env::DeviceSummary& summary) const {

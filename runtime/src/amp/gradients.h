@@ -43,7 +43,12 @@ class Gradients {
   /// Whether some gradient is not sharded, so that only one rank may have seen it overflow.
   bool may_differ_between_ranks() const { return sharded_.size() < entries_.size(); }
 
+  /// Whether the kernels can take every gradient, and no two share memory, as tied ones do.
+  bool are_flat_and_apart() const;
+
   void clip(const env::DeviceSummary& summary) const;
+  /// Clips only if the summary has a culprit. The host does not wait to learn that.
+  void clip_if_skipped(const env::DeviceSummary& summary) const;
 
  private:
   struct Entry {

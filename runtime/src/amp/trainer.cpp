@@ -42,6 +42,16 @@ std::vector<at::Tensor> parameters_with_gradients(Context& context,
   return parameters;
 }
 
+/// Clips the gradients that have not been set aside.
+void clip_remaining(Context& context, const std::vector<at::Tensor>& parameters,
+                    const env::DeviceSummary& summary) {
+  Gradients remaining(context, home_device_of(parameters));
+  for (const at::Tensor& parameter : parameters) {
+    if (parameter.grad().defined()) remaining.add(parameter);
+  }
+  remaining.clip(summary);
+}
+
 compat::GraphSurvey prepare_graph(Context& context, const zero::BackwardCall& call) {
   // A gradient with a graph is part of a forward pass.
   if (!call.creates_graph || call.inputs.empty()) {
@@ -297,7 +307,7 @@ Trainer::StepDecision Trainer::decide_step(const std::vector<at::Tensor>& parame
 }
 
 std::shared_ptr<optim::StepOutcome> Trainer::step(torch::optim::Optimizer& optimizer,
-                                                  std::optional<double> max_norm,
+                                                  std::optional<StepClip> clip,
                                                   at::Tensor* returned) {
   const auto turn = take_turn("mezzo::step");
   const auto run_own_step = [&] {
@@ -311,12 +321,23 @@ std::shared_ptr<optim::StepOutcome> Trainer::step(torch::optim::Optimizer& optim
     return nullptr;
   }
 
-  const StepDecision decision = decide_step(parameters, max_norm);
-  const std::vector<at::Tensor> updated = update_on_kernels(context_, optimizer, decision.summary,
-                                                            max_norm.has_value(), decision.outcome);
+  const StepDecision decision =
+      decide_step(parameters, clip ? std::optional(clip->max_norm) : std::nullopt);
+  Clipping clipping = Clipping::none;
+  if (clip) clipping = clip->is_in_place ? Clipping::in_place : Clipping::as_read;
+  if (clipping == Clipping::in_place && !decision.gradients.are_flat_and_apart()) {
+    decision.gradients.clip(decision.summary);
+    found_inf_.note_stepped(parameters);
+    clipping = Clipping::none;
+  }
+  const std::vector<at::Tensor> updated =
+      update_on_kernels(context_, optimizer, decision.summary, clipping, decision.outcome);
+  // A skipped update stores nothing, but another optimizer must find the clip's NaNs.
+  if (clipping == Clipping::in_place) decision.gradients.clip_if_skipped(decision.summary);
   if (updated.size() < parameters.size() && !decision.outcome->skipped()) {
-    if (max_norm) decision.gradients.clip(decision.summary);
+    if (clipping == Clipping::as_read) decision.gradients.clip(decision.summary);
     const SetAsideGradients already_used(optim::distinct(updated));
+    if (clipping == Clipping::in_place) clip_remaining(context_, parameters, decision.summary);
     run_own_step();
   }
   context_.communication.end_agreement();

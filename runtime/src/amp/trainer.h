@@ -21,6 +21,13 @@ namespace mezzo::detail::amp {
 
 class Context;
 
+/// A clip of the L2 norm of all the gradients of a step.
+struct StepClip {
+  double max_norm;
+  /// Whether `.grad()` must hold the clipped values afterwards. No gradient may then be sharded.
+  bool is_in_place = false;
+};
+
 /// Runs backward passes and optimizer steps under a loss scale, and skips steps that overflow. Its
 /// state is per parameter, so it holds no model or optimizer. A mutex serializes its calls.
 class Trainer {
@@ -58,7 +65,7 @@ class Trainer {
   /// `returned` receives what the optimizer's own step returns, if that is called. The outcome is
   /// null if no parameter has a gradient.
   std::shared_ptr<optim::StepOutcome> step(torch::optim::Optimizer& optimizer,
-                                           std::optional<double> max_norm,
+                                           std::optional<StepClip> clip,
                                            at::Tensor* returned = nullptr);
   /// Makes the step decision without updating. Returns false for a skip. Waits for the device.
   bool admits_step(const torch::optim::Optimizer& optimizer);

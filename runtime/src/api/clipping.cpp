@@ -5,15 +5,18 @@
 #include <cmath>
 #include <limits>
 #include <utility>
+#include <variant>
 
 #include "amp/gradients.h"
 #include "api/context.h"
+#include "api/steps.h"
 #include "autocast/region.h"
 #include "env/device_value.h"
 #include "mezzo/error.h"
 #include "mezzo/training.h"
 #include "session/deferred_clips.h"
 #include "session/session.h"
+#include "torch_compat/weak_tensor.h"
 #include "zero/averaging.h"
 #include "zero/registration.h"
 
@@ -93,38 +96,41 @@ GradientNorm clip_norm_of(detail::Context& context, const std::vector<at::Tensor
   return GradientNorm([summary] { return summary.read().norm; });
 }
 
+using Measure = std::function<GradientNorm()>;
+
 /// Computes a norm only if it is read, since it needs an extra reduction and few programs read it.
-GradientNorm when_read(detail::Context& context, std::function<GradientNorm()> measure) {
+GradientNorm when_read(detail::Context& context, const std::vector<at::Tensor>& parameters,
+                       Measure measure) {
+  std::vector<std::pair<detail::compat::WeakTensor, int64_t>> gradients;
+  for (const at::Tensor& parameter : parameters) {
+    if (parameter.defined() && parameter.grad().defined())
+      gradients.emplace_back(parameter.grad(), parameter.grad()._version());
+  }
   const auto norm = std::make_shared<std::optional<double>>();
   const int64_t calls = context.sync_counts.state_syncs;
-  return GradientNorm([norm, calls, kept = detail::env::share(context),
+  return GradientNorm([norm, calls, gradients, kept = detail::env::share(context),
                        measure = std::move(measure)] {
-    if (!*norm && calls != kept->sync_counts.state_syncs) {
+    if (*norm) return **norm;
+    const auto has_changed = [](const auto& each) {
+      const at::Tensor gradient = each.first.lock();
+      return !gradient.defined() || gradient._version() != each.second;
+    };
+    if (calls != kept->sync_counts.state_syncs ||
+        std::any_of(gradients.begin(), gradients.end(), has_changed)) {
       throw Error(
-          "the norm of a micro-batch's gradient was first read after its step.\nAt ZeRO stage 1 "
-          "it is computed only if it is read, so call value() on it before the step.");
+          "the norm of a micro-batch's gradient was first read after its step or a change to "
+          "it.\nAt ZeRO stage 1 it is computed only if it is read, so call value() on it at once.");
     }
-    if (!*norm) *norm = measure().value();
+    *norm = measure().value();
     return **norm;
   });
 }
 
-}  // namespace
-
-void clip_grad_value_(const std::vector<at::Tensor>& parameters, double clip_value) {
-  detail::Context& context = detail::current_context();
-  const detail::autocast::OutsideRegions outside(context);
-  const detail::session::Clip clip{detail::session::Clip::Kind::by_value, [=](const auto& all) {
-                                     mezzo::clip_grad_value_(all, clip_value);
-                                   }};
-  for (const at::Tensor& parameter : clip_targets_of(context, parameters, clip).due) {
-    context.storage_of(parameter).clamp_gradient(parameter, clip_value);
-  }
-}
-
-GradientNorm clip_grad_norm_(const std::vector<at::Tensor>& parameters, double max_norm,
-                             double norm_type, bool error_if_nonfinite) {
-  detail::Context& context = detail::current_context();
+/// Returns the norm, or how to measure it if that can wait until it is read.
+std::variant<GradientNorm, Measure> clip_by_norm(detail::Context& context,
+                                                 const std::vector<at::Tensor>& parameters,
+                                                 double max_norm, double norm_type,
+                                                 bool error_if_nonfinite) {
   const detail::autocast::OutsideRegions outside(context);
   const detail::session::Clip clip{detail::session::Clip::Kind::by_norm, [=](const auto& all) {
                                      mezzo::clip_grad_norm_(all, max_norm, norm_type);
@@ -145,7 +151,48 @@ GradientNorm clip_grad_norm_(const std::vector<at::Tensor>& parameters, double m
                         norm_type, error_if_nonfinite);
   };
   const bool can_wait = !targets.has_engine && detail::zero::has_local_parts(context, parameters);
-  return can_wait ? when_read(context, measure) : measure();
+  if (can_wait) return Measure(measure);
+  return measure();
+}
+
+GradientNorm norm_of_clip(detail::Context& context, const std::vector<at::Tensor>& parameters,
+                          std::variant<GradientNorm, Measure> clipped) {
+  if (auto* norm = std::get_if<GradientNorm>(&clipped)) return std::move(*norm);
+  return when_read(context, parameters, std::get<Measure>(std::move(clipped)));
+}
+
+}  // namespace
+
+void clip_grad_value_(const std::vector<at::Tensor>& parameters, double clip_value) {
+  detail::Context& context = detail::current_context();
+  const detail::autocast::OutsideRegions outside(context);
+  const detail::session::Clip clip{detail::session::Clip::Kind::by_value, [=](const auto& all) {
+                                     mezzo::clip_grad_value_(all, clip_value);
+                                   }};
+  for (const at::Tensor& parameter : clip_targets_of(context, parameters, clip).due) {
+    context.storage_of(parameter).clamp_gradient(parameter, clip_value);
+  }
+}
+
+GradientNorm clip_grad_norm_(const std::vector<at::Tensor>& parameters, double max_norm,
+                             double norm_type, bool error_if_nonfinite) {
+  detail::Context& context = detail::current_context();
+  return norm_of_clip(context, parameters,
+                      clip_by_norm(context, parameters, max_norm, norm_type, error_if_nonfinite));
+}
+
+GradientNorm clip_and_step(torch::optim::Optimizer& optimizer,
+                           const std::vector<at::Tensor>& parameters, double max_norm,
+                           double norm_type, bool error_if_nonfinite) {
+  if (norm_type == 2 && !error_if_nonfinite &&
+      detail::can_clip_in_step(detail::default_context(), optimizer, parameters)) {
+    return detail::run_clipped_step(detail::default_context(), optimizer, max_norm);
+  }
+  detail::Context& context = detail::current_context();
+  auto clipped = clip_by_norm(context, parameters, max_norm, norm_type, error_if_nonfinite);
+  // A norm waits only if the step merely accumulates, which leaves the gradients as they are.
+  mezzo::step(optimizer);
+  return norm_of_clip(context, parameters, std::move(clipped));
 }
 
 }  // namespace mezzo

@@ -3,8 +3,10 @@
 #include <torch/nn/utils/clip_grad.h>
 
 #include <algorithm>
+#include <functional>
 #include <limits>
 #include <optional>
+#include <utility>
 
 #include "amp/closure_step.h"
 #include "amp/observer.h"
@@ -16,6 +18,8 @@
 #include "session/session.h"
 #include "torch_compat/autograd_internals.h"
 #include "torch_compat/plain_ops.h"
+#include "torch_compat/tensor_internals.h"
+#include "zero/placement.h"
 #include "zero/registration.h"
 
 namespace mezzo::detail {
@@ -87,6 +91,54 @@ void spoil_a_gradient(const torch::optim::Optimizer& optimizer) {
   }
 }
 
+struct Stepped {
+  StepResult result;
+  /// Null if there was no update, or no gradient.
+  std::shared_ptr<optim::StepOutcome> outcome;
+};
+
+Stepped step_in_trainer(Context& context, torch::optim::Optimizer& optimizer,
+                        std::optional<amp::StepClip> clip, at::Tensor* returned) {
+  const autocast::OutsideRegions outside(context);
+  session::Session* session = context.session();
+  const bool updates = session == nullptr || !context.job.is_distributed() ||
+                       !optim::first_parameter_of(optimizer).defined() ||
+                       session->next_step_updates(optimizer);
+  const distributed::CommunicationThread::Turn turn(context.communication);
+  zero::prepare_step(context, optimizer, context.zero_options(), updates);
+
+  // The state sync has settled the step's collectives, unless an audit reads gradients in it.
+  std::optional<distributed::CommunicationThread::Agreed> agreed;
+  if (context.params.has_distributed() && !context.observer) agreed.emplace(context.communication);
+  std::shared_ptr<optim::StepOutcome> outcome;
+  const auto update = [&](std::optional<double> config_norm) {
+    if (config_norm && (!clip || *config_norm < clip->max_norm)) clip = amp::StepClip{*config_norm};
+    const Watch watch = watch_step(context, optimizer, /*may_skip=*/true);
+    if (watch && !watch->on_gradients()) spoil_a_gradient(optimizer);
+    outcome = context.trainer().step(optimizer, clip, returned);
+    if (watch) watch->on_end({});
+    return outcome;
+  };
+  StepResult result =
+      session != nullptr ? session->step(optimizer, update) : amp::result_of(update(std::nullopt));
+  context.step_counts.print_if_asked(context);
+  return {std::move(result), std::move(outcome)};
+}
+
+/// Those that have a gradient, or may on another rank. It is sorted, and keeps any repeats.
+std::vector<const void*> holders_of_gradients(Context& context,
+                                              const std::vector<at::Tensor>& parameters) {
+  std::vector<const void*> holders;
+  holders.reserve(parameters.size());
+  for (const at::Tensor& parameter : parameters) {
+    if (!parameter.defined()) continue;
+    if ((context.job.is_distributed() && parameter.requires_grad()) || parameter.grad().defined())
+      holders.push_back(compat::identity_of(parameter));
+  }
+  std::sort(holders.begin(), holders.end(), std::less<>());
+  return holders;
+}
+
 at::Tensor step_with_closure(Context& context, torch::optim::Optimizer& optimizer,
                              const Closure& closure) {
   amp::Trainer& trainer = context.trainer();
@@ -147,30 +199,37 @@ StepResult run_step(Context& context, torch::optim::Optimizer& optimizer,
         "which also counts micro-batches and moves the scale and the schedule.");
   }
   if (is_plain(context)) return plain_step(context, optimizer, max_norm);
-  const autocast::OutsideRegions outside(context);
-  session::Session* session = context.session();
-  const bool updates = session == nullptr || !context.job.is_distributed() ||
-                       !optim::first_parameter_of(optimizer).defined() ||
-                       session->next_step_updates(optimizer);
-  const distributed::CommunicationThread::Turn turn(context.communication);
-  zero::prepare_step(context, optimizer, context.zero_options(), updates);
+  const auto clip = max_norm ? std::optional(amp::StepClip{*max_norm}) : std::nullopt;
+  return step_in_trainer(context, optimizer, clip, returned).result;
+}
 
-  // The state sync has settled the step's collectives, unless an audit reads gradients in it.
-  std::optional<distributed::CommunicationThread::Agreed> agreed;
-  if (context.params.has_distributed() && !context.observer) agreed.emplace(context.communication);
-  const auto update = [&](std::optional<double> config_norm) {
-    if (config_norm) max_norm = std::min(*config_norm, max_norm.value_or(*config_norm));
-    const Watch watch = watch_step(context, optimizer, /*may_skip=*/true);
-    if (watch && !watch->on_gradients()) spoil_a_gradient(optimizer);
-    std::shared_ptr<optim::StepOutcome> outcome =
-        context.trainer().step(optimizer, max_norm, returned);
-    if (watch) watch->on_end({});
-    return outcome;
+bool can_clip_in_step(Context& context, const torch::optim::Optimizer& optimizer,
+                      const std::vector<at::Tensor>& parameters) {
+  // An audit looks at the gradients between the two.
+  if (&current_context() != &context || context.is_plain() || context.observer) return false;
+  // The clip of a shard takes no pass anyway, since it only changes a factor.
+  if (zero::shards_parameters(context, context.zero_options())) return false;
+  const config::Config* config = context.config();
+  if (config != nullptr && (config->batch.accumulation_steps > 1 || config->gradient_clipping))
+    return false;
+  const std::vector<at::Tensor> stepped = optim::parameters_of(optimizer);
+  const auto has_other_settings = [&](const at::Tensor& parameter) {
+    if (!parameter.defined()) return false;
+    // An engine that is gone may have left it sharded.
+    const auto state = context.params.find_distributed(parameter);
+    return params::engine_of(context, parameter) != nullptr ||
+           (state && zero::shards_parameters(context, state->options));
   };
-  StepResult result =
-      session != nullptr ? session->step(optimizer, update) : amp::result_of(update(std::nullopt));
-  context.step_counts.print_if_asked(context);
-  return result;
+  return std::none_of(stepped.begin(), stepped.end(), has_other_settings) &&
+         holders_of_gradients(context, stepped) == holders_of_gradients(context, parameters);
+}
+
+GradientNorm run_clipped_step(Context& context, torch::optim::Optimizer& optimizer,
+                              double max_norm) {
+  const amp::StepClip clip{max_norm, /*is_in_place=*/true};
+  return GradientNorm([outcome = step_in_trainer(context, optimizer, clip, nullptr).outcome] {
+    return outcome ? outcome->wait().norm : 0;
+  });
 }
 
 at::Tensor run_closure_step(Context& context, torch::optim::Optimizer& optimizer,

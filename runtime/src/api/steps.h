@@ -29,6 +29,14 @@ std::vector<at::Tensor> run_grad(Context& context, const zero::BackwardCall& cal
 StepResult run_step(Context& context, torch::optim::Optimizer& optimizer,
                     std::optional<double> max_norm, at::Tensor* returned = nullptr);
 
+/// Whether run_clipped_step() would do what an L2 clip of `parameters` and then a step do. All
+/// ranks get the same answer.
+bool can_clip_in_step(Context& context, const torch::optim::Optimizer& optimizer,
+                      const std::vector<at::Tensor>& parameters);
+
+GradientNorm run_clipped_step(Context& context, torch::optim::Optimizer& optimizer,
+                              double max_norm);
+
 /// `closure` may be null.
 at::Tensor run_closure_step(Context& context, torch::optim::Optimizer& optimizer,
                             const torch::optim::Optimizer::LossClosure& closure);
