@@ -7,6 +7,7 @@ add_library(mezzo_matchers OBJECT
   sites/FigureReaders.cpp
   sites/FigureUses.cpp
   sites/Files.cpp
+  sites/FollowingStep.cpp
   sites/ForeignCalls.cpp
   sites/Formulas.cpp
   sites/FunctionFacts.cpp

@@ -151,6 +151,8 @@ template <> struct MappingTraits<mezzo::Site> {
     MEZZO_PART(TypeChoice, MEZZO_OWN(Dtype));
     MEZZO_PART(LossPart, MEZZO_OWN(LossValue));
     MEZZO_PART(Backward, MEZZO_OWN(IsForInput));
+    MEZZO_PART(Clip, MEZZO_OWN(NextStep), MEZZO_OWN(Optimizer),
+               MEZZO_OWN(IsConditional));
     MEZZO_PART(Caution, MEZZO_OWN(Reason));
     MEZZO_PART(Blocker, MEZZO_OWN(Reason));
     MEZZO_PART(Loader, MEZZO_OWN(LoaderType), MEZZO_OWN(ReasonAgainstSharding),

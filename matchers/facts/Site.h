@@ -182,7 +182,12 @@ struct LossPart : Wrappable {
 struct Backward : Convertible {
   bool IsForInput = false; ///< It computes an input's gradient.
 };
-struct Clip : Convertible {};
+struct Clip : Convertible {
+  /// The step that directly follows, and the text of its optimizer, if any.
+  Span NextStep = {};
+  std::string Optimizer = {};
+  bool IsConditional = false; ///< It is the body of an `if` before that step.
+};
 struct Step : Convertible {};
 struct AutogradGrad : Convertible {};
 struct Detach {};

@@ -1,5 +1,6 @@
 #include "matchers/sites/LibraryCalls.h"
 
+#include "matchers/sites/FollowingStep.h"
 #include "matchers/sites/Losses.h"
 #include "matchers/sites/Recorders.h"
 #include "matchers/torch/Expressions.h"
@@ -202,11 +203,12 @@ const Site *LibraryCalls::recordTraining(Api Meaning, const CallExpr &Call,
   case Api::Backward:
     Facts.addRedirectable(site::Backward(), Call, Inputs);
     break;
-  case Api::ClipNorm:
-    Facts.addRedirectable(site::Clip(), Call)
-        .get<site::Clip>()
-        .Syntax.ResultIsUsed = isResultUsed(Call, Facts.Ancestors);
+  case Api::ClipNorm: {
+    auto &Clip = Facts.addRedirectable(site::Clip(), Call).get<site::Clip>();
+    Clip.Syntax.ResultIsUsed = isResultUsed(Call, Facts.Ancestors);
+    describeFollowingStep(Call, Facts, Clip);
     break;
+  }
   case Api::Step:
     recordStep(Call);
     break;

@@ -4,6 +4,7 @@
 // reads a parameter or its gradient directly.
 //
 // Finds:   matchers/sites/LibraryCalls.cpp: recordTraining
+//          matchers/sites/FollowingStep.cpp: describeFollowingStep
 //          matchers/sites/WeightUses.cpp: recordWeightUses
 // Decides: rewrites/plan/ScalingPlanner.cpp: planSite, requirePairs
 //          rewrites/plan/WeightPlanner.cpp: mark, replaceOwnCasts
@@ -30,10 +31,18 @@ static Finding describeStep(const Decision &Made) {
 }
 
 static Finding describeClip(const Decision &Made) {
-  Finding Clip = describeRedirection(Made, "clipping can run on fused kernels",
-                                     "clip_grad_norm_");
+  const auto &Call = Made.Subject->get<site::Clip>();
+  const bool Steps = Made.What == Action::StepInClip;
+  Finding Clip =
+      Steps ? describeRedirection(
+                  Made, "this clip can run in the kernel of the next step",
+                  "clip_and_step")
+            : describeRedirection(Made, "clipping can run on fused kernels",
+                                  "clip_grad_norm_");
+  if (Steps)
+    Clip.Fix.back().Text += Call.Optimizer + ", ";
   // The result must stay a double: it may go to `auto`, std::max or printf.
-  if (Made.Subject->get<site::Clip>().Syntax.ResultIsUsed)
+  if (Call.Syntax.ResultIsUsed)
     Clip.Fix.push_back(appendTo(*Made.Subject, ".value()"));
   return Clip;
 }
@@ -105,7 +114,18 @@ Finding describeScaleBackward(const Decision &Made, llvm::StringRef Source) {
                                "grad");
   case Action::ConvertStep:
     return describeStep(Made);
+  case Action::StepIfNotClipped: {
+    Finding Step = describeStep(Made);
+    Step.Fix.front().Text.insert(0, "else ");
+    return Step;
+  }
+  case Action::DropStep:
+    return {&Made,
+            "a step must be skipped after an overflow; leave this one to "
+            "'mezzo::clip_and_step'",
+            {removeStatement(*Made.Subject, Source)}};
   case Action::ConvertClip:
+  case Action::StepInClip:
     return describeClip(Made);
   default:
     return describeWeights(Made, Source);

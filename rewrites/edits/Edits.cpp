@@ -136,6 +136,21 @@ Edit insertStatement(const InsertionPoint &Insertion, StringRef Statement,
   return {LineEnd, LineEnd, Newline + Indentation + Text};
 }
 
+Edit removeStatement(const Site &Expression, StringRef Source) {
+  StringRef After = Source.drop_front(Expression.Where.End).ltrim(" \t");
+  // A semicolon beyond a comment or a line break stays, as an empty statement.
+  if (After.consume_front(";"))
+    After = After.ltrim(" \t");
+  StringRef Before = Source.take_front(Expression.Where.Begin);
+  if (After.starts_with("\n") || After.starts_with("\r\n")) {
+    Before = Before.rtrim(" \t");
+    if (Before.ends_with("\n"))
+      After = After.split('\n').second;
+  }
+  return {static_cast<unsigned>(Before.size()),
+          static_cast<unsigned>(Source.size() - After.size()), ""};
+}
+
 void sortEdits(Edits &All) {
   stable_sort(All, [](const Edit &Left, const Edit &Right) {
     return std::tie(Left.Begin, Left.Order) <

@@ -38,6 +38,9 @@ Edit appendTo(const Site &Expression, std::string Text);
 Edit insertStatement(const InsertionPoint &Insertion, llvm::StringRef Statement,
                      llvm::StringRef Source);
 
+/// For a site that is a whole statement. Its line goes too, if it has its own.
+Edit removeStatement(const Site &Expression, llvm::StringRef Source);
+
 void sortEdits(Edits &All);
 
 /// `Sorted` must not overlap.

@@ -41,6 +41,10 @@ enum class Action {
   ConvertDerivative,
   ConvertClip,
   ConvertStep,
+  // A clip and the step that follows it become one call.
+  StepInClip,
+  DropStep,
+  StepIfNotClipped,
   AttachModel,
   // Weights that are, or may at run time be, 16-bit.
   ConvertModelCast,
@@ -96,10 +100,10 @@ inline bool makesGlobal(Action What) {
 /// Whether every program that runs the text must want this very edit.
 inline bool needsAgreement(Action What) {
   return What == Action::ConvertBackward || What == Action::CheckBackward ||
-         What == Action::ConvertStep || What == Action::ConvertModelCast ||
-         What == Action::LowerWeights || What == Action::LowerOperand ||
-         What == Action::LowerFactory || What == Action::ShardLoader ||
-         makesGlobal(What);
+         (What >= Action::ConvertStep && What <= Action::StepIfNotClipped) ||
+         What == Action::ConvertModelCast || What == Action::LowerWeights ||
+         What == Action::LowerOperand || What == Action::LowerFactory ||
+         What == Action::ShardLoader || makesGlobal(What);
 }
 
 /// A place that explains a decision.

@@ -170,7 +170,29 @@ private:
     for (const Site *Clip : Clips)
       if (!Backwards.empty() && !Clip->isConverted() &&
           obstacleTo(*Clip).empty())
-        add(Action::ConvertClip, *Clip);
+        add(takeOverStep(*Clip) ? Action::StepInClip : Action::ConvertClip,
+            *Clip);
+  }
+
+  /// Returns whether the clip's call is to make the step that follows it.
+  bool takeOverStep(const Site &Clip) {
+    const auto &Own = Clip.get<site::Clip>();
+    const auto Agrees = [&](const Site *Instance) {
+      const auto *Other = Instance->getIf<site::Clip>();
+      return !Other || Other->Optimizer == Own.Optimizer;
+    };
+    if (Own.Optimizer.empty() || !all_of(Calls.sitesAt(Clip.Where), Agrees))
+      return false;
+    const Action Wanted =
+        Own.IsConditional ? Action::StepIfNotClipped : Action::DropStep;
+    bool IsTaken = false;
+    for (Decision &Made : Decisions)
+      if (Made.Subject->Where == Own.NextStep &&
+          (Made.What == Action::ConvertStep || Made.What == Wanted)) {
+        Made.What = Wanted;
+        IsTaken = true;
+      }
+    return IsTaken;
   }
 
   void planAttachments() {
