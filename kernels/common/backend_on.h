@@ -19,8 +19,6 @@ namespace mezzo::kernels {
 ///   measure_each(op, items, sums)          instead stores each item's sum of their squares;
 ///   measure_pairs(op, items, sums)         stores two an item, for a formula that yields two;
 ///   for_each_row(op)                       applies the formula to every row of a matrix;
-///   sum_bands(op, sums)                    sums its columns over each band of rows;
-///   band_rows(rows)                        says how many rows a band should have;
 ///   scratch<Value>(count)                  lends memory for the calls made while it is held;
 ///   run_tasks(task, count)                 calls `task(index)` for each index, where the data is.
 template <typename Executor>
@@ -176,48 +174,6 @@ class BackendOn final : public Backend {
     });
   }
 
-  void norm(const Rows& input, const Norm& norm, const RowsOut& out) override {
-    visit_matrix_types(input.type, out.type, [&](auto source, auto target) {
-      using Input = decltype(source);
-      using Output = decltype(target);
-      executor_.for_each_row(Normalize<Input, Output>{matrix_of<Input>(input), norm,
-                                                      contiguous_like<Output>(input, out.data)});
-    });
-  }
-
-  void norm_gradient(const Rows& input, const Norm& norm, const Rows& gradient,
-                     const NormGradients& out) override {
-    if (gradient.count != input.count || gradient.columns != input.columns) {
-      throw std::invalid_argument("mezzo: a norm's gradient must have the shape of its input");
-    }
-    visit_matrix_types(input.type, gradient.type, [&](auto source, auto seed) {
-      using Input = decltype(source);
-      using Gradient = decltype(seed);
-      const Matrix<const Input> inputs = matrix_of<Input>(input);
-      const Matrix<const Gradient> gradients = matrix_of<Gradient>(gradient);
-      std::shared_ptr<RowStatistics> statistics;
-      if (out.weight != nullptr)
-        statistics = executor_.template scratch<RowStatistics>(input.count);
-      if (out.input != nullptr || out.weight != nullptr) {
-        executor_.for_each_row(NormInputGradient<Input, Gradient>{
-            inputs, norm, gradients, contiguous_like<Input>(input, out.input), statistics.get()});
-      }
-      if (out.weight != nullptr) {
-        sum_columns(NormParameterGradients<Input, Gradient>{inputs, gradients, statistics.get()},
-                    out.weight, out.bias);
-      } else if (out.bias != nullptr) {
-        sum_columns(ColumnSums<Gradient>{gradients}, out.bias, nullptr);
-      }
-    });
-  }
-
-  void column_sums(const Rows& rows, float* sums) override {
-    visit_element_type(rows.type, [&](auto element) {
-      using Element = decltype(element);
-      sum_columns(ColumnSums<Element>{matrix_of<Element>(rows)}, sums, nullptr);
-    });
-  }
-
   void few_row_product(const float* input, int64_t rows, const SplitRows& weights,
                        const float* bias, float* out) override {
     const Rows& high = weights.high;
@@ -229,26 +185,6 @@ class BackendOn final : public Backend {
   }
 
  private:
-  /// Sums bands of rows, then bands of those sums, so that rounding grows with the log of the rows.
-  template <typename Op>
-  void sum_columns(const Op& op, float* first, float* second) {
-    const int64_t columns = op.input.columns;
-    if (columns == 0) return;
-    const int64_t band_rows = Executor::band_rows(op.input.rows);
-    const int64_t bands = bands_in(op.input.rows, band_rows);
-    if (bands == 1) return executor_.sum_bands(op, {band_rows, first, second});
-
-    const int64_t count = bands * columns;
-    const std::shared_ptr<float> partial =
-        executor_.template scratch<float>(second != nullptr ? 2 * count : count);
-    const BandSums sums = {band_rows, partial.get(),
-                           second != nullptr ? partial.get() + count : nullptr};
-    executor_.sum_bands(op, sums);
-    sum_columns(ColumnSums<float>{{sums.first, bands, columns, columns}}, first, nullptr);
-    if (second == nullptr) return;
-    sum_columns(ColumnSums<float>{{sums.second, bands, columns, columns}}, second, nullptr);
-  }
-
   [[noreturn]] static void throw_for_classes(const Rows& logits, int64_t first_class,
                                              const Labels& labels) {
     throw std::invalid_argument("mezzo: cross-entropy has " + std::to_string(labels.classes) +

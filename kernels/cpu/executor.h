@@ -20,7 +20,7 @@ namespace mezzo::kernels::cpu {
 ///   for_each(op, item, begin, end)      applies the formula;
 ///   measure(op, item, begin, end)       also returns the sum of the squares of its values;
 ///   measure_pair(op, item, begin, end)  does so for a formula that yields two.
-/// For a matrix, it has the for_each_row() and sum_tile() of row_loops-inl.h.
+/// For a matrix, it has the for_each_row() of row_loops-inl.h.
 template <typename Loops>
 class Executor {
  public:
@@ -83,27 +83,6 @@ class Executor {
   void for_each_row(const Op& op) const {
     share_tasks(op.input.rows, op.input.rows * (op.input.columns + kRowOverhead), parallel_for_,
                 [&](int64_t begin, int64_t end) { Loops::for_each_row(op, begin, end); });
-  }
-
-  static int64_t band_rows(int64_t /*rows*/) { return kBandRows; }
-
-  template <typename Op>
-  void sum_bands(const Op& op, const BandSums& out) const {
-    const int64_t rows = op.input.rows;
-    const int64_t columns = op.input.columns;
-    const int64_t across = (columns + kPieceColumns - 1) / kPieceColumns;
-    const auto sum_tiles = [&](int64_t begin, int64_t end) {
-      for (int64_t index = begin; index < end; ++index) {
-        const int64_t band = index / across;
-        const int64_t row = band * out.band_rows;
-        const int64_t column = index % across * kPieceColumns;
-        const Tile tile = {row, std::min(row + out.band_rows, rows), column,
-                           std::min(column + kPieceColumns, columns)};
-        Loops::sum_tile(op, tile, out.first + band * columns,
-                        out.second != nullptr ? out.second + band * columns : nullptr);
-      }
-    };
-    share_tasks(bands_in(rows, out.band_rows) * across, rows * columns, parallel_for_, sum_tiles);
   }
 
   template <typename Value>

@@ -26,29 +26,4 @@ struct RowLoops {
     const RowTeam team = {{0, op.input.columns}};
     for (int64_t row = begin; row < end; ++row) apply_to_row(team, op, row);
   }
-
-  template <typename Op>
-  __attribute__((flatten)) static void sum_tile(Op op, cpu::Tile tile, float* first_sums,
-                                                float* second_sums) {
-    const Span columns = {tile.first_column, tile.end_column};
-    columns.each([&](auto lanes, int64_t at) {
-      lanes.store(lanes.all(0), first_sums + at);
-      if (second_sums != nullptr) lanes.store(lanes.all(0), second_sums + at);
-    });
-    const auto add_rows = [&](int64_t first_row, auto count) {
-      columns.each([&](auto lanes, int64_t at) {
-        auto first = lanes.all(0);
-        auto second = lanes.all(0);
-        for (int64_t i = 0; i < count; ++i) add_row(lanes, op, first_row + i, at, first, second);
-        lanes.store(add(first, lanes.load(first_sums + at)), first_sums + at);
-        if (second_sums == nullptr) return;
-        lanes.store(add(second, lanes.load(second_sums + at)), second_sums + at);
-      });
-    };
-    int64_t row = tile.first_row;
-    for (; row + cpu::kRowsTogether <= tile.end_row; row += cpu::kRowsTogether) {
-      add_rows(row, std::integral_constant<int64_t, cpu::kRowsTogether>());
-    }
-    if (row < tile.end_row) add_rows(row, tile.end_row - row);
-  }
 };

@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "common/backend_on.h"
-#include "cuda/column_kernels.h"
 #include "cuda/element_kernels.h"
 #include "cuda/item_table.h"
 #include "cuda/pair_kernels.h"
@@ -94,18 +93,6 @@ class Executor {
     launch(WarpPerRowKernel<Op>{op}, (op.input.rows + kBlockWarps - 1) / kBlockWarps);
   }
 
-  static int64_t band_rows(int64_t rows) { return rows <= kOneBandRows ? kOneBandRows : kBandRows; }
-
-  template <typename Op>
-  void sum_bands(const Op& op, const BandSums& out) const {
-    constexpr int kWidth = packed::kWidthOf<typename Op::Narrowest>;
-    if (op.addresses() % packed::kAccessBytes == 0 && op.input.columns % kWidth == 0) {
-      launch_tiles<kWidth>(op, out);
-    } else {
-      launch_tiles<1>(op, out);
-    }
-  }
-
   template <typename Value>
   std::shared_ptr<Value> scratch(size_t count) const {
     if (count == 0) return nullptr;
@@ -118,13 +105,6 @@ class Executor {
   }
 
  private:
-  template <int Width, typename Op>
-  void launch_tiles(const Op& op, const BandSums& out) const {
-    using Kernel = SumBandsKernel<Op, Width>;
-    const int64_t across = (op.input.columns + Kernel::kTileColumns - 1) / Kernel::kTileColumns;
-    launch(Kernel{op, out, across}, bands_in(op.input.rows, out.band_rows) * across);
-  }
-
   template <typename Kernel>
   void launch(const Kernel& kernel, int64_t blocks) const {
     static_assert(sizeof(Kernel) <= kMaxArgumentBytes, "raise kOtherArgumentBytes");

@@ -38,10 +38,4 @@ MEZZO_KERNEL_INLINE uintptr_t address_of(const Matrix<Element>& matrix, int64_t 
   return matrix.data == nullptr ? 0 : reinterpret_cast<uintptr_t>(matrix.row(row) + at);
 }
 
-/// Only as aligned as the least aligned row.
-template <typename Element>
-uintptr_t row_addresses(const Matrix<Element>& matrix) {
-  return reinterpret_cast<uintptr_t>(matrix.data) | matrix.stride * sizeof(Element);
-}
-
 }  // namespace mezzo::kernels

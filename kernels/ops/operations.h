@@ -6,23 +6,20 @@
 // To add one, write those and call it from BackendOn. Every backend then has it.
 //
 // An operation on a matrix has no items and no prepare(), and its formula is in row_formulas-inl.h:
-// apply_to_row(), or add_row() if it sums columns. Beside kName and Narrowest it has
+// apply_to_row(). Beside kName and Narrowest it has
 //   input       the matrix that gives it its shape;
-//   addresses   the bitwise OR of those that it moves in packs: at a row and column, or, if it
-//               sums columns, at the start of every row.
+//   addresses   the bitwise OR of those that it moves in packs, at a row and column.
 #pragma once
 
 #include "ops/adagrad.h"
 #include "ops/adam.h"
 #include "ops/advance_scale.h"
 #include "ops/buckets.h"
-#include "ops/column_sums.h"
 #include "ops/copy.h"
 #include "ops/cross_entropy.h"
 #include "ops/few_row_product.h"
 #include "ops/lamb.h"
 #include "ops/lion.h"
-#include "ops/norm.h"
 #include "ops/reconcile.h"
 #include "ops/rescale.h"
 #include "ops/rmsprop.h"

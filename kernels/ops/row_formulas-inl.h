@@ -89,75 +89,6 @@ MEZZO_KERNEL_INLINE void apply_to_row(Team team, const CrossEntropyGradient<Logi
   });
 }
 
-template <typename Team, typename Input>
-MEZZO_KERNEL_INLINE RowStatistics statistics_of(Team team, const Input* input, float per_column,
-                                                const Norm& norm) {
-  float mean = 0;
-  if (norm.centers) {
-    mean = per_column * team.sum([&](auto lanes, int64_t at) { return lanes.load(input + at); });
-  }
-  // A second pass, since the squares of the values themselves would drown a small variance.
-  const TwoSums sums = team.sums([&](auto lanes, int64_t at, auto& deviation, auto& square) {
-    deviation = subtract(lanes.load(input + at), lanes.all(mean));
-    square = multiply(deviation, deviation);
-  });
-  const float mean_error = norm.centers ? sums.first * per_column : 0;
-  const float variance = sums.second * per_column - mean_error * mean_error;
-  const float scale = 1 / sqrtf((variance < 0 ? 0 : variance) + norm.epsilon);
-  return {mean, scale, -mean_error * scale};
-}
-
-template <typename Lanes, typename Input>
-MEZZO_KERNEL_INLINE auto load_normalized(Lanes lanes, const Input* input,
-                                         const RowStatistics& statistics) {
-  return multiply_add(subtract(lanes.load(input), lanes.all(statistics.mean)),
-                      lanes.all(statistics.scale), lanes.all(statistics.offset));
-}
-
-template <typename Lanes, typename Values>
-MEZZO_KERNEL_INLINE Values weighted(Lanes lanes, Values values, const Norm& norm, int64_t at) {
-  return norm.weight != nullptr ? multiply(values, lanes.load(norm.weight + at)) : values;
-}
-
-template <typename Team, typename Input, typename Output>
-MEZZO_KERNEL_INLINE void apply_to_row(Team team, const Normalize<Input, Output>& op, int64_t row) {
-  const Input* input = op.input.row(row);
-  Output* out = op.out.row(row);
-  const float per_column = 1 / static_cast<float>(op.input.columns);
-  const RowStatistics statistics = statistics_of(team, input, per_column, op.norm);
-  team.each([&](auto lanes, int64_t at) {
-    auto values = weighted(lanes, load_normalized(lanes, input + at, statistics), op.norm, at);
-    if (op.norm.bias != nullptr) values = add(values, lanes.load(op.norm.bias + at));
-    lanes.store(values, out + at);
-  });
-}
-
-template <typename Team, typename Input, typename Gradient>
-MEZZO_KERNEL_INLINE void apply_to_row(Team team, const NormInputGradient<Input, Gradient>& op,
-                                      int64_t row) {
-  const Input* input = op.input.row(row);
-  const float per_column = 1 / static_cast<float>(op.input.columns);
-  const RowStatistics statistics = statistics_of(team, input, per_column, op.norm);
-  if (op.statistics != nullptr) team.once([&] { op.statistics[row] = statistics; });
-  if (op.out.data == nullptr) return;
-
-  // Normalizing undoes any shift or stretch of the row, so the gradient loses those two parts.
-  const Gradient* gradient = op.gradient.row(row);
-  const TwoSums sums = team.sums([&](auto lanes, int64_t at, auto& seed, auto& product) {
-    seed = weighted(lanes, lanes.load(gradient + at), op.norm, at);
-    product = multiply(seed, load_normalized(lanes, input + at, statistics));
-  });
-  const float shift = op.norm.centers ? sums.first * per_column : 0;
-  const float stretch = sums.second * per_column;
-  Input* out = op.out.row(row);
-  team.each([&](auto lanes, int64_t at) {
-    const auto seed = weighted(lanes, lanes.load(gradient + at), op.norm, at);
-    const auto undone = multiply_add(load_normalized(lanes, input + at, statistics),
-                                     lanes.all(stretch), lanes.all(shift));
-    lanes.store(multiply(subtract(seed, undone), lanes.all(statistics.scale)), out + at);
-  });
-}
-
 template <typename Team, typename High, typename LoadWeights>
 MEZZO_KERNEL_INLINE void multiply_by_row(Team team, const FewRowProduct<High>& op, int64_t row,
                                          const LoadWeights& load_weights) {
@@ -198,19 +129,4 @@ MEZZO_KERNEL_INLINE void apply_to_row(Team team, const FewRowProduct<High>& op, 
     lanes.prefetch(lows + at, kAhead);
     return lanes.load(highs + at, lows + at);
   });
-}
-
-template <typename Lanes, typename Element, typename Values>
-MEZZO_KERNEL_INLINE void add_row(Lanes lanes, const ColumnSums<Element>& op, int64_t row,
-                                 int64_t at, Values& first, Values& /*second*/) {
-  first = add(first, lanes.load(op.input.row(row) + at));
-}
-
-template <typename Lanes, typename Input, typename Gradient, typename Values>
-MEZZO_KERNEL_INLINE void add_row(Lanes lanes, const NormParameterGradients<Input, Gradient>& op,
-                                 int64_t row, int64_t at, Values& first, Values& second) {
-  const auto gradient = lanes.load(op.gradient.row(row) + at);
-  const auto normalized = load_normalized(lanes, op.input.row(row) + at, op.statistics[row]);
-  first = multiply_add(gradient, normalized, first);
-  second = add(second, gradient);
 }

@@ -48,7 +48,7 @@ def check_that_losses_agree(report, rows):
 def test_the_demo_shows_the_diff_and_compares_both_runs(mezzo_build):
     result = run_script("scripts/demo.py", mezzo_build, ROOT / "README.md", "--steps", "3")
     assert result.returncode == 0, result.stderr
-    assert "+    mezzo::step(optimizer);" in result.stdout
+    assert "+    mezzo::clip_and_step(optimizer, model->parameters(), 1.0);" in result.stdout
     assert "converted: step 3/3" in result.stdout
     original, converted = map(float, re.search(r"last steps +(\S+) +(\S+)", result.stdout).groups())
     assert "precision bf16" in result.stdout

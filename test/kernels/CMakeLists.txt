@@ -3,7 +3,6 @@ find_package(Threads REQUIRED)
 add_executable(mezzo_kernels_test
   attention_test.cpp
   buckets_test.cpp
-  column_sums_test.cpp
   copy_test.cpp
   cross_entropy_test.cpp
   few_row_product_test.cpp
@@ -11,7 +10,6 @@ add_executable(mezzo_kernels_test
   huge_test.cpp
   loss_scale_test.cpp
   mark_test.cpp
-  norm_test.cpp
   reconcile_test.cpp
   rescale_test.cpp
   scheduling_test.cpp

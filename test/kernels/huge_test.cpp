@@ -35,12 +35,9 @@ TEST_P(HugeTest, ReachesEveryRow) {
   source.set(0, 2);
   source.set(kTwoTo31 + 1, 6);
   const Rows rows = {source.data, Dtype::bf16, 3, 2, kTwoTo31 / 2};
-  const Array sums = array(Dtype::fp32, Values(2));
-  backend()->column_sums(rows, sums.floats());
-  EXPECT_TRUE(holds(sums, {2, 6}));
-  const Array normalized = array(Dtype::fp32, Values(6));
-  backend()->norm(rows, {}, {normalized.data, Dtype::fp32});
-  EXPECT_TRUE(holds_nearly(normalized, {1, -1, 0, 0, -1, 1}, 1e-5));
+  const Array ones = array(Dtype::fp32, {1, 1}), sums = array(Dtype::fp32, Values(3));
+  backend()->few_row_product(ones.floats(), 1, {rows}, nullptr, sums.floats());
+  EXPECT_TRUE(holds(sums, {2, 0, 6}));
 }
 
 INSTANTIATE_TEST_SUITE_P(, HugeTest, testing::ValuesIn(all_variants()), name_of_variant);

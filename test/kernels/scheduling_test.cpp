@@ -42,13 +42,12 @@ TEST(SchedulingTest, WakesThreadsOnlyForLargeMatrices) {
   std::vector<float> out(input.size());
   const auto calls_for = [&](int64_t count) {
     calls = 0;
-    const Rows rows = {input.data(), Dtype::fp32, count, 100, 100};
-    backend->norm(rows, {}, {out.data(), Dtype::fp32});
-    backend->column_sums(rows, out.data());
+    const Rows rows = {input.data(), Dtype::bf16, count, 100, 100};
+    backend->few_row_product(input.data(), 1, {rows}, nullptr, out.data());
     return calls;
   };
   EXPECT_EQ(calls_for(150), 0);
-  EXPECT_EQ(calls_for(1000), 2);
+  EXPECT_EQ(calls_for(1000), 1);
 }
 
 TEST(SchedulingTest, SplitsElementsEvenlyHoweverTheTensorsAreSized) {

@@ -45,7 +45,9 @@ class LargestTensor {
 /// Counts the fused kernels that run while it lives.
 class FusedKernels {
  public:
-  FusedKernels() : handle_(at::addThreadLocalCallback(at::RecordFunctionCallback(note))) { launched = 0; }
+  FusedKernels() : handle_(at::addThreadLocalCallback(at::RecordFunctionCallback(note))) {
+    launched = 0;
+  }
   FusedKernels(const FusedKernels&) = delete;
   FusedKernels& operator=(const FusedKernels&) = delete;
   ~FusedKernels() { at::removeCallback(handle_); }

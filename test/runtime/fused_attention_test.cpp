@@ -12,11 +12,14 @@ class HandWrittenAttention : public Fused {
   void SetUp() override {
     Fused::SetUp();
     if (IsSkipped()) return;
-    leaves = {exact_parameter({2, 3, 40, 8}), exact_parameter({2, 3, 40, 8}), exact_parameter({2, 3, 40, 8})};
+    leaves = {exact_parameter({2, 3, 40, 8}), exact_parameter({2, 3, 40, 8}),
+              exact_parameter({2, 3, 40, 8})};
     future = torch::ones({40, 40}, device()).tril() == 0;
   }
 
-  static Tensor scores_of(const std::vector<Tensor>& all) { return all[0].matmul(all[1].transpose(-2, -1)); }
+  static Tensor scores_of(const std::vector<Tensor>& all) {
+    return all[0].matmul(all[1].transpose(-2, -1));
+  }
 
   Tensor causal(const std::vector<Tensor>& all) {
     weights = (scores_of(all) * 0.35).masked_fill(future, -INFINITY).softmax(-1);
@@ -51,15 +54,22 @@ class HandWrittenAttention : public Fused {
 MEZZO_TEST_ON(HandWrittenAttention, "cpu_bf16", "cuda_bf16");
 
 TEST_P(HandWrittenAttention, IsFusedInItsUsualForms) {
-  const Tensor padding = torch::arange(40, device()).ge(torch::tensor({{30}, {40}}, device())).view({2, 1, 1, 40});
+  const Tensor padding =
+      torch::arange(40, device()).ge(torch::tensor({{30}, {40}}, device())).view({2, 1, 1, 40});
   const Tensor slopes = randn({3, 1, 40}).to(low()).to(torch::kFloat);
   const Formula forms[] = {
       [&](auto& all) { return causal(all); },
       [&](auto& all) { return (scores_of(all) / 3).softmax(3).matmul(all[2]); },
-      [&](auto& all) { return (scores_of(all).mul_(0.3).masked_fill_(future, -1e9) + slopes).softmax(-1).matmul(all[2]); },
       [&](auto& all) {
-        const Tensor scores = (0.3 * scores_of(all)).masked_fill(future, -1e9).masked_fill(padding, -1e4);
-        return torch::dropout(scores.softmax(-1).type_as(all[2]), 0.1, /*train=*/false).matmul(all[2]);
+        return (scores_of(all).mul_(0.3).masked_fill_(future, -1e9) + slopes)
+            .softmax(-1)
+            .matmul(all[2]);
+      },
+      [&](auto& all) {
+        const Tensor scores =
+            (0.3 * scores_of(all)).masked_fill(future, -1e9).masked_fill(padding, -1e4);
+        return torch::dropout(scores.softmax(-1).type_as(all[2]), 0.1, /*train=*/false)
+            .matmul(all[2]);
       },
       [&](auto& all) {
         const Tensor scores = (all[0].flatten(0, 1) * 0.25).bmm(all[1].flatten(0, 1).mT());
@@ -81,9 +91,13 @@ TEST_P(HandWrittenAttention, OtherFormulasAreLeftAsTheyAre) {
   const Formula forms[] = {
       [&](auto& all) { return (scores_of(all) * 0.3).softmax(-2).matmul(all[2]); },
       [&](auto& all) { return (scores_of(all) * 0.3).tanh().softmax(-1).matmul(all[2]); },
-      [&](auto& all) { return (scores_of(all) * 0.3).masked_fill(future, 0).softmax(-1).matmul(all[2]); },
+      [&](auto& all) {
+        return (scores_of(all) * 0.3).masked_fill(future, 0).softmax(-1).matmul(all[2]);
+      },
       [&](auto& all) { return ((scores_of(all) * 0.3).softmax(-1) * 2).matmul(all[2]); },
-      [&](auto& all) { return (scores_of(all) * 0.3 + all[2].mean(-1).unsqueeze(2)).softmax(-1).matmul(all[2]); },
+      [&](auto& all) {
+        return (scores_of(all) * 0.3 + all[2].mean(-1).unsqueeze(2)).softmax(-1).matmul(all[2]);
+      },
       [&](auto& all) {
         const Tensor scores = scores_of(all) * 0.3;
         scores[0].mul_(0.5);
@@ -101,7 +115,9 @@ TEST_P(HandWrittenAttention, OtherFormulasAreLeftAsTheyAre) {
 TEST_P(HandWrittenAttention, ARowThatIsAllHiddenIsWhatTheProgramsSoftmaxMakesIt) {
   const Tensor hidden = future.logical_or(torch::arange(40, device()).gt(33).unsqueeze(1));
   const auto with_fill = [&](double fill) {
-    return [=](auto& all) { return (scores_of(all) * 0.3).masked_fill(hidden, fill).softmax(-1).matmul(all[2]); };
+    return [=](auto& all) {
+      return (scores_of(all) * 0.3).masked_fill(hidden, fill).softmax(-1).matmul(all[2]);
+    };
   };
   EXPECT_TRUE(is_fused(with_fill(-1e9)));
   EXPECT_TRUE(is_fused(with_fill(-1e4)));

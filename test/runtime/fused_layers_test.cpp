@@ -130,9 +130,9 @@ TEST_P(FusedLayers, ANormBetweenProductsMakesNoFp32Tensor) {
   };
   expect_like_fp64(block, leaves);
   // The first use of each kernel also runs LibTorch's ops, to compare.
-  backward(autocast([&] { return block(leaves); }).mean());
+  grad({autocast([&] { return block(leaves); }).mean()}, leaves);
   const LargestTensor largest;
-  backward(autocast([&] { return block(leaves); }).mean());
+  grad({autocast([&] { return block(leaves); }).mean()}, leaves);
   EXPECT_EQ(LargestTensor::bytes(), 8 * 9 * 6 * 2);
 }
 
@@ -163,6 +163,18 @@ TEST_P(FusedLayers, ATiedEmbeddingAddsItsRowsToTheHeadsGradient) {
     expect_like_fp64([&](auto& all) { return torch::linear(picked(all), all[0]); }, {table});
     expect_penalty_like_fp64([&](auto& all) { return picked(all).sin().mean(); }, {table});
   }
+}
+
+TEST_P(FusedLayers, RowsThatAreRoutedAddTheirGradientsAsAnEmbeddingsDo) {
+  const Tensor first = torch::tensor({3, -1, 3}, device()),
+               second = torch::tensor({0, 5, 3}, device());
+  const Formula routed = [&](const std::vector<Tensor>& all) {
+    const Tensor tokens = all[0].sin();
+    return tokens.index({first}) * tokens.index_select(0, second) + tokens.mean(0) +
+           tokens.index({second});
+  };
+  expect_like_fp64(routed, {parameter({6, 4})});
+  expect_penalty_like_fp64([&](auto& all) { return routed(all).mean(); }, {parameter({6, 4})});
 }
 
 TEST_P(FusedLayers, ATiedTableGetsOneGradientOfItsSize) {

@@ -6,8 +6,11 @@ namespace {
 
 using Operation = std::function<Tensor(const Tensor&, const Tensor&)>;
 
-#define OPERATION(...) \
-  { #__VA_ARGS__, []([[maybe_unused]] const Tensor& x, [[maybe_unused]] const Tensor& y) -> Tensor { return __VA_ARGS__; } }
+#define OPERATION(...)                                                                \
+  {#__VA_ARGS__,                                                                      \
+   []([[maybe_unused]] const Tensor& x, [[maybe_unused]] const Tensor& y) -> Tensor { \
+     return __VA_ARGS__;                                                              \
+   }}
 
 const std::vector<std::pair<const char*, Operation>>& pointwise_operations() {
   // clang-format off
@@ -59,11 +62,13 @@ class Formulas : public Fused {
 
   static bool are_close(const Tensor& actual, const Tensor& expected) {
     return actual.scalar_type() == expected.scalar_type() && actual.sizes() == expected.sizes() &&
-           actual.to(torch::kFloat).allclose(expected.to(torch::kFloat), 2e-5, 2e-6, /*equal_nan=*/true);
+           actual.to(torch::kFloat)
+               .allclose(expected.to(torch::kFloat), 2e-5, 2e-6, /*equal_nan=*/true);
   }
 
   /// The result, and then the gradients if it has any.
-  static std::vector<Tensor> outcome_of(const Operation& operation, const Tensor& x, const Tensor& y, bool defers) {
+  static std::vector<Tensor> outcome_of(const Operation& operation, const Tensor& x,
+                                        const Tensor& y, bool defers) {
     const std::vector<Tensor> leaves{x.detach().requires_grad_(), y.detach().requires_grad_()};
     const auto run = [&] {
       Tensor result = operation(leaves[0] * 1, leaves[1] * 1);
@@ -72,7 +77,8 @@ class Formulas : public Fused {
     };
     std::vector<Tensor> outcome{defers ? autocast(run) : run()};
     if (!outcome[0].requires_grad()) return outcome;
-    const Tensor seed = torch::linspace(0.5, 1, outcome[0].numel(), device()).view(outcome[0].sizes());
+    const Tensor seed =
+        torch::linspace(0.5, 1, outcome[0].numel(), device()).view(outcome[0].sizes());
     defers ? backward((outcome[0] * seed).sum()) : (outcome[0] * seed).sum().backward();
     for (const Tensor& leaf : leaves) {
       if (leaf.grad().defined()) outcome.push_back(leaf.grad());
@@ -86,11 +92,14 @@ class Formulas : public Fused {
     ASSERT_EQ(actual.size(), expected.size());
     EXPECT_TRUE(detail::compat::has_same_layout(actual[0], expected[0]));
     for (size_t i = 0; i < actual.size(); ++i)
-      EXPECT_TRUE(are_close(actual[i], expected[i])) << i << "\n" << actual[i] << "\n" << expected[i];
+      EXPECT_TRUE(are_close(actual[i], expected[i])) << i << "\n"
+                                                     << actual[i] << "\n"
+                                                     << expected[i];
   }
 
   static std::vector<Tensor> leaves_for_norm(torch::IntArrayRef sizes, torch::MemoryFormat format) {
-    return {(randn(sizes) + 3).contiguous(format).requires_grad_(), parameter({sizes[1]}), parameter({sizes[1]})};
+    return {(randn(sizes) + 3).contiguous(format).requires_grad_(), parameter({sizes[1]}),
+            parameter({sizes[1]})};
   }
 };
 MEZZO_TEST_ON(Formulas, "cpu_bf16", "cuda_bf16");
@@ -107,7 +116,8 @@ TEST_P(Formulas, GiveLibTorchsResultsOnAnyLayout) {
 }
 
 TEST_P(Formulas, GiveLibTorchsResultsAtKinksAndExtremes) {
-  const Tensor x = torch::tensor({0.0, 1.0, -1.0, 2.0, 3.0, -3.0, 0.5, 1e-10, 30.0, -30.0, 200.0, -200.0}, device());
+  const Tensor x = torch::tensor(
+      {0.0, 1.0, -1.0, 2.0, 3.0, -3.0, 0.5, 1e-10, 30.0, -30.0, 200.0, -200.0}, device());
   for (const auto& [text, operation] : pointwise_operations()) {
     SCOPED_TRACE(text);
     expect_like_libtorch(operation, x, x.roll(1).index_fill(0, torch::tensor({4}, device()), 3));
@@ -118,13 +128,16 @@ TEST_P(Formulas, PassNaNOnAsLibTorchDoes) {
   const Tensor x = full({4}, std::nan("")), y = torch::tensor({0.0, 1.0, -1.0, 2.0}, device());
   for (const auto& [text, operation] : pointwise_operations()) {
     SCOPED_TRACE(text);
-    EXPECT_TRUE(are_close(outcome_of(operation, x, y, true)[0], outcome_of(operation, x, y, false)[0]));
+    EXPECT_TRUE(
+        are_close(outcome_of(operation, x, y, true)[0], outcome_of(operation, x, y, false)[0]));
   }
 }
 
 TEST_P(Formulas, RoundWhereSixteenBitOpsWould) {
   const Tensor x = (randn({6, 7}) * 50).to(low()).requires_grad_(), y = randn({7}).to(low());
-  const auto formula = [&] { return (x.neg() * y).relu().to(torch::kFloat).to(torch::kHalf) * (x.neg() < 0.1); };
+  const auto formula = [&] {
+    return (x.neg() * y).relu().to(torch::kFloat).to(torch::kHalf) * (x.neg() < 0.1);
+  };
   const Tensor expected = formula().to(torch::kFloat);
   EXPECT_TRUE(autocast(formula).to(torch::kFloat).equal(expected));
 }
@@ -133,13 +146,15 @@ TEST_P(Formulas, BatchNormFollowsFp64AndKeepsItsStatistics) {
   for (const auto format : {torch::MemoryFormat::Contiguous, torch::MemoryFormat::ChannelsLast}) {
     for (const bool trains : {true, false}) {
       const Tensor mean = randn({6}), variance = randn({6}).abs() + 0.5;
-      const Tensor exact_mean = mean.to(torch::kDouble), exact_variance = variance.to(torch::kDouble);
+      const Tensor exact_mean = mean.to(torch::kDouble),
+                   exact_variance = variance.to(torch::kDouble);
       const auto norm = [&](const std::vector<Tensor>& all, const Tensor& a, const Tensor& b) {
         return torch::batch_norm(all[0] * 1, all[1], all[2], a, b, trains, 0.3, 1e-3, true).relu();
       };
-      expect_like_fp64([&](auto& all) { return autocast([&] { return norm(all, mean, variance); }); },
-                       [&](auto& all) { return norm(all, exact_mean, exact_variance); },
-                       leaves_for_norm({3, 6, 4, 5}, format), 1e-5);
+      expect_like_fp64(
+          [&](auto& all) { return autocast([&] { return norm(all, mean, variance); }); },
+          [&](auto& all) { return norm(all, exact_mean, exact_variance); },
+          leaves_for_norm({3, 6, 4, 5}, format), 1e-5);
       EXPECT_TRUE(near(mean, exact_mean.to(torch::kFloat), 1e-6));
       EXPECT_TRUE(near(variance, exact_variance.to(torch::kFloat), 1e-6));
     }
@@ -149,9 +164,13 @@ TEST_P(Formulas, BatchNormFollowsFp64AndKeepsItsStatistics) {
 TEST_P(Formulas, GroupAndInstanceNormsFollowFp64) {
   const Formula forms[] = {
       [](auto& all) { return torch::silu(torch::group_norm(all[0] * 1, 2, all[1], all[2])); },
-      [](auto& all) { return torch::group_norm(all[0] * all[1][0], 6).sin() + all[1].sum() * all[2][0]; },
+      [](auto& all) {
+        return torch::group_norm(all[0] * all[1][0], 6).sin() + all[1].sum() * all[2][0];
+      },
       [](auto& all) { return torch::group_norm(all[0].flatten(2) * 1, 1, all[1], all[2]); },
-      [](auto& all) { return torch::instance_norm(all[0] * 1, all[1], all[2], {}, {}, true, 0.1, 1e-5, true); }};
+      [](auto& all) {
+        return torch::instance_norm(all[0] * 1, all[1], all[2], {}, {}, true, 0.1, 1e-5, true);
+      }};
   for (const auto format : {torch::MemoryFormat::Contiguous, torch::MemoryFormat::ChannelsLast}) {
     for (const Formula& form : forms) {
       SCOPED_TRACE(&form - forms);

@@ -36,7 +36,7 @@ class RandomFormula {
   Tensor pointwise(const Tensor& x) {
     const Tensor y = partner_of(x);
     switch (below(14)) {
-      // clang-format off
+        // clang-format off
       case 0: return x + y;
       case 1: return y - 0.5 * x;
       case 2: return x.tanh() * y;
@@ -51,14 +51,14 @@ class RandomFormula {
       case 11: return torch::softplus(x) - torch::elu(y);
       case 12: return (x.square() + 0.5).log();
       default: return x.clone().sigmoid_() * 2;
-      // clang-format on
+        // clang-format on
     }
   }
 
   Tensor view(const Tensor& x) {
     const int64_t d = dimension_of(x), size = x.size(d);
     switch (below(8)) {
-      // clang-format off
+        // clang-format off
       case 0: return x.transpose(d, dimension_of(x));
       case 1: return x.slice(d, below(size), size, 1 + below(2));
       case 2: return x.dim() > 2 ? x.flatten(0, 1) : x.unsqueeze(d);
@@ -67,7 +67,7 @@ class RandomFormula {
       case 5: return x.numel() < 500 && x.dim() < 5 ? x.unsqueeze(0).expand_as(torch::stack({x, x})) : x;
       case 6: return x.numel() % 3 == 0 ? x.reshape({-1, 3}) : x.reshape({1, -1});
       default: return x.flatten().slice(0, x.numel() / 3).unsqueeze(0);
-      // clang-format on
+        // clang-format on
     }
   }
 
@@ -81,14 +81,14 @@ class RandomFormula {
     std::vector<int64_t> dimensions{dimension_of(x)};
     if (const int64_t d = dimension_of(x); d != dimensions[0]) dimensions.push_back(d);
     switch (below(6)) {
-      // clang-format off
+        // clang-format off
       case 0: return x * (x.pow(2).mean(dimensions, true) + 0.1).rsqrt();
       case 1: return x - 0.5 * x.mean(dimensions, true);
       case 2: return x.softmax(dimensions[0]) + x;
       case 3: return x.sum(dimensions[0], true) * 0.5;
       case 4: return torch::layer_norm(x, x.size(-1), {}, {}, 0.1) + x;
       default: return x + x.var(dimensions, /*unbiased=*/false, true).tanh();
-      // clang-format on
+        // clang-format on
     }
   }
 
@@ -129,11 +129,13 @@ TEST_P(RandomGraphs, FollowFp64ForwardAndBackward) {
   for (unsigned seed = 0; seed < seeds(); ++seed) {
     SCOPED_TRACE(seed);
     const Formula formula = [&](const std::vector<Tensor>& all) {
-      const std::vector<Tensor> values = RandomFormula(seed, all).run(4 + static_cast<int>(seed % 20));
+      const std::vector<Tensor> values =
+          RandomFormula(seed, all).run(4 + static_cast<int>(seed % 20));
       // So that every leaf has a gradient that is not all noise.
       return values.back() + 0.1 * (all[0].sum() + all[1].sum() + all[2].sum());
     };
-    expect_like_fp64([&](auto& all) { return autocast([&] { return formula(all); }); }, formula, leaves, 1e-4);
+    expect_like_fp64([&](auto& all) { return autocast([&] { return formula(all); }); }, formula,
+                     leaves, 1e-4);
   }
   EXPECT_GT(FusedKernels::count(), seeds());
   EXPECT_EQ(failed_comparisons(), 0);
@@ -143,7 +145,8 @@ TEST_P(RandomGraphs, GiveEveryValueItsUsualLayoutWhenTheProgramKeepsThemAll) {
   for (unsigned seed = 1000; seed < 1000 + seeds(); ++seed) {
     SCOPED_TRACE(seed);
     const std::vector<Tensor> expected = RandomFormula(seed, leaves).run(12);
-    const std::vector<Tensor> actual = autocast([&] { return RandomFormula(seed, leaves).run(12); });
+    const std::vector<Tensor> actual =
+        autocast([&] { return RandomFormula(seed, leaves).run(12); });
     for (size_t i = actual.size(); i-- > 0;) {
       EXPECT_TRUE(detail::compat::has_same_layout(actual[i], expected[i])) << i;
       EXPECT_TRUE(actual[i].allclose(expected[i], 1e-4, 1e-4)) << i;

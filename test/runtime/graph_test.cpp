@@ -35,15 +35,19 @@ class Graph : public Fused {
   }
 
   static nn::Sequential convnet() {
-    const auto convolution = [](int64_t stride) { return nn::Conv2d(nn::Conv2dOptions(16, 16, 3).padding(1).stride(stride)); };
-    return on_device(nn::Sequential(convolution(1), nn::BatchNorm2d(16), nn::SiLU(), nn::AvgPool2d(2), convolution(2),
-                                    nn::GroupNorm(4, 16), nn::Tanh(), convolution(1)));
+    const auto convolution = [](int64_t stride) {
+      return nn::Conv2d(nn::Conv2dOptions(16, 16, 3).padding(1).stride(stride));
+    };
+    return on_device(nn::Sequential(convolution(1), nn::BatchNorm2d(16), nn::SiLU(),
+                                    nn::AvgPool2d(2), convolution(2), nn::GroupNorm(4, 16),
+                                    nn::Tanh(), convolution(1)));
   }
 };
 MEZZO_TEST_ON(Graph, "cpu_bf16", "cuda_bf16");
 
 TEST_P(Graph, AResidualAndItsHandWrittenNormAreOneKernel) {
-  const Tensor stream = parameter({4, 8, 16}) * 1, gain = parameter({16}), weight = parameter({16, 16});
+  const Tensor stream = parameter({4, 8, 16}) * 1, gain = parameter({16}),
+               weight = parameter({16, 16});
   Tensor sum, normed;
   EXPECT_EQ(kernels_in([&] {
               const AutocastGuard region;
@@ -60,8 +64,10 @@ TEST_P(Graph, ALlamaBlockFollowsFp64WithNoFp32CopyOfItsWideLayers) {
                                    exact_parameter({8, 32}), exact_parameter({32, 8})};
   const Tensor angles = randn({16, 4});
   const Formula block = [&](const std::vector<Tensor>& all) {
-    const Tensor heads = rms_norm(all[0], all[1]).matmul(all[2]).view({2, 16, 2, 4}).transpose(1, 2);
-    const Tensor x = all[0] + rotated(heads, angles.to(all[0].dtype())).transpose(1, 2).reshape({2, 16, 8});
+    const Tensor heads =
+        rms_norm(all[0], all[1]).matmul(all[2]).view({2, 16, 2, 4}).transpose(1, 2);
+    const Tensor x =
+        all[0] + rotated(heads, angles.to(all[0].dtype())).transpose(1, 2).reshape({2, 16, 8});
     const Tensor h = rms_norm(x, all[1]);
     return x + (torch::silu(h.matmul(all[3])) * h.matmul(all[3].flip(0))).matmul(all[4]);
   };
@@ -85,17 +91,20 @@ TEST_P(Graph, ACheapValueIsNotStoredButACostlyOneIs) {
 
 TEST_P(Graph, ValuesSurviveEveryKindOfWriteToTheirInputs) {
   using Write = std::function<void(const Tensor&)>;
-  const Write writes[] = {
-      [](const Tensor& x) { x.detach().zero_(); },
-      [](const Tensor& x) { x.data().mul_(3); },
-      [](const Tensor& x) { x.detach()[1].add_(x.detach()[0]); },
-      [](const Tensor& x) { x.detach().unfold(0, 2, 2).fill_(1); },
-      [](const Tensor& x) { Tensor out = x.detach(); torch::sin_out(out, out); },
-      [](const Tensor& x) { x.set_data(torch::zeros_like(x)); },
-      [](const Tensor& x) {
-        // A program's typed data_ptr is linked to a wrapper that does this.
-        detail::compat::note_pointer(x.storage());
-        torch::from_blob(x.data_ptr(), x.sizes(), x.device()).zero_(); }};
+  const Write writes[] = {[](const Tensor& x) { x.detach().zero_(); },
+                          [](const Tensor& x) { x.data().mul_(3); },
+                          [](const Tensor& x) { x.detach()[1].add_(x.detach()[0]); },
+                          [](const Tensor& x) { x.detach().unfold(0, 2, 2).fill_(1); },
+                          [](const Tensor& x) {
+                            Tensor out = x.detach();
+                            torch::sin_out(out, out);
+                          },
+                          [](const Tensor& x) { x.set_data(torch::zeros_like(x)); },
+                          [](const Tensor& x) {
+                            // A program's typed data_ptr is linked to a wrapper that does this.
+                            detail::compat::note_pointer(x.storage());
+                            torch::from_blob(x.data_ptr(), x.sizes(), x.device()).zero_();
+                          }};
   const std::function<Tensor()> inputs[] = {
       [] { return parameter({4, 64}); }, [] { return randn({4, 64}); },
       [] { return parameter({4, 64}).flip(0); }, [] { return parameter({4, 64}).flip(0) * 2; }};
@@ -103,7 +112,8 @@ TEST_P(Graph, ValuesSurviveEveryKindOfWriteToTheirInputs) {
     for (const Write& write : writes) {
       for (const int64_t repeats : {1, 16}) {
         for (const bool is_in_region : {true, false}) {
-          SCOPED_TRACE(c10::str(&make_input - inputs, " ", &write - writes, " ", repeats, " ", is_in_region));
+          SCOPED_TRACE(c10::str(&make_input - inputs, " ", &write - writes, " ", repeats, " ",
+                                is_in_region));
           const auto run = [&] {
             const Tensor x = make_input(), y = parameter({repeats, 4, 64}).flip(0) + x;
             if (is_in_region) write(x);
@@ -113,7 +123,8 @@ TEST_P(Graph, ValuesSurviveEveryKindOfWriteToTheirInputs) {
           const auto [x, y] = autocast(run);
           torch::manual_seed(1);
           const auto [expected_x, expected_y] = run();
-          for (const Tensor& each : is_in_region ? Parameters() : Parameters{x, expected_x}) write(each);
+          for (const Tensor& each : is_in_region ? Parameters() : Parameters{x, expected_x})
+            write(each);
           EXPECT_TRUE(y.equal(expected_y) && x.equal(expected_x));
         }
       }
@@ -152,7 +163,8 @@ TEST_P(Graph, ALongChainWithNoLibraryOpIsCut) {
     for (int i = 0; i < 3000; ++i) y = y * 0.999 + x.detach().clone() * 0.001;
     return y;
   };
-  expect_like_fp64([&](auto&) { return autocast(run); }, [&](auto&) { return run().to(torch::kDouble); }, {}, 1e-4);
+  expect_like_fp64([&](auto&) { return autocast(run); },
+                   [&](auto&) { return run().to(torch::kDouble); }, {}, 1e-4);
 }
 
 TEST_P(Graph, ManyInputsAndNestedConcatenationsAreSplitBetweenKernels) {
@@ -164,7 +176,8 @@ TEST_P(Graph, ManyInputsAndNestedConcatenationsAreSplitBetweenKernels) {
     for (int i = 0; i < 6; ++i) total = torch::cat({rows[i], -total, rows[i + 1]});
     return total;
   };
-  expect_like_fp64([&](auto& all) { return autocast([&] { return formula(all); }); }, formula, {x}, 1e-5);
+  expect_like_fp64([&](auto& all) { return autocast([&] { return formula(all); }); }, formula, {x},
+                   1e-5);
 }
 
 TEST_P(Graph, HooksSeeAndChangeGradientsAsUsual) {
@@ -175,7 +188,8 @@ TEST_P(Graph, HooksSeeAndChangeGradientsAsUsual) {
     middle.register_hook([&](const Tensor& gradient) { return (seen = gradient) * 2; });
     return rms_norm(middle, middle);
   };
-  expect_like_fp64([&](auto& all) { return autocast([&] { return formula(all); }); }, formula, {x}, 1e-5);
+  expect_like_fp64([&](auto& all) { return autocast([&] { return formula(all); }); }, formula, {x},
+                   1e-5);
   backward(formula({x}).sum());
   const Tensor expected = seen;
   backward(autocast([&] { return formula({x}); }).sum());
@@ -190,7 +204,9 @@ TEST_P(Graph, ThreadsMayShareAPendingValue) {
     std::vector<std::thread> threads;
     threads.reserve(4);
     for (int i = 0; i < 4; ++i) {
-      threads.emplace_back([&, i] { results[i] = i == 0 ? shared * 1 : autocast([&] { return (shared * 1).flip(0).flip(0); }); });
+      threads.emplace_back([&, i] {
+        results[i] = i == 0 ? shared * 1 : autocast([&] { return (shared * 1).flip(0).flip(0); });
+      });
     }
     for (std::thread& thread : threads) thread.join();
     for (const Tensor& result : results) EXPECT_TRUE(near(result, expected, 1e-6));
@@ -219,7 +235,8 @@ TEST_P(Graph, ConvolutionsRunChannelsLastButTheProgramSeesItsOwnStrides) {
       channels_last += call.inputs()[0].toTensor().stride(1) == 1 ? 1 : 0;
     return nullptr;
   };
-  const auto handle = at::addThreadLocalCallback(at::RecordFunctionCallback(note).needsInputs(true));
+  const auto handle =
+      at::addThreadLocalCallback(at::RecordFunctionCallback(note).needsInputs(true));
   const Tensor result = autocast([&] { return model->forward(images); });
   at::removeCallback(handle);
   EXPECT_EQ(channels_last, 3);
@@ -227,19 +244,24 @@ TEST_P(Graph, ConvolutionsRunChannelsLastButTheProgramSeesItsOwnStrides) {
 }
 
 TEST_P(Graph, MaxPoolingKeepsItsIndicesInTheProgramsLayout) {
-  const Tensor images = exact_parameter({2, 16, 6, 6}), weight = torch::eye(16, device()).view({16, 16, 1, 1});
-  const auto pooled = [&] { return torch::max_pool2d_with_indices(torch::conv2d(images, weight), 2); };
+  const Tensor images = exact_parameter({2, 16, 6, 6}),
+               weight = torch::eye(16, device()).view({16, 16, 1, 1});
+  const auto pooled = [&] {
+    return torch::max_pool2d_with_indices(torch::conv2d(images, weight), 2);
+  };
   const auto [expected, expected_indices] = pooled();
   const auto [values, indices] = autocast(pooled);
   EXPECT_TRUE(grad({values.sum()}, {images})[0].equal(grad({expected.sum()}, {images})[0]));
-  EXPECT_TRUE(values.view(-1).equal(expected.view(-1)) && indices.view(-1).equal(expected_indices.view(-1)));
+  EXPECT_TRUE(values.view(-1).equal(expected.view(-1)) &&
+              indices.view(-1).equal(expected_indices.view(-1)));
 }
 
 TEST_P(Graph, AKernelThatWasFoundWrongGivesWayToLibTorchsOps) {
   const Tensor x = parameter({4, 6}), gain = parameter({6});
   const auto run = [&] { return autocast([&] { return rms_norm(x.flip(0), gain); }) * 1; };
   run();
-  for (auto& [signature, verdict] : test_context().kernel_verdicts.reached) verdict.is_right = false;
+  for (auto& [signature, verdict] : test_context().kernel_verdicts.reached)
+    verdict.is_right = false;
   const LargestTensor largest;
   const Tensor result = run();
   test_context().kernel_verdicts.reached.clear();

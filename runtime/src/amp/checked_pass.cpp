@@ -11,10 +11,10 @@
 #include "amp/gradients.h"
 #include "amp/true_scale_hooks.h"
 #include "autocast/dispatch.h"
+#include "autocast/fusion/graph/scope.h"
 #include "autocast/precision/gradient_watch.h"
 #include "autocast/precision/samples.h"
 #include "autocast/unscaled_backward.h"
-#include "autocast/fusion/graph/scope.h"
 
 namespace mezzo::detail::amp {
 namespace {
@@ -37,7 +37,8 @@ Attempt attempt(Context& context, const zero::BackwardCall& call, const compat::
     const autocast::VisibleOps scripts(context, graph.has_scripted_nodes);
     const TrueScaleHooks hooks(graph.hooked, scale, &result.retained);
     const TrueScaleFunctions functions(graph, scale);
-    const autocast::graph::BackwardScope deferral(context, graph.runs_program() || !graph.recomputations.empty());
+    const autocast::graph::BackwardScope deferral(
+        context, graph.runs_program() || !graph.recomputations.empty());
     values = source(call.scaled_seeds(scale), call.retains_graph || loss_scale.has_value());
   }
 

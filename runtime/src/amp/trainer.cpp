@@ -10,6 +10,7 @@
 #include "amp/set_aside_gradients.h"
 #include "amp/true_scale_hooks.h"
 #include "autocast/dispatch.h"
+#include "autocast/fusion/graph/scope.h"
 #include "autocast/precision/fp16_range.h"
 #include "autocast/precision/gradient_watch.h"
 #include "autocast/precision/harm_check.h"
@@ -25,7 +26,6 @@
 #include "zero/averaging.h"
 #include "zero/gradient_sync.h"
 #include "zero/state_sync.h"
-#include "autocast/fusion/graph/scope.h"
 
 namespace mezzo::detail::amp {
 namespace {

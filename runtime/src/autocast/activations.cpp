@@ -10,9 +10,9 @@
 #include "env/backends.h"
 #include "torch_compat/autograd_internals.h"
 #include "torch_compat/dispatcher.h"
+#include "torch_compat/hooked_tensor.h"
 #include "torch_compat/tensor_internals.h"
 #include "torch_compat/views.h"
-#include "torch_compat/hooked_tensor.h"
 
 namespace mezzo::detail::autocast {
 namespace {

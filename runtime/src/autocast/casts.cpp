@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "autocast/context.h"
+#include "autocast/fusion/graph/tensors.h"
 #include "autocast/fusion/lazy_tensor.h"
 #include "autocast/fusion/type_changes.h"
 #include "autocast/masks.h"
@@ -14,7 +15,6 @@
 #include "env/backends.h"
 #include "env/cpu_allocator.h"
 #include "torch_compat/views.h"
-#include "autocast/fusion/graph/tensors.h"
 
 namespace mezzo::detail::autocast {
 namespace {

@@ -11,6 +11,7 @@ class Context;
 /// These take the stack of `_scaled_dot_product_flash_attention_for_cpu`, or of its backward op.
 /// They return false, having done nothing, if LibTorch's kernel should run.
 bool run_own_attention(Context& context, const c10::OperatorHandle& op, torch::jit::Stack& stack);
-bool run_own_attention_backward(Context& context, const c10::OperatorHandle& op, torch::jit::Stack& stack);
+bool run_own_attention_backward(Context& context, const c10::OperatorHandle& op,
+                                torch::jit::Stack& stack);
 
 }  // namespace mezzo::detail::autocast

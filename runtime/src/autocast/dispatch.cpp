@@ -7,7 +7,9 @@
 #include "autocast/casts.h"
 #include "autocast/context.h"
 #include "autocast/fusion/fused_forms.h"
+#include "autocast/fusion/graph/scope.h"
 #include "autocast/fusion/region_lazy_tensors.h"
+#include "autocast/fusion/scores.h"
 #include "autocast/interception.h"
 #include "autocast/op_arguments.h"
 #include "autocast/op_rules.h"
@@ -22,8 +24,6 @@
 #include "torch_compat/dispatcher.h"
 #include "torch_compat/proxy.h"
 #include "torch_compat/scripted_backward.h"
-#include "autocast/fusion/scores.h"
-#include "autocast/fusion/graph/scope.h"
 
 namespace mezzo::detail::autocast {
 namespace {

@@ -8,7 +8,9 @@
 #include "autocast/activations.h"
 #include "autocast/context.h"
 #include "autocast/dispatch.h"
+#include "autocast/fusion/graph/deferral.h"
 #include "autocast/fusion/region_lazy_tensors.h"
+#include "autocast/fusion/scores.h"
 #include "autocast/idle_ops.h"
 #include "autocast/precision/harm_check.h"
 #include "autocast/precision/sites.h"
@@ -16,13 +18,12 @@
 #include "autocast/upcast.h"
 #include "torch_compat/autograd_internals.h"
 #include "torch_compat/dispatch_keys.h"
-#include "autocast/fusion/graph/deferral.h"
-#include "autocast/fusion/scores.h"
 
 namespace mezzo::detail::autocast {
 namespace {
 
-constexpr c10::DispatchKeySet kOwnKeys = compat::kRegionKeys | c10::DispatchKeySet(compat::kGraphKey);
+constexpr c10::DispatchKeySet kOwnKeys =
+    compat::kRegionKeys | c10::DispatchKeySet(compat::kGraphKey);
 
 struct ThreadState {
   RegionMode mode = RegionMode::off;

@@ -5,6 +5,7 @@
 
 #include "autocast/context.h"
 #include "autocast/frozen_weights.h"
+#include "autocast/fusion/graph/scope.h"
 #include "autocast/fusion/region_lazy_tensors.h"
 #include "autocast/rounded_weights.h"
 #include "autocast/unscaled_backward.h"
@@ -12,7 +13,6 @@
 #include "torch_compat/streams.h"
 #include "torch_compat/tensor_internals.h"
 #include "torch_compat/views.h"
-#include "autocast/fusion/graph/scope.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -83,7 +83,8 @@ at::Tensor WeightCopies::lower(Context& context, const at::Tensor& tensor, c10::
     return tensor.to(type);
   } else {
     materialize_readers_of(found->second.data);
-    if (graph::Scope* scope = graph::Scope::current()) scope->before_write(found->second.data.storage());
+    if (graph::Scope* scope = graph::Scope::current())
+      scope->before_write(found->second.data.storage());
   }
   const at::Tensor& data = found->second.data;
   const std::vector<kernels::CopyItem> items{{tensor.const_data_ptr(),

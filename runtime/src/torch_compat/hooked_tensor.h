@@ -23,8 +23,8 @@ at::Tensor make_hooked_tensor(std::shared_ptr<PointerHook> hook, c10::Storage st
 /// Null unless `tensor` is a hooked tensor.
 std::shared_ptr<PointerHook> pointer_hook_of(const at::Tensor& tensor);
 
-/// Gives `tensor` the hook of `other`, whose storage it is about to take. Returns false, having done
-/// nothing, unless both are hooked tensors.
+/// Gives `tensor` the hook of `other`, whose storage it is about to take. Returns false, having
+/// done nothing, unless both are hooked tensors.
 bool share_hook(const at::Tensor& tensor, const at::Tensor& other);
 
 /// `make_view` runs a view op on `tensor`, and must read no values. The view shares the hook.

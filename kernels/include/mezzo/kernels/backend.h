@@ -228,14 +228,6 @@ class Backend {
   virtual void cross_entropy_gradient(const Rows& logits, const Labels& labels,
                                       const LossSeeds& seeds, const RowsOut& out) = 0;
 
-  virtual void norm(const Rows& input, const Norm& norm, const RowsOut& out) = 0;
-  /// Takes the rows' statistics again, which costs less than keeping them.
-  virtual void norm_gradient(const Rows& input, const Norm& norm, const Rows& gradient,
-                             const NormGradients& out) = 0;
-
-  /// The gradient of a bias. With no rows, the sums are 0.
-  virtual void column_sums(const Rows& rows, float* sums) = 0;
-
   /// A linear layer that reads each weight once from memory. `input` and `out` are contiguous and
   /// have `rows` rows. `weights` has a row for each column of `out`. `bias` is optional.
   virtual void few_row_product(const float* input, int64_t rows, const SplitRows& weights,

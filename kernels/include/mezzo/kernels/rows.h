@@ -1,4 +1,4 @@
-// The arguments of the kernels that work on a matrix, row by row or column by column.
+// The arguments of the kernels that work on a matrix, row by row.
 #pragma once
 
 #include <cstdint>
@@ -59,21 +59,6 @@ struct LossSeeds {
   const SoftmaxScale* scales = nullptr;
   const float* factors = nullptr;  ///< The gradient of each row's loss.
   int64_t first_class = 0;         ///< The class of the first column.
-};
-
-/// Layer norm, or RMS norm if it does not center. The variance is the biased one.
-struct Norm {
-  const float* weight = nullptr;  ///< Optional, like `bias`. One element for each column.
-  const float* bias = nullptr;
-  float epsilon = 1e-5F;
-  bool centers = true;
-};
-
-/// Each may be null, and is then not computed.
-struct NormGradients {
-  void* input = nullptr;  ///< Contiguous, and of the input's type.
-  float* weight = nullptr;
-  float* bias = nullptr;
 };
 
 }  // namespace mezzo::kernels

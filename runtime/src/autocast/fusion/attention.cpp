@@ -24,18 +24,23 @@ namespace {
 /// wants the gradient of its scores.
 class AttentionBackward final : public FusedBackward {
  public:
-  explicit AttentionBackward(std::vector<compat::NodePointer> history) : history_(std::move(history)) {}
+  explicit AttentionBackward(std::vector<compat::NodePointer> history)
+      : history_(std::move(history)) {}
 
   std::string name() const override { return "mezzo::AttentionBackward"; }
 
  private:
   variable_list gradients(const at::Tensor& of_result, const variable_list& saved) override {
-    const auto is_observed = [](const compat::NodePointer& node) { return compat::is_observed(*node); };
-    if (std::any_of(history_.begin(), history_.end(), is_observed)) return gradients_with_graph(of_result, saved);
+    const auto is_observed = [](const compat::NodePointer& node) {
+      return compat::is_observed(*node);
+    };
+    if (std::any_of(history_.begin(), history_.end(), is_observed))
+      return gradients_with_graph(of_result, saved);
     return {of_result, {}};
   }
 
-  variable_list gradients_with_graph(const at::Tensor& of_result, const variable_list& /*saved*/) override {
+  variable_list gradients_with_graph(const at::Tensor& of_result,
+                                     const variable_list& /*saved*/) override {
     return {{}, of_result};
   }
 
@@ -48,8 +53,8 @@ std::shared_ptr<std::atomic<bool>> flag_for_this_place() {
   using Place = std::tuple<const char*, int, int, int, bool>;
   thread_local std::map<Place, std::shared_ptr<std::atomic<bool>>> flags;
   const SiteCursor& cursor = thread_site_cursor();
-  auto& flag = flags[{cursor.region.file, cursor.region.line, cursor.layers, cursor.products_since_layer,
-                      c10::GradMode::is_enabled()}];
+  auto& flag = flags[{cursor.region.file, cursor.region.line, cursor.layers,
+                      cursor.products_since_layer, c10::GradMode::is_enabled()}];
   if (!flag) flag = std::make_shared<std::atomic<bool>>(false);
   return flag;
 }
@@ -57,7 +62,8 @@ std::shared_ptr<std::atomic<bool>> flag_for_this_place() {
 bool is_intact(const Scores& scores) {
   const auto holds = [](const Scores::Mask& mask) { return mask.values.still_holds(); };
   // If the first product ran with gradients off, the fused op must not give it any.
-  const bool has_history = !scores.history.empty() || !is_recorded({scores.queries.tensor, scores.keys.tensor});
+  const bool has_history =
+      !scores.history.empty() || !is_recorded({scores.queries.tensor, scores.keys.tensor});
   return scores.queries.still_holds() && scores.keys.still_holds() && has_history &&
          std::all_of(scores.masks.begin(), scores.masks.end(), holds);
 }
@@ -85,8 +91,8 @@ at::Tensor run_library_attention(Context& context, const Scores& scores, const a
   static const c10::OperatorHandle op =
       c10::Dispatcher::singleton().findSchemaOrThrow("aten::scaled_dot_product_attention", "");
   const int64_t dim = values.dim();
-  torch::jit::Stack stack{with_heads(scores.queries.tensor, dim), with_heads(scores.keys.tensor.mT(), dim),
-                          with_heads(values, dim)};
+  torch::jit::Stack stack{with_heads(scores.queries.tensor, dim),
+                          with_heads(scores.keys.tensor.mT(), dim), with_heads(values, dim)};
   stack.push_back(bias.defined() ? c10::IValue(with_heads(bias, dim)) : c10::IValue());
   for (size_t i = stack.size(); i < op.schema().arguments().size(); ++i) {
     const c10::Argument& option = op.schema().arguments()[i];
@@ -104,12 +110,17 @@ at::Tensor run_library_attention(Context& context, const Scores& scores, const a
 at::Tensor attend(Context& context, const Scores& scores, const at::Tensor& values) {
   const at::Tensor bias = bias_for(scores, values.size(-2));
   if (!bias.defined()) return run_library_attention(context, scores, values, bias);
-  const auto is_finite_fill = [](const Scores::Mask& mask) { return mask.fill && std::isfinite(*mask.fill); };
+  const auto is_finite_fill = [](const Scores::Mask& mask) {
+    return mask.fill && std::isfinite(*mask.fill);
+  };
   const bool has_fill = std::any_of(scores.masks.begin(), scores.masks.end(), is_finite_fill);
-  const at::Tensor highest = bias.amax(-1, /*keepdim=*/true), is_hidden = highest.le(has_fill ? -5e3 : -1e8);
+  const at::Tensor highest = bias.amax(-1, /*keepdim=*/true),
+                   is_hidden = highest.le(has_fill ? -5e3 : -1e8);
   // Asking would make the host wait for a GPU.
-  if (values.is_cpu() && !is_hidden.any().item<bool>()) return run_library_attention(context, scores, values, bias);
-  const at::Tensor result = run_library_attention(context, scores, values, at::where(is_hidden, 0, bias));
+  if (values.is_cpu() && !is_hidden.any().item<bool>())
+    return run_library_attention(context, scores, values, bias);
+  const at::Tensor result =
+      run_library_attention(context, scores, values, at::where(is_hidden, 0, bias));
   if (!result.defined()) return result;
   const at::Tensor even = values.mean(-2, /*keepdim=*/true, c10::kFloat) + (highest - highest);
   return at::where(is_hidden, even.to(result.scalar_type()), result);
@@ -117,16 +128,18 @@ at::Tensor attend(Context& context, const Scores& scores, const at::Tensor& valu
 
 }  // namespace
 
-at::Tensor fused_attention(Context& context, const at::Tensor& probabilities, const at::Tensor& values) {
+at::Tensor fused_attention(Context& context, const at::Tensor& probabilities,
+                           const at::Tensor& values) {
   const Scores* found = scores_in(probabilities);
   if (found == nullptr || !found->are_probabilities || !is_intact(*found) ||
-      !can_fuse(values, probabilities.device()) || values.sizes() != found->keys.tensor.mT().sizes() ||
-      graph::Scope::deferring() == nullptr) {
+      !can_fuse(values, probabilities.device()) ||
+      values.sizes() != found->keys.tensor.mT().sizes() || graph::Scope::deferring() == nullptr) {
     return {};
   }
   const Scores scores = *found;
   const std::shared_ptr<std::atomic<bool>> are_scores_needed = flag_for_this_place();
-  if (*are_scores_needed || !graph::watch_deferred_product(probabilities, are_scores_needed)) return {};
+  if (*are_scores_needed || !graph::watch_deferred_product(probabilities, are_scores_needed))
+    return {};
 
   const at::Tensor fused = attend(context, scores, values);
   if (!fused.defined()) return {};

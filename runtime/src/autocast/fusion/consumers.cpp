@@ -10,6 +10,8 @@
 #include "autocast/context.h"
 #include "autocast/fusion/embedding.h"
 #include "autocast/fusion/fused_forms.h"
+#include "autocast/fusion/graph/deferral.h"
+#include "autocast/fusion/graph/tensors.h"
 #include "autocast/fusion/lazy_storage.h"
 #include "autocast/fusion/lazy_tensor.h"
 #include "autocast/fusion/linear.h"
@@ -23,8 +25,6 @@
 #include "torch_compat/dispatcher.h"
 #include "torch_compat/hooked_tensor.h"
 #include "torch_compat/per_op.h"
-#include "autocast/fusion/graph/deferral.h"
-#include "autocast/fusion/graph/tensors.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -131,7 +131,9 @@ void run_on_lazy(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
       break;
     case Use::values: {
       // A region tries the fused form itself.
-      if (mode == RegionMode::off && try_fused_form(context, traits_of(op).fused, mode, arguments, *stack)) return;
+      if (mode == RegionMode::off &&
+          try_fused_form(context, traits_of(op).fused, mode, arguments, *stack))
+        return;
     }
   }
   // Below autograd, the op is deferred or is given the values.

@@ -140,7 +140,8 @@ MeasuredRows measure_rows(Context& context, const at::Tensor& logits, const Targ
         measured.losses.mutable_data_ptr<float>() + first,
         measured.weights.mutable_data_ptr<float>() + first,
         static_cast<kernels::SoftmaxScale*>(measured.scales.mutable_data_ptr()) + first};
-    const env::KernelEvent event("mezzo::kernel::cross_entropy", static_cast<int64_t>(part.nbytes()));
+    const env::KernelEvent event("mezzo::kernel::cross_entropy",
+                                 static_cast<int64_t>(part.nbytes()));
     env::Kernels(logits.device())->cross_entropy(input, targets.labels(columns, first), out);
   }
   return measured;

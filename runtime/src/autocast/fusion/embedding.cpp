@@ -9,6 +9,7 @@
 #include "autocast/fusion/expression.h"
 #include "autocast/fusion/fused_backward.h"
 #include "autocast/fusion/fusions.h"
+#include "autocast/fusion/graph/scope.h"
 #include "autocast/fusion/lazy_tensor.h"
 #include "autocast/fusion/operands.h"
 #include "autocast/fusion/weight_gradient.h"
@@ -17,7 +18,6 @@
 #include "env/backends.h"
 #include "torch_compat/dispatch_keys.h"
 #include "torch_compat/proxy.h"
-#include "autocast/fusion/graph/scope.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -111,6 +111,32 @@ at::Tensor fused_embedding(Context& context, const OpArguments& arguments) {
   return result;
 }
 
+at::Tensor fused_row_selection(Context& context, const OpArguments& arguments) {
+  const at::Tensor& table = arguments[0].toTensor();
+  const bool is_index = arguments.size() == 2;
+  const c10::ArrayRef<c10::IValue> lists =
+      is_index ? arguments[1].toListRef() : c10::ArrayRef(arguments[2]);
+  const at::Tensor indices = lists.size() == 1 ? tensor_in(lists[0]) : at::Tensor();
+  if (!can_fuse(table) || table.scalar_type() != c10::kFloat || table.dim() != 2 ||
+      !table.is_contiguous() || !is_recorded({table}) ||
+      !context.fusions().apply(Fusion::embedding, table.numel()) ||
+      (!is_index && arguments[1].toInt() != 0) || !indices.defined() ||
+      indices.scalar_type() != c10::kLong || indices.device() != table.device() ||
+      indices.dim() != 1 || indices.numel() == 0 || indices.numel() >= table.size(0)) {
+    return {};
+  }
+  at::Tensor result;
+  {
+    const c10::NoGradGuard no_grad;
+    result = is_index ? table.index({indices}) : table.index_select(0, indices);
+  }
+  // Only `index` counts negative positions from the end.
+  const Lookup lookup{/*padding=*/-1, /*scales_by_frequency=*/false, /*is_sparse=*/false};
+  record<EmbeddingBackward>(result, {table}, table.size(0), lookup, /*is_lazy=*/true)
+      .save({is_index ? indices.remainder(table.size(0)) : indices});
+  return result;
+}
+
 bool is_in_embedding_backward() {
   return dynamic_cast<const EmbeddingBackward*>(compat::current_node()) != nullptr;
 }
@@ -119,8 +145,7 @@ bool is_spent_gradient(const at::Tensor& sum) {
   if (!is_in_embedding_backward()) return false;
   if (graph::Scope* scope = graph::Scope::current()) scope->drop_hold(sum);
   // One handle is autograd's, and the other is the op's argument.
-  return sum.use_count() == 2 && sum.is_non_overlapping_and_dense() &&
-         !has_aliases(sum);
+  return sum.use_count() == 2 && sum.is_non_overlapping_and_dense() && !has_aliases(sum);
 }
 
 bool add_scattered_rows(const at::Tensor& sum, const at::Tensor& addend) {

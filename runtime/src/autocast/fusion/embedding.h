@@ -14,6 +14,10 @@ class Context;
 /// `aten::embedding`, in fp32. Undefined if the call cannot be fused.
 at::Tensor fused_embedding(Context& context, const OpArguments& arguments);
 
+/// `table.index({rows})` or `table.index_select(0, rows)`, as where tokens are routed to experts,
+/// with an embedding's gradient. Undefined if the call cannot be fused.
+at::Tensor fused_row_selection(Context& context, const OpArguments& arguments);
+
 /// Tries `sum += addend`, where `addend` is the lazy gradient of a table.
 bool add_scattered_rows(const at::Tensor& sum, const at::Tensor& addend);
 

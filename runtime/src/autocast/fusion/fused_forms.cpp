@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "autocast/context.h"
+#include "autocast/fusion/attention.h"
 #include "autocast/fusion/cross_entropy.h"
 #include "autocast/fusion/embedding.h"
 #include "autocast/fusion/lazy_storage.h"
@@ -11,7 +12,6 @@
 #include "autocast/fusion/log_softmax.h"
 #include "autocast/fusion/operands.h"
 #include "torch_compat/dispatch_keys.h"
-#include "autocast/fusion/attention.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -22,7 +22,8 @@ at::Tensor from_bmm(Context& context, const OpArguments& arguments) {
 }
 
 at::Tensor from_matmul(Context& context, const OpArguments& arguments) {
-  if (arguments[1].toTensor().dim() > 2) return fused_attention(context, arguments[0].toTensor(), arguments[1].toTensor());
+  if (arguments[1].toTensor().dim() > 2)
+    return fused_attention(context, arguments[0].toTensor(), arguments[1].toTensor());
   return fused_linear(context, arguments[0].toTensor(), arguments[1].toTensor(), {});
 }
 
@@ -55,6 +56,8 @@ FusedForm fused_form_of(const c10::FunctionSchema& schema) {
       {"aten::mm", {from_mm, true}},
       {"aten::cross_entropy_loss", {fused_cross_entropy, false}},
       {"aten::embedding", {fused_embedding, false}},
+      {"aten::index.Tensor", {fused_row_selection, true}},
+      {"aten::index_select", {fused_row_selection, true}},
       {"aten::log_softmax.int", {fused_log_softmax, false}},
       {"aten::nll_loss", {fused_nll_loss, false}},
       {"aten::nll_loss_nd", {fused_nll_loss, false}}};

@@ -12,7 +12,8 @@ namespace mezzo::detail::autocast {
 namespace {
 
 constexpr std::array<std::string_view, static_cast<size_t>(Fusion::count)> kFusionSwitches{
-    "-general", "-norm", "-layout", "-attention", "-loss", "-logits", "-head", "-bias", "-embedding"};
+    "-general", "-norm", "-layout", "-attention", "-loss",
+    "-logits",  "-head", "-bias",   "-embedding"};
 
 void take_word(std::string_view word, Fusions& chosen) {
   const auto* named = std::find(kFusionSwitches.begin(), kFusionSwitches.end(), word);

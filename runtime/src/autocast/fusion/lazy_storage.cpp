@@ -83,8 +83,8 @@ at::Tensor LazyStorage::whole_as(c10::ScalarType type, int64_t elements) {
   if (at::Tensor stored = expression_->stored_as(type); stored.defined()) return stored;
   if (!converted_.defined() || converted_.scalar_type() != type) {
     const std::shared_ptr<Expression> converted = expression_->converted(type);
-    converted_ =
-        make_lazy(converted ? converted : expression_, at::TensorOptions(type).device(stream_.get().device()), {elements});
+    converted_ = make_lazy(converted ? converted : expression_,
+                           at::TensorOptions(type).device(stream_.get().device()), {elements});
   }
   return converted_;
 }

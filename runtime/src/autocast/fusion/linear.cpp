@@ -10,6 +10,8 @@
 #include "autocast/context.h"
 #include "autocast/fusion/fused_backward.h"
 #include "autocast/fusion/fusions.h"
+#include "autocast/fusion/graph/scope.h"
+#include "autocast/fusion/graph/tensors.h"
 #include "autocast/fusion/lazy_tensor.h"
 #include "autocast/fusion/loss_gradient.h"
 #include "autocast/fusion/operands.h"
@@ -19,8 +21,6 @@
 #include "autocast/unscaled_backward.h"
 #include "env/backends.h"
 #include "torch_compat/tensor_internals.h"
-#include "autocast/fusion/graph/tensors.h"
-#include "autocast/fusion/graph/scope.h"
 
 namespace mezzo::detail::autocast {
 namespace {

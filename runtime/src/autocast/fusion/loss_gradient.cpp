@@ -36,7 +36,8 @@ at::Tensor LossGradient::part(int64_t first, int64_t count, c10::ScalarType type
       static_cast<const kernels::SoftmaxScale*>(scales_.const_data_ptr()), floats_in(factors_),
       first};
   const kernels::Rows input = rows_of(logits);
-  const env::KernelEvent event("mezzo::kernel::cross_entropy_gradient", static_cast<int64_t>(logits.nbytes() + gradient.nbytes()));
+  const env::KernelEvent event("mezzo::kernel::cross_entropy_gradient",
+                               static_cast<int64_t>(logits.nbytes() + gradient.nbytes()));
   env::Kernels(logits.device())
       ->cross_entropy_gradient(input, targets_.labels(columns()), seeds, rows_into(gradient));
   return gradient;

@@ -32,9 +32,8 @@ inline bool is_ordinary_view(const at::Tensor& tensor) {
 inline bool can_fuse(const at::Tensor& tensor, c10::Device device) {
   return tensor.defined() && tensor.device() == device && is_ordinary_view(tensor) &&
          (tensor.scalar_type() == c10::kFloat || env::is_16_bit(tensor.scalar_type())) &&
-         !compat::is_proxy(tensor) &&
-         !tensor._fw_grad(/*level=*/0).defined() && !c10::InferenceMode::is_enabled() &&
-         !compat::is_tracing();
+         !compat::is_proxy(tensor) && !tensor._fw_grad(/*level=*/0).defined() &&
+         !c10::InferenceMode::is_enabled() && !compat::is_tracing();
 }
 
 inline bool can_fuse(const at::Tensor& tensor) {

@@ -6,8 +6,8 @@
 #include <unordered_set>
 
 #include "autocast/fusion/expression.h"
-#include "autocast/region.h"
 #include "autocast/fusion/graph/scope.h"
+#include "autocast/region.h"
 
 namespace mezzo::detail::autocast {
 namespace {

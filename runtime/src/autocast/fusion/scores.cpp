@@ -26,13 +26,16 @@ struct FollowedScores {
 thread_local std::vector<FollowedScores> followed_scores;
 
 bool is_first_product(Context& context, const OpTraits& op, const OpArguments& arguments) {
-  if ((op.name != "matmul" && op.name != "bmm") || !op.written.empty() || arguments.size() != 2) return false;
+  if ((op.name != "matmul" && op.name != "bmm") || !op.written.empty() || arguments.size() != 2)
+    return false;
   const at::Tensor &queries = arguments[0].toTensor(), &keys = arguments[1].toTensor();
   const int64_t dim = queries.dim();
-  return (dim == 3 || dim == 4) && keys.dim() == dim && can_fuse(queries) && can_fuse(keys, queries.device()) &&
-         queries.sizes().slice(0, dim - 2) == keys.sizes().slice(0, dim - 2) && keys.stride(-2) == 1 &&
-         queries.size(-1) > 1 && queries.size(-1) <= kLargestHead &&
-         context.fusions().apply(Fusion::attention, queries.numel() / queries.size(-1) * keys.size(-1)) &&
+  return (dim == 3 || dim == 4) && keys.dim() == dim && can_fuse(queries) &&
+         can_fuse(keys, queries.device()) &&
+         queries.sizes().slice(0, dim - 2) == keys.sizes().slice(0, dim - 2) &&
+         keys.stride(-2) == 1 && queries.size(-1) > 1 && queries.size(-1) <= kLargestHead &&
+         context.fusions().apply(Fusion::attention,
+                                 queries.numel() / queries.size(-1) * keys.size(-1)) &&
          graph::Scope::deferring() != nullptr;
 }
 
@@ -51,14 +54,16 @@ bool is_mask_for(const at::Tensor& scores, const at::Tensor& mask) {
 }
 
 /// Applies the op to `scores`, which `input` holds. Returns false if attention has no such step.
-bool take_step(const OpTraits& op, const OpArguments& arguments, const at::Tensor& input, Scores& scores) {
+bool take_step(const OpTraits& op, const OpArguments& arguments, const at::Tensor& input,
+               Scores& scores) {
   std::string_view name = op.name;
   if (name.back() == '_') name.remove_suffix(1);
   if (name == "to" || name == "type_as" || name == "contiguous") return true;
   if (scores.are_probabilities) return false;
   if (name == "softmax") {
     return scores.are_probabilities =
-               arguments[1].isInt() && (arguments[1].toInt() == -1 || arguments[1].toInt() == input.dim() - 1);
+               arguments[1].isInt() &&
+               (arguments[1].toInt() == -1 || arguments[1].toInt() == input.dim() - 1);
   }
   if ((name == "mul" || name == "div") && arguments.size() == 2 && scores.masks.empty()) {
     const double factor = constant_in(arguments[1]).value_or(0);
@@ -68,7 +73,8 @@ bool take_step(const OpTraits& op, const OpArguments& arguments, const at::Tenso
   if (name != "add" && name != "masked_fill") return false;
   const at::Tensor mask = tensor_in(arguments[1]);
   const double number = constant_in(arguments[2]).value_or(0);
-  if (!is_mask_for(input, mask) || (name == "add" ? number != 1 || !can_fuse(mask) : !(number <= kHighestFill)))
+  if (!is_mask_for(input, mask) ||
+      (name == "add" ? number != 1 || !can_fuse(mask) : !(number <= kHighestFill)))
     return false;
   scores.masks.push_back({Unwritten(mask), name == "add" ? std::nullopt : std::optional(number)});
   return true;
@@ -94,7 +100,8 @@ ScoresStep::ScoresStep(Context& context, const OpTraits& op, const OpArguments& 
     const bool keeps_history = c10::GradMode::is_enabled() || !input.requires_grad();
     const bool writes_elsewhere = !op.written.empty() && op.written.front() != 0;
     next_ = *before;
-    if (!keeps_history || writes_elsewhere || !take_step(op, arguments, input, *next_)) next_.reset();
+    if (!keeps_history || writes_elsewhere || !take_step(op, arguments, input, *next_))
+      next_.reset();
   } else if (op.rule == Rule::lower && is_first_product(context, op, arguments)) {
     next_ = Scores{Unwritten(input), Unwritten(arguments[1].toTensor())};
     begins_scores_ = true;

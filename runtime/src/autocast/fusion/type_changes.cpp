@@ -4,13 +4,13 @@
 #include <ATen/ops/empty_strided.h>
 
 #include "autocast/fusion/fused_backward.h"
+#include "autocast/fusion/graph/scope.h"
 #include "autocast/fusion/lazy_tensor.h"
 #include "autocast/fusion/operands.h"
 #include "autocast/fusion/region_lazy_tensors.h"
+#include "autocast/region.h"
 #include "env/backends.h"
 #include "torch_compat/autograd_internals.h"
-#include "autocast/fusion/graph/scope.h"
-#include "autocast/region.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -67,7 +67,8 @@ at::Tensor Copied::stored_as(c10::ScalarType type) const {
 
 at::Tensor widened(const at::Tensor& low) {
   // In a backward pass that defers its ops, any cast is lazy.
-  const bool is_deferred = current_mode() == RegionMode::off && graph::Scope::deferring() != nullptr;
+  const bool is_deferred =
+      current_mode() == RegionMode::off && graph::Scope::deferring() != nullptr;
   if (is_deferred || !can_fuse(low) || !env::is_16_bit(low.scalar_type()) || low.numel() == 0 ||
       !low.is_non_overlapping_and_dense() || !is_out_of_reach(low) ||
       env::is_capturing_graph(low.device())) {

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "autocast/context.h"
+#include "autocast/fusion/graph/tensors.h"
 #include "autocast/fusion/lazy_tensor.h"
 #include "autocast/fusion/type_changes.h"
 #include "autocast/op_rules.h"
@@ -20,7 +21,6 @@
 #include "torch_compat/graph_survey.h"
 #include "torch_compat/node_hooks.h"
 #include "torch_compat/plain_ops.h"
-#include "autocast/fusion/graph/tensors.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -92,7 +92,8 @@ void GradientWatch::Findings::on_weight_gradient(const Site& site, const at::Ten
   const compat::PlainOps plain;
   const at::DisableRecordFunctionGuard unrecorded;
   // Take the full norm and not a sample, since a few rows may hold all of the gradient.
-  const auto norm = at::linalg_vector_norm(is_unreadable(gradient) ? gradient : peek(gradient)).item<double>();
+  const auto norm =
+      at::linalg_vector_norm(is_unreadable(gradient) ? gradient : peek(gradient)).item<double>();
   const std::lock_guard lock(mutex);
   layer_of(site).gradient_square = norm * norm / static_cast<double>(gradient.numel());
 }

@@ -7,6 +7,7 @@
 
 #include "autocast/casts.h"
 #include "autocast/context.h"
+#include "autocast/cpu_attention.h"
 #include "autocast/op_traits.h"
 #include "autocast/precision/bad_kernels.h"
 #include "autocast/precision/kernel_tests.h"
@@ -16,7 +17,6 @@
 #include "torch_compat/dispatch_keys.h"
 #include "torch_compat/dispatcher.h"
 #include "torch_compat/plain_ops.h"
-#include "autocast/cpu_attention.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -71,7 +71,8 @@ using OwnKernel = bool (*)(Context&, const c10::OperatorHandle&, torch::jit::Sta
 
 /// Runs a 16-bit kernel, or fp32 in its place if it is wrong. `IsKnownBad` may repair the arguments
 /// instead. Only the first `LowResults` results are 16-bit.
-template <bool (*IsKnownBad)(OpArguments&), KernelTest Test, size_t LowResults = 3, OwnKernel Own = nullptr>
+template <bool (*IsKnownBad)(OpArguments&), KernelTest Test, size_t LowResults = 3,
+          OwnKernel Own = nullptr>
 void run_guarded(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                  torch::jit::Stack* stack) {
   Context& context = env::entry_context<Context>();
@@ -117,12 +118,12 @@ void run_guarded(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   }
 }
 
-template <bool (*IsKnownBad)(OpArguments&), KernelTest Test, size_t LowResults = 3, OwnKernel Own = nullptr>
+template <bool (*IsKnownBad)(OpArguments&), KernelTest Test, size_t LowResults = 3,
+          OwnKernel Own = nullptr>
 void guard(torch::Library& library, std::initializer_list<const char*> names) {
   for (const char* name : names) {
-    library.impl(
-        name,
-        torch::CppFunction::makeFromBoxedFunction<&run_guarded<IsKnownBad, Test, LowResults, Own>>());
+    library.impl(name, torch::CppFunction::makeFromBoxedFunction<
+                           &run_guarded<IsKnownBad, Test, LowResults, Own>>());
   }
 }
 
@@ -144,10 +145,10 @@ void guard_kernels(Context& context) {
     guard<after_straightening, nullptr>(*library, {"dot"});
     guard<is_bad_convolution<0>, test_convolution>(*library, {"_convolution"});
     guard<is_bad_convolution<1>, test_convolution>(*library, {"convolution_backward"});
-    guard<is_bad_attention<0>, nullptr, 1, run_own_attention>(*library,
-                                           {"_scaled_dot_product_flash_attention_for_cpu"});
-    guard<is_bad_attention<1>, nullptr, 3, run_own_attention_backward>(*library,
-                                        {"_scaled_dot_product_flash_attention_for_cpu_backward"});
+    guard<is_bad_attention<0>, nullptr, 1, run_own_attention>(
+        *library, {"_scaled_dot_product_flash_attention_for_cpu"});
+    guard<is_bad_attention<1>, nullptr, 3, run_own_attention_backward>(
+        *library, {"_scaled_dot_product_flash_attention_for_cpu_backward"});
     return library;
   }();
   context.kernel_verdicts.is_guarding = true;

@@ -4,6 +4,7 @@
 #include <ATen/record_function.h>
 
 #include "autocast/context.h"
+#include "autocast/fusion/graph/tensors.h"
 #include "autocast/precision/gradient_watch.h"
 #include "autocast/precision/harm_check.h"
 #include "autocast/precision/kernel_guard.h"
@@ -18,7 +19,6 @@
 #include "torch_compat/dispatcher.h"
 #include "torch_compat/proxy.h"
 #include "torch_compat/views.h"
-#include "autocast/fusion/graph/tensors.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -58,8 +58,8 @@ void note_input_of(Site& site, const OpTraits& op, const OpArguments& arguments)
   // Sampling would stall a GPU that is training. There the loss trigger notices new data instead.
   const bool is_cheap = input.is_cpu() || !c10::GradMode::is_enabled();
   if (!is_cheap || compat::is_weight(input) || compat::is_proxy(input) ||
-      (graph::is_pending(input) && input.requires_grad()) || !input.is_non_overlapping_and_dense() ||
-      !can_be_checked(arguments)) {
+      (graph::is_pending(input) && input.requires_grad()) ||
+      !input.is_non_overlapping_and_dense() || !can_be_checked(arguments)) {
     return;
   }
   const at::DisableRecordFunctionGuard unrecorded;

@@ -10,6 +10,7 @@
 #include <algorithm>
 
 #include "autocast/fusion/expression.h"
+#include "autocast/fusion/graph/tensors.h"
 #include "autocast/fusion/lazy_tensor.h"
 #include "autocast/fusion/product.h"
 #include "autocast/fusion/type_changes.h"
@@ -21,7 +22,6 @@
 #include "torch_compat/proxy.h"
 #include "torch_compat/tensor_internals.h"
 #include "torch_compat/views.h"
-#include "autocast/fusion/graph/tensors.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -244,7 +244,8 @@ void Shadows::keep_only_data() {
   });
   const compat::PlainOps plain;
   for (Entry& entry : entries_) {
-    if (!entry.fingerprint && entry.materialize_node()) entry.fingerprint = fingerprint_of(entry.actual());
+    if (!entry.fingerprint && entry.materialize_node())
+      entry.fingerprint = fingerprint_of(entry.actual());
   }
   entries_.remove_if([](const Entry& entry) { return !entry.fingerprint; });
 }

@@ -7,8 +7,8 @@
 #include "autocast/fusion/lazy_tensor.h"
 #include "autocast/fusion/operands.h"
 #include "torch_compat/raw_pointers.h"
-#include "torch_compat/views.h"
 #include "torch_compat/streams.h"
+#include "torch_compat/views.h"
 
 namespace mezzo::detail::autocast::graph {
 namespace {
@@ -39,7 +39,9 @@ Results Call::results_by(const Formula& formula) {
   for (size_t i = 0; i < arguments_.size(); ++i) {
     if (arguments_[i].isScalar() && !fits_fp32(arguments_[i].toScalar())) return {};
   }
-  if (arguments_.any_tensor([](const at::Tensor& each) { return is_number(each) && !fits_fp32(each.item()); })) return {};
+  if (arguments_.any_tensor(
+          [](const at::Tensor& each) { return is_number(each) && !fits_fp32(each.item()); }))
+    return {};
   Results results = formula(*this);
   for (const Value& result : results) {
     if (result && !result.node->stream) result.node->stream = compat::current_stream(*device_);
@@ -92,7 +94,8 @@ Value Call::value_of(const at::Tensor& tensor) {
     // A copy of this size moves less than storing the result would.
     if (value.distinct_elements() * tensor.element_size() <= largest_) {
       Sizes distinct = value.sizes;
-      for (size_t d = 0; d < distinct.size(); ++d) distinct[d] = value.strides[d] != 0 ? distinct[d] : 1;
+      for (size_t d = 0; d < distinct.size(); ++d)
+        distinct[d] = value.strides[d] != 0 ? distinct[d] : 1;
       const at::Tensor copy =
           compat::view_of(compat::storage_as_it_is(tensor), tensor.scalar_type(), distinct,
                           value.strides, value.offset)
@@ -113,8 +116,10 @@ void Call::write(std::initializer_list<std::pair<size_t, Value>> targets,
 }
 
 Sizes strides_in_format(c10::IntArrayRef sizes, c10::MemoryFormat format) {
-  if (format == c10::MemoryFormat::ChannelsLast) return Sizes(c10::get_channels_last_strides_2d(sizes));
-  if (format == c10::MemoryFormat::ChannelsLast3d) return Sizes(c10::get_channels_last_strides_3d(sizes));
+  if (format == c10::MemoryFormat::ChannelsLast)
+    return Sizes(c10::get_channels_last_strides_2d(sizes));
+  if (format == c10::MemoryFormat::ChannelsLast3d)
+    return Sizes(c10::get_channels_last_strides_3d(sizes));
   return c10::contiguous_strides(sizes);
 }
 

@@ -44,7 +44,8 @@ class Call {
   Value value_of(const at::Tensor& tensor);
 
   /// Runs now, for an op that writes arguments which its schema does not mark.
-  void write(std::initializer_list<std::pair<size_t, Value>> targets, c10::ArrayRef<NodePtr> wanted_next);
+  void write(std::initializer_list<std::pair<size_t, Value>> targets,
+             c10::ArrayRef<NodePtr> wanted_next);
 
  private:
   void consider(const at::Tensor& tensor);

@@ -55,7 +55,8 @@ bool relay_images(Context& context, LayoutUse use, OpArguments& arguments) {
     }
     images.push_back(i);
     pays = pays || is_relaid(tensor) ||
-           (use == LayoutUse::prefers_channels_last && context.fusions().apply(Fusion::layout, tensor.numel()));
+           (use == LayoutUse::prefers_channels_last &&
+            context.fusions().apply(Fusion::layout, tensor.numel()));
   }
   if (use == LayoutUse::prefers_channels_last) {
     if (images.size() < 2 || !env::is_16_bit(arguments[0].toTensor().scalar_type())) return false;

@@ -16,27 +16,34 @@ constexpr size_t kMostParts = 4;
 /// Lays out `values` as a new tensor like the first argument. They are called for only if it can.
 Results like_first(Call& x, c10::ScalarType type, size_t format_index, Value (*values)(Call&)) {
   const at::Tensor& source = x.tensor(0);
-  const auto format = x.argument(format_index).toOptional<c10::MemoryFormat>().value_or(c10::MemoryFormat::Preserve);
+  const auto format = x.argument(format_index)
+                          .toOptional<c10::MemoryFormat>()
+                          .value_or(c10::MemoryFormat::Preserve);
   const bool suits = (format != c10::MemoryFormat::ChannelsLast || source.dim() == 4) &&
                      (format != c10::MemoryFormat::ChannelsLast3d || source.dim() == 5);
   if (!suits || !is_node_type(type)) return {};
   const Value value = expand(values(x), source.sizes());
-  if (format != c10::MemoryFormat::Preserve) return {laid_out(value, type, strides_in_format(source.sizes(), format))};
+  if (format != c10::MemoryFormat::Preserve)
+    return {laid_out(value, type, strides_in_format(source.sizes(), format))};
   if (source.is_non_overlapping_and_dense()) return {laid_out(value, type, source.strides())};
   return {laid_out(value, type, at::infer_dense_strides(source.sizes(), source.strides()))};
 }
 
 Value first_argument(Call& x) { return x[0]; }
 
+/// Whether the layout, device and pinning, which begin at `first`, are those of the first argument.
+bool keeps_place(const Call& x, size_t first) {
+  return (!x.has(first) || x.argument(first).toLayout() == c10::kStrided) &&
+         (!x.has(first + 1) || x.argument(first + 1).toDevice() == x.tensor(0).device()) &&
+         (!x.has(first + 2) || !x.argument(first + 2).toBool());
+}
+
 /// For the ops that begin with (self, dtype, layout, device, pin_memory), and end with a format.
 Results with_options(Call& x, Value (*values)(Call&)) {
   const at::Tensor& source = x.tensor(0);
-  if ((x.has(2) && x.argument(2).toLayout() != c10::kStrided) ||
-      (x.has(3) && x.argument(3).toDevice() != source.device()) ||
-      (x.has(4) && x.argument(4).toBool())) {
-    return {};
-  }
-  return like_first(x, x.has(1) ? x.argument(1).toScalarType() : source.scalar_type(), x.arguments().size() - 1, values);
+  if (!keeps_place(x, 2)) return {};
+  return like_first(x, x.has(1) ? x.argument(1).toScalarType() : source.scalar_type(),
+                    x.arguments().size() - 1, values);
 }
 
 /// In C++, `1 - x` and `1 / x` fill such a tensor and then write to it, as `zeros_like` does.
@@ -47,10 +54,26 @@ Results empty_like(Call& x) {
   return blank;
 }
 
+/// Autograd copies a gradient into such a tensor to make a `.grad()`, which can then stay lazy
+/// until the pass ends. (self, size, stride, dtype, layout, device, pin_memory)
+Results new_empty_strided(Call& x) {
+  const at::Tensor& source = x.tensor(0);
+  const Sizes sizes = x.argument(1).toDimVector(), strides = x.argument(2).toDimVector();
+  if (!is_pending(source) || source.sizes() != c10::IntArrayRef(sizes) ||
+      strides.size() != sizes.size() || !keeps_place(x, 4) ||
+      (x.has(3) && x.argument(3).toScalarType() != source.scalar_type())) {
+    return {};
+  }
+  const Value blank = copy_of(expand(Term(0), sizes), source.scalar_type(), strides);
+  blank.node->is_blank = true;
+  return covers_node(blank) ? Results{blank} : Results();
+}
+
 Results filled(Call& x, double number) {
   const at::Tensor& self = x.tensor(0);
   if (self.scalar_type() != c10::kFloat && number != 0) return {};
-  return {laid_out(expand(Term(number), self.sizes()), self.scalar_type(), at::infer_dense_strides(self.sizes(), self.strides()))};
+  return {laid_out(expand(Term(number), self.sizes()), self.scalar_type(),
+                   at::infer_dense_strides(self.sizes(), self.strides()))};
 }
 
 /// Only `copy_` comes here, so the result takes its destination's type and layout afterwards.
@@ -75,7 +98,8 @@ Results cat(Call& x) {
   c10::SmallVector<Value, kMostParts> parts;
   for (const at::Tensor& tensor : tensors) parts.push_back(x.value_of(tensor));
   const Value joined = concatenate(parts, dimension);
-  return {laid_out(joined, at::native::result_type(tensors), strides_in_format(joined.sizes, format))};
+  return {
+      laid_out(joined, at::native::result_type(tensors), strides_in_format(joined.sizes, format))};
 }
 
 /// Puts `part` among zeros, from `start` on in one dimension of `sizes`.
@@ -117,15 +141,18 @@ Results select_backward(Call& x) {
 }  // namespace
 
 void add_copying_formulas(Formulas& formulas) {
-  formulas.insert({{"_to_copy", [](Call& x) { return with_options(x, first_argument); }},
-{"empty_like", empty_like},
-{"fill.Scalar", [](Call& x) { return filled(x, x.number(1)); }},
-{"zero", [](Call& x) { return filled(x, 0); }},
-                   {"clone", [](Call& x) { return like_first(x, x.tensor(0).scalar_type(), 1, first_argument); }},
-                   {"copy", copy},
-                   {"cat", cat},
-                   {"slice_backward", slice_backward},
-                   {"select_backward", select_backward}});
+  formulas.insert(
+      {{"_to_copy", [](Call& x) { return with_options(x, first_argument); }},
+       {"empty_like", empty_like},
+       {"new_empty_strided", new_empty_strided},
+       {"fill.Scalar", [](Call& x) { return filled(x, x.number(1)); }},
+       {"zero", [](Call& x) { return filled(x, 0); }},
+       {"clone",
+        [](Call& x) { return like_first(x, x.tensor(0).scalar_type(), 1, first_argument); }},
+       {"copy", copy},
+       {"cat", cat},
+       {"slice_backward", slice_backward},
+       {"select_backward", select_backward}});
 }
 
 }  // namespace mezzo::detail::autocast::graph

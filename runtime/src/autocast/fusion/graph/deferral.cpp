@@ -59,10 +59,12 @@ OpForm read_form(const c10::OperatorHandle& op) {
 
 void before_writes(Scope& scope, const OpTraits& traits, const OpArguments& arguments) {
   const auto protect = [&](const at::Tensor& written) {
-    if (const c10::Storage& storage = compat::storage_as_it_is(written)) scope.before_write(storage);
+    if (const c10::Storage& storage = compat::storage_as_it_is(written))
+      scope.before_write(storage);
   };
   for (const size_t i : traits.written) arguments.for_each_tensor(i, protect);
-  if (!traits.updates_statistics || traits.statistics.empty() || !arguments[*traits.updates_statistics].toBool())
+  if (!traits.updates_statistics || traits.statistics.empty() ||
+      !arguments[*traits.updates_statistics].toBool())
     return;
   for (const size_t i : traits.statistics) {
     arguments.for_each_tensor(i, protect);
@@ -81,14 +83,16 @@ bool defer(Context& context, Scope& scope, const Formula& formula, const OpArgum
   const Results results = call.results_by(formula);
   if (results.empty()) return false;
   torch::jit::drop(stack, arguments.size());
-  for (const Value& result : results) stack.emplace_back(result ? tensor_for(result) : at::Tensor());
+  for (const Value& result : results)
+    stack.emplace_back(result ? tensor_for(result) : at::Tensor());
   if (call.must_run_now()) std::for_each(results.begin(), results.end(), store_now);
   return true;
 }
 
 /// A lazy tensor that is written whole only names another node. Any other is written by the kernel
 /// that computes the pending arguments.
-bool defer_write(Context& context, Scope& scope, const Formula& formula, const OpArguments& arguments) {
+bool defer_write(Context& context, Scope& scope, const Formula& formula,
+                 const OpArguments& arguments) {
   const at::Tensor& self = arguments[0].toTensor();
   if (!is_ordinary_view(self) || compat::is_proxy(self)) return false;
   const bool stays_lazy = any_expression_of(self) && self.is_non_overlapping_and_dense() &&
@@ -100,7 +104,8 @@ bool defer_write(Context& context, Scope& scope, const Formula& formula, const O
       has_alias |= compat::shares_storage(other, self) && !compat::is_same_view(other, self);
     });
   }
-  if (has_alias || (!stays_lazy && (!has_pending || at::has_internal_overlap(self) == at::MemOverlap::Yes)))
+  if (has_alias ||
+      (!stays_lazy && (!has_pending || at::has_internal_overlap(self) == at::MemOverlap::Yes)))
     return false;
   if (!stays_lazy) materialize(self);
   Call call(context, scope, arguments, self);
@@ -133,8 +138,10 @@ void adopt(Context& context, at::Tensor& result, bool is_relaid, c10::Device dev
       is_relaid ? is_node_type(result.scalar_type()) || result.scalar_type() == c10::kLong
                 : is_node_type(result.scalar_type()) && is_ordinary_view(result) &&
                       context.fusions().apply(Fusion::general, result.numel());
-  if (is_wanted && result.device() == device && is_private(result) && !env::is_capturing_graph(device)) {
-    result = tensor_over(result, is_relaid ? c10::contiguous_strides(result.sizes()) : Sizes(result.strides()));
+  if (is_wanted && result.device() == device && is_private(result) &&
+      !env::is_capturing_graph(device)) {
+    result = tensor_over(
+        result, is_relaid ? c10::contiguous_strides(result.sizes()) : Sizes(result.strides()));
   } else if (is_relaid) {
     result = result.contiguous();
   }
@@ -147,8 +154,9 @@ void for_each_result(const c10::OperatorHandle& op, torch::jit::Stack& stack,
   }
 }
 
-void run_in_library(Context& context, Scope* scope, const c10::OperatorHandle& op, const OpForm& form,
-                    c10::DispatchKeySet keys, OpArguments& arguments, torch::jit::Stack& stack) {
+void run_in_library(Context& context, Scope* scope, const c10::OperatorHandle& op,
+                    const OpForm& form, c10::DispatchKeySet keys, OpArguments& arguments,
+                    torch::jit::Stack& stack) {
   const OpTraits& traits = traits_of(op);
   std::optional<c10::Device> device;
   bool is_large = false;
@@ -162,7 +170,9 @@ void run_in_library(Context& context, Scope* scope, const c10::OperatorHandle& o
   for (const size_t i : traits.statistics) arguments.for_each_tensor(i, materialize);
   for (size_t i = 0; i < arguments.size(); ++i) {
     if (form.may_alias) arguments.for_each_tensor(i, materialize);
-    arguments.cast(i, [](const at::Tensor& each) { return each.key_set().has(compat::kLazyKey); }, values_to_read);
+    arguments.cast(
+        i, [](const at::Tensor& each) { return each.key_set().has(compat::kLazyKey); },
+        values_to_read);
   }
   if (is_large && traits.written.empty()) scope->settle();
   op.redispatchBoxed(keys, &stack);

@@ -90,7 +90,8 @@ int KernelBuilder::emit_load(const NodePtr& node, const Affine& address, uint32_
 
 int KernelBuilder::emit(const Value& value, const Point& point, uint32_t guards) {
   if (value.node->kind == Kind::memory)
-    return emit_load(value.node, address_at(point, value.sizes, value.strides, value.offset), guards);
+    return emit_load(value.node, address_at(point, value.sizes, value.strides, value.offset),
+                     guards);
   if (value.node->kind == Kind::product) return fail(value.node, /*needs_memory=*/true);
   const std::optional<Point> inside = space_.point_in_node(value, point);
   return inside ? emit(value.node, *inside, guards) : fail(value.node, /*needs_memory=*/true);
@@ -120,7 +121,8 @@ int KernelBuilder::emit(const NodePtr& node, const Point& point, uint32_t guards
   }
   if (instruction == kFailed) return kFailed;
   const bool can_be_cut = is_pending && node.get() != root_ && node->stream;
-  if (!writer_.fits()) return can_be_cut || longest_ ? fail(longest_ ? longest_ : node) : instruction;
+  if (!writer_.fits())
+    return can_be_cut || longest_ ? fail(longest_ ? longest_ : node) : instruction;
   if (can_be_cut && writer_.length() - before > longest_length_) {
     longest_ = node;
     longest_length_ = writer_.length() - before;
@@ -157,7 +159,8 @@ int KernelBuilder::emit_concatenation(const NodePtr& node, const Point& point, u
       const int guard = writer_.guard(position, size);
       const int values = emit(part, in_part, guards | 1U << guard % 32);
       if (values == kFailed) return kFailed;
-      joined = joined ? writer_.apply(Op::select, {writer_.inside(guard), values, *joined}) : values;
+      joined =
+          joined ? writer_.apply(Op::select, {writer_.inside(guard), values, *joined}) : values;
     }
     position.offset -= size;
   }

@@ -47,32 +47,13 @@ std::vector<at::Tensor> allocate_results(Kernel& kernel, c10::Device device) {
   std::vector<at::Tensor> values;
   for (size_t i = 0; i < kernel.results.size(); ++i) {
     const auto& [node, strides, target] = kernel.results[i];
-    values.push_back(target.defined() ? target
-                                      : at::empty_strided(node->sizes, strides,
-                                                          at::TensorOptions(node->type).device(device)));
+    values.push_back(target.defined()
+                         ? target
+                         : at::empty_strided(node->sizes, strides,
+                                             at::TensorOptions(node->type).device(device)));
     kernel.program.outputs[i].data = values.back().mutable_data_ptr();
   }
   return values;
-}
-
-/// Runs a program that only converts one block of memory, for which a kernel is built in.
-bool run_as_cast(const Kernel& kernel, c10::Device device) {
-  const fused::Program& program = kernel.program;
-  if (program.instructions.size() != 1 || program.inputs.size() != 1 ||
-      program.outputs.size() != 1 || program.sizes.size() != 1 || !program.guards.empty()) {
-    return false;
-  }
-  const fused::Input& input = program.inputs.front();
-  const fused::Output& output = program.outputs.front();
-  const c10::ScalarType from = kernel.inputs.front()->type, to = kernel.results.front().node->type;
-  if (input.address.strides[0] != 1 || output.address.strides[0] != 1 ||
-      output.store != fused::Store::each || from == c10::kBool || to == c10::kBool) {
-    return false;
-  }
-  const char* source = static_cast<const char*>(input.data) + input.address.offset * c10::elementSize(from);
-  env::Kernels(device)->cast({{source, output.data, program.sizes.front()}}, env::kernel_type(from),
-                             env::kernel_type(to));
-  return true;
 }
 
 std::vector<at::Tensor> unfused_results(const Kernel& kernel, c10::Device device,
@@ -89,7 +70,9 @@ void copy_all(const std::vector<at::Tensor>& sources, const std::vector<at::Tens
 
 /// The norms of the difference and of `expected`. Masks and overflows count as large numbers.
 std::pair<double, double> distance_and_size(const at::Tensor& actual, const at::Tensor& expected) {
-  const auto norm = [](const at::Tensor& values) { return at::linalg_vector_norm(values).item<double>(); };
+  const auto norm = [](const at::Tensor& values) {
+    return at::linalg_vector_norm(values).item<double>();
+  };
   const double distance = norm(actual.to(expected.scalar_type()) - expected), size = norm(expected);
   if (std::isfinite(distance + size)) return {distance, size};
   const auto bounded = [](const at::Tensor& values) {
@@ -119,29 +102,63 @@ bool agrees(const Kernel& kernel, const std::vector<at::Tensor>& actual,
   return true;
 }
 
-void record_comparison(Context& context, Signature signature, bool has_agreed, const Kernel& kernel) {
+void record_comparison(Context& context, Signature signature, bool has_agreed,
+                       const Kernel& kernel) {
   KernelVerdicts& verdicts = context.kernel_verdicts;
   const std::lock_guard lock(verdicts.mutex);
   if (!has_agreed && ++verdicts.tries[signature] < kFailuresToGiveWay) return;
   verdicts.reached[signature].is_right = has_agreed;
   if (has_agreed || !context.job.is_main_rank()) return;
-  std::fprintf(stderr, "mezzo: a fused kernel for tensors like %s differs from LibTorch's ops, so those run instead\n",
+  std::fprintf(stderr,
+               "mezzo: a fused kernel for tensors like %s differs from LibTorch's ops, so those "
+               "run instead\n",
                c10::str(c10::IntArrayRef(extent_of(*kernel.results.front().node))).c_str());
 }
 
-env::KernelEvent event_for(const Kernel& kernel) {
+int64_t bytes_moved_by(const Kernel& kernel) {
   int64_t bytes = kernel.bytes_read;
   for (const Result& result : kernel.results) bytes += result.node->bytes();
-  return {"mezzo::kernel::fused", bytes};
+  return bytes;
 }
 
 }  // namespace
 
-std::vector<at::Tensor> launch(Kernel& kernel, c10::Device device) {
-  const env::KernelEvent event = event_for(kernel);
-  std::vector<at::Tensor> values = allocate_results(kernel, device);
-  if (run_as_cast(kernel, device)) return values;
+bool is_cast(const Kernel& kernel) {
+  const fused::Program& program = kernel.program;
+  if (program.instructions.size() != 1 || program.inputs.size() != 1 ||
+      program.outputs.size() != 1 || program.sizes.size() != 1 || !program.guards.empty()) {
+    return false;
+  }
+  const fused::Input& input = program.inputs.front();
+  const fused::Output& output = program.outputs.front();
+  return input.address.strides[0] == 1 && output.address.strides[0] == 1 &&
+         output.store == fused::Store::each && input.type != fused::Element::boolean &&
+         output.type != fused::Element::boolean;
+}
 
+std::vector<at::Tensor> launch_casts(c10::ArrayRef<Kernel*> casts, c10::Device device) {
+  const c10::ScalarType from = casts.front()->inputs.front()->type;
+  std::vector<at::Tensor> values;
+  std::vector<kernels::CopyItem> items;
+  int64_t bytes = 0;
+  for (Kernel* cast : casts) {
+    values.push_back(allocate_results(*cast, device).front());
+    const fused::Input& input = cast->program.inputs.front();
+    items.push_back(
+        {static_cast<const char*>(input.data) + input.address.offset * c10::elementSize(from),
+         cast->program.outputs.front().data, cast->program.sizes.front()});
+    bytes += bytes_moved_by(*cast);
+  }
+  const env::KernelEvent event("mezzo::kernel::cast", bytes);
+  env::Kernels(device)->cast(items, env::kernel_type(from),
+                             env::kernel_type(values.front().scalar_type()));
+  return values;
+}
+
+std::vector<at::Tensor> launch(Kernel& kernel, c10::Device device) {
+  if (is_cast(kernel)) return launch_casts(&kernel, device);
+  const env::KernelEvent event("mezzo::kernel::fused", bytes_moved_by(kernel));
+  std::vector<at::Tensor> values = allocate_results(kernel, device);
   Context& context = env::entry_context<Context>();
   const Signature signature = signature_of(kernel.program, device);
   const std::optional<KernelVerdict> verdict = verdict_on(context, signature);

@@ -11,7 +11,13 @@ namespace mezzo::detail::autocast::graph {
 /// Returns the values of each result: its target, or new memory.
 std::vector<at::Tensor> launch(Kernel& kernel, c10::Device device);
 
-/// The same with no comparison, for values that the program never sees.
+/// Whether the kernel only converts one block of memory, for which a kernel is built in.
+bool is_cast(const Kernel& kernel);
+
+/// Runs casts between the same two types in one launch, and returns the result of each.
+std::vector<at::Tensor> launch_casts(c10::ArrayRef<Kernel*> casts, c10::Device device);
+
+/// The same as launch() with no comparison, for values that the program never sees.
 std::vector<at::Tensor> launch_untested(Kernel& kernel, c10::Device device);
 
 }  // namespace mezzo::detail::autocast::graph

@@ -16,7 +16,8 @@ at::Tensor flat_alias_of(const at::Tensor& tensor) {
                          compat::storage_elements(tensor), 1, 0);
 }
 
-void add_under(const NodePtr& node, ska::flat_hash_set<const Node*>& seen, std::vector<NodePtr>& found) {
+void add_under(const NodePtr& node, ska::flat_hash_set<const Node*>& seen,
+               std::vector<NodePtr>& found) {
   if (!seen.insert(node.get()).second) return;
   for (const Value& operand : node->operands) add_under(operand.node, seen, found);
   found.push_back(node);

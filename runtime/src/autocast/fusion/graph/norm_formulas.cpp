@@ -16,9 +16,11 @@ Sizes dimensions_between(int64_t first, int64_t end) {
 }
 
 /// Whether each of these optional arguments is fp32 and has this shape.
-bool are_vectors(const Call& call, std::initializer_list<size_t> positions, c10::IntArrayRef sizes) {
+bool are_vectors(const Call& call, std::initializer_list<size_t> positions,
+                 c10::IntArrayRef sizes) {
   return std::all_of(positions.begin(), positions.end(), [&](size_t i) {
-    return !call.has(i) || (call.tensor(i).scalar_type() == c10::kFloat && call.tensor(i).sizes() == sizes);
+    return !call.has(i) ||
+           (call.tensor(i).scalar_type() == c10::kFloat && call.tensor(i).sizes() == sizes);
   });
 }
 
@@ -62,7 +64,8 @@ Results layer_norm(Call& call) {
   Value y = centred * scale;
   if (call.has(2)) y = call.has(3) ? multiply_add(y, call[2], call[3]) : y * call[2];
   if (!call.has(2) && call.has(3)) y = y + call[3];
-  return {contiguous(y, c10::kFloat), contiguous(centre, c10::kFloat), contiguous(scale, c10::kFloat)};
+  return {contiguous(y, c10::kFloat), contiguous(centre, c10::kFloat),
+          contiguous(scale, c10::kFloat)};
 }
 
 /// (gradient, input, normalized_shape, mean, rstd, weight, bias, output_mask)
@@ -94,11 +97,13 @@ Moments moments_of(const Value& x, c10::IntArrayRef dimensions) {
 
 /// Whether the input has one of the layouts that LibTorch's norms keep.
 bool is_image(const at::Tensor& input) {
-  return input.dim() >= 2 && input.is_floating_point() && input.is_contiguous(input.suggest_memory_format());
+  return input.dim() >= 2 && input.is_floating_point() &&
+         input.is_contiguous(input.suggest_memory_format());
 }
 
 Value like(const at::Tensor& input, const Value& value) {
-  return laid_out(value, input.scalar_type(), strides_in_format(input.sizes(), input.suggest_memory_format()));
+  return laid_out(value, input.scalar_type(),
+                  strides_in_format(input.sizes(), input.suggest_memory_format()));
 }
 
 /// The shape of a value for each channel, and the other dimensions.
@@ -114,7 +119,8 @@ Results batch_norm(Call& call) {
   const at::Tensor& input = call.tensor(0);
   const bool trains = call.argument(5).toBool(), runs = call.has(3) && call.has(4);
   // With no fp32 vector, LibTorch's statistics have the input's type.
-  if (!is_image(input) || !are_vectors(call, {1, 2, 3, 4}, input.size(1)) || call.has(3) != call.has(4) ||
+  if (!is_image(input) || !are_vectors(call, {1, 2, 3, 4}, input.size(1)) ||
+      call.has(3) != call.has(4) ||
       (!runs && (!trains || (!call.has(1) && input.scalar_type() != c10::kFloat)))) {
     return {};
   }
@@ -122,18 +128,21 @@ Results batch_norm(Call& call) {
   const int64_t count = input.numel() / input.size(1);
   if (trains && count == 1) return {};
   const Value x = call[0];
-  const Moments running = runs ? Moments{reshape(call[3], shape), reshape(call[4], shape)} : Moments();
+  const Moments running =
+      runs ? Moments{reshape(call[3], shape), reshape(call[4], shape)} : Moments();
   const Moments used = trains ? moments_of(x, others) : running;
   const Value centre = kept(used.mean), inverse = kept(rsqrt(used.variance + call.number(7)));
   const Value scale = kept(inverse * vector_or(call, 1, shape, 1));
   const Value shift = kept(vector_or(call, 2, shape, 0) - centre * scale);
   if (trains && runs) {
-    const double momentum = call.number(6), unbiased = static_cast<double>(count) / static_cast<double>(count - 1);
+    const double momentum = call.number(6),
+                 unbiased = static_cast<double>(count) / static_cast<double>(count - 1);
     const auto blend = [&](const Value& old, const Value& now) {
       return reshape(multiply_add(now, momentum, old * (1 - momentum)), input.size(1));
     };
-    call.write({{3, blend(running.mean, centre)}, {4, blend(running.variance, used.variance * unbiased)}},
-               shift.node);
+    call.write(
+        {{3, blend(running.mean, centre)}, {4, blend(running.variance, used.variance * unbiased)}},
+        shift.node);
   }
   return {like(input, multiply_add(x, scale, shift)), as_result(centre, input.size(1)),
           as_result(inverse, input.size(1))};
@@ -145,16 +154,21 @@ Results batch_norm_backward(Call& call) {
   const bool trains = call.argument(7).toBool();
   if (!is_image(input) || !are_vectors(call, {2, 3, 4, 5, 6}, input.size(1))) return {};
   const auto [shape, others] = channels_of(input);
-  const Value inverse = trains ? reshape(call[6], shape) : rsqrt(reshape(call[4], shape) + call.number(8));
-  const Value gradient = call[0], normed = (call[1] - reshape(call[trains ? 5 : 3], shape)) * inverse;
+  const Value inverse =
+      trains ? reshape(call[6], shape) : rsqrt(reshape(call[4], shape) + call.number(8));
+  const Value gradient = call[0],
+              normed = (call[1] - reshape(call[trains ? 5 : 3], shape)) * inverse;
   const Value of_weight = sum(gradient * normed, others), of_bias = sum(gradient, others);
   const double share = static_cast<double>(input.size(1)) / static_cast<double>(input.numel());
-  const Value centred = trains ? gradient - multiply_add(normed, of_weight * share, of_bias * share) : gradient;
-  return wanted_gradients(call, {like(input, centred * (inverse * vector_or(call, 2, shape, 1))),
-                                 as_result(of_weight, input.size(1)), as_result(of_bias, input.size(1))});
+  const Value centred =
+      trains ? gradient - multiply_add(normed, of_weight * share, of_bias * share) : gradient;
+  return wanted_gradients(call,
+                          {like(input, centred * (inverse * vector_or(call, 2, shape, 1))),
+                           as_result(of_weight, input.size(1)), as_result(of_bias, input.size(1))});
 }
 
-/// A group norm first sums each channel of each image, which suits both layouts, and then each group.
+/// A group norm first sums each channel of each image, which suits both layouts, and then each
+/// group.
 struct Groups {
   Groups(const at::Tensor& input, int64_t count)
       : pixels(dimensions_between(2, input.dim())),
@@ -164,7 +178,9 @@ struct Groups {
   }
 
   Value grouped(const Value& value) const { return reshape(value, in_groups); }
-  Value for_pixels(const Value& value) const { return reshape(kept(expand(value, in_groups)), of_channels); }
+  Value for_pixels(const Value& value) const {
+    return reshape(kept(expand(value, in_groups)), of_channels);
+  }
   Value vector(Call& call, size_t index, double otherwise) const {
     return vector_or(call, index, c10::IntArrayRef(in_groups).slice(1), otherwise);
   }
@@ -174,7 +190,8 @@ struct Groups {
 };
 
 bool has_groups(const at::Tensor& input, int64_t count) {
-  return is_image(input) && input.scalar_type() == c10::kFloat && count > 0 && input.size(1) % count == 0;
+  return is_image(input) && input.scalar_type() == c10::kFloat && count > 0 &&
+         input.size(1) % count == 0;
 }
 
 /// (input, weight, bias, N, C, HxW, group, eps)
@@ -186,7 +203,8 @@ Results group_norm(Call& call) {
   const Value x = call[0];
   const Moments channel = moments_of(x, groups.pixels);
   const Value means = groups.grouped(channel.mean), centre = mean(means, 2), apart = means - centre;
-  const Value inverse = rsqrt(mean(multiply_add(apart, apart, groups.grouped(channel.variance)), 2) + call.number(7));
+  const Value inverse =
+      rsqrt(mean(multiply_add(apart, apart, groups.grouped(channel.variance)), 2) + call.number(7));
   const Value scale = inverse * groups.vector(call, 1, 1);
   const Value shift = groups.vector(call, 2, 0) - centre * scale;
   return {like(input, multiply_add(x, groups.for_pixels(scale), groups.for_pixels(shift))),
@@ -200,14 +218,17 @@ Results group_norm_backward(Call& call) {
   if (!has_groups(input, count) || call.tensor(0).sizes() != input.sizes()) return {};
   const Groups groups(input, count);
   const Value gradient = call[0], x = call[1], weight = groups.vector(call, 4, 1);
-  const Value centre = reshape(call[2], groups.of_groups()), inverse = reshape(call[3], groups.of_groups());
+  const Value centre = reshape(call[2], groups.of_groups()),
+              inverse = reshape(call[3], groups.of_groups());
   const Value of_bias = groups.grouped(sum(gradient, groups.pixels));
-  const Value of_weight = (groups.grouped(sum(gradient * x, groups.pixels)) - of_bias * centre) * inverse;
+  const Value of_weight =
+      (groups.grouped(sum(gradient * x, groups.pixels)) - of_bias * centre) * inverse;
   const Value factor = inverse * (-1 / static_cast<double>(call.argument(7).toInt()));
   const Value slope = mean(of_weight * weight, 2) * inverse * factor;
   const Value shift = mean(of_bias * weight, 2) * factor - slope * centre;
-  const Value of_input = multiply_add(gradient, groups.for_pixels(inverse * weight),
-                                      multiply_add(x, groups.for_pixels(slope), groups.for_pixels(shift)));
+  const Value of_input =
+      multiply_add(gradient, groups.for_pixels(inverse * weight),
+                   multiply_add(x, groups.for_pixels(slope), groups.for_pixels(shift)));
   return wanted_gradients(call, {like(input, of_input), as_result(sum(of_weight, 0), input.size(1)),
                                  as_result(sum(of_bias, 0), input.size(1))});
 }

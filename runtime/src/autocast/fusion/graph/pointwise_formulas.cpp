@@ -21,7 +21,8 @@ using Body = Value (*)(Call&);
 /// TensorIterator's rule: the first operand that tells two dimensions apart decides their order.
 Sizes result_strides(c10::IntArrayRef sizes, c10::ArrayRef<const at::Tensor*> operands) {
   const auto is_contiguous = [](const at::Tensor* each) { return each->is_contiguous(); };
-  if (std::all_of(operands.begin(), operands.end(), is_contiguous)) return c10::contiguous_strides(sizes);
+  if (std::all_of(operands.begin(), operands.end(), is_contiguous))
+    return c10::contiguous_strides(sizes);
   const auto compare = [&](int64_t a, int64_t b) {
     for (const at::Tensor* operand : operands) {
       const auto stride = [&](int64_t d) -> int64_t {
@@ -40,7 +41,8 @@ Sizes result_strides(c10::IntArrayRef sizes, c10::ArrayRef<const at::Tensor*> op
     for (size_t moving = i, other = i; other-- > 0;) {
       const int order = compare(innermost_first[other], innermost_first[moving]);
       if (order < 0) break;
-      if (order > 0) std::swap(innermost_first[other], innermost_first[std::exchange(moving, other)]);
+      if (order > 0)
+        std::swap(innermost_first[other], innermost_first[std::exchange(moving, other)]);
     }
   }
   Sizes strides(sizes.size());
@@ -106,11 +108,14 @@ Formula logic(const Positions& positions, Body body) {
   };
 }
 
-bool is_truth(const Call& call, size_t index) { return call.tensor(index).scalar_type() == c10::kBool; }
+bool is_truth(const Call& call, size_t index) {
+  return call.tensor(index).scalar_type() == c10::kBool;
+}
 
 /// LibTorch refuses to subtract truth values.
 bool has_truth(const Call& call) {
-  return call.arguments().any_tensor([](const at::Tensor& each) { return each.scalar_type() == c10::kBool; });
+  return call.arguments().any_tensor(
+      [](const at::Tensor& each) { return each.scalar_type() == c10::kBool; });
 }
 
 /// LibTorch refuses some constants that would overflow the tensor's type.
@@ -121,7 +126,8 @@ bool fits(const Call& call, size_t index, c10::ScalarType type) {
 
 Results select(Call& x) {
   if (!is_truth(x, 0)) return {};
-  return broadcast_result(x, {0, 1, 2}, promoted_type(x, {1, 2}), [&] { return where(x[0], x[1], x[2]); });
+  return broadcast_result(x, {0, 1, 2}, promoted_type(x, {1, 2}),
+                          [&] { return where(x[0], x[1], x[2]); });
 }
 
 Results masked_fill(Call& x) {
@@ -158,7 +164,9 @@ Value clamp(Call& x, std::optional<size_t> lowest, std::optional<size_t> highest
   return value;
 }
 
-Value normal_probability(const Value& x) { return multiply_add(apply(Op::erf, {x * M_SQRT1_2}), 0.5, 0.5); }
+Value normal_probability(const Value& x) {
+  return multiply_add(apply(Op::erf, {x * M_SQRT1_2}), 0.5, 0.5);
+}
 
 /// GELU's approximation is `x * sigmoid(x * (kLinear + kCubic * x * x))`, as tanh is a sigmoid.
 constexpr double kLinear = 2 * M_SQRT1_2 * M_2_SQRTPI, kCubic = 0.044715 * kLinear;
@@ -238,7 +246,8 @@ void add_pointwise_formulas(Formulas& formulas) {
   of("pow.Tensor_Scalar", {0}, power);
   add({"sgn", "sign"}, arithmetic({0}, [](Call& x) { return less(0, x[0]) - less(x[0], 0); }));
 
-  add({"add.Tensor", "add.Scalar"}, arithmetic({0, 1}, [](Call& x) { return plus_multiple(x[0], x[1], x.number(2)); }));
+  add({"add.Tensor", "add.Scalar"},
+      arithmetic({0, 1}, [](Call& x) { return plus_multiple(x[0], x[1], x.number(2)); }));
   add({"mul.Tensor", "mul.Scalar"}, arithmetic({0, 1}, [](Call& x) { return x[0] * x[1]; }));
   add({"div.Tensor", "div.Scalar"}, arithmetic({0, 1}, [](Call& x) { return x[0] / x[1]; }));
   add({"sub.Tensor", "sub.Scalar"}, arithmetic({0, 1}, [](Call& x) {
@@ -259,8 +268,10 @@ void add_pointwise_formulas(Formulas& formulas) {
   add({"eq.Tensor", "eq.Scalar"}, comparison(equal, 0, 1));
   add({"ne.Tensor", "ne.Scalar"}, comparison(not_equal, 0, 1));
   add({"logical_not", "bitwise_not"}, logic({0}, [](Call& x) { return equal(x[0], 0); }));
-  add({"logical_and", "bitwise_and.Tensor"}, logic({0, 1}, [](Call& x) { return minimum(x[0], x[1]); }));
-  add({"logical_or", "bitwise_or.Tensor"}, logic({0, 1}, [](Call& x) { return maximum(x[0], x[1]); }));
+  add({"logical_and", "bitwise_and.Tensor"},
+      logic({0, 1}, [](Call& x) { return minimum(x[0], x[1]); }));
+  add({"logical_or", "bitwise_or.Tensor"},
+      logic({0, 1}, [](Call& x) { return maximum(x[0], x[1]); }));
   add({"where.self"}, select);
   add({"masked_fill.Scalar"}, masked_fill);
 
@@ -281,11 +292,12 @@ void add_pointwise_formulas(Formulas& formulas) {
   });
 
   of("threshold_backward", {1, 0}, [](Call& x) { return where(less_equal(x[1], x[2]), 0, x[0]); });
-  of("hardtanh_backward", {0, 1}, [](Call& x) { return where(outside(x[1], x[2], x[3]), 0, x[0]); });
-  of("hardsigmoid_backward", {0, 1}, [](Call& x) { return where(outside(x[1], -3, 3), 0, x[0] / 6); });
-  of("hardswish_backward", {0, 1}, [](Call& x) {
-    return x[0] * where(outside(x[1], -3, 3), less(0, x[1]), x[1] / 3 + 0.5);
-  });
+  of("hardtanh_backward", {0, 1},
+     [](Call& x) { return where(outside(x[1], x[2], x[3]), 0, x[0]); });
+  of("hardsigmoid_backward", {0, 1},
+     [](Call& x) { return where(outside(x[1], -3, 3), 0, x[0] / 6); });
+  of("hardswish_backward", {0, 1},
+     [](Call& x) { return x[0] * where(outside(x[1], -3, 3), less(0, x[1]), x[1] / 3 + 0.5); });
   of("leaky_relu_backward", {1, 0}, [](Call& x) {
     const bool is_refused = x.argument(3).toBool() && x.number(2) < 0;
     return is_refused ? Value() : where(less(0, x[1]), x[0], x[0] * x[2]);
@@ -300,9 +312,8 @@ void add_pointwise_formulas(Formulas& formulas) {
   of("silu_backward", {0, 1}, silu_backward);
   of("mish_backward", {0, 1}, mish_backward);
   of("gelu_backward", {0, 1}, gelu_backward);
-  of("elu_backward", {0, 5}, [](Call& x) {
-    return x.argument(4).toBool() && x.number(1) < 0 ? Value() : elu_backward(x);
-  });
+  of("elu_backward", {0, 5},
+     [](Call& x) { return x.argument(4).toBool() && x.number(1) < 0 ? Value() : elu_backward(x); });
 }
 
 }  // namespace mezzo::detail::autocast::graph

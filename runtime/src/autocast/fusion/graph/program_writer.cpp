@@ -17,7 +17,9 @@ fused::Element element_for(c10::ScalarType type) {
   return type == c10::kHalf ? fused::Element::fp16 : fused::Element::bf16;
 }
 
-Op rounding_to(c10::ScalarType type) { return type == c10::kHalf ? Op::round_fp16 : Op::round_bf16; }
+Op rounding_to(c10::ScalarType type) {
+  return type == c10::kHalf ? Op::round_fp16 : Op::round_bf16;
+}
 
 template <class Item, class Matches>
 int16_t find_or_add(std::vector<Item>& items, const Item& item, Matches matches) {
@@ -33,7 +35,8 @@ int ProgramWriter::add(const fused::Instruction& instruction, c10::ScalarType ex
       find_or_add(program_.instructions, instruction, [&](const fused::Instruction& each) {
         return each.op == instruction.op && each.operands == instruction.operands &&
                each.index == instruction.index &&
-               c10::bit_cast<uint32_t>(each.constant) == c10::bit_cast<uint32_t>(instruction.constant);
+               c10::bit_cast<uint32_t>(each.constant) ==
+                   c10::bit_cast<uint32_t>(instruction.constant);
       });
   exact_types_.resize(program_.instructions.size(), exact_type);
   return position;

@@ -32,13 +32,15 @@ Sizes dimensions_in(const Call& call, size_t index) {
     d = at::maybe_wrap_dim(d, count);
   }
   std::sort(dimensions.begin(), dimensions.end());
-  return std::adjacent_find(dimensions.begin(), dimensions.end()) == dimensions.end() ? dimensions : Sizes();
+  return std::adjacent_find(dimensions.begin(), dimensions.end()) == dimensions.end() ? dimensions
+                                                                                      : Sizes();
 }
 
 Results reduction(Call& call, OptionPositions options, const Reduce& reduce) {
   const c10::ScalarType own = call.tensor(0).scalar_type();
-  const c10::ScalarType type =
-      options.type != 0 && call.has(options.type) ? call.argument(options.type).toScalarType() : own;
+  const c10::ScalarType type = options.type != 0 && call.has(options.type)
+                                   ? call.argument(options.type).toScalarType()
+                                   : own;
   const Sizes dimensions = dimensions_in(call, options.dimensions);
   if (dimensions.empty() || own == c10::kBool || (type != own && type != c10::kFloat)) return {};
   Value value = reduce(call[0], dimensions);
@@ -81,7 +83,8 @@ Results vector_norm(Call& call) {
 std::optional<int64_t> row_dimension(const Call& call, size_t tensor, size_t index) {
   const at::Tensor& input = call.tensor(tensor);
   const int64_t given = call.argument(index).toInt();
-  if (given < -input.dim() || given >= input.dim() || input.stride(given) != 1 || !input.is_floating_point())
+  if (given < -input.dim() || given >= input.dim() || input.stride(given) != 1 ||
+      !input.is_floating_point())
     return std::nullopt;
   return at::maybe_wrap_dim(given, input.dim());
 }
@@ -90,7 +93,8 @@ std::optional<int64_t> row_dimension(const Call& call, size_t tensor, size_t ind
 Results softmax(Call& call, bool takes_log) {
   const std::optional<int64_t> d = row_dimension(call, 0, 1);
   if (!d) return {};
-  const Value x = call[0], shifted = x - largest(x, *d), powers = exp(shifted), total = sum(powers, *d);
+  const Value x = call[0], shifted = x - largest(x, *d), powers = exp(shifted),
+              total = sum(powers, *d);
   return {contiguous(takes_log ? shifted - apply(Op::log, {total}) : powers * (1 / total),
                      call.argument(2).toBool() ? c10::kFloat : call.tensor(0).scalar_type())};
 }
@@ -100,14 +104,16 @@ Results softmax_backward(Call& call, bool takes_log) {
   const std::optional<int64_t> d = row_dimension(call, 1, 2);
   if (!d || call.tensor(0).sizes() != call.tensor(1).sizes()) return {};
   const Value gradient = call[0], y = call[1];
-  return {contiguous(takes_log ? gradient - exp(y) * sum(gradient, *d) : y * (gradient - sum(gradient * y, *d)),
-                     call.argument(3).toScalarType())};
+  return {contiguous(
+      takes_log ? gradient - exp(y) * sum(gradient, *d) : y * (gradient - sum(gradient * y, *d)),
+      call.argument(3).toScalarType())};
 }
 
 Results batched_product_if_asked(Call& call) {
   const at::Tensor &a = call.tensor(0), &b = call.tensor(1);
-  if (!DeferProducts::is_on() || !env::is_16_bit(a.scalar_type()) || b.scalar_type() != a.scalar_type() ||
-      a.dim() != 3 || b.dim() != 3 || a.size(0) != b.size(0) || a.size(2) != b.size(1)) {
+  if (!DeferProducts::is_on() || !env::is_16_bit(a.scalar_type()) ||
+      b.scalar_type() != a.scalar_type() || a.dim() != 3 || b.dim() != 3 ||
+      a.size(0) != b.size(0) || a.size(2) != b.size(1)) {
     return {};
   }
   return {batched_product(call[0], call[1])};
@@ -129,7 +135,8 @@ void add_reduction_formulas(Formulas& formulas) {
       {"_softmax", [](Call& x) { return softmax(x, /*takes_log=*/false); }},
       {"_log_softmax", [](Call& x) { return softmax(x, /*takes_log=*/true); }},
       {"_softmax_backward_data", [](Call& x) { return softmax_backward(x, /*takes_log=*/false); }},
-      {"_log_softmax_backward_data", [](Call& x) { return softmax_backward(x, /*takes_log=*/true); }},
+      {"_log_softmax_backward_data",
+       [](Call& x) { return softmax_backward(x, /*takes_log=*/true); }},
   });
 }
 

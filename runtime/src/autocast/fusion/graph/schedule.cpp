@@ -60,7 +60,8 @@ class Cost {
       auto* entry = std::find_if(sources_.begin(), sources_.end(),
                                  [&](const auto& each) { return each.first == &source; });
       if (entry == sources_.end()) entry = &sources_.emplace_back(&source, 0);
-      entry->second += operand.distinct_elements() * static_cast<int64_t>(c10::elementSize(source.type));
+      entry->second +=
+          operand.distinct_elements() * static_cast<int64_t>(c10::elementSize(source.type));
     }
   }
 
@@ -152,15 +153,50 @@ bool is_done(const Result& result) {
          have_same_strides(node.sizes, node.operands[0].strides, result.strides);
 }
 
+/// Another thread may have stored the node meanwhile.
+void publish_unless_done(const Result& result, const at::Tensor& values) {
+  const auto lock = lock_graph();
+  if (!result.target.defined() && result.node->kind != Kind::memory) publish(*result.node, values);
+}
+
+/// The kernel for a node that only copies one stored node. Empty for any other.
+std::optional<Kernel> kernel_of_copy(const NodePtr& node) {
+  const auto lock = lock_graph();
+  if (node->kind != Kind::copy || node->is_blank || node->type == c10::kLong) return std::nullopt;
+  Plan plan = build({{node, node->strides}}, /*stores_on_the_way=*/false);
+  if (!plan.builder) return std::nullopt;
+  Kernel kernel = std::move(*plan.builder).finish();
+  if (kernel.inputs.size() != 1 || kernel.program.instructions.size() != 1) return std::nullopt;
+  return kernel;
+}
+
+/// Whether two copies can be one launch.
+bool are_alike(const Kernel& a, const Kernel& b) {
+  const Node &one = *a.results.front().node, &other = *b.results.front().node;
+  return one.stream == other.stream && one.type == other.type &&
+         a.inputs[0]->type == b.inputs[0]->type && is_cast(a) == is_cast(b) &&
+         (is_cast(a) || (one.sizes == other.sizes && one.strides == other.strides));
+}
+
+void store_copies(const std::vector<Kernel*>& copies) {
+  const Node& first = *copies.front()->results.front().node;
+  std::vector<Result> results;
+  results.reserve(copies.size());
+  for (const Kernel* copy : copies) results.push_back(copy->results.front());
+  if (!is_cast(*copies.front())) return store(std::move(results));
+  const NodeWork work(first);
+  const std::vector<at::Tensor> values = launch_casts(copies, first.stream->device());
+  for (size_t i = 0; i < values.size(); ++i) publish_unless_done(results[i], values[i]);
+}
+
 /// Runs a product, or a copy of indices, which kernels cannot hold.
 void run_in_library(const NodePtr& node, c10::ArrayRef<Value> operands) {
   at::Tensor values = stored_values(operands[0]);
   values = operands.size() == 2
                ? at::bmm(values, stored_values(operands[1]))
                : values.new_empty_strided(node->sizes, node->strides).copy_(values);
-  const auto lock = lock_graph();
   if (node->has_run) *node->has_run = true;
-  if (node->kind != Kind::memory) publish(*node, values);
+  publish_unless_done({node}, values);
 }
 
 }  // namespace
@@ -173,7 +209,8 @@ void store(std::vector<Result> results, c10::ArrayRef<NodePtr> wanted_next) {
     const NodePtr first = results.front().node;
     const NodeWork work(*first);
     if (first->is_blank) {
-      const at::TensorOptions options = at::TensorOptions(first->type).device(first->stream->device());
+      const at::TensorOptions options =
+          at::TensorOptions(first->type).device(first->stream->device());
       return publish(*first, at::empty_strided(first->sizes, first->strides, options));
     }
     if (first->kind == Kind::product || first->type == c10::kLong) {
@@ -187,12 +224,7 @@ void store(std::vector<Result> results, c10::ArrayRef<NodePtr> wanted_next) {
       plan = {};
       lock.unlock();
       const std::vector<at::Tensor> values = launch(kernel, first->stream->device());
-      lock.lock();
-      for (size_t i = 0; i < values.size(); ++i) {
-        Node& node = *kernel.results[i].node;
-        // Another thread may have stored it meanwhile.
-        if (!kernel.results[i].target.defined() && node.kind != Kind::memory) publish(node, values[i]);
-      }
+      for (size_t i = 0; i < values.size(); ++i) publish_unless_done(kernel.results[i], values[i]);
       return;
     }
     const auto& [obstacle, needs_memory] = plan.obstacle;
@@ -201,6 +233,33 @@ void store(std::vector<Result> results, c10::ArrayRef<NodePtr> wanted_next) {
     for (const Result& result : results) wanted.push_back(result.node);
     lock.unlock();
     store({{obstacle, needs_memory ? obstacle->strides : Sizes()}}, wanted);
+  }
+}
+
+void store_all(std::vector<NodePtr> nodes) {
+  // A launch holds both forms of its values.
+  constexpr int64_t kMostBytesAtOnce = int64_t{32} << 20;
+  std::vector<std::optional<Kernel>> copies;
+  copies.reserve(nodes.size());
+  for (const NodePtr& node : nodes) copies.push_back(kernel_of_copy(node));
+  for (size_t first = 0; first < nodes.size(); ++first) {
+    if (!copies[first]) {
+      store({{nodes[first]}});
+      continue;
+    }
+    const size_t most = is_cast(*copies[first]) ? nodes.size() : kernels::fused::kMaxOutputs;
+    std::vector<size_t> chosen;
+    std::vector<Kernel*> batch;
+    int64_t bytes = 0;
+    for (size_t i = first; i < nodes.size() && batch.size() < most && bytes < kMostBytesAtOnce;
+         ++i) {
+      if (!copies[i] || !are_alike(*copies[first], *copies[i])) continue;
+      chosen.push_back(i);
+      batch.push_back(&*copies[i]);
+      bytes += copies[i]->bytes_read;
+    }
+    store_copies(batch);
+    for (const size_t i : chosen) copies[i].reset();
   }
 }
 
@@ -231,7 +290,8 @@ at::Tensor stored_values(const Value& value, c10::IntArrayRef strides) {
     store({{node, Sizes(strides)}});
   }
   auto lock = lock_graph();
-  const Value stored = node->kind == Kind::copy && node->is_stored() && value.sizes == node->sizes &&
+  const Value stored = node->kind == Kind::copy && node->is_stored() &&
+                               value.sizes == node->sizes &&
                                have_same_strides(value.sizes, value.strides, node->strides)
                            ? node->operands[0]
                            : value;

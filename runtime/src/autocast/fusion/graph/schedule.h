@@ -16,6 +16,9 @@ namespace mezzo::detail::autocast::graph {
 /// `wanted_next` will be needed soon, so the kernels may compute their parts too.
 void store(std::vector<Result> results, c10::ArrayRef<NodePtr> wanted_next = {});
 
+/// Stores nodes that may share nothing, such as the parameters' gradients, in few launches.
+void store_all(std::vector<NodePtr> nodes);
+
 /// A result that writes `value` to an ordinary tensor of its shape.
 Result result_in(const at::Tensor& target, const Value& value);
 

@@ -7,12 +7,12 @@
 #include "autocast/context.h"
 #include "autocast/fusion/graph/deferral.h"
 #include "autocast/fusion/graph/schedule.h"
+#include "autocast/fusion/operands.h"
 #include "autocast/region.h"
 #include "torch_compat/autograd_internals.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/streams.h"
 #include "torch_compat/views.h"
-#include "autocast/fusion/operands.h"
 
 namespace mezzo::detail::autocast::graph {
 namespace {
@@ -85,8 +85,9 @@ void Scope::settle() {
   };
   // The older entries are swept only when the list is about to grow.
   const size_t first = named_.size() + kMostRecentNodes > named_.capacity() ? 0 : first_recent_;
-  named_.erase(std::remove_if(named_.begin() + static_cast<ptrdiff_t>(first), named_.end(), is_finished),
-               named_.end());
+  named_.erase(
+      std::remove_if(named_.begin() + static_cast<ptrdiff_t>(first), named_.end(), is_finished),
+      named_.end());
   if (first == 0) named_.reserve(2 * (named_.size() + kMostRecentNodes));
   first_recent_ = named_.size();
 }
@@ -104,7 +105,8 @@ NodePtr Scope::borrow(const at::Tensor& tensor) {
   }
   NodePtr node = node_for_storage(tensor);
   // One thread may evaluate a model while another trains it, and accept any recent weights.
-  const bool may_race = !c10::GradMode::is_enabled() && current_mode() != RegionMode::off && is_leaf_or_view(tensor);
+  const bool may_race =
+      !c10::GradMode::is_enabled() && current_mode() != RegionMode::off && is_leaf_or_view(tensor);
   if (!may_race) compat::share_version(node->memory, tensor);
   node->borrowed_version = node->memory._version();
   if (current_mode() == RegionMode::off) node->lender = tensor;
@@ -177,10 +179,21 @@ void Scope::drop_hold(const at::Tensor& gradient) {
   held_.erase(std::remove_if(held_.begin(), held_.end(), is_it), held_.end());
 }
 
+void Scope::store_gradients() {
+  auto lock = lock_graph();
+  first_recent_ = 0;
+  std::vector<NodePtr> nodes = recent();
+  first_recent_ = named_.size();
+  nodes.erase(std::remove_if(nodes.begin(), nodes.end(), awaits_product), nodes.end());
+  lock.unlock();
+  store_all(std::move(nodes));
+}
+
 void Scope::end() noexcept {
   held_.clear();
   try {
     if (!named_.empty()) settle();
+    if (this != &of_regions()) store_gradients();
     for (const auto& [storage, loan] : borrowed_) give_back(loan);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
   }

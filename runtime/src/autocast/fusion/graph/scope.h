@@ -58,6 +58,9 @@ class Scope : public c10::DebugInfoBase {
   void end() noexcept;
 
  private:
+  /// What outlives a backward pass is a gradient, which will be read soon.
+  void store_gradients();
+
   /// Stores the named nodes that read `loan`, except those beside which a copy of it is small.
   void give_back(const std::weak_ptr<Node>& loan);
 

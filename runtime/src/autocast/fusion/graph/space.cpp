@@ -55,7 +55,9 @@ Sizes outermost_first(c10::IntArrayRef sizes, c10::IntArrayRef strides) {
     if (sizes[d] > 1) dimensions.push_back(static_cast<int64_t>(d));
   }
   // A broadcast dimension has no place of its own, so it goes outermost.
-  const auto rank = [&](int64_t d) { return std::pair(strides[d] != 0 ? -strides[d] : INT64_MIN, d); };
+  const auto rank = [&](int64_t d) {
+    return std::pair(strides[d] != 0 ? -strides[d] : INT64_MIN, d);
+  };
   std::sort(dimensions.begin(), dimensions.end(),
             [&](int64_t a, int64_t b) { return rank(a) < rank(b); });
   return dimensions;
@@ -120,7 +122,8 @@ std::optional<Point> Space::point_in_node(const Value& view, const Point& point)
   // The highest coordinate that the view reaches, which must not carry into the next dimension.
   Sizes highest(node.sizes.size(), 0);
   for (size_t d = 0; d < node.sizes.size(); ++d) {
-    if (node.sizes[d] > 1) highest[d] = inside[d].offset = view.offset / node.strides[d] % node.sizes[d];
+    if (node.sizes[d] > 1)
+      highest[d] = inside[d].offset = view.offset / node.strides[d] % node.sizes[d];
   }
   for (size_t own = 0; own < view.sizes.size(); ++own) {
     Affine rest = point[own];

@@ -1,15 +1,15 @@
 #include "autocast/fusion/graph/tensors.h"
 
+#include "autocast/context.h"
 #include "autocast/fusion/graph/schedule.h"
 #include "autocast/fusion/graph/scope.h"
 #include "autocast/fusion/graph/values.h"
 #include "autocast/fusion/lazy_tensor.h"
 #include "autocast/fusion/type_changes.h"
+#include "autocast/region.h"
 #include "env/backends.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/views.h"
-#include "autocast/context.h"
-#include "autocast/region.h"
 
 namespace mezzo::detail::autocast::graph {
 namespace {

@@ -9,7 +9,7 @@ namespace {
 
 at::Tensor run_pointwise(Op op, const std::vector<at::Tensor>& x) {
   switch (op) {
-    // clang-format off
+      // clang-format off
     case Op::negate: return x[0].neg();
     case Op::absolute: return x[0].abs();
     case Op::square_root: return x[0].sqrt();
