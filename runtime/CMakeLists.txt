@@ -25,6 +25,8 @@ target_precompile_headers(mezzo_runtime_objects PRIVATE <torch/torch.h>)
 set_target_properties(mezzo_runtime_objects PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 mezzo_enable_warnings(mezzo_runtime_objects)
+# GCC takes the address of a c10::SmallVector's empty storage for a read of it.
+target_compile_options(mezzo_runtime_objects PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 
 # Shared, so that a process has one loss scale, and so that a Debug program's copies of LibTorch's
 # inline functions cannot replace the runtime's.

@@ -11,6 +11,21 @@ HEAD = Sized(
     gpu=Workload("tied", (256, 8, 1024)),
 )
 SHOWCASES = {
+    "general": Sized(
+        tiny=Workload("llama", (1, 64, 2, 8)),
+        cpu=Workload("llama", (8, 128, 4, 256)),
+        gpu=Workload("llama", (12, 256, 8, 1024)),
+    ),
+    "layout": Sized(
+        tiny=Workload("denoiser", (1, 32, 2, 8)),
+        cpu=Workload("denoiser", (4, 64, 4, 64), steps_per_sample=3),
+        gpu=Workload("denoiser", (8, 128, 64, 64)),
+    ),
+    "attention": Sized(
+        tiny=Workload("blocks_by_hand", (1, 64, 2, 8)),
+        cpu=Workload("blocks_by_hand", (8, 128, 1, 1024)),
+        gpu=Workload("blocks_by_hand", (12, 256, 8, 1024)),
+    ),
     "loss": HEAD,
     "logits": HEAD,
     "head": HEAD,

@@ -104,6 +104,17 @@ TEST_P(HandWrittenAttention, OtherFormulasAreLeftAsTheyAre) {
         return scores.softmax(-1).matmul(all[2]);
       },
       [&](auto& all) {
+        const Tensor scores = scores_of(all) * 0.3;
+        scores.data().mul_(0.5);
+        return scores.softmax(-1).matmul(all[2]);
+      },
+      [&](auto& all) {
+        const Tensor mask = future.clone(),
+                     scores = (scores_of(all).detach() * 0.3).masked_fill(mask, -1e9);
+        mask.data().zero_();
+        return scores.softmax(-1).matmul(all[2] + all[1] + all[0]);
+      },
+      [&](auto& all) {
         const Tensor keys = all[1] * 0.3, scores = all[0].detach().matmul(keys.mT());
         const Tensor probabilities = scores.softmax(-1);
         keys.mul_(2);
@@ -121,6 +132,16 @@ TEST_P(HandWrittenAttention, ARowThatIsAllHiddenIsWhatTheProgramsSoftmaxMakesIt)
   };
   EXPECT_TRUE(is_fused(with_fill(-1e9)));
   EXPECT_TRUE(is_fused(with_fill(-1e4)));
+  // Scores that vanish beside an added mask still have a gradient.
+  EXPECT_TRUE(is_fused([&](auto& all) {
+    return (scores_of(all) * 0.3 + hidden.to(torch::kFloat) * -1e30).softmax(-1).matmul(all[2]);
+  }));
+  // Such a row still sees nothing of the future.
+  const Tensor left_padding = torch::arange(40, device()).lt(5);
+  EXPECT_TRUE(is_fused([&](auto& all) {
+    const Tensor scores = (scores_of(all) * 0.3).masked_fill(left_padding, -1e9);
+    return scores.masked_fill(future, -INFINITY).softmax(-1).matmul(all[2]);
+  }));
   const Tensor result = in_new_region([&] { return with_fill(-INFINITY)(leaves); });
   EXPECT_TRUE(result.isnan().equal(with_fill(-INFINITY)(leaves).isnan()));
 }

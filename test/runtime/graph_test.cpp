@@ -156,6 +156,53 @@ TEST_P(Graph, AWriteInPlaceReachesViewsAndStaysLazy) {
   EXPECT_TRUE(autocast([&] { return run(true); }).equal(run(false)));
 }
 
+TEST_P(Graph, ACopyIntoASingleNumberKeepsItsType) {
+  const Tensor x = parameter({4, 6});
+  for (const auto type : {torch::kDouble, torch::kLong, torch::kFloat}) {
+    const Tensor total = torch::zeros({}, type);
+    autocast([&] { return total.copy_((x.flip(0).detach().abs() * 10).sum()); });
+    EXPECT_NEAR(total.item<double>(), (x.abs() * 10).sum().to(type).item<double>(), 1e-3);
+  }
+}
+
+TEST_P(Graph, ASmallResultDoesNotKeepALargeOneAlive) {
+  const Tensor x = parameter({2, 16, 8});
+  const torch::NoGradGuard no_grad;
+  const auto [row, statistic] = autocast([&] {
+    const Tensor y = x.flip(0);
+    return std::pair(y[0][3].clone(), y.matmul(y.mT()).mean());
+  });
+  EXPECT_FALSE(is_pending(row));
+  EXPECT_FALSE(is_pending(statistic));
+}
+
+TEST_P(Graph, DropoutDrawsTheOriginalsMask) {
+  const Tensor x = parameter({8, 16});
+  const auto run = [&] {
+    torch::manual_seed(3);
+    return torch::dropout(x.flip(0).sin(), 0.3, /*train=*/true) + torch::randn_like(x.flip(0));
+  };
+  const Tensor actual = autocast(run), expected = run();
+  EXPECT_TRUE(near(actual, expected, 1e-6));
+  EXPECT_TRUE(near(grad({actual.sum()}, {x})[0], grad({expected.sum()}, {x})[0], 1e-6));
+}
+
+TEST_P(Graph, InferenceModeIsFusedToo) {
+  nn::Sequential model = convnet();
+  model->eval();
+  const Tensor gain = parameter({2});
+  const torch::InferenceMode inference;
+  const Tensor images = randn({2, 16, 8, 8});
+  const auto run = [&] {
+    const Tensor features = model->forward(images),
+                 same = torch::dropout(features, 0.5, /*train=*/false);
+    same[0].mul_(2);
+    return rms_norm(features, gain).reshape({2, -1});
+  };
+  EXPECT_TRUE(near(autocast(run), run(), tolerance()));
+  EXPECT_GT(kernels_in([&] { autocast(run); }), 0);
+}
+
 TEST_P(Graph, ALongChainWithNoLibraryOpIsCut) {
   const Tensor x = parameter({8});
   const auto run = [&] {

@@ -37,8 +37,7 @@ Attempt attempt(Context& context, const zero::BackwardCall& call, const compat::
     const autocast::VisibleOps scripts(context, graph.has_scripted_nodes);
     const TrueScaleHooks hooks(graph.hooked, scale, &result.retained);
     const TrueScaleFunctions functions(graph, scale);
-    const autocast::graph::BackwardScope deferral(
-        context, graph.runs_program() || !graph.recomputations.empty());
+    const autocast::graph::BackwardScope deferral(context, graph);
     values = source(call.scaled_seeds(scale), call.retains_graph || loss_scale.has_value());
   }
 

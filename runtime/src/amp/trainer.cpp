@@ -147,7 +147,7 @@ void Trainer::backward(const zero::BackwardCall& call, const Backward& run) {
     const TrueScaleFunctions functions(graph, scale);
     ranks.start(scale, /*as_they_come=*/true);
     {
-      const autocast::graph::BackwardScope deferral(context_, runs_program);
+      const autocast::graph::BackwardScope deferral(context_, graph);
       run(seeds, call.retains_graph);
     }
     watch.conclude();

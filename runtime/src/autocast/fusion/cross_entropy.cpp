@@ -24,7 +24,7 @@ namespace mezzo::detail::autocast {
 namespace {
 
 /// What the loss's input holds.
-enum class Scores { logits, log_probabilities };
+enum class LossInput { logits, log_probabilities };
 
 struct LossCall {
   Targets targets;
@@ -39,7 +39,7 @@ class CrossEntropyBackward final : public FusedBackward {
  public:
   enum Saved { kLogits, kScales, kDivisor };
 
-  CrossEntropyBackward(LossCall call, Scores scores) : call_(std::move(call)), scores_(scores) {}
+  CrossEntropyBackward(LossCall call, LossInput input) : call_(std::move(call)), input_(input) {}
   std::string name() const override { return "mezzo::CrossEntropyBackward"; }
 
  private:
@@ -49,7 +49,7 @@ class CrossEntropyBackward final : public FusedBackward {
     const auto gradient = std::make_shared<LossGradient>(
         values_of_snapshot(logits), call_.targets, saved[kScales],
         factor.expand({logits.size(0)}).clone(c10::MemoryFormat::Contiguous));
-    if (scores_ == Scores::log_probabilities) return {picked(gradient, factor.options())};
+    if (input_ == LossInput::log_probabilities) return {picked(gradient, factor.options())};
     return {make_lazy(gradient, logits.options(), logits.sizes())};
   }
 
@@ -58,7 +58,7 @@ class CrossEntropyBackward final : public FusedBackward {
     const Targets& targets = call_.targets;
     const auto loss_of = [&](const variable_list& inputs) {
       const at::Tensor input = inputs[0].to(c10::kFloat);
-      if (scores_ == Scores::log_probabilities) {
+      if (input_ == LossInput::log_probabilities) {
         return at::nll_loss(input, targets.classes, targets.class_weights, call_.reduction,
                             targets.ignore_index);
       }
@@ -70,7 +70,7 @@ class CrossEntropyBackward final : public FusedBackward {
   }
 
   LossCall call_;
-  Scores scores_;
+  LossInput input_;
 };
 
 /// Whether every target is a valid class. On the CPU a bad one is left for LibTorch to report. A
@@ -149,7 +149,7 @@ MeasuredRows measure_rows(Context& context, const at::Tensor& logits, const Targ
 
 /// `matrix` is the loss's input, and `snapshot` holds the logits behind it.
 at::Tensor loss_of(Context& context, const at::Tensor& matrix, const at::Tensor& snapshot,
-                   Scores scores, const LossCall& call, c10::IntArrayRef unreduced_sizes) {
+                   LossInput input, const LossCall& call, c10::IntArrayRef unreduced_sizes) {
   at::Tensor loss, divisor;
   MeasuredRows measured;
   {
@@ -159,7 +159,7 @@ at::Tensor loss_of(Context& context, const at::Tensor& matrix, const at::Tensor&
     if (call.reduction == at::Reduction::Mean) loss.div_(divisor = measured.weights.sum());
   }
   if (is_recorded({matrix})) {
-    record<CrossEntropyBackward>(loss, {matrix}, call, scores)
+    record<CrossEntropyBackward>(loss, {matrix}, call, input)
         .save({snapshot, measured.scales, divisor});
   }
   const bool has_its_shape = call.reduction != at::Reduction::None || unreduced_sizes.size() == 1;
@@ -178,7 +178,7 @@ at::Tensor fused_cross_entropy(Context& context, const OpArguments& arguments) {
   if (!call) return {};
   const at::Tensor matrix = with_classes_last(arguments[0].toTensor());
   if (!holds_16_bit_values(matrix)) return {};
-  return loss_of(context, matrix, snapshot_of(matrix), Scores::logits, *call,
+  return loss_of(context, matrix, snapshot_of(matrix), LossInput::logits, *call,
                  arguments[1].toTensor().sizes());
 }
 
@@ -189,7 +189,7 @@ at::Tensor fused_nll_loss(Context& context, const OpArguments& arguments) {
   const at::Tensor matrix = with_classes_last(arguments[0].toTensor());
   const std::shared_ptr<LogSoftmax> softmax = matrix_expression_of<LogSoftmax>(matrix);
   if (!softmax) return {};
-  return loss_of(context, matrix, softmax->logits(), Scores::log_probabilities, *call,
+  return loss_of(context, matrix, softmax->logits(), LossInput::log_probabilities, *call,
                  arguments[1].toTensor().sizes());
 }
 

@@ -3,6 +3,7 @@
 #include <c10/core/StreamGuard.h>
 
 #include "autocast/fusion/lazy_tensor.h"
+#include "env/backends.h"
 #include "torch_compat/autograd_internals.h"
 #include "torch_compat/dispatch_keys.h"
 #include "torch_compat/plain_ops.h"
@@ -42,7 +43,8 @@ void LazyStorage::set_expression(std::shared_ptr<Expression> expression) {
 
 void LazyStorage::materialize() {
   if (!is_materialized_) compute();
-  if (is_on_current_stream()) return;
+  // A capture may not wait for work outside it, and its replays come later.
+  if (is_on_current_stream() || env::is_capturing_graph(stream_.get().device())) return;
   const std::lock_guard lock(mutex_);
   stream_.admit_current_stream();
 }

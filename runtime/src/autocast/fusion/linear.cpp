@@ -181,6 +181,19 @@ at::Tensor fused_linear(Context& context, const at::Tensor& input, const at::Ten
   return result;
 }
 
+at::Tensor with_deferred_bias(Context& context, const OpArguments& arguments) {
+  const at::Tensor &bias = arguments[0].toTensor(), &input = arguments[1].toTensor(),
+                   &weights = arguments[2].toTensor();
+  if (graph::Scope::deferring() == nullptr || input.dim() != 2 || weights.dim() != 2 ||
+      !input.is_cpu() || !context.fusions().apply(Fusion::bias, input.size(0) * weights.size(1)) ||
+      !suits_as_bias(bias, weights.size(1), input.device()) ||
+      bias.scalar_type() != input.scalar_type() || !arguments[3].toScalar().equal(1) ||
+      !arguments[4].toScalar().equal(1)) {
+    return {};
+  }
+  return input.mm(weights) + bias;
+}
+
 bool fuse_bias(Context& context, const at::Tensor& result, const at::Tensor& bias) {
   const std::shared_ptr<Product> product = matrix_expression_of<Product>(result);
   if (!product || product->has_bias() || !context.fusions().apply(Fusion::bias, result.numel()) ||

@@ -25,15 +25,16 @@ inline bool has_names(const at::Tensor& /*tensor*/, int64_t /*otherwise*/) { ret
 inline bool is_ordinary_view(const at::Tensor& tensor) {
   return env::has_kernels(tensor.device()) && tensor.layout() == c10::kStrided &&
          !tensor.is_nested() && !tensor.is_neg() && !tensor._is_zerotensor() &&
-         !has_names(tensor, 0) && !tensor.is_inference() && !at::isTensorSubclassLike(tensor);
+         !has_names(tensor, 0) && !at::isTensorSubclassLike(tensor);
 }
 
 /// Whether `tensor` is plain fp32 or 16-bit data on `device`, outside tracing and inference mode.
 inline bool can_fuse(const at::Tensor& tensor, c10::Device device) {
   return tensor.defined() && tensor.device() == device && is_ordinary_view(tensor) &&
          (tensor.scalar_type() == c10::kFloat || env::is_16_bit(tensor.scalar_type())) &&
-         !compat::is_proxy(tensor) && !tensor._fw_grad(/*level=*/0).defined() &&
-         !c10::InferenceMode::is_enabled() && !compat::is_tracing();
+         !tensor.is_inference() && !compat::is_proxy(tensor) &&
+         !tensor._fw_grad(/*level=*/0).defined() && !c10::InferenceMode::is_enabled() &&
+         !compat::is_tracing();
 }
 
 inline bool can_fuse(const at::Tensor& tensor) {

@@ -34,6 +34,10 @@ at::Tensor Product::part(int64_t dimension, int64_t first, int64_t count) const 
   return at::addmm(dimension == 0 ? bias_ : bias_.narrow(0, first, count), input, weights);
 }
 
+std::pair<at::Tensor, at::Tensor> Product::compute_terms() const {
+  return {input_.mm(weights_), bias_};
+}
+
 at::Tensor Product::compute(c10::ScalarType type) const { return part(0, 0, rows()).to(type); }
 
 at::Tensor part_of(const at::Tensor& matrix, int64_t dimension, int64_t first, int64_t count) {

@@ -24,6 +24,9 @@ class Product final : public Expression {
   /// Computes `count` rows (dimension 0) or columns (dimension 1), starting at `first`.
   at::Tensor part(int64_t dimension, int64_t first, int64_t count) const;
 
+  /// The two terms of the result. The second may be undefined.
+  std::pair<at::Tensor, at::Tensor> compute_terms() const;
+
   at::Tensor compute(c10::ScalarType type) const override;
   bool may_outlive_region() const override { return is_too_large_to_store(); }
 

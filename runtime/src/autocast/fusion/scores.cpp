@@ -8,6 +8,7 @@
 #include "autocast/context.h"
 #include "autocast/fusion/graph/scope.h"
 #include "autocast/fusion/operands.h"
+#include "torch_compat/views.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -20,6 +21,7 @@ constexpr double kHighestFill = -1e4;
 struct FollowedScores {
   compat::WeakTensor tensor;
   int64_t version;
+  const c10::StorageImpl* storage;
   Scores scores;
 };
 
@@ -39,6 +41,22 @@ bool is_first_product(Context& context, const OpTraits& op, const OpArguments& a
          graph::Scope::deferring() != nullptr;
 }
 
+bool depends_on(const FollowedScores& followed, const at::Tensor& written) {
+  const Scores& scores = followed.scores;
+  const auto is_written = [&](const Unwritten& input) {
+    return compat::shares_storage(input.tensor, written);
+  };
+  return followed.storage == compat::identity_of(compat::storage_as_it_is(written)) ||
+         is_written(scores.queries) || is_written(scores.keys) ||
+         std::any_of(scores.masks.begin(), scores.masks.end(),
+                     [&](const Scores::Mask& mask) { return is_written(mask.values); });
+}
+
+void forget_scores_if(c10::function_ref<bool(const FollowedScores&)> is_outdated) {
+  followed_scores.erase(std::remove_if(followed_scores.begin(), followed_scores.end(), is_outdated),
+                        followed_scores.end());
+}
+
 /// A number, or a tensor that stands for one.
 std::optional<double> constant_in(const c10::IValue& argument) {
   if (argument.isDouble() || argument.isInt()) return argument.toScalar().toDouble();
@@ -50,7 +68,8 @@ std::optional<double> constant_in(const c10::IValue& argument) {
 
 bool is_mask_for(const at::Tensor& scores, const at::Tensor& mask) {
   return mask.defined() && mask.device() == scores.device() && is_ordinary_view(mask) &&
-         !mask.requires_grad() && at::is_expandable_to(mask.sizes(), scores.sizes());
+         !mask.is_inference() && !mask.requires_grad() &&
+         at::is_expandable_to(mask.sizes(), scores.sizes());
 }
 
 /// Applies the op to `scores`, which `input` holds. Returns false if attention has no such step.
@@ -90,9 +109,17 @@ const Scores* scores_in(const at::Tensor& tensor) {
 }
 
 ScoresStep::ScoresStep(Context& context, const OpTraits& op, const OpArguments& arguments) {
-  const auto is_gone = [](const FollowedScores& each) { return each.tensor.expired(); };
-  followed_scores.erase(std::remove_if(followed_scores.begin(), followed_scores.end(), is_gone),
-                        followed_scores.end());
+  forget_scores_if([](const FollowedScores& each) { return each.tensor.expired(); });
+  follow(context, op, arguments);
+  // A write through `.data()` changes no version.
+  for (const size_t i : op.written) {
+    arguments.for_each_tensor(i, [](const at::Tensor& written) {
+      forget_scores_if([&](const FollowedScores& each) { return depends_on(each, written); });
+    });
+  }
+}
+
+void ScoresStep::follow(Context& context, const OpTraits& op, const OpArguments& arguments) {
   if (arguments.empty() || !arguments[0].isTensor()) return;
   const at::Tensor& input = arguments[0].toTensor();
   if (const Scores* before = scores_in(input)) {
@@ -112,7 +139,9 @@ void ScoresStep::finish(const std::vector<c10::IValue>& stack) {
   if (!next_ || !can_fuse(stack.back().toTensor())) return;
   const at::Tensor& tensor = stack.back().toTensor();
   if (tensor.grad_fn()) next_->history.push_back(tensor.grad_fn());
-  followed_scores.push_back({compat::WeakTensor(tensor), tensor._version(), std::move(*next_)});
+  followed_scores.push_back({compat::WeakTensor(tensor), tensor._version(),
+                             compat::identity_of(compat::storage_as_it_is(tensor)),
+                             std::move(*next_)});
 }
 
 void forget_scores() { followed_scores.clear(); }

@@ -56,6 +56,8 @@ class ScoresStep {
   void finish(const std::vector<c10::IValue>& stack);
 
  private:
+  void follow(Context& context, const OpTraits& op, const OpArguments& arguments);
+
   std::optional<Scores> next_;
   bool begins_scores_ = false;
 };

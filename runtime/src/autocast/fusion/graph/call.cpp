@@ -93,14 +93,11 @@ Value Call::value_of(const at::Tensor& tensor) {
   if (!can_borrow(tensor)) {
     // A copy of this size moves less than storing the result would.
     if (value.distinct_elements() * tensor.element_size() <= largest_) {
-      Sizes distinct = value.sizes;
-      for (size_t d = 0; d < distinct.size(); ++d)
-        distinct[d] = value.strides[d] != 0 ? distinct[d] : 1;
       const at::Tensor copy =
-          compat::view_of(compat::storage_as_it_is(tensor), tensor.scalar_type(), distinct,
-                          value.strides, value.offset)
+          compat::view_of(compat::storage_as_it_is(tensor), tensor.scalar_type(),
+                          value.distinct_sizes(), value.strides, value.offset)
               .clone();
-      return expand({node_for_storage(copy), distinct, Sizes(copy.strides()), 0}, value.sizes);
+      return expand(value_over(copy), value.sizes);
     }
     must_run_now_ = true;
   }

@@ -59,7 +59,7 @@ Results empty_like(Call& x) {
 Results new_empty_strided(Call& x) {
   const at::Tensor& source = x.tensor(0);
   const Sizes sizes = x.argument(1).toDimVector(), strides = x.argument(2).toDimVector();
-  if (!is_pending(source) || source.sizes() != c10::IntArrayRef(sizes) ||
+  if (!expression_of<NodeExpression>(source) || source.sizes() != c10::IntArrayRef(sizes) ||
       strides.size() != sizes.size() || !keeps_place(x, 4) ||
       (x.has(3) && x.argument(3).toScalarType() != source.scalar_type())) {
     return {};

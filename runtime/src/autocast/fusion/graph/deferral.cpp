@@ -1,6 +1,7 @@
 #include "autocast/fusion/graph/deferral.h"
 
 #include <ATen/MemoryOverlap.h>
+#include <ATen/ops/empty_strided.h>
 
 #include "autocast/context.h"
 #include "autocast/fusion/graph/call.h"
@@ -22,10 +23,12 @@ namespace {
 
 struct OpForm {
   const Formula* formula = nullptr;
-  /// It makes views, or reads only shapes.
+  /// It reads no values itself.
   bool passes = false;
   /// It may return or keep an alias that its schema does not show.
   bool may_alias = false;
+  /// It is the program's own, and may write arguments that its schema does not mark.
+  bool is_custom = false;
   LayoutUse layout = LayoutUse::as_given;
 };
 
@@ -50,18 +53,26 @@ const Formula* formula_for(const c10::OperatorHandle& op, const OpTraits& traits
 
 OpForm read_form(const c10::OperatorHandle& op) {
   const OpTraits& traits = traits_of(op);
-  return {formula_for(op, traits), traits.written.empty() && (traits.is_view || !reads_values(op)),
-          op.schema().name().rfind("aten::", 0) != 0 || traits.only_reshapes ||
-              traits.name == "set_" ||
+  // Such an op comes here only in inference mode. Its kernel calls other ops, which come here too.
+  const bool is_composite =
+      op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd) &&
+      !op.hasKernelForDispatchKey(c10::DispatchKey::CPU) &&
+      !op.hasKernelForDispatchKey(c10::DispatchKey::CUDA);
+  const bool is_custom = op.schema().name().rfind("aten::", 0) != 0;
+  return {is_composite ? nullptr : formula_for(op, traits),
+          is_composite || (traits.written.empty() && (traits.is_view || !reads_values(op))),
+          is_custom || traits.only_reshapes || traits.name == "set_" ||
               op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd),
-          layout_use_of(op.schema())};
+          is_custom, layout_use_of(op.schema())};
 }
 
-void before_writes(Scope& scope, const OpTraits& traits, const OpArguments& arguments) {
+void before_writes(Scope& scope, const OpForm& form, const OpTraits& traits,
+                   const OpArguments& arguments) {
   const auto protect = [&](const at::Tensor& written) {
     if (const c10::Storage& storage = compat::storage_as_it_is(written))
       scope.before_write(storage);
   };
+  if (form.is_custom) arguments.for_each_tensor(protect);
   for (const size_t i : traits.written) arguments.for_each_tensor(i, protect);
   if (!traits.updates_statistics || traits.statistics.empty() ||
       !arguments[*traits.updates_statistics].toBool())
@@ -89,14 +100,20 @@ bool defer(Context& context, Scope& scope, const Formula& formula, const OpArgum
   return true;
 }
 
+bool covers_storage(const at::Tensor& tensor) {
+  return tensor.is_non_overlapping_and_dense() &&
+         tensor.numel() == compat::storage_elements(tensor);
+}
+
 /// A lazy tensor that is written whole only names another node. Any other is written by the kernel
 /// that computes the pending arguments.
 bool defer_write(Context& context, Scope& scope, const Formula& formula,
                  const OpArguments& arguments) {
   const at::Tensor& self = arguments[0].toTensor();
   if (!is_ordinary_view(self) || compat::is_proxy(self)) return false;
-  const bool stays_lazy = any_expression_of(self) && self.is_non_overlapping_and_dense() &&
-                          self.numel() == compat::storage_elements(self);
+  const bool stays_lazy = any_expression_of(self) && covers_storage(self);
+  // Formulas would take it for a number, of any type and for any device.
+  if (self.dim() == 0 && !stays_lazy) return false;
   bool has_pending = false, has_alias = false;
   for (size_t i = 1; i < arguments.size(); ++i) {
     arguments.for_each_tensor(i, [&](const at::Tensor& other) {
@@ -128,8 +145,7 @@ bool is_private(const at::Tensor& result) {
   return result.defined() && is_ordinary_view(result) && result.numel() > 0 &&
          result.use_count() == 1 && !result.key_set().has(compat::kLazyKey) &&
          !compat::is_proxy(result) && compat::storage_as_it_is(result).use_count() == 1 &&
-         compat::storage_as_it_is(result).resizable() && result.is_non_overlapping_and_dense() &&
-         result.numel() == compat::storage_elements(result);
+         compat::storage_as_it_is(result).resizable() && covers_storage(result);
 }
 
 /// Large results become stored nodes, which other nodes can read long after the scope has ended.
@@ -154,9 +170,8 @@ void for_each_result(const c10::OperatorHandle& op, torch::jit::Stack& stack,
   }
 }
 
-void run_in_library(Context& context, Scope* scope, const c10::OperatorHandle& op,
-                    const OpForm& form, c10::DispatchKeySet keys, OpArguments& arguments,
-                    torch::jit::Stack& stack) {
+void run_now(Context& context, Scope* scope, const c10::OperatorHandle& op, const OpForm& form,
+             c10::DispatchKeySet keys, OpArguments& arguments, torch::jit::Stack& stack) {
   const OpTraits& traits = traits_of(op);
   std::optional<c10::Device> device;
   bool is_large = false;
@@ -182,6 +197,23 @@ void run_in_library(Context& context, Scope* scope, const c10::OperatorHandle& o
   });
 }
 
+/// Runs an op such as dropout's `bernoulli_` on new memory, which becomes a blank tensor's node.
+bool fill_blank(const c10::OperatorHandle& op, c10::DispatchKeySet keys, OpArguments& arguments,
+                torch::jit::Stack& stack) {
+  if (!op.hasTag(at::Tag::nondeterministic_seeded) ||
+      traits_of(op).written != std::vector<size_t>{0})
+    return false;
+  const at::Tensor self = tensor_in(arguments[0]);
+  const auto named = expression_of<NodeExpression>(self);
+  if (!named || !named->node()->is_blank || !covers_storage(self)) return false;
+  const at::Tensor values = at::empty_strided(self.sizes(), self.strides(), self.options());
+  arguments.set(0, values);
+  op.redispatchBoxed(keys, &stack);
+  rebind(self, value_over(values));
+  stack.back() = self;
+  return true;
+}
+
 void run_or_defer(Context& context, const c10::OperatorHandle& op, const OpForm& form,
                   c10::DispatchKeySet keys, torch::jit::Stack& stack) {
   const OpTraits& traits = traits_of(op);
@@ -191,7 +223,7 @@ void run_or_defer(Context& context, const c10::OperatorHandle& op, const OpForm&
   const compat::ExcludeKeys inner_ops(compat::kGraphKey);
   const WithinOp within_op;
   if (scope != nullptr) scope->drop_unused_holds();
-  if (Scope* watching = Scope::current()) before_writes(*watching, traits, arguments);
+  if (Scope* watching = Scope::current()) before_writes(*watching, form, traits, arguments);
   if (scope != nullptr && form.formula != nullptr) {
     if (traits.written.empty()) {
       if (defer(context, *scope, *form.formula, arguments, stack)) return;
@@ -201,7 +233,8 @@ void run_or_defer(Context& context, const c10::OperatorHandle& op, const OpForm&
     }
   }
   if (form.passes) return op.redispatchBoxed(keys, &stack);
-  run_in_library(context, scope, op, form, keys, arguments, stack);
+  if (scope != nullptr && fill_blank(op, keys, arguments, stack)) return;
+  run_now(context, scope, op, form, keys, arguments, stack);
 }
 
 void on_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {

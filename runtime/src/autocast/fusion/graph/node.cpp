@@ -25,10 +25,10 @@ void add_under(const NodePtr& node, ska::flat_hash_set<const Node*>& seen,
 
 }  // namespace
 
-int64_t Value::distinct_elements() const {
-  int64_t count = 1;
-  for (size_t d = 0; d < sizes.size(); ++d) count *= strides[d] != 0 ? sizes[d] : 1;
-  return count;
+Sizes Value::distinct_sizes() const {
+  Sizes distinct = sizes;
+  for (size_t d = 0; d < sizes.size(); ++d) distinct[d] = strides[d] != 0 ? sizes[d] : 1;
+  return distinct;
 }
 
 bool Node::is_stored() const {
@@ -99,6 +99,11 @@ NodePtr node_for_storage(const at::Tensor& tensor) {
   return node;
 }
 
+Value value_over(const at::Tensor& tensor) {
+  return {node_for_storage(tensor), Sizes(tensor.sizes()), Sizes(tensor.strides()),
+          tensor.storage_offset()};
+}
+
 void publish(Node& node, const at::Tensor& values) {
   node.operands.clear();
   if (have_same_strides(node.sizes, node.strides, values.strides())) {
@@ -111,7 +116,7 @@ void publish(Node& node, const at::Tensor& values) {
   node.kind = Kind::copy;
   node.order = Sizes(values.strides());
   node.is_relaid = true;
-  node.operands.push_back({node_for_storage(values), node.sizes, node.order, 0});
+  node.operands.push_back(value_over(values));
 }
 
 at::Tensor tensor_of(const Value& value) {

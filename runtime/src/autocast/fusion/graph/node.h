@@ -40,7 +40,8 @@ struct Value {
   int64_t dim() const { return static_cast<int64_t>(sizes.size()); }
   int64_t numel() const { return c10::multiply_integers(sizes); }
   /// Does not count the repeats of a broadcast.
-  int64_t distinct_elements() const;
+  int64_t distinct_elements() const { return c10::multiply_integers(distinct_sizes()); }
+  Sizes distinct_sizes() const;
 };
 
 enum class Kind {
@@ -115,6 +116,9 @@ std::vector<NodePtr> nodes_under(c10::ArrayRef<NodePtr> roots);
 
 /// A node for the whole storage of an ordinary tensor.
 NodePtr node_for_storage(const at::Tensor& tensor);
+
+/// The same, as a view like the tensor, which nothing may write from now on.
+Value value_over(const at::Tensor& tensor);
 
 /// Makes `values`, a dense tensor of the node's shape and type, its memory. Lock the graph first.
 void publish(Node& node, const at::Tensor& values);

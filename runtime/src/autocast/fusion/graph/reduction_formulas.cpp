@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "autocast/fusion/graph/call.h"
+#include "autocast/fusion/graph/tensors.h"
 #include "env/backends.h"
 
 namespace mezzo::detail::autocast::graph {

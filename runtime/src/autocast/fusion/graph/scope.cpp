@@ -10,6 +10,7 @@
 #include "autocast/fusion/operands.h"
 #include "autocast/region.h"
 #include "torch_compat/autograd_internals.h"
+#include "torch_compat/graph_survey.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/streams.h"
 #include "torch_compat/views.h"
@@ -23,11 +24,20 @@ constexpr c10::DebugInfoKind kScopeSlot = c10::DebugInfoKind::TEST_INFO_2;
 /// A run of ops with no library op in it is cut after this many, which bounds a graph's depth.
 constexpr size_t kMostRecentNodes = 96;
 
-thread_local int product_deferrals = 0;
-
 bool reads(const NodePtr& node, const NodePtr& loan) {
   const std::vector<NodePtr> under = nodes_under(node);
   return std::find(under.begin(), under.end(), loan) != under.end();
+}
+
+/// Whether the node is small beside what it keeps alive, as a copy of one row is. Scores count as
+/// what they would take if they ran, so that they themselves never do.
+bool pins_memory(const NodePtr& node) {
+  int64_t in_memory = 0, in_products = 0;
+  for (const NodePtr& each : nodes_under(node)) {
+    if (each->kind == Kind::memory && !each->borrowed_version) in_memory += each->bytes();
+    if (each->kind == Kind::product) in_products += each->bytes();
+  }
+  return (in_products > 0 ? in_products : in_memory) > 4 * node->bytes();
 }
 
 }  // namespace
@@ -41,7 +51,7 @@ Scope* Scope::current() {
 Scope* Scope::deferring() {
   const compat::ThreadKeys keys = compat::thread_keys();
   const bool is_on = (keys.included_ - keys.excluded_).has(compat::kGraphKey);
-  return is_on && !c10::InferenceMode::is_enabled() ? current() : nullptr;
+  return is_on ? current() : nullptr;
 }
 
 Scope& Scope::of_regions() {
@@ -179,37 +189,47 @@ void Scope::drop_hold(const at::Tensor& gradient) {
   held_.erase(std::remove_if(held_.begin(), held_.end(), is_it), held_.end());
 }
 
-void Scope::store_gradients() {
+void Scope::store_survivors() {
   auto lock = lock_graph();
   first_recent_ = 0;
   std::vector<NodePtr> nodes = recent();
   first_recent_ = named_.size();
-  nodes.erase(std::remove_if(nodes.begin(), nodes.end(), awaits_product), nodes.end());
+  const auto may_wait = [&](const NodePtr& node) {
+    return (this == &of_regions() || awaits_product(node)) && !pins_memory(node);
+  };
+  nodes.erase(std::remove_if(nodes.begin(), nodes.end(), may_wait), nodes.end());
   lock.unlock();
   store_all(std::move(nodes));
 }
 
 void Scope::end() noexcept {
+  const auto attempt = [](const auto& step) {
+    try {
+      step();
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+    }
+  };
+  // After an error, another of autograd's threads may still be running a node.
+  auto lock = lock_graph();
+  if (held_.empty() && named_.empty() && borrowed_.empty()) return;
   held_.clear();
-  try {
-    if (!named_.empty()) settle();
-    if (this != &of_regions()) store_gradients();
-    for (const auto& [storage, loan] : borrowed_) give_back(loan);
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-  }
-  if (!borrowed_.empty()) borrowed_.clear();
+  const auto loans = std::exchange(borrowed_, {});
+  lock.unlock();
+  attempt([&] {
+    settle();
+    store_survivors();
+  });
+  for (const auto& loan : loans) attempt([&] { give_back(loan.second); });
+  lock.lock();
   named_.clear();
   first_recent_ = 0;
 }
 
-DeferProducts::DeferProducts() { ++product_deferrals; }
-DeferProducts::~DeferProducts() { --product_deferrals; }
-bool DeferProducts::is_on() { return product_deferrals > 0; }
-
-BackwardScope::BackwardScope(Context& context, bool runs_program) {
+BackwardScope::BackwardScope(Context& context, const compat::GraphSurvey& pass) {
   if (!context.kernel_verdicts.is_guarding || !context.fusions().is_on(Fusion::general)) return;
   register_deferral();
-  scope_ = std::make_shared<Scope>(runs_program);
+  // A recomputed body may turn out to have hooks.
+  scope_ = std::make_shared<Scope>(pass.runs_program() || !pass.recomputations.empty());
   for_other_threads_.emplace(kScopeSlot, scope_);
   const compat::ThreadKeys keys = compat::thread_keys();
   keys_.emplace(keys.included_.add(compat::kGraphKey), keys.excluded_.remove(compat::kGraphKey));

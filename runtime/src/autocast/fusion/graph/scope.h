@@ -13,6 +13,10 @@
 #include "autocast/fusion/graph/node.h"
 #include "torch_compat/dispatch_keys.h"
 
+namespace mezzo::detail::compat {
+struct GraphSurvey;
+}
+
 namespace mezzo::detail::autocast {
 class Context;
 }
@@ -30,6 +34,7 @@ class Scope : public c10::DebugInfoBase {
   /// The scope of this thread's regions, even if it is in none now.
   static Scope& of_regions();
 
+  /// `runs_program` says that the program's own code, such as a hook, may run within it.
   explicit Scope(bool runs_program) : runs_program_(runs_program) {}
 
   /// Whether the calling code may be the program's, which could write through a pointer.
@@ -58,8 +63,9 @@ class Scope : public c10::DebugInfoBase {
   void end() noexcept;
 
  private:
-  /// What outlives a backward pass is a gradient, which will be read soon.
-  void store_gradients();
+  /// Stores what outlives a backward pass, which is a gradient and will be read soon, and any node
+  /// that would keep much larger ones alive.
+  void store_survivors();
 
   /// Stores the named nodes that read `loan`, except those beside which a copy of it is small.
   void give_back(const std::weak_ptr<Node>& loan);
@@ -71,22 +77,10 @@ class Scope : public c10::DebugInfoBase {
   std::vector<at::Tensor> held_;
 };
 
-/// While one lives, this thread's 16-bit `bmm` is deferred too, and runs only if it is needed.
-class DeferProducts {
- public:
-  DeferProducts();
-  DeferProducts(const DeferProducts&) = delete;
-  DeferProducts& operator=(const DeferProducts&) = delete;
-  ~DeferProducts();
-
-  static bool is_on();
-};
-
 /// Defers the ops of the backward pass that this thread starts, on autograd's threads too.
 class BackwardScope {
  public:
-  /// `runs_program` says that the pass may call hooks or functions of the program's.
-  BackwardScope(Context& context, bool runs_program);
+  BackwardScope(Context& context, const compat::GraphSurvey& pass);
   BackwardScope(const BackwardScope&) = delete;
   BackwardScope& operator=(const BackwardScope&) = delete;
   ~BackwardScope();

@@ -5,6 +5,7 @@
 #include "autocast/fusion/graph/scope.h"
 #include "autocast/fusion/graph/values.h"
 #include "autocast/fusion/lazy_tensor.h"
+#include "autocast/fusion/product.h"
 #include "autocast/fusion/type_changes.h"
 #include "autocast/region.h"
 #include "env/backends.h"
@@ -14,6 +15,8 @@
 namespace mezzo::detail::autocast::graph {
 namespace {
 
+thread_local int product_deferrals = 0;
+
 std::shared_ptr<NodeExpression> name(const NodePtr& node) {
   auto expression = std::make_shared<NodeExpression>(node);
   if (Scope* scope = Scope::current()) scope->add(node);
@@ -21,7 +24,7 @@ std::shared_ptr<NodeExpression> name(const NodePtr& node) {
 }
 
 /// The node for the whole storage of a tensor that has another kind of expression.
-NodePtr node_in_place_of(Expression& expression, c10::ScalarType type) {
+NodePtr node_in_place_of(Expression& expression, c10::ScalarType type, bool is_on_cpu) {
   expression.check_inputs();
   const auto* copied = dynamic_cast<const Copied*>(&expression);
   if (copied != nullptr && copied->source().is_non_overlapping_and_dense()) {
@@ -30,7 +33,13 @@ NodePtr node_in_place_of(Expression& expression, c10::ScalarType type) {
   }
   const compat::PlainOps plain;
   const compat::ExcludeKeys no_autocast(c10::autocast_dispatch_keyset);
-  return node_for_storage(expression.compute(type));
+  // A GPU adds a bias inside the product. The CPU would first copy it to every row.
+  const auto* product = dynamic_cast<const Product*>(&expression);
+  if (product == nullptr || !product->has_bias() || !is_on_cpu)
+    return node_for_storage(expression.compute(type));
+  const auto [terms, bias] = product->compute_terms();
+  const Value sum = value_over(terms) + value_over(bias.clone());
+  return laid_out(sum, type, terms.strides()).node;
 }
 
 }  // namespace
@@ -46,7 +55,9 @@ at::Tensor NodeExpression::compute(c10::ScalarType type) const {
 at::Tensor NodeExpression::release(c10::ScalarType /*type*/) {
   store({{node_, node_->strides}});
   auto lock = lock_graph();
-  if (node_.use_count() == 1 && !has_aliases(node_->memory)) return node_->memory;
+  // Another thread may hold this expression, and be about to take its node.
+  if (weak_from_this().use_count() == 1 && node_.use_count() == 1 && !has_aliases(node_->memory))
+    return node_->memory;
   lock.unlock();
   // The tensor may be written from now on, and others still need the values that it has.
   return node_->memory.clone();
@@ -91,7 +102,7 @@ Value lazy_value_of(const at::Tensor& tensor) {
   std::shared_ptr<Expression> expression = any_expression_of(tensor);
   if (!expression) return {};
   if (dynamic_cast<const NodeExpression*>(expression.get()) == nullptr) {
-    expression = name(node_in_place_of(*expression, tensor.scalar_type()));
+    expression = name(node_in_place_of(*expression, tensor.scalar_type(), tensor.is_cpu()));
     set_expression(tensor, expression);
   }
   return {static_cast<const NodeExpression&>(*expression).node(), Sizes(tensor.sizes()),
@@ -106,6 +117,10 @@ void hold_if_gradient(Context& context, const at::Tensor& tensor) {
     scope->hold(tensor);
   }
 }
+
+DeferProducts::DeferProducts() { ++product_deferrals; }
+DeferProducts::~DeferProducts() { --product_deferrals; }
+bool DeferProducts::is_on() { return product_deferrals > 0; }
 
 bool watch_deferred_product(const at::Tensor& tensor, std::shared_ptr<std::atomic<bool>> has_run) {
   const auto named = expression_of<NodeExpression>(tensor);

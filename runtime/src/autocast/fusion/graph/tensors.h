@@ -11,7 +11,8 @@ class Context;
 namespace mezzo::detail::autocast::graph {
 
 /// The expression of a lazy tensor that names a node. Its storage is laid out as the node is.
-class NodeExpression final : public Expression {
+class NodeExpression final : public Expression,
+                             public std::enable_shared_from_this<NodeExpression> {
  public:
   explicit NodeExpression(NodePtr node);
   ~NodeExpression() override;
@@ -48,6 +49,17 @@ Value lazy_value_of(const at::Tensor& tensor);
 /// See Scope::hold. A small gradient is left for a parameter to keep, so that it can still be
 /// computed along with a later kernel.
 void hold_if_gradient(Context& context, const at::Tensor& tensor);
+
+/// While one lives, this thread's 16-bit `bmm` is deferred too, and runs only if it is needed.
+class DeferProducts {
+ public:
+  DeferProducts();
+  DeferProducts(const DeferProducts&) = delete;
+  DeferProducts& operator=(const DeferProducts&) = delete;
+  ~DeferProducts();
+
+  static bool is_on();
+};
 
 /// If the tensor follows from a product that has yet to run, has `has_run` set when that runs.
 /// Returns whether it does.

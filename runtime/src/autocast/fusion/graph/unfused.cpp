@@ -71,9 +71,7 @@ at::Tensor run_node(const Node& node, const std::vector<at::Tensor>& operands,
 
 /// Converts only the elements that a broadcast repeats.
 at::Tensor operand_from(const at::Tensor& all, const Value& view, c10::ScalarType precision) {
-  Sizes distinct = view.sizes;
-  for (size_t d = 0; d < distinct.size(); ++d) distinct[d] = view.strides[d] != 0 ? distinct[d] : 1;
-  return all.as_strided(distinct, view.strides, all.storage_offset() + view.offset)
+  return all.as_strided(view.distinct_sizes(), view.strides, all.storage_offset() + view.offset)
       .to(precision)
       .expand(view.sizes);
 }
