@@ -26,19 +26,12 @@ class HandWrittenAttention : public Fused {
     return weights.matmul(all[2]);
   }
 
-  /// Each call is a new place in the program, which has learnt nothing from the others.
-  template <class Body>
-  static Tensor in_new_region(const Body& body) {
-    static int line = 0;
-    return autocast(body, detail::SourceLine{__FILE__, ++line});
-  }
-
   /// Whether the formula runs fused. Either way it must follow fp64.
   bool is_fused(const Formula& formula) {
     std::string node;
     expect_like_fp64(
         [&](auto& all) {
-          return in_new_region([&] {
+          return autocast([&] {
             Tensor result = formula(all);
             node = result.grad_fn()->name();
             return result;
@@ -79,7 +72,9 @@ TEST_P(HandWrittenAttention, IsFusedInItsUsualForms) {
 }
 
 TEST_P(HandWrittenAttention, NeverComputesItsScores) {
-  const auto run = [&] { backward(in_new_region([&] { return causal(leaves); }).mean()); };
+  // Enough that the scores outweigh the library's buffers for each thread.
+  for (Tensor& leaf : leaves) leaf = exact_parameter({64, 3, 40, 8});
+  const auto run = [&] { backward(autocast([&] { return causal(leaves); }).mean()); };
   run();
   EXPECT_TRUE(is_pending(weights));
   const LargestTensor largest;
@@ -142,34 +137,32 @@ TEST_P(HandWrittenAttention, ARowThatIsAllHiddenIsWhatTheProgramsSoftmaxMakesIt)
     const Tensor scores = (scores_of(all) * 0.3).masked_fill(left_padding, -1e9);
     return scores.masked_fill(future, -INFINITY).softmax(-1).matmul(all[2]);
   }));
-  const Tensor result = in_new_region([&] { return with_fill(-INFINITY)(leaves); });
+  const Tensor result = autocast([&] { return with_fill(-INFINITY)(leaves); });
   EXPECT_TRUE(result.isnan().equal(with_fill(-INFINITY)(leaves).isnan()));
 }
 
-TEST_P(HandWrittenAttention, AProgramThatReadsItsWeightsGetsThemAndIsNotFusedAgain) {
-  const Formula with_entropy = [&](const std::vector<Tensor>& all) {
+TEST_P(HandWrittenAttention, AProgramThatReadsItsWeightsGetsThem) {
+  const Formula afterwards = [&](const std::vector<Tensor>& all) {
     const Tensor result = causal(all);
     return result + weights.square().sum(-1, true);
   };
-  for (const bool was_fused : {true, false}) {
-    const auto run = [&](const std::vector<Tensor>& all) {
-      const Tensor result = autocast([&] {
-        Tensor attended = causal(all);
-        EXPECT_EQ(attended.grad_fn()->name() == "mezzo::AttentionBackward", was_fused);
-        return attended;
-      });
-      return result + weights.square().sum(-1, true);
-    };
-    expect_like_fp64(run, with_entropy, leaves, tolerance());
-  }
+  expect_like_fp64(afterwards, leaves);
+  // A resumed run repeats only if no call depends on the calls before it.
+  const auto run = [&] { return autocast([&] { return afterwards(leaves); }); };
+  EXPECT_TRUE(run().equal(run()));
+  EXPECT_FALSE(is_fused([&](auto& all) {
+    const Tensor probabilities = (scores_of(all) * 0.3).softmax(-1);
+    EXPECT_LE(probabilities.max().template item<double>(), 1);
+    return probabilities.matmul(all[2]);
+  }));
 }
 
 TEST_P(HandWrittenAttention, GivesTheGradientOfItsWeightsEvenIfAskedAfterwards) {
   const Tensor loss = causal(leaves).square().sum();
   const Tensor expected = torch::autograd::grad({loss}, {weights})[0];
-  const Tensor again = in_new_region([&] { return causal(leaves); }).square().sum();
+  const Tensor again = autocast([&] { return causal(leaves); }).square().sum();
   EXPECT_TRUE(near(grad({again}, {weights})[0], expected, tolerance()));
-  const Tensor once_more = in_new_region([&] { return causal(leaves); }).square().sum();
+  const Tensor once_more = autocast([&] { return causal(leaves); }).square().sum();
   weights.retain_grad();
   backward(once_more);
   EXPECT_TRUE(near(weights.grad(), expected, tolerance()));

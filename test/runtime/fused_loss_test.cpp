@@ -1,3 +1,4 @@
+#include "autocast/fusion/graph/tensors.h"
 #include "fused.h"
 
 namespace mezzo::test {
@@ -13,13 +14,25 @@ class FusedLoss : public Fused {
   /// The loss itself has fp32's accuracy. Its gradient is rounded once.
   static double one_rounding() { return is_fp16() ? 5e-4 : 4e-3; }
 
+  static bool is_fused_loss(const Tensor& loss) {
+    const std::function<bool(const torch::autograd::Node*)> has_it = [&](const auto* node) {
+      if (node == nullptr) return false;
+      const auto& edges = node->next_edges();
+      return node->name() == "mezzo::CrossEntropyBackward" ||
+             std::any_of(edges.begin(), edges.end(),
+                         [&](const auto& edge) { return has_it(edge.function.get()); });
+    };
+    return has_it(loss.grad_fn().get());
+  }
+
   static void expect_loss_like_fp64(const std::function<Tensor(const Tensor&)>& loss_of,
                                     const Tensor& values, bool is_fused = true) {
     Tensor logits;
     const auto fused = [&](const auto& all) { return loss_of(logits = from_region(all[0])); };
     const auto reference = [&](const auto& all) { return loss_of(all[0]); };
     expect_like_fp64(fused, reference, {values}, one_rounding());
-    EXPECT_EQ(is_deferred(logits), is_fused);
+    EXPECT_TRUE(is_deferred(logits) || !is_fused);
+    EXPECT_EQ(is_fused_loss(fused(std::vector{values})), is_fused);
     EXPECT_TRUE(near(fused(std::vector{values}),
                      loss_of(values.to(torch::kDouble)).to(torch::kFloat), 2e-6));
   }
@@ -219,7 +232,7 @@ TEST_P(FusedHead, TakesTheGradientInChunksOnlyWhereThatSavesMemory) {
     });
     // With no loss scale, under which a hook would get a copy.
     loss_of(logits).backward();
-    EXPECT_EQ(is_deferred(gradient), width == kRows / 4);
+    EXPECT_EQ(detail::autocast::graph::is_pending(gradient), width == kRows / 4);
   }
 }
 
@@ -269,12 +282,17 @@ TEST_P(FusedLoss, HasASecondDerivativeOutsideTheRegion) {
 
 TEST_P(FusedHead, AModelThatReturnsLogitsAndLossStoresNeither) {
   choose("always", "0");
+  const auto train = [&] {
+    const auto [logits, loss] = autocast([&] {
+      const Tensor scores = head(leaves);
+      return std::pair(scores, fp32([&] { return loss_of(scores); }));
+    });
+    backward(loss);
+    return logits;
+  };
+  train();  // A kernel's first run is compared with LibTorch's ops, which takes memory.
   const LargestTensor largest;
-  const auto [logits, loss] = autocast([&] {
-    const Tensor scores = head(leaves);
-    return std::pair(scores, fp32([&] { return loss_of(scores); }));
-  });
-  backward(loss);
+  const Tensor logits = train();
   EXPECT_LE(LargestTensor::bytes(), kWidth * kClasses * 4);
   EXPECT_TRUE(near(logits, head(leaves), tolerance()));
 }

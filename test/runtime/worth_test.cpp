@@ -43,7 +43,8 @@ TEST_P(Worth, EveryKindOfProductIsJudgedByItsShape) {
   }
 }
 
-TEST_P(Worth, AModelWithNothingToLowerGivesFp32sBits) {
+TEST_P(Worth, ASmallModelWithNothingToLowerGivesFp32sBits) {
+  test_context().fusions() = {};
   auto model = on_device(nn::Sequential(nn::Linear(8, 32), nn::GELU(), nn::Linear(32, 2)));
   const Tensor x = randn({16, 8});
   for (int call = 0; call < 3; ++call) {
@@ -52,10 +53,19 @@ TEST_P(Worth, AModelWithNothingToLowerGivesFp32sBits) {
   }
 }
 
+TEST_P(Worth, AFusedModelWithNothingToLowerGivesTheSameBitsAtEachCall) {
+  auto model = on_device(nn::Sequential(nn::Linear(8, 64), nn::GELU(), nn::Linear(64, 2)));
+  const Tensor x = randn({1024, 8});
+  const auto run = [&] { return autocast([&] { return model->forward(x); }); };
+  const Tensor first = run();
+  EXPECT_TRUE(near(first, model->forward(x), 1e-5));
+  for (int call = 0; call < 2; ++call) EXPECT_TRUE(run().equal(first));
+}
+
 TEST_P(Worth, AnIdleRegionStillLowersALargeProduct) {
   auto model = on_device(
       nn::Sequential(nn::Linear(kWidth, kWidth), nn::LayerNorm(nn::LayerNormOptions({kWidth}))));
-  // A fused norm that records a backward pass would ask for the rules.
+  test_context().fusions() = {};  // A fused op would ask for the rules.
   const torch::NoGradGuard no_grad;
   std::vector<bool> was_idle;
   for (const int64_t rows : {1, 1, 256, 256, 1, 1}) {

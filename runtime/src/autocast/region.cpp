@@ -62,7 +62,9 @@ void set_keys(Context& context, RegionMode mode) {
       mode == RegionMode::off
           ? c10::DispatchKeySet()
           : c10::DispatchKeySet(idleness.is_idle ? compat::kIdleRegionKey : compat::kRegionKey);
-  if (on.has(compat::kRegionKey) && context.fusions().is_on(Fusion::general)) {
+  // An evaluation in fp32 gives the original's bits.
+  if (on.has(compat::kRegionKey) && context.fusions().is_on(Fusion::general) &&
+      !thread_state.evaluates_in_fp32) {
     graph::register_deferral();
     on = on.add(compat::kGraphKey);
   }

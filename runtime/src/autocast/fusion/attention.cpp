@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
 
 #include "autocast/casts.h"
 #include "autocast/context.h"
@@ -67,18 +66,6 @@ class AttentionBackward final : public FusedBackward {
   std::vector<compat::NodePointer> history_;
   std::shared_ptr<LateFlag> have_vanished_;
 };
-
-/// Set once the program has needed the scores at this place in its region after all. From then on,
-/// fusing there would only add work.
-std::shared_ptr<std::atomic<bool>> flag_for_this_place() {
-  using Place = std::tuple<const char*, int, int, int, bool>;
-  thread_local std::map<Place, std::shared_ptr<std::atomic<bool>>> flags;
-  const SiteCursor& cursor = thread_site_cursor();
-  auto& flag = flags[{cursor.region.file, cursor.region.line, cursor.layers,
-                      cursor.products_since_layer, c10::GradMode::is_enabled()}];
-  if (!flag) flag = std::make_shared<std::atomic<bool>>(false);
-  return flag;
-}
 
 bool is_intact(const Scores& scores) {
   const auto holds = [](const Scores::Mask& mask) { return mask.values.still_holds(); };
@@ -161,15 +148,11 @@ at::Tensor fused_attention(Context& context, const at::Tensor& probabilities,
                            const at::Tensor& values) {
   const Scores* found = scores_in(probabilities);
   if (found == nullptr || !found->are_probabilities || !is_intact(*found) ||
-      !can_fuse(values, probabilities.device()) ||
+      !graph::awaits_product(probabilities) || !can_fuse(values, probabilities.device()) ||
       values.sizes() != found->keys.tensor.mT().sizes() || graph::Scope::deferring() == nullptr) {
     return {};
   }
   const Scores scores = *found;
-  const std::shared_ptr<std::atomic<bool>> are_scores_needed = flag_for_this_place();
-  if (*are_scores_needed || !graph::watch_deferred_product(probabilities, are_scores_needed))
-    return {};
-
   const auto have_vanished = std::make_shared<LateFlag>();
   const at::Tensor fused = attend(context, scores, values, *have_vanished);
   if (!fused.defined()) return {};

@@ -31,7 +31,9 @@ at::Tensor Product::part(int64_t dimension, int64_t first, int64_t count) const 
   const at::Tensor input = dimension == 0 ? input_.narrow(0, first, count) : input_;
   const at::Tensor weights = dimension == 0 ? weights_ : weights_.narrow(1, first, count);
   if (!has_bias()) return input.mm(weights);
-  return at::addmm(dimension == 0 ? bias_ : bias_.narrow(0, first, count), input, weights);
+  const at::Tensor bias = dimension == 0 ? bias_ : bias_.narrow(0, first, count);
+  // On a CPU a fused kernel may add the bias instead, and both ways must round alike.
+  return input.is_cpu() ? input.mm(weights).add_(bias) : at::addmm(bias, input, weights);
 }
 
 std::pair<at::Tensor, at::Tensor> Product::compute_terms() const {

@@ -6,6 +6,7 @@
 #include "autocast/fusion/graph/tensors.h"
 #include "autocast/fusion/lazy_tensor.h"
 #include "autocast/fusion/operands.h"
+#include "autocast/region.h"
 #include "torch_compat/raw_pointers.h"
 #include "torch_compat/streams.h"
 #include "torch_compat/views.h"
@@ -43,6 +44,8 @@ Results Call::results_by(const Formula& formula) {
           [](const at::Tensor& each) { return is_number(each) && !fits_fp32(each.item()); }))
     return {};
   Results results = formula(*this);
+  // An idle region would round otherwise, so its second call would differ from its first.
+  if (!results.empty()) ask_for_rules();
   for (const Value& result : results) {
     if (result && !result.node->stream) result.node->stream = compat::current_stream(*device_);
   }

@@ -83,8 +83,6 @@ struct Node {
 
   /// How many lazy tensors name it.
   std::atomic<int> tensors{0};
-  /// Of a product: an optional flag to set if it runs.
-  std::shared_ptr<std::atomic<bool>> has_run;
   /// Its values do not matter.
   bool is_blank = false;
   /// It is small, and is stored before a larger kernel reads it.

@@ -195,7 +195,6 @@ void run_in_library(const NodePtr& node, c10::ArrayRef<Value> operands) {
   values = operands.size() == 2
                ? at::bmm(values, stored_values(operands[1]))
                : values.new_empty_strided(node->sizes, node->strides).copy_(values);
-  if (node->has_run) *node->has_run = true;
   publish_unless_done({node}, values);
 }
 

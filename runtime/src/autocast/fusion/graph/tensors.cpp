@@ -39,7 +39,7 @@ NodePtr node_in_place_of(Expression& expression, c10::ScalarType type, bool is_o
     return node_for_storage(expression.compute(type));
   const auto [terms, bias] = product->compute_terms();
   const Value sum = value_over(terms) + value_over(bias.clone());
-  return laid_out(sum, type, terms.strides()).node;
+  return laid_out(rounded(sum, terms.scalar_type()), type, terms.strides()).node;
 }
 
 }  // namespace
@@ -122,16 +122,10 @@ DeferProducts::DeferProducts() { ++product_deferrals; }
 DeferProducts::~DeferProducts() { --product_deferrals; }
 bool DeferProducts::is_on() { return product_deferrals > 0; }
 
-bool watch_deferred_product(const at::Tensor& tensor, std::shared_ptr<std::atomic<bool>> has_run) {
+bool awaits_product(const at::Tensor& tensor) {
   const auto named = expression_of<NodeExpression>(tensor);
-  if (!named) return false;
   const auto lock = lock_graph();
-  for (const NodePtr& node : nodes_under(named->node())) {
-    if (node->kind != Kind::product) continue;
-    node->has_run = std::move(has_run);
-    return true;
-  }
-  return false;
+  return named && awaits_product(named->node());
 }
 
 bool is_pending(const at::Tensor& tensor) {

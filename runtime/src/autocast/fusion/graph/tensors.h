@@ -61,9 +61,8 @@ class DeferProducts {
   static bool is_on();
 };
 
-/// If the tensor follows from a product that has yet to run, has `has_run` set when that runs.
-/// Returns whether it does.
-bool watch_deferred_product(const at::Tensor& tensor, std::shared_ptr<std::atomic<bool>> has_run);
+/// Whether the tensor follows from a product that has yet to run.
+bool awaits_product(const at::Tensor& tensor);
 
 /// Whether the tensor is lazy, and its values have yet to be computed.
 bool is_pending(const at::Tensor& tensor);
