@@ -176,6 +176,19 @@ TEST_P(Graph, ASmallResultDoesNotKeepALargeOneAlive) {
   EXPECT_FALSE(is_pending(statistic));
 }
 
+TEST_P(Graph, AModelGivesTheSameBitsWithGradientsOnOrOff) {
+  auto model = on_device(nn::Sequential(
+      nn::Linear(8, 16), nn::GELU(), nn::LayerNorm(nn::LayerNormOptions({16})), nn::Linear(16, 8)));
+  for (const Tensor& x : {randn({6, 8}), randn({2, 3, 8})}) {
+    const auto run = [&] { return autocast([&] { return model->forward(x); }); };
+    const Tensor in_training = run();
+    const torch::NoGradGuard no_grad;
+    EXPECT_TRUE(run().equal(in_training));
+    const torch::InferenceMode inference;
+    EXPECT_TRUE(run().equal(in_training));
+  }
+}
+
 TEST_P(Graph, DropoutDrawsTheOriginalsMask) {
   const Tensor x = parameter({8, 16});
   const auto run = [&] {

@@ -8,7 +8,6 @@
 #include "autocast/context.h"
 #include "autocast/fusion/fused_forms.h"
 #include "autocast/fusion/graph/tensors.h"
-#include "autocast/fusion/linear.h"
 #include "autocast/fusion/region_lazy_tensors.h"
 #include "autocast/fusion/scores.h"
 #include "autocast/interception.h"
@@ -138,16 +137,15 @@ void run_in_mode(Context& context, const c10::OperatorHandle& op, const OpTraits
   for (BufferWrite& write : writes) {
     if (write.position) write.given = arguments[*write.position].toTensor();
   }
-  const bool is_fp32_layer = mode == RegionMode::fp32 && traits.name == "addmm" &&
-                             traits.written.empty() && arguments.size() == 5;
-  if (is_fp32_layer && try_fused_form(context, {with_deferred_bias}, mode, arguments, stack))
-    return;
-  // A new call, unlike a redispatch, shows profilers the types that the op really ran in.
-  if (arguments.changed() || widens_result ||
-      (may_read_rounded(traits) && awaits_proxies(arguments))) {
-    op.callBoxed(stack);
-  } else {
-    op.redispatchBoxed(below_regions(keys), &stack);
+  if (!may_fuse ||
+      !try_fused_form(context, {traits.fused.run_after_casts}, mode, arguments, stack)) {
+    // A new call, unlike a redispatch, shows profilers the types that the op really ran in.
+    if (arguments.changed() || widens_result ||
+        (may_read_rounded(traits) && awaits_proxies(arguments))) {
+      op.callBoxed(stack);
+    } else {
+      op.redispatchBoxed(below_regions(keys), &stack);
+    }
   }
   finish_writes(context, writes);
   if (widens_result && env::is_16_bit(stack.back().toTensor().scalar_type())) {

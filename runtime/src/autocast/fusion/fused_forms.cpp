@@ -31,27 +31,28 @@ at::Tensor from_mm(Context& context, const OpArguments& arguments) {
   return arguments[0].toTensor().dim() == 2 ? from_matmul(context, arguments) : at::Tensor();
 }
 
+template <auto kLayer>
 at::Tensor from_addmm(Context& context, const OpArguments& arguments) {
   const bool is_plain = arguments[1].toTensor().dim() == 2 && arguments[3].toScalar().equal(1) &&
                         arguments[4].toScalar().equal(1);
   if (!is_plain) return {};
-  return fused_linear(context, arguments[1].toTensor(), arguments[2].toTensor(),
-                      arguments[0].toTensor());
+  return kLayer(context, arguments[1].toTensor(), arguments[2].toTensor(), arguments[0].toTensor());
 }
 
+template <auto kLayer>
 at::Tensor from_linear(Context& context, const OpArguments& arguments) {
   const at::Tensor& weights = arguments[1].toTensor();
-  if (weights.dim() != 2 || !(can_fuse(weights) || compat::is_proxy(weights))) return {};
-  return fused_linear(context, arguments[0].toTensor(), weights.t(), tensor_in(arguments[2]));
+  if (weights.dim() != 2 || !(is_ordinary_view(weights) || compat::is_proxy(weights))) return {};
+  return kLayer(context, arguments[0].toTensor(), weights.t(), tensor_in(arguments[2]));
 }
 
 }  // namespace
 
 FusedForm fused_form_of(const c10::FunctionSchema& schema) {
   static const auto* forms = new std::unordered_map<std::string, FusedForm>{
-      {"aten::addmm", {from_addmm, true}},
+      {"aten::addmm", {from_addmm<fused_linear>, true, from_addmm<with_deferred_bias>}},
       {"aten::bmm", {from_bmm, true}},
-      {"aten::linear", {from_linear, true}},
+      {"aten::linear", {from_linear<fused_linear>, true, from_linear<with_deferred_bias>}},
       {"aten::matmul", {from_matmul, true}},
       {"aten::mm", {from_mm, true}},
       {"aten::cross_entropy_loss", {fused_cross_entropy, false}},

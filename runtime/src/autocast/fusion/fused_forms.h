@@ -14,6 +14,8 @@ struct FusedForm {
   at::Tensor (*run)(Context& context, const OpArguments& arguments) = nullptr;
   /// If false, the form computes in fp32, so it also serves in mezzo::fp32 and outside regions.
   bool needs_lowered_region = false;
+  /// A lesser form to try if `run` has declined, once the arguments have been cast.
+  decltype(run) run_after_casts = nullptr;
 };
 
 /// `run` is null if the op has no fused form.

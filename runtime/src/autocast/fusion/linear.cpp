@@ -181,17 +181,19 @@ at::Tensor fused_linear(Context& context, const at::Tensor& input, const at::Ten
   return result;
 }
 
-at::Tensor with_deferred_bias(Context& context, const OpArguments& arguments) {
-  const at::Tensor &bias = arguments[0].toTensor(), &input = arguments[1].toTensor(),
-                   &weights = arguments[2].toTensor();
-  if (graph::Scope::deferring() == nullptr || input.dim() != 2 || weights.dim() != 2 ||
-      !input.is_cpu() || !context.fusions().apply(Fusion::bias, input.size(0) * weights.size(1)) ||
-      !suits_as_bias(bias, weights.size(1), input.device()) ||
-      bias.scalar_type() != input.scalar_type() || !arguments[3].toScalar().equal(1) ||
-      !arguments[4].toScalar().equal(1)) {
+at::Tensor with_deferred_bias(Context& context, const at::Tensor& input, const at::Tensor& weights,
+                              const at::Tensor& bias) {
+  const auto suits = [&](const at::Tensor& each) {
+    return each.is_cpu() && is_ordinary_view(each) && !compat::is_proxy(each) &&
+           each.scalar_type() == input.scalar_type();
+  };
+  if (!bias.defined() || !suits(input) || !suits(weights) || !suits(bias) || input.dim() < 2 ||
+      weights.dim() != 2 || weights.numel() == 0 || bias.sizes() != weights.sizes().slice(1) ||
+      !context.fusions().apply(Fusion::bias, input.numel() / weights.size(0) * weights.size(1)) ||
+      !graph::is_node_type(input.scalar_type()) || graph::Scope::deferring() == nullptr) {
     return {};
   }
-  return input.mm(weights) + bias;
+  return input.matmul(weights) + bias;
 }
 
 bool fuse_bias(Context& context, const at::Tensor& result, const at::Tensor& bias) {

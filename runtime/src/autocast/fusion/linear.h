@@ -3,8 +3,6 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "autocast/op_arguments.h"
-
 namespace mezzo::detail::autocast {
 
 class Context;
@@ -14,9 +12,10 @@ class Context;
 at::Tensor fused_linear(Context& context, const at::Tensor& input, const at::Tensor& weights,
                         const at::Tensor& bias);
 
-/// An fp32 `addmm` on the CPU as a product and a deferred sum, so that the bias and its gradient
-/// cost no pass of their own. Undefined if the call is not such a layer.
-at::Tensor with_deferred_bias(Context& context, const OpArguments& arguments);
+/// The same on arguments that already have their types, for a layer that fused_linear() has left.
+/// A CPU's `addmm` would copy the bias to every row first, so the next kernel adds it instead.
+at::Tensor with_deferred_bias(Context& context, const at::Tensor& input, const at::Tensor& weights,
+                              const at::Tensor& bias);
 
 /// Tries `result += bias`, which is how nn::Linear adds it for an input that is not a matrix.
 bool fuse_bias(Context& context, const at::Tensor& result, const at::Tensor& bias);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include <c10/util/flat_hash_map.h>
 #include "autocast/context.h"
 #include "autocast/fusion/graph/deferral.h"
 #include "autocast/fusion/graph/schedule.h"
@@ -194,7 +195,10 @@ void Scope::store_survivors() {
   first_recent_ = 0;
   std::vector<NodePtr> nodes = recent();
   first_recent_ = named_.size();
+  // Several tensors may name one node.
+  ska::flat_hash_set<const Node*> seen;
   const auto may_wait = [&](const NodePtr& node) {
+    if (!seen.insert(node.get()).second) return true;
     return (this == &of_regions() || awaits_product(node)) && !pins_memory(node);
   };
   nodes.erase(std::remove_if(nodes.begin(), nodes.end(), may_wait), nodes.end());
