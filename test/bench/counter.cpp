@@ -60,6 +60,7 @@ struct Count {
 };
 
 std::atomic<bool> counting = false;
+std::atomic<bool> inWidenedProduct = false;
 // The outermost op that is running. It is not the thread's own, since a kernel may call ops from its workers.
 std::atomic<const std::string*> running = nullptr;
 std::mutex mutex;
@@ -123,6 +124,51 @@ class Operands {
   std::vector<at::Tensor> tensors_;
 };
 
+// Gives a product fp32 copies of its bf16 arguments, and rounds its results. A CPU without bf16 instructions would
+// take an hour for the zoo, in other kernels that make other copies.
+class Widened {
+ public:
+  Widened(const c10::OperatorHandle& op, torch::jit::Stack& stack) : op_(op), stack_(stack) {
+    const bool wasCounting = counting.exchange(false);
+    const auto& arguments = op.schema().arguments();
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      c10::IValue& value = torch::jit::peek(stack, i, arguments.size());
+      if (!value.isTensor() || value.toTensor().scalar_type() != at::kBFloat16) continue;
+      if (arguments[i].alias_info() != nullptr) target_ = value.toTensor();
+      value = widen(value.toTensor());
+      hasWidened_ = true;
+    }
+    counting = wasCounting;
+  }
+
+  bool hasWidened() const { return hasWidened_; }
+
+  void roundResults() {
+    const bool wasCounting = counting.exchange(false);
+    const auto& results = op_.schema().returns();
+    for (size_t i = 0; hasWidened_ && i < results.size(); ++i) {
+      at::Tensor& result = torch::jit::peek(stack_, i, results.size()).toTensor();
+      if (!result.defined() || results[i].name() == "logsumexp") continue;
+      result = target_.defined() ? target_.resize_as_(result).copy_(result) : result.to(at::kBFloat16);
+    }
+    counting = wasCounting;
+  }
+
+ private:
+  // Keeps the strides, on which a product's copies depend.
+  static at::Tensor widen(const at::Tensor& tensor) {
+    int64_t span = 1;
+    for (int64_t i = 0; i < tensor.dim(); ++i) span += (tensor.size(i) - 1) * tensor.stride(i);
+    const at::Tensor all = tensor.as_strided({tensor.numel() > 0 ? span : 0}, {1});
+    return all.to(at::kFloat).as_strided(tensor.sizes(), tensor.strides());
+  }
+
+  const c10::OperatorHandle& op_;
+  torch::jit::Stack& stack_;
+  at::Tensor target_;
+  bool hasWidened_ = false;
+};
+
 // Takes the place of an op's CPU kernel, so it sees all that reaches the backend, whatever keys the thread has.
 class CountedKernel : public c10::OperatorKernel {
  public:
@@ -130,21 +176,30 @@ class CountedKernel : public c10::OperatorKernel {
       : kernel_(op.getComputedKernelForDispatchKey(c10::DispatchKey::CPU)), name_(std::move(name)) {}
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
-    if (!counting) return kernel_.callBoxed(op, keys, stack);
+    if (!counting) return run(op, keys, stack);
     const std::string* outer = nullptr;
     if (running.compare_exchange_strong(outer, &name_)) {
       const auto end = c10::make_scope_exit([] { running = nullptr; });
       const auto [bytes, types] = measure(op, keys, stack);
       if (bytes > 0) add(kProducts.count(name_) > 0 ? "product" : "other", name_ + types, 1, bytes);
     } else if (name_ == "copy_" && kProducts.count(*outer) > 0) {
-      const auto [bytes, types] = measure(op, keys, stack);
-      add("copy", "copy_ in " + *outer + types, 0, bytes);
+      const int64_t bytes = measure(op, keys, stack).first;
+      add("copy", "copy_ in " + *outer, 0, inWidenedProduct ? bytes / 2 : bytes);
     } else {
       kernel_.callBoxed(op, keys, stack);
     }
   }
 
  private:
+  void run(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) const {
+    if (kProducts.count(name_) == 0) return kernel_.callBoxed(op, keys, stack);
+    Widened widened(op, *stack);
+    const bool outer = inWidenedProduct.exchange(inWidenedProduct || widened.hasWidened());
+    kernel_.callBoxed(op, keys, stack);
+    inWidenedProduct = outer;
+    widened.roundResults();
+  }
+
   // Runs the kernel, and returns its bytes and their types.
   std::pair<int64_t, std::string> measure(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                                           torch::jit::Stack* stack) const {
@@ -158,7 +213,7 @@ class CountedKernel : public c10::OperatorKernel {
       if (!arguments[i].is_out() && (!isSelf || kNeverReadsSelf.count(name_) == 0)) read.add(value);
       if (arguments[i].alias_info() != nullptr && arguments[i].alias_info()->isWrite()) written.add(value);
     }
-    kernel_.callBoxed(op, keys, stack);
+    run(op, keys, stack);
     for (const c10::IValue& result : torch::jit::last(*stack, op.schema().returns().size())) written.add(result);
 
     if (kIndexesSelf.count(name_) == 0) self.reset();
@@ -180,7 +235,9 @@ std::unique_ptr<at::ObserverContext> onUserEvent(const at::RecordFunction& event
   if (counting && name.rfind(kOwnKernel, 0) == 0) {
     TORCH_CHECK(event.inputs().size() == 1 && event.inputs()[0].isInt(), name,
                 " must give its bytes as its only input");
-    add(name.substr(kOwnKernel.size()) == "rescale" ? "update" : "other", name, 1, event.inputs()[0].toInt());
+    const std::string kernel = name.substr(kOwnKernel.size());
+    const char* kind = kernel == "attention" ? "product" : "other";
+    add(kernel == "rescale" ? "update" : kind, name, 1, event.inputs()[0].toInt());
   }
   return nullptr;
 }
@@ -212,7 +269,7 @@ void install() {
 
 void setCounting(bool on) {
   static std::once_flag installed;
-  if (on) std::call_once(installed, install);
+  std::call_once(installed, install);
   counting = on;
 }
 

@@ -14,6 +14,7 @@ so it sees no op that is deferred, and all that mezzo calls itself.
 - The products are matrix products, convolutions and attention. A copy that one makes through an op,
   as to broadcast a bias, adds to the bytes outside products, but is no launch. A GPU's libraries
   make other copies than a CPU's, so the report also gives the ratio without them.
+- A bf16 product runs in fp32 on copies, so the counts are quick to take, and the same, on any CPU.
 - Each of mezzo's own kernels is one launch, and reports its bytes in an event for the profiler.
 
 torch.compile has autocast and channels-last, and compiles the loss with the model. Its shapes are

@@ -67,6 +67,12 @@ std::optional<attention::Problem> problem_in(Context& context, c10::ArrayRef<c10
   return problem;
 }
 
+int64_t bytes_of(c10::ArrayRef<c10::IValue> tensors) {
+  int64_t bytes = 0;
+  for (const c10::IValue& each : tensors) bytes += static_cast<int64_t>(each.toTensor().nbytes());
+  return bytes;
+}
+
 /// New memory in which the heads of one position are neighbours.
 at::Tensor empty_by_position(c10::IntArrayRef sizes, const at::TensorOptions& options) {
   c10::DimVector swapped(sizes);
@@ -86,6 +92,8 @@ bool run_own_attention(Context& context, const c10::OperatorHandle& op, torch::j
   if (output.stride(3) != 1) output = at::empty(query.sizes(), query.options());
   at::Tensor logsumexp =
       empty_by_position(query.sizes().slice(0, 3), query.options().dtype(c10::kFloat));
+  const env::KernelEvent event("mezzo::kernel::attention",
+                               bytes_of(arguments.slice(0, 3)) + bytes_of({output, logsumexp}));
   attention::forward_on_cpu(*problem, strided<void>(output), strided<float>(logsumexp),
                             env::share_between_threads);
   torch::jit::drop(stack, arguments.size());
@@ -107,6 +115,8 @@ bool run_own_attention_backward(Context& context, const c10::OperatorHandle& op,
   std::array<at::Tensor, 3> gradients;
   for (size_t i = 0; i < gradients.size(); ++i)
     gradients[i] = empty_by_position(arguments[i + 1].toTensor().sizes(), output.options());
+  const env::KernelEvent event("mezzo::kernel::attention",
+                               bytes_of(arguments.slice(0, 6)) + bytes_of(arguments.slice(1, 3)));
   attention::backward_on_cpu(
       *problem, strided<const void>(of_output), strided<const void>(output),
       strided<const float>(arguments[5].toTensor()),

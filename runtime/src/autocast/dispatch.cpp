@@ -137,8 +137,7 @@ void run_in_mode(Context& context, const c10::OperatorHandle& op, const OpTraits
   for (BufferWrite& write : writes) {
     if (write.position) write.given = arguments[*write.position].toTensor();
   }
-  if (!may_fuse ||
-      !try_fused_form(context, {traits.fused.run_after_casts}, mode, arguments, stack)) {
+  if (!try_fused_form(context, {traits.fused.run_after_casts}, mode, arguments, stack)) {
     // A new call, unlike a redispatch, shows profilers the types that the op really ran in.
     if (arguments.changed() || widens_result ||
         (may_read_rounded(traits) && awaits_proxies(arguments))) {
