@@ -99,6 +99,12 @@ TEST_P(HandWrittenAttention, OtherFormulasAreLeftAsTheyAre) {
         return scores.softmax(-1).matmul(all[2]);
       },
       [&](auto& all) {
+        const Tensor left_padding = torch::arange(40, device()).lt(5).to(torch::kFloat);
+        return ((scores_of(all) * 0.3).masked_fill(future, -16384) + left_padding * -16384)
+            .softmax(-1)
+            .matmul(all[2]);
+      },
+      [&](auto& all) {
         const Tensor scores = scores_of(all) * 0.3;
         scores.data().mul_(0.5);
         return scores.softmax(-1).matmul(all[2]);
@@ -137,8 +143,29 @@ TEST_P(HandWrittenAttention, ARowThatIsAllHiddenIsWhatTheProgramsSoftmaxMakesIt)
     const Tensor scores = (scores_of(all) * 0.3).masked_fill(left_padding, -1e9);
     return scores.masked_fill(future, -INFINITY).softmax(-1).matmul(all[2]);
   }));
-  const Tensor result = autocast([&] { return with_fill(-INFINITY)(leaves); });
-  EXPECT_TRUE(result.isnan().equal(with_fill(-INFINITY)(leaves).isnan()));
+  const Tensor result = autocast([&] { return with_fill(-INFINITY)(leaves); }),
+               expected = with_fill(-INFINITY)(leaves);
+  EXPECT_TRUE(result.isnan().equal(expected.isnan()));
+  const Tensor of_values = torch::autograd::grad({result.sum()}, {leaves[2]})[0];
+  EXPECT_TRUE(
+      of_values.isnan().equal(torch::autograd::grad({expected.sum()}, {leaves[2]})[0].isnan()));
+}
+
+TEST_P(HandWrittenAttention, KeysThatAreFilledOverMayHoldAnything) {
+  const Tensor is_unused = torch::arange(40, device()).gt(30);
+  const torch::NoGradGuard no_grad;
+  for (const double junk : {double{NAN}, double{INFINITY}, 1e4, 1e30}) {
+    leaves[1].slice(2, 31).fill_(junk);
+    for (const Tensor& mask : {is_unused, future.logical_or(is_unused)}) {
+      const auto run = [&] {
+        weights = (scores_of(leaves) * 0.3).masked_fill(mask, -1e4).softmax(-1);
+        return weights.matmul(leaves[2]);
+      };
+      const Tensor expected = run();
+      EXPECT_TRUE(near(autocast(run), expected, tolerance())) << junk;
+      EXPECT_TRUE(is_pending(weights));
+    }
+  }
 }
 
 TEST_P(HandWrittenAttention, AProgramThatReadsItsWeightsGetsThem) {

@@ -189,6 +189,28 @@ TEST_P(Graph, AModelGivesTheSameBitsWithGradientsOnOrOff) {
   }
 }
 
+TEST_P(Graph, ARunningSumDoesNotKeepItsTermsAlive) {
+  choose("auto");
+  const Tensor gain = parameter({256, 256}), row = parameter({256}), data = randn({256, 256}),
+               source = gain.flip(0);
+  const std::function<Tensor()> terms[] = {[&] { return row.diag_embed(); },
+                                           [&] { return source + data; }};
+  for (const auto& term : terms) {
+    std::vector<std::weak_ptr<detail::autocast::graph::Node>> nodes;
+    autocast([&] {
+      const torch::NoGradGuard no_grad;
+      Tensor total = gain.flip(0);
+      for (int i = 0; i < 60; ++i) {
+        const Tensor next = term();
+        nodes.push_back(detail::autocast::graph::lazy_value_of(next).node);
+        total = total + next;
+      }
+      const auto is_alive = [](const auto& node) { return !node.expired(); };
+      EXPECT_LE(std::count_if(nodes.begin(), nodes.end(), is_alive), 16) << &term - terms;
+    });
+  }
+}
+
 TEST_P(Graph, DropoutDrawsTheOriginalsMask) {
   const Tensor x = parameter({8, 16});
   const auto run = [&] {

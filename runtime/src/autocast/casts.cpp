@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "autocast/context.h"
+#include "autocast/fusion/graph/channels_last.h"
 #include "autocast/fusion/graph/tensors.h"
 #include "autocast/fusion/lazy_tensor.h"
 #include "autocast/fusion/type_changes.h"
@@ -95,7 +96,11 @@ void lower(Context& context, const OpTraits& op, OpArguments& arguments) {
         [&](const at::Tensor& tensor) {
           return is_fp32_or_lower(tensor) && tensor.scalar_type() != type;
         },
-        [&](const at::Tensor& tensor) { return lowered(context, tensor, elements); });
+        [&](const at::Tensor& tensor) {
+          const bool is_image = i == 0 && op.product.kind == ProductKind::convolution;
+          const at::Tensor image = is_image ? graph::lowered_image(context, tensor) : at::Tensor();
+          return image.defined() ? image : lowered(context, tensor, elements);
+        });
   }
 }
 

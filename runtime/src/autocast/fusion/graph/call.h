@@ -25,6 +25,9 @@ class Call {
   /// `written` is the op's destination, if it has one.
   Call(Context& context, Scope& scope, const OpArguments& arguments, const at::Tensor& written);
 
+  /// Has the op deferred however small its arguments are.
+  void insist() { is_worthwhile_ = device_.has_value(); }
+
   /// No results if nodes cannot hold every argument, or deferring the op is unlikely to pay.
   Results results_by(const Formula& formula);
 

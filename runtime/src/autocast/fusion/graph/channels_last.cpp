@@ -41,6 +41,21 @@ LayoutUse layout_use_of(const c10::FunctionSchema& schema) {
   return either.count(schema.name()) != 0 ? LayoutUse::takes_either : LayoutUse::as_given;
 }
 
+at::Tensor lowered_image(Context& context, const at::Tensor& image) {
+  Scope* scope = Scope::deferring();
+  if (scope == nullptr || image.dim() != 4 || !can_fuse(image) || image.requires_grad() ||
+      !image.is_contiguous() || image.key_set().has(compat::kLazyKey) ||
+      !context.fusions().apply(Fusion::layout, image.numel()) ||
+      env::is_capturing_graph(image.device())) {
+    return {};
+  }
+  const Value data{scope->borrow(image), Sizes(image.sizes()), Sizes(image.strides()),
+                   image.storage_offset()};
+  const Value low = copy_of(data, context.settings().low_type(), data.strides);
+  store({{low.node, strides_in_format(low.sizes, c10::MemoryFormat::ChannelsLast)}});
+  return tensor_for(low);
+}
+
 bool relay_images(Context& context, LayoutUse use, OpArguments& arguments) {
   if (use == LayoutUse::as_given || !context.fusions().is_on(Fusion::layout)) return false;
   c10::SmallVector<size_t, 3> images;

@@ -21,6 +21,10 @@ enum class LayoutUse {
 
 LayoutUse layout_use_of(const c10::FunctionSchema& schema);
 
+/// A convolution's input, cast and laid out in one pass. Undefined unless it is the program's data,
+/// whose cast could not be deferred.
+at::Tensor lowered_image(Context& context, const at::Tensor& image);
+
 /// Replaces the op's images by channels-last ones, if that pays. Returns whether it did. The
 /// op's four-dimensional results would have been contiguous.
 bool relay_images(Context& context, LayoutUse use, OpArguments& arguments);

@@ -12,6 +12,7 @@
 #include "autocast/fusion/operands.h"
 #include "autocast/op_traits.h"
 #include "autocast/precision/exact_op.h"
+#include "autocast/region.h"
 #include "env/entry.h"
 #include "torch_compat/dispatcher.h"
 #include "torch_compat/per_op.h"
@@ -29,6 +30,7 @@ struct OpForm {
   bool may_alias = false;
   /// It is the program's own, and may write arguments that its schema does not mark.
   bool is_custom = false;
+  bool is_cast = false;
   LayoutUse layout = LayoutUse::as_given;
 };
 
@@ -63,7 +65,9 @@ OpForm read_form(const c10::OperatorHandle& op) {
           is_composite || (traits.written.empty() && (traits.is_view || !reads_values(op))),
           is_custom || traits.only_reshapes || traits.name == "set_" ||
               op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd),
-          is_custom, layout_use_of(op.schema())};
+          is_custom,
+          traits.name == "_to_copy",
+          layout_use_of(op.schema())};
 }
 
 void before_writes(Scope& scope, const OpForm& form, const OpTraits& traits,
@@ -87,11 +91,13 @@ void store_now(const Value& value) {
   if (value) store({{value.node}});
 }
 
-bool defer(Context& context, Scope& scope, const Formula& formula, const OpArguments& arguments,
+bool defer(Context& context, Scope& scope, const OpForm& form, const OpArguments& arguments,
            torch::jit::Stack& stack) {
   const at::Tensor none;
   Call call(context, scope, arguments, none);
-  const Results results = call.results_by(formula);
+  // A small gradient's cast can share a launch with others, or join the op that reads it.
+  if (form.is_cast && current_mode() == RegionMode::off) call.insist();
+  const Results results = call.results_by(*form.formula);
   if (results.empty()) return false;
   torch::jit::drop(stack, arguments.size());
   for (const Value& result : results)
@@ -193,6 +199,8 @@ void run_now(Context& context, Scope* scope, const c10::OperatorHandle& op, cons
   op.redispatchBoxed(keys, &stack);
   if (!device || !traits.written.empty() || form.may_alias) return;
   for_each_result(op, stack, [&](at::Tensor& result) {
+    if (is_ordinary_view(result) && context.fusions().apply(Fusion::general, result.numel()))
+      scope->settle();
     adopt(context, result, is_relaid && result.dim() == 4, *device);
   });
 }
@@ -226,7 +234,7 @@ void run_or_defer(Context& context, const c10::OperatorHandle& op, const OpForm&
   if (Scope* watching = Scope::current()) before_writes(*watching, form, traits, arguments);
   if (scope != nullptr && form.formula != nullptr) {
     if (traits.written.empty()) {
-      if (defer(context, *scope, *form.formula, arguments, stack)) return;
+      if (defer(context, *scope, form, arguments, stack)) return;
     } else if (defer_write(context, *scope, *form.formula, arguments)) {
       // The op's first argument is also its result.
       return torch::jit::drop(stack, count - 1);

@@ -25,6 +25,19 @@ constexpr c10::DebugInfoKind kScopeSlot = c10::DebugInfoKind::TEST_INFO_2;
 /// A run of ops with no library op in it is cut after this many, which bounds a graph's depth.
 constexpr size_t kMostRecentNodes = 96;
 
+/// A pending node, such as a running sum, may keep about this many large buffers alive.
+constexpr int64_t kMostBuffers = 8;
+
+bool holds_many_buffers(const NodePtr& node) {
+  int64_t total = 0, largest = 0;
+  for (const NodePtr& each : nodes_under(node)) {
+    if (each->kind != Kind::memory || each->borrowed_version) continue;
+    total += each->bytes();
+    largest = std::max(largest, each->bytes());
+  }
+  return total > kMostBuffers * std::max(largest, node->bytes());
+}
+
 bool reads(const NodePtr& node, const NodePtr& loan) {
   const std::vector<NodePtr> under = nodes_under(node);
   return std::find(under.begin(), under.end(), loan) != under.end();
@@ -66,7 +79,9 @@ void Scope::add(const NodePtr& node) {
   auto lock = lock_graph();
   if (node->is_stored()) return;
   named_.push_back(node);
-  const bool is_long = named_.size() - first_recent_ > kMostRecentNodes;
+  const size_t count = named_.size() - first_recent_;
+  const bool is_long =
+      count > kMostRecentNodes || (count % kMostBuffers == 0 && holds_many_buffers(node));
   lock.unlock();
   if (is_long) settle();
 }
