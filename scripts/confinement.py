@@ -34,6 +34,9 @@ RULES = [
             "autocast/precision/harm_check.cpp",
             "autocast/precision/kernel_guard.cpp",
             "autocast/unscaled_backward.cpp",
+            "autocast/fusion/graph/deferral.cpp",
+            # A request for a lazy tensor's pointer launches a kernel.
+            "autocast/fusion/graph/launch.cpp",
             "env/entry.",
         ),
         "It is only for a function that LibTorch calls. Take a Context as an argument.",

@@ -6,7 +6,7 @@ namespace {
 
 constexpr double kLimitOfNorm = 0.1;
 
-struct OwnSgd : optim::SGD {
+struct DerivedSgd : optim::SGD {
   using SGD::SGD;
 };
 
@@ -63,7 +63,7 @@ TEST_P(ClipAndStep, FollowsTheOriginalWithEachOptimizer) {
   for (const MakeOptimizer& each :
        {sgd(), adam(), maker<optim::RMSprop>(optim::RMSpropOptions(0.01).eps(0.05)),
         maker<optim::Adagrad>(optim::AdagradOptions(0.05).eps(0.05)),
-        maker<OwnSgd>(optim::SGDOptions(0.5))}) {
+        maker<DerivedSgd>(optim::SGDOptions(0.5))}) {
     expect_original(each);
   }
 }

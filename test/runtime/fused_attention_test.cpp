@@ -143,8 +143,8 @@ TEST_P(HandWrittenAttention, ARowThatIsAllHiddenIsWhatTheProgramsSoftmaxMakesIt)
     const Tensor scores = (scores_of(all) * 0.3).masked_fill(left_padding, -1e9);
     return scores.masked_fill(future, -INFINITY).softmax(-1).matmul(all[2]);
   }));
-  const Tensor result = autocast([&] { return with_fill(-INFINITY)(leaves); }),
-               expected = with_fill(-INFINITY)(leaves);
+  const Tensor result = autocast([&] { return with_fill(-HUGE_VAL)(leaves); }),
+               expected = with_fill(-HUGE_VAL)(leaves);
   EXPECT_TRUE(result.isnan().equal(expected.isnan()));
   const Tensor of_values = torch::autograd::grad({result.sum()}, {leaves[2]})[0];
   EXPECT_TRUE(

@@ -92,7 +92,7 @@ class RandomFormula {
     }
   }
 
-  Tensor next(Tensor x) {
+  Tensor next(const Tensor& x) {
     const int64_t kind = below(8);
     if (kind < 3) return pointwise(x);
     if (kind < 5) return view(x);

@@ -439,7 +439,8 @@ TEST_P(Replicas, SamplesThatEachRankPutsInItsOwnRowsAreAllKept) {
     own.rows.narrow(0, 8 * own.calls + 2 * rank(), 2).copy_(x.narrow(0, 0, 2).abs() + 10);
   });
   job->train(0, 5);
-  const Tensor written = writer_of(*job).rows.view({5, 8, kWidth}).narrow(1, 0, 2 * world_size());
+  const Tensor written =
+      writer_of(*job).rows.view({5, 8, kWidth}).narrow(1, 0, int64_t{2} * world_size());
   EXPECT_TRUE(written.ge(10).all().item<bool>());
 }
 

@@ -160,7 +160,7 @@ at::Tensor attend(Context& context, const Scores& scores, const at::Tensor& valu
   const at::Tensor result =
       run_library_attention(context, scores, queries.masked_fill(is_hidden, 0), values,
                             (bias - highest).masked_fill(is_nan, 0));
-  return result.defined() ? result + (highest - highest).to(result.scalar_type()) : result;
+  return result.defined() ? result.masked_fill(highest.isfinite().logical_not(), NAN) : result;
 }
 
 }  // namespace

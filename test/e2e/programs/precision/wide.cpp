@@ -78,7 +78,8 @@ void run() {
   Net net;
   Adam optimizer(net.parameters(), 2e-3);
   const Features places(2);
-  const auto centre = 150 + 30 * torch::rand({kWidth});
+  // With a much larger offset, the original's own batch norm loses digits, and mezzo's trains better.
+  const auto centre = 20 + 4 * torch::rand({kWidth});
   for (int step = 0; step < 50; ++step) {
     const auto u = torch::rand({kRows, 2}) * 2 - 1;
     const auto target = 2 * u.abs().sum(1, true) + 0.2 * torch::randn({kRows, 1});

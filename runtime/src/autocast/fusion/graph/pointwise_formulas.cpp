@@ -144,7 +144,7 @@ Value plus_multiple(const Value& a, const Value& b, double factor) {
 
 Value power(Call& call) {
   const double exponent = call.number(1);
-  const Value x = call[0];
+  Value x = call[0];
   if (exponent == 1) return x;
   if (exponent == 2) return x * x;
   if (exponent == 3) return x * x * x;

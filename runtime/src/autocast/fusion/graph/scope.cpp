@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include <c10/util/flat_hash_map.h>
+#include <functional>
 #include "autocast/context.h"
 #include "autocast/fusion/graph/deferral.h"
 #include "autocast/fusion/graph/schedule.h"
@@ -137,13 +138,20 @@ NodePtr Scope::borrow(const at::Tensor& tensor) {
   node->borrowed_version = node->memory._version();
   if (current_mode() == RegionMode::off) node->lender = tensor;
   borrowed_.emplace(storage, node);
+  if (loans_.size() == loans_.capacity()) {
+    loans_.erase(
+        std::remove_if(loans_.begin(), loans_.end(), std::mem_fn(&std::weak_ptr<Node>::expired)),
+        loans_.end());
+    loans_.reserve(2 * loans_.size());
+  }
+  loans_.push_back(node);
   return node;
 }
 
 void Scope::give_back(const std::weak_ptr<Node>& loan) {
   constexpr int64_t kSmallShare = 8;
   std::vector<std::weak_ptr<Node>> readers;
-  if (const NodePtr borrowed = loan.lock()) {
+  if (const NodePtr borrowed = loan.lock(); borrowed && borrowed->borrowed_version) {
     const auto lock = lock_graph();
     for (const std::weak_ptr<Node>& entry : named_) {
       const NodePtr node = entry.lock();
@@ -157,7 +165,7 @@ void Scope::give_back(const std::weak_ptr<Node>& loan) {
     if (const NodePtr node = reader.lock()) store({{node}});
   }
   const NodePtr borrowed = loan.lock();
-  if (!borrowed) return;
+  if (!borrowed || !borrowed->borrowed_version) return;
   check_unwritten(*borrowed);
   const compat::PlainOps plain;
   const c10::StreamGuard on_own_stream(*borrowed->stream);
@@ -230,15 +238,16 @@ void Scope::end() noexcept {
   };
   // After an error, another of autograd's threads may still be running a node.
   auto lock = lock_graph();
-  if (held_.empty() && named_.empty() && borrowed_.empty()) return;
+  if (held_.empty() && named_.empty() && loans_.empty()) return;
   held_.clear();
-  const auto loans = std::exchange(borrowed_, {});
+  borrowed_.clear();
+  const std::vector<std::weak_ptr<Node>> loans = std::exchange(loans_, {});
   lock.unlock();
   attempt([&] {
     settle();
     store_survivors();
   });
-  for (const auto& loan : loans) attempt([&] { give_back(loan.second); });
+  for (const auto& loan : loans) attempt([&] { give_back(loan); });
   lock.lock();
   named_.clear();
   first_recent_ = 0;

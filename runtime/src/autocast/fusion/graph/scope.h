@@ -74,6 +74,8 @@ class Scope : public c10::DebugInfoBase {
   std::vector<std::weak_ptr<Node>> named_;
   size_t first_recent_ = 0;
   std::unordered_multimap<const c10::StorageImpl*, std::weak_ptr<Node>> borrowed_;
+  /// The same nodes in a repeatable order, which decides the kernels at the scope's end.
+  std::vector<std::weak_ptr<Node>> loans_;
   std::vector<at::Tensor> held_;
 };
 

@@ -1,9 +1,9 @@
 #include "autocast/fusion/graph/values.h"
 
 #include <ATen/ExpandUtils.h>
-#include <ATen/TensorUtils.h>
 
 #include <algorithm>
+#include "torch_compat/view_strides.h"
 
 namespace mezzo::detail::autocast::graph {
 namespace {
@@ -102,7 +102,7 @@ Value expand(const Value& value, c10::IntArrayRef sizes) {
 }
 
 Value reshape(const Value& value, c10::IntArrayRef sizes) {
-  if (auto strides = at::detail::computeStride(value.sizes, value.strides, Sizes(sizes)))
+  if (auto strides = compat::strides_of_view(value.sizes, value.strides, Sizes(sizes)))
     return {value.node, Sizes(sizes), std::move(*strides), value.offset};
   return reshape(copy_of(value, value.node->type, c10::contiguous_strides(value.sizes)), sizes);
 }
