@@ -9,14 +9,14 @@ POSITIONS = 1024
 
 # Bytes a parameter, all in fp32. AdamW reads the weight, the gradient and two moments, and writes
 # all but the gradient.
-READ, REWRITE, ADAMW = 4, 8, 28
+READ, WRITE, REWRITE, ADAMW = 4, 4, 8, 28
 LEAST_BYTES = READ + ADAMW
 
 
 def bytes_moved(precision: str) -> int:
-    """Backward's last pass unscales, or with no scale only looks for overflow. The clip reads for
-    the norm and then multiplies. The step looks for overflow again, and updates."""
-    return (REWRITE if precision == "fp16" else READ) + (READ + REWRITE) + (READ + ADAMW)
+    """Backward's last pass unscales, or with no scale only looks for overflow. One pass reads for
+    the norm, and the update also stores the clipped gradient."""
+    return (REWRITE if precision == "fp16" else READ) + READ + ADAMW + WRITE
 
 
 def parameter_count(shape: Sequence[int]) -> int:

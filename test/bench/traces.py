@@ -57,7 +57,11 @@ def gpu_profile(events: list[Event]) -> Profile:
 
 def cpu_profile(events: list[Event]) -> Profile:
     """An op's time leaves out the ops that it calls."""
-    ops = [dict(event, own=event["dur"]) for event in events if event["cat"] == "cpu_op"]
+    ops = [
+        dict(event, own=event["dur"])
+        for event in events
+        if event["cat"] == "cpu_op" or event["name"].startswith("mezzo::kernel::")
+    ]
     callers: dict[object, list[Event]] = defaultdict(list)
     for op in sorted(ops, key=lambda op: (op["ts"], -op["dur"])):
         stack = callers[op["tid"]]
