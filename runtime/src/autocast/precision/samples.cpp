@@ -33,8 +33,12 @@ std::vector<float> sample_of(const at::Tensor& tensor, int64_t most) {
   const at::Tensor host =
       compat::with_own_memory(dense.as_strided({(count + stride - 1) / stride}, {stride}))
           .to(c10::kCPU, c10::kFloat)
-          .contiguous();
-  return {host.const_data_ptr<float>(), host.const_data_ptr<float>() + host.numel()};
+          .resolve_neg();
+  const float* const values = host.const_data_ptr<float>();
+  const int64_t step = host.stride(0);
+  std::vector<float> sample(host.numel());
+  for (size_t i = 0; i < sample.size(); ++i) sample[i] = values[static_cast<int64_t>(i) * step];
+  return sample;
 }
 
 bool is_compared(float actual, float exact) {
