@@ -73,7 +73,7 @@ void backward_on_cpu(const Problem& problem, const Input& output_gradient, const
 
 bool has_fast_attention() {
 #ifdef MEZZO_WITH_HIGHWAY
-  static const bool is_fast = attention::loops().has_native_products && !attention::has_amx();
+  static const bool is_fast = !attention::has_amx();
   return is_fast;
 #else
   return false;

@@ -266,10 +266,6 @@ void expect_right(const Case& given) {
   }
 }
 
-TEST(AttentionTest, IsFastOnlyWithNativeProducts) {
-  EXPECT_TRUE(attention::highway_loops().has_native_products || !has_fast_attention());
-}
-
 TEST(AttentionTest, TakesAnyHeadSize) {
   for (const int64_t size : {1, 2, 3, 15, 16, 17, 32, 33, 48, 64, 65, 100, 128, 255, 256}) {
     expect_right(Case({1, 2, 2, 19, 22, size}));

@@ -70,8 +70,7 @@ void backward_on_cpu(const Problem& problem, const Input& output_gradient, const
 
 }  // namespace attention
 
-/// Whether the passes above use the CPU's bf16 dot products, and the CPU lacks the AMX that makes
-/// LibTorch's own fast. Without those dot products they are right, but slow.
+/// Whether the passes above are faster than LibTorch's, which are fast only with AMX.
 bool has_fast_attention();
 
 }  // namespace mezzo::kernels
