@@ -21,7 +21,7 @@ from scripts.workspace import ROOT, has_gpu
 BENCH = "test/bench/bench.py"
 TINY_RUN = ["--tiny", "--rounds", "1"]
 RATIO = r" +[\d.]+x +-"
-FUSIONS = ["loss", "logits", "head", "norm", "bias", "embedding"]
+FUSIONS = ["general", "layout", "attention", "loss", "logits", "head", "norm", "bias", "embedding"]
 
 
 def run_script(script, mezzo_build, *arguments, precision="bf16"):
