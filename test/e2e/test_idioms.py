@@ -31,6 +31,7 @@ OVERFLOWS_AT_FIXED_SCALE = {
     "skipped_step": 32768,
     "value_clip": 32768,
 }
+TWO_FORMS = "weights_casts", "target_network"
 TOLERANCE = {"fp16": 0.1, "bf16": 0.05}
 
 
@@ -135,7 +136,9 @@ EVERY_FUSION = {"MEZZO_FUSIONS": "always", "MEZZO_MAX_LOGITS_MIB": "0"}
 def test_16_bits_train_like_the_original(lab, program, case, precision, device, variables):
     expected = original_run(lab, program.original, case, device).final_figures()
     converted = lab.run(program, precision, device=device, **variables).case(case)
-    assert converted.final_figures() == pytest.approx(expected, rel=TOLERANCE[precision], abs=0)
+    # There one network has casts and its copy a region, which rounds a product before its bias.
+    rounding = 0.005 if variables and (program.name, case) == TWO_FORMS else 0
+    assert converted.final_figures() == pytest.approx(expected, TOLERANCE[precision], rounding)
 
     types = converted.product_types() - ({"Float"} if case in MAY_HAVE_FP32_PRODUCT else set())
     assert types == {TYPE_NAMES[precision]} | ({"Float"} if case in HAS_FP32_PRODUCT else set())
