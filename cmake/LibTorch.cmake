@@ -13,11 +13,11 @@ if(NOT Torch_FOUND)
   endif()
 endif()
 if(NOT Torch_FOUND)
-  message(FATAL_ERROR "The runtime needs LibTorch 2.10 or later. Add its folder to "
+  message(FATAL_ERROR "The runtime needs LibTorch 2.3 or later. Add its folder to "
     "CMAKE_PREFIX_PATH, or pip install torch, or set MEZZO_BUILD_RUNTIME=OFF.")
 endif()
-if(Torch_VERSION VERSION_LESS 2.10)
-  message(FATAL_ERROR "The runtime needs LibTorch 2.10 or later, but ${Torch_DIR} is ${Torch_VERSION}.")
+if(Torch_VERSION VERSION_LESS 2.3)
+  message(FATAL_ERROR "The runtime needs LibTorch 2.3 or later, but ${Torch_DIR} is ${Torch_VERSION}.")
 endif()
 
 include(${CMAKE_CURRENT_LIST_DIR}/MezzoAbi.cmake)
