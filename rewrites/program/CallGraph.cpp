@@ -47,7 +47,7 @@ CallGraph::CallGraph(const Program &Whole) {
           Callers[Target].push_back(Caller);
   }
 
-  findRoots(Whole.HasMain);
+  findRoots(Whole.HasMain || Whole.IsBesideMain);
   Reachable = closureOf(Roots);
   for (const Function *Defined : Reachable)
     append_range(Sites, make_pointer_range(Defined->Sites));

@@ -89,9 +89,12 @@ std::vector<Program> linkPrograms(ArrayRef<FileFacts> Files,
     return Reached.contains(File->MainFile) ||
            (Kept == Orphans::Requested && !IsRequested(File));
   });
-  if (!Sorted.empty())
-    Programs.emplace_back(link(Sorted, Libraries)).IsRequested =
-        any_of(Sorted, IsRequested);
+  if (!Sorted.empty()) {
+    Program Rest = link(Sorted, Libraries);
+    Rest.IsBesideMain = !Programs.empty();
+    Rest.IsRequested = any_of(Sorted, IsRequested);
+    Programs.push_back(std::move(Rest));
+  }
   return Programs;
 }
 

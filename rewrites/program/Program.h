@@ -12,6 +12,9 @@ struct Program {
   std::vector<const FileFacts *> Files;
   /// If so, it is the first file's.
   bool HasMain = false;
+  /// For the orphans, whether another program has a `main`. A function in a
+  /// header that nothing calls is then unused, and no entry to a library.
+  bool IsBesideMain = false;
   /// Whether the user named one of its files.
   bool IsRequested = false;
   /// Whether every project function that it uses is defined in it.
