@@ -54,7 +54,22 @@ private:
 
 } // namespace
 
+/// Python's code may do anything with a tensor, and its own ops must not fall
+/// under a region's rules.
+static bool entersPython(const FunctionDecl *Callee, UnitContext &File) {
+  const auto HoldsTensors = [&](const ParmVarDecl *Each) {
+    return File.Types.holdsTensors(Each->getType());
+  };
+  return Callee && File.Index.isForeign(*Callee) &&
+         StringRef(Callee->getQualifiedNameAsString())
+             .starts_with("pybind11::") &&
+         (Callee->getOverloadedOperator() == OO_Call ||
+          llvm::any_of(Callee->parameters(), HoldsTensors));
+}
+
 static bool mayUseMemory(const FunctionDecl *Callee, UnitContext &File) {
+  if (entersPython(Callee, File))
+    return true;
   return ForeignSearch(
              File,
              [&](const CallExpr &Call) {
