@@ -4,6 +4,6 @@
   entry: mezzo-tidy --exit-code -j0
   args: [-p, build]
   language: system
-  files: \.(cpp|cc|cxx|c\+\+|C)$
+  files: \.(cpp|cc|cxx|c\+\+|C|cu)$
   # One plan must cover all the sources.
   require_serial: true

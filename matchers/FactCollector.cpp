@@ -3,6 +3,7 @@
 #include "matchers/sites/FunctionScanner.h"
 #include "matchers/sites/Recorders.h"
 #include "matchers/torch/TensorOps.h"
+#include "clang/AST/Attr.h"
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/xxhash.h"
 
@@ -80,6 +81,9 @@ static void scanFunctions(SmallVector<const FunctionDecl *> Queue,
       continue;
     if (const FunctionDecl *Definition = nullptr; Next.hasBody(Definition))
       Facts.Functions.push_back(scanFunction(*Definition, File, Queue));
+    // Code for the GPU is not read, and does nothing to tensors.
+    else if (Next.hasAttr<CUDAGlobalAttr>() || Next.hasAttr<CUDADeviceAttr>())
+      Facts.Functions.emplace_back().Id = File.Index.idOf(Next);
     else if (mustBeDefinedElsewhere(Next))
       Facts.Undefined.push_back(File.Index.idOf(Next));
   }

@@ -10,6 +10,7 @@ add_library(mezzo_tidy STATIC
   driver/Configuration.cpp
   driver/ConfigurationQueries.cpp
   driver/Conversion.cpp
+  driver/CudaCommands.cpp
   driver/Inclusions.cpp
   driver/LoadedChecks.cpp
   driver/OtherSources.cpp
@@ -65,3 +66,6 @@ install(TARGETS mezzo-tidy-plugin DESTINATION ${CMAKE_INSTALL_LIBDIR})
 # The tool looks for the runtime's headers in ../include, so the build folder has them too.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/runtime/include/mezzo ${PROJECT_BINARY_DIR}/include/mezzo SYMBOLIC)
+
+install(DIRECTORY cuda-fallbacks DESTINATION share/mezzo)
+file(COPY cuda-fallbacks DESTINATION ${PROJECT_BINARY_DIR}/share/mezzo)

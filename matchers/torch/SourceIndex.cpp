@@ -2,6 +2,7 @@
 
 #include "matchers/torch/TorchTypes.h"
 #include "clang/AST/ASTLambda.h"
+#include "clang/AST/Attr.h"
 #include "clang/Index/USRGeneration.h"
 #include "clang/Lex/Lexer.h"
 #include "llvm/Support/FileSystem.h"
@@ -57,9 +58,14 @@ bool SourceIndex::isForeign(const Decl &Declaration) {
 }
 
 bool SourceIndex::needsBodyOf(const Decl &Function) {
+  const FunctionDecl *Declared = Function.getAsFunction();
+  // Code for the GPU has no tensors, and may use what only nvcc knows.
+  if (Declared && !Declared->hasAttr<CUDAHostAttr>() &&
+      (Declared->hasAttr<CUDAGlobalAttr>() ||
+       Declared->hasAttr<CUDADeviceAttr>()))
+    return false;
   if (Function.isTemplated() || isProject(Function))
     return true;
-  const FunctionDecl *Declared = Function.getAsFunction();
   // Classes may still be incomplete, so what they hold is not remembered.
   TypeContents Types;
   return Declared &&

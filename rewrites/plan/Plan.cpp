@@ -92,7 +92,8 @@ public:
 private:
   void index(const FileFacts &File) {
     const bool IsNamed = Request.Sources.count(File.MainFile) > 0;
-    if (!File.Compiles && (IsNamed || IsWhole) && BrokenSource.empty())
+    if (!File.Compiles && (IsNamed || IsWhole) && BrokenSource.empty() &&
+        !Request.Unreadable.count(File.MainFile))
       BrokenSource = File.MainFile;
     for (const SourceFile &Source : File.Sources) {
       if (IsNamed)
@@ -204,8 +205,10 @@ private:
       std::string Reason;
       if (const auto Broken = BrokenIncluder.find(Where.File);
           Broken != BrokenIncluder.end())
-        Reason = displayPath(Broken->second) +
-                 " includes this file too, and does not compile";
+        Reason =
+            displayPath(Broken->second) + " includes this file too, and " +
+            (Request.Unreadable.count(Broken->second) ? "Clang cannot read it"
+                                                      : "does not compile");
       else if (Each.IsEligible && Request.ReasonAgainst)
         Reason = Request.ReasonAgainst(Edit);
       if (!Reason.empty())

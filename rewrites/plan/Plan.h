@@ -22,6 +22,9 @@ enum class PlanScope {
 struct PlanRequest {
   /// The real paths of the sources that the user named.
   std::set<std::string> Sources;
+  /// Sources that have no facts, though their own compiler may take them. They
+  /// count as code that is not in sight, whose headers must not change.
+  std::set<std::string> Unreadable;
   PlanScope Extent = PlanScope::NamedSources;
   /// For each source that has no entry in `WantedBy`.
   Policy Wanted;

@@ -1,12 +1,8 @@
-from pathlib import Path
-
 import pytest
 
 pytest.register_assert_rewrite("projects")
 
-from projects import GENERATORS, Project, compiler_path, run, tool  # noqa: E402
-
-from scripts.workspace import ROOT  # noqa: E402
+from projects import GENERATORS, Project, compiler_path, install_standin, tool  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -16,13 +12,7 @@ def tidy(mezzo_build):
 
 @pytest.fixture(scope="session")
 def standin(tidy, tmp_path_factory):
-    """A prefix with mezzo's tool and CMake files, and a LibTorch and runtime that only print."""
-    build, prefix = tmp_path_factory.mktemp("standin"), tmp_path_factory.mktemp("prefix")
-    configure = ["cmake", "-S", Path(__file__).parent / "standin", "-B", build, "-GNinja"]
-    options = [f"-DTIDY={tidy}", f"-DMODULES={ROOT / 'cmake'}", f"-DCMAKE_INSTALL_PREFIX={prefix}"]
-    run(*configure, *options)
-    run("ninja", "-C", build, "install")
-    return prefix
+    return install_standin(tidy, tmp_path_factory)
 
 
 @pytest.fixture(scope="session", autouse=True)

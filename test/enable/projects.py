@@ -92,6 +92,10 @@ def tool(name):
     return program_in(ROOT / "test" / "tools-environment.yml", name)
 
 
+def nvcc():
+    return program_in(Path(__file__).with_name("cuda-environment.yml"), "nvcc")
+
+
 def snippet(language):
     """The manual's example in that language."""
     page = (ROOT / "docs" / "build-systems.md").read_text()
@@ -112,14 +116,24 @@ def run(*command, fails=False, **options):
     return output
 
 
+def install_standin(tidy, tmp_path_factory, *more_options):
+    """A prefix with mezzo's tool and CMake files, and a LibTorch and runtime that only print."""
+    build, prefix = tmp_path_factory.mktemp("standin"), tmp_path_factory.mktemp("prefix")
+    configure = ["cmake", "-S", Path(__file__).parent / "standin", "-B", build, "-GNinja"]
+    options = [f"-DTIDY={tidy}", f"-DMODULES={ROOT / 'cmake'}", f"-DCMAKE_INSTALL_PREFIX={prefix}"]
+    run(*configure, *options, *more_options)
+    run("ninja", "-C", build, "install")
+    return prefix
+
+
 class Project:
     def __init__(self, folder, options=()):
         self.source = folder / "my project"
         self.binary = folder / "my build"
-        self._logger = folder / "launcher"
-        self._logger.write_text(LOGGER)
-        self._logger.chmod(0o755)
-        self._options = [*options, f"-DCMAKE_CXX_COMPILER_LAUNCHER={self._logger}"]
+        self.launcher = folder / "launcher"
+        self.launcher.write_text(LOGGER)
+        self.launcher.chmod(0o755)
+        self._options = [*options, f"-DCMAKE_CXX_COMPILER_LAUNCHER={self.launcher}"]
 
     def write(self, files):
         for name, text in files.items():
@@ -143,12 +157,12 @@ class Project:
         return " ".join(output.split())
 
     def build(self, *arguments, fails=False):
-        Path(f"{self._logger}.log").write_text("")
+        Path(f"{self.launcher}.log").write_text("")
         return run("cmake", "--build", self.binary, "-j2", *arguments, fails=fails)
 
     def compiled(self):
         """The sources that the last build gave to the compiler, through the project's launcher."""
-        return sorted(Path(f"{self._logger}.log").read_text().split())
+        return sorted(Path(f"{self.launcher}.log").read_text().split())
 
     def rebuild(self):
         """Returns what was compiled. A second build must then have nothing to do."""

@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from projects import Project, compiler_path, run, snippet, tool
+from projects import Project, compiler_path, nvcc, run, snippet, tool
 
 pytestmark = pytest.mark.full
 
@@ -85,3 +85,66 @@ def test_with_the_manuals_makefile(tmp_path, mezzo_build, monkeypatch):
     monkeypatch.setenv("PATH", f"{mezzo_build}/bin:{os.environ['PATH']}:{tool('make').parent}")
     run(tool("make"), "-j2", f"CXX={compiler_path('gcc')}", cwd=project.source)
     assert_trains_in_16_bits(project.source / "train")
+
+
+# Model's layer feeds a custom function that reads raw memory, and the update is in the same file.
+CUDA_UPDATE = """\
+#include "model.h"
+using torch::Tensor;
+__global__ void double_all(const float* x, float* y) { y[threadIdx.x] = 2 * x[threadIdx.x]; }
+static Tensor doubled(Tensor given) {
+  given = given.contiguous();
+  Tensor result = torch::empty_like(given);
+  const float* from = given.data_ptr<float>();
+  float* to = result.data_ptr<float>();
+  if (given.is_cuda()) {
+    double_all<<<1, given.numel()>>>(from, to);
+  } else {
+    for (int64_t i = 0; i < given.numel(); ++i) to[i] = 2 * from[i];
+  }
+  return result;
+}
+struct Double : torch::autograd::Function<Double> {
+  static Tensor forward(torch::autograd::AutogradContext*, const Tensor& x) { return doubled(x); }
+  static std::vector<Tensor> backward(torch::autograd::AutogradContext*, std::vector<Tensor> g) {
+    return {doubled(g[0])};
+  }
+};
+struct Outer : torch::nn::Module {
+  Tensor forward(Model& model, const Tensor& x) {
+    const Tensor h = model.forward(x);
+    return Double::apply(model.forward(x)) + doubled(h.detach()) - 2 * h.detach() - h;
+  }
+};
+double update(Model& model, torch::optim::Optimizer& optimizer) {
+  optimizer.zero_grad();
+  const Tensor x = torch::randn({32, 8});
+  auto loss = torch::mse_loss(Outer().forward(model, x), x.sum(1, true));
+  loss.backward();
+  optimizer.step();
+  return loss.item<double>();
+}
+"""
+CUDA_CMAKE = """
+set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
+set(CMAKE_CUDA_ARCHITECTURES 80)
+enable_language(CUDA)
+add_library(model STATIC model/update.cu)
+target_link_libraries(model PUBLIC torch)
+foreach(name train original)
+  add_executable(${name} train.cpp)
+  target_link_libraries(${name} PRIVATE model)
+endforeach()
+mezzo_enable(train)
+"""
+
+
+def test_with_a_custom_function_and_the_update_in_a_cuda_source(tmp_path, mezzo_build):
+    compilers = [f"-DCMAKE_{each}_COMPILER={compiler_path('gcc')}" for each in ["CXX", "CUDA_HOST"]]
+    options = ["-GNinja", *compilers, f"-DCMAKE_CUDA_COMPILER={nvcc()}"]
+    project = Project(tmp_path, [*options, f"-Dmezzo_DIR={mezzo_build}", "-Wno-dev"])
+    project.configure(CUDA_CMAKE, {**FILES, "model/update.cu": CUDA_UPDATE})
+    assert "no model call was left in fp32" in project.build()
+    original = losses_of(project.binary / "original", "bf16")
+    assert losses_of(project.binary / "train", "fp32") == original
+    assert_trains_in_16_bits(project.binary / "train")

@@ -1,5 +1,6 @@
 #include "tool/driver/CompileCommands.h"
 
+#include "tool/driver/CudaCommands.h"
 #include "tool/driver/RealPaths.h"
 #include "clang/Tooling/JSONCompilationDatabase.h"
 #include "llvm/ADT/StringSwitch.h"
@@ -36,15 +37,9 @@ StringRef reasonToSkip(StringRef Source) {
   if (isCMakePrecompiled(Source))
     return "which only builds a precompiled header";
   return StringSwitch<StringRef>(sys::path::extension(Source))
-      .Cases(".cu", ".cuh", "which is CUDA")
       .Case(".c", "which is C")
       .Cases(".s", ".S", ".asm", "which is assembly")
       .Default("");
-}
-
-void noteSkipped(StringRef Source) {
-  errs() << "mezzo-tidy: skipping " << Source << ", "
-         << reasonToSkip(realPathOf(Source)) << "\n";
 }
 
 Expected<std::set<std::string>> sourcesToRead(ArrayRef<std::string> Sources) {
@@ -56,8 +51,8 @@ Expected<std::set<std::string>> sourcesToRead(ArrayRef<std::string> Sources) {
                                Problem.message());
     if (sys::fs::is_directory(Real))
       return createStringError(Source + " is a folder; name the source files");
-    if (!reasonToSkip(Real).empty())
-      noteSkipped(Source);
+    if (const StringRef Reason = reasonToSkip(Real); !Reason.empty())
+      errs() << "mezzo-tidy: skipping " << Source << ", " << Reason << "\n";
     else
       Paths.insert(Real.str().str());
   }
@@ -65,8 +60,9 @@ Expected<std::set<std::string>> sourcesToRead(ArrayRef<std::string> Sources) {
 }
 
 bool isCxxSource(StringRef Path) {
-  return is_contained<StringRef>({".cpp", ".cc", ".cxx", ".c++", ".C", ".CPP"},
-                                 sys::path::extension(Path)) &&
+  return is_contained<StringRef>(
+             {".cpp", ".cc", ".cxx", ".c++", ".C", ".CPP", ".cu"},
+             sys::path::extension(Path)) &&
          reasonToSkip(Path).empty();
 }
 
@@ -108,8 +104,16 @@ void CompileCommands::useFixedCommand(Words Command) {
     if (const auto Program = sys::findProgramByName(Command.front());
         Program && sys::fs::can_execute(*Program))
       FixedCompiler = *Program;
-  Original = std::make_unique<FixedCompilationDatabase>(
-      ".", withoutInputFiles(Command));
+  if (isNvcc(FixedCompiler)) {
+    // Clang would take the values of nvcc's flags for input files.
+    Command.erase(Command.begin());
+    erase_if(Command, [](StringRef Word) {
+      return isCxxSource(Word) && sys::fs::exists(Word);
+    });
+  } else {
+    Command = withoutInputFiles(Command);
+  }
+  Original = std::make_unique<FixedCompilationDatabase>(".", Command);
 }
 
 Error CompileCommands::findDatabase() {
@@ -128,7 +132,7 @@ Error CompileCommands::findDatabase() {
     auto Database = readDatabase(Path);
     if (!Database)
       return Database.takeError();
-    Original = inferMissingCompileCommands(std::move(*Database));
+    Original = inferMissingCompileCommands(withoutNvcc(std::move(*Database)));
     return Error::success();
   }
   return createStringError(
@@ -192,7 +196,7 @@ std::vector<CompileCommand> CompileCommands::asWritten(StringRef Source) const {
     // If the words after `--` name no compiler, the one on the path is meant.
     if (Given.FixedCommand)
       Each.CommandLine.front() = FixedCompiler.empty() ? "c++" : FixedCompiler;
-    dropLaunchers(Each.CommandLine);
+    Each = withoutNvcc(std::move(Each));
   }
   return Commands;
 }
@@ -211,6 +215,10 @@ CompileCommands::getCompileCommands(StringRef Source) const {
   std::vector<CompileCommand> Commands = asWritten(Source);
   for (CompileCommand &Each : Commands) {
     Words &Command = Each.CommandLine;
+    if (isCuda(Each)) {
+      const Words Flags = cudaFlagsFor(Each);
+      Command.insert(Command.begin() + 1, Flags.begin(), Flags.end());
+    }
     Command = adaptedToClang(Command, Each.Directory,
                              Options.SystemHeaders.value_or(false));
     Command.insert(Command.begin() + 1, Before.begin(), Before.end());

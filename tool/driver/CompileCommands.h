@@ -10,16 +10,14 @@
 
 namespace mezzo {
 
-/// Why mezzo-tidy does not read this source, as in "which is CUDA", or empty.
+/// Why mezzo-tidy does not read this source, as in "which is C", or empty.
 llvm::StringRef reasonToSkip(llvm::StringRef Source);
 
-/// Prints that reason to stderr.
-void noteSkipped(llvm::StringRef Source);
 /// The real paths of the sources that the user named, less those to skip.
 llvm::Expected<std::set<std::string>>
 sourcesToRead(llvm::ArrayRef<std::string> Sources);
 
-/// Judges by the file's name.
+/// Judges by the file's name. CUDA counts as C++.
 bool isCxxSource(llvm::StringRef Path);
 
 /// Reads a compile_commands.json.
@@ -38,6 +36,7 @@ public:
        const CommandLine &Given, Configuration &Settings);
 
   /// Those of getCompileCommands(), as the project's own compiler takes them.
+  /// For nvcc that is its host compiler.
   std::vector<clang::tooling::CompileCommand>
   asWritten(llvm::StringRef Source) const;
   std::vector<clang::tooling::CompileCommand>

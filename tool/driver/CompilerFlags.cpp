@@ -19,15 +19,6 @@ namespace options = clang::driver::options;
 namespace mezzo {
 namespace {
 
-/// The path `Relative` to the folder above that of `Program`, if it exists.
-std::optional<std::string> besideProgram(StringRef Program,
-                                         const Twine &Relative) {
-  SmallString<256> Path(
-      sys::path::parent_path(sys::path::parent_path(Program)));
-  sys::path::append(Path, Relative);
-  return sys::fs::exists(Path) ? std::optional(Path.str().str()) : std::nullopt;
-}
-
 /// conda's compilers search their environment without a flag that says so, and
 /// CMake therefore leaves LibTorch's folder out of the command.
 void addImplicitPaths(Words &Command) {
@@ -42,6 +33,16 @@ void addImplicitPaths(Words &Command) {
   if (const auto Root =
           besideProgram(*Found, Architecture + "-conda-linux-gnu/sysroot"))
     Command.insert(Command.begin() + 1, "--sysroot=" + *Root);
+}
+
+/// Clang reads the .cfg files beside the compiler, which another compiler does
+/// not. conda's put its own headers before the project's `-isystem` folders.
+void ignoreForeignConfiguration(Words &Command) {
+  SmallString<256> Real;
+  if (const auto Found = sys::findProgramByName(Command.front()))
+    std::ignore = sys::fs::real_path(*Found, Real);
+  if (!sys::path::filename(Real).contains("clang"))
+    Command.emplace_back("--no-default-config");
 }
 
 void addOwnFlags(Words &Command) {
@@ -103,6 +104,14 @@ bool isForeign(const opt::Arg &Flag, StringRef Spelled) {
 }
 
 } // namespace
+
+std::optional<std::string> besideProgram(StringRef Program,
+                                         const Twine &Relative) {
+  SmallString<256> Path(
+      sys::path::parent_path(sys::path::parent_path(Program)));
+  sys::path::append(Path, Relative);
+  return sys::fs::exists(Path) ? std::optional(Path.str().str()) : std::nullopt;
+}
 
 std::string ownPath() {
   static int Anchor = 0;
@@ -202,6 +211,7 @@ Words adaptedToClang(const Words &Command, StringRef Folder,
   }
   append_range(Kept, LateFolders);
   addImplicitPaths(Kept);
+  ignoreForeignConfiguration(Kept);
   addOwnFlags(Kept);
   return Kept;
 }

@@ -1,14 +1,19 @@
 // Commands that were written for another compiler, or for another purpose.
 #pragma once
 
-#include "llvm/ADT/StringRef.h"
+#include "llvm/ADT/Twine.h"
 
+#include <optional>
 #include <string>
 #include <vector>
 
 namespace mezzo {
 
 using Words = std::vector<std::string>;
+
+/// The path `Relative` to the folder above that of `Program`, if it exists.
+std::optional<std::string> besideProgram(llvm::StringRef Program,
+                                         const llvm::Twine &Relative);
 
 /// The path of the running mezzo-tidy.
 std::string ownPath();

@@ -43,9 +43,9 @@ public:
     if (Error Problem = Sources.readNamed())
       return Problem;
     Others = Sources.diagnostics();
-    for (const FileFacts &File : Sources.facts())
-      if (!File.Compiles && !Given.FixErrors)
-        return refuse(displayPath(File.MainFile) + " does not compile");
+    if (const FileFacts *Broken = Sources.firstBrokenSource();
+        Broken && !Given.FixErrors)
+      return refuse(displayPath(Broken->MainFile) + " does not compile");
     if (Given.Asked == Task::DumpFacts) {
       for (const FileFacts &File : Sources.facts())
         outs() << toYaml(File);
@@ -199,7 +199,8 @@ private:
       errs() << "mezzo-tidy: for --fix, also name "
              << join(to_vector(map_range(Unnamed, displayPath)), " ") << "\n";
     for (const FileFacts &File : Sources.facts())
-      if (!File.Compiles && Sources.named().count(File.MainFile))
+      if (!File.Compiles && Sources.named().count(File.MainFile) &&
+          !Sources.unreadable().count(File.MainFile))
         errs() << "mezzo-tidy: " << displayPath(File.MainFile)
                << " did not compile, so it was not converted; run again once "
                   "it does\n";

@@ -1,6 +1,5 @@
 #include "tool/driver/OtherSources.h"
 
-#include "rewrites/program/Paths.h"
 #include "tool/driver/WorkerPool.h"
 #include "tool/output/Depfile.h"
 #include "clang/Tooling/DependencyScanning/DependencyScanningTool.h"
@@ -34,12 +33,9 @@ filesReadBy(ArrayRef<CompileCommand> Commands,
 
 OtherSources::OtherSources(const CompileCommands &Commands,
                            const std::set<std::string> &Parsed, unsigned Jobs) {
-  for (const std::string &Source : Commands.getAllFiles()) {
-    if (sys::path::extension(Source) == ".cu")
-      noteSkipped(displayPath(Source));
+  for (const std::string &Source : Commands.getAllFiles())
     if (isCxxSource(Source) && !Parsed.count(Source))
       Sources.push_back(Source);
-  }
 
   DependencyScanningService Service(ScanningMode::DependencyDirectivesScan,
                                     ScanningOutputFormat::Make);

@@ -11,7 +11,6 @@ namespace mezzo {
 /// parse takes seconds, but finding a source's headers takes milliseconds.
 class OtherSources {
 public:
-  /// Prints a note for each CUDA source, which may hold code that matters.
   OtherSources(const CompileCommands &Commands,
                const std::set<std::string> &Parsed, unsigned Jobs);
 

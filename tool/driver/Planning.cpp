@@ -11,6 +11,7 @@ Error Planning::run() {
   for (bool HasNewFacts = true; HasNewFacts;) {
     PlanRequest Request;
     Request.Sources = Sources.named();
+    Request.Unreadable = Sources.unreadable();
     Request.Extent = Extent;
     Exclusions = std::make_unique<Filters>(Given.Global, Sources.texts());
     for (const FileFacts &File : Sources.facts()) {

@@ -1,6 +1,7 @@
 #include "tool/driver/Project.h"
 
 #include "rewrites/program/Paths.h"
+#include "tool/driver/CudaCommands.h"
 #include "llvm/Support/xxhash.h"
 
 using namespace llvm;
@@ -43,11 +44,15 @@ Expected<bool> Project::readOthers(OtherFiles Needed) {
 }
 
 Error Project::checkCanBeParsed(StringRef Source) const {
-  for (const auto &Command : Commands.getCompileCommands(Source))
+  for (const auto &Command : Commands.asWritten(Source)) {
     if (!sys::fs::is_directory(Command.Directory))
       return createStringError("the compile command of " + displayPath(Source) +
                                " runs in " + Command.Directory +
                                ", which does not exist; configure again");
+    if (isNvcc(Command.CommandLine.front()))
+      return createStringError("only nvcc can say how it compiles " +
+                               displayPath(Source) + ", and it did not");
+  }
   return Commands.optionsFor(Source).takeError();
 }
 
@@ -78,7 +83,10 @@ Error Project::read(ArrayRef<std::string> Sources, StringRef Why) {
       return Problem;
   std::vector<ParsedSource> Parsed = parse(Sources, Why);
   for (auto [Source, Result] : zip_equal(Sources, Parsed)) {
-    if (Named.count(Source))
+    if (!Result.Facts.front().Compiles &&
+        any_of(Commands.asWritten(Source), isCuda))
+      setAside(Source, Result.Diagnostics);
+    else if (Named.count(Source))
       append_range(Diagnostics, Result.Diagnostics);
     else if (!Result.Facts.front().Compiles)
       errs() << "mezzo-tidy: " << displayPath(Source)
@@ -90,6 +98,32 @@ Error Project::read(ArrayRef<std::string> Sources, StringRef Why) {
         return Problem;
   }
   return Error::success();
+}
+
+/// nvcc takes code that Clang does not, and may be newer than Clang knows. The
+/// rest of the program can often be converted without that source.
+void Project::setAside(const std::string &Source, TidyDiagnostics Errors) {
+  Unreadable.insert(Source);
+  errs() << "mezzo-tidy: Clang cannot read " << displayPath(Source)
+         << ", so that CUDA source and its headers stay as they are\n";
+  sortDiagnostics(Errors);
+  for (const clang::tidy::ClangTidyError &Each :
+       ArrayRef(Errors).take_front(3)) {
+    const auto &Said = Each.Message;
+    errs() << "  ";
+    if (Texts.fileAt(Said.FilePath).isValid())
+      errs() << displayPath(Said.FilePath) << ":"
+             << Texts.lineOf({Said.FilePath, Said.FileOffset, Said.FileOffset})
+             << ": ";
+    errs() << Said.Message << "\n";
+  }
+}
+
+const FileFacts *Project::firstBrokenSource() const {
+  const auto Found = find_if(Facts, [&](const FileFacts &File) {
+    return !File.Compiles && !Unreadable.count(File.MainFile);
+  });
+  return Found == Facts.end() ? nullptr : &*Found;
 }
 
 /// Facts are offsets, so they are void if a file was edited meanwhile.

@@ -22,6 +22,10 @@ public:
   llvm::Expected<bool> readOthers(OtherFiles Needed);
 
   const std::set<std::string> &named() const { return Named; }
+  /// The CUDA sources that Clang rejects. That is no error, and has been said.
+  const std::set<std::string> &unreadable() const { return Unreadable; }
+  /// The first other source that does not compile, or null.
+  const FileFacts *firstBrokenSource() const;
   llvm::ArrayRef<FileFacts> facts() const { return Facts; }
   /// One entry for each of the facts.
   llvm::ArrayRef<Inclusions> inclusions() const { return Included; }
@@ -45,6 +49,7 @@ private:
   std::vector<ParsedSource> parse(llvm::ArrayRef<std::string> Sources,
                                   llvm::StringRef Why);
   llvm::Error checkCanBeParsed(llvm::StringRef Source) const;
+  void setAside(const std::string &Source, TidyDiagnostics Errors);
   llvm::Error loadTextsOf(const FileFacts &File);
 
   const CommandLine &Given;
@@ -60,6 +65,7 @@ private:
   /// How many of them have had their headers' other includers read.
   size_t Followed = 0;
   TidyDiagnostics Diagnostics;
+  std::set<std::string> Unreadable;
 
   clang::DiagnosticOptions EngineOptions;
   clang::DiagnosticsEngine Engine;

@@ -1,6 +1,8 @@
 #include "tool/driver/Subprocess.h"
 
 #include "llvm/Support/CommandLine.h"
+#include "llvm/Support/FileUtilities.h"
+#include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Program.h"
 
 using namespace llvm;
@@ -19,6 +21,26 @@ Expected<int> runCommand(const Words &Command) {
   if (ExitCode < 0)
     return createStringError(Command.front() + " failed: " + Cause);
   return ExitCode;
+}
+
+Expected<std::string> messagesOf(const Words &Command,
+                                 const std::string &Folder) {
+  SmallString<256> Log;
+  if (const std::error_code Problem =
+          sys::fs::createTemporaryFile("mezzo-tidy", "log", Log))
+    return createStringError("cannot make a temporary file: " +
+                             Problem.message());
+  const FileRemover Remover(Log);
+  // Other threads share this process's working directory.
+  SmallVector<StringRef> Shell{"sh", "-c", R"(cd "$0" && exec "$@")", Folder};
+  append_range(Shell, Command);
+  const int ExitCode = sys::ExecuteAndWait(
+      "/bin/sh", Shell, /*Env=*/std::nullopt, {"", "", Log.str()});
+  const auto Text = MemoryBuffer::getFile(Log);
+  const StringRef Messages = Text ? (*Text)->getBuffer() : "";
+  if (ExitCode != 0)
+    return createStringError(Command.front() + " failed: " + Messages.trim());
+  return Messages.str();
 }
 
 Expected<Words> withResponseFiles(const Words &Command) {

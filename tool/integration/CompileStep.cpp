@@ -1,4 +1,5 @@
 #include "rewrites/program/Paths.h"
+#include "tool/driver/CudaCommands.h"
 #include "tool/driver/RealPaths.h"
 #include "tool/driver/Subprocess.h"
 #include "tool/integration/ObjectTable.h"
@@ -7,6 +8,7 @@
 #include "tool/output/FileWriter.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/ScopeExit.h"
+#include "llvm/ADT/StringSet.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Path.h"
@@ -41,14 +43,20 @@ Words onCopies(Words Command, const PlannedObject &Planned) {
     llvm::replace(Command, "-include" + Header, "-include" + Copy);
     useConvertedPrecompiled(Header, Copy, Command);
   }
-  if (!Planned.Source.empty()) {
-    // For what `#line` does not reach, such as the unit's name in debug info.
+  if (Planned.Source.empty())
+    return Command;
+  // It need not follow `-c`: nvcc has `-dc` and `-ptx` too.
+  std::string Original;
+  for (std::string &Word : Command)
+    if (sys::fs::equivalent(Word, Planned.Originals.at(Planned.Source)))
+      Original = std::exchange(Word, Planned.Source);
+  // For what `#line` does not reach, such as the unit's name in debug info.
+  // Under nvcc that is the name of a temporary file.
+  if (none_of(Command, isNvcc))
     Command.push_back(
         ("-ffile-prefix-map=" + sys::path::parent_path(Planned.Source) + "=" +
-         sys::path::parent_path(valueAfter("-c", Command)))
+         sys::path::parent_path(Original))
             .str());
-    setValueAfter("-c", Planned.Source, Command);
-  }
   return Command;
 }
 
@@ -61,22 +69,23 @@ Expected<std::string> readDepfile(const Words &Command) {
   return (*Text)->getBuffer().str();
 }
 
-/// The first file with edits that the compiler has read, or else empty.
-StringRef originalIn(StringRef Rule, const ObjectTable &Table) {
-  std::map<sys::fs::UniqueID, StringRef> Edited;
-  sys::fs::UniqueID File;
-  for (const std::string &Path : Table.Edited)
-    if (!sys::fs::getUniqueID(Path, File))
-      Edited[File] = Path;
-  for (const std::string &Path : wordsOfRule(Rule))
-    if (!sys::fs::getUniqueID(Path, File) && Edited.count(File))
-      return Edited[File];
-  return "";
+/// nvcc also lists the file that a `#line` names, after the copy that has it.
+Words filesReadByNvcc(StringRef Rule, const PlannedObject &Planned) {
+  Words Read;
+  StringSet<> OnlyNamed;
+  for (const std::string &Path : wordsOfRule(Rule)) {
+    if (const auto Copy = Planned.Originals.find(Path);
+        Copy != Planned.Originals.end())
+      OnlyNamed.insert(realPathOf(Copy->second));
+    else if (!OnlyNamed.contains(realPathOf(Path)))
+      Read.push_back(Path);
+  }
+  return Read;
 }
 
 /// The compiler may have taken a way to a header that Clang did not see.
-Error checkNoOriginalWasRead(StringRef Rule, const ObjectTable &Table) {
-  const StringRef Original = originalIn(Rule, Table);
+Error checkNoOriginalWasRead(const Words &Read, const ObjectTable &Table) {
+  const StringRef Original = Table.firstEditedAmong(Read);
   if (Original.empty())
     return Error::success();
   return createStringError(
@@ -128,8 +137,11 @@ Expected<int> compileConverted(const Words &Command,
     return ExitCode;
   }
   Expected<std::string> Rule = readDepfile(Command);
-  if (Error Problem =
-          Rule ? checkNoOriginalWasRead(*Rule, Table) : Rule.takeError())
+  if (!Rule)
+    return Rule.takeError();
+  const Words Read = any_of(Command, isNvcc) ? filesReadByNvcc(*Rule, Planned)
+                                             : wordsOfRule(*Rule);
+  if (Error Problem = checkNoOriginalWasRead(Read, Table))
     return Problem;
   return 0;
 }
@@ -219,10 +231,11 @@ Expected<int> runGuardStep(const std::string &Folder, const Words &Command) {
   if (!Rule)
     return Rule.takeError();
   // The linker may keep this object's form of an inline function for all.
-  if (const StringRef Original = originalIn(*Rule, *Table); !Original.empty())
+  if (const StringRef Original = Table->firstEditedAmong(wordsOfRule(*Rule));
+      !Original.empty())
     return createStringError(
         Original + " needs edits, but " + valueAfter("-o", Command) +
-        " is compiled from its original, since only C++ sources are "
+        " is compiled from its original, since only C++ and CUDA sources are "
         "converted. Move the training code to a file that this source does "
         "not include. Or build the target "
         "mezzo-fix, which converts your files in place");

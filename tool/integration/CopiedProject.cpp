@@ -88,9 +88,8 @@ Expected<CopiedProject> convertToCopies(const CommandLine &Given,
   Project Sources(Given, Commands, std::move(Named), Folder + "/mezzo-parses");
   if (Error Problem = Sources.readNamed())
     return Problem;
-  for (const FileFacts &File : Sources.facts())
-    if (!File.Compiles)
-      return explainBrokenSource(Sources, Commands, File.MainFile);
+  if (const FileFacts *Broken = Sources.firstBrokenSource())
+    return explainBrokenSource(Sources, Commands, Broken->MainFile);
   Planning Planned(Sources, Given, PlanScope::NamedSources);
   if (Error Problem = Planned.run())
     return Problem;

@@ -1,6 +1,7 @@
 #include "tool/integration/Manifest.h"
 
 #include "tool/driver/CompileCommands.h"
+#include "tool/driver/CudaCommands.h"
 #include "tool/driver/RealPaths.h"
 #include "llvm/Support/LineIterator.h"
 #include "llvm/Support/MemoryBuffer.h"
@@ -56,7 +57,7 @@ Expected<Manifest> Manifest::readFrom(const std::string &Path) {
 std::vector<std::string> Manifest::sources() const {
   std::vector<std::string> Sources;
   for (const CompileCommand &Each : Commands)
-    if (isCxxSource(Each.Filename) ||
+    if (isCxxSource(Each.Filename) || isCuda(Each) ||
         valueAfter("-x", Each.CommandLine) == "c++")
       Sources.push_back(realPathOf(Each.Filename, Each.Directory));
   return Sources;

@@ -41,7 +41,7 @@ struct Manifest {
   std::string databasePath() const {
     return BuildFolder + "/compile_commands.json";
   }
-  /// The real paths of the C++ sources.
+  /// The real paths of the C++ and CUDA sources.
   std::vector<std::string> sources() const;
 };
 

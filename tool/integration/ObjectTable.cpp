@@ -1,6 +1,7 @@
 #include "tool/integration/ObjectTable.h"
 
 #include "tool/output/FileWriter.h"
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/JSON.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/xxhash.h"
@@ -47,6 +48,18 @@ static bool fromJSON(const json::Value &Value, ObjectTable &Table,
          Fields.map("precompiled", Table.Precompiled) &&
          Fields.map("edited", Table.Edited) &&
          Fields.map("manifest", Table.ManifestPath);
+}
+
+StringRef ObjectTable::firstEditedAmong(ArrayRef<std::string> Paths) const {
+  std::map<sys::fs::UniqueID, StringRef> ByFile;
+  sys::fs::UniqueID File;
+  for (const std::string &Path : Edited)
+    if (!sys::fs::getUniqueID(Path, File))
+      ByFile[File] = Path;
+  for (const std::string &Path : Paths)
+    if (!sys::fs::getUniqueID(Path, File) && ByFile.count(File))
+      return ByFile[File];
+  return "";
 }
 
 std::string ObjectTable::pathIn(StringRef Folder) {

@@ -1,6 +1,7 @@
 // What the plan leaves for the compiler's and the linker's launchers.
 #pragma once
 
+#include "llvm/ADT/ArrayRef.h"
 #include "llvm/Support/Error.h"
 
 #include <map>
@@ -32,6 +33,9 @@ struct ObjectTable {
   std::vector<std::string> Edited;
   /// The build plans again once this file is touched.
   std::string ManifestPath;
+
+  /// The first of `Edited` that one of these paths leads to, or else empty.
+  llvm::StringRef firstEditedAmong(llvm::ArrayRef<std::string> Paths) const;
 
   static std::string pathIn(llvm::StringRef Folder);
   /// Every object depends on this stamp too.

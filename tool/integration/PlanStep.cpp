@@ -44,9 +44,17 @@ public:
                           Unit.Hashes};
     Planned.Hashes[Programs.databasePath()] = DatabaseHash;
     if (Target.Built == BuiltTarget::Form::Original)
-      return Planned.isConverted() ? refuse(Target, Unit) : Error::success();
+      return Planned.isConverted() ? refuse(Target, Unit, Target.Obstacle)
+                                   : Error::success();
     if (Target.Built == BuiltTarget::Form::Both && Planned.isConverted())
       Planned.Replacement = Object + ".mezzo.o";
+    // The device link names each object after the path of its source.
+    if (!Planned.Replacement.empty() &&
+        is_contained(Unit.Command.CommandLine, "-D__CUDACC_RDC__"))
+      return refuse(Target, Unit,
+                    "a program that is not enabled links it, and separable "
+                    "compilation allows only one form of a CUDA source. Enable "
+                    "that program too");
     for (const std::string &Header : forcedHeadersOf(Unit.Command.CommandLine))
       if (isCMakePrecompiled(Header))
         record(Table.Precompiled, realPathOf(Header, Unit.Command.Directory),
@@ -58,6 +66,27 @@ public:
                 "",
                 {}});
     record(Table.Objects, Object, Planned);
+    return Error::success();
+  }
+
+  /// FindCUDA compiles a source by a custom command, which takes no launcher.
+  /// That has run by now, and has listed the headers beside the object.
+  Error checkObjectsOfFindCuda() const {
+    for (const BuiltTarget &Target : Programs.Targets)
+      for (const StringRef Object : Target.Stamps.keys()) {
+        const auto List = MemoryBuffer::getFile(Object + ".depend");
+        if (!List)
+          continue;
+        const StringRef Original = Table.firstEditedAmong(
+            to_vector_of<std::string>(split((*List)->getBuffer(), '"')));
+        if (!Original.empty())
+          return createStringError(
+              displayPath(Original) + " needs edits, but " + Target.Name +
+              " has a CUDA source that includes it and is compiled by "
+              "FindCUDA, which mezzo cannot redirect. Use add_library or "
+              "add_executable with enable_language(CUDA), in place of the "
+              "cuda_ commands");
+      }
     return Error::success();
   }
 
@@ -118,13 +147,14 @@ private:
       Text += Copy + "\n";
   }
 
-  Error refuse(const BuiltTarget &Target, const CopiedUnit &Unit) const {
+  Error refuse(const BuiltTarget &Target, const CopiedUnit &Unit,
+               StringRef Cause) const {
     const auto Edited = find_if(Unit.Files, [&](const std::string &File) {
       return is_contained(Table.Edited, File);
     });
-    return createStringError(
-        displayPath(*Edited) + " needs edits, but " + Target.Name +
-        " has to be built without them: " + Target.Obstacle);
+    return createStringError(displayPath(*Edited) + " needs edits, but " +
+                             Target.Name +
+                             " has to be built without them: " + Cause);
   }
 
   const Manifest &Programs;
@@ -145,9 +175,6 @@ Expected<int> runPlanStep(const std::string &ManifestPath) {
   if (Sources.empty())
     return createStringError("mezzo_enable was given a target with no C++ "
                              "source, in it or in its libraries");
-  for (const auto &Command : Programs->Commands)
-    if (sys::path::extension(Command.Filename) == ".cu")
-      noteSkipped(displayPath(Command.Filename));
 
   const std::string &Folder = Programs->OutputFolder;
   Words Flags{"-j0", "--output-dir=" + Folder};
@@ -167,6 +194,8 @@ Expected<int> runPlanStep(const std::string &ManifestPath) {
   for (const CopiedUnit &Unit : Copied->Units)
     if (Error Problem = Planner.add(Unit))
       return Problem;
+  if (Error Problem = Planner.checkObjectsOfFindCuda())
+    return Problem;
   if (Error Problem = writeIfDifferent(
           Folder + "/objects.d",
           ruleFor(ObjectTable::pathIn(Folder), Copied->Inputs)))

@@ -20,7 +20,7 @@ llvm::Expected<int> runPlanStep(const std::string &ManifestPath);
 llvm::Expected<int> runCompileStep(const std::string &Folder,
                                    const Words &Command);
 
-/// Runs a compile command of a language that is not converted, such as CUDA. It
+/// Runs a compile command of a language that is not converted, such as C. It
 /// fails if that reads a file with edits.
 llvm::Expected<int> runGuardStep(const std::string &Folder,
                                  const Words &Command);

@@ -5,6 +5,7 @@ project(standin LANGUAGES CXX)
 set(torch_headers ${CMAKE_CURRENT_SOURCE_DIR}/../../lit/Inputs/standin/include)
 add_library(torch SHARED torch.cpp)
 target_include_directories(torch PUBLIC $<BUILD_INTERFACE:${torch_headers}> $<INSTALL_INTERFACE:torch>)
+target_compile_definitions(torch PUBLIC ${DEFINITIONS})
 add_library(mezzo SHARED mezzo.cpp)
 target_include_directories(mezzo PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)

@@ -1,9 +1,11 @@
 #include <stdio.h>
 #include <torch/torch.h>
 
+#ifndef STANDIN_USES_STD
 template <class Signature>
 std::function<Signature>::function(decltype(nullptr)) {}
 template class std::function<at::Tensor()>;
+#endif
 
 at::Tensor at::Tensor::sum() const { return *this; }
 void at::Tensor::backward() const { puts("backward"); }

@@ -1,6 +1,11 @@
 // Just enough of LibTorch for tests of the driver, which parse many files and care for no op.
 #pragma once
 
+// These take far longer to parse, but a CUDA source includes them anyway.
+#ifdef STANDIN_USES_STD
+#include <functional>
+#include <vector>
+#else
 namespace std {
 template <class Signature> class function {
 public:
@@ -8,6 +13,7 @@ public:
 };
 template <class T> class vector {};
 } // namespace std
+#endif
 
 namespace at {
 class TensorBase {};

@@ -1,0 +1,1 @@
+// Clang includes this header in every CUDA source, but cuRAND is optional.
