@@ -83,8 +83,10 @@ struct Gpu {
   template <typename Kernel>
   const char* launch(const Kernel& kernel, int32_t blocks) const {
     void* arguments[] = {const_cast<Kernel*>(&kernel)};
+    // CUDA 12.4 takes a kernel only as an untyped pointer.
+    const auto* function = reinterpret_cast<const void*>(&run<Kernel>);
     const cudaError_t status =
-        cudaLaunchKernel(run<Kernel>, dim3(blocks), dim3(kBlockThreads), arguments, 0, stream);
+        cudaLaunchKernel(function, dim3(blocks), dim3(kBlockThreads), arguments, 0, stream);
     if (status == cudaSuccess) return nullptr;
     cudaGetLastError();  // Or LibTorch would report it again, against its own next kernel.
     return cudaGetErrorString(status);
