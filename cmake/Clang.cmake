@@ -11,6 +11,13 @@ if(NOT TARGET clangTidy OR NOT MEZZO_CLANG_TIDY_INCLUDE_DIR)
     "(conda-forge: clangdev=21). Add their prefix to CMAKE_PREFIX_PATH, or set MEZZO_BUILD_TOOL=OFF.")
 endif()
 
+# The tool links LLVM, so LibTorch's C++ ABI is nothing to it.
+foreach(kind DEFINITION OPTION)
+  get_directory_property(flags COMPILE_${kind}S)
+  list(REMOVE_ITEM flags ${MEZZO_ABI_${kind}})
+  set_directory_properties(PROPERTIES COMPILE_${kind}S "${flags}")
+endforeach()
+
 add_library(mezzo_clang INTERFACE)
 target_include_directories(mezzo_clang INTERFACE ${PROJECT_SOURCE_DIR})
 target_include_directories(mezzo_clang SYSTEM INTERFACE

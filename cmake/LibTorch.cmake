@@ -23,6 +23,17 @@ endif()
 include(${CMAKE_CURRENT_LIST_DIR}/MezzoAbi.cmake)
 _mezzo_torch_abi(MEZZO_TORCH_ABI)
 _mezzo_check_abi_at_end(${CMAKE_SOURCE_DIR})
+# The parts that are free of LibTorch pass strings to those that are not.
+if(MEZZO_TORCH_ABI STREQUAL "old")
+  set(MEZZO_ABI_DEFINITION _GLIBCXX_USE_CXX11_ABI=0)
+  add_compile_definitions(${MEZZO_ABI_DEFINITION})
+endif()
+# From version 18 on, Clang has another symbol for const_data_ptr than these LibTorches.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 18
+    AND Torch_VERSION VERSION_LESS 2.12)
+  set(MEZZO_ABI_OPTION $<$<COMPILE_LANGUAGE:CXX>:-fclang-abi-compat=17>)
+  add_compile_options(${MEZZO_ABI_OPTION})
+endif()
 
 # LibTorch 2.14 states its standard in the first property, and 2.16 in the second.
 get_target_property(MEZZO_TORCH_CXX_STANDARD torch CXX_STANDARD)

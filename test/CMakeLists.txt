@@ -1,4 +1,8 @@
-find_package(GTest REQUIRED)
+if(MEZZO_TORCH_ABI STREQUAL "old")
+  include(OldAbiGoogleTest.cmake)
+else()
+  find_package(GTest REQUIRED)
+endif()
 include(GoogleTest)
 
 add_subdirectory(lint)
