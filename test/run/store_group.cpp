@@ -18,6 +18,7 @@ namespace {
 // ProcessGroupNCCL sets it when it fails, and aborts when it finds it.
 constexpr const char* kDumpKey = "exception_dump";
 
+using transport::GroupFailure;
 using Work = c10::intrusive_ptr<c10d::Work>;
 
 class StoreGroup final : public c10d::Backend {
@@ -29,7 +30,7 @@ class StoreGroup final : public c10d::Backend {
     TORCH_CHECK(!whole_store_->check({kDumpKey}), "an earlier group has asked for a dump");
   }
 
-  void shutdown() override { whole_store_->set(kDumpKey, "1"); }
+  void shut_down() { whole_store_->set(kDumpKey, "1"); }
 
   Work _allgather_base(at::Tensor& all, at::Tensor& own,
                        const c10d::AllgatherOptions& /*options*/) override {
@@ -48,7 +49,7 @@ class StoreGroup final : public c10d::Backend {
     return {};
   }
 
-  c10d::ErrorType getError() override { return error_; }
+  GroupFailure failure() const { return failure_; }
 
  private:
   // As in ProcessGroupNCCL, an error is only noted, and the caller stays stuck.
@@ -60,7 +61,7 @@ class StoreGroup final : public c10d::Backend {
     for (store_->add(call, 1); store_->add(call, 0) < size_; transport::pause_after(clock.read())) {
       const std::string error = transport::text_variable("STAND_IN_ERROR");
       if (error.empty() || clock.read() < transport::Seconds(1)) continue;
-      error_ = error == "timeout" ? c10d::ErrorType::TIMEOUT : c10d::ErrorType::COMM_ERROR;
+      failure_ = error == "timeout" ? GroupFailure::timeout : GroupFailure::other;
     }
     std::vector<at::Tensor> all;
     for (int rank = 0; rank < size_; ++rank) {
@@ -73,7 +74,7 @@ class StoreGroup final : public c10d::Backend {
   c10::intrusive_ptr<c10d::Store> store_;
   c10::intrusive_ptr<c10d::Store> whole_store_;
   int64_t calls_ = 0;
-  std::atomic<c10d::ErrorType> error_ = c10d::ErrorType::SUCCESS;
+  std::atomic<GroupFailure> failure_ = GroupFailure::none;
 };
 
 }  // namespace
@@ -85,6 +86,8 @@ mezzo::transport::Transport* mezzo_join(const mezzo::transport::Joining& joining
   return new mezzo::transport::GroupTransport(
       joining, c10::kCPU, gpus.empty() ? std::to_string(rank) : gpus.substr(rank, 1),
       [&](c10::intrusive_ptr<c10d::Store> store) {
-        return c10::make_intrusive<mezzo::test::StoreGroup>(std::move(store), joining);
+        const auto group = c10::make_intrusive<mezzo::test::StoreGroup>(std::move(store), joining);
+        return mezzo::transport::ProcessGroup{group, [group] { return group->failure(); },
+                                              [group] { group->shut_down(); }};
       });
 }

@@ -1,6 +1,7 @@
 #include "autocast/fusion/lazy_tensor.h"
 #include "autocast/fusion/weight_gradient.h"
 #include "fused.h"
+#include "torch_versions.h"
 
 namespace mezzo::test {
 namespace {
@@ -112,8 +113,8 @@ TEST_P(FusedLayers, NormsHaveTheAccuracyOfFp32) {
       [](auto& all) {
         return torch::layer_norm(all[0].transpose(1, 2), {5}).mT() * all[1] + all[2];
       },
-      [](auto& all) { return torch::rms_norm(all[0], {5, 7}, all[1], 0.1) + all[2]; },
-      [](auto& all) { return torch::rms_norm(all[0], {7}) * all[1] + all[2]; }};
+      [](auto& all) { return stock_rms_norm(all[0], {5, 7}, all[1], 0.1) + all[2]; },
+      [](auto& all) { return stock_rms_norm(all[0], {7}) * all[1] + all[2]; }};
   for (const Formula& form : forms) {
     SCOPED_TRACE(&form - forms);
     expect_like_fp64([&](auto& all) { return autocast([&] { return form(all); }); }, form, leaves,

@@ -300,6 +300,38 @@ TEST_P(LowerWeights, Fp32OpsGiveUnroundedGradients) {
   EXPECT_TRUE(near(autocast([&] { return table(rows); }), table(rows).to(torch::kFloat), 0));
 }
 
+TEST_P(LowerWeights, AGradientThatAutogradCopiesIsUnroundedToo) {
+  lower_weights(model);
+  const Tensor first = model->parameters()[0], factors = randn({4, 6});
+  const std::function<Tensor()> losses[] = {[&] { return (weight(first).t() * factors).sum(); },
+                                            [&] { return weight(first).sum() * factors[0][0]; }};
+  const Tensor expected[] = {factors.t(), factors[0][0].expand({6, 4})};
+  for (const bool creates_graph : {false, true}) {
+    for (size_t i = 0; i < std::size(losses); ++i) {
+      backward(losses[i](), {}, creates_graph, creates_graph);
+      EXPECT_EQ(first.grad().strides(), first.strides());
+      EXPECT_TRUE(near(first.grad(), expected[i], 0));
+      first.mutable_grad().reset();
+    }
+  }
+}
+
+TEST_P(LowerWeights, AStepTakesTheGradientsOfLibTorchsOwnBackward) {
+  for (const MakeOptimizer& make_optimizer : kOptimizers) {
+    original = make();
+    model = make();
+    lower_weights(model);
+    const auto of_original = make_optimizer(original->parameters());
+    const auto optimizer = make_optimizer(model->parameters());
+    original_loss().backward();
+    of_original->step();
+    loss_with_casts().backward();
+    EXPECT_TRUE(step(*optimizer));
+    EXPECT_EQ(model->parameters()[0].grad().scalar_type(), torch::kFloat);
+    EXPECT_TRUE(moved_alike(2 * tolerance()));
+  }
+}
+
 TEST_P(LowerWeights, AnFp32IslandComputesInFp32) {
   lower_weights(model);
   EXPECT_TRUE(near(fp32([&] { return model->forward(x); }), original->forward(x), 1e-6));

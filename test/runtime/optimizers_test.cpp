@@ -8,6 +8,7 @@
 #include "mezzo/optim.h"
 #include "optim/from_config.h"
 #include "optim/parameters.h"
+#include "torch_versions.h"
 
 namespace mezzo::test {
 namespace {
@@ -168,7 +169,8 @@ class Optimizers : public OnDevice {
     bare.type = wanted.type;
     // For Adam this chooses the class.
     if (wanted.type != OptimizerType::lamb) bare.bias_correction = wanted.bias_correction;
-    auto optimizer = detail::optim::make_optimizer(bare, from.param_groups()[0].params());
+    auto optimizer = detail::optim::make_optimizer(kLoadRestoresOptions ? bare : wanted,
+                                                   from.param_groups()[0].params());
     torch::load(*optimizer, file);
     return optimizer;
   }

@@ -39,10 +39,17 @@ TEST_P(Recompute, GivesTheSameGradientsBuffersAndRandomNumbers) {
     return std::pair(gradients_of(*block),
                      flat({output, flat(block->buffers()), between, randn({3})}));
   };
-  const auto [gradients, rest] = outcome(true);
-  const auto [true_gradients, true_rest] = outcome(false);
-  EXPECT_TRUE(near(gradients, true_gradients, 1e-6));
-  EXPECT_TRUE(rest.equal(true_rest));
+  const auto expect_alike = [&](double limit) {
+    const auto [gradients, rest] = outcome(true);
+    const auto [true_gradients, true_rest] = outcome(false);
+    EXPECT_TRUE(near(gradients, true_gradients, limit));
+    EXPECT_TRUE(rest.equal(true_rest));
+  };
+  // Only one of the two may fuse the norm. LibTorch's sums differ from the fused ones in the last
+  // bit, by version and by thread count, and that can tip a later rounding to 16 bits.
+  expect_alike(precision_name() == "bf16" ? 2e-3 : 1e-6);
+  test_context().fusions().is_off.set(static_cast<size_t>(detail::autocast::Fusion::norm));
+  expect_alike(1e-6);
 }
 
 TEST_P(Recompute, KeepsNoActivationAndReplaysInTheEnginesPrecision) {

@@ -1,8 +1,7 @@
-#include <ATen/autocast_mode.h>
-
 #include <thread>
 
 #include "fixture.h"
+#include "torch_versions.h"
 
 namespace mezzo::test {
 namespace {
@@ -114,13 +113,13 @@ TEST_P(Region, AGuardMaySpanTheWholeTraining) {
 }
 
 TEST_P(Region, LeavesStockAutocastAlone) {
-  autocast([&] { EXPECT_FALSE(at::autocast::is_autocast_enabled(device().type())); });
-  at::autocast::set_autocast_enabled(device().type(), true);
+  autocast([&] { EXPECT_FALSE(is_stock_autocast_on(device())); });
+  switch_stock_autocast(device(), true);
   const auto stock_type = product_type();
   autocast(product);
   const auto stock_type_after = product_type();
-  at::autocast::set_autocast_enabled(device().type(), false);
-  EXPECT_EQ(stock_type, at::autocast::get_autocast_dtype(device().type()));
+  switch_stock_autocast(device(), false);
+  EXPECT_EQ(stock_type, stock_autocast_type(device()));
   EXPECT_EQ(stock_type_after, stock_type);
 }
 

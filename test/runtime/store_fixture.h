@@ -1,5 +1,6 @@
 #pragma once
 
+#include <omp.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -53,9 +54,16 @@ std::string refusal_of(Call call) {
   return "(not refused)";
 }
 
+/// GCC's OpenMP, which PyPI's LibTorch has, would wait in the child for threads that are gone.
+inline pid_t fork_with_one_thread() {
+  const pid_t child = ::fork();
+  if (child == 0) omp_set_num_threads(1);
+  return child;
+}
+
 template <class Work>
 bool is_killed_at(size_t call, Work work) {
-  const pid_t child = ::fork();
+  const pid_t child = fork_with_one_thread();
   if (child == 0) {
     const FaultyDisk disk(Fault::kill, call);
     thrown_by(work);

@@ -192,7 +192,7 @@ constexpr rlim_t kTooFewBytes = 1024;
 template <class Work>
 int exit_status_of(rlim_t bytes, Work work) {
   std::fflush(nullptr);
-  const pid_t child = ::fork();
+  const pid_t child = fork_with_one_thread();
   if (child == 0) {
     const rlimit limit{bytes, bytes};
     ::setrlimit(RLIMIT_FSIZE, &limit);

@@ -1,6 +1,7 @@
 #include <limits>
 
 #include "store_fixture.h"
+#include "torch_versions.h"
 
 namespace mezzo::test::store {
 namespace {
@@ -429,8 +430,9 @@ TEST_F(StoreContents, SubclassKeepsWhatItsOwnSaveWrites) {
 TEST_F(StoreContents, OtherOptimizersGoThroughTheirOwnSave) {
   const auto build = [](double start) {
     Job job{module_with({{"w", torch::arange(3.0) + start}})};
+    const double rate = kLoadRestoresOptions ? 0.1 * start : 0.1;
     job.optimizer = std::make_unique<optim::LBFGS>(
-        job.model->parameters(), optim::LBFGSOptions(0.1 * start).max_iter(3).history_size(1));
+        job.model->parameters(), optim::LBFGSOptions(rate).max_iter(3).history_size(1));
     return job;
   };
   const auto descend = [](const Job& job) {

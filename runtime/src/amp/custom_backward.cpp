@@ -1,7 +1,7 @@
 #include "amp/custom_backward.h"
 
 #include "autocast/unscaled_backward.h"
-#include "torch_compat/nodes.h"
+#include "torch_compat/gradient_types.h"
 
 namespace mezzo::detail::amp {
 namespace {

@@ -23,6 +23,7 @@
 #include "optim/parameters.h"
 #include "params/param_registry.h"
 #include "torch_compat/autograd_internals.h"
+#include "torch_compat/gradient_types.h"
 #include "zero/averaging.h"
 #include "zero/gradient_sync.h"
 #include "zero/state_sync.h"
@@ -38,6 +39,9 @@ std::vector<at::Tensor> parameters_with_gradients(Context& context,
   for (const at::Tensor& parameter : optim::parameters_of(optimizer)) {
     if (!parameter.grad().defined()) continue;
     require_master(context, parameter, parameters.size());
+    // From a backward pass that was not mezzo's. See Note [Gradient types].
+    if (env::is_16_bit(parameter.grad().scalar_type()))
+      parameter.mutable_grad() = parameter.grad().to(c10::kFloat);
     parameters.push_back(parameter);
   }
   return parameters;
@@ -66,6 +70,7 @@ compat::GraphSurvey prepare_graph(Context& context, const zero::BackwardCall& ca
   for (const at::Tensor& leaf : graph.leaves) {
     if (leaf.scalar_type() == c10::kDouble) context.masters.find(leaf);
   }
+  compat::apply_gradient_types(call.roots);
   context.masters.reconcile_watched();
   return graph;
 }

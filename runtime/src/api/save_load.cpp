@@ -10,6 +10,7 @@
 #include "checkpoint/replacement.h"
 #include "checkpoint/run_state.h"
 #include "distributed/collectives.h"
+#include "mezzo/error.h"
 #include "mezzo/upcast.h"
 #include "optim/parameters.h"
 #include "params/param_state.h"
@@ -56,6 +57,16 @@ void edit_slots(c10::ivalue::Object& object, TensorEdit edit) {
   }
 }
 
+// Old versions of LibTorch give an fp32 tensor the bytes of a 16-bit one, and read past them.
+void require_whole(const std::vector<at::Tensor>& tensors) {
+  for (const at::Tensor& tensor : tensors) {
+    if (!compat::exceeds_storage(tensor)) continue;
+    throw Error(c10::str("the file has too few bytes for a ", tensor.scalar_type(),
+                         " tensor of shape ", tensor.sizes(),
+                         ".\nIf it holds 16-bit weights, load it before the model is lowered."));
+  }
+}
+
 // LibTorch gives each tensor the file's bytes whatever its own type, so all must be fp32 first.
 void load_tensors(Context& context, const std::vector<at::Tensor>& tensors,
                   c10::function_ref<void()> read) {
@@ -75,6 +86,7 @@ void load_tensors(Context& context, const std::vector<at::Tensor>& tensors,
   const std::vector<at::Tensor> widened = context.masters.widen(tensors);
   try {
     read();
+    require_whole(tensors);
   } catch (...) {
     context.masters.narrow(widened, /*keep_new_data=*/false);
     for (const auto& [tensor, before] : others_before) tensor.set_data(before);

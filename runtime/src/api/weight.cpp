@@ -19,7 +19,8 @@ at::Tensor MasterAliases::expose(const at::Tensor& parameter, bool pins) {
   context.masters.register_if_cloned(parameter, context.settings());
   at::Tensor alias = params::master_alias(context, parameter, pins);
   if (!alias.defined()) return parameter;
-  aliases_.push_back({parameter, alias, compat::same_view_of(alias.storage(), alias, c10::kFloat),
+  aliases_.push_back({parameter, alias,
+                      compat::same_view_of(compat::storage_as_it_is(alias), alias, c10::kFloat),
                       alias.requires_grad()});
   return alias;
 }

@@ -1,6 +1,5 @@
 #include "audit/recorder.h"
 
-#include <ATen/DeviceAccelerator.h>
 #include <malloc.h>
 #include <torch/cuda.h>
 
@@ -16,20 +15,20 @@
 #include "env/resident_memory.h"
 #include "env/settings.h"
 #include "params/param_state.h"
+#include "torch_compat/gpu_memory.h"
 #include "torch_compat/plain_ops.h"
 
 namespace mezzo::detail::audit {
 namespace {
 
 int64_t peak_bytes_on(c10::Device device) {
-  if (device.is_cuda())
-    return at::accelerator::getDeviceStats(device.index()).allocated_bytes[0].peak;
+  if (device.is_cuda()) return compat::peak_gpu_bytes(device);
   return static_cast<int64_t>(env::peak_resident_bytes());
 }
 
 /// Leaves out of the peak what the program needed only to load its weights and data.
 void restart_peak_on(c10::Device device) {
-  if (device.is_cuda()) return at::accelerator::resetPeakStats(device.index());
+  if (device.is_cuda()) return compat::reset_peak_gpu_bytes(device);
   env::cpu_pages().release_spares();
 #ifdef __GLIBC__
   malloc_trim(0);

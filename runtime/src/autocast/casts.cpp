@@ -15,6 +15,7 @@
 #include "autocast/widening.h"
 #include "env/backends.h"
 #include "env/cpu_allocator.h"
+#include "torch_compat/op_differences.h"
 #include "torch_compat/views.h"
 
 namespace mezzo::detail::autocast {
@@ -83,7 +84,8 @@ void saturate_mask_argument(const OpTraits& op, OpArguments& arguments, c10::Sca
 void lower(Context& context, const OpTraits& op, OpArguments& arguments) {
   const c10::ScalarType type = context.settings().low_type();
   // The CPU's attention adds its mask to fp32 scores, so a bias such as ALiBi can stay exact.
-  const bool keeps_mask = op.product.kind == ProductKind::attention &&
+  const bool keeps_mask = compat::kAttentionTakesFp32Mask &&
+                          op.product.kind == ProductKind::attention &&
                           arguments[*op.mask].isTensor() && arguments[0].toTensor().is_cpu();
   if (!keeps_mask) saturate_mask_argument(op, arguments, type);
   for (size_t i = 0; i < arguments.size(); ++i) {

@@ -9,6 +9,7 @@
 #include "env/backends.h"
 #include "env/threads.h"
 #include "mezzo/kernels/attention_cpu.h"
+#include "torch_compat/op_differences.h"
 
 namespace mezzo::detail::autocast {
 namespace {
@@ -60,6 +61,8 @@ std::optional<attention::Problem> problem_in(Context& context, c10::ArrayRef<c10
       !at::is_expandable_to(given.sizes(), sizes)) {
     return std::nullopt;
   }
+  if (!compat::kAttentionZeroesHiddenRows && given.amax(-1).isneginf().any().item<bool>())
+    return std::nullopt;
   const at::Tensor mask = given.expand(sizes);
   problem.mask = {mask.const_data_ptr(), env::kernel_type(mask.scalar_type()),
                   mask.stride(0),        mask.stride(1),

@@ -12,6 +12,7 @@
 #include "checkpoint/json.h"
 #include "checkpoint/refusal.h"
 #include "torch_compat/proxy.h"
+#include "torch_compat/scalar_types.h"
 
 namespace mezzo::detail::checkpoint {
 namespace {
@@ -35,7 +36,7 @@ constexpr std::array<std::pair<c10::ScalarType, std::string_view>, 19> kSafetens
     {c10::kFloat8_e4m3fnuz, "F8_E4M3FNUZ"},
     {c10::kFloat8_e5m2, "F8_E5M2"},
     {c10::kFloat8_e5m2fnuz, "F8_E5M2FNUZ"},
-    {c10::kFloat8_e8m0fnu, "F8_E8M0"},
+    {compat::kFloat8E8M0, "F8_E8M0"},
     {c10::kHalf, "F16"},
     {c10::kBFloat16, "BF16"},
     {c10::kFloat, "F32"},
@@ -52,7 +53,9 @@ std::string_view type_name_of(const NamedTensor& entry) {
 
 c10::ScalarType type_named(const std::string& wanted) {
   for (const auto& [type, name] : kSafetensorsTypes) {
-    if (name == wanted) return type;
+    if (name != wanted) continue;
+    if (type == c10::ScalarType::Undefined) refuse("this LibTorch lacks the tensor type ", name);
+    return type;
   }
   refuse("'", wanted, "' is not a tensor type");
 }

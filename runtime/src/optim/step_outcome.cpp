@@ -15,7 +15,7 @@ bool StepOutcome::has_arrived() const { return !copied_ || copied_->query(); }
 
 kernels::GradientSummary StepOutcome::wait() {
   const std::lock_guard lock(mutex_);
-  if (copied_) copied_->synchronize();
+  if (copied_) compat::wait_for_event(*copied_);
   const auto summary = *static_cast<const kernels::GradientSummary*>(host_bytes_.const_data_ptr());
   if (summary.culprit >= 0) {
     for (auto undo = undo_.rbegin(); undo != undo_.rend(); ++undo) (*undo)();

@@ -111,7 +111,13 @@ void divide_each(const std::vector<GradientParts*>& gradients, int64_t divisor) 
   if (divisor == 1) return;
   std::vector<at::Tensor> ordinary;
   for (const GradientParts* gradient : gradients) {
-    if (gradient->ordinary.defined()) ordinary.push_back(gradient->ordinary);
+    if (!gradient->ordinary.defined()) continue;
+    // Old versions of LibTorch take only dense tensors in a list.
+    if (gradient->ordinary.layout() == c10::kStrided) {
+      ordinary.push_back(gradient->ordinary);
+    } else {
+      gradient->ordinary.div_(divisor);
+    }
   }
   if (!ordinary.empty()) at::_foreach_div_(ordinary, divisor);
   multiply_shards(gradients, at::scalar_tensor(1.0 / static_cast<double>(divisor)));

@@ -4,6 +4,7 @@
 
 #include "env/backends.h"
 #include "torch_compat/autograd_internals.h"
+#include "torch_compat/gradient_types.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/proxy.h"
 #include "torch_compat/tensor_internals.h"
@@ -48,7 +49,7 @@ void Masters::lower(const std::vector<at::Tensor>& parameters, c10::ScalarType t
     }
     at::Tensor& gradient = parameter.mutable_grad();
     if (gradient.defined()) gradient = gradient.to(c10::kFloat);
-    parameter.set_grad_dtype(c10::kFloat);
+    compat::widen_gradients(parameter);
   }
   watch_if_reachable(parameters);
 }
@@ -198,7 +199,7 @@ MasterRecord* Masters::follow(const at::Tensor& parameter) {
 
 void Masters::forget(const at::Tensor& parameter) {
   if (ParamState* state = params_.find(parameter)) state->master.reset();
-  compat::reset_grad_dtype(parameter);
+  compat::stop_widening_gradients(parameter);
 }
 
 // `values` become the parameter's masters if they are fp32, and else its weights.

@@ -76,10 +76,4 @@ bool looks_like_parameter(const at::Tensor& tensor) {
   return meta != nullptr && !meta->is_view_ && !meta->grad_fn_;
 }
 
-void reset_grad_dtype(const at::Tensor& leaf) {
-  // set_grad_dtype also updates the graphs that already exist, which the reset alone would not.
-  leaf.set_grad_dtype(leaf.scalar_type());
-  impl::get_autograd_meta(leaf)->grad_dtype_.reset();
-}
-
 }  // namespace mezzo::detail::compat

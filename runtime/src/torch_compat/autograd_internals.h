@@ -29,8 +29,6 @@ void after_each_gradient(const at::Tensor& leaf, std::function<void(const at::Te
 /// Tells a parameter from an activation. Even a frozen parameter has autograd metadata, whereas an
 /// activation has none, or has a history.
 bool looks_like_parameter(const at::Tensor& tensor);
-/// Undoes `set_grad_dtype`, so that the gradient's type follows the tensor's again.
-void reset_grad_dtype(const at::Tensor& leaf);
 
 /// Tells one backward pass from another. It is -1 on a thread that is running none.
 inline int current_graph_task() { return torch::autograd::get_current_graph_task_id(); }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <memory>
 
+#include "torch_compat/gradient_types.h"
+
 namespace mezzo::detail::compat {
 namespace {
 
@@ -37,9 +39,7 @@ void for_each_tensor_hook(const std::vector<NodePointer>& nodes, Visit visit) {
 }  // namespace
 
 NodeHooks::~NodeHooks() {
-  for (const auto& [edge, type] : widened_) {
-    edge.function->mutable_input_metadata(edge.input_nr).set_grad_dtype(type);
-  }
+  for (const auto& [edge, type] : widened_) set_gradient_type(*edge.function, edge.input_nr, type);
   for (const auto& [node, added] : added_) {
     const auto remove_from = [hook = added](auto& hooks) {
       const auto is_it = [&](const auto& each) { return each.get() == hook; };
@@ -65,9 +65,8 @@ void NodeHooks::after(const NodePointer& node, Hook hook) {
 void NodeHooks::delay_rounding(const NodePointer& node, c10::ScalarType type) {
   for (const Edge& edge : node->next_edges()) {
     if (!edge.is_valid() || gradient_type(*edge.function, edge.input_nr) != type) continue;
-    auto& metadata = edge.function->mutable_input_metadata(edge.input_nr);
-    widened_.emplace_back(edge, metadata.grad_dtype());
-    metadata.set_grad_dtype(c10::kFloat);
+    widened_.emplace_back(edge, type);
+    set_gradient_type(*edge.function, edge.input_nr, c10::kFloat);
     before(edge.function, [input = edge.input_nr, type](Gradients gradients) {
       if (gradients[input].defined()) gradients[input] = gradients[input].to(type);
       return gradients;

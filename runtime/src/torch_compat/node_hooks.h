@@ -3,7 +3,6 @@
 #pragma once
 
 #include <functional>
-#include <optional>
 #include <utility>
 #include <vector>
 
@@ -31,7 +30,7 @@ class NodeHooks {
 
  private:
   std::vector<std::pair<NodePointer, const void*>> added_;
-  std::vector<std::pair<Edge, std::optional<c10::ScalarType>>> widened_;
+  std::vector<std::pair<Edge, c10::ScalarType>> widened_;
 };
 
 /// While it lives, other hooks stand in for those of `register_hook` and `retain_grad`.

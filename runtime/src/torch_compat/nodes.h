@@ -41,18 +41,4 @@ inline const Node* current_node() { return torch::autograd::get_current_node().g
 /// Tells a node from an earlier one that had the same address.
 inline uint64_t serial_number_of(const Node& node) { return node.sequence_nr(); }
 
-/// The type of the gradient for one of the node's results. Undefined if there is no such result.
-inline c10::ScalarType gradient_type(const Node& node, size_t result) {
-  const auto& metadata = node.input_metadata(result);
-  if (metadata.was_default_constructed()) return c10::ScalarType::Undefined;
-  return metadata.grad_dtype().value_or(metadata.dtype().toScalarType());
-}
-
-inline bool takes_gradient_of(const Node& node, c10::ScalarType type) {
-  for (size_t result = 0; result < node.num_inputs(); ++result) {
-    if (gradient_type(node, result) == type) return true;
-  }
-  return false;
-}
-
 }  // namespace mezzo::detail::compat

@@ -3,11 +3,11 @@
 #include <c10/core/GradMode.h>
 #include <c10/core/InferenceMode.h>
 
-#include <cstring>
-#include <new>
 #include <typeinfo>
 #include <utility>
 
+#include "torch_compat/class_change.h"
+#include "torch_compat/refusing_storage.h"
 #include "torch_compat/tensor_internals.h"
 #include "torch_compat/views.h"
 
@@ -16,8 +16,8 @@ namespace {
 
 thread_local int proxy_ops_running = 0;
 
-struct ProxyStorage final : c10::StorageImpl {
-  using StorageImpl::StorageImpl;
+struct ProxyStorage final : RefusingStorage {
+  using RefusingStorage::RefusingStorage;
 
   void release_resources() override {
     StorageImpl::release_resources();
@@ -65,16 +65,11 @@ class ProxyImpl final : public c10::TensorImpl {
     return shallow_copy_and_detach(taken, allows_metadata_change);
   }
 
-  /// Changes the class of a plain tensor to this one, and returns null for any other kind. C++ has
-  /// no way to do that, but the Itanium ABI keeps an object's class in its first word.
+  /// Changes the class of a plain tensor to this one, and returns null for any other kind.
   static ProxyImpl* of(TensorImpl& tensor) {
-    static_assert(sizeof(ProxyImpl) == sizeof(TensorImpl));
     static const auto* example = new ProxyImpl(
         c10::DispatchKey::CPU, caffe2::TypeMeta::Make<float>(), c10::Device(c10::kCPU));
-    if (typeid(tensor) == typeid(TensorImpl)) {
-      std::memcpy(static_cast<void*>(&tensor), static_cast<const void*>(example), sizeof(void*));
-    }
-    return dynamic_cast<ProxyImpl*>(std::launder(&tensor));
+    return change_class(tensor, *example);
   }
 
   void move_to(c10::Storage storage) {
@@ -87,21 +82,17 @@ class ProxyImpl final : public c10::TensorImpl {
   void tell_owner() const {
     if (proxy_ops_running > 0 || thread_keys().excluded_.has(kCheckKey)) return;
     const ProxyStorage* own = as_proxy_storage(storage_);
-    if (own == nullptr || own->owner == nullptr) return;
+    if (own == nullptr) return;
     const WithinProxyOp within;
-    own->owner->before_pointer();
+    if (own->owner != nullptr) own->owner->before_pointer();
+    own->before_pointer();
   }
 };
 
 }  // namespace
 
 c10::Storage make_proxy_storage(size_t bytes, c10::Device device, std::string refusal) {
-  c10::Storage storage(c10::make_intrusive<ProxyStorage>(
-      c10::StorageImpl::use_byte_size_t(), static_cast<int64_t>(bytes),
-      at::DataPtr(nullptr, device), /*allocator=*/nullptr, /*resizable=*/false));
-  storage.unsafeGetStorageImpl()->release_data_and_set_meta_custom_data_ptr_error_msg_(
-      std::move(refusal));
-  return storage;
+  return {c10::make_intrusive<ProxyStorage>(bytes, device, std::move(refusal))};
 }
 
 void set_owner(const c10::Storage& storage, ProxyOwner* owner, std::shared_ptr<void> kept) {
@@ -124,9 +115,7 @@ at::Tensor rounded_view_of(const at::Tensor& tensor) {
 }
 
 void lend_memory(c10::StorageImpl& storage, void* memory, bool has_memory) {
-  const c10::Device device = storage._mutable_data_ptr_no_checks().device();
-  set_refuses_pointer(storage, !has_memory);
-  storage.set_data_ptr_noswap(at::DataPtr(memory, device));
+  dynamic_cast<ProxyStorage&>(storage).lend(memory, has_memory);
 }
 
 at::Tensor make_proxy(const c10::Storage& storage, c10::ScalarType type, const at::Tensor& model,

@@ -1,8 +1,12 @@
 #include "torch_compat/streams.h"
 
 #include <c10/core/impl/VirtualGuardImpl.h>
+#include <torch/cuda.h>
 
 #include <algorithm>
+#include <thread>
+
+#include "torch_compat/version.h"
 
 namespace mezzo::detail::compat {
 
@@ -19,6 +23,14 @@ c10::Event event_on(c10::Stream stream) {
   c10::Event event(stream.device_type());
   event.record(stream);
   return event;
+}
+
+void wait_for_event(const c10::Event& event) {
+#if MEZZO_TORCH_SINCE(2, 4)
+  event.synchronize();
+#else
+  while (!event.query()) std::this_thread::yield();
+#endif
 }
 
 void wait_for_stream(c10::Stream consumer, c10::Stream producer) {
@@ -48,9 +60,7 @@ bool ProducerStream::admit_current_stream() {
   return true;
 }
 
-void synchronize_device(c10::Device gpu) {
-  c10::impl::VirtualGuardImpl(gpu.type()).synchronizeDevice(gpu.index());
-}
+void synchronize_device(c10::Device gpu) { torch::cuda::synchronize(gpu.index()); }
 
 void set_current_device(c10::Device gpu) { c10::impl::VirtualGuardImpl(gpu.type()).setDevice(gpu); }
 

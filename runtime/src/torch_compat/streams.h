@@ -17,6 +17,8 @@ c10::Stream side_stream(c10::Device device);
 
 /// Records an event after the work that a GPU's `stream` has been given so far.
 c10::Event event_on(c10::Stream stream);
+/// Makes the host wait for the event.
+void wait_for_event(const c10::Event& event);
 /// What `consumer` is given from now on runs after what `producer` has been given so far.
 void wait_for_stream(c10::Stream consumer, c10::Stream producer);
 /// Once `tensor` is freed, its memory is not reused until `stream` has caught up.

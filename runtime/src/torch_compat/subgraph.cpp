@@ -15,6 +15,7 @@
 #include <unordered_set>
 
 #include "torch_compat/autograd_internals.h"
+#include "torch_compat/gradient_types.h"
 
 namespace mezzo::detail::compat {
 namespace {

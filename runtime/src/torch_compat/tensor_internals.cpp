@@ -1,6 +1,9 @@
 #include "torch_compat/tensor_internals.h"
 
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/EmptyTensor.h>
+
+#include "torch_compat/version.h"
 
 namespace mezzo::detail::compat {
 namespace {
@@ -16,18 +19,21 @@ struct ArchiveAccess {
 };
 template struct ArchiveAccess<&OutputArchive::module_>;
 
-bool& refuses_pointer(c10::StorageImpl& storage);
-
-template <bool c10::StorageImpl::* Flag>
-struct StorageAccess {
-  friend bool& refuses_pointer(c10::StorageImpl& storage) { return storage.*Flag; }
-};
-template struct StorageAccess<&c10::StorageImpl::throw_on_immutable_data_ptr_>;
-
 }  // namespace
 
-bool has_memory(const c10::StorageImpl& storage) {
-  return const_cast<c10::StorageImpl&>(storage)._mutable_data_ptr_no_checks().get() != nullptr;
+const at::DataPtr& pointer_as_it_is(const c10::StorageImpl& storage) {
+#if MEZZO_TORCH_SINCE(2, 6)
+  return const_cast<c10::StorageImpl&>(storage)._mutable_data_ptr_no_checks();
+#else
+  return storage.data_ptr();
+#endif
+}
+
+bool exceeds_storage(const at::Tensor& tensor) {
+  if (!tensor.defined() || tensor.layout() != c10::kStrided || tensor.is_nested()) return false;
+  return at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize(),
+                                          tensor.storage_offset()) >
+         storage_as_it_is(tensor).nbytes();
 }
 
 void set_geometry(const at::Tensor& tensor, c10::IntArrayRef sizes, c10::IntArrayRef strides,
@@ -38,10 +44,6 @@ void set_geometry(const at::Tensor& tensor, c10::IntArrayRef sizes, c10::IntArra
 void become(const at::Tensor& tensor, const at::Tensor& other) {
   tensor.unsafeGetTensorImpl()->shallow_copy_from(other.getIntrusivePtr());
   tensor.unsafeGetTensorImpl()->set_autograd_meta(nullptr);
-}
-
-void set_refuses_pointer(c10::StorageImpl& storage, bool refuses) {
-  refuses_pointer(storage) = refuses;
 }
 
 c10::ivalue::Object& contents_of(OutputArchive& archive) { return *module_of(archive)._ivalue(); }

@@ -33,8 +33,14 @@ inline c10::StorageImpl& impl_of(const c10::Storage& storage) {
   return *storage.unsafeGetStorageImpl();
 }
 
-/// Whether the storage has memory. It works even if the storage refuses its pointer.
-bool has_memory(const c10::StorageImpl& storage);
+/// It works even if the storage refuses its pointer.
+const at::DataPtr& pointer_as_it_is(const c10::StorageImpl& storage);
+inline bool has_memory(const c10::StorageImpl& storage) {
+  return pointer_as_it_is(storage).get() != nullptr;
+}
+
+/// Whether some of a dense tensor's elements lie beyond its storage.
+bool exceeds_storage(const at::Tensor& tensor);
 
 /// Tells autograd of a write that no op has made.
 inline void bump_version(const at::Tensor& tensor) { tensor.unsafeGetTensorImpl()->bump_version(); }
@@ -44,9 +50,6 @@ void set_geometry(const at::Tensor& tensor, c10::IntArrayRef sizes, c10::IntArra
 
 /// Gives every handle of `tensor` the type and memory of `other`, and no history.
 void become(const at::Tensor& tensor, const at::Tensor& other);
-
-/// Whether asking for the storage's pointer throws.
-void set_refuses_pointer(c10::StorageImpl& storage, bool refuses);
 
 /// The very tensors that an archive was given, which it has no call to list.
 c10::ivalue::Object& contents_of(torch::serialize::OutputArchive& archive);

@@ -33,7 +33,7 @@ void Transfer::start(CopyStreams& streams) {
 }
 
 void Transfer::finish() {
-  if (copied_) copied_->synchronize();
+  if (copied_) compat::wait_for_event(*copied_);
   copied_.reset();
   copies_.clear();
 }

@@ -6,6 +6,7 @@
 
 #include "distributed/collectives.h"
 #include "env/backends.h"
+#include "torch_compat/gradient_types.h"
 #include "torch_compat/plain_ops.h"
 #include "torch_compat/proxy.h"
 #include "torch_compat/raw_pointers.h"
@@ -176,7 +177,7 @@ std::shared_ptr<WeightBlock> shard_group(Context& context, const Sharers& group,
     if (as_sharded(state) == nullptr)
       state.storage = std::make_unique<ShardedStorage>(context, state);
     as_sharded(state)->place(parameter, block, span_numbers[i], masters[span_numbers[i]]);
-    if (env::is_16_bit(parameter.scalar_type())) parameter.set_grad_dtype(c10::kFloat);
+    if (env::is_16_bit(parameter.scalar_type())) compat::widen_gradients(parameter);
     context.masters.note_16_bit_weights();
   }
   return block;

@@ -113,7 +113,8 @@ std::optional<params::GradientParts> ShardedStorage::reduced_gradient(const at::
 std::optional<params::GradientParts> ShardedStorage::steal_gradient(const at::Tensor& parameter) {
   const std::shared_ptr<ShardedGradient> own = sharded_gradient_of(context_, parameter);
   // The sharded gradient itself has the storage's other reference.
-  if (!own || parameter.grad().use_count() > 1 || parameter.grad().storage().use_count() > 2)
+  if (!own || parameter.grad().use_count() > 1 ||
+      compat::storage_as_it_is(parameter.grad()).use_count() > 2)
     return std::nullopt;
   params::GradientParts parts = own->give_away();
   parts.shard.widen();

@@ -31,7 +31,7 @@ class LateFlag {
   }
 
   bool is_set() const {
-    if (sent_) sent_->synchronize();
+    if (sent_) compat::wait_for_event(*sent_);
     return on_host_.defined() && on_host_.item<bool>();
   }
 

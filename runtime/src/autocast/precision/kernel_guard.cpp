@@ -16,6 +16,7 @@
 #include "env/entry.h"
 #include "torch_compat/dispatch_keys.h"
 #include "torch_compat/dispatcher.h"
+#include "torch_compat/op_differences.h"
 #include "torch_compat/plain_ops.h"
 
 namespace mezzo::detail::autocast {
@@ -38,7 +39,7 @@ bool is_plain_dense(const at::Tensor& tensor) {
 bool is_16_bit_call(const OpArguments& arguments) {
   const at::Tensor& first = arguments[0].toTensor();
   if (!first.defined() || !env::is_16_bit(first.scalar_type())) return false;
-  const at::Tensor& second = arguments[1].toTensor();
+  const at::Tensor& second = arguments[1].isTensor() ? arguments[1].toTensor() : first;
   bool is_plain = second.defined() && second.scalar_type() == first.scalar_type();
   arguments.for_each_tensor([&](const at::Tensor& each) { is_plain &= is_plain_dense(each); });
   return is_plain;
@@ -64,6 +65,11 @@ bool is_bad_convolution(OpArguments& arguments) {
 template <size_t Queries>
 bool is_bad_attention(OpArguments& arguments) {
   return is_known_bad_attention(arguments[Queries].toTensor());
+}
+
+bool is_fp16_on_cpu(OpArguments& arguments) {
+  const at::Tensor& first = arguments[0].toTensor();
+  return first.is_cpu() && first.scalar_type() == c10::kHalf;
 }
 
 /// Runs a kernel of mezzo's in place of LibTorch's, and returns whether it did.
@@ -149,6 +155,7 @@ void guard_kernels(Context& context) {
         *library, {"_scaled_dot_product_flash_attention_for_cpu"});
     guard<is_bad_attention<1>, nullptr, 3, run_own_attention_backward>(
         *library, {"_scaled_dot_product_flash_attention_for_cpu_backward"});
+    guard<is_fp16_on_cpu, nullptr>(*library, compat::kOpsWithoutCpuFp16);
     return library;
   }();
   context.kernel_verdicts.is_guarding = true;

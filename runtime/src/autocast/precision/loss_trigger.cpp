@@ -42,7 +42,7 @@ void LossTrigger::observe(const at::Tensor& loss) {
   // Wait a fixed number of passes rather than polling the copy, so that runs are reproducible.
   if (copied_ && --passes_to_wait_ > 0) return;
   if (copied_) {
-    copied_->synchronize();
+    compat::wait_for_event(*copied_);
     take_in(arriving_.item<double>());
   }
   arriving_ = loss.to(c10::kCPU, loss.scalar_type(), /*non_blocking=*/true);

@@ -75,7 +75,8 @@ void GroupTransport::all_gather(void* rows, size_t row_bytes) {
   at::Tensor all = view(rows, row_bytes * place.world_size, c10::kByte);
   at::Tensor own = view(static_cast<char*>(rows) + place.rank * row_bytes, row_bytes, c10::kByte);
   queue("all_gather", [&] {
-    return group_->_allgather_base(all, own, on_current_stream<c10d::AllgatherOptions>());
+    return group_.collectives->_allgather_base(all, own,
+                                               on_current_stream<c10d::AllgatherOptions>());
   });
 }
 
@@ -85,15 +86,17 @@ void GroupTransport::reduce_scatter(const void* rows, void* terms, size_t row_el
   at::Tensor all = view(rows, row_elements * joining_.place.world_size, scalar_type(type));
   at::Tensor sum = view(terms, row_elements, scalar_type(type));
   queue("reduce_scatter", [&] {
-    return group_->_reduce_scatter_base(sum, all, on_current_stream<c10d::ReduceScatterOptions>());
+    return group_.collectives->_reduce_scatter_base(
+        sum, all, on_current_stream<c10d::ReduceScatterOptions>());
   });
 }
 
 void GroupTransport::broadcast(void* buffer, size_t bytes) {
   if (bytes == 0) return;
   std::vector<at::Tensor> tensors{view(buffer, bytes, c10::kByte)};
-  queue("broadcast",
-        [&] { return group_->broadcast(tensors, on_current_stream<c10d::BroadcastOptions>()); });
+  queue("broadcast", [&] {
+    return group_.collectives->broadcast(tensors, on_current_stream<c10d::BroadcastOptions>());
+  });
 }
 
 void GroupTransport::close() {
@@ -101,11 +104,11 @@ void GroupTransport::close() {
   {
     const Alarm alarm(joining_.timeout + kSetUpTime,
                       stall_message("another rank", "close", joining_.timeout));
-    call_group([&] { group_->shutdown(); });
+    call_group([&] { group_.shut_down(); });
   }
   monitor_.reset();
   // Its threads use the store until they are joined.
-  group_.reset();
+  group_ = {};
   store_.leave();
 }
 
@@ -132,11 +135,11 @@ void GroupTransport::queue(const char* call, const Collective& collective) {
 // does not time the call itself, in which NCCL may wait for other ranks to connect. Ranks queue a
 // collective together and so time out together: those that report no time-out are at fault.
 void GroupTransport::end_if_group_failed() {
-  const c10d::ErrorType error = group_->getError();
-  if (error == c10d::ErrorType::TIMEOUT || blocked_.read() > joining_.timeout) {
+  const GroupFailure failure = group_.failure();
+  if (failure == GroupFailure::timeout || blocked_.read() > joining_.timeout) {
     rounds_.find_missing_ranks(last_call_.load());
   }
-  if (error != c10d::ErrorType::SUCCESS) end_for_nccl("a rank has died, or the network is down.");
+  if (failure != GroupFailure::none) end_for_nccl("a rank has died, or the network is down.");
 }
 
 }  // namespace mezzo::transport

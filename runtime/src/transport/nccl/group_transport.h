@@ -8,17 +8,26 @@
 #include <string>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
+#include "torch_compat/process_group.h"
 #include "transport/nccl/job_store.h"
 #include "transport/nccl/store_rounds.h"
 #include "transport/plugin.h"
 
 namespace mezzo::transport {
 
+using detail::compat::GroupFailure;
+
+/// The calls beside the collectives are not virtual in every version of LibTorch.
+struct ProcessGroup {
+  c10::intrusive_ptr<c10d::Backend> collectives;
+  std::function<GroupFailure()> failure;
+  std::function<void()> shut_down;
+};
+
 class GroupTransport final : public Transport {
  public:
   /// Returns a group that is connected, and whose collectives time out after `joining.timeout`.
-  using MakeGroup =
-      std::function<c10::intrusive_ptr<c10d::Backend>(c10::intrusive_ptr<c10d::Store>)>;
+  using MakeGroup = std::function<ProcessGroup(c10::intrusive_ptr<c10d::Store>)>;
 
   /// `gpu_uuid` tells which ranks share a card.
   GroupTransport(const Joining& joining, c10::Device device, const std::string& gpu_uuid,
@@ -43,7 +52,7 @@ class GroupTransport final : public Transport {
   c10::Device device_;
   JobStore store_;
   StoreRounds rounds_;
-  c10::intrusive_ptr<c10d::Backend> group_;
+  ProcessGroup group_;
   std::atomic<const char*> last_call_ = "connect";
   CallTimer blocked_;
   std::optional<Ticker> monitor_;

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "mezzo/error.h"
+#include "torch_compat/process_group.h"
 #include "transport/common/faults.h"
 
 namespace mezzo::transport {
@@ -49,7 +50,7 @@ void bind_to_loopback(c10d::TCPStoreOptions& options) {
     throw std::runtime_error(cause);
   }
   options.port = ntohs(address.sin_port);
-  options.masterListenFd = listener;
+  detail::compat::serve_on_socket(options, listener);
 }
 
 }  // namespace
@@ -91,14 +92,13 @@ JobStore::JobStore(const Joining& joining)
     point_.host = address.substr(0, colon);
     point_.port = static_cast<uint16_t>(std::stoi(address.substr(colon + 1)));
   }
-  if (!store_) connect();
+  if (!store_) store_ = connect(point_.host, point_.port);
   join_attempt();
 }
 
-void JobStore::connect() {
-  store_ = ask([&] {
-    return c10::make_intrusive<c10d::TCPStore>(point_.host,
-                                               store_options(point_.port, joining_.timeout));
+c10::intrusive_ptr<c10d::TCPStore> JobStore::connect(const std::string& host, uint16_t port) {
+  return ask([&] {
+    return c10::make_intrusive<c10d::TCPStore>(host, store_options(port, joining_.timeout));
   });
 }
 
@@ -142,7 +142,8 @@ void JobStore::join_attempt() {
 }
 
 c10::intrusive_ptr<c10d::Store> JobStore::for_process_group() {
-  return c10::make_intrusive<c10d::PrefixStore>(prefix_, ask([&] { return store_->clone(); }));
+  return c10::make_intrusive<c10d::PrefixStore>(prefix_,
+                                                connect(store_->getHost(), store_->getPort()));
 }
 
 std::string JobStore::keeper() const { return point_.is_torchruns ? "torchrun" : "rank 0"; }

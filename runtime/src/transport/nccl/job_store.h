@@ -42,7 +42,7 @@ class JobStore {
   void leave();
 
  private:
-  void connect();
+  c10::intrusive_ptr<c10d::TCPStore> connect(const std::string& host, uint16_t port);
   int64_t learn_attempt(int64_t own_number);
   void join_attempt();
   void end_if_silent();

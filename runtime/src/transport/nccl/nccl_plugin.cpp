@@ -9,20 +9,16 @@
 #include <utility>
 
 #include "mezzo/error.h"
+#include "torch_compat/nccl_group.h"
+#include "torch_compat/process_group.h"
 #include "transport/common/faults.h"
 #include "transport/nccl/group_transport.h"
 
-// LibTorch 2.16 has only the successor, which has the same interface.
-#if __has_include(<torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>)
-#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
-using NcclGroup = c10d::ProcessGroupNCCL;
-#else
-#include <torch/csrc/distributed/c10d/nccl2/ProcessGroupNCCL.hpp>
-using NcclGroup = c10d::nccl2::ProcessGroupNCCL;
-#endif
-
 namespace mezzo::transport {
 namespace {
+
+namespace compat = detail::compat;
+using compat::NcclGroup;
 
 // The group's options hold one of NCCL's structs, which grows from release to release.
 void require_libtorchs_nccl_header() {
@@ -55,12 +51,13 @@ Transport* join_gpus(const Joining& joining) {
   return new GroupTransport(joining, gpu, uuid_of(gpu), [&](c10::intrusive_ptr<c10d::Store> store) {
     const auto options = NcclGroup::Options::create();
     options->timeout = std::chrono::ceil<std::chrono::milliseconds>(joining.timeout);
-    options->group_name = "mezzo";
+    compat::name_group(*options, "mezzo");
     auto group = c10::make_intrusive<NcclGroup>(std::move(store), joining.place.rank,
                                                 joining.place.world_size, options);
     group->setBoundDeviceId(gpu);
     group->eagerConnectSingleDevice(gpu);
-    return group;
+    return ProcessGroup{group, [group] { return compat::failure_of(*group); },
+                        [group, gpu] { compat::shut_down(*group, gpu); }};
   });
 }
 

@@ -9,6 +9,7 @@
 #include "autocast/fusion/graph/call.h"
 #include "autocast/fusion/graph/tensors.h"
 #include "autocast/masks.h"
+#include "torch_compat/op_differences.h"
 
 namespace mezzo::detail::autocast::graph {
 namespace {
@@ -296,8 +297,12 @@ void add_pointwise_formulas(Formulas& formulas) {
      [](Call& x) { return where(outside(x[1], x[2], x[3]), 0, x[0]); });
   of("hardsigmoid_backward", {0, 1},
      [](Call& x) { return where(outside(x[1], -3, 3), 0, x[0] / 6); });
-  of("hardswish_backward", {0, 1},
-     [](Call& x) { return x[0] * where(outside(x[1], -3, 3), less(0, x[1]), x[1] / 3 + 0.5); });
+  of("hardswish_backward", {0, 1}, [](Call& x) {
+    const Value is_outside = compat::kHardswishKinksAreOutside
+                                 ? outside(x[1], -3, 3)
+                                 : maximum(less(x[1], -3), less(3, x[1]));
+    return x[0] * where(is_outside, less(0, x[1]), x[1] / 3 + 0.5);
+  });
   of("leaky_relu_backward", {1, 0}, [](Call& x) {
     const bool is_refused = x.argument(3).toBool() && x.number(2) < 0;
     return is_refused ? Value() : where(less(0, x[1]), x[0], x[0] * x[2]);
