@@ -10,7 +10,11 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 find_package(Torch REQUIRED)
 find_package(mezzo REQUIRED)
 
-foreach(example convnet engine gpt graph_gru image_gpt lora lstm_batch mlp_mse)
+set(examples convnet engine gpt graph_gru image_gpt lstm_batch mlp_mse)
+if(Torch_VERSION VERSION_GREATER_EQUAL 2.5)
+  list(APPEND examples lora)  # It calls rms_norm, and attention with grouped queries.
+endif()
+foreach(example IN LISTS examples)
   add_executable(${example} ${example}/train.cpp)
   target_link_libraries(${example} PRIVATE torch mezzo::runtime)
 endforeach()

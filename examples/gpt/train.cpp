@@ -5,6 +5,7 @@
 #include <torch/torch.h>
 
 #include <chrono>
+#include <cmath>
 #include <cstdio>
 #include <fstream>
 #include <iterator>
@@ -46,7 +47,11 @@ struct GptImpl : nn::Module {
 TORCH_MODULE(Gpt);
 
 double peakMiB(torch::Device device) {
+#if TORCH_VERSION_MINOR >= 9
   if (device.is_cuda()) return static_cast<double>(at::accelerator::getDeviceStats(0).allocated_bytes[0].peak) / 0x1p20;
+#else
+  if (device.is_cuda()) return NAN;  // This LibTorch tells only a program that links CUDA itself.
+#endif
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
   return static_cast<double>(usage.ru_maxrss) / 0x1p10;
