@@ -1,5 +1,6 @@
 """The ways in which CMake projects put programs together."""
 
+import os
 import re
 import shutil
 
@@ -11,8 +12,10 @@ from projects import (
     MAIN,
     ONE_PROGRAM,
     ORIGINAL,
+    PROLOGUE,
     TRAIN,
     WITH_LIBRARY,
+    Project,
     run,
     snippet,
 )
@@ -389,3 +392,22 @@ def test_ccache_keeps_the_converted_objects(project, setting, tmp_path, monkeypa
 def test_a_wrong_call_is_explained(project, call, option, message):
     cmake = f"add_subdirectory(model)\n{call}"
     assert message in project.configure(cmake, LIBRARY, f"-DWITHOUT_TIDY={option}", fails=True)
+
+
+@pytest.mark.full
+def test_condas_clang_is_named_when_it_would_mix_in_another_libtorch(standin, tmp_path):
+    project = Project(tmp_path)
+    project.write({"CMakeLists.txt": PROLOGUE + FIND + ONE_PROGRAM, "train.cpp": TRAIN})
+
+    def warns(folder, compiler, *options):
+        command = ["cmake", "-GNinja", "-S", project.source, "-B", tmp_path / folder, *options]
+        # These are the compilers of the environment that has the real LibTorch.
+        command += [f"-DCMAKE_CXX_COMPILER={shutil.which(compiler)}"]
+        return "conda's Clang" in run(*command, f"-DCMAKE_PREFIX_PATH={standin}")
+
+    assert warns("mixed", "clang++")
+    assert not warns("gcc", "g++")
+    assert not warns("plain", "clang++", "-DCMAKE_NO_SYSTEM_FROM_IMPORTED=ON")
+    assert not warns(
+        "own", "clang++", f"-DTorch_DIR={os.environ['CONDA_PREFIX']}/share/cmake/Torch"
+    )

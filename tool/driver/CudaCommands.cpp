@@ -143,6 +143,8 @@ Words cudaFlagsFor(const CompileCommand &Command) {
   Words Flags{"-x", "cuda", "--cuda-host-only", "-nocudainc", "-nocudalib"};
   Flags.insert(Flags.end(), {"-Xclang", "-target-sdk-version=11.0", "-include",
                              "__clang_cuda_runtime_wrapper.h"});
+  // CUDA 13.2 defines this in a header that Clang leaves out.
+  Flags.emplace_back("-D_NV_RSQRT_SPECIFIER=");
   append_range(Flags, toolkitFlagsFor(Command.CommandLine));
   if (const auto Folder =
           besideProgram(ownPath(), "share/mezzo/cuda-fallbacks"))
