@@ -72,5 +72,28 @@ TEST_P(Scripted, TrainsLikeFp32WhereverItWasWarmedUp) {
   }
 }
 
+// The forked call runs on a thread of LibTorch's, and so may what follows the wait.
+TEST_P(Scripted, ForksWith16BitTensors) {
+  torch::jit::Module module = make();
+  module.define(R"(
+def branch(self, h):
+    return torch.linear(h, self.second, self.bias)
+
+def forked(self, x):
+    h = torch.mm(x, self.first)
+    later = torch.jit.fork(self.branch, h)
+    beside = torch.mm(h, self.third)
+    return torch.mm(beside, self.first) + torch.mm(torch.jit.wait(later), self.third)
+)");
+  const Tensor x = randn({8, 4});
+  const Tensor wanted = module.run_method("forked", x).toTensor();
+  for (int call = 0; call < 5; ++call) {
+    const Tensor got = autocast([&] { return module.run_method("forked", x); }).toTensor();
+    EXPECT_EQ(got.scalar_type(), torch::kFloat);
+    EXPECT_FALSE(got.equal(wanted));
+    EXPECT_TRUE(near(got, wanted, 2 * tolerance()));
+  }
+}
+
 }  // namespace
 }  // namespace mezzo::test

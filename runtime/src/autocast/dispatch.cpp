@@ -21,6 +21,7 @@
 #include "env/entry.h"
 #include "params/buffer_journal.h"
 #include "params/buffer_undo.h"
+#include "torch_compat/autograd_internals.h"
 #include "torch_compat/dispatcher.h"
 #include "torch_compat/proxy.h"
 #include "torch_compat/scripted_backward.h"
@@ -153,10 +154,19 @@ void run_in_mode(Context& context, const c10::OperatorHandle& op, const OpTraits
   note_results(traits, torch::jit::last(stack, op.schema().returns().size()), is_derived, kind);
 }
 
+/// TorchScript's `fork` and `at::launch` hand a region's keys and its 16-bit tensors to a thread
+/// that has no region.
+bool works_for_another_thread(const Context& context) {
+  return region_depth() == 0 && !compat::is_in_backward_pass() && context.region_threads.any();
+}
+
 void run_with_rules(Context& context, const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                     torch::jit::Stack& stack) {
   RegionMode mode = current_mode();
-  if (mode == RegionMode::off && compat::in_scripted_backward()) mode = RegionMode::fp32;
+  if (mode == RegionMode::off &&
+      (compat::in_scripted_backward() || works_for_another_thread(context))) {
+    mode = RegionMode::fp32;
+  }
   if (mode == RegionMode::off) {
     if (params::BufferUndo::current() != nullptr)
       prepare_writes(context, traits_of(op), arguments_on(stack, op));

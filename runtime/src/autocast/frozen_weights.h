@@ -22,6 +22,7 @@ class RegionThreads {
  public:
   void enter();
   void leave() { --count_; }
+  bool any() const { return count_ > 0; }
   /// Runs `change` if no other thread is in a region, and keeps the others out meanwhile.
   void if_alone(c10::function_ref<void()> change);
 
