@@ -32,6 +32,8 @@ NodeOrigin origin_of(const Node& node) {
       name.find("5mezzo6detail") == std::string_view::npos) {
     found->second = NodeOrigin::program;
   }
+  // A function written in Python, around a trainer in an extension module.
+  if (name.find("8autograd6PyNode") != std::string_view::npos) found->second = NodeOrigin::program;
   return found->second;
 }
 
