@@ -34,6 +34,8 @@ Fp32Needs::Fp32Needs(const PlanContext &Context)
   Stays16Bit = Models.Flows.downstreamOf(
       [&](const Site &Found) { return isProducer(Found) && !canUpcast(Found); },
       FlowKind::Computed, EndsSearch);
+  Own16Bit =
+      Models.Flows.downstreamOf(IsSite<site::TypeChoice>, FlowKind::Computed);
   Hazards = Context.Calls.functionsReaching(
       [&](const Site &Found) { return !hazardAt(Found).empty(); });
 }
@@ -81,6 +83,11 @@ std::string Fp32Needs::hazardAt(const Site &Found) const {
   if (const auto *Choice = Found.getIf<site::TypeChoice>();
       Choice && !Choice->Dtype.empty() && !Context.Weights.CastsModelItself)
     return "this chooses a 16-bit type itself";
+  // Its weights are 16-bit too, and the caller expects results of that type.
+  if (const auto *Layer = Found.getIf<site::Layer>();
+      Layer && Layer->Name == "jit::Module" && Own16Bit.contains(Found))
+    return "this TorchScript module may be given 16-bit tensors, so its types "
+           "are left as they are";
   if (Found.is<site::Backward, site::Step>())
     return "the model trains itself here";
   if (Found.is<site::AutogradGrad>())

@@ -42,6 +42,8 @@ private:
   /// What may be 16-bit as the program is, and what would be after any edit.
   /// The first is filled in only if some check that upcasts is off.
   ValueSet MayBe16Bit, Stays16Bit;
+  /// What the program itself may have made 16-bit.
+  ValueSet Own16Bit;
   Reaching Hazards;
 };
 
