@@ -8,10 +8,10 @@ set_target_properties(mezzo_docs_config_keys PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 mezzo_enable_warnings(mezzo_docs_config_keys)
 
-foreach(name links references errors quick_start tutorial)
+foreach(name links references errors quick_start tutorial embedding)
   add_test(NAME docs.${name}
     COMMAND Python3::Interpreter -m pytest -q -p no:cacheprovider
       ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py --mezzo-build=${PROJECT_BINARY_DIR}
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endforeach()
-set_tests_properties(docs.quick_start docs.tutorial PROPERTIES LABELS full)
+set_tests_properties(docs.quick_start docs.tutorial docs.embedding PROPERTIES LABELS full)
