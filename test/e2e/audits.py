@@ -17,11 +17,11 @@ PLANTED = by_hand("planted")
 HABITS = by_hand("habits")
 
 
-def region_of(program, name):
+def region_of(program, name, mark="region"):
     """The place that the program marks with `// region: name`."""
     ((file, contents),) = program.files
     lines = contents.decode().splitlines()
-    (number,) = [i + 1 for i, line in enumerate(lines) if line.endswith(f"// region: {name}")]
+    (number,) = [i + 1 for i, line in enumerate(lines) if line.endswith(f"// {mark}: {name}")]
     return f"{file}:{number}"
 
 
@@ -36,6 +36,9 @@ class Audit:
         assert self.report, self.stderr
         return self.report["types"][precision]
 
+    def profile(self, precision):
+        return (self.report["fp32"] if precision == "fp32" else self.of(precision))["profile"]
+
     def faults(self, precision):
         return [each for each in self.of(precision)["findings"] if each["severity"] == "fault"]
 
@@ -49,8 +52,9 @@ class Audit:
 
 
 class Auditor:
-    def __init__(self, lab, folder):
+    def __init__(self, lab, folder, profiles):
         self.lab = lab
+        self.profiles = profiles
         self.folder = folder
         self.temporary = folder / "temporary"
         self.temporary.mkdir()
@@ -76,6 +80,7 @@ class Auditor:
             *([f"--steps={steps}"] if steps else []),
             "--json",
             report,
+            *([] if self.profiles else ["--no-profile"]),
             *options,
             "--",
             *command,

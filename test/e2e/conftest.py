@@ -29,5 +29,6 @@ def lab(request, mezzo_build):
 
 
 @pytest.fixture
-def auditor(lab, tmp_path):
-    return Auditor(lab, tmp_path)
+def auditor(request, lab, tmp_path):
+    """The quick tests do without the runs that profile."""
+    return Auditor(lab, tmp_path, profiles=request.node.get_closest_marker("full") is not None)

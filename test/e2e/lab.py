@@ -42,6 +42,11 @@ add_library(each_case OBJECT "{PROGRAMS / "each_case.cpp"}")
 target_link_options(each_case INTERFACE LINKER:--wrap=main)
 """
 
+OWN_OPTIONS = """
+target_compile_options({0} PRIVATE {1})
+set_target_properties({0} PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
+"""
+
 
 @dataclass(frozen=True)
 class Program:
@@ -58,6 +63,8 @@ class Program:
     shares_database: bool = False
     # It calls mezzo itself, and is not converted.
     by_hand: bool = False
+    # For the compiler, which then does without the precompiled header.
+    options: str = ""
 
     @staticmethod
     def of(name: str, *paths: Path) -> "Program":
@@ -232,6 +239,8 @@ class Lab:
             if program.define:
                 definition = f"{program.name} PRIVATE {program.define}"
                 self._workspace.add_cmake(f"target_compile_definitions({definition})\n")
+            if program.options:
+                self._workspace.add_cmake(OWN_OPTIONS.format(program.name, program.options))
         self._workspace.configure("-DCMAKE_BUILD_TYPE=Debug", "-DCMAKE_CXX_FLAGS_DEBUG=-O0")
         self._workspace.split_database()
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from audits import HABITS, PLANTED, region_of
+from profiles import assert_profiles_layers
 from test_precision import WIDE
 from test_training import MLP, OTHER_EXAMPLES
 
@@ -301,7 +302,9 @@ def test_the_memory_is_that_of_training_and_not_of_loading(auditor):
 @pytest.mark.full
 def test_a_failed_audit_leaves_no_earlier_verdict(auditor):
     (auditor.folder / "page.html").write_text("all is well")
-    audit = auditor(HABITS, "crash", options=["--html=page.html"])
+    audit = auditor(HABITS, "crash", options=["--html=page.html", "--trace=trace.json"])
+    trace = json.loads((auditor.folder / "trace.json").read_text())
+    assert not trace["traceEvents"] and "the planted crash" in trace["otherData"]["error"]
     assert audit.report["verdict"] == "unclear" and "the planted crash" in audit.report["error"]
     assert "the planted crash" in (auditor.folder / "page.html").read_text()
 
@@ -328,6 +331,8 @@ def test_an_engine_is_audited_and_leaves_no_file(auditor, ranks, stage):
     assert 0 < audit.of("fp16")["gradient_error"] < 0.01
     region = audit.op("bf16", "addmm() in layer '2'")["region"]
     assert region.endswith(region_of(HABITS, "engine"))
+    for precision in ["fp32", "bf16", "fp16"]:
+        assert_profiles_layers(audit, precision, "0", "2")
 
 
 @pytest.mark.full
@@ -360,6 +365,9 @@ def test_a_script_does_not_go_on_after_the_last_step(auditor):
         (["--steps", "2", HABITS], "--steps: needs a whole number of at least 3, not '2'"),
         (["--types", "fp8", HABITS], "--types takes"),
         (["--html", "--", HABITS], "--html: needs a file's name"),
+        (["--trace", "no/trace.json", HABITS, "plain"], "cannot write 'no/trace.json'"),
+        (["--trace=a", "--json=a", HABITS], "--trace needs a file of its own"),
+        (["--trace=a", "--no-profile", HABITS], "which --no-profile leaves out"),
         (["--html=", "env", HABITS], "--html=: needs a value"),
         ([], "the program to run is missing"),
     ],

@@ -1,6 +1,7 @@
 """mezzo-audit's page, as a real browser shows it."""
 
 import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -38,6 +39,8 @@ def test_it_shows_the_fault_and_draws_every_chart(auditor, width):
     assert len(page["charts"][0]["lengths"]) >= 4
     for chart in page["charts"]:
         assert chart["fits"] and min(chart["lengths"]) > 100, chart
+    assert "Time and memory" in page["text"] and "By layer" in page["text"]
+    assert re.search(r"layer 'faint'(\s+[\d.]+ ms){3}(\s+[\d.]+ (Ki|Mi)?B){3}", page["text"])
     assert page["links"] == 0
     assert not page["scrollsSideways"]
 

@@ -1,6 +1,8 @@
 """With the real LibTorch and runtime, a build's conversion trains."""
 
+import json
 import os
+import shutil
 
 import pytest
 from projects import Project, compiler_path, nvcc, run, snippet, tool
@@ -76,6 +78,38 @@ def test_with_cmake(tmp_path, mezzo_build):
     original = losses_of(project.binary / "original", "bf16")
     assert losses_of(project.binary / "train", "fp32") == original
     assert_trains_in_16_bits(project.binary / "train")
+
+
+def profile_of(project, mezzo_build, **variables):
+    """The place of each op in bf16, and the profile's notes."""
+    audit = [mezzo_build / "bin" / "mezzo-audit", "--steps=4", "--types=bf16", "--json=audit.json"]
+    variables = os.environ | {"MEZZO_LOWER": "all", **variables}
+    run(*audit, project.binary / "train", cwd=project.source, env=variables)
+    profile = json.loads((project.source / "audit.json").read_text())["types"]["bf16"]["profile"]
+    return {(each["op"], each["place"]) for each in profile["ops"]}, " ".join(profile["notes"])
+
+
+@pytest.mark.parametrize(("compiler", "flags"), [("g++", "-g1"), ("clang++", "-O2 -g")])
+def test_a_profile_has_the_lines_of_the_original_files(tmp_path, mezzo_build, compiler, flags):
+    options = [f"-DCMAKE_CXX_COMPILER={shutil.which(compiler)}", f"-DCMAKE_CXX_FLAGS={flags}"]
+    project = Project(tmp_path, ["-GNinja", *options, f"-Dmezzo_DIR={mezzo_build}", "-Wno-dev"])
+    project.configure(CMAKE.replace("train original", "train"), FILES)
+    project.build()
+    expected = {
+        ("addmm", "model/model.h:5"),
+        ("mse_loss", "model/model.h:8"),
+        ("randn", "model/update.cpp:4"),
+        (None, "model/update.cpp:5"),
+        (None, "model/update.cpp:6"),
+        ("item", "model/update.cpp:7"),
+    }
+    ops, notes = profile_of(project, mezzo_build)
+    assert ops >= expected and not notes
+
+    # GNU's addr2line may fail to read what Clang has inlined, and the audit must then say so.
+    (tmp_path / "addr2line").symlink_to(shutil.which("addr2line"))
+    ops, notes = profile_of(project, mezzo_build, PATH=str(tmp_path))
+    assert (ops >= expected and not notes) or (compiler == "clang++" and "llvm-addr2line" in notes)
 
 
 def test_with_the_manuals_makefile(tmp_path, mezzo_build, monkeypatch):

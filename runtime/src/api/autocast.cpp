@@ -2,6 +2,7 @@
 #include "api/context.h"
 #include "autocast/region.h"
 #include "autocast/upcast.h"
+#include "env/profiler.h"
 
 #include <memory>
 #include <new>
@@ -13,10 +14,14 @@ RegionGuard::RegionGuard(RegionMode mode, SourceLine line) {
   static_assert(sizeof(autocast::Region) <= sizeof(region_) &&
                 alignof(autocast::Region) <= alignof(void*));
   new (region_.data()) autocast::Region(context, mode, line);
+  if (env::profiler == nullptr) return;
+  env::profiler->begin_phase(mode != RegionMode::off ? std::optional(env::Phase::forward)
+                                                     : std::nullopt);
 }
 
 RegionGuard::~RegionGuard() {
   std::destroy_at(std::launder(reinterpret_cast<autocast::Region*>(region_.data())));
+  if (env::profiler != nullptr) env::profiler->end();
 }
 
 void RegionGuard::finish(c10::function_ref<void(TensorEdit)> each_result) const {

@@ -12,6 +12,7 @@
 #include "amp/observer.h"
 #include "amp/trainer.h"
 #include "autocast/region.h"
+#include "env/profiler.h"
 #include "mezzo/error.h"
 #include "optim/parameters.h"
 #include "optim/step_outcome.h"
@@ -167,6 +168,7 @@ at::Tensor step_with_closure(Context& context, torch::optim::Optimizer& optimize
 
 void run_backward(Context& context, Pass pass, zero::BackwardCall call,
                   const amp::RunBackward& run) {
+  const env::ProfiledScope profiled(env::Phase::backward);
   context.loaders.count_training_call();
   const Watch watch = context.observer
                           ? context.observer->on_backward(context, call, pass == Pass::checked)
@@ -177,6 +179,7 @@ void run_backward(Context& context, Pass pass, zero::BackwardCall call,
 
 std::vector<at::Tensor> run_grad(Context& context, const zero::BackwardCall& call,
                                  const amp::GradientSource& run) {
+  const env::ProfiledScope profiled(env::Phase::backward);
   const Watch watch = context.observer ? context.observer->on_grad(context, call) : nullptr;
   std::vector<at::Tensor> gradients = [&] {
     if (is_left_to_libtorch(context, call)) return run(call.seeds, call.retains_graph);
@@ -191,6 +194,7 @@ std::vector<at::Tensor> run_grad(Context& context, const zero::BackwardCall& cal
 
 StepResult run_step(Context& context, torch::optim::Optimizer& optimizer,
                     std::optional<double> max_norm, at::Tensor* returned) {
+  const env::ProfiledScope profiled(env::Phase::step);
   const std::shared_ptr<Context> engine =
       params::engine_of(context, optim::first_parameter_of(optimizer));
   if (engine && &context == &context.root() && engine->session()->awaits_step()) {
@@ -234,6 +238,7 @@ GradientNorm run_clipped_step(Context& context, torch::optim::Optimizer& optimiz
 
 at::Tensor run_closure_step(Context& context, torch::optim::Optimizer& optimizer,
                             const Closure& closure) {
+  const env::ProfiledScope profiled(env::Phase::step);
   const Watch watch = watch_step(context, optimizer, /*may_skip=*/false);
   const Closure watched = [&] {
     at::Tensor loss = closure();

@@ -6,7 +6,8 @@
 
 namespace mezzo::audit_record {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Request, steps, traces, nudges, withheld, infers, is_brief)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Request, steps, traces, nudges, withheld, infers, is_brief,
+                                   profiles_after)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Setup, precision, device, is_emulated, lowers_all)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Parameter, name, shape, optimizer)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Site, file, line, op, layer, uses_layer, ordinal)
@@ -16,8 +17,14 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Values, site, backward, type, origin, count, 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Overflow, step, site, origin, backward, largest)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Decision, step, name, reason)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gradient, parameter, norm, sketch)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Call, binary, address)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Owner, stack, op, layer)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Slice, kind, phase, name, owners, thread, depth, begin, end)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Holding, owner, phase, bytes, time)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Profile, new_names, new_owners, thread, nanoseconds, slices,
+                                   held, changes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Step, optimizer, losses, gradients, skipped, scale, seconds,
-                                   peak_bytes, values, regions)
+                                   peak_bytes, values, regions, profile)
 
 namespace {
 
@@ -31,6 +38,7 @@ struct EntryHeader {
 /// A program's names may be any bytes, and CBOR's text must be UTF-8.
 void mend_text(Json& object) {
   for (Json& field : object) {
+    if (field.is_structured()) mend_text(field);
     if (!field.is_string()) continue;
     field = Json::parse(field.dump(-1, ' ', false, Json::error_handler_t::replace));
   }

@@ -25,7 +25,7 @@ constexpr const char* kGuardSymbol = "mezzo_audit_guard";
 /// Without the guard, the runtime's own saves go below this folder.
 constexpr const char* kSavedFolder = "saved";
 /// Raise it with any change to the records below.
-constexpr int kProtocol = 2;
+constexpr int kProtocol = 3;
 
 struct Request {
   int steps = 0;
@@ -39,6 +39,8 @@ struct Request {
   bool infers = false;
   /// Whether to record nothing of the gradients.
   bool is_brief = false;
+  /// How many steps go by before each one is profiled. 0 asks for no profile.
+  int profiles_after = 0;
 };
 
 struct Setup {
@@ -135,6 +137,62 @@ struct Gradient {
   std::vector<float> sketch;
 };
 
+enum class Phase { forward, backward, update, other };
+
+/// In a profile, names and owners go by their numbers, from 0. The first of each is empty.
+struct Call {
+  /// The name of a program or library.
+  int binary = 0;
+  uint64_t address = 0;
+};
+
+/// An op that the program calls. With no op, it is a region, a backward pass or an update.
+struct Owner {
+  /// The innermost call comes first.
+  std::vector<Call> stack;
+  int op = 0;
+  int layer = 0;
+};
+
+/// A `node` is the backward of an op, and `deferred` is work that ops have put off.
+enum class SliceKind { phase, op, node, deferred };
+
+struct Slice {
+  SliceKind kind = SliceKind::phase;
+  Phase phase = Phase::other;
+  int name = 0;
+  /// They share the time that it does not spend in other slices.
+  std::vector<int> owners;
+  int thread = 0;
+  /// How many of its thread's slices it lies in.
+  int depth = 0;
+  /// Nanoseconds since the step began.
+  int64_t begin = 0;
+  int64_t end = 0;
+};
+
+/// Memory on the step's device, with the owner and the phase that allocated it.
+struct Holding {
+  int owner = 0;
+  Phase phase = Phase::other;
+  /// Negative for memory that is freed.
+  int64_t bytes = 0;
+  int64_t time = 0;
+};
+
+struct Profile {
+  std::vector<std::string> new_names;
+  std::vector<Owner> new_owners;
+  /// The thread that ended the step. It is -1 if the step was not profiled.
+  int thread = -1;
+  int64_t nanoseconds = 0;
+  /// In the order in which they began.
+  std::vector<Slice> slices;
+  /// What was alive as the step began, and each allocation and release in it.
+  std::vector<Holding> held;
+  std::vector<Holding> changes;
+};
+
 struct Step {
   int optimizer = 0;
   /// The losses of the backward passes since the last step.
@@ -148,6 +206,7 @@ struct Step {
   std::vector<Values> values;
   /// The outermost regions that have returned.
   int regions = 0;
+  Profile profile;
 };
 
 using Entry = std::variant<Setup, Parameter, Site, Overflow, Decision, Step>;

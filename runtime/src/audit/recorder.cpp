@@ -9,9 +9,11 @@
 #include <optional>
 
 #include "audit/context.h"
+#include "audit/profiler.h"
 #include "audit/sketch.h"
 #include "env/cpu_allocator.h"
 #include "env/hardware.h"
+#include "env/profiler.h"
 #include "env/resident_memory.h"
 #include "env/settings.h"
 #include "params/param_state.h"
@@ -63,6 +65,7 @@ class StepRecorder::Pause {
   ~Pause() { recorder_.resumed_ = Clock::now(); }
 
  private:
+  Unprofiled unprofiled_;
   StepRecorder& recorder_;
   std::lock_guard<std::mutex> lock_;
   compat::PlainOps plain_;
@@ -138,7 +141,8 @@ void StepRecorder::add_results(Context& context, const std::vector<at::Tensor>& 
       context.channel.send(
           record::Parameter{c10::str("result ", ++parameters_), result.sizes().vec(), 0});
     }
-    if (context.job.place().rank != 0 || context.channel.request().traces || result.is_complex())
+    if (context.job.place().rank != 0 || context.channel.request().traces ||
+        context.channel.request().is_brief || result.is_complex())
       continue;
     // Removes masks and the mean, which would hide the differences that the program acts on.
     const at::Tensor values = result.to(c10::kFloat).nan_to_num(std::nan(""), INFINITY, 0);
@@ -158,6 +162,8 @@ void StepRecorder::send_step(Context& context) {
   step_.regions = regions_.exchange(0);
   step_.peak_bytes = peak_bytes_on(device_);
   if (steps_ == 0) restart_peak_on(device_);
+  if (env::profiler != nullptr && steps_ + 1 >= context.channel.request().profiles_after)
+    step_.profile = turn_profile(device_);
   step_.values = context.site_table.finish_step();
   context.channel.send(std::exchange(step_, {}));
   if (++steps_ == context.channel.request().steps) context.channel.end_run();

@@ -11,6 +11,8 @@ namespace {
 /// Later ops share a site. Otherwise a loop with no layer in it would add a site per iteration.
 constexpr int kHighestOrdinal = 16;
 
+}  // namespace
+
 std::string layer_among(Context& context, const std::vector<at::Tensor>& inputs) {
   for (const at::Tensor& input : inputs) {
     if (!input.defined()) continue;
@@ -20,8 +22,6 @@ std::string layer_among(Context& context, const std::vector<at::Tensor>& inputs)
   }
   return "";
 }
-
-}  // namespace
 
 record::Site SiteNamer::name(Context& context, const std::string& op,
                              const std::vector<at::Tensor>& inputs,

@@ -17,6 +17,9 @@ namespace mezzo::detail::audit {
 
 class Context;
 
+/// The layer of the first input that is a named parameter, or a view of one. Empty if none is.
+std::string layer_among(Context& context, const std::vector<at::Tensor>& inputs);
+
 /// Follows one thread through its model, to tell its ops apart by the layers that they come after.
 class SiteNamer {
  public:

@@ -4,6 +4,7 @@
 #include <ATen/detail/CUDAHooksInterface.h>
 
 #include "audit/context.h"
+#include "audit/profiler.h"
 #include "audit/steps.h"
 #include "audit/trace.h"
 #include "autocast/precision/sites.h"
@@ -32,7 +33,9 @@ void start_if_asked(Context& root) {
   root.all_sites.listener = [&root](const autocast::Decision& decision) {
     root.recorder.add_decision(root, decision);
   };
-  if (root.channel.request().traces && root.job.place().rank == 0) start_tracing(root);
+  if (root.job.place().rank != 0) return;
+  if (root.channel.request().traces) start_tracing(root);
+  if (root.channel.request().profiles_after > 0) start_profiling(root);
 }
 
 }  // namespace mezzo::detail::audit

@@ -3,10 +3,12 @@
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
 
+#include <atomic>
 #include <string>
 
 #include "env/environment.h"
 #include "env/pool_watcher.h"
+#include "env/profiler.h"
 #include "mezzo/error.h"
 
 namespace mezzo::detail::env {
@@ -29,7 +31,6 @@ class PooledAllocator final : public c10::Allocator {
     default_copy_data(target, source, bytes);
   }
 
- private:
   static void free_memory(void* memory) {
     if (memory == nullptr) return;
     c10::profiledCPUMemoryReporter().Delete(memory);
@@ -38,6 +39,7 @@ class PooledAllocator final : public c10::Allocator {
     watcher->wake();
   }
 
+ private:
   /// For a tensor that large spares cannot serve. Many threads fill tensors faster than the watcher
   /// could follow.
   static void count_other_memory(size_t bytes) {
@@ -46,6 +48,31 @@ class PooledAllocator final : public c10::Allocator {
     if (unchecked < PagePool::kSlack) return;
     unchecked = 0;
     cpu_pages().stay_below_peak();
+  }
+};
+
+/// LibTorch's own reports go to one thread's profiler, and miss what other threads free.
+class ReportingAllocator final : public c10::Allocator {
+ public:
+  c10::DataPtr allocate(size_t bytes) override {
+    void* memory = source.load()->raw_allocate(bytes);
+    if (memory != nullptr) profiler->on_allocation(c10::kCPU, memory, bytes);
+    return {memory, memory, free_memory, c10::Device(c10::kCPU)};
+  }
+
+  c10::DeleterFnPtr raw_deleter() const override { return free_memory; }
+
+  void copy_data(void* target, const void* from, size_t bytes) const override {
+    default_copy_data(target, from, bytes);
+  }
+
+  /// LibTorch's allocator, or the pool.
+  std::atomic<c10::Allocator*> source{c10::GetDefaultCPUAllocator()};
+
+ private:
+  static void free_memory(void* memory) {
+    profiler->on_free(memory);
+    PooledAllocator::free_memory(memory);
   }
 };
 
@@ -58,14 +85,21 @@ bool wants_pages_reused() {
 }  // namespace
 
 void reuse_cpu_pages() {
-  [[maybe_unused]] static const bool is_installed = [] {
-    if (!wants_pages_reused() || c10::GetCPUAllocator() != c10::GetDefaultCPUAllocator()) {
-      return false;
-    }
+  [[maybe_unused]] static const bool is_done = [] {
+    if (!wants_pages_reused()) return false;
     static auto* allocator = new PooledAllocator;
-    c10::SetCPUAllocator(allocator);
+    if (auto* reporting = dynamic_cast<ReportingAllocator*>(c10::GetCPUAllocator())) {
+      reporting->source = allocator;
+    } else if (c10::GetCPUAllocator() == c10::GetDefaultCPUAllocator()) {
+      c10::SetCPUAllocator(allocator);
+    }
     return true;
   }();
+}
+
+void report_cpu_memory() {
+  if (c10::GetCPUAllocator() == c10::GetDefaultCPUAllocator())
+    c10::SetCPUAllocator(new ReportingAllocator);
 }
 
 PagePool& cpu_pages() {

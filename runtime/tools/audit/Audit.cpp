@@ -11,9 +11,10 @@
 namespace mezzo::audit {
 
 static void announce(const Options &Asked) {
+  const size_t Profiles = Asked.SkipsProfile ? 0 : 1 + Asked.Types.size();
   std::cerr << printable(
       text("mezzo-audit runs '", joined(Asked.Command, " "), "' up to ",
-           2 + 3 * Asked.Types.size(), " times, for ", Asked.steps(),
+           2 + 3 * Asked.Types.size() + Profiles, " times, for ", Asked.steps(),
            Asked.Steps ? " steps each." : " steps each, and then for longer.",
            "\nWhat it writes goes to a temporary folder, so your files "
            "stay as they are.\n"));
@@ -128,6 +129,39 @@ static void runForLonger(const Options &Asked, Report &Audit) {
   }
 }
 
+static Profile profileOf(const Options &Asked, const std::string &Type,
+                         const Run &Real, const Report &Audit) {
+  // The first two steps make the optimizer's state, and are checked for harm.
+  constexpr int FirstSteps = 2, MostSteps = 10;
+  record::Request Request = requestFor(Asked, Audit);
+  Request.is_brief = true;
+  Request.steps = std::min(static_cast<int>(Real.Steps.size()), MostSteps);
+  Request.profiles_after = std::min(FirstSteps, Request.steps - 1);
+  Profile Made;
+  if (Request.profiles_after < 1) {
+    Made.Notes.push_back(
+        text(Type, " has no profile, which needs at least two steps."));
+    return Made;
+  }
+  Made.Recorded = runProgram(Asked, Type + ", profiling", Type, Request);
+  if (Made.Recorded.Ending != Run::End::AfterLastStep)
+    Made.Notes.push_back(text("In the run that profiles ", Type,
+                              ", the program ", Made.Recorded.describeEnd()));
+  return Made;
+}
+
+static void profileEachType(const Options &Asked, Report &Audit) {
+  std::vector<Profile *> Profiles;
+  const auto Add = [&](const std::string &Type, Trial &Tried) {
+    Tried.Profiled = profileOf(Asked, Type, Tried.Real, Audit);
+    Profiles.push_back(&*Tried.Profiled);
+  };
+  Add("fp32", Audit.Reference);
+  for (TypeReport &Each : Audit.Types)
+    Add(Each.Type, Each);
+  sumUp(Profiles);
+}
+
 Report auditProgram(const Options &Asked) {
   refuseUnconverted(Asked.Command);
   announce(Asked);
@@ -155,6 +189,8 @@ Report auditProgram(const Options &Asked) {
   Audit.UsualNoise = std::fmax(median(Noises), 0);
   for (const std::string &Type : Asked.Types)
     Audit.Types.push_back(auditType(Asked, Type, Audit));
+  if (!Asked.SkipsProfile)
+    profileEachType(Asked, Audit);
   runForLonger(Asked, Audit);
   for (TypeReport &Each : Audit.Types)
     Each.Findings = findingsFor(Each, Audit);

@@ -34,6 +34,8 @@ Report auditOrWriteFailure(const Options &Asked) {
     return auditProgram(Asked);
   } catch (const std::exception &Error) {
     writeOutputs(Asked, jsonFailure(Error.what()), htmlFailure(Error.what()));
+    if (Asked.TraceFile)
+      writeFile(*Asked.TraceFile, traceFailure(Error.what()));
     throw;
   }
 }
@@ -44,12 +46,16 @@ int auditAndReport(const Options &Asked) {
     requireWritable(*Asked.JsonFile);
   if (Asked.HtmlFile)
     requireWritable(*Asked.HtmlFile);
+  if (Asked.TraceFile)
+    requireWritable(*Asked.TraceFile);
   mezzo::run::openStandardStreams();
   catchInterrupts();
 
   const Report Audit = auditOrWriteFailure(Asked);
   (PrintsJson ? std::cerr : std::cout) << terminalReport(Audit) << std::flush;
   writeOutputs(Asked, jsonReport(Audit), htmlPage(Audit));
+  if (Asked.TraceFile)
+    writeFile(*Asked.TraceFile, traceReport(Audit));
   if (Audit.verdict() == Verdict::Safe)
     return 0;
   return Audit.verdict() == Verdict::Unsafe ? ExitUnsafe : ExitUnclear;

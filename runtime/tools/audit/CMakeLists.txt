@@ -24,12 +24,17 @@ add_executable(mezzo-audit
   Ops.cpp
   OutputFile.cpp
   Page.cpp
+  Places.cpp
   Process.cpp
+  Profile.cpp
+  ProfileTables.cpp
   Progress.cpp
   Report.cpp
   Run.cpp
+  Stretches.cpp
   TerminalReport.cpp
-  Text.cpp)
+  Text.cpp
+  Trace.cpp)
 find_package(CLI11 2.1 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 target_include_directories(mezzo-audit PRIVATE ../run)
@@ -40,7 +45,7 @@ target_compile_definitions(mezzo-audit PRIVATE MEZZO_VERSION="${PROJECT_VERSION}
   MEZZO_LIBRARIES_FROM_PROGRAMS="${libraries}" MEZZO_GUARD="$<TARGET_FILE_NAME:mezzo-audit-guard>")
 set_target_properties(mezzo-audit PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin
-  UNITY_BUILD ${MEZZO_UNITY_BUILD} UNITY_BUILD_BATCH_SIZE 11)
+  UNITY_BUILD ${MEZZO_UNITY_BUILD} UNITY_BUILD_BATCH_SIZE 13)
 mezzo_enable_warnings(mezzo-audit)
 
 install(TARGETS mezzo-audit)

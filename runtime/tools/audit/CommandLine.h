@@ -14,9 +14,11 @@ struct Options {
 
   std::optional<int> Steps;
   bool Infers = false;
+  bool SkipsProfile = false;
   std::vector<std::string> Types{"bf16", "fp16"};
   std::optional<std::string> JsonFile;
   std::optional<std::string> HtmlFile;
+  std::optional<std::string> TraceFile;
   int TimeoutSeconds = 600;
   bool WantsHelp = false;
   bool WantsVersion = false;

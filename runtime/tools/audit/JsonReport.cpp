@@ -47,15 +47,55 @@ static Json parametersAsJson(const Trial &Tried, const Report &Audit) {
   return Parameters;
 }
 
+static Json withCost(Json Object, const Cost &Given) {
+  Object["seconds"] = Given.seconds();
+  Object["bytes"] = Given.bytes();
+  for (size_t I = 0; I < PhaseNames.size(); ++I)
+    Object["phases"][PhaseNames[I]] = {{"seconds", Given.Seconds[I]},
+                                       {"bytes", Given.Bytes[I]}};
+  return Object;
+}
+
+static Json profileAsJson(const Profile &Summed) {
+  Json Steps = Json::array(), Layers = Steps, Places = Steps, Ops = Steps;
+  for (size_t I = 0; I < Summed.Recorded.Steps.size(); ++I) {
+    const record::Step &Step = Summed.Recorded.Steps[I];
+    if (Step.profile.thread >= 0)
+      Steps.push_back(
+          {{"step", I + 1},
+           {"loss", lossOf(Step)},
+           {"seconds", 1e-9 * static_cast<double>(Step.profile.nanoseconds)},
+           {"timed", Summed.Timed.count(I) > 0}});
+  }
+  for (const auto &[Layer, Part] : Summed.Layers)
+    Layers.push_back(withCost({{"layer", orNull(Layer)}}, Part));
+  for (const auto &[Name, Part] : Summed.Lines)
+    Places.push_back(withCost({{"place", orNull(Name)}}, Part));
+  for (const auto &[Each, Part] : Summed.Ops)
+    Ops.push_back(withCost({{"op", orNull(Each.Op)},
+                            {"layer", orNull(Each.Layer)},
+                            {"place", orNull(Each.Where.name())},
+                            {"function", orNull(Each.Where.Function)}},
+                           Part));
+  Json Whole = withCost({{"notes", Summed.Notes}}, Summed.Whole);
+  if (!Summed.exists())
+    Whole["seconds"] = Whole["bytes"] = Whole["phases"] = nullptr;
+  Whole.update(
+      {{"steps", Steps}, {"layers", Layers}, {"places", Places}, {"ops", Ops}});
+  return Whole;
+}
+
 static Json trialAsJson(const Trial &Tried, const Report &Audit) {
-  return {{"seconds_per_step", Tried.secondsPerStep()},
-          {"speed", Audit.speedOf(Tried)},
-          {"peak_bytes", Tried.peakBytes()},
-          {"skipped_steps", Tried.Real.skippedSteps().size()},
-          {"loss_gap", Tried.Gaps.largestLossGap()},
-          {"gradient_error", Tried.Gaps.earlyError()},
-          {"steps", stepsAsJson(Tried)},
-          {"parameters", parametersAsJson(Tried, Audit)}};
+  return {
+      {"seconds_per_step", Tried.secondsPerStep()},
+      {"speed", Audit.speedOf(Tried)},
+      {"peak_bytes", Tried.peakBytes()},
+      {"skipped_steps", Tried.Real.skippedSteps().size()},
+      {"loss_gap", Tried.Gaps.largestLossGap()},
+      {"gradient_error", Tried.Gaps.earlyError()},
+      {"steps", stepsAsJson(Tried)},
+      {"parameters", parametersAsJson(Tried, Audit)},
+      {"profile", Tried.Profiled ? profileAsJson(*Tried.Profiled) : Json()}};
 }
 
 static Json valuesAsJson(const record::Values &Given, double Overflowed) {

@@ -3,8 +3,6 @@
 #include "Comparison.h"
 #include "Text.h"
 
-#include <filesystem>
-
 namespace mezzo::audit {
 
 double shareOf(const record::Values &Values, double record::Values::*Part) {
@@ -22,15 +20,7 @@ std::string Op::name() const {
 }
 
 std::string Op::region() const {
-  if (Site.file.empty())
-    return "";
-  // Build systems give compilers absolute paths, which are long to read.
-  std::error_code Ignored;
-  const std::filesystem::path File(Site.file);
-  const std::filesystem::path Nearby =
-      File.lexically_relative(std::filesystem::current_path(Ignored));
-  const bool IsBelow = !Nearby.empty() && *Nearby.begin() != "..";
-  return text((IsBelow ? Nearby : File).string(), ':', Site.line);
+  return Site.file.empty() ? "" : sourceLine(Site.file, Site.line);
 }
 
 double Op::gradientsOverflowed() const {

@@ -2,6 +2,7 @@
 #include "Charts.h"
 #include "Findings.h"
 #include "Outputs.h"
+#include "ProfileTables.h"
 #include "Text.h"
 
 #include <cmath>
@@ -35,6 +36,9 @@ figure { margin: 0 } figcaption { font-weight: 600 } svg text { font-size: 12px;
 .fp32 { color: #999 } .curve.fp32 { stroke-width: 4.5; opacity: .6 } .again { color: #2a8c4a }
 .curve.again, .curve.matched { stroke-dasharray: 2 5 } .legend .again, .legend .matched { border-top-style: dotted }
 .matched { color: #a5c } .bf16 { color: #2678d8 } .fp16 { color: #e8710a }
+.split { display: inline-flex; width: 70px; height: .8em; margin-left: .5em; background: #8882 }
+.split i { background: currentColor }
+.forward { color: #2678d8 } .backward { color: #e8710a } .update { color: #2a8c4a } .other { color: #999 }
 </style></head><body>
 )";
 
@@ -209,6 +213,69 @@ static std::string regionTables(const TypeReport &Tested) {
   return Tables;
 }
 
+/// A figure, and a bar that has a part for each phase.
+template <class Amounts>
+static std::string splitCell(const std::string &Figure, const Amounts &Parts,
+                             double Largest) {
+  std::string Bar;
+  for (size_t I = 0; I < Parts.size(); ++I)
+    if (Parts[I] > 0)
+      Bar += text("<i class='", PhaseNames[I], "' style='width:",
+                  figure(100 * static_cast<double>(Parts[I]) / Largest),
+                  "%'></i>");
+  return text("<td>", Figure, "<span class='split'>", Bar, "</span></td>");
+}
+
+/// Bars in different columns have the same scale.
+static std::string costTable(const std::string &Heading,
+                             const std::vector<NamedProfile> &Profiles,
+                             const std::vector<CostRow> &Rows) {
+  double Longest = 0, Largest = 0;
+  for (const CostRow &Row : Rows)
+    for (const Cost &Each : Row.Costs) {
+      Longest = std::max(Longest, Each.seconds());
+      Largest = std::max(Largest, static_cast<double>(Each.bytes()));
+    }
+  std::vector<std::string> Headings{Heading};
+  for (const char *Measure : {" time", " memory"})
+    for (const NamedProfile &Each : Profiles)
+      Headings.push_back(Each.Name + Measure);
+  std::string Body;
+  for (const CostRow &Row : Rows) {
+    Body += "<tr>" + cell(Row.Name);
+    for (const Cost &Each : Row.Costs)
+      Body += splitCell(duration(Each.seconds()), Each.Seconds, Longest);
+    for (const Cost &Each : Row.Costs)
+      Body += splitCell(byteCount(Each.bytes()), Each.Bytes, Largest);
+    Body += "</tr>\n";
+  }
+  return table(Headings, Body);
+}
+
+static std::string profileSection(const Report &Audit) {
+  const std::vector<NamedProfile> Profiles = profilesOf(Audit);
+  std::string Body;
+  for (const std::string &Note : notesOnProfiles(Audit))
+    Body += text("<p class='text doubt'>", escaped(Note), "</p>\n");
+  const auto Fold = [&](const std::string &Noun,
+                        const std::vector<CostRow> &Rows, bool IsOpen) {
+    constexpr size_t MostOpenRows = 40;
+    return folded(text("By ", Noun, " (", counted(Rows.size(), "row"), ")"),
+                  costTable(Noun, Profiles, Rows),
+                  IsOpen && Rows.size() <= MostOpenRows);
+  };
+  if (!Profiles.empty())
+    Body += text("<p class='dim'>The time of one step, and the tensors that "
+                 "are alive at the peak, under the code that allocated them. "
+                 "A backward op counts under its forward op. Each table adds "
+                 "up to the whole step.</p>\n",
+                 costTable("phase", Profiles, phaseRows(Profiles)),
+                 Fold("layer", layerRows(Profiles), true),
+                 Fold("source line", lineRows(Profiles), true),
+                 Fold("op", opRows(Profiles), false));
+  return Body.empty() ? "" : "<h2>Time and memory</h2>\n" + Body;
+}
+
 std::string htmlFailure(const std::string &Cause) {
   return text(Head, "<h1>mezzo-audit could not run</h1>\n<p class='text'>",
               escaped(Cause), "</p></body></html>\n");
@@ -238,7 +305,8 @@ std::string htmlPage(const Report &Audit) {
               "fp32 would give them. A bar's height is the square root of its "
               "share, and the outermost hold all that lies beyond. bf16 holds "
               "the whole range.</p>\n<div class='charts'>",
-              Histograms, "</div>\n", Details, "</body></html>\n");
+              Histograms, "</div>\n", profileSection(Audit), Details,
+              "</body></html>\n");
 }
 
 } // namespace mezzo::audit

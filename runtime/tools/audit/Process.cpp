@@ -8,6 +8,7 @@
 #include <csignal>
 #include <cstring>
 #include <fcntl.h>
+#include <fstream>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -78,6 +79,32 @@ std::optional<int> Process::wait() {
   if (int Ended = 0; !Status && waitpid(Pid, &Ended, WNOHANG) == Pid)
     Status = Ended;
   return Status;
+}
+
+static bool isProgram(const std::filesystem::path &File) {
+  std::error_code Ignored;
+  return std::filesystem::is_regular_file(File, Ignored) &&
+         access(File.c_str(), X_OK) == 0;
+}
+
+std::filesystem::path programNamed(const std::string &Word) {
+  if (Word.find('/') != std::string::npos)
+    return isProgram(Word) ? std::filesystem::absolute(Word) : "";
+  const char *Path = std::getenv("PATH");
+  std::istringstream Folders(Path ? Path : "");
+  for (std::string Folder; std::getline(Folders, Folder, ':');)
+    if (isProgram(std::filesystem::path(Folder) / Word))
+      return std::filesystem::absolute(std::filesystem::path(Folder) / Word);
+  return "";
+}
+
+std::string outputOf(const std::vector<std::string> &Command,
+                     const std::map<std::string, std::string> &Variables) {
+  const TemporaryFolder Folder;
+  Process Running(Command, Variables, Folder.path() / "output");
+  while (!Running.wait()) {
+  }
+  return text(std::ifstream(Folder.path() / "output").rdbuf());
 }
 
 TemporaryFolder::TemporaryFolder() {

@@ -34,6 +34,13 @@ private:
   std::optional<int> Status;
 };
 
+/// Finds \p Word as a shell would. Empty if it names no program.
+std::filesystem::path programNamed(const std::string &Word);
+
+/// Runs \p Command to its end, and returns its stdout and stderr together.
+std::string outputOf(const std::vector<std::string> &Command,
+                     const std::map<std::string, std::string> &Variables);
+
 class TemporaryFolder {
 public:
   TemporaryFolder();

@@ -3,6 +3,7 @@
 
 #include "Comparison.h"
 #include "Ops.h"
+#include "Profile.h"
 
 namespace mezzo::audit {
 
@@ -36,6 +37,8 @@ struct Trial {
   Comparison Gaps;
   /// A run of many more steps, with only its losses.
   std::optional<Run> Long;
+  /// From a run of its own, since profiling takes time and memory.
+  std::optional<Profile> Profiled;
 };
 
 struct TypeReport : Trial {

@@ -1,13 +1,14 @@
 #include "Findings.h"
 #include "Outputs.h"
+#include "ProfileTables.h"
 #include "Text.h"
 
 #include <iomanip>
 
 namespace mezzo::audit {
 
-static std::string aligned(const std::vector<std::vector<std::string>> &Rows) {
-  constexpr size_t WordColumns = 2;
+static std::string aligned(const std::vector<std::vector<std::string>> &Rows,
+                           size_t WordColumns) {
   std::vector<size_t> Widths(Rows[0].size());
   for (const auto &Row : Rows)
     for (size_t I = 0; I < Row.size(); ++I)
@@ -49,12 +50,38 @@ static std::string findingsOf(const TypeReport &Tested) {
   return Text;
 }
 
+static std::string profileSummary(const Report &Audit) {
+  constexpr size_t MostRows = 4;
+  const std::vector<NamedProfile> Profiles = profilesOf(Audit);
+  std::vector<std::vector<std::string>> Table{
+      {"time, and tensors at the peak"}};
+  for (const NamedProfile &Each : Profiles)
+    Table[0].insert(Table[0].end(), {Each.Name + " time", "memory"});
+  const auto Add = [&](const std::vector<CostRow> &Rows, size_t Most) {
+    for (size_t I = 0; I < std::min(Most, Rows.size()); ++I) {
+      auto &Cells = Table.emplace_back(1, Rows[I].Name);
+      for (const Cost &Each : Rows[I].Costs)
+        Cells.insert(Cells.end(),
+                     {duration(Each.seconds()), byteCount(Each.bytes())});
+    }
+  };
+  Add(phaseRows(Profiles), 1 + PhaseNames.size());
+  for (const auto &Rows : {layerRows(Profiles), lineRows(Profiles)}) {
+    Table.emplace_back();
+    Add(Rows, MostRows);
+  }
+  std::string Text = Profiles.empty() ? "" : aligned(Table, 1);
+  for (const std::string &Note : notesOnProfiles(Audit))
+    Text += Note + '\n';
+  return Text.empty() ? "" : '\n' + Text;
+}
+
 std::string terminalReport(const Report &Audit) {
   const Run &Fp32 = Audit.Reference.Real;
   std::string Text = text(
       '\n', counted(Fp32.Steps.size(), "step"), " on ", Fp32.Setup.device,
       Fp32.Ending == Run::End::ByItself ? " (the program makes no more)" : "",
-      '\n', aligned(summaryOf(Audit)));
+      '\n', aligned(summaryOf(Audit), 2));
   for (const TypeReport &Each : Audit.Types)
     if (Each.Long)
       Text += text("The losses of ", Each.Type, " were compared over ",
@@ -63,6 +90,7 @@ std::string terminalReport(const Report &Audit) {
                        ? ", to the program's end"
                        : "",
                    ".\n");
+  Text += profileSummary(Audit);
   for (const TypeReport &Each : Audit.Types)
     Text += '\n' + findingsOf(Each);
   return printable(text(Text, '\n', Audit.advice().second, '\n'));

@@ -1,6 +1,7 @@
 #include "Text.h"
 
 #include <cmath>
+#include <filesystem>
 #include <iomanip>
 
 namespace mezzo::audit {
@@ -39,6 +40,30 @@ std::string duration(double Seconds) {
 
 std::string mebibytes(double Bytes) {
   return withDecimals(Bytes / (1 << 20), 0, " MiB");
+}
+
+std::string byteCount(int64_t Bytes) {
+  auto Count = static_cast<double>(Bytes);
+  for (const char *Unit : {" B", " KiB", " MiB"}) {
+    if (Count < 999.5)
+      return figure(Count) + Unit;
+    Count /= 1024;
+  }
+  return figure(Count) + " GiB";
+}
+
+// Build systems give compilers absolute paths, which are long to read.
+std::string nearby(const std::string &File) {
+  std::error_code Ignored;
+  const std::filesystem::path Relative =
+      std::filesystem::path(File).lexically_relative(
+          std::filesystem::current_path(Ignored));
+  const bool IsBelow = !Relative.empty() && *Relative.begin() != "..";
+  return IsBelow ? Relative.string() : File;
+}
+
+std::string sourceLine(const std::string &File, int Line) {
+  return text(nearby(File), ':', Line);
 }
 
 std::string counted(size_t Count, const std::string &Noun) {

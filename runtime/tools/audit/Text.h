@@ -1,6 +1,7 @@
 // Numbers and names, as the reports write them.
 #pragma once
 
+#include <cstdint>
 #include <sstream>
 #include <string>
 #include <vector>
@@ -19,6 +20,13 @@ std::string percent(double Share);
 std::string ratio(double Value);
 std::string duration(double Seconds);
 std::string mebibytes(double Bytes);
+/// In the unit that suits it.
+std::string byteCount(int64_t Bytes);
+
+/// The path from the current folder, if the file lies below that.
+std::string nearby(const std::string &File);
+/// As in "train.cpp:31".
+std::string sourceLine(const std::string &File, int Line);
 
 /// As in "1 step" and "2 steps".
 std::string counted(size_t Count, const std::string &Noun);

@@ -6,6 +6,8 @@
 
 #include <utility>
 
+#include "env/profiler.h"
+
 namespace mezzo::detail::autocast {
 
 /// Throws if an input of an expression has been written since it had `version`.
@@ -34,6 +36,9 @@ class Expression {
   /// Whether a request for the storage at this moment is known not to be for its memory.
   virtual bool is_only_inspected() const { return false; }
 
+  /// The op that made it, which a profile charges for computing it.
+  env::Cause cause() const { return cause_; }
+
   bool has_inputs() const { return !inputs_and_versions_.empty(); }
 
   /// How many of its inputs share the tensor's memory.
@@ -50,6 +55,7 @@ class Expression {
 
  private:
   c10::SmallVector<std::pair<at::Tensor, int64_t>, 3> inputs_and_versions_;
+  env::Cause cause_ = env::current_cause();
 };
 
 }  // namespace mezzo::detail::autocast

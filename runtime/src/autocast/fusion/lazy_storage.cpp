@@ -65,6 +65,7 @@ void LazyStorage::compute() {
   const c10::intrusive_ptr<c10::StorageImpl> storage = storage_.lock();
   if (!expression_ || !storage) return;
   expression_->check_inputs();
+  const env::ProfiledScope profiled("deferred op", expression_->cause());
   const WithinOp within_op;
   const compat::PlainOps plain;
   const compat::ExcludeKeys no_autocast(c10::autocast_dispatch_keyset);

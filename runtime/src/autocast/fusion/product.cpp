@@ -26,6 +26,7 @@ void Product::add_bias(const at::Tensor& bias, bool is_own) {
 
 at::Tensor Product::part(int64_t dimension, int64_t first, int64_t count) const {
   check_inputs();
+  const env::ProfiledScope profiled("deferred product", cause());
   const compat::PlainOps plain;
   const compat::ExcludeKeys no_autocast(c10::autocast_dispatch_keyset);
   const at::Tensor input = dimension == 0 ? input_.narrow(0, first, count) : input_;

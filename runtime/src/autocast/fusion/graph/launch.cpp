@@ -43,10 +43,25 @@ Signature signature_of(const fused::Program& program, c10::Device device) {
   return hash;
 }
 
+/// The ops whose nodes the kernels compute, that of a result first.
+std::vector<env::Cause> causes_of(c10::ArrayRef<Kernel*> kernels) {
+  std::vector<NodePtr> results;
+  for (const Kernel* kernel : kernels) {
+    for (const Result& result : kernel->results) results.push_back(result.node);
+  }
+  std::vector<env::Cause> causes{results.front()->cause};
+  const auto lock = lock_graph();
+  for (const NodePtr& node : nodes_under(results)) {
+    if (!node->is_stored()) causes.push_back(node->cause);
+  }
+  return causes;
+}
+
 std::vector<at::Tensor> allocate_results(Kernel& kernel, c10::Device device) {
   std::vector<at::Tensor> values;
   for (size_t i = 0; i < kernel.results.size(); ++i) {
     const auto& [node, strides, target] = kernel.results[i];
+    if (env::profiler != nullptr) env::profiler->allocate_for(node->cause);
     values.push_back(target.defined()
                          ? target
                          : at::empty_strided(node->sizes, strides,
@@ -137,6 +152,7 @@ bool is_cast(const Kernel& kernel) {
 }
 
 std::vector<at::Tensor> launch_casts(c10::ArrayRef<Kernel*> casts, c10::Device device) {
+  const env::ProfiledScope profiled("cast", [&] { return causes_of(casts); });
   const c10::ScalarType from = casts.front()->inputs.front()->type;
   std::vector<at::Tensor> values;
   std::vector<kernels::CopyItem> items;
@@ -157,6 +173,7 @@ std::vector<at::Tensor> launch_casts(c10::ArrayRef<Kernel*> casts, c10::Device d
 
 std::vector<at::Tensor> launch(Kernel& kernel, c10::Device device) {
   if (is_cast(kernel)) return launch_casts(&kernel, device);
+  const env::ProfiledScope profiled("fused kernel", [&] { return causes_of(&kernel); });
   const env::KernelEvent event("mezzo::kernel::fused", bytes_moved_by(kernel));
   std::vector<at::Tensor> values = allocate_results(kernel, device);
   Context& context = env::entry_context<Context>();

@@ -19,6 +19,7 @@
 #include <optional>
 #include <vector>
 
+#include "env/profiler.h"
 #include "mezzo/kernels/fused.h"
 
 namespace mezzo::detail::autocast::graph {
@@ -61,6 +62,8 @@ struct Node {
   Sizes strides;
   /// Empty for a node that is made of constants.
   std::optional<c10::Stream> stream;
+  /// The op that made it, which a profile charges for computing it.
+  env::Cause cause = env::current_cause();
 
   /// Storing a node makes it `memory`, or a `copy` of memory that has another layout.
   Kind kind = Kind::pointwise;

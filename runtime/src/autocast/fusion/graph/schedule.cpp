@@ -191,6 +191,7 @@ void store_copies(const std::vector<Kernel*>& copies) {
 
 /// Runs a product, or a copy of indices, which kernels cannot hold.
 void run_in_library(const NodePtr& node, c10::ArrayRef<Value> operands) {
+  const env::ProfiledScope profiled("deferred op", node->cause);
   at::Tensor values = stored_values(operands[0]);
   values = operands.size() == 2
                ? at::bmm(values, stored_values(operands[1]))
@@ -208,6 +209,7 @@ void store(std::vector<Result> results, c10::ArrayRef<NodePtr> wanted_next) {
     const NodePtr first = results.front().node;
     const NodeWork work(*first);
     if (first->is_blank) {
+      const env::ProfiledScope profiled("deferred op", first->cause);
       const at::TensorOptions options =
           at::TensorOptions(first->type).device(first->stream->device());
       return publish(*first, at::empty_strided(first->sizes, first->strides, options));

@@ -26,6 +26,7 @@ std::shared_ptr<NodeExpression> name(const NodePtr& node) {
 /// The node for the whole storage of a tensor that has another kind of expression.
 NodePtr node_in_place_of(Expression& expression, c10::ScalarType type, bool is_on_cpu) {
   expression.check_inputs();
+  const env::ProfiledScope profiled("deferred op", expression.cause());
   const auto* copied = dynamic_cast<const Copied*>(&expression);
   if (copied != nullptr && copied->source().is_non_overlapping_and_dense()) {
     if (const Value source = lazy_value_of(copied->source()))
