@@ -21,7 +21,7 @@ namespace mezzo::detail::autocast::graph {
 namespace {
 
 /// Autograd hands this slot on to its threads. LibTorch itself uses it only in its tests.
-constexpr c10::DebugInfoKind kScopeSlot = c10::DebugInfoKind::TEST_INFO_2;
+const c10::DebugInfoKind kScopeSlot = c10::DebugInfoKind::TEST_INFO_2;
 
 /// A run of ops with no library op in it is cut after this many, which bounds a graph's depth.
 constexpr size_t kMostRecentNodes = 96;
