@@ -49,6 +49,8 @@ static void setVariables(const Request &Asked, int Rank, int Threads, int Pmi) {
   // Where ranks may not read each other's memory, tensors pass through a queue
   // of 64 such cells. MPICH's own size suits ranks that never sleep.
   setenv("MPIR_CVAR_CH4_SHM_POSIX_IQUEUE_CELL_SIZE", "65536", 0);
+  // MPICH requires that a cell fits into one of these.
+  setenv("MPIR_CVAR_CH4_PACK_BUFFER_SIZE", "65536", 0);
   keepToThisMachine();
 }
 
