@@ -11,6 +11,7 @@ add_library(mezzo_tidy STATIC
   driver/ConfigurationQueries.cpp
   driver/Conversion.cpp
   driver/CudaCommands.cpp
+  driver/GccInstallation.cpp
   driver/Inclusions.cpp
   driver/LoadedChecks.cpp
   driver/OtherSources.cpp

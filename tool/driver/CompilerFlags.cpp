@@ -1,5 +1,6 @@
 #include "tool/driver/CompilerFlags.h"
 
+#include "tool/driver/GccInstallation.h"
 #include "clang/Driver/Options.h"
 #include "clang/Tooling/ArgumentsAdjusters.h"
 #include "llvm/ADT/STLExtras.h"
@@ -23,8 +24,14 @@ namespace {
 /// CMake therefore leaves LibTorch's folder out of the command.
 void addImplicitPaths(Words &Command) {
   const auto Found = sys::findProgramByName(Command.front());
-  if (!Found || !besideProgram(*Found, "conda-meta"))
+  if (!Found)
     return;
+  if (!besideProgram(*Found, "conda-meta")) {
+    // Clang would take the newest GCC, which often has no C++ headers.
+    if (const std::string Own = gccInstallationOf(*Found); !Own.empty())
+      Command.insert(Command.begin() + 1, "--gcc-install-dir=" + Own);
+    return;
+  }
   Command[0] = *Found;
   if (const auto Include = besideProgram(*Found, "include"))
     Command.insert(Command.end(), {"-idirafter", *Include});
@@ -49,11 +56,13 @@ void addOwnFlags(Words &Command) {
   const std::string Self = ownPath();
   // Warnings are the compiler's business, and GCC allows this narrowing.
   Command.insert(Command.end(), {"-w", "-Wno-c++11-narrowing"});
-  // Clang's own headers, such as <stddef.h>.
-  Command.push_back(
-      "-resource-dir=" +
+  // Clang's own headers, such as <stddef.h>. The wheel keeps its copy apart,
+  // since it may share a prefix with a real Clang.
+  const std::string Installed =
       besideProgram(Self, "lib/clang/" + Twine(LLVM_VERSION_MAJOR))
-          .value_or(MEZZO_CLANG_RESOURCE_DIR));
+          .value_or(MEZZO_CLANG_RESOURCE_DIR);
+  Command.push_back("-resource-dir=" +
+                    besideProgram(Self, "lib/mezzo/clang").value_or(Installed));
   // A converted file must parse before its project links the runtime.
   if (besideProgram(Self, "include/mezzo/mezzo.h"))
     Command.insert(Command.end(),
