@@ -33,7 +33,7 @@ function(_mezzo_torch_misfit out built_version built_abi built_with_cuda)
     return()
   endif()
   string(CONCAT problem "${problem}\n  LibTorch: ${Torch_DIR}\n"
-    "Set Torch_DIR to a matching LibTorch, or build mezzo against this one. FetchContent does that "
+    "Set Torch_DIR to a matching LibTorch, or build mezzo against this one. mezzo's wheel does that "
     "by itself: see docs/installing.md in mezzo's source.")
   set(${out} "${problem}" PARENT_SCOPE)
 endfunction()

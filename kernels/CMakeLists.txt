@@ -33,6 +33,13 @@ target_link_libraries(mezzo_kernels PRIVATE mezzo_kernels_internal)
 
 find_package(hwy 1.2 CONFIG QUIET)
 if(hwy_FOUND)
+  # The one that a package carries may need a newer libgcc_s than the host has.
+  include(CheckSourceCompiles)
+  set(CMAKE_REQUIRED_LIBRARIES hwy::hwy)
+  check_source_compiles(CXX "#include <hwy/targets.h>\nint main() { hwy::SupportedTargets(); }"
+    MEZZO_HIGHWAY_LINKS)
+endif()
+if(hwy_FOUND AND MEZZO_HIGHWAY_LINKS)
   target_sources(mezzo_kernels PRIVATE cpu/fused_highway_loops.cpp cpu/highway_backend.cpp)
   # Attention picks its own targets. Both of its passes must round a score alike.
   target_sources(mezzo_kernels PRIVATE cpu/attention_highway_loops.cpp)
@@ -48,7 +55,7 @@ if(hwy_FOUND)
     INTERFACE MEZZO_WITH_HIGHWAY "HWY_DISABLED_TARGETS=(${unused_targets})")
 else()
   message(WARNING
-    "Highway 1.2 or later was not found, so mezzo's CPU kernels will be plain, slower loops. "
+    "No Highway 1.2 or later links here, so mezzo's CPU kernels will be plain, slower loops. "
     "GPU kernels are not affected. To use the CPU's vector units, install Highway or set hwy_DIR.")
 endif()
 

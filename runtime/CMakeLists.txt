@@ -1,16 +1,22 @@
-# at::parallel_for is inline, and silently serial without OpenMP.
-find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(nlohmann_json 3.11 REQUIRED)
 
 # What mezzo-run and mezzo-audit link too is free of LibTorch, and has targets of its own.
+add_subdirectory(src/audit)
+add_subdirectory(src/config)
+add_subdirectory(src/transport)
+if(NOT MEZZO_BUILD_RUNTIME)
+  return()
+endif()
+
+# at::parallel_for is inline, and silently serial without OpenMP.
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} src/*.cpp)
 list(FILTER sources EXCLUDE REGEX "^src/(config/|transport/|audit/encoding)")
 
 # The unit tests link these objects, to reach what the shared library hides.
 add_library(mezzo_runtime_objects OBJECT ${sources})
-add_subdirectory(src/audit)
-add_subdirectory(src/config)
-add_subdirectory(src/transport)
+target_link_libraries(mezzo_runtime_objects PUBLIC mezzo_audit_record ${CMAKE_DL_LIBS})
 # Both are used as headers alone, so neither reaches the installed package.
 target_link_libraries(mezzo_runtime_objects PRIVATE nlohmann_json::nlohmann_json)
 target_include_directories(mezzo_runtime_objects SYSTEM PRIVATE ${MEZZO_XXHASH_INCLUDE_DIR})
@@ -46,3 +52,19 @@ set_target_properties(mezzo_runtime PROPERTIES
   SOVERSION ${PROJECT_VERSION_MAJOR}
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
   INSTALL_RPATH_USE_LINK_PATH ON)
+
+# For mezzo-run --version, and for find_package to say what it has built.
+set(description "LibTorch ${Torch_VERSION}")
+if(MEZZO_WITH_CUDA)
+  string(APPEND description " with CUDA")
+endif()
+if(TARGET mezzo_mpi)
+  string(APPEND description ", MPI")
+endif()
+if(TARGET mezzo_nccl)
+  string(APPEND description ", NCCL")
+endif()
+if(NOT MEZZO_HIGHWAY_LINKS)
+  string(APPEND description ", no Highway and so slower CPU kernels")
+endif()
+set(MEZZO_RUNTIME_DESCRIPTION "${description}" PARENT_SCOPE)

@@ -18,19 +18,25 @@ environment_spec() {
   esac
 }
 
-create_environment() {
-  local prefix=$1 spec=$2 scripts bootstrap=$1.bootstrap
-  scripts=$(dirname "${BASH_SOURCE[0]}")
+install_bootstrap() {
   python3 -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null ||
     fail "this needs Python 3.10 or later as python3, and found $(python3 --version 2>/dev/null || echo none)"
   python3 -c 'import pip' 2>/dev/null || fail "python3 has no pip. On Debian: apt install python3-pip"
+  PIP_ROOT_USER_ACTION=ignore python3 -m pip install --quiet --no-user --target "$2" \
+    --requirement "$1" </dev/null || fail "pip could not install py-rattler"
+}
+
+# MEZZO_BOOTSTRAP_PYTHON names a Python that has bootstrap-requirements.txt already.
+create_environment() {
+  local prefix=$1 spec=$2 scripts bootstrap=$1.bootstrap python=${MEZZO_BOOTSTRAP_PYTHON:-python3}
+  scripts=$(dirname "${BASH_SOURCE[0]}")
   echo "dev: creating the $MEZZO_DEVICE environment in $prefix (first use only)" >&2
   rm -rf "$prefix" "$bootstrap"
   echo "$spec" >"$prefix.yml"
-  PIP_ROOT_USER_ACTION=ignore python3 -m pip install --quiet --no-user --target "$bootstrap" \
-    --requirement "$scripts/bootstrap-requirements.txt" </dev/null ||
-    fail "pip could not install py-rattler"
-  PYTHONPATH=$bootstrap python3 "$scripts/create_environment.py" "$prefix.yml" "$prefix" </dev/null ||
+  [[ -n "${MEZZO_BOOTSTRAP_PYTHON:-}" ]] ||
+    install_bootstrap "$scripts/bootstrap-requirements.txt" "$bootstrap"
+  PYTHONPATH=$bootstrap${PYTHONPATH:+:$PYTHONPATH} \
+    "$python" "$scripts/create_environment.py" "$prefix.yml" "$prefix" </dev/null ||
     fail "could not create the environment"
   rm -rf "$bootstrap"
   touch "$prefix/.complete"

@@ -27,11 +27,17 @@ def variables_inside(spec: Path) -> dict[str, str]:
     return _enter(spec, os.environ)
 
 
-def variables_alone_inside(spec: Path, parent: Path | None = None) -> dict[str, str]:
-    """The same, but nothing of the present environment can be found. It is created in `parent`."""
+def variables_outside() -> dict[str, str]:
+    """The variables of a shell in which nothing of the present environment can be found."""
     outside = {name: value for name, value in os.environ.items() if name != "CMAKE_PREFIX_PATH"}
     present = Path(outside.pop("CONDA_PREFIX")) / "bin"
     outside["PATH"] = ":".join(each for each in os.get_exec_path() if Path(each) != present)
+    return outside
+
+
+def variables_alone_inside(spec: Path, parent: Path | None = None) -> dict[str, str]:
+    """Those of such a shell once it has entered `spec`, which is created in `parent`."""
+    outside = variables_outside()
     if parent is not None:
         outside["MEZZO_ENV_DIR"] = str(parent)
     return _enter(spec, outside)

@@ -1,4 +1,4 @@
-"""Follows a page as its reader would: in one shell, at the top of a checkout that is built."""
+"""Follows a page as its reader would: in one shell, at the top of a checkout, after installing."""
 
 import os
 import subprocess
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from manual import Block, quotation
 
-from scripts.workspace import ROOT
+from scripts.workspace import ROOT, run_quietly
 
 END_OF_BLOCK = "-- end of block --"
 SHOWS_OUTPUT = {"text", "diff"}
@@ -34,14 +34,16 @@ def follow(page: Sequence[Block], mezzo_build: Path, home: Path) -> list[str]:
 def _run(commands: Sequence[str], mezzo_build: Path, home: Path) -> list[str]:
     checkout = home / "checkout"
     checkout.mkdir()
-    (checkout / "build").symlink_to(mezzo_build)
+    # It stands in for the wheel, which test/package tests and which would build the runtime again.
+    prefix = home / "mezzo"
+    run_quietly(["cmake", "--install", mezzo_build, "--prefix", prefix])
     (checkout / "examples").symlink_to(ROOT / "examples")
     # `set -e` overlooks a failure on the left of `&&`, but the block's status has it.
     script = "".join(f"{{\n{text}}}\n(($? == 0))\necho '{END_OF_BLOCK}'\n" for text in commands)
     result = subprocess.run(
         ["bash", "-e", "-o", "pipefail", "-c", script],
         cwd=checkout,
-        env={**os.environ, "HOME": str(home)},
+        env={**os.environ, "HOME": str(home), "PATH": f"{prefix}/bin:{os.environ['PATH']}"},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

@@ -6,15 +6,10 @@ from reader import follow
 from scripts.workspace import ROOT
 
 
-def test_the_quick_start_and_then_the_first_screens_conversion_train(mezzo_build, tmp_path):
+def test_the_quick_start_trains_and_makes_the_first_screens_diff(mezzo_build, tmp_path):
     parts = sections(README.read_text())
-    diff, _, convert_and_run = blocks(parts[""])
-    set_up, quick_start = blocks(parts["Quick start"])
-    # Whoever runs the tests has done as much.
-    assert [line.partition("#")[0].strip() for line in set_up.text.splitlines()] == [
-        "./dev build mezzo_installed_targets",
-        "./dev run bash",
-    ]
+    diff = blocks(parts[""])[0]
+    _installing, quick_start, convert_and_run = blocks(parts["Quick start"])
 
     for output in follow([quick_start, convert_and_run], mezzo_build, tmp_path):
         assert "mezzo: precision" in output

@@ -96,7 +96,7 @@ def test_the_conda_package_is_built_in_an_environment_of_its_own(dev):
     arguments, spec = result.stdout.split("\n", 1)
     assert arguments.startswith(f"build --recipe {ROOT}/packaging/conda --channel conda-forge ")
     assert arguments.endswith(" --variant libtorch_version=2.10.*")
-    assert spec == (ROOT / "packaging" / "environment.yml").read_text()
+    assert spec == (ROOT / "packaging" / "conda" / "environment.yml").read_text()
 
 
 def create_environment(tmp_path, *dependencies):

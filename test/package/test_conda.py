@@ -25,7 +25,7 @@ dependencies:
 @pytest.fixture(scope="module")
 def channel(scratch, repository, ccache):
     """rattler-build runs the recipe's own tests too. Without optimization it is much quicker."""
-    rattler = program_in(ROOT / "packaging" / "environment.yml", "rattler-build")
+    rattler = program_in(ROOT / "packaging" / "conda" / "environment.yml", "rattler-build")
     options = f"-DCMAKE_CXX_COMPILER_LAUNCHER={ccache} -DCMAKE_CXX_FLAGS_RELEASE=-O0"
     command = [rattler, "build", "--recipe", "packaging/conda", "--channel", "conda-forge"]
     command += ["--output-dir", scratch / "channel", "--no-build-id", "--package-format=conda:1"]

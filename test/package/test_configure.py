@@ -1,25 +1,19 @@
 """What CMake says when a project, its LibTorch and mezzo do not fit. Nothing is built."""
 
+import functools
 import json
 import os
 import re
 import subprocess
 
 import pytest
-from user_project import assert_programs_describe_themselves, run
+from user_project import assert_programs_describe_themselves, make_other_torch, run
 
 from scripts.workspace import ROOT
 
 FIND = "find_package(mezzo REQUIRED)\n"
 PROGRAM = "add_executable(train main.cpp)\ntarget_link_libraries(train torch mezzo::runtime)\n"
 OLD_ABI = "_GLIBCXX_USE_CXX11_ABI=0"
-
-STAND_IN = """\
-add_library(torch INTERFACE IMPORTED)
-add_library(c10 SHARED IMPORTED)
-set_target_properties(c10 PROPERTIES IMPORTED_LOCATION "${CMAKE_CURRENT_LIST_DIR}/libc10.so")
-"""
-C10 = "#include <string>\nnamespace c10 { int size(const std::string& s) { return s.size(); } }\n"
 
 
 @pytest.fixture(scope="module")
@@ -49,19 +43,7 @@ def configure(scratch, prefix):
 
 @pytest.fixture
 def other_torch(tmp_path):
-    """Makes a stand-in for another LibTorch, and returns the option that selects it."""
-
-    def make(version, *flags, cuda=False):
-        (tmp_path / "TorchConfigVersion.cmake").write_text(
-            f"set(PACKAGE_VERSION {version})\nset(PACKAGE_VERSION_COMPATIBLE TRUE)\n"
-        )
-        extra = "add_library(torch_cuda INTERFACE IMPORTED)\n" if cuda else ""
-        (tmp_path / "TorchConfig.cmake").write_text(STAND_IN + extra)
-        (tmp_path / "c10.cpp").write_text(C10)
-        run(["g++", "-shared", "-fPIC", *flags, "c10.cpp", "-o", "libc10.so"], cwd=tmp_path)
-        return f"-DTorch_DIR={tmp_path}"
-
-    return make
+    return functools.partial(make_other_torch, tmp_path)
 
 
 @pytest.fixture(scope="module")

@@ -19,6 +19,12 @@ add_executable(train train.cpp)
 target_link_libraries(train PRIVATE torch)
 mezzo_enable(train)
 """
+STAND_IN = """\
+add_library(torch INTERFACE IMPORTED)
+add_library(c10 SHARED IMPORTED)
+set_target_properties(c10 PROPERTIES IMPORTED_LOCATION "${CMAKE_CURRENT_LIST_DIR}/libc10.so")
+"""
+C10 = "#include <string>\nnamespace c10 { int size(const std::string& s) { return s.size(); } }\n"
 
 
 def run(command, variables=None, cwd=None):
@@ -27,6 +33,19 @@ def run(command, variables=None, cwd=None):
     )
     assert result.returncode == 0, f"{command}\n{result.stdout}{result.stderr}"
     return result
+
+
+def make_other_torch(folder, version, *flags, cuda=False):
+    """Makes a stand-in for another LibTorch, and returns the option that selects it."""
+    folder.mkdir(exist_ok=True)
+    (folder / "TorchConfigVersion.cmake").write_text(
+        f"set(PACKAGE_VERSION {version})\nset(PACKAGE_VERSION_COMPATIBLE TRUE)\n"
+    )
+    extra = "add_library(torch_cuda INTERFACE IMPORTED)\n" if cuda else ""
+    (folder / "TorchConfig.cmake").write_text(STAND_IN + extra)
+    (folder / "c10.cpp").write_text(C10)
+    run(["g++", "-shared", "-fPIC", *flags, "c10.cpp", "-o", "libc10.so"], cwd=folder)
+    return f"-DTorch_DIR={folder}"
 
 
 def assert_trains(command, variables=None):
@@ -52,7 +71,10 @@ def assert_programs_describe_themselves(prefix):
 
 
 class UserProject:
-    def __init__(self, folder, variables, get_mezzo="find_package(mezzo REQUIRED)"):
+    def __init__(
+        self, folder, variables, get_mezzo="find_package(mezzo REQUIRED)", generator="Ninja"
+    ):
+        self._generator = generator
         self.folder = folder
         self.program = folder / "build" / "train"
         self._variables = variables
@@ -61,7 +83,7 @@ class UserProject:
         (folder / "CMakeLists.txt").write_text(CMAKE.format(get_mezzo=get_mezzo))
 
     def configure(self, *options):
-        command = ["cmake", "-B", "build", "-G", "Ninja", *options]
+        command = ["cmake", "-B", "build", "-G", self._generator, *options]
         return run(command, {"CC": "gcc", "CXX": "g++", **self._variables}, self.folder)
 
     def build(self):

@@ -6,5 +6,3 @@ target_link_libraries(mezzo_audit_record PRIVATE nlohmann_json::nlohmann_json)
 set_target_properties(mezzo_audit_record PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 mezzo_enable_warnings(mezzo_audit_record)
-
-target_link_libraries(mezzo_runtime_objects PUBLIC mezzo_audit_record ${CMAKE_DL_LIBS})

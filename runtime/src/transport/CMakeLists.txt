@@ -27,6 +27,9 @@ set(is_launcher "$<STREQUAL:$<TARGET_PROPERTY:NAME>,mezzo-run>")
 target_link_options(mezzo_transport INTERFACE
   "$<$<AND:${is_program},$<NOT:${is_launcher}>>:LINKER:-rpath,${PROJECT_BINARY_DIR}/lib>")
 mezzo_transport_settings(mezzo_transport)
+if(NOT MEZZO_BUILD_RUNTIME)
+  return()
+endif()
 
 add_library(mezzo_transport_common STATIC EXCLUDE_FROM_ALL
   common/faults.cpp common/launcher_link.cpp common/waiting.cpp common/meeting_point.cpp)

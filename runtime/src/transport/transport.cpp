@@ -21,7 +21,7 @@ struct Plugin {
 };
 
 constexpr Plugin kMpi{MEZZO_MPI_PLUGIN, "ranks on the CPU need MPI",
-                      "Install MPICH (conda install -c conda-forge mpich)"};
+                      "Install MPICH (pip install mpich)"};
 constexpr Plugin kNccl{MEZZO_NCCL_PLUGIN, "ranks on GPUs need NCCL",
                        "Install NCCL and a LibTorch that has it (pip's torch is both)"};
 
@@ -41,7 +41,9 @@ decltype(&mezzo_join) load(const Plugin& plugin) {
   void* entry = library != nullptr ? dlsym(library, "mezzo_join") : nullptr;
   if (entry == nullptr) {
     throw Error(std::string(plugin.need) + ", but mezzo's plugin for it cannot be loaded: " +
-                dlerror() + ".\n" + plugin.way_out + ", then build and install mezzo again.");
+                dlerror() + ".\n" + plugin.way_out +
+                ", then run cmake and build again. If mezzo is not from pip or the archive, build "
+                "and install it again first.");
   }
   return reinterpret_cast<decltype(&mezzo_join)>(entry);
 }

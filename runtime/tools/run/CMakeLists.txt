@@ -13,8 +13,10 @@ find_package(CLI11 2.1 REQUIRED)
 find_package(Threads REQUIRED)
 target_link_libraries(mezzo-run PRIVATE mezzo_config mezzo_transport CLI11::CLI11 Threads::Threads)
 # For --version: what the runtime beside it was built with.
-string(CONCAT built_with "LibTorch ${Torch_VERSION}$<$<BOOL:${MEZZO_WITH_CUDA}>: with CUDA>"
-  "$<$<TARGET_EXISTS:mezzo_mpi>:$<COMMA> MPI>$<$<TARGET_EXISTS:mezzo_nccl>:$<COMMA> NCCL>")
+set(built_with "CMake builds the runtime for each project")
+if(MEZZO_BUILD_RUNTIME)
+  set(built_with "${MEZZO_RUNTIME_DESCRIPTION}")
+endif()
 target_compile_definitions(mezzo-run PRIVATE
   MEZZO_VERSION="${PROJECT_VERSION}" "MEZZO_BUILT_WITH=\"${built_with}\"")
 set_target_properties(mezzo-run PROPERTIES
