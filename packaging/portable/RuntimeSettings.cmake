@@ -106,7 +106,7 @@ endfunction()
 
 function(_mezzo_pass_cuda)
   _mezzo_pass_compiler(CUDA)
-  _mezzo_pass(CUDA_TOOLKIT_ROOT_DIR)
+  _mezzo_pass_cuda_files()
   if(CMAKE_CUDA_HOST_COMPILER)
     _mezzo_pass_and_identify(CMAKE_CUDA_HOST_COMPILER)
   endif()
@@ -116,6 +116,20 @@ function(_mezzo_pass_cuda)
   # LibTorch keeps the GPUs that it has found in the second.
   _mezzo_pass_and_identify(TORCH_CUDA_ARCH_LIST CUDA_GPU_DETECT_OUTPUT)
   return(PROPAGATE identity initial_cache)
+endfunction()
+
+# LibTorch's CMake files search for the toolkit again, and must get any help that the project gave.
+function(_mezzo_pass_cuda_files)
+  # Old versions insist on this library, which new toolkits lack, so projects define an empty target.
+  # The runtime does not call it.
+  if(TARGET CUDA::nvToolsExt AND NOT CUDA_nvToolsExt_LIBRARY)
+    set(CUDA_nvToolsExt_LIBRARY "${CUDA_cudart_LIBRARY}")
+  endif()
+  get_cmake_property(names VARIABLES)
+  list(FILTER names INCLUDE REGEX "^CUDA(Toolkit)?_(.*_LIBRARY|ROOT|TOOLKIT_(INCLUDE|ROOT_DIR))$")
+  list(REMOVE_DUPLICATES names)
+  _mezzo_pass(${names})
+  return(PROPAGATE initial_cache)
 endfunction()
 
 # A search that has failed is repeated at each configure, so an MPI can be installed later.

@@ -143,6 +143,14 @@ def test_the_tool_reads_the_clang_headers_beside_it(unpacked, scratch):
     marker.unlink()
 
 
+def test_the_tool_has_its_headers_for_cuda_sources(unpacked):
+    def contents(folder):
+        return {file.relative_to(folder): file.read_bytes() for file in files_in(folder)}
+
+    packed = contents(unpacked / "share" / "mezzo" / "cuda-fallbacks")
+    assert packed and packed == contents(ROOT / "tool" / "cuda-fallbacks")
+
+
 def test_each_bundled_library_has_its_license_or_a_warning(unpacked, cpack_output):
     """The texts are gone once conda's package cache has been cleaned."""
     folder = unpacked / "share" / "doc" / "mezzo"

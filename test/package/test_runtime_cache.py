@@ -19,6 +19,7 @@ project(mezzo NONE)
 if(REFUSE)
   message(FATAL_ERROR "This LibTorch is too old.")
 endif()
+message(STATUS "Toolkit: ${CUDA_TOOLKIT_INCLUDE} ${CUDA_nvToolsExt_LIBRARY}.")
 file(WRITE ${PROJECT_BINARY_DIR}/step.sh "$ENV{BUILD_STEP}")
 add_custom_target(runtime ALL sh step.sh)
 file(WRITE ${PROJECT_BINARY_DIR}/mezzoRuntime.cmake
@@ -118,6 +119,15 @@ def test_another_compiler_or_gpu_gets_a_build(host):
     assert BUILDING in host.configure(
         "clang", "-DCMAKE_CXX_COMPILER=clang++", TORCH_CUDA_ARCH_LIST="8.0"
     )
+
+
+def test_the_build_gets_the_projects_help_in_finding_the_toolkit(host):
+    make_other_torch(host.folder / "torch", "2.3.1", cuda=True)
+    empty_target = "add_library(CUDA::nvToolsExt INTERFACE IMPORTED)\nfind_package"
+    (host.folder / "CMakeLists.txt").write_text(PROJECT.replace("find_package", empty_target))
+    host.configure("build", "-DCUDA_TOOLKIT_INCLUDE=/headers", "-DCUDA_cudart_LIBRARY=/cudart.so")
+    (log,) = host.cache.glob("runtimes/*.log")
+    assert "Toolkit: /headers /cudart.so." in log.read_text()
 
 
 def test_a_copy_from_an_older_entry_is_newer_than_the_project(host):

@@ -4,6 +4,8 @@
 
 #ifdef MEZZO_WITH_CUDA
 #include <ATen/cuda/CUDAContextLight.h>
+#include <c10/cuda/CUDAException.h>
+#include <c10/cuda/CUDAFunctions.h>
 #endif
 
 #if defined(__x86_64__)
@@ -36,9 +38,15 @@ Processor detect_cpu() {
 std::optional<Processor> detect_gpu() {
   if (!torch::cuda::is_available()) return std::nullopt;
 #ifdef MEZZO_WITH_CUDA
-  const cudaDeviceProp* device = at::cuda::getCurrentDeviceProperties();
-  return Processor{device->name, /*has_fp16=*/device->major >= 6, /*has_bf16=*/device->major >= 8,
-                   device->multiProcessorCount};
+  // LibTorch may be built with another CUDA, whose cudaDeviceProp agrees only in its first members.
+  const auto attribute = [](cudaDeviceAttr which) {
+    int value = 0;
+    C10_CUDA_CHECK(cudaDeviceGetAttribute(&value, which, c10::cuda::current_device()));
+    return value;
+  };
+  const int major = attribute(cudaDevAttrComputeCapabilityMajor);
+  return Processor{at::cuda::getCurrentDeviceProperties()->name, /*has_fp16=*/major >= 6,
+                   /*has_bf16=*/major >= 8, attribute(cudaDevAttrMultiProcessorCount)};
 #else
   return Processor{"a GPU that this build of mezzo has no kernels for", /*has_fp16=*/true};
 #endif
