@@ -1,5 +1,5 @@
 # A package serves one minor version of LibTorch. This takes the newest.
-libtorch_version: [">=2.10"]
+libtorch_version: [">=2.3"]
 c_compiler: [gcc]
 c_compiler_version: ["14"]
 cxx_compiler: [gxx]

@@ -179,9 +179,9 @@ SUBDIRECTORY = f'set(MEZZO_BUILD_TOOL OFF)\nadd_subdirectory("{ROOT}" mezzo)\n'
 
 
 def test_mezzo_itself_refuses_an_old_libtorch(configure, other_torch):
-    succeeded, output = configure(SUBDIRECTORY, other_torch("2.9.1"))
+    succeeded, output = configure(SUBDIRECTORY, other_torch("2.2.2"))
     assert not succeeded
-    assert re.search(r"needs LibTorch 2\.10 or later, but \S+ is 2\.9\.1", output)
+    assert re.search(r"needs LibTorch 2\.3 or later, but \S+ is 2\.2\.2", output)
 
 
 def test_mezzo_itself_refuses_another_abi(configure):

@@ -77,9 +77,17 @@ if(MEZZO_WITH_CUDA)
   find_path(MEZZO_NCCL_INCLUDE_DIR nccl.h
     PATHS ${TORCH_INSTALL_PREFIX}/../nvidia/nccl/include NO_DEFAULT_PATH)
   find_path(MEZZO_NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
-  if(MEZZO_NCCL_INCLUDE_DIR AND USE_C10D_NCCL IN_LIST torch_definitions)
+  if(Torch_VERSION MATCHES "^2\\.8\\.")
+    # This version's headers include fmt's, which pip's torch has and conda-forge's lacks.
+    find_path(MEZZO_FMT_INCLUDE_DIR fmt/compile.h HINTS ${TORCH_INCLUDE_DIRS})
+  endif()
+  if(DEFINED MEZZO_FMT_INCLUDE_DIR AND NOT MEZZO_FMT_INCLUDE_DIR)
+    message(WARNING "mezzo: LibTorch 2.8 needs fmt's headers for NCCL. Until they are installed, "
+      "jobs on GPUs will have one rank.")
+  elseif(MEZZO_NCCL_INCLUDE_DIR AND USE_C10D_NCCL IN_LIST torch_definitions)
     mezzo_add_plugin(mezzo_nccl ${nccl_plugin} nccl/nccl_plugin.cpp)
     target_include_directories(mezzo_nccl SYSTEM BEFORE PRIVATE ${MEZZO_NCCL_INCLUDE_DIR})
+    target_include_directories(mezzo_nccl SYSTEM PRIVATE ${MEZZO_FMT_INCLUDE_DIR})
     target_link_libraries(mezzo_nccl PRIVATE mezzo_group_transport)
     message(STATUS "mezzo: NCCL in ${MEZZO_NCCL_INCLUDE_DIR}")
   else()
