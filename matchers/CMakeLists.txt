@@ -18,8 +18,9 @@ add_library(mezzo_matchers OBJECT
   sites/LibraryCalls.cpp
   sites/Loaders.cpp
   sites/LocalVersions.cpp
-  sites/Losses.cpp
   sites/Operands.cpp
+  sites/OwnScales.cpp
+  sites/OwnSwitches.cpp
   sites/Places.cpp
   sites/ScannedCalls.cpp
   sites/Signatures.cpp

@@ -9,7 +9,6 @@ add_library(mezzo_rewrites OBJECT
   checks/DtypeMismatchCheck.cpp
   checks/FactoryDtypeCheck.cpp
   checks/Filters.cpp
-  checks/LossPrecisionCheck.cpp
   checks/Proposal.cpp
   checks/RawDataAccessCheck.cpp
   checks/ScaleBackwardCheck.cpp
@@ -30,6 +29,7 @@ add_library(mezzo_rewrites OBJECT
   plan/LoaderPlanner.cpp
   plan/Mismatches.cpp
   plan/Obstacles.cpp
+  plan/OwnPrecisionPlanner.cpp
   plan/Plan.cpp
   plan/ProgramPlanner.cpp
   plan/RegionPlanner.cpp
@@ -43,6 +43,7 @@ add_library(mezzo_rewrites OBJECT
   program/FlowGraph.cpp
   program/ModelAnalysis.cpp
   program/PlainBackwards.cpp
+  program/PlainModels.cpp
   program/Program.cpp
   types/ModelStates.cpp
   types/TracedValues.cpp

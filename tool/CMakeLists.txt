@@ -4,6 +4,7 @@ add_library(mezzo_tidy STATIC
   cache/Preamble.cpp
   cache/Precompiled.cpp
   cache/SilentRun.cpp
+  driver/BrokenEdits.cpp
   driver/CommandLine.cpp
   driver/CompileCommands.cpp
   driver/CompilerFlags.cpp

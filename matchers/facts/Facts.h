@@ -39,6 +39,9 @@ inline std::string outputValue(const std::string &Function) {
   return Function + "#output";
 }
 
+/// What any call through a pointer or a std::function is given.
+inline constexpr const char *CallbackArguments = "callback#arguments";
+
 enum class FunctionRole {
   Plain,
   Main,

@@ -65,6 +65,7 @@ MEZZO_ENUM(Holding);
 MEZZO_ENUM(OpKind);
 MEZZO_ENUM(OperandRole);
 MEZZO_ENUM(Placement);
+MEZZO_ENUM(ScaleRole);
 MEZZO_ENUM(TermKind);
 MEZZO_ENUM(UpdateKind);
 
@@ -125,8 +126,8 @@ template <> struct MappingTraits<mezzo::Site> {
     MEZZO_OPTIONAL(LoopBegin);
     MEZZO_OPTIONAL(LoopEnd);
     MEZZO_OPTIONAL(Obstacle);
-    MEZZO_PART(Wrappable, MEZZO_OWN(Bindings), MEZZO_OWN(ReturnsSeveral),
-               MEZZO_OWN(HidesTensors));
+    MEZZO_PART(Wrappable, MEZZO_OWN(AvoidsLambda), MEZZO_OWN(IsVoid),
+               MEZZO_OWN(ReturnsSeveral), MEZZO_OWN(HidesTensors));
     MEZZO_PART(NamedCall, MEZZO_OWN(Name));
     MEZZO_PART(Redirectable, MEZZO_OWN(Syntax));
     MEZZO_PART(Convertible, MEZZO_OWN(IsConverted));
@@ -134,22 +135,25 @@ template <> struct MappingTraits<mezzo::Site> {
     MEZZO_PART(InSignature, MEZZO_OWN(Name), MEZZO_OWN(Insertion));
     MEZZO_PART(TypeSensitive, MEZZO_OWN(Reason));
     MEZZO_PART(Call, MEZZO_OWN(PassesTensors), MEZZO_OWN(PassesModel),
-               MEZZO_OWN(PassesOptimizer));
+               MEZZO_OWN(PassesOptimizer), MEZZO_OWN(ReturnsTensors));
     MEZZO_PART(IndirectCall, MEZZO_OWN(PassesTensors));
     MEZZO_PART(Operand, MEZZO_OWN(IsList), MEZZO_OWN(CanBeMarked),
-               MEZZO_OWN(IsReadRaw), MEZZO_OWN(IsParenthesised));
+               MEZZO_OWN(IsReadRaw), MEZZO_OWN(IsViewed),
+               MEZZO_OWN(IsParenthesised));
     MEZZO_PART(Hazard, MEZZO_OWN(Reason));
     MEZZO_PART(CustomFunction, MEZZO_OWN(IsForeign));
     MEZZO_PART(RawAccess, MEZZO_OWN(IsUntyped), MEZZO_OWN(Reads16Bit));
     MEZZO_PART(Parameters, MEZZO_OWN(Model), MEZZO_OWN(Insertion));
-    MEZZO_PART(GradientUse, MEZZO_OWN(MezzoFunction));
     MEZZO_PART(Checkpoint, MEZZO_OWN(MezzoFunction),
                MEZZO_OWN(StoresModelOrOptimizer), MEZZO_OWN(Arguments));
     MEZZO_PART(ArchiveFile, MEZZO_OWN(MayHoldModel));
     MEZZO_PART(ModelCast, MEZZO_OWN(Model), MEZZO_OWN(Dtype),
                MEZZO_OWN(IsGivenDtype));
     MEZZO_PART(TypeChoice, MEZZO_OWN(Dtype));
-    MEZZO_PART(LossPart, MEZZO_OWN(LossValue));
+    MEZZO_PART(HiddenStep, MEZZO_OWN(IsInLibrary), MEZZO_OWN(IsInactive));
+    MEZZO_PART(AutocastSwitch, MEZZO_OWN(MezzoFunction));
+    MEZZO_PART(ScaleUse, MEZZO_OWN(Variable), MEZZO_OWN(Role),
+               MEZZO_OWN(IsForAmpOp));
     MEZZO_PART(Backward, MEZZO_OWN(IsForInput));
     MEZZO_PART(Clip, MEZZO_OWN(NextStep), MEZZO_OWN(Optimizer),
                MEZZO_OWN(IsConditional));

@@ -41,14 +41,18 @@ enum class FileEffect {
   Saves, ///< `mezzo::save`
 };
 
+/// What a possible loss scale does to the tensor that flows into its site.
+enum class ScaleRole { Multiplies, Divides, Other };
+
 namespace site {
 
 // The parts that several kinds share.
 
-/// An expression that an edit may move into a lambda.
+/// An expression that an edit may put in a region.
 struct Wrappable {
-  /// The structured bindings in it, which a C++17 lambda must capture by name.
-  std::vector<std::string> Bindings;
+  bool AvoidsLambda =
+      false; ///< In one it might not compile, or not mean the same.
+  bool IsVoid = false;
   bool ReturnsSeveral = false; ///< Its result is a container of tensors.
   bool HidesTensors = false;   ///< A region could not upcast its result.
 };
@@ -80,6 +84,7 @@ struct TypeSensitive {
 /// A call of a project function. The flags count its object too.
 struct Call : NamedCall, UsesFunction {
   bool PassesTensors = false, PassesModel = false, PassesOptimizer = false;
+  bool ReturnsTensors = false;
 };
 struct FunctionRef : UsesFunction {};   ///< A function used as a callback.
 struct FunctionalRef : UsesFunction {}; ///< One given to nn::Functional.
@@ -98,12 +103,14 @@ struct Container : NamedCall {};      ///< A call of Sequential or AnyModule.
 struct Product : NamedCall {};        ///< `matmul`, `conv2d` and the like.
 struct Argument : InSignature {};     ///< A parameter that holds tensors.
 struct Fp32Function : InSignature {}; ///< One annotated `mezzo: fp32`.
+struct Activation {};                 ///< `relu`, `tanh` and the like.
 struct Factory {};                    ///< `zeros`, `ones`, `eye` or noise.
 /// A tensor operand of a library op.
 struct Operand {
   bool IsList = false;          ///< It holds several tensors.
   bool CanBeMarked = false;     ///< `mezzo::weight` or `weights` may wrap it.
   bool IsReadRaw = false;       ///< The op uses its memory directly.
+  bool IsViewed = false;        ///< The op's result shares its memory.
   bool IsParenthesised = false; ///< A new call can reuse its parentheses.
 };
 
@@ -139,12 +146,10 @@ struct Parameters {
   std::string Model;        ///< The model's source text.
   InsertionPoint Insertion; ///< For a statement that uses the model.
 };
-struct Weights {};   ///< Any other way to reach a parameter.
-struct Trainable {}; ///< A tensor is made to require a gradient.
-/// `grad()` or `clip_grad_value_`.
-struct GradientUse : Redirectable {
-  std::string MezzoFunction;
-};
+struct Weights {};                  ///< Any other way to reach a parameter.
+struct Trainable {};                ///< A tensor is made to require a gradient.
+struct GradientUse {};              ///< `grad()`
+struct ValueClip : Redirectable {}; ///< `clip_grad_value_`
 /// `save` or `load`.
 struct Checkpoint : Redirectable {
   std::string MezzoFunction;
@@ -168,15 +173,6 @@ struct TypeChoice {
 };
 struct TypeTest {}; ///< A comparison with a 16-bit type.
 
-// Losses.
-
-struct LibraryLoss : Wrappable {};
-struct Reduction : Wrappable {}; ///< Ends in one number, so may be a loss.
-/// The initialiser of a local that only one loss reads.
-struct LossPart : Wrappable {
-  std::string LossValue;
-};
-
 // Training.
 
 struct Backward : Convertible {
@@ -191,9 +187,14 @@ struct Clip : Convertible {
 struct Step : Convertible {};
 struct AutogradGrad : Convertible {};
 struct Detach {};
-struct Magnitude {};       ///< Uses only its input's size or sign.
-struct ManualUpdate {};    ///< Changes a tensor whose gradient is also read.
-struct ForeignStep {};     ///< Another library may step an optimizer here.
+struct Magnitude {};    ///< Uses only its input's size or sign.
+struct ManualUpdate {}; ///< Changes a tensor whose gradient is also read.
+/// An optimizer may step here, with no call that could be edited.
+struct HiddenStep {
+  bool IsInLibrary = false;
+  bool IsInactive = false; ///< It is in an `#if` branch that this build skips.
+};
+struct InactiveBackward {};
 struct Write {};           ///< Any other change to the tensor that flows in.
 struct WrittenValue {};    ///< What the write with the same text is given.
 struct GradientRequest {}; ///< Asks for an intermediate tensor's gradient.
@@ -206,6 +207,20 @@ struct Caution {
 struct Blocker {
   std::string Reason;
 };
+
+// Mixed precision of the program's own.
+
+/// The name of a function that sets or reads `at::autocast`'s switch.
+struct AutocastSwitch {
+  std::string MezzoFunction; ///< Empty if it is mezzo's already.
+};
+/// A variable that may be a loss scale, or its inverse, where it is read.
+struct ScaleUse {
+  std::string Variable;
+  ScaleRole Role = ScaleRole::Other;
+  bool IsForAmpOp = false; ///< One of LibTorch's `_amp_` ops takes it.
+};
+struct Capture {}; ///< The object of `CUDAGraph::capture_begin`.
 
 // Data and devices.
 
@@ -298,12 +313,13 @@ using Kind = std::variant<
     LightLayer, Container, Product, Argument, Fp32Function, Factory, Operand,
     Hazard, Escape, OutParameterStore, InPlace, CustomFunction, RawAccess,
     Positions, Upcast, Geometry, Parameters, Weights, Trainable, GradientUse,
-    Checkpoint, ArchiveFile, ModelCast, TypeChoice, TypeTest, LibraryLoss,
-    Reduction, LossPart, Backward, Clip, Step, AutogradGrad, Detach, Magnitude,
-    ManualUpdate, GradientRequest, Optimizer, Caution, Blocker, Loader,
-    LoaderBegin, LeavablePass, BatchRead, Device, DeviceTest, RankQuery, Region,
-    Island, Attach, ForeignStep, Write, WrittenValue, OwnReckoning, OwnMpi,
-    Figure, ConstexprKeyword, Total, FileUse, StateUpdate, Collected>;
+    Checkpoint, ArchiveFile, ModelCast, TypeChoice, TypeTest, Activation,
+    ValueClip, AutocastSwitch, ScaleUse, Capture, InactiveBackward, Backward,
+    Clip, Step, AutogradGrad, Detach, Magnitude, ManualUpdate, GradientRequest,
+    Optimizer, Caution, Blocker, Loader, LoaderBegin, LeavablePass, BatchRead,
+    Device, DeviceTest, RankQuery, Region, Island, Attach, HiddenStep, Write,
+    WrittenValue, OwnReckoning, OwnMpi, Figure, ConstexprKeyword, Total,
+    FileUse, StateUpdate, Collected>;
 
 } // namespace site
 

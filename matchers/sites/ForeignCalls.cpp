@@ -133,7 +133,8 @@ void recordForeignCall(const CallExpr &Call, const Values &Inputs,
   if (File.Torch.of(Callee) != Api::None)
     return;
   if (mayStep(Callee, File))
-    Facts.add(site::ForeignStep(), Range);
+    Facts.add(site::HiddenStep{/*IsInLibrary=*/true}, Range).Obstacle =
+        "it is made inside a library; pass --system-headers";
   if (loadsModel(Callee, File)) {
     site::Checkpoint Load;
     Load.StoresModelOrOptimizer = true;

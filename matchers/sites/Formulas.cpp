@@ -238,7 +238,7 @@ Formula FormulaBuilder::ofCall(const CallExpr &Call) const {
     for (const FunctionDecl *Body :
          callOperatorsOf(classOf(Call.getArg(0)->getType())))
       return ofCall(*Body, {});
-    break;
+    return of(Call.getArg(0));
   default:
     break;
   }

@@ -6,6 +6,8 @@ using namespace clang;
 
 namespace mezzo {
 
+static constexpr int MostSources = 16;
+
 Values through(FlowKind Via, Values Sources) {
   for (Value &Source : Sources)
     Source.Via = std::max(Source.Via, Via);
@@ -35,10 +37,10 @@ Site &FunctionFacts::add(site::Kind Kind, SourceRange Range,
 Site &FunctionFacts::addWrappable(site::Kind Kind, const Expr &Expression,
                                   const Values &Inputs) {
   Site &Added = add(std::move(Kind), Expression.getSourceRange(), Inputs);
-  describeWrapping(Expression, File, Added);
-  if (!Declaration ||
-      llvm::any_of(Ancestors, llvm::IsaPred<CXXDefaultInitExpr>))
-    Added.Obstacle = "it is outside any function";
+  const bool IsMemberDefault =
+      llvm::any_of(Ancestors, llvm::IsaPred<CXXDefaultInitExpr>);
+  describeWrapping(Expression, IsMemberDefault ? nullptr : Declaration, File,
+                   Added);
   return Added;
 }
 
@@ -53,6 +55,21 @@ void FunctionFacts::addFlow(const Values &From, const std::string &To) {
   for (const Value &Source : From)
     if (Source.Name != To)
       Result.Flows.push_back({Source.Name, To, Source.Via});
+}
+
+Values FunctionFacts::gather(Values Sources) {
+  // A store flows back into aliases and views, so those keep their names.
+  const auto IsCopied = [](const Value &Source) {
+    return Source.Via >= FlowKind::Computed;
+  };
+  if (llvm::count_if(Sources, IsCopied) <= MostSources)
+    return Sources;
+  const std::string Hub = Result.Id + "#sources" + std::to_string(Hubs++);
+  for (const Value &Source : llvm::make_filter_range(Sources, IsCopied))
+    addFlow({Source}, Hub);
+  llvm::erase_if(Sources, IsCopied);
+  Sources.push_back({Hub, FlowKind::Computed});
+  return Sources;
 }
 
 Function FunctionFacts::finish() {

@@ -44,6 +44,9 @@ public:
   Site &addRedirectable(site::Kind Kind, const clang::CallExpr &Call,
                         const Values &Inputs = {});
   void addFlow(const Values &From, const std::string &To);
+  /// The same sources, with one value in place of many. Otherwise each term of
+  /// a long sum would get a flow from every earlier one.
+  Values gather(Values Sources);
 
   /// The nearest node above the current one that is none of these, or null.
   template <class... Skipped> const clang::Stmt *parentSkipping() const {
@@ -64,6 +67,9 @@ public:
   llvm::DenseMap<const clang::Expr *, Values> Walked;
   /// Lambdas and instantiations that were met, and need a scan of their own.
   llvm::SmallVector<const clang::FunctionDecl *> Discovered;
+
+private:
+  unsigned Hubs = 0;
 };
 
 } // namespace mezzo

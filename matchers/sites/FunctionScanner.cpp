@@ -13,7 +13,7 @@ namespace mezzo {
 Values Scanner::walk(const Stmt *Node) {
   if (!Node || isa<UnaryExprOrTypeTraitExpr, CXXNoexceptExpr>(Node))
     return {};
-  Values Found = visit(*Node);
+  Values Found = Facts.gather(visit(*Node));
   const auto *Expression = dyn_cast<Expr>(Node);
   // `object.method` has no type of its own, and stands for the object.
   if (!Expression || !(File.Types.carriesDtype(Expression->getType()) ||
@@ -122,10 +122,13 @@ void Scanner::mentionCallable(const Expr &Callable) {
 Values Scanner::visitName(const DeclRefExpr &Name) {
   if (const auto *Named = dyn_cast<FunctionDecl>(Name.getDecl())) {
     const Api Meaning = File.Torch.of(Named);
-    if (Meaning == Api::Backward || Meaning == Api::Step)
-      Facts.add(site::Blocker{"the program calls '" + Named->getNameAsString() +
-                              "' through a pointer; call itdirectly"},
+    if (Meaning == Api::Backward)
+      Facts.add(site::Blocker{"the program calls 'backward' through a pointer; "
+                              "call it directly"},
                 Name.getSourceRange());
+    if (Meaning == Api::Step)
+      Facts.add(site::HiddenStep(), Name.getSourceRange()).Obstacle =
+          "it is called through a pointer";
     mention(*Named, Name);
     return {};
   }

@@ -45,12 +45,6 @@ static StringRef inPlaceReasonOf(Api Meaning, const CallExpr &Call) {
 }
 
 static StringRef blockerOf(Api Meaning, StringRef Dtype) {
-  if (Meaning == Api::StockAutocast)
-    return "the program has mixed precision of its own; remove it to use "
-           "mezzo's";
-  if (Meaning == Api::GraphCapture)
-    return "the program captures a CUDA graph, whose replays would bypass the "
-           "overflow check";
   if (Meaning == Api::DefaultDtype && is16Bit(Dtype))
     return "the program makes every tensor 16-bit by default, so no fp32 "
            "weights exist; cast the model with 'to' instead";

@@ -66,14 +66,12 @@ Function scanInactiveCode(ArrayRef<SourceRange> Skipped,
           (Tokens[I - 2].is(tok::raw_identifier) &&
            Schedulers.contains(Tokens[I - 2].getRawIdentifier())))
         continue;
-      Site &Blocker = Result.Sites.emplace_back();
-      Blocker.Where = Index.spanOf(Tokens[I].getLocation());
-      Blocker.Kind = site::Blocker{
-          "an inactive '#if' branch calls '" +
-          Tokens[I].getRawIdentifier().str() +
-          "', and another build would run it unconverted; convert it by hand, "
-          "or move it outof the branch"};
-      break;
+      Site &Call = Result.Sites.emplace_back();
+      Call.Where = Index.spanOf(Tokens[I].getLocation());
+      Call.Kind = isWord(Tokens[I], "step")
+                      ? site::Kind(site::HiddenStep{false, /*IsInactive=*/true})
+                      : site::InactiveBackward();
+      Call.Obstacle = "it is in an inactive '#if' branch";
     }
   }
   return Result;

@@ -1,7 +1,6 @@
 #include "matchers/sites/LibraryCalls.h"
 
 #include "matchers/sites/FollowingStep.h"
-#include "matchers/sites/Losses.h"
 #include "matchers/sites/Recorders.h"
 #include "matchers/torch/Expressions.h"
 #include "matchers/torch/TensorOps.h"
@@ -34,6 +33,7 @@ static FlowKind flowKindOf(Api Meaning) {
   case Api::MezzoCast:
   case Api::AutogradApply:
   case Api::ReadGradient:
+  case Api::Loss:
     return FlowKind::Widened;
   case Api::MezzoLower:
   case Api::MezzoReckoning:
@@ -52,10 +52,19 @@ Values LibraryCalls::record(const CallExpr &Call, const CallValues &Passed) {
   recordArchiveUse(Meaning, Call, Passed, Facts);
   recordDeviceUse(Call, Facts);
   recordFileUse(Call, Facts);
+  recordOwnSwitch(Meaning, Call, Facts);
   recordForeignCall(Call, Inputs, Facts);
   Gradients.note(Meaning, Call, Passed);
-  if (Op)
-    llvm::append_range(Inputs, recordOperands(*Op, Call, Facts));
+  Values Operands = Op ? recordOperands(*Op, Call, Facts) : Values();
+  // An index chooses values, and none of its own reach the result.
+  if (Op == OpKind::Select && receiverOf(Call) && !Operands.empty()) {
+    Inputs = Passed.Object;
+    Inputs.push_back(Operands.front());
+    llvm::append_range(Inputs, through(FlowKind::Widened, Passed.Given));
+    Operands =
+        through(FlowKind::Widened, {Operands.begin() + 1, Operands.end()});
+  }
+  llvm::append_range(Inputs, Operands);
   if (buildsOptimizer(Call, File.Types))
     Facts.add(site::Optimizer(), Call.getSourceRange(), Inputs);
   if (const Site *Source = recordWeightUses(Meaning, Call, Passed, Facts)) {
@@ -75,8 +84,6 @@ Values LibraryCalls::record(const CallExpr &Call, const CallValues &Passed) {
                       through(FlowKind::Reshaped, Inputs))
                  .value()}};
   const Site *Hint = Op ? recordHint(*Op, Call, Inputs) : nullptr;
-  if (const Site *Loss = recordLoss(Call, Inputs))
-    return {{Loss->value(), FlowKind::Widened}};
 
   Values Result =
       through(std::max(flowKindOf(Meaning),
@@ -87,14 +94,27 @@ Values LibraryCalls::record(const CallExpr &Call, const CallValues &Passed) {
     Result = through(FlowKind::Computed, Passed.Object);
     llvm::append_range(Result, through(FlowKind::Widened, Passed.Given));
   }
-  for (const Site *Source : {Hint, recordTypeChoice(Call, Facts)})
+  for (const Site *Source :
+       {Hint, recordTypeChoice(Call, Facts), Scales.note(Meaning, Call)})
     if (Source)
       Result.push_back({Source->value()});
   return Result;
 }
 
-/// Records signs that a value must stay exact. Returns the site, if the call's
-/// result is such a value.
+/// Whether these options, or those that they start from, have `requires_grad`.
+static bool asksForGradient(const Expr *Options, TorchApi &Torch,
+                            int Depth = 2) {
+  return containsNode(Options, [&](const Stmt &Node) {
+    const auto *Name = dyn_cast<DeclRefExpr>(&Node);
+    const auto *Variable = Name ? dyn_cast<VarDecl>(Name->getDecl()) : nullptr;
+    return Torch.ofCall(dyn_cast<Expr>(&Node)) == Api::RequireGradient ||
+           (Variable && Depth > 0 && isDtype(Variable->getType()) &&
+            asksForGradient(Variable->getInit(), Torch, Depth - 1));
+  });
+}
+
+/// Records signs of what a value is for. Returns the site, if the call's result
+/// is a source in flows.
 const Site *LibraryCalls::recordHint(OpKind Op, const CallExpr &Call,
                                      const Values &Inputs) {
   const FunctionDecl *Callee = calleeOf(Call);
@@ -103,6 +123,14 @@ const Site *LibraryCalls::recordHint(OpKind Op, const CallExpr &Call,
     return &Facts.add(site::Positions(), Range);
   if (Op == OpKind::Factory)
     Facts.add(site::Factory(), Range).Obstacle = obstacleToCasting(Call, File);
+  if (!receiverOf(Call) &&
+      llvm::any_of(Call.arguments(), [&](const Expr *Each) {
+        return isDtype(Each->getType()) && asksForGradient(Each, File.Torch);
+      }))
+    return &Facts.add(site::Trainable(), Range);
+  if (isNamedAnyOf(Callee, {"elu", "gelu", "leaky_relu", "mish", "relu",
+                            "sigmoid", "silu", "softmax", "tanh"}))
+    Facts.add(site::Activation(), Range, Inputs);
   if (Op == OpKind::Convert && File.Torch.dtypeIn(Call) == "Float")
     return &Facts.add(site::Upcast(), Range, Inputs);
   if (isNamedAnyOf(Callee, {"affine_grid", "atan2", "cholesky", "cos", "cross",
@@ -172,28 +200,6 @@ const Site *LibraryCalls::recordModelCall(Api Meaning, const CallExpr &Call,
   }
 }
 
-const Site *LibraryCalls::recordLoss(const CallExpr &Call,
-                                     const Values &Inputs) {
-  if (!Facts.Declaration || !isScalarLoss(&Call, File.Torch))
-    return nullptr;
-  const bool IsLibraryLoss = containsNode(&Call, [&](const Stmt &Node) {
-    return File.Torch.ofCall(dyn_cast<Expr>(&Node)) == Api::Loss;
-  });
-  if (!Uses)
-    countUses(*Facts.Declaration->getBody(), Uses.emplace());
-  const auto Parts = lossPartsOf(Call, *Uses);
-  if (!IsLibraryLoss && Parts.empty() && !has16BitArithmetic(&Call))
-    return nullptr;
-  const Site &Loss = Facts.addWrappable(
-      IsLibraryLoss ? site::Kind(site::LibraryLoss()) : site::Reduction(), Call,
-      Inputs);
-  // A library loss reads predictions, which belong to the model.
-  if (!IsLibraryLoss)
-    for (const Expr *Part : Parts)
-      Facts.addWrappable(site::LossPart{{}, Loss.value()}, *Part, {});
-  return &Loss;
-}
-
 /// Returns the site of a derivative.
 const Site *LibraryCalls::recordTraining(Api Meaning, const CallExpr &Call,
                                          const Values &Inputs) {
@@ -234,7 +240,7 @@ const Site *LibraryCalls::recordTraining(Api Meaning, const CallExpr &Call,
     Facts.add(
         site::Caution{
             "this hook runs inside backward: it gets true-scale gradients, "
-            "but they may be infinite in a step that is thenskipped"},
+            "but they may be infinite in a step that is then skipped"},
         Range);
     [[fallthrough]];
   case Api::RetainGradient:

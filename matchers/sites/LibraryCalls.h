@@ -1,7 +1,7 @@
 #pragma once
 
 #include "matchers/sites/GradientUses.h"
-#include "matchers/sites/Losses.h"
+#include "matchers/sites/OwnScales.h"
 
 namespace mezzo {
 
@@ -10,7 +10,7 @@ namespace mezzo {
 class LibraryCalls {
 public:
   explicit LibraryCalls(FunctionFacts &Facts)
-      : Facts(Facts), File(Facts.File), Gradients(Facts) {}
+      : Facts(Facts), File(Facts.File), Gradients(Facts), Scales(Facts) {}
 
   /// Returns where the call's result comes from.
   Values record(const clang::CallExpr &Call, const CallValues &Passed);
@@ -18,12 +18,14 @@ public:
               const Values &Inputs);
 
   /// Adds what only the function as a whole can show.
-  void finish() { Gradients.finish(); }
+  void finish() {
+    Gradients.finish();
+    Scales.finish();
+  }
 
 private:
   const Site *recordModelCall(Api Meaning, const clang::CallExpr &Call,
                               const Values &Inputs);
-  const Site *recordLoss(const clang::CallExpr &Call, const Values &Inputs);
   const Site *recordHint(OpKind Op, const clang::CallExpr &Call,
                          const Values &Inputs);
   const Site *recordTraining(Api Meaning, const clang::CallExpr &Call,
@@ -33,7 +35,7 @@ private:
   FunctionFacts &Facts;
   UnitContext &File;
   GradientUses Gradients;
-  std::optional<UseCounts> Uses;
+  OwnScales Scales;
 };
 
 } // namespace mezzo

@@ -53,6 +53,8 @@ Values recordOperands(OpKind Op, const CallExpr &Call, FunctionFacts &Facts) {
     Made.IsList = Facts.File.Types.holdsTensors(Type) && !isTensor(Type);
     Made.CanBeMarked = isTensor(Type) || (isTensorVector(Type) && !Writes);
     Made.IsReadRaw = Op == OpKind::Raw || Meaning == Api::AutogradApply;
+    Made.IsViewed = Op == OpKind::View || Op == OpKind::Select ||
+                    Op == OpKind::Other || Op == OpKind::Raw;
     Made.IsParenthesised = isParenthesised(*Each.Value, Facts.File.Index);
     Site &Added = Facts.add(Made, Each.Value->getSourceRange(),
                             Facts.Walked.lookup(Each.Value));

@@ -52,6 +52,10 @@ const Site *recordLoaderUse(Api Meaning, const clang::CallExpr &Call,
 Values recordOperands(OpKind Op, const clang::CallExpr &Call,
                       FunctionFacts &Facts);
 
+// OwnSwitches.cpp: `at::autocast`'s switches, and the capture of a CUDA graph.
+void recordOwnSwitch(Api Meaning, const clang::CallExpr &Call,
+                     FunctionFacts &Facts);
+
 // Signatures.cpp: a function's role, annotation, parameters and overrides.
 void describeSignature(const clang::FunctionDecl &Definition,
                        FunctionFacts &Facts);

@@ -45,6 +45,7 @@ const Site &Scanner::callProject(const FunctionDecl &Callee, const Expr &Call,
                                    through(FlowKind::Widened, Inputs));
   auto &Made = Added.get<site::Call>();
   Made.FunctionId = Id;
+  Made.ReturnsTensors = File.Types.holdsTensors(Callee.getReturnType());
   Made.Name = Callee.getQualifiedNameAsString();
   Facts.addFlow({{resultValue(Id)}}, Added.value());
   Facts.Discovered.push_back(&Callee);
@@ -122,17 +123,24 @@ Values Scanner::visitAsDirectCall(const CallExpr &Call) {
   }
 
   recordEffects(Call, Flowing);
-  // A library function that is given a callable may return what that does.
+  // A library function may pass its other arguments to a callable, and return
+  // what that does.
   for (const Expr *Argument : Arguments)
     for (const FunctionDecl *Operator :
          callOperatorsOf(classOf(Argument->getType())))
-      if (File.Index.isProject(*Operator))
-        Flowing.Given.push_back({resultValue(File.Index.idOf(*Operator))});
+      if (File.Index.isProject(*Operator)) {
+        const std::string &Id = File.Index.idOf(*Operator);
+        Flowing.Given.push_back({resultValue(Id)});
+        for (unsigned I = 0; I < Operator->getNumParams(); ++I)
+          Facts.addFlow(through(FlowKind::Widened, Given),
+                        parameterValue(Id, I));
+      }
   callConstructors(Call, Flowing.all());
 
   const size_t SitesBefore = Facts.Sites.size();
   Values Result = Library.record(Call, Flowing);
   if (isIndirect(Call, Meaning)) {
+    Facts.addFlow(through(FlowKind::Widened, Given), CallbackArguments);
     Site &Indirect = Facts.addWrappable(
         site::IndirectCall(), Call, through(FlowKind::Computed, Flowing.all()));
     Indirect.get<site::IndirectCall>().PassesTensors =

@@ -8,19 +8,36 @@ using namespace clang;
 
 namespace mezzo {
 
-static void addBindings(const Expr &Expression, const SourceManager &Sources,
-                        site::Wrappable &Result) {
-  containsNode(&Expression, [&](const Stmt &Node) {
-    const auto *Name = dyn_cast<DeclRefExpr>(&Node);
-    const auto *Binding =
-        Name ? dyn_cast<BindingDecl>(Name->getDecl()) : nullptr;
-    if (Binding && Binding->getDeclContext()->isFunctionOrMethod() &&
-        Sources.isBeforeInTranslationUnit(Binding->getLocation(),
-                                          Expression.getBeginLoc()) &&
-        !llvm::is_contained(Result.Bindings, Binding->getName()))
-      Result.Bindings.push_back(Binding->getNameAsString());
-    return false;
-  });
+/// Whether a lambda around this node would change it, or some compiler could
+/// not capture what it names.
+static bool resistsLambda(const Stmt &Node) {
+  if (isa<PredefinedExpr, SourceLocExpr, StmtExpr>(Node))
+    return true;
+  if (const auto *Default = dyn_cast<CXXDefaultArgExpr>(&Node))
+    return containsNode(Default->getExpr(), resistsLambda);
+  if (const auto *Name = dyn_cast<DeclRefExpr>(&Node)) {
+    const CXXRecordDecl *Class = Name->getType()->getAsCXXRecordDecl();
+    return isa<BindingDecl>(Name->getDecl()) ||
+           Name->getDecl()->getType()->isVariablyModifiedType() ||
+           (Class && Class->isAnonymousStructOrUnion());
+  }
+  // The result may point into memory that would end with the lambda.
+  const auto *Call = dyn_cast<CallExpr>(&Node);
+  const FunctionDecl *Callee = Call ? Call->getDirectCallee() : nullptr;
+  return isNamedAnyOf(Callee, {"alloca", "__builtin_alloca"}) ||
+         (isNamedAnyOf(Callee, {"from_blob"}) &&
+          containsNode(Call->getArg(0), [](const Stmt &Part) {
+            return isa<MaterializeTemporaryExpr>(Part);
+          }));
+}
+
+/// There a lambda's type is dependent, so `.item<float>()` would not parse.
+static bool isInTemplate(const DeclContext *Scope) {
+  for (; Scope; Scope = Scope->getParent())
+    if (const auto *Function = dyn_cast<FunctionDecl>(Scope);
+        Function && Function->isTemplateInstantiation())
+      return true;
+  return false;
 }
 
 static bool assignsOuterTensor(const Expr &Expression, UnitContext &File) {
@@ -62,24 +79,29 @@ std::optional<InsertionPoint> insertionAtStartOf(const FunctionDecl &Function,
                         Placement::AfterBrace};
 }
 
-void describeWrapping(const Expr &Expression, UnitContext &File, Site &Result) {
+void describeWrapping(const Expr &Expression, const FunctionDecl *Function,
+                      UnitContext &File, Site &Result) {
   const QualType Type = Expression.getType();
   auto &Wrapped = Result.get<site::Wrappable>();
   Wrapped.ReturnsSeveral = File.Types.holdsTensors(Type) && !isTensor(Type);
   Wrapped.HidesTensors = !File.Types.canBeUpcast(Type);
-  if (!File.Index.Language.CPlusPlus20)
-    addBindings(Expression, File.Index.Sources, Wrapped);
+  Wrapped.IsVoid = Type->isVoidType();
+  // A macro may also put its argument in `decltype`.
+  Wrapped.AvoidsLambda = !Function || isInTemplate(Function) ||
+                         Expression.getBeginLoc().isMacroID() ||
+                         containsNode(&Expression, resistsLambda);
 
   if (!File.Index.spelledSpan(Expression.getSourceRange()))
     Result.Obstacle = InMacroBody;
   else if (Expression.isGLValue())
     Result.Obstacle = "it returns a reference, which a region cannot upcast";
   else if (!canBeMoved(Type))
-    Result.Obstacle = "its result cannot be moved out of a lambda";
+    Result.Obstacle = "its result cannot be moved out of a region";
   else if (containsNode(&Expression, [](const Stmt &Node) {
-             return isa<CoroutineSuspendExpr, StmtExpr>(Node);
+             return isa<CoroutineSuspendExpr>(Node);
            }))
-    Result.Obstacle = "its arguments cannot move into a lambda";
+    Result.Obstacle =
+        "its arguments suspend a coroutine, and a region stays on its thread";
   else if (assignsOuterTensor(Expression, File))
     Result.Obstacle =
         "its arguments assign a tensor, which would not be upcast";
@@ -99,6 +121,18 @@ static bool mayHaveEffects(const Expr *Expression, UnitContext &File) {
            StringRef(Name).ends_with("_") || StringRef(Name).contains("rand") ||
            StringRef(Name).contains("dropout");
   });
+}
+
+/// The `.` or `->`. In an instantiation, Clang only guesses where it is.
+static std::optional<Token> accessOperatorOf(const MemberExpr &Member,
+                                             SourceIndex &Index) {
+  const std::optional<Token> Before = Lexer::findPreviousToken(
+      Index.Sources.getSpellingLoc(Member.hasTemplateKeyword()
+                                       ? Member.getTemplateKeywordLoc()
+                                       : Member.getMemberLoc()),
+      Index.Sources, Index.Language, /*IncludeComments=*/false);
+  return Before && Before->isOneOf(tok::period, tok::arrow) ? Before
+                                                            : std::nullopt;
 }
 
 void describeCallSyntax(const CallExpr &Call, UnitContext &File, Site &Result) {
@@ -131,17 +165,19 @@ void describeCallSyntax(const CallExpr &Call, UnitContext &File, Site &Result) {
         "it is not written as 'object.method(...)'; write mezzo's call by hand";
     return;
   }
-  const auto Dot = Index.spelledSpan(Member->getOperatorLoc());
-  if (!Dot) {
+  const std::optional<Token> Operator = accessOperatorOf(*Member, Index);
+  const auto Dot =
+      Operator ? Index.spelledSpan(Operator->getLocation()) : std::nullopt;
+  if (!Operator || !Dot || !Result.Where.contains(*Dot)) {
     Result.Obstacle = InMacroBody;
     return;
   }
   Syntax.HasReceiver = true;
   Syntax.ThroughPointer = Member->isArrow();
   // Space before the dot goes, unless it ends a comment.
-  const std::optional<Token> Last = Lexer::findPreviousToken(
-      Index.Sources.getSpellingLoc(Member->getOperatorLoc()), Index.Sources,
-      Index.Language, /*IncludeComments=*/true);
+  const std::optional<Token> Last =
+      Lexer::findPreviousToken(Operator->getLocation(), Index.Sources,
+                               Index.Language, /*IncludeComments=*/true);
   const bool IsAdjacent = Last && Last->isNot(tok::comment);
   Syntax.ReceiverEnd =
       IsAdjacent ? Index.Sources.getFileOffset(Last->getEndLoc()) : Dot->Begin;

@@ -8,8 +8,10 @@ namespace mezzo {
 inline constexpr const char *InMacroBody =
     "it is written in the body of a macro";
 
-/// Fills in what it takes to move `Expression` into a lambda.
-void describeWrapping(const clang::Expr &Expression, UnitContext &File,
+/// Fills in what it takes to put `Expression` in a region. `Function` is null
+/// outside any.
+void describeWrapping(const clang::Expr &Expression,
+                      const clang::FunctionDecl *Function, UnitContext &File,
                       Site &Result);
 
 /// Why `Expression` cannot be passed through one of mezzo's casts, or empty.

@@ -40,7 +40,7 @@ static bool isWrittenAs(const Expr *Value, int64_t Number,
   return Known && Known->getExtValue() == Number;
 }
 
-static bool isReassigned(const VarDecl &Local) {
+bool isReassigned(const VarDecl &Local) {
   const auto *Owner = dyn_cast<FunctionDecl>(Local.getDeclContext());
   return !Owner || containsNode(Owner->getBody(), [&](const Stmt &Node) {
     const auto *Binary = dyn_cast<BinaryOperator>(&Node);

@@ -18,6 +18,8 @@ struct Update {
   bool ReducesBatch = false;
 };
 
+bool isReassigned(const clang::VarDecl &Local);
+
 /// `Ancestors` ends with the node's parent.
 std::optional<Update> updateIn(const clang::Expr &Node,
                                llvm::ArrayRef<const clang::Stmt *> Ancestors,

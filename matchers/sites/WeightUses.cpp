@@ -96,7 +96,6 @@ static bool readsParameterContainer(const CallExpr &Call, UnitContext &File) {
 
 const Site *recordWeightUses(Api Meaning, const CallExpr &Call,
                              const CallValues &Passed, FunctionFacts &Facts) {
-  const FunctionDecl *Callee = Call.getDirectCallee();
   switch (Meaning) {
   case Api::Parameters: {
     const auto *Member = dyn_cast<CXXMemberCallExpr>(&Call);
@@ -120,14 +119,10 @@ const Site *recordWeightUses(Api Meaning, const CallExpr &Call,
   case Api::RequireGradient:
     return &addSource(site::Trainable(), Call, Passed.Object, Facts);
   case Api::ReadGradient:
-    return &Facts.addRedirectable(
-        site::GradientUse{{},
-                          isNamedAnyOf(Callee, {"grad"}) ? "gradient"
-                                                         : "mutable_gradient"},
-        Call, Passed.Object);
+    return &Facts.add(site::GradientUse(), Call.getSourceRange(),
+                      Passed.Object);
   case Api::ClipValue:
-    Facts.addRedirectable(site::GradientUse{{}, "clip_grad_value_"}, Call,
-                          Passed.Given);
+    Facts.addRedirectable(site::ValueClip(), Call, Passed.Given);
     return nullptr;
   case Api::Save:
   case Api::Load:

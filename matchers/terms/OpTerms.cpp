@@ -185,7 +185,7 @@ std::optional<Term> TermBuilder::mezzoCall(Api Meaning, const CallExpr &Call) {
 std::optional<Term> TermBuilder::libraryCall(const CallExpr &Call) {
   const Api Meaning = File.Torch.ofCall(&Call);
   const Expr *Receiver = receiverOf(Call);
-  if (Meaning == Api::StockAutocast || Meaning == Api::DefaultDtype)
+  if (Meaning == Api::AutocastSwitch || Meaning == Api::DefaultDtype)
     return makeTerm(TermKind::Untyped);
   if (Meaning == Api::SetData)
     return makeTerm(TermKind::Untyped,

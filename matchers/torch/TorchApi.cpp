@@ -86,7 +86,6 @@ std::vector<std::pair<Api, FunctionMatcher>> makeRules() {
            anyOf(hasBaseNameEnding("_loss"),
                  hasAnyName("cross_entropy", "binary_cross_entropy",
                             "binary_cross_entropy_with_logits", "kl_div"))))},
-      {Api::Reduction, op(hasAnyName("mean", "sum", "norm"))},
       {Api::Parameters, methodOf("torch::nn::Module",
                                  hasAnyName("parameters", "named_parameters"))},
 
@@ -178,19 +177,26 @@ std::vector<std::pair<Api, FunctionMatcher>> makeRules() {
 
       {Api::ModuleTo, methodOf("torch::nn::Module", hasName("to"))},
       {Api::DefaultDtype, functionDecl(hasName("::c10::set_default_dtype"))},
-      {Api::StockAutocast,
-       functionDecl(anyOf(matchesName("^::at::autocast::set_"),
-                          op(matchesName("::_amp_"))))},
+      {Api::AutocastSwitch,
+       functionDecl(
+           matchesName("^::at::autocast::(set|is)_(autocast_|cpu_)?enabled$"))},
+      {Api::AmpOp, op(matchesName("::_amp_"))},
       {Api::GraphCapture,
        methodOf("at::cuda::CUDAGraph", hasName("capture_begin"))},
 
+      // In `mezzo::autocast().around(x)` the second call is the region.
+      {Api::MezzoOther,
+       functionDecl(hasAnyName("::mezzo::autocast", "::mezzo::fp32"),
+                    unless(isTemplateInstantiation()))},
       {Api::MezzoRegion,
        functionDecl(anyOf(hasAnyName("::mezzo::autocast",
+                                     "::mezzo::detail::OpenAutocast::around",
                                      "::mezzo::AutocastGuard::AutocastGuard"),
                           engineMethod("run")))},
       {Api::MezzoIsland,
-       functionDecl(
-           hasAnyName("::mezzo::fp32", "::mezzo::Fp32Guard::Fp32Guard"))},
+       functionDecl(hasAnyName("::mezzo::fp32",
+                               "::mezzo::detail::OpenFp32::around",
+                               "::mezzo::Fp32Guard::Fp32Guard"))},
       {Api::MezzoAttach, functionDecl(hasName("::mezzo::attach"))},
       {Api::MezzoBackward,
        functionDecl(
@@ -217,6 +223,8 @@ std::vector<std::pair<Api, FunctionMatcher>> makeRules() {
                                "::mezzo::global_count", "::mezzo::global_mean",
                                "::mezzo::global_sum"))},
       {Api::MezzoShard, functionDecl(hasName("::mezzo::shard"))},
+      {Api::MezzoSwitch,
+       functionDecl(matchesName("^::mezzo::set_.*autocast_enabled$"))},
       {Api::MezzoOther,
        functionDecl(matchesName("^::mezzo::"), unless(cxxMethodDecl()))},
   };

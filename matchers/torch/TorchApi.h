@@ -20,7 +20,6 @@ enum class Api {
   Functional,
   Product,
   Loss,
-  Reduction,
   Parameters,
   Weights,
   Register,
@@ -57,7 +56,8 @@ enum class Api {
   // Other ways to manage precision.
   ModuleTo,
   DefaultDtype,
-  StockAutocast,
+  AutocastSwitch,
+  AmpOp, ///< `_amp_update_scale_` and the like.
   GraphCapture,
   // mezzo.
   MezzoRegion,
@@ -76,6 +76,7 @@ enum class Api {
   MezzoRank,
   MezzoReckoning, ///< `mezzo::world_size`, `mezzo::average` and the like.
   MezzoShard,
+  MezzoSwitch,
   MezzoOther,
 };
 

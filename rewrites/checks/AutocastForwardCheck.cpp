@@ -7,6 +7,7 @@
 // Decides: rewrites/plan/RegionPlanner.cpp: planEntry
 //          rewrites/plan/ExactProducts.cpp: ExactProducts
 //          rewrites/plan/Fp32Needs.cpp: hazardIn, planUpcasts
+//          rewrites/plan/OwnPrecisionPlanner.cpp: convertSwitches
 #include "rewrites/checks/Describe.h"
 
 namespace mezzo {
@@ -19,10 +20,10 @@ Finding describeAutocastForward(const Decision &Made, llvm::StringRef Source) {
     return {&Made,
             (Made.Reason.empty() ? Call + "can run in 16 bits" : Made.Reason) +
                 "; wrap it in 'mezzo::autocast'",
-            wrapInLambda(Subject, "mezzo::autocast")};
+            wrapInRegion(Subject, "mezzo::autocast")};
   case Action::KeepProduct:
     return {&Made, Call + Made.Reason + "; wrap it in 'mezzo::fp32'",
-            wrapInLambda(Subject, "mezzo::fp32")};
+            wrapInRegion(Subject, "mezzo::fp32")};
   case Action::KeepFunction:
     return {&Made,
             "'" + Subject.get<site::Fp32Function>().Name +
@@ -30,6 +31,14 @@ Finding describeAutocastForward(const Decision &Made, llvm::StringRef Source) {
                 "a 'mezzo::Fp32Guard'",
             {insertStatement(Subject.get<site::Fp32Function>().Insertion,
                              "const mezzo::Fp32Guard stay_in_fp32;", Source)}};
+  case Action::ConvertSwitch: {
+    const std::string Function =
+        "mezzo::" + Subject.get<site::AutocastSwitch>().MezzoFunction;
+    return {&Made,
+            "mezzo's regions take the place of LibTorch's autocast; call '" +
+                Function + "'",
+            {replace(Subject, Function)}};
+  }
   case Action::ReturnToRegion:
     return describeReturnToRegion(Made);
   default:

@@ -27,7 +27,6 @@ ArrayRef<CheckEntry> checkTable() {
        /*MustBeNamed=*/true},
       {"mezzo-dtype-mismatch", CheckId::DtypeMismatch, describeDtypeMismatch},
       {"mezzo-factory-dtype", CheckId::FactoryDtype, describeFactoryDtype},
-      {"mezzo-loss-precision", CheckId::LossPrecision, describeLossPrecision},
       {"mezzo-raw-data-access", CheckId::RawDataAccess, describeRawDataAccess},
       {"mezzo-scale-backward", CheckId::ScaleBackward, describeScaleBackward}};
   return Table;

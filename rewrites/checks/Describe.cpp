@@ -44,7 +44,7 @@ Finding describeReturnToRegion(const Decision &Made) {
   return {&Made,
           "this part of the model is inside an fp32 island; wrap it in "
           "'mezzo::autocast'",
-          wrapInLambda(*Made.Subject, "mezzo::autocast")};
+          wrapInRegion(*Made.Subject, "mezzo::autocast")};
 }
 
 Finding describeCast(const Decision &Made, bool Lowers,

@@ -14,7 +14,6 @@ Finding describeConstantRange(const Decision &Made, llvm::StringRef Source);
 Finding describeDataParallel(const Decision &Made, llvm::StringRef Source);
 Finding describeDtypeMismatch(const Decision &Made, llvm::StringRef Source);
 Finding describeFactoryDtype(const Decision &Made, llvm::StringRef Source);
-Finding describeLossPrecision(const Decision &Made, llvm::StringRef Source);
 Finding describeRawDataAccess(const Decision &Made, llvm::StringRef Source);
 Finding describeScaleBackward(const Decision &Made, llvm::StringRef Source);
 

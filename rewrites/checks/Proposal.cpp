@@ -24,7 +24,10 @@ static Finding describe(const Decision &Made, SourceTexts &Texts) {
     return {&Made, nameOf(*Made.Subject) +
                        " stays in fp32 between its layers: " + Made.Reason};
   case Action::ProgramStaysFp32:
-    return {&Made, "the whole program stays in fp32: " + Made.Reason};
+    return {&Made, (Made.KeepsOwnPrecision
+                        ? "the program keeps its own mixed precision: "
+                        : "the whole program stays in fp32: ") +
+                       Made.Reason};
   case Action::Caution:
   case Action::Mismatch:
     return {&Made, Made.Reason};
@@ -41,6 +44,7 @@ llvm::Expected<Policy> policyOf(const tidy::ClangTidyOptions &Options,
     return Preferred.takeError();
   Policy Wanted;
   Wanted.Preferred = *Preferred;
+  Wanted.IsBuild = IsBuild;
   for (const CheckEntry &Entry : checkTable())
     if (Entry.isEnabledBy(Options.Checks.value_or("")))
       Wanted.Enabled.insert(Entry.Id);

@@ -19,12 +19,12 @@ Finding describeRawDataAccess(const Decision &Made, llvm::StringRef Source) {
     return {&Made,
             Made.Subject->get<site::CustomFunction>().Reason +
                 "; wrap it in 'mezzo::fp32'",
-            wrapInLambda(*Made.Subject, "mezzo::fp32")};
+            wrapInRegion(*Made.Subject, "mezzo::fp32")};
   if (Made.What == Action::KeepCustomFunction)
     return {&Made,
             "this custom autograd function's backward runs outside any region, "
             "so its forward must too; wrap it in 'mezzo::fp32'",
-            wrapInLambda(*Made.Subject, "mezzo::fp32")};
+            wrapInRegion(*Made.Subject, "mezzo::fp32")};
   return describeUpcast(Made, Source, "it reaches code that takes it for fp32");
 }
 

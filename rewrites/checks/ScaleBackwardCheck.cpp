@@ -1,13 +1,13 @@
 // mezzo-scale-backward redirects every backward call, clip and optimizer step
-// to mezzo. If a backward call or a step cannot be redirected, the whole
-// program stays in fp32. It also attaches the model, and marks the code that
-// reads a parameter or its gradient directly.
+// to mezzo, whose loss scale replaces the program's own. It also attaches the
+// model, and marks the code that reads a 16-bit parameter directly.
 //
 // Finds:   matchers/sites/LibraryCalls.cpp: recordTraining
 //          matchers/sites/FollowingStep.cpp: describeFollowingStep
 //          matchers/sites/WeightUses.cpp: recordWeightUses
 // Decides: rewrites/plan/ScalingPlanner.cpp: planSite, requirePairs
-//          rewrites/plan/WeightPlanner.cpp: mark, replaceOwnCasts
+//          rewrites/plan/WeightPlanner.cpp: markWeights, replaceOwnCasts
+//          rewrites/plan/OwnPrecisionPlanner.cpp: planScales
 #include "rewrites/checks/Describe.h"
 
 namespace mezzo {
@@ -83,11 +83,7 @@ static Finding describeWeights(const Decision &Made, llvm::StringRef Source) {
     return {&Made,
             "this call stays in fp32, but its weights are 16-bit; wrap it in "
             "'mezzo::fp32'",
-            wrapInLambda(Subject, "mezzo::fp32")};
-  case Action::MarkGradient:
-    return describeRedirection(
-        Made, "a parameter's gradient must be whole and fp32 here",
-        Subject.get<site::GradientUse>().MezzoFunction);
+            wrapInRegion(Subject, "mezzo::fp32")};
   default:
     const std::string Mark = Subject.get<site::Operand>().IsList
                                  ? "mezzo::weights"
@@ -127,6 +123,20 @@ Finding describeScaleBackward(const Decision &Made, llvm::StringRef Source) {
   case Action::ConvertClip:
   case Action::StepInClip:
     return describeClip(Made);
+  case Action::ConvertValueClip:
+    return describeRedirection(Made, "this clip could hide an overflow",
+                               "clip_grad_value_");
+  case Action::DropScale:
+    return {&Made,
+            "mezzo's loss scale takes the place of this one; wrap it in "
+            "'mezzo::no_scale'",
+            wrapInCall(*Made.Subject, "mezzo::no_scale")};
+  case Action::PrepareCapture:
+    return {&Made,
+            "a replay would bypass mezzo's checks, so a run that captures this "
+            "graph is in fp32 from then on; "
+            "wrap it in 'mezzo::prepare_capture'",
+            wrapInCall(*Made.Subject, "mezzo::prepare_capture")};
   default:
     return describeWeights(Made, Source);
   }

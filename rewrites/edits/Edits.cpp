@@ -43,14 +43,17 @@ Edit replace(const Site &Expression, std::string Text) {
   return Replacement;
 }
 
-Edits wrapInLambda(const Site &Expression, StringRef Function) {
+Edits wrapInRegion(const Site &Expression, StringRef Function) {
   const Nesting Depth = Function.ends_with("autocast") ? Region : Island;
-  std::string Opening = Function.str() + "([&";
-  if (const auto *Wrapped = Expression.getIf<site::Wrappable>())
-    for (const std::string &Binding : Wrapped->Bindings)
-      Opening.append(", &").append(Binding).append(" = ").append(Binding);
-  return {prependTo(Expression, Opening + "] { return ", Depth),
-          appendTo(Expression, "; })", Depth)};
+  const auto Wrap = [&](StringRef Opening, const char *Closing) {
+    return Edits{prependTo(Expression, (Function + Opening).str(), Depth),
+                 appendTo(Expression, Closing, Depth)};
+  };
+  if (!Expression.has(&site::Wrappable::AvoidsLambda))
+    return Wrap("([&] { return ", "; })");
+  return Expression.has(&site::Wrappable::IsVoid)
+             ? Wrap("().around((", ", nullptr))")
+             : Wrap("().around(", ")");
 }
 
 Edits wrapInCall(const Site &Expression, StringRef Function,

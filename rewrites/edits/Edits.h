@@ -18,8 +18,9 @@ struct Edit {
 
 using Edits = std::vector<Edit>;
 
-/// Wraps the site as `Function([&] { return SITE; })`.
-Edits wrapInLambda(const Site &Expression, llvm::StringRef Function);
+/// Wraps the site as `Function([&] { return SITE; })`, or where a lambda will
+/// not do as `Function().around(SITE)`.
+Edits wrapInRegion(const Site &Expression, llvm::StringRef Function);
 
 /// Wraps the site as `Function(SITE)` or `Function(SITE, Argument)`.
 Edits wrapInCall(const Site &Expression, llvm::StringRef Function,

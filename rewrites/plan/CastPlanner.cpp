@@ -31,17 +31,21 @@ private:
   void readDecisions() {
     for (Decision &Made : Decisions) {
       const Span &Where = Made.Subject->Where;
-      if (Made.What == Action::OpenRegion)
-        Assumed.Entries.insert(Where);
-      else if (Made.What == Action::UpcastResult ||
-               Made.What == Action::MarkWeight)
-        Assumed.Upcast.insert(Where);
-      else if (is_contained({Action::KeepProduct, Action::KeepLoss,
-                             Action::KeepLossPart, Action::KeepCustomFunction,
-                             Action::KeepLayer},
-                            Made.What) &&
-               Context.Wanted.isEnabled(Made.Check))
+      if (Made.What == Action::OpenRegion &&
+          Context.Models.isPlainEntry(*Made.Subject)) {
         Assumed.Opaque.insert(Where);
+        Refused[Where] = {Where, "its weights may belong to no module"};
+      } else if (Made.What == Action::OpenRegion) {
+        Assumed.Entries.insert(Where);
+      } else if (Made.What == Action::UpcastResult ||
+                 Made.What == Action::MarkWeight) {
+        Assumed.Upcast.insert(Where);
+      } else if (is_contained({Action::KeepProduct, Action::KeepCustomFunction,
+                               Action::KeepLayer},
+                              Made.What) &&
+                 Context.Wanted.isEnabled(Made.Check)) {
+        Assumed.Opaque.insert(Where);
+      }
       if (Made.What == Action::AttachModel && Context.Weights.HasMasters &&
           !Context.Weights.CastsModelItself) {
         Made.What = Action::LowerWeights;

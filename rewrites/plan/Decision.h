@@ -10,7 +10,6 @@ namespace mezzo {
 /// The first enabled one reports a ProgramStaysFp32 of a check that is off.
 enum class CheckId {
   AutocastForward,
-  LossPrecision,
   ScaleBackward,
   CastInput,
   FactoryDtype,
@@ -27,8 +26,6 @@ enum class Action {
   OpenRegion,
   // Islands of fp32 inside a region.
   KeepProduct,
-  KeepLoss,
-  KeepLossPart,
   KeepCustomFunction,
   KeepFunction,
   ReturnToRegion, ///< A layer that is called in the middle of an island.
@@ -40,19 +37,23 @@ enum class Action {
   CheckBackward, ///< One that no step guards.
   ConvertDerivative,
   ConvertClip,
+  ConvertValueClip,
   ConvertStep,
   // A clip and the step that follows it become one call.
   StepInClip,
   DropStep,
   StepIfNotClipped,
   AttachModel,
+  // Mixed precision of the program's own.
+  ConvertSwitch,
+  DropScale,
+  PrepareCapture,
   // Weights that are, or may at run time be, 16-bit.
   ConvertModelCast,
   LowerWeights,
   DropTypeChoice,
   KeepLayer, ///< An island for a layer with 16-bit weights outside any region.
   MarkWeight,
-  MarkGradient,
   ConvertCheckpoint,
   // Several ranks.
   SaveOnOneRank,
@@ -101,6 +102,7 @@ inline bool makesGlobal(Action What) {
 inline bool needsAgreement(Action What) {
   return What == Action::ConvertBackward || What == Action::CheckBackward ||
          (What >= Action::ConvertStep && What <= Action::StepIfNotClipped) ||
+         What == Action::ConvertSwitch || What == Action::DropScale ||
          What == Action::ConvertModelCast || What == Action::LowerWeights ||
          What == Action::LowerOperand || What == Action::LowerFactory ||
          What == Action::ShardLoader || makesGlobal(What);
@@ -121,6 +123,8 @@ struct Decision {
   std::vector<Note> Notes = {};
   /// For a cast: the program's own 16-bit type, if mezzo does not choose it.
   std::string Dtype = {};
+  /// For ProgramStaysFp32: the program is left with mixed precision of its own.
+  bool KeepsOwnPrecision = false;
 };
 
 /// The edits that are ruled out, for instance by NOLINT, each with a clause

@@ -19,8 +19,10 @@ ExactProducts::ExactProducts(const PlanContext &Context,
   const auto Spread = [&](SiteFilter Sources) {
     return Flows.downstreamOf(Sources, FlowKind::Reshaped, isLayerOrProduct);
   };
+  // A region leaves narrow products in fp32 and checks the rest. Casts do not.
   const ValueSet Positions = Spread([&](const Site &Found) {
-    return Found.is<site::Positions>() && IsInModel(Found);
+    return Context.Weights.UsesCasts && Found.is<site::Positions>() &&
+           IsInModel(Found);
   });
   // On a model's input, `to(kFloat)` only turns bytes or doubles into floats.
   const ValueSet Upcast = Spread([&](const Site &Found) {

@@ -145,6 +145,17 @@ std::vector<Decision> Fp32Needs::planUpcasts(const RegionPlan &Regions) const {
     if (Found->is<site::Region>())
       AddBoundary(*Found);
 
+  // Before an in-place op, a region itself turns a layer's result to fp32,
+  // unless a view shares its memory.
+  const ValueSet Viewed = Models.Flows.upstreamOf(
+      [](const Site &Found) { return Found.has(&site::Operand::IsViewed); },
+      FlowKind::Computed, [&](const Site &Found) { return endsSearch(Found); });
+  const auto IsLeftToRegion = [&](const Site &Producer, CheckId Check) {
+    return Check == CheckId::ConstantRange && !Context.Weights.UsesCasts &&
+           Producer.is<site::Layer, site::Product>() &&
+           !Viewed.contains(Producer);
+  };
+
   std::vector<Decision> Decisions;
   std::set<Span> Done;
   for (const CheckId Check : UpcastChecks) {
@@ -158,7 +169,8 @@ std::vector<Decision> Fp32Needs::planUpcasts(const RegionPlan &Regions) const {
       const Site *Need = Regions.Nested.contains(Found) && isProducer(*Found)
                              ? Feeding.originOf(*Found)
                              : nullptr;
-      if (Need && canUpcast(*Found) && Done.insert(Found->Where).second)
+      if (Need && canUpcast(*Found) && !IsLeftToRegion(*Found, Check) &&
+          Done.insert(Found->Where).second)
         Decisions.push_back(
             {Check,
              Found->is<site::Argument>() ? Action::UpcastArgument

@@ -12,11 +12,6 @@ namespace mezzo {
 /// nearest of those *producers* upstream, in whichever file. A cast at the need
 /// itself would make a copy, and a write or a pointer would then miss the
 /// original.
-///
-/// In a region only layers and products make such tensors. So it is enough to
-/// upcast the nearest ones upstream, in whichever file. Their results are new,
-/// and no alias, write or pointer is lost, as it would be by a cast at the
-/// reader.
 class Fp32Needs {
 public:
   explicit Fp32Needs(const PlanContext &Context);

@@ -1,7 +1,5 @@
 #include "rewrites/plan/Planners.h"
 
-#include "llvm/ADT/StringSet.h"
-
 using namespace llvm;
 
 namespace mezzo {
@@ -13,20 +11,19 @@ public:
       : Context(Context), Models(Context.Models), Calls(Context.Calls),
         Regions(Regions), Exact(Context, Regions) {}
 
-  std::vector<Decision> run() {
+  IslandPlan run() {
     for (const Site *Found : lowered(IsSite<site::Fp32Function>))
       if (!hasGuard(Calls.ownerOf(*Found)) &&
           Context.canWrap(*Found, CheckId::AutocastForward))
         Decisions.push_back(
             {CheckId::AutocastForward, Action::KeepFunction, Found});
-    keepLosses();
     for (const Site *Found : lowered(IsSite<site::CustomFunction>))
       keep({CheckId::RawDataAccess, Action::KeepCustomFunction, Found});
     for (const Site *Found : Calls.sites())
       if (const StringRef Reason = Exact.reasonFor(*Found); !Reason.empty())
         keep({CheckId::AutocastForward, Action::KeepProduct, Found,
               Reason.str()});
-    return std::move(Decisions);
+    return {std::move(Decisions), findEmptyRegions()};
   }
 
 private:
@@ -44,14 +41,11 @@ private:
     });
   }
 
-  /// Returns whether the subject is now in an island. Layers among its
-  /// arguments go back into regions of their own.
-  bool keep(const Decision &Island) {
+  /// Layers among the subject's arguments go back into regions of their own.
+  void keep(const Decision &Island) {
     const Site &Subject = *Island.Subject;
-    if (InIslands.contains(&Subject))
-      return true;
-    if (!Context.canWrap(Subject, Island.Check))
-      return false;
+    if (InIslands.contains(&Subject) || !Context.canWrap(Subject, Island.Check))
+      return;
     Decisions.push_back(Island);
     const Site *Returned = nullptr;
     for (const Site *Part : Calls.sitesFrom(Subject.Where)) {
@@ -71,29 +65,32 @@ private:
         InIslands.insert(Part);
       }
     }
-    return true;
   }
 
-  /// A loss that gets no island still has its reduction in fp32, by the op
-  /// rules.
-  void keepLosses() {
-    const ValueSet FeedsBackward =
-        Models.Flows.upstreamOf(IsSite<site::Backward>);
-    // A reduction that goes on into a layer is part of the model.
-    const ValueSet FeedsLayer = Models.Flows.upstreamOf(IsSite<site::Layer>);
-    StringSet<> Kept;
-    for (const Site *Found : Calls.sites()) {
-      const bool IsLoss =
-          Found->is<site::LibraryLoss>() ||
-          (Found->is<site::Reduction>() && FeedsBackward.contains(*Found) &&
-           !FeedsLayer.contains(*Found));
-      if (IsLoss && Regions.Lowered.contains(Found) &&
-          keep({CheckId::LossPrecision, Action::KeepLoss, Found}))
-        Kept.insert(Found->value());
+  NotesByPlace findEmptyRegions() const {
+    const auto IsLowered = [&](const Site &Found) {
+      return Regions.Lowered.contains(&Found) && !InIslands.contains(&Found) &&
+             (Found.is<site::Layer, site::Container, site::Product>() ||
+              Calls.isUnseen(Found));
+    };
+    const auto IsExact = [&](const Site &Found) {
+      return !Exact.reasonFor(Found).empty();
+    };
+    const Reaching Lowering = Calls.functionsReaching(IsLowered);
+    const Reaching Keeping = Calls.functionsReaching(IsExact);
+    NotesByPlace Empty;
+    for (const Decision &Made : Regions.Decisions) {
+      const Site &Entry = *Made.Subject;
+      const Site *Kept = Made.What == Action::OpenRegion
+                             ? Models.firstReached(Entry, Keeping)
+                             : nullptr;
+      if (Kept && none_of(Calls.sitesFrom(Entry.Where), [&](const Site *Part) {
+            return Models.selfOrFirstReached(*Part, IsLowered, Lowering);
+          }))
+        Empty[Entry.Where] = {Kept->Where,
+                              "this call " + Exact.reasonFor(*Kept).str()};
     }
-    for (const Site *Found : lowered(IsSite<site::LossPart>))
-      if (Kept.contains(Found->get<site::LossPart>().LossValue))
-        keep({CheckId::LossPrecision, Action::KeepLossPart, Found});
+    return Empty;
   }
 
   const PlanContext &Context;
@@ -107,8 +104,7 @@ private:
 
 } // namespace
 
-std::vector<Decision> planIslands(const PlanContext &Context,
-                                  const RegionPlan &Regions) {
+IslandPlan planIslands(const PlanContext &Context, const RegionPlan &Regions) {
   return IslandPlanner(Context, Regions).run();
 }
 

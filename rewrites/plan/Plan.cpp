@@ -56,6 +56,8 @@ public:
          linkPrograms(Files, Request.Sources,
                       IsWhole ? Orphans::All : Orphans::Requested)) {
       ProgramPlan &Each = Programs.emplace_back(std::move(Linked));
+      if (Each.Whole.HasMain)
+        Reached.insert_range(Each.Whole.Files);
       Each.IsEligible = IsWhole || Each.Whole.IsRequested;
       if (policyOf(Each.Whole).isEnabled(CheckId::DtypeMismatch))
         Each.Mismatches = findMismatches(Each.Models);
@@ -81,6 +83,7 @@ public:
       if (Programs[I].Whole.IsRequested)
         RequestedGroups.insert(Groups.findLeader(I));
     Plan Result;
+    Result.SawMain = !Reached.empty();
     for (unsigned I = 0; I < Programs.size(); ++I)
       if (Programs[I].IsEligible &&
           RequestedGroups.contains(Groups.findLeader(I)))
@@ -220,11 +223,14 @@ private:
     append_range(Result.Decisions, Each.Decisions);
     Result.Needs = std::max(Result.Needs, Each.Needs);
     Result.Unnamed.merge(unnamedSourcesOf(Each));
-    Result.SawMain &= Each.Whole.HasMain;
-    Result.HasRegions |= any_of(
-        Each.Decisions, [](const Decision &Made) { return lowers(Made.What); });
+    if (!Each.Whole.HasMain && !Each.edits().empty())
+      for (const FileFacts *File : Each.Whole.Files)
+        if (!Reached.contains(File))
+          Result.Unreached.insert(File->MainFile);
     for (const Site *Found : Each.Models.Calls.sites()) {
-      Result.HasRegions |= Found->is<site::Region>();
+      Result.IsLowered |=
+          Found->is<site::Region>() ||
+          (Found->is<site::ModelCast>() && Found->isConverted());
       Result.IsPartlyConverted |=
           Found->isConverted() || Found->is<site::Region>();
     }
@@ -236,6 +242,8 @@ private:
   std::deque<ProgramPlan> Programs;
   /// Programs that convert together or not at all, by index.
   IntEqClasses Groups;
+  /// The files of the programs that have a `main`.
+  DenseSet<const FileFacts *> Reached;
   StringSet<> InNamedSources;
   /// For a file, a source that includes it: one that was not named, and one
   /// that does not compile.

@@ -46,11 +46,13 @@ struct Plan {
   OtherFiles Needs = OtherFiles::None;
   /// The sources that were not named, but that the edits reach into.
   std::set<std::string> Unnamed;
-  bool SawMain = true;
+  /// The sources that no `main` reaches, if their conversion has edits.
+  std::set<std::string> Unreached;
+  bool SawMain = false;
   /// Whether some region, backward call or step is mezzo's already.
   bool IsPartlyConverted = false;
-  /// Whether any code will run in 16 bits.
-  bool HasRegions = false;
+  /// Whether the sources have regions or 16-bit weights of mezzo's already.
+  bool IsLowered = false;
 };
 
 /// The result points into `Files`.

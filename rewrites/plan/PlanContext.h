@@ -30,6 +30,17 @@ struct PlanContext {
   bool canWrap(const Site &Expression, CheckId Check) const {
     return Wanted.isEnabled(Check) && obstacleTo(Expression, Check).empty();
   }
+  /// Why a training call stays LibTorch's, whatever is vetoed. Empty if it need
+  /// not, and for any other site.
+  std::string reasonToLeave(const Site &Call) const {
+    return Call.is<site::Backward, site::AutogradGrad, site::Step>() &&
+                   !Call.isConverted()
+               ? obstacleToRedirecting(Call, CheckId::ScaleBackward, Calls, {})
+               : "";
+  }
+  bool leavesGradientUnscaled(const Site &Call) const {
+    return !Call.is<site::Step>() && !reasonToLeave(Call).empty();
+  }
 };
 
 } // namespace mezzo

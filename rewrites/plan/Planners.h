@@ -14,23 +14,31 @@ std::vector<Decision> planProgram(const ModelAnalysis &Models,
                                   llvm::ArrayRef<Decision> Mismatches,
                                   const Vetoes &Vetoed);
 
-/// Keeps in fp32 the pieces of a region that need it: losses, custom autograd
-/// functions, annotated functions, and products that must be exact.
-std::vector<Decision> planIslands(const PlanContext &Context,
-                                  const RegionPlan &Regions);
+struct IslandPlan {
+  std::vector<Decision> Decisions;
+  /// The new regions in which the islands leave nothing to lower.
+  NotesByPlace EmptyRegions;
+};
 
-/// Converts every backward, clip and step. If one cannot be converted, or they
-/// do not pair up, the result has a ProgramStaysFp32 decision.
-std::vector<Decision> planScaling(const ModelAnalysis &Models,
-                                  const Vetoes &Vetoed);
+/// Keeps in fp32 the pieces of a region that need it: custom autograd
+/// functions, annotated functions, and products that must be exact.
+IslandPlan planIslands(const PlanContext &Context, const RegionPlan &Regions);
+
+/// Converts every backward, clip and step that can be. If one is vetoed, or
+/// they do not pair up, the result has a ProgramStaysFp32 decision.
+std::vector<Decision> planScaling(const PlanContext &Context);
+
+/// Replaces the program's own autocast switches and loss scale, and prepares
+/// for the capture of a CUDA graph.
+std::vector<Decision> planOwnPrecision(const PlanContext &Context,
+                                       const RegionPlan &Regions);
 
 /// Decides from the style and from the program's own casts how weights are
 /// stored.
 WeightLayout chooseLayout(const ModelAnalysis &Models, const Policy &Wanted);
 
-/// Plans what 16-bit weights need. Marks such as `mezzo::weight`, and
-/// checkpoints, are planned for fp32 weights too, since a config can change the
-/// storage at run time.
+/// Plans what 16-bit weights need. Checkpoints are planned for fp32 weights
+/// too, since they also hold the run's state.
 std::vector<Decision> planWeights(const PlanContext &Context,
                                   const RegionPlan &Regions);
 

@@ -12,6 +12,8 @@ enum class Style { Autocast, Casts };
 struct Policy {
   std::set<CheckId> Enabled;
   Style Preferred = Style::Autocast;
+  /// The edits go into copies, which only this build configuration compiles.
+  bool IsBuild = false;
   /// mezzo-data-parallel is on only because a build converts the program.
   bool ImpliesDataParallel = false;
 

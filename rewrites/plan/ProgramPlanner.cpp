@@ -13,10 +13,15 @@ std::vector<Decision> planProgram(const ModelAnalysis &Models,
   const PlanContext Context{Models, Models.Calls, Wanted, Vetoed,
                             chooseLayout(Models, Wanted)};
   const Fp32Needs Needs(Context);
-  const RegionPlan Regions = planRegions(Context, Needs);
+  RegionPlan Regions = planRegions(Context, Needs);
+  IslandPlan Islands = planIslands(Context, Regions);
+  if (!Islands.EmptyRegions.empty()) {
+    Regions = planRegions(Context, Needs, Islands.EmptyRegions);
+    Islands = planIslands(Context, Regions);
+  }
   std::vector<Decision> Decisions = Regions.Decisions;
   std::set<Span> InIslands;
-  for (const Decision &Island : planIslands(Context, Regions)) {
+  for (const Decision &Island : Islands.Decisions) {
     InIslands.insert(Island.Subject->Where);
     Decisions.push_back(Island);
   }
@@ -25,11 +30,18 @@ std::vector<Decision> planProgram(const ModelAnalysis &Models,
           [&](const Decision &Upcast) {
             return !InIslands.count(Upcast.Subject->Where);
           });
-  append_range(Decisions, planScaling(Models, Vetoed));
+  append_range(Decisions, planScaling(Context));
+  append_range(Decisions, planOwnPrecision(Context, Regions));
   append_range(Decisions, planWeights(Context, Regions));
   // A program that knows of its ranks may have shared out its data already.
+  // The ranks would not average the gradients of LibTorch's own backward.
   const bool IsParallel =
       Wanted.isEnabled(CheckId::DataParallel) &&
+      none_of(Models.Calls.sites(),
+              [&](const Site *Found) {
+                return Found->is<site::Backward>() &&
+                       Context.leavesGradientUnscaled(*Found);
+              }) &&
       (!Wanted.ImpliesDataParallel ||
        none_of(make_pointee_range(Models.Calls.sites()),
                IsSite<site::RankQuery, site::OwnReckoning, site::OwnMpi>));

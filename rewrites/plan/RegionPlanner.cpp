@@ -15,11 +15,17 @@ bool isOptedOut(const Function *Defined) {
 
 class RegionPlanner {
 public:
-  RegionPlanner(const PlanContext &Context, const Fp32Needs &Needs)
-      : Context(Context), Needs(Needs), Models(Context.Models),
+  RegionPlanner(const PlanContext &Context, const Fp32Needs &Needs,
+                const NotesByPlace &Empty)
+      : Context(Context), Needs(Needs), Empty(Empty), Models(Context.Models),
         Calls(Context.Calls),
         FeedsModelDerivative(Models.Flows.upstreamOf(
             [&](const Site &Found) { return Models.isModelDerivative(Found); },
+            FlowKind::Widened, IsSite<site::Detach>)),
+        FeedsUnscaled(Models.Flows.upstreamOf(
+            [&](const Site &Found) {
+              return Context.leavesGradientUnscaled(Found);
+            },
             FlowKind::Widened, IsSite<site::Detach>)),
         FeedsBackward(Models.Flows.upstreamOf(IsSite<site::Backward>)),
         FeedsGradientRequest(
@@ -46,8 +52,10 @@ private:
       return Veto->second;
     if (Entry.is<site::Call>() && all_of(Calls.targetsOf(Entry), isOptedOut))
       return "its function is annotated 'mezzo: fp32'";
-    return FeedsModelDerivative.contains(Entry)
-               ? "its derivative is a result of the model"
+    if (FeedsModelDerivative.contains(Entry))
+      return "its derivative is a result of the model";
+    return FeedsUnscaled.contains(Entry)
+               ? "its gradient is taken by a call that cannot be converted"
                : "";
   }
 
@@ -108,6 +116,11 @@ private:
       decline(Entry, Reason);
       return false;
     }
+    if (const auto Exact = Empty.find(Entry.Where); Exact != Empty.end()) {
+      decline(Entry, "all of its products must be exact").Notes = {
+          Exact->second};
+      return false;
+    }
     Reason = obstacleTo(Entry);
     const auto Hazard = Reason.empty() ? Needs.hazardIn(Entry) : std::nullopt;
     if (Hazard || !Reason.empty()) {
@@ -122,7 +135,6 @@ private:
     Plan.Decisions.push_back(
         {CheckId::AutocastForward, Action::OpenRegion, &Entry});
     Plan.Lowered.insert_range(Calls.sitesFrom(Entry.Where));
-
     return false;
   }
 
@@ -199,9 +211,11 @@ private:
 
   const PlanContext &Context;
   const Fp32Needs &Needs;
+  const NotesByPlace &Empty;
   const ModelAnalysis &Models;
   const CallGraph &Calls;
-  const ValueSet FeedsModelDerivative, FeedsBackward, FeedsGradientRequest;
+  const ValueSet FeedsModelDerivative, FeedsUnscaled, FeedsBackward,
+      FeedsGradientRequest;
 
   RegionPlan Plan;
   /// Functions that may run outside every region, and are still to be planned.
@@ -214,8 +228,9 @@ private:
 
 } // namespace
 
-RegionPlan planRegions(const PlanContext &Context, const Fp32Needs &Needs) {
-  return RegionPlanner(Context, Needs).run();
+RegionPlan planRegions(const PlanContext &Context, const Fp32Needs &Needs,
+                       const NotesByPlace &Empty) {
+  return RegionPlanner(Context, Needs, Empty).run();
 }
 
 } // namespace mezzo

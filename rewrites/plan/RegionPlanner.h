@@ -7,6 +7,8 @@ namespace mezzo {
 class Fp32Needs;
 using SiteSet = llvm::DenseSet<const Site *>;
 
+using NotesByPlace = std::map<Span, Note>;
+
 struct RegionPlan {
   std::vector<Decision> Decisions;
   /// The sites that will run in a region, new or already written, and in no
@@ -27,6 +29,8 @@ struct RegionPlan {
 /// Puts a region around each outermost entry into a model that is safe. Where
 /// an entry is not, it goes one level in and tries the layers that it calls:
 /// every region upcasts its result, so the code between them stays in fp32.
-RegionPlan planRegions(const PlanContext &Context, const Fp32Needs &Needs);
+/// The entries in `Empty` are known to gain nothing from a region.
+RegionPlan planRegions(const PlanContext &Context, const Fp32Needs &Needs,
+                       const NotesByPlace &Empty = {});
 
 } // namespace mezzo

@@ -11,8 +11,8 @@ namespace {
 
 class ScalingPlanner {
 public:
-  ScalingPlanner(const ModelAnalysis &Models, const Vetoes &Vetoed)
-      : Models(Models), Calls(Models.Calls), Vetoed(Vetoed) {}
+  explicit ScalingPlanner(const PlanContext &Context)
+      : Context(Context), Models(Context.Models), Calls(Context.Calls) {}
 
   std::vector<Decision> run() {
     const FunctionSet InOptimizers =
@@ -35,6 +35,15 @@ public:
     convertBackwards();
     planCautions();
     requirePairs();
+    // With no backward call of mezzo's, a step has nothing to guard.
+    if (!Backwards.empty() && all_of(Backwards, [&](const Site *Found) {
+          return Context.leavesGradientUnscaled(*Found);
+        })) {
+      erase_if(Decisions, [](const Decision &Made) {
+        return edits(Made.What) && Made.What != Action::ConvertDerivative;
+      });
+      return std::move(Decisions);
+    }
     if (!all_of(concat<const Site *>(Steps, Backwards), [&](const Site *Found) {
           return Found->isConverted() || Unscaled.contains(Found);
         }))
@@ -62,6 +71,12 @@ private:
       Clips.push_back(&Found);
     } else if (Found.is<site::Caution>()) {
       Cautions.push_back(&Found);
+    } else if (Found.is<site::HiddenStep, site::InactiveBackward>()) {
+      planHiddenCall(Found);
+    } else if (Found.is<site::ValueClip>()) {
+      if (Calls.has<site::Backward>() && Models.readsParameter(Found) &&
+          obstacleTo(Found).empty())
+        add(Action::ConvertValueClip, Found);
     } else if (Models.updatesByHand(Found)) {
       UpdatesByHand = true;
     } else if (const auto *Blocker = Found.getIf<site::Blocker>()) {
@@ -77,6 +92,38 @@ private:
     }
   }
 
+  void planHiddenCall(const Site &Call) {
+    const bool IsInactive = Call.is<site::InactiveBackward>() ||
+                            Call.has(&site::HiddenStep::IsInactive);
+    if (IsInactive && Context.Wanted.IsBuild)
+      return;
+    if (Call.is<site::HiddenStep>())
+      leave(Call, "optimizer step", Call.Obstacle);
+    else
+      add(Action::Caution, Call,
+          "this backward call is in an inactive '#if' branch, and would have "
+          "no loss scale; "
+          "run mezzo-tidy again with the flags that enable it");
+  }
+
+  /// The rest of the program is converted around such a call.
+  void leave(const Site &Call, const std::string &Noun,
+             const std::string &Obstacle) {
+    const bool IsStep = Call.is<site::Step, site::HiddenStep>();
+    UpdatesByHand |= IsStep;
+    LeavesStep |= IsStep && !Call.has(&site::HiddenStep::IsInLibrary);
+    if (Context.Weights.HasMasters)
+      keepProgramInFp32(Call, "16-bit weights need this " + Noun +
+                                  " converted, but " + Obstacle);
+    else if (!IsStep)
+      add(Action::CallStaysFp32, Call, Obstacle);
+    else if (!Call.has(&site::HiddenStep::IsInLibrary))
+      add(Action::Caution, Call,
+          "this optimizer step stays as it is, so each backward call checks "
+          "for overflow itself: " +
+              Obstacle);
+  }
+
   void planUnseenCall(const Site &Call) {
     const auto &Unseen = Call.get<site::Call>();
     if (Unseen.PassesOptimizer || Models.readsModelOutput(Call))
@@ -89,15 +136,17 @@ private:
   }
 
   std::string obstacleTo(const Site &Call) const {
-    return obstacleToRedirecting(Call, CheckId::ScaleBackward, Calls, Vetoed);
+    return obstacleToRedirecting(Call, CheckId::ScaleBackward, Calls,
+                                 Context.Vetoed);
   }
 
   void convert(const Site &Call, Action What, const std::string &Noun) {
     if (Call.isConverted())
       return;
-    if (const std::string Obstacle = obstacleTo(Call); !Obstacle.empty())
-      keepProgramInFp32(Call,
-                        "this " + Noun + " cannot be converted: " + Obstacle);
+    if (const std::string Reason = Context.reasonToLeave(Call); !Reason.empty())
+      leave(Call, Noun, Reason);
+    else if (const std::string Veto = obstacleTo(Call); !Veto.empty())
+      keepProgramInFp32(Call, "this " + Noun + " cannot be converted: " + Veto);
     else
       add(What, Call);
   }
@@ -168,7 +217,7 @@ private:
                         "sight for this optimizer step");
     // LibTorch's own clip is right on true-scale gradients, only slower.
     for (const Site *Clip : Clips)
-      if (!Backwards.empty() && !Clip->isConverted() &&
+      if (!Backwards.empty() && !LeavesStep && !Clip->isConverted() &&
           obstacleTo(*Clip).empty())
         add(takeOverStep(*Clip) ? Action::StepInClip : Action::ConvertClip,
             *Clip);
@@ -217,21 +266,20 @@ private:
         add(Action::AttachModel, *Found);
   }
 
+  const PlanContext &Context;
   const ModelAnalysis &Models;
   const CallGraph &Calls;
-  const Vetoes &Vetoed;
   std::vector<const Site *> Backwards, Cautions, Clips, Steps;
   /// The backward calls that stay as they are.
   DenseSet<const Site *> Unscaled;
-  bool UpdatesByHand = false;
+  bool UpdatesByHand = false, LeavesStep = false;
   std::vector<Decision> Decisions;
 };
 
 } // namespace
 
-std::vector<Decision> planScaling(const ModelAnalysis &Models,
-                                  const Vetoes &Vetoed) {
-  return ScalingPlanner(Models, Vetoed).run();
+std::vector<Decision> planScaling(const PlanContext &Context) {
+  return ScalingPlanner(Context).run();
 }
 
 } // namespace mezzo

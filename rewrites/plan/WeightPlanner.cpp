@@ -18,16 +18,12 @@ public:
     if (!Calls.has<site::Backward>() && !Weights.HasMasters)
       return {};
     findCodeAfterSetup();
-    FeedsNeed = Models.Flows.upstreamOf(
-        [&](const Site &Found) {
-          return Regions.Reached.contains(&Found) &&
-                 Found.is<site::TypeSensitive>();
-        },
-        FlowKind::Computed, isLayerOrProduct);
     if (Weights.CastsModelItself && Weights.HasMasters)
       replaceOwnCasts();
-    if (Weights.HasMasters)
+    if (Weights.HasMasters) {
       keepUnwrappedLayers();
+      markWeights();
+    }
     for (const Site *Found : Calls.sites()) {
       const Function *Owner = &Calls.ownerOf(*Found);
       if (InOptimizers.contains(Owner))
@@ -35,12 +31,6 @@ public:
       // A constructor may load into a part that is 16-bit already.
       if (AfterSetup.contains(Owner) || Weights.HasMasters)
         planCheckpoint(*Found);
-      if (AfterSetup.contains(Owner))
-        mark(*Found);
-      if (Found->is<site::ForeignStep>())
-        require({CheckId::ScaleBackward, Action::ConvertStep, Found},
-                "it is made inside a library; pass --system-headers",
-                "optimizer step");
     }
     return std::move(Decisions);
   }
@@ -145,27 +135,46 @@ private:
       Decisions.push_back({CheckId::Checkpoint, Action::SaveOnOneRank, &Found});
   }
 
-  /// Marks a direct use of a parameter or of its gradient.
-  void mark(const Site &Found) {
-    if (Found.is<site::GradientUse>() && Models.readsParameter(Found) &&
-        obstacleToRedirecting(Found, CheckId::ScaleBackward, Calls,
-                              Context.Vetoed)
-            .empty())
-      Decisions.push_back(
-          {CheckId::ScaleBackward, Action::MarkGradient, &Found});
-    if (!Found.has(&site::Operand::CanBeMarked) ||
-        !(Found.has(&site::Operand::IsReadRaw) ||
-          Regions.OutsideRegions.contains(&Found) ||
-          FeedsNeed.contains(Found)) ||
-        !Models.readsParameter(Found))
-      return;
+  /// Marks the uses of parameters that must see their masters.
+  void markWeights() {
+    const ValueSet FeedsNeed = Models.Flows.upstreamOf(
+        [&](const Site &Found) {
+          return Regions.Reached.contains(&Found) &&
+                 Found.is<site::TypeSensitive>();
+        },
+        FlowKind::Computed, isLayerOrProduct);
+    SiteSet Opened;
+    for (const Decision &Made : Regions.Decisions)
+      if (Made.What == Action::OpenRegion)
+        Opened.insert(Made.Subject);
+    // A parameter that a region returns is upcast with the other results.
+    const ValueSet Parameters = Models.Flows.downstreamOf(
+        IsSite<site::Parameters, site::Weights>, FlowKind::Alias,
+        [&](const Site &Found) {
+          return isLayerOrProduct(Found) ||
+                 ((Opened.contains(&Found) || Found.is<site::Region>()) &&
+                  !Found.hidesTensors());
+        });
+    for (const Site *Found : Calls.sites()) {
+      const Function *Owner = &Calls.ownerOf(*Found);
+      if (Found->has(&site::Operand::CanBeMarked) &&
+          Parameters.contains(*Found) && AfterSetup.contains(Owner) &&
+          !InOptimizers.contains(Owner) &&
+          (Found->has(&site::Operand::IsReadRaw) ||
+           Regions.OutsideRegions.contains(Found) ||
+           FeedsNeed.contains(*Found)))
+        mark(*Found);
+    }
+  }
+
+  void mark(const Site &Use) {
     if (const std::string Obstacle =
-            Context.obstacleTo(Found, CheckId::ScaleBackward);
+            Context.obstacleTo(Use, CheckId::ScaleBackward);
         Obstacle.empty())
-      Decisions.push_back({CheckId::ScaleBackward, Action::MarkWeight, &Found});
-    else if (Weights.HasMasters)
+      Decisions.push_back({CheckId::ScaleBackward, Action::MarkWeight, &Use});
+    else
       Decisions.push_back(
-          {CheckId::ScaleBackward, Action::Caution, &Found,
+          {CheckId::ScaleBackward, Action::Caution, &Use,
            "this sees a 16-bit weight, not its fp32 master: " + Obstacle});
   }
 
@@ -176,8 +185,6 @@ private:
   const WeightLayout &Weights;
   const FunctionSet InOptimizers;
   FunctionSet AfterSetup;
-  /// Inside a region, what goes on to code that needs fp32.
-  ValueSet FeedsNeed;
   std::vector<Decision> Decisions;
 };
 

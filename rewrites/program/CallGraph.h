@@ -42,6 +42,9 @@ public:
   /// The project's code that a Sequential or an AnyModule may run.
   llvm::ArrayRef<const Function *> contained() const { return Contained; }
 
+  /// What a call through a pointer or a std::function may run.
+  llvm::ArrayRef<const Function *> callbacks() const { return Callbacks; }
+
   bool isCalledIndirectly(const Function &Target) const {
     return CalledIndirectly.contains(&Target);
   }

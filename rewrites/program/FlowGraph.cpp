@@ -20,8 +20,8 @@ FlowGraph::FlowGraph(const CallGraph &Calls) : Calls(Calls) {
     SitesByValue[Found->value()] = Found;
 
   // One file cannot know the targets of these calls. A hub for each kind keeps
-  // the number of edges linear. Arguments are left out: through them every
-  // container would seem to feed every other.
+  // the number of edges linear. A container's arguments are left out: through
+  // them every container would seem to feed every other.
   for (const auto &[IsCall, Hub] :
        {std::pair(SiteFilter(IsSite<site::Container>), "container"),
         std::pair(SiteFilter(IsSite<site::IndirectCall>), "callback")}) {
@@ -35,6 +35,11 @@ FlowGraph::FlowGraph(const CallGraph &Calls) : Calls(Calls) {
     for (const Function *Target : Targets)
       add(resultValue(Target->Id), Result, FlowKind::Computed);
   }
+  // These say only that a callback's values may depend on what it is given.
+  for (const Function *Callback : Calls.callbacks())
+    for (const Site &Found : Callback->Sites)
+      if (Found.is<site::Argument>())
+        add(CallbackArguments, Found.value(), FlowKind::Widened);
 }
 
 ValueSet FlowGraph::search(const Edges &Direction, SiteFilter Starts,

@@ -11,8 +11,10 @@ bool isLayerOrProduct(const Site &Found) {
 }
 
 ModelAnalysis::ModelAnalysis(const Program &Linked)
-    : Whole(Linked), Calls(Whole), Flows(Calls) {
-  Layers = Calls.functionsReaching(IsLayer);
+    : Whole(Linked), Calls(Whole), Flows(Calls), Plain(Calls, Flows) {
+  Layers = Calls.functionsReaching([&](const Site &Found) {
+    return IsLayer(Found) || Plain.Products.contains(&Found);
+  });
   Products = Calls.functionsReaching(IsSite<site::Product>);
   const Reaching WeightReaders =
       Calls.functionsReaching([&](const Site &Found) {
@@ -28,6 +30,7 @@ ModelAnalysis::ModelAnalysis(const Program &Linked)
   Learned = Flows.downstreamOf([&](const Site &Found) {
     return Found.is<site::Parameters, site::Weights, site::Trainable,
                     site::Layer, site::LightLayer, site::Container>() ||
+           Plain.Products.contains(&Found) ||
            (Found.is<site::Argument>() &&
             Calls.isCalledIndirectly(Calls.ownerOf(Found)));
   });
@@ -59,7 +62,17 @@ const Site *ModelAnalysis::firstReached(const Site &Found,
   return nullptr;
 }
 
+bool ModelAnalysis::isPlainEntry(const Site &Found) const {
+  return Plain.Products.contains(&Found) ||
+         (Found.has(&site::Call::ReturnsTensors) &&
+          any_of(Calls.targetsOf(Found), [&](const Function *Target) {
+            return Plain.Functions.contains(Target);
+          }));
+}
+
 bool ModelAnalysis::isEntry(const Site &Found) const {
+  if (isPlainEntry(Found))
+    return true;
   if (!Found.is<site::Call>())
     return IsLayer(Found);
   // A module with products but no tensors of its own is a loss.
@@ -77,8 +90,8 @@ bool ModelAnalysis::runsProducts(const Site &Found) const {
 }
 
 bool ModelAnalysis::updatesByHand(const Site &Found) const {
-  if (Found.is<site::ManualUpdate, site::ForeignStep>())
-    return true;
+  if (Found.is<site::ManualUpdate, site::HiddenStep>())
+    return !Found.has(&site::HiddenStep::IsInactive);
   if (!(Found.is<site::Write, site::RawAccess>() ||
         Found.has(&site::CustomFunction::IsForeign)) ||
       !WeightViews.contains(Found))

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "rewrites/program/FlowGraph.h"
+#include "rewrites/program/PlainModels.h"
 
 #include <set>
 
@@ -21,9 +21,12 @@ public:
   ModelAnalysis(const ModelAnalysis &) = delete;
 
   /// Whether the site is an *entry*, a call that could be wrapped in a region:
-  /// of a layer, of a function annotated `mezzo: autocast`, or of a module's
-  /// method that reaches a layer or multiplies by a weight.
+  /// of a layer, of a function annotated `mezzo: autocast`, of a module's
+  /// method that reaches a layer or multiplies by a weight, or of a plain
+  /// model.
   bool isEntry(const Site &Found) const;
+  /// Whether it is a product with a weight, or a function that returns those.
+  bool isPlainEntry(const Site &Found) const;
   bool callsLayers(const Site &Found) const {
     return firstReached(Found, Layers);
   }
@@ -36,6 +39,9 @@ public:
   /// Whether a model's output may flow into this.
   bool readsModelOutput(const Site &Found) const {
     return ModelOutputs.contains(Found);
+  }
+  bool readsGradient(const Site &Found) const {
+    return Gradients.contains(Found);
   }
   /// Whether a parameter may flow into this unchanged.
   bool readsParameter(const Site &Found) const {
@@ -89,6 +95,7 @@ public:
   const FlowGraph Flows;
 
 private:
+  const PlainModels Plain;
   ValueSet ModelOutputs, Parameters, Learned, FeedsMagnitude;
   ValueSet WeightViews, Gradients;
   Reaching Layers, Products;

@@ -18,10 +18,13 @@ endfunction()
 # One process, so that these share a workspace, its precompiled headers and its originals.
 set(training test_training.py test_configs.py test_idioms.py test_half_weights.py test_generated.py
   test_ranks.py test_fusions.py test_audit.py test_audit_page.py test_audit_profile.py
-  test_precision.py test_lora.py test_state.py test_zoo.py)
+  test_precision.py test_lora.py test_own_precision.py test_state.py test_zoo.py)
 # It is by far the longest of the quick suite, so it starts first and the others run beside it.
 # Clang compiles its programs in a third of GCC's time. The slow tests use GCC.
-mezzo_add_pytest(training FILES ${training} MARKED "not full" OPTIONS --clang PROPERTIES COST 1000)
+mezzo_add_pytest(training FILES ${training} MARKED "not full" OPTIONS --clang
+  PROPERTIES COST 1000 RESOURCE_LOCK lab-clang)
+mezzo_add_pytest(generated_with_clang FILES test_generated.py MARKED full OPTIONS --clang
+  PROPERTIES LABELS full RESOURCE_LOCK lab-clang)
 mezzo_add_pytest(more_training FILES ${training} MARKED full
   PROPERTIES LABELS full COST 900 TIMEOUT 7200)
 

@@ -76,22 +76,37 @@ HAZARDS = {
 }
 
 # The method's result type, its further parameters, its last statement, and how a caller gets
-# `output` from it. $callee is the call up to its arguments.
+# `output` from it. $callee is the call up to its arguments, and $x its input.
 RESULTS = {
-    "tensor": ("Tensor", "", "return head(h);", "Tensor output = $callee(x);"),
+    "tensor": ("Tensor", "", "return head(h);", "Tensor output = $callee($x);"),
     "tuple": (
         "std::tuple<Tensor, Tensor>",
         "",
         "return {head(h), h};",
-        "auto [output, features] = $callee(x);",
+        "auto [output, features] = $callee($x);",
     ),
-    "struct": ("Answer", "", "return {head(h), 1};", "auto output = $callee(x).scores;"),
+    "struct": ("Answer", "", "return {head(h), 1};", "auto output = $callee($x).scores;"),
     "out_parameter": (
         "void",
         ", Tensor& scores",
         "scores = head(h);",
-        "Tensor output;\n$callee(x, output);",
+        "Tensor output;\n$callee($x, output);",
     ),
+}
+
+# Declarations, and an input made from them and `x`. A lambda would break or change most of these.
+INPUTS = {
+    "plain": ("", "x"),
+    "binding": ("const auto [input, gain] = std::pair(x, 0.9);", "input * gain"),
+    "bit_field": ("struct { int gain : 4; } bits{1};\nauto& [gain] = bits;", "x * gain"),
+    "variable_array": (
+        "const int64_t rows = x.size(0), columns = x.size(1);\nfloat cells[rows][columns];\n"
+        "std::memcpy(cells, x.data_ptr(), sizeof cells);",
+        "torch::from_blob(&cells[0][0], {rows, columns})",
+    ),
+    "function_name": ("", "x * (1 + 0.01 * std::strlen(__func__))"),
+    "anonymous_union": ("union { float gain; int bits; };\ngain = 0.9F;", "x * gain"),
+    "statement": ("", "({ const Tensor copy = x.clone(); copy; })"),
 }
 
 # The declaration of `net`, and the way to its members.
@@ -108,6 +123,8 @@ LOSSES = {
     "module": "nn::SmoothL1Loss()(output, y)",
     "sigmoid_bce": "torch::binary_cross_entropy(output.sigmoid(), (y > 0).to(torch::kFloat))",
     "by_hand": "(output - y).pow(2).sum(1).mean()",
+    "callback": "std::function<Tensor(Tensor, Tensor)>(\n"
+    "    [](Tensor a, Tensor b) { return (a - b).abs().mean(); })(output, y)",
 }
 
 # Each declares `optimizer`, from `parameters`.
@@ -116,6 +133,8 @@ OPTIMIZERS = {
     "momentum": "optim::SGD optimizer(parameters, optim::SGDOptions(0.02).momentum(0.5));",
     "adam": "optim::Adam optimizer(parameters, 0.01);",
     "adamw": "optim::AdamW optimizer(parameters, optim::AdamWOptions(0.01).eps(1e-12));",
+    "shared_pointer": "const std::shared_ptr<optim::Optimizer> optimizer =\n"
+    "    std::make_shared<optim::SGD>(parameters, 0.03);",
     "by_pointer": "const std::unique_ptr<optim::Optimizer> owner =\n"
     "    std::make_unique<optim::RMSprop>(parameters, 0.003);\n"
     "optim::Optimizer& optimizer = *owner;",
@@ -135,12 +154,27 @@ LOOPS = {
     "$compute\noptimizer.zero_grad();\nloss.backward();\noptimizer.step();\n$report",
 }
 
+# Where the training is written. In the class template, the model's type is dependent.
+PLACES = {
+    "main": "int main() {\n  $training\n}\n",
+    "function_template": "template <class Real>\nvoid train() {\n  $training\n}\n\n"
+    "int main() { train<float>(); }\n",
+    "class_template": "template <class Net, class NetImpl>\nstruct Trainer {\n  void run() {\n"
+    "    $training\n  }\n};\n\nint main() { Trainer<Net, NetImpl>().run(); }\n",
+    "generic_lambda": "int main() {\n  const auto train = [](auto) {\n    $training\n  };\n"
+    "  train(0);\n}\n",
+    "callback": "void launch(const std::function<void()>& work) { work(); }\n\n"
+    "int main() {\n  launch([] {\n    $training\n  });\n}\n",
+}
+
 LAYOUTS = ["one_file", "model_in_header", "two_sources"]
 
 DECLARATIONS = """\
 #include <torch/torch.h>
 
 #include <cstdio>
+#include <cstring>
+#include <functional>
 
 namespace nn = torch::nn;
 namespace optim = torch::optim;
@@ -181,20 +215,17 @@ ${linkage}void update(optim::Optimizer& optimizer, const Tensor& loss) {
 
 REPORT = """\
 std::printf("loss %.9g output %.9g kept %.9g probed %.9g\\n", loss.item<double>(),
-            *output.data_ptr<float>(), *${net}kept.data_ptr<float>(), ${net}probed);"""
+            *output.$data(), *${net}kept.$data(), ${net}probed);"""
 
-MAIN = """\
-int main() {
-  torch::manual_seed($seed);
-  $holder
-  const auto parameters = ${net}parameters();
-  $optimizer
-  for (int step = 0; step < $steps; ++step) {
-    const Tensor x = torch::randn({16, 4}), y = x.slice(1, 0, 2) - 0.5 * x.slice(1, 2);
-    $loop
-  }
-}
-"""
+TRAINING = """\
+torch::manual_seed($seed);
+$holder
+const auto parameters = ${net}parameters();
+$optimizer
+for (int step = 0; step < $steps; ++step) {
+  const Tensor x = torch::randn({16, 4}), y = x.slice(1, 0, 2) - 0.5 * x.slice(1, 2);
+  $loop
+}"""
 
 
 def fill(template: str, **values: object) -> str:
@@ -218,6 +249,8 @@ class Recipe:
     optimizer: str
     loop: str
     layout: str
+    input: str
+    place: str
 
     @staticmethod
     def draw(seed: int) -> "Recipe":
@@ -235,6 +268,8 @@ class Recipe:
             optimizer=rng.choice(list(OPTIMIZERS)),
             loop=rng.choice(list(LOOPS)),
             layout=rng.choice(LAYOUTS),
+            input=rng.choice(list(INPUTS)),
+            place=rng.choice(list(PLACES)),
         )
 
     def files(self) -> dict[str, str]:
@@ -270,21 +305,24 @@ class Recipe:
     def _main(self) -> str:
         holder, net = HOLDERS[self.holder]
         uses_call_operator = self.holder == "holder" and self.method == "forward"
-        call = fill(
-            RESULTS[self.result][3], callee="net" if uses_call_operator else net + self.method
-        )
-        compute = f"{call}\nTensor loss = {LOSSES[self.loss]};"
-        loop = fill(LOOPS[self.loop], compute=compute, report=fill(REPORT, net=net), net=net)
-        optimizer = OPTIMIZERS[self.optimizer]
-        return fill(
-            MAIN,
+        setup, x = INPUTS[self.input]
+        callee = "net" if uses_call_operator else net + self.method
+        call = fill(RESULTS[self.result][3], callee=callee, x=x)
+        compute = f"{setup}\n{call}\nTensor loss = {LOSSES[self.loss]};".lstrip()
+        data = "template " * (self.place == "class_template") + "data_ptr<float>"
+        loop = LOOPS[self.loop]
+        if self.optimizer == "shared_pointer":
+            loop = loop.replace("optimizer.", "optimizer->").replace("(optimizer", "(*optimizer")
+        training = fill(
+            TRAINING,
             seed=self.seed,
             steps=STEPS,
             holder=holder,
             net=net,
-            optimizer=optimizer,
-            loop=loop,
+            optimizer=OPTIMIZERS[self.optimizer],
+            loop=fill(loop, compute=compute, report=fill(REPORT, net=net, data=data), net=net),
         )
+        return fill(PLACES[self.place], training=training)
 
 
 def main() -> None:

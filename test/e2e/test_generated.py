@@ -46,6 +46,8 @@ def test_the_seeds_use_every_ingredient():
         ("optimizer", generator.OPTIMIZERS),
         ("loop", generator.LOOPS),
         ("layout", generator.LAYOUTS),
+        ("input", generator.INPUTS),
+        ("place", generator.PLACES),
     ]:
         assert {getattr(recipe, field) for recipe in recipes} == set(choices)
 

@@ -60,6 +60,7 @@ ORIGINALS = [
     idiom_program("updates"),
     WEIGHTS,
     idiom_program("threads"),
+    idiom_program("syntax"),
 ]
 CONVERSIONS = [(original.converted(), ()) for original in ORIGINALS] + [
     (original.converted("casts", CASTS), pytest.mark.full) for original in ORIGINALS

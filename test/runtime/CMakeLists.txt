@@ -33,6 +33,7 @@ add_executable(mezzo_runtime_tests
   op_rules_test.cpp
   optimizers_test.cpp
   overflow_test.cpp
+  own_precision_test.cpp
   page_pool_test.cpp
   recompute_test.cpp
   region_test.cpp

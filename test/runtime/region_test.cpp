@@ -24,6 +24,51 @@ TEST_P(Region, OnlyTheOutermostUpcasts) {
   EXPECT_EQ(product_type(), torch::kFloat);
 }
 
+TEST_P(Region, AroundNeedsNoLambda) {
+  const auto [result, type] = autocast().around(std::pair(product(), product_type()));
+  EXPECT_TRUE(near(result, full({2, 2}, 3), 0));
+  EXPECT_EQ(type, low());
+  EXPECT_EQ(autocast().around(fp32().around(product_type())), torch::kFloat);
+  // The region ends with its call, though the statement goes on.
+  const std::array types{autocast().around(product_type()), product_type()};
+  EXPECT_EQ(types, (std::array{low(), torch::kFloat}));
+  EXPECT_THROW(autocast().around(product().view({3})), c10::Error);
+  EXPECT_EQ(product_type(), torch::kFloat);
+}
+
+// mezzo-constant-range relies on this, and writes no upcast for such results.
+TEST_P(Region, AnInPlaceOpWidensTheResultOfAnyLayerOrProduct) {
+  const Tensor x = randn({3, 4, 4}), weight = parameter({4, 4});
+  auto linear = on_device(nn::Linear(4, 4));
+  auto conv = on_device(nn::Conv1d(4, 4, 1));
+  auto norm = on_device(nn::BatchNorm1d(4));
+  auto gru = on_device(nn::GRU(nn::GRUOptions(4, 4).batch_first(true)));
+  auto lstm = on_device(nn::LSTM(4, 4));
+  auto cell = on_device(nn::LSTMCell(4, 4));
+  auto attention = on_device(nn::MultiheadAttention(4, 2));
+  const std::map<std::string, std::function<Tensor()>> producers{
+      {"linear", [&] { return linear(x); }},
+      {"linear of a vector", [&] { return linear(x[0][0]); }},
+      {"conv", [&] { return conv(x); }},
+      {"unbatched conv", [&] { return conv(x[0]); }},
+      {"norm", [&] { return norm(conv(x)); }},
+      {"gru", [&] { return std::get<0>(gru(x)); }},
+      {"lstm", [&] { return std::get<0>(lstm(x)); }},
+      {"lstm cell", [&] { return std::get<0>(cell(x[0])); }},
+      {"attention", [&] { return std::get<0>(attention(x, x, x)); }},
+      {"matmul", [&] { return x.matmul(weight); }},
+      {"batched matmul", [&] { return (x * weight).matmul(x.transpose(1, 2)); }},
+      {"einsum", [&] { return torch::einsum("bij,jk->kbi", {x, weight}); }},
+      {"tensordot", [&] { return torch::tensordot(x, weight, {2}, {0}); }}};
+  for (const bool trains : {true, false}) {
+    const torch::AutoGradMode mode(trains);
+    for (const auto& [name, producer] : producers) {
+      const Tensor filled = autocast().around(producer().fill_(1e-9).add_(1e-9));
+      EXPECT_TRUE(near(filled, torch::full_like(filled, 2e-9), 1e-6)) << name << " " << trains;
+    }
+  }
+}
+
 TEST_P(Region, UpcastsInsideContainers) {
   using Map = std::map<std::string, std::vector<std::optional<Tensor>>>;
   const auto [pair, map, table, array, flags, empty] = autocast([&] {

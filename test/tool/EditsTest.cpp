@@ -86,7 +86,7 @@ TEST(Edits, WrapsThatShareAnEndNest) {
   Edits All;
   for (const auto &[Wrapped, Name] :
        {std::pair(Left, "l"), {Outer, "o"}, {Right, "r"}})
-    for (const Edit &Each : wrapInLambda(Wrapped, Name))
+    for (const Edit &Each : wrapInRegion(Wrapped, Name))
       All.push_back(Each);
   sortEdits(All);
   EXPECT_EQ(applyEdits("a+b", All),

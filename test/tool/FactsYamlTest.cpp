@@ -29,7 +29,7 @@ TEST(FactsYaml, StoredFactsMakeTheSamePlan) {
   Entry.Sites = {siteAt(Main, 0, site::Layer()),
                  siteAt(Main, 10, site::Backward()),
                  siteAt(Main, 20, site::Call())};
-  Entry.Sites[0].get<site::Layer>().Bindings = {"x", "y"};
+  Entry.Sites[0].get<site::Layer>().AvoidsLambda = true;
   Entry.Sites[2].get<site::Call>().FunctionId = Update.Id = "c:@F@update#";
   Update.Sites = {siteAt(Other, 0, site::Step())};
   std::vector<FileFacts> Files{fileWith(Main, Entry), fileWith(Other, Update)};
@@ -46,8 +46,7 @@ TEST(FactsYaml, StoredFactsMakeTheSamePlan) {
   const Plan Planned = makePlan(Files, Request);
   ASSERT_EQ(Planned.Decisions.size(), 3U);
   EXPECT_EQ(Planned.Decisions[0].What, Action::OpenRegion);
-  EXPECT_EQ(Planned.Decisions[0].Subject->get<site::Layer>().Bindings,
-            Entry.Sites[0].get<site::Layer>().Bindings);
+  EXPECT_TRUE(Planned.Decisions[0].Subject->get<site::Layer>().AvoidsLambda);
   EXPECT_EQ(Planned.Decisions[1].What, Action::ConvertBackward);
   EXPECT_EQ(Planned.Decisions[2].What, Action::ConvertStep);
 }

@@ -59,6 +59,12 @@ def one_function(lines):
     return {"main.cpp": f"#include <net.h>\n{function}{main_calling(['train'])}"}
 
 
+def one_expression(terms):
+    loss = " + ".join(["net(x).sum()"] * terms)
+    function = f"void train{PARAMETERS} {{\n  ({loss}).backward();\n  optimizer.step();\n}}\n"
+    return {"main.cpp": f"#include <net.h>\n{function}{main_calling(['train'])}"}
+
+
 def cost_of(tidy, flags, folder, files, is_whole):
     """CPU seconds and peak kilobytes to convert the files, or to export from one source."""
     for name, text in files.items():
@@ -78,7 +84,7 @@ def cost_of(tidy, flags, folder, files, is_whole):
     output = (folder / "log").read_text()
     assert status == 0, output[-2000:]
     steps = sum(text.count("optimizer.step()") for text in files.values())
-    assert f"  {steps} optimizer steps\n" in output
+    assert f"  {steps} optimizer step" in output
     assert output.count("Processing file") <= len(sources)
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss
 
@@ -92,6 +98,7 @@ def cost_of(tidy, flags, folder, files, is_whole):
         (many_programs, 500, False),
         (many_functions, 20_000, True),
         (one_function, 20_000, True),
+        (one_expression, 1000, True),
     ],
 )
 def test_growth_is_linear(tidy, flags, shape, size, is_whole):

@@ -52,7 +52,8 @@ public:
       return 0;
     }
 
-    if (Error Problem = Planned.run())
+    if (Error Problem = Planned.run(/*TriesEdits=*/Given.Fix || Given.Diff ||
+                                    !Given.ExportPath.empty()))
       return Problem;
     describeFindings();
     if (any_of(Others, isError) && !Given.FixErrors)

@@ -81,7 +81,10 @@ std::optional<ParsedSource> ParseCache::find(StringRef Source) const {
 }
 
 void ParseCache::store(StringRef Source, const ParsedSource &Parsed) const {
-  if (Folder.empty() || !Parsed.Diagnostics.empty() ||
+  if (Folder.empty())
+    return;
+  std::ignore = sys::fs::remove(verdictPathFor(Source));
+  if (!Parsed.Diagnostics.empty() ||
       !all_of(Parsed.Facts, std::mem_fn(&FileFacts::Compiles)))
     return;
   std::string Text;
@@ -90,6 +93,35 @@ void ParseCache::store(StringRef Source, const ParsedSource &Parsed) const {
                    {"included", Parsed.Included},
                    {"facts", Parsed.Facts}});
   consumeError(writeIfDifferent(pathFor(Source), Text));
+}
+
+std::string ParseCache::verdictPathFor(StringRef Source) const {
+  return pathFor(Source) + ".compiles";
+}
+
+static std::string verdictOn(StringRef Source, const Contents &Replaced) {
+  std::string Verdict = Source.str();
+  for (const auto &[Path, Text] : Replaced)
+    Verdict += "\n" + Path.str() + " " + utohexstr(xxh3_64bits(Text));
+  return Verdict;
+}
+
+bool ParseCache::compilesWith(StringRef Source,
+                              const Contents &Replaced) const {
+  const std::string Verdict = verdictOn(Source, Replaced);
+  if (Verdicts.contains(Verdict))
+    return true;
+  if (Folder.empty())
+    return false;
+  const auto Stored = MemoryBuffer::getFile(verdictPathFor(Source));
+  return Stored && (*Stored)->getBuffer() == Verdict;
+}
+
+void ParseCache::noteCompilesWith(StringRef Source, const Contents &Replaced) {
+  const std::string Verdict = verdictOn(Source, Replaced);
+  Verdicts.insert(Verdict);
+  if (!Folder.empty())
+    consumeError(writeIfDifferent(verdictPathFor(Source), Verdict));
 }
 
 } // namespace mezzo

@@ -1,5 +1,6 @@
 #include "tool/driver/Planning.h"
 
+#include "tool/driver/BrokenEdits.h"
 #include "tool/output/Reporter.h"
 
 using namespace llvm;
@@ -7,7 +8,7 @@ using namespace clang::tidy;
 
 namespace mezzo {
 
-Error Planning::run() {
+Error Planning::run(bool TriesEdits) {
   for (bool HasNewFacts = true; HasNewFacts;) {
     PlanRequest Request;
     Request.Sources = Sources.named();
@@ -27,6 +28,8 @@ Error Planning::run() {
     if (Error Problem =
             Sources.readOthers(Proposed.Planned.Needs).moveInto(HasNewFacts))
       return Problem;
+    if (!HasNewFacts && TriesEdits)
+      HasNewFacts = ruleOutBrokenEdit(Proposed.Findings, Sources);
   }
   return Error::success();
 }

@@ -11,8 +11,9 @@ public:
       : Sources(Sources), Given(Given), Extent(Extent) {}
 
   /// Plans, and reads more sources for as long as the plan depends on them.
+  /// With `TriesEdits` it also plans around each edit that does not compile.
   /// Call it before the other methods.
-  llvm::Error run();
+  llvm::Error run(bool TriesEdits);
 
   const Proposal &proposal() const { return Proposed; }
   /// Nothing if the user has suppressed it.

@@ -137,26 +137,52 @@ Error Project::loadTextsOf(const FileFacts &File) {
   return Error::success();
 }
 
-Error Project::checkCompilesWith(const Contents &Converted) {
+std::optional<Project::Failure>
+Project::firstFailureWith(const Contents &Converted, StringRef OnlySource) {
   std::map<std::string, Contents> Seen;
   for (const FileFacts &File : Facts)
     for (const SourceFile &Source : File.Sources)
       if (const auto Changed = Converted.find(Source.Path);
-          File.Compiles && Changed != Converted.end())
+          File.Compiles && Changed != Converted.end() &&
+          (OnlySource.empty() || File.MainFile == OnlySource))
         Seen[File.MainFile].insert(*Changed);
 
-  const auto Affected = to_vector(make_first_range(Seen));
+  std::vector<std::string> Affected;
+  for (const auto &[Source, Replaced] : Seen)
+    if (!Parses.compilesWith(Source, Replaced))
+      Affected.push_back(Source);
   std::vector<std::string> Errors(Affected.size());
   Pool.run(Affected, "Checking the converted", "", [&](size_t I) {
     Errors[I] = errorsWith(Commands, Affected[I], Seen.at(Affected[I]), &Cache);
   });
+  std::optional<Failure> First;
   for (const auto [Source, Text] : zip_equal(Affected, Errors))
-    if (!Text.empty())
-      return createStringError(displayPath(Source) +
-                               " would not compile once converted, so no file "
-                               "was changed. --diff shows the edits.\n" +
-                               StringRef(Text).rtrim());
-  return Error::success();
+    if (Text.empty())
+      Parses.noteCompilesWith(Source, Seen.at(Source));
+    else if (!First)
+      First = {Source, Text};
+  return First;
+}
+
+Error Project::checkCompilesWith(const Contents &Converted) {
+  const std::optional<Failure> Failed = firstFailureWith(Converted);
+  if (!Failed)
+    return Error::success();
+  return createStringError(displayPath(Failed->Source) +
+                           " would not compile once converted, so no file "
+                           "was changed. --diff shows the edits.\n" +
+                           StringRef(Failed->Errors).rtrim());
+}
+
+bool Project::obstruct(const Site &Subject, const std::string &Obstacle) {
+  if (!Subject.Obstacle.empty())
+    return false;
+  for (FileFacts &File : Facts)
+    for (Function &Defined : File.Functions)
+      for (Site &Each : Defined.Sites)
+        if (Each.Where == Subject.Where && Each.hasKindOf(Subject))
+          Each.Obstacle = Obstacle;
+  return true;
 }
 
 } // namespace mezzo

@@ -41,8 +41,16 @@ public:
     return optionsOf(*Named.begin());
   }
 
+  struct Failure {
+    std::string Source, Errors;
+  };
   /// Parses again each source that one of the `Converted` files is part of.
+  std::optional<Failure> firstFailureWith(const Contents &Converted,
+                                          llvm::StringRef OnlySource = "");
   llvm::Error checkCompilesWith(const Contents &Converted);
+
+  /// Rules out edits of the site's text. Returns false if they were already.
+  bool obstruct(const Site &Subject, const std::string &Obstacle);
 
 private:
   llvm::Error read(llvm::ArrayRef<std::string> Sources, llvm::StringRef Why);
@@ -57,7 +65,7 @@ private:
   const std::set<std::string> Named;
   const WorkerPool Pool;
   HeaderCache Cache;
-  const ParseCache Parses;
+  ParseCache Parses;
   std::optional<OtherSources> Others;
 
   std::vector<FileFacts> Facts;

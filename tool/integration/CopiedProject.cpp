@@ -52,14 +52,8 @@ Error reportWhatRemains(Planning &Planned, Project &Sources, bool IsQuiet) {
   if (printDiagnostics(Remaining, Sources.firstOptions()) > 0 ||
       any_of(Remaining, isError))
     return createStringError("there are errors, so nothing was converted");
-  // The whole program is in sight, so a file that no `main` reaches is unused.
-  Plan Summarized = Proposed.Planned;
-  Summarized.SawMain |= any_of(Sources.facts(), [](const FileFacts &File) {
-    return is_contained(map_range(File.Functions, std::mem_fn(&Function::Role)),
-                        FunctionRole::Main);
-  });
   if (!IsQuiet)
-    printSummary(errs(), Summarized, Proposed.Findings, Sources.texts(),
+    printSummary(errs(), Proposed.Planned, Proposed.Findings, Sources.texts(),
                  Delivery::Copied);
   return Error::success();
 }
@@ -91,7 +85,7 @@ Expected<CopiedProject> convertToCopies(const CommandLine &Given,
   if (const FileFacts *Broken = Sources.firstBrokenSource())
     return explainBrokenSource(Sources, Commands, Broken->MainFile);
   Planning Planned(Sources, Given, PlanScope::NamedSources);
-  if (Error Problem = Planned.run())
+  if (Error Problem = Planned.run(/*TriesEdits=*/true))
     return Problem;
   if (Error Problem = reportWhatRemains(Planned, Sources, Given.Quiet))
     return Problem;

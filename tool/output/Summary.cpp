@@ -7,7 +7,13 @@ using namespace llvm;
 
 namespace mezzo {
 
-static void printEdits(raw_ostream &Out, const Plan &Planned) {
+static size_t countEdits(ArrayRef<Finding> Findings, ArrayRef<Action> Kinds) {
+  return count_if(Findings, [&](const Finding &Found) {
+    return !Found.Fix.empty() && is_contained(Kinds, Found.Decided->What);
+  });
+}
+
+static void printEdits(raw_ostream &Out, ArrayRef<Finding> Findings) {
   struct Line {
     std::vector<Action> Counted;
     StringRef One, Many;
@@ -23,7 +29,6 @@ static void printEdits(raw_ostream &Out, const Plan &Planned) {
         Action::SaturateMask},
        "explicit cast",
        "explicit casts"},
-      {{Action::KeepLoss}, "loss kept in fp32", "losses kept in fp32"},
       {{Action::KeepProduct}, "product kept in fp32", "products kept in fp32"},
       {{Action::KeepCustomFunction, Action::KeepFunction},
        "function kept in fp32",
@@ -35,14 +40,20 @@ static void printEdits(raw_ostream &Out, const Plan &Planned) {
        "backward call",
        "backward calls"},
       {{Action::ConvertDerivative}, "derivative", "derivatives"},
-      {{Action::ConvertClip, Action::StepInClip},
+      {{Action::ConvertClip, Action::ConvertValueClip, Action::StepInClip},
        "gradient clip",
        "gradient clips"},
       {{Action::ConvertStep, Action::DropStep, Action::StepIfNotClipped},
        "optimizer step",
        "optimizer steps"},
+      {{Action::ConvertSwitch},
+       "autocast switch replaced",
+       "autocast switches replaced"},
+      {{Action::DropScale},
+       "use of a loss scale replaced",
+       "uses of a loss scale replaced"},
       {{Action::AttachModel}, "model attached", "models attached"},
-      {{Action::MarkWeight, Action::MarkGradient},
+      {{Action::MarkWeight},
        "use of a parameter marked",
        "uses of parameters marked"},
       {{Action::ConvertCheckpoint, Action::SaveOnOneRank},
@@ -60,10 +71,7 @@ static void printEdits(raw_ostream &Out, const Plan &Planned) {
        "use of a file that ranks share",
        "uses of files that ranks share"}};
   for (const Line &Each : Lines)
-    if (const auto Count =
-            count_if(Planned.Decisions, [&](const Decision &Made) {
-              return is_contained(Each.Counted, Made.What);
-            }))
+    if (const size_t Count = countEdits(Findings, Each.Counted))
       Out << "  " << Count << " " << (Count == 1 ? Each.One : Each.Many)
           << "\n";
 }
@@ -92,6 +100,22 @@ static bool printFindings(raw_ostream &Out, StringRef Heading,
   return Any;
 }
 
+static void printUnreached(raw_ostream &Out, const Plan &Planned,
+                           Delivery How) {
+  // A build sees the whole program, so a file that its `main` misses is unused.
+  if (Planned.Unreached.empty() || (Planned.SawMain && How == Delivery::Copied))
+    return;
+  Out << "mezzo-tidy: "
+      << (Planned.SawMain
+              ? "no main reaches " +
+                    join(to_vector(map_range(Planned.Unreached, displayPath)),
+                         ", ")
+              : "no main was in sight")
+      << ", so any code that calls "
+      << (Planned.Unreached.size() == 1 ? "this file" : "these files")
+      << " must use mezzo::backward and mezzo::step too\n";
+}
+
 static StringRef verbFor(Delivery How) {
   if (How == Delivery::Proposed)
     return "--fix would convert";
@@ -109,11 +133,14 @@ void printSummary(raw_ostream &Out, const Plan &Planned,
         << "was converted\n";
   } else {
     Out << "mezzo-tidy: " << verbFor(How) << " " << join(Files, ", ") << "\n";
-    printEdits(Out, Planned);
+    printEdits(Out, Findings);
   }
 
+  const bool KeepsOwn = any_of(Findings, [](const Finding &Found) {
+    return Found.Decided->KeepsOwnPrecision;
+  });
   const bool LeftSome =
-      printFindings(Out, "left in fp32:",
+      printFindings(Out, KeepsOwn ? "left as it is:" : "left in fp32:",
                     {Action::CallStaysFp32, Action::StaysFp32BetweenLayers,
                      Action::ProgramStaysFp32},
                     Findings, Texts);
@@ -121,16 +148,18 @@ void printSummary(raw_ostream &Out, const Plan &Planned,
                 Findings, Texts);
   printFindings(Out, "in a region, not on casts:", {Action::OpenRegion},
                 Findings, Texts);
+  printFindings(Out, "in fp32 only if it runs:", {Action::PrepareCapture},
+                Findings, Texts);
   printFindings(Out, "to check by hand:", {Action::Caution}, Findings, Texts);
-  if (!LeftSome)
-    Out << (Planned.HasRegions
-                ? "mezzo-tidy: no model call was left in fp32\n"
-                : "mezzo-tidy: no call of a model was converted, so everything "
-                  "stays in fp32\n");
-  if (!Planned.SawMain && !Files.empty())
-    Out << "mezzo-tidy: no main was in sight, so any code that calls these "
-           "files "
-           "must use mezzo::backward and mezzo::step too\n";
+  if (!Planned.IsLowered && !KeepsOwn &&
+      countEdits(Findings, {Action::OpenRegion, Action::UpcastModelResult,
+                            Action::ConvertModelCast, Action::LowerWeights,
+                            Action::LowerOperand}) == 0)
+    Out << "mezzo-tidy: no call of a model was converted, so everything stays "
+           "in fp32\n";
+  else if (!LeftSome)
+    Out << "mezzo-tidy: no model call was left in fp32\n";
+  printUnreached(Out, Planned, How);
   if (How == Delivery::Written && !Files.empty())
     Out << "mezzo-tidy: the converted code must be linked with "
            "mezzo::runtime\n";

@@ -1,8 +1,10 @@
 // The whole public interface of mezzo::runtime.
 #pragma once
 
+#include "mezzo/around.h"
 #include "mezzo/attach.h"
 #include "mezzo/autocast.h"
+#include "mezzo/capture.h"
 #include "mezzo/casts.h"
 #include "mezzo/checkpoint.h"
 #include "mezzo/data.h"
@@ -11,6 +13,7 @@
 #include "mezzo/once.h"
 #include "mezzo/optim.h"
 #include "mezzo/over_ranks.h"
+#include "mezzo/own_precision.h"
 #include "mezzo/precision.h"
 #include "mezzo/ranks.h"
 #include "mezzo/recompute.h"

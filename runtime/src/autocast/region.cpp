@@ -56,6 +56,9 @@ thread_local Idleness idleness;
 
 thread_local int observed_depth = 0;
 
+/// The depth of the region that switch_region() has turned to fp32, or 0.
+thread_local int switched_depth = 0;
+
 void set_keys(Context& context, RegionMode mode) {
   compat::ThreadKeys keys = compat::thread_keys();
   c10::DispatchKeySet on =
@@ -112,6 +115,13 @@ void stop_watching_writes() {
 RegionMode current_mode() {
   return thread_state.graph_task == compat::current_graph_task() ? thread_state.mode
                                                                  : RegionMode::off;
+}
+
+void switch_region(bool lowers) {
+  if (lowers ? switched_depth != thread_state.depth : thread_state.mode != RegionMode::lowered)
+    return;
+  thread_state.mode = lowers ? RegionMode::lowered : RegionMode::fp32;
+  switched_depth = lowers ? 0 : thread_state.depth;
 }
 
 SourceLine current_region_line() {
@@ -210,6 +220,7 @@ Region::~Region() {
   if (stopwatch_ != nullptr) stopwatch_->stop();
   observed_depth -= is_observed_ ? 1 : 0;
   if (!active_) return;
+  if (switched_depth == thread_state.depth) switched_depth = 0;
   thread_state = {outer_mode_, outer_line_, outer_graph_task_, outer_evaluates_in_fp32_,
                   thread_state.depth - 1};
   compat::ThreadKeys keys = compat::thread_keys();

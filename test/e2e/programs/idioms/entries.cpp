@@ -160,9 +160,8 @@ void run() {
 }
 }  // namespace plain_class
 
-// The model is a function of bare tensors, and a comment opts it in.
+// The model is a function of bare tensors.
 namespace free_function {
-// mezzo: autocast
 Tensor predict(const Tensor& x, const Tensor& first, const Tensor& last) { return x.mm(first).tanh().mm(last); }
 
 void run() {
@@ -175,6 +174,61 @@ void run() {
   }
 }
 }  // namespace free_function
+
+// It is a struct of tensors, which the program updates by hand.
+namespace plain_tensors {
+struct Net {
+  std::vector<Tensor> weights{(0.4 * torch::randn({4, 8})).requires_grad_(), torch::zeros({8, 2}, torch::requires_grad())};
+
+  Tensor predict(const Tensor& x) { return x.mm(weights[0]).tanh().mm(weights[1]); }
+};
+
+void run() {
+  Net net;
+  for (const Sample& s : samples()) {
+    const Tensor output = net.predict(s.x), loss = torch::mse_loss(output, s.y);
+    loss.backward();
+    report(loss, {{"grad", gradientNorm(net.weights)}, {"output", rawMagnitude(output)}});
+    const torch::NoGradGuard noGrad;
+    for (Tensor& weight : net.weights) {
+      weight -= 0.15 * weight.grad();
+      weight.grad().zero_();
+    }
+  }
+}
+}  // namespace plain_tensors
+
+// An index chooses the rows, and none of its values reach the layer.
+namespace indexed_rows {
+struct Net : TwoLayers {
+  Tensor forward(const Tensor& x) { return last(first(x.index({torch::arange(4, 32, torch::kLong)})).tanh()); }
+};
+
+void run() {
+  Net net;
+  SGD optimizer(net.parameters(), 0.15);
+  for (const Sample& s : samples()) descend(optimizer, torch::mse_loss(net.forward(s.x), s.y.slice(0, 4)));
+}
+}  // namespace indexed_rows
+
+// One vector holds an activation and a parameter.
+namespace returned_parameter {
+struct Net : TwoLayers {
+  Tensor spread = register_parameter("spread", torch::ones({2}));
+
+  std::vector<Tensor> forward(const Tensor& x) { return {last(first(x).tanh()), spread}; }
+};
+
+void run() {
+  Net net;
+  SGD optimizer(net.parameters(), 0.1);
+  for (const Sample& s : samples()) {
+    const auto results = net.forward(s.x);
+    descend(optimizer, ((results[0] - s.y).square() * torch::exp(-results[1]) + results[1] + 2).mean(),
+            {{"spread", rawMagnitude(results[1])}});
+  }
+}
+}  // namespace returned_parameter
 
 // A comment opts out the one layer whose input is beyond fp16.
 namespace opted_out {
@@ -289,6 +343,9 @@ int main(int argc, char** argv) {
   if (name == "scripted_module") scripted_module::run();
   if (name == "plain_class") plain_class::run();
   if (name == "free_function") free_function::run();
+  if (name == "plain_tensors") plain_tensors::run();
+  if (name == "indexed_rows") indexed_rows::run();
+  if (name == "returned_parameter") returned_parameter::run();
   if (name == "opted_out") opted_out::run();
   if (name == "templates") templates::run();
   if (name == "lambdas") lambdas::run();

@@ -6,6 +6,12 @@
 namespace mezzo {
 template <class Body> auto autocast(Body body) { return body(); }
 template <class Body> auto fp32(Body body) { return body(); }
+namespace detail {
+struct OpenAutocast {
+  template <class Result> Result around(Result result) && { return result; }
+};
+} // namespace detail
+detail::OpenAutocast autocast();
 template <class Model> void attach(Model& model);
 void backward(const torch::Tensor& loss);
 void step(torch::optim::Optimizer& optimizer);

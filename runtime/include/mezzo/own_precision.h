@@ -1,0 +1,34 @@
+// What takes the place of a program's own autocast switches and loss scale.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/ones_like.h>
+
+#include <type_traits>
+
+#include "mezzo/export.h"
+
+namespace mezzo {
+
+/// In place of `at::autocast::set_autocast_enabled` and its older forms. Regions decide where 16
+/// bits start, so outside them this only remembers the value. Inside one, `false` means fp32 until
+/// the next `true`, or until that region ends.
+MEZZO_API void set_autocast_enabled(c10::DeviceType device, bool enabled);
+
+inline void set_autocast_enabled(bool enabled) { set_autocast_enabled(c10::kCUDA, enabled); }
+inline void set_cpu_autocast_enabled(bool enabled) { set_autocast_enabled(c10::kCPU, enabled); }
+
+/// In a region, whether it uses 16 bits now. Outside, the value that this thread last set.
+MEZZO_API bool is_autocast_enabled(c10::DeviceType device = c10::kCUDA);
+
+inline bool is_cpu_autocast_enabled() { return is_autocast_enabled(c10::kCPU); }
+
+/// One, in place of the program's own loss scale or its inverse.
+template <class Number, class = std::enable_if_t<std::is_arithmetic_v<Number>>>
+constexpr Number no_scale(Number /*scale*/) {
+  return 1;
+}
+
+inline at::Tensor no_scale(const at::Tensor& scale) { return at::ones_like(scale); }
+
+}  // namespace mezzo
