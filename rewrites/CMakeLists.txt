@@ -18,6 +18,7 @@ add_library(mezzo_rewrites OBJECT
   edits/PortableEdits.cpp
   edits/RuntimeInclude.cpp
   edits/RuntimeNamespace.cpp
+  plan/CapturePlanner.cpp
   plan/CastPlanner.cpp
   plan/CastTracer.cpp
   plan/DevicePlanner.cpp
@@ -29,7 +30,8 @@ add_library(mezzo_rewrites OBJECT
   plan/LoaderPlanner.cpp
   plan/Mismatches.cpp
   plan/Obstacles.cpp
-  plan/OwnPrecisionPlanner.cpp
+  plan/OwnScalePlanner.cpp
+  plan/OwnSwitchPlanner.cpp
   plan/Plan.cpp
   plan/ProgramPlanner.cpp
   plan/RegionPlanner.cpp

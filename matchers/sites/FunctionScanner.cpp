@@ -42,8 +42,9 @@ void Scanner::initialise(const VarDecl &Variable) {
     flowInto(Initial, {{Name}});
 }
 
-Function Scanner::finish(SmallVectorImpl<const FunctionDecl *> &Discovered) {
-  Library.finish();
+Function Scanner::finish(ArrayRef<const Stmt *> Code,
+                         SmallVectorImpl<const FunctionDecl *> &Discovered) {
+  Library.finish(Code);
   llvm::append_range(Discovered, Facts.Discovered);
   return Facts.finish();
 }
@@ -163,15 +164,17 @@ Function scanFunction(const FunctionDecl &Definition, UnitContext &File,
   Scanner Walker(File, &Definition);
   describeSignature(Definition, Walker.Facts);
   Walker.Facts.Result.Body = termOf(Definition, File);
+  SmallVector<const Stmt *> Code{Definition.getBody()};
   if (const auto *Constructor = dyn_cast<CXXConstructorDecl>(&Definition))
     for (const CXXCtorInitializer *Initialiser : Constructor->inits()) {
+      Code.push_back(Initialiser->getInit());
       const Values Initial = Walker.walk(Initialiser->getInit());
       if (const FieldDecl *Field = Initialiser->getAnyMember())
         Walker.Facts.addFlow(Initial, File.Index.valueOf(*Field));
     }
   Walker.walk(Definition.getBody());
   recordFigures(Definition, Walker.Facts);
-  return Walker.finish(Discovered);
+  return Walker.finish(Code, Discovered);
 }
 
 Function scanGlobal(const VarDecl &Global, UnitContext &File,
@@ -181,7 +184,7 @@ Function scanGlobal(const VarDecl &Global, UnitContext &File,
   Walker.Facts.Result.Body = termOf(Global, File);
   Walker.initialise(Global);
   recordFigures(Global, Walker.Facts);
-  return Walker.finish(Discovered);
+  return Walker.finish(Global.getInit(), Discovered);
 }
 
 } // namespace mezzo

@@ -18,9 +18,9 @@ public:
               const Values &Inputs);
 
   /// Adds what only the function as a whole can show.
-  void finish() {
+  void finish(llvm::ArrayRef<const clang::Stmt *> Code) {
     Gradients.finish();
-    Scales.finish();
+    Scales.finish(Code);
   }
 
 private:

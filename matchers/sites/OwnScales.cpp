@@ -185,9 +185,11 @@ void OwnScales::addOtherReads(const Stmt *Node, const ValueDecl *Updated,
                   isHarmless(*Node) || (IsHarmless && isa<MemberExpr>(Node)));
 }
 
-void OwnScales::finish() {
-  if (Facts.Declaration)
-    addOtherReads(Facts.Declaration->getBody(), nullptr, false);
+void OwnScales::finish(ArrayRef<const Stmt *> Code) {
+  for (const Stmt *Root : Code) {
+    const auto *Default = dyn_cast_or_null<CXXDefaultInitExpr>(Root);
+    addOtherReads(Default ? Default->getExpr() : Root, nullptr, false);
+  }
 }
 
 } // namespace mezzo

@@ -15,7 +15,7 @@ public:
   const Site *note(Api Meaning, const clang::CallExpr &Call);
 
   /// Adds the reads that could notice if those factors were gone.
-  void finish();
+  void finish(llvm::ArrayRef<const clang::Stmt *> Code);
 
 private:
   struct Factor {

@@ -14,8 +14,10 @@ public:
   /// Returns where the tensors in `Node`'s value may come from.
   Values walk(const clang::Stmt *Node);
   void initialise(const clang::VarDecl &Variable);
+  /// `Code` is the body and the initialisers that were walked.
   Function
-  finish(llvm::SmallVectorImpl<const clang::FunctionDecl *> &Discovered);
+  finish(llvm::ArrayRef<const clang::Stmt *> Code,
+         llvm::SmallVectorImpl<const clang::FunctionDecl *> &Discovered);
 
   FunctionFacts Facts;
 

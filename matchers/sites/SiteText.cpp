@@ -137,6 +137,9 @@ static std::optional<Token> accessOperatorOf(const MemberExpr &Member,
 
 void describeCallSyntax(const CallExpr &Call, UnitContext &File, Site &Result) {
   SourceIndex &Index = File.Index;
+  CallSyntax &Syntax = Result.get<site::Redirectable>().Syntax;
+  Syntax.HasArguments =
+      Call.getNumArgs() > 0 && !Call.getArg(0)->isDefaultArgument();
   const Expr *Callee = Call.getCallee()->IgnoreImplicit();
   const std::optional<Token> Parenthesis =
       Lexer::findNextToken(Index.Sources.getSpellingLoc(Callee->getEndLoc()),
@@ -148,10 +151,7 @@ void describeCallSyntax(const CallExpr &Call, UnitContext &File, Site &Result) {
     Result.Obstacle = InMacroBody;
     return;
   }
-  CallSyntax &Syntax = Result.get<site::Redirectable>().Syntax;
   Syntax.ArgumentsBegin = Open->End;
-  Syntax.HasArguments =
-      Call.getNumArgs() > 0 && !Call.getArg(0)->isDefaultArgument();
   if (!isa<CXXMemberCallExpr>(Call))
     return;
 

@@ -129,7 +129,8 @@ function(_mezzo_pass_cuda_files)
   list(FILTER names INCLUDE REGEX "^CUDA(Toolkit)?_(.*_LIBRARY|ROOT|TOOLKIT_(INCLUDE|ROOT_DIR))$")
   list(REMOVE_DUPLICATES names)
   _mezzo_pass(${names})
-  return(PROPAGATE initial_cache)
+  _mezzo_pass_and_identify(CUDA_TOOLKIT_INCLUDE CUDA_cudart_LIBRARY)
+  return(PROPAGATE identity initial_cache)
 endfunction()
 
 # A search that has failed is repeated at each configure, so an MPI can be installed later.

@@ -7,7 +7,7 @@
 // Decides: rewrites/plan/RegionPlanner.cpp: planEntry
 //          rewrites/plan/ExactProducts.cpp: ExactProducts
 //          rewrites/plan/Fp32Needs.cpp: hazardIn, planUpcasts
-//          rewrites/plan/OwnPrecisionPlanner.cpp: convertSwitches
+//          rewrites/plan/OwnSwitchPlanner.cpp: planOwnSwitches
 #include "rewrites/checks/Describe.h"
 
 namespace mezzo {

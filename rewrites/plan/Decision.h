@@ -127,6 +127,13 @@ struct Decision {
   bool KeepsOwnPrecision = false;
 };
 
+inline Decision keepOwnPrecision(const Site &Cause, std::string Reason) {
+  Decision Kept{CheckId::ScaleBackward, Action::ProgramStaysFp32, &Cause,
+                std::move(Reason)};
+  Kept.KeepsOwnPrecision = true;
+  return Kept;
+}
+
 /// The edits that are ruled out, for instance by NOLINT, each with a clause
 /// that says why. The planners work around them.
 using Vetoes = std::map<std::pair<CheckId, Span>, std::string>;

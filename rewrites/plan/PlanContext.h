@@ -30,6 +30,11 @@ struct PlanContext {
   bool canWrap(const Site &Expression, CheckId Check) const {
     return Wanted.isEnabled(Check) && obstacleTo(Expression, Check).empty();
   }
+  std::string obstacleToRespelling(const Site &Text, CheckId Check) const {
+    return Wanted.isEnabled(Check)
+               ? mezzo::obstacleToRespelling(Text, Check, Calls, Vetoed)
+               : "its check is off";
+  }
   /// Why a training call stays LibTorch's, whatever is vetoed. Empty if it need
   /// not, and for any other site.
   std::string reasonToLeave(const Site &Call) const {

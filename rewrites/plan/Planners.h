@@ -28,10 +28,19 @@ IslandPlan planIslands(const PlanContext &Context, const RegionPlan &Regions);
 /// they do not pair up, the result has a ProgramStaysFp32 decision.
 std::vector<Decision> planScaling(const PlanContext &Context);
 
-/// Replaces the program's own autocast switches and loss scale, and prepares
-/// for the capture of a CUDA graph.
-std::vector<Decision> planOwnPrecision(const PlanContext &Context,
-                                       const RegionPlan &Regions);
+/// A program that only asks about autocast has none of its own.
+bool hasOwnAutocast(const CallGraph &Calls);
+
+/// Redirects `at::autocast`'s switches to mezzo's.
+std::vector<Decision> planOwnSwitches(const PlanContext &Context,
+                                      const RegionPlan &Regions);
+
+/// Takes out each loss scale of the program's own whose factors cancel.
+std::vector<Decision> planOwnScales(const PlanContext &Context,
+                                    const RegionPlan &Regions);
+
+/// Prepares for the capture of each CUDA graph.
+std::vector<Decision> planCaptures(const PlanContext &Context);
 
 /// Decides from the style and from the program's own casts how weights are
 /// stored.

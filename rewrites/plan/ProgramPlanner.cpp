@@ -31,20 +31,25 @@ std::vector<Decision> planProgram(const ModelAnalysis &Models,
             return !InIslands.count(Upcast.Subject->Where);
           });
   append_range(Decisions, planScaling(Context));
-  append_range(Decisions, planOwnPrecision(Context, Regions));
+  append_range(Decisions, planOwnSwitches(Context, Regions));
+  append_range(Decisions, planOwnScales(Context, Regions));
+  append_range(Decisions, planCaptures(Context));
   append_range(Decisions, planWeights(Context, Regions));
   // A program that knows of its ranks may have shared out its data already.
-  // The ranks would not average the gradients of LibTorch's own backward.
-  const bool IsParallel =
+  bool IsParallel =
       Wanted.isEnabled(CheckId::DataParallel) &&
-      none_of(Models.Calls.sites(),
-              [&](const Site *Found) {
-                return Found->is<site::Backward>() &&
-                       Context.leavesGradientUnscaled(*Found);
-              }) &&
       (!Wanted.ImpliesDataParallel ||
        none_of(make_pointee_range(Models.Calls.sites()),
                IsSite<site::RankQuery, site::OwnReckoning, site::OwnMpi>));
+  for (const Site *Found : Models.Calls.sites())
+    if (IsParallel && Found->is<site::Backward>() &&
+        Context.leavesGradientUnscaled(*Found)) {
+      IsParallel = false;
+      Decisions.push_back(
+          {CheckId::DataParallel, Action::Caution, Found,
+           "ranks would not average the gradients of this call, so the data is "
+           "not shared out; run one process, or write 'mezzo::backward' here"});
+    }
   append_range(Decisions, planFiles(Context, Decisions, IsParallel));
   if (IsParallel) {
     append_range(Decisions, planLoaders(Context));

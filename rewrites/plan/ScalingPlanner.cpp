@@ -115,6 +115,12 @@ private:
     if (Context.Weights.HasMasters)
       keepProgramInFp32(Call, "16-bit weights need this " + Noun +
                                   " converted, but " + Obstacle);
+    else if (const auto *Step = Call.getIf<site::Step>();
+             Step && Step->Syntax.HasArguments)
+      keepProgramInFp32(
+          Call,
+          "this step's closure needs fp32, and the step cannot be converted: " +
+              Obstacle);
     else if (!IsStep)
       add(Action::CallStaysFp32, Call, Obstacle);
     else if (!Call.has(&site::HiddenStep::IsInLibrary))

@@ -40,6 +40,9 @@ public:
   bool readsModelOutput(const Site &Found) const {
     return ModelOutputs.contains(Found);
   }
+  bool viewsWeight(const Site &Found) const {
+    return WeightViews.contains(Found);
+  }
   bool readsGradient(const Site &Found) const {
     return Gradients.contains(Found);
   }

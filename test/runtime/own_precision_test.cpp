@@ -1,3 +1,5 @@
+#include <thread>
+
 #include "fixture.h"
 
 namespace mezzo::test {
@@ -11,13 +13,42 @@ class OwnPrecision : public OnDevice {
 };
 MEZZO_TEST_EVERYWHERE(OwnPrecision);
 
-TEST_P(OwnPrecision, OutsideRegionsASwitchIsOnlyRemembered) {
-  set(true);
-  EXPECT_TRUE(is_set());
-  EXPECT_EQ(product_type(), torch::kFloat);
-  set(false);
-  EXPECT_FALSE(is_set());
-  EXPECT_EQ(autocast(product_type), low());
+TEST_P(OwnPrecision, RegionsFollowASwitchOnceItHasBeenOn) {
+  // On a new thread, since a thread never forgets.
+  std::thread([] {
+    set(false);
+    EXPECT_EQ(autocast(product_type), low());
+    set(true);
+    EXPECT_TRUE(is_set());
+    EXPECT_EQ(product_type(), torch::kFloat);
+    EXPECT_EQ(autocast(product_type), low());
+    set(false);
+    EXPECT_FALSE(is_set());
+    EXPECT_EQ(autocast(product_type), torch::kFloat);
+    autocast([] {
+      EXPECT_EQ(autocast(product_type), torch::kFloat);
+      set(true);
+      EXPECT_EQ(product_type(), low());
+    });
+  }).join();
+}
+
+TEST_P(OwnPrecision, ARecomputedBodySeesTheSwitchesOfItsFirstCall) {
+  std::thread([] {
+    const Tensor x = full({2, 2}, 0.5).requires_grad_();
+    std::vector<torch::Dtype> types;
+    const auto body = [&](const Tensor& input) {
+      return autocast([&] {
+        types.push_back(product_type());
+        return input.mm(input);
+      });
+    };
+    set(true);
+    const Tensor y = checkpoint(body, x);
+    set(false);
+    y.sum().backward();
+    EXPECT_THAT(types, testing::ElementsAre(low(), low()));
+  }).join();
 }
 
 TEST_P(OwnPrecision, ASwitchLastsUntilItsRegionEnds) {
@@ -74,7 +105,8 @@ TEST_P(OwnPrecision, FromACaptureOnTheRunIsPlainFp32) {
 
 TEST_P(OwnPrecision, ACaptureThatCouldNotBeReplayedIsRefused) {
   const auto refused = [](const char* reason) {
-    EXPECT_THAT([] { prepare_capture(0); }, testing::ThrowsMessage<Error>(testing::HasSubstr(reason)));
+    EXPECT_THAT([] { prepare_capture(0); },
+                testing::ThrowsMessage<Error>(testing::HasSubstr(reason)));
   };
   autocast([&] { refused("a region is open"); });
   const auto layer = on_device(nn::Linear(4, 4));

@@ -5,7 +5,7 @@
 namespace mezzo {
 
 /// If the converted code would not compile, finds the first edit that breaks
-/// it, and gives that edit's site an obstacle. Returns whether there is reason
+/// it, and rules that edit out. Returns whether there is reason
 /// to plan again.
 bool ruleOutBrokenEdit(llvm::ArrayRef<Finding> Findings, Project &Sources);
 

@@ -177,11 +177,17 @@ Error Project::checkCompilesWith(const Contents &Converted) {
 bool Project::obstruct(const Site &Subject, const std::string &Obstacle) {
   if (!Subject.Obstacle.empty())
     return false;
+  const bool HasOtherForm = Subject.getIf<site::Wrappable>() &&
+                            !Subject.has(&site::Wrappable::AvoidsLambda);
   for (FileFacts &File : Facts)
     for (Function &Defined : File.Functions)
       for (Site &Each : Defined.Sites)
-        if (Each.Where == Subject.Where && Each.hasKindOf(Subject))
-          Each.Obstacle = Obstacle;
+        if (Each.Where == Subject.Where && Each.hasKindOf(Subject)) {
+          if (HasOtherForm)
+            Each.get<site::Wrappable>().AvoidsLambda = true;
+          else
+            Each.Obstacle = Obstacle;
+        }
   return true;
 }
 

@@ -49,7 +49,8 @@ public:
                                           llvm::StringRef OnlySource = "");
   llvm::Error checkCompilesWith(const Contents &Converted);
 
-  /// Rules out edits of the site's text. Returns false if they were already.
+  /// Rules out a lambda around the site, and the next time any edit of its
+  /// text. Returns false if nothing was left to rule out.
   bool obstruct(const Site &Subject, const std::string &Obstacle);
 
 private:

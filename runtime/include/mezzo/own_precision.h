@@ -10,9 +10,9 @@
 
 namespace mezzo {
 
-/// In place of `at::autocast::set_autocast_enabled` and its older forms. Regions decide where 16
-/// bits start, so outside them this only remembers the value. Inside one, `false` means fp32 until
-/// the next `true`, or until that region ends.
+/// In place of `at::autocast::set_autocast_enabled` and its older forms. Once a thread has turned a
+/// switch on, regions that it opens with all of them off start in fp32. Inside a region, `false`
+/// means fp32 until the next `true`, or until that region ends.
 MEZZO_API void set_autocast_enabled(c10::DeviceType device, bool enabled);
 
 inline void set_autocast_enabled(bool enabled) { set_autocast_enabled(c10::kCUDA, enabled); }

@@ -1,5 +1,6 @@
 #include "mezzo/autocast.h"
 #include "api/context.h"
+#include "autocast/own_switches.h"
 #include "autocast/region.h"
 #include "autocast/upcast.h"
 #include "env/profiler.h"
@@ -13,7 +14,11 @@ RegionGuard::RegionGuard(RegionMode mode, SourceLine line) {
   Context& context = current_context();
   static_assert(sizeof(autocast::Region) <= sizeof(region_) &&
                 alignof(autocast::Region) <= alignof(void*));
+  const bool starts_off = autocast::current_mode() == RegionMode::off
+                              ? autocast::thread_own_switches().asks_for_fp32()
+                              : autocast::is_switched_off();
   new (region_.data()) autocast::Region(context, mode, line);
+  if (starts_off) autocast::switch_region(/*lowers=*/false);
   if (env::profiler == nullptr) return;
   env::profiler->begin_phase(mode != RegionMode::off ? std::optional(env::Phase::forward)
                                                      : std::nullopt);

@@ -56,8 +56,8 @@ thread_local Idleness idleness;
 
 thread_local int observed_depth = 0;
 
-/// The depth of the region that switch_region() has turned to fp32, or 0.
-thread_local int switched_depth = 0;
+/// The depths of the open regions that switch_region() has turned to fp32.
+thread_local std::vector<int> switched_depths;
 
 void set_keys(Context& context, RegionMode mode) {
   compat::ThreadKeys keys = compat::thread_keys();
@@ -117,11 +117,18 @@ RegionMode current_mode() {
                                                                  : RegionMode::off;
 }
 
+bool is_switched_off() {
+  return !switched_depths.empty() && switched_depths.back() == thread_state.depth;
+}
+
 void switch_region(bool lowers) {
-  if (lowers ? switched_depth != thread_state.depth : thread_state.mode != RegionMode::lowered)
-    return;
+  if (lowers ? !is_switched_off() : thread_state.mode != RegionMode::lowered) return;
   thread_state.mode = lowers ? RegionMode::lowered : RegionMode::fp32;
-  switched_depth = lowers ? 0 : thread_state.depth;
+  if (lowers) {
+    switched_depths.pop_back();
+  } else {
+    switched_depths.push_back(thread_state.depth);
+  }
 }
 
 SourceLine current_region_line() {
@@ -220,7 +227,7 @@ Region::~Region() {
   if (stopwatch_ != nullptr) stopwatch_->stop();
   observed_depth -= is_observed_ ? 1 : 0;
   if (!active_) return;
-  if (switched_depth == thread_state.depth) switched_depth = 0;
+  if (is_switched_off()) switched_depths.pop_back();
   thread_state = {outer_mode_, outer_line_, outer_graph_task_, outer_evaluates_in_fp32_,
                   thread_state.depth - 1};
   compat::ThreadKeys keys = compat::thread_keys();

@@ -52,6 +52,7 @@ RegionMode current_mode();
 
 /// Turns the innermost region to fp32, or back. A region that opened in fp32 stays so.
 void switch_region(bool lowers);
+bool is_switched_off();
 
 /// Where the innermost region was opened. Outside regions, the line's `file` is null.
 SourceLine current_region_line();

@@ -64,6 +64,8 @@ bool RandomState::replay(c10::function_ref<void()> body) const {
 CallSite::CallSite(Context& context, const std::vector<at::Tensor>& tensors)
     : context_(env::share(context)),
       mode_(autocast::current_mode()),
+      is_switched_off_(autocast::is_switched_off()),
+      switches_(autocast::thread_own_switches()),
       line_(autocast::current_region_line()),
       cursor_(autocast::thread_site_cursor()),
       random_(tensors) {}
@@ -71,10 +73,15 @@ CallSite::CallSite(Context& context, const std::vector<at::Tensor>& tensors)
 bool CallSite::enter(c10::function_ref<void()> body) const {
   const env::ContextScope scope(*context_);
   const c10::AutoGradMode with_gradients(true);
-  const autocast::Region region(*context_, mode_, line_);
+  const autocast::Region region(*context_, is_switched_off_ ? RegionMode::lowered : mode_, line_);
+  if (is_switched_off_) autocast::switch_region(/*lowers=*/false);
+  const autocast::OwnSwitches outer_switches =
+      std::exchange(autocast::thread_own_switches(), switches_);
   const autocast::SiteCursor outer_cursor = std::exchange(autocast::thread_site_cursor(), cursor_);
-  const auto put_back =
-      c10::make_scope_exit([&] { autocast::thread_site_cursor() = outer_cursor; });
+  const auto put_back = c10::make_scope_exit([&] {
+    autocast::thread_site_cursor() = outer_cursor;
+    autocast::thread_own_switches() = outer_switches;
+  });
   // Even with no region, the ops must be seen for BufferUndo to learn of their writes.
   const autocast::VisibleOps seen(*context_, /*is_needed=*/true);
   return random_.replay(body);

@@ -8,6 +8,7 @@
 #include <memory>
 #include <vector>
 
+#include "autocast/own_switches.h"
 #include "autocast/precision/sites.h"
 #include "mezzo/autocast.h"
 
@@ -53,6 +54,8 @@ class CallSite {
  private:
   std::shared_ptr<Context> context_;
   RegionMode mode_;
+  bool is_switched_off_;
+  autocast::OwnSwitches switches_;
   SourceLine line_;
   autocast::SiteCursor cursor_;
   RandomState random_;

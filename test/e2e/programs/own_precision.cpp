@@ -40,9 +40,9 @@ struct Scaler {
 
 struct Net : TwoLayers {
   Tensor forward(const Tensor& x) {
-    const Tensor hidden = first(x).tanh();
+    const Tensor hidden = first(x).tanh() * torch::ones({1});  // fp32 under any autocast
     const Autocast off(false);
-    return last(hidden.to(torch::kFloat));
+    return last(hidden);
   }
 };
 

@@ -1,4 +1,4 @@
-// Outside regions, the uses of a parameter and of its gradient are marked.
+// Outside regions, the uses of a 16-bit parameter are marked.
 // RUN: %fixes
 #include "net.h"
 
@@ -14,15 +14,22 @@ struct Model : nn::Module {
   // FIX-NEXT: { return fc(x) * *mezzo::weight(gain).data_ptr<float>(); }
   Tensor keep(Tensor x) { kept = gain.t() * 2; return fc(x) * gain; }
   // FIX-NEXT: { kept = mezzo::weight(gain).t() * 2; return fc(x) * gain; }
+  std::vector<Tensor> both(Tensor x) { return {fc(x), gain}; }
   Tensor penalty() { return gain.pow(2).sum(); }
-  // FIX-NEXT: { return mezzo::weight(gain).pow(2).sum(); }
+  // FIX: { return mezzo::weight(gain).pow(2).sum(); }
 };
 
 void follow(Tensor& average, const Tensor& weight) { average.mul_(0.99).add_(weight, 0.01); }
 // WARN: :[[@LINE-1]]:78: warning: a parameter must be whole and fp32 here; wrap it in 'mezzo::weight' [mezzo-scale-backward]
 // FIX: { average.mul_(0.99).add_(mezzo::weight(weight), 0.01); }
 
-void train(Model& model, optim::SGD& optimizer, Tensor x, Tensor average) {
+void train(Tensor x, Tensor average) {
+  Model model;
+  model.to(torch::kHalf);
+  optim::SGD optimizer(model.parameters(), 0.1);
+  auto results = model.both(x);
+  results[0].squeeze().exp();
+  // FIX: {{^}}  results[0].squeeze().exp();
   (model.forward(x).sum() + model.peek(x) + model.keep(x) + model.penalty()).backward();
   int64_t count = 0;
   torch::serialize::OutputArchive archive;
@@ -30,9 +37,7 @@ void train(Model& model, optim::SGD& optimizer, Tensor x, Tensor average) {
     count += p.numel();
     // FIX: count += p.numel();
     p.grad().clamp_(-1, 1);
-    // FIX-NEXT: mezzo::gradient(p).clamp_(-1, 1);
-    p.mutable_grad() = p.grad() / 2;
-    // FIX-NEXT: mezzo::mutable_gradient(p) = mezzo::gradient(p) / 2;
+    // FIX-NEXT: p.grad().clamp_(-1, 1);
     follow(average, p);
     archive.write("p", torch::zeros(p.sizes(), p.options())), archive.write("q", p);
     // FIX: torch::zeros(p.sizes(), mezzo::weight(p).options())), archive.write("q", mezzo::weight(p));

@@ -9,5 +9,5 @@ int main() {
   // FIX: mezzo::checked_backward(mezzo::autocast([&] { return net(torch::ones({2})); }).sum());
   torch::NoGradGuard guard;
   for (auto& p : net->parameters()) p -= 0.1 * p.grad();
-  // FIX: mezzo::weight(p) -= 0.1 * mezzo::gradient(p);
+  // FIX: for (auto& p : net->parameters()) p -= 0.1 * p.grad();
 }

@@ -178,7 +178,8 @@ void run() {
 // It is a struct of tensors, which the program updates by hand.
 namespace plain_tensors {
 struct Net {
-  std::vector<Tensor> weights{(0.4 * torch::randn({4, 8})).requires_grad_(), torch::zeros({8, 2}, torch::requires_grad())};
+  std::vector<Tensor> weights{(0.4 * torch::randn({4, 8})).requires_grad_(),
+                              torch::zeros({8, 2}, torch::requires_grad())};
 
   Tensor predict(const Tensor& x) { return x.mm(weights[0]).tanh().mm(weights[1]); }
 };

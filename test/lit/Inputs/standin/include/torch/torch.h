@@ -23,6 +23,7 @@ public:
   Tensor sum() const;
   void backward() const;
 };
+Tensor operator+(const Tensor& left, const Tensor& right);
 } // namespace at
 
 namespace torch {
