@@ -1,6 +1,6 @@
 # Ordinary fp32 LibTorch programs, and one written against the engine, as a project of their own.
-# To try mezzo on a copy of this folder:
-#   cmake -B build -G Ninja -DCMAKE_PREFIX_PATH=MEZZO_PREFIX
+# To try mezzo on a copy of this folder, in the shell of the README's quick start:
+#   cmake -B build
 #   mezzo-tidy -p build --fix convnet/train.cpp && cmake --build build --target convnet
 # tutorial/ is a project by itself, which the README and docs/tutorial.md use.
 cmake_minimum_required(VERSION 3.25)

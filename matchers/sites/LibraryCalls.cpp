@@ -130,7 +130,8 @@ const Site *LibraryCalls::recordHint(OpKind Op, const CallExpr &Call,
     return &Facts.add(site::Trainable(), Range);
   if (isNamedAnyOf(Callee, {"elu", "gelu", "leaky_relu", "mish", "relu",
                             "sigmoid", "silu", "softmax", "tanh"}))
-    Facts.add(site::Activation(), Range, Inputs);
+    return &Facts.add(site::Activation(), Range,
+                      through(FlowKind::Widened, Inputs));
   if (Op == OpKind::Convert && File.Torch.dtypeIn(Call) == "Float")
     return &Facts.add(site::Upcast(), Range, Inputs);
   if (isNamedAnyOf(Callee, {"affine_grid", "atan2", "cholesky", "cos", "cross",

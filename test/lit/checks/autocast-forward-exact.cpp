@@ -1,8 +1,10 @@
-// Positions, angles and geometry stay in fp32, and the rest of the model does not.
+// Angles and geometry stay in fp32, and the rest of the model does not.
 // RUN: %fixes
 // RUN: FileCheck %s --check-prefix=SUMMARY --implicit-check-not="wrap it in" < %t.summary
 // SUMMARY: kept exact inside a model:
-// SUMMARY: this call of 'Linear' reads positions, which 16 bits would round{{$}}
+// SUMMARY: this call of 'mm' gives angles or a matrix to invert, which 16 bits would spoil{{$}}
+// A region judges positions at run time, but casts cannot.
+// RUN: %tidy_casts %s -- %flags | FileCheck %s --check-prefix=CASTS
 #include "net.h"
 
 Tensor project(const Tensor& points, const Tensor& pose) { return points.matmul(pose); }
@@ -20,8 +22,8 @@ struct Model : nn::Module {
   }
   Tensor forward(Tensor x, Tensor pose) {
     auto when = time(steps / 10);
-    // WARN: :[[@LINE-1]]:17: warning: this call of 'Linear' reads positions
-    // FIX: auto when = mezzo::fp32([&] { return time(steps / 10); });
+    // CASTS: :[[@LINE-1]]:17: warning: this call of 'Linear' reads positions
+    // FIX: auto when = time(steps / 10);
     auto features = (6.28 * project(x, pose).mm(waves)).sin();
     // WARN: :[[@LINE-1]]:29: warning: this call of 'mm' gives angles
     // FIX-NEXT: auto features = (6.28 * mezzo::fp32([&] { return project(x, pose).mm(waves); })).sin();
@@ -37,9 +39,20 @@ struct Model : nn::Module {
 
 int main() {
   Model model;
-  model.forward(torch::ones({2}), torch::eye(2));
+  optim::SGD optimizer(model.parameters(), 0.1);
+  model.forward(torch::ones({2}), torch::eye(2)).sum().backward();
+  optimizer.step();
   // A toy's input is no position inside a model.
   Net net;
   net(torch::linspace(-1, 1, 8).view({4, 2}));
   // FIX: {{^}}  mezzo::autocast([&] { return net(torch::linspace(-1, 1, 8).view({4, 2})); });
 }
+
+struct Polar : nn::Module {
+  Tensor waves = register_parameter("waves", torch::randn({2, 2}));
+  Tensor forward(Tensor x) { return x.mm(waves).cos(); }
+};
+
+Tensor turn(Polar& polar, Tensor x) { return polar.forward(x); }
+// WARN: :[[@LINE-1]]:46: warning: {{.*}} stays in fp32: all of its products must be exact
+// FIX: { return polar.forward(x); }

@@ -12,7 +12,7 @@ struct Rotary : nn::Module {
   Tensor forward(Tensor x) {
     auto positions = torch::arange(x.size(0), x.options());
     auto angles = torch::einsum("i,j->ij", {positions, frequencies});
-    // WARN: :[[@LINE-1]]:19: warning: this call of 'einsum' reads positions
+    // WARN: :[[@LINE-1]]:19: warning: this call of 'einsum' gives angles
     // FIX: auto angles = mezzo::fp32([&] { return torch::einsum("i,j->ij", {positions, frequencies}); });
     auto h = net(x) * angles.cos();
     return h.to(torch::kFloat).t().mm(h).mm(h);

@@ -15,8 +15,7 @@ at::Half serve_half(torch::jit::Module half, Tensor x, bool is_on_gpu) {
 }
 
 Tensor serve_float(torch::jit::Module full, Tensor y) {
-  const Tensor widened = y.to(torch::kHalf).to(torch::kFloat);
-  return full.forward({widened}).toTensor();
+  return full.forward({y}).toTensor();
   // WARN: :[[@LINE-1]]:10: warning: this call of 'jit::Module' can run in 16 bits
-  // FIX: return mezzo::autocast([&] { return full.forward({widened}); })
+  // FIX: return mezzo::autocast([&] { return full.forward({y}); })
 }

@@ -27,7 +27,7 @@ void library_modules(nn::Sequential stack, nn::AnyModule slot, nn::LSTM lstm, nn
   // FIX: auto [states, last] = mezzo::autocast([&] { return lstm(x); });
   lstm(states, last);
   // WARN: :[[@LINE-1]]:3: warning:
-  // FIX: mezzo::autocast([&, &states = states, &last = last] { return lstm(states, last); });
+  // FIX: mezzo::autocast().around(lstm(states, last));
 }
 
 Tensor helper(Net& net, const Tensor& x) { return net(x); }
@@ -77,15 +77,15 @@ Tensor through_a_base(Interface& model, Tensor x) { return model.run(x); }
 template <class Model, class... Inputs>
 auto evaluate(Model& model, Inputs&&... inputs) { return model(std::forward<Inputs>(inputs)...); }
 // WARN: :[[@LINE-1]]:58: warning:
-// FIX: { return mezzo::autocast([&] { return model(std::forward<Inputs>(inputs)...); }); }
+// FIX: { return mezzo::autocast().around(model(std::forward<Inputs>(inputs)...)); }
 
 void templates_lambdas_and_macros(Net net, nn::Linear linear, Tensor x) {
   evaluate(net, x), evaluate(linear, x);
   // FIX: {{^}}  evaluate(net, x), evaluate(linear, x);
   std::thread([&](auto model) { model->forward(x); }, net).join();
   // WARN: :[[@LINE-1]]:33: warning:
-  // FIX: std::thread([&](auto model) { mezzo::autocast([&] { return model->forward(x); }); }, net).join();
+  // FIX: std::thread([&](auto model) { mezzo::autocast().around(model->forward(x)); }, net).join();
   TORCH_CHECK(net(x).dim() == 2, "wrong shape");
   // WARN: :[[@LINE-1]]:15: warning:
-  // FIX: TORCH_CHECK(mezzo::autocast([&] { return net(x); }).dim() == 2, "wrong shape");
+  // FIX: TORCH_CHECK(mezzo::autocast().around(net(x)).dim() == 2, "wrong shape");
 }

@@ -64,6 +64,6 @@ int main() {
   for (auto& example : *loader) wide(example.data);
   // WARN: :[[@LINE-1]]:33: warning: 'Linear' will throw: its weights are Float, but its input is Double
   const auto later = [&] { return torch::binary_cross_entropy(narrow(half).sigmoid(), first); };
-  // WARN: :[[@LINE-1]]:35: warning: 'binary_cross_entropy' will throw
+  // WARN: :[[@LINE-1]]:63: warning: 'binary_cross_entropy' will throw
   later();
 }

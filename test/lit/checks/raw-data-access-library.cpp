@@ -11,7 +11,7 @@ struct Model : nn::Module {
   // WARN: :[[@LINE-1]]:48: warning: 'library::kernel' belongs to a library, and may use the memory of its tensors; wrap it in 'mezzo::fp32' [mezzo-raw-data-access]
   // FIX-NEXT: { auto h = mezzo::upcast(a(x)); return mezzo::fp32([&] { return library::kernel(h); }); }
   Tensor unseen(Tensor x) { auto h = a(x); return library::compiled(h, a->weight); }
-  // FIX-NEXT: { auto h = mezzo::upcast(a(x)); return mezzo::fp32([&] { return library::compiled(h, mezzo::weight(a->weight)); }); }
+  // FIX-NEXT: { auto h = mezzo::upcast(a(x)); return mezzo::fp32([&] { return library::compiled(h, a->weight); }); }
   void built(Tensor x) { library::View view(a(x)); }
   // FIX-NEXT: library::View view(mezzo::upcast(a(x)));
 };

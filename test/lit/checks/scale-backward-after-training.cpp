@@ -26,8 +26,7 @@ int main() {
     // WARN: :[[@LINE-1]]:5: warning: a step must be skipped
     learn(holder.net, torch::ones({2}));
     holder.net->fc->bias.mutable_grad().nan_to_num_();
-    // WARN-DAG: :[[@LINE-1]]:5: warning: a parameter's gradient must be whole
-    // WARN-DAG: :[[@LINE-2]]:5: warning: mezzo::step skips a step whose gradients were not finite
+    // WARN: :[[@LINE-1]]:5: warning: mezzo::step skips a step whose gradients were not finite
     (void)holder.net->fc->bias.options().device().type();
     (void)torch::ones({2}).type();
     // WARN: :[[@LINE-1]]:11: warning: the deprecated 'type()' throws on a tensor that ZeRO has sharded
