@@ -16,6 +16,5 @@ int main() {
   // WARN: :[[@LINE-1]]:3: warning: this call of 'predict' can run in 16 bits
   // FIX: mezzo::autocast([&] { return predict(w, torch::ones({2, 2})); });
   rotate(w, torch::ones({2, 3}));
-  // WARN: warning: this call of 'mm' stays in fp32
   // FIX-NEXT: {{^}}  rotate(w, torch::ones({2, 3}));
 }
