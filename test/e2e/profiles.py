@@ -62,6 +62,6 @@ class Trace:
             stack.append(each)
 
     def named(self, name):
-        found = [each for each in self.slices if each["name"] == name]
+        found = [each for each in self.slices if each["name"].partition(": ")[0] == name]
         assert found, name
         return found

@@ -45,7 +45,7 @@ def test_without_debug_information_it_names_layers_and_functions(auditor):
         assert_profiles_layers(audit, precision, "0", "2")
         profile = audit.profile(precision)
         (loss,) = [each for each in profile["ops"] if each["op"] == "mse_loss"]
-        assert loss["place"].startswith("loss_of(") and phases_of(loss) == {"forward", "backward"}
+        assert loss["place"] == "loss_of()" and phases_of(loss) == {"forward", "backward"}
         losses = [(step["step"], step["loss"]) for step in profile["steps"]]
         assert losses == [(step, run["steps"][step - 1]["loss"]) for step in [3, 4, 5]]
 
@@ -102,6 +102,7 @@ def test_deferred_work_is_charged_to_the_ops_that_deferred_it(auditor):
         if each["parents"][:3] == ["forward", "down", "addmm"]
     ]
     assert shares and all(lines >= {at("sin"), at("tanh")} for lines in shares)
+    assert any({"sin", "tanh"} <= set(each["name"].replace(",", "").split()) for each in kernels)
     timed = [each for each in kernels if each["step"]["args"]["timed"]]
     owed = sum(
         each["dur"] / len(owners)
@@ -129,6 +130,28 @@ def test_the_peak_has_exactly_the_tensors_that_are_alive(auditor):
     layers = {row["layer"]: row["phases"] for row in profile["layers"]}
     assert (layers["up"]["other"]["bytes"], layers["up"]["update"]["bytes"]) == (up, 2 * up)
     assert layers["down"]["other"]["bytes"] == down
+
+
+@pytest.mark.full
+@pytest.mark.uses(PROFILED)
+def test_it_names_a_step_whose_peak_is_unusual(auditor):
+    audit = auditor(PROFILED, "one_spike", options=BF16, steps=5)
+    for precision in ["fp32", "bf16"]:
+        assert f"The memory of {precision} is that of step 4," in audit.stdout
+        assert row_at(audit.profile(precision), "spike")["bytes"] == 50_000_000
+
+
+@pytest.mark.full
+@pytest.mark.uses(PROFILED)
+def test_the_terminal_sums_the_lines_that_it_leaves_out(auditor):
+    audit = auditor(PROFILED, "plain", options=BF16, steps=4)
+    tables = audit.stdout[audit.stdout.index("whole step") :].split("\n\n")
+    rows = tables[2].splitlines()
+    places = {row["place"] for each in ["fp32", "bf16"] for row in audit.profile(each)["places"]}
+    assert len(rows) == 5 and rows[-1].startswith(f"({len(places) - 4} more)")
+    units = {"B": 1, "KiB": 2**10, "MiB": 2**20}
+    shown = sum(float(row.split()[-2]) * units[row.split()[-1]] for row in rows)
+    assert shown == pytest.approx(audit.profile("bf16")["bytes"], rel=0.01)
 
 
 @pytest.mark.full

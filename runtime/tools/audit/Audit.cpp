@@ -138,6 +138,7 @@ static Profile profileOf(const Options &Asked, const std::string &Type,
   Request.steps = std::min(static_cast<int>(Real.Steps.size()), MostSteps);
   Request.profiles_after = std::min(FirstSteps, Request.steps - 1);
   Profile Made;
+  Made.Type = Type;
   if (Request.profiles_after < 1) {
     Made.Notes.push_back(
         text(Type, " has no profile, which needs at least two steps."));

@@ -37,7 +37,7 @@ figure { margin: 0 } figcaption { font-weight: 600 } svg text { font-size: 12px;
 .curve.again, .curve.matched { stroke-dasharray: 2 5 } .legend .again, .legend .matched { border-top-style: dotted }
 .matched { color: #a5c } .bf16 { color: #2678d8 } .fp16 { color: #e8710a }
 .split { display: inline-flex; width: 70px; height: .8em; margin-left: .5em; background: #8882 }
-.split i { background: currentColor }
+.split i { background: currentColor } .phases { text-align: left } .phases i { border-top-width: .8em }
 .forward { color: #2678d8 } .backward { color: #e8710a } .update { color: #2a8c4a } .other { color: #999 }
 </style></head><body>
 )";
@@ -226,25 +226,28 @@ static std::string splitCell(const std::string &Figure, const Amounts &Parts,
   return text("<td>", Figure, "<span class='split'>", Bar, "</span></td>");
 }
 
-/// Bars in different columns have the same scale.
+/// Each column of times has its own scale, since an emulated type would flatten
+/// the others.
 static std::string costTable(const std::string &Heading,
-                             const std::vector<NamedProfile> &Profiles,
+                             const std::vector<const Profile *> &Profiles,
                              const std::vector<CostRow> &Rows) {
-  double Longest = 0, Largest = 0;
+  std::vector<double> Longest(Profiles.size());
+  double Largest = 0;
   for (const CostRow &Row : Rows)
-    for (const Cost &Each : Row.Costs) {
-      Longest = std::max(Longest, Each.seconds());
-      Largest = std::max(Largest, static_cast<double>(Each.bytes()));
+    for (size_t I = 0; I < Profiles.size(); ++I) {
+      Longest[I] = std::max(Longest[I], Row.Costs[I].seconds());
+      Largest = std::max(Largest, static_cast<double>(Row.Costs[I].bytes()));
     }
   std::vector<std::string> Headings{Heading};
   for (const char *Measure : {" time", " memory"})
-    for (const NamedProfile &Each : Profiles)
-      Headings.push_back(Each.Name + Measure);
+    for (const Profile *Each : Profiles)
+      Headings.push_back(Each->Type + Measure);
   std::string Body;
   for (const CostRow &Row : Rows) {
     Body += "<tr>" + cell(Row.Name);
-    for (const Cost &Each : Row.Costs)
-      Body += splitCell(duration(Each.seconds()), Each.Seconds, Longest);
+    for (size_t I = 0; I < Profiles.size(); ++I)
+      Body += splitCell(duration(Row.Costs[I].seconds()), Row.Costs[I].Seconds,
+                        Longest[I]);
     for (const Cost &Each : Row.Costs)
       Body += splitCell(byteCount(Each.bytes()), Each.Bytes, Largest);
     Body += "</tr>\n";
@@ -253,7 +256,7 @@ static std::string costTable(const std::string &Heading,
 }
 
 static std::string profileSection(const Report &Audit) {
-  const std::vector<NamedProfile> Profiles = profilesOf(Audit);
+  const std::vector<const Profile *> Profiles = profilesOf(Audit);
   std::string Body;
   for (const std::string &Note : notesOnProfiles(Audit))
     Body += text("<p class='text doubt'>", escaped(Note), "</p>\n");
@@ -264,11 +267,16 @@ static std::string profileSection(const Report &Audit) {
                   costTable(Noun, Profiles, Rows),
                   IsOpen && Rows.size() <= MostOpenRows);
   };
+  std::string Legend;
+  for (const char *Phase : PhaseNames)
+    Legend += text("<span><i class='", Phase, "'></i>", Phase, "</span> ");
   if (!Profiles.empty())
     Body += text("<p class='dim'>The time of one step, and the tensors that "
                  "are alive at the peak, under the code that allocated them. "
                  "A backward op counts under its forward op. Each table adds "
-                 "up to the whole step.</p>\n",
+                 "up to the whole step. Each column of times has its own "
+                 "scale.</p>\n<p class='legend phases'>",
+                 Legend, "</p>\n",
                  costTable("phase", Profiles, phaseRows(Profiles)),
                  Fold("layer", layerRows(Profiles), true),
                  Fold("source line", lineRows(Profiles), true),

@@ -32,17 +32,58 @@ static bool isLibraryFunction(const std::string &Mangled) {
   });
 }
 
-static std::string demangled(const std::string &Name) {
+/// Keeps one "()" of each outermost pair, and nothing of "<>" and "[]". Empty
+/// if the brackets do not pair up.
+static std::string withoutArguments(const std::string &Signature) {
+  constexpr std::string_view Operator = "operator";
+  std::string Short;
+  int Depth = 0;
+  for (size_t I = 0; I < Signature.size(); ++I) {
+    const char Each = Signature[I];
+    if (Signature.compare(I, Operator.size(), Operator) == 0) {
+      const size_t End =
+          std::min(Signature.find_first_not_of("<>-=[]", I + Operator.size()),
+                   Signature.size());
+      if (Depth == 0)
+        Short.append(Signature, I, End - I);
+      I = End - 1;
+    } else if (Each == '(' || Each == '<' || Each == '[') {
+      if (Depth++ == 0 && Each == '(')
+        Short += "()";
+    } else if (Each == ')' || Each == '>' || Each == ']') {
+      --Depth;
+    } else if (Depth == 0) {
+      Short += Each;
+    }
+  }
+  return Depth == 0 ? Short : "";
+}
+
+/// As in "Net::forward()". A whole signature can be wider than a terminal.
+static std::string functionName(const std::string &Symbol) {
   const std::unique_ptr<char, void (*)(void *)> Plain(
-      Name.rfind("_Z", 0) == 0
-          ? abi::__cxa_demangle(Name.c_str(), nullptr, nullptr, nullptr)
+      Symbol.rfind("_Z", 0) == 0
+          ? abi::__cxa_demangle(Symbol.c_str(), nullptr, nullptr, nullptr)
           : nullptr,
       std::free);
-  std::string Text = Plain ? Plain.get() : Name;
+  // The compiler's copies of a function end as in ".cold".
+  if (!Plain)
+    return Symbol.substr(0, Symbol.find('.'));
+  std::string Signature = Plain.get();
   constexpr std::string_view Anonymous = "(anonymous namespace)::";
-  for (size_t At = 0; (At = Text.find(Anonymous)) != std::string::npos;)
-    Text.erase(At, Anonymous.size());
-  return Text;
+  for (size_t At = 0; (At = Signature.find(Anonymous)) != std::string::npos;)
+    Signature.erase(At, Anonymous.size());
+  // The other words are a template's return type and qualifiers.
+  std::istringstream Words(withoutArguments(Signature));
+  std::string Name;
+  for (std::string Word; Words >> Word;)
+    if (Word.rfind("const::", 0) == 0)
+      Name += Word.substr(Word.find(':'));
+    else if (Word.find('(') != std::string::npos)
+      Name = Word;
+  const bool IsWhole = Name.find("operator") != std::string::npos ||
+                       Signature.find("operator ") == std::string::npos;
+  return IsWhole && Name.find_first_not_of("()") == 0 ? Name : Signature;
 }
 
 namespace {
@@ -105,11 +146,12 @@ void Places::read(const std::string &Binary,
     if (Own != Frames.end()) {
       Known[{Binary, Address}] = {
           Own->Line > 0 ? sourceLine(Own->File, Own->Line) : "",
-          Own->Function == "??" ? FileName : demangled(Own->Function), Binary};
+          Own->Function == "??" ? FileName : functionName(Own->Function),
+          Binary};
     } else if (Outermost == "main" || (Outermost.rfind("_Z", 0) == 0 &&
                                        !isLibraryFunction(Outermost))) {
       // The program's own function has a library's line, so a frame is missing.
-      Known[{Binary, Address}] = {"", demangled(Outermost), Binary};
+      Known[{Binary, Address}] = {"", functionName(Outermost), Binary};
       Misread.insert(Binary);
     }
   }

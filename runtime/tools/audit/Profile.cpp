@@ -64,29 +64,50 @@ static void addTimes(const record::Profile &Step, double Weight,
   }
 }
 
-static void addPeak(const Run &Recorded, std::vector<Cost> &ByOwner) {
-  std::vector<record::Holding> AtPeak;
-  int64_t Peak = -1;
-  for (const record::Step &Step : Recorded.Steps) {
-    std::vector<record::Holding> All = Step.profile.held;
-    All.insert(All.end(), Step.profile.changes.begin(),
-               Step.profile.changes.end());
-    int64_t Alive = 0;
-    size_t UpToPeak = 0;
-    for (size_t I = 0; I < All.size(); ++I) {
-      Alive += All[I].bytes;
-      if (Alive > Peak) {
-        Peak = Alive;
-        UpToPeak = I + 1;
-      }
+/// The allocations and releases up to the step's highest point.
+static std::vector<record::Holding> upToPeak(const record::Profile &Step) {
+  std::vector<record::Holding> All = Step.held;
+  All.insert(All.end(), Step.changes.begin(), Step.changes.end());
+  int64_t Alive = 0, Peak = 0;
+  size_t Count = 0;
+  for (size_t I = 0; I < All.size(); ++I) {
+    Alive += All[I].bytes;
+    if (Alive > Peak) {
+      Peak = Alive;
+      Count = I + 1;
     }
-    All.resize(UpToPeak);
-    if (UpToPeak > 0)
-      AtPeak = std::move(All);
   }
-  for (const record::Holding &Each : AtPeak)
+  All.resize(Count);
+  return All;
+}
+
+static void addPeak(Profile &Summed, std::vector<Cost> &ByOwner) {
+  const std::vector<record::Step> &Steps = Summed.Recorded.Steps;
+  std::vector<int64_t> Peaks(Steps.size());
+  for (size_t I = 0; I < Steps.size(); ++I)
+    for (const record::Holding &Each : upToPeak(Steps[I].profile))
+      Peaks[I] += Each.bytes;
+  const size_t Highest =
+      std::max_element(Peaks.begin(), Peaks.end()) - Peaks.begin();
+  if (Steps.empty() || Peaks[Highest] == 0)
+    return;
+  for (const record::Holding &Each : upToPeak(Steps[Highest].profile))
     ByOwner.at(Each.owner).Bytes.at(static_cast<size_t>(Each.phase)) +=
         Each.bytes;
+
+  // The times beside it are those of usual steps.
+  std::vector<int64_t> Alike;
+  for (size_t I = 0; I < Steps.size(); ++I)
+    if (Peaks[I] > 0 && Steps[I].optimizer == Steps[Highest].optimizer)
+      Alike.push_back(Peaks[I]);
+  std::sort(Alike.begin(), Alike.end());
+  const int64_t Usual = Alike[Alike.size() / 2];
+  if (Peaks[Highest] > Usual + Usual / 4)
+    Summed.Notes.push_back(text(
+        "The memory of ", Summed.Type, " is that of step ", Highest + 1,
+        ", which may include an evaluation or an accuracy check. A usual step "
+        "peaks at ",
+        byteCount(Usual), "."));
 }
 
 static std::vector<record::Owner> ownersIn(const Run &Recorded) {
@@ -125,8 +146,8 @@ static void noteMissingLines(Profile &Summed, const Places &Found) {
     else if (!Has)
       Summed.Notes.push_back(text(
           "'", nearby(Binary),
-          "' has no debug information, so the profile names its functions. "
-          "For source lines, compile it with -g and do not strip it."));
+          "' has no debug information, so the profile has none of its source "
+          "lines. Compile it with -g, and do not strip it."));
 }
 
 static void sumUpOne(Profile &Summed) {
@@ -135,7 +156,7 @@ static void sumUpOne(Profile &Summed) {
     Summed.Timed.insert(Step);
     addTimes(Summed.Recorded.Steps[Step].profile, Weight, ByOwner);
   }
-  addPeak(Summed.Recorded, ByOwner);
+  addPeak(Summed, ByOwner);
   for (size_t I = 0; I < ByOwner.size(); ++I) {
     if (ByOwner[I].seconds() == 0 && ByOwner[I].bytes() == 0)
       continue;

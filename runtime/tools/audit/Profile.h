@@ -40,6 +40,7 @@ struct Profile {
   /// Whether any step was profiled.
   bool exists() const { return !Timed.empty(); }
 
+  std::string Type;
   Run Recorded;
   /// By the run's numbers.
   std::vector<std::string> Names;
@@ -53,7 +54,7 @@ struct Profile {
   std::map<std::string, Cost> Lines;
   std::map<Owner, Cost> Ops;
 
-  /// What is missing from it and why, in sentences.
+  /// What is missing from it or unusual, in sentences.
   std::vector<std::string> Notes;
 };
 

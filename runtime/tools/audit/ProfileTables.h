@@ -5,13 +5,8 @@
 
 namespace mezzo::audit {
 
-struct NamedProfile {
-  std::string Name;
-  const Profile *Summed;
-};
-
 /// Those that have steps.
-std::vector<NamedProfile> profilesOf(const Report &Audit);
+std::vector<const Profile *> profilesOf(const Report &Audit);
 /// The notes of all profiles, each once.
 std::vector<std::string> notesOnProfiles(const Report &Audit);
 
@@ -22,12 +17,15 @@ struct CostRow {
 };
 
 /// The whole step, and then each phase.
-std::vector<CostRow> phaseRows(const std::vector<NamedProfile> &Profiles);
+std::vector<CostRow> phaseRows(const std::vector<const Profile *> &Profiles);
 
 /// These are in the order of their largest share of any profile's time or
 /// memory.
-std::vector<CostRow> layerRows(const std::vector<NamedProfile> &Profiles);
-std::vector<CostRow> lineRows(const std::vector<NamedProfile> &Profiles);
-std::vector<CostRow> opRows(const std::vector<NamedProfile> &Profiles);
+std::vector<CostRow> layerRows(const std::vector<const Profile *> &Profiles);
+std::vector<CostRow> lineRows(const std::vector<const Profile *> &Profiles);
+std::vector<CostRow> opRows(const std::vector<const Profile *> &Profiles);
+
+/// The first \p Most rows, and one with the sum of the others.
+std::vector<CostRow> largestOf(std::vector<CostRow> Rows, size_t Most);
 
 } // namespace mezzo::audit

@@ -52,23 +52,23 @@ static std::string findingsOf(const TypeReport &Tested) {
 
 static std::string profileSummary(const Report &Audit) {
   constexpr size_t MostRows = 4;
-  const std::vector<NamedProfile> Profiles = profilesOf(Audit);
+  const std::vector<const Profile *> Profiles = profilesOf(Audit);
   std::vector<std::vector<std::string>> Table{
       {"time, and tensors at the peak"}};
-  for (const NamedProfile &Each : Profiles)
-    Table[0].insert(Table[0].end(), {Each.Name + " time", "memory"});
-  const auto Add = [&](const std::vector<CostRow> &Rows, size_t Most) {
-    for (size_t I = 0; I < std::min(Most, Rows.size()); ++I) {
-      auto &Cells = Table.emplace_back(1, Rows[I].Name);
-      for (const Cost &Each : Rows[I].Costs)
+  for (const Profile *Each : Profiles)
+    Table[0].insert(Table[0].end(), {Each->Type + " time", "memory"});
+  const auto Add = [&](const std::vector<CostRow> &Rows) {
+    for (const CostRow &Row : Rows) {
+      auto &Cells = Table.emplace_back(1, Row.Name);
+      for (const Cost &Each : Row.Costs)
         Cells.insert(Cells.end(),
                      {duration(Each.seconds()), byteCount(Each.bytes())});
     }
   };
-  Add(phaseRows(Profiles), 1 + PhaseNames.size());
+  Add(phaseRows(Profiles));
   for (const auto &Rows : {layerRows(Profiles), lineRows(Profiles)}) {
     Table.emplace_back();
-    Add(Rows, MostRows);
+    Add(largestOf(Rows, MostRows));
   }
   std::string Text = Profiles.empty() ? "" : aligned(Table, 1);
   for (const std::string &Note : notesOnProfiles(Audit))

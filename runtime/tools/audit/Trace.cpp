@@ -20,8 +20,8 @@ public:
   RunTracer(const Profile &Given, int Process, std::vector<std::string> &Into)
       : Summed(Given), Pid(Process), Events(Into) {}
 
-  void addRun(const std::string &Name) {
-    addLabel("process_name", 0, Name);
+  void addRun() {
+    addLabel("process_name", 0, Summed.Type);
     for (size_t I = 0; I < Summed.Recorded.Steps.size(); ++I)
       if (Summed.Recorded.Steps[I].profile.thread >= 0)
         addStep(I);
@@ -132,14 +132,27 @@ private:
     return Described;
   }
 
+  /// Deferred work is named with its ops, as in "fused kernel: sin, tanh".
+  std::string nameOf(const record::Slice &Slice) const {
+    const std::string &Name = Summed.Names.at(Slice.name);
+    if (Slice.kind != record::SliceKind::deferred)
+      return Name;
+    std::vector<std::string> Ops;
+    for (const int Number : Slice.owners) {
+      const std::string &Op = Summed.Owners.at(Number).Op;
+      if (!Op.empty() && std::find(Ops.begin(), Ops.end(), Op) == Ops.end())
+        Ops.push_back(Op);
+    }
+    return Ops.empty() ? Name : text(Name, ": ", joined(Ops, ", "));
+  }
+
   void addOp(const record::Slice &Slice) {
     TraceEvent Arguments = describe(Slice.owners.at(0));
     for (size_t I = 1; I < Slice.owners.size(); ++I)
       Arguments["shared_with"].push_back(describe(Slice.owners[I]));
     addSlice(Slice.thread,
              Slice.kind == record::SliceKind::deferred ? "deferred" : "op",
-             Summed.Names.at(Slice.name), Slice.begin, Slice.end,
-             std::move(Arguments));
+             nameOf(Slice), Slice.begin, Slice.end, std::move(Arguments));
   }
 
   void addMemory(const record::Profile &Step) {
@@ -178,8 +191,8 @@ std::string traceFile(const std::vector<std::string> &Events,
 std::string traceReport(const Report &Audit) {
   std::vector<std::string> Events;
   int Pid = 0;
-  for (const NamedProfile &Each : profilesOf(Audit))
-    RunTracer(*Each.Summed, ++Pid, Events).addRun(Each.Name);
+  for (const Profile *Each : profilesOf(Audit))
+    RunTracer(*Each, ++Pid, Events).addRun();
   return traceFile(Events, {{"command", joined(Audit.Command, " ")},
                             {"device", Audit.Reference.Real.Setup.device}});
 }

@@ -68,6 +68,11 @@ Tensor with_spike(Net& net, const Tensor& x) {
   return in_region(net, x);
 }
 
+Tensor with_one_spike(Net& net, const Tensor& x) {
+  static int step = 0;
+  return ++step == 4 ? with_spike(net, x) : in_region(net, x);
+}
+
 Tensor on_other_thread(Net& net, const Tensor& x) {
   Tensor result;
   std::thread([&] { result = in_region(net, x); }).join();
@@ -96,7 +101,7 @@ int main(int /*count*/, char** arguments) {
       {"plain", [] { train(in_region); }},        {"spike", [] { train(with_spike); }},
       {"thread", [] { train(on_other_thread); }}, {"custom", [] { train(with_custom_function); }},
       {"recomputed", [] { train(recomputed); }},  {"infers", [] { infer(6); }},
-      {"infers_once", [] { infer(1); }},
+      {"infers_once", [] { infer(1); }},          {"one_spike", [] { train(with_one_spike); }},
   };
   cases.at(arguments[1])();
 }
