@@ -53,8 +53,10 @@ Values recordOperands(OpKind Op, const CallExpr &Call, FunctionFacts &Facts) {
     Made.IsList = Facts.File.Types.holdsTensors(Type) && !isTensor(Type);
     Made.CanBeMarked = isTensor(Type) || (isTensorVector(Type) && !Writes);
     Made.IsReadRaw = Op == OpKind::Raw || Meaning == Api::AutogradApply;
+    // `index_put_` makes views, and rounds a number before any op sees it.
     Made.IsViewed = Op == OpKind::View || Op == OpKind::Select ||
-                    Op == OpKind::Other || Op == OpKind::Raw;
+                    Op == OpKind::Other || Op == OpKind::Raw ||
+                    isNamedAnyOf(calleeOf(Call), {"index_put_"});
     Made.IsParenthesised = isParenthesised(*Each.Value, Facts.File.Index);
     Site &Added = Facts.add(Made, Each.Value->getSourceRange(),
                             Facts.Walked.lookup(Each.Value));

@@ -146,13 +146,14 @@ std::vector<Decision> Fp32Needs::planUpcasts(const RegionPlan &Regions) const {
       AddBoundary(*Found);
 
   // Before an in-place op, a region itself turns a layer's result to fp32,
-  // unless a view shares its memory.
+  // unless a view shares its memory, as the state of a recurrent layer may.
   const ValueSet Viewed = Models.Flows.upstreamOf(
       [](const Site &Found) { return Found.has(&site::Operand::IsViewed); },
       FlowKind::Computed, [&](const Site &Found) { return endsSearch(Found); });
   const auto IsLeftToRegion = [&](const Site &Producer, CheckId Check) {
     return Check == CheckId::ConstantRange && !Context.Weights.UsesCasts &&
            Producer.is<site::Layer, site::Product>() &&
+           !Producer.has(&site::Wrappable::ReturnsSeveral) &&
            !Viewed.contains(Producer);
   };
 

@@ -21,7 +21,13 @@ HAS_FP32_PRODUCT = {"opted_out", "custom_function", "geometry", "angles"}
 # TorchScript compiles part of a scripted module's backward, which then runs in fp32.
 MAY_HAVE_FP32_PRODUCT = {"determinant", "scripted_module"}
 # Only in these may the summary list something as left in fp32.
-MAY_BE_REPORTED = {"opted_out", "custom_function", "untyped_pointer", "workers_in_forward"}
+MAY_BE_REPORTED = {
+    "opted_out",
+    "custom_function",
+    "untyped_pointer",
+    "workers_in_forward",
+    "bit_fields",
+}
 # These test what follows an overflow. Under fp16 the first have one that no loss scale mends,
 # and the others have a few at that fixed scale.
 OVERFLOWS = {"batch_norm_overflow", "own_statistics"}

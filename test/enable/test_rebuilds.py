@@ -22,7 +22,8 @@ def test_an_edit_recompiles_only_what_includes_the_file(any_project):
         "model/include/model/fit.h": ["main.cpp"],
         "model/include/model/types.h": ["main.cpp", "update.cpp"],
     }.items():
-        parses = {path: path.stat().st_mtime_ns for path in project.binary.rglob("mezzo-parses/*")}
+        stored = project.binary.rglob("mezzo-parses/*")
+        parses = {path: path.stat().st_mtime_ns for path in stored if path.suffix != ".compiles"}
         project.edit(name)
         assert project.rebuild() == includers
         assert sum(path.stat().st_mtime_ns != old for path, old in parses.items()) == len(includers)

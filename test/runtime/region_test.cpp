@@ -37,25 +37,17 @@ TEST_P(Region, AroundNeedsNoLambda) {
 }
 
 // mezzo-constant-range relies on this, and writes no upcast for such results.
-TEST_P(Region, AnInPlaceOpWidensTheResultOfAnyLayerOrProduct) {
+TEST_P(Region, AnInPlaceOpWidensTheResultOfALayerOrProduct) {
   const Tensor x = randn({3, 4, 4}), weight = parameter({4, 4});
   auto linear = on_device(nn::Linear(4, 4));
   auto conv = on_device(nn::Conv1d(4, 4, 1));
   auto norm = on_device(nn::BatchNorm1d(4));
-  auto gru = on_device(nn::GRU(nn::GRUOptions(4, 4).batch_first(true)));
-  auto lstm = on_device(nn::LSTM(4, 4));
-  auto cell = on_device(nn::LSTMCell(4, 4));
-  auto attention = on_device(nn::MultiheadAttention(4, 2));
   const std::map<std::string, std::function<Tensor()>> producers{
       {"linear", [&] { return linear(x); }},
       {"linear of a vector", [&] { return linear(x[0][0]); }},
       {"conv", [&] { return conv(x); }},
       {"unbatched conv", [&] { return conv(x[0]); }},
       {"norm", [&] { return norm(conv(x)); }},
-      {"gru", [&] { return std::get<0>(gru(x)); }},
-      {"lstm", [&] { return std::get<0>(lstm(x)); }},
-      {"lstm cell", [&] { return std::get<0>(cell(x[0])); }},
-      {"attention", [&] { return std::get<0>(attention(x, x, x)); }},
       {"matmul", [&] { return x.matmul(weight); }},
       {"batched matmul", [&] { return (x * weight).matmul(x.transpose(1, 2)); }},
       {"einsum", [&] { return torch::einsum("bij,jk->kbi", {x, weight}); }},

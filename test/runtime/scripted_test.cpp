@@ -81,9 +81,9 @@ def branch(self, h):
 
 def forked(self, x):
     h = torch.mm(x, self.first)
-    later = torch.jit.fork(self.branch, h)
+    later = fork(self.branch, h)
     beside = torch.mm(h, self.third)
-    return torch.mm(beside, self.first) + torch.mm(torch.jit.wait(later), self.third)
+    return torch.mm(beside, self.first) + torch.mm(torch.wait(later), self.third)
 )");
   const Tensor x = randn({8, 4});
   const Tensor wanted = module.run_method("forked", x).toTensor();

@@ -12,6 +12,7 @@
 #include "api/steps.h"
 #include "autocast/region.h"
 #include "env/device_value.h"
+#include "env/profiler.h"
 #include "mezzo/error.h"
 #include "mezzo/training.h"
 #include "session/deferred_clips.h"
@@ -131,6 +132,7 @@ std::variant<GradientNorm, Measure> clip_by_norm(detail::Context& context,
                                                  const std::vector<at::Tensor>& parameters,
                                                  double max_norm, double norm_type,
                                                  bool error_if_nonfinite) {
+  const detail::env::ProfiledScope profiled(detail::env::Phase::step);
   const detail::autocast::OutsideRegions outside(context);
   const detail::session::Clip clip{detail::session::Clip::Kind::by_norm, [=](const auto& all) {
                                      mezzo::clip_grad_norm_(all, max_norm, norm_type);
@@ -164,6 +166,7 @@ GradientNorm norm_of_clip(detail::Context& context, const std::vector<at::Tensor
 }  // namespace
 
 void clip_grad_value_(const std::vector<at::Tensor>& parameters, double clip_value) {
+  const detail::env::ProfiledScope profiled(detail::env::Phase::step);
   detail::Context& context = detail::current_context();
   const detail::autocast::OutsideRegions outside(context);
   const detail::session::Clip clip{detail::session::Clip::Kind::by_value, [=](const auto& all) {

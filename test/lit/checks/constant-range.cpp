@@ -14,14 +14,17 @@ struct Model : nn::Module {
   // FIX: { auto h = mezzo::upcast(fc(x)); h[0] += 1e-8;
   Tensor named(Tensor x, Tensor bad) { return fc(x).t().masked_fill_(bad, kWorst); }
   // FIX-NEXT: mezzo::upcast(fc(x)).t().masked_fill_(bad, kWorst);
-  Tensor computed(Tensor x, Tensor bad) { return fc(x).t().index_put_({bad}, -(1 << 20)); }
-  // FIX-NEXT: mezzo::upcast(fc(x)).t().index_put_(
+  Tensor computed(Tensor x, Tensor bad) { return fc(x).index_put_({bad}, -(1 << 20)); }
+  // FIX-NEXT: mezzo::upcast(fc(x)).index_put_(
   Tensor held(Tensor x) { return fc(x).t().clamp_min_(epsilon); }
   // FIX-NEXT: mezzo::upcast(fc(x)).t().clamp_min_(epsilon);
   Tensor squashed(Tensor x) { return fc(x).t().sigmoid_(); }
   // FIX-NEXT: mezzo::upcast(fc(x)).t().sigmoid_();
   Tensor unviewed(Tensor x) { return fc(x).add_(1e-8); }
   // FIX-NEXT: { return fc(x).add_(1e-8); }
+  nn::LSTM lstm{2, 2};
+  Tensor recurrent(Tensor x) { return std::get<0>(lstm(x)).add_(1e-8); }
+  // FIX: std::get<0>(mezzo::upcast(lstm(x))).add_(1e-8);
   Tensor fine(Tensor x, Tensor bad) {
     auto h = fc(x).t().add_(0.5).mul_(gain).masked_fill_(bad, -INFINITY);
     // FIX: auto h = fc(x).t().add_(0.5)
@@ -32,5 +35,5 @@ struct Model : nn::Module {
 
 void run(Model& model, Tensor x) {
   model.literal(x), model.named(x, x), model.computed(x, x), model.held(x), model.squashed(x), model.fine(x, x);
-  model.unviewed(x);
+  model.unviewed(x), model.recurrent(x);
 }
