@@ -6,10 +6,10 @@ using namespace llvm;
 
 namespace mezzo {
 
-using Sites = SmallVector<const Site *>;
+using SiteList = SmallVector<const Site *>;
 
-static Sites operandsOf(const Site &Product, const CallGraph &Calls) {
-  Sites Operands;
+static SiteList operandsOf(const Site &Product, const CallGraph &Calls) {
+  SiteList Operands;
   for (const Site *Inside : Calls.sitesFrom(Product.Where))
     if (Inside->is<site::Operand>() && Inside->Where != Product.Where &&
         &Calls.ownerOf(*Inside) == &Calls.ownerOf(Product) &&
@@ -18,19 +18,19 @@ static Sites operandsOf(const Site &Product, const CallGraph &Calls) {
   return Operands;
 }
 
-static Sites
+static SiteList
 productsWhere(const CallGraph &Calls,
-              function_ref<bool(const Site &, const Sites &)> Holds) {
-  Sites Found;
+              function_ref<bool(const Site &, const SiteList &)> Holds) {
+  SiteList Found;
   copy_if(Calls.sites(), std::back_inserter(Found), [&](const Site *Each) {
     return Each->is<site::Product>() && Holds(*Each, operandsOf(*Each, Calls));
   });
   return Found;
 }
 
-static Sites productsOfTrainedWeights(const CallGraph &Calls,
-                                      const FlowGraph &Flows,
-                                      const ValueSet &Computed) {
+static SiteList productsOfTrainedWeights(const CallGraph &Calls,
+                                         const FlowGraph &Flows,
+                                         const ValueSet &Computed) {
   const ValueSet OfWeights = Flows.downstreamOf(
       IsSite<site::Parameters, site::Weights, site::Trainable>,
       FlowKind::Computed, isLayerOrProduct);
@@ -41,32 +41,34 @@ static Sites productsOfTrainedWeights(const CallGraph &Calls,
   const ValueSet Trained =
       Flows.upstreamOf(IsSite<site::Backward, site::AutogradGrad>);
   const bool Trains = Calls.has<site::Backward>();
-  return productsWhere(Calls, [&](const Site &Product, const Sites &Operands) {
-    return any_of(Operands, IsWeight) && !all_of(Operands, IsWeight) &&
-           (!Trains || Trained.contains(Product));
-  });
+  return productsWhere(
+      Calls, [&](const Site &Product, const SiteList &Operands) {
+        return any_of(Operands, IsWeight) && !all_of(Operands, IsWeight) &&
+               (!Trains || Trained.contains(Product));
+      });
 }
 
 /// Weights that are only loaded show in the shape of a network: a product, an
 /// activation, and another product.
-static Sites productsOfLoadedWeights(const CallGraph &Calls,
-                                     const FlowGraph &Flows,
-                                     const ValueSet &Computed) {
+static SiteList productsOfLoadedWeights(const CallGraph &Calls,
+                                        const FlowGraph &Flows,
+                                        const ValueSet &Computed) {
   const ValueSet Hidden = Flows.downstreamOf([&](const Site &Found) {
     return Found.is<site::Activation>() && Computed.contains(Found);
   });
-  const Sites WithConstant = productsWhere(Calls, [&](const Site &Product,
-                                                      const Sites &Operands) {
-    const size_t Weight = Product.calleeName() == "mv"      ? 0
-                          : Product.calleeName() == "addmm" ? 2
-                                                            : 1;
-    return Weight < Operands.size() && !Computed.contains(*Operands[Weight]);
-  });
+  const SiteList WithConstant =
+      productsWhere(Calls, [&](const Site &Product, const SiteList &Operands) {
+        const size_t Weight = Product.calleeName() == "mv"      ? 0
+                              : Product.calleeName() == "addmm" ? 2
+                                                                : 1;
+        return Weight < Operands.size() &&
+               !Computed.contains(*Operands[Weight]);
+      });
   const DenseSet<const Site *> Candidates(from_range, WithConstant);
   const ValueSet InNetwork = Flows.upstreamOf([&](const Site &Found) {
     return Candidates.contains(&Found) && Hidden.contains(Found);
   });
-  return Sites(make_filter_range(WithConstant, [&](const Site *Product) {
+  return SiteList(make_filter_range(WithConstant, [&](const Site *Product) {
     return InNetwork.contains(*Product);
   }));
 }

@@ -30,7 +30,7 @@ class StoreGroup final : public c10d::Backend {
     TORCH_CHECK(!whole_store_->check({kDumpKey}), "an earlier group has asked for a dump");
   }
 
-  void shut_down() { whole_store_->set(kDumpKey, "1"); }
+  void end_watch() { whole_store_->set(kDumpKey, "1"); }
 
   Work _allgather_base(at::Tensor& all, at::Tensor& own,
                        const c10d::AllgatherOptions& /*options*/) override {
@@ -88,6 +88,6 @@ mezzo::transport::Transport* mezzo_join(const mezzo::transport::Joining& joining
       [&](c10::intrusive_ptr<c10d::Store> store) {
         const auto group = c10::make_intrusive<mezzo::test::StoreGroup>(std::move(store), joining);
         return mezzo::transport::ProcessGroup{group, [group] { return group->failure(); },
-                                              [group] { group->shut_down(); }};
+                                              [group] { group->end_watch(); }};
       });
 }

@@ -1,3 +1,4 @@
+#include <torch/csrc/jit/frontend/resolver.h>
 #include <torch/script.h>
 
 #include "twins.h"
@@ -72,6 +73,16 @@ TEST_P(Scripted, TrainsLikeFp32WhereverItWasWarmedUp) {
   }
 }
 
+/// Only Python and the loader of saved modules know the name `fork`.
+struct ForkResolver : torch::jit::NativeResolver {
+  std::shared_ptr<torch::jit::SugaredValue> resolveValue(
+      const std::string& name, torch::jit::GraphFunction& function,
+      const torch::jit::SourceRange& place) override {
+    if (name == "fork") return torch::jit::SpecialFormValue::create(c10::prim::fork);
+    return NativeResolver::resolveValue(name, function, place);
+  }
+};
+
 // The forked call runs on a thread of LibTorch's, and so may what follows the wait.
 TEST_P(Scripted, ForksWith16BitTensors) {
   torch::jit::Module module = make();
@@ -84,7 +95,8 @@ def forked(self, x):
     later = fork(self.branch, h)
     beside = torch.mm(h, self.third)
     return torch.mm(beside, self.first) + torch.mm(torch.wait(later), self.third)
-)");
+)",
+                std::make_shared<ForkResolver>());
   const Tensor x = randn({8, 4});
   const Tensor wanted = module.run_method("forked", x).toTensor();
   for (int call = 0; call < 5; ++call) {
