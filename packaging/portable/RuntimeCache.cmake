@@ -109,7 +109,7 @@ endfunction()
 function(_mezzo_build_runtime sources work log)
   _mezzo_job_count(jobs)
   message(STATUS "mezzo: building the runtime for this LibTorch and compiler, once for all projects. "
-    "Expect some 10 minutes of CPU time, shared among ${jobs} jobs.")
+    "That takes minutes, with ${jobs} jobs.")
   string(TIMESTAMP start %s UTC)
   string(REPLACE " Multi-Config" "" generator "${CMAKE_GENERATOR}")
   _mezzo_run_step(configure "${log}" -S "${sources}" -B "${work}" -G "${generator}"
