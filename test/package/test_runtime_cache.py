@@ -88,7 +88,7 @@ def test_projects_share_one_build_and_outlive_the_cache(host):
     assert re.search(rf"{BUILDING}.* built the runtime in \d+ s", host.configure("first"))
     flags = "-DCMAKE_CXX_FLAGS=-ffast-math -Werror"
     said = host.configure("second", flags, "-DCMAKE_BUILD_TYPE=Debug")
-    assert BUILDING not in said and "runtime is built for <>" in said
+    assert BUILDING not in said and "runtime is built for < -w>" in said
     shutil.rmtree(host.cache)
     assert BUILDING not in host.configure("second")
 
@@ -101,7 +101,7 @@ def test_each_setting_that_matters_gets_a_build_and_is_named(host):
 
     host.configure("build")
     said = assert_rebuilds_for("CMAKE_CXX_FLAGS", "-DCMAKE_CXX_FLAGS=-Wall -B /usr/bin -O1")
-    assert "runtime is built for < -B /usr/bin>" in said
+    assert "runtime is built for < -B /usr/bin -w>" in said
     host.sources.write_text(SOURCES + "# The next commit.\n")
     assert_rebuilds_for("mezzo")
     make_other_torch(host.folder / "torch", "2.10.0", "-D_GLIBCXX_USE_CXX11_ABI=0")
