@@ -35,6 +35,7 @@ add_library(mezzo_rewrites OBJECT
   plan/Plan.cpp
   plan/ProgramPlanner.cpp
   plan/RegionPlanner.cpp
+  plan/ScaleProof.cpp
   plan/ScalingPlanner.cpp
   plan/SharedCode.cpp
   plan/StatePlanner.cpp

@@ -139,11 +139,13 @@ template <> struct MappingTraits<mezzo::Site> {
     MEZZO_PART(IndirectCall, MEZZO_OWN(PassesTensors));
     MEZZO_PART(Operand, MEZZO_OWN(IsList), MEZZO_OWN(CanBeMarked),
                MEZZO_OWN(IsReadRaw), MEZZO_OWN(IsViewed),
+               MEZZO_OWN(IgnoresScale), MEZZO_OWN(IsTested),
                MEZZO_OWN(IsParenthesised));
     MEZZO_PART(Hazard, MEZZO_OWN(Reason));
     MEZZO_PART(CustomFunction, MEZZO_OWN(IsForeign));
     MEZZO_PART(RawAccess, MEZZO_OWN(IsUntyped), MEZZO_OWN(Reads16Bit));
     MEZZO_PART(Parameters, MEZZO_OWN(Model), MEZZO_OWN(Insertion));
+    MEZZO_PART(Weights, MEZZO_OWN(IsOfOptimizer));
     MEZZO_PART(Checkpoint, MEZZO_OWN(MezzoFunction),
                MEZZO_OWN(StoresModelOrOptimizer), MEZZO_OWN(Arguments));
     MEZZO_PART(ArchiveFile, MEZZO_OWN(MayHoldModel));

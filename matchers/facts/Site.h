@@ -111,6 +111,8 @@ struct Operand {
   bool CanBeMarked = false;     ///< `mezzo::weight` or `weights` may wrap it.
   bool IsReadRaw = false;       ///< The op uses its memory directly.
   bool IsViewed = false;        ///< The op's result shares its memory.
+  bool IgnoresScale = false;    ///< The op only views, clears or rescales it.
+  bool IsTested = false;        ///< The op asks whether it is finite.
   bool IsParenthesised = false; ///< A new call can reuse its parentheses.
 };
 
@@ -146,7 +148,10 @@ struct Parameters {
   std::string Model;        ///< The model's source text.
   InsertionPoint Insertion; ///< For a statement that uses the model.
 };
-struct Weights {};                  ///< Any other way to reach a parameter.
+/// Any other way to reach a parameter.
+struct Weights {
+  bool IsOfOptimizer = false;
+};
 struct Trainable {};                ///< A tensor is made to require a gradient.
 struct GradientUse {};              ///< `grad()`
 struct ValueClip : Redirectable {}; ///< `clip_grad_value_`

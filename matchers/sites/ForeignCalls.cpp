@@ -102,6 +102,23 @@ static bool mayStep(const FunctionDecl *Callee, UnitContext &File) {
       .finds(Callee);
 }
 
+static bool mayDifferentiate(const FunctionDecl *Callee, UnitContext &File) {
+  return ForeignSearch(
+             File,
+             [&](const CallExpr &Call) {
+               return File.Torch.ofCall(&Call) == Api::Backward;
+             },
+             [&](const FunctionDecl &Unseen) {
+               return mayStep(&Unseen, File) &&
+                      llvm::any_of(Unseen.parameters(), [&](const auto *Each) {
+                        return isTensor(Each->getType()) ||
+                               !callOperatorsOf(classOf(Each->getType()))
+                                    .empty();
+                      });
+             })
+      .finds(Callee);
+}
+
 static bool loadsModel(const FunctionDecl *Callee, UnitContext &File) {
   return ForeignSearch(
              File,
@@ -134,6 +151,9 @@ void recordForeignCall(const CallExpr &Call, const Values &Inputs,
     return;
   if (mayStep(Callee, File))
     Facts.add(site::HiddenStep{/*IsInLibrary=*/true}, Range).Obstacle =
+        "it is made inside a library; pass --system-headers";
+  if (mayDifferentiate(Callee, File))
+    Facts.add(site::Backward(), Range, Inputs).Obstacle =
         "it is made inside a library; pass --system-headers";
   if (loadsModel(Callee, File)) {
     site::Checkpoint Load;

@@ -30,7 +30,8 @@ void Scanner::initialise(const VarDecl &Variable) {
   // A lambda in a local runs where the local is used.
   if (const auto *Lambda =
           dyn_cast_or_null<LambdaExpr>(asWritten(Variable.getInit()));
-      Lambda && Variable.isLocalVarDecl()) {
+      Lambda && Variable.isLocalVarDecl() &&
+      classOf(Variable.getType()) == Lambda->getLambdaClass()) {
     walkCaptures(*Lambda);
     return;
   }
@@ -70,6 +71,10 @@ Values Scanner::visit(const Stmt &Node) {
     return visitName(*Name);
   if (const auto *Member = dyn_cast<MemberExpr>(&Node))
     return visitMember(*Member);
+  if (const auto *List = dyn_cast<InitListExpr>(&Node))
+    return visitAggregate(*List, List->inits());
+  if (const auto *List = dyn_cast<CXXParenListInitExpr>(&Node))
+    return visitAggregate(*List, List->getInitExprs());
   if (const auto *Lambda = dyn_cast<LambdaExpr>(&Node)) {
     walkCaptures(*Lambda);
     mentionCallable(*Lambda);
@@ -89,6 +94,18 @@ Values Scanner::visit(const Stmt &Node) {
     return walkChildren(Node);
   }
   return {};
+}
+
+/// A method reads a field by its name alone, so the field gets its value too.
+Values Scanner::visitAggregate(const Expr &List, ArrayRef<const Expr *> Parts) {
+  Values All = walkChildren(List);
+  const CXXRecordDecl *Class = List.getType()->getAsCXXRecordDecl();
+  if (Class && File.Index.isProject(*Class) &&
+      Parts.size() >= Class->getNumBases())
+    for (const auto [Field, Part] :
+         llvm::zip(Class->fields(), Parts.drop_front(Class->getNumBases())))
+      Facts.addFlow(Facts.Walked.lookup(Part), File.Index.valueOf(*Field));
+  return All;
 }
 
 void Scanner::walkCaptures(const LambdaExpr &Lambda) {

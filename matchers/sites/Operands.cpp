@@ -57,6 +57,12 @@ Values recordOperands(OpKind Op, const CallExpr &Call, FunctionFacts &Facts) {
     Made.IsViewed = Op == OpKind::View || Op == OpKind::Select ||
                     Op == OpKind::Other || Op == OpKind::Raw ||
                     isNamedAnyOf(calleeOf(Call), {"index_put_"});
+    Made.IsTested =
+        isNamedAnyOf(calleeOf(Call), {"isfinite", "isinf", "isnan"});
+    Made.IgnoresScale =
+        Op == OpKind::View || Meaning == Api::AmpOp ||
+        Meaning == Api::ReadGradient ||
+        isNamedAnyOf(calleeOf(Call), {"data", "detach", "zero_"});
     Made.IsParenthesised = isParenthesised(*Each.Value, Facts.File.Index);
     Site &Added = Facts.add(Made, Each.Value->getSourceRange(),
                             Facts.Walked.lookup(Each.Value));

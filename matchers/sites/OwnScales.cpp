@@ -123,6 +123,11 @@ const Site *OwnScales::note(Api Meaning, const CallExpr &Call) {
   const Factor Read = factorIn(Inputs[1]);
   if (!Read.Variable || factorIn(Inputs[0]).Variable)
     return nullptr;
+  const Span Rescaled =
+      File.Index.spanOf(asWritten(Inputs[0])->getSourceRange());
+  for (Site &Each : Facts.Sites)
+    if (Each.is<site::Operand>() && Each.Where == Rescaled)
+      Each.get<site::Operand>().IgnoresScale = true;
   Site &Added = add(*Inputs[1], Read,
                     Read.IsInverse == Divides ? ScaleRole::Multiplies
                                               : ScaleRole::Divides,

@@ -10,8 +10,10 @@ static void recordSwitch(const CallExpr &Call, FunctionFacts &Facts) {
   SourceIndex &Index = Facts.File.Index;
   const StringRef Name = Call.getDirectCallee()->getName();
   const std::string Function =
-      std::string(Name.starts_with("set") ? "set" : "is") +
-      (Name.contains("cpu") ? "_cpu" : "") + "_autocast_enabled";
+      Name.starts_with("get")
+          ? Name.str()
+          : std::string(Name.starts_with("set") ? "set" : "is") +
+                (Name.contains("cpu") ? "_cpu" : "") + "_autocast_enabled";
   // Every use of a macro calls the same function, so its body can be edited.
   const SourceRange Written = asWritten(Call.getCallee())->getSourceRange();
   const SourceRange Spelled(Index.Sources.getSpellingLoc(Written.getBegin()),

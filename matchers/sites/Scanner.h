@@ -35,6 +35,8 @@ private:
   // Statements and names, in FunctionScanner.cpp.
   Values walkUnder(const clang::Stmt &Parent, const clang::Stmt *Child);
   Values walkChildren(const clang::Stmt &Node);
+  Values visitAggregate(const clang::Expr &List,
+                        llvm::ArrayRef<const clang::Expr *> Parts);
   void walkCaptures(const clang::LambdaExpr &Lambda);
   Values visit(const clang::Stmt &Node);
   Values visitName(const clang::DeclRefExpr &Name);

@@ -125,6 +125,15 @@ void StateRecorder::addUpdate(const Expr &Node, const Update &Made,
   if (!Changed || (Made.Kind == UpdateKind::Assign && Local &&
                    !Local->getType()->isReferenceType() && referentOf(*Local)))
     return;
+  // Outside a loop, a new value for a copied argument lasts only for this call.
+  const auto *Name = dyn_cast<DeclRefExpr>(asWritten(Made.Target));
+  if (const auto *Assignment = dyn_cast<CXXOperatorCallExpr>(&Node);
+      Assignment && Assignment->getOperator() == OO_Equal && Name &&
+      isa<ParmVarDecl>(Name->getDecl()) &&
+      !Name->getDecl()->getType()->isReferenceType() &&
+      llvm::none_of(Ancestors,
+                    llvm::IsaPred<ForStmt, CXXForRangeStmt, WhileStmt, DoStmt>))
+    return;
   if (!isResultUsed(Node, Ancestors))
     discount(Made.Target);
   for (const Expr *Repeat : Made.Repeats)

@@ -111,7 +111,10 @@ const Site *recordWeightUses(Api Meaning, const CallExpr &Call,
     return &Added;
   }
   case Api::Weights:
-    return &Facts.add(site::Weights(), Call.getSourceRange());
+    return &Facts.add(
+        site::Weights{StringRef(calleeOf(Call)->getQualifiedNameAsString())
+                          .starts_with("torch::optim::")},
+        Call.getSourceRange());
   case Api::Register:
     return isTensor(Call.getType())
                ? &addSource(site::Weights(), Call, Passed.Given, Facts)

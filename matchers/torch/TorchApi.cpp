@@ -178,8 +178,9 @@ std::vector<std::pair<Api, FunctionMatcher>> makeRules() {
       {Api::ModuleTo, methodOf("torch::nn::Module", hasName("to"))},
       {Api::DefaultDtype, functionDecl(hasName("::c10::set_default_dtype"))},
       {Api::AutocastSwitch,
-       functionDecl(
-           matchesName("^::at::autocast::(set|is)_(autocast_|cpu_)?enabled$"))},
+       functionDecl(anyOf(
+           matchesName("^::at::autocast::(set|is)_(autocast_|cpu_)?enabled$"),
+           matchesName("^::at::autocast::get_autocast_([cg]pu_)?dtype$")))},
       {Api::AmpOp, op(matchesName("::_amp_"))},
       {Api::GraphCapture,
        methodOf("at::cuda::CUDAGraph", hasName("capture_begin"))},

@@ -7,7 +7,8 @@
 //          matchers/sites/WeightUses.cpp: recordWeightUses
 // Decides: rewrites/plan/ScalingPlanner.cpp: planSite, requirePairs
 //          rewrites/plan/WeightPlanner.cpp: markWeights, replaceOwnCasts
-//          rewrites/plan/OwnScalePlanner.cpp: scalesLoss, drop
+//          rewrites/plan/OwnScalePlanner.cpp: scalesLoss, unscales
+//          rewrites/plan/ScaleProof.cpp: findDependenceOnScale
 //          rewrites/plan/CapturePlanner.cpp: planCapture
 #include "rewrites/checks/Describe.h"
 

@@ -1,5 +1,6 @@
 #include "rewrites/plan/Planners.h"
 
+#include "rewrites/plan/ScaleProof.h"
 #include "llvm/ADT/MapVector.h"
 
 using namespace llvm;
@@ -37,20 +38,35 @@ public:
         return roleOf(Use) == Role && InAutograd.contains(&Calls.ownerOf(*Use));
       });
     };
-    const bool IsLossScale =
-        any_of(Uses, [&](const Site *Use) { return scalesLoss(Use); }) &&
-        any_of(Uses, [&](const Site *Use) { return unscales(Use); });
+    Sites Scalings, Unscalings;
+    copy_if(Uses, std::back_inserter(Scalings),
+            [&](const Site *Use) { return scalesLoss(Use); });
+    copy_if(Uses, std::back_inserter(Unscalings),
+            [&](const Site *Use) { return unscales(Use); });
+    const bool IsLossScale = !Scalings.empty() && !Unscalings.empty();
     if (Kernel && (IsLossScale || (IsInAutograd(ScaleRole::Multiplies) &&
                                    IsInAutograd(ScaleRole::Divides)))) {
       Decisions.push_back(
           keepOwnPrecision(**find_if(Uses, multiplies),
                            "this loss scale serves its own 16-bit kernels"));
       Decisions.back().Notes = {{Kernel->Where, "this uses 16-bit memory"}};
-    } else if (IsLossScale &&
+    } else if (!Scalings.empty() && !all_of(Uses, multiplies) &&
                (HasOwn16Bits || any_of(Uses, [](const Site *Use) {
                   return Use->has(&site::ScaleUse::IsForAmpOp);
                 }))) {
-      drop(Uses);
+      std::optional<Note> Doubt = obstacleToDropping(Uses);
+      if (!Doubt)
+        Doubt = findDependenceOnScale(Models, Scalings, Unscalings);
+      if (Doubt)
+        Decisions.push_back({CheckId::ScaleBackward,
+                             Action::Caution,
+                             Scalings.front(),
+                             "the program's own loss scale stays, and under "
+                             "fp16 adds to mezzo's",
+                             {*Doubt}});
+      else
+        for (const Site *Use : Uses)
+          Decisions.push_back({CheckId::ScaleBackward, Action::DropScale, Use});
     }
   }
 
@@ -100,27 +116,18 @@ private:
     return nullptr;
   }
 
-  /// The factors cancel, so all of them can go unless other code reckons with
-  /// them.
-  void drop(const Sites &Uses) {
-    const auto Keep = [&](const Site *Cause, const std::string &Reason) {
-      Decisions.push_back({CheckId::ScaleBackward, Action::Caution, Cause,
-                           "the program's own loss scale stays, and under fp16 "
-                           "adds to mezzo's: " +
-                               Reason});
-    };
+  std::optional<Note> obstacleToDropping(const Sites &Uses) const {
     if (const Site *Cast = findOwnHalfGradient())
-      return Keep(Cast, "a gradient may be fp16 here");
+      return Note{Cast->Where, "a gradient may be fp16 here"};
     for (const Site *Use : Uses) {
-      const std::string Obstacle =
+      std::string Obstacle =
           scalesLoss(Use) || unscales(Use)
               ? Context.obstacleToRespelling(*Use, CheckId::ScaleBackward)
               : "other code depends on it here";
       if (!Obstacle.empty())
-        return Keep(Use, Obstacle);
+        return Note{Use->Where, std::move(Obstacle)};
     }
-    for (const Site *Use : Uses)
-      Decisions.push_back({CheckId::ScaleBackward, Action::DropScale, Use});
+    return std::nullopt;
   }
 
   const PlanContext &Context;

@@ -7,7 +7,8 @@ namespace mezzo {
 bool hasOwnAutocast(const CallGraph &Calls) {
   return any_of(Calls.sites(), [](const Site *Found) {
     const auto *Switch = Found->getIf<site::AutocastSwitch>();
-    return Switch && !StringRef(Switch->MezzoFunction).starts_with("is");
+    return Switch && (Switch->MezzoFunction.empty() ||
+                      StringRef(Switch->MezzoFunction).starts_with("set"));
   });
 }
 

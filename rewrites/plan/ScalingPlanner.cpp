@@ -125,7 +125,8 @@ private:
       add(Action::CallStaysFp32, Call, Obstacle);
     else if (!Call.has(&site::HiddenStep::IsInLibrary))
       add(Action::Caution, Call,
-          "this optimizer step stays as it is, so each backward call checks "
+          "this optimizer step stays as it is, so any scaled backward call "
+          "checks "
           "for overflow itself: " +
               Obstacle);
   }

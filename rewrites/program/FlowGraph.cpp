@@ -35,6 +35,16 @@ FlowGraph::FlowGraph(const CallGraph &Calls) : Calls(Calls) {
     for (const Function *Target : Targets)
       add(resultValue(Target->Id), Result, FlowKind::Computed);
   }
+  // A callback that takes no tensor may still return one.
+  const std::string Produced = resultValue("producer");
+  for (const Site *Found : Calls.sites())
+    if (Found->is<site::IndirectCall>() &&
+        !Found->has(&site::IndirectCall::PassesTensors))
+      add(Produced, Found->value(), FlowKind::Widened);
+    else if (Found->is<site::FunctionRef>())
+      for (const Function *Target : Calls.targetsOf(*Found))
+        if (!Target->TakesTensors)
+          add(resultValue(Target->Id), Produced, FlowKind::Widened);
   // These say only that a callback's values may depend on what it is given.
   for (const Function *Callback : Calls.callbacks())
     for (const Site &Found : Callback->Sites)

@@ -41,6 +41,16 @@ ModelAnalysis::ModelAnalysis(const Program &Linked)
       FlowKind::Reshaped, isLayerOrProduct);
   Gradients = Flows.downstreamOf(IsSite<site::GradientUse>, FlowKind::Widened,
                                  isLayerOrProduct);
+  const ValueSet Multiplied = Flows.upstreamOf(
+      [&](const Site &Found) { return Plain.Products.contains(&Found); },
+      FlowKind::Alias);
+  PlainWeights = Flows.downstreamOf(
+      [&](const Site &Found) {
+        return Found.is<site::Trainable>() && Multiplied.contains(Found);
+      },
+      FlowKind::Alias, isLayerOrProduct);
+  FeedsUpdate = Flows.upstreamOf(IsSite<site::Trainable, site::WrittenValue>,
+                                 FlowKind::Computed, isLayerOrProduct);
   FinalCasts = findNeverFollowedBy(Calls, IsSite<site::ModelCast>,
                                    IsSite<site::Backward>);
 
@@ -111,7 +121,8 @@ bool ModelAnalysis::isModelDerivative(const Site &Found) const {
          !FeedsMagnitude.contains(Found) &&
          none_of(Calls.sitesAt(Found.Where), [&](const Site *Inputs) {
            return Inputs->is<site::GradientRequest>() &&
-                  readsParameter(*Inputs);
+                  (readsParameter(*Inputs) || (PlainWeights.contains(*Inputs) &&
+                                               FeedsUpdate.contains(Found)));
          });
 }
 

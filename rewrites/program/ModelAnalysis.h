@@ -100,7 +100,7 @@ public:
 private:
   const PlainModels Plain;
   ValueSet ModelOutputs, Parameters, Learned, FeedsMagnitude;
-  ValueSet WeightViews, Gradients;
+  ValueSet WeightViews, Gradients, PlainWeights, FeedsUpdate;
   Reaching Layers, Products;
   FunctionSet UsesWeights;
   llvm::DenseSet<const Site *> FinalCasts;

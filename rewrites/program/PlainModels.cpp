@@ -34,8 +34,12 @@ static SiteList productsOfTrainedWeights(const CallGraph &Calls,
   const ValueSet OfWeights = Flows.downstreamOf(
       IsSite<site::Parameters, site::Weights, site::Trainable>,
       FlowKind::Computed, isLayerOrProduct);
+  // An update may have products too, and leaves a weight a weight.
+  const ValueSet Same = Flows.downstreamOf(IsSite<site::Trainable>,
+                                           FlowKind::Alias, isLayerOrProduct);
   const auto IsWeight = [&](const Site *Operand) {
-    return OfWeights.contains(*Operand) && !Computed.contains(*Operand);
+    return Same.contains(*Operand) ||
+           (OfWeights.contains(*Operand) && !Computed.contains(*Operand));
   };
   // Others prepare or measure the weights, as an initialiser or a probe does.
   const ValueSet Trained =
@@ -94,8 +98,9 @@ PlainModels::PlainModels(const CallGraph &Calls, const FlowGraph &Flows) {
            (Found.is<site::Product>() &&
             Calls.ownerOf(Found).Role == FunctionRole::ModuleMethod);
   });
-  for (const Function *Defined : make_first_range(Calls.functionsReaching(
-           [&](const Site &Found) { return Products.contains(&Found); })))
+  const Reaching Multiply = Calls.functionsReaching(
+      [&](const Site &Found) { return Products.contains(&Found); });
+  for (const Function *Defined : make_first_range(Multiply))
     if (Defined->Role == FunctionRole::Plain && !DoMore.contains(Defined))
       Functions.insert(Defined);
 }

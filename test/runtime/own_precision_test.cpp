@@ -74,6 +74,18 @@ TEST_P(OwnPrecision, NoSwitchLowersAnIsland) {
   EXPECT_EQ(autocast([&] { return fp32(switched_on); }), torch::kFloat);
 }
 
+TEST_P(OwnPrecision, QueriesTellWhatTheOpsWillDo) {
+  const auto type = [] { return get_autocast_dtype(device().type()); };
+  EXPECT_EQ(autocast(type), low());
+  EXPECT_EQ(type(), torch::kFloat);
+  restart_with_config("{}");
+  std::thread([&] {
+    set(true);
+    EXPECT_FALSE(autocast(is_set));
+    EXPECT_EQ(autocast(type), torch::kFloat);
+  }).join();
+}
+
 TEST_P(OwnPrecision, NoScaleIsOneOfTheSameType) {
   static_assert(std::is_same_v<decltype(no_scale(8.0F)), float> && no_scale(8) == 1);
   EXPECT_TRUE(near(no_scale(full({1}, 1024)), full({1}, 1), 0));

@@ -47,8 +47,10 @@ static void printEdits(raw_ostream &Out, ArrayRef<Finding> Findings) {
        "optimizer step",
        "optimizer steps"},
       {{Action::ConvertSwitch},
-       "autocast switch replaced",
-       "autocast switches replaced"},
+       "use of LibTorch's autocast replaced; MEZZO_PRECISION now chooses the "
+       "type",
+       "uses of LibTorch's autocast replaced; MEZZO_PRECISION now chooses the "
+       "type"},
       {{Action::DropScale},
        "use of a loss scale replaced",
        "uses of a loss scale replaced"},
@@ -81,6 +83,7 @@ static bool printFindings(raw_ostream &Out, StringRef Heading,
                           ArrayRef<Action> Kinds, ArrayRef<Finding> Findings,
                           SourceTexts &Texts) {
   bool Any = false;
+  std::string Previous;
   for (const Finding &Found : Findings) {
     const Decision &Made = *Found.Decided;
     // A region needs explaining only where casts were asked for.
@@ -91,9 +94,13 @@ static bool printFindings(raw_ostream &Out, StringRef Heading,
       Out << "mezzo-tidy: " << Heading << "\n";
     // Advice that the fix has taken would read as a task.
     const StringRef Message = Found.Message;
-    Out << "  " << Texts.describe(Made.Subject->Where) << ": "
-        << (Found.Fix.empty() ? Message : Message.rsplit("; wrap it in ").first)
-        << "\n";
+    const std::string Line =
+        Texts.describe(Made.Subject->Where) + ": " +
+        (Found.Fix.empty() ? Message : Message.rsplit("; wrap it in ").first)
+            .str();
+    if (std::exchange(Previous, Line) == Line && Made.Notes.empty())
+      continue;
+    Out << "  " << Line << "\n";
     for (const Note &Each : Made.Notes)
       Out << "    " << Texts.describe(Each.Where) << ": " << Each.Text << "\n";
   }

@@ -18,10 +18,17 @@ MEZZO_API void set_autocast_enabled(c10::DeviceType device, bool enabled);
 inline void set_autocast_enabled(bool enabled) { set_autocast_enabled(c10::kCUDA, enabled); }
 inline void set_cpu_autocast_enabled(bool enabled) { set_autocast_enabled(c10::kCPU, enabled); }
 
-/// In a region, whether it uses 16 bits now. Outside, the value that this thread last set.
+/// In a region, whether it uses 16 bits now. Outside, the value that this thread last set, or false
+/// in an fp32 run.
 MEZZO_API bool is_autocast_enabled(c10::DeviceType device = c10::kCUDA);
 
 inline bool is_cpu_autocast_enabled() { return is_autocast_enabled(c10::kCPU); }
+
+/// The run's 16-bit type where a region uses it, and otherwise kFloat.
+MEZZO_API c10::ScalarType get_autocast_dtype(c10::DeviceType device);
+
+inline c10::ScalarType get_autocast_gpu_dtype() { return get_autocast_dtype(c10::kCUDA); }
+inline c10::ScalarType get_autocast_cpu_dtype() { return get_autocast_dtype(c10::kCPU); }
 
 /// One, in place of the program's own loss scale or its inverse.
 template <class Number, class = std::enable_if_t<std::is_arithmetic_v<Number>>>

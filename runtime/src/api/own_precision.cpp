@@ -2,11 +2,13 @@
 
 #include "autocast/own_switches.h"
 #include "autocast/region.h"
+#include "mezzo/precision.h"
 
 namespace mezzo {
 namespace {
 
 bool is_in_region() { return detail::autocast::current_mode() != detail::RegionMode::off; }
+bool is_lowering() { return detail::autocast::current_mode() == detail::RegionMode::lowered; }
 
 }  // namespace
 
@@ -21,9 +23,14 @@ void set_autocast_enabled(c10::DeviceType device, bool enabled) {
 }
 
 bool is_autocast_enabled(c10::DeviceType device) {
-  return is_in_region()
-             ? detail::autocast::current_mode() == detail::RegionMode::lowered
-             : detail::autocast::thread_own_switches().on.test(static_cast<size_t>(device));
+  if (is_in_region()) return is_lowering();
+  return precision() != Precision::fp32 &&
+         detail::autocast::thread_own_switches().on.test(static_cast<size_t>(device));
+}
+
+c10::ScalarType get_autocast_dtype(c10::DeviceType /*device*/) {
+  if (!is_lowering()) return c10::kFloat;
+  return precision() == Precision::fp16 ? c10::kHalf : c10::kBFloat16;
 }
 
 }  // namespace mezzo

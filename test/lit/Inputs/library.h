@@ -30,4 +30,10 @@ struct Plain : nn::Module {
 inline void update(optim::Optimizer& optimizer) { optimizer.step(); }
 inline void restore(Net& net) { torch::load(net, "net.pt"); }
 
+template <class Loss>
+void minimize(torch::optim::Optimizer& optimizer, Loss loss) {
+  loss().backward();
+  optimizer.step();
+}
+
 }  // namespace library

@@ -16,6 +16,9 @@ struct Autocast {
   // FIX-NEXT: { mezzo::set_autocast_enabled(was_on), mezzo::set_cpu_autocast_enabled(false); }
 };
 
+Tensor follow(Tensor x) { return x.to(at::autocast::get_autocast_dtype(torch::kCUDA)); }
+// FIX: { return x.to(mezzo::get_autocast_dtype(torch::kCUDA)); }
+
 struct Scaler {
   Tensor scale = torch::full({}, 65536.0), growth = torch::zeros({}, torch::kInt);
   Tensor scaled(const Tensor& loss) { return loss * scale; }
@@ -46,7 +49,8 @@ int main(int count, char**) {
   scaler.scaled(net(torch::ones({2})).sum()).backward();
   // FIX: mezzo::backward(scaler.scaled(mezzo::autocast([&] { return net(torch::ones({2})); }).sum()));
   scaler.step(optimizer);
+  follow(torch::ones({2}));
 }
-// SUMMARY: 4 autocast switches replaced
+// SUMMARY: 5 uses of LibTorch's autocast replaced
 // SUMMARY-NEXT: 2 uses of a loss scale replaced
 // SUMMARY: in fp32 only if it runs:
