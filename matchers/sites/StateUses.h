@@ -3,6 +3,7 @@
 #include "matchers/sites/Formulas.h"
 #include "matchers/sites/FunctionFacts.h"
 #include "matchers/sites/Places.h"
+#include "llvm/ADT/SmallPtrSet.h"
 
 namespace mezzo {
 
