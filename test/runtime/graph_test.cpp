@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "autocast/fusion/graph/tensors.h"
+#include "autocast/fusion/lazy_tensor.h"
 #include "fused.h"
 #include "torch_compat/raw_pointers.h"
 
@@ -336,6 +337,24 @@ TEST_P(Graph, MaxPoolingKeepsItsIndicesInTheProgramsLayout) {
   EXPECT_TRUE(grad({values.sum()}, {images})[0].equal(grad({expected.sum()}, {images})[0]));
   EXPECT_TRUE(values.view(-1).equal(expected.view(-1)) &&
               indices.view(-1).equal(expected_indices.view(-1)));
+}
+
+TEST_P(Graph, ACpuPoolsFp32ImagesChannelsLastWithTheSameResults) {
+  // Rounding makes ties, and the windows overlap.
+  const Tensor images = randn({2, 10, 7, 9}).round().requires_grad_();
+  const auto pooled = [&] { return torch::max_pool2d_with_indices(images, 3, 2, 1); };
+  const auto [expected, expected_indices] = pooled();
+  const auto [values, indices] = autocast([&] {
+    auto both = pooled();
+    const auto lazy =
+        detail::autocast::expression_of<detail::autocast::graph::NodeExpression>(std::get<0>(both));
+    EXPECT_EQ(lazy && lazy->node()->is_relaid, device().is_cpu());
+    return both;
+  });
+  EXPECT_TRUE(values.view(-1).equal(expected.view(-1)));
+  EXPECT_TRUE(indices.view(-1).equal(expected_indices.view(-1)));
+  const Tensor gradient = grad({values.square().sum()}, {images})[0];
+  EXPECT_TRUE(gradient.view(-1).equal(grad({expected.square().sum()}, {images})[0].view(-1)));
 }
 
 TEST_P(Graph, AKernelThatWasFoundWrongGivesWayToLibTorchsOps) {

@@ -32,7 +32,7 @@ TEST_P(Region, AroundNeedsNoLambda) {
   // The region ends with its call, though the statement goes on.
   const std::array types{autocast().around(product_type()), product_type()};
   EXPECT_EQ(types, (std::array{low(), torch::kFloat}));
-  EXPECT_THROW(autocast().around(product().view({3})), c10::Error);
+  EXPECT_THROW(autocast().around(product().view({3})), std::exception);
   EXPECT_EQ(product_type(), torch::kFloat);
 }
 

@@ -12,6 +12,9 @@
 namespace mezzo::detail::autocast::graph {
 namespace {
 
+// The floats in an AVX2 register.
+constexpr int64_t kVectorChannels = 8;
+
 bool is_relaid(const at::Tensor& tensor) {
   const auto expression = expression_of<NodeExpression>(tensor);
   const auto lock = lock_graph();
@@ -31,13 +34,14 @@ LayoutUse layout_use_of(const c10::FunctionSchema& schema) {
   static const std::unordered_set<std::string_view> either{
       "aten::_adaptive_avg_pool2d", "aten::_adaptive_avg_pool2d_backward",
       "aten::avg_pool2d", "aten::avg_pool2d_backward",
-      "aten::max_pool2d_with_indices", "aten::max_pool2d_with_indices_backward",
+      "aten::max_pool2d_with_indices_backward",
       "aten::upsample_bilinear2d", "aten::upsample_bilinear2d_backward",
       "aten::upsample_nearest2d", "aten::upsample_nearest2d_backward"};
   // clang-format on
   if (!schema.overload_name().empty()) return LayoutUse::as_given;
   if (schema.name() == "aten::convolution" || schema.name() == "aten::convolution_backward")
     return LayoutUse::prefers_channels_last;
+  if (schema.name() == "aten::max_pool2d_with_indices") return LayoutUse::vectorizes_channels;
   return either.count(schema.name()) != 0 ? LayoutUse::takes_either : LayoutUse::as_given;
 }
 
@@ -69,9 +73,11 @@ bool relay_images(Context& context, LayoutUse use, OpArguments& arguments) {
       return false;
     }
     images.push_back(i);
+    const bool is_faster = use == LayoutUse::prefers_channels_last ||
+                           (use == LayoutUse::vectorizes_channels && tensor.is_cpu() &&
+                            tensor.size(1) >= kVectorChannels);
     pays = pays || is_relaid(tensor) ||
-           (use == LayoutUse::prefers_channels_last &&
-            context.fusions().apply(Fusion::layout, tensor.numel()));
+           (is_faster && context.fusions().apply(Fusion::layout, tensor.numel()));
   }
   if (use == LayoutUse::prefers_channels_last) {
     if (images.size() < 2 || !env::is_16_bit(arguments[0].toTensor().scalar_type())) return false;

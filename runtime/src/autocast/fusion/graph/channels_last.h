@@ -16,7 +16,8 @@ namespace mezzo::detail::autocast::graph {
 enum class LayoutUse {
   as_given,
   prefers_channels_last,
-  takes_either,  ///< A pool or an upsampling.
+  vectorizes_channels,  ///< On a CPU, max pooling is a scalar loop in any other layout.
+  takes_either,         ///< A pool or an upsampling.
 };
 
 LayoutUse layout_use_of(const c10::FunctionSchema& schema);
