@@ -147,6 +147,6 @@ def test_zero_trains_like_the_original(host, prefix, programs, optimizer, tmp_pa
     zero = {"stage": 3, "stage3_param_persistence_threshold": 0}
     config = tmp_path / "config.json"
     config.write_text(json.dumps({"bf16": {"enabled": True}, "zero_optimization": zero}))
-    command = [prefix / "bin" / "mezzo-run", "-n", "2", programs / "converted", optimizer]
+    command = [prefix / "bin" / "mezzo-run", "-n", "2", programs / "converted", optimizer, "32"]
     converted = losses(host.run(*command, MEZZO_CONFIG=str(config), MEZZO_LOWER="all"))
     assert converted == pytest.approx(losses(host.run(programs / "original", optimizer)), rel=0.03)

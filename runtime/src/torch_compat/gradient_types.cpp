@@ -47,22 +47,20 @@ namespace {
 using torch::autograd::AccumulateGrad;
 
 /// LibTorch's own node keeps a first gradient as it is if it can, but else copies it into the
-/// leaf's type. This one gives it none that it would copy.
+/// leaf's type. This one has it add such a gradient to fp32 zeros.
 struct WideAccumulator final : AccumulateGrad {
   using AccumulateGrad::AccumulateGrad;
 
   std::string name() const override { return "torch::autograd::AccumulateGrad"; }
 
   Gradients apply(Gradients&& gradients) override {
-    at::Tensor& gradient = gradients.at(0);
+    const at::Tensor& gradient = gradients.at(0);
     if (gradient.defined() && gradient.layout() == c10::kStrided && variable.requires_grad() &&
         !variable.grad().defined()) {
-      if (c10::GradMode::is_enabled()) {
-        variable.mutable_grad() = empty_for(gradient).zero_();
-      } else if (gradient.use_count() > (post_hooks().empty() ? 1U : 2U) ||
-                 !torch::autograd::utils::obeys_layout_contract(gradient, variable)) {
-        gradient = empty_for(gradient).copy_(gradient);
-      }
+      const bool is_kept = !c10::GradMode::is_enabled() &&
+                           gradient.use_count() <= (post_hooks().empty() ? 1U : 2U) &&
+                           torch::autograd::utils::obeys_layout_contract(gradient, variable);
+      if (!is_kept) variable.mutable_grad() = empty_for(gradient).zero_();
     }
     return AccumulateGrad::apply(std::move(gradients));
   }

@@ -44,7 +44,7 @@ int main(int argc, char** argv) {
     optimizer = std::make_unique<torch::optim::Adam>(model->parameters(), 3e-3);
   }
   auto loader = torch::data::make_data_loader<torch::data::samplers::SequentialSampler>(
-      Images().map(torch::data::transforms::Stack<>()), 64);
+      Images().map(torch::data::transforms::Stack<>()), argc > 2 ? std::stoi(argv[2]) : 64);
 
   for (int epoch = 0; epoch < 8; ++epoch) {
     for (auto& batch : *loader) {
