@@ -141,6 +141,9 @@ static std::string reasonForFp32(const FunctionDecl &Callee) {
          "' belongs to a library, and may use the memory of its tensors";
 }
 
+static constexpr const char *InLibrary =
+    "it is made inside a library; pass --system-headers";
+
 void recordForeignCall(const CallExpr &Call, const Values &Inputs,
                        FunctionFacts &Facts) {
   UnitContext &File = Facts.File;
@@ -151,15 +154,13 @@ void recordForeignCall(const CallExpr &Call, const Values &Inputs,
     return;
   if (mayStep(Callee, File))
     Facts.add(site::HiddenStep{/*IsInLibrary=*/true}, Range).Obstacle =
-        "it is made inside a library; pass --system-headers";
+        InLibrary;
   if (mayDifferentiate(Callee, File))
-    Facts.add(site::Backward(), Range, Inputs).Obstacle =
-        "it is made inside a library; pass --system-headers";
+    Facts.add(site::Backward(), Range, Inputs).Obstacle = InLibrary;
   if (loadsModel(Callee, File)) {
     site::Checkpoint Load;
     Load.StoresModelOrOptimizer = true;
-    Facts.add(Load, Range).Obstacle =
-        "it is made inside a library; pass --system-headers";
+    Facts.add(Load, Range).Obstacle = InLibrary;
   }
   if (!mayUseMemory(Callee, File))
     return;
