@@ -54,6 +54,18 @@ TEST(PagePools, GiveALargerBlockThePagesOfSmallerOnes) {
   EXPECT_EQ(pool.spare_bytes(), 0);
 }
 
+TEST(PagePools, KeepEveryPageWhileBlocksOfOddSizesTakeTurns) {
+  PagePool pool;
+  for (int step = 0; step < 3; ++step) {
+    for (const size_t quarters : {3, 7, 13, 6, 15, 1}) {
+      const size_t bytes = quarters * kGranule / 4;
+      auto* block = static_cast<char*>(pool.take(bytes));
+      EXPECT_TRUE(step == 0 || std::count(block, block + bytes, 0) == 0) << quarters;
+      pool.give_back(std::memset(block, 7, bytes));
+    }
+  }
+}
+
 TEST(PagePools, TellAnMpiLibrarysHookOfThePagesThatMove) {
   PagePool pool;
   void* spare = pool.take(kGranule);
@@ -113,16 +125,19 @@ TEST(PagePools, KeepLiveBlocksWholeAndNeverHoldMoreThanThePeak) {
   for (const auto& [block, bytes] : blocks) pool.give_back(block);
 }
 
-TEST(PagePools, ReuseSmallBlocksWholeAndKeepOnlySoMany) {
+TEST(PagePools, ReuseSmallBlocksWholeOrElseTheirPages) {
   PagePool pool;
   void* first = pool.take(PagePool::kSmallest);
   pool.give_back(first);
   EXPECT_EQ(pool.take(PagePool::kSmallest), first);
   pool.give_back(first);
   for (size_t pages = 1; pages <= 300; ++pages) {
-    pool.give_back(pool.take(PagePool::kSmallest + pages * 4096));
+    const size_t bytes = PagePool::kSmallest + pages * 4096;
+    auto* block = static_cast<char*>(pool.take(bytes));
+    EXPECT_TRUE(pages < 20 || std::count(block, block + bytes, 0) == 4096) << pages;
+    pool.give_back(std::memset(block, 7, bytes));
   }
-  EXPECT_LT(pool.spare_bytes(), 33 * kGranule);
+  EXPECT_LT(pool.spare_bytes(), PagePool::kSlack);
 }
 
 TEST(PagePools, LeaveSmallAndForeignMemoryAlone) {

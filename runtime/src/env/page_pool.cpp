@@ -18,8 +18,8 @@ constexpr size_t kGranule = PagePool::kGranule;
 /// Each granule or small block may be a mapping of its own, and Linux allows a process 65,530.
 constexpr size_t kMostMappings = 16384;
 constexpr size_t kMostBytes = kMostMappings * kGranule;
-/// Lets small blocks of several sizes take turns without evicting each other.
-constexpr size_t kSmallSparesKept = 32;
+/// Lets tails of several sizes take turns without taking each other's pages.
+constexpr size_t kTailSlack = PagePool::kSlack / 2;
 
 size_t rounded_up(size_t count, size_t unit) { return (count + unit - 1) / unit * unit; }
 
@@ -42,10 +42,9 @@ char* map_aligned(size_t bytes) {
 
 // MPI libraries hook mremap to learn which pages have moved, and UCX before 1.15 drops its target.
 // So the hook gets a call that changes nothing, and the kernel gets the move.
-bool move_granule(char* from, char* to) {
-  mremap(from, kGranule, kGranule, 0);
-  return syscall(SYS_mremap, from, kGranule, kGranule, long{MREMAP_MAYMOVE | MREMAP_FIXED}, to) !=
-         -1;
+bool move_pages(char* from, size_t bytes, char* to, size_t room) {
+  mremap(from, bytes, bytes, 0);
+  return syscall(SYS_mremap, from, bytes, room, long{MREMAP_MAYMOVE | MREMAP_FIXED}, to) != -1;
 }
 
 }  // namespace
@@ -59,10 +58,8 @@ void* PagePool::take(size_t bytes) {
   if (const auto same = spares_.find(bytes); same != spares_.end()) {
     block = remove_spare(same).second;
   } else {
-    has_grown_ |= bytes % kGranule != 0 || bytes > spare_bytes_;
-    if (bytes < kGranule) make_room_for_small(bytes);
     block = map_aligned(bytes);
-    if (block == nullptr || !fill_from_spares(block, bytes)) {
+    if (block == nullptr || !fill_granules(block, bytes) || !fill_tail(block, bytes)) {
       unmap_spares();  // Leave the memory to the allocator that is tried next.
       return nullptr;
     }
@@ -71,21 +68,23 @@ void* PagePool::take(size_t bytes) {
   ++takes_;
   least_spare_bytes_ = std::min(least_spare_bytes_, spare_bytes_);
   bytes_in_use_ += bytes;
+  tails_in_use_ += bytes % kGranule;
+  most_tails_in_use_ = std::max(most_tails_in_use_, tails_in_use_);
   return block;
 }
 
-bool PagePool::fill_from_spares(char* block, size_t bytes) {
+bool PagePool::fill_granules(char* block, size_t bytes) {
   size_t missing = bytes / kGranule * kGranule;
-  while (missing > 0 && !spares_.empty()) {
+  while (missing > 0 && spares_.lower_bound(kGranule) != spares_.end()) {
     // Take the smallest spare that is enough, or else the largest.
     auto chosen = spares_.lower_bound(missing);
     if (chosen == spares_.end()) --chosen;
     const auto [size, spare] = remove_spare(chosen);
     size_t left = size / kGranule * kGranule;
-    unmap_range(spare + left, spare + size);
+    if (left < size) add_spare(size - left, spare + left);
     // Move one granule at a time, since a call cannot span mappings.
     for (; missing > 0 && left > 0; missing -= kGranule, left -= kGranule) {
-      if (!move_granule(spare + left - kGranule, block + missing - kGranule)) {
+      if (!move_pages(spare + left - kGranule, kGranule, block + missing - kGranule, kGranule)) {
         // The target may be unmapped by now, and reused by another thread, so it is left alone.
         unmap_range(block, block + missing - kGranule);
         unmap_range(block + missing, block + bytes);
@@ -95,16 +94,35 @@ bool PagePool::fill_from_spares(char* block, size_t bytes) {
     }
     if (left > 0) add_spare(left, spare);
   }
+  has_grown_ |= missing > 0;
   return true;
 }
 
-void PagePool::make_room_for_small(size_t bytes) {
-  auto count = static_cast<size_t>(std::distance(spares_.begin(), spares_.lower_bound(kGranule)));
-  for (size_t freed = 0; freed < bytes && count > kSmallSparesKept; --count) {
-    const auto [size, spare] = remove_spare(spares_.begin());
-    unmap_range(spare, spare + size);
-    freed += size;
-  }
+// A tail has no huge page, so fresh pages for it cost more than for many granules.
+bool PagePool::fill_tail(char* block, size_t bytes) {
+  const size_t tail = bytes % kGranule;
+  if (tail == 0) return true;
+  const auto chosen = spare_for_tail(tail);
+  has_grown_ |= chosen == spares_.end() || chosen->first < tail;
+  if (chosen == spares_.end()) return true;
+  const auto [size, spare] = remove_spare(chosen);
+  const size_t moved = std::min(size, tail);
+  unmap_range(spare + moved, spare + size);
+  if (move_pages(spare, moved, block + bytes - tail, tail)) return true;
+  unmap_range(block, block + bytes - tail);
+  add_spare(moved, spare);
+  return false;
+}
+
+PagePool::Spares::iterator PagePool::spare_for_tail(size_t tail) {
+  const auto above = spares_.lower_bound(tail);
+  const bool has_above = above != spares_.end() && above->first < kGranule;
+  if (has_above && above->first == tail) return above;
+  // While there is room, each size gets pages of its own, and so finds them again.
+  if (tails_in_use_ + spare_tails_ + tail <= most_tails_in_use_ + kTailSlack) return spares_.end();
+  if (above == spares_.begin()) return has_above ? above : spares_.end();
+  const auto below = std::prev(above);
+  return has_above && above->first - tail <= tail - below->first ? above : below;
 }
 
 bool PagePool::give_back(void* memory) {
@@ -113,6 +131,7 @@ bool PagePool::give_back(void* memory) {
   const auto taken = in_use_.extract(memory);
   if (!taken) return false;
   bytes_in_use_ -= taken.mapped();
+  tails_in_use_ -= taken.mapped() % kGranule;
   // The need is highest just before something is freed.
   if (has_grown_) unmap_spares_above_peak();
   add_spare(taken.mapped(), static_cast<char*>(memory));
@@ -148,12 +167,14 @@ size_t PagePool::takes() const {
 void PagePool::add_spare(size_t bytes, char* block) {
   spares_.emplace(bytes, block);
   spare_bytes_ += bytes;
+  spare_tails_ += bytes % kGranule;
 }
 
 std::pair<size_t, char*> PagePool::remove_spare(Spares::iterator spare) {
   const std::pair<size_t, char*> removed = *spare;
   spares_.erase(spare);
   spare_bytes_ -= removed.first;
+  spare_tails_ -= removed.first % kGranule;
   return removed;
 }
 

@@ -11,13 +11,14 @@
 namespace mezzo::detail::env {
 
 /// Keeps the pages of freed blocks, and remaps them into later ones of any size. So it holds little
-/// more than the peak in use, unlike a pool of whole blocks.
+/// more than the peak in use, unlike a pool of whole blocks. A block is a number of granules, which
+/// may be none, and then a tail of small pages.
 class PagePool {
  public:
   /// The size of a huge page, which the kernel moves by changing one page-table entry.
   static constexpr size_t kGranule = size_t{2} << 20;
-  /// The smallest pooled block. Below kGranule, a block is reused only at its exact size. In
-  /// malloc's heap, a gradient of that size would leave a hole for each layer of a sharded model.
+  /// The smallest pooled block. In malloc's heap, a gradient of that size would leave a hole for
+  /// each layer of a sharded model.
   static constexpr size_t kSmallest = size_t{512} << 10;
   /// How far spares may raise the process's peak. malloc's heap moves by about this much in a step.
   static constexpr size_t kSlack = size_t{8} << 20;
@@ -44,8 +45,11 @@ class PagePool {
  private:
   using Spares = std::multimap<size_t, char*>;
 
-  bool fill_from_spares(char* block, size_t bytes);
-  void make_room_for_small(size_t bytes);
+  /// Both move spare pages into a new block. If that fails, they unmap the block.
+  bool fill_granules(char* block, size_t bytes);
+  bool fill_tail(char* block, size_t bytes);
+  /// The spare below kGranule that is nearest in size, or the end if fresh pages are better.
+  Spares::iterator spare_for_tail(size_t tail);
   void add_spare(size_t bytes, char* block);
   std::pair<size_t, char*> remove_spare(Spares::iterator spare);
   void unmap_spares(size_t bytes = SIZE_MAX);
@@ -56,6 +60,8 @@ class PagePool {
   Spares spares_;
   size_t spare_bytes_ = 0;
   size_t least_spare_bytes_ = 0;
+  /// In bytes, like the others.
+  size_t tails_in_use_ = 0, most_tails_in_use_ = 0, spare_tails_ = 0;
   size_t takes_ = 0;
   /// The most that the process has had in RAM besides the spares.
   size_t peak_needed_ = 0;
