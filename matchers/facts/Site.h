@@ -219,6 +219,8 @@ struct Blocker {
 struct AutocastSwitch {
   std::string MezzoFunction; ///< Empty if it is mezzo's already.
 };
+/// The autocast keys that an `ExcludeDispatchKeyGuard` is given.
+struct AutocastExclusion {};
 /// A variable that may be a loss scale, or its inverse, where it is read.
 struct ScaleUse {
   std::string Variable;
@@ -319,12 +321,12 @@ using Kind = std::variant<
     Hazard, Escape, OutParameterStore, InPlace, CustomFunction, RawAccess,
     Positions, Upcast, Geometry, Parameters, Weights, Trainable, GradientUse,
     Checkpoint, ArchiveFile, ModelCast, TypeChoice, TypeTest, Activation,
-    ValueClip, AutocastSwitch, ScaleUse, Capture, InactiveBackward, Backward,
-    Clip, Step, AutogradGrad, Detach, Magnitude, ManualUpdate, GradientRequest,
-    Optimizer, Caution, Blocker, Loader, LoaderBegin, LeavablePass, BatchRead,
-    Device, DeviceTest, RankQuery, Region, Island, Attach, HiddenStep, Write,
-    WrittenValue, OwnReckoning, OwnMpi, Figure, ConstexprKeyword, Total,
-    FileUse, StateUpdate, Collected>;
+    ValueClip, AutocastSwitch, AutocastExclusion, ScaleUse, Capture,
+    InactiveBackward, Backward, Clip, Step, AutogradGrad, Detach, Magnitude,
+    ManualUpdate, GradientRequest, Optimizer, Caution, Blocker, Loader,
+    LoaderBegin, LeavablePass, BatchRead, Device, DeviceTest, RankQuery, Region,
+    Island, Attach, HiddenStep, Write, WrittenValue, OwnReckoning, OwnMpi,
+    Figure, ConstexprKeyword, Total, FileUse, StateUpdate, Collected>;
 
 } // namespace site
 

@@ -152,6 +152,7 @@ void LibraryCalls::record(const CXXConstructExpr &Construction,
     Facts.add(site::Optimizer(), Construction.getSourceRange(), Inputs);
   recordDeviceUse(Construction, Facts);
   recordFileUse(Construction, Facts);
+  recordOwnSwitch(Construction, Facts);
   recordForeignCall(Construction, Inputs, Facts);
   const Api Meaning = File.Torch.of(Construction.getConstructor());
   if (Meaning == Api::Threads)

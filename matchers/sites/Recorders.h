@@ -55,6 +55,8 @@ Values recordOperands(OpKind Op, const clang::CallExpr &Call,
 // OwnSwitches.cpp: `at::autocast`'s switches, and the capture of a CUDA graph.
 void recordOwnSwitch(Api Meaning, const clang::CallExpr &Call,
                      FunctionFacts &Facts);
+void recordOwnSwitch(const clang::CXXConstructExpr &Construction,
+                     FunctionFacts &Facts);
 
 // Signatures.cpp: a function's role, annotation, parameters and overrides.
 void describeSignature(const clang::FunctionDecl &Definition,

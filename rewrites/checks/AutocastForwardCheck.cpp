@@ -39,6 +39,11 @@ Finding describeAutocastForward(const Decision &Made, llvm::StringRef Source) {
                 Function + "'",
             {replace(Subject, Function)}};
   }
+  case Action::ConvertExclusion:
+    return {&Made,
+            "this guard turns autocast off, but not mezzo's regions; wrap its "
+            "keys in 'mezzo::fp32_keys'",
+            wrapInCall(Subject, "mezzo::fp32_keys")};
   case Action::ReturnToRegion:
     return describeReturnToRegion(Made);
   default:

@@ -46,6 +46,7 @@ enum class Action {
   AttachModel,
   // Mixed precision of the program's own.
   ConvertSwitch,
+  ConvertExclusion,
   DropScale,
   PrepareCapture,
   // Weights that are, or may at run time be, 16-bit.

@@ -147,6 +147,8 @@ std::vector<Decision> planOwnScales(const PlanContext &Context,
   for (const Site *Found : Context.Calls.sites())
     if (const auto *Use = Found->getIf<site::ScaleUse>())
       Scales[Use->Variable].push_back(Found);
+  Scales.remove_if(
+      [](const auto &Scale) { return none_of(Scale.second, multiplies); });
   if (Scales.empty())
     return {};
   const bool HasOwn16Bits =

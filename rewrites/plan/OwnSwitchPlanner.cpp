@@ -53,4 +53,25 @@ std::vector<Decision> planOwnSwitches(const PlanContext &Context,
   return Decisions;
 }
 
+std::vector<Decision> planExclusions(const PlanContext &Context,
+                                     const RegionPlan &Regions) {
+  std::vector<Decision> Decisions;
+  for (const Site *Keys : Context.Calls.sites()) {
+    if (!Keys->is<site::AutocastExclusion>() || Regions.Reached.empty())
+      continue;
+    const std::string Obstacle =
+        Context.obstacleToRespelling(*Keys, CheckId::AutocastForward);
+    if (Obstacle.empty())
+      Decisions.push_back(
+          {CheckId::AutocastForward, Action::ConvertExclusion, Keys});
+    else
+      Decisions.push_back(
+          {CheckId::AutocastForward, Action::Caution, Keys,
+           "this guard means fp32 only if its keys are wrapped in "
+           "'mezzo::fp32_keys', but " +
+               Obstacle});
+  }
+  return Decisions;
+}
+
 } // namespace mezzo

@@ -35,6 +35,10 @@ bool hasOwnAutocast(const CallGraph &Calls);
 std::vector<Decision> planOwnSwitches(const PlanContext &Context,
                                       const RegionPlan &Regions);
 
+/// Makes each guard that excludes autocast's dispatch keys mean fp32.
+std::vector<Decision> planExclusions(const PlanContext &Context,
+                                     const RegionPlan &Regions);
+
 /// Takes out each loss scale of the program's own whose factors cancel.
 std::vector<Decision> planOwnScales(const PlanContext &Context,
                                     const RegionPlan &Regions);

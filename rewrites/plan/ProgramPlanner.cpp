@@ -32,6 +32,7 @@ std::vector<Decision> planProgram(const ModelAnalysis &Models,
           });
   append_range(Decisions, planScaling(Context));
   append_range(Decisions, planOwnSwitches(Context, Regions));
+  append_range(Decisions, planExclusions(Context, Regions));
   append_range(Decisions, planOwnScales(Context, Regions));
   append_range(Decisions, planCaptures(Context));
   append_range(Decisions, planWeights(Context, Regions));

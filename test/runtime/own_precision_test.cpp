@@ -66,6 +66,46 @@ TEST_P(OwnPrecision, ASwitchLastsUntilItsRegionEnds) {
   EXPECT_EQ(autocast(product_type), low());
 }
 
+TEST_P(OwnPrecision, ExcludingAutocastsKeysMeansFp32) {
+  const Tensor x = full({2, 2}, 1.0001);
+  for (const c10::DispatchKeySet keys :
+       {c10::DispatchKeySet(c10::DispatchKey::AutocastCPU), c10::autocast_dispatch_keyset}) {
+    autocast([&] {
+      const Tensor rounded = x.mm(x);
+      {
+        const c10::impl::ExcludeDispatchKeyGuard off(fp32_keys(keys));
+        EXPECT_FALSE(is_set());
+        EXPECT_TRUE(near(x.mm(x), full({2, 2}, 2.0004), 1e-6));
+        EXPECT_EQ(rounded.mm(x).scalar_type(), torch::kFloat);
+        EXPECT_EQ(autocast(product_type), torch::kFloat);
+      }
+      const c10::impl::ExcludeDispatchKeyGuard other(fp32_keys(c10::DispatchKey::Tracer));
+      EXPECT_EQ(product_type(), low());
+    });
+  }
+}
+
+TEST_P(OwnPrecision, ARecomputedBodySeesTheExclusionOfItsFirstCall) {
+  for (const bool is_first_excluded : {true, false}) {
+    std::vector<torch::Dtype> types;
+    const auto body = [&](const Tensor& input) {
+      types.push_back(autocast(product_type));
+      return input.mm(input);
+    };
+    std::optional<c10::impl::ExcludeDispatchKeyGuard> off;
+    const auto exclude = [&](bool is_wanted) {
+      off.reset();
+      if (is_wanted) off.emplace(fp32_keys(c10::DispatchKey::AutocastCPU));
+    };
+    exclude(is_first_excluded);
+    const Tensor y = checkpoint(body, full({2, 2}, 0.5).requires_grad_());
+    exclude(!is_first_excluded);
+    y.sum().backward();
+    const torch::Dtype expected = is_first_excluded ? torch::kFloat : low();
+    EXPECT_THAT(types, testing::ElementsAre(expected, expected));
+  }
+}
+
 TEST_P(OwnPrecision, NoSwitchLowersAnIsland) {
   const auto switched_on = [] {
     set(true);

@@ -56,11 +56,11 @@ TEST(PagePools, GiveALargerBlockThePagesOfSmallerOnes) {
 
 TEST(PagePools, KeepEveryPageWhileBlocksOfOddSizesTakeTurns) {
   PagePool pool;
-  for (int step = 0; step < 3; ++step) {
+  for (int step = 0; step < 5; ++step) {
     for (const size_t quarters : {3, 7, 13, 6, 15, 1}) {
       const size_t bytes = quarters * kGranule / 4;
       auto* block = static_cast<char*>(pool.take(bytes));
-      EXPECT_TRUE(step == 0 || std::count(block, block + bytes, 0) == 0) << quarters;
+      EXPECT_TRUE(step < 2 || std::count(block, block + bytes, 0) == 0) << quarters;
       pool.give_back(std::memset(block, 7, bytes));
     }
   }

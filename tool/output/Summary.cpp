@@ -51,6 +51,9 @@ static void printEdits(raw_ostream &Out, ArrayRef<Finding> Findings) {
        "type",
        "uses of LibTorch's autocast replaced; MEZZO_PRECISION now chooses the "
        "type"},
+      {{Action::ConvertExclusion},
+       "scope without autocast kept in fp32",
+       "scopes without autocast kept in fp32"},
       {{Action::DropScale},
        "use of a loss scale replaced",
        "uses of a loss scale replaced"},

@@ -3,6 +3,7 @@
 
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/ones_like.h>
+#include <c10/core/DispatchKeySet.h>
 
 #include <type_traits>
 
@@ -29,6 +30,14 @@ MEZZO_API c10::ScalarType get_autocast_dtype(c10::DeviceType device);
 
 inline c10::ScalarType get_autocast_gpu_dtype() { return get_autocast_dtype(c10::kCUDA); }
 inline c10::ScalarType get_autocast_cpu_dtype() { return get_autocast_dtype(c10::kCPU); }
+
+/// Goes around the autocast keys that a `c10::impl::ExcludeDispatchKeyGuard` is given. The thread's
+/// regions are then in fp32 while that guard lives.
+MEZZO_API c10::DispatchKeySet fp32_keys(c10::DispatchKeySet keys);
+
+inline c10::DispatchKeySet fp32_keys(c10::DispatchKey key) {
+  return fp32_keys(c10::DispatchKeySet(key));
+}
 
 /// One, in place of the program's own loss scale or its inverse.
 template <class Number, class = std::enable_if_t<std::is_arithmetic_v<Number>>>

@@ -1,8 +1,10 @@
 #include "mezzo/own_precision.h"
 
+#include "api/context.h"
 #include "autocast/own_switches.h"
 #include "autocast/region.h"
 #include "mezzo/precision.h"
+#include "torch_compat/dispatch_keys.h"
 
 namespace mezzo {
 namespace {
@@ -29,8 +31,13 @@ bool is_autocast_enabled(c10::DeviceType device) {
 }
 
 c10::ScalarType get_autocast_dtype(c10::DeviceType /*device*/) {
-  if (!is_lowering()) return c10::kFloat;
-  return precision() == Precision::fp16 ? c10::kHalf : c10::kBFloat16;
+  return is_lowering() ? detail::current_context().settings().low_type() : c10::kFloat;
+}
+
+// The op rules stay on, since they widen the 16-bit tensors that the region has made so far.
+c10::DispatchKeySet fp32_keys(c10::DispatchKeySet keys) {
+  if ((keys & c10::autocast_dispatch_keyset).empty()) return keys;
+  return (keys - detail::compat::kRegionKeys).add(detail::compat::kLoweringKey);
 }
 
 }  // namespace mezzo

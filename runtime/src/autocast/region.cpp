@@ -113,8 +113,10 @@ void stop_watching_writes() {
 }  // namespace
 
 RegionMode current_mode() {
-  return thread_state.graph_task == compat::current_graph_task() ? thread_state.mode
-                                                                 : RegionMode::off;
+  if (thread_state.graph_task != compat::current_graph_task()) return RegionMode::off;
+  return thread_state.mode == RegionMode::lowered && compat::is_key_excluded(compat::kLoweringKey)
+             ? RegionMode::fp32
+             : thread_state.mode;
 }
 
 bool is_switched_off() {

@@ -65,6 +65,7 @@ CallSite::CallSite(Context& context, const std::vector<at::Tensor>& tensors)
     : context_(env::share(context)),
       mode_(autocast::current_mode()),
       is_switched_off_(autocast::is_switched_off()),
+      excludes_lowering_(compat::is_key_excluded(compat::kLoweringKey)),
       switches_(autocast::thread_own_switches()),
       line_(autocast::current_region_line()),
       cursor_(autocast::thread_site_cursor()),
@@ -73,6 +74,8 @@ CallSite::CallSite(Context& context, const std::vector<at::Tensor>& tensors)
 bool CallSite::enter(c10::function_ref<void()> body) const {
   const env::ContextScope scope(*context_);
   const c10::AutoGradMode with_gradients(true);
+  const compat::ForceKeys outer_keys(compat::thread_keys());
+  compat::set_key_excluded(compat::kLoweringKey, excludes_lowering_);
   const autocast::Region region(*context_, is_switched_off_ ? RegionMode::lowered : mode_, line_);
   if (is_switched_off_) autocast::switch_region(/*lowers=*/false);
   const autocast::OwnSwitches outer_switches =

@@ -55,6 +55,7 @@ class CallSite {
   std::shared_ptr<Context> context_;
   RegionMode mode_;
   bool is_switched_off_;
+  bool excludes_lowering_;
   autocast::OwnSwitches switches_;
   SourceLine line_;
   autocast::SiteCursor cursor_;

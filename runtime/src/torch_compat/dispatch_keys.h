@@ -23,6 +23,9 @@ constexpr c10::DispatchKey kCheckKey = c10::DispatchKey::TESTING_ONLY_GenericMod
 /// below autograd, where a backward pass is just more ops. See Note [Graphs].
 constexpr c10::DispatchKey kGraphKey = c10::DispatchKey::Fake;
 
+/// Has no kernels. While a thread excludes it, its regions are in fp32. See `mezzo::fp32_keys`.
+constexpr c10::DispatchKey kLoweringKey = c10::DispatchKey::TESTING_ONLY_GenericWrapper;
+
 constexpr c10::DispatchKeySet kRegionKeys({kRegionKey, kIdleRegionKey});
 constexpr c10::DispatchKeySet kMezzoKeys({kRegionKey, kIdleRegionKey, kCheckKey, kGraphKey});
 
@@ -50,6 +53,7 @@ inline void set_thread_keys(ThreadKeys keys) { c10::impl::_force_tls_local_dispa
 inline void set_key_included(c10::DispatchKey key, bool is_on) {
   c10::impl::tls_set_dispatch_key_included(key, is_on);
 }
+inline bool is_key_excluded(c10::DispatchKey key) { return thread_keys().excluded_.has(key); }
 inline void set_key_excluded(c10::DispatchKey key, bool is_on) {
   c10::impl::tls_set_dispatch_key_excluded(key, is_on);
 }
