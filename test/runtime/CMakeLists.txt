@@ -11,6 +11,7 @@ add_executable(mezzo_runtime_tests
   converted_config_test.cpp
   data_resume_test.cpp
   data_test.cpp
+  dispatch_keys_test.cpp
   engine_defects_test.cpp
   engine_resume_test.cpp
   engine_test.cpp

@@ -4,6 +4,8 @@
 #include <c10/core/DispatchKeySet.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
+#include "torch_compat/version.h"
+
 namespace mezzo::detail::compat {
 
 /// Applies the op rules in a region. LibTorch reserves the key for out-of-tree devices. It sits
@@ -19,9 +21,16 @@ constexpr c10::DispatchKey kIdleRegionKey = c10::DispatchKey::AutocastIPU;
 /// the program calls it. See Note [Checks].
 constexpr c10::DispatchKey kCheckKey = c10::DispatchKey::TESTING_ONLY_GenericMode;
 
-/// Defers ops, so that they can be fused. LibTorch reserves it for an out-of-tree library. It sits
-/// below autograd, where a backward pass is just more ops. See Note [Graphs].
+/// Defers ops, so that they can be fused. It sits below autograd, where a backward pass is just
+/// more ops. See Note [Graphs].
+#if MEZZO_TORCH_SINCE(2, 11)
+/// No key is free there. A thread that includes `Fake` has every tensor taken for a fake one, so
+/// mezzo shares this key with functorch. See register_graph_kernel().
+constexpr c10::DispatchKey kGraphKey = c10::DispatchKey::FuncTorchDynamicLayerBackMode;
+#else
+/// LibTorch reserves it for an out-of-tree library.
 constexpr c10::DispatchKey kGraphKey = c10::DispatchKey::Fake;
+#endif
 
 /// Has no kernels. While a thread excludes it, its regions are in fp32. See `mezzo::fp32_keys`.
 constexpr c10::DispatchKey kLoweringKey = c10::DispatchKey::TESTING_ONLY_GenericWrapper;

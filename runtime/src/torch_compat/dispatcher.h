@@ -24,6 +24,9 @@ void register_fallback(c10::DispatchKey key) {
   }();
 }
 
+/// Sends every op that has kGraphKey to `kernel`, for the rest of the process. Call it once.
+void register_graph_kernel(c10::BoxedKernel::BoxedKernelFunction_withDispatchKeys* kernel);
+
 /// Whether TorchScript's tracer is recording this thread's ops.
 inline bool is_tracing() { return at::tracer::impl::is_dispatch_enabled(); }
 

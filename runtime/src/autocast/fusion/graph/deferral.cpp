@@ -262,8 +262,11 @@ void before_pointer(const c10::Storage& storage) {
 }  // namespace
 
 void register_deferral() {
-  compat::register_fallback<&on_op>(compat::kGraphKey);
-  compat::listen_for_pointers(before_pointer);
+  [[maybe_unused]] static const bool is_done = [] {
+    compat::register_graph_kernel(on_op);
+    compat::listen_for_pointers(before_pointer);
+    return true;
+  }();
 }
 
 }  // namespace mezzo::detail::autocast::graph

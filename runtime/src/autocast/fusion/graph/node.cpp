@@ -88,6 +88,16 @@ std::vector<NodePtr> nodes_under(c10::ArrayRef<NodePtr> roots) {
   return found;
 }
 
+NodePtr private_copy_of(const NodePtr& root) {
+  ska::flat_hash_map<const Node*, NodePtr> copies;
+  for (const NodePtr& node : nodes_under(root)) {
+    NodePtr copy = node->kind == Kind::memory ? node : std::make_shared<Node>(*node);
+    for (Value& operand : copy->operands) operand.node = copies.at(operand.node.get());
+    copies.emplace(node.get(), std::move(copy));
+  }
+  return copies.at(root.get());
+}
+
 NodePtr node_for_storage(const at::Tensor& tensor) {
   auto node = std::make_shared<Node>();
   node->kind = Kind::memory;

@@ -84,8 +84,11 @@ struct Node {
   /// Keeps autograd from taking a borrowed gradient for its own.
   at::Tensor lender;
 
-  /// How many lazy tensors name it.
-  std::atomic<int> tensors{0};
+  /// How many lazy tensors name it. None name a copy.
+  struct Count : std::atomic<int> {
+    Count() : atomic(0) {}
+    Count(const Count& /*other*/) : Count() {}
+  } tensors;
   /// Its values do not matter.
   bool is_blank = false;
   /// It is small, and is stored before a larger kernel reads it.
@@ -114,6 +117,9 @@ Sizes order_of(const Value& value);
 /// The pending nodes that `roots` depend on and the memory under them, each after its operands.
 /// Lock the graph first.
 std::vector<NodePtr> nodes_under(c10::ArrayRef<NodePtr> roots);
+
+/// The same graph over the same memory, in nodes that nothing else knows. Lock the graph first.
+NodePtr private_copy_of(const NodePtr& root);
 
 /// A node for the whole storage of an ordinary tensor.
 NodePtr node_for_storage(const at::Tensor& tensor);

@@ -199,6 +199,27 @@ void run_in_library(const NodePtr& node, c10::ArrayRef<Value> operands) {
   publish_unless_done({node}, values);
 }
 
+/// Stores no node but those under `node`, which is from private_copy_of().
+at::Tensor compute_private(const NodePtr& node, c10::Device device) {
+  // On a GPU, each part of a formula would be one more kernel to compile.
+  while (device.is_cpu() && node->type != c10::kLong) {
+    auto lock = lock_graph();
+    if (node->kind == Kind::memory || node->kind == Kind::product) break;
+    Plan plan = build({{node, node->strides}}, /*stores_on_the_way=*/false);
+    if (plan.builder) {
+      Kernel kernel = std::move(*plan.builder).finish();
+      lock.unlock();
+      return launch_untested(kernel, device).front();
+    }
+    lock.unlock();
+    const NodePtr& obstacle = plan.obstacle.node;
+    TORCH_INTERNAL_ASSERT(obstacle && obstacle != node);
+    publish_unless_done({obstacle}, compute_private(obstacle, device));
+  }
+  const at::Tensor values = compute_unfused(node, device).front();
+  return values.new_empty_strided(node->sizes, node->strides, node->type).copy_(values);
+}
+
 }  // namespace
 
 void store(std::vector<Result> results, c10::ArrayRef<NodePtr> wanted_next) {
@@ -302,21 +323,10 @@ at::Tensor stored_values(const Value& value, c10::IntArrayRef strides) {
 
 at::Tensor compute_aside(const NodePtr& node) {
   const NodeWork work(*node);
-  const c10::Device device = node->stream->device();
-  // On a GPU, each part of a formula would be one more kernel to compile.
-  if (device.is_cpu() && node->type != c10::kLong) {
-    auto lock = lock_graph();
-    Plan plan = node->kind != Kind::memory && node->kind != Kind::product
-                    ? build({{node, node->strides}}, /*stores_on_the_way=*/false)
-                    : Plan();
-    if (plan.builder) {
-      Kernel kernel = std::move(*plan.builder).finish();
-      lock.unlock();
-      return launch_untested(kernel, device).front();
-    }
-  }
-  const at::Tensor values = compute_unfused(node, device).front();
-  return values.new_empty_strided(node->sizes, node->strides, node->type).copy_(values);
+  auto lock = lock_graph();
+  const NodePtr copy = private_copy_of(node);
+  lock.unlock();
+  return compute_private(copy, node->stream->device());
 }
 
 }  // namespace mezzo::detail::autocast::graph
