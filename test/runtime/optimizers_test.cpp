@@ -347,6 +347,8 @@ TEST(OptimizerSetup, GroupsHaveTheirOwnOptionsAndAClosureIsCalled) {
   EXPECT_EQ(loss.item<float>(), 2);
   EXPECT_EQ(slow.item<float>(), 0.75);
   EXPECT_EQ(fast.item<float>(), 0.5);
+  lion.add_param_group({{torch::ones({1})}, std::make_unique<LionOptions>(0.125)});
+  EXPECT_EQ(lion.param_groups().back().options().get_lr(), 0.125);
 }
 
 TEST(OptimizerSetup, RatesAndBetasCanBeScheduled) {

@@ -49,6 +49,9 @@ class MEZZO_API Lion : public torch::optim::Optimizer {
                 const LionOptions& options = {});
   explicit Lion(std::vector<at::Tensor> weights, const LionOptions& options = {});
 
+  /// Call this one, since the base class's may drop the group's options.
+  void add_param_group(const torch::optim::OptimizerParamGroup& group);
+
   at::Tensor step(LossClosure closure = nullptr) override;
   void save(torch::serialize::OutputArchive& archive) const override;
   void load(torch::serialize::InputArchive& archive) override;
@@ -96,6 +99,9 @@ class MEZZO_API Lamb : public torch::optim::Optimizer {
   explicit Lamb(const std::vector<torch::optim::OptimizerParamGroup>& groups,
                 const LambOptions& options = {});
   explicit Lamb(std::vector<at::Tensor> weights, const LambOptions& options = {});
+
+  /// Call this one, since the base class's may drop the group's options.
+  void add_param_group(const torch::optim::OptimizerParamGroup& group);
 
   at::Tensor step(LossClosure closure = nullptr) override;
   void save(torch::serialize::OutputArchive& archive) const override;

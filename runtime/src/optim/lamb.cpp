@@ -6,7 +6,7 @@
 
 #include "mezzo/optim.h"
 #include "optim/archive_field.h"
-#include "optim/distinct.h"
+#include "optim/groups.h"
 #include "optim/new_state.h"
 #include "optim/option_checks.h"
 #include "optim/step_in_ops.h"
@@ -78,21 +78,26 @@ void LambParamState::serialize(torch::serialize::OutputArchive& archive) const {
 }
 
 Lamb::Lamb(const std::vector<torch::optim::OptimizerParamGroup>& groups, const LambOptions& options)
-    : Optimizer(detail::optim::without_repeats(groups), std::make_unique<LambOptions>(options)) {
-  const detail::optim::OptionChecks check("Lamb");
-  for (const auto& group : param_groups_) {
-    const auto& chosen = check.options_of<LambOptions>(group);
-    check.at_least("lr", chosen.lr(), 0);
-    check.betas(chosen.betas());
-    check.at_least("weight_decay", chosen.weight_decay(), 0);
-    check.at_least("eps", chosen.eps(), 0);
-    check.at_least("min_coeff", chosen.min_coeff(), 0);
-    check.at_least("max_coeff", chosen.max_coeff(), chosen.min_coeff());
-  }
+    : Optimizer(std::vector<torch::optim::OptimizerParamGroup>(),
+                std::make_unique<LambOptions>(options)) {
+  for (const auto& group : groups) add_param_group(group);
 }
 
 Lamb::Lamb(std::vector<at::Tensor> weights, const LambOptions& options)
     : Lamb({torch::optim::OptimizerParamGroup(std::move(weights))}, options) {}
+
+void Lamb::add_param_group(const torch::optim::OptimizerParamGroup& group) {
+  const detail::optim::OptionChecks check("Lamb");
+  const auto& chosen =
+      check.options_of<LambOptions>(group.has_options() ? group.options() : defaults());
+  check.at_least("lr", chosen.lr(), 0);
+  check.betas(chosen.betas());
+  check.at_least("weight_decay", chosen.weight_decay(), 0);
+  check.at_least("eps", chosen.eps(), 0);
+  check.at_least("min_coeff", chosen.min_coeff(), 0);
+  check.at_least("max_coeff", chosen.max_coeff(), chosen.min_coeff());
+  detail::optim::add_group(*this, group);
+}
 
 at::Tensor Lamb::step(LossClosure closure) {
   const auto new_state = [](const LambOptions& /*options*/, const at::Tensor& parameter) {

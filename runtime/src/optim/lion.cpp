@@ -6,7 +6,7 @@
 
 #include "mezzo/optim.h"
 #include "optim/archive_field.h"
-#include "optim/distinct.h"
+#include "optim/groups.h"
 #include "optim/new_state.h"
 #include "optim/option_checks.h"
 #include "optim/step_in_ops.h"
@@ -55,18 +55,23 @@ void LionParamState::serialize(torch::serialize::OutputArchive& archive) const {
 }
 
 Lion::Lion(const std::vector<torch::optim::OptimizerParamGroup>& groups, const LionOptions& options)
-    : Optimizer(detail::optim::without_repeats(groups), std::make_unique<LionOptions>(options)) {
-  const detail::optim::OptionChecks check("Lion");
-  for (const auto& group : param_groups_) {
-    const auto& chosen = check.options_of<LionOptions>(group);
-    check.at_least("lr", chosen.lr(), 0);
-    check.betas(chosen.betas());
-    check.at_least("weight_decay", chosen.weight_decay(), 0);
-  }
+    : Optimizer(std::vector<torch::optim::OptimizerParamGroup>(),
+                std::make_unique<LionOptions>(options)) {
+  for (const auto& group : groups) add_param_group(group);
 }
 
 Lion::Lion(std::vector<at::Tensor> weights, const LionOptions& options)
     : Lion({torch::optim::OptimizerParamGroup(std::move(weights))}, options) {}
+
+void Lion::add_param_group(const torch::optim::OptimizerParamGroup& group) {
+  const detail::optim::OptionChecks check("Lion");
+  const auto& chosen =
+      check.options_of<LionOptions>(group.has_options() ? group.options() : defaults());
+  check.at_least("lr", chosen.lr(), 0);
+  check.betas(chosen.betas());
+  check.at_least("weight_decay", chosen.weight_decay(), 0);
+  detail::optim::add_group(*this, group);
+}
 
 at::Tensor Lion::step(LossClosure closure) {
   const auto new_state = [](const LionOptions& /*options*/, const at::Tensor& parameter) {

@@ -15,8 +15,8 @@ class OptionChecks {
   explicit OptionChecks(const char* optimizer) : optimizer_(optimizer) {}
 
   template <class Options>
-  const Options& options_of(const torch::optim::OptimizerParamGroup& group) const {
-    const auto* options = dynamic_cast<const Options*>(&group.options());
+  const Options& options_of(const torch::optim::OptimizerOptions& given) const {
+    const auto* options = dynamic_cast<const Options*>(&given);
     if (options != nullptr) return *options;
     throw Error(c10::str(optimizer_, ": a parameter group has another optimizer's options."));
   }

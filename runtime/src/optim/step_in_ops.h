@@ -25,7 +25,7 @@ at::Tensor step_in_ops(torch::optim::Optimizer& optimizer, const char* name,
   }
   const at::NoGradGuard no_gradients;
   for (auto& group : optimizer.param_groups()) {
-    const auto& options = OptionChecks(name).options_of<Options>(group);
+    const auto& options = OptionChecks(name).options_of<Options>(group.options());
     for (at::Tensor& parameter : group.params()) {
       const at::Tensor& gradient = parameter.grad();
       if (!gradient.defined()) continue;
