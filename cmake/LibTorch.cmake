@@ -46,7 +46,7 @@ endif()
 
 include(${CMAKE_CURRENT_LIST_DIR}/MezzoTorchLinking.cmake)
 _mezzo_torch_link_options(MEZZO_TORCH_LINK_OPTIONS)
-_mezzo_pointer_link_options(MEZZO_POINTER_LINK_OPTIONS)
+_mezzo_wrap_link_options(MEZZO_WRAP_LINK_OPTIONS)
 _mezzo_pass_on_torch_standard(${MEZZO_TORCH_CXX_STANDARD})
 
 if(TARGET torch_cuda)

@@ -15,8 +15,9 @@ function(_mezzo_torch_link_options out)
   set(${out} "${options}" PARENT_SCOPE)
 endfunction()
 
-# For programs, and not for the runtime itself. runtime/src/torch_compat/raw_pointers.h says why.
-function(_mezzo_pointer_link_options out)
+# For programs, and not for the runtime itself. In runtime/src, torch_compat/raw_pointers.h and
+# optim/groups.cpp say why.
+function(_mezzo_wrap_link_options out)
   set(options
     8data_ptrIfEEPT_v
     16mutable_data_ptrIfEEPT_v
@@ -25,6 +26,8 @@ function(_mezzo_pointer_link_options out)
     14const_data_ptrIKfEEPKT_v
     14const_data_ptrIKfLi0EEEPKNSt12remove_constIT_E4typeEv)
   list(TRANSFORM options PREPEND "LINKER:--wrap=_ZNK2at10TensorBase")
+  list(APPEND options
+    "LINKER:--wrap=_ZN5torch5optim9Optimizer15add_param_groupERKNS0_19OptimizerParamGroupE")
   set(${out} "${options}" PARENT_SCOPE)
 endfunction()
 

@@ -25,7 +25,7 @@ function(mezzo_torch_flags cflags_out libs_out)
   endif()
   # These register their operators as they load, so they are needed even if no symbol is.
   set(libs "-L\${torch_prefix}/lib" "-Wl,-rpath,\${torch_prefix}/lib"
-    ${MEZZO_TORCH_LINK_OPTIONS} ${MEZZO_POINTER_LINK_OPTIONS}
+    ${MEZZO_TORCH_LINK_OPTIONS} ${MEZZO_WRAP_LINK_OPTIONS}
     -Wl,--push-state,--no-as-needed ${libraries} -Wl,--pop-state)
   list(TRANSFORM libs REPLACE "^LINKER:" "-Wl,")
   string(REPLACE "${TORCH_INSTALL_PREFIX}/" "\${torch_prefix}/" libs "${libs}")

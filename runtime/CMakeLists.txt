@@ -44,7 +44,7 @@ target_include_directories(mezzo_runtime INTERFACE
 target_compile_features(mezzo_runtime INTERFACE cxx_std_${MEZZO_TORCH_CXX_STANDARD})
 target_link_libraries(mezzo_runtime PUBLIC torch PRIVATE $<BUILD_INTERFACE:mezzo_runtime_objects>)
 target_link_options(mezzo_runtime
-  INTERFACE ${MEZZO_TORCH_LINK_OPTIONS} ${MEZZO_POINTER_LINK_OPTIONS}
+  INTERFACE ${MEZZO_TORCH_LINK_OPTIONS} ${MEZZO_WRAP_LINK_OPTIONS}
   PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--no-undefined>)
 set_target_properties(mezzo_runtime PROPERTIES
   OUTPUT_NAME mezzo

@@ -101,7 +101,7 @@ def prefix(host, mezzo_build, runtime_build, tmp_path_factory):
 @pytest.fixture(scope="module")
 def programs(host, prefix, tmp_path_factory):
     project = shutil.copytree(HERE / "project", tmp_path_factory.mktemp("user") / "project")
-    host.build(project, project / "build", [f"-Dmezzo_ROOT={prefix}"], ["original", "converted"])
+    host.build(project, project / "build", [f"-Dmezzo_ROOT={prefix}"], ["all"])
     return project / "build"
 
 
@@ -122,6 +122,10 @@ def test_the_version_and_the_abi_are_the_ones_meant(host, prefix):
     symbols = host.run("nm", "--dynamic", "--defined-only", prefix / "lib" / "libmezzo.so").stdout
     own = [line for line in symbols.splitlines() if " _ZN5mezzo" in line]
     assert any("__cxx11" in line for line in own) == (host.version != OLD_ABI_VERSION)
+
+
+def test_a_group_that_is_added_through_the_base_class_keeps_its_options(host, programs):
+    assert host.run(programs / "groups").stdout.split() == ["0.25", "0.5", "0.75"]
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])

@@ -49,7 +49,7 @@ class MEZZO_API Lion : public torch::optim::Optimizer {
                 const LionOptions& options = {});
   explicit Lion(std::vector<at::Tensor> weights, const LionOptions& options = {});
 
-  /// Call this one, since the base class's may drop the group's options.
+  /// Throws mezzo::Error for an option that is out of range.
   void add_param_group(const torch::optim::OptimizerParamGroup& group);
 
   at::Tensor step(LossClosure closure = nullptr) override;
@@ -100,7 +100,7 @@ class MEZZO_API Lamb : public torch::optim::Optimizer {
                 const LambOptions& options = {});
   explicit Lamb(std::vector<at::Tensor> weights, const LambOptions& options = {});
 
-  /// Call this one, since the base class's may drop the group's options.
+  /// Throws mezzo::Error for an option that is out of range.
   void add_param_group(const torch::optim::OptimizerParamGroup& group);
 
   at::Tensor step(LossClosure closure = nullptr) override;

@@ -8,3 +8,6 @@ foreach(program original converted)
   target_link_libraries(${program} PRIVATE torch)
 endforeach()
 mezzo_enable(converted)
+
+add_executable(groups groups.cpp)
+target_link_libraries(groups PRIVATE mezzo::runtime)
