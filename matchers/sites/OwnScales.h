@@ -2,6 +2,8 @@
 
 #include "matchers/sites/FunctionFacts.h"
 
+#include "llvm/ADT/SmallPtrSet.h"
+
 namespace mezzo {
 
 /// Records how one function reads the variables that may be a loss scale: the

@@ -50,6 +50,7 @@ class MEZZO_API Lion : public torch::optim::Optimizer {
   explicit Lion(std::vector<at::Tensor> weights, const LionOptions& options = {});
 
   /// Throws mezzo::Error for an option that is out of range.
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): the base's is not virtual.
   void add_param_group(const torch::optim::OptimizerParamGroup& group);
 
   at::Tensor step(LossClosure closure = nullptr) override;
@@ -101,6 +102,7 @@ class MEZZO_API Lamb : public torch::optim::Optimizer {
   explicit Lamb(std::vector<at::Tensor> weights, const LambOptions& options = {});
 
   /// Throws mezzo::Error for an option that is out of range.
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): the base's is not virtual.
   void add_param_group(const torch::optim::OptimizerParamGroup& group);
 
   at::Tensor step(LossClosure closure = nullptr) override;
