@@ -1,7 +1,6 @@
 #pragma once
 
 #include "matchers/sites/FunctionFacts.h"
-
 #include "llvm/ADT/SmallPtrSet.h"
 
 namespace mezzo {
