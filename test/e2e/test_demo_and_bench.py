@@ -69,7 +69,7 @@ def test_the_benchmark_trains_the_same_model_in_every_row(mezzo_build):
         *(f"speed of a step against {peer}{RATIO}" for peer in peers),
         f"speed of the update against PyTorch AMP, fused AdamW{RATIO}",
         f"peak memory against hand-written AMP{RATIO}",
-        r"update, GB/s at the 48 bytes .* \d+% +-",
+        r"update, GB/s at the 40 bytes .* \d+% +-",
         r"step's matrix products, .* \d+% +-",
         r"first step of torch.compile +[\d.]+",
         r"first step of mezzo bf16 +[\d.]+",
