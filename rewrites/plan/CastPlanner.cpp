@@ -140,7 +140,8 @@ private:
                              "explicit casts cannot serve this call of '" +
                                  Subject.calleeName() + "'",
                              {Reason->second}});
-      } else if (!Found.Finished.count(Subject.Where)) {
+      } else if (!Found.Finished.count(Subject.Where) &&
+                 !Subject.has(&site::Wrappable::IsVoid)) {
         if (const std::string Obstacle = Context.obstacleTo(Subject, Inputs);
             Obstacle.empty())
           add(Inputs, Action::UpcastModelResult, Subject);

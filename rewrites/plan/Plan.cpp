@@ -36,7 +36,10 @@ OtherFiles filesNeededBy(const ProgramPlan &Each) {
 /// Instantiations, and programs that share a file, decide the same things.
 void removeRepeats(std::vector<Decision> &Decisions) {
   const auto Key = [](const Decision &Made) {
-    return std::tie(Made.Subject->Where, Made.What);
+    // One site may need several cautions.
+    const StringRef Caution =
+        Made.What == Action::Caution ? StringRef(Made.Reason) : "";
+    return std::make_tuple(std::cref(Made.Subject->Where), Made.What, Caution);
   };
   stable_sort(Decisions, [&](const Decision &Left, const Decision &Right) {
     return Key(Left) < Key(Right);
@@ -131,6 +134,9 @@ private:
       return;
     std::vector<Decision> &Decisions = Each.Decisions;
     Decisions = planProgram(Each.Models, Wanted, Each.Mismatches, Vetoed);
+    if (Wanted.Preferred == Style::Casts &&
+        any_of(Decisions, keepsProgramInFp32))
+      fallBackToRegions(Each, Wanted);
     Each.Needs = std::max(Each.Needs, filesNeededBy(Each));
     if (none_of(Decisions, keepsProgramInFp32))
       requireWholeConversion(Each);
@@ -145,6 +151,23 @@ private:
     for (Decision &Made : Decisions)
       if (!Wanted.isEnabled(Made.Check))
         Made.Check = *Wanted.Enabled.begin();
+  }
+
+  /// Regions leave the weights in fp32, so they can do without more edits.
+  void fallBackToRegions(ProgramPlan &Each, Policy Wanted) const {
+    if (!Wanted.isEnabled(CheckId::AutocastForward))
+      return;
+    Wanted.Preferred = Style::Autocast;
+    std::vector<Decision> WithRegions =
+        planProgram(Each.Models, Wanted, Each.Mismatches, Vetoed);
+    if (any_of(WithRegions, keepsProgramInFp32))
+      return;
+    for (const Decision &Cause :
+         make_filter_range(Each.Decisions, keepsProgramInFp32))
+      WithRegions.push_back(
+          {CheckId::AutocastForward, Action::Caution, Cause.Subject,
+           "the program gets regions and keeps fp32 weights: " + Cause.Reason});
+    Each.Decisions = std::move(WithRegions);
   }
 
   void requireWholeConversion(ProgramPlan &Each) const {

@@ -154,7 +154,7 @@ LOOPS = {
     "$compute\noptimizer.zero_grad();\nloss.backward();\noptimizer.step();\n$report",
 }
 
-# Where the training is written. In the class template, the model's type is dependent.
+# Where the training is written. In a template, the type of the model's output may be dependent.
 PLACES = {
     "main": "int main() {\n  $training\n}\n",
     "function_template": "template <class Real>\nvoid train() {\n  $training\n}\n\n"
@@ -309,7 +309,7 @@ class Recipe:
         callee = "net" if uses_call_operator else net + self.method
         call = fill(RESULTS[self.result][3], callee=callee, x=x)
         compute = f"{setup}\n{call}\nTensor loss = {LOSSES[self.loss]};".lstrip()
-        data = "template " * (self.place == "class_template") + "data_ptr<float>"
+        data = "template " * self.place.endswith("_template") + "data_ptr<float>"
         loop = LOOPS[self.loop]
         if self.optimizer == "shared_pointer":
             loop = loop.replace("optimizer.", "optimizer->").replace("(optimizer", "(*optimizer")

@@ -67,6 +67,7 @@ ORIGINALS = [
     WEIGHTS,
     idiom_program("threads"),
     idiom_program("syntax"),
+    idiom_program("macros"),
 ]
 CONVERSIONS = [(original.converted(), ()) for original in ORIGINALS] + [
     (original.converted("casts", CASTS), pytest.mark.full) for original in ORIGINALS
