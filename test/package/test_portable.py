@@ -90,6 +90,8 @@ def project(scratch, shell):
     project = UserProject(scratch / "project", shell, generator="Unix Makefiles")
     with (project.folder / "CMakeLists.txt").open("a") as file:
         file.write("add_executable(original train.cpp)\ntarget_link_libraries(original torch)\n")
+        # Without mezzo, the linker checks torch against a host's older NCCL, and fails.
+        file.write("target_link_options(original PRIVATE LINKER:--allow-shlib-undefined)\n")
     said = project.configure(QUICK).stdout
     assert BUILDING in said
     assert re.search(r"runtime is built for LibTorch \S+ with CUDA, MPI, NCCL\n", said)
