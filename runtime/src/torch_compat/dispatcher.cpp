@@ -9,9 +9,6 @@
 namespace mezzo::detail::compat {
 namespace {
 
-c10::BoxedKernel::BoxedKernelFunction_withDispatchKeys* graph_kernel = nullptr;
-
-#if MEZZO_TORCH_SINCE(2, 11)
 using Fallbacks = std::array<c10::impl::AnnotatedKernel, c10::num_runtime_entries>;
 Fallbacks& fallbacks_of(c10::Dispatcher& dispatcher);
 
@@ -22,6 +19,9 @@ struct DispatcherAccess {
 };
 template struct DispatcherAccess<&c10::Dispatcher::backendFallbackKernels_>;
 
+c10::BoxedKernel::BoxedKernelFunction_withDispatchKeys* graph_kernel = nullptr;
+
+#if MEZZO_TORCH_SINCE(2, 11)
 /// What kGraphKey ran before mezzo took it.
 struct FunctorchKernels {
   c10::KernelFunction fallback;
@@ -44,9 +44,7 @@ struct NoWarnings : c10::WarningHandler {
 
 void take_key_from_functorch() {
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
-  // The dispatcher allows a key only one fallback.
-  auto& fallback = fallbacks_of(dispatcher)[c10::getDispatchTableIndexForDispatchKey(kGraphKey)];
-  functorch_kernels = new FunctorchKernels{std::exchange(fallback, {}).kernel, {}};
+  functorch_kernels = new FunctorchKernels{take_fallback(kGraphKey), {}};
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
     const c10::OperatorHandle op = *dispatcher.findOp(name);
     if (op.hasKernelForDispatchKey(kGraphKey))
@@ -70,6 +68,11 @@ void on_graph_key(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
 #endif
 
 }  // namespace
+
+c10::KernelFunction take_fallback(c10::DispatchKey key) {
+  Fallbacks& fallbacks = fallbacks_of(c10::Dispatcher::singleton());
+  return std::exchange(fallbacks[c10::getDispatchTableIndexForDispatchKey(key)], {}).kernel;
+}
 
 void register_graph_kernel(c10::BoxedKernel::BoxedKernelFunction_withDispatchKeys* kernel) {
   graph_kernel = kernel;

@@ -14,6 +14,10 @@ using PythonSnapshotGuard = at::impl::MaybeSetTLSOnEntryGuard;
 template <class Signature>
 using BoxedCall = c10::impl::BoxedKernelWrapper<Signature>;
 
+/// Takes LibTorch's own fallback off a key, which may have only one, and returns it. Ops go on
+/// running it until another is registered.
+c10::KernelFunction take_fallback(c10::DispatchKey key);
+
 /// Sends every op that has `key` to `Kernel`, for the rest of the process. Later calls do nothing.
 template <c10::BoxedKernel::BoxedKernelFunction_withDispatchKeys* Kernel>
 void register_fallback(c10::DispatchKey key) {

@@ -5,7 +5,6 @@
 
 #include <string>
 #include <unordered_map>
-#include <vector>
 
 #include "autocast/context.h"
 #include "autocast/fusion/embedding.h"
@@ -143,18 +142,11 @@ void run_on_lazy(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
 }  // namespace
 
 void register_consumers() {
-  [[maybe_unused]] static const auto* registration = [] {
+  [[maybe_unused]] static const bool is_registered = [] {
     graph::register_deferral();
-    c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
-    auto* handles = new std::vector<c10::RegistrationHandleRAII>;
-    // The key already has a pass-through fallback, so each op is registered singly. An op defined
-    // later takes that fallback, and materializes its arguments by asking for their memory.
-    for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
-      handles->push_back(dispatcher.registerImpl(
-          name, compat::kLazyKey, c10::KernelFunction::makeFromBoxedFunction<&run_on_lazy>(),
-          std::nullopt, nullptr, "mezzo"));
-    }
-    return handles;
+    compat::take_fallback(compat::kLazyKey);
+    compat::register_fallback<&run_on_lazy>(compat::kLazyKey);
+    return true;
   }();
 }
 
