@@ -1,4 +1,6 @@
 // What general fusion stores and when, and that a program cannot tell.
+#include <malloc.h>
+
 #include <thread>
 
 #include "autocast/fusion/graph/tensors.h"
@@ -209,6 +211,35 @@ TEST_P(Graph, ARunningSumDoesNotKeepItsTermsAlive) {
       const auto is_alive = [](const auto& node) { return !node.expired(); };
       EXPECT_LE(std::count_if(nodes.begin(), nodes.end(), is_alive), 16) << &term - terms;
     });
+  }
+}
+
+TEST_P(Graph, ABackwardPassFreesEachGradientThatItHasPassedOn) {
+  if (!device().is_cpu()) GTEST_SKIP() << "it measures malloc";
+  const auto bytes_in_use = [] {
+    const struct mallinfo2 heap = mallinfo2();
+    return static_cast<double>(heap.uordblks + heap.hblkhd);
+  };
+  const Tensor x = parameter({8, 64, 64}), weight = randn({64, 64}) / 8;
+  const std::function<Tensor(const Tensor&)> views[] = {
+      [](const Tensor& h) { return h.transpose(1, 2); },
+      [](const Tensor& h) { return h.permute({0, 2, 1}).contiguous(); },
+      [](const Tensor& h) { return h.view({-1, 64}).t().reshape_as(h); },
+      [](const Tensor& h) { return h.unsqueeze(0).squeeze(0); },
+      [](const Tensor& h) { return torch::cat(h.chunk(2, 1), 1); },
+      [](const Tensor& h) { return h + h.mT().matmul(h).softmax(-1); }};
+  for (const auto& view : views) {
+    const Tensor first = x * 1;
+    double near_the_end = 0;
+    first.register_hook([&](const Tensor& /*gradient*/) { near_the_end = bytes_in_use(); });
+    const Tensor loss = autocast([&] {
+      Tensor h = first;
+      for (int layer = 0; layer < 32; ++layer) h = view(h.matmul(weight)).tanh();
+      return h.mean();
+    });
+    backward(loss);
+    EXPECT_GT(near_the_end, 0);
+    EXPECT_LT(near_the_end - bytes_in_use(), 6 * x.nbytes()) << &view - views;
   }
 }
 

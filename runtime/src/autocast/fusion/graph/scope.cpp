@@ -192,7 +192,9 @@ void Scope::before_write(const c10::Storage& written) {
 
 void Scope::hold(const at::Tensor& gradient) {
   const auto lock = lock_graph();
-  held_.push_back(gradient);
+  // An op may return what an inner op made, and two holds would keep each other for the whole pass.
+  const auto is_it = [&](const at::Tensor& each) { return each.is_same(gradient); };
+  if (std::none_of(held_.begin(), held_.end(), is_it)) held_.push_back(gradient);
 }
 
 void Scope::drop_unused_holds() {
