@@ -178,4 +178,4 @@ def test_what_stays_in_fp32_can_be_made_an_error(project):
     assert project.run() == CONVERTED
     project.edit("train.cpp", "optimizer.step();", "STEP")
     project.edit("train.cpp", "int main", "#define STEP optimizer.step();\nint main")
-    assert "error: the whole program stays in fp32" in project.build(fails=True)
+    assert "error: this optimizer step stays as it is" in project.build(fails=True)
