@@ -1,10 +1,9 @@
 // What general fusion stores and when, and that a program cannot tell.
-#include <malloc.h>
-
 #include <thread>
 
 #include "autocast/fusion/graph/tensors.h"
 #include "autocast/fusion/lazy_tensor.h"
+#include "bytes_in_use.h"
 #include "fused.h"
 #include "torch_compat/raw_pointers.h"
 
@@ -216,10 +215,6 @@ TEST_P(Graph, ARunningSumDoesNotKeepItsTermsAlive) {
 
 TEST_P(Graph, ABackwardPassFreesEachGradientThatItHasPassedOn) {
   if (!device().is_cpu()) GTEST_SKIP() << "it measures malloc";
-  const auto bytes_in_use = [] {
-    const struct mallinfo2 heap = mallinfo2();
-    return static_cast<double>(heap.uordblks + heap.hblkhd);
-  };
   const Tensor x = parameter({8, 64, 64}), weight = randn({64, 64}) / 8;
   const std::function<Tensor(const Tensor&)> views[] = {
       [](const Tensor& h) { return h.transpose(1, 2); },

@@ -1,19 +1,13 @@
 // Memory and traffic, against the formulas in the ZeRO paper.
-#include <malloc.h>
-
 #include <cstdio>
 #include <thread>
 
+#include "bytes_in_use.h"
 #include "on_ranks.h"
 #include "zero/state_sync.h"
 
 namespace mezzo::test::zero {
 namespace {
-
-double bytes_in_use() {
-  const struct mallinfo2 heap = mallinfo2();
-  return static_cast<double>(heap.uordblks + heap.hblkhd);
-}
 
 class Costs : public OnRanks {
  protected:
